@@ -1,0 +1,1 @@
+"""Hydra's defaults and groups, and the catalogues of datasets, kernels and formulations."""

@@ -1,0 +1,1 @@
+"""Summaries, exponents and statistics, computed from a sweep's rows."""

@@ -1,0 +1,1 @@
+"""Running fold-solves on a Dask cluster."""

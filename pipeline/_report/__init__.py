@@ -1,0 +1,1 @@
+"""The HTML report, with its tables and figures."""

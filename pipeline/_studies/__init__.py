@@ -1,0 +1,1 @@
+"""Pages that set a shipped experiment's results beside the published ones."""

@@ -1,0 +1,1 @@
+"""Publishing a ledger to MLflow."""

@@ -1,0 +1,1 @@
+"""What a worker runs. Private: import the public names from ``marginbench``."""

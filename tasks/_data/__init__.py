@@ -1,0 +1,1 @@
+"""Datasets: the shipped ones, the synthetic family, and users' files."""

@@ -1,0 +1,53 @@
+"""A labelled dataset, as the driver loads it and a worker receives it."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from marginbench.tasks._types import Floats, Ints
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Dataset:
+    """Examples with their classes. Nothing in it has been fitted.
+
+    Classes, groups and categories are numbered in order of first appearance, so that no result depends on how they
+    are spelt.
+
+    Attributes:
+        features: Shape (n, d), NaN where missing. d is 0 for sequences, and where only labels were given.
+        categories: For each categorical column, the text of each of its codes.
+        groups: Rows with one number stay in one fold.
+        n_test: The last ``n_test`` rows are a fixed test set.
+        views: Named sets of columns.
+        source: The file or the credit line.
+        notes: What the user should hear before any solve: the label column chosen, suspicious columns.
+    """
+
+    name: str
+    features: Floats
+    labels: Ints
+    class_names: tuple[str, ...]
+    feature_names: tuple[str, ...]
+    categories: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    groups: Ints | None = None
+    n_test: int = 0
+    sequences: tuple[str, ...] | None = None
+    views: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    source: str = ""
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the content that can affect a result. Names are no part of it."""
+        content = hashlib.sha256(repr((self.features.shape, sorted(self.categories), self.n_test)).encode())
+        # Adding zero turns -0.0 into 0.0, and NaN has many bit patterns.
+        content.update(np.nan_to_num(self.features + 0.0, nan=np.inf).astype("<f8").tobytes())
+        content.update(self.labels.astype("<i8").tobytes())
+        if self.groups is not None:
+            content.update(self.groups.astype("<i8").tobytes())
+        content.update("\n".join(self.sequences or ()).encode())
+        return content.hexdigest()[:32]

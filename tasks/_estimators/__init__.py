@@ -1,0 +1,1 @@
+"""The two families as scikit-learn estimators."""

@@ -1,0 +1,1 @@
+"""Kernels, their feature-space radii and their leading components."""

@@ -1,0 +1,1 @@
+"""The multiclass multiple kernel learning of Zien and Ong."""

@@ -1,0 +1,1 @@
+"""The robust multiclass SVM of Zhong and Fukushima."""

@@ -1,0 +1,1 @@
+"""One fold-solve, and the killable process that it runs in."""
