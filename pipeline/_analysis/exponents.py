@@ -1,0 +1,182 @@
+"""Scaling exponents: the slope of log cost against log size, and what a reader should know before quoting one."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from marginbench._analysis.labels import group_numbers, listing, text
+from marginbench._analysis.power_law import PowerLaw, half_fits
+from marginbench._analysis.statistics import ALPHA
+from marginbench._columns import LABELS
+from marginbench._results import Results
+from marginbench.tasks._types import Floats
+
+MEASURES = ("solve_seconds", "build_seconds", "prepare_seconds", "rise_mb")
+SERIES_LABELS = tuple(name for name in LABELS if name not in ("size", "kernel"))
+AT_A_LIMIT = ("timeout", "out_of_memory")
+
+# The time complexity table of the multiclass MKL slides.
+PUBLISHED = {
+    "qp_unfolded": {"examples": 2.5, "classes": 1.8},
+    "qcqp_unfolded": {"examples": 3.0, "classes": 2.0, "kernels": 2.3},
+    "silp_unfolded": {"examples": 2.4, "classes": 1.7, "kernels": 1.1},
+    "silp_compact": {"examples": 2.6, "classes": 2.2, "kernels": 1.0},
+}
+
+_LEAST_SPAN, _LEAST_SIZES = 8, 5
+_LEAST_BEND = 0.3  # between the slopes of the two halves
+_LEFT_OUT = {
+    "timeout": "timed out",
+    "out_of_memory": "out of memory",
+    "crashed": "crashed",
+    "error": "failed with an error",
+    "infeasible": "infeasible",
+    "inaccurate": "not certified",
+}
+_FIRST = ("formulation", "axis", "exponent", "ci_low", "ci_high", "points", "published", "solver", "dataset", "measure")
+_FIT = ("r_squared", "sizes", "smallest", "largest", "tail_exponent", "standard_error", "freedom", "rough", "notes")
+_COLUMNS = (*_FIRST, *_FIT, *(name for name in SERIES_LABELS if name not in _FIRST), "series")
+_TYPES = {
+    **dict.fromkeys(_COLUMNS, "float64"),
+    **{name: {float: "float64", int: "Int64", str: "object"}[LABELS[name]] for name in SERIES_LABELS},
+    **dict.fromkeys(("points", "sizes", "smallest", "largest"), "Int64"),
+    **dict.fromkeys(("measure", "notes", "series"), "object"),
+    "rough": "bool",
+}
+
+
+def series_ids(frame: pd.DataFrame) -> pd.Series:
+    """For rows or configurations, an id shared by those equal in all labels but size and kernel.
+
+    It is the same in every sweep, and None outside a scaling series.
+    """
+    scaling = frame["axis"].notna().to_numpy()
+    labels = frame.loc[scaling, list(SERIES_LABELS)]
+    numbers = group_numbers(labels, SERIES_LABELS).to_numpy()
+    firsts = labels.iloc[np.unique(numbers, return_index=True)[1]]
+    ids = np.full(len(frame), None, dtype=object)
+    ids[scaling] = np.array([_series_id(row) for row in firsts.to_dict("records")], dtype=object)[numbers.astype(int)]
+    return pd.Series(ids, index=frame.index, dtype=object)
+
+
+def _series_id(labels: dict[Any, Any]) -> str:
+    # Rows hold the values that inner cross-validation chose, which may differ from size to size.
+    selected = {part.partition("=")[0] for part in text(labels["select"]).split()}
+    named = [(name, text(value)) for name, value in labels.items() if name not in selected and pd.notna(value)]
+    return hashlib.sha256(repr(sorted(named)).encode()).hexdigest()[:12]
+
+
+def fitted_rows(rows: pd.DataFrame, measure: str) -> pd.DataFrame:
+    """The rows of one series that its line goes through.
+
+    A size where any repeat hit a limit is left out whole, because its survivors are the cheap ones.
+    """
+    censored = rows["size"].isin(rows.loc[rows["status"].isin(AT_A_LIMIT), "size"])
+    return rows[rows["status"].isin(_usable(measure)) & (rows[measure] > 0) & ~censored]
+
+
+def _usable(measure: str) -> tuple[str, ...]:
+    """Solving times compare only at the same gap; the other measures do not depend on it."""
+    return ("solved", "uncertified") if measure == "solve_seconds" else ("solved", "uncertified", "inaccurate")
+
+
+def fit_exponents(results: Results) -> pd.DataFrame:
+    """A row for each series and measure. Every series has one for ``solve_seconds``, even with nothing to fit.
+
+    ``points`` counts the fold-solves in the fit and ``sizes`` their distinct sizes, from ``smallest`` to ``largest``.
+    ``tail_exponent`` is the slope over the larger half. ``notes`` is "" when there is nothing to say.
+    """
+    rows = results.rows[["size", "status", "cpu", *MEASURES]]
+    recorded = rows.groupby(series_ids(results.rows)).indices
+    records = []
+    for series, planned in results.configurations.groupby(series_ids(results.configurations), sort=False):
+        labels = planned.iloc[0][list(SERIES_LABELS)].to_dict()
+        own = rows.iloc[recorded.get(series, [])]
+        for measure in MEASURES:
+            if measure == "solve_seconds" or (own[measure] > 0).any():
+                fit = _fit(own, planned, measure, rough=bool(results.config.get("rough")))
+                records.append({**labels, **fit, "measure": measure, "series": series})
+    columns = {name: pd.Series([record.get(name) for record in records], dtype=_TYPES[name]) for name in _COLUMNS}
+    return pd.DataFrame(columns)
+
+
+def _fit(rows: pd.DataFrame, planned: pd.DataFrame, measure: str, *, rough: bool) -> dict[str, Any]:
+    used = fitted_rows(rows, measure)
+    sizes, values = used["size"].to_numpy(dtype=float), used[measure].to_numpy(dtype=float)
+    distinct = np.unique(sizes)
+    fit: dict[str, Any] = {"points": len(used), "sizes": len(distinct), "rough": True}
+    if measure == "solve_seconds":
+        fit["published"] = PUBLISHED.get(planned["formulation"].iloc[0], {}).get(planned["axis"].iloc[0])
+    notes = [*_missing(rows, planned, measure), *_conditions(used, planned["family"].iloc[0], measure)]
+    if len(distinct) < 2:
+        return {**fit, "notes": "; ".join(["no exponent: fewer than two sizes to fit", *notes])}
+    line = PowerLaw(sizes, values)
+    slope, span = line.exponent, distinct[-1] / distinct[0]
+    narrow = span < _LEAST_SPAN or len(distinct) < _LEAST_SIZES
+    roughness = [f"rough: {len(distinct)} sizes over a factor of {span:.3g}"] if narrow else ["rough"] if rough else []
+    if np.isnan(slope.error):
+        notes.append("too few points for an interval")
+    return {
+        **fit,
+        "exponent": slope.value,
+        "ci_low": slope.value - slope.margin,
+        "ci_high": slope.value + slope.margin,
+        "standard_error": slope.error,
+        "freedom": slope.freedom,
+        "r_squared": line.r_squared,
+        "smallest": int(distinct[0]),
+        "largest": int(distinct[-1]),
+        "tail_exponent": (half_fits(sizes, values)[1] if len(distinct) > 2 else line).exponent.value,
+        "rough": bool(roughness),
+        "notes": "; ".join([*roughness, *_shape(line, sizes, values), *notes]),
+    }
+
+
+def _shape(line: PowerLaw, sizes: Floats, values: Floats) -> Iterator[str]:
+    smallest, span = sizes.min(), sizes.max() / sizes.min()
+    if span >= 4 and span**line.exponent.value < 1.5:
+        yield "fixed overhead dominates, or the cost does not grow with this size"
+    if not line.bend_p_value() < ALPHA:
+        return
+    lower, upper = half_fits(sizes, values)
+    if abs(upper.exponent.value - lower.exponent.value) > _LEAST_BEND:
+        yield f"the line bends, from slope {lower.exponent.value:.1f} to {upper.exponent.value:.1f}"
+        if np.log(values[sizes == smallest]).mean() - upper.log_value(smallest).value > np.log(2):
+            yield "fixed overhead dominates the small sizes"
+
+
+def _missing(rows: pd.DataFrame, planned: pd.DataFrame, measure: str) -> Iterator[str]:
+    """Every planned fold-solve that is not in the fit, by cause."""
+    expected = planned.groupby("size")["planned"].sum()
+
+    def at_sizes(counts: pd.Series) -> str:
+        return "size " + listing(f"{size} ({count} of {expected.get(size, count)})" for size, count in counts.items())
+
+    usable = rows["status"].isin(_usable(measure))
+    for status, left_out in rows[~usable].groupby("status"):
+        yield f"{_LEFT_OUT[status]} at {at_sizes(left_out.groupby('size').size())}, left out"
+    biased = sorted(set(rows.loc[usable, "size"]) & set(rows.loc[rows["status"].isin(AT_A_LIMIT), "size"]))
+    if biased:
+        yield f"the repeats that finished at size {listing(biased)} are biased low, and left out too"
+    zeros = rows[usable & ~(rows[measure] > 0)]
+    if len(zeros):
+        yield f"too small to measure at {at_sizes(zeros.groupby('size').size())}, left out"
+    waiting = expected - rows.groupby("size").size().reindex(expected.index, fill_value=0)
+    if (waiting > 0).any():
+        yield f"not run yet at {at_sizes(waiting[waiting > 0])}"
+
+
+def _conditions(used: pd.DataFrame, family: str, measure: str) -> Iterator[str]:
+    if used["cpu"].nunique() > 1:
+        yield f"mixed hardware: {listing(used['cpu'].dropna().unique())}"
+    if measure == "solve_seconds" and family in ("robust", "mkl") and (used["status"] == "uncertified").any():
+        yield "uncertified: the solver gave no multipliers, so its gaps may differ between sizes"
+
+
+def series_names(exponents: pd.DataFrame) -> list[str]:
+    """The labels that tell apart series with one formulation, solver and axis."""
+    alike = exponents.groupby(group_numbers(exponents, ["formulation", "solver", "axis"]))
+    return [name for name in SERIES_LABELS if (alike[name].nunique(dropna=False) > 1).any()]

@@ -1,0 +1,65 @@
+"""Grouping and naming rows by their labels."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from marginbench._columns import LABELS
+
+# What decides the training and test rows, so that fold-solves equal in these, repeat and fold are paired.
+DATA_LABELS = ("dataset", "noise", "seed", "split", "feature_scaling", "noise_on")
+SCALING_LABELS = ("axis", "size", "base")
+_FOLLOW_THE_FORMULATION = ("tol", "select")
+
+
+def groups(frame: pd.DataFrame, names: Sequence[str]) -> list[pd.DataFrame]:
+    """The rows equal in ``names``, in order of first appearance. An empty label is a value like any other."""
+    return [group for _, group in frame.groupby(group_numbers(frame, names), sort=True)]
+
+
+def group_numbers(frame: pd.DataFrame, names: Sequence[str]) -> pd.Series:
+    if not names:
+        return pd.Series(0, index=frame.index)
+    return frame.groupby(list(names), dropna=False, sort=False).ngroup()
+
+
+def varying(frame: pd.DataFrame, names: Iterable[str] = LABELS) -> list[str]:
+    """The labels, beyond dataset and formulation, that a reader needs in order to tell these configurations apart."""
+    by_dataset = frame.groupby(group_numbers(frame, ["dataset"]))
+    by_formulation = frame.groupby(group_numbers(frame, ["dataset", "formulation"]))
+    return [
+        name
+        for name in names
+        if name in frame
+        and name not in ("dataset", "formulation", "family")
+        and (
+            (by_formulation[name].nunique(dropna=False) > 1).any()
+            or (name not in _FOLLOW_THE_FORMULATION and (by_dataset[name].nunique() > 1).any())
+        )
+    ]
+
+
+def text(value: Any) -> str:
+    """A label's value on one line, with no control characters."""
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return "".join(character if character.isprintable() else " " for character in str(value))
+
+
+def settings(row: Mapping[Any, Any], names: Iterable[str]) -> str:
+    """``noise=0.3 kernel=rbf``, leaving out the labels that are empty."""
+    return " ".join(f"{name}={text(row[name])}" for name in names if pd.notna(row[name]))
+
+
+def method(row: Mapping[Any, Any], names: Iterable[str] = ()) -> str:
+    """``qp_unfolded/scs c=10``: the formulation, its solver, and the settings in ``names``."""
+    name = "/".join(filter(None, (text(row["formulation"]), text(row["solver"]))))
+    return f"{name} {settings(row, [label for label in names if label != 'solver'])}".strip()
+
+
+def listing(values: Iterable[Any], most: int = 6) -> str:
+    items = [text(value) for value in values]
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")

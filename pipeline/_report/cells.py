@@ -1,0 +1,60 @@
+"""Numbers as the console and the report show them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from marginbench._analysis.summary import STATUSES
+
+PARTIAL = "[7/10] marks a mean over only the 7 of 10 folds that gave a model."
+INACCURATE = "~ marks a mean with solves that missed the tolerance."
+
+
+def number(value: float, form: str = ".2f") -> str:
+    return "" if pd.isna(value) else format(value, form)
+
+
+def percent(share: float) -> str:
+    return number(100 * share, ".1f")
+
+
+def seconds(value: float) -> str:
+    if pd.isna(value):
+        return ""
+    if value >= 100:
+        return f"{value:,.0f} s"
+    return f"{value:.3g} s" if value >= 0.9995 else f"{1000 * value:.3g} ms"
+
+
+def interval(low: float, high: float, form: str = ".2f") -> str:
+    return "" if pd.isna(low) else f"{low:{form}} to {high:{form}}"
+
+
+def p_value(value: float) -> str:
+    return "<0.001" if value < 0.001 else number(value, ".3f")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def marks(summary: Mapping[Any, Any]) -> str:
+    """What must stand beside any mean from this row of the summary."""
+    partial = "" if summary["complete"] else f" [{summary['models']}/{summary['planned']}]"
+    return ("~" if summary["inaccurate"] else "") + partial
+
+
+def accuracy(summary: Mapping[Any, Any]) -> str:
+    """``95.3 (4.1)``, the mean and standard deviation with their marks, or why there is none."""
+    if not summary["models"]:
+        return max(STATUSES, key=summary.__getitem__) if summary["recorded"] else "not run"
+    spread = "" if pd.isna(summary["accuracy_std"]) else f" ({percent(summary['accuracy_std'])})"
+    return percent(summary["accuracy"]) + spread + marks(summary)
+
+
+def legend(summary: pd.DataFrame) -> str:
+    """The meaning of the marks that these rows of the summary carry."""
+    shown = summary[summary["models"] > 0]
+    needed = {PARTIAL: not shown["complete"].all(), INACCURATE: shown["inaccurate"].any()}
+    return " ".join(sentence for sentence, present in needed.items() if present)
