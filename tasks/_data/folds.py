@@ -1,0 +1,157 @@
+"""Which rows train and which test. The answer depends on the labels' codes, the groups, the seed and the repeat."""
+
+import warnings
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.sampling import stratified_order
+from marginbench.tasks._data.streams import Purpose, stream
+from marginbench.tasks._errors import InputError
+from marginbench.tasks._types import Ints
+
+_NAMED_CLASSES = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """Cross-validation in ``folds`` folds, or one random split that tests on the share ``holdout``.
+
+    A dataset's fixed test set overrides both.
+    """
+
+    folds: int = 10
+    holdout: float | None = None
+
+
+def split_rows(dataset: Dataset, split: Split, *, seed: int, repeat: int) -> list[tuple[Ints, Ints]]:
+    """The training rows and the test rows of each fold, in increasing order."""
+    rows = np.arange(len(dataset.labels))
+    if dataset.n_test:
+        return [(rows[: -dataset.n_test], rows[-dataset.n_test :])]
+    if split.holdout is not None:
+        return [_holdout(dataset, split.holdout, stream("folds", seed, repeat))]
+    return _folds(dataset, rows, split.folds, "folds", seed, repeat)
+
+
+def inner_rows(dataset: Dataset, train: Ints, folds: int, *, seed: int, repeat: int) -> list[tuple[Ints, Ints]]:
+    """Folds within ``train`` for choosing a model, as positions in the dataset."""
+    return _folds(dataset, train, folds, "inner folds", seed, repeat)
+
+
+def check_split(dataset: Dataset, split: Split) -> list[str]:
+    """What the user should know about splitting this dataset. Raises InputError if it cannot be split."""
+    pairs = split_rows(dataset, split, seed=0, repeat=0)
+    if any(np.ptp(dataset.labels[train]) == 0 for train, _ in pairs):
+        raise InputError(
+            f"dataset {dataset.name!r}: a training part would hold a single class; "
+            f"two classes need more rows{'' if dataset.groups is None else ', in more than one group'}"
+        )
+    if dataset.n_test:
+        return _fixed_test_notes(dataset, *pairs[0])
+    counts = np.bincount(dataset.labels)
+    notes = []
+    if split.holdout is None:
+        if len(small := np.flatnonzero(counts < split.folds)):
+            notes.append(
+                f"classes with fewer rows than the {split.folds} folds: {_listed(dataset, small)}; "
+                "where a class is absent from the training part, its test rows count as wrong"
+            )
+        if len(small) == len(counts) and dataset.groups is None:
+            notes.append("every class is smaller than the number of folds, so the folds are not stratified")
+    elif len(small := np.flatnonzero(counts * split.holdout < 1)):
+        notes.append(f"classes too small to be in every test part: {_listed(dataset, small)}")
+    if dataset.groups is not None:
+        spread = np.bincount(np.unique(np.column_stack([dataset.labels, dataset.groups]), axis=0)[:, 0])
+        if len(confined := np.flatnonzero(spread == 1)):
+            notes.append(f"classes within one group, never both trained on and tested: {_listed(dataset, confined)}")
+    return notes
+
+
+def _fixed_test_notes(dataset: Dataset, train: Ints, test: Ints) -> list[str]:
+    notes = [f"the fixed test set of {len(test):,} rows takes the place of folds"]
+    if len(unseen := np.setdiff1d(dataset.labels[test], dataset.labels[train])):
+        notes.append(f"classes found only in the test set, which count as wrong: {_listed(dataset, unseen)}")
+    if dataset.groups is not None and len(shared := np.intersect1d(dataset.groups[train], dataset.groups[test])):
+        notes.append(f"groups with rows in both the training set and the test set: {len(shared):,}")
+    return notes
+
+
+def _listed(dataset: Dataset, classes: Ints) -> str:
+    counts = np.bincount(dataset.labels)
+    named = ", ".join(f"{dataset.class_names[code]!r} ({counts[code]})" for code in classes[:_NAMED_CLASSES])
+    return named + (f" and {len(classes) - _NAMED_CLASSES} more" if len(classes) > _NAMED_CLASSES else "")
+
+
+def _holdout(dataset: Dataset, share: float, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    """Hold out that share of the rows, stratified, or of the groups."""
+    if not 0 < share < 1:
+        raise InputError(f"holdout must lie between 0 and 1, not {share}")
+    if dataset.groups is None:
+        units, order = np.arange(len(dataset.labels)), stratified_order(dataset.labels, rng)
+    else:
+        units, order = dataset.groups, rng.permutation(np.unique(dataset.groups))
+    held = max(1, round(share * len(order)))
+    if held == len(order):
+        raise InputError(f"dataset {dataset.name!r}: holdout={share} leaves nothing to train on; lower it")
+    tested = np.isin(units, order[-held:])
+    return np.flatnonzero(~tested), np.flatnonzero(tested)
+
+
+def _folds(
+    dataset: Dataset, rows: Ints, folds: int, purpose: Purpose, seed: int, repeat: int
+) -> list[tuple[Ints, Ints]]:
+    groups = None if dataset.groups is None else dataset.groups[rows].astype(np.intp)
+    most, unit = (len(rows), "rows") if groups is None else (len(np.unique(groups)), "groups")
+    if not 2 <= folds <= most:
+        raise InputError(
+            f"dataset {dataset.name!r}: cannot make {folds} {purpose} from {most} {unit}; "
+            f"there must be at least 2, and no more than the {unit}"
+        )
+    labels = dataset.labels[rows].astype(np.intp)
+    fold_of = _assign(labels.tobytes(), None if groups is None else groups.tobytes(), folds, purpose, seed, repeat)
+    return [(rows[fold_of != fold], rows[fold_of == fold]) for fold in range(folds)]
+
+
+# Every fold of a configuration asks for the same split, which costs more than a small solve.
+@lru_cache(maxsize=16)
+def _assign(labels: bytes, groups: bytes | None, folds: int, purpose: Purpose, seed: int, repeat: int) -> Ints:
+    """The fold in which each row is tested."""
+    rng = stream(purpose, seed, repeat)
+    if groups is None:
+        return _assign_rows(np.frombuffer(labels, np.intp), folds, rng)
+    return _assign_groups(np.frombuffer(labels, np.intp), np.frombuffer(groups, np.intp), folds, rng)
+
+
+def _assign_rows(labels: Ints, folds: int, rng: np.random.Generator) -> Ints:
+    from sklearn.model_selection import KFold, StratifiedKFold  # slow to import, and it brings pandas
+
+    splitter = StratifiedKFold if np.bincount(labels).max() >= folds else KFold
+    fold_of = np.empty_like(labels)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")  # see check_split
+        parts = splitter(folds, shuffle=True, random_state=int(rng.integers(2**32))).split(labels, labels)
+        for fold, (_, test) in enumerate(parts):
+            fold_of[test] = fold
+    return fold_of
+
+
+def _assign_groups(labels: Ints, groups: Ints, folds: int, rng: np.random.Generator) -> Ints:
+    """Deal the groups, in random order, each to the fold that has least of its classes.
+
+    StratifiedGroupKFold sorts the groups by their class counts, so unequal groups would get the same folds on every
+    repeat.
+    """
+    members = np.split(np.argsort(groups, kind="stable"), np.unique(groups, return_counts=True)[1].cumsum()[:-1])
+    totals = np.maximum(np.bincount(labels), 1)
+    filled = np.zeros((folds, len(totals)))
+    fold_of = np.empty_like(labels)
+    for group in rng.permutation(len(members)):
+        counts = np.bincount(labels[members[group]], minlength=len(totals))
+        crowding = (filled * counts / totals**2).sum(axis=1)
+        fold = np.lexsort((filled.sum(axis=1), crowding))[0]
+        filled[fold] += counts
+        fold_of[members[group]] = fold
+    return fold_of

@@ -1,0 +1,159 @@
+"""From a fold's raw rows to what kernels see: imputed, one-hot encoded, scaled, and moved by noise."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import Literal, Self, get_args
+
+import numpy as np
+
+from marginbench.tasks import _memory
+from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.sampling import in_order_of_appearance
+from marginbench.tasks._data.streams import stream
+from marginbench.tasks._errors import InputError, unknown
+from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._types import Floats, Ints
+
+# Part of every result's key. Raise it whenever folds, samples, synthetic data, encoding or noise change.
+REVISION = 1
+
+FeatureScaling = Literal["fold", "global", "none"]
+NoiseOn = Literal["both", "train", "test"]
+
+_MISSING_CATEGORY = -1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Encoder:
+    """The fitted map from rows of ``Dataset.features`` to finite, scaled features.
+
+    It is plain NumPy because scikit-learn's transformers spend longer checking their input than a small solve takes.
+
+    Attributes:
+        origins: The raw column behind each feature.
+        fill: For each raw column, what stands for a missing cell: the median, or a category of its own.
+        indicators: The features that are one-hot.
+        levels: The code that each of those indicates. A category that was not seen sets none of them.
+        centre, half_range: Of each feature; None without scaling. An infinite range maps a constant feature to 0.
+    """
+
+    origins: Ints
+    fill: Floats
+    indicators: Ints
+    levels: Ints
+    centre: Floats | None = None
+    half_range: Floats | None = None
+
+    @classmethod
+    def fit(cls, raw: Floats, categorical: list[int], *, scale: bool) -> Self:
+        fill = _medians(raw)
+        fill[categorical] = _MISSING_CATEGORY
+        # The order within these rows, unlike the codes themselves, owes nothing to the test rows.
+        levels = [in_order_of_appearance(np.nan_to_num(raw[:, at], nan=_MISSING_CATEGORY)) for at in categorical]
+        widths = np.ones(raw.shape[1], dtype=np.intp)
+        widths[categorical] = [len(codes) for codes in levels]
+        origins = np.repeat(np.arange(raw.shape[1]), widths)
+        encoder = cls(
+            origins=origins,
+            fill=fill,
+            indicators=np.flatnonzero(np.isin(origins, categorical)),
+            levels=np.concatenate([np.empty(0, dtype=np.intp), *levels]),
+        )
+        if not scale:
+            return encoder
+        encoded = encoder.transform(raw)
+        low, high = encoded.min(axis=0) / 2, encoded.max(axis=0) / 2  # halved first, so that nothing overflows
+        return replace(encoder, centre=low + high, half_range=np.where(high > low, high - low, np.inf))
+
+    def transform(self, raw: Floats) -> Floats:
+        if raw.ndim != 2 or raw.shape[1] != len(self.fill):
+            raise InputError(f"expected rows of {len(self.fill)} features, received shape {raw.shape}")
+        features = np.where(np.isnan(raw), self.fill, raw)
+        if len(self.indicators):
+            _memory.require(8 * len(raw) * len(self.origins), f"one-hot encoding into {len(self.origins):,} features")
+            features = features.take(self.origins, axis=1)
+            features[:, self.indicators] = features[:, self.indicators] == self.levels
+        if self.centre is not None and self.half_range is not None:
+            features = (features - self.centre) / self.half_range
+        return np.ascontiguousarray(features)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Prepared:
+    """One fold. ``clean_train`` is ``train`` without its noise; the labels are the dataset's codes."""
+
+    train: Examples
+    test: Examples
+    clean_train: Examples
+    train_labels: Ints
+    test_labels: Ints
+    encoder: Encoder
+
+
+def prepare(
+    dataset: Dataset,
+    train: Ints,
+    test: Ints,
+    *,
+    feature_scaling: FeatureScaling,
+    noise: float,
+    noise_on: NoiseOn,
+    seed: int,
+    repeat: int,
+    matrices: Mapping[str, Floats] = MappingProxyType({}),
+) -> Prepared:
+    """Encode a fold. Only ``feature_scaling="global"`` fits anything on rows outside ``train``."""
+    if feature_scaling not in get_args(FeatureScaling):
+        raise unknown("feature_scaling", feature_scaling, get_args(FeatureScaling))
+    if noise_on not in get_args(NoiseOn):
+        raise unknown("noise_on", noise_on, get_args(NoiseOn))
+    check_noise(dataset, noise)
+    fitted_on = dataset.features if feature_scaling == "global" else dataset.features[train]
+    encoder = Encoder.fit(fitted_on, sorted(dataset.categories), scale=feature_scaling != "none")
+
+    def examples(rows: Ints) -> Examples:
+        return Examples(
+            features=encoder.transform(dataset.features[rows]),
+            origins=encoder.origins,
+            sequences=None if dataset.sequences is None else tuple(dataset.sequences[row] for row in rows),
+            index=rows,
+            matrices=dict(matrices),
+        )
+
+    clean_train = train_part = examples(train)
+    test_part = examples(test)
+    if noise:
+        moves = noise * _directions(len(dataset.labels), len(encoder.origins), seed, repeat)
+        if noise_on != "test":
+            train_part = replace(train_part, features=train_part.features + moves[train])
+        if noise_on != "train":
+            test_part = replace(test_part, features=test_part.features + moves[test])
+    return Prepared(
+        train=train_part,
+        test=test_part,
+        clean_train=clean_train,
+        train_labels=dataset.labels[train],
+        test_labels=dataset.labels[test],
+        encoder=encoder,
+    )
+
+
+def check_noise(dataset: Dataset, noise: float) -> None:
+    """Refuse noise that could not be added, since the result would be filed under a level that it never saw."""
+    if noise and not dataset.features.shape[1]:
+        raise InputError(f"dataset {dataset.name!r} has no features for noise to move; set noise=0")
+
+
+def _directions(rows: int, features: int, seed: int, repeat: int) -> Floats:
+    """A uniformly random unit vector for each position in the dataset. Further rows leave the earlier ones alone."""
+    normal = stream("noise", seed, repeat).standard_normal((rows, features))
+    return normal / np.linalg.norm(normal, axis=1, keepdims=True)
+
+
+def _medians(raw: Floats) -> Floats:
+    """Each column's median without its missing cells, or 0 if it has no other. Far quicker than ``nanmedian``."""
+    ordered = np.sort(raw, axis=0)  # NaN goes last
+    present = len(raw) - np.isnan(raw).sum(axis=0)
+    columns = np.arange(raw.shape[1])
+    return np.where(present, ordered[(present - 1) // 2, columns] / 2 + ordered[present // 2, columns] / 2, 0.0)
