@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import DTypeLike
 
+from marginbench.tasks._jit import in_threads, jit
 from marginbench.tasks._types import Floats, Ints
 
 
@@ -30,6 +31,14 @@ class KernelStack(ABC):
     @abstractmethod
     def products(self, coef: Floats) -> Floats:
         """``K_k @ coef`` for each kernel, shape (p, n, K). Zero rows of ``coef`` cost nothing."""
+
+    def weighted_product(self, weights: Floats, coef: Floats) -> Floats:
+        """The weighted sum of the kernels times ``coef``, shape (n, K)."""
+        return np.tensordot(weights, self.products(coef), axes=1)
+
+    def fill_rows(self, weights: Floats, rows: Ints, out: Floats) -> None:
+        """Write those rows of the weighted sum of the kernels to the same rows of ``out``, shape (n, n)."""
+        out[rows] = self.block(weights, rows, np.arange(len(out)))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -59,5 +68,43 @@ class DenseStack(KernelStack):
         return total
 
     def products(self, coef: Floats) -> Floats:
-        support = np.flatnonzero(coef.any(axis=1))
-        return np.stack([matrix[support].T @ coef[support] for matrix in self.matrices])
+        count, order, _ = self.shape
+        coef = np.ascontiguousarray(coef, dtype=np.float64)
+        out = np.zeros((count, coef.shape[1], order))
+        work = count * order * np.count_nonzero(coef)
+        in_threads(lambda k: _add_product(self.matrices[k], coef, out[k]), range(count), work=work)
+        return out.transpose(0, 2, 1)
+
+    def weighted_product(self, weights: Floats, coef: Floats) -> Floats:
+        out = np.zeros(coef.shape[::-1])
+        for k in np.flatnonzero(weights):
+            _add_product(self.matrices[k], np.ascontiguousarray(weights[k] * coef), out)
+        return out.T
+
+    def fill_rows(self, weights: Floats, rows: Ints, out: Floats) -> None:
+        parts = [rows[start : start + 256] for start in range(0, len(rows), 256)]
+        work = np.count_nonzero(weights) * len(rows) * len(out)
+        in_threads(lambda part: _fill_rows(self.matrices, weights, part, out), parts, work=work)
+
+
+@jit
+def _add_product(matrix: Floats, coef: Floats, out: Floats) -> None:
+    """``out += (matrix @ coef).T`` for a symmetric matrix, reading only the rows that a non-zero of ``coef`` needs."""
+    for i in range(coef.shape[0]):
+        for u in range(coef.shape[1]):
+            factor = coef[i, u]
+            if factor != 0:
+                for j in range(out.shape[1]):
+                    out[u, j] += factor * matrix[i, j]
+
+
+@jit
+def _fill_rows(matrices: Floats, weights: Floats, rows: Ints, out: Floats) -> None:
+    for i in rows:
+        for j in range(out.shape[1]):
+            out[i, j] = 0.0
+        for k in range(len(weights)):
+            weight = weights[k]
+            if weight != 0:
+                for j in range(out.shape[1]):
+                    out[i, j] += weight * matrices[k, i, j]

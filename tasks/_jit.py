@@ -1,0 +1,41 @@
+"""Compiling hot loops with Numba, and running them on several cores."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+import numba
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+PartT = TypeVar("PartT")
+
+# Below this many arithmetic operations, starting threads costs more than it saves.
+_THREADED_WORK = 5e6
+
+
+def jit(function: FunctionT) -> FunctionT:
+    """Compile ``function`` at its first call, and keep the code on disk for later processes.
+
+    It releases the GIL, divides by zero as NumPy does, and may fuse a product with a sum but not reorder sums.
+    Numba notices edits to the function's own file alone, so call only compiled functions of the same file.
+    """
+    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+    try:
+        return cast(FunctionT, numba.njit(cache=True, **options)(function))
+    except RuntimeError:
+        # Neither the install nor the user's cache folder is writable, so each process compiles for itself.
+        return cast(FunctionT, numba.njit(**options)(function))
+
+
+def in_threads(function: Callable[[PartT], object], parts: Sequence[PartT], *, work: float) -> None:
+    """Call ``function`` on each part, on up to ``NUMBA_NUM_THREADS`` threads if ``work`` operations repay them.
+
+    Unlike Numba's own pool, plain threads are safe after a fork and when several fits run at once.
+    """
+    threads = min(numba.config.NUMBA_NUM_THREADS, len(parts))  # type: ignore[attr-defined]
+    if threads <= 1 or work < _THREADED_WORK:
+        for part in parts:
+            function(part)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(function, parts))

@@ -1,0 +1,133 @@
+"""RBF kernels computed tile by tile from the features, for data whose matrices would not fit in memory."""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from marginbench.tasks import _memory
+from marginbench.tasks._jit import in_threads, jit
+from marginbench.tasks._kernels.stack import KernelStack
+from marginbench.tasks._types import Floats, Ints
+
+# A tile of squared distances stays in the processor's cache while every kernel reads it.
+_TILE_ROWS, _TILE_COLUMNS = 96, 512
+_EXP_WORK = 10
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
+# log(2) in two parts, the first so short that its product with an exponent is exact.
+_LOG2_HIGH, _LOG2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
+
+
+class OnDemandRBF(KernelStack):
+    """The kernels ``scales[k] * exp(-|x - x'|^2 / kappas[k])`` on the rows of ``features``."""
+
+    def __init__(self, features: Floats, kappas: Floats, scales: Floats) -> None:
+        self.features = np.asarray(features, dtype=np.float64)
+        self.kappas = np.array(kappas, dtype=np.float64)
+        self.scales = np.array(scales, dtype=np.float64)
+        # Distances come from inner products, which lose digits far from the origin.
+        centred = self.features - self.features.mean(axis=0)
+        squares, ones = np.square(centred).sum(axis=1), np.ones(len(centred))
+        self._left = np.column_stack([-2 * centred, squares, ones])
+        self._right = np.column_stack([centred, ones, squares])
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.kappas), len(self.features), len(self.features)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
+        count, order, _ = self.shape
+        _memory.require(8.0 * count * order**2, f"storing {count} kernels on {order:,} examples")
+        everything = np.arange(order)
+        matrices = np.empty(self.shape, dtype=dtype)
+        for k, weights in enumerate(np.eye(count)):
+            matrices[k] = self.block(weights, everything, everything)
+        return matrices
+
+    def diagonals(self) -> Floats:
+        return np.repeat(self.scales[:, None], len(self.features), axis=1)
+
+    def block(self, weights: Floats, rows: Ints, columns: Ints) -> Floats:
+        out = np.empty((len(rows), len(columns)))
+        left, factors = self._left[rows], weights * self.scales
+
+        def fill(part: slice) -> None:
+            right = self._right[columns[part]].T
+            for tile in _slices(len(rows), _TILE_ROWS):
+                out[tile, part] = _weighted_sum(left[tile] @ right, self.kappas, factors)
+
+        in_threads(fill, _slices(len(columns), _TILE_COLUMNS), work=_EXP_WORK * out.size * np.count_nonzero(weights))
+        return out
+
+    def products(self, coef: Floats) -> Floats:
+        return self._mixed_products(np.eye(len(self)), coef)
+
+    def weighted_product(self, weights: Floats, coef: Floats) -> Floats:
+        return self._mixed_products(weights[None], coef)[0]
+
+    def _mixed_products(self, mixtures: Floats, coef: Floats) -> Floats:
+        """``weighted_product`` for each row of ``mixtures``, with each distance computed once."""
+        order = len(self.features)
+        support = np.flatnonzero(coef.any(axis=1))
+        left, factors = self._left[support], mixtures * self.scales
+        coef = np.ascontiguousarray(coef[support], dtype=np.float64)
+        out = np.empty((len(mixtures), coef.shape[1], order))
+
+        def fill(part: slice) -> None:
+            right = self._right[part].T
+            total = np.zeros((*out.shape[:2], right.shape[1]))
+            for tile in _slices(len(support), _TILE_ROWS):
+                _add_products(left[tile] @ right, self.kappas, factors, coef[tile], total)
+            out[:, :, part] = total
+
+        work = _EXP_WORK * order * len(support) * np.count_nonzero(mixtures)
+        in_threads(fill, _slices(order, _TILE_COLUMNS), work=work)
+        return out.transpose(0, 2, 1)
+
+
+def _slices(length: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, length, size)]
+
+
+@jit
+def _mix_row(distances: Floats, kappas: Floats, factors: Floats, out: Floats) -> None:
+    """``out = sum_k factors[k] * exp(-distances / kappas[k])``, to rounding.
+
+    The exponential is written out as 2^m * exp(r) because a call to libm would stop the loop from using SIMD.
+    """
+    for j in range(len(out)):
+        out[j] = 0.0
+    for k in range(len(kappas)):
+        factor, rate = factors[k], -1 / kappas[k]
+        if factor == 0:
+            continue
+        for j in range(len(out)):
+            # The floor, 1e-130, keeps later products clear of subnormal numbers, which are slow.
+            x = min(max(rate * distances[j], -300.0), 0.0)
+            m = np.floor(x * (1 / _LOG2_HIGH) + 0.5)
+            r = x - m * _LOG2_HIGH - m * _LOG2_LOW
+            series = _TAYLOR[12]
+            for power in range(11, -1, -1):
+                series = series * r + _TAYLOR[power]
+            out[j] += factor * series * np.int64((np.int32(m) + 1023) << 52).view(np.float64)
+
+
+@jit
+def _weighted_sum(distances: Floats, kappas: Floats, factors: Floats) -> Floats:
+    out = np.empty(distances.shape)
+    for i in range(len(distances)):
+        _mix_row(distances[i], kappas, factors, out[i])
+    return out
+
+
+@jit
+def _add_products(distances: Floats, kappas: Floats, factors: Floats, coef: Floats, out: Floats) -> None:
+    row = np.empty(distances.shape[1])
+    for mixture in range(len(factors)):
+        for i in range(len(distances)):
+            _mix_row(distances[i], kappas, factors[mixture], row)
+            for u in range(coef.shape[1]):
+                factor = coef[i, u]
+                if factor != 0:
+                    for j in range(len(row)):
+                        out[mixture, u, j] += factor * row[j]
