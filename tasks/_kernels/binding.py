@@ -1,0 +1,93 @@
+"""Matching a set of kernels to a dataset, before any solve."""
+
+import hashlib
+from dataclasses import replace
+
+import numpy as np
+
+from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.preparation import Encoder
+from marginbench.tasks._errors import InputError, unknown
+from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._kernels.files import read_kernels
+from marginbench.tasks._kernels.raw import UserFunction
+from marginbench.tasks._kernels.spec import EVERY_VIEW, KernelSet, KernelSpec, named_set
+from marginbench.tasks._types import Floats
+
+_TRIAL_ROWS = 200
+
+
+def bind(kernels: KernelSet, dataset: Dataset, *, scale: bool = True) -> tuple[KernelSet, dict[str, Floats]]:
+    """The set with views, column names and files resolved, and its precomputed matrices by digest.
+
+    Users' functions are tried on a few rows, scaled unless ``scale`` says that the sweep's will not be.
+    """
+    members: list[KernelSpec] = []
+    matrices: dict[str, Floats] = {}
+    for spec in kernels.members:
+        if spec.path is not None:
+            for name, matrix in read_kernels(spec.name, spec.path, len(dataset.labels)):
+                digest = hashlib.sha256(matrix.astype("<f8", copy=False).data).hexdigest()[:32]
+                matrices[digest] = matrix
+                members.append(replace(spec, name=name, path=None, digest=digest))
+        else:
+            _check_inputs(spec, dataset)
+            members += [with_positions(part, dataset.feature_names) for part in _by_view(spec, dataset)]
+    for spec in members:
+        if spec.type == "function":
+            _try_function(spec, _trial_examples(dataset, scale))
+    return named_set(kernels.name, members), matrices
+
+
+def with_positions(spec: KernelSpec, names: tuple[str, ...]) -> KernelSpec:
+    """``spec`` with each of its columns as a position among ``names``."""
+    if spec.columns is None:
+        return spec
+    positions = {name: position for position, name in enumerate(names)}
+    for column in spec.columns:
+        if isinstance(column, str) and column not in positions:
+            raise unknown(f"column of kernel {spec.name!r},", column, names)
+        if isinstance(column, int) and not 0 <= column < len(names):
+            raise InputError(f"kernel {spec.name!r} asks for column {column}; the features are 0 to {len(names) - 1}")
+    columns = (positions[column] if isinstance(column, str) else column for column in spec.columns)
+    return replace(spec, columns=tuple(dict.fromkeys(columns)))
+
+
+def _check_inputs(spec: KernelSpec, dataset: Dataset) -> None:
+    if spec.needs_features and not dataset.features.shape[1]:
+        fix = "a sequence kernel such as protein_bank" if dataset.sequences else "a precomputed kernel"
+        raise InputError(f"kernel {spec.name!r} needs features, and dataset {dataset.name!r} has none; use {fix}")
+    if spec.type == "spectrum" and dataset.sequences is None:
+        raise InputError(
+            f"kernel {spec.name!r} needs sequences, and dataset {dataset.name!r} has none; use FASTA files"
+        )
+
+
+def _by_view(spec: KernelSpec, dataset: Dataset) -> list[KernelSpec]:
+    if spec.view is None:
+        return [spec]
+    if not dataset.views:
+        raise InputError(
+            f"kernel {spec.name!r} needs views, and dataset {dataset.name!r} has none; "
+            "give the dataset views, or the kernel columns"
+        )
+    if spec.view == EVERY_VIEW:
+        return [
+            replace(spec, name=f"{spec.name}_{view}", view=None, columns=tuple(map(int, columns)))
+            for view, columns in dataset.views.items()
+        ]
+    if spec.view not in dataset.views:
+        raise unknown(f"view of dataset {dataset.name!r},", spec.view, dataset.views)
+    return [replace(spec, view=None, columns=tuple(map(int, dataset.views[spec.view])))]
+
+
+def _trial_examples(dataset: Dataset, scale: bool) -> Examples:
+    raw = dataset.features[:: 1 + (len(dataset.labels) - 1) // _TRIAL_ROWS]
+    encoder = Encoder.fit(raw, sorted(dataset.categories), scale=scale)
+    return Examples(features=encoder.transform(raw), origins=encoder.origins)
+
+
+def _try_function(spec: KernelSpec, examples: Examples) -> None:
+    kernel = UserFunction(spec, examples)
+    # A square block cannot show that the result is transposed.
+    kernel.pairwise(kernel.train[:1], kernel.train)

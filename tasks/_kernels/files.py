@@ -1,0 +1,62 @@
+"""Precomputed kernels from NPY and NPZ files."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from marginbench.tasks import _memory
+from marginbench.tasks._errors import InputError
+from marginbench.tasks._kernels.checks import checked_kernel
+from marginbench.tasks._types import Floats
+
+
+def read_kernels(name: str, path: Path, order: int) -> list[tuple[str, Floats]]:
+    """Each checked matrix in the file, with its name. Shapes and sizes are checked before any values are read."""
+    try:
+        shapes = [_shape(f"{name}_{key}" if key else name, stream, order) for key, stream in _arrays(path)]
+        if not shapes:
+            raise InputError(f"kernel {name!r}: {path} holds no arrays")
+        # The matrices, and two more to check one.
+        _memory.require(8 * (sum(map(math.prod, shapes)) + 2 * order**2), f"reading kernel {name!r} from {path}")
+        kernels = []
+        for key, stream in _arrays(path):
+            stem = name if len(shapes) == 1 else key
+            layers = npy.read_array(stream, allow_pickle=False).reshape(-1, order, order)
+            for k, layer in enumerate(layers):
+                label = stem if len(layers) == 1 else f"{stem}_{k}"
+                kernels.append((label, checked_kernel(label, layer, order)))
+        return kernels
+    except InputError:
+        raise
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"kernel {name!r}: cannot read {path} as an NPY or NPZ file: {error}") from error
+
+
+def _arrays(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    if path.suffix.lower() != ".npz":
+        with path.open("rb") as stream:
+            yield "", stream
+        return
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.namelist():
+            with archive.open(member) as entry:
+                yield member.removesuffix(".npy"), entry
+
+
+def _shape(name: str, stream: IO[bytes], order: int) -> tuple[int, ...]:
+    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    if dtype.kind not in "biuf":
+        raise InputError(f"kernel {name!r} must hold real numbers, not {dtype}")
+    if len(shape) > 3 or shape[-2:] != (order, order) or 0 in shape:
+        raise InputError(
+            f"kernel {name!r}: expected shape {(order, order)} or (p, {order}, {order}), received {shape}; "
+            "it needs a row and a column for each row of the dataset, test rows included"
+        )
+    return shape

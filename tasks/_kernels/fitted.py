@@ -1,0 +1,108 @@
+"""A set of kernels fitted to one training set, shared by every solve on it."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from marginbench.tasks._kernels import eigen
+from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._kernels.gram import Gram
+from marginbench.tasks._kernels.raw import SmoothKernel
+from marginbench.tasks._kernels.spec import KernelSet
+from marginbench.tasks._kernels.truncated import LeadingKernels, Truncated, WholeKernels
+from marginbench.tasks._types import Floats
+
+# Part of every result's key. Raise it whenever a change to this package alters results.
+REVISION = 1
+
+
+class Components:
+    """The leading components of the uncentred mean kernel: the robust family's features.
+
+    Attributes:
+        train: The training examples' components, shape (n, S). It is shared: do not write to it.
+        coef: An example's components are its row of the mean kernel times this, shape (n, S).
+        count: S. A kernel that is zero everywhere has S = 0 and one column of zeros, so that it can still be solved.
+        r_t: The share of the trace that they hold.
+        approximation: Empty unless they are approximate. They are an orthogonal projection either way.
+        differentiable: Whether ``pullback`` works.
+    """
+
+    def __init__(self, gram: Gram, projection: eigen.Projection) -> None:
+        self._gram = gram
+        self.count = projection.train.shape[1]
+        self.train = projection.train if self.count else np.zeros((gram.order, 1))
+        self.coef = projection.coef if self.count else np.zeros((gram.order, 1))
+        self.r_t = projection.r_t
+        self.approximation = eigen.approximation([projection])
+        self.differentiable = all(isinstance(member.raw, SmoothKernel) for member in gram.members)
+
+    def transform(self, examples: Examples) -> Floats:
+        return self._gram.cross(examples, self._gram.uniform, self.coef)
+
+    def pullback(self, examples: Examples, directions: Floats) -> Floats:
+        """Row i is the gradient of ``directions[i] . transform(x)`` at example i."""
+        return self._gram.pullback(examples, directions, self.coef)
+
+
+class FittedKernels:
+    """Nothing is computed until it is asked for. Eigenvectors, and the latest kernels of each family, are kept."""
+
+    def __init__(self, kernels: KernelSet, train: Examples) -> None:
+        self.names = tuple(member.name for member in kernels.members)
+        self._kernels, self._train = kernels, train
+        self._bases: dict[int | None, eigen.Eigenbasis] = {}
+        self._components: dict[tuple[float, int | None], Components] = {}
+        self._truncated: dict[tuple[float, int | None], Truncated] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_bases": {}, "_components": {}, "_truncated": {}}
+
+    @cached_property
+    def gram(self) -> Gram:
+        """All that a fitted model needs to score new examples."""
+        return Gram(self._kernels, self._train)
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory the kept matrices and eigenvectors take."""
+        components = sum(2 * kept.train.nbytes for kept in self._components.values())
+        return components + sum(kept.nbytes for kept in (*self._bases.values(), *self._truncated.values()))
+
+    def components(self, r_a: float, count: int | None = None) -> Components:
+        """For the robust family. ``count`` fixes S, up to the rank, in place of ``r_a``."""
+        if (r_a, count) not in self._components:
+            self._components = {(r_a, count): Components(self.gram, self._basis(None).leading(r_a, count))}
+        return self._components[r_a, count]
+
+    def truncated(self, r_a: float, count: int | None = None) -> Truncated:
+        """For the MKL family. ``count`` fixes each kernel's S, up to its rank, in place of ``r_a``."""
+        if (r_a, count) not in self._truncated:
+            self._truncated.clear()
+            self._truncated[r_a, count] = self._truncate(r_a, count)
+        return self._truncated[r_a, count]
+
+    def radii(self, examples: Examples, radius: float | Floats) -> Floats | None:
+        """Each kernel's feature-space radius, shape (p, m); None if ``radius`` > 0 and a kernel has no bound.
+
+        For a weighted sum of the kernels, take the root of the weighted sum of their squares.
+        """
+        return self.gram.radii(examples, radius)
+
+    def _truncate(self, r_a: float, count: int | None) -> Truncated:
+        if r_a >= 1 and count is None:
+            return WholeKernels(self.gram)
+        projections = []
+        for k in range(len(self.names)):
+            projections.append(self._basis(k).leading(r_a, count))
+            if not eigen.may_store(self.nbytes):
+                del self._bases[k]
+        return LeadingKernels(self.gram, projections)
+
+    def _basis(self, k: int | None) -> eigen.Eigenbasis:
+        """Of member k, centred; or for None, of the mean kernel."""
+        if k not in self._bases:
+            weights = self.gram.uniform if k is None else self.gram.only(k)
+            self._bases[k] = eigen.Eigenbasis(self.gram, weights, center=k is not None)
+        return self._bases[k]

@@ -1,0 +1,136 @@
+"""One kernel of a set: its raw values, centred and normalised with the training set's statistics."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._kernels.raw import RBF, Polynomial, Precomputed, RawKernel, SmoothKernel, UserFunction
+from marginbench.tasks._kernels.sequences import MotifSpectrum
+from marginbench.tasks._kernels.spec import KernelSpec
+from marginbench.tasks._types import Floats
+
+_TYPES: dict[str, Callable[[KernelSpec, Examples], RawKernel]] = {
+    "rbf": RBF,
+    "linear": Polynomial,
+    "poly": Polynomial,
+    "spectrum": MotifSpectrum,
+    "precomputed": Precomputed,
+    "function": UserFunction,
+}
+# Below this share of the mean diagonal, a variance or a squared length is rounding, and nothing is divided by it.
+_NEGLIGIBLE = 1e-12
+
+
+class Member:
+    """A kernel fitted to the training examples.
+
+    Attributes:
+        row_means: The raw training kernel's. If ``needs_means``, the set fills them in before it asks for values.
+    """
+
+    row_means: Floats
+
+    def __init__(self, spec: KernelSpec, train: Examples) -> None:
+        self.spec = spec
+        self.raw = _TYPES[spec.type](spec, train)
+        self.raw_diagonal = self.raw.diagonal(self.raw.train)
+        self.needs_means = spec.center or spec.normalize == "variance"
+        # An RBF's diagonal is 1 already.
+        self.cosine = spec.normalize == "cosine" and (spec.center or spec.type != "rbf")
+
+    @cached_property
+    def scale(self) -> float:
+        """The factor that trace or variance normalisation puts on the kernel."""
+        if self.spec.normalize not in ("trace", "variance"):
+            return 1.0
+        size = self.raw_diagonal.mean()
+        divisor = size - self.row_means.mean() if self.needs_means else size
+        return float(1 / divisor) if divisor > _NEGLIGIBLE * size else 1.0
+
+    def diagonal(self) -> Floats:
+        """The finished training kernel's."""
+        squares = self._squared_lengths(self.raw_diagonal, self._train_means())
+        return squares * (self._train_inverses**2 if self.cosine else self.scale)
+
+    def finish_train(self, values: Floats, rows: slice, columns: slice) -> Floats:
+        """Finish that block of the raw training kernel, in place."""
+        inverses = self._train_inverses[rows] if self.cosine else None
+        return self._finish(values, self._train_means()[rows], inverses, columns)
+
+    def finish_cross(self, values: Floats, points: Any) -> Floats:
+        """Finish the raw kernel between ``points`` and all the training examples, in place."""
+        means = values.mean(axis=1) if self.spec.center else np.zeros(len(values))
+        inverses = self._inverse_lengths(self.raw.diagonal(points), means) if self.cosine else None
+        return self._finish(values, means, inverses, slice(None))
+
+    def radii(self, points: Any, radius: Floats) -> Floats | None:
+        """How far a move of ``radius`` can shift each point in the finished kernel's feature space."""
+        radii = self.raw.radii(points, radius)
+        if radii is None or not self.cosine:
+            return None if radii is None else radii * np.sqrt(self.scale)
+        if isinstance(self.raw, Polynomial) and not self.spec.center:
+            return _chord(radius, self.raw.lengths(points), self.raw.degree)
+        means = self._raw_cross(points).mean(axis=1) if self.spec.center else np.zeros(len(radii))
+        inverses = self._inverse_lengths(self.raw.diagonal(points), means)
+        return _chord(radii, _reciprocal(inverses, inverses > 0), 1)
+
+    def gradient(self, points: Floats, coef: Floats) -> Floats:
+        """Row i is the gradient of sum_j coef[i, j] k(x, train_j) at x = points[i], for the finished kernel."""
+        assert isinstance(self.raw, SmoothKernel)
+        if not self.cosine:
+            return self.raw.gradient(points, self._centred(coef * self.scale))
+        values = self._raw_cross(points)
+        inverses = self._inverse_lengths(self.raw.diagonal(points), values.mean(axis=1))[:, None]
+        through_values = self._centred(coef * inverses * self._train_inverses)
+        # The derivative with respect to x's squared length, which centring ties to x's mean kernel value.
+        through_length = -0.5 * inverses**2 * (coef * self.finish_cross(values, points)).sum(axis=1, keepdims=True)
+        if self.spec.center:
+            through_values -= 2 * through_length / coef.shape[1]
+        return self.raw.gradient(points, through_values) + through_length * self.raw.diagonal_gradient(points)
+
+    def _finish(self, values: Floats, means: Floats, inverses: Floats | None, columns: slice) -> Floats:
+        if self.spec.center:
+            values -= means[:, None]
+            values -= self.row_means[columns] - self.row_means.mean()
+        if inverses is not None:
+            values *= inverses[:, None]
+            values *= self._train_inverses[columns]
+        elif self.scale != 1:
+            values *= self.scale
+        return values
+
+    def _raw_cross(self, points: Any) -> Floats:
+        return self.raw.finish(self.raw.pairwise(points, self.raw.train))
+
+    def _centred(self, coef: Floats) -> Floats:
+        return coef - coef.mean(axis=1, keepdims=True) if self.spec.center else coef
+
+    def _train_means(self) -> Floats:
+        return self.row_means if self.spec.center else np.zeros_like(self.raw_diagonal)
+
+    def _squared_lengths(self, diagonal: Floats, means: Floats) -> Floats:
+        return diagonal - 2 * means + self.row_means.mean() if self.spec.center else diagonal
+
+    def _inverse_lengths(self, diagonal: Floats, means: Floats) -> Floats:
+        """Zero for a point at the origin of feature space, which stays there."""
+        squares = self._squared_lengths(diagonal, means)
+        return np.sqrt(_reciprocal(squares, squares > _NEGLIGIBLE * np.abs(diagonal)))
+
+    @cached_property
+    def _train_inverses(self) -> Floats:
+        return self._inverse_lengths(self.raw_diagonal, self._train_means())
+
+
+def _reciprocal(values: Floats, where: np.ndarray) -> Floats:
+    return np.divide(1, values, out=np.zeros_like(values), where=where)
+
+
+def _chord(move: Floats, lengths: Floats, degree: int) -> Floats:
+    """sqrt(2 - 2 cos^degree) of the widest angle through which ``move`` can turn a vector of that length."""
+    inside = move < lengths
+    sines = np.where(inside, move, 0) * _reciprocal(lengths, inside)
+    chords = np.sqrt(-2 * np.expm1(degree / 2 * np.log1p(-(sines**2))))
+    return np.where(inside | (move == 0), chords, 2.0)

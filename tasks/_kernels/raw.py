@@ -1,0 +1,222 @@
+"""Kernel functions against one training set, before any centring or normalisation."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from marginbench.tasks._catalog import locate
+from marginbench.tasks._errors import InputError
+from marginbench.tasks._kernels.checks import checked_block, checked_kernel
+from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._kernels.spec import KernelSpec
+from marginbench.tasks._types import Floats, Ints
+
+_CHECKED_ROWS = 4000
+
+
+class RawKernel(ABC):
+    """A kernel's values are ``finish(pairwise(points(examples), train))``.
+
+    Kernels with one ``space`` have the same points and pairwise values, so a bank computes its distances once.
+
+    Attributes:
+        train: The training examples' points. Like all points, they can be sliced by rows.
+    """
+
+    train: Any
+
+    def __init__(self, spec: KernelSpec) -> None:
+        self.spec = spec
+        self.space: Hashable = spec.name
+
+    @abstractmethod
+    def points(self, examples: Examples) -> Any: ...
+
+    @abstractmethod
+    def pairwise(self, left: Any, right: Any) -> Floats: ...
+
+    @abstractmethod
+    def diagonal(self, points: Any) -> Floats:
+        """k(x, x) for each point."""
+
+    def finish(self, pairwise: Floats) -> Floats:
+        """A new array of kernel values, which the caller may overwrite."""
+        return pairwise.copy()
+
+    def radii(self, points: Any, radius: Floats) -> Floats | None:
+        """How far a move of ``radius`` can shift each point in feature space; None if that is not known."""
+        given = self.spec.feature_radius
+        return None if given is None else np.where(radius > 0, given, 0.0)
+
+
+class FeatureKernel(RawKernel):
+    """A kernel on some or all of the features."""
+
+    def __init__(self, spec: KernelSpec, train: Examples) -> None:
+        super().__init__(spec)
+        self.features: Ints | slice = slice(None)
+        if spec.columns is not None:
+            origins = np.arange(train.features.shape[1]) if train.origins is None else train.origins
+            # In the order given, which a user's function may rely on.
+            self.features = np.concatenate([np.flatnonzero(origins == column) for column in spec.columns])
+        self.train = self.points(train)
+
+    def points(self, examples: Examples) -> Floats:
+        return examples.features[:, self.features]
+
+
+class SmoothKernel(FeatureKernel):
+    """A kernel with known derivatives."""
+
+    @abstractmethod
+    def gradient(self, points: Floats, coef: Floats) -> Floats:
+        """Row i is the gradient of sum_j coef[i, j] k(x, train_j) at x = points[i]."""
+
+    @abstractmethod
+    def diagonal_gradient(self, points: Floats) -> Floats:
+        """Row i is the gradient of k(x, x) at x = points[i]."""
+
+
+class RBF(SmoothKernel):
+    """exp(-|x - x'|^2 / kappa)."""
+
+    def __init__(self, spec: KernelSpec, train: Examples) -> None:
+        super().__init__(spec, train)
+        self.space = ("distances", spec.columns)
+        self.mean = self.train.mean(axis=0)
+        # Measured from the first row, so that identical rows give exactly 0. Any width suits those.
+        scale = 2 * float((self.train - self.train[0]).var(axis=0).sum()) or 1.0
+        self.kappa = spec.width * (spec.kappa or scale)
+
+    def pairwise(self, left: Floats, right: Floats) -> Floats:
+        # |a|^2 + |b|^2 - 2 a.b as one product, about the mean because it cancels badly far from the origin.
+        left, right = left - self.mean, right - self.mean
+        left_norms, right_norms = _squared_norms(left), _squared_norms(right)
+        distances = (
+            np.column_stack([-2 * left, left_norms, np.ones(len(left))])
+            @ np.column_stack([right, np.ones(len(right)), right_norms]).T
+        )
+        np.copyto(distances, 0.0, where=distances < 1e-14 * left_norms[:, None])
+        return distances
+
+    def finish(self, pairwise: Floats) -> Floats:
+        values = pairwise * (-1 / self.kappa)
+        # Values that underflow, or whose products do, slow exp and every solver many times over.
+        np.maximum(values, -200.0, out=values)
+        return np.exp(values, out=values)
+
+    def diagonal(self, points: Floats) -> Floats:
+        return np.ones(len(points))
+
+    def radii(self, points: Floats, radius: Floats) -> Floats:
+        return np.sqrt(-2 * np.expm1(-(radius**2) / self.kappa))
+
+    def gradient(self, points: Floats, coef: Floats) -> Floats:
+        weighted = coef * self.finish(self.pairwise(points, self.train))
+        return 2 / self.kappa * (weighted @ self.train - weighted.sum(axis=1, keepdims=True) * points)
+
+    def diagonal_gradient(self, points: Floats) -> Floats:
+        return np.zeros_like(points)
+
+
+class Polynomial(SmoothKernel):
+    """(x . x' + 1)^degree, or the linear kernel x . x'."""
+
+    def __init__(self, spec: KernelSpec, train: Examples) -> None:
+        super().__init__(spec, train)
+        self.space = ("products", spec.columns)
+        self.degree, self.offset = (1, 0.0) if spec.type == "linear" else (spec.degree, 1.0)
+        # The diagonal holds the largest values, and solvers square them.
+        if self.degree * np.log10(1 + _squared_norms(self.train).max()) > 150:
+            raise InputError(f"kernel {spec.name!r} overflows; scale the features or lower the degree")
+
+    def pairwise(self, left: Floats, right: Floats) -> Floats:
+        return left @ right.T
+
+    def finish(self, pairwise: Floats) -> Floats:
+        return (pairwise + self.offset) ** self.degree
+
+    def diagonal(self, points: Floats) -> Floats:
+        return self.finish(_squared_norms(points))
+
+    def lengths(self, points: Floats) -> Floats:
+        """The r of the radius bounds: the length of x with the offset appended."""
+        return np.sqrt(_squared_norms(points) + self.offset)
+
+    def radii(self, points: Floats, radius: Floats) -> Floats:
+        # (r + rho)^d - r^d, factored so that a small rho loses no digits.
+        lengths = self.lengths(points)
+        return radius * sum((lengths + radius) ** i * lengths ** (self.degree - 1 - i) for i in range(self.degree))
+
+    def gradient(self, points: Floats, coef: Floats) -> Floats:
+        return (coef * self._slope(points @ self.train.T)) @ self.train
+
+    def diagonal_gradient(self, points: Floats) -> Floats:
+        return 2 * self._slope(_squared_norms(points))[:, None] * points
+
+    def _slope(self, products: Floats) -> Floats:
+        return self.degree * (products + self.offset) ** (self.degree - 1)
+
+
+class UserFunction(FeatureKernel):
+    """A user's ``f(X, Y, **arguments)``."""
+
+    def __init__(self, spec: KernelSpec, train: Examples) -> None:
+        super().__init__(spec, train)
+        sample = self.train[:: 1 + (len(train) - 1) // _CHECKED_ROWS]
+        checked_kernel(spec.name, self.pairwise(sample, sample), len(sample))
+
+    def pairwise(self, left: Floats, right: Floats) -> Floats:
+        name, target = self.spec.name, self.spec.target
+        function: Any = locate(target) if isinstance(target, str) else target
+        try:
+            # Copies, because later solves share these rows.
+            values = function(left.copy(), right.copy(), **self.spec.arguments)
+        except MemoryError:
+            raise
+        except Exception as error:  # a user's code can raise anything
+            raise InputError(f"kernel {name!r}, called as f(X, Y), raised {type(error).__name__}: {error}") from error
+        return checked_block(name, values, (len(left), len(right)))
+
+    def diagonal(self, points: Floats) -> Floats:
+        parts = np.array_split(points, 1 + len(points) // 64)
+        return np.concatenate([self.pairwise(part, part).diagonal() for part in parts])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _MatrixRows:
+    index: Ints
+    matrix: Floats
+
+    def __getitem__(self, rows: slice) -> "_MatrixRows":
+        return replace(self, index=self.index[rows])
+
+
+class Precomputed(RawKernel):
+    """Entries of the matrix that the examples carry, whose columns the training examples' index picks."""
+
+    def __init__(self, spec: KernelSpec, train: Examples) -> None:
+        super().__init__(spec)
+        self.train = self.points(train)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # New examples bring their own rows of the matrix, so a saved model needs only the index.
+        return {**vars(self), "train": replace(self.train, matrix=np.empty((0, 0)))}
+
+    def points(self, examples: Examples) -> _MatrixRows:
+        if examples.index is None or self.spec.digest not in examples.matrices:
+            raise InputError(f"kernel {self.spec.name!r} is precomputed, and has no values for these examples")
+        return _MatrixRows(index=examples.index, matrix=examples.matrices[self.spec.digest])
+
+    def pairwise(self, left: _MatrixRows, right: _MatrixRows) -> Floats:
+        return left.matrix[np.ix_(left.index, right.index)]
+
+    def diagonal(self, points: _MatrixRows) -> Floats:
+        return points.matrix[points.index, points.index]
+
+
+def _squared_norms(points: Floats) -> Floats:
+    return np.einsum("ij,ij->i", points, points)

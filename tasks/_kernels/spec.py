@@ -1,0 +1,308 @@
+"""Kernels as the user describes them, before any data is seen."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from itertools import product
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from marginbench.tasks._catalog import catalog
+from marginbench.tasks._errors import InputError, unknown
+
+EVERY_VIEW = "*"
+MAX_KERNELS = 10_000
+NORMALIZATIONS = ("none", "cosine", "trace", "variance")
+VECTOR_TYPES = ("rbf", "linear", "poly")
+
+_COMMON_KEYS = ("name", "type", "normalize", "center")
+_KEYS = {
+    "rbf": ("kappa", "widths", "columns", "view"),
+    "linear": ("columns", "view"),
+    "poly": ("degree", "columns", "view"),
+    "spectrum": ("pattern", "region", "feature_radius"),
+    "precomputed": ("path", "feature_radius"),
+    "function": ("_target_", "arguments", "columns", "view", "feature_radius"),
+}
+# The keys that may hold several values, each with the word that stands for it in a member's name.
+_LISTS = {"kappa": "kappa", "widths": "x", "degree": "degree", "pattern": "", "region": "", "view": ""}
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelSpec:
+    """One kernel.
+
+    Attributes:
+        kappa: An RBF's width. None is ``scale``: the mean squared distance between training rows.
+        width: A factor on ``kappa``.
+        pattern: The letters that a sequence kernel counts together: ``x`` is a letter, ``.`` a gap.
+        region: ``whole``, ``firstN`` or ``lastN`` letters of the sequence.
+        columns: Names or positions of the dataset's columns; positions alone once bound. None is all of them.
+        digest: Once bound, a precomputed kernel's key in ``Examples.matrices``.
+        target: A user's ``f(X, Y, **arguments)``, or its dotted name.
+        feature_radius: The user's bound on a move in the feature space of the kernel before it is normalised.
+    """
+
+    name: str
+    type: str
+    kappa: float | None = None
+    width: float = 1.0
+    degree: int = 3
+    pattern: str = "xxx"
+    region: str = "whole"
+    normalize: str = "none"
+    center: bool = False
+    columns: tuple[str | int, ...] | None = None
+    view: str | None = None
+    path: Path | None = None
+    digest: str | None = None
+    target: str | Callable[..., Any] | None = None
+    arguments: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    feature_radius: float | None = None
+
+    @property
+    def needs_features(self) -> bool:
+        return self.type in (*VECTOR_TYPES, "function")
+
+    @property
+    def has_kappa(self) -> bool:
+        return self.type == "rbf" and self.kappa is None
+
+
+@dataclass(frozen=True)
+class KernelSet:
+    """One entry of the axis ``kernels``: a kernel, or several with unique names."""
+
+    name: str
+    members: tuple[KernelSpec, ...]
+
+    @property
+    def has_kappa(self) -> bool:
+        """Whether the axis ``kappa`` applies. An RBF that states its own number keeps it."""
+        return any(member.has_kappa for member in self.members)
+
+    def with_kappa(self, kappa: float | str | None) -> "KernelSet":
+        """The set with ``kappa`` in place of ``scale``. A bank's widths become multiples of it."""
+        value = _kappa(kappa)
+        return replace(self, members=tuple(replace(m, kappa=value) if m.has_kappa else m for m in self.members))
+
+    @property
+    def needs_features(self) -> bool:
+        return any(member.needs_features for member in self.members)
+
+    @property
+    def bounded(self) -> bool:
+        """Whether a radius in input space gives one in feature space."""
+        return all(member.type in VECTOR_TYPES or member.feature_radius is not None for member in self.members)
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(member.target for member in self.members if isinstance(member.target, str)))
+
+    def identity(self) -> list[dict[str, Any]]:
+        """All that affects a bound set's results. Defaults are left out, so that a new setting changes no key."""
+        default = KernelSpec(name="", type="")
+        keys = [item.name for item in fields(KernelSpec) if item.name not in ("name", "path")]
+        return [
+            {key: getattr(m, key) for key in keys if getattr(m, key) != getattr(default, key)} for m in self.members
+        ]
+
+
+def bank(count: int) -> KernelSet:
+    """``rbf_bank`` with ``count`` widths."""
+    return parse_kernels({"type": "rbf_bank", "widths": count})
+
+
+def parse_kernels(entry: str | Mapping | Sequence, *, folder: Path | None = None) -> KernelSet:
+    """Read a catalogue name, a file name, a kernel's mapping, a list of these, or ``{name, kernels}``."""
+    return _parse(entry, folder or Path(), {})
+
+
+def named_set(name: str, members: Iterable[KernelSpec]) -> KernelSet:
+    """The set of ``members``, numbering any that share a name."""
+    unique: dict[str, KernelSpec] = {}
+    copies: Counter[str] = Counter()
+    for member in members:
+        label = member.name
+        while label in unique:
+            copies[member.name] += 1
+            label = f"{member.name}_{copies[member.name] + 1}"
+        unique[label] = replace(member, name=label)
+        _check_count(len(unique))
+    return KernelSet(name, tuple(unique.values()))
+
+
+def _parse(entry: Any, folder: Path, inherited: Mapping[str, Any]) -> KernelSet:
+    if isinstance(entry, str):
+        entry = {"path": entry} if entry.lower().endswith((".npy", ".npz")) else {"type": entry}
+    elif callable(entry):
+        entry = {"_target_": entry}
+    elif isinstance(entry, Sequence):
+        entry = {"kernels": entry}
+    if not isinstance(entry, Mapping):
+        raise InputError(f"a kernel is a name, a mapping or a list of them, not {entry!r}")
+    entry = {**inherited, **entry}
+    return _parse_set(entry, folder) if "kernels" in entry else _parse_family(entry, folder)
+
+
+def _parse_set(entry: dict[str, Any], folder: Path) -> KernelSet:
+    _check_keys(entry, ("name", "kernels", "normalize", "center"), "a set of kernels")
+    name, entries = entry.pop("name", None), entry.pop("kernels")
+    if not isinstance(entries, list | tuple) or not entries:
+        raise InputError(f"a set of kernels needs a list of at least one kernel, not {entries!r}")
+    parts = [_parse(part, folder, entry) for part in entries]
+    if name is None:
+        name = "+".join(part.name for part in parts) if len(parts) <= 4 else f"{parts[0].name}+{len(parts) - 1}_more"
+    return named_set(str(name), (member for part in parts for member in part.members))
+
+
+def _parse_family(given: dict[str, Any], folder: Path) -> KernelSet:
+    """One mapping, with a member for each combination of the values that it lists."""
+    kind = _kind(given)
+    entry = {**catalog("kernels").get(kind, {"type": kind}), **{k: v for k, v in given.items() if k != "type"}}
+    entry.pop("about", None)
+    base = _base(entry, folder)
+    axes = {key: _values(key, entry[key]) for key in _LISTS if key in entry and key in _KEYS[base.type]}
+    _check_count(math.prod(map(len, axes.values())))
+    members = []
+    for values in product(*axes.values()):
+        chosen = dict(zip(axes, values, strict=True))
+        shown = {key: value for key, value in chosen.items() if len(axes[key]) > 1 or "name" not in given}
+        settings = {"width" if key == "widths" else key: value for key, value in chosen.items()}
+        members.append(replace(base, name=_label(base.name, shown), **settings))
+    if "name" in given:
+        return named_set(base.name, members)
+    stem = kind if kind in catalog("kernels") else base.name
+    name = _label(stem, {key: values[0] for key, values in axes.items() if key in given and len(values) == 1})
+    return named_set(name if len(members) == 1 or kind != base.type else f"{name}_set{len(members)}", members)
+
+
+def _kind(entry: Mapping[str, Any]) -> str:
+    """The entry's type, which may be a catalogue name whose settings the entry overrides."""
+    implied = "function" if "_target_" in entry else "precomputed" if "path" in entry else entry.get("name")
+    kind, allowed = entry.get("type", implied), list(dict.fromkeys([*catalog("kernels"), *_KEYS]))
+    if "type" not in entry and kind not in allowed:
+        raise InputError(f"kernel {dict(entry)!r} needs a path, a _target_ or a type: one of {', '.join(allowed)}")
+    if kind not in allowed:
+        raise unknown("kernel", kind, allowed)
+    return kind
+
+
+def _base(entry: Mapping[str, Any], folder: Path) -> KernelSpec:
+    """The settings that all of an entry's members share."""
+    kind = entry["type"]
+    allowed = (*_COMMON_KEYS, *_KEYS[kind])
+    own: dict[str, Any] = {"name": kind}
+    if kind == "function":
+        target, arguments = entry.get("_target_"), entry.get("arguments", {})
+        if not (isinstance(target, str) or callable(target)) or not isinstance(arguments, Mapping):
+            raise InputError("a kernel function needs _target_: module.function, and its arguments as a mapping")
+        name = re.split("[.:]", target)[-1] if isinstance(target, str) else getattr(target, "__name__", kind)
+        inline = {key: value for key, value in entry.items() if key not in allowed}
+        own = {"name": name, "target": target, "arguments": {**inline, **arguments}}
+    else:
+        _check_keys(entry, allowed, f"a kernel of type {kind}")
+    if kind == "precomputed":
+        if not isinstance(entry.get("path"), str | Path):
+            raise InputError("a precomputed kernel needs the path of an .npy or .npz file")
+        own = {"name": Path(entry["path"]).stem, "path": folder / Path(entry["path"]).expanduser()}
+    normalize, center = entry.get("normalize") or "none", entry.get("center", False)
+    if normalize not in NORMALIZATIONS:
+        raise unknown("kernel normalize", normalize, NORMALIZATIONS)
+    if not isinstance(center, bool):
+        raise InputError(f"a kernel's center is true or false, not {center!r}")
+    if entry.get("feature_radius") is not None:
+        own["feature_radius"] = _positive("feature_radius", entry["feature_radius"])
+    own["name"] = str(entry.get("name", own["name"]))
+    return KernelSpec(type=kind, normalize=normalize, center=center, columns=_columns(entry), **own)
+
+
+def _columns(entry: Mapping[str, Any]) -> tuple[str | int, ...] | None:
+    if (columns := entry.get("columns")) is None:
+        return None
+    if "view" in entry:
+        raise InputError("a kernel takes columns or a view, not both")
+    columns = _listed(columns)
+    if not columns or not all(isinstance(column, str) or _is_whole(column) for column in columns):
+        raise InputError(f"a kernel's columns are names, or positions from 0, not {columns!r}")
+    return tuple(column if isinstance(column, str) else int(column) for column in columns)
+
+
+def _values(key: str, given: Any) -> list[Any]:
+    """The checked values of a key that may hold a list, or for ``kappa`` and ``widths`` a geometric range."""
+    if key == "widths" and _is_whole(given):
+        given = {"from": 2**-4, "to": 2**2, "count": given}
+    if key in ("kappa", "widths") and isinstance(given, Mapping):
+        given = _geometric(key, given)
+    if not (values := _listed(given)):
+        raise InputError(f"a kernel's {key} cannot be an empty list")
+    return [_value(key, value) for value in values]
+
+
+def _geometric(key: str, span: Mapping[str, Any]) -> list[float]:
+    if set(span) != {"from", "to", "count"} or not _is_whole(span["count"]) or span["count"] < 1:
+        raise InputError(f"a range of {key} needs from, to and a count of at least 1, not {dict(span)!r}")
+    _check_count(span["count"])
+    low, high = (math.log2(_positive(key, span[end])) for end in ("from", "to"))
+    powers = np.linspace(low, high, span["count"]) if span["count"] > 1 else [(low + high) / 2]
+    # Rounded, because these enter a result's key, which must not depend on the platform's last digit.
+    return [float(f"{2.0**power:.12g}") for power in powers]
+
+
+def _value(key: str, value: Any) -> Any:
+    if key == "kappa":
+        return _kappa(value)
+    if key == "widths":
+        return _positive(key, value)
+    if key == "degree":
+        if not _is_whole(value) or value < 1:
+            raise InputError(f"degree is a whole number of at least 1, not {value!r}")
+        return int(value)
+    text = str(value)
+    if key == "pattern" and not re.fullmatch(r"x(\.*x){0,6}", text):
+        raise InputError(f"pattern is 1 to 7 letters x with a dot for each gap, such as xxx or x..x, not {value!r}")
+    if key == "region" and not re.fullmatch(r"whole|(first|last)[1-9][0-9]*", text):
+        raise InputError(f"region is whole, or an end such as first60 or last15, not {value!r}")
+    return text
+
+
+def _kappa(value: Any) -> float | None:
+    if value is None or (isinstance(value, str) and value == "scale"):
+        return None
+    return _positive("kappa, unless it is 'scale',", value)
+
+
+def _positive(what: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"{what} must be a positive number, not {value!r}")
+    return float(value)
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
+
+
+def _label(stem: str, settings: Mapping[str, Any]) -> str:
+    shown = {key: value for key, value in settings.items() if value not in (None, EVERY_VIEW)}
+    parts = [_LISTS[key] + (value if isinstance(value, str) else f"{value:.4g}") for key, value in shown.items()]
+    return "_".join([stem, *parts])
+
+
+def _check_keys(entry: Mapping[str, Any], allowed: Sequence[str], what: str) -> None:
+    for key in entry:
+        if key not in allowed:
+            raise unknown(f"key of {what},", key, allowed)
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_KERNELS:
+        raise InputError(f"a set holds at most {MAX_KERNELS:,} kernels, and this one has at least {count:,}")

@@ -1,0 +1,186 @@
+"""The kernels that the MKL family solves on: as they are, or each centred and cut to its leading components."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from marginbench.tasks import _memory
+from marginbench.tasks._kernels import eigen
+from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._kernels.gram import Gram
+from marginbench.tasks._kernels.raw import RBF
+from marginbench.tasks._kernels.stack import DenseStack, KernelStack
+from marginbench.tasks._types import Floats, Ints
+
+# The most p n^3 that is worth spending only to record ranks.
+_RANK_WORK = 1e9
+
+
+class Truncated(ABC):
+    """A set's kernels at one R_a. Matrices are built when first asked for, and are left out of a pickle.
+
+    Attributes:
+        r_t: The least share of a kernel's trace that was kept.
+        approximation: Empty unless the components are approximate.
+    """
+
+    r_t = 1.0
+    approximation = ""
+
+    def __init__(self, gram: Gram) -> None:
+        self._gram = gram
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key not in ("stack", "_mean")}
+
+    @cached_property
+    def stack(self) -> KernelStack:
+        return self._build_stack()
+
+    @property
+    def nbytes(self) -> int:
+        stack, mean = vars(self).get("stack"), vars(self).get("_mean")
+        return (stack.matrices.nbytes if isinstance(stack, DenseStack) else 0) + (0 if mean is None else mean.nbytes)
+
+    def mean_train(self) -> Floats:
+        """The unweighted mean of the training kernels. It is shared: do not write to it."""
+        return self._mean
+
+    @property
+    @abstractmethod
+    def count(self) -> int | None:
+        """The sum of the kernels' numbers of components; None where only recording it would be slow."""
+
+    @abstractmethod
+    def mean_cross(self, examples: Examples) -> Floats:
+        """The mean kernel between ``examples`` and the training set."""
+
+    @abstractmethod
+    def cross_product(self, examples: Examples, weights: Floats, coef: Floats) -> Floats:
+        """``sum_k weights[k] * K_k(examples, train) @ coef``."""
+
+    @abstractmethod
+    def _build_stack(self) -> KernelStack: ...
+
+    @abstractmethod
+    def _build_mean(self) -> Floats: ...
+
+    @cached_property
+    def _mean(self) -> Floats:
+        return self._build_mean()
+
+
+class WholeKernels(Truncated):
+    """R_a = 1: the kernels as they are."""
+
+    @cached_property
+    def count(self) -> int | None:
+        if len(self._gram.members) * self._gram.order**3 > _RANK_WORK:
+            return None
+        total = 0
+        for matrix in np.asarray(self.stack):
+            values = np.linalg.eigvalsh(eigen.centred(matrix.copy()))
+            total += int(np.sum(values > eigen.rounding_level(len(matrix), values[-1], matrix.diagonal().mean())))
+        return total
+
+    def mean_cross(self, examples: Examples) -> Floats:
+        return self._gram.cross(examples, self._gram.uniform)
+
+    def cross_product(self, examples: Examples, weights: Floats, coef: Floats) -> Floats:
+        return self._gram.cross(examples, weights, coef)
+
+    def _build_mean(self) -> Floats:
+        return self._gram.matrix(self._gram.uniform)
+
+    def _build_stack(self) -> KernelStack:
+        members = self._gram.members
+        plain = [m.raw for m in members if isinstance(m.raw, RBF) and not m.spec.center]
+        on_demand = len(plain) == len(members) and len({raw.space for raw in plain}) == 1
+        if not on_demand or eigen.may_store(8 * len(members) * self._gram.order**2):
+            return DenseStack(self._gram.stack(range(len(members))))
+        # Imported here because it loads Numba, which no other kernel needs.
+        from marginbench.tasks._kernels.on_demand import OnDemandRBF
+
+        self._gram.measure()
+        kappas, scales = np.array([raw.kappa for raw in plain]), np.array([member.scale for member in members])
+        return OnDemandRBF(plain[0].train - plain[0].mean, kappas, scales)
+
+
+class LeadingKernels(Truncated):
+    """Each kernel is the inner product of its leading centred components."""
+
+    def __init__(self, gram: Gram, projections: list[eigen.Projection]) -> None:
+        super().__init__(gram)
+        self._projections = projections
+        self.r_t = min(projection.r_t for projection in projections)
+        self.approximation = eigen.approximation(projections)
+
+    @property
+    def count(self) -> int:
+        return sum(projection.train.shape[1] for projection in self._projections)
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + 16 * self._gram.order * self.count
+
+    def mean_cross(self, examples: Examples) -> Floats:
+        order = self._gram.order
+        _memory.require(16 * len(examples) * order, f"a kernel between {len(examples):,} and {order:,} examples")
+        total = np.zeros((len(examples), order))
+        for k, projection in enumerate(self._projections):
+            total += self._components(examples, k) @ projection.train.T
+        total /= len(self._projections)
+        return total
+
+    def cross_product(self, examples: Examples, weights: Floats, coef: Floats) -> Floats:
+        total = np.zeros((len(examples), coef.shape[1]))
+        for k in np.flatnonzero(weights).tolist():
+            total += weights[k] * self._components(examples, k) @ (self._projections[k].train.T @ coef)
+        return total
+
+    def _components(self, examples: Examples, k: int) -> Floats:
+        projection = self._projections[k]
+        return self._gram.cross(examples, self._gram.only(k), projection.coef) - projection.offset
+
+    def _build_mean(self) -> Floats:
+        _memory.require(8 * self._gram.order**2, f"storing a kernel on {self._gram.order:,} examples")
+        factor = np.hstack([projection.train for projection in self._projections]) / np.sqrt(len(self._projections))
+        return factor @ factor.T
+
+    def _build_stack(self) -> KernelStack:
+        stack = FactorStack([projection.train for projection in self._projections])
+        return DenseStack(np.asarray(stack)) if eigen.may_store(8 * len(stack) * self._gram.order**2) else stack
+
+
+class FactorStack(KernelStack):
+    """Kernels held as factors: K_k = Z_k Z_k'."""
+
+    def __init__(self, factors: list[Floats]) -> None:
+        self.factors = factors
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.factors), len(self.factors[0]), len(self.factors[0])
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
+        count, order, _ = self.shape
+        _memory.require(8 * count * order**2, f"storing {count} kernels on {order:,} examples")
+        matrices = np.empty(self.shape)
+        for factor, matrix in zip(self.factors, matrices, strict=True):
+            np.matmul(factor, factor.T, out=matrix)
+        return np.asarray(matrices, dtype=dtype)
+
+    def diagonals(self) -> Floats:
+        return np.stack([np.einsum("ij,ij->i", factor, factor) for factor in self.factors])
+
+    def block(self, weights: Floats, rows: Ints, columns: Ints) -> Floats:
+        total = np.zeros((len(rows), len(columns)))
+        for k in np.flatnonzero(weights):
+            total += (weights[k] * self.factors[k][rows]) @ self.factors[k][columns].T
+        return total
+
+    def products(self, coef: Floats) -> Floats:
+        return np.stack([factor @ (factor.T @ coef) for factor in self.factors])
