@@ -62,10 +62,9 @@ class DenseStack(KernelStack):
         return np.einsum("kii->ki", self.matrices)
 
     def block(self, weights: Floats, rows: Ints, columns: Ints) -> Floats:
-        total = np.zeros((len(rows), len(columns)))
-        for k in np.flatnonzero(weights):
-            total += weights[k] * self.matrices[k][np.ix_(rows, columns)]
-        return total
+        out = np.empty((len(rows), len(columns)))
+        _gather(self.matrices, weights, rows, columns, out)
+        return out
 
     def products(self, coef: Floats) -> Floats:
         count, order, _ = self.shape
@@ -108,3 +107,15 @@ def _fill_rows(matrices: Floats, weights: Floats, rows: Ints, out: Floats) -> No
             if weight != 0:
                 for j in range(out.shape[1]):
                     out[i, j] += weight * matrices[k, i, j]
+
+
+@jit
+def _gather(matrices: Floats, weights: Floats, rows: Ints, columns: Ints, out: Floats) -> None:
+    for a, i in enumerate(rows):
+        for b in range(len(columns)):
+            out[a, b] = 0.0
+        for k in range(len(weights)):
+            weight = weights[k]
+            if weight != 0:
+                for b in range(len(columns)):
+                    out[a, b] += weight * matrices[k, i, columns[b]]

@@ -1,0 +1,81 @@
+"""A second-order method for the working set, where coordinate descent crawls: low rank, or a large C."""
+
+import numpy as np
+
+from marginbench.tasks._mkl.newton_face import Face, balance
+from marginbench.tasks._mkl.newton_subproblem import Subproblem
+from marginbench.tasks._types import Floats
+
+_MAX_ROUNDS = 60
+_MAX_STEPS = 25
+_PATIENCE = 8
+
+
+def finish(part: Subproblem, accuracy: float, budget: float) -> None:
+    """The proximal method of multipliers: ever longer proximal steps, each found by semismooth Newton."""
+    error = least = part.error()
+    size = max(np.abs(part.alpha).max(), 1e-9 * part.upper.max())
+    floor = 1e-13 * part.diagonal.mean()
+    ridge = max(min(error, 1.0) / size, floor)
+    idle = 0
+    for _ in range(_MAX_ROUNDS):
+        penalty = 10 * part.penalty
+        alpha, steps = _proximal_step(part, ridge, penalty, budget)
+        if steps == _MAX_STEPS:
+            ridge *= 10
+            continue
+        part.move(alpha)
+        part.shift((part.penalty + penalty) * part.excess)
+        error = part.error()
+        if error <= accuracy and balance(part) and part.error() <= accuracy:
+            return
+        least, idle = min(least, error), 0 if error < 0.9 * least else idle + 1
+        if idle >= _PATIENCE:
+            return
+        ridge = max(ridge / (10 if steps <= 3 else 4 if steps <= 8 else 1.5), floor)
+
+
+def _proximal_step(part: Subproblem, ridge: float, penalty: float, budget: float) -> tuple[Floats, int]:
+    """The minimiser with ``ridge * |alpha - part.alpha|^2 / 2`` and more penalty added, and the steps that it took.
+
+    It is ``part.alpha + move`` where the move equals the projected gradient step that the gradient after it gives.
+    """
+
+    def multiply(vector: Floats) -> Floats:
+        return part.multiply(vector) + penalty * part.class_sums(vector)[part.classes]
+
+    move = np.zeros(len(part.alpha))
+    wanted = part.alpha - (part.gradient + penalty * part.excess[part.classes]) / ridge
+    for steps in range(_MAX_STEPS):
+        alpha = part.project(wanted)
+        residual = alpha - part.alpha - move
+        image = multiply(residual)
+        if steps and np.abs(image).max() <= 0.3 * ridge * np.abs(alpha - part.alpha).max():
+            return alpha, steps
+        loose = alpha < part.upper
+        direction = residual - Face(part, loose, budget).solve(image, ridge, penalty)
+        image = multiply(direction)
+        length = _step_length(part, wanted, part.alpha + move, direction, image, ridge, -image @ residual)
+        move += length * direction
+        wanted -= length / ridge * image
+        if length == 1 and np.array_equal(part.project(wanted) < part.upper, loose):
+            # The step was exact, and the move has none of the rounding that dividing by the ridge gave the projection.
+            return part.project(np.where(loose, part.alpha + move, part.upper + 1)), steps + 1
+    return alpha, _MAX_STEPS
+
+
+def _step_length(
+    part: Subproblem, wanted: Floats, start: Floats, direction: Floats, image: Floats, ridge: float, first: float
+) -> float:
+    """Near the minimum along ``direction`` of the proximal step's dual, whose slope at ``start`` is ``first``."""
+    low, high, low_slope, high_slope, length = 0.0, 1.0, first, 0.0, 1.0
+    for _ in range(30):
+        slope = image @ (start + length * direction - part.project(wanted - length / ridge * image))
+        if first >= 0 or abs(slope) <= -0.1 * first or (length == 1 and slope < 0):
+            break
+        if slope < 0:
+            low, low_slope, high_slope = length, slope, high_slope / 2
+        else:
+            high, high_slope, low_slope = length, slope, low_slope / 2
+        length = low + (high - low) * max(low_slope / (low_slope - high_slope), 0.02)
+    return length

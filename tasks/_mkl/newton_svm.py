@@ -1,0 +1,116 @@
+"""The multiclass SVM on a weighted sum of kernels, solved on a working set that grows until nothing outside it moves."""
+
+import numpy as np
+
+from marginbench.tasks import _memory
+from marginbench.tasks._errors import InputError
+from marginbench.tasks._mkl.newton_cache import KernelCache
+from marginbench.tasks._mkl.newton_face import Face, balance
+from marginbench.tasks._mkl.newton_finish import finish
+from marginbench.tasks._mkl.newton_point import Point, evaluate
+from marginbench.tasks._mkl.newton_selection import Selector
+from marginbench.tasks._mkl.newton_subproblem import Subproblem
+from marginbench.tasks._mkl.newton_weights import normalise
+from marginbench.tasks._mkl.problem import MKLProblem, MKLSolution
+from marginbench.tasks._types import Floats, Ints
+
+_MAX_BYTES = 1.2e9
+_MAX_PASSES = 500
+_PATIENCE = 6
+
+
+class WeightedSVM:
+    """Maximises ``sum_i alpha[i, y_i] - tr(alpha' K alpha) / 2 - ridge * |alpha - centre|^2 / 2``.
+
+    Each solve starts from the one before. The proximal term makes the maximiser unique, and so J smooth.
+    """
+
+    def __init__(self, problem: MKLProblem) -> None:
+        self.problem = problem
+        count, order, _ = problem.kernels.shape
+        shape = (order, problem.n_classes)
+        _memory.require(16.0 * count * order * problem.n_classes, "mkl_newton's scores for each kernel")
+        self._budget = min(_MAX_BYTES, _memory.limit() / 5)
+        self._cache = KernelCache(problem.kernels, self._budget)
+        self._own = np.zeros(shape)
+        self._own[np.arange(order), problem.labels] = 1
+        self._upper = self._own * (problem.c * problem.sample_weight)[:, None]
+        self._alpha, self._centre, self._ridge = np.zeros(shape), np.zeros(shape), 0.0
+        self._products = np.zeros((count, *shape[::-1])).transpose(0, 2, 1)
+        # Unlike the intercept, the mean scores change little with the weights of uncentred kernels.
+        self._mean_scores = np.zeros(problem.n_classes)
+        self._subproblem: Subproblem | None = None
+        self._stiff = False
+
+    def resume(self, solution: MKLSolution, weights: Floats) -> Floats:
+        """Start from ``solution``, and return its kernel weights; ``weights`` if it has none."""
+        model, multipliers = solution.model, solution.multipliers
+        if model is None:
+            return weights
+        alpha = model.dual_coef if multipliers is None else multipliers.alpha
+        if alpha.shape != self._alpha.shape or model.kernel_weights.shape != weights.shape:
+            raise InputError("warm_start must come from a problem with as many examples, classes and kernels")
+        if model.kernel_weights.max() > 0:
+            weights = normalise(np.maximum(model.kernel_weights, 0), self.problem.norm)
+        alpha = np.minimum(alpha, 0) * (1 - self._own)
+        totals = -alpha.sum(axis=1)
+        if not totals.max() > 0:
+            return weights
+        alpha += self._own * totals[:, None]
+        products = self.problem.kernels.products(alpha)
+        scores = np.tensordot(weights, products, axes=1)
+        # The dual's best point on the ray through alpha, within the new box.
+        scale = 1 / max((totals / self._upper.max(axis=1)).max(), np.vdot(alpha, scores) / totals.sum())
+        self._alpha, self._products = np.minimum(scale * alpha, self._upper), scale * products
+        self._mean_scores = scores.mean(axis=0) + model.intercept
+        return weights
+
+    def recentre(self, point: Point, share: float) -> None:
+        """Centre the proximal term on ``point``, so weak that a move as long as alpha costs ``share`` of the value."""
+        self._centre = point.alpha
+        self._ridge = share * np.abs(point.alpha).sum() / 2 / max(np.vdot(point.alpha, point.alpha), 1e-300)
+
+    def solve(self, weights: Floats, accuracy: float) -> Point:
+        """The maximiser for ``weights``, to a relative gap of about ``accuracy``."""
+        self._cache.reweigh(weights)
+        alpha = self._alpha.copy()
+        scores = np.ascontiguousarray(np.einsum("k,kiu->iu", weights, self._products))
+        intercept = self._mean_scores - scores.mean(axis=0)
+        selector = Selector(self._upper, self._budget)
+        least, idle = np.inf, 0
+        for count in range(_MAX_PASSES):
+            gradient = scores + intercept - self._own + self._ridge * (alpha - self._centre)
+            error = selector.survey(alpha, gradient)
+            least, idle = min(least, error), 0 if error < 0.9 * least or selector.growing else idle + 1
+            if count and (error <= accuracy or idle >= _PATIENCE):
+                break
+            chosen = selector.choose()
+            self._subproblem = None  # frees its blocks before the next are made
+            self._subproblem = part = Subproblem(self._cache, chosen, alpha, gradient, self._upper, self._ridge)
+            self._minimise(part, max(0.5 * accuracy, 0.1 * min(error, 1) if selector.growing else 0))
+            change = np.zeros_like(alpha)
+            change[part.rows, part.classes] = part.alpha - alpha[part.rows, part.classes]
+            alpha[part.rows, part.classes] = part.alpha
+            kernels, factors = self._cache.source(part.examples)
+            scores += kernels.weighted_product(factors, change)
+            intercept += part.intercept_change()
+        self._alpha, self._products = alpha, self.problem.kernels.products(alpha)
+        self._mean_scores = scores.mean(axis=0) + intercept
+        proximal = self._ridge * float(np.square(alpha - self._centre).sum()) / 2
+        return evaluate(self.problem, weights, alpha, intercept, self._products, proximal)
+
+    def curvature(self, point: Point, kernels: Ints) -> Floats:
+        """Those rows and columns of J's Hessian at ``point``, which the last solve returned."""
+        part = self._subproblem
+        assert part is not None
+        face = Face(part, part.alpha < part.upper, self._budget)
+        return face.curvature(point.products[kernels[None], part.rows[:, None], part.classes[:, None]], self._stiff)
+
+    def _minimise(self, part: Subproblem, accuracy: float) -> None:
+        """Coordinate descent for as long as Newton's method would take, then Newton's method if it has not sufficed."""
+        epochs = 30 if self._stiff else 300
+        if part.descend(accuracy, epochs) and balance(part):
+            return
+        self._stiff = True
+        finish(part, accuracy, self._budget)
+        balance(part)
