@@ -1,0 +1,52 @@
+"""Helper processes that end with their parent, however the parent ends.
+
+The parent holds the helper's standard input open. When the parent closes it or dies, the helper reads the end of file.
+"""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from typing import TextIO
+
+
+def start(module: str, environment: Mapping[str, str]) -> subprocess.Popen[str]:
+    """Run a module with MLflow's telemetry off unless the user has set it, out of reach of the terminal's Ctrl-C."""
+    return subprocess.Popen(
+        # -P keeps files in the user's working folder from shadowing libraries.
+        [sys.executable, "-P", "-m", module],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        # MLflow's warnings would break into the progress bar, and may quote a password.
+        stderr=subprocess.DEVNULL,
+        env={"MLFLOW_DISABLE_TELEMETRY": "true", **os.environ, **environment},
+        encoding="utf-8",
+        errors="replace",
+        bufsize=1,
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    )
+
+
+def take(descriptor: int) -> TextIO:
+    """In the helper, move standard input (0) or output (1) to a private file that no library can touch.
+
+    Libraries print, and on Windows loading a DLL hangs while another thread is reading standard input.
+    """
+    private = os.dup(descriptor)
+    with open(os.devnull, "r+b") as nothing:
+        os.dup2(nothing.fileno(), descriptor)
+    if descriptor == 0:
+        return open(private, encoding="utf-8")
+    return open(private, "w", encoding="utf-8", buffering=1)
+
+
+def stop(process: subprocess.Popen[str], seconds: float) -> None:
+    """Let go of a helper, and kill it if it has not ended by itself in time."""
+    assert process.stdin is not None
+    try:
+        process.stdin.close()
+        process.wait(seconds)
+    except (OSError, subprocess.TimeoutExpired):
+        process.kill()
+        process.wait()

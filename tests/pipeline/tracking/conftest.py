@@ -1,0 +1,248 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from urllib.request import urlopen
+
+import psutil
+import pytest
+
+from marginbench._ledger import Entry, Ledger
+from marginbench._tracking import database
+from marginbench._tracking.uri import resolve_uri
+
+EXPERIMENT = "margins"
+
+
+class Sweep:
+    """A sweep's folder, with a real ledger that the test fills."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.entries = {}
+        folder.mkdir(parents=True)
+        Ledger(folder, create=True).close()
+
+    def plan(self, configurations, *, folds=3, kernel_names=(), content=""):
+        """Plan configurations, given as {id: labels}."""
+        defaults = {"dataset": "wine", "formulation": "robust_ipm", "family": "robust", "seed": 0}
+        entries = [
+            Entry(
+                id=name,
+                labels={**defaults, **labels},
+                content=name + content,
+                entries={"code": content},
+                keys={(0, fold): f"{name}{content}-{fold}" for fold in range(folds)},
+                kernel_names=kernel_names,
+            )
+            for name, labels in configurations.items()
+        ]
+        self.entries.update({entry.id: entry for entry in entries})
+        about = {"digest": "ab" * 16, "rows": 178, "features": 13, "class_names": ["a", "b", "c"], "source": "UCI"}
+        datasets = {entry.labels["dataset"]: about for entry in entries}
+        with closing(Ledger(self.folder)) as ledger:
+            ledger.plan(entries, config={}, environment={"versions": {"numpy": "2.1"}}, datasets=datasets)
+
+    def record(self, name, accuracies=(0.7, 0.8, 0.9), **measures):
+        """Record a configuration's first folds. An accuracy of None is a timeout."""
+        solved = {"status": "solved", "gap": 1e-7, "solve_seconds": 0.5, "n_train": 160, "n_test": 18, **measures}
+        timeout = {"status": "timeout", "message": "over 5 seconds"}
+        common = {"wall_seconds": 1.0, "finished": "2026-01-02T03:04:05+00:00"}
+        with closing(Ledger(self.folder)) as ledger:
+            ledger.record(
+                (key, {**common, **(timeout if accuracy is None else {"accuracy": accuracy, **solved})})
+                for key, accuracy in zip(self.entries[name].keys.values(), accuracies, strict=False)
+            )
+
+    def fill(self, count):
+        """Plan and record configurations that differ in noise."""
+        self.plan({f"c{number}": {"noise": number / 100} for number in range(count)})
+        for number in range(count):
+            self.record(f"c{number}")
+        return self
+
+    def scale(self, power, sizes=(50, 100, 200, 400, 800), **labels):
+        """Plan and record a series whose time is a power of its size."""
+        prefix = repr(labels)
+        self.plan({f"{prefix}{size}": {"axis": "examples", "size": size, **labels} for size in sizes})
+        for size in sizes:
+            self.record(f"{prefix}{size}", solve_seconds=(size / 100) ** power)
+
+
+class View:
+    """An experiment, as MLflow's client shows it."""
+
+    def __init__(self, uri, experiment=EXPERIMENT):
+        from mlflow import MlflowClient
+
+        self.uri, self.experiment, self.client = uri, experiment, MlflowClient(uri)
+
+    def runs(self, condition="", view=1):
+        found = self.client.get_experiment_by_name(self.experiment)
+        return list(self.client.search_runs([found.experiment_id], condition, view)) if found else []
+
+    def parent(self):
+        (parent,) = [run for run in self.runs() if "mlflow.parentRunId" not in run.data.tags]
+        return parent
+
+    def children(self):
+        """By configuration, having checked that each has one run, under the one parent."""
+        runs = [run for run in self.runs() if "mlflow.parentRunId" in run.data.tags]
+        children = {run.data.tags["configuration"]: run for run in runs}
+        assert len(children) == len(runs)
+        assert {run.data.tags["mlflow.parentRunId"] for run in runs} <= {self.parent().info.run_id}
+        return children
+
+    def running(self):
+        return self.runs("attributes.status = 'RUNNING'", view=3)
+
+    def history(self, run, key):
+        return sorted((point.step, point.value) for point in self.client.get_metric_history(run.info.run_id, key))
+
+    def artifacts(self, destination):
+        """The parent's files and their text."""
+        from mlflow.artifacts import download_artifacts
+
+        download_artifacts(self.parent().info.artifact_uri, dst_path=str(destination), tracking_uri=self.uri)
+        root = destination / "artifacts" if (destination / "artifacts").is_dir() else destination
+        return {path.relative_to(root).as_posix(): path.read_text() for path in root.rglob("*") if path.is_file()}
+
+
+class Quiet:
+    """A listener that never interrupts."""
+
+    has_open_runs = False
+
+    def tell(self, event, value=True):
+        pass
+
+    def is_waiting(self):
+        return False
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def _wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value
+
+
+class Server:
+    """A real ``mlflow server`` on loopback."""
+
+    def __init__(self, folder, store):
+        self.folder, self.store, self.port = folder, store, _free_port()
+        self.uri = f"http://127.0.0.1:{self.port}"
+
+    def start(self):
+        command = ["server", "--backend-store-uri", self.store, "--host", "127.0.0.1", "--port", str(self.port)]
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "mlflow", *command, "--workers", "1"],
+            cwd=self.folder,
+            env={**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        _wait_for(self._answers)
+
+    def _answers(self):
+        assert self.process.poll() is None
+        with suppress(OSError), urlopen(f"{self.uri}/health", timeout=5):
+            return True
+
+    def members(self):
+        root = psutil.Process(self.process.pid)
+        return [root, *root.children(recursive=True)]
+
+    def kill(self):
+        members = self.members()
+        for member in members:
+            member.kill()
+        self.process.wait()
+        psutil.wait_procs(members, timeout=2)
+
+
+@pytest.fixture(autouse=True, scope="package")
+def _no_catalogue_download():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_MODEL_CATALOG_URI", "")
+        yield
+
+
+@pytest.fixture(scope="session")
+def new_store(tmp_path_factory):
+    """Makes an empty store in a folder, by copying one that was migrated once."""
+    template = tmp_path_factory.mktemp("template") / "mlflow.db"
+    database.create(resolve_uri(f"sqlite:///{template}"), template, lambda: None)
+
+    def copy(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        return resolve_uri(f"sqlite:///{shutil.copy(template, folder)}")
+
+    return copy
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, new_store):
+    folder = tmp_path_factory.mktemp("server")
+    server = Server(folder, new_store(folder))
+    server.start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def new_sweep():
+    return Sweep
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    return Sweep(tmp_path / "work" / "night")
+
+
+@pytest.fixture
+def new_view():
+    return View
+
+
+@pytest.fixture
+def view(tmp_path, new_store):
+    return View(new_store(tmp_path / "work"))
+
+
+@pytest.fixture
+def new_mirror():
+    from marginbench._tracking.mirror import Mirror
+
+    return lambda folder, view: Mirror(folder, view.uri, view.experiment, Quiet())
+
+
+@pytest.fixture
+def publish(new_mirror):
+    """The final pass, in this process, which saves importing MLflow again."""
+
+    def publish(folder, view):
+        with closing(new_mirror(folder, view)) as mirror:
+            return mirror.publish_everything()
+
+    return publish
+
+
+@pytest.fixture
+def free_port():
+    return _free_port()
+
+
+@pytest.fixture
+def wait_for():
+    return _wait_for

@@ -1,0 +1,316 @@
+import json
+import random
+import shutil
+from contextlib import closing
+
+import pytest
+from mlflow import MlflowClient
+from mlflow.utils.validation import _validate_metric_name
+
+from marginbench._ledger import Choice, Ledger
+from marginbench._tracking import mirror as mirror_module
+from marginbench._tracking.records import key_part
+from marginbench._tracking.uri import resolve_uri
+from marginbench.tasks._errors import MarginbenchError
+
+WRITES = ("create_run", "log_batch", "log_inputs", "set_terminated", "update_run", "delete_run")
+
+
+def ids(runs):
+    return {name: run.info.run_id for name, run in runs.items()}
+
+
+def spy(monkeypatch, before):
+    """Call ``before(name)`` ahead of each of the client's writes."""
+    for name in WRITES:
+
+        def call(*args, _name=name, _real=getattr(MlflowClient, name), **kwargs):  # noqa: B008
+            before(_name)
+            return _real(*args, **kwargs)
+
+        monkeypatch.setattr(MlflowClient, name, call)
+
+
+def test_a_configuration_becomes_a_child_run(sweep, view, publish):
+    silp = {"formulation": "silp_unfolded", "family": "mkl", "solver": "scs", "c": 1.0}
+    sweep.plan({"a": {**silp, "noise": 0.3}, "b": {**silp, "noise": 0.0}}, kernel_names=["rbf", "linear"])
+    sweep.record("a", certified_accuracy=0.5, attacked_accuracy=0.6, peak_mb=150.0, kernel_weights=[0.25, 0.75])
+    sweep.record("b", (0.9, 0.95, 1.0), gap=float("inf"))
+    publish(sweep.folder, view)
+
+    run = view.children()["a"]
+    assert (run.info.run_name, run.info.status) == ("silp_unfolded/scs wine noise=0.3", "FINISHED")
+    assert run.data.params == {**silp, "c": "1", "noise": "0.3", "dataset": "wine", "seed": "0"}
+    expected = {
+        "accuracy": 0.8,
+        "accuracy_std": 0.1,
+        "certified_accuracy": 0.5,
+        "attacked_accuracy": 0.6,
+        "gap": 1e-7,
+        "solve_seconds": 0.5,
+        "peak_mb": 150,
+        "kernel_weight/rbf": 0.25,
+        "kernel_weight/linear": 0.75,
+    }
+    assert {key: run.data.metrics[key] for key in expected} == pytest.approx(expected)
+    assert view.history(run, "fold_accuracy") == [(0, 0.7), (1, 0.8), (2, 0.9)]
+    assert [(used.dataset.name, used.dataset.digest) for used in run.inputs.dataset_inputs] == [("wine", "ab" * 16)]
+    (best,) = view.runs("params.formulation = 'silp_unfolded' and metrics.accuracy > 0.9")
+    assert best.data.tags["configuration"] == "b"
+    assert not {"gap", "certified_accuracy"} & best.data.metrics.keys()
+    assert (view.parent().info.run_name, view.parent().info.status) == ("sweep night", "FINISHED")
+
+
+def test_failed_and_missing_folds_are_marked(sweep, view, publish):
+    sweep.plan({name: {"noise": noise} for noise, name in enumerate(["failed", "missing", "none", "waiting"])})
+    sweep.record("failed", (0.5, None, 0.7))
+    sweep.record("missing", (0.5,))
+    sweep.record("none", (None, None, None))
+    publish(sweep.folder, view)
+
+    runs = view.children()
+    assert {name: (run.info.run_name[:11], run.info.status) for name, run in runs.items()} == {
+        "failed": ("[2/3 folds]", "FAILED"),
+        "missing": ("[1/3 folds]", "KILLED"),
+        "none": ("[0/3 folds]", "FAILED"),
+    }
+    assert runs["failed"].data.tags["failures"] == "repeat 0 fold 1: timeout over 5 seconds"
+    assert view.history(runs["failed"], "fold_accuracy") == [(0, 0.5), (2, 0.7)]
+    assert runs["missing"].data.metrics["folds_missing"] == 2
+    assert "accuracy" not in runs["none"].data.metrics
+    assert not view.runs("tags.complete = 'true'")
+    assert (view.parent().info.status, view.parent().data.tags["fold_solves"]) == ("KILLED", "7 of 12")
+
+
+def test_what_was_selected_is_logged(sweep, view, publish):
+    sweep.plan({"a": {"select": "c=1|10"}})
+    with closing(Ledger(sweep.folder)) as ledger:
+        ledger.choose(
+            Choice(configuration="a", repeat=0, fold=fold, key=f"a-{fold}", selected={"c": c})
+            for fold, c in enumerate([1.0, 10.0, 10.0])
+        )
+    sweep.record("a")
+    publish(sweep.folder, view)
+    run = view.children()["a"]
+    assert "c" not in run.data.params
+    assert view.history(run, "selected/c") == [(0, 1), (1, 10), (2, 10)]
+    assert run.data.tags["selected"] == "c=1 (1 of 3), c=10 (2 of 3)"
+
+
+def test_exponents_and_their_series_are_on_the_parent(sweep, view, publish):
+    sweep.scale(2, formulation="qp_unfolded", solver="scs")
+    sweep.scale(3, formulation="qp_unfolded", solver="clarabel")
+    publish(sweep.folder, view)
+    publish(sweep.folder, view)
+    parent = view.parent()
+    for solver, power in (("scs", 2), ("clarabel", 3)):
+        key = f"exponent/qp_unfolded.{solver}/examples"
+        found = [parent.data.metrics[key + end] for end in ("", "_ci_low", "_ci_high", "_points", "_published")]
+        assert found == pytest.approx([power, power, power, 15, 2.5])
+    series = view.history(parent, "solve_seconds/qp_unfolded.scs/examples")
+    assert series == [(50, 0.25), (100, 1), (200, 4), (400, 16), (800, 64)]
+    assert "qp_unfolded/scs wine examples=50" in {run.info.run_name for run in view.runs()}
+
+
+def test_new_timings_leave_no_old_exponent_in_view(sweep, view, publish):
+    sweep.scale(2, sizes=(100, 200))
+    sweep.fill(1)
+    publish(sweep.folder, view)
+    view.client.set_tag(view.parent().info.run_id, "mlflow.note.content", "for the paper")
+    untouched = view.children()["c0"].info.run_id
+    sweep.scale(1, sizes=(100, 200))
+    publish(sweep.folder, view)
+    assert view.history(view.parent(), "exponent/robust_ipm/examples") == [(0, pytest.approx(1))]
+    assert view.history(view.parent(), "solve_seconds/robust_ipm/examples") == [(100, 1), (200, 2)]
+    assert view.parent().data.tags["mlflow.note.content"] == "for the paper"
+    assert view.children()["c0"].info.run_id == untouched
+    assert not view.running()
+
+
+def test_the_parent_holds_the_folders_current_files_without_passwords(sweep, view, publish, tmp_path):
+    names = ["results.csv", "summary.csv", "figures/a.pdf", "figures/old.pdf", "tables/a.tex"]
+    for name in [*names, "config.yaml", "report.html", "private.csv"]:
+        (sweep.folder / name).parent.mkdir(exist_ok=True)
+        (sweep.folder / name).write_text("x" if name in names else "uri: https://ada:hunter2@127.0.0.1/")
+    publish(sweep.fill(1).folder, view)
+    (sweep.folder / "figures/old.pdf").unlink()
+    (sweep.folder / "results.csv").write_text("new")
+    publish(sweep.folder, view)
+    assert view.artifacts(tmp_path / "got") == {
+        **dict.fromkeys(["summary.csv", "figures/a.pdf", "tables/a.tex"], "x"),
+        **dict.fromkeys(["config.yaml", "report.html"], "uri: https://ada:***@127.0.0.1/"),
+        "results.csv": "new",
+    }
+
+
+def test_a_wider_grid_keeps_its_runs_and_writes_each_new_one_in_four_calls(sweep, view, publish, monkeypatch):
+    publish(sweep.fill(1).folder, view)
+    first = ids(view.children())
+    assert view.children()["c0"].info.run_name == "robust_ipm wine"
+    publish(sweep.fill(2).folder, view)
+    assert view.children()["c0"].info.run_name == "robust_ipm wine noise=0"
+    calls = []
+    spy(monkeypatch, calls.append)
+    publish(sweep.folder, view)
+    for_the_parent = len(calls)
+    publish(sweep.fill(7).folder, view)
+    assert len(calls) == 2 * for_the_parent + 4 * 5
+    assert first.items() < ids(view.children()).items()
+    assert len(view.runs(view=3)) == 8
+
+
+def test_changed_rows_show_only_their_new_values(sweep, view, publish):
+    sweep.fill(2).record("c0", (0.1, None, 0.1), certified_accuracy=0.1)
+    publish(sweep.folder, view)
+    sweep.record("c0", (0.5, 0.6, 0.7))
+    publish(sweep.folder, view)
+    run = view.children()["c0"]
+    assert view.history(run, "accuracy") == [(0, pytest.approx(0.6))]
+    assert (run.info.status, "certified_accuracy" in run.data.metrics) == ("FINISHED", False)
+
+
+def test_a_configuration_that_left_the_tables_leaves_the_view(sweep, view, publish):
+    publish(sweep.fill(2).folder, view)
+    sweep.plan({"edited": {}}, content="new")
+    sweep.record("edited")
+    publish(sweep.folder, view)
+    assert set(view.children()) == {"edited"}
+
+
+def test_a_pass_cut_short_at_any_write_is_made_good_by_the_next(
+    new_sweep, new_view, view, new_mirror, publish, tmp_path, monkeypatch
+):
+    class Killed(BaseException):
+        pass
+
+    left = None
+
+    def count_down(_):
+        nonlocal left
+        if left is not None and (left := left - 1) < 0:
+            raise Killed
+
+    spy(monkeypatch, count_down)
+    for writes in range(100):
+        sweep, own = new_sweep(tmp_path / str(writes)), new_view(view.uri, str(writes))
+        sweep.scale(2, sizes=(100, 200))
+        publish(sweep.folder, own)
+        sweep.scale(1, sizes=(100, 200))  # replaces the parent and one child, and moves the other
+        left = writes
+        try:
+            publish(sweep.folder, own)
+            break
+        except Killed:
+            left = None
+        publish(sweep.folder, own)
+        assert sorted(run.data.metrics["solve_seconds"] for run in own.children().values()) == [1, 2]
+        assert all(run.inputs.dataset_inputs for run in own.children().values())
+        assert own.history(own.parent(), "solve_seconds/robust_ipm/examples") == [(100, 1), (200, 2)]
+        assert not own.running()
+    assert 10 < writes < 99
+
+
+@pytest.mark.parametrize("which", ["child", "parent"])
+def test_a_deleted_run_is_published_again(sweep, view, publish, which):
+    publish(sweep.fill(2).folder, view)
+    view.client.delete_run((view.parent() if which == "parent" else view.children()["c0"]).info.run_id)
+    publish(sweep.folder, view)
+    assert set(view.children()) == {"c0", "c1"}
+
+
+def test_a_deleted_experiment_is_restored_without_its_replaced_runs(sweep, new_sweep, view, publish, tmp_path):
+    other = new_sweep(tmp_path / "other").fill(1)
+    publish(other.folder, view)
+    other.record("c0", (0.1, 0.1, 0.1))
+    publish(other.folder, view)
+    view.client.delete_experiment(view.parent().info.experiment_id)
+    assert "restored" in publish(sweep.fill(1).folder, view)
+    assert sorted(run.data.metrics["accuracy"] for run in view.runs("metrics.folds = 3")) == pytest.approx([0.1, 0.8])
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+def test_the_store_and_its_artifacts_can_move(sweep, view, new_view, publish, tmp_path, move):
+    (sweep.folder / "report.html").write_text("before")
+    publish(sweep.fill(1).folder, view)
+    before = ids(view.children())
+    moved = move(tmp_path / "work", tmp_path / "moved é #1")
+    there = new_view(resolve_uri(f"sqlite:///{moved}/mlflow.db"))
+    (moved / "night" / "report.html").write_text("after")
+    publish(moved / "night", there)
+    assert ids(there.children()) == before
+    assert there.artifacts(tmp_path / "got") == {"report.html": "after"}
+    assert {path.read_text() for path in (tmp_path / "work").rglob("report.html")} <= {"before"}
+
+
+def test_a_store_that_moved_alone_keeps_its_artifacts_where_they_are(sweep, view, new_view, publish, tmp_path):
+    (sweep.folder / "report.html").write_text("report")
+    publish(sweep.fill(1).folder, view)
+    location = view.parent().info.artifact_uri
+    there = new_view(resolve_uri(f"sqlite:///{shutil.move(tmp_path / 'work' / 'mlflow.db', tmp_path)}"))
+    publish(sweep.folder, there)
+    assert there.parent().info.artifact_uri == location
+
+
+def test_500_kernels_and_awkward_names_lose_nothing(sweep, view, publish):
+    names = [f"rbf(kappa={number})" for number in range(496)] + ["a,b", "a;b", "..", "é" * 400]
+    weights = [number / 124750 for number in range(500)]
+    sweep.plan({"a": {"dataset": "wine (red), v2"}}, kernel_names=names)
+    sweep.record("a", kernel_weights=weights)
+    for dataset in ("wine (red), v2", "wine (red); v2"):
+        sweep.scale(len(dataset), sizes=(100, 200), dataset=dataset)
+    publish(sweep.folder, view)
+
+    run = view.children()["a"]
+    logged = {run.data.tags[key]: value for key, value in run.data.metrics.items() if key.startswith("kernel_weight/")}
+    assert logged == pytest.approx(dict(zip(names, weights, strict=True)))
+    (used,) = run.inputs.dataset_inputs
+    assert used.dataset.name == run.data.params["dataset"] == "wine (red), v2"
+    assert json.loads(used.dataset.profile)["num_rows"] == 178
+    parent = view.parent().data
+    fits = sorted(parent.tags[key].partition(":")[0] for key in parent.metrics if key in parent.tags)
+    assert fits == ["robust_ipm dataset=wine (red), v2", "robust_ipm dataset=wine (red); v2"]
+
+
+def test_any_name_gives_its_own_valid_key():
+    generator = random.Random(0)
+    names = {"".join(generator.choices("a./ :(é\n_\udc80", k=generator.choice([0, 1, 2, 3, 300]))) for _ in range(2000)}
+    keys = {f"kernel_weight/{key_part(name)}" for name in names}
+    assert len(keys) == len(names)
+    for key in keys:
+        _validate_metric_name(key)
+        assert len(key) <= 250
+
+
+def test_background_passes_read_only_what_is_not_yet_published(sweep, view, new_mirror, monkeypatch):
+    read, sizes = mirror_module.read_results, []
+
+    def counting(*args, **kwargs):
+        results = read(*args, **kwargs)
+        sizes.append(len(results.rows))
+        return results
+
+    monkeypatch.setattr(mirror_module, "read_results", counting)
+    with closing(new_mirror(sweep.folder, view)) as mirror:
+        mirror.publish_finished()  # before anything is planned
+        sweep.plan({"a": {"noise": 0.0}, "b": {"noise": 0.1}})
+        sweep.record("a")
+        sweep.record("b", (0.5,))
+        mirror.publish_finished()
+        assert (set(view.children()), view.parent().info.status) == ({"a"}, "RUNNING")
+        mirror.publish_finished()
+        sweep.record("b")
+        mirror.publish_finished()
+        mirror.publish_finished()
+        assert sizes == [0, 4, 1, 3]
+        early = ids(view.children())
+        mirror.publish_everything()
+    assert ids(view.children()) == early
+    assert view.children()["b"].info.run_name == "robust_ipm wine noise=0.1"
+
+
+def test_a_folder_has_one_publisher_at_a_time(sweep, view, new_mirror, publish):
+    with closing(new_mirror(sweep.fill(1).folder, view)) as first:
+        first.publish_finished()
+        with pytest.raises(MarginbenchError, match="another marginbench"):
+            publish(sweep.folder, view)
+    assert view.parent().info.status == "KILLED"

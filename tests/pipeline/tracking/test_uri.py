@@ -1,0 +1,72 @@
+import subprocess
+import sys
+
+import pytest
+
+from marginbench._tracking.publisher import Tracking, redact, resolve_uri
+from marginbench._tracking.uri import sqlite_path
+from marginbench.tasks._errors import InputError
+
+
+def test_the_key_wins_over_the_environment_and_that_over_the_default(tmp_path, monkeypatch):
+    folder = tmp_path / "é 100%41"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    assert sqlite_path(resolve_uri(None)) == folder / "mlflow.db"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:5000")
+    assert resolve_uri(None) == "http://127.0.0.1:5000"
+    explicit = resolve_uri("sqlite:///../stores/a.db?timeout=5")
+    assert (sqlite_path(explicit), explicit[-10:]) == (tmp_path / "stores" / "a.db", "?timeout=5")
+    assert resolve_uri(explicit) == explicit
+    assert list(tmp_path.rglob("*")) == [folder]
+
+
+@pytest.mark.parametrize("uri", ["postgresql+psycopg://ada:x@localhost/runs", "https://localhost/mlflow", "databricks"])
+def test_other_stores_pass_unchanged(uri):
+    assert resolve_uri(uri) == uri
+
+
+@pytest.mark.parametrize(
+    ("uri", "reason"),
+    [
+        ("./mlruns", "folder as its store"),
+        ("file:///tmp/mlruns", "folder as its store"),
+        ("localhost:5000", "http"),
+        ("sqlite://mlflow.db", "three slashes"),
+        ("sqlite:///:memory:", "names no file"),
+        ("sqlite:///.", "is a folder"),
+        ("http://", "names no server"),
+        ("ftp://ada:hunter2@localhost", "no store of the kind 'ftp'"),
+        ("http://ada:hunter2/x@localhost", "malformed"),
+        ("mysql://ada:hunter2@localhost:port/runs", "malformed"),
+        ("http://ada:hunter2 x@localhost", "percent-encode"),
+    ],
+)
+def test_what_mlflow_would_refuse_is_refused_at_once(uri, reason):
+    with pytest.raises(InputError, match=reason) as refusal:
+        resolve_uri(uri)
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("https://ada:p@ss:w/rd@localhost:5000/x", "https://ada:***@localhost:5000/x"),
+        ("mysql://ada@example:secret@localhost/runs", "mysql://ada@example:***@localhost/runs"),
+        ("postgresql://localhost/runs?password=x&user=ada", "postgresql://localhost/runs?password=***&user=ada"),
+        ("<td>http://localhost:5000</td><td>a@b</td>", "<td>http://localhost:5000</td><td>a@b</td>"),
+    ],
+)
+def test_redact(text, expected):
+    assert redact(text) == expected
+
+
+def test_tracking_shows_no_password_and_needs_a_name():
+    assert "hunter2" not in repr(Tracking("http://ada:hunter2@localhost", "a"))
+    with pytest.raises(InputError, match=r"tracking\.experiment"):
+        Tracking("http://localhost", " ")
+
+
+def test_the_driver_never_imports_mlflow():
+    code = "import sys, marginbench._tracking.publisher, marginbench._tracking.ui; sys.exit('mlflow' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
