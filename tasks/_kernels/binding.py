@@ -3,8 +3,6 @@
 import hashlib
 from dataclasses import replace
 
-import numpy as np
-
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.preparation import Encoder
 from marginbench.tasks._errors import InputError, unknown

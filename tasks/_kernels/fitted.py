@@ -57,7 +57,7 @@ class FittedKernels:
         self._truncated: dict[tuple[float, int | None], Truncated] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_bases": {}, "_components": {}, "_truncated": {}}
+        return vars(FittedKernels(self._kernels, self._train))
 
     @cached_property
     def gram(self) -> Gram:
