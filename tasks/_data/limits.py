@@ -7,6 +7,7 @@ MAX_ROWS = 5_000_000
 MAX_COLUMNS = 100_000
 MAX_CELLS = 100_000_000
 MAX_CLASSES = 1_000
+MAX_LINE = 10_000_000
 
 
 def check_shape(rows: int, columns: int, what: object) -> None:

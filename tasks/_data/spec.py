@@ -29,7 +29,7 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "s
 _SYNTHETIC_KEYS = ("name", "synthetic")
 _SHIPPED_KEYS = ("name", "shipped", "rows", "groups", "drop", "views")
 _FILE_KEYS = (
-    *("name", "path", "label", "drop", "groups", "test", "rows", "views", "categorical"),
+    *("name", "path", "label", "drop", "groups", "test", "rows", "views", "categorical", "keep"),
     *("format", "separator", "decimal", "header", "encoding", "sheet"),
 )
 
@@ -58,6 +58,7 @@ class DatasetSpec:
     Attributes:
         synthetic: The arguments of ``synthetic`` other than the seed.
         paths, test: One table, or a FASTA file for each class.
+        keep: Columns to use even if they look like row ids.
     """
 
     name: str
@@ -71,6 +72,7 @@ class DatasetSpec:
     groups: Column | None = None
     drop: tuple[Column, ...] = ()
     categorical: tuple[Column, ...] = ()
+    keep: tuple[Column, ...] = ()
     rows: int | None = None
     dialect: Dialect = Dialect()
 
@@ -159,6 +161,7 @@ def _files_spec(entry: Mapping[str, Any], folder: Path) -> DatasetSpec:
         groups=_groups(entry, None),
         drop=_columns(entry, "drop"),
         categorical=_columns(entry, "categorical"),
+        keep=_columns(entry, "keep"),
         rows=_count(entry, "rows"),
         dialect=_dialect(entry),
     )

@@ -1,0 +1,113 @@
+"""From a table, and any table of test rows, to a dataset."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from marginbench.tasks._data import limits
+from marginbench.tasks._data.cells import MISSING, as_column, number_words
+from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.roles import Roles, assign_roles, checked_numbers
+from marginbench.tasks._data.spec import DatasetSpec
+from marginbench.tasks._data.table import Table, listed
+from marginbench.tasks._errors import InputError
+from marginbench.tasks._types import Ints
+
+_MANY_CLASSES = 30
+
+
+def assemble(table: Table, test: Table | None, spec: DatasetSpec) -> Dataset:
+    """The columns' roles and types are decided by ``table`` alone."""
+    roles = assign_roles(table, spec)
+    parts = [table] if test is None else [table, _aligned(test, table, roles)]
+    rows = sum(map(len, parts))
+    limits.check_shape(rows, len(roles.features), f"dataset {spec.name!r}")
+    labels, class_names = _codes(parts, roles.label, "label")
+    features = np.empty((rows, len(roles.features)))
+    categories = {}
+    for position, column in enumerate(roles.features):
+        if column in roles.categorical:
+            features[:, position], categories[position] = number_words(_words(parts, column), MISSING)
+        else:
+            features[:, position] = np.concatenate([checked_numbers(part, column) for part in parts])
+    dataset = Dataset(
+        name=spec.name,
+        features=features,
+        labels=labels,
+        class_names=class_names,
+        feature_names=tuple(table.names[column] for column in roles.features),
+        categories=categories,
+        groups=None if roles.groups is None else _codes(parts, roles.groups, "group")[0],
+        n_test=rows - len(table),
+        views={name: _view(name, table, roles, spec) for name in spec.view_columns},
+        source=table.source,
+    )
+    test_notes = [f"test file: {note}" for part in parts[1:] for note in part.notes if note not in table.notes]
+    return replace(dataset, notes=(*table.notes, *test_notes, *roles.notes, *_observations(dataset)))
+
+
+def _aligned(test: Table, table: Table, roles: Roles) -> Table:
+    """The test table with the training table's columns, matched by name if both have names."""
+    if not (test.header and table.header):
+        if len(test.names) != len(table.names):
+            raise InputError(f"{test.source} has {len(test.names)} columns, and {table.source} has {len(table.names)}")
+        return test
+    columns = dict(zip(test.names, test.columns, strict=True))
+    used = [table.names[at] for at in (*roles.features, roles.label, roles.groups) if at is not None]
+    if (absent := [name for name in used if name not in columns]) and not test.sparse:
+        raise InputError(f"{test.source} lacks columns that {table.source} has: {listed(absent)}")
+    extra = sorted(set(test.names) - set(table.names))
+    zeros = as_column(np.zeros(len(test)))
+    return replace(
+        test,
+        names=table.names,
+        columns=tuple(columns.get(name, zeros) for name in table.names),
+        notes=test.notes + ((f"columns that the training file lacks are left out: {listed(extra)}",) if extra else ()),
+    )
+
+
+def _words(parts: Sequence[Table], column: int) -> list[str]:
+    return [word for part in parts for word in part.words(column)]
+
+
+def _codes(parts: Sequence[Table], column: int, what: str) -> tuple[Ints, tuple[str, ...]]:
+    """Number a column that every row must fill. Words such as NA and None can be the names of classes."""
+    codes, names = number_words(_words(parts, column), ("", "?", "NaN", "nan"))
+    if np.isnan(codes).any():
+        row = int(np.isnan(codes).argmax())
+        part, row = (parts[0], row) if row < len(parts[0]) else (parts[1], row - len(parts[0]))
+        raise part.bad_cell(row, column, f"leaves the row without a {what}; fill it in, or remove the row")
+    return codes.astype(np.intp), names
+
+
+def _view(name: str, table: Table, roles: Roles, spec: DatasetSpec) -> tuple[int, ...]:
+    positions = {column: position for position, column in enumerate(roles.features)}
+    columns = dict.fromkeys(table.find(column, "views") for column in spec.view_columns[name])
+    if unusable := [column for column in columns if column not in positions]:
+        raise InputError(f"view {name!r}: {table.title(unusable[0])} of {table.source} is not a feature")
+    return tuple(positions[column] for column in columns)
+
+
+def _observations(dataset: Dataset) -> list[str]:
+    notes = []
+    names, classes = dataset.feature_names, dataset.class_names
+    if not names:
+        notes.append("there are labels and no features, which suits only precomputed kernels")
+    if dataset.categories:
+        notes.append(f"categorical, and one-hot encoded: {listed([names[at] for at in dataset.categories])}")
+    if (missing := np.isnan(dataset.features)).any():
+        where = listed([names[at] for at in np.flatnonzero(missing.any(axis=0))])
+        notes.append(f"missing cells: {missing.sum():,}, in {where}")
+    by_class = dataset.features[np.unique(dataset.labels, return_index=True)[1]]
+    constant = np.flatnonzero((dataset.features == by_class[dataset.labels]).all(axis=0))
+    if copies := [names[at] for at in constant if len(np.unique(by_class[:, at])) == len(classes)]:
+        notes.append(f"these columns repeat the label under other names, so consider drop: {listed(copies)}")
+    if marks := [name for name in classes if name in MISSING]:
+        notes.append(f"taken as classes, not as missing labels: {listed(marks)}")
+    folded = [" ".join(name.casefold().split()) for name in classes[: limits.MAX_CLASSES]]
+    if alike := [name for name, key in zip(classes, folded, strict=False) if folded.count(key) > 1]:
+        notes.append(f"separate classes that differ only in case or spacing: {listed(alike)}")
+    if len(classes) > _MANY_CLASSES and all(name.isdigit() for name in classes):
+        notes.append(f"the label's {len(classes)} whole numbers are taken as classes, though they may be a quantity")
+    return notes

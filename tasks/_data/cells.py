@@ -1,0 +1,123 @@
+"""What a column's cells mean: numbers, words, or nothing.
+
+Columns are Arrow arrays, which hold text compactly and round numbers correctly; ``pandas.to_numeric`` does not.
+"""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from marginbench.tasks._types import Bools, Floats
+
+MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+# Among words these can be categories of their own.
+_MISSING_NUMBER = pa.array([*(mark.lower() for mark in MISSING), "none", "-nan", "\\n"])
+
+_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_SPACES = "[ '\u2019\u00a0\u202f]"
+_NUMERAL = re.compile(f"[-+\u2212]?[.,]?[0-9]+(([.,]|{_SPACES}(?=[0-9]{{3}}))[0-9]+)*\\.?([eE][-+]?[0-9]+)?")
+_WHOLE = re.compile(r"\+?(-?[0-9]+)(?:[.,]0*)?")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notation:
+    """How a file writes numbers. With ``thousands``, the mark that is not ``decimal`` may group digits."""
+
+    decimal: str = "."
+    thousands: bool = False
+
+
+def is_numeral(cell: str) -> bool:
+    """Whether this is a number in any notation."""
+    return _NUMERAL.fullmatch(cell) is not None
+
+
+def infer_notation(columns: Sequence[pa.Array], decimal: str | None) -> Notation:
+    """The notation that the cells prove. A cell such as 1,234 proves none, and alone it is left a word."""
+    if decimal is not None:
+        return Notation(decimal=decimal, thousands=True)
+    cells = pa.chunked_array([column for column in columns if _is_text(column)], pa.large_string())
+    if not pc.any(pc.match_substring(cells, ",")).as_py():
+        return Notation()
+
+    def count(pattern: str) -> int:
+        return pc.sum(pc.match_substring_regex(cells, f"^[-+\u2212]?{pattern}$")).as_py() or 0
+
+    def proof(mark: str, other: str) -> tuple[int, int]:
+        grouped = count(rf"[1-9]\d{{0,2}}(([{other}]\d{{3}})+[{mark}]\d+|([{other}]\d{{3}}){{2,}})")
+        plain = count(rf"(\d+{_SPACES})*\d*[{mark}]\d+([eE][-+]?\d+)?") - count(rf"[1-9]\d{{0,2}}[{mark}]\d{{3}}")
+        return plain + grouped, grouped
+
+    point, comma = proof(".", ","), proof(",", ".")
+    return Notation(decimal="," if comma > point else ".", thousands=max(point, comma)[1] > 0)
+
+
+def read_numbers(column: pa.Array, notation: Notation) -> tuple[Floats, Bools]:
+    """The cells' values, and which cells are words. Words and missing cells are NaN."""
+    if not _is_text(column) or notation.decimal == ".":
+        with suppress(pa.ArrowInvalid):
+            return _floats(column), np.zeros(len(column), dtype=bool)
+    text = pc.replace_substring(column.fill_null(""), "\u2212", "-")
+    missing = pc.is_in(pc.utf8_lower(text), _MISSING_NUMBER)
+    other = "," if notation.decimal == "." else "."
+    group = f"({_SPACES}|[{other}])" if notation.thousands else _SPACES
+    grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+([{notation.decimal}]\d*)?$")
+    text = pc.if_else(grouped, pc.replace_substring_regex(text, group, ""), text)
+    foreign = pc.match_substring(text, other)
+    text = pc.replace_substring(text, notation.decimal, ".")
+    number = pc.and_not(pc.match_substring_regex(text, _NUMBER), foreign)
+    return _floats(pc.if_else(number, text, None)), ~pc.or_(number, missing).to_numpy(zero_copy_only=False)
+
+
+def read_words(column: pa.Array) -> list[str]:
+    """The cells as text; empty where there is none."""
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
+    return column.cast(pa.large_string()).fill_null("").to_pylist()
+
+
+def canonical(word: str) -> str:
+    """One spelling for 1, +1 and 1.0, which programs write for the same class or category, and for true and false."""
+    if whole := _WHOLE.fullmatch(word):
+        return whole[1]
+    return word.lower() if word.lower() in ("true", "false") else word
+
+
+def number_words(words: Sequence[str], missing: Sequence[str] = ()) -> tuple[Floats, tuple[str, ...]]:
+    """A code for each word in order of first appearance, NaN for the ``missing``, and each code's first spelling."""
+    positions, distinct = pd.factorize(np.array(words, dtype=object))
+    spellings: dict[str, str] = {}
+    for word in distinct:
+        if word not in missing:
+            spellings.setdefault(canonical(word), word)
+    codes = {key: code for code, key in enumerate(spellings)}
+    numbered = np.array([codes.get(canonical(word), np.nan) for word in distinct], dtype=float)
+    return numbered[positions], tuple(spellings.values())
+
+
+def as_column(values: np.ndarray | pd.Series) -> pa.Array:
+    """Numbers as they are, and anything else as the text that a CSV file would hold."""
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iuf":
+        return pa.array(np.asarray(values, dtype={"i": np.int64, "u": np.uint64, "f": np.float64}[values.dtype.kind]))
+    present = ~np.asarray(pd.isna(values))
+    return pa.array(
+        [_text(value) if there else "" for value, there in zip(values, present, strict=True)], pa.large_string()
+    )
+
+
+def _text(value: object) -> str:
+    return (value.decode() if isinstance(value, bytes) else str(value)).strip()
+
+
+def _is_text(column: pa.Array) -> bool:
+    return pa.types.is_large_string(column.type)
+
+
+def _floats(column: pa.Array) -> Floats:
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)

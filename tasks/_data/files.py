@@ -1,0 +1,70 @@
+"""The bytes and the text of a user's file, within the size limit."""
+
+import gzip
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+
+from marginbench.tasks._data import limits
+from marginbench.tasks._errors import InputError, MarginbenchError
+
+_LINE = re.compile(r"([^\r\n]*)(?:\r*\n|\r|$)")
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Report a library's failure on ``path`` as bad input. On a damaged file they raise almost anything."""
+    try:
+        yield
+    except (MarginbenchError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{path} cannot be read as {kind}: {error}") from error
+
+
+def read_bytes(path: Path) -> bytes:
+    """The file's content, unpacked if its name ends in ``.gz``."""
+    if path.suffix.lower() != ".gz":
+        with reading(path, "a file"):
+            limits.check_bytes(path.stat().st_size, path)
+            return path.read_bytes()
+    with reading(path, "gzip"), gzip.open(path) as packed:
+        # The size that gzip records wraps around at 4 GB, so measure it, keeping nothing.
+        while packed.read(1 << 20):
+            limits.check_bytes(packed.tell(), path)
+        packed.seek(0)
+        return packed.read()
+
+
+def open_archive(content: bytes, path: Path) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(BytesIO(content))
+    limits.check_bytes(sum(member.file_size for member in archive.infolist()), path)
+    return archive
+
+
+def read_text(path: Path, encoding: str) -> str:
+    try:
+        text = read_bytes(path).decode(encoding)
+    except UnicodeError as error:
+        before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+        line = before.count(b"\n") + 1
+        raise InputError(
+            f"{path}, line {line}: not {encoding.removesuffix('-sig')} text; "
+            "save the file as UTF-8, or set encoding, for example to cp1252 or utf-16"
+        ) from None
+    if "\0" in text:
+        raise InputError(f"{path} holds NUL characters; set encoding if it is UTF-16 text, or format if it is not text")
+    return text.removeprefix("\ufeff")  # only utf-8-sig removes the mark itself
+
+
+def lines_of(text: str, path: Path) -> Iterator[str]:
+    """The lines, without their ends. Unlike ``splitlines`` it counts them as an editor does, and makes no list."""
+    for number, match in enumerate(_LINE.finditer(text), 1):
+        if match.end() - match.start() > limits.MAX_LINE:
+            raise InputError(f"{path}, line {number}: longer than the limit of {limits.MAX_LINE:,} characters")
+        if number > 2 * limits.MAX_ROWS:
+            raise InputError(f"{path} has more than {2 * limits.MAX_ROWS:,} lines, the limit; use a part of it")
+        yield match[1]

@@ -1,0 +1,58 @@
+"""New rows, as a user holds them, in the coding of the dataset that a model was fitted on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from marginbench.tasks._data.cells import MISSING, as_column, canonical, infer_notation
+from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.roles import checked_numbers
+from marginbench.tasks._data.table import Table, listed, unique_names
+from marginbench.tasks._errors import InputError
+from marginbench.tasks._types import Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class RawFeatures:
+    """A dataset's column names and categories, without its rows."""
+
+    names: tuple[str, ...]
+    categories: Mapping[int, tuple[str, ...]]
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        return cls(names=dataset.feature_names, categories=dict(dataset.categories))
+
+    def transform(self, rows: pd.DataFrame | ArrayLike) -> Floats:
+        """Rows as in ``Dataset.features``: a DataFrame's columns are taken by name, and an array's by position."""
+        frame = self._select(rows)
+        features = np.empty(frame.shape)
+        if not features.size:
+            return features
+        columns = tuple(as_column(column) for _, column in frame.items())
+        table = Table(source="the input", names=self.names, columns=columns, notation=infer_notation(columns, None))
+        for at in range(len(columns)):
+            features[:, at] = self._codes(table.words(at), at) if at in self.categories else checked_numbers(table, at)
+        return features
+
+    def _select(self, rows: pd.DataFrame | ArrayLike) -> pd.DataFrame:
+        if not isinstance(rows, pd.DataFrame):
+            array = rows if isinstance(rows, np.ndarray) else np.array(rows, dtype=object)
+            if array.ndim != 2 or array.shape[1] != len(self.names):
+                raise InputError(f"expected rows of {len(self.names)} features, received shape {array.shape}")
+            return pd.DataFrame(array)
+        if list(rows.columns) == list(range(rows.shape[1])):  # pandas' default, which names nothing
+            return self._select(rows.to_numpy(dtype=object))
+        positions = {name: at for at, name in enumerate(unique_names(map(str, rows.columns)))}
+        if absent := [name for name in self.names if name not in positions]:
+            raise InputError(f"the input lacks the columns {listed(absent)}")
+        return rows.iloc[:, [positions[name] for name in self.names]]
+
+    def _codes(self, words: list[str], column: int) -> list[float]:
+        """A category that the dataset never had gets a code of its own, which the encoder treats as unseen."""
+        known = {canonical(word): code for code, word in enumerate(self.categories[column])}
+        return [np.nan if word in MISSING else known.get(canonical(word), len(known)) for word in words]

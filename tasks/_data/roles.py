@@ -1,0 +1,161 @@
+"""Which column of a table is the label, which are features, and which would leak the label."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from marginbench.tasks._data import limits
+from marginbench.tasks._data.cells import MISSING, is_numeral
+from marginbench.tasks._data.spec import DatasetSpec
+from marginbench.tasks._data.table import Table, listed
+from marginbench.tasks._errors import InputError
+from marginbench.tasks._types import Floats
+
+_SURE_LABELS = ("class", "classes", "label", "labels", "target", "targets", "class_label", "class label")
+_LIKELY_LABELS = ("y", "species", "variety", "outcome", "diagnosis")
+LABEL_NAMES = (*_SURE_LABELS, *_LIKELY_LABELS)
+
+_ID_NAME = re.compile(
+    r"(?i:(.*[ _.-])?(id|uid|uuid)|id[ _.-].*|index|idx|row|no\.?|nr\.?|#|unnamed: 0|__index_level_\d+__)|.*[a-z]I[dD]"
+)
+_GROUP_NAME = re.compile(r"(?i)groups?|subject|speaker|patient|participant")
+_QUANTITY = re.compile(r"[(<>~=$\u20ac\u00a3\u00a5 +'-]*[0-9][0-9.,' ]*[^0-9]{0,6}")
+
+# Up to this many values, a column may well be categories; below this many rows, no pattern shows an id.
+_FEW = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """Positions in a table."""
+
+    label: int
+    groups: int | None
+    features: tuple[int, ...]
+    categorical: frozenset[int]
+    notes: tuple[str, ...]
+
+
+def assign_roles(table: Table, spec: DatasetSpec) -> Roles:
+    dropped = {table.find(column, "drop") for column in spec.drop}
+    forced = {table.find(column, "categorical") for column in spec.categorical}
+    kept = forced | {table.find(column, "keep") for column in spec.keep}
+    kept |= {table.find(column, "views") for columns in spec.view_columns.values() for column in columns}
+    groups = None if spec.groups is None else table.find(spec.groups, "groups")
+    candidates = [at for at in range(len(table.names)) if at not in dropped and at != groups]
+    empty = {at for at in candidates if _is_empty(table, at)}
+    candidates = [at for at in candidates if at not in empty]
+    if spec.label is None:
+        label, reason = _choose_label(table, candidates)
+    else:
+        label, reason = table.find(spec.label, "label"), "as asked"
+    if label == groups or label in dropped:
+        raise InputError(f"{table.source}: {table.title(label)} is the label, so it cannot be under groups or drop")
+    if label not in forced | table.nominal and (problem := _why_not_classes(table, label)):
+        raise InputError(
+            f"{table.source}: the label, {table.title(label)} ({reason}), {problem}; "
+            "set label to the column of classes, or list this one under categorical if these are classes"
+        )
+    notes = [f"the label is {table.title(label)}, {reason}"]
+    if named := [table.names[at] for at in sorted(empty) if table.header and not table.names[at].startswith("Unnamed")]:
+        notes.append(f"empty columns are left out: {listed(named)}")
+    features, categorical = [], set()
+    for at in candidates:
+        if at == label:
+            continue
+        text = at in forced | table.nominal or _holds_text(table, at)
+        if at not in kept and _is_id(table, at, text=text):
+            notes.append(
+                f"{table.title(at)} looks like a row id, which can give the label away, and is left out; "
+                "list it under keep to use it"
+            )
+            continue
+        if at not in kept and (_ID_NAME.fullmatch(table.names[at]) or _GROUP_NAME.fullmatch(table.names[at])):
+            notes.append(f"{table.title(at)} is used as a feature; if it marks related rows, name it under groups")
+        features.append(at)
+        if text:
+            categorical.add(at)
+    return Roles(
+        label=label, groups=groups, features=tuple(features), categorical=frozenset(categorical), notes=tuple(notes)
+    )
+
+
+def checked_numbers(table: Table, column: int) -> Floats:
+    """A numeric column's values. Any other cell, unless it is missing, is an error."""
+    values, is_word = table.numbers(column)
+    if is_word.any():
+        row = int(is_word.argmax())
+        if is_numeral(table.words(column)[row]):
+            problem = "has a comma or a point that could mean two things; set decimal to point or comma"
+        else:
+            problem = "is not a number; fix or empty the cell"
+        raise table.bad_cell(row, column, f"{problem}, or list the column under categorical or drop")
+    if np.isinf(values).any():
+        raise table.bad_cell(int(np.isinf(values).argmax()), column, "is not finite; fix or empty the cell")
+    return values
+
+
+def _is_empty(table: Table, column: int) -> bool:
+    return bool(np.isnan(table.numbers(column)[0]).all()) and set(table.words(column)) <= set(MISSING)
+
+
+def _holds_text(table: Table, column: int) -> bool:
+    """False for a column that is meant to be numbers, however badly they are written."""
+    values, is_word = table.numbers(column)
+    if column in table.numeric or not is_word.any():
+        return False
+    numbers = values[~np.isnan(values)]
+    words = {word for word, stray in zip(table.words(column), is_word, strict=True) if stray}
+    if len(numbers) >= is_word.sum() or len(np.unique(numbers)) > _FEW or all(map(is_numeral, words)):
+        return False
+    quantities = [word for word in words if _QUANTITY.fullmatch(word)]  # such as 5.1 cm, $12 or 40%
+    return len(quantities) <= max(_FEW, 0.9 * len(words))
+
+
+def _is_id(table: Table, column: int, *, text: bool) -> bool:
+    rows = len(table)
+    named = _ID_NAME.fullmatch(table.names[column]) is not None
+    if rows < _FEW and not named:
+        return False
+    values, is_word = table.numbers(column)
+    if text or (named and is_word.any()):
+        return len(set(table.words(column))) > 0.9 * rows
+    if not np.isfinite(values).all() or (values != np.round(values)).any():
+        return False
+    distinct = len(np.unique(values))
+    if named:
+        return distinct > 0.9 * rows
+    counts_rows = distinct == rows and np.ptp(values) == rows - 1
+    return bool(counts_rows or (column == 0 and (np.diff(values) > 0).all()))
+
+
+def _choose_label(table: Table, candidates: list[int]) -> tuple[int, str]:
+    if not candidates:
+        raise InputError(f"{table.source}: no column is left to be the label")
+    named = [at for at in candidates if table.names[at].casefold() in _SURE_LABELS]
+    if not named:
+        likely = [at for at in candidates if table.names[at].casefold() in _LIKELY_LABELS]
+        # Beside an x, y is a coordinate.
+        coordinate = table.look_up("y") if table.look_up("x") is not None else None
+        named = [at for at in likely if at != coordinate and not _why_not_classes(table, at)]
+    if len(named) == 1:
+        return named[0], "by its name"
+    last = candidates[-1]
+    texts = [at for at in candidates if _holds_text(table, at) and not _why_not_classes(table, at)]
+    if len(texts) == 1 and _why_not_classes(table, last):
+        return texts[0], "the only one with text"
+    rivals = [table.names[at] for at in named or (texts if len(texts) == 1 else []) if at != last]
+    return last, "the last one" + (f"; set label if it should be {listed(rivals)}" if rivals else "")
+
+
+def _why_not_classes(table: Table, column: int) -> str | None:
+    distinct = len(set(table.words(column)))
+    values, is_word = table.numbers(column)
+    numbers = values[np.isfinite(values)]
+    crowded = distinct > len(table) / 2
+    if (numbers != np.round(numbers)).any() and len(numbers) > is_word.sum() and (distinct > _FEW or crowded):
+        return f"is continuous, with {distinct:,} different values"
+    if distinct > limits.MAX_CLASSES or (crowded and distinct > _FEW):
+        return f"looks continuous or like an id, with {distinct:,} different values in {len(table):,} rows"
+    return None

@@ -1,0 +1,119 @@
+"""A file's columns, whatever its format, before any is taken as label or feature."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from marginbench.tasks._data import limits
+from marginbench.tasks._data.cells import Notation, read_numbers, read_words
+from marginbench.tasks._data.spec import Column
+from marginbench.tasks._errors import InputError
+from marginbench.tasks._types import Bools, Floats
+
+_LISTED = 20
+_BLOCK_CELLS = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Table:
+    """Equally long columns of numbers or of text.
+
+    Attributes:
+        source: What messages call the file.
+        lines: Where each row is in the file; None for a format without lines.
+        header: Whether the names are the file's own, not just the positions.
+        nominal, numeric: The columns whose type the file declares.
+        sparse: A column that is not there holds zeros.
+    """
+
+    source: str
+    names: tuple[str, ...]
+    columns: tuple[pa.Array, ...]
+    lines: Sequence[int] | None = None
+    header: bool = True
+    notation: Notation = field(default_factory=Notation)
+    nominal: frozenset[int] = frozenset()
+    numeric: frozenset[int] = frozenset()
+    sparse: bool = False
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.columns or not len(self):
+            raise InputError(f"{self.source} has no rows of data")
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def numbers(self, column: int) -> tuple[Floats, Bools]:
+        return read_numbers(self.columns[column], self.notation)
+
+    def words(self, column: int) -> list[str]:
+        return read_words(self.columns[column])
+
+    def title(self, column: int) -> str:
+        return f"column {self.names[column]!r}" if self.header else f"column {column + 1}"
+
+    def place(self, row: int) -> str:
+        return f"{self.source}, row {row + 1}" if self.lines is None else f"{self.source}, line {self.lines[row]}"
+
+    def bad_cell(self, row: int, column: int, problem: str) -> InputError:
+        return InputError(f"{self.place(row)}, {self.title(column)}: {self.words(column)[row][:60]!r} {problem}")
+
+    def look_up(self, column: Column) -> int | None:
+        """The column with this name, or else with this position, or else with this name in another case."""
+        if str(column) in self.names:
+            return self.names.index(str(column))
+        if isinstance(column, int):
+            return (column - (column > 0)) % len(self.names) if 0 < abs(column) <= len(self.names) else None
+        alike = [at for at, name in enumerate(self.names) if name.casefold() == column.casefold()]
+        return alike[0] if len(alike) == 1 else None
+
+    def find(self, column: Column, key: str) -> int:
+        if (found := self.look_up(column)) is None:
+            known = f"its columns are {listed(self.names)}" if self.header else "it has no header"
+            raise InputError(
+                f"{key}: {self.source} has no column {column!r}; {known}; positions run from 1 to {len(self.names)}"
+            )
+        return found
+
+
+def listed(names: Sequence[str]) -> str:
+    """Names for a message, cut short if there are many."""
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(repr(name[:60]) for name in names[:_LISTED]) + more
+
+
+def unique_names(names: Iterable[str]) -> tuple[str, ...]:
+    """Blank and repeated names are filled in as pandas does it."""
+    taken: dict[str, int] = {}
+    for position, given in enumerate(names):
+        name = first = given.strip() or f"Unnamed: {position}"
+        while name in taken:
+            taken[first] += 1
+            name = f"{first}.{taken[first]}"
+        taken[name] = 0
+    return tuple(taken)
+
+
+def columns_of(rows: Iterable[Row], width: int, source: str) -> tuple[tuple[pa.Array, ...], list[int]]:
+    """Rows of ``width`` cells as columns, and the rows' lines. Few cells are Python strings at any one time."""
+    remaining = iter(rows)
+    lines: list[int] = []
+    blocks = [pa.array([], pa.large_string())]
+    while block := list(islice(remaining, max(1, _BLOCK_CELLS // width))):
+        lines += [row.line for row in block]
+        limits.check_shape(len(lines), width, f"{source}, up to line {lines[-1]},")
+        flat = pa.array(list(chain.from_iterable(row.cells for row in block)), pa.large_string())
+        blocks.append(pc.utf8_trim_whitespace(flat))
+    cells = pa.concat_arrays(blocks)
+    return tuple(cells.take(np.arange(column, len(cells), width)) for column in range(width)), lines

@@ -1,0 +1,82 @@
+"""One dataset from several files that describe the same rows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from marginbench.tasks._data import limits
+from marginbench.tasks._data.assembly import assemble
+from marginbench.tasks._data.cells import canonical
+from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.spec import Column, DatasetSpec
+from marginbench.tasks._data.table import Table, listed
+from marginbench.tasks._errors import InputError
+
+
+def join_views(tables: Mapping[str, Table], spec: DatasetSpec) -> Dataset:
+    """Put the views' features side by side. Every file holds the labels; other named columns may be in any."""
+    first = next(iter(tables.values()))
+    limits.check_shape(len(first), sum(len(table.names) for table in tables.values()), f"dataset {spec.name!r}")
+    for column in (*spec.drop, *spec.keep, *spec.categorical, spec.groups):
+        if column is not None and all(table.look_up(column) is None for table in tables.values()):
+            raise InputError(f"dataset {spec.name!r}: none of the views has a column {column!r}")
+    parts = {name: assemble(table, None, _narrowed(spec, table)) for name, table in tables.items()}
+    base = next(iter(parts.values()))
+    groups = next((part.groups for part in parts.values() if part.groups is not None), None)
+    views, categories, width = {}, {}, 0
+    for name, part in parts.items():
+        _check_rows(part, base, tables[name])
+        if part.groups is not None and (differ := part.groups != groups).any():
+            raise InputError(f"{tables[name].place(int(differ.argmax()))}: the groups differ from an earlier view's")
+        if part.feature_names:  # a file of labels alone is no view
+            views[name] = tuple(range(width, width + len(part.feature_names)))
+        categories |= {width + column: words for column, words in part.categories.items()}
+        width += len(part.feature_names)
+    names = [column for part in parts.values() for column in part.feature_names]
+    if len(set(names)) < len(names):
+        names = [f"{name}.{column}" for name, part in parts.items() for column in part.feature_names]
+    return replace(
+        base,
+        features=np.hstack([part.features for part in parts.values()]),
+        feature_names=tuple(names),
+        categories=categories,
+        groups=groups,
+        views=views,
+        source=", ".join(table.source for table in tables.values()),
+        notes=_notes(parts),
+    )
+
+
+def _narrowed(spec: DatasetSpec, table: Table) -> DatasetSpec:
+    def present(*columns: Column | None) -> tuple[Column, ...]:
+        return tuple(column for column in columns if column is not None and table.look_up(column) is not None)
+
+    return replace(
+        spec,
+        drop=present(*spec.drop),
+        keep=present(*spec.keep),
+        categorical=present(*spec.categorical),
+        groups=spec.groups if present(spec.groups) else None,
+    )
+
+
+def _check_rows(part: Dataset, base: Dataset, table: Table) -> None:
+    if len(part.labels) != len(base.labels):
+        raise InputError(f"{part.source} has {len(part.labels):,} rows, and {base.source} has {len(base.labels):,}")
+    ours, theirs = (np.array([canonical(name) for name in view.class_names])[view.labels] for view in (part, base))
+    if (differ := ours != theirs).any():
+        row = int(differ.argmax())
+        raise InputError(
+            f"{table.place(row)}: the label is {str(ours[row])!r}, and in {base.source} it is {str(theirs[row])!r}; "
+            "views must hold the same rows in the same order"
+        )
+
+
+def _notes(parts: Mapping[str, Dataset]) -> tuple[str, ...]:
+    """Each note once, with the views that it is about unless that is all of them."""
+    about: dict[str, list[str]] = {}
+    for name, part in parts.items():
+        for note in part.notes:
+            about.setdefault(note, []).append(name)
+    return tuple(note if len(names) == len(parts) else f"view {listed(names)}: {note}" for note, names in about.items())
