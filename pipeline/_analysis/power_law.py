@@ -1,27 +1,10 @@
 """A straight line through log value against log size, with an interval that allows for unequal variances."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 
-from marginbench._analysis.statistics import ALPHA, two_sided
+from marginbench._analysis.statistics import Estimate
 from marginbench.tasks._types import Floats
-
-
-@dataclass(frozen=True, kw_only=True)
-class Estimate:
-    """A linear function of the log values, its standard error, and the degrees of freedom of its t distribution."""
-
-    value: float
-    error: float = np.nan
-    freedom: float = np.nan
-
-    @property
-    def margin(self) -> float:
-        """Half the width of the 95% interval."""
-        return float(stats.t.ppf(1 - ALPHA / 2, self.freedom) * self.error)
 
 
 class PowerLaw:
@@ -58,7 +41,7 @@ class PowerLaw:
         solver = np.linalg.pinv(design)
         residuals = self._y - design @ (solver @ self._y)
         error = np.sqrt(residuals @ residuals / freedom) * np.linalg.norm(solver[0])
-        return float(two_sided(solver[0] @ self._y, error, freedom))
+        return Estimate(value=float(solver[0] @ self._y), error=float(error), freedom=freedom).p_value()
 
     def _estimate(self, weights: Floats) -> Estimate:
         value = float(weights @ self._y)

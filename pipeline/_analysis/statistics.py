@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import special, stats
 
 from marginbench.tasks._types import Floats
 
@@ -13,13 +13,24 @@ ALPHA = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
-class Difference:
-    """A mean difference, its 95% interval, and the two-sided p-value against zero."""
+class Estimate:
+    """A value, its standard error, and the degrees of freedom of its t distribution; NaN where they are unknown."""
 
-    mean: float
-    low: float
-    high: float
-    p_value: float
+    value: float
+    error: float = np.nan
+    freedom: float = np.nan
+
+    @property
+    def margin(self) -> float:
+        """Half the width of the 95% interval."""
+        return float(special.stdtrit(self.freedom, 1 - ALPHA / 2) * self.error)
+
+    def p_value(self, beyond: float = 0.0) -> float:
+        """Student's two-sided test that the true value is no further than ``beyond`` from zero."""
+        excess = max(abs(self.value) - beyond, 0.0)
+        if self.error == 0:
+            return float(excess == 0)
+        return float(2 * special.stdtr(self.freedom, -excess / self.error))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -50,29 +61,36 @@ def corrected_margin(std: Any, count: Any, test_ratio: Any) -> Any:
     return stats.t.ppf(1 - ALPHA / 2, count - 1) * corrected_error(std, count, test_ratio)
 
 
-def two_sided(mean: Any, error: Any, freedom: Any) -> Any:
-    """The p-value of Student's t, which is 1 for no difference at all and NaN where the error is unknown."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        statistic = np.where((mean == 0) & (error == 0), 0.0, np.abs(mean) / error)
-    return 2 * stats.t.sf(statistic, freedom)
-
-
-def corrected_t_test(differences: ArrayLike, test_ratio: float) -> Difference:
-    """The corrected resampled t-test of paired differences, one for each fold."""
+def corrected_mean(differences: ArrayLike, test_ratio: float) -> Estimate:
+    """The mean of paired differences, one for each fold, ready for the corrected resampled t-test."""
     values = np.asarray(differences, dtype=float)
-    mean, std = values.mean(), values.std(ddof=1) if len(values) > 1 else np.nan
-    margin = corrected_margin(std, len(values), test_ratio)
-    p_value = two_sided(mean, corrected_error(std, len(values), test_ratio), len(values) - 1)
-    return Difference(mean=float(mean), low=float(mean - margin), high=float(mean + margin), p_value=float(p_value))
+    if len(values) < 2:
+        return Estimate(value=float(values[0]) if len(values) else np.nan)
+    error = corrected_error(values.std(ddof=1), len(values), test_ratio)
+    return Estimate(value=float(values.mean()), error=float(error), freedom=len(values) - 1)
 
 
-def holm(p_values: ArrayLike) -> Floats:
-    """Holm's step-down adjustment. A NaN is a test that could not be made, and does not count."""
+def trimmed_mean(values: ArrayLike) -> Estimate:
+    """The mean without the lowest and highest tenth, with Tukey and McLaughlin's standard error."""
+    ordered = np.sort(np.asarray(values, dtype=float))
+    kept = ordered[len(ordered) // 10 : len(ordered) - len(ordered) // 10]
+    if len(kept) < 2:
+        return Estimate(value=float(kept.mean()))
+    winsorized = np.clip(ordered, kept[0], kept[-1])
+    error = winsorized.std(ddof=1) * np.sqrt(len(ordered)) / len(kept)
+    return Estimate(value=float(kept.mean()), error=float(error), freedom=len(kept) - 1)
+
+
+def holm(p_values: ArrayLike, *, unseen: int = 0) -> Floats:
+    """Holm's step-down adjustment, in a family with ``unseen`` further tests.
+
+    A NaN is a test that could not be made, and does not count.
+    """
     values = np.asarray(p_values, dtype=float)
     count = np.count_nonzero(~np.isnan(values))
     order = np.argsort(values)[:count]
     adjusted = np.full(len(values), np.nan)
-    adjusted[order] = np.minimum(1, np.maximum.accumulate(values[order] * np.arange(count, 0, -1)))
+    adjusted[order] = np.minimum(1, np.maximum.accumulate(values[order] * (unseen + np.arange(count, 0, -1))))
     return adjusted
 
 

@@ -1,0 +1,86 @@
+"""The time and memory of fold-solves not yet run, from the exponents of those that were."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from marginbench._analysis.exponents import fit_exponents
+from marginbench._analysis.labels import group_numbers, groups, method
+from marginbench._results import Results
+from marginbench.tasks._catalog import catalog
+from marginbench.tasks._types import Floats
+
+_AXES = {"examples": "n_train", "classes": "n_classes", "kernels": "n_kernels"}
+_SIZES = list(_AXES.values())
+_TIMES = ["solve_seconds", "build_seconds", "prepare_seconds"]
+_SAME_SIZE = np.log(1.05)  # the folds of one dataset differ by a row or two
+_OTHER_DATASET = np.log(2)  # a measurement of other data counts as this much further away
+
+
+def forecast(results: Results, planned: pd.DataFrame) -> pd.DataFrame:
+    """``planned`` with ``seconds``, the CPU time of all a row's fold-solves, and ``peak_mb``, the memory of one.
+
+    ``planned`` has the LABELS, ``n_train``, ``n_classes``, ``n_kernels`` and ``planned``. Each row is scaled from the
+    nearest size measured for its formulation and solver. It is NaN where that needs an exponent that is not known.
+    """
+    measured = _by_method(results.rows[results.rows["accuracy"].notna()])
+    exponents = _by_method(fit_exponents(results).dropna(subset="exponent"))
+    costs = {name: _Costs(rows, exponents.get(name)) for name, rows in measured.items()}
+    cases = group_numbers(planned, ["formulation", "solver", "dataset", *_SIZES]).to_numpy(dtype=int)
+    distinct = planned.iloc[np.unique(cases, return_index=True)[1]].to_dict("records")
+    each = [costs[method(row)].of_one(row) if method(row) in costs else [np.nan, np.nan] for row in distinct]
+    seconds, peak_mb = np.reshape(each, (-1, 2))[cases].T
+    return planned.assign(seconds=seconds * planned["planned"].to_numpy(dtype=float), peak_mb=peak_mb)
+
+
+def _by_method(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    return {method(own.iloc[0]): own for own in groups(frame, ["formulation", "solver"])}
+
+
+class _Costs:
+    """What is known about one formulation on one solver."""
+
+    def __init__(self, rows: pd.DataFrame, exponents: pd.DataFrame | None) -> None:
+        numbers = rows[[*_SIZES, *_TIMES, "peak_mb", "rise_mb"]].astype(float)
+        numbers = numbers.fillna({"n_kernels": 1, "build_seconds": 0, "prepare_seconds": 0, "rise_mb": 0})
+        by_size = numbers.assign(dataset=rows["dataset"]).groupby(["dataset", *_SIZES])
+        self._anchors = by_size.mean().reset_index()
+        entry = catalog("formulations").get(rows["formulation"].iloc[0], {})
+        one_kernel = rows["family"].iloc[0] != "mkl" or entry.get("mean_kernel", False)
+        self._slopes = {name: _slopes(exponents, name, one_kernel=one_kernel) for name in (*_TIMES, "rise_mb")}
+        for name in _TIMES:  # a step too short to have an exponent of its own is taken to grow as the solve does
+            own = self._slopes[name]
+            self._slopes[name] = np.where(np.isnan(own), self._slopes["solve_seconds"], own)
+
+    def of_one(self, row: Mapping[Any, Any]) -> list[float]:
+        """The seconds and the peak of one fold-solve."""
+        sizes = pd.Series({name: row[name] for name in _SIZES}, dtype="Float64").fillna({"n_kernels": 1})
+        steps = np.log(sizes.to_numpy(dtype=float, na_value=np.nan) / self._anchors[_SIZES].to_numpy(dtype=float))
+        distance = np.abs(steps).sum(axis=1) + _OTHER_DATASET * (self._anchors["dataset"] != row["dataset"]).to_numpy()
+        distance[np.isnan(self._growth("solve_seconds", steps))] = np.inf
+        if not np.isfinite(distance).any():
+            return [np.nan, np.nan]
+        nearest = int(np.nanargmin(distance))
+        anchor, step = self._anchors.iloc[nearest], steps[nearest]
+        seconds = sum(anchor[name] * self._growth(name, step) for name in _TIMES)
+        return [seconds, anchor["peak_mb"] + anchor["rise_mb"] * (self._growth("rise_mb", step) - 1)]
+
+    def _growth(self, measure: str, steps: Floats) -> Floats:
+        """The factor by which a measure grows over (..., axes) steps in log size."""
+        overall, tail = self._slopes[measure]
+        slopes = np.where(steps > 0, tail, overall)
+        slopes = np.where(np.isnan(slopes) & (np.abs(steps) < _SAME_SIZE), 0, slopes)
+        return np.exp((slopes * steps).sum(axis=-1))
+
+
+def _slopes(exponents: pd.DataFrame | None, measure: str, *, one_kernel: bool) -> Floats:
+    """(2, axes): the exponents, and those of the larger sizes alone, which overhead does not flatter."""
+    slopes = np.full((2, len(_AXES)), np.nan)
+    if exponents is not None:
+        own = exponents[exponents["measure"] == measure].groupby("axis")[["exponent", "tail_exponent"]].median()
+        slopes = np.maximum(own.reindex(list(_AXES)).to_numpy(dtype=float).T, 0)
+    if one_kernel and np.isnan(slopes[0, -1]):  # it sees only their mean, but each must be computed
+        slopes[:, -1] = measure == "prepare_seconds"
+    return slopes

@@ -1,0 +1,95 @@
+"""The parts of a report, and its tables as LaTeX and Markdown."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from matplotlib.figure import Figure
+from tabulate import tabulate
+
+from marginbench._analysis.labels import text
+
+MOST_ROWS = 1000
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        **{character: f"{{{character}}}" for character in "[]*"},  # after a row's \\ they would be its arguments
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+# An underscore inside a word is not emphasis, and is left alone so that names can be read in the source.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """Rows of text by column name, less the columns that are empty. ``words`` names those to align left."""
+
+    name: str
+    caption: str
+    rows: Sequence[dict[str, str]]
+    words: Sequence[str]
+
+    @property
+    def header(self) -> list[str]:
+        return [name for name in self.rows[0] if any(row[name] for row in self.rows)]
+
+    def markdown(self) -> str:
+        def escape(cell: str) -> str:
+            return _MARKDOWN.sub(r"\\\g<0>", text(cell))
+
+        header = self.header
+        table = tabulate(
+            [[escape(row[name]) for name in header] for row in self.rows],
+            headers=[escape(name) for name in header],
+            tablefmt="pipe",
+            colalign=["left" if name in self.words else "right" for name in header],
+            disable_numparse=True,
+        )
+        return f"{table}\n\n{escape(self.caption)}\n"
+
+    def latex(self) -> str:
+        """A ``tabular`` for booktabs. The caption goes in a comment, since a paper will have its own."""
+        header = self.header
+        head, *body = (
+            " & ".join(text(cell).translate(_LATEX) for cell in cells) + r" \\"
+            for cells in (header, *([row[name] for name in header] for row in self.rows))
+        )
+        begin = r"\begin{tabular}{" + "".join("l" if name in self.words else "r" for name in header) + "}"
+        lines = [
+            f"% {text(self.caption)}",
+            begin,
+            r"\toprule",
+            head,
+            r"\midrule",
+            *body,
+            r"\bottomrule",
+            r"\end{tabular}",
+        ]
+        return "\n".join(lines) + "\n"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plot:
+    name: str
+    caption: str
+    figure: Figure
+
+
+@dataclass(frozen=True, kw_only=True)
+class Section:
+    """``findings`` are the plain lines that it adds to the top of the report."""
+
+    title: str
+    findings: list[str] = field(default_factory=list)
+    blocks: list[Table | Plot] = field(default_factory=list)
+
+
+def only_first(shown: int, total: int, what: str) -> str:
+    """The sentence that a caption needs when there was too much to show."""
+    return f" Only the first {shown:,} of {total:,} {what} are shown." if total > shown else ""
