@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import socket
@@ -246,3 +247,22 @@ def free_port():
 @pytest.fixture
 def wait_for():
     return _wait_for
+
+
+@pytest.fixture
+def refit():
+    """Writes a model that needs a user's module, as a sweep with ``refit`` does."""
+
+    def write(folder, key):
+        (folder / "code").mkdir(exist_ok=True)
+        (folder / "code" / "sign_rule.py").write_text(
+            "import numpy as np\n"
+            "class Rule:\n"
+            "    def predict(self, features):\n"
+            "        return np.where(np.asarray(features)[:, 0] > 0, 'red', 'white')\n"
+        )
+        (folder / "model.pkl").write_bytes(b"csign_rule\nRule\n(tR.")  # the pickle of sign_rule.Rule()
+        about = {"configuration": "c0", "key": key, "feature_names": ["x", "y"], "code": ["code/sign_rule.py"]}
+        (folder / "model.json").write_text(json.dumps(about))
+
+    return write

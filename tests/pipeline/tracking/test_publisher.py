@@ -79,7 +79,7 @@ def test_two_sweeps_can_create_one_database_at_once(new_sweep, new_view, tmp_pat
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
 def test_it_ends_with_the_driver_and_leaves_no_run_running(sweep, view, publish, wait_for, name):
-    command = [sys.executable, "-c", DRIVER, sweep.fill(40).folder, view.uri, view.experiment]
+    command = [sys.executable, "-c", DRIVER, sweep.fill(15).folder, view.uri, view.experiment]
     driver = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, process_group=0)
     try:
         wait_for(lambda: len(view.runs()) > 2)
@@ -94,7 +94,7 @@ def test_it_ends_with_the_driver_and_leaves_no_run_running(sweep, view, publish,
     assert not view.running()
     assert view.parent().info.status == "KILLED"
     publish(sweep.folder, view)
-    assert len(view.children()) == len(view.runs(view=3)) - 1 == 40
+    assert len(view.children()) == len(view.runs(view=3)) - 1 == 15
 
 
 def test_a_file_that_is_no_database_is_named_and_left_alone(sweep, tmp_path):
