@@ -14,7 +14,7 @@ from marginbench.tasks._solution import Solution
 from marginbench.tasks._types import Floats
 
 _MAX_ITERATIONS = 300
-_PATIENCE = 12
+_PATIENCE = 20
 _MAX_TRIALS = 6
 _FIRST_ACCURACY = 0.03
 # The certificate adds the same numbers in another order.
@@ -35,18 +35,27 @@ def mkl_newton(problem: MKLProblem, *, tol: float, warm_start: MKLSolution | Non
         weights = svm.resume(warm_start, weights)
     point = svm.solve(weights, _FIRST_ACCURACY if len(weights) > 1 else tol / 2)
     progress.record(point)
-    damping = 1e-3
+    damping, smoothing = 1e-3, 0.0
 
     while progress.gap > _SAFETY * tol and not progress.stalled:
-        accuracy = max(0.3 * tol, min(_FIRST_ACCURACY, 0.03 * point.weights_gap))
+        last = point
+        accuracy = min(_FIRST_ACCURACY, max(0.3 * tol, 0.03 * point.weights_gap))
+        if smoothing:
+            accuracy = max(1e-12, 0.03 * max(tol, point.weights_gap) * min(1, 3 * smoothing))
         if point.svm_gap > point.weights_gap:
-            svm.recentre(point, 0.3 * max(tol, point.weights_gap))
+            svm.recentre(point, smoothing)
             point = svm.solve(point.weights, accuracy)
+            if point.svm_gap > 0.3 * last.svm_gap:
+                smoothing /= 4
         else:
             free = candidates(point)
             target = newton_target(point, free, svm.curvature(point, free), damping, problem.norm)
             point, step = _line_search(svm, point, target, accuracy)
             damping = max(damping / 10, 1e-8) if step == 1 else min(damping / step, 1e3)
+            if point.weights_gap > 0.7 * last.weights_gap and (step < 1 or not smoothing):
+                smoothing = min(1.0, max(3 * smoothing, point.weights_gap))
+                svm.recentre(point, smoothing)
+                point = svm.solve(point.weights, 0.03 * point.weights_gap * min(1, 3 * smoothing))
         progress.record(point)
     return progress.solution(tol)
 
@@ -55,15 +64,21 @@ def _line_search(svm: WeightedSVM, start: Point, target: Floats, accuracy: float
     """A point between the weights of ``start`` and ``target`` that is better than ``start``, and the step to it."""
     direction = target - start.weights
     first_slope = start.slope(direction)
-    step = 1.0
+    step, low, high = 1.0, (0.0, start.value, first_slope), None
     for _ in range(_MAX_TRIALS):
         trial = svm.solve(normalise(start.weights + step * direction, svm.problem.norm), accuracy)
-        slope, rise = trial.slope(direction), trial.value - start.value
-        if slope <= 0 or rise <= 0.05 * step * first_slope or trial.weights_gap <= 0.5 * start.weights_gap:
+        slope = trial.slope(direction)
+        fell = slope <= 0 or trial.value - start.value <= 0.05 * step * first_slope
+        if (fell and (high is None or slope >= 0.8 * first_slope)) or trial.weights_gap <= 0.5 * start.weights_gap:
             break
+        if fell:
+            low = step, trial.value, slope
+        else:
+            high = step, trial.value, slope
         # The two tangents cross at the minimum if the function has a kink, and half way if it is a parabola.
-        crossing = (slope - rise / step) / (slope - first_slope)
-        step *= min(max(crossing, 0.05), 0.5)
+        width = high[0] - low[0]
+        crossing = (high[2] - (high[1] - low[1]) / width) / max(high[2] - low[2], 1e-300)
+        step = low[0] + width * min(max(crossing, 0.05), 0.8)
     return trial, step
 
 

@@ -80,8 +80,8 @@ def evaluate(
         stretch=stretch,
         objective=objective,
         bound=mass - worst / 2 if balanced else 0.0,
-        weights_gap=(worst - length) / 2 / objective,
-        svm_gap=1 - (mass - length / 2) / objective if balanced else 1.0,
+        weights_gap=(worst - square) / 2 / objective,
+        svm_gap=(square * (1 + stretch**2) / 2 + loss - mass) / objective if balanced else 1.0,
     )
 
 

@@ -43,6 +43,7 @@ class Selector:
             kept = int(0.9 * kept)
             chosen[order[kept:]] = False
             self.growing = False
+        chosen[order[0]] |= not chosen.any()
         self._chosen = chosen
         return chosen
 
