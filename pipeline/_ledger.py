@@ -127,8 +127,9 @@ class Ledger:
             db.executemany("DELETE FROM cells WHERE configuration = ?", [(id_,) for id_ in self._replaced(entries)])
             db.executemany(f"DELETE FROM cells WHERE configuration = ? AND {_UNANSWERED}", [(e.id,) for e in entries])
             db.executemany(
-                """INSERT INTO configurations VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET run = excluded.run,
-                content = excluded.content, entries = excluded.entries, kernel_names = excluded.kernel_names""",
+                """INSERT INTO configurations VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                SET run = excluded.run, content = excluded.content, entries = excluded.entries,
+                kernel_names = excluded.kernel_names""",
                 ((e.id, run, _dump(e.labels), e.content, _dump(e.entries), _dump(e.kernel_names)) for e in entries),
             )
             db.executemany(
@@ -187,10 +188,14 @@ class Ledger:
                 (prefix,),
             ).fetchall()
         if len(found) != 1:
-            raise InputError(f"{'several' if found else 'no'} fold-solves in {self.path.parent} match the key {prefix!r}")
+            raise InputError(
+                f"{'several' if found else 'no'} fold-solves in {self.path.parent} match the key {prefix!r}"
+            )
         config, configuration, repeat, fold, key, selected = found[0]
         chosen = json.loads(selected or "{}")
-        return json.loads(config), Choice(configuration=configuration, repeat=repeat, fold=fold, key=key, selected=chosen)
+        return json.loads(config), Choice(
+            configuration=configuration, repeat=repeat, fold=fold, key=key, selected=chosen
+        )
 
     def results(self, configurations: Collection[str] | None = None) -> "Results":
         from marginbench._results import Results, configurations_frame, rows_frame  # pandas is slow to import
@@ -233,7 +238,13 @@ def read_results(folder: Path, *, configurations: Collection[str] | None = None)
 
 
 def _row(
-    labels: Mapping[str, Any], kernel_names: list[str], repeat: int, fold: int, key: str, selected: str | None, text: str
+    labels: Mapping[str, Any],
+    kernel_names: list[str],
+    repeat: int,
+    fold: int,
+    key: str,
+    selected: str | None,
+    text: str,
 ) -> dict[str, Any]:
     row = {**json.loads(text), **labels, "repeat": repeat, "fold": fold, "key": key}
     if selected:

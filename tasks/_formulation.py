@@ -1,5 +1,6 @@
 """A named way to fit a model, and running one under the certificate."""
 
+import inspect
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -66,11 +67,20 @@ def shipped_formulation(name: str, family: str | None = None) -> Formulation:
     )
 
 
+def solver_arguments(formulation: Formulation, *, tol: float, **options: Any) -> dict[str, Any]:
+    """The keyword arguments of a solver function. One with no use for ``tol`` may leave it out."""
+    parameters = inspect.signature(locate(formulation.target)).parameters.values()
+    if any(parameter.name == "tol" or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        options["tol"] = tol
+    return {**formulation.arguments, **options}
+
+
 def solve_certified(formulation: Formulation, problem: Any, *, tol: float, **options: Any) -> Outcome:
     """Call ``target(problem, tol=tol, **options)`` and judge what it returns."""
     solve, certify = locate(formulation.target), locate(_CERTIFICATES[formulation.family])
+    arguments = solver_arguments(formulation, tol=tol, **options)
     start = time.process_time()
-    solution = solve(problem, tol=tol, **formulation.arguments, **options)
+    solution = solve(problem, **arguments)
     solved = time.process_time()
     if not isinstance(solution, Solution):
         raise InputError(f"{formulation.name} returned a {type(solution).__name__}, not a marginbench.Solution")

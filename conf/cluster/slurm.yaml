@@ -1,0 +1,13 @@
+# Slurm jobs through dask-jobqueue, between `min_workers` and `workers` as the backlog asks.
+defaults:
+  - local
+
+backend: slurm
+workers: 16
+options: # any argument of dask_jobqueue.SLURMCluster
+  cores: 1
+  memory: 4GB
+  walltime: "08:00:00"
+  queue: null
+  account: null
+  interface: null # the network that compute nodes reach this one on; without it the scheduler listens on loopback

@@ -1,0 +1,6 @@
+"""``python -m marginbench``."""
+
+from marginbench._cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,161 @@
+"""Starting or joining a Dask cluster, and checking that its workers run this release."""
+
+import logging
+import pkgutil
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster
+from distributed.deploy import Cluster as DaskCluster
+from distributed.system import MEMORY_LIMIT
+from distributed.versions import VersionMismatchWarning
+
+from marginbench._cluster import task
+from marginbench._cluster.settings import BACKENDS, ClusterSettings
+from marginbench.tasks._errors import InputError
+from marginbench.tasks._worker.host import release
+
+_LOOPBACK = "127.0.0.1"
+# The terminal's Ctrl-C reaches local workers too, and it is for the driver to stop them.
+_IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+
+
+class Cluster:
+    """Connects when it is first needed, so that a sweep with nothing left to solve starts no worker."""
+
+    def __init__(self, settings: ClusterSettings, say: Callable[[str], None]) -> None:
+        self.settings = settings
+        self._say = say
+        self._stack = ExitStack()
+        self._most_slots = 0
+
+    @cached_property
+    def client(self) -> Client:
+        settings = self.settings
+        # Dask logs each lost worker and failed task at length. The sweep reports what matters in its own words.
+        for name in ("distributed", "dask_jobqueue", "tornado", "asyncio", "bokeh"):
+            logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+        warnings.filterwarnings("ignore", message="Sending large graph")
+        warnings.filterwarnings("ignore", category=VersionMismatchWarning, message="(?!.*python)")
+        try:
+            target = settings.address or (self._job_queue() if settings.backend else self._local())
+            client = Client(target, timeout=settings.connect_seconds, set_as_default=False)
+        except InputError:
+            raise
+        except Exception as error:  # Dask's back ends raise many kinds, most of them about the settings
+            what = f"reach the Dask scheduler at {settings.address}" if settings.address else "start the cluster"
+            cause = f" ({_first_line(error.__cause__)})" if error.__cause__ else ""
+            raise InputError(f"cannot {what}: {str(error).strip() or type(error).__name__}{cause}") from error
+        self._stack.callback(_leave, client)
+        if strangers := self.strangers(client):
+            raise InputError("; ".join(strangers.values()) + ". Install the driver's marginbench on every worker")
+        if (settings.address or settings.dashboard) and client.dashboard_link:
+            self._say(f"Dask dashboard: {client.dashboard_link}")
+        return client
+
+    def close(self) -> None:
+        with suppress(OSError, TimeoutError, RuntimeError):  # results are safe by now, whatever state Dask is in
+            self._stack.close()
+
+    def wanted_tasks(self, slots: int) -> int:
+        """How many tasks to keep at the scheduler. An adaptive cluster grows only while some are waiting."""
+        return max(slots, self._most_slots, 1)
+
+    def strangers(self, client: Client) -> dict[str, str]:
+        """The workers whose marginbench is not the driver's, each with a sentence that says so."""
+
+        # Defined here so that it travels whole, to workers that may lack marginbench.
+        def installed() -> str:
+            try:
+                from marginbench.tasks._worker.host import release
+            except ImportError:
+                from importlib.metadata import distributions
+
+                return next((f"marginbench {d.version}" for d in distributions(name="marginbench")), "no marginbench")
+            return f"marginbench {release()}"
+
+        ours = f"marginbench {release()}"
+        answers = _ask(client, installed)
+        return {
+            address: f"worker {address} has {theirs}, and the driver has {ours}"
+            for address, theirs in answers.items()
+            if theirs != ours
+        }
+
+    def default_memory(self) -> int:
+        """The most memory that any worker gives a solve when ``limits.memory`` is null."""
+        threads = self.client.nthreads()
+
+        def share(dask_worker: Any) -> int:
+            return task.default_memory(dask_worker, threads)
+
+        return max(_ask(self.client, share).values(), default=0)
+
+    def _local(self) -> DaskCluster:
+        workers = self.settings.workers or CPU_COUNT
+        scratch = self._stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        self._stack.enter_context(dask.config.set({"temporary-directory": scratch}))
+        cluster = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            memory_limit=MEMORY_LIMIT // workers,
+            host=_LOOPBACK,
+            # Without a dashboard the scheduler still serves HTTP, by default on every interface.
+            dashboard_address=self.settings.dashboard or f"{_LOOPBACK}:0",
+            scheduler_kwargs={"dashboard": self.settings.dashboard is not None},
+            preload=[_IGNORE_INTERRUPTS],
+            silence_logs=logging.CRITICAL,
+        )
+        return self._stack.enter_context(cluster)
+
+    def _job_queue(self) -> DaskCluster:
+        settings = self.settings
+        assert settings.backend is not None
+        assert settings.workers is not None
+        backend = pkgutil.resolve_name(f"dask_jobqueue.{BACKENDS[settings.backend]}")
+        if settings.backend != "local" and not shutil.which(command := backend.job_cls.submit_command.split()[0]):
+            raise InputError(f"cluster.backend is {settings.backend}, but its command {command} is not on the PATH")
+        options = dict(settings.options)
+        scheduler = {
+            "dashboard_address": settings.dashboard or f"{_LOOPBACK}:0",
+            **options.pop("scheduler_options", {}),
+        }
+        if not options.get("interface") and not scheduler.keys() & {"host", "interface"}:
+            scheduler["host"] = _LOOPBACK
+            self._say("The scheduler listens on loopback. For jobs on other machines, set cluster.options.interface.")
+        # One worker for each core, so that each can be retired alone; the back ends' default is fewer, with threads.
+        options.setdefault("processes", options.get("cores"))
+        cluster = self._stack.enter_context(backend(scheduler_options=scheduler, **options))
+        # Submitting the first job here shows a wrong queue or account at once. Adaptive scaling would only log it.
+        cluster.scale(jobs=1)
+        cluster.sync(_started, cluster)
+        cluster.adapt(minimum=settings.min_workers, maximum=settings.workers, target_duration="10ms", wait_count=15)
+        self._most_slots = settings.workers * max(1, options["cores"] // options["processes"])
+        return cluster
+
+
+async def _started(cluster: Any) -> None:
+    await cluster
+
+
+def _ask(client: Client, function: Callable[..., Any]) -> dict[str, Any]:
+    """Run a function on every worker that answers."""
+    return client.run(function, on_error="ignore")
+
+
+def _leave(client: Client) -> None:
+    if client.status == "running":
+        with suppress(OSError, TimeoutError):
+            _ask(client, task.rest)
+    client.close(timeout=5)
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__

@@ -1,0 +1,63 @@
+"""Facts about the machine and the process that a result came from."""
+
+import ctypes
+import hashlib
+import platform
+import re
+import socket
+import sys
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+
+import marginbench
+
+_LINUX = sys.platform == "linux"
+
+
+@cache
+def provenance() -> dict[str, str]:
+    return {"host": socket.gethostname(), "cpu": cpu_name(), "version": marginbench.__version__}
+
+
+def cpu_name() -> str:
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) if _LINUX else None
+    return found[1] if found else platform.processor() or platform.machine()
+
+
+@cache
+def release() -> str:
+    """The version with a hash of the workers' code, which tells apart two checkouts under one version number."""
+    root = Path(__file__).resolve().parents[1]
+    code = hashlib.sha256(metadata.version("marginbench").encode())
+    for path in sorted(root.rglob("*.py"), key=Path.as_posix):
+        code.update(path.read_text(encoding="utf-8").encode())
+    return f"{marginbench.__version__} (code {code.hexdigest()[:8]})"
+
+
+def reset_peak() -> float:
+    """Start a new measurement of peak memory, and return the resident size in MB."""
+    if not _LINUX:
+        return peak()
+    with suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as file:  # some sandboxes lack it
+        file.write(b"5")
+    return _status_mb(b"VmRSS:")
+
+
+def peak() -> float:
+    """The resident peak in MB since ``reset_peak``. Only Linux can reset it, so elsewhere this is the present size."""
+    return _status_mb(b"VmHWM:") if _LINUX else psutil.Process().memory_info().rss / 1e6
+
+
+def release_memory() -> None:
+    """Hand freed memory back, or glibc would keep it and one solve's peak would show in the next."""
+    if _LINUX and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
+
+
+def _status_mb(field: bytes) -> float:
+    with open("/proc/self/status", "rb", buffering=0) as file:
+        return int(file.read().partition(field)[2].split(None, 1)[0]) * 1024 / 1e6

@@ -1,0 +1,38 @@
+"""A sweep's best model, fitted on every row, with all that it needs to predict from raw features."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.preparation import Encoder
+from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._types import Ints
+from marginbench.tasks._worker.trial import Predictor
+
+if TYPE_CHECKING:
+    from marginbench.tasks._data.raw import RawFeatures
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Refitted:
+    """Users store pickles of this class and its parts, so their module paths and fields may not change."""
+
+    raw: "RawFeatures"
+    encoder: Encoder
+    predictor: Predictor
+    class_names: NDArray[np.str_]
+
+    @classmethod
+    def of(cls, dataset: Dataset, encoder: Encoder, predictor: Predictor, classes: Ints) -> "Refitted":
+        from marginbench.tasks._data.raw import RawFeatures  # pandas is slow to import, and only a refit needs it
+
+        names = np.array(dataset.class_names)[classes]
+        return cls(raw=RawFeatures.of(dataset), encoder=encoder, predictor=predictor, class_names=names)
+
+    def predict(self, rows: Any) -> NDArray[np.str_]:
+        """The class of each row of a DataFrame or an array, given as in the dataset's file."""
+        features = self.encoder.transform(self.raw.transform(rows))
+        return self.class_names[self.predictor(Examples(features=features, origins=self.encoder.origins))]
