@@ -1,5 +1,7 @@
 """From a table, and any table of test rows, to a dataset."""
 
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -105,9 +107,17 @@ def _observations(dataset: Dataset) -> list[str]:
         notes.append(f"these columns repeat the label under other names, so consider drop: {listed(copies)}")
     if marks := [name for name in classes if name in MISSING]:
         notes.append(f"taken as classes, not as missing labels: {listed(marks)}")
-    folded = [" ".join(name.casefold().split()) for name in classes[: limits.MAX_CLASSES]]
-    if alike := [name for name, key in zip(classes, folded, strict=False) if folded.count(key) > 1]:
-        notes.append(f"separate classes that differ only in case or spacing: {listed(alike)}")
+    if alike := _spelt_alike(classes):
+        notes.append(f"kept as separate classes, though spelt almost alike: {listed(alike)}")
+    for at, words in dataset.categories.items():
+        if alike := _spelt_alike(words):
+            notes.append(f"kept as separate categories of {names[at]!r}, though spelt almost alike: {listed(alike)}")
     if len(classes) > _MANY_CLASSES and all(name.isdigit() for name in classes):
         notes.append(f"the label's {len(classes)} whole numbers are taken as classes, though they may be a quantity")
     return notes
+
+
+def _spelt_alike(words: Sequence[str]) -> list[str]:
+    keys = [unicodedata.normalize("NFKC", word).casefold().replace(" ", "").rstrip(".") for word in words]
+    counts = Counter(keys)
+    return [word for word, key in zip(words, keys, strict=True) if counts[key] > 1]

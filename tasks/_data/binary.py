@@ -31,7 +31,10 @@ def read_parquet(path: Path, spec: DatasetSpec) -> Table:
         nested = [field.name for field in file.schema_arrow if pa.types.is_nested(field.type)]
         if kept := [name for name in nested if name not in spec.drop]:
             raise InputError(f"{path}: column {kept[0]!r} holds lists or records; spread it over columns, or drop it")
-        read = file.read([name for name in file.schema_arrow.names if name not in nested], use_threads=False)
+        # pandas stores a frame's index last, where it would pass for the label.
+        index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        names = sorted(file.schema_arrow.names, key=lambda name: name not in index)
+        read = file.read([name for name in names if name not in nested], use_threads=False)
         columns = [as_column(column.to_pandas()) for column in read.columns]
     return Table(
         source=str(path),

@@ -4,6 +4,7 @@ Columns are Arrow arrays, which hold text compactly and round numbers correctly;
 """
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -83,7 +84,8 @@ def read_words(column: pa.Array) -> list[str]:
 
 
 def canonical(word: str) -> str:
-    """One spelling for 1, +1 and 1.0, which programs write for the same class or category, and for true and false."""
+    """One spelling for what programs write for the same class or category: 1 and 1.0, TRUE and true, unseen marks."""
+    word = " ".join(unicodedata.normalize("NFC", word).split())
     if whole := _WHOLE.fullmatch(word):
         return whole[1]
     return word.lower() if word.lower() in ("true", "false") else word

@@ -63,7 +63,7 @@ def _rows(text: str, path: Path, separator: str, *, strict: bool) -> Iterator[Ro
 
 
 def _separator(text: str, path: Path, expected: Collection[str]) -> str:
-    """The mark that splits most rows and leaves the most numbers whole, or else spaces."""
+    """The mark that splits most rows evenly, then the one that leaves most numbers whole; or else spaces."""
     samples = {
         separator: take_sample(row for row in _rows(text, path, separator, strict=False) if any(row.cells))
         for separator in (*_MARKS, WHITESPACE)
@@ -75,11 +75,16 @@ def _separator(text: str, path: Path, expected: Collection[str]) -> str:
         if with_commas and all(is_numeral(cell) and cell.count(",") == 1 for cell in with_commas):
             return WHITESPACE
     if splitting:
-        return max(splitting, key=lambda mark: _share_of_numbers(samples[mark]))
+        return max(splitting, key=lambda mark: (_even_rows(samples[mark]), _share_of_numbers(samples[mark])))
     # What is left may be a single column of labels, with spaces in them.
     if spaced and " ".join(spaced[0].cells).casefold() in expected:
         return ","
     return WHITESPACE if usual_length(spaced) > 2 or _share_of_numbers(spaced) else ","
+
+
+def _even_rows(sample: list[Row]) -> int:
+    usual = usual_length(sample)
+    return sum(len(row.cells) == usual for row in sample)
 
 
 def _share_of_numbers(sample: list[Row]) -> float:

@@ -11,7 +11,7 @@ from pathlib import Path
 from marginbench.tasks._data import limits
 from marginbench.tasks._errors import InputError, MarginbenchError
 
-_LINE = re.compile(r"([^\r\n]*)(?:\r*\n|\r|$)")
+_LINE = re.compile(r"([^\r\n]*)(?:\r{0,2}\n|\r|$)")
 
 
 @contextmanager

@@ -27,7 +27,7 @@ def table_of_rows(rows: Iterable[Row], source: str, dialect: Dialect, expected: 
     limits.check_shape(1, width, source)
     start = 0 if header_line else _table_start(sample, width)
     above, body = sample[:start], sample[start:]
-    names = None
+    names, notes = None, []
     if header_line or (dialect.header is None and _is_header(body, width, source, expected)):
         names = body.pop(0)
     elif dialect.header is not False and above and _names_all_but_first(above[-1], width):
@@ -39,10 +39,12 @@ def table_of_rows(rows: Iterable[Row], source: str, dialect: Dialect, expected: 
         titles = next((at for at, row in enumerate(above) if not _is_title(row)), len(above))
         above, body = above[:titles], above[titles:] + body
     elif _names_all_but_first(names, width):
+        notes.append(f"line {names.line} names one column too few, so the first is taken as the unnamed one")
         names = Row(line=names.line, cells=["", *names.cells])
     header = None if names is None else _fitted(names, width, source).cells
     columns, lines = columns_of(_data_rows(chain(body, remaining), width, header, source), width, source)
-    notes = [f"skipped as a title: line {', '.join(str(row.line) for row in above)}"] if above else []
+    if above:
+        notes.append(f"skipped as a title: line {', '.join(str(row.line) for row in above)}")
     if header is None and dialect.header is None:
         notes.append("no header was found, so the columns are numbered from 1")
     return Table(
@@ -76,9 +78,7 @@ def usual_length(sample: Sequence[Row]) -> int:
 def _width(sample: Sequence[Row]) -> int:
     """The usual number of cells, less any that a separator at the end of each line adds."""
     usual = usual_length(sample)
-    width = max(_filled_length(row) for row in sample if len(row.cells) == usual)
-    # A last column that is empty so far still counts if the header names it.
-    return usual if any(_filled_length(row) == usual for row in sample) else width
+    return max(_filled_length(row) for row in sample if len(row.cells) == usual)
 
 
 def _filled_length(row: Row) -> int:

@@ -44,7 +44,8 @@ def assign_roles(table: Table, spec: DatasetSpec) -> Roles:
     kept |= {table.find(column, "views") for columns in spec.view_columns.values() for column in columns}
     groups = None if spec.groups is None else table.find(spec.groups, "groups")
     candidates = [at for at in range(len(table.names)) if at not in dropped and at != groups]
-    empty = {at for at in candidates if _is_empty(table, at)}
+    # An empty column of labels is an error, not a reason to take another.
+    empty = {at for at in candidates if table.names[at].casefold() not in _SURE_LABELS and _is_empty(table, at)}
     candidates = [at for at in candidates if at not in empty]
     if spec.label is None:
         label, reason = _choose_label(table, candidates)

@@ -116,4 +116,5 @@ def columns_of(rows: Iterable[Row], width: int, source: str) -> tuple[tuple[pa.A
         flat = pa.array(list(chain.from_iterable(row.cells for row in block)), pa.large_string())
         blocks.append(pc.utf8_trim_whitespace(flat))
     cells = pa.concat_arrays(blocks)
+    del blocks  # or the cells would be held three times over
     return tuple(cells.take(np.arange(column, len(cells), width)) for column in range(width)), lines
