@@ -29,7 +29,7 @@ def compare(before: Results, after: Results, console: Console) -> int:
         raise InputError(f"no fold-solve has an outcome in both {before.folder} and {after.folder}: finish both sweeps")
     scope = f"{counted(len(pairs), 'fold-solve')} in {counted(pairs['configuration'].nunique(), 'configuration')}"
     console.print(Text(f"Compared {scope}: {text(before.folder)} -> {text(after.folder)}"))
-    for note in (*_differences(before, after, matched), *_left_out(before, after, pairs)):
+    for note in (*_differences(before, after, pairs), *_left_out(before, after, pairs)):
         console.print(Text(f"Note: {note}"))
     changes = find_changes(pairs)
     worse = [change for change in changes if change.worse]
@@ -60,12 +60,12 @@ def _mismatch(before: Results, after: Results) -> str:
     return ": run both with the same grid"
 
 
-def _differences(before: Results, after: Results, matched: pd.DataFrame) -> Iterator[str]:
+def _differences(before: Results, after: Results, pairs: pd.DataFrame) -> Iterator[str]:
     """What, besides the code, could explain a change."""
-    for name in matched["dataset"].unique():
+    for name in pairs["dataset"].unique():
         if before.datasets.get(name, {}).get("digest") != after.datasets.get(name, {}).get("digest"):
             yield f"the data differ: {text(name)} does not have the same content in both."
-    first, second = (sorted(own.rows["cpu"].dropna().unique()) for own in (before, after))
+    first, second = (sorted(pairs[name].dropna().unique()) for name in ("cpu_before", "cpu"))
     if first != second:
         yield f"the hardware differs, so times may too: {listing(first)} -> {listing(second)}."
     old, new = (own.environment.get("versions", {}) for own in (before, after))

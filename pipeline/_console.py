@@ -46,8 +46,6 @@ def print_table(
 def _print_accuracy(summary: pd.DataFrame, console: Console) -> None:
     """Settings down and datasets across, in as many tables as the width needs."""
     names = varying(summary)
-    if summary["radius"].dropna().equals(summary["noise"][summary["radius"].notna()]) and "noise" in names:
-        names = [name for name in names if name != "radius"]
     datasets = summary["dataset"].unique()[:_MOST_DATASETS]
     line = group_numbers(summary, ["formulation", *names])
     shown = summary.assign(line=line)[(line < _MOST_ROWS) & summary["dataset"].isin(datasets)]

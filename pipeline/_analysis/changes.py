@@ -1,7 +1,7 @@
 """What differs between two sweeps by more than a noisy machine explains."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -16,17 +16,15 @@ from marginbench._report import cells
 from marginbench._results import Results
 
 _DRIFT = 1.3  # how much slower a whole run may be for no reason
-_LEAST_RATIO = 1.5
-# A busy moment can slow all the folds of one configuration together, so one must show more than a formulation.
-_BURST, _LEAST_BURST_RATIO = 1.5, 1.75
-_LEAST_SECONDS, _LEAST_BURST_SECONDS = 0.025, 0.25  # in total
 _LEAST_CONFIGURATIONS = 5  # from here on, they and not their folds are the observations
+_STALL = np.log(2)  # a stalled solve counts as this far from the median, or it would hide a change in a few folds
 _TICK = 1e-5  # keeps the logarithm of a time too short for the clock finite
 _LEAST_EXPONENT = 0.3
 _LEAST_ACCURACY = 0.01
 _STANDING = {"solved": 0, "uncertified": 1, "inaccurate": 2, "infeasible": 3, **dict.fromkeys(FAILURES, 4)}
 _TIMES = {"solve_seconds": "solve time", "build_seconds": "build time"}
-_PAIRED = ("status", "accuracy", *_TIMES, "wall_seconds", "peak_mb", "limit_seconds", "limit_mb", "n_test", "n_train")
+_LIMITS = ("wall_seconds", "limit_seconds", "peak_mb", "limit_mb")
+_PAIRED = ("status", "accuracy", *_TIMES, *_LIMITS, "n_test", "n_train", "cpu")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +37,32 @@ class Change:
     worse: bool
     large: bool = True
     p_value: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Bar:
+    """What a change in time must show.
+
+    Attributes:
+        ratio: The least factor that counts.
+        seconds: The least total difference that counts.
+        noise: The factor that it must be significantly beyond.
+        clear: A factor that noise does not reach, from which on it need only differ significantly from no change.
+    """
+
+    ratio: float
+    seconds: float
+    noise: float
+    clear: float = np.inf
+
+    def after_drift(self, log_ratio: float) -> "_Bar":
+        drift = min(np.exp(abs(log_ratio)), _DRIFT)
+        return replace(self, ratio=self.ratio * drift, noise=self.noise * drift)
+
+
+_FORMULATION = _Bar(ratio=1.5, seconds=0.025, noise=_DRIFT, clear=1.7)
+# A busy moment can slow all the folds of one configuration together, so one must show more than a formulation.
+_CONFIGURATION = _Bar(ratio=1.75, seconds=1.0, noise=1.5)
 
 
 def match_configurations(before: Results, after: Results) -> pd.DataFrame:
@@ -75,7 +99,7 @@ def near_a_limit(pairs: pd.DataFrame) -> pd.Series:
             ("timeout", "wall_seconds", "limit_seconds"),
             ("out_of_memory", "peak_mb", "limit_mb"),
         ):
-            margin = _LEAST_RATIO if status == "timeout" else 1.1
+            margin = _FORMULATION.ratio if status == "timeout" else 1.1
             near |= (pairs[f"status{hit}"] == status) & (margin * pairs[used + other] > pairs[limit + hit])
     return near & (pairs["status"].map(_STANDING) != pairs["status_before"].map(_STANDING))
 
@@ -102,11 +126,14 @@ def _time_changes(pairs: pd.DataFrame, measure: str) -> list[Change]:
     times["log_ratio"] = np.log((after + _TICK) / (before + _TICK))
     whole, single = [], []
     for own in groups(times, ["formulation", "solver"]):
-        name = method(own.iloc[0])
-        whole.append(_time_change(own, _TIMES[measure], name, burst=False))
-        if own["subject"].nunique() > 1:
+        name, configurations = method(own.iloc[0]), own.groupby("subject", sort=False)
+        medians = configurations["log_ratio"].median()
+        ratios = medians if len(medians) >= _LEAST_CONFIGURATIONS else own["log_ratio"]
+        whole.append(_time_change(own, ratios, _TIMES[measure], name, _FORMULATION))
+        if len(medians) > 1:
+            bar = _CONFIGURATION.after_drift(medians.median())
             single += [
-                (name, _time_change(one, _TIMES[measure], key, burst=True)) for key, one in own.groupby("subject")
+                (name, _time_change(one, one["log_ratio"], _TIMES[measure], key, bar)) for key, one in configurations
             ]
     return _beyond_the_whole(whole, single)
 
@@ -119,25 +146,20 @@ def _beyond_the_whole(whole: list[Change], single: list[tuple[str, Change]]) -> 
     return found + [change for change in _significant([change for _, change in single]) if change not in covered]
 
 
-def _time_change(times: pd.DataFrame, kind: str, subject: str, *, burst: bool) -> Change:
-    ratios = times["log_ratio"]
-    if not burst and times["subject"].nunique() >= _LEAST_CONFIGURATIONS:
-        ratios = ratios.groupby(times["subject"]).median()
-    estimate = trimmed_mean(ratios)
+def _time_change(times: pd.DataFrame, log_ratios: pd.Series, kind: str, subject: str, bar: _Bar) -> Change:
+    middle = log_ratios.median()
+    estimate = trimmed_mean(log_ratios.clip(middle - _STALL, middle + _STALL))
     factor = np.exp(abs(estimate.value))
     # From the typical ratio and not the two totals, which one stalled solve could decide.
     seconds = np.minimum(times["before"], times["after"]).sum() * (factor - 1)
-    allowance, least_ratio, least_seconds = (
-        (_BURST, _LEAST_BURST_RATIO, _LEAST_BURST_SECONDS) if burst else (_DRIFT, _LEAST_RATIO, _LEAST_SECONDS)
-    )
     medians = " -> ".join(cells.seconds(times[side].median()) for side in ("before", "after"))
     return Change(
         kind=kind,
         subject=subject,
         description=f"{factor:.2f}x {'slower' if estimate.value > 0 else 'faster'} (median {medians})",
         worse=estimate.value > 0,
-        large=factor >= least_ratio and seconds >= least_seconds,
-        p_value=estimate.p_value(beyond=np.log(allowance)),
+        large=factor >= bar.ratio and seconds >= bar.seconds,
+        p_value=estimate.p_value(beyond=0 if factor >= bar.clear else np.log(bar.noise)),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from marginbench._analysis.labels import DATA_LABELS, group_numbers, groups, method, settings, varying
+from marginbench._analysis.labels import DATA_LABELS, group_numbers, groups, method_names, settings, varying
 from marginbench._analysis.statistics import ALPHA, Estimate, Ranking, corrected_mean, holm, rank_methods
 
 
@@ -63,19 +63,10 @@ def like_with_like(summary: pd.DataFrame) -> pd.DataFrame:
             pd.concat([on_kernels, spread[summary.columns]], ignore_index=True),
             [*conditions, "kernel"],
         )
-    own = [name for name in names if name not in conditions]
-    # A setting that never changes for a formulation, such as R_a = 1 for MKL, only lengthens its name.
-    needed = {one["formulation"].iloc[0]: varying(one, own) for one in groups(summary, ["formulation"])}
-    records = summary.to_dict("records")
     return summary.assign(
-        condition=[settings(row, conditions) for row in records],
-        method=[method(row, _with_kernel(needed[row["formulation"]], own)) for row in records],
+        condition=[settings(row, conditions) for row in summary.to_dict("records")],
+        method=method_names(summary, [name for name in names if name not in conditions]),
     )
-
-
-def _with_kernel(needed: list[str], own: list[str]) -> list[str]:
-    """Methods that are compared on different kernels must say so."""
-    return [name for name in own if name in needed or name == "kernel"]
 
 
 def contests(entries: pd.DataFrame, rows: pd.DataFrame) -> Iterator[Contest]:

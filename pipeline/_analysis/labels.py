@@ -28,7 +28,7 @@ def varying(frame: pd.DataFrame, names: Iterable[str] = LABELS) -> list[str]:
     """The labels, beyond dataset and formulation, that a reader needs in order to tell these configurations apart."""
     by_dataset = frame.groupby(group_numbers(frame, ["dataset"]))
     by_formulation = frame.groupby(group_numbers(frame, ["dataset", "formulation"]))
-    return [
+    needed = [
         name
         for name in names
         if name in frame
@@ -37,6 +37,21 @@ def varying(frame: pd.DataFrame, names: Iterable[str] = LABELS) -> list[str]:
             (by_formulation[name].nunique(dropna=False) > 1).any()
             or (name not in _FOLLOW_THE_FORMULATION and (by_dataset[name].nunique() > 1).any())
         )
+    ]
+    if {"noise", "radius"} <= set(needed) and (frame["radius"].isna() | (frame["radius"] == frame["noise"])).all():
+        needed.remove("radius")
+    return needed
+
+
+def method_names(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
+    """Each row's method with its settings in ``names``, less those that never change for its formulation.
+
+    The kernel always stays: methods that are compared on different kernels must say so.
+    """
+    changing = {formulation: varying(own, names) for formulation, own in frame.groupby("formulation")}
+    return [
+        method(row, [name for name in names if name == "kernel" or name in changing[row["formulation"]]])
+        for row in frame[list(dict.fromkeys(["formulation", "solver", *names]))].to_dict("records")
     ]
 
 
@@ -58,6 +73,10 @@ def method(row: Mapping[Any, Any], names: Iterable[str] = ()) -> str:
     """``qp_unfolded/scs c=10``: the formulation, its solver, and the settings in ``names``."""
     name = "/".join(filter(None, (text(row["formulation"]), text(row["solver"]))))
     return f"{name} {settings(row, [label for label in names if label != 'solver'])}".strip()
+
+
+def dataset_title(row: Any, names: Iterable[str]) -> str:
+    return f"{text(row['dataset'])} {settings(row, names)}".strip()
 
 
 def listing(values: Iterable[Any], most: int = 6) -> str:

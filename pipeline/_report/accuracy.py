@@ -7,7 +7,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from marginbench._analysis.labels import group_numbers, groups, method, settings, text, varying
+from marginbench._analysis.labels import (
+    dataset_title,
+    group_numbers,
+    groups,
+    method,
+    method_names,
+    settings,
+    text,
+    varying,
+)
 from marginbench._report import cells
 from marginbench._report.blocks import MOST_ROWS, Plot, Section, Table, only_first
 from marginbench._report.style import MOST_LINES, MOST_PANELS, Palette, log_axis, panels
@@ -16,6 +25,7 @@ _SETTINGS = {"noise": "noise", "r_a": "R_a", "n_components": "components", "radi
 _SETTINGS |= {"kappa": "kappa"}
 _LOGARITHMIC = ("c", "nu", "kappa")
 _MOST_BEST = 5
+_MOST_UNCROWDED = 6
 _MOST_POINTS = 300
 _HOLLOW = " A hollow marker is a mean over only some folds."
 
@@ -92,20 +102,23 @@ def _radius_follows_noise(scored: pd.DataFrame) -> pd.DataFrame:
 
 
 def _curve_plot(table: pd.DataFrame, setting: str, measure: str, others: list[str], palette: Palette) -> Plot:
-    split = ["kernel"] if "kernel" in others and table["kernel"].notna().all() else []
-    if split and table.groupby("kernel")["formulation"].nunique().min() < table["formulation"].nunique():
-        split = []  # formulations on different kernels belong side by side
+    split = ["kernel"] if "kernel" in others and _crowded(table, others) else []
     every = groups(table, ["dataset", *split])
-    shown = _named(pd.concat(every[:MOST_PANELS]), [name for name in others if name not in split])
-    looks = palette.lines(dict(list(dict(zip(shown["line"], shown["formulation"], strict=True)).items())[:MOST_LINES]))
+    shown = pd.concat(every[:MOST_PANELS])
+    shown = shown.assign(line=method_names(shown, [name for name in others if name not in split]))
+    lines = shown.drop_duplicates("line").head(MOST_LINES)
+    looks = palette.lines(dict(zip(lines["line"], lines["formulation"], strict=True)))
     parts = groups(shown, ["dataset", *split])
-    titles = [f"{text(own['dataset'].iloc[0])} {settings(own.iloc[0], split)}".strip() for own in parts]
+    titles = [dataset_title(own.iloc[0], split) for own in parts]
     kernels = shown["kernel"].nunique() if split else 1
     figure, axes = panels(
         titles, looks, columns=kernels if 1 < kernels <= 4 else 3, height=1.5 if len(parts) > 3 else 2
     )
     words = measure.replace("_", " ")
+    by_dataset: dict[str, Axes] = {}
     for panel, own in zip(axes, parts, strict=True):
+        if (first := by_dataset.setdefault(own["dataset"].iloc[0], panel)) is not panel:
+            panel.sharey(first)
         _draw_curves(panel, own[own["line"].isin(looks)], setting, measure, looks)
         panel.set(xlabel=_SETTINGS[setting], ylabel=f"{words}, %")
     caption = f"Mean {words} against {_SETTINGS[setting]}, with 95% intervals."
@@ -114,14 +127,10 @@ def _curve_plot(table: pd.DataFrame, setting: str, measure: str, others: list[st
     return Plot(name=f"{measure}_by_{setting}", caption=caption, figure=figure)
 
 
-def _named(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """With ``line``, a name that leaves out the settings that never change for its formulation."""
-    if table["radius"].dropna().equals(table["noise"][table["radius"].notna()]) and "noise" in names:
-        names = [name for name in names if name != "radius"]
-    needed = {key: varying(own, names) for key, own in table.groupby("formulation")}
-    kernel = ["kernel"] if "kernel" in names else []
-    lines = [method(row, dict.fromkeys([*needed[row["formulation"]], *kernel])) for row in table.to_dict("records")]
-    return table.assign(line=lines)
+def _crowded(table: pd.DataFrame, others: list[str]) -> bool:
+    """Whether to give each kernel a panel: there are many lines, and no formulation would be parted from the rest."""
+    together = table.groupby("kernel", dropna=False)["formulation"].nunique().min() == table["formulation"].nunique()
+    return together and group_numbers(table, ["formulation", *others]).nunique() > _MOST_UNCROWDED
 
 
 def _draw_curves(panel: Axes, table: pd.DataFrame, setting: str, measure: str, looks: Mapping[str, Any]) -> None:
@@ -157,7 +166,7 @@ def _against_time(scored: pd.DataFrame, names: list[str], palette: Palette) -> I
     parts.sort(key=lambda own: own["noise"].fillna(0).iloc[0])
     shown = pd.concat(parts)
     looks = {name: {**palette.look(name), "linestyle": "none"} for name in shown["formulation"].unique()}
-    titles = [f"{text(own['dataset'].iloc[0])} {settings(own.iloc[0], split)}".strip() for own in parts]
+    titles = [dataset_title(own.iloc[0], split) for own in parts]
     figure, axes = panels(titles, looks)
     for panel, own in zip(axes, parts, strict=True):
         for name, points in own.groupby("formulation"):

@@ -24,7 +24,8 @@ def progress(summary: pd.DataFrame) -> list[str]:
     ran = f"All {planned:,}" if recorded >= planned else f"The sweep is unfinished. {recorded:,} of {planned:,}"
     lines = [f"{ran} fold-solves have an outcome: {outcomes}."]
     if not summary["models"].any():
-        lines.append("No fold-solve gave a model." + (" The causes are under Failures." * counts[list(FAILURES)].any()))
+        causes = " The causes are under Failures." if counts[list(FAILURES)].any() else ""
+        lines.append(f"No fold-solve gave a model.{causes}")
     return lines
 
 

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.transforms import offset_copy
 
 from marginbench._analysis.exponents import AT_A_LIMIT, fit_exponents, fitted_rows, series_ids, series_names
 from marginbench._analysis.labels import method
@@ -119,7 +121,7 @@ def _by_axis_and_solver(fits: pd.DataFrame) -> dict[str, pd.DataFrame]:
     parts = {}
     for solver in list(fits["solver"].dropna().unique()) or [None]:
         own = fits[fits["solver"].isna() | (fits["solver"] == solver)]
-        parts |= {f"{axis}, {solver}" if solver else axis: one for axis, one in own.groupby("axis", sort=False)}
+        parts |= {f"{axis}, on {solver}" if solver else axis: one for axis, one in own.groupby("axis", sort=False)}
     return parts
 
 
@@ -148,10 +150,11 @@ def _draw_series(panel: Axes, rows: pd.DataFrame, measure: str, look: Mapping[st
 
 
 def _mark_sizes(panel: Axes, sizes: pd.Series, marker: Any, colour: str) -> None:
-    if sizes.empty:
-        return
-    at = sizes.unique().to_numpy(dtype=float)
-    earlier = sum(line.get_gid() == "unsolved" for line in panel.lines)  # stacked, so that none hides another
-    height = np.full(len(at), 1 - 0.035 * (earlier % 8))
-    style = {"color": colour, "marker": marker, "linestyle": "none", "markersize": 9}
-    panel.plot(at, height, **style, transform=panel.get_xaxis_transform(), clip_on=False, gid="unsolved")
+    """Marks along the top edge, clear of the points, each a little left of the last at its size."""
+    for size in sizes.unique():
+        earlier = sum(line.get_gid() == f"unsolved-{size}" for line in panel.lines)
+        place = offset_copy(panel.get_xaxis_transform(), panel.figure, x=-6 * earlier, units="points")
+        look = {"color": colour, "marker": marker, "markersize": 8, "gid": f"unsolved-{size}"}
+        panel.add_artist(Line2D([size], [0.97], transform=place, clip_on=False, **look))
+        panel.update_datalim([(size, 1)], updatey=False)
+        panel.set_ymargin(0.12)

@@ -1,7 +1,6 @@
 """The report's section on whether differences in accuracy are real."""
 
 from collections import Counter
-from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -32,9 +31,6 @@ def significance_section(summary: pd.DataFrame, rows: pd.DataFrame, palette: Pal
 
 
 def _leaders(paired: list[Contest]) -> str:
-    def tally(chosen: Iterator[str]) -> str:
-        return listing(f"{name} in {count}" for name, count in Counter(chosen).most_common())
-
     decided = [contest for contest in paired if contest.decided]
     rivals = [rival for contest in paired for rival in contest.rivals]
     beaten = sum(rival.p_value < ALPHA and rival.difference.value < 0 for rival in rivals)
@@ -42,12 +38,12 @@ def _leaders(paired: list[Contest]) -> str:
     if all(np.isnan(rival.p_value) for rival in rivals):
         return "No difference in accuracy can be tested: that takes at least two folds or repeats."
     if decided:
-        return f"One method is significantly the most accurate in {len(decided)} of {scope}: " + (
-            f"{tally(contest.leader['formulation'] for contest in decided)}."
-        )
+        leaders = Counter(contest.leader["formulation"] for contest in decided).most_common()
+        winners = listing(f"{name} ({count})" for name, count in leaders)
+        return f"One method is significantly the most accurate in {len(decided)} of {scope}: {winners}."
     return (
-        f"No method is significantly more accurate than all its rivals in the {scope}; "
-        f"{beaten or 'none'} of the {len(rivals):,} rivals trail{'s' if beaten == 1 else ''} the leader significantly."
+        f"No method is significantly more accurate than all its rivals in {scope}. "
+        f"The leader is significantly ahead in {beaten:,} of {cells.counted(len(rivals), 'pair')}."
     )
 
 
@@ -86,9 +82,10 @@ def _ranks(ranked: list[League]) -> str:
     firsts = Counter(league.formulations[league.ranking.ranks.argmin()] for league in different)
     if len(ranked) == 1:
         return f"{across} that the methods rank differently; {next(iter(firsts))} has the best mean rank."
+    winners = listing(f"{name} ({count})" for name, count in firsts.most_common())
     return (
         f"{across} that the methods rank differently under {len(different)} of {len(ranked)} conditions, each tested "
-        f"alone; the best mean rank there goes to {listing(f'{name} ({count})' for name, count in firsts.most_common())}."
+        f"alone; the best mean rank there goes to {winners}."
     )
 
 

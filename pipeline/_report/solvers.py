@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from marginbench._analysis.labels import group_numbers, groups, method, settings, text, varying
+from marginbench._analysis.labels import dataset_title, group_numbers, groups, method, varying
 from marginbench._report import cells
 from marginbench._report.blocks import Plot, Section, only_first
 from marginbench._report.style import MOST_PANELS, Palette, log_axis, panels, shorten
@@ -34,7 +34,7 @@ def _weights(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Ite
         pd.DataFrame(list(several.loc[several["configuration"] == row["configuration"], "kernel_weights"]))
         for row in shown
     ]
-    titles = [f"{text(row['dataset'])} {settings(row, names)}".strip() + cells.marks(row) for row in shown]
+    titles = [dataset_title(row, names) + cells.marks(row) for row in shown]
     looks = {row["formulation"]: {**palette.look(row["formulation"]), "linestyle": "none"} for row in shown}
     most = max(weights.shape[1] for weights in folds)
     figure, axes = panels(titles, looks, height=0.3 + 0.13 * min(most, _MOST_KERNELS), left=1.35)
@@ -64,7 +64,7 @@ def _convergence(rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
         return
     shown = [own.to_dict("records") for own in sorted(every[:_MOST_TRACES], key=lambda own: own["family"].iloc[0])]
     looks = palette.lines({method(row): row["formulation"] for own in shown for row in own})
-    titles = [f"{text(own[0]['dataset'])} {settings(own[0], ['kernel'])}".strip() for own in shown]
+    titles = [dataset_title(own[0], ["kernel"]) for own in shown]
     figure, axes = panels(titles, looks)
     for panel, own in zip(axes, shown, strict=True):
         for row in own:

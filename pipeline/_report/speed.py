@@ -27,7 +27,7 @@ def speed_section(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -
 
 def _title(race: Race) -> str:
     tolerance = "" if pd.isna(race.tol) else f", tol {race.tol:g}"
-    return f"{len(race.seconds):,} {race.family} problem{'s' * (len(race.seconds) > 1)}{tolerance}"
+    return cells.counted(len(race.seconds), "MKL problem" if race.family == "mkl" else "robust problem") + tolerance
 
 
 def _fastest(race: Race) -> str | None:
@@ -92,8 +92,8 @@ def _means_table(found: list[Race]) -> Table:
             for place in np.argsort(means)
         ]
     caption = (
-        f"Geometric means of solve time, shifted by {cells.seconds(SHIFT_SECONDS)}, over problems that all these methods "
-        "attempted. A solve that failed or was not certified is charged the time limit, or the longest time if more."
+        f"Geometric means of solve time, shifted by {cells.seconds(SHIFT_SECONDS)}, on problems that all attempted. "
+        "A solve that failed or was not certified is charged the time limit, or the longest time if more."
     )
     caption += only_first(MOST_ROWS, len(rows), "rows")
     return Table(name="speed", caption=caption, rows=rows[:MOST_ROWS], words=("problems", "method"))

@@ -1,11 +1,12 @@
 """The look of every figure: a colour and marker for each formulation, a grid of panels, and saving."""
 
+import logging
 import math
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import count, cycle
+from itertools import cycle, product
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
 from marginbench._analysis.labels import text
 from marginbench.tasks._catalog import catalog
@@ -87,9 +88,12 @@ class Palette:
 
     def lines(self, formulations: Mapping[str, str]) -> dict[str, dict[str, Any]]:
         """The look of each named line, given its formulation. Lines of one formulation differ by their dashes."""
-        variants = {formulation: count() for formulation in formulations.values()}
+        variants = {
+            formulation: cycle(product(("full", "left", "top"), _DASHES)) for formulation in formulations.values()
+        }
         return {
-            name: {**self.look(formulation), "linestyle": _DASHES[next(variants[formulation]) % len(_DASHES)]}
+            name: self.look(formulation)
+            | dict(zip(("fillstyle", "linestyle"), next(variants[formulation]), strict=True))
             for name, formulation in formulations.items()
         }
 
@@ -97,6 +101,7 @@ class Palette:
 @contextmanager
 def plotting() -> Iterator[None]:
     """Draw and save figures inside this. It ignores the user's matplotlibrc, and restores it."""
+    logging.getLogger("fontTools").setLevel(logging.WARNING)  # it logs every step of embedding a font
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         warnings.filterwarnings("ignore", "Matplotlib currently does not support")
@@ -152,7 +157,7 @@ def _round_numbers(low: float, high: float) -> list[float]:
         inside = [value for value in np.outer(decades, steps).ravel() if low <= value <= high]
         if len(inside) >= 3:
             return inside
-    return [float(f"{value:.3g}") for value in np.linspace(low, high, 5)[1:-1]]
+    return [value for value in MaxNLocator(nbins=4).tick_values(low, high) if low <= value <= high]
 
 
 def shorten(name: str, most: int) -> str:

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+from marginbench._analysis.comparisons import contests, leagues, like_with_like
+from marginbench._analysis.profiles import races
+from marginbench._analysis.summary import summarize
+
+
+def folds(formulation, accuracies, **labels):
+    return [
+        {"formulation": formulation, "fold": fold, "accuracy": value, **labels} for fold, value in enumerate(accuracies)
+    ]
+
+
+def contests_of(results):
+    return list(contests(like_with_like(summarize(results)), results.rows))
+
+
+def test_folds_are_paired_whatever_their_order(results_of):
+    base = np.linspace(0.5, 0.9, 10)
+    worse = base - np.tile([0.02, 0.025], 5)
+    (contest,) = contests_of(results_of([*folds("a", worse)[::-1], *folds("b", base)]))
+    assert (contest.leader["formulation"], contest.decided) == ("b", True)
+    assert contest.rivals[0].difference.value == pytest.approx(-0.0225)
+
+
+def test_only_like_is_compared_with_like(results_of):
+    rows = []
+    for noise in (0, 0.3):
+        rows += folds("forest", [0.7, 0.6], noise=noise)
+        for kernel in ("rbf", "linear"):
+            rows += [
+                *folds("a", [0.9, 0.8], noise=noise, kernel=kernel),
+                *folds("b", [0.8, 0.8], noise=noise, kernel=kernel),
+            ]
+    found = contests_of(results_of(rows))
+    assert len({contest.leader["condition"] for contest in found}) == 4
+    for contest in found:
+        assert [rival.summary["method"] for rival in contest.rivals] == ["b", "forest"]
+        assert {rival.summary["noise"] for rival in contest.rivals} == {contest.leader["noise"]}
+
+
+def test_methods_on_kernels_of_their_own_are_compared_and_say_so(results_of):
+    (contest,) = contests_of(
+        results_of([*folds("a", [0.9, 0.8], kernel="bank"), *folds("b", [0.7, 0.7], kernel="rbf")])
+    )
+    assert (contest.leader["method"], contest.rivals[0].summary["method"]) == ("a kernel=bank", "b kernel=rbf")
+
+
+def test_a_partial_mean_does_not_lead(results_of):
+    rows = [*folds("a", [1, 1, 1]), *folds("b", [0.9, 0.8, 0.7])]
+    rows[0]["status"] = "timeout"
+    (contest,) = contests_of(results_of(rows))
+    assert (contest.leader["formulation"], contest.rivals[0].pairs) == ("b", 2)
+    assert contest.rivals[0].difference.value == pytest.approx(0.25)
+
+
+def test_the_correction_covers_every_pair(results_of):
+    rows = [*folds("a", [0.9, 0.8, 0.85]), *folds("b", [0.5, 0.45, 0.4]), *folds("c", [0.9, 0.7, 0.8])]
+    last = contests_of(results_of(rows))[0].rivals[-1]
+    assert last.p_value == pytest.approx(3 * last.difference.p_value())
+
+
+def test_leagues_count_failures_against_a_method_and_skip_unfinished_data(results_of):
+    rows = [
+        row for name in "wxyz" for row in (*folds("a", [0.9, 0.9], dataset=name), *folds("b", [0.8, 0.8], dataset=name))
+    ]
+    rows[0]["status"], rows[-1]["status"] = "crashed", None
+    (league,) = leagues(like_with_like(summarize(results_of(rows))))
+    assert (league.methods, league.datasets) == (["a", "b"], 3)
+    assert league.ranking.ranks == pytest.approx([4 / 3, 5 / 3])
+
+
+def test_races_hold_only_equal_problems_and_charge_failures(results_of):
+    def solve(formulation, problem, seconds, **more):
+        return {"formulation": formulation, "problem": problem, "solve_seconds": seconds, "limit_seconds": 60, **more}
+
+    rows = [
+        *(solve("a", "p", 1), solve("b", "p", 3)),
+        *(solve("a", "q", 0.5, status="inaccurate"), solve("b", "q", 2)),
+        *(solve("a", "r", 1), solve("b", "r", None, status="timeout")),
+        *(solve("a", "alone", 9), solve("c", "other", 0.1), solve("d", "p", 0.1, tol=0.5)),
+    ]
+    (race,) = races(results_of(rows).rows)
+    assert race.methods == ["a", "b"]
+    assert race.ratios.tolist() == [[1, 3], [np.inf, 1], [1, np.inf]]
+    assert race.means[0] == pytest.approx((1.01 * 60.01 * 1.01) ** (1 / 3) - 0.01)

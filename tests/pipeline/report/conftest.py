@@ -1,0 +1,94 @@
+from itertools import product
+
+import numpy as np
+import pytest
+
+from marginbench._report.build import write_report
+from marginbench._results import Results, configurations_frame, rows_frame
+
+_METHODS = (
+    {"formulation": "robust_ipm", "family": "robust", "r_a": 0.7, "tol": 1e-4},
+    {"formulation": "robust_ipm", "family": "robust", "r_a": 0.99, "tol": 1e-4},
+    {"formulation": "mkl_newton", "family": "mkl", "r_a": 1, "tol": 1e-3},
+    {"formulation": "qcqp_unfolded", "family": "mkl", "solver": "scs", "r_a": 1, "tol": 1e-3},
+)
+
+
+def _planned(datasets, noises, sizes):
+    for dataset, noise, method in product(datasets, noises, _METHODS):
+        radius = noise if method["family"] == "robust" else None
+        yield {**method, "dataset": dataset, "noise": noise, "radius": radius, "kernel": "rbf_bank", "planned": 5}
+    for size in sizes:
+        yield {**_METHODS[-1], "dataset": "synthetic", "axis": "examples", "size": size, "planned": 2}
+
+
+def _solved(labels, number, rng):
+    slow, size = labels["formulation"] == "qcqp_unfolded", labels.get("size", 10)
+    accuracy = 0.5 + 0.4 * labels["r_a"] ** 20 - 0.1 * slow - 0.1 * labels.get("noise", 0) + rng.normal(0, 0.005)
+    return {
+        **labels,
+        "key": f"{labels['configuration']}-{number}",
+        **({"repeat": number, "fold": 0} if "size" in labels else {"repeat": 0, "fold": number}),
+        "problem": repr([labels.get(name) for name in ("dataset", "noise", "r_a", "size")] + [number]),
+        "status": "solved",
+        "accuracy": accuracy,
+        "certified_accuracy": accuracy / 2 if labels["family"] == "robust" else None,
+        "gap": -1e-9,
+        "n_train": 80,
+        "n_test": 20,
+        "solve_seconds": (1e-3 if slow else 1e-5) * size**2 * rng.lognormal(0, 0.1),
+        "limit_seconds": 600,
+        "kernel_weights": {"narrow": 0.25, "wide": 0.75} if labels["family"] == "mkl" else None,
+        "trace": None if slow else [[0.001, 0.5], [0.002, 0.01], [0.003, 0.0]],
+        "cpu": "Xeon",
+        "host": "node1",
+    }
+
+
+@pytest.fixture(scope="session")
+def sweep():
+    """Simulated results. ``failures`` maps a row's position to what it recorded in place of a model."""
+
+    def make(folder, *, datasets=("iris",), noises=(0,), sizes=(), failures=None, recorded=None, config=None):
+        rng = np.random.default_rng(0)
+        planned = [{**own, "configuration": f"c{place}"} for place, own in enumerate(_planned(datasets, noises, sizes))]
+        rows = [_solved(labels, number, rng) for labels in planned for number in range(labels["planned"])]
+        lost = ("accuracy", "certified_accuracy", "gap", "solve_seconds", "kernel_weights", "trace")
+        for place, outcome in (failures or {}).items():
+            rows[place] |= dict.fromkeys(lost) | outcome
+        return Results(
+            folder=folder,
+            sweep_id="sweep",
+            config=config or {"folds": 5},
+            environment={"python": "3.11.7", "versions": {"scs": "3.2.7"}},
+            datasets={
+                name: {"rows": 100, "class_names": ["a", "b"], "digest": "abc", "notes": []} for name in datasets
+            },
+            configurations=configurations_frame(planned),
+            rows=rows_frame(rows[:recorded]),
+        )
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def hostile():
+    return "=<script>document.title='x'</script> $\\bad$ [red]|&% 葡萄"
+
+
+@pytest.fixture(scope="session")
+def full_report(sweep, hostile, tmp_path_factory):
+    """A report in which every section applies."""
+    failures = {
+        0: {"status": "error", "message": "ValueError: <img src=x>", "traceback": "Traceback\n  </pre> in solve"},
+        -1: {"status": "timeout", "message": "over 600 s"},
+    }
+    results = sweep(
+        tmp_path_factory.mktemp("report") / "it's mine",
+        datasets=("iris", "wine", hostile),
+        noises=(0, 0.3),
+        sizes=(10, 20, 40, 80, 160, 320),
+        failures=failures,
+        config={"tracking": {"uri": "https://me:secret@tracking.example/"}},
+    )
+    return write_report(results)

@@ -1,0 +1,149 @@
+import html
+import os
+import re
+import shlex
+import shutil
+from dataclasses import replace
+
+import matplotlib
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+
+from marginbench._analysis.exponents import fit_exponents
+from marginbench._report import failures
+from marginbench._report.blocks import Table
+from marginbench._report.build import write_report
+from marginbench._report.scaling import scaling_plot
+from marginbench._report.style import Palette, plotting
+from marginbench.tasks._catalog import catalog
+
+FIGURES = {
+    *("accuracy_by_noise", "certified_accuracy_by_noise", "accuracy_by_r_a", "certified_accuracy_by_r_a"),
+    *("accuracy_by_time", "critical_difference", "profiles", "scaling_solve_seconds", "kernel_weights", "convergence"),
+}
+
+
+def findings(path):
+    return html.unescape(path.read_text(encoding="utf-8").split('id="findings"')[1].split("</section>")[0])
+
+
+def test_findings(full_report):
+    lines = findings(full_report)
+    assert "All 132 fold-solves have an outcome: 130 solved, 1 timed out, 1 ended in an error." in lines
+    assert re.search(r"On wine at noise=0, the highest mean accuracy is (89|90)\.\d% .*, by mkl_newton", lines)
+    assert "significantly the most accurate in 6 of 6 comparisons on the same folds: mkl_newton (6)" in lines
+    assert "On the same 30 MKL problems, tol 0.001, the fastest is mkl_newton" in lines
+    assert "exponent 2.0 (qcqp_unfolded/scs) in examples" in lines
+    assert "inside our 95% interval in 0 of 1 case" in lines
+
+
+def test_files(full_report):
+    figures = list((full_report.parent / "figures").iterdir())
+    assert {path.stem for path in figures} == FIGURES
+    assert all(path.read_bytes().startswith(b"%PDF") and b"/Type3" not in path.read_bytes() for path in figures)
+    for suffix in ("md", "tex"):
+        tables = {path.stem for path in full_report.parent.glob(f"tables/*.{suffix}")}
+        assert tables >= {"accuracy", "paired", "ranks", "speed", "outcomes", "exponents"}
+    assert (full_report.parent / "tables/accuracy.md").read_text(encoding="utf-8").count(r"\[4/5\]") == 3
+    assert "timed out at size 320" in (full_report.parent / "tables/exponents.tex").read_text(encoding="utf-8")
+
+
+def test_text_stays_text_and_passwords_stay_out(full_report):
+    page = full_report.read_text(encoding="utf-8")
+    assert "&lt;script&gt;" in page
+    assert not re.search("<script|<img src=x|secret", page)
+    assert "https://***@tracking.example/" in page
+
+
+@pytest.mark.skipif(os.name == "nt", reason="POSIX quoting")
+def test_each_failure_has_its_command(full_report):
+    commands = re.findall("<code>(.*?)</code>", full_report.read_text(encoding="utf-8"))
+    expected = [["marginbench", "rerun", str(full_report.parent.resolve()), key] for key in ("c0-0", "c29-1")]
+    assert [shlex.split(html.unescape(command)) for command in commands] == expected
+
+
+def test_in_a_browser(full_report, hostile):
+    playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("no browser: chromium is not on PATH")
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium).new_page(offline=True)
+        requests, errors = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: errors.append(message.text))
+        page.goto(full_report.as_uri())
+        assert (len(requests), errors) == (1, [])
+        assert page.title() == "it's mine: marginbench report"
+        assert hostile in page.inner_text("#findings")
+        assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 300).length") == len(FIGURES)
+        assert page.evaluate("[...document.links].every(link => document.querySelector(link.hash))")
+        page.click("#failures summary")
+        assert "</pre> in solve" in page.inner_text("#failures")
+        for width in (1280, 400):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_empty_and_unfinished_sweeps(sweep, tmp_path):
+    assert "of 0 planned" in findings(write_report(sweep(tmp_path, datasets=())))
+    assert "Nothing has an outcome yet, of 24" in findings(write_report(sweep(tmp_path, sizes=(1, 2), recorded=0)))
+    lines = findings(write_report(sweep(tmp_path, sizes=(1, 2), recorded=1)))
+    assert "unfinished. 1 of 24" in lines
+    assert "only 1 of 5 folds gave a model" in lines
+
+
+def test_a_sweep_where_all_failed_lists_every_failure(sweep, tmp_path, monkeypatch):
+    monkeypatch.setattr(failures, "_MOST_SHOWN", 10)
+    outcomes = {place: {"status": "crashed", "message": "rare" if place == 40 else "signal 11"} for place in range(44)}
+    path = write_report(sweep(tmp_path, datasets=("a", "b"), sizes=(1, 2), failures=outcomes))
+    assert "No fold-solve gave a model" in findings(path)
+    assert "Only the first 10 of 44" in path.read_text(encoding="utf-8")
+    assert "<div>rare</div>" in path.read_text(encoding="utf-8")
+    assert pd.read_csv(tmp_path / "tables/failures.csv")["command"].nunique() == 44
+
+
+def test_stale_files_go_and_the_user_s_stay(sweep, tmp_path):
+    settings = dict(matplotlib.rcParams)
+    write_report(sweep(tmp_path, datasets=(), sizes=(10, 20, 40)))
+    assert (tmp_path / "figures/scaling_solve_seconds.pdf").exists()
+    (tmp_path / "figures/mine.pdf").touch()
+    write_report(sweep(tmp_path, datasets=()))
+    assert [path.name for path in (tmp_path / "figures").iterdir()] == ["mine.pdf"]
+    assert not (tmp_path / "tables/exponents.md").exists()
+    assert dict(matplotlib.rcParams) == settings
+
+
+def test_the_scaling_plot_shows_the_line_and_the_timed_out_size(sweep, tmp_path):
+    results = sweep(tmp_path, datasets=(), sizes=(10, 20, 40, 80), failures={-1: {"status": "timeout"}})
+    with plotting():
+        (panel,) = scaling_plot(results, fit_exponents(results), Palette()).figure.axes
+    fitted, left_out, line, mark = (list(own.get_xdata()) for own in panel.lines)
+    assert (fitted, left_out, mark) == ([10, 10, 20, 20, 40, 40], [80], [80])
+    assert (line[0], line[-1]) == (10, 40)
+    assert (panel.get_xscale(), panel.get_yscale(), len(panel.collections)) == ("log", "log", 1)
+    assert scaling_plot(replace(results, rows=results.rows[:0]), fit_exponents(results), Palette()) is None
+
+
+def test_every_formulation_has_a_look_of_its_own():
+    names = [*catalog("formulations"), *(f"mine{number}" for number in range(20))]
+    palette = Palette(names)
+    assert len({tuple(palette.look(name).values()) for name in names}) == len(names)
+    assert palette.look("svc") == Palette(["svc"]).look("svc")
+    few = ["robust_ipm", "svc", "forest", "knn"]
+    assert len({Palette(few).look(name)["color"] for name in few}) == 4
+    variants = palette.lines({str(number): "svc" for number in range(16)})
+    assert len({tuple(look.values()) for look in variants.values()}) == 16
+
+
+def test_tables_escape_text():
+    name = "[a](b) | *c* _d_ e_f <i> 5% $x$ \\input{z}"
+    table = Table(name="t", caption="one\ntwo", rows=[{"name": name, "empty": "", "n": "1.10"}], words=["name"])
+    rendered = MarkdownIt().enable("table").render(table.markdown())
+    assert [html.unescape(cell) for cell in re.findall("<td[^>]*>(.*?)</td>", rendered)] == [name, "1.10"]
+    assert table.latex().splitlines() == [
+        *("% one two", r"\begin{tabular}{lr}", r"\toprule", r"name & n \\", r"\midrule"),
+        r"{[}a{]}(b) \textbar{} {*}c{*} \_d\_ e\_f \textless{}i\textgreater{} 5\% \$x\$ "
+        r"\textbackslash{}input\{z\} & 1.10 \\",
+        *(r"\bottomrule", r"\end{tabular}"),
+    ]
