@@ -1,8 +1,6 @@
-"""Checks on the estimators' arguments and weights."""
+"""The numbers that an estimator takes for each example."""
 
-import math
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,17 +9,6 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from marginbench.tasks._errors import InputError
 from marginbench.tasks._types import Floats
-
-
-def number(name: str, value: Any, *, at_least: float | None = None, at_most: float = math.inf) -> float:
-    """``value`` if it is a finite number in range: above 0, unless ``at_least`` is given."""
-    if isinstance(value, Real) and not isinstance(value, bool):
-        given = float(value)
-        if (given > 0 if at_least is None else given >= at_least) and given <= at_most and math.isfinite(given):
-            return given
-    low = "above 0" if at_least is None else f"of at least {at_least:g}"
-    high = f" and at most {at_most:g}" if at_most < math.inf else ""
-    raise InputError(f"{name} must be a finite number {low}{high}, not {value!r}")
 
 
 def per_example(name: str, values: ArrayLike, count: int) -> Floats:

@@ -17,10 +17,11 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 from marginbench.tasks._catalog import locate
 from marginbench.tasks._errors import InputError, MarginbenchError
 from marginbench.tasks._estimators import inputs
-from marginbench.tasks._estimators.arguments import example_weights, number
+from marginbench.tasks._estimators.arguments import example_weights
 from marginbench.tasks._formulation import Formulation, solve_certified
 from marginbench.tasks._kernels.examples import Examples
 from marginbench.tasks._kernels.fitted import FittedKernels
+from marginbench.tasks._kernels.settings import number
 from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._solution import Solution, Status
 from marginbench.tasks._types import Floats, Ints
@@ -109,11 +110,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         else:
             X, y = validate_data(self, X, y, validate_separately=(_MATRICES, {"dtype": None, "ensure_2d": False}))
             y = column_or_1d(y, warn=True)
-            if X.shape[:2] != (len(y), len(y)) or X.ndim > 3 or not X.size:
-                raise InputError(
-                    f"precomputed kernels for {len(y)} labels: expected shape {(len(y), len(y))}, "
-                    f"or ({len(y)}, {len(y)}, p) for p kernels, received {X.shape}"
-                )
+            inputs.check_training_matrices(X, len(y))
         check_classification_targets(y)
         return X, y
 
@@ -169,14 +166,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         if not self._from_matrices:
             return Examples(features=validate_data(self, X, dtype=np.float64, reset=False))
         values = check_array(X, **_MATRICES)
-        count = len(self._weights)
-        if np.atleast_3d(values).shape[1:] != (self.n_features_in_, count):
-            expected = f"(m, {self.n_features_in_}" + (f", {count})" if count > 1 else ")")
-            raise InputError(
-                f"precomputed kernels need a row for each new example and a column for each training example: "
-                f"expected shape {expected}, received {values.shape}"
-            )
-        return inputs.matrix_examples(values)
+        return inputs.matrix_examples(values, self.n_features_in_, len(self._weights), type(self).__name__)
 
     def _scores(self, examples: Examples) -> Floats:
         return self._gram.cross(examples, self._weights, self._coef) + self.intercept_

@@ -31,10 +31,32 @@ def fit_to_matrices(X: Floats, rows: Ints) -> FittedKernels:
     return FittedKernels(KernelSet("precomputed", members), train)
 
 
-def matrix_examples(X: Floats) -> Examples:
-    """New examples, from their kernel values against the training set."""
-    matrices = {name: checked_block(name, layer, layer.shape) for name, layer in _layers(X).items()}
-    return Examples(features=np.empty((len(X), 0)), index=np.arange(len(X)), matrices=matrices)
+def check_training_matrices(X: Floats, count: int) -> None:
+    _check_finite(X)
+    if X.shape[:2] != (count, count) or not X.size:
+        raise InputError(
+            f"precomputed kernels for {count} labels: expected shape {(count, count)}, "
+            f"or ({count}, {count}, p) for p kernels, received {X.shape}"
+        )
+
+
+def matrix_examples(X: Floats, order: int, count: int, estimator: str) -> Examples:
+    """New examples, from the values of ``count`` kernels against the ``order`` training examples."""
+    _check_finite(X)
+    if np.atleast_3d(X).shape[1:] != (order, count):
+        expected = f"(m, {order}, {count})" if count > 1 else f"(m, {order})"
+        # The first clause is worded as scikit-learn's estimators word it.
+        cause = f"X has {X.shape[1]} features, but {estimator} is expecting {order} features as input"
+        raise InputError(
+            f"{cause if X.shape[1] != order else 'X has the wrong number of kernels'}: expected shape {expected}, "
+            f"received {X.shape}; a row is a new example, and a column a training example"
+        )
+    return Examples(features=np.empty((len(X), 0)), index=np.arange(len(X)), matrices=_layers(X))
+
+
+def _check_finite(X: Floats) -> None:
+    for name, layer in _layers(X).items():
+        checked_block(name, layer, X.shape[:2])
 
 
 def _layers(X: Floats) -> dict[str, Floats]:

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from marginbench.tasks._errors import InputError, unknown
-from marginbench.tasks._estimators.arguments import number
 from marginbench.tasks._estimators.base import KernelClassifier
 from marginbench.tasks._formulation import Formulation, shipped_formulation
+from marginbench.tasks._kernels.settings import number
 from marginbench.tasks._kernels.spec import parse_kernels
 from marginbench.tasks._kernels.stack import DenseStack
 from marginbench.tasks._mkl.problem import LOSSES, MKLProblem

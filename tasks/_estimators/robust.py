@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from marginbench.tasks._errors import InputError
-from marginbench.tasks._estimators.arguments import number, per_example
+from marginbench.tasks._estimators.arguments import per_example
 from marginbench.tasks._estimators.base import KernelClassifier, Training
 from marginbench.tasks._formulation import shipped_formulation
 from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._kernels.settings import number
 from marginbench.tasks._kernels.spec import VECTOR_TYPES, KernelSet, parse_kernels
 from marginbench.tasks._robust import scoring
 from marginbench.tasks._robust.problem import RobustProblem

@@ -12,7 +12,7 @@ from marginbench.tasks._types import Floats
 _ROUNDING = 2e-6
 
 
-def checked_block(name: str, values: Any, shape: tuple[int, int]) -> Floats:
+def checked_block(name: str, values: Any, shape: tuple[int, ...]) -> Floats:
     """``values`` as finite numbers of that shape."""
     block = np.asarray(values)
     if block.dtype.kind not in "biuf":

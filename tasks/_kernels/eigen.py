@@ -101,26 +101,25 @@ class Eigenbasis:
         return self._projection(vectors * roots, vectors / roots, self._share(self._exact, kept), None)
 
     def _from_krylov(self, r_a: float, count: int | None) -> Projection | None:
-        before = None
-        for size in self._sizes(r_a, count):
+        """None if a full decomposition is the better way."""
+        # All components are cheap only at a low rank.
+        largest = self._order // 3 if r_a < 1 or count is not None else 6 * _BLOCK
+        if self._order <= EXACT_ORDER or (count or 0) > largest / 2:
+            return None
+        last_size, last_kept, last_share = 0, -1, 0.0
+        for size in _sizes(largest):
             spectrum = self._ritz_spectrum(size)
             kept = self._kept(spectrum, r_a, count)
             share = self._share(spectrum, kept)
-            if before is not None and kept == before[0] and share - before[1] < _SETTLED:
+            if kept == last_kept and share - last_share < _SETTLED:
                 vectors = spectrum.vectors[:, :kept]
                 return self._projection(self._image[:, :size] @ vectors, self._basis[:, :size] @ vectors, share, size)
-            before = kept, share
+            # Later vectors add less than these did, so this is about the most that the largest space could hold.
+            reachable = share + max(share - last_share, 0) * (largest - size) / (size - last_size)
+            if count is None and last_size and reachable < r_a - _SETTLED:
+                break
+            last_size, last_kept, last_share = size, kept, share
         return None
-
-    def _sizes(self, r_a: float, count: int | None) -> Iterator[int]:
-        """The sizes worth trying before a full decomposition. All components are cheap only at a low rank."""
-        largest = self._order // 3 if r_a < 1 or count is not None else 6 * _BLOCK
-        if self._order <= EXACT_ORDER or (count or 0) > largest / 2:
-            return
-        blocks = 1
-        while blocks * _BLOCK <= largest:
-            yield blocks * _BLOCK
-            blocks += 1 + blocks // 6
 
     def _ritz_spectrum(self, size: int) -> _Spectrum:
         """The principal axes of the examples within the part of feature space that the basis spans."""
@@ -187,7 +186,8 @@ class Eigenbasis:
 
     def _share(self, spectrum: _Spectrum, kept: int) -> float:
         held = float(spectrum.values[:kept].sum())
-        return held / max(held, self._trace()) if kept else 1.0
+        # Rounded, so that all the components hold 1 and not 0.9999999999999997.
+        return round(held / max(held, self._trace()), 12) if kept else 1.0
 
     def _projection(self, train: Floats, coef: Floats, r_t: float, basis_size: int | None) -> Projection:
         if self._center:
@@ -200,3 +200,11 @@ def approximation(projections: list[Projection]) -> str:
     """What a result's row says of these components: nothing if they are exact."""
     sizes = [projection.basis_size for projection in projections if projection.basis_size is not None]
     return f"components from a randomised block Krylov space of {max(sizes)} vectors" if sizes else ""
+
+
+def _sizes(largest: int) -> Iterator[int]:
+    """The sizes at which the Krylov space is examined. They spread out, since each costs two eigendecompositions."""
+    blocks = 1
+    while blocks * _BLOCK <= largest:
+        yield blocks * _BLOCK
+        blocks += 1 + blocks // 6

@@ -6,17 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import product
-from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from marginbench.tasks._catalog import catalog
 from marginbench.tasks._errors import InputError, unknown
+from marginbench.tasks._kernels.settings import check_count, is_whole, kappa_value, listed, number, setting_values
 
 EVERY_VIEW = "*"
-MAX_KERNELS = 10_000
 NORMALIZATIONS = ("none", "cosine", "trace", "variance")
 VECTOR_TYPES = ("rbf", "linear", "poly")
 
@@ -88,7 +85,7 @@ class KernelSet:
 
     def with_kappa(self, kappa: float | str | None) -> "KernelSet":
         """The set with ``kappa`` in place of ``scale``. A bank's widths become multiples of it."""
-        value = _kappa(kappa)
+        value = kappa_value(kappa)
         return replace(self, members=tuple(replace(m, kappa=value) if m.has_kappa else m for m in self.members))
 
     @property
@@ -133,7 +130,7 @@ def named_set(name: str, members: Iterable[KernelSpec]) -> KernelSet:
             copies[member.name] += 1
             label = f"{member.name}_{copies[member.name] + 1}"
         unique[label] = replace(member, name=label)
-        _check_count(len(unique))
+        check_count(len(unique))
     return KernelSet(name, tuple(unique.values()))
 
 
@@ -167,8 +164,8 @@ def _parse_family(given: dict[str, Any], folder: Path) -> KernelSet:
     entry = {**catalog("kernels").get(kind, {"type": kind}), **{k: v for k, v in given.items() if k != "type"}}
     entry.pop("about", None)
     base = _base(entry, folder)
-    axes = {key: _values(key, entry[key]) for key in _LISTS if key in entry and key in _KEYS[base.type]}
-    _check_count(math.prod(map(len, axes.values())))
+    axes = {key: setting_values(key, entry[key]) for key in _LISTS if key in entry and key in _KEYS[base.type]}
+    check_count(math.prod(map(len, axes.values())))
     members = []
     for values in product(*axes.values()):
         chosen = dict(zip(axes, values, strict=True))
@@ -178,8 +175,15 @@ def _parse_family(given: dict[str, Any], folder: Path) -> KernelSet:
     if "name" in given:
         return named_set(base.name, members)
     stem = kind if kind in catalog("kernels") else base.name
-    name = _label(stem, {key: values[0] for key, values in axes.items() if key in given and len(values) == 1})
-    return named_set(name if len(members) == 1 or kind != base.type else f"{name}_set{len(members)}", members)
+    return named_set(_set_name(stem, base, {key: axes.get(key) for key in given}), members)
+
+
+def _set_name(stem: str, base: KernelSpec, given: Mapping[str, list[Any] | None]) -> str:
+    """A name for an entry that has none, from the settings that it gives."""
+    parts = [_label(stem, {key: values[0] for key, values in given.items() if values and len(values) == 1})]
+    parts += [f"{len(values)}{key.rstrip('s')}s" for key, values in given.items() if values and len(values) > 1]
+    parts += ["centred"] * base.center + [base.normalize] * ("normalize" in given)
+    return "_".join(parts)
 
 
 def _kind(entry: Mapping[str, Any]) -> str:
@@ -217,7 +221,7 @@ def _base(entry: Mapping[str, Any], folder: Path) -> KernelSpec:
     if not isinstance(center, bool):
         raise InputError(f"a kernel's center is true or false, not {center!r}")
     if entry.get("feature_radius") is not None:
-        own["feature_radius"] = _positive("feature_radius", entry["feature_radius"])
+        own["feature_radius"] = number("feature_radius", entry["feature_radius"])
     own["name"] = str(entry.get("name", own["name"]))
     return KernelSpec(type=kind, normalize=normalize, center=center, columns=_columns(entry), **own)
 
@@ -227,68 +231,10 @@ def _columns(entry: Mapping[str, Any]) -> tuple[str | int, ...] | None:
         return None
     if "view" in entry:
         raise InputError("a kernel takes columns or a view, not both")
-    columns = _listed(columns)
-    if not columns or not all(isinstance(column, str) or _is_whole(column) for column in columns):
+    columns = listed(columns)
+    if not columns or not all(isinstance(column, str) or is_whole(column) for column in columns):
         raise InputError(f"a kernel's columns are names, or positions from 0, not {columns!r}")
     return tuple(column if isinstance(column, str) else int(column) for column in columns)
-
-
-def _values(key: str, given: Any) -> list[Any]:
-    """The checked values of a key that may hold a list, or for ``kappa`` and ``widths`` a geometric range."""
-    if key == "widths" and _is_whole(given):
-        given = {"from": 2**-4, "to": 2**2, "count": given}
-    if key in ("kappa", "widths") and isinstance(given, Mapping):
-        given = _geometric(key, given)
-    if not (values := _listed(given)):
-        raise InputError(f"a kernel's {key} cannot be an empty list")
-    return [_value(key, value) for value in values]
-
-
-def _geometric(key: str, span: Mapping[str, Any]) -> list[float]:
-    if set(span) != {"from", "to", "count"} or not _is_whole(span["count"]) or span["count"] < 1:
-        raise InputError(f"a range of {key} needs from, to and a count of at least 1, not {dict(span)!r}")
-    _check_count(span["count"])
-    low, high = (math.log2(_positive(key, span[end])) for end in ("from", "to"))
-    powers = np.linspace(low, high, span["count"]) if span["count"] > 1 else [(low + high) / 2]
-    # Rounded, because these enter a result's key, which must not depend on the platform's last digit.
-    return [float(f"{2.0**power:.12g}") for power in powers]
-
-
-def _value(key: str, value: Any) -> Any:
-    if key == "kappa":
-        return _kappa(value)
-    if key == "widths":
-        return _positive(key, value)
-    if key == "degree":
-        if not _is_whole(value) or value < 1:
-            raise InputError(f"degree is a whole number of at least 1, not {value!r}")
-        return int(value)
-    text = str(value)
-    if key == "pattern" and not re.fullmatch(r"x(\.*x){0,6}", text):
-        raise InputError(f"pattern is 1 to 7 letters x with a dot for each gap, such as xxx or x..x, not {value!r}")
-    if key == "region" and not re.fullmatch(r"whole|(first|last)[1-9][0-9]*", text):
-        raise InputError(f"region is whole, or an end such as first60 or last15, not {value!r}")
-    return text
-
-
-def _kappa(value: Any) -> float | None:
-    if value is None or (isinstance(value, str) and value == "scale"):
-        return None
-    return _positive("kappa, unless it is 'scale',", value)
-
-
-def _positive(what: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise InputError(f"{what} must be a positive number, not {value!r}")
-    return float(value)
-
-
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
 
 
 def _label(stem: str, settings: Mapping[str, Any]) -> str:
@@ -301,8 +247,3 @@ def _check_keys(entry: Mapping[str, Any], allowed: Sequence[str], what: str) -> 
     for key in entry:
         if key not in allowed:
             raise unknown(f"key of {what},", key, allowed)
-
-
-def _check_count(count: int) -> None:
-    if count > MAX_KERNELS:
-        raise InputError(f"a set holds at most {MAX_KERNELS:,} kernels, and this one has at least {count:,}")

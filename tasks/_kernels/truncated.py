@@ -11,6 +11,7 @@ from marginbench.tasks import _memory
 from marginbench.tasks._kernels import eigen
 from marginbench.tasks._kernels.examples import Examples
 from marginbench.tasks._kernels.gram import Gram
+from marginbench.tasks._kernels.on_demand import OnDemandRBF
 from marginbench.tasks._kernels.raw import RBF
 from marginbench.tasks._kernels.stack import DenseStack, KernelStack
 from marginbench.tasks._types import Floats, Ints
@@ -101,12 +102,9 @@ class WholeKernels(Truncated):
         on_demand = len(plain) == len(members) and len({raw.space for raw in plain}) == 1
         if not on_demand or eigen.may_store(8 * len(members) * self._gram.order**2):
             return DenseStack(self._gram.stack(range(len(members))))
-        # Imported here because it loads Numba, which no other kernel needs.
-        from marginbench.tasks._kernels.on_demand import OnDemandRBF
-
         self._gram.measure()
         kappas, scales = np.array([raw.kappa for raw in plain]), np.array([member.scale for member in members])
-        return OnDemandRBF(plain[0].train - plain[0].mean, kappas, scales)
+        return OnDemandRBF(plain[0].train, kappas, scales)
 
 
 class LeadingKernels(Truncated):

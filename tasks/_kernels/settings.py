@@ -1,0 +1,81 @@
+"""Checks on the value of each of a kernel's settings."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from marginbench.tasks._errors import InputError
+
+MAX_KERNELS = 10_000
+
+
+def setting_values(key: str, given: Any) -> list[Any]:
+    """The checked values of a key that may hold a list, or for ``kappa`` and ``widths`` a geometric range."""
+    if key == "widths" and is_whole(given):
+        given = {"from": 2**-4, "to": 2**2, "count": given}
+    if key in ("kappa", "widths") and isinstance(given, Mapping):
+        given = _geometric(key, given)
+    if not (values := listed(given)):
+        raise InputError(f"a kernel's {key} cannot be an empty list")
+    return [_value(key, value) for value in values]
+
+
+def _geometric(key: str, span: Mapping[str, Any]) -> list[float]:
+    if set(span) != {"from", "to", "count"} or not is_whole(span["count"]) or span["count"] < 1:
+        raise InputError(f"a range of {key} needs from, to and a count of at least 1, not {dict(span)!r}")
+    check_count(span["count"])
+    low, high = (math.log2(number(key, span[end])) for end in ("from", "to"))
+    powers = np.linspace(low, high, span["count"]) if span["count"] > 1 else [(low + high) / 2]
+    # Rounded, because these enter a result's key, which must not depend on the platform's last digit.
+    return [float(f"{2.0**power:.12g}") for power in powers]
+
+
+def _value(key: str, value: Any) -> Any:
+    if key == "kappa":
+        return kappa_value(value)
+    if key == "widths":
+        return number(key, value)
+    if key == "degree":
+        if not is_whole(value) or value < 1:
+            raise InputError(f"degree is a whole number of at least 1, not {value!r}")
+        return int(value)
+    text = str(value)
+    if key == "pattern" and not re.fullmatch(r"x(\.*x){0,6}", text):
+        raise InputError(f"pattern is 1 to 7 letters x with a dot for each gap, such as xxx or x..x, not {value!r}")
+    if key == "region" and not re.fullmatch(r"whole|(first|last)[1-9][0-9]*", text):
+        raise InputError(f"region is whole, or an end such as first60 or last15, not {value!r}")
+    return text
+
+
+def kappa_value(value: Any) -> float | None:
+    if value is None or (isinstance(value, str) and value == "scale"):
+        return None
+    return number("kappa, unless it is 'scale',", value)
+
+
+def number(name: str, value: Any, *, at_least: float | None = None, at_most: float = math.inf) -> float:
+    """``value`` if it is a finite number in range: above 0, unless ``at_least`` is given."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        given = float(value)
+        if (given > 0 if at_least is None else given >= at_least) and given <= at_most and math.isfinite(given):
+            return given
+    low = "above 0" if at_least is None else f"of at least {at_least:g}"
+    high = f" and at most {at_most:g}" if at_most < math.inf else ""
+    raise InputError(f"{name} must be a finite number {low}{high}, not {value!r}")
+
+
+def is_whole(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
+
+
+def check_count(count: int) -> None:
+    if count > MAX_KERNELS:
+        raise InputError(f"a set holds at most {MAX_KERNELS:,} kernels, and this one has at least {count:,}")

@@ -1,0 +1,208 @@
+import pickle
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from marginbench.tasks._data.load import load_dataset
+from marginbench.tasks._data.preparation import Encoder
+from marginbench.tasks._data.spec import parse_dataset
+from marginbench.tasks._errors import TooLargeError
+from marginbench.tasks._kernels import eigen
+from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._kernels.on_demand import OnDemandRBF
+from marginbench.tasks._kernels.stack import DenseStack
+from marginbench.tasks._kernels.truncated import FactorStack
+
+# S and R_t at kappa = 2 on all rows. Every S of the robust paper's Table 2 is among them.
+REFERENCE = {
+    "iris": [(1, 0.5178), (2, 0.7931), (2, 0.7931), (3, 0.8822), (12, 0.9906)],
+    "wine": [(5, 0.5180), (9, 0.6090), (16, 0.7075), (28, 0.8025), (132, 0.9901)],
+    "glass": [(1, 0.5839), (2, 0.6909), (3, 0.7561), (4, 0.8043), (38, 0.9902)],
+}
+
+
+def scaled(name):
+    raw = load_dataset(parse_dataset(name, folder=Path())).features
+    return Examples(features=Encoder.fit(raw, [], scale=True).transform(raw))
+
+
+@pytest.fixture
+def krylov(monkeypatch):
+    """Takes the route for large data on a few hundred rows."""
+    monkeypatch.setattr(eigen, "EXACT_ORDER", 100)
+    monkeypatch.setattr(eigen, "_BLOCK", 16)
+
+
+@pytest.mark.parametrize("name", REFERENCE)
+def test_reference_components(name, fit):
+    fitted = fit({"type": "rbf", "kappa": 2}, scaled(name))
+    found = [fitted.components(r_a) for r_a in (0.5, 0.6, 0.7, 0.8, 0.99)]
+    assert [(components.count, round(components.r_t, 4)) for components in found] == REFERENCE[name]
+    assert not any(components.approximation for components in found)
+
+
+@pytest.mark.parametrize(("r_a", "count"), [(1, None), (1 - 1e-15, None), (0.5, 50)])
+def test_no_more_components_than_the_rank(r_a, count, cloud, fit):
+    train = cloud(100, 2)
+    fitted = fit("linear", train)
+    components, truncated = fitted.components(r_a, count), fitted.truncated(r_a, count)
+    assert components.count == truncated.count == 2
+    assert components.r_t == truncated.r_t == 1
+    np.testing.assert_allclose(components.train @ components.train.T, train.features @ train.features.T, atol=1e-12)
+
+
+def test_a_share_met_exactly_is_reached(fit):
+    fitted = fit("linear", Examples(features=np.eye(10) * 0.3))
+    assert [fitted.components(tenths / 10).count for tenths in range(1, 11)] == list(range(1, 11))
+
+
+def test_mkl_truncates_each_centred_kernel(cloud, fit):
+    train, test = cloud(60), cloud(7, seed=1)
+    fitted = fit(["rbf_bank", "poly"], train)
+    whole, centring = fitted.truncated(1), np.eye(60) - 1 / 60
+    truncated, counts, shares, crosses = fitted.truncated(0.9), [], [], []
+    for k, matrix in enumerate(np.asarray(whole.stack)):
+        values, vectors = np.linalg.eigh(centring @ matrix @ centring)
+        reached = np.cumsum(values[::-1]) / values.sum()
+        counts.append(np.argmax(reached >= 0.9) + 1)
+        shares.append(reached[counts[-1] - 1])
+        projector = vectors[:, -counts[-1] :] @ vectors[:, -counts[-1] :].T
+        np.testing.assert_allclose(np.asarray(truncated.stack)[k], projector @ matrix @ projector, atol=1e-10)
+        crosses.append((whole.cross_product(test, np.eye(8)[k], np.eye(60)) - matrix.mean(axis=0)) @ projector)
+        np.testing.assert_allclose(
+            truncated.cross_product(test, 2 * np.eye(8)[k], np.eye(60)), 2 * crosses[k], atol=1e-10
+        )
+    assert (truncated.count, truncated.r_t) == (sum(counts), pytest.approx(min(shares)))
+    np.testing.assert_allclose(truncated.mean_cross(test), np.mean(crosses, axis=0), atol=1e-10)
+    np.testing.assert_allclose(truncated.mean_train(), np.asarray(truncated.stack).mean(axis=0), atol=1e-10)
+
+
+def test_ranks_are_not_recorded_where_that_is_slow(cloud, fit):
+    assert fit("rbf", cloud(1100)).truncated(1).count is None
+
+
+def test_many_real_examples_get_the_same_components_from_a_partial_decomposition(fit):
+    train = scaled("segment")
+    fitted = fit("rbf", train)
+    values = np.linalg.eigvalsh(fitted.truncated(1).mean_train())[::-1]
+    reached = np.cumsum(values) / values.sum()
+    for r_a in (0.7, 0.9, 0.99, 0.999):
+        components = fitted.components(r_a)
+        assert "Krylov" in components.approximation
+        assert components.count == np.argmax(reached >= r_a) + 1
+        assert components.r_t == pytest.approx(reached[components.count - 1], abs=1e-5)
+
+
+@pytest.mark.parametrize("entry", ["rbf", "linear", ["rbf", {"type": "poly", "normalize": "variance"}]], ids=str)
+@pytest.mark.parametrize("stored", [True, False])
+def test_partial_components_are_an_orthogonal_projection(entry, stored, krylov, monkeypatch, cloud, fit):
+    monkeypatch.setattr(eigen, "STORED_BYTES", 1e9 * stored)
+    train = cloud(400)
+    fitted = fit(entry, train)
+    components, matrix = fitted.components(0.99), fitted.truncated(1).mean_train()
+    assert components.approximation
+    np.testing.assert_allclose(components.coef.T @ matrix @ components.coef, np.eye(components.count), atol=1e-9)
+    np.testing.assert_allclose(components.transform(train), components.train, atol=1e-9)
+    assert components.r_t == pytest.approx((components.train**2).sum() / matrix.trace())
+
+
+def test_partial_truncation_matches_the_exact_one(request, cloud, fit):
+    train, test = cloud(400), cloud(5, seed=1)
+    exact = fit(["rbf", "poly"], train).truncated(0.95)
+    request.getfixturevalue("krylov")
+    partial = fit(["rbf", "poly"], train).truncated(0.95)
+    assert partial.approximation and not exact.approximation
+    assert (partial.count, partial.r_t) == (exact.count, pytest.approx(exact.r_t, abs=1e-5))
+    np.testing.assert_allclose(partial.mean_cross(test), exact.mean_cross(test), atol=1e-3)
+
+
+def test_a_flat_spectrum_falls_back_to_the_full_decomposition(krylov, set_limit, cloud, fit):
+    components = fit({"type": "rbf", "kappa": 1e-9}, cloud(200)).components(0.9)
+    assert (components.count, components.approximation) == (180, "")
+    # The search is given up while its basis is small, so it is the full decomposition that is refused.
+    set_limit(24 * 900 * 50)
+    with pytest.raises(TooLargeError, match="all components of 900 examples"):
+        fit({"type": "rbf", "kappa": 1e-9}, cloud(900)).components(0.9)
+
+
+@pytest.mark.parametrize("value", [0.0, 1.0])
+def test_many_identical_examples(value, krylov, fit):
+    fitted = fit("linear", Examples(features=np.full((200, 2), value)))
+    assert (fitted.components(1).count, fitted.truncated(0.9).count) == (value, 0)
+
+
+@pytest.mark.parametrize("rows", [60, 300])
+def test_a_result_does_not_depend_on_what_was_asked_before(rows, krylov, cloud, fit):
+    train, test = cloud(rows), cloud(5, seed=1)
+    entry = [{"type": "rbf_bank", "widths": [1, 4]}, {"type": "poly", "center": True, "normalize": "cosine"}]
+    requests = [
+        *[lambda f, r_a=r_a: f.components(r_a).transform(test) for r_a in (0.6, 0.99, 1)],
+        *[lambda f, r_a=r_a: np.asarray(f.truncated(r_a).stack) for r_a in (0.6, 0.95, 1)],
+        lambda f: f.components(1, 3).train,
+        lambda f: f.truncated(1).mean_train(),
+        lambda f: f.radii(test, 0.1),
+    ]
+    alone = [ask(fit(entry, train)) for ask in requests]
+    for seed in range(2):
+        shared = fit(entry, train)
+        for at in np.random.default_rng(seed).permutation(len(requests)):
+            np.testing.assert_array_equal(requests[at](shared), alone[at])
+
+
+def test_solves_that_share_a_fold_share_its_work(cloud, fit):
+    calls = []
+    fitted = fit({"_target_": lambda X, Y: calls.append(1) or X @ Y.T}, cloud(30))
+    stack = fitted.truncated(1).stack
+    fitted.components(0.5)
+    before = len(calls)
+    assert fitted.components(0.99).count == 4
+    assert fitted.truncated(1).stack is stack
+    assert len(calls) == before
+
+
+def test_large_components_never_hold_the_whole_matrix(set_limit, cloud, fit):
+    whole = 8 * 4000**2
+    set_limit(whole)
+    tracemalloc.start()
+    components = fit("rbf", cloud(4000)).components(1, 10)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert components.count == 10
+    assert peak < whole / 2
+
+
+def test_large_stacks_are_not_stored(set_limit, cloud, fit):
+    train = cloud(300)
+    dense = {r_a: fit("rbf_bank", train).truncated(r_a).stack for r_a in (1, 0.8)}
+    set_limit(8 * 7 * 300**2 * 2)
+    rng = np.random.default_rng(0)
+    weights, coef, rows = rng.uniform(size=7), rng.normal(size=(300, 3)), np.array([5, 2, 299])
+    for r_a, kind in ((1, OnDemandRBF), (0.8, FactorStack)):
+        stack = fit("rbf_bank", train).truncated(r_a).stack
+        assert isinstance(stack, kind) and isinstance(dense[r_a], DenseStack)
+        np.testing.assert_allclose(stack.diagonals(), dense[r_a].diagonals())
+        np.testing.assert_allclose(stack.products(coef), dense[r_a].products(coef), atol=1e-10)
+        np.testing.assert_allclose(stack.block(weights, rows, rows[:2]), dense[r_a].block(weights, rows, rows[:2]))
+
+
+def test_what_cannot_fit_is_refused(set_limit, cloud, fit):
+    set_limit(10**6)
+    fitted = fit(["rbf", "linear"], cloud(500))
+    for ask in (lambda: fitted.truncated(1).stack, fitted.truncated(1).mean_train, lambda: fitted.components(0.9)):
+        with pytest.raises(TooLargeError, match="500 examples"):
+            ask()
+
+
+def test_pickles_hold_no_matrix(cloud, fit):
+    train, test = cloud(400), cloud(3, seed=1)
+    fitted = fit("rbf_bank", train)
+    components, whole = fitted.components(0.5), fitted.truncated(1)
+    assert whole.stack.shape[1:] == whole.mean_train().shape
+    saved = pickle.dumps((fitted, components, whole))
+    assert len(saved) < 8 * 400**2 / 4
+    fitted_again, components_again, whole_again = pickle.loads(saved)
+    np.testing.assert_array_equal(fitted_again.components(0.5).train, components.train)
+    np.testing.assert_array_equal(components_again.transform(test), components.transform(test))
+    np.testing.assert_array_equal(whole_again.mean_cross(test), whole.mean_cross(test))
