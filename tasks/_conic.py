@@ -5,7 +5,7 @@ CVXPY is not imported here, so that the driver can check a solver's name without
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 SOLVERS = ("scs", "clarabel")
 ATTEMPTS = 4
 _SCS_INTERRUPTED = -5
+# With its default steps Clarabel can jam against the boundary of an exponential or power cone.
+_SHORT_STEPS = {"max_step_fraction": 0.8, "min_switch_step_length": 1e-3, "min_terminate_step_length": 1e-6}
 
 
 class SolverFailedError(MarginbenchError):
@@ -69,6 +71,7 @@ class CompiledModel:
         self.iterations = 0
         self.solve_seconds = 0.0
         self.stalled = False
+        self._short_steps = False
 
     def solve(self, tolerance: float) -> None:
         """Run the solver, and leave its answer in the model's variables, constraints and status."""
@@ -97,9 +100,12 @@ class CompiledModel:
     def _run_clarabel(self, tolerance: float) -> Any:
         options = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), tolerance)
         options |= {"tol_infeas_rel": min(tolerance / 100, 1e-8), "max_threads": 1}
+        if self._short_steps:
+            options |= _SHORT_STEPS
         raw = self._chain.solver.solve_via_data(self._data, False, False, options)
-        # An interior-point method starts cold, so it would walk the same path to the same dead end.
-        self.stalled = str(raw.status) not in ("Solved", "PrimalInfeasible", "DualInfeasible")
+        if str(raw.status) not in ("Solved", "PrimalInfeasible", "DualInfeasible"):
+            # An interior-point method starts cold, so with the same steps it would reach the same dead end.
+            self.stalled, self._short_steps = self._short_steps, True
         return raw
 
 
@@ -120,7 +126,8 @@ def solve_until_certified(
     Args:
         model: The CVXPY problem.
         read: Turns the variables' values into a solution. It is also called when the solver reports the model
-            infeasible or unbounded, and the variables have no values.
+            infeasible or unbounded, and the variables have no values. It may raise SolverFailedError to void the
+            attempt.
         certify: The family's certificate for this problem and ``tol``.
         solver: One of ``SOLVERS``.
         tol: The certified gap to reach.
@@ -132,23 +139,23 @@ def solve_until_certified(
     compiled = CompiledModel(model, solver)
     best: Solution[Any, Any] | None = None
     least, attempts, check_seconds, failure = math.inf, 0, 0.0, ""
-    try:
-        for tolerance in _attempts(compiled, tol):
-            attempts += 1
+    for tolerance in tolerances(tol):
+        if compiled.stalled or least == 0:
+            break
+        attempts += 1
+        try:
             compiled.solve(tolerance)
             solution = read()
-            start = time.process_time()
-            shortfall = _shortfall(certify(solution))
-            check_seconds += time.process_time() - start
-            if shortfall <= least:
-                best, least = solution, shortfall
-            if shortfall == 0:
-                break
-    except SolverFailedError as error:
-        if best is None:
-            raise
-        failure = f"at attempt {attempts}, {error}"
-    assert best is not None
+        except SolverFailedError as error:
+            failure = f"at attempt {attempts}, {error}"
+            continue
+        start = time.process_time()
+        shortfall = _shortfall(certify(solution))
+        check_seconds += time.process_time() - start
+        if shortfall <= least:
+            best, least = solution, shortfall
+    if best is None:
+        raise SolverFailedError(failure)
     return replace(
         best,
         iterations=compiled.iterations,
@@ -157,15 +164,8 @@ def solve_until_certified(
         check_seconds=check_seconds,
         variables=compiled.variables,
         nonzeros=compiled.nonzeros,
-        message="; ".join(filter(None, (best.message, failure))),
+        message="; ".join(filter(None, (best.message, failure if least else ""))),
     )
-
-
-def _attempts(compiled: CompiledModel, tol: float) -> Iterator[float]:
-    for tolerance in tolerances(tol):
-        yield tolerance
-        if compiled.stalled:
-            return
 
 
 def _shortfall(certificate: Certificate) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import entr
 
 from marginbench.tasks._balance import balancing_factors
-from marginbench.tasks._errors import unknown
+from marginbench.tasks._errors import InputError, unknown
 from marginbench.tasks._mkl.problem import LOSSES, MKLModel, MKLMultipliers, MKLProblem, MKLSolution
 from marginbench.tasks._solution import Certificate, Status
 from marginbench.tasks._types import Floats
@@ -16,7 +16,10 @@ _WEIGHT_ROUNDING = 1e-6
 
 
 def certify(problem: MKLProblem, solution: MKLSolution, tol: float) -> Certificate:
-    """Compare the model's objective P with the lower bound D that the repaired multipliers give."""
+    """Compare the model's objective P with the lower bound D that the repaired multipliers give.
+
+    A solution of the wrong type or shape raises InputError. One with impossible values is an ``error``.
+    """
     if problem.loss not in LOSSES:
         raise unknown("loss", problem.loss, LOSSES)
     if fault := _fault(problem, solution):
@@ -39,14 +42,14 @@ def certify(problem: MKLProblem, solution: MKLSolution, tol: float) -> Certifica
 
 
 def _fault(problem: MKLProblem, solution: MKLSolution) -> str:
-    """What is wrong with the solution's form, if anything."""
+    """What is wrong with the solution's values, if anything, once its types and shapes have passed."""
     model, multipliers = solution.model, solution.multipliers
     if model is None:
         return "the solver gave no model, though an MKL problem always has a solution"
     if not isinstance(model, MKLModel):
-        return f"the model is a {type(model).__name__}, not an MKLModel"
+        raise InputError(f"the model is a {type(model).__name__}, not an MKLModel")
     if not isinstance(multipliers, MKLMultipliers | None):
-        return f"the multipliers are a {type(multipliers).__name__}, not MKLMultipliers"
+        raise InputError(f"the multipliers are a {type(multipliers).__name__}, not MKLMultipliers")
     table = (len(problem.labels), problem.n_classes)
     arrays: list[tuple[str, Floats, tuple[int, ...]]] = [
         ("kernel_weights", model.kernel_weights, (len(problem.kernels),)),
@@ -57,9 +60,9 @@ def _fault(problem: MKLProblem, solution: MKLSolution) -> str:
         arrays.append(("alpha", multipliers.alpha, table))
     for name, array, shape in arrays:
         if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiu":
-            return f"the solver's {name} is not a NumPy array of real numbers"
+            raise InputError(f"the solver's {name} is not a NumPy array of real numbers")
         if array.shape != shape:
-            return f"the solver's {name} has shape {array.shape}, and should have {shape}"
+            raise InputError(f"the solver's {name} has shape {array.shape}, and should have {shape}")
         if not np.isfinite(array).all():
             return f"the solver's {name} contains NaN or infinity"
     if (least := model.kernel_weights.min()) < -_WEIGHT_ROUNDING * model.kernel_weights.max():

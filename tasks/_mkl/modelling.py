@@ -12,7 +12,6 @@ from marginbench.tasks._mkl.certificate import certify
 from marginbench.tasks._mkl.multipliers import Layout, intercept_from
 from marginbench.tasks._mkl.problem import LOSSES, MKLProblem, MKLSolution
 from marginbench.tasks._mkl.scaled import ScaledProblem
-from marginbench.tasks._solution import Solution
 
 
 def check_general(problem: MKLProblem) -> None:
@@ -78,23 +77,18 @@ def solve_model(
 ) -> MKLSolution:
     """Solve ``model`` until the certificate of ``problem`` accepts what ``read`` makes of its variables."""
 
-    def read_if_present() -> MKLSolution:
-        # A false claim of infeasibility may not outlast a tighter tolerance.
-        return read() if has_point(model) else Solution(model=None)
+    def read_point() -> MKLSolution:
+        require_point(model, solver)
+        return read()
 
-    solution = solve_until_certified(
-        model, read_if_present, lambda found: certify(problem, found, tol), solver=solver, tol=tol, started=started
+    return solve_until_certified(
+        model, read_point, lambda found: certify(problem, found, tol), solver=solver, tol=tol, started=started
     )
-    if solution.model is None:
-        raise false_claim(model, solver)
-    return solution
 
 
-def has_point(model: cp.Problem) -> bool:
-    return model.status in cp.settings.SOLUTION_PRESENT
-
-
-def false_claim(model: cp.Problem, solver: str) -> SolverFailedError:
-    return SolverFailedError(
-        f"{solver} called the model {model.status}, which it is not; scale the data, lower c, or try another solver"
-    )
+def require_point(model: cp.Problem, solver: str) -> None:
+    """Every MKL problem has an optimum, so a solver that says otherwise has failed."""
+    if model.status not in cp.settings.SOLUTION_PRESENT:
+        raise SolverFailedError(
+            f"{solver} called a problem with an optimum {model.status}; scale the data, lower c, or try another solver"
+        )

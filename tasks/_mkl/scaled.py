@@ -4,15 +4,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from marginbench.tasks import _memory
 from marginbench.tasks._mkl.problem import MKLModel, MKLMultipliers, MKLProblem, MKLSolution
 from marginbench.tasks._solution import Solution
 from marginbench.tasks._types import Floats
 
-# A value and an index, in our matrix, CVXPY's and the solver's. The solver's factorisation takes more.
-_BYTES_PER_NONZERO = 36
+# A lower bound: CVXPY copies the data several times as it compiles, and the solver then adds a factorisation.
+_BYTES_PER_NONZERO = 150
 _EPSILON = np.finfo(np.float64).eps
 
 
@@ -54,7 +53,7 @@ class ScaledProblem:
         weights = _best_weights(np.array([np.linalg.norm(block) for block in blocks]), self.original.norm)
         kernel = sum(weight * (factor @ factor.T) for weight, factor in zip(weights, self.factors, strict=True))
         scores = sum(factor @ block for factor, block in zip(self.factors, blocks, strict=True))
-        coef = alpha + linalg.pinvh(kernel) @ (scores - kernel @ alpha)
+        coef = alpha + np.linalg.pinv(kernel, hermitian=True, rtol=len(kernel) * _EPSILON) @ (scores - kernel @ alpha)
         return self.solution(weights, coef, intercept, alpha)
 
 

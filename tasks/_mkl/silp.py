@@ -14,7 +14,7 @@ from scipy.optimize import linprog
 from marginbench.tasks import _memory
 from marginbench.tasks._conic import CompiledModel, SolverFailedError, tolerances
 from marginbench.tasks._mkl.certificate import certify
-from marginbench.tasks._mkl.modelling import check_hinge, false_claim, has_point
+from marginbench.tasks._mkl.modelling import check_hinge, require_point
 from marginbench.tasks._mkl.multipliers import HingeDual, Layout, intercept_from
 from marginbench.tasks._mkl.problem import MKLModel, MKLMultipliers, MKLProblem, MKLSolution
 from marginbench.tasks._mkl.quadratic import svm_dual
@@ -61,8 +61,7 @@ class _Subproblem:
             self.compiled.solve(tolerance)
         finally:
             self.build_seconds += time.process_time() - started - self.compiled.solve_seconds
-        if not has_point(model):
-            raise false_claim(model, self._solver)
+        require_point(model, self._solver)
         alpha = self._layout.alpha(self._dual.variables.value)
         return self._scaled.solution(weights, alpha, intercept_from(self._dual.balance), alpha)
 
