@@ -202,13 +202,13 @@ def _scaling(results: Results) -> tuple[list[Point], dict[str, str]]:
     tags = {}
     for fit in exponents.to_dict("records"):
         measure, name = fit["measure"], method(fit, naming)
-        series = f"{key_part(re.sub('[/=]', '.', name))}/{fit['axis']}"
-        key = f"exponent/{series}" if measure == "solve_seconds" else f"exponent_{measure}/{series}"
+        series, axis = key_part(re.sub("[/=]", ".", name)), fit["axis"]
+        key = f"exponent/{series}/{axis}" if measure == "solve_seconds" else f"exponent_{measure}/{series}/{axis}"
         details = ("ci_low", "ci_high", *(("points", "r_squared", "published") if measure == "solve_seconds" else ()))
         points += _points({key: fit["exponent"], **{f"{key}_{detail}": fit[detail] for detail in details}})
         used = fitted_rows(results.rows.iloc[recorded.get(fit["series"], [])], measure)
         for size, cost in used.groupby("size")[measure].median().items():
-            points += _points({f"{measure}/{series}": cost}, int(size))
+            points += _points({f"cost/{series}/by_{axis}/{measure}": cost}, int(size))
         if measure == "solve_seconds":
             tags[key] = _clip(f"{name}: {fit['notes']}" if fit["notes"] else name)
     return points, tags

@@ -1,5 +1,6 @@
 """One MLflow experiment, and the few things that publishing does to it."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag, V
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from marginbench._tracking import database
+from marginbench._tracking import database, view
 from marginbench._tracking.records import RunRecord
 from marginbench._tracking.uri import sqlite_path
 
@@ -17,8 +18,6 @@ PARENT_TAG = "mlflow.parentRunId"
 FINGERPRINT_TAG = "marginbench.fingerprint"
 _NOTE_TAG = "mlflow.note.content"
 _RETIRED = "retired"  # in place of a fingerprint, so that such a run is never taken for a current one
-# Without it the UI opens an experiment on its pages for language models.
-_KIND_TAG = {"mlflow.experimentKind": "custom_model_development"}
 _PAGE = 500
 
 
@@ -60,7 +59,7 @@ class Store:
             self._restore_experiment()
 
     def _create_experiment(self, name: str) -> mlflow.entities.Experiment:
-        location, tags = None, _KIND_TAG
+        location, tags = None, view.experiment_tags(round(1000 * time.time()))
         if self._path is not None:
             location, tags = database.artifact_folder(self._path).as_uri(), {**tags, database.BESIDE_TAG: "true"}
         try:

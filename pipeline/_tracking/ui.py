@@ -13,7 +13,7 @@ from subprocess import Popen
 
 import psutil
 
-from marginbench._tracking import database, lifeline
+from marginbench._tracking import database, lifeline, view
 from marginbench._tracking.uri import is_database, redact, sqlite_path
 from marginbench.tasks._errors import InputError
 
@@ -38,7 +38,8 @@ def serve(uri: str, port: int) -> int:
     try:
         print(json.dumps(port), file=server.stdin, flush=True)
         if _comes_up(server, port):
-            print(f"MLflow's UI is at http://{_HOST}:{port}/{page} (Ctrl-C stops it)", flush=True)
+            print(f"MLflow's UI is at http://{_HOST}:{port}/{page}")
+            print("The + beside a sweep shows its configurations. Ctrl-C stops the UI.", flush=True)
         server.wait()
     except KeyboardInterrupt:
         return 0
@@ -64,7 +65,7 @@ def _first_page(uri: str) -> str:
     """The runs of the experiment that was last published to. Refuses a SQLite file that is no store."""
     path = sqlite_path(uri)
     if path is None:
-        return "#/experiments"
+        return view.page()
     if not path.is_file():
         raise InputError(
             f"there is no MLflow store at {path}; start from the folder where the sweep ran, set MLFLOW_TRACKING_URI, "
@@ -74,11 +75,13 @@ def _first_page(uri: str) -> str:
         database.follow_move(path)
         with closing(sqlite3.connect(path)) as store:
             latest = store.execute(
-                "SELECT experiment_id FROM runs WHERE lifecycle_stage = 'active' ORDER BY end_time DESC LIMIT 1"
+                "SELECT experiment_id, experiment_id IN (SELECT experiment_id FROM experiment_tags WHERE key = ?) "
+                "FROM runs WHERE lifecycle_stage = 'active' ORDER BY end_time DESC LIMIT 1",
+                (view.VIEW_TAG,),
             ).fetchone()
     except sqlite3.Error as error:
         raise InputError(f"cannot open {path} as an MLflow store: {error}") from None
-    return f"#/experiments/{latest[0]}/runs" if latest else "#/experiments"
+    return view.page(str(latest[0]), has_view=bool(latest[1])) if latest else view.page()
 
 
 def _comes_up(server: Popen[str], port: int) -> bool:

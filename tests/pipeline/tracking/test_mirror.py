@@ -107,7 +107,7 @@ def test_exponents_and_their_series_are_on_the_parent(sweep, view, publish):
         key = f"exponent/qp_unfolded.{solver}/examples"
         found = [parent.data.metrics[key + end] for end in ("", "_ci_low", "_ci_high", "_points", "_published")]
         assert found == pytest.approx([power, power, power, 15, 2.5])
-    series = view.history(parent, "solve_seconds/qp_unfolded.scs/examples")
+    series = view.history(parent, "cost/qp_unfolded.scs/by_examples/solve_seconds")
     assert series == [(50, 0.25), (100, 1), (200, 4), (400, 16), (800, 64)]
     assert "qp_unfolded/scs wine examples=50" in {run.info.run_name for run in view.runs()}
 
@@ -121,7 +121,7 @@ def test_new_timings_leave_no_old_exponent_in_view(sweep, view, publish):
     sweep.scale(1, sizes=(100, 200))
     publish(sweep.folder, view)
     assert view.history(view.parent(), "exponent/robust_ipm/examples") == [(0, pytest.approx(1))]
-    assert view.history(view.parent(), "solve_seconds/robust_ipm/examples") == [(100, 1), (200, 2)]
+    assert view.history(view.parent(), "cost/robust_ipm/by_examples/solve_seconds") == [(100, 1), (200, 2)]
     assert view.parent().data.tags["mlflow.note.content"] == "for the paper"
     assert view.children()["c0"].info.run_id == untouched
     assert not view.running()
@@ -205,7 +205,7 @@ def test_a_pass_cut_short_at_any_write_is_made_good_by_the_next(
         publish(sweep.folder, own)
         assert sorted(run.data.metrics["solve_seconds"] for run in own.children().values()) == [1, 2]
         assert all(run.inputs.dataset_inputs for run in own.children().values())
-        assert own.history(own.parent(), "solve_seconds/robust_ipm/examples") == [(100, 1), (200, 2)]
+        assert own.history(own.parent(), "cost/robust_ipm/by_examples/solve_seconds") == [(100, 1), (200, 2)]
         assert not own.running()
     assert 10 < writes < 99
 
