@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from marginbench.tasks._data import limits
-from marginbench.tasks._data.files import lines_of
+from marginbench.tasks._data.files import count_lines, lines_of
 from marginbench.tasks._data.table import Row, Table, columns_of, listed, unique_names
 from marginbench.tasks._errors import InputError
 
@@ -41,8 +41,9 @@ def read_arff(text: str, path: Path) -> Table:
             limits.check_shape(1, len(attributes), path)
     if not attributes:
         raise InputError(f"{path} declares no @attribute")
+    limits.check_shape(count_lines(text) - number, len(attributes), path)
     rows = (Row(line=number, cells=_row(line, attributes, f"{path}, line {number}")) for number, line in lines)
-    columns, numbers = columns_of(rows, len(attributes), str(path))
+    columns, numbers = columns_of(rows, len(attributes))
     return Table(
         source=str(path),
         names=unique_names(attribute.name for attribute in attributes),

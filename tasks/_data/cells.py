@@ -24,6 +24,7 @@ _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _SPACES = "[ '\u2019\u00a0\u202f]"
 _NUMERAL = re.compile(f"[-+\u2212]?[.,]?[0-9]+(([.,]|{_SPACES}(?=[0-9]{{3}}))[0-9]+)*\\.?([eE][-+]?[0-9]+)?")
 _WHOLE = re.compile(r"\+?(-?[0-9]+)(?:[.,]0*)?")
+_SAVETXT = re.compile(r"-?[0-9]\.[0-9]+e\+0[0-9]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +89,8 @@ def canonical(word: str) -> str:
     word = " ".join(unicodedata.normalize("NFC", word).split())
     if whole := _WHOLE.fullmatch(word):
         return whole[1]
+    if _SAVETXT.fullmatch(word) and float(word).is_integer():
+        return str(int(float(word)))
     return word.lower() if word.lower() in ("true", "false") else word
 
 

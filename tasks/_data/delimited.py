@@ -9,8 +9,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from marginbench.tasks._data import limits
 from marginbench.tasks._data.cells import is_numeral
-from marginbench.tasks._data.files import lines_of
+from marginbench.tasks._data.files import count_lines, lines_of
 from marginbench.tasks._data.layout import table_of_rows, take_sample, usual_length
 from marginbench.tasks._data.spec import WHITESPACE, Dialect
 from marginbench.tasks._data.table import Row, Table
@@ -21,6 +22,7 @@ _MARKS = ("\t", ";", "|", ",")
 
 def read_delimited(text: str, path: Path, dialect: Dialect, expected: Collection[str]) -> Table:
     separator = dialect.separator or _separator(text, path, expected)
+    limits.check_shape(count_lines(text), usual_length(_sample(text, path, separator)), path)
     table = table_of_rows(_rows(text, path, separator, strict=True), str(path), dialect, expected)
     if table.notation.decimal == "," and dialect.decimal is None:
         return replace(table, notes=(*table.notes, "numbers are read with a decimal comma"))
@@ -54,20 +56,23 @@ def _rows(text: str, path: Path, separator: str, *, strict: bool) -> Iterator[Ro
     try:
         for cells in reader:
             # numpy.savetxt writes its header as a comment.
-            is_comment = separator == WHITESPACE and start == 1 and cells[:1] == ["#"]
-            yield Row(line=start, cells=cells[1:] if is_comment else cells)
+            if start == 1 and len(cells) > 1:
+                cells = cells[1:] if separator == WHITESPACE and cells[0] == "#" else cells
+                cells[0] = cells[0].removeprefix("# ")
+            yield Row(line=start, cells=cells)
             start = reader.line_num + 1
     except csv.Error as error:
         if strict:
             raise InputError(f"{path}, line {start}: {error}; look for a quote that is not closed") from None
 
 
+def _sample(text: str, path: Path, separator: str) -> list[Row]:
+    return take_sample(row for row in _rows(text, path, separator, strict=False) if any(row.cells))
+
+
 def _separator(text: str, path: Path, expected: Collection[str]) -> str:
     """The mark that splits most rows evenly, then the one that leaves most numbers whole; or else spaces."""
-    samples = {
-        separator: take_sample(row for row in _rows(text, path, separator, strict=False) if any(row.cells))
-        for separator in (*_MARKS, WHITESPACE)
-    }
+    samples = {separator: _sample(text, path, separator) for separator in (*_MARKS, WHITESPACE)}
     splitting = [mark for mark in _MARKS if usual_length(samples[mark]) > 1]
     spaced = samples[WHITESPACE]
     if splitting == [","] and usual_length(spaced) > 1:

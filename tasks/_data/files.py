@@ -57,7 +57,13 @@ def read_text(path: Path, encoding: str) -> str:
         ) from None
     if "\0" in text:
         raise InputError(f"{path} holds NUL characters; set encoding if it is UTF-16 text, or format if it is not text")
+    limits.check_shape(count_lines(text), 1, path)
     return text.removeprefix("\ufeff")  # only utf-8-sig removes the mark itself
+
+
+def count_lines(text: str) -> int:
+    """Quick enough to refuse a file by, before its cells are split."""
+    return max(text.count("\n"), text.count("\r"))
 
 
 def lines_of(text: str, path: Path) -> Iterator[str]:
@@ -65,6 +71,4 @@ def lines_of(text: str, path: Path) -> Iterator[str]:
     for number, match in enumerate(_LINE.finditer(text), 1):
         if match.end() - match.start() > limits.MAX_LINE:
             raise InputError(f"{path}, line {number}: longer than the limit of {limits.MAX_LINE:,} characters")
-        if number > 2 * limits.MAX_ROWS:
-            raise InputError(f"{path} has more than {2 * limits.MAX_ROWS:,} lines, the limit; use a part of it")
         yield match[1]

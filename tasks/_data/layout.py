@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
-from marginbench.tasks._data import limits
 from marginbench.tasks._data.cells import MISSING, infer_notation, is_numeral
 from marginbench.tasks._data.spec import Dialect
 from marginbench.tasks._data.table import Row, Table, columns_of, unique_names
@@ -24,7 +23,6 @@ def table_of_rows(rows: Iterable[Row], source: str, dialect: Dialect, expected: 
     if header_line not in (None, sample[0].line):
         raise InputError(f"{source}: header is {header_line}, but that line is empty")
     width = _width(sample)
-    limits.check_shape(1, width, source)
     start = 0 if header_line else _table_start(sample, width)
     above, body = sample[:start], sample[start:]
     names, notes = None, []
@@ -42,7 +40,7 @@ def table_of_rows(rows: Iterable[Row], source: str, dialect: Dialect, expected: 
         notes.append(f"line {names.line} names one column too few, so the first is taken as the unnamed one")
         names = Row(line=names.line, cells=["", *names.cells])
     header = None if names is None else _fitted(names, width, source).cells
-    columns, lines = columns_of(_data_rows(chain(body, remaining), width, header, source), width, source)
+    columns, lines = columns_of(_data_rows(chain(body, remaining), width, header, source), width)
     if above:
         notes.append(f"skipped as a title: line {', '.join(str(row.line) for row in above)}")
     if header is None and dialect.header is None:

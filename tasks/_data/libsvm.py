@@ -20,7 +20,6 @@ def read_libsvm(text: str, path: Path) -> Table:
     lines = {number: line for number, line in enumerate(lines_of(text, path), 1) if line.partition("#")[0].strip()}
     if not lines:
         raise InputError(f"{path} has no rows of data")
-    limits.check_shape(len(lines), 1, path)
     matrix, labels = _parse(list(lines.items()), path)
     if matrix.shape[1] > limits.MAX_COLUMNS:
         row = np.searchsorted(matrix.indptr, matrix.indices.argmax(), side="right") - 1
@@ -28,7 +27,7 @@ def read_libsvm(text: str, path: Path) -> Table:
             f"{path}, line {list(lines)[row]}: index {matrix.shape[1] - 1:,} is past the limit of "
             f"{limits.MAX_COLUMNS:,} columns"
         )
-    limits.check_shape(*matrix.shape, path)
+    limits.check_shape(len(lines), matrix.shape[1], path)
     indices = range(0 if 0 in matrix.indices else 1, matrix.shape[1])
     dense = matrix.toarray(order="F")
     return Table(

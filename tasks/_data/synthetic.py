@@ -57,7 +57,7 @@ def _radius(centres: Floats, spreads: Floats, classes: int, rng: np.random.Gener
     """
     own = np.arange(_PROBES) % len(centres)
     # Only the part of e in the centres' span matters, which keeps the probes small when there are many features.
-    spanned = np.linalg.qr(centres.T, mode="r").T
+    spanned = np.linalg.qr(centres.T).R.T
     along = spreads[own, None] * (rng.standard_normal((_PROBES, spanned.shape[1])) @ spanned.T)
     pull = along - along[np.arange(_PROBES), own, None]
     rival = own[:, None] % classes != np.arange(len(centres)) % classes

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from marginbench.tasks._data import limits
 from marginbench.tasks._data.cells import Notation, read_numbers, read_words
 from marginbench.tasks._data.spec import Column
 from marginbench.tasks._errors import InputError
@@ -105,14 +104,13 @@ def unique_names(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(taken)
 
 
-def columns_of(rows: Iterable[Row], width: int, source: str) -> tuple[tuple[pa.Array, ...], list[int]]:
+def columns_of(rows: Iterable[Row], width: int) -> tuple[tuple[pa.Array, ...], list[int]]:
     """Rows of ``width`` cells as columns, and the rows' lines. Few cells are Python strings at any one time."""
     remaining = iter(rows)
     lines: list[int] = []
     blocks = [pa.array([], pa.large_string())]
     while block := list(islice(remaining, max(1, _BLOCK_CELLS // width))):
         lines += [row.line for row in block]
-        limits.check_shape(len(lines), width, f"{source}, up to line {lines[-1]},")
         flat = pa.array(list(chain.from_iterable(row.cells for row in block)), pa.large_string())
         blocks.append(pc.utf8_trim_whitespace(flat))
     cells = pa.concat_arrays(blocks)

@@ -24,7 +24,8 @@ def join_views(tables: Mapping[str, Table], spec: DatasetSpec) -> Dataset:
     parts = {name: assemble(table, None, _narrowed(spec, table)) for name, table in tables.items()}
     base = next(iter(parts.values()))
     groups = next((part.groups for part in parts.values() if part.groups is not None), None)
-    views, categories, width = {}, {}, 0
+    categories: dict[int, tuple[str, ...]] = {}
+    views, width = {}, 0
     for name, part in parts.items():
         _check_rows(part, base, tables[name])
         if part.groups is not None and (differ := part.groups != groups).any():

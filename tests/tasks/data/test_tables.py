@@ -116,6 +116,13 @@ def test_decimal_settles_an_ambiguous_number(read, decimal, expected):
     assert read("a;class\n1,234;x\n2,500;y\n", decimal=decimal).features[:, 0].tolist() == expected
 
 
+@pytest.mark.parametrize("delimiter", [" ", ","])
+def test_numpy_savetxt(tmp_path, read, delimiter):
+    np.savetxt(tmp_path / "test.txt", [[10, 0.5], [2, 1.5]], delimiter=delimiter, header=f"class{delimiter}a")
+    dataset = read("a,class\n0.1,2\n0.2,10\n", test="test.txt")
+    assert (dataset.labels.tolist(), dataset.features[2:, 0].tolist()) == ([0, 1, 1, 0], [0.5, 1.5])
+
+
 def test_a_sparse_first_row_is_no_title(read):
     assert read("1,,,,,x\n" + "1,2,3,4,5,y\n6,7,8,9,0,x\n" * 2).features.shape == (5, 5)
 
