@@ -53,7 +53,8 @@ class DualRegulariser:
     def __init__(self, scaled: ScaledProblem, layout: Layout, variables: cp.Variable) -> None:
         self._scaled, self._layout, self._variables = scaled, layout, variables
         radius, norm, count = cp.Variable(), scaled.original.norm, len(scaled.factors)
-        lengths, ball = [radius] * count, []
+        lengths: list[cp.Expression] = [radius] * count
+        ball = []
         if norm > 1:
             each = cp.Variable(count)
             lengths, ball = [each[k] for k in range(count)], norm_at_most(each, 2 / (1 - 1 / norm), radius)
@@ -68,7 +69,7 @@ class DualRegulariser:
         """The cones' multipliers are minus the primal's v_k, and closer to them than beta_k w_k(alpha) is."""
         shape = (-1, self._layout.shape[1])
         blocks = [-np.reshape(cone.dual_value[1], shape, order="F") for cone in self._cones]
-        alpha = self._layout.alpha(self._variables.value)
+        alpha = self._layout.alpha(np.asarray(self._variables.value))
         return self._scaled.solution_from_blocks(blocks, intercept_from(balance), alpha)
 
 

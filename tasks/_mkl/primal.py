@@ -57,7 +57,8 @@ def _solve(problem: MKLProblem, regulariser: _Regulariser, *, tol: float, solver
 
     def read() -> MKLSolution:
         alpha = layout.alpha(rivalry.dual_value)
-        return scaled.solution_from_blocks([block.value for block in blocks], intercept.value, alpha)
+        values = [np.asarray(block.value) for block in blocks]
+        return scaled.solution_from_blocks(values, np.asarray(intercept.value), alpha)
 
     return solve_model(problem, model, read, solver=solver, tol=tol, started=started)
 

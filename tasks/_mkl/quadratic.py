@@ -51,7 +51,7 @@ def _solve_qp(problem: MKLProblem, name: str, *, compact: bool, tol: float, solv
     dual = HingeDual(layout, scaled.costs)
 
     def read() -> MKLSolution:
-        alpha = layout.alpha(dual.variables.value)
+        alpha = layout.alpha(np.asarray(dual.variables.value))
         return scaled.solution(np.ones(1), alpha, intercept_from(dual.balance), alpha)
 
     model = svm_dual(layout, dual, factor @ factor.T)

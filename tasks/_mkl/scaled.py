@@ -51,8 +51,9 @@ class ScaledProblem:
         shortest way to do so, and so cannot raise P. At the optimum they are alpha, so only a correction is solved for.
         """
         weights = _best_weights(np.array([np.linalg.norm(block) for block in blocks]), self.original.norm)
-        kernel = sum(weight * (factor @ factor.T) for weight, factor in zip(weights, self.factors, strict=True))
-        scores = sum(factor @ block for factor, block in zip(self.factors, blocks, strict=True))
+        features = np.hstack(self.factors)
+        kernel = features * np.repeat(weights, [len(block) for block in blocks]) @ features.T
+        scores = features @ np.vstack(blocks)
         coef = alpha + np.linalg.pinv(kernel, hermitian=True, rtol=len(kernel) * _EPSILON) @ (scores - kernel @ alpha)
         return self.solution(weights, coef, intercept, alpha)
 
@@ -97,7 +98,7 @@ def _centred_factor(kernel: Floats, means: Floats) -> Floats:
     if not kept.any():  # a constant kernel; CVXPY has no empty variables
         return np.zeros((len(kernel), 1))
     # A triangular factor has half the non-zeros, and unlike Cholesky's method this way to it is safe at any rank.
-    return np.linalg.qr((vectors[:, kept] * np.sqrt(values[kept])).T, mode="r").T
+    return np.transpose(np.linalg.qr((vectors[:, kept] * np.sqrt(values[kept])).T, mode="r"))
 
 
 def _best_weights(lengths: Floats, norm: float) -> Floats:

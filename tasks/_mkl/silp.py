@@ -62,7 +62,7 @@ class _Subproblem:
         finally:
             self.build_seconds += time.process_time() - started - self.compiled.solve_seconds
         require_point(model, self._solver)
-        alpha = self._layout.alpha(self._dual.variables.value)
+        alpha = self._layout.alpha(np.asarray(self._dual.variables.value))
         return self._scaled.solution(weights, alpha, intercept_from(self._dual.balance), alpha)
 
     def column(self, alpha: Floats) -> Floats:
@@ -150,7 +150,7 @@ class _ColumnGeneration:
             found = self._subproblem.solve(weights, tolerance)
             assert found.multipliers is not None
             column = self._subproblem.column(found.multipliers.alpha)
-            reached = max(reached, column @ weights)
+            reached = max(reached, float(column @ weights))
             self._master.add(column, found.multipliers.alpha)
             weights, theta, average = self._master.solve(scale=abs(reached) or 1.0)
             self._record(replace(found, multipliers=MKLMultipliers(alpha=average)))

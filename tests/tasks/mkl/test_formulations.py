@@ -95,17 +95,15 @@ def test_a_model_that_cannot_fit_is_refused_before_it_is_built(name, random_prob
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("name", ["qp_unfolded", "silp_compact", "qcqp_unfolded", "mkl_primal"])
 @pytest.mark.parametrize("c", [1e-4, 1e-2, 1, 1e2, 1e4, 1e6])
-def test_unscaled_wine_is_solved_or_says_that_it_is_not(name, c, shipped, make_problem, solve):
+def test_unscaled_wine_is_solved_or_says_that_it_is_not(c, shipped, make_problem, solve):
     points, labels = (part[::4] for part in shipped("wine", scaled=False))
     problem = make_problem([points @ points.T], labels, c)
-    certificate = solve(name, problem).certificate
-    if certificate.status == "solved":
-        assert certificate.objective == pytest.approx(solve("qp_compact", problem).certificate.objective, rel=2e-3)
-    else:
-        assert certificate.status == "inaccurate"
-        assert c > 1e2
+    certificates = [solve(name, problem).certificate for name in ALL]
+    least = min(certificate.objective for certificate in certificates)
+    solved = [certificate.objective for certificate in certificates if certificate.status == "solved"]
+    assert max(solved) == pytest.approx(least, rel=1.1e-3)
+    assert {certificate.status for certificate in certificates} <= ({"solved", "inaccurate"} if c > 1e2 else {"solved"})
 
 
 def test_a_bad_answer_that_the_solver_calls_optimal_is_inaccurate(random_problem, solve, monkeypatch):
