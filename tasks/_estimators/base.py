@@ -61,6 +61,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
     solver: str
     class_weight: Mapping[Any, float] | str | None
     warm_start: bool
+    intercept_: Floats
     _last: _LastFit | None = None
 
     @property
@@ -85,7 +86,8 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
 
     def _training(self, X: Any, y: Any, sample_weight: ArrayLike | None, kernels: KernelSet | None) -> Training:
         # A fit that fails must not leave the old model beside the new data's shape.
-        vars(self).pop("intercept_", None)
+        if self.__sklearn_is_fitted__():
+            del self.intercept_
         X, y = self._checked(X, y)
         weights = example_weights(y, sample_weight, self.class_weight)
         rows = np.flatnonzero(weights)

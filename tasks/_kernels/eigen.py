@@ -168,7 +168,8 @@ class Eigenbasis:
         return self._means
 
     def _mean_diagonal(self) -> float:
-        return float(sum(self._weights[k] * self._gram.diagonal(k).mean() for k in np.flatnonzero(self._weights)))
+        chosen = np.flatnonzero(self._weights).tolist()
+        return float(sum(self._weights[k] * self._gram.diagonal(k).mean() for k in chosen))
 
     def _trace(self) -> float:
         return self._order * self._mean_diagonal() - float(self._row_means().sum())

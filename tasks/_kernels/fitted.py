@@ -68,7 +68,8 @@ class FittedKernels:
     def nbytes(self) -> int:
         """About how much memory the kept matrices and eigenvectors take."""
         components = sum(2 * kept.train.nbytes for kept in self._components.values())
-        return components + sum(kept.nbytes for kept in (*self._bases.values(), *self._truncated.values()))
+        matrices = sum(kept.nbytes for kept in self._truncated.values())
+        return components + matrices + sum(basis.nbytes for basis in self._bases.values())
 
     def components(self, r_a: float, count: int | None = None) -> Components:
         """For the robust family. ``count`` fixes S, up to the rank, in place of ``r_a``."""

@@ -207,9 +207,10 @@ class Precomputed(RawKernel):
         return {**vars(self), "train": replace(self.train, matrix=np.empty((0, 0)))}
 
     def points(self, examples: Examples) -> _MatrixRows:
-        if examples.index is None or self.spec.digest not in examples.matrices:
+        digest = self.spec.digest
+        if examples.index is None or digest is None or digest not in examples.matrices:
             raise InputError(f"kernel {self.spec.name!r} is precomputed, and has no values for these examples")
-        return _MatrixRows(index=examples.index, matrix=examples.matrices[self.spec.digest])
+        return _MatrixRows(index=examples.index, matrix=examples.matrices[digest])
 
     def pairwise(self, left: _MatrixRows, right: _MatrixRows) -> Floats:
         return left.matrix[np.ix_(left.index, right.index)]

@@ -1,9 +1,11 @@
 import json
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 from marginbench import InputError
 from marginbench.tasks._catalog import catalog
@@ -130,3 +132,11 @@ def test_a_path_is_relative_to_the_folder():
 def test_bad_entries_are_named(entry, message):
     with pytest.raises(InputError, match=message):
         parse_kernels(entry)
+
+
+def test_the_manuals_entries_parse():
+    page = (Path(__file__).parents[3] / "docs" / "kernels.md").read_text(encoding="utf-8")
+    blocks = [yaml.safe_load(block) for block in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)]
+    sizes = {kernels.name: len(kernels.members) for block in blocks for kernels in map(parse_kernels, block["kernels"])}
+    assert {"three": 3, "gauss21": 21, "many": 500, "mixed": 9, "rbf+linear": 2, "ends": 4}.items() <= sizes.items()
+    assert all(f"| `{name}` |" in page for name in catalog("kernels"))

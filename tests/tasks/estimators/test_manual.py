@@ -1,0 +1,22 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from marginbench import MKLClassifier, RobustSVC
+
+PAGE = (Path(__file__).parents[3] / "docs" / "estimators.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_examples_run():
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL):
+        exec(block, names)
+    assert names["search"].best_score_ > 0.9
+    assert names["model"].status_ == "solved"
+
+
+@pytest.mark.parametrize("estimator", [RobustSVC, MKLClassifier])
+def test_every_argument_is_described(estimator):
+    assert [name for name in estimator().get_params() if f"| `{name}` |" not in PAGE] == []
