@@ -59,11 +59,15 @@ def test_no_move_within_the_certified_radius_changes_a_prediction(kernel, iris):
     assert any((model.predict(X + 3 * move) != predicted).any() for move in moves)
 
 
-def test_fused_classes_tie_or_are_safe_at_any_radius(iris):
+def test_a_tie_goes_to_the_first_class_and_is_not_safe():
+    model = RobustSVC(kernel="linear", nu=1).fit([[-1.0], [1.0]], ["a", "b"])
+    near = [[-2e-5], [2e-5], [0.01]]
+    assert list(model.predict(near)) == ["a", "a", "b"]
+    np.testing.assert_array_equal(model.certified_radius(near) > 0, [False, False, True])
+
+
+def test_a_constant_model_is_safe_at_any_radius(iris):
     X, y = iris
-    tied = RobustSVC(radius=50).fit(X, y)
-    assert set(tied.predict(X)) == {"setosa"}
-    assert not tied.certified_radius(X).any()
     constant = RobustSVC(radius=50, class_weight={"virginica": 9}).fit(X, y)
     assert set(constant.predict(X)) == {"virginica"}
     assert np.isinf(constant.certified_radius(X)).all()
