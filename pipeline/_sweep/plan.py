@@ -129,6 +129,8 @@ def _checked(grid: Grid, inputs: Inputs) -> tuple[Grid, list[axes.Point]]:
     check_noise(source.dataset, max(grid.axes["noise"]))
     if not grid.sizes:
         source.notes.update(dict.fromkeys(check_split(source.dataset, grid.split)))
+    elif source.rows is None:
+        source.notes["with sizes, each size and repeat draws its own rows and classes instead"] = None
     if grid.select:
         train, _ = min(split_rows(source.dataset, grid.split, seed=0, repeat=0), key=lambda pair: len(pair[0]))
         inner_rows(source.dataset, train, grid.inner_folds, seed=0, repeat=0)

@@ -1,5 +1,6 @@
 """One fold-solve from end to end: fold, kernels, solve, certificate, scores."""
 
+import gc
 import pickle
 import random
 import time
@@ -115,6 +116,9 @@ class Runner:
                 self._steps(rehearsal, Data(dataset=None), FoldCache(), {})
         self._threads = max((pool["num_threads"] for pool in threadpool_info()), default=1)
         self._warm.add(identity)
+        # A full collection over the libraries' objects takes a large part of a second, inside whichever solve it hits.
+        gc.collect()
+        gc.freeze()
 
     def _start_measuring(self, job: Job) -> None:
         if host.reset_peak() > self._trimmed_at + _TRIM_MB or job.timed:

@@ -1,0 +1,91 @@
+"""A user's file of classifiers that behave, misbehave or keep count. Tests copy it beside their sweeps."""
+
+import ctypes
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+
+class Majority:
+    def __init__(self, log=None, seconds=0.0):
+        self.log, self.seconds = log, seconds
+
+    def fit(self, X, y):
+        if self.log:
+            with open(self.log, "a") as file:
+                print(os.getpid(), len(X), time.time(), file=file)
+        time.sleep(self.seconds)
+        self.label = np.bincount(y).argmax()
+        if self.log and self.seconds:
+            with open(f"{self.log}.ends", "a") as file:
+                print(time.time(), file=file)
+        return self
+
+    def predict(self, X):
+        return np.full(len(X), self.label)
+
+
+class Faulty(Majority):
+    """Misbehaves for as long as the file ``unless`` is missing."""
+
+    def __init__(self, fault, unless=None, log=None):
+        super().__init__(log)
+        self.fault, self.unless = fault, unless
+
+    def fit(self, X, y):
+        super().fit(X, y)
+        if not (self.unless and Path(self.unless).exists()):
+            FAULTS[self.fault]()
+        return self
+
+
+def hang():
+    ctypes.PyDLL(None).sleep(600)  # in C, with the GIL held
+
+
+def hog():
+    kept = [np.ones(10**7) for _ in range(40)]
+    time.sleep(5)
+    return kept
+
+
+def spawn():
+    subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+    hang()
+
+
+FAULTS = {
+    "hang": hang,
+    "hog": hog,
+    "spawn": spawn,
+    "large": lambda: np.ones(4 * 10**7).sum(),
+    "exit": lambda: os._exit(3),
+    "segfault": lambda: ctypes.string_at(0),
+    "divide": lambda: 1 / 0,
+    "key": lambda: {}["missing"],
+    "value": lambda: int("[red]x"),
+    "chatter": lambda: print("noise" * 100_000),
+}
+
+
+class Guesser(Majority):
+    def predict(self, X):
+        return np.random.randint(3, size=len(X))
+
+
+class Burner(Majority):
+    """Uses CPU time in proportion to a power of the number of rows."""
+
+    def __init__(self, power):
+        super().__init__()
+        self.power = power
+
+    def fit(self, X, y):
+        end = time.process_time() + 0.4 * (len(X) / 160) ** self.power
+        while time.process_time() < end:
+            pass
+        return super().fit(X, y)

@@ -1,0 +1,145 @@
+import datetime
+import shutil
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import dask
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+import marginbench
+from marginbench._cluster.dispatch import Dispatcher
+
+
+@pytest.fixture
+def meanwhile():
+    """Runs a function beside the sweep, and raises what it raised."""
+    with ThreadPoolExecutor() as pool:
+        futures = []
+        yield lambda function: futures.append(pool.submit(function))
+        for future in futures:
+            future.result()
+
+
+@pytest.fixture
+def other_release(tmp_path_factory):
+    """An import path with a copy of marginbench under another version."""
+    root = tmp_path_factory.mktemp("other")
+    for module, name in (("", "marginbench"), (".tasks", "marginbench/tasks")):
+        source = Path(__import__(f"marginbench{module}", fromlist=["_"]).__file__).parent
+        shutil.copytree(source, root / name, ignore=shutil.ignore_patterns("bundle", "__pycache__"), dirs_exist_ok=True)
+    init = root / "marginbench/__init__.py"
+    init.write_text(init.read_text().replace(f'"{marginbench.__version__}"', '"0.0.1"'))
+    return str(root)
+
+
+def test_workers_may_all_die_and_others_join(lab, own_cluster, wait, meanwhile, other_release):
+    cluster = own_cluster()
+    first = cluster.worker()
+
+    def upheaval():
+        wait(lambda: len(lab.fits()) > 4)
+        first.kill()
+        cluster.worker(PYTHONPATH=other_release)
+        cluster.worker()
+
+    meanwhile(upheaval)
+    ran = lab(
+        "run", lab.sweep(formulations=[lab.counting(seconds=0.2)], folds=20, cluster={"address": cluster.address})
+    )
+    assert ran.status == 0
+    assert lab.table()["fold"].tolist() == list(range(20))
+    assert set(lab.table()["version"]) == {marginbench.__version__}
+    assert len({pid for pid, *_ in lab.fits()}) == 2
+    assert "0.0.1" in ran.out
+
+
+def test_a_worker_of_another_version_is_named_before_work_starts(lab, own_cluster, other_release):
+    cluster = own_cluster()
+    cluster.worker(PYTHONPATH=other_release)
+    ran = lab("run", lab.sweep(formulations=[lab.counting()], cluster={"address": cluster.address}))
+    assert (ran.status, lab.fits()) == (2, [])
+    assert "worker tcp://127.0.0.1" in ran.err
+    assert "0.0.1" in ran.err
+
+
+def test_a_lost_scheduler_stops_the_sweep_and_keeps_its_results(lab, own_cluster, wait, meanwhile):
+    cluster = own_cluster()
+    cluster.worker()
+    meanwhile(lambda: (wait(lambda: len(lab.fits()) > 6), cluster.scheduler.kill()))
+    address = {"address": cluster.address, "connect_seconds": 3}
+    ran = lab("run", lab.sweep(formulations=[lab.counting(seconds=0.3)], folds=40, cluster=address))
+    assert (ran.status, "lost the Dask scheduler" in ran.err) == (1, True)
+    assert set(lab.table()["status"]) == {"uncertified"}
+
+
+def test_an_unreachable_scheduler_is_a_clear_error(lab):
+    with socket.socket() as reserved:  # bound and not listening, so that nothing else can be there
+        reserved.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
+        ran = lab("run", lab.sweep(cluster={"address": address, "connect_seconds": 1}))
+    assert (ran.status, f"cannot reach the Dask scheduler at {address}" in ran.err) == (2, True)
+
+
+def test_dasks_tls_settings_work(lab, own_cluster):
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "test")])
+    day = datetime.timedelta(days=1)
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day).sign(
+        key, hashes.SHA256()
+    )
+    encoding, pem = serialization.Encoding.PEM, str(lab.folder / "both.pem")
+    secret = key.private_bytes(encoding, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    Path(pem).write_bytes(certificate.public_bytes(encoding) + secret)
+    files = ["--tls-ca-file", pem, "--tls-cert", pem, "--tls-key", pem]
+    cluster = own_cluster("--protocol", "tls", *files)
+    cluster.worker(*files)
+    sweep = lab.sweep(formulations=[lab.counting()], cluster={"address": cluster.address, "connect_seconds": 5})
+    assert cluster.address.startswith("tls://")
+    assert lab("run", sweep).status == 2
+    with dask.config.set({f"distributed.comm.tls.{name}": pem for name in ("ca-file", "client.cert", "client.key")}):
+        assert lab("run", sweep).status == 0
+
+
+def test_a_job_queue_grows_with_the_backlog(lab):
+    cluster = {"backend": "local", "workers": 2, "options": {"cores": 1, "memory": "2GB"}}
+    assert lab("run", lab.sweep(formulations=[lab.counting(seconds=0.7)], folds=30, cluster=cluster)).status == 0
+    assert len({pid for pid, *_ in lab.fits()}) == 2
+    assert lab.table()["limit_mb"].max() <= 2000
+
+
+def test_a_missing_job_queue_is_named(lab, monkeypatch):
+    monkeypatch.setenv("PATH", str(lab.folder))
+    ran = lab("run", lab.sweep(), "cluster=slurm")
+    assert (ran.status, "sbatch" in ran.err) == (2, True)
+
+
+def test_a_dataset_travels_to_a_worker_once_and_long_solves_start_first(lab, own_cluster, monkeypatch):
+    cluster = own_cluster()
+    cluster.worker()
+    sent, submit = [], Dispatcher._submit
+
+    def spy(self, jobs, **keys):
+        sent.extend(keys.get("payloads", ()))
+        submit(self, jobs, **keys)
+
+    monkeypatch.setattr(Dispatcher, "_submit", spy)
+    keys = {"datasets": ["iris", "digits"], "folds": 10, "cluster": {"address": cluster.address}}
+    assert lab("run", lab.sweep(formulations=[lab.counting(seconds=0.1)], **keys)).status == 0
+    assert sorted(name[:4] for name in sent) == ["code", "data", "data"]
+    assert [int(rows) > 1000 for _, rows, _ in lab.fits()] == [True] * 10 + [False] * 10
+
+
+def test_timed_solves_have_their_host_to_themselves(lab, running, monkeypatch):
+    # As on a cluster of several hosts, where the driver keeps every worker supplied.
+    monkeypatch.setattr("marginbench._cluster.connection.Cluster.wanted_tasks", lambda self, slots: 4)
+    sizes = {"examples": [20, 30, 40, 50, 60, 70]}
+    assert lab("run", lab.sweep(formulations=[lab.counting(seconds=0.2)], sizes=sizes, cluster=running)).status == 0
+    starts = [float(start) for *_, start in lab.fits()]
+    ends = [float(end) for end in Path(f"{lab.log}.ends").read_text().split()]
+    assert all(end <= start for end, start in zip(ends, starts[1:], strict=False))
+    order = [int(rows) for _, rows, _ in lab.fits() if int(rows) >= 20]
+    assert order != sorted(order) == sizes["examples"]

@@ -1,0 +1,74 @@
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="limits are exact only on Linux")
+
+
+def test_exactly_the_bad_solves_fail_each_with_its_cause(lab, running):
+    faults = ["hang", "hog", "exit", "segfault", "chatter", "large"]
+    formulations = [*(lab.faulty(fault) for fault in faults), lab.counting(), "svc"]
+    limits = {"seconds": 8, "memory": "900MB"}
+    ran = lab("run", lab.sweep(formulations=formulations, holdout=0.2, limits=limits, cluster=running))
+    rows = lab.table().set_index("formulation")
+    assert ran.status == 1
+    assert rows["status"].to_dict() == {
+        "hang": "timeout",
+        "hog": "out_of_memory",
+        "exit": "crashed",
+        "segfault": "crashed",
+        **dict.fromkeys(["chatter", "large", "counting", "svc"], "uncertified"),
+    }
+    for fault, words in {"hang": "limits.seconds", "hog": "900 MB", "exit": "status 3", "segfault": "SIGSEGV"}.items():
+        assert words in rows.loc[fault, "message"]
+    assert "specimens.py" in rows.loc["segfault", "traceback"]
+    assert "noisenoise" not in ran.out
+
+
+def test_peak_memory_is_each_solves_own(lab, running):
+    sweep = lab.sweep(formulations=[lab.faulty("large"), lab.counting()], folds=6, cluster=running)
+    assert lab("run", sweep).status == 0
+    rows = lab.table().groupby("formulation")
+    assert rows["peak_mb"].min()["large"] - rows["peak_mb"].max()["counting"] > 280
+    assert rows["rise_mb"].min()["large"] == pytest.approx(320, abs=15)
+    assert rows["rise_mb"].max()["counting"] < 15
+
+
+def test_preparing_a_fold_is_limited_too(lab, running):
+    (lab.folder / "slow.py").write_text(
+        "import time\n\ndef kernel(X, Y):\n    time.sleep(600 * (len(X) == 120))\n    return X @ Y.T\n"
+    )
+    keys = {"kernels": [{"_target_": "slow.kernel"}], "holdout": 0.2, "limits": {"seconds": 1}}
+    assert lab("run", lab.sweep(formulations="svc", cluster=running, **keys)).status == 1
+    assert lab.table()[["status", "message"]].values.tolist() == [
+        ["timeout", "still preparing after limits.seconds of 1"]
+    ]
+
+
+def test_a_solve_that_cannot_fit_is_refused_before_it_allocates(lab, running):
+    keys = {"datasets": "letter", "kernels": "poly", "holdout": 0.1, "limits": {"memory": "1GB"}}
+    assert lab("run", lab.sweep(formulations="qcqp_unfolded", cluster=running, **keys)).status == 1
+    (row,) = lab.table().to_dict("records")
+    assert (row["status"], "needs at least" in row["message"], row["peak_mb"] < 600) == ("out_of_memory", True, True)
+
+
+def test_the_default_limit_shares_the_machines_memory(lab, running):
+    import psutil
+
+    assert lab("run", lab.sweep(formulations=[lab.counting()], cluster=running)).status == 0
+    assert 0 < lab.table()["limit_mb"].max() <= psutil.virtual_memory().total / 2e6
+
+
+def test_only_a_raised_limit_retries_what_hit_it(lab, running):
+    formulations = [lab.counting("slow", seconds=2), lab.faulty("large", log=str(lab.log))]
+    sweep = lab.sweep(
+        formulations=formulations, holdout=0.2, limits={"seconds": 1.5, "memory": "300MB"}, cluster=running
+    )
+    for overrides, statuses, fits in [
+        ([], ["timeout", "out_of_memory"], 2),
+        (["limits.seconds=1"], ["timeout", "out_of_memory"], 2),
+        (["limits.seconds=60"], ["uncertified", "out_of_memory"], 3),
+        (["limits.seconds=60", "limits.memory=null"], ["uncertified", "uncertified"], 4),
+    ]:
+        lab("run", sweep, *overrides)
+        assert (lab.table()["status"].tolist(), len(lab.fits())) == (statuses, fits)
