@@ -85,9 +85,16 @@ class Constraints:
             costs=self.costs[index],
         )
 
+    def compacted(self) -> "Constraints":
+        """The same constraints, with a design of only the examples that they use."""
+        used = np.bincount(self.rows, minlength=len(self.design)) > 0
+        if used.all():
+            return self
+        return replace(self, design=self.design[used], rows=(np.cumsum(used) - 1)[self.rows])
+
     def differences(self, coef: Floats) -> Floats:
-        """w_i - w_j for each pair that has a cone."""
-        return coef[self.first[: self.cones], :-1] - coef[self.second[: self.cones], :-1]
+        """For each pair that has a cone, its first class's row less its second's."""
+        return coef[self.first[: self.cones]] - coef[self.second[: self.cones]]
 
     def scores(self, coef: Floats) -> Floats:
         return coef @ self.design.T

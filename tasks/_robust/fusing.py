@@ -45,5 +45,7 @@ def _average(values: Floats, linked: Bools) -> Floats:
 
 def _objective(progress: Progress, coef: Floats) -> float:
     constraints = progress.constraints
-    margins = constraints.margins(constraints.scores(coef), np.linalg.norm(constraints.differences(coef), axis=1))
+    margins = constraints.margins(
+        constraints.scores(coef), np.linalg.norm(constraints.differences(coef[:, :-1]), axis=1)
+    )
     return float(np.vdot(coef[:, :-1], coef[:, :-1]) / 2 + hinges.loss(margins, constraints.costs))

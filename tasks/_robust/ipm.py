@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
@@ -13,11 +12,12 @@ from marginbench.tasks._robust.certificate import RAY_TOLERANCE, certify
 from marginbench.tasks._robust.constraints import Constraints
 from marginbench.tasks._robust.fusing import fuse
 from marginbench.tasks._robust.iterate import Iterate, cold_start, warm_start_from
-from marginbench.tasks._robust.path import Progress, follow_path
+from marginbench.tasks._robust.path import Progress, Strategy, follow_path
 from marginbench.tasks._robust.problem import RobustModel, RobustProblem, RobustSolution
 from marginbench.tasks._solution import Solution, Status
 
-_WARM_ITERATIONS, _BOLD_ITERATIONS, _CAREFUL_ITERATIONS = 40, 80, 300
+_WARM = Strategy(width=1.0, iterations=30)
+_COLD = (Strategy(width=2.0, iterations=80), Strategy(width=None, iterations=300))
 # A hard margin is a soft one whose cost no multiplier reaches. The last suits the thinnest margin that is no ray.
 _PENALTIES = (1e10, 100 / RAY_TOLERANCE**2)
 _ARRAYS_PER_CONSTRAINT = 24
@@ -52,8 +52,7 @@ def _check(problem: RobustProblem) -> None:
     (examples, dimension), rivals = problem.features.shape, problem.n_classes - 1
     if rivals < 1 or not np.bincount(problem.labels, minlength=problem.n_classes).all():
         raise InputError("robust_ipm needs at least two classes, and an example of each")
-    numbers = (rivals**2 + problem.n_classes) * (dimension + 1) ** 2
-    numbers += examples * (dimension + 1 + rivals * _ARRAYS_PER_CONSTRAINT)
+    numbers = examples * (dimension + 1 + rivals * _ARRAYS_PER_CONSTRAINT)
     _memory.require(
         8 * numbers,
         f"robust_ipm on {examples:,} examples, {problem.n_classes} classes and {dimension:,} components "
@@ -68,10 +67,10 @@ def _attempts(problem: RobustProblem, warm_start: RobustSolution | None) -> Iter
     if problem.nu == 1:
         stages = [replace(constraints, costs=np.full(len(constraints.rows), penalty)) for penalty in _PENALTIES]
     if warm_start is not None and (start := _resumed(stages[0], warm_start)) is not None:
-        yield islice(follow_path(stages[0], start, bold=True), _WARM_ITERATIONS)
+        yield follow_path(stages[0], start, _WARM)
     for stage in stages:
-        yield islice(follow_path(stage, cold_start(stage), bold=True), _BOLD_ITERATIONS)
-        yield islice(follow_path(stage, cold_start(stage), bold=False), _CAREFUL_ITERATIONS)
+        for strategy in _COLD:
+            yield follow_path(stage, cold_start(stage), strategy)
 
 
 def _resumed(constraints: Constraints, earlier: RobustSolution) -> Iterate | None:

@@ -10,7 +10,7 @@ from marginbench.tasks._types import Floats
 
 # The share of its cost at which each multiplier starts cold, and the barrier at which a warm start resumes.
 _COLD_SHARE = 0.2
-_WARM_MU = 0.07
+_WARM_MU = 0.2
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -79,7 +79,7 @@ def warm_start_from(constraints: Constraints, coef: Floats, alpha: Floats) -> It
     shares = np.clip(alpha / constraints.costs, 0, 1)
     typical = typical_share(shares)
     mu = _WARM_MU * typical
-    targets, differences = mu * cone_weights(constraints), constraints.differences(coef)
+    targets, differences = mu * cone_weights(constraints), constraints.differences(coef[:, :-1])
     reach = np.maximum(constraints.gather(shares * constraints.costs)[1], targets)
     # A cone is central when its dual is reach * (1, -u / t), and t^2 - |u|^2 = t * target / reach.
     half = targets / reach / 2

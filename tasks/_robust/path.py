@@ -8,6 +8,7 @@ from scipy.linalg import LinAlgError
 
 from marginbench.tasks._robust import cones, hinges
 from marginbench.tasks._robust.constraints import Constraints
+from marginbench.tasks._robust.hessian import Hessian
 from marginbench.tasks._robust.iterate import Iterate, cone_weights
 from marginbench.tasks._robust.newton import NewtonSystem
 from marginbench.tasks._robust.screening import WorkingSet
@@ -16,6 +17,20 @@ from marginbench.tasks._types import Floats
 _STEP_FRACTION = 0.99
 # The path ends when mu has risen this far above its least, or when the barrier is lost in the objective's rounding.
 _DIVERGED, _EXHAUSTED = 1e4, 1e-15
+
+
+@dataclass(frozen=True, kw_only=True)
+class Strategy:
+    """How boldly to follow the path.
+
+    Attributes:
+        width: Of the working set, in units of sqrt(mu). With one, the primal and the dual also take steps of their own
+            lengths. None is the textbook method, which is slower, but whose residuals fall at every step.
+        iterations: When to give up.
+    """
+
+    width: float | None
+    iterations: int
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,12 +63,8 @@ class Progress:
         return abs(float(1 - bound / objective))
 
 
-def follow_path(constraints: Constraints, point: Iterate, *, bold: bool) -> Iterator[Progress]:
-    """Yield each iterate from ``point`` on, until rounding leaves no step to take.
-
-    ``bold`` screens constraints and lets the primal and the dual take steps of different lengths. That is much quicker,
-    but only without it is this the textbook method, whose residuals fall at every step.
-    """
+def follow_path(constraints: Constraints, point: Iterate, strategy: Strategy) -> Iterator[Progress]:
+    """Yield each iterate from ``point`` on, until rounding leaves no step to take."""
     system, working, weights = NewtonSystem(constraints), WorkingSet(constraints), cone_weights(constraints)
 
     def barrier(at: Iterate) -> float:
@@ -61,26 +72,28 @@ def follow_path(constraints: Constraints, point: Iterate, *, bold: bool) -> Iter
 
     def advance(step: Iterate, fraction: float) -> Iterate:
         primal, dual = point.step_lengths(step, fraction)
-        if not bold:
+        if strategy.width is None:
             primal = dual = min(primal, dual)
         return point.moved(step, primal, dual)
 
     least = mu = barrier(point)
-    while 0 < mu < _DIVERGED * least:
+    for _ in range(strategy.iterations):
+        if not 0 < mu < _DIVERGED * least:
+            return
         scores, alpha = constraints.scores(point.coef), working.alpha(point)
         yield _progress(constraints, point, alpha, scores)
         if mu * working.active.costs.sum() < _EXHAUSTED * alpha.sum():
             return
-        if bold:
-            point = working.update(point, constraints.margins(scores, point.cone[:, 0]), mu)
+        if strategy.width is not None:
+            point = working.update(point, constraints.margins(scores, point.cone[:, 0]), mu, strategy.width)
             mu, alpha = barrier(point), working.alpha(point)
         try:
             newton = _Linearisation(system, working.active, point, scores, *constraints.gather(alpha))
+            predictor = newton.predictor()
+            target = mu * min(barrier(advance(predictor, 1.0)) / mu, 1.0) ** 3
+            point = advance(newton.corrector(predictor, target, target * weights), _STEP_FRACTION)
         except LinAlgError:
             return
-        predictor = newton.predictor()
-        target = mu * min(barrier(advance(predictor, 1.0)) / mu, 1.0) ** 3
-        point = advance(newton.corrector(predictor, target, target * weights), _STEP_FRACTION)
         mu = barrier(point)
         least = min(least, mu)
 
@@ -106,7 +119,7 @@ class _Linearisation:
         self._compliance = hinges.compliance(point.hinges)
         self._stiffness = self._compliance * active.costs
         self._scaling = cones.scaling(point.cone, point.cone_dual)
-        system.factorise(active, self._stiffness, *self._scaling)
+        system.prepare(Hessian.of(active, self._stiffness, *self._scaling), point.complementarity(active.costs))
 
     def predictor(self) -> Iterate:
         """The step towards mu = 0."""
@@ -125,7 +138,7 @@ class _Linearisation:
         force += self._residual
         active.add_to_pairs(force, cone_force[:, 1:])
         coef, lengths = self._system.solve(force, cone_force[:, 0] - reach - self._reach)
-        cone = np.concatenate([lengths[:, None], active.differences(coef)], axis=1)
+        cone = np.concatenate([lengths[:, None], active.differences(coef[:, :-1])], axis=1)
         shares = self._compliance * (wanted - active.margins(active.scores(coef), lengths))
         return Iterate(
             coef=coef,

@@ -17,8 +17,8 @@ from marginbench.tasks._types import Floats, Ints
 
 # A constraint that has had to come back stays for good, so the set cannot cycle.
 _OUT, _IN, _STAYING = range(3)
-# A constraint leaves once its margin is _FLOOR + _WIDTH * sqrt(mu) from 1, and returns at _RETURN of that distance.
-_FLOOR, _WIDTH, _RETURN = 0.2, 3.0, 0.5
+# A constraint leaves once its margin is _FLOOR + width * sqrt(mu) from 1, and returns at _RETURN of that distance.
+_FLOOR, _RETURN = 0.05, 0.5
 
 
 class WorkingSet:
@@ -35,10 +35,10 @@ class WorkingSet:
         self._shares[self._index] = point.hinges[SHARE]
         return self._shares * self._all.costs
 
-    def update(self, point: Iterate, margins: Floats, mu: float) -> Iterate:
+    def update(self, point: Iterate, margins: Floats, mu: float, width: float) -> Iterate:
         """Choose the set anew from all the ``margins``, and return the point with its ``hinges`` to match."""
         relative_mu = mu / typical_share(point.hinges[SHARE])
-        above, below = _FLOOR + _WIDTH * np.sqrt([relative_mu, mu])
+        above, below = _FLOOR + width * np.sqrt([relative_mu, mu])
         index, source = _choose(self._states, self._shares, point.hinges, margins, self._all.starts, above, below)
         variables = point.hinges.take(source, axis=1)
         if (returning := np.flatnonzero(source < 0)).size:
