@@ -34,7 +34,9 @@ def print_table(
     console: Console, title: str, header: Sequence[str], rows: Iterable[Sequence[str]], *, left: int = 1
 ) -> None:
     """Print cells as plain text, never as markup, with the first ``left`` columns aligned left."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    rows = list(rows)
+    roomy = sum(max(map(len, column)) + 2 for column in zip(header, *rows, strict=True)) - 2 <= console.width
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, int(roomy)))
     for position, name in enumerate(header):
         table.add_column(Text(name), justify="left" if position < left else "right", overflow="fold")
     for row in rows:
@@ -52,8 +54,8 @@ def _print_accuracy(summary: pd.DataFrame, console: Console) -> None:
     # Lines on the same data stand together, since those are the ones to compare.
     shown = pd.concat(groups(shown, [name for name in names if name in DATA_LABELS]))
     header, labels = _label_columns(shown.drop_duplicates("line"), names)
-    label_width = sum(max(map(len, column)) + 2 for column in zip(header, *labels.values(), strict=True))
-    for chosen in _side_by_side(shown, console.width + 2 - label_width - len("  1.23 ms")):
+    label_width = sum(max(map(len, column)) + 1 for column in zip(header, *labels.values(), strict=True))
+    for chosen in _side_by_side(shown, console.width - label_width - len("1.23 ms")):
         lines = groups(shown[shown["dataset"].isin(chosen)], ["line"])
         rows = [[*labels[own["line"].iloc[0]], *_accuracy_cells(own, chosen)] for own in lines]
         title = "Accuracy, %: mean (standard deviation) over folds, and mean solve time"
@@ -69,7 +71,7 @@ def _side_by_side(summary: pd.DataFrame, room: int) -> list[list[str]]:
     runs: list[list[str]] = []
     free = 0
     for dataset, own in summary.groupby("dataset", sort=False):
-        width = 2 + max(len(dataset), *(len(cells.accuracy(row)) for row in own.to_dict("records")))
+        width = 1 + max(len(dataset), *(len(cells.accuracy(row)) for row in own.to_dict("records")))
         if width > free:
             runs.append([])
             free = room

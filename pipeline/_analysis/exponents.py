@@ -27,6 +27,7 @@ PUBLISHED = {
 }
 
 _LEAST_SPAN, _LEAST_SIZES = 8, 5
+_FLAT = 0.3
 _LEAST_BEND = 0.3  # between the slopes of the two halves
 _LEFT_OUT = {
     "timeout": "timed out",
@@ -136,8 +137,8 @@ def _fit(rows: pd.DataFrame, planned: pd.DataFrame, measure: str, *, rough: bool
 
 
 def _shape(line: PowerLaw, sizes: Floats, values: Floats) -> Iterator[str]:
-    smallest, span = sizes.min(), sizes.max() / sizes.min()
-    if span >= 4 and span**line.exponent.value < 1.5:
+    smallest = sizes.min()
+    if line.exponent.value < _FLAT:
         yield "fixed overhead dominates, or the cost does not grow with this size"
     if not line.bend_p_value() < ALPHA:
         return

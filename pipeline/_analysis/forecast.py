@@ -10,6 +10,7 @@ from marginbench._analysis.exponents import fit_exponents
 from marginbench._analysis.labels import group_numbers, groups, method
 from marginbench._results import Results
 from marginbench.tasks._catalog import catalog
+from marginbench.tasks._kernels.eigen import STORED_BYTES
 from marginbench.tasks._types import Floats
 
 _AXES = {"examples": "n_train", "classes": "n_classes", "kernels": "n_kernels"}
@@ -49,6 +50,7 @@ class _Costs:
         self._anchors = by_size.mean().reset_index()
         entry = catalog("formulations").get(rows["formulation"].iloc[0], {})
         one_kernel = rows["family"].iloc[0] != "mkl" or entry.get("mean_kernel", False)
+        self._one_kernel, self._no_kernel = one_kernel, rows["family"].iloc[0] == "classifier"
         self._slopes = {name: _slopes(exponents, name, one_kernel=one_kernel) for name in (*_TIMES, "rise_mb")}
         for name in _TIMES:  # a step too short to have an exponent of its own is taken to grow as the solve does
             own = self._slopes[name]
@@ -56,8 +58,9 @@ class _Costs:
 
     def of_one(self, row: Mapping[Any, Any]) -> list[float]:
         """The seconds and the peak of one fold-solve."""
-        sizes = pd.Series({name: row[name] for name in _SIZES}, dtype="Float64").fillna({"n_kernels": 1})
-        steps = np.log(sizes.to_numpy(dtype=float, na_value=np.nan) / self._anchors[_SIZES].to_numpy(dtype=float))
+        # A classifier has no kernels.
+        sizes = np.array([1 if pd.isna(row[name]) else max(row[name], 1) for name in _SIZES], dtype=float)
+        steps = np.log(sizes / self._anchors[_SIZES].to_numpy(dtype=float))
         distance = np.abs(steps).sum(axis=1) + _OTHER_DATASET * (self._anchors["dataset"] != row["dataset"]).to_numpy()
         distance[np.isnan(self._growth("solve_seconds", steps))] = np.inf
         if not np.isfinite(distance).any():
@@ -65,7 +68,13 @@ class _Costs:
         nearest = int(np.nanargmin(distance))
         anchor, step = self._anchors.iloc[nearest], steps[nearest]
         seconds = sum(anchor[name] * self._growth(name, step) for name in _TIMES)
-        return [seconds, anchor["peak_mb"] + anchor["rise_mb"] * (self._growth("rise_mb", step) - 1)]
+        more_rise = anchor["rise_mb"] * (self._growth("rise_mb", step) - 1)
+        return [seconds, anchor["peak_mb"] + more_rise + self._kernels_mb(row) - self._kernels_mb(anchor)]
+
+    def _kernels_mb(self, sizes: Any) -> float:
+        """The kernel matrices, which are made before the solve and so are no part of its rise."""
+        matrices = 0 if self._no_kernel else 1 if self._one_kernel else sizes["n_kernels"]
+        return min(8 * matrices * sizes["n_train"] ** 2, STORED_BYTES) / 1e6
 
     def _growth(self, measure: str, steps: Floats) -> Floats:
         """The factor by which a measure grows over (..., axes) steps in log size."""

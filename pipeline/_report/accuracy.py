@@ -41,9 +41,12 @@ def accuracy_section(summary: pd.DataFrame, palette: Palette) -> Section:
 def _best(scored: pd.DataFrame, names: list[str]) -> Iterator[str]:
     """On each dataset, at its least noise: the others are harder problems, not rivals."""
     for own in groups(scored, ["dataset"])[:_MOST_BEST]:
-        row = own.sort_values(["noise", "complete", "accuracy"], ascending=[True, False, False]).iloc[0]
+        order = own[["noise", "complete", "accuracy"]].fillna(0).round(12)
+        order = order.sort_values(list(order), ascending=[True, False, False], kind="stable")
+        row, equals = own.loc[order.index[0]], (order == order.iloc[0]).all(axis=1).sum() - 1
         where = settings(row, ["noise"] if "noise" in names else [])
         named = method(row, [name for name in names if name != "noise"])
+        named += f", level with {cells.counted(equals, 'other')}" if equals else ""
         spread = cells.interval(100 * row["accuracy_low"], 100 * row["accuracy_high"], ".1f")
         remarks = [spread and f"95% interval {spread}", row["note"], row["inaccurate"] and "not all certified"]
         remark = "; ".join(part for part in remarks if isinstance(part, str) and part)
@@ -108,12 +111,10 @@ def _curve_plot(table: pd.DataFrame, setting: str, measure: str, others: list[st
     shown = shown.assign(line=method_names(shown, [name for name in others if name not in split]))
     lines = shown.drop_duplicates("line").head(MOST_LINES)
     looks = palette.lines(dict(zip(lines["line"], lines["formulation"], strict=True)))
-    parts = groups(shown, ["dataset", *split])
+    parts = [own for row in groups(shown, split) for own in groups(row, ["dataset"])]
+    datasets = shown["dataset"].nunique()
     titles = [dataset_title(own.iloc[0], split) for own in parts]
-    kernels = shown["kernel"].nunique() if split else 1
-    figure, axes = panels(
-        titles, looks, columns=kernels if 1 < kernels <= 4 else 3, height=1.5 if len(parts) > 3 else 2
-    )
+    figure, axes = panels(titles, looks, columns=datasets if 1 < datasets <= 4 else 3)
     words = measure.replace("_", " ")
     by_dataset: dict[str, Axes] = {}
     for panel, own in zip(axes, parts, strict=True):

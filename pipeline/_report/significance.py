@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from marginbench._analysis.comparisons import Contest, League, cliques, contests, leagues, like_with_like
 from marginbench._analysis.labels import listing, text
-from marginbench._analysis.statistics import ALPHA
+from marginbench._analysis.statistics import ALPHA, holm
 from marginbench._report import cells
 from marginbench._report.blocks import MOST_ROWS, Plot, Section, Table, only_first
 from marginbench._report.style import MOST_LINES, Palette, panels, shorten
@@ -39,7 +39,7 @@ def _leaders(paired: list[Contest]) -> str:
         return "No difference in accuracy can be tested: that takes at least two folds or repeats."
     if decided:
         leaders = Counter(contest.leader["formulation"] for contest in decided).most_common()
-        winners = listing(f"{name} ({count})" for name, count in leaders)
+        winners = listing(f"{name} in {count}" for name, count in leaders)
         return f"One method is significantly the most accurate in {len(decided)} of {scope}: {winners}."
     return (
         f"No method is significantly more accurate than all its rivals in {scope}. "
@@ -75,18 +75,17 @@ def _paired_table(paired: list[Contest]) -> Table:
 
 
 def _ranks(ranked: list[League]) -> str:
-    different = [league for league in ranked if league.ranking.p_value < ALPHA]
-    across = f"Across {max(league.datasets for league in ranked)} datasets, Friedman's test finds"
+    corrected = holm([league.ranking.p_value for league in ranked])
+    different = [league for league, p_value in zip(ranked, corrected, strict=True) if p_value < ALPHA]
+    across = f"Across {max(league.datasets for league in ranked)} datasets, Friedman's test"
+    across += f" (corrected for {len(ranked)} conditions)" if len(ranked) > 1 else ""
     if not different:
-        return f"{across} no significant difference in how the methods rank."
+        return f"{across} finds no significant difference in how the methods rank."
     firsts = Counter(league.formulations[league.ranking.ranks.argmin()] for league in different)
     if len(ranked) == 1:
-        return f"{across} that the methods rank differently; {next(iter(firsts))} has the best mean rank."
-    winners = listing(f"{name} ({count})" for name, count in firsts.most_common())
-    return (
-        f"{across} that the methods rank differently under {len(different)} of {len(ranked)} conditions, each tested "
-        f"alone; the best mean rank there goes to {winners}."
-    )
+        return f"{across} finds that the methods rank differently; {text(next(iter(firsts)))} has the best mean rank."
+    winners = listing(f"{name} in {count}" for name, count in firsts.most_common())
+    return f"{across} finds that the methods rank differently in {len(different)}. The best mean rank: {winners}."
 
 
 def _rank_table(ranked: list[League]) -> Table:

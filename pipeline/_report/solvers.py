@@ -10,9 +10,10 @@ from marginbench._analysis.labels import dataset_title, group_numbers, groups, m
 from marginbench._report import cells
 from marginbench._report.blocks import Plot, Section, only_first
 from marginbench._report.style import MOST_PANELS, Palette, log_axis, panels, shorten
+from marginbench.tasks._types import Floats
 
 _MOST_KERNELS = 21
-_MOST_TRACES = 6
+_USUAL_PANELS = 6
 
 
 def solvers_section(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Section:
@@ -29,7 +30,7 @@ def _weights(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Ite
     names = varying(learned)
     # Every dataset gets a panel before any gets a second.
     order = learned.groupby("dataset").cumcount().sort_values(kind="stable").index
-    shown = learned.loc[order[:MOST_PANELS]].to_dict("records")
+    shown = learned.loc[order[: np.clip(learned["dataset"].nunique(), _USUAL_PANELS, MOST_PANELS)]].to_dict("records")
     folds = [
         pd.DataFrame(list(several.loc[several["configuration"] == row["configuration"], "kernel_weights"]))
         for row in shown
@@ -40,9 +41,11 @@ def _weights(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Ite
     figure, axes = panels(titles, looks, height=0.3 + 0.13 * min(most, _MOST_KERNELS), left=1.35)
     for panel, row, weights in zip(axes, shown, folds, strict=True):
         _draw_weights(panel, weights, looks[row["formulation"]])
-    caption = "Learned kernel weights: the mean over folds, and a line from the least to the greatest."
+    caption = (
+        "Learned kernel weights: the mean over folds, and a line from the least to the greatest. results.csv has all."
+    )
     caption += f" Only the {_MOST_KERNELS} heaviest kernels are shown." if most > _MOST_KERNELS else ""
-    caption += only_first(MOST_PANELS, len(learned), "configurations")
+    caption += only_first(len(shown), len(learned), "configurations")
     yield Plot(name="kernel_weights", caption=caption, figure=figure)
 
 
@@ -58,25 +61,18 @@ def _draw_weights(panel: Axes, weights: pd.DataFrame, look: dict) -> None:
 
 
 def _convergence(rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
-    traced = rows.loc[rows["trace"].map(lambda trace: len(trace or ()) > 1).astype(bool)]
+    traced = rows.loc[rows["trace"].map(lambda trace: bool(trace) and len(_points(trace)) > 1).astype(bool)]
     every = [_typical_problem(own) for own in groups(traced, ["family", "dataset"])]
     if not every:
         return
-    shown = [own.to_dict("records") for own in sorted(every[:_MOST_TRACES], key=lambda own: own["family"].iloc[0])]
+    shown = [own.to_dict("records") for own in sorted(every[:_USUAL_PANELS], key=lambda own: own["family"].iloc[0])]
     looks = palette.lines({method(row): row["formulation"] for own in shown for row in own})
     titles = [dataset_title(own[0], ["kernel"]) for own in shown]
     figure, axes = panels(titles, looks)
     for panel, own in zip(axes, shown, strict=True):
         for row in own:
-            seconds, gaps = np.array(row["trace"], dtype=float).T
-            # A gap of zero has no place on the axis.
-            panel.plot(
-                seconds,
-                np.maximum(np.abs(gaps), 1e-16),
-                **looks[method(row)],
-                markersize=3,
-                markevery=1 + len(gaps) // 30,
-            )
+            seconds, gaps = _points(row["trace"]).T
+            panel.plot(seconds, gaps, **looks[method(row)], markersize=3, markevery=1 + len(gaps) // 30)
         if pd.notna(own[0]["tol"]):
             panel.axhline(own[0]["tol"], color="black", linewidth=0.6)
         panel.set(xlabel="solve time, s", ylabel="gap", xlim=(0, None))
@@ -85,7 +81,13 @@ def _convergence(rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
         "The solver's own gap after each iteration, on one problem of median difficulty for each dataset and family. "
         "The black line is the tolerance."
     )
-    yield Plot(name="convergence", caption=caption + only_first(_MOST_TRACES, len(every), "panels"), figure=figure)
+    yield Plot(name="convergence", caption=caption + only_first(_USUAL_PANELS, len(every), "panels"), figure=figure)
+
+
+def _points(trace: list[list[float]]) -> Floats:
+    """(seconds, size of gap), less the gaps that a log axis has no place for: zero, or from before there was a bound."""
+    points = np.abs(np.array(trace, dtype=float))
+    return points[np.isfinite(points[:, 1]) & (points[:, 1] > 0)]
 
 
 def _typical_problem(rows: pd.DataFrame) -> pd.DataFrame:

@@ -26,7 +26,7 @@ def speed_section(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -
 
 
 def _title(race: Race) -> str:
-    tolerance = "" if pd.isna(race.tol) else f", tol {race.tol:g}"
+    tolerance = "" if pd.isna(race.tol) else f" at tol {race.tol:g}"
     return cells.counted(len(race.seconds), "MKL problem" if race.family == "mkl" else "robust problem") + tolerance
 
 
@@ -43,7 +43,8 @@ def _fastest(race: Race) -> str | None:
         )
 
     return (
-        f"On the same {_title(race)}, the fastest is {result(first)}, then {result(second)} (shifted geometric means)."
+        f"Of the {len(race.methods)} methods that ran the same {_title(race)}, the fastest is {result(first)}, "
+        f"then {result(second)} (shifted geometric means)."
     )
 
 

@@ -153,7 +153,7 @@ def log_axis(panel: Axes, which: str, ticks: Iterable[float] | None = None) -> N
 
 def _round_numbers(low: float, high: float) -> list[float]:
     decades = 10.0 ** np.arange(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    for steps in ((1,), (1, 3), (1, 2, 5), range(1, 10)):
+    for steps in ((1,), (1, 3), (1, 2, 5), (1, 1.5, 2, 3, 5, 7)):
         inside = [value for value in np.outer(decades, steps).ravel() if low <= value <= high]
         if len(inside) >= 3:
             return inside

@@ -18,7 +18,7 @@ def measured(results_of, series):
         examples, classes = row.get("n_train", 90), row.get("n_classes", 3)
         row |= {"solve_seconds": 1e-6 * examples**3 * classes**2, "build_seconds": 1e-3 * examples * classes}
         row |= {"prepare_seconds": 1e-5 * examples**2, "rise_mb": 1e-3 * examples**2}
-        row["peak_mb"] = 200 + row["rise_mb"]
+        row["peak_mb"] = 200 + row["rise_mb"] + 3 * 8e-6 * examples**2
     return results_of(rows)
 
 
@@ -26,7 +26,7 @@ def test_a_larger_sweep_follows_each_step_s_own_exponents(measured):
     planned = plan({"n_train": 1000, "n_classes": 10, "planned": 5}, {"n_train": 30}).set_axis([7, 3])
     predicted = forecast(measured, planned)
     assert predicted["seconds"].to_dict() == pytest.approx({7: 5 * (1e5 + 10 + 10), 3: 0.243 + 0.09 + 0.009})
-    assert list(predicted["peak_mb"]) == pytest.approx([1200, 200.9])
+    assert list(predicted["peak_mb"]) == pytest.approx([1224, 200.9216])
 
 
 def test_what_was_never_measured_is_unknown(measured, results_of):
@@ -40,7 +40,13 @@ def test_the_same_size_needs_no_exponent(results_of):
     results = results_of([{"solve_seconds": 2, "peak_mb": 300, "rise_mb": 10}])
     predicted = forecast(results, plan({"n_train": 91, "planned": 10}, {"n_train": 900}))
     assert list(predicted["seconds"]) == pytest.approx([20, np.nan], nan_ok=True)
-    assert list(predicted["peak_mb"]) == pytest.approx([300, np.nan], nan_ok=True)
+    assert list(predicted["peak_mb"]) == pytest.approx([300, np.nan], nan_ok=True, abs=0.01)
+
+
+def test_a_classifier_has_no_kernels(results_of, series):
+    labels = {"formulation": "knn", "family": "classifier", "status": "uncertified", "n_kernels": None}
+    planned = plan({"formulation": "knn", "n_train": 1000, "n_kernels": 0})
+    assert forecast(results_of(series(float, **labels)), planned)["seconds"][0] == pytest.approx(1000)
 
 
 def test_overhead_does_not_flatter_the_forecast(results_of, series):
