@@ -68,4 +68,4 @@ class BaselineTrial(ClassifierTrial):
         truncated = self.kernels.truncated(method.r_a, method.n_components)
         self._classifier = locate(method.formulation.target)(kernel="precomputed", C=method.c)
         self._train, self._inputs = truncated.mean_train(), truncated.mean_cross
-        return truncation_columns(truncated)
+        return truncation_columns(self.job, truncated)

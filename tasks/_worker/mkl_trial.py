@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from marginbench.tasks._kernels.examples import Examples
-from marginbench.tasks._kernels.fitted import Truncated
 from marginbench.tasks._kernels.stack import DenseStack
+from marginbench.tasks._kernels.truncated import Truncated, WholeKernels
 from marginbench.tasks._mkl.problem import MKLModel, MKLProblem
 from marginbench.tasks._mkl.scoring import pair_distances
-from marginbench.tasks._robust.scoring import predict
 from marginbench.tasks._types import Floats, Ints
-from marginbench.tasks._worker.job import Record
+from marginbench.tasks._worker.job import Job, Record
 from marginbench.tasks._worker.trial import Trial
 
 
@@ -25,11 +24,13 @@ class MKLPredictor:
         return self.truncated.cross_product(examples, model.kernel_weights, model.dual_coef) + model.intercept
 
     def __call__(self, examples: Examples) -> Ints:
-        return predict(self.scores(examples))
+        return self.scores(examples).argmax(axis=1)
 
 
-def truncation_columns(truncated: Truncated) -> Record:
-    return {"components": truncated.count, "r_t": truncated.r_t, "approximation": truncated.approximation or None}
+def truncation_columns(job: Job, truncated: Truncated) -> Record:
+    # Whole kernels' ranks are found only at small sizes, which would put a step into the exponent of preparing.
+    count = None if job.timed and isinstance(truncated, WholeKernels) else truncated.count
+    return {"components": count, "r_t": truncated.r_t, "approximation": truncated.approximation or None}
 
 
 class MKLTrial(Trial):
@@ -38,8 +39,12 @@ class MKLTrial(Trial):
     def prepare(self) -> Record:
         method = self.method
         self._truncated = truncated = self.kernels.truncated(method.r_a, method.n_components)
+        kernels = DenseStack(truncated.mean_train()[None]) if method.formulation.mean_kernel else truncated.stack
+        if isinstance(kernels, DenseStack) and not method.formulation.shipped:
+            # Later solves of the fold share these, so a user's solver must not be able to write to them.
+            kernels = DenseStack(np.broadcast_to(kernels.matrices, kernels.shape))
         self._problem = MKLProblem(
-            kernels=DenseStack(truncated.mean_train()[None]) if method.formulation.mean_kernel else truncated.stack,
+            kernels=kernels,
             labels=self.labels,
             n_classes=len(self.classes),
             c=method.c,
@@ -47,7 +52,7 @@ class MKLTrial(Trial):
             loss=method.loss,
             norm=method.norm,
         )
-        return truncation_columns(truncated)
+        return truncation_columns(self.job, truncated)
 
     def solve(self) -> Record:
         self._model, record = self.solve_problem(self._problem)
@@ -64,7 +69,7 @@ class MKLTrial(Trial):
     def score(self) -> Record:
         assert self.predictor is not None
         scores = self.predictor.scores(self.fold.test)
-        predicted = predict(scores)
+        predicted = scores.argmax(axis=1)
         correct = self.classes[predicted] == self.fold.test_labels
         distances = pair_distances(self._problem, self._model)
         return {

@@ -1,0 +1,248 @@
+"""Runs the tuned solvers beside their baselines and writes reports/speed.md. Run it on a quiet machine.
+
+With sections named, it prints those and writes nothing.
+"""
+
+import argparse
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import geometric_mean, median
+from typing import Any
+
+import pandas as pd
+import speed_cases as cases
+from page import installed, provenance, seconds, table, verdict
+from speed_cases import Measured
+
+HERE = Path(__file__).resolve().parent
+PATIENCE = 150  # seconds for a baseline, building included
+FIRST_FIT = """
+import time; start = time.perf_counter()
+import numpy as np, marginbench
+x = np.random.default_rng(0).normal(size=(60, 3))
+marginbench.{}().fit(x, np.arange(60) % 3)
+print(time.perf_counter() - start)
+"""
+
+
+@dataclass(frozen=True)
+class Section:
+    """Rows of the table of targets (work, target, measured, met), and the details behind them."""
+
+    targets: list[tuple[str, str, str, bool]]
+    text: str
+
+
+def measure(case: Callable[..., Measured], *arguments: Any, patience: float | None = None, **options: Any) -> Measured:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        try:
+            result = pool.apply_async(case, arguments, options).get(patience)
+        except multiprocessing.TimeoutError:
+            result = Measured(seconds=float("inf"), status=f"stopped after {patience} s")
+    print(case.__name__, *arguments, result, file=sys.stderr, flush=True)
+    return result
+
+
+def cell(result: Measured) -> str:
+    if result.accuracy is None:
+        return result.status
+    status = "" if result.status in ("solved", "uncertified") else f", {result.status}"
+    return f"{seconds(result.seconds)} ({result.accuracy:.1%}{status})"
+
+
+def _against_conic(case: Any, tuned: str, literal: str, problems: list[tuple[str, int, int]]) -> tuple[float, str]:
+    rows, ratios = [], []
+    for name, n, count in problems:
+        ours = measure(case, name, n, count, tuned)
+        theirs = [measure(case, name, n, count, literal, solver, patience=PATIENCE) for solver in ("clarabel", "scs")]
+        fastest = min((result.seconds for result in theirs if result.status == "solved"), default=float("nan"))
+        ratios.append(fastest / ours.seconds if ours.status == "solved" else float("nan"))
+        rows.append([f"{name}, {n:,} rows", cell(ours), *map(cell, theirs), f"{ratios[-1]:,.0f}x"])
+    return geometric_mean(ratios), table(["data", f"`{tuned}`", "Clarabel", "SCS", "ratio"], rows)
+
+
+def robust() -> Section:
+    problems = [("digits", 1797, 50), ("segment", 2310, 50), ("satimage", 4435, 50)]
+    ratio, details = _against_conic(cases.robust, "robust_ipm", "socp_compact", problems)
+    return Section(
+        [("`robust_ipm` against `socp_compact`", "150x", f"{ratio:,.0f}x", ratio >= 150)],
+        "## robust_ipm against socp_compact\n\nOne RBF kernel, S = 50, nu = 0.05, radius 0.1, gap 1e-4. The target "
+        f"is the geometric mean of the ratios to the faster conic solver.\n\n{details}",
+    )
+
+
+def robust_large() -> Section:
+    small, large = (measure(cases.robust, "letter", n, 100, "robust_ipm") for n in (2000, 20000))
+    ratio = large.seconds / small.seconds
+    whole = (large.seconds + large.extra["preparing"]) / (small.seconds + small.extra["preparing"])
+    rows = [
+        [n, cell(result), seconds(result.extra["preparing"]), f"{result.peak_mb:,.0f}"]
+        for n, result in (("2,000", small), ("20,000", large))
+    ]
+    measured = f"{ratio:.1f}x ({whole:.1f}x with components), {large.peak_mb / 1e3:.2f} GB"
+    met = ratio <= 10 and large.peak_mb < 2000 and large.status == "solved"
+    return Section(
+        [("`robust_ipm`, letter: 20,000 rows against 2,000", "at most 10x, under 2 GB", measured, met)],
+        "## robust_ipm on letter\n\n26 classes, S = 100. The peak includes the components.\n\n"
+        + table(["rows", "solve", "components", "peak MB"], rows),
+    )
+
+
+def mkl() -> Section:
+    problems = [("wine", 178, 10), ("glass", 214, 10), ("digits", 300, 10)]
+    ratio, details = _against_conic(cases.mkl, "mkl_newton", "qcqp_unfolded", problems)
+    return Section(
+        [("`mkl_newton` against `qcqp_unfolded`", "1,500x", f"{ratio:,.0f}x", ratio >= 1500)],
+        "## mkl_newton against qcqp_unfolded\n\nTen RBF kernels, C = 1, gap 1e-3. The target is the geometric mean "
+        f"of the ratios to the faster conic solver.\n\n{details}",
+    )
+
+
+def peers() -> Section:
+    ours, svc = measure(cases.mkl, "digits", 1797, 20, "mkl_newton"), measure(cases.svc_on_each, "digits", 1797, 20)
+    ratio = svc.seconds / ours.seconds
+    targets = [("`mkl_newton` against `SVC` on each of 20 kernels", "1x", f"{ratio:.2f}x", ratio >= 1)]
+    rows = [["1,797 rows, 20 kernels", "`mkl_newton`", cell(ours), ""], ["", "`SVC` on each", cell(svc), ""]]
+    ours, svc = measure(cases.mkl, "digits", 1438, 10, "mkl_newton"), measure(cases.svc_on_each, "digits", 1438, 10)
+    rows += [
+        ["1,438 rows, 10 kernels", "`mkl_newton`", cell(ours), f"{ours.peak_mb:,.0f}"],
+        ["", "`SVC` on each", cell(svc), ""],
+    ]
+    measured, met = "not run: MKLpy is not installed", False
+    if installed("MKLpy"):
+        easy = measure(cases.easy_mkl, "digits", 1438, 10)
+        ratio, share = easy.seconds / ours.seconds, ours.peak_mb / easy.peak_mb
+        measured, met = f"{ratio:.0f}x, at {share:.2f} of its memory", ratio >= 30 and share <= 0.2
+        rows.append(["", "EasyMKL", cell(easy), f"{easy.peak_mb:,.0f}"])
+    return Section(
+        [*targets, ("`mkl_newton` against EasyMKL", "30x, at 0.2 of its memory", measured, met)],
+        "## mkl_newton against peers\n\nOn digits, from the same precomputed kernels. The peers solve different "
+        "problems, to their own tolerances: `SVC` learns no weights and trains one-against-one (its accuracy is the "
+        "best kernel's), and EasyMKL maximises a distance between class hulls, one-against-rest. A peak is the whole "
+        f"process's, with the kernels and libraries.\n\n{table(['problem', 'method', 'time', 'peak MB'], rows)}",
+    )
+
+
+def mkl_large() -> Section:
+    result = measure(cases.mkl, "letter", 20000, 10, "mkl_newton")
+    measured = f"{result.status} in {seconds(result.seconds)}, {result.peak_mb / 1e3:.2f} GB"
+    met = result.status == "solved" and result.peak_mb < 4000
+    return Section(
+        [("`mkl_newton`, letter: 20,000 rows, 10 exact kernels", "solved under 4 GB", measured, met)],
+        "## mkl_newton on letter\n\nThe kernels would take 32 GB, so their rows are computed on demand, inside the "
+        f"solve: {cell(result)}, after {seconds(result.extra['preparing'])} to normalise them.",
+    )
+
+
+def components() -> Section:
+    ours, full = (measure(cases.components, "satimage", 6435, 0.99, full=full) for full in (False, True))
+    ratio, error = full.seconds / ours.seconds, abs(full.extra["r_t"] - ours.extra["r_t"])
+    same = full.extra["count"] == ours.extra["count"]
+    rows = [
+        [name, seconds(result.seconds), result.extra["count"], f"{result.extra['r_t']:.6f}"]
+        for name, result in (("ours", ours), ("full `eigh`", full))
+    ]
+    measured = f"{ratio:.0f}x, {'the same' if same else 'another'} S, R_t within {error:.0e}"
+    return Section(
+        [
+            (
+                "components against full `eigh`",
+                "10x, the same S, R_t within 1e-3",
+                measured,
+                ratio >= 10 and same and error < 1e-3,
+            )
+        ],
+        "## Components\n\nsatimage, 6,435 rows, R_a = 0.99, the kernel's time included.\n\n"
+        + table(["method", "time", "S", "R_t"], rows),
+    )
+
+
+def paths() -> Section:
+    targets, rows = [], []
+    for parameter, name, n in (("C", "digits", 1438), ("radius", "segment", 1848)):
+        warm, cold = (measure(cases.path, name, n, parameter, warm=warm) for warm in (True, False))
+        ratio = cold.seconds / warm.seconds
+        targets.append(
+            (f"a path of 10 values of {parameter}", "2x", f"{ratio:.1f}x", ratio >= 2 and warm.status == "solved")
+        )
+        rows.append([f"{parameter} on {name}, {n:,} rows", cell(warm), cell(cold)])
+    return Section(
+        targets,
+        "## Paths\n\nTen fits of an estimator at its defaults, with C from 0.1 to 100 or radius from 0.02 to 0.2. "
+        "`warm_start=True` reuses the kernels and components as well as the last solution.\n\n"
+        + table(["path", "warm", "cold"], rows),
+    )
+
+
+def start_up() -> Section:
+    def first_fit(estimator: str) -> float:
+        command = [sys.executable, "-c", FIRST_FIT.format(estimator)]
+        return median(float(subprocess.check_output(command)) for _ in range(5))
+
+    slowest = max(first_fit("RobustSVC"), first_fit("MKLClassifier"))
+    return Section([("a new process's first fit, imports included", "under 2 s", seconds(slowest), slowest < 2)], "")
+
+
+def reliability() -> Section:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "marginbench", "run", str(HERE / "reliability.yaml"), f"output='{folder}'"]
+        subprocess.run(command, stdout=sys.stderr, check=False)
+        rows = pd.read_csv(Path(folder, "results.csv"))
+    # Every objective is some model's, so none can be below the optimum.
+    best = rows.groupby("problem")["objective"].transform("min")
+    solved = rows["status"] == "solved"
+    false = int((solved & (rows["objective"] - best > rows["tol"] * rows["objective"])).sum())
+    counts = pd.crosstab([rows["formulation"], rows["tol"]], rows["status"])
+    lines = [
+        [f"`{name}`", f"{tol:g}", *line] for (name, tol), line in zip(counts.index, counts.to_numpy(), strict=True)
+    ]
+    measured = f"{solved.mean():.2%} of {len(rows):,}, {false} false"
+    return Section(
+        [("solves that end `solved`", "99.5%, none falsely", measured, solved.mean() >= 0.995 and not false)],
+        "## Reliability\n\nThe sweep [reliability.yaml](benchmarks/reliability.yaml): every shipped dataset, cut to "
+        "400 rows, with C from 1e-3 to 1e4, nu from 0.001 to 0.99, radii from 0 to one that fuses every pair, and "
+        "near-singular kernels. A claim is false if another solve of the same problem beats it by more than "
+        "`tol`.\n\n" + table(["solver", "tol", *counts.columns], lines),
+    )
+
+
+SECTIONS = {
+    f.__name__: f for f in (robust, robust_large, mkl, peers, mkl_large, components, paths, start_up, reliability)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    chosen = parser.parse_args().sections
+    os.environ.update(
+        dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+    )
+    start = time.monotonic()
+    sections = [SECTIONS[name]() for name in chosen or SECTIONS]
+    targets = [[*cells, verdict(met)] for section in sections for *cells, met in section.targets]
+    parts = [
+        "# Speed",
+        table(["work", "target", "measured", ""], targets),
+        "Times are CPU time on one thread, the median where a solve is short enough to repeat. A solve's time leaves "
+        "out kernels, CVXPY's building and the certificate, and both sides of a pair reach the same certified gap. "
+        "Accuracy stands in brackets: on up to 2,000 held-out rows, or on training rows where the whole dataset "
+        "trains. The solvers' exponents are in [complexity.md](complexity.md), beside the published ones.",
+        *filter(None, (section.text for section in sections)),
+        provenance("python reports/benchmarks/speed.py", ["MKLpy", "torch"])
+        + f" It took {(time.monotonic() - start) / 60:.0f} minutes.",
+    ]
+    print(page := "\n\n".join(parts))
+    if not chosen:
+        (HERE.parent / "speed.md").write_text(page + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
