@@ -13,7 +13,7 @@ from marginbench.tasks._types import Floats, Ints
 # A tile of squared distances stays in the processor's cache while every kernel reads it.
 _TILE_ROWS, _TILE_COLUMNS = 96, 512
 _EXP_WORK = 10
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(14))
 # log(2) in two parts, the first so short that its product with an exponent is exact.
 _LOG2_HIGH, _LOG2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 
@@ -106,9 +106,11 @@ def _mix_row(distances: Floats, kappas: Floats, factors: Floats, out: Floats) ->
             x = min(max(rate * distances[j], -300.0), 0.0)
             m = np.floor(x * (1 / _LOG2_HIGH) + 0.5)
             r = x - m * _LOG2_HIGH - m * _LOG2_LOW
-            series = _TAYLOR[12]
-            for power in range(11, -1, -1):
-                series = series * r + _TAYLOR[power]
+            # Two short chains of dependent products run faster than one long one.
+            square, even, odd = r * r, _TAYLOR[12], _TAYLOR[13]
+            for power in range(10, 0, -2):
+                even, odd = even * square + _TAYLOR[power], odd * square + _TAYLOR[power + 1]
+            series = 1 + (r + square * (even + r * odd))
             out[j] += factor * series * np.int64((np.int32(m) + 1023) << 52).view(np.float64)
 
 

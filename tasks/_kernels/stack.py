@@ -36,6 +36,10 @@ class KernelStack(ABC):
         """The weighted sum of the kernels times ``coef``, shape (n, K)."""
         return np.tensordot(weights, self.products(coef), axes=1)
 
+    def fill_block(self, weights: Floats, rows: Ints, out: Floats) -> None:
+        """Write the square ``block`` on ``rows`` to ``out``."""
+        out[:] = self.block(weights, rows, rows)
+
     def fill_rows(self, weights: Floats, rows: Ints, out: Floats) -> None:
         """Write those rows of the weighted sum of the kernels to the same rows of ``out``, shape (n, n)."""
         out[rows] = self.block(weights, rows, np.arange(len(out)))
@@ -80,6 +84,9 @@ class DenseStack(KernelStack):
             _add_product(self.matrices[k], np.ascontiguousarray(weights[k] * coef), out)
         return out.T
 
+    def fill_block(self, weights: Floats, rows: Ints, out: Floats) -> None:
+        _gather(self.matrices, weights, rows, rows, out)
+
     def fill_rows(self, weights: Floats, rows: Ints, out: Floats) -> None:
         parts = [rows[start : start + 256] for start in range(0, len(rows), 256)]
         work = np.count_nonzero(weights) * len(rows) * len(out)
@@ -118,4 +125,4 @@ def _gather(matrices: Floats, weights: Floats, rows: Ints, columns: Ints, out: F
             weight = weights[k]
             if weight != 0:
                 for b in range(len(columns)):
-                    out[a, b] += weight * matrices[k, i, columns[b]]
+                    out[a, b] += weight * matrices[k, i, np.uintp(columns[b])]

@@ -16,7 +16,7 @@ from marginbench.tasks._types import Floats
 _MAX_ITERATIONS = 300
 _PATIENCE = 20
 _MAX_TRIALS = 6
-_FIRST_ACCURACY = 0.03
+_FIRST_ACCURACY = 0.05
 # The certificate adds the same numbers in another order.
 _SAFETY = 0.98
 
@@ -33,29 +33,21 @@ def mkl_newton(problem: MKLProblem, *, tol: float, warm_start: MKLSolution | Non
     weights = normalise(np.ones(len(problem.kernels)), problem.norm)
     if warm_start is not None:
         weights = svm.resume(warm_start, weights)
+    schedule = _Schedule(tol)
     point = svm.solve(weights, _FIRST_ACCURACY if len(weights) > 1 else tol / 2)
     progress.record(point)
-    damping, smoothing = 1e-3, 0.0
 
     while progress.gap > _SAFETY * tol and not progress.stalled:
         last = point
-        accuracy = min(_FIRST_ACCURACY, max(0.3 * tol, 0.03 * point.weights_gap))
-        if smoothing:
-            accuracy = max(1e-12, 0.03 * max(tol, point.weights_gap) * min(1, 3 * smoothing))
-        if point.svm_gap > point.weights_gap:
-            svm.recentre(point, smoothing)
-            point = svm.solve(point.weights, accuracy)
-            if point.svm_gap > 0.3 * last.svm_gap:
-                smoothing /= 4
+        if point.svm_gap > point.weights_gap or schedule.changed:
+            svm.recentre(point, schedule.smoothing)
+            point = svm.solve(point.weights, schedule.accuracy(point))
+            schedule.after_recentring(last, point)
         else:
             free = candidates(point)
-            target = newton_target(point, free, svm.curvature(point, free), damping, problem.norm)
-            point, step = _line_search(svm, point, target, accuracy)
-            damping = max(damping / 10, 1e-8) if step == 1 else min(damping / step, 1e3)
-            if point.weights_gap > 0.7 * last.weights_gap and (step < 1 or not smoothing):
-                smoothing = min(1.0, max(3 * smoothing, point.weights_gap))
-                svm.recentre(point, smoothing)
-                point = svm.solve(point.weights, 0.03 * point.weights_gap * min(1, 3 * smoothing))
+            target = newton_target(point, free, svm.curvature(point, free), schedule.damping, problem.norm)
+            point, step = _line_search(svm, point, target, schedule.accuracy(point))
+            schedule.after_step(last, point, step)
         progress.record(point)
     return progress.solution(tol)
 
@@ -68,7 +60,8 @@ def _line_search(svm: WeightedSVM, start: Point, target: Floats, accuracy: float
     for _ in range(_MAX_TRIALS):
         trial = svm.solve(normalise(start.weights + step * direction, svm.problem.norm), accuracy)
         slope = trial.slope(direction)
-        fell = slope <= 0 or trial.value - start.value <= 0.05 * step * first_slope
+        # Values are only as exact as the solves, so a slope that is still downhill counts as a fall.
+        fell = slope <= 0 or (slope <= -1.5 * first_slope and trial.value <= start.value + 0.05 * step * first_slope)
         if (fell and (high is None or slope >= 0.8 * first_slope)) or trial.weights_gap <= 0.5 * start.weights_gap:
             break
         if fell:
@@ -80,6 +73,39 @@ def _line_search(svm: WeightedSVM, start: Point, target: Floats, accuracy: float
         crossing = (high[2] - (high[1] - low[1]) / width) / max(high[2] - low[2], 1e-300)
         step = low[0] + width * min(max(crossing, 0.05), 0.8)
     return trial, step
+
+
+class _Schedule:
+    """How carefully to go. It starts bold, which suits a smooth J, and turns careful when steps disappoint.
+
+    Attributes:
+        damping: The Levenberg-Marquardt term of the Newton step.
+        smoothing: The strength of the SVM's proximal term.
+        changed: Whether the SVM has yet to be solved with a stronger term.
+    """
+
+    def __init__(self, tol: float) -> None:
+        self._tol, self._disappointments = tol, 0
+        self.damping, self.smoothing, self.changed = 1e-3, 0.0, False
+
+    def accuracy(self, point: Point) -> float:
+        """The relative gap to which the next SVM is solved."""
+        if self.smoothing:
+            # The term settles alpha only where the error is smaller than the term.
+            return max(1e-12, 0.03 * max(self._tol, point.weights_gap) * min(1, 3 * self.smoothing))
+        return min(_FIRST_ACCURACY, max(0.5 * self._tol, 0.02 * point.weights_gap)) / 4**self._disappointments
+
+    def after_recentring(self, last: Point, point: Point) -> None:
+        if not self.changed and point.svm_gap > 0.3 * last.svm_gap:
+            self.smoothing /= 4
+        self.changed = False
+
+    def after_step(self, last: Point, point: Point, step: float) -> None:
+        self.damping = max(self.damping / 10, 1e-8) if step == 1 else min(self.damping / step, 1e3)
+        if point.weights_gap > 0.7 * last.weights_gap and (step < 1 or not self.smoothing):
+            self._disappointments += 1
+            if self._disappointments > 1:
+                self.smoothing, self.changed = min(1.0, max(3 * self.smoothing, point.weights_gap)), True
 
 
 class _Progress:

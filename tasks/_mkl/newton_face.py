@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
+from marginbench.tasks._errors import InputError
 from marginbench.tasks._jit import jit
 from marginbench.tasks._mkl.newton_subproblem import Layout, Subproblem
 from marginbench.tasks._types import Bools, Floats, Ints
@@ -17,14 +18,14 @@ class Face:
     One loose entry of each example is its pivot, and a basis vector raises another entry as it lowers the pivot.
     """
 
-    def __init__(self, part: Subproblem, loose: Bools, budget: float) -> None:
+    def __init__(self, part: Subproblem, loose: Bools) -> None:
         self._part, self._loose = part, loose.astype(np.float64)
         entries = part.layout.members[loose[part.layout.members]]
         first = np.ones(len(entries), dtype=bool)
         first[1:] = part.rows[entries[1:]] != part.rows[entries[:-1]]
         self._entries, self._pivots = entries[~first], entries[first][first.cumsum()[~first] - 1]
         self.order = len(self._entries)
-        self._factorable = self.order <= _LARGEST_ORDER and 8 * self.order**2 <= budget
+        self._factorable = self.order <= _LARGEST_ORDER and 8 * self.order**2 <= part.budget / 4
 
     def solve(self, vector: Floats, ridge: float, penalty: float) -> Floats:
         """The move x that minimises ``x'Hx / 2 - vector'x``, H being the Hessian with more ridge and penalty."""
@@ -38,8 +39,6 @@ class Face:
     def curvature(self, vectors: Floats, stiff: bool) -> Floats:
         """``vectors' H^-1 vectors`` over the moves that keep the classes' sums too."""
         part = self._part
-        if not self.order:
-            return np.zeros((vectors.shape[1], vectors.shape[1]))
         vectors = _centred(part.layout, vectors, self._loose)
         tilts, laplacian = _tilts(part, self._loose)
         vectors -= tilts @ np.linalg.solve(laplacian, tilts.T @ vectors)
@@ -47,7 +46,7 @@ class Face:
             factor = self._factor(1e-9 * part.diagonal.mean(), 100 * part.penalty)
             half, _ = lapack.dtrtrs(factor, vectors[self._entries] - vectors[self._pivots], lower=1)
             return half.T @ half
-        moves = self._conjugate_gradients(vectors, 0.0, 0.0, 0.03, 200 if stiff else 25)
+        moves = self._conjugate_gradients(vectors, 0.0, 0.0, 0.03, 200 if stiff else 6)
         # Exact within the span of the moves, and so positive semidefinite however early the iteration stopped.
         spectrum, axes = np.linalg.eigh(moves.T @ part.multiply(moves))
         kept = spectrum > 1e-13 * spectrum[-1]
@@ -63,7 +62,7 @@ class Face:
                 return factor
             # Rounding has left a singular kernel slightly indefinite.
             ridge = max(10 * ridge, 1e-14 * (part.diagonal.max() + penalty))
-        raise FloatingPointError("a kernel is not finite")
+        raise InputError("a kernel is far from positive semidefinite")
 
     def _conjugate_gradients(self, vectors: Floats, ridge: float, penalty: float, share: float, limit: int) -> Floats:
         """``solve`` for each column, until each residual is ``share`` of what it was."""

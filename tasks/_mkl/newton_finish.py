@@ -1,4 +1,4 @@
-"""A second-order method for the working set, where coordinate descent crawls: low rank, or a large C."""
+"""Minimising over a working set: coordinate descent, then Newton's method where that crawls (low rank, a large C)."""
 
 import numpy as np
 
@@ -6,21 +6,53 @@ from marginbench.tasks._mkl.newton_face import Face, balance
 from marginbench.tasks._mkl.newton_subproblem import Subproblem
 from marginbench.tasks._types import Floats
 
+_TYPICAL_STEPS = 80
+_MAX_EPOCHS = 5000
 _MAX_ROUNDS = 60
 _MAX_STEPS = 25
 _PATIENCE = 8
 
 
-def finish(part: Subproblem, accuracy: float, budget: float) -> None:
+def minimise(part: Subproblem, accuracy: float) -> bool:
+    """Minimise to ``accuracy`` with balanced classes, and say whether that took Newton's method.
+
+    Coordinate descent goes on while its rate promises to be the cheaper. Costs are counted, not timed, so that results
+    do not depend on the machine's load.
+    """
+    spent, epochs, error, goal = 0, 50, np.inf, accuracy
+    while True:
+        reached = part.descend(goal, epochs)
+        if reached and balance(part):
+            return False
+        goal /= 4 if reached else 1
+        spent, previous, error = spent + epochs, error, part.error()
+        allowed = min(_newton_cost(part), _MAX_EPOCHS)
+        promising = 0 < error < previous and np.log(error / goal) * epochs <= np.log(previous / error) * allowed
+        if spent >= allowed * (1 if promising else 0.2):
+            break
+        epochs = spent
+    _finish(part, accuracy)
+    balance(part)
+    return True
+
+
+def _newton_cost(part: Subproblem) -> float:
+    """Roughly what Newton's method would cost, in epochs of coordinate descent."""
+    size, order = len(part.values), int(np.count_nonzero(part.alpha < part.upper)) - len(part.examples)
+    overhead, factoring, iterating = 1e6, order**3 / 20, 5e9 + 200 * size
+    return _TYPICAL_STEPS * (overhead + 4 * size + min(factoring, iterating)) / (size / 2 + 100 * len(part.alpha))
+
+
+def _finish(part: Subproblem, accuracy: float) -> None:
     """The proximal method of multipliers: ever longer proximal steps, each found by semismooth Newton."""
     error = least = part.error()
     size = max(np.abs(part.alpha).max(), 1e-9 * part.upper.max())
     floor = 1e-13 * part.diagonal.mean()
-    ridge = max(min(error, 1.0) / size, floor)
+    ridge = max(10 * min(error, 1.0) / size, floor)
     idle = 0
     for _ in range(_MAX_ROUNDS):
-        penalty = 10 * part.penalty
-        alpha, steps = _proximal_step(part, ridge, penalty, budget)
+        penalty = 30 * part.penalty + ridge
+        alpha, steps = _proximal_step(part, ridge, penalty)
         if steps == _MAX_STEPS:
             ridge *= 10
             continue
@@ -35,7 +67,7 @@ def finish(part: Subproblem, accuracy: float, budget: float) -> None:
         ridge = max(ridge / (10 if steps <= 3 else 4 if steps <= 8 else 1.5), floor)
 
 
-def _proximal_step(part: Subproblem, ridge: float, penalty: float, budget: float) -> tuple[Floats, int]:
+def _proximal_step(part: Subproblem, ridge: float, penalty: float) -> tuple[Floats, int]:
     """The minimiser with ``ridge * |alpha - part.alpha|^2 / 2`` and more penalty added, and the steps that it took.
 
     It is ``part.alpha + move`` where the move equals the projected gradient step that the gradient after it gives.
@@ -50,10 +82,10 @@ def _proximal_step(part: Subproblem, ridge: float, penalty: float, budget: float
         alpha = part.project(wanted)
         residual = alpha - part.alpha - move
         image = multiply(residual)
-        if steps and np.abs(image).max() <= 0.3 * ridge * np.abs(alpha - part.alpha).max():
+        if steps and np.abs(image).max() <= 0.5 * ridge * np.abs(alpha - part.alpha).max():
             return alpha, steps
         loose = alpha < part.upper
-        direction = residual - Face(part, loose, budget).solve(image, ridge, penalty)
+        direction = residual - Face(part, loose).solve(image, ridge, penalty)
         image = multiply(direction)
         length = _step_length(part, wanted, part.alpha + move, direction, image, ridge, -image @ residual)
         move += length * direction

@@ -3,12 +3,11 @@
 import numpy as np
 
 from marginbench.tasks._jit import jit
-from marginbench.tasks._types import Bools, Floats
+from marginbench.tasks._types import Bools, Floats, Ints
 
-_FIRST_ENTRIES = 600
 _NEW_RIVALS = 3
 # An entry this close to moving, in units of the margin, is likely to move once others have.
-_NEARLY = 0.1
+_NEARLY = 0.05
 
 
 class Selector:
@@ -20,58 +19,82 @@ class Selector:
         self._wanted = np.zeros(upper.shape, dtype=bool)
         self._violations = np.zeros(len(upper))
         self._free = np.zeros(len(upper), dtype=bool)
-        self.growing = False
+        self._first = max(600, min(3 * upper.shape[1] ** 2, 5000), upper.shape[1])
+        self._passes = 0
+        self.growing = self.trimmed = False
 
-    def survey(self, alpha: Floats, gradient: Floats) -> float:
-        """Note which entries could move, and return the relative error of ``alpha``."""
-        return _survey(alpha, gradient, self._upper, self._wanted, self._violations, self._free)
+    def survey(self, alpha: Floats, gradient: Floats, nearly: float = _NEARLY) -> float:
+        """Note which entries are within ``nearly`` of moving, and return the relative error of ``alpha``."""
+        return _survey(alpha, gradient, self._upper, nearly, self._wanted, self._violations, self._free)
 
-    def choose(self) -> Bools:
+    def choose(self, alpha: Floats, gradient: Floats) -> Bools:
         """The next working set, shape (n, K). It at most doubles, since most violations vanish with the worst."""
         known = self._free | self._chosen.any(axis=1)
         chosen = self._chosen | self._wanted
-        # Multiples of the golden ratio break ties evenly over the rows, however those are sorted.
-        spread = np.arange(len(chosen)) * 0.6180339887498949 % 1
+        self._passes += 1
+        spread = scatter(len(chosen), self._passes)
         order = np.argsort(-self._violations * (1 + 1e-3 * spread), kind="stable")
         sizes = chosen.sum(axis=1)
         new = order[~known[order]]
-        late = new[np.cumsum(sizes[new]) > max(_FIRST_ENTRIES, sizes[known].sum(), chosen.shape[1])]
+        late = new[np.cumsum(sizes[new]) > max(self._first, sizes[known].sum())]
         chosen[late] = False
         self.growing = bool(len(late)) and self._violations[late[0]] > 0
-        kept = len(order)
-        while self._bytes(chosen) > self._budget and kept > 2:
-            kept = int(0.9 * kept)
-            chosen[order[kept:]] = False
+        self.trimmed = _block_bytes(chosen) > self._budget
+        if self.trimmed:
+            self.survey(alpha, gradient, 0.0)
+            chosen &= self._wanted
+            # The worst examples cannot move alone, since the classes must balance: mix in a sample of the free ones.
+            ranks = np.argsort(order) / len(order)
+            trim(chosen, np.argsort(np.where(self._free, np.minimum(ranks, spread), ranks)), self._budget)
             self.growing = False
         chosen[order[0]] |= not chosen.any()
         self._chosen = chosen
         return chosen
 
-    @staticmethod
-    def _bytes(chosen: Bools) -> float:
-        return 8.0 * np.square(chosen.sum(axis=0)).sum()
+
+def scatter(count: int, turn: int = 0) -> Floats:
+    """Numbers that fill [0, 1) evenly over any run of examples, and differently on each turn."""
+    return (np.arange(count) * 0.6180339887498949 + turn * 0.4142135623730951) % 1
+
+
+def trim(chosen: Bools, order: Ints, budget: float) -> None:
+    """Drop examples from the end of ``order`` until the blocks fit in ``budget`` bytes."""
+    kept = len(order)
+    while _block_bytes(chosen) > budget and kept > 2:
+        kept = int(0.95 * kept)
+        chosen[order[kept:]] = False
+
+
+def _block_bytes(chosen: Bools) -> float:
+    sizes = np.ones(len(chosen)) @ chosen
+    return 8 * sizes @ sizes
 
 
 @jit
-def _survey(alpha: Floats, gradient: Floats, upper: Floats, wanted: Bools, violations: Floats, free: Bools) -> float:
+def _survey(
+    alpha: Floats, gradient: Floats, upper: Floats, nearly: float, wanted: Bools, violations: Floats, free: Bools
+) -> float:
     """At the optimum, every entry below its bound has the greatest gradient of its row."""
     classes = alpha.shape[1]
     mass = rival_gap = own_gap = own_violation = 0.0
-    best = np.empty(_NEW_RIVALS)
+    best = np.zeros(classes + _NEW_RIVALS)
     for i in range(len(alpha)):
         top, bottom, loose = -np.inf, np.inf, 0
-        for rank in range(_NEW_RIVALS):
-            best[rank] = -np.inf
+        for u in range(classes):
+            top = max(top, gradient[i, u])
+            if alpha[i, u] < upper[i, u]:
+                bottom = min(bottom, gradient[i, u])
+                loose += 1
+        # Only the strongest of the idle rivals enter: a few, or twice as many as it already has.
+        entering = max(_NEW_RIVALS, 2 * loose - 2) if 2 * loose < classes else classes
+        for rank in range(entering):
+            best[rank] = bottom - nearly
         for u in range(classes):
             value = gradient[i, u]
-            top = max(top, value)
-            if alpha[i, u] < upper[i, u]:
-                bottom = min(bottom, value)
-                loose += 1
-            elif upper[i, u] == 0:
-                for rank in range(_NEW_RIVALS):
+            if value > best[entering - 1] and alpha[i, u] == upper[i, u] == 0:
+                for rank in range(entering):
                     best[rank], value = max(best[rank], value), min(best[rank], value)
-        threshold = max(best[-1], bottom - _NEARLY)
+        threshold = best[entering - 1]
         nearest = -np.inf
         for u in range(classes):
             slack, shortfall = upper[i, u] - alpha[i, u], top - gradient[i, u]
@@ -87,6 +110,6 @@ def _survey(alpha: Floats, gradient: Floats, upper: Floats, wanted: Bools, viola
         violations[i] = top - bottom if free[i] else nearest - bottom
         for u in range(classes):
             needed = upper[i, u] > 0 or alpha[i, u] < 0 or gradient[i, u] >= threshold
-            wanted[i, u] = needed and violations[i] > -_NEARLY
+            wanted[i, u] = needed and violations[i] >= -nearly
     mass = max(mass, 1e-300)
     return rival_gap / mass + min(own_gap / mass, 2 * own_violation)

@@ -9,6 +9,8 @@ from marginbench.tasks._jit import jit
 from marginbench.tasks._mkl.newton_cache import KernelCache
 from marginbench.tasks._types import Bools, Floats, Ints
 
+_RELAXATION = 1.3
+
 
 class Layout(NamedTuple):
     """Where things are, for compiled code. Entries are sorted by class.
@@ -44,32 +46,20 @@ class Subproblem:
     def __init__(
         self, cache: KernelCache, chosen: Bools, alpha: Floats, gradient: Floats, upper: Floats, ridge: float
     ) -> None:
-        self.classes, self.rows = map(np.ascontiguousarray, np.nonzero(chosen.T))
-        sizes, counts = chosen.sum(axis=0), chosen.sum(axis=1)
-        self.examples = np.flatnonzero(counts)
-        widths = sizes[self.classes]
-        self.layout = Layout(
-            classes=self.classes,
-            offsets=np.concatenate([[0], sizes.cumsum()]),
-            heads=widths.cumsum() - widths,
-            starts=np.concatenate([[0], counts[self.examples].cumsum()]),
-            members=self.rows.argsort(kind="stable"),
-        )
-        entries = self.rows, self.classes
-        self.alpha, self.gradient, self.upper = alpha[entries], gradient[entries], upper[entries]
-        self.excess, self.shifts = alpha.sum(axis=0), np.zeros(len(sizes))
-        self.outside = float(np.abs(alpha).sum() - np.abs(self.alpha).sum()) / 2
+        self.rows, self.examples, *indices = _arrange(chosen)
+        self.layout = Layout(*indices)
+        self.classes, self.budget = self.layout.classes, cache.budget
+        flat = self.rows * chosen.shape[1] + self.classes
+        self.alpha, self.gradient, self.upper = alpha.take(flat), gradient.take(flat), upper.take(flat)
+        self.excess, self.shifts = np.ones(len(alpha)) @ alpha, np.zeros(chosen.shape[1])
+        self.outside = float(np.vdot(alpha, upper > 0) - self.alpha @ (self.upper > 0))
         self._first_alpha, self._first_excess = self.alpha.copy(), self.excess.copy()
 
-        self.values = np.empty(widths.sum())
         self.spans = [slice(*pair) for pair in pairwise(self.layout.offsets.tolist())]
-        corners = pairwise([0, *np.square(sizes).cumsum().tolist()])
-        self.blocks = [self.values[a:b].reshape(size, size) for (a, b), size in zip(corners, sizes, strict=True)]
-        kernels, weights = cache.source(self.examples)
-        for span, block in zip(self.spans, self.blocks, strict=True):
-            block[:] = kernels.block(weights, self.rows[span], self.rows[span])
-        self._means, self._levels, self.diagonal = np.empty(len(widths)), np.zeros(len(sizes)), np.empty(len(widths))
-        floor = 0.1 / (upper.max() * np.sqrt(len(upper)))
+        self.values, self.blocks = cache.blocks([self.rows[span] for span in self.spans])
+        self._means, self._levels, self.diagonal = np.zeros(len(flat)), np.zeros(len(self.spans)), np.empty(len(flat))
+        # At a small C the sums are tiny, and the intercept would barely move without this.
+        floor = 0.1 / (upper.max() * len(upper) ** 0.5)
         self.penalty = _centre(self.layout, self.values, ridge, floor, self._means, self._levels, self.diagonal)
         self.gradient -= (self._means - self._levels[self.classes]) * self.excess[self.classes]
 
@@ -106,14 +96,38 @@ class Subproblem:
         return _descend(self.layout, *state, *fixed, accuracy, epochs)
 
     def error(self) -> float:
-        gaps = np.empty(len(self.examples))
-        return _error(self.layout, self.alpha, self.gradient, self.excess, self.upper, self.outside, gaps)
+        return _error(self.layout, self.alpha, self.gradient, self.excess, self.upper, self.outside)
 
     def project(self, vector: Floats) -> Floats:
         """The nearest point within the bounds whose entries sum to zero for each example."""
-        out = np.empty(len(vector))
-        _project(self.layout, vector, np.ones(len(vector)), self.upper, out)
-        return out
+        return _project(self.layout, vector, self.upper)
+
+
+@jit
+def _arrange(chosen: Bools) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints]:
+    """Each entry's example, the examples that have entries, and the fields of the layout."""
+    order, count = chosen.shape
+    offsets, places = np.zeros(count + 1, np.intp), np.zeros(count, np.intp)
+    for u in range(count):
+        places[u] = offsets[u + 1] = offsets[u]
+        for i in range(order):
+            offsets[u + 1] += chosen[i, u]
+    size = offsets[count]
+    rows, classes, heads = np.zeros(size, np.intp), np.zeros(size, np.intp), np.zeros(size, np.intp)
+    members, examples, starts = np.zeros(size, np.intp), np.zeros(order, np.intp), np.zeros(order + 1, np.intp)
+    filled = used = 0
+    for i in range(order):
+        for u in range(count):
+            if chosen[i, u]:
+                rows[places[u]], classes[places[u]], members[filled] = i, u, places[u]
+                places[u] += 1
+                filled += 1
+        if filled > starts[used]:
+            examples[used], starts[used + 1] = i, filled
+            used += 1
+    for e in range(1, size):
+        heads[e] = heads[e - 1] + offsets[classes[e - 1] + 1] - offsets[classes[e - 1]]
+    return rows, examples[:used], classes, offsets, heads, starts[: used + 1], members
 
 
 @jit
@@ -124,15 +138,14 @@ def _centre(
     classes, offsets, heads, _, _ = layout
     variance = 0.0
     for e, u in enumerate(classes):
-        size = offsets[u + 1] - offsets[u]
-        row = values[heads[e] : heads[e] + size]
-        total = 0.0
-        for j in range(size):
-            total += row[j]
-        means[e] = total / size
-        levels[u] += means[e] / size
-        variance += (row[e - offsets[u]] - means[e]) / len(classes)
-    penalty = 0.1 * (max(variance, 0.0) + ridge) + floor
+        others = means[offsets[u] : offsets[u + 1]]
+        row, share = values[heads[e] : heads[e] + len(others)], 1 / len(others)
+        for j in range(len(others)):
+            others[j] += share * row[j]
+    for e, u in enumerate(classes):
+        levels[u] += means[e] / (offsets[u + 1] - offsets[u])
+        variance += (values[heads[e] + e - offsets[u]] - means[e]) / len(classes)
+    penalty = 0.05 * (max(variance, 0.0) + ridge) + floor
     for e, u in enumerate(classes):
         others = means[offsets[u] : offsets[u + 1]]
         row = values[heads[e] : heads[e] + len(others)]
@@ -145,45 +158,50 @@ def _centre(
 
 
 @jit
-def _project_example(entries: Ints, wanted: Floats, ease: Floats, upper: Floats, out: Floats) -> None:
-    """Michelot's projection: ``out = min(upper, wanted - level * ease)`` at the level where the entries sum to zero."""
+def _project_example(count: int, wanted: Floats, ease: Floats, upper: Floats, out: Floats) -> None:
+    """Michelot's projection of the first ``count`` values: ``min(upper, wanted - level * ease)``, summing to zero."""
     level, last = np.inf, -1
-    for _ in range(len(entries) + 1):
+    for _ in range(count + 1):
         total = weight = 0.0
         loose = 0
-        for e in entries:
-            if wanted[e] - level * ease[e] < upper[e]:
-                total += wanted[e]
-                weight += ease[e]
-                loose += 1
-            else:
-                total += upper[e]
+        for j in range(count):
+            below = wanted[j] - level * ease[j] < upper[j]
+            total += wanted[j] if below else upper[j]
+            weight += ease[j] if below else 0.0
+            loose += below
         if loose == last or loose == 0:
             break
         level, last = total / weight, loose
     # The entry with the most room takes the rounding error, so that an example at a corner is exactly there.
-    total, room, widest = 0.0, -np.inf, entries[0]
-    for e in entries:
-        out[e] = wanted[e] - level * ease[e]
-        if upper[e] - out[e] > room:
-            room, widest = upper[e] - out[e], e
-        out[e] = min(out[e], upper[e])
-    for e in entries:
-        if e != widest:
-            total += out[e]
+    total, room, widest = 0.0, -np.inf, 0
+    for j in range(count):
+        out[j] = wanted[j] - level * ease[j]
+        if upper[j] - out[j] > room:
+            room, widest = upper[j] - out[j], j
+        out[j] = min(out[j], upper[j])
+    out[widest] = 0.0
+    for j in range(count):
+        total += out[j]
     out[widest] = min(-total, upper[widest])
 
 
 @jit
-def _project(layout: Layout, wanted: Floats, ease: Floats, upper: Floats, out: Floats) -> None:
-    for r in range(len(layout.starts) - 1):
-        _project_example(layout.members[layout.starts[r] : layout.starts[r + 1]], wanted, ease, upper, out)
+def _project(layout: Layout, vector: Floats, upper: Floats) -> Floats:
+    _, offsets, _, starts, members = layout
+    out, scratch = np.zeros(len(vector)), np.zeros((4, len(offsets)))
+    wanted, ease, bounds, new = scratch[0], scratch[1], scratch[2], scratch[3]
+    for r in range(len(starts) - 1):
+        first, count = starts[r], starts[r + 1] - starts[r]
+        for j in range(count):
+            wanted[j], ease[j], bounds[j] = vector[members[first + j]], 1.0, upper[members[first + j]]
+        _project_example(count, wanted, ease, bounds, new)
+        for j in range(count):
+            out[members[first + j]] = new[j]
+    return out
 
 
 @jit
-def _error(
-    layout: Layout, alpha: Floats, gradient: Floats, excess: Floats, upper: Floats, outside: float, gaps: Floats
-) -> float:
+def _error(layout: Layout, alpha: Floats, gradient: Floats, excess: Floats, upper: Floats, outside: float) -> float:
     """The relative gap, as the working set's selection measures it, plus the classes' imbalance."""
     _, _, _, starts, members = layout
     mass, rival_gap, own_gap, own_violation = outside + 1e-300, 0.0, 0.0, 0.0
@@ -222,45 +240,48 @@ def _descend(
 ) -> bool:
     """Minimise over one example's entries at a time, in random order, and update the multipliers after each epoch."""
     classes, offsets, heads, starts, members = layout
-    count = len(starts) - 1
-    order = np.empty(count, np.intp)
-    wanted, ease, new = np.empty(len(alpha)), np.empty(len(alpha)), np.empty(len(alpha))
-    for r in range(count):
+    examples = len(starts) - 1
+    order, scratch, eases = np.zeros(examples, np.intp), np.zeros((4, len(offsets))), np.zeros(len(alpha))
+    wanted, ease, bounds, new = scratch[0], scratch[1], scratch[2], scratch[3]
+    for r in range(examples):
         order[r] = r
     for e in range(len(alpha)):
-        ease[e] = 1 / diagonal[e]
+        eases[e] = _RELAXATION / diagonal[e]
     seed, threshold = 1, 0.0
     for _ in range(epochs):
         progress = 0.0
-        for position in range(count):
-            seed = seed * 48271 % 2147483647
-            other = position + seed % (count - position)
+        for position in range(examples):
+            seed = (seed * 1664525 + 1013904223) & 0xFFFFFFFF
+            other = position + (seed * (examples - position) >> 32)
             order[position], order[other] = order[other], order[position]
-            entries = members[starts[order[position]] : starts[order[position] + 1]]
-            for e in entries:
-                wanted[e] = alpha[e] - (gradient[e] - gradient[entries[0]]) * ease[e]
-            _project_example(entries, wanted, ease, upper, new)
+            first, count = starts[order[position]], starts[order[position] + 1] - starts[order[position]]
+            base = gradient[members[first]]
+            for j in range(count):
+                e = members[first + j]
+                wanted[j], ease[j], bounds[j] = alpha[e] - (gradient[e] - base) * eases[e], eases[e], upper[e]
+            _project_example(count, wanted, ease, bounds, new)
             gain = 0.0
-            for e in entries:
-                gain += (new[e] - alpha[e]) ** 2 * diagonal[e]
+            for j in range(count):
+                gain += (new[j] - alpha[members[first + j]]) ** 2 * diagonal[members[first + j]]
             progress += gain
             # A step costs far more than finding it, so leave those that gain little until they have grown.
             if gain <= threshold:
                 continue
-            for e in entries:
-                change, u = new[e] - alpha[e], classes[e]
+            for j in range(count):
+                e = members[first + j]
+                change, u = new[j] - alpha[e], classes[e]
                 if change != 0:
-                    alpha[e] = new[e]
+                    alpha[e] = new[j]
                     excess[u] += change
-                    part = gradient[offsets[u] : offsets[u + 1]]
-                    row = values[heads[e] : heads[e] + len(part)]
-                    for j in range(len(part)):
-                        part[j] += change * row[j]
-        threshold = 0.1 * progress / count
+                    # Unsigned indices cannot wrap around, which lets the loop use SIMD.
+                    target, source = np.uintp(offsets[u]), np.uintp(heads[e])
+                    for k in range(np.uintp(offsets[u + 1] - offsets[u])):
+                        gradient[target + k] += change * values[source + k]
+        threshold = 0.1 * progress / examples
         for u in range(len(excess)):
             shifts[u] += penalty * excess[u]
             for e in range(offsets[u], offsets[u + 1]):
                 gradient[e] += penalty * excess[u]
-        if _error(layout, alpha, gradient, excess, upper, outside, wanted) <= accuracy:
+        if _error(layout, alpha, gradient, excess, upper, outside) <= accuracy:
             return True
     return False

@@ -1,20 +1,20 @@
-"""The multiclass SVM on a weighted sum of kernels, solved on a working set that grows until nothing outside it moves."""
+"""The multiclass SVM on a weighted sum of kernels, solved by passes over a growing working set."""
 
 import numpy as np
 
 from marginbench.tasks import _memory
 from marginbench.tasks._errors import InputError
 from marginbench.tasks._mkl.newton_cache import KernelCache
-from marginbench.tasks._mkl.newton_face import Face, balance
-from marginbench.tasks._mkl.newton_finish import finish
+from marginbench.tasks._mkl.newton_face import Face
+from marginbench.tasks._mkl.newton_finish import minimise
 from marginbench.tasks._mkl.newton_point import Point, evaluate
-from marginbench.tasks._mkl.newton_selection import Selector
+from marginbench.tasks._mkl.newton_selection import Selector, scatter, trim
 from marginbench.tasks._mkl.newton_subproblem import Subproblem
 from marginbench.tasks._mkl.newton_weights import normalise
 from marginbench.tasks._mkl.problem import MKLProblem, MKLSolution
 from marginbench.tasks._types import Floats, Ints
 
-_MAX_BYTES = 1.2e9
+_MAX_BYTES = 2e9
 _MAX_PASSES = 500
 _PATIENCE = 6
 
@@ -29,8 +29,9 @@ class WeightedSVM:
         self.problem = problem
         count, order, _ = problem.kernels.shape
         shape = (order, problem.n_classes)
-        _memory.require(16.0 * count * order * problem.n_classes, "mkl_newton's scores for each kernel")
-        self._budget = min(_MAX_BYTES, _memory.limit() / 5)
+        self._budget = min(_MAX_BYTES, 0.45 * _memory.limit())
+        if (size := 32.0 * count * order * problem.n_classes) > self._budget:
+            _memory.require(size, "mkl_newton's table of scores for each kernel")
         self._cache = KernelCache(problem.kernels, self._budget)
         self._own = np.zeros(shape)
         self._own[np.arange(order), problem.labels] = 1
@@ -39,7 +40,6 @@ class WeightedSVM:
         self._products = np.zeros((count, *shape[::-1])).transpose(0, 2, 1)
         # Unlike the intercept, the mean scores change little with the weights of uncentred kernels.
         self._mean_scores = np.zeros(problem.n_classes)
-        self._subproblem: Subproblem | None = None
         self._stiff = False
 
     def resume(self, solution: MKLSolution, weights: Floats) -> Floats:
@@ -82,17 +82,16 @@ class WeightedSVM:
             gradient = scores + intercept - self._own + self._ridge * (alpha - self._centre)
             error = selector.survey(alpha, gradient)
             least, idle = min(least, error), 0 if error < 0.9 * least or selector.growing else idle + 1
-            if count and (error <= accuracy or idle >= _PATIENCE):
+            if count and (error <= accuracy or idle >= _PATIENCE * (4 if selector.trimmed else 1)):
                 break
-            chosen = selector.choose()
-            self._subproblem = None  # frees its blocks before the next are made
-            self._subproblem = part = Subproblem(self._cache, chosen, alpha, gradient, self._upper, self._ridge)
-            self._minimise(part, max(0.5 * accuracy, 0.1 * min(error, 1) if selector.growing else 0))
+            part = Subproblem(self._cache, selector.choose(alpha, gradient), alpha, gradient, self._upper, self._ridge)
+            if not np.isfinite(error + part.gradient.sum()):
+                raise InputError("a kernel contains NaN or infinity, or values so large that they overflow")
+            self._stiff = minimise(part, max(0.5 * accuracy, 0.1 * min(error, 1) if selector.growing else 0))
             change = np.zeros_like(alpha)
             change[part.rows, part.classes] = part.alpha - alpha[part.rows, part.classes]
             alpha[part.rows, part.classes] = part.alpha
-            kernels, factors = self._cache.source(part.examples)
-            scores += kernels.weighted_product(factors, change)
+            scores += self._cache.product(change, part.examples)
             intercept += part.intercept_change()
         self._alpha, self._products = alpha, self.problem.kernels.products(alpha)
         self._mean_scores = scores.mean(axis=0) + intercept
@@ -101,16 +100,14 @@ class WeightedSVM:
 
     def curvature(self, point: Point, kernels: Ints) -> Floats:
         """Those rows and columns of J's Hessian at ``point``, which the last solve returned."""
-        part = self._subproblem
-        assert part is not None
-        face = Face(part, part.alpha < part.upper, self._budget)
-        return face.curvature(point.products[kernels[None], part.rows[:, None], part.classes[:, None]], self._stiff)
-
-    def _minimise(self, part: Subproblem, accuracy: float) -> None:
-        """Coordinate descent for as long as Newton's method would take, then Newton's method if it has not sufficed."""
-        epochs = 30 if self._stiff else 300
-        if part.descend(accuracy, epochs) and balance(part):
-            return
-        self._stiff = True
-        finish(part, accuracy, self._budget)
-        balance(part)
+        loose = point.alpha < self._upper
+        loose[loose.sum(axis=1) < 2] = False
+        if not loose.any():
+            return np.zeros((len(kernels), len(kernels)))
+        # If the face does not fit, a sample of its examples stands for it.
+        size = np.count_nonzero(loose)
+        trim(loose, scatter(len(loose)).argsort(), self._budget)
+        part = Subproblem(self._cache, loose, point.alpha, np.zeros(loose.shape), self._upper, self._ridge)
+        face = Face(part, np.ones(len(part.alpha), dtype=bool))
+        vectors = point.products[kernels[None], part.rows[:, None], part.classes[:, None]]
+        return face.curvature(vectors, self._stiff) * (size / len(part.alpha))

@@ -1,0 +1,48 @@
+import os
+import subprocess
+import sys
+import threading
+
+import numba
+import pytest
+
+from marginbench.tasks._jit import in_threads
+
+SCRIPT = """
+from marginbench.tasks._jit import jit
+
+@jit
+def double(x):
+    return 2 * x
+
+print(double(21), len(double.stats.cache_hits), double.stats.cache_path is not None)
+"""
+
+
+def run(folder, **variables):
+    (folder / "script.py").exists() or (folder / "script.py").write_text(SCRIPT)
+    environment = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"} | variables
+    return subprocess.check_output([sys.executable, folder / "script.py"], env=environment, text=True).split()
+
+
+def test_a_second_process_loads_the_compiled_code(tmp_path):
+    assert run(tmp_path) == ["42", "0", "True"]
+    assert run(tmp_path) == ["42", "1", "True"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the user's cache folder does not follow HOME")
+def test_a_read_only_install_works_with_or_without_a_writable_home(tmp_path):
+    # A file in a folder's place stops even root from writing there.
+    blocked = tmp_path / "__pycache__"
+    blocked.touch()
+    assert run(tmp_path, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == ["42", "0", "False"]
+    assert run(tmp_path, HOME=str(tmp_path), XDG_CACHE_HOME=str(tmp_path)) == ["42", "0", "True"]
+
+
+@pytest.mark.parametrize(("threads", "work", "here"), [(1, 1e9, True), (2, 10, True), (2, 1e9, False)])
+def test_threads_are_used_only_when_allowed_and_worthwhile(monkeypatch, threads, work, here):
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+    seen = {}
+    in_threads(lambda part: seen.update({part: threading.get_ident()}), range(5), work=work)
+    assert sorted(seen) == list(range(5))
+    assert (threading.get_ident() in seen.values()) == here

@@ -1,0 +1,64 @@
+import numba
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+from marginbench.tasks import _jit
+from marginbench.tasks._errors import TooLargeError
+from marginbench.tasks._kernels.on_demand import OnDemandRBF
+from marginbench.tasks._kernels.stack import DenseStack
+
+KAPPAS, SCALES = np.array([1e-2, 1.0, 6.0, 1e3]), np.array([0.5, 1.0, 2.0, 30.0])
+
+
+def matrices(features):
+    return SCALES[:, None, None] * np.exp(-cdist(features, features, "sqeuclidean") / KAPPAS[:, None, None])
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("stored", [False, True])
+def test_every_method_matches_numpy(monkeypatch, stored, threads):
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+    monkeypatch.setattr(_jit, "_THREADED_WORK", 0)
+    random = np.random.default_rng(0)
+    features = random.normal(size=(600, 3)) + 1e4
+    expected = matrices(features)
+    stack = DenseStack(expected) if stored else OnDemandRBF(features, KAPPAS, SCALES)
+    weights, rows, columns = np.array([0.2, 0, 0.7, 0.1]), random.permutation(600)[:300], random.integers(600, size=550)
+    coef = random.normal(size=(600, 5)) * (random.random((600, 5)) < 0.2)
+    total = np.tensordot(weights, expected, axes=1)
+    block, filled = np.empty((300, 300)), np.zeros((600, 600))
+    stack.fill_block(weights, rows, block)
+    stack.fill_rows(weights, rows, filled)
+    for ours, theirs in [
+        (np.asarray(stack), expected),
+        (stack.diagonals(), np.einsum("kii->ki", expected)),
+        (stack.block(weights, rows, columns), total[np.ix_(rows, columns)]),
+        (stack.products(coef), expected @ coef),
+        (stack.products(0 * coef), np.zeros((4, 600, 5))),
+        (stack.weighted_product(weights, coef), total @ coef),
+        (block, total[np.ix_(rows, rows)]),
+        (filled, total * np.isin(np.arange(600), rows)[:, None]),
+    ]:
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-11)
+
+
+def test_the_exponential_is_right_to_rounding():
+    positions = np.arange(-512, 513) / 32
+    row = OnDemandRBF(positions[:, None], np.ones(1), np.ones(1)).block(np.ones(1), np.array([512]), np.arange(1025))
+    np.testing.assert_allclose(row[0], np.exp(-(positions**2)), rtol=1e-15)
+
+
+def test_storing_everything_is_refused_past_the_limit(memory_limit):
+    memory_limit(10**6)
+    with pytest.raises(TooLargeError):
+        np.asarray(OnDemandRBF(np.zeros((1000, 2)), KAPPAS, SCALES))
+
+
+# The limits leave room for all rows of the sum, for the working set only, and for part of the working set.
+@pytest.mark.parametrize("limit", [None, 4_000_000, 600_000])
+def test_on_demand_equals_dense(data, problem, solve, memory_limit, limit):
+    features, labels = data("vehicle", 300)
+    expected = solve(problem(matrices(features), labels), 1e-5)[1]
+    memory_limit(limit)
+    assert solve(problem(OnDemandRBF(features, KAPPAS, SCALES), labels), 1e-4)[1] == pytest.approx(expected, rel=1e-4)
