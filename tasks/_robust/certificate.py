@@ -114,12 +114,12 @@ def _checked_fields(value: Any, kind: type, shapes: dict[str, Any]) -> dict[str,
         raise InputError(f"the solver returned a {type(value).__name__} in place of a marginbench.{kind.__name__}")
     arrays = {}
     for name, shape in shapes.items():
-        array, what = np.asarray(getattr(value, name)), f"the solver's {kind.__name__}.{name}"
-        if array.dtype.kind not in "biuf":
+        array, what = getattr(value, name), f"the solver's {kind.__name__}.{name}"
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
             raise InputError(f"{what} must be an array of real numbers with shape {shape}")
         if array.shape != shape:
             raise InputError(f"{what} has shape {array.shape}; this problem needs {shape}")
         if not np.isfinite(array).all():
             raise FloatingPointError(f"{what} holds NaN or infinity")
-        arrays[name] = array.astype(float, copy=False)
+        arrays[name] = np.asarray(array, dtype=float)
     return arrays

@@ -39,17 +39,18 @@ def socp_dual(problem: RobustProblem, *, tol: float, solver: str) -> RobustSolut
         s = cp.Variable((uncertain.size, dimension))
         pair_vectors = operators.by_pair(operators.radii)[uncertain].T @ s
         constraints.append(cp.SOC(alpha[uncertain], s, axis=1))
-    constraints.append(parts == cp.reshape(operators.pair_map().T @ alpha, parts.shape, order="C") + pair_vectors)
+    definition = cp.reshape(operators.pair_map().T @ alpha, parts.shape, order="C") + pair_vectors == parts
     gradient = operators.incidence.T @ parts
     constraints.append(cp.SOC(sigma, cp.hstack([cp.vec(gradient, order="C") / -np.sqrt(2 * (classes + 1)), tau])))
 
     def read() -> RobustSolution:
-        # The paper's (t - 1) / (2 tau (K + 1)) G is the same, and loses digits.
-        weights = gradient.value / (problem.nu * (classes + 1))
+        # The definition's multipliers are the w^i - w^j. At the optimum this is G / (nu (K + 1)), the w of (29), but
+        # short of it G has only half the digits of the gap.
+        weights = operators.incidence.T @ definition.dual_value / classes
         return Solution(
             model=operators.model(weights, np.append(balance.dual_value, 0.0)),
             multipliers=operators.multipliers(alpha.value, pair_vectors.value),
         )
 
-    model = cp.Problem(cp.Maximize(cp.sum(alpha) - (sigma + tau[0])), constraints)
+    model = cp.Problem(cp.Maximize(cp.sum(alpha) - (sigma + tau[0])), [definition, *constraints])
     return solve(problem, model, read, solver=solver, tol=tol, started=started)

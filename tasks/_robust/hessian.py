@@ -59,7 +59,7 @@ class Hessian:
         blocks = np.zeros((ties.shape[1], active.n_classes, active.n_classes))
         blocks[:, active.first, active.second] = blocks[:, active.second, active.first] = -ties.T
         classes = np.arange(active.n_classes)
-        blocks[:, classes, classes] = 1 - blocks.sum(axis=2)
+        blocks[:, classes, classes] = 1 - blocks.sum(axis=2) * (1 + 1e-10)  # The 1 alone may be lost to rounding.
         return blocks
 
 

@@ -16,8 +16,8 @@ from marginbench.tasks._robust.path import Progress, Strategy, follow_path
 from marginbench.tasks._robust.problem import RobustModel, RobustProblem, RobustSolution
 from marginbench.tasks._solution import Solution, Status
 
-_WARM = Strategy(width=1.0, iterations=30)
-_COLD = (Strategy(width=2.0, iterations=80), Strategy(width=None, iterations=300))
+_WARM = Strategy(width=1.0, iterations=80)
+_COLD = (Strategy(width=2.0, iterations=80), Strategy(width=None, iterations=800))
 # A hard margin is a soft one whose cost no multiplier reaches. The last suits the thinnest margin that is no ray.
 _PENALTIES = (1e10, 100 / RAY_TOLERANCE**2)
 _ARRAYS_PER_CONSTRAINT = 24

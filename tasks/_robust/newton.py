@@ -19,10 +19,12 @@ _FEWEST_PRODUCTS, _MOST_PRODUCTS = 20, 5000
 class NewtonSystem:
     """Finds the step in ``coef``, and in each cone's length t, that answers a force on each."""
 
-    def __init__(self, constraints: Constraints) -> None:
+    def __init__(self, constraints: Constraints, *, exact: bool) -> None:
+        """``exact`` factorises from the start, if there is the memory to."""
         self._shape = constraints.n_classes, constraints.design.shape[1]
         self._fits = 2 * factor_bytes(*self._shape) <= _memory.limit()
-        self._cholesky = Cholesky(*self._shape) if self._budget(constraints) < _FEWEST_PRODUCTS else None
+        direct = self._fits and (exact or self._budget(constraints) < _FEWEST_PRODUCTS)
+        self._cholesky = Cholesky(*self._shape) if direct else None
 
     def prepare(self, hessian: Hessian, gap: float) -> None:
         """``gap`` is the iterate's total complementarity, which says how accurate the steps must be."""

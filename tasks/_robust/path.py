@@ -65,7 +65,8 @@ class Progress:
 
 def follow_path(constraints: Constraints, point: Iterate, strategy: Strategy) -> Iterator[Progress]:
     """Yield each iterate from ``point`` on, until rounding leaves no step to take."""
-    system, working, weights = NewtonSystem(constraints), WorkingSet(constraints), cone_weights(constraints)
+    system = NewtonSystem(constraints, exact=strategy.width is None)
+    working, weights = WorkingSet(constraints), cone_weights(constraints)
 
     def barrier(at: Iterate) -> float:
         return at.complementarity(working.active.costs) / (2 * working.active.costs.sum() + weights.sum())

@@ -1,0 +1,145 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from marginbench.tasks import _memory
+from marginbench.tasks._errors import InputError, TooLargeError
+from marginbench.tasks._robust import cholesky, newton, scoring
+from marginbench.tasks._robust.certificate import certify
+from marginbench.tasks._robust.ipm import robust_ipm
+from marginbench.tasks._solution import Solution
+
+DATASETS = "iris wine digits glass ecoli yeast vehicle segment satimage vowel dermatology pendigits letter".split()  # noqa: SIM905
+
+
+def objective(problem, solution, tol):
+    certificate = certify(problem, solution, tol)
+    assert certificate.status == "solved", certificate.message
+    return certificate.objective
+
+
+@pytest.mark.parametrize(
+    ("name", "kappa", "r_a", "radius", "expected"),
+    [
+        ("iris", 2, 0.99, 0, 12.073684),
+        ("iris", 2, 0.99, 0.3, 97.172293),
+        ("wine", 2, 0.7, 0.3, 195.09308),
+        ("glass", 2, 0.99, 0.3, 510.32179),
+        ("glass", 2, 0.99, 0.1, 291.26921),
+        ("digits", 32, 0.7, 0.1, 619.73879),
+    ],
+)
+def test_reference_objectives(shipped, name, kappa, r_a, radius, expected):
+    problem = shipped(name, kappa=kappa, r_a=r_a, radius=radius)
+    assert objective(problem, robust_ipm(problem, tol=1e-8), 1e-8) == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("name", DATASETS)
+def test_a_slice_of_the_reliability_sweep(shipped, name):
+    rng = np.random.default_rng(DATASETS.index(name))
+    for _ in range(10):
+        problem = shipped(
+            name,
+            rows=200,
+            kappa=rng.choice([2, 20, 1e5]),  # The widest makes the components nearly singular.
+            count=rng.integers(1, 16),
+            nu=rng.choice([0.001, 0.05, 0.5, 0.99]),
+            radius=rng.choice([0, 1e-6, 0.05, 0.3, 10]),
+        )
+        assert objective(problem, robust_ipm(problem, tol=1e-6), 1e-6) > 0
+
+
+@pytest.mark.parametrize("size", [1e-6, 1e-2, 1e4])
+def test_features_far_from_unit_size_and_the_origin(blobs, size):
+    problem = blobs(radius=0.2)
+    problem = replace(problem, features=size * (problem.features + 100), radii=size * problem.radii)
+    assert objective(problem, robust_ipm(problem, tol=1e-6), 1e-6) > 0
+
+
+def test_a_weight_of_two_is_a_repeated_row(blobs, make_problem):
+    problem = blobs(radius=0.2, sample_weight=1.0 + (np.arange(30) < 10))
+    rows = np.arange(40) % 30
+    repeated = make_problem(problem.features[rows], problem.labels[rows], radius=0.2)
+    values = [objective(each, robust_ipm(each, tol=1e-8), 1e-8) for each in (problem, repeated)]
+    assert values[0] == pytest.approx(values[1], rel=1e-7)
+
+
+@pytest.mark.parametrize("room", [0.5, 1e-2, 1e-4])
+def test_the_hard_margin_ends_where_the_balls_touch(make_problem, room):
+    apart, overlapping = (make_problem([[1, 0], [-1, 0]], [0, 1], nu=1, radius=r) for r in (1 - room, 1 + room))
+    assert objective(apart, robust_ipm(apart, tol=1e-6), 1e-6) == pytest.approx(0.75 / room**2, rel=1e-5)
+    assert certify(overlapping, robust_ipm(overlapping, tol=1e-6), 1e-6).status == "infeasible"
+
+
+def test_fused_classes_are_exactly_equal(blobs):
+    problem = blobs(classes=4, examples=42, radius=20)
+    model = robust_ipm(problem, tol=1e-4).model
+    assert not scoring.pair_distances(model).any()
+
+
+def test_a_tolerance_past_rounding_returns_the_best_iterate(blobs):
+    problem = blobs(radius=0.3)
+    assert abs(certify(problem, robust_ipm(problem, tol=1e-30), 1e-30).gap) < 1e-8
+
+
+def test_the_trace_follows_the_iterations(blobs):
+    solution = robust_ipm(blobs(radius=0.3), tol=1e-6)
+    seconds, gaps = zip(*solution.trace, strict=True)
+    assert len(gaps) == solution.iterations + 1
+    assert list(seconds) == sorted(seconds)
+    assert gaps[0] > 0.1 > 1e-6 >= gaps[-1]
+
+
+def test_a_warm_start_saves_iterations_along_a_path_of_radii(shipped):
+    warm, saved = robust_ipm(shipped("glass"), tol=1e-4), 0
+    for radius in np.linspace(0.03, 0.3, 10):
+        problem = shipped("glass", radius=radius)
+        cold, warm = robust_ipm(problem, tol=1e-4), robust_ipm(problem, tol=1e-4, warm_start=warm)
+        assert objective(problem, warm, 1e-4) == pytest.approx(objective(problem, cold, 1e-4), rel=1e-4)
+        saved += cold.iterations - warm.iterations
+    assert saved >= 10
+
+
+@pytest.mark.parametrize("nu", [0.05, 1])
+def test_any_warm_start_gives_the_same_optimum(blobs, nu):
+    problem = blobs(3, spread=6, radius=0.2, nu=nu)
+    cold = robust_ipm(problem, tol=1e-6)
+    others = [blobs(5), blobs(examples=12), blobs(classes=2), blobs(dimension=2), blobs(dimension=5), blobs(radius=50)]
+    starts = [robust_ipm(other, tol=1e-4) for other in others]
+    broken = replace(cold, model=replace(cold.model, weights=cold.model.weights * np.nan))
+    for start in [*starts, cold, broken, Solution(model=None), replace(cold, multipliers=None)]:
+        warm = robust_ipm(problem, tol=1e-6, warm_start=start)
+        assert objective(problem, warm, 1e-6) == pytest.approx(objective(problem, cold, 1e-6), rel=2e-6)
+
+
+@pytest.mark.parametrize(("radius", "nu"), [(0, 0.05), (0.1, 0.05), (3, 0.5), (0.01, 1)])
+def test_many_components_are_solved_without_the_memory_to_factorise(shipped, monkeypatch, radius, nu):
+    problem = shipped("digits", rows=120, kappa=20, radius=radius, nu=nu)
+    expected = objective(problem, robust_ipm(problem, tol=1e-6), 1e-6)
+    monkeypatch.setattr(_memory, "_limit", cholesky.factor_bytes(10, problem.features.shape[1]))
+    monkeypatch.delattr(newton, "Cholesky")
+    assert objective(problem, robust_ipm(problem, tol=1e-4), 1e-4) == pytest.approx(expected, rel=1e-4)
+
+
+def test_conjugate_gradients_hand_over_to_cholesky(shipped, monkeypatch):
+    problem, made = shipped("yeast", rows=200, kappa=0.5, count=150, nu=0.001, radius=0.02), []
+    monkeypatch.setattr(newton, "Cholesky", lambda *shape: made.append(shape) or cholesky.Cholesky(*shape))
+    assert objective(problem, robust_ipm(problem, tol=1e-6), 1e-6) > 0
+    assert made
+
+
+def test_a_huge_radius_has_no_hard_margin_on_many_components(shipped):
+    problem = shipped("yeast", rows=200, kappa=0.5, count=150, nu=1, radius=3)
+    assert certify(problem, robust_ipm(problem, tol=1e-6), 1e-6).status == "infeasible"
+
+
+def test_a_problem_past_the_memory_limit_is_refused(blobs, monkeypatch):
+    monkeypatch.setattr(_memory, "_limit", 10**6)
+    with pytest.raises(TooLargeError, match="3,000 examples, 10 classes and 3 components"):
+        robust_ipm(blobs(examples=3000, classes=10), tol=1e-4)
+
+
+def test_a_class_without_examples_is_refused(blobs):
+    with pytest.raises(InputError, match="an example of each"):
+        robust_ipm(replace(blobs(), n_classes=4), tol=1e-4)
