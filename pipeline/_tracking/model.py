@@ -26,7 +26,8 @@ _REQUIRED = ("cloudpickle", "numpy", "pandas", "scikit-learn", "scipy")
 def publish_model(store: "Store", run_id: str, folder: Path, sweep_id: str) -> str | None:
     """Log the folder's model unless one with its key is there, and point the run at it. Returns its URI."""
     client = store.client
-    shown = client.get_run(run_id).data.tags.get(_URI_TAG)
+    run = client.get_run(run_id)
+    shown = run.data.tags.get(_URI_TAG)
     if not ((folder / "model.pkl").is_file() and (folder / "model.json").is_file()):
         if shown:
             client.delete_tag(run_id, _URI_TAG)
@@ -36,7 +37,7 @@ def publish_model(store: "Store", run_id: str, folder: Path, sweep_id: str) -> s
     model_id = _find(store, tags) or _log(store, run_id, folder, about, tags)
     uri = f"models:/{model_id}"
     if shown != uri:
-        if all(output.model_id != model_id for output in client.get_run(run_id).outputs.model_outputs):
+        if run.outputs is None or all(output.model_id != model_id for output in run.outputs.model_outputs):
             client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
         store.tag(run_id, {_URI_TAG: uri})
     return uri

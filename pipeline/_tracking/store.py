@@ -67,7 +67,9 @@ class Store:
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another sweep was quicker
                 raise
-        return self.client.get_experiment_by_name(name)
+        created = self.client.get_experiment_by_name(name)
+        assert created is not None
+        return created
 
     def _restore_experiment(self) -> None:
         self.client.restore_experiment(self.experiment_id)

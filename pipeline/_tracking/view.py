@@ -9,8 +9,9 @@ _WIDTHS = {
     "metrics.`accuracy`": 110,
     "metrics.`accuracy_std`": 130,
     "metrics.`certified_accuracy`": 160,
-    "metrics.`solve_seconds`": 140,
-    "metrics.`gap`": 110,
+    # Wide enough for every digit: cut short, 3.1e-7 would read as 3.1.
+    "metrics.`solve_seconds`": 210,
+    "metrics.`gap`": 210,
     "tags.`outcomes`": 200,
 }
 

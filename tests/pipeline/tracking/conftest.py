@@ -266,3 +266,14 @@ def refit():
         (folder / "model.json").write_text(json.dumps(about))
 
     return write
+
+
+@pytest.fixture
+def is_alive():
+    def is_alive(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return is_alive

@@ -1,29 +1,30 @@
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 from marginbench._tracking.uri import resolve_uri
 
-PREDICT = """
-import sys, mlflow, numpy, pandas
-mlflow.set_tracking_uri(sys.argv[1])
-model = mlflow.pyfunc.load_model(sys.argv[2])
-print(*model.predict(numpy.array([[1.0, 0.0]])), *model.predict(pandas.DataFrame({"x": [-1, 2], "y": [0, 0]})))
-"""
+MANUAL = Path(__file__).resolve().parents[3] / "docs" / "mlflow.md"
+ON_A_FRAME = "import pandas; print(model.predict(pandas.DataFrame({'x': [-1, 2], 'y': [0, 0]})))"
 
 
-def test_the_model_loads_elsewhere_with_the_users_code_after_a_move(sweep, view, new_view, publish, refit, tmp_path):
-    refit(sweep.fill(1).folder, "one")
-    message = publish(sweep.folder, view)
-    uri = view.parent().data.tags["model_uri"]
-    assert uri in message
+def test_the_manuals_code_finds_runs_and_loads_the_model_after_a_move(sweep, view, new_view, publish, refit, tmp_path):
+    sweep.plan({"c0": {"formulation": "mkl_newton"}})
+    sweep.record("c0", (1.0, 1.0, 1.0))
+    refit(sweep.folder, "one")
+    here = new_view(view.uri, "marginbench")
+    message = publish(sweep.folder, here)
+    assert here.parent().data.tags["model_uri"] in message
 
     moved = shutil.move(tmp_path / "work", tmp_path / "moved")
-    there = new_view(resolve_uri(f"sqlite:///{moved}/mlflow.db"))
-    assert uri in publish(moved / "night", there)
-    shutil.rmtree(moved / "night")
-    predicted = subprocess.run([sys.executable, "-c", PREDICT, there.uri, uri], capture_output=True, text=True)
-    assert predicted.stdout.split() == ["red", "white", "red"], predicted.stderr
+    assert publish(moved / "night", new_view(resolve_uri(f"sqlite:///{moved}/mlflow.db"), "marginbench")) == message
+    shutil.rmtree(moved / "night")  # so the user's module can only come from the model
+    code = "\n".join([*re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.S), ON_A_FRAME])
+    ran = subprocess.run([sys.executable, "-c", code], cwd=moved, capture_output=True, text=True)
+    assert "mkl_newton wine" in ran.stdout, ran.stderr
+    assert ran.stdout.splitlines()[-2:] == ["['red' 'red' 'red']", "['white' 'red']"], ran.stderr
 
 
 def test_a_model_is_logged_once_for_each_key(sweep, view, publish, refit):

@@ -23,19 +23,16 @@ with Publisher(Path(sys.argv[1]), Tracking(*sys.argv[2:])) as publisher:
 """
 
 
-def helpers():
-    children = [child for child in psutil.Process().children() if is_alive(child)]
-    return [child for child in children if "marginbench._tracking.background" in child.cmdline()]
+@pytest.fixture
+def helpers(is_alive):
+    def helpers():
+        children = filter(is_alive, psutil.Process().children())
+        return [child for child in children if "marginbench._tracking.background" in child.cmdline()]
+
+    return helpers
 
 
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-def test_it_publishes_beside_the_solves_until_it_is_paused(sweep, view, wait_for):
+def test_it_publishes_beside_the_solves_until_it_is_paused(sweep, view, helpers, wait_for):
     sweep.plan({"a": {"noise": 0.0}, "b": {"noise": 0.1}})
     sweep.record("a")
     progress = []
@@ -53,7 +50,7 @@ def test_it_publishes_beside_the_solves_until_it_is_paused(sweep, view, wait_for
     assert not helpers()
 
 
-def test_a_publishing_process_that_died_is_replaced(sweep, view, wait_for):
+def test_a_publishing_process_that_died_is_replaced(sweep, view, helpers, is_alive, wait_for):
     with Publisher(sweep.fill(1).folder, Tracking(view.uri, view.experiment)) as publisher:
         (helper,) = wait_for(helpers)
         helper.kill()
@@ -78,7 +75,7 @@ def test_two_sweeps_can_create_one_database_at_once(new_sweep, new_view, tmp_pat
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
-def test_it_ends_with_the_driver_and_leaves_no_run_running(sweep, view, publish, wait_for, name):
+def test_it_ends_with_the_driver_and_leaves_no_run_running(sweep, view, publish, is_alive, wait_for, name):
     command = [sys.executable, "-c", DRIVER, sweep.fill(15).folder, view.uri, view.experiment]
     driver = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, process_group=0)
     try:
