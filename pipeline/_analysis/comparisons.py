@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from marginbench._analysis.labels import DATA_LABELS, group_numbers, groups, method_names, settings, varying
+from marginbench._analysis.labels import DATA_LABELS, group_numbers, method_names, settings, varying
 from marginbench._analysis.statistics import ALPHA, Estimate, Ranking, corrected_mean, holm, rank_methods
 
 
@@ -74,9 +76,11 @@ def contests(entries: pd.DataFrame, rows: pd.DataFrame) -> Iterator[Contest]:
     scored = rows[rows["accuracy"].notna()]
     fold_numbers = group_numbers(scored, ["repeat", "fold"]).to_numpy()
     positions, accuracy = scored.groupby("configuration").indices, scored["accuracy"].to_numpy()
-    for own in groups(entries[entries["models"] > 0], [*DATA_LABELS, "condition"]):
-        # A mean over only the folds that happened to finish does not earn the lead.
-        leader, *others = own.sort_values(["complete", "accuracy"], ascending=False, kind="stable").to_dict("records")
+    entries = entries[entries["models"] > 0]
+    entries = entries.assign(contest=group_numbers(entries, [*DATA_LABELS, "condition"]))
+    # A mean over only the folds that happened to finish does not earn the lead.
+    entries = entries.sort_values(["contest", "complete", "accuracy"], ascending=[True, False, False], kind="stable")
+    for _, (leader, *others) in groupby(entries.to_dict("records"), key=itemgetter("contest")):
         if not others:
             continue
         ours, differences = positions[leader["configuration"]], []

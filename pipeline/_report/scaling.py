@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.transforms import offset_copy
+from matplotlib.transforms import ScaledTranslation
 
 from marginbench._analysis.exponents import AT_A_LIMIT, fit_exponents, fitted_rows, series_ids, series_names
 from marginbench._analysis.labels import method
@@ -118,7 +118,7 @@ def scaling_plot(
 
 def _by_axis_and_solver(fits: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """A formulation with no solver to choose stands in every solver's panel."""
-    parts = {}
+    parts: dict[str, pd.DataFrame] = {}
     for solver in list(fits["solver"].dropna().unique()) or [None]:
         own = fits[fits["solver"].isna() | (fits["solver"] == solver)]
         parts |= {f"{axis}, on {solver}" if solver else axis: one for axis, one in own.groupby("axis", sort=False)}
@@ -153,7 +153,7 @@ def _mark_sizes(panel: Axes, sizes: pd.Series, marker: Any, colour: str) -> None
     """Marks along the top edge, clear of the points, each a little left of the last at its size."""
     for size in sizes.unique():
         earlier = sum(line.get_gid() == f"unsolved-{size}" for line in panel.lines)
-        place = offset_copy(panel.get_xaxis_transform(), panel.figure, x=-6 * earlier, units="points")
+        place = panel.get_xaxis_transform() + ScaledTranslation(-earlier / 12, 0, panel.figure.dpi_scale_trans)
         look = {"color": colour, "marker": marker, "markersize": 8, "gid": f"unsolved-{size}"}
         panel.add_artist(Line2D([size], [0.97], transform=place, clip_on=False, **look))
         panel.update_datalim([(size, 1)], updatey=False)

@@ -14,6 +14,7 @@ from marginbench.tasks._types import Floats
 
 _MOST_KERNELS = 21
 _USUAL_PANELS = 6
+_TRACE_COLUMNS = ["family", "dataset", "kernel", "formulation", "solver", "problem", "tol", "solve_seconds", "trace"]
 
 
 def solvers_section(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Section:
@@ -62,10 +63,11 @@ def _draw_weights(panel: Axes, weights: pd.DataFrame, look: dict) -> None:
 
 def _convergence(rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
     traced = rows.loc[rows["trace"].map(lambda trace: bool(trace) and len(_points(trace)) > 1).astype(bool)]
-    every = [_typical_problem(own) for own in groups(traced, ["family", "dataset"])]
+    every = groups(traced[_TRACE_COLUMNS], ["family", "dataset"])
     if not every:
         return
-    shown = [own.to_dict("records") for own in sorted(every[:_USUAL_PANELS], key=lambda own: own["family"].iloc[0])]
+    chosen = sorted(every[:_USUAL_PANELS], key=lambda own: own["family"].iloc[0])
+    shown = [_typical_problem(own).to_dict("records") for own in chosen]
     looks = palette.lines({method(row): row["formulation"] for own in shown for row in own})
     titles = [dataset_title(own[0], ["kernel"]) for own in shown]
     figure, axes = panels(titles, looks)
@@ -85,7 +87,7 @@ def _convergence(rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
 
 
 def _points(trace: list[list[float]]) -> Floats:
-    """(seconds, size of gap), less the gaps that a log axis has no place for: zero, or from before there was a bound."""
+    """(seconds, size of gap), less those that a log axis has no place for: zero, or from before any bound."""
     points = np.abs(np.array(trace, dtype=float))
     return points[np.isfinite(points[:, 1]) & (points[:, 1] > 0)]
 
