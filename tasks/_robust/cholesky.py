@@ -37,7 +37,7 @@ class Cholesky:
 
     def solve(self, force: Floats) -> Floats:
         factor, step = self._matrix.T, np.zeros(force.shape)
-        step[:-1].flat = dtrsv(factor, dtrsv(factor, force[:-1].ravel(), lower=True), lower=True, trans=True)
+        step[:-1].flat[:] = dtrsv(factor, dtrsv(factor, force[:-1].ravel(), lower=True), lower=True, trans=True)
         return step
 
     def _assemble(self, hessian: Hessian) -> None:

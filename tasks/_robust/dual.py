@@ -49,7 +49,7 @@ def socp_dual(problem: RobustProblem, *, tol: float, solver: str) -> RobustSolut
         weights = operators.incidence.T @ definition.dual_value / classes
         return Solution(
             model=operators.model(weights, np.append(balance.dual_value, 0.0)),
-            multipliers=operators.multipliers(alpha.value, pair_vectors.value),
+            multipliers=operators.multipliers(np.asarray(alpha.value), pair_vectors.value),
         )
 
     model = cp.Problem(cp.Maximize(cp.sum(alpha) - (sigma + tau[0])), [definition, *constraints])

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from marginbench.tasks import _memory
 from marginbench.tasks._robust.problem import RobustModel, RobustMultipliers, RobustProblem
 from marginbench.tasks._types import Floats, Ints
+
+# A value and an index, in our matrix, in CVXPY's and in the solver's.
+_BYTES_PER_NONZERO = 3 * 12
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -34,6 +38,8 @@ class Operators:
     @classmethod
     def of(cls, problem: RobustProblem) -> "Operators":
         classes, centre = problem.n_classes, problem.features.mean(axis=0)
+        what = f"a CVXPY model of {len(problem.labels):,} examples, {classes} classes and {len(centre):,} components"
+        _memory.require(_BYTES_PER_NONZERO * problem.features.size * (classes - 1), what)
         first, second = np.triu_indices(classes, 1)
         numbers = np.zeros((classes, classes), dtype=np.intp)
         numbers[first, second] = numbers[second, first] = np.arange(len(first))

@@ -37,7 +37,7 @@ class _Primal:
         return (cp.sum_squares(self.differences) + cp.sum_squares(self.weights)) / 2
 
     def solution(self, alpha: Floats, pair_vectors: Floats | None = None) -> RobustSolution:
-        model = self.operators.model(self.weights.value, np.append(self.intercept.value, 0.0))
+        model = self.operators.model(np.asarray(self.weights.value), np.append(np.asarray(self.intercept.value), 0.0))
         return Solution(model=model, multipliers=self.operators.multipliers(alpha, pair_vectors))
 
 

@@ -64,7 +64,7 @@ def _choose(
     index, source = np.empty(len(states), np.intp), np.empty(len(states), np.intp)
     count = column = 0
     for pair in range(len(starts) - 1):
-        first, last = np.uintp(starts[pair]), np.uintp(starts[pair + 1])
+        first, last = starts[pair], starts[pair + 1]
         # Each pair keeps a constraint, or nothing might hold its intercepts and its cone's length.
         nearest, least = first, np.inf
         for c in range(first, last):

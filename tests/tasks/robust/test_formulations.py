@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from sklearn.svm import SVC
 
-from marginbench.tasks._errors import InputError
+from marginbench.tasks import _memory
+from marginbench.tasks._errors import InputError, TooLargeError
 from marginbench.tasks._formulation import shipped_formulation, solve_certified
 from marginbench.tasks._robust.certificate import certify
 from marginbench.tasks._robust.dual import msvm_dual, socp_dual
@@ -76,6 +77,13 @@ def test_two_classes_are_libsvm(blobs, nu):
 def test_the_ordinary_svm_refuses_a_radius(blobs, function):
     with pytest.raises(InputError, match=f"{function.__name__} .* takes no radius"):
         function(blobs(radius=0.1), tol=TOL, solver="scs")
+
+
+@pytest.mark.parametrize("function", [socp_primal, socp_compact, socp_dual])
+def test_a_model_past_the_memory_limit_is_refused(blobs, monkeypatch, function):
+    monkeypatch.setattr(_memory, "_limit", 10**6)
+    with pytest.raises(TooLargeError, match="3,000 examples, 10 classes and 3 components"):
+        function(blobs(examples=3000, classes=10), tol=TOL, solver="scs")
 
 
 @pytest.mark.parametrize("name", ["socp_primal", "socp_dual", "socp_compact", "msvm_primal", "msvm_dual"])
