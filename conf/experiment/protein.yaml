@@ -1,0 +1,40 @@
+# @package _global_
+# about: the slides' Figure 3 on MultiLoc's proteins: learned kernel weights against their sum and the best single kernel
+datasets:
+  - {name: multiloc, path: ../shared/data/external/multiloc, rows: 800}
+formulations:
+  - mkl_newton
+  - svc
+  - {name: mkl_single, family: mkl, _target_: marginbench.tasks._mkl.newton.mkl_newton}
+kernels: [protein_bank]
+folds: 5
+c: [0.1, 1, 10]
+select: [c]
+per_formulation:
+  # In so large a norm every weight is 1: the unweighted sum, with the same loss.
+  mkl_newton: {norm: [1, 2, 1000000]}
+  mkl_single:
+    select: []
+    kernels:
+      - {type: spectrum, pattern: x, region: whole, normalize: variance}
+      - {type: spectrum, pattern: xx, region: whole, normalize: variance}
+      - {type: spectrum, pattern: xxx, region: whole, normalize: variance}
+      - {type: spectrum, pattern: x.x, region: whole, normalize: variance}
+      - {type: spectrum, pattern: x..x, region: whole, normalize: variance}
+      - {type: spectrum, pattern: x...x, region: whole, normalize: variance}
+      - {type: spectrum, pattern: xx..x, region: whole, normalize: variance}
+      - {type: spectrum, pattern: x, region: first60, normalize: variance}
+      - {type: spectrum, pattern: xx, region: first60, normalize: variance}
+      - {type: spectrum, pattern: xxx, region: first60, normalize: variance}
+      - {type: spectrum, pattern: x.x, region: first60, normalize: variance}
+      - {type: spectrum, pattern: x..x, region: first60, normalize: variance}
+      - {type: spectrum, pattern: x...x, region: first60, normalize: variance}
+      - {type: spectrum, pattern: xx..x, region: first60, normalize: variance}
+      - {type: spectrum, pattern: x, region: last15, normalize: variance}
+      - {type: spectrum, pattern: xx, region: last15, normalize: variance}
+      - {type: spectrum, pattern: xxx, region: last15, normalize: variance}
+      - {type: spectrum, pattern: x.x, region: last15, normalize: variance}
+      - {type: spectrum, pattern: x..x, region: last15, normalize: variance}
+      - {type: spectrum, pattern: x...x, region: last15, normalize: variance}
+      - {type: spectrum, pattern: xx..x, region: last15, normalize: variance}
+study: protein

@@ -1,0 +1,60 @@
+from dataclasses import replace
+
+import pytest
+
+from marginbench._columns import LABELS
+from marginbench._results import Results, configurations_frame, rows_frame
+from marginbench._studies.pages import write_study
+from marginbench._sweep.compose import compose
+from marginbench._sweep.plan import make_plan
+from marginbench._sweep.settings import parse_settings
+
+_ROW = {"status": "solved", "accuracy": 0.9, "n_train": 90, "n_test": 10, "cpu": "Xeon", "threads": 1, "host": "secret"}
+_ENVIRONMENT = {"versions": {"numpy": "2.0"}, "python": "3.11", "platform": "Linux", "cores": 2, "memory_gb": 8.0}
+
+
+@pytest.fixture
+def plan_of(tmp_path):
+    def make(*arguments):
+        (sweep,) = compose([*arguments, f"output={tmp_path.as_posix()}", "tracking.enabled=false"])
+        return make_plan(parse_settings(sweep.data, sweep.name))
+
+    return make
+
+
+@pytest.fixture
+def results_of(plan_of, tmp_path):
+    """A real plan with made-up outcomes: ``outcome(row)`` gives what matters of each, or None if it has not run."""
+
+    def make(arguments, outcome):
+        plan, configurations, rows = plan_of(*arguments), [], []
+        for own in plan.configurations:
+            labels = {**dict.fromkeys(LABELS), **own.labels, "configuration": own.id}
+            configurations.append({**labels, "planned": len(own.folds)})
+            for fold in own.folds:
+                row = {**_ROW, **labels, "repeat": fold.repeat, "fold": fold.index, "n_kernels": own.shape.n_kernels}
+                if (given := outcome(row)) is not None:
+                    failed = given.get("status", "solved") not in ("solved", "inaccurate")
+                    rows.append({**row, "accuracy": None, **given} if failed else {**row, **given})
+        return Results(
+            folder=tmp_path,
+            sweep_id="sweep",
+            config=plan.settings.config,
+            environment=_ENVIRONMENT,
+            datasets=plan.datasets,
+            configurations=configurations_frame(configurations),
+            rows=rows_frame(rows),
+        )
+
+    return make
+
+
+@pytest.fixture
+def page_of():
+    """The page's text and its main table's rows, optionally as another study than the experiment's own."""
+
+    def make(results, study=None):
+        page = write_study(replace(results, config={**results.config, "study": study}) if study else results)
+        return page.path.read_text(encoding="utf-8"), page.table and page.table.rows
+
+    return make

@@ -1,0 +1,97 @@
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from marginbench._analysis.exponents import PUBLISHED
+from marginbench._studies.command import command
+from marginbench._studies.pages import STUDIES
+from marginbench._sweep.compose import compose, defaults
+from marginbench._sweep.settings import parse_settings
+from marginbench.tasks._kernels.spec import parse_kernels
+
+SMALL = ["experiment=robust_table2", "datasets=[iris]", "r_a=0.6", "folds=2", "repeats=1"]
+
+
+def test_the_complexity_experiment_can_give_every_published_exponent():
+    (sweep,) = compose(["experiment=complexity"])
+    grids = {grid.formulation.name: grid for grid in parse_settings(sweep.data).grids}
+    assert sum(axis in grids[name].sizes for name in PUBLISHED for axis in PUBLISHED[name]) == 11
+    for grid in grids.values():
+        assert all(len(sizes) >= 5 and max(sizes) >= 8 * min(sizes) for sizes in grid.sizes.values())
+        assert grid.repeats >= 3
+        assert set(grid.axes["solver"]) == {"scs", "clarabel"}
+        assert grid.formulation.family != "robust" or None not in grid.axes["n_components"]
+
+
+def test_the_complexity_page_shows_slopes_and_what_was_left_out(results_of, page_of):
+    def outcome(row):
+        if (row["solver"], row["size"]) == ("scs", 400):
+            return {"status": "timeout"}
+        return {"solve_seconds": row["size"] ** 2 * (1 + row["repeat"] / 100), "rise_mb": row["size"] ** 0.5}
+
+    arguments = ["experiment=complexity", "formulations=[qp_unfolded,mkl_newton]", "sizes.classes=[]"]
+    page, rows = page_of(results_of(arguments, outcome))
+    assert [(row["method"], row["examples"][:4], row["examples"][-1], row["slides"]) for row in rows] == [
+        *[("qp_unfolded/scs", "2.00", "*", "2.5 -"), ("qp_unfolded/clarabel", "2.00", ")", "2.5 -")],
+        ("mkl_newton", "2.00", ")", ""),
+    ]
+    assert "timed out at size 400 (3 of 3)" in page
+    assert "in 0 of 1 case, lies below it in 1" in page
+    assert "0.50" in page.partition("## Memory")[2]
+
+
+def test_the_single_protein_kernels_are_the_banks():
+    singles = defaults("protein")["per_formulation"]["mkl_single"]["kernels"]
+    members = [parse_kernels(entry).identity()[0] for entry in singles]
+    assert sorted(map(repr, members)) == sorted(map(repr, parse_kernels("protein_bank").identity()))
+
+
+@pytest.mark.parametrize("study", ["protein", "mfeat"])
+def test_the_external_data_is_found_from_the_checkout(external, plan_of, monkeypatch, request, study):
+    monkeypatch.chdir(request.config.rootpath)
+    (dataset,) = plan_of(f"experiment={study}").datasets.values()
+    assert len(dataset["class_names"]) == {"protein": 11, "mfeat": 10}[study]
+
+
+@pytest.mark.parametrize("status", [None, "error"])
+def test_every_page_survives_a_sweep_with_no_model(results_of, page_of, tmp_path, status):
+    scaling = ["experiment=complexity", "formulations=[qp_unfolded]", "repeats=1"]
+    for arguments in ([*SMALL, "formulations=[robust_ipm,msvm_dual,mkl_newton,svc]"], scaling):
+        results = results_of(arguments, lambda row: status and {"status": status})
+        for study in STUDIES:
+            page, _ = page_of(results, study)
+            assert ("ended in an error" if status else "Nothing has an outcome yet") in page
+            assert "secret" not in page
+            assert tmp_path.name not in page
+            assert "nan" not in page
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["experiment=robust_table3"],
+        ["experiment=robust_table3", "per_dataset.iris.n_components=3", "tol=1e-06"],
+        ["experiment=mkl_accuracy", "repeats=20"],
+        ["experiment=complexity", "sizes.examples=[20,40]", "solver=scs", "rough=true"],
+        ["experiment=protein", "datasets=[{name:'my set',path:'a b/*.fasta',groups:null}]"],
+    ],
+)
+def test_the_stated_command_gives_the_same_config(arguments):
+    (sweep,) = compose(arguments)
+    stated = shlex.split(command({**sweep.data, "output": "/home/me", "cluster": {"workers": 7}}))
+    assert len(stated) == 2 + len(arguments)
+    assert compose(stated[2:])[0].data == sweep.data
+
+
+def test_a_run_writes_the_page_and_prints_its_table(tmp_path):
+    arguments = [*SMALL, "cluster.workers=1", "tracking.enabled=false", "study_output=reports"]
+    run = subprocess.run(
+        [sys.executable, "-m", "marginbench", "run", *arguments], cwd=tmp_path, capture_output=True, encoding="utf-8"
+    )
+    assert run.returncode == 0, run.stderr
+    page = (tmp_path / "reports" / "robust_table2.md").read_text(encoding="utf-8")
+    assert "89.33" in run.stdout
+    assert "Our mean S rounds to the paper's in 1 of 1 cell" in page
+    assert (tmp_path / "reports" / page.partition("](")[2].partition(")")[0]).is_file()
