@@ -60,7 +60,7 @@ class _Bar:
         return replace(self, ratio=self.ratio * drift, noise=self.noise * drift)
 
 
-_FORMULATION = _Bar(ratio=1.5, seconds=0.025, noise=_DRIFT, clear=1.7)
+_FORMULATION = _Bar(ratio=1.6, seconds=0.025, noise=_DRIFT, clear=1.7)
 # A busy moment can slow all the folds of one configuration together, so one must show more than a formulation.
 _CONFIGURATION = _Bar(ratio=1.75, seconds=1.0, noise=1.5)
 
