@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from marginbench._report.files import replacing
 from marginbench._results import Results
-from marginbench._studies.pages import write_study
+from marginbench._studies.pages import Page, write_study
 from marginbench._sweep.settings import Settings
 from marginbench._tables import write_tables
 from marginbench._tracking.publisher import redact
@@ -77,9 +77,9 @@ def environment() -> dict[str, Any]:
     }
 
 
-def write_outputs(results: Results) -> list[Path]:
+def write_outputs(results: Results) -> list[Page]:
     """Write the tables, the report and any study's page, and return the pages."""
     from marginbench._report.build import write_report  # matplotlib is slow to import
 
     write_tables(results)
-    return [path for path in (write_report(results), write_study(results)) if path is not None]
+    return [page for page in (Page(path=write_report(results)), write_study(results)) if page is not None]

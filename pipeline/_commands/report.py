@@ -31,7 +31,9 @@ def main(arguments: Sequence[str]) -> int:
         pages = _folder.write_outputs(results)
         print_results(results, terminal.console)
         for page in pages:
-            terminal.say(f"Read {page}")
+            page.show(terminal.console)
+        for page in pages:
+            terminal.say(f"Read {page.path}")
         if publisher is None:
             return 0
         published = publisher.finish()

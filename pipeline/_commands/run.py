@@ -59,6 +59,8 @@ def _run(plan: Plan, cluster: Cluster, terminal: Terminal) -> int:
         results = ledger.results()
         pages = _folder.write_outputs(results)
         print_results(results, terminal.console)
+        for page in pages:
+            page.show(terminal.console)
         total = sum(execution.statuses.values())
         counts = ", ".join(f"{count:,} {status}" for status, count in execution.statuses.most_common())
         terminal.say(f"\n{total:,} fold-solves ({execution.ran:,} run now): {counts}")
@@ -67,7 +69,7 @@ def _run(plan: Plan, cluster: Cluster, terminal: Terminal) -> int:
             + ", exponents.csv" * (folder / "exponents.csv").exists()
         )
         for page in pages:
-            terminal.say(f"Read {page}")
+            terminal.say(f"Read {page.path}")
         if publisher and settings.tracking:
             published = publisher.finish(patient=False)
             terminal.say(published.message)
