@@ -88,7 +88,7 @@ class Constraints:
     def compacted(self) -> "Constraints":
         """The same constraints, with a design of only the examples that they use."""
         used = np.bincount(self.rows, minlength=len(self.design)) > 0
-        if used.all():
+        if used.mean() > 0.7:  # Copying would cost more than it saves.
             return self
         return replace(self, design=self.design[used], rows=(np.cumsum(used) - 1)[self.rows])
 

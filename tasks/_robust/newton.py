@@ -1,7 +1,5 @@
 """Solving the Newton system: by conjugate gradients for as long as they are cheaper, and then by Cholesky."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
@@ -28,11 +26,10 @@ class NewtonSystem:
 
     def prepare(self, hessian: Hessian, gap: float) -> None:
         """``gap`` is the iterate's total complementarity, which says how accurate the steps must be."""
+        self._hessian = hessian
         if self._cholesky is not None:
-            self._hessian = hessian
             self._cholesky.factorise(hessian)
             return
-        self._hessian = replace(hessian, active=hessian.active.compacted())
         self._inverses = np.linalg.inv(hessian.component_blocks())
         self._guess: Floats | None = None
         # A residual adds its square to the gap if it is in the weights, and itself if it is in the intercepts.

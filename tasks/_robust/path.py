@@ -85,11 +85,12 @@ def follow_path(constraints: Constraints, point: Iterate, strategy: Strategy) ->
         yield _progress(constraints, point, alpha, scores)
         if mu * working.active.costs.sum() < _EXHAUSTED * alpha.sum():
             return
+        margins = constraints.margins(scores, point.cone[:, 0])
         if strategy.width is not None:
-            point = working.update(point, constraints.margins(scores, point.cone[:, 0]), mu, strategy.width)
+            point = working.update(point, margins, mu, strategy.width)
             mu, alpha = barrier(point), working.alpha(point)
         try:
-            newton = _Linearisation(system, working.active, point, scores, *constraints.gather(alpha))
+            newton = _Linearisation(system, working.active, point, working.members(margins), *constraints.gather(alpha))
             predictor = newton.predictor()
             target = mu * min(barrier(advance(predictor, 1.0)) / mu, 1.0) ** 3
             point = advance(newton.corrector(predictor, target, target * weights), _STEP_FRACTION)
@@ -111,12 +112,18 @@ class _Linearisation:
     """The optimality conditions linearised at a point, and factorised once for both steps."""
 
     def __init__(
-        self, system: NewtonSystem, active: Constraints, point: Iterate, scores: Floats, gradient: Floats, reach: Floats
+        self,
+        system: NewtonSystem,
+        active: Constraints,
+        point: Iterate,
+        margins: Floats,
+        gradient: Floats,
+        reach: Floats,
     ) -> None:
         self._system, self._active, self._point, self._reach = system, active, point, reach
         self._residual = gradient
         self._residual[:, :-1] -= point.coef[:, :-1]
-        self._shortfall = 1 - active.margins(scores, point.cone[:, 0])
+        self._shortfall = 1 - margins
         self._compliance = hinges.compliance(point.hinges)
         self._stiffness = self._compliance * active.costs
         self._scaling = cones.scaling(point.cone, point.cone_dual)

@@ -35,6 +35,10 @@ class WorkingSet:
         self._shares[self._index] = point.hinges[SHARE]
         return self._shares * self._all.costs
 
+    def members(self, values: Floats) -> Floats:
+        """Of a value for each constraint, those of the set."""
+        return values[self._index]
+
     def update(self, point: Iterate, margins: Floats, mu: float, width: float) -> Iterate:
         """Choose the set anew from all the ``margins``, and return the point with its ``hinges`` to match."""
         relative_mu = mu / typical_share(point.hinges[SHARE])
@@ -46,7 +50,7 @@ class WorkingSet:
             actual, satisfied = margins[index[returning]], self._shares[index[returning]] == 0
             assumed = np.where(satisfied, np.maximum(actual, 1 + 3 * relative_mu), np.minimum(actual, 1 - 3 * mu))
             variables[:, returning] = centred(assumed, mu)
-        self._index, self.active = index, self._all.subset(index)
+        self._index, self.active = index, self._all.subset(index).compacted()
         return replace(point, hinges=variables)
 
 
