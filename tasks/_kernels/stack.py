@@ -80,7 +80,7 @@ class DenseStack(KernelStack):
 
     def weighted_product(self, weights: Floats, coef: Floats) -> Floats:
         out = np.zeros(coef.shape[::-1])
-        for k in np.flatnonzero(weights):
+        for k in weights.nonzero()[0]:
             _add_product(self.matrices[k], np.ascontiguousarray(weights[k] * coef), out)
         return out.T
 
@@ -120,8 +120,8 @@ def _fill_rows(matrices: Floats, weights: Floats, rows: Ints, out: Floats) -> No
 def _gather(matrices: Floats, weights: Floats, rows: Ints, columns: Ints, out: Floats) -> None:
     for a, i in enumerate(rows):
         for b in range(len(columns)):
-            out[a, b] = 0.0
-        for k in range(len(weights)):
+            out[a, b] = weights[0] * matrices[0, i, np.uintp(columns[b])]
+        for k in range(1, len(weights)):
             weight = weights[k]
             if weight != 0:
                 for b in range(len(columns)):

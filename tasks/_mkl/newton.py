@@ -6,10 +6,10 @@ import time
 import numpy as np
 
 from marginbench.tasks._errors import InputError
-from marginbench.tasks._mkl.newton_point import Point
+from marginbench.tasks._mkl.newton_point import DualPoint, Point
 from marginbench.tasks._mkl.newton_svm import WeightedSVM
 from marginbench.tasks._mkl.newton_weights import candidates, newton_target, normalise
-from marginbench.tasks._mkl.problem import MKLModel, MKLMultipliers, MKLProblem, MKLSolution
+from marginbench.tasks._mkl.problem import MKLMultipliers, MKLProblem, MKLSolution
 from marginbench.tasks._solution import Solution
 from marginbench.tasks._types import Floats
 
@@ -28,14 +28,14 @@ def mkl_newton(problem: MKLProblem, *, tol: float, warm_start: MKLSolution | Non
     """
     if problem.loss != "hinge":
         raise InputError(f"mkl_newton solves the hinge loss only; for {problem.loss!r} use conjugate_dual")
-    progress = _Progress()
+    started = time.process_time()
     svm = WeightedSVM(problem)
     weights = normalise(np.ones(len(problem.kernels)), problem.norm)
     if warm_start is not None:
         weights = svm.resume(warm_start, weights)
     schedule = _Schedule(tol)
     point = svm.solve(weights, _FIRST_ACCURACY if len(weights) > 1 else tol / 2)
-    progress.record(point)
+    progress = _Progress(point, problem.norm, started)
 
     while progress.gap > _SAFETY * tol and not progress.stalled:
         last = point
@@ -111,38 +111,34 @@ class _Schedule:
 class _Progress:
     """The best model and the best bound so far, which need not come from one iteration."""
 
-    def __init__(self) -> None:
-        self._started = time.process_time()
-        self._trace: list[tuple[float, float]] = []
-        self._objective, self._bound = math.inf, 0.0
-        self._model: MKLModel | None = None
-        self._alpha: Floats | None = None
+    def __init__(self, first: Point, order: float, started: float) -> None:
+        self._order, self._started = order, started
+        self._objective, self._model = first.objective, first.model()
+        self._dual: DualPoint = first
+        self._trace = [(time.process_time() - started, self.gap)]
 
     @property
     def gap(self) -> float:
-        return 1 - self._bound / self._objective
+        return 1 - max(self._dual.bound, 0.0) / self._objective
 
     @property
     def stalled(self) -> bool:
         count = len(self._trace)
-        return count >= _MAX_ITERATIONS or (count > _PATIENCE and self.gap > 0.97 * self._trace[-_PATIENCE][1])
+        return count >= _MAX_ITERATIONS or (count > _PATIENCE and self.gap >= 0.97 * self._trace[-_PATIENCE][1])
 
     def record(self, point: Point) -> None:
-        if self._alpha is None:
-            self._alpha = np.zeros_like(point.alpha)
-        if self._model is None or point.objective < self._objective:
+        if point.objective < self._objective:
             self._objective, self._model = point.objective, point.model()
-        if point.bound > self._bound:
-            self._bound, self._alpha = point.bound, point.alpha
+        if point.bound > -math.inf:
+            self._dual = self._dual.mixed(point, self._order) if self._dual.bound > -math.inf else point
         self._trace.append((time.process_time() - self._started, self.gap))
 
     def solution(self, tol: float) -> MKLSolution:
-        assert self._alpha is not None
         return Solution(
             model=self._model,
-            multipliers=MKLMultipliers(alpha=self._alpha),
+            multipliers=MKLMultipliers(alpha=self._dual.alpha),
             iterations=len(self._trace),
-            variables=self._alpha.size,
+            variables=self._dual.alpha.size,
             trace=tuple(self._trace),
             message="" if self.gap <= tol else f"mkl_newton stopped making progress at a gap of {self.gap:.2g}",
         )

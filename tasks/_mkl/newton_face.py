@@ -40,8 +40,7 @@ class Face:
         """``vectors' H^-1 vectors`` over the moves that keep the classes' sums too."""
         part = self._part
         vectors = _centred(part.layout, vectors, self._loose)
-        tilts, laplacian = _tilts(part, self._loose)
-        vectors -= tilts @ np.linalg.solve(laplacian, tilts.T @ vectors)
+        _cancel_class_sums(part.layout, self._loose, vectors, np.zeros(len(part.blocks)))
         if self._factorable and (stiff or self.order <= _SMALL_ORDER):
             factor = self._factor(1e-9 * part.diagonal.mean(), 100 * part.penalty)
             half, _ = lapack.dtrtrs(factor, vectors[self._entries] - vectors[self._pivots], lower=1)
@@ -89,42 +88,75 @@ class Face:
 
 def balance(part: Subproblem) -> bool:
     """Make each class sum to zero by the least move in proportion to the entries' slack, and say whether one exists."""
-    slack = part.upper - part.alpha
-    tilts, laplacian = _tilts(part, slack)
-    change = -tilts @ np.linalg.solve(laplacian, part.excess)
-    mass = part.outside + np.abs(part.alpha).sum() / 2
-    if not ((change <= slack).all() and np.abs(part.excess + part.class_sums(change)).max() <= 1e-11 * mass):
+    slack, column = part.upper - part.alpha, np.zeros((len(part.alpha), 1))
+    left = _cancel_class_sums(part.layout, slack, column, part.excess)
+    change = column.ravel()
+    if not (left <= 1e-11 * (part.outside + np.abs(part.alpha).sum() / 2) and (change <= slack).all()):
         return False
     part.move(np.minimum(part.alpha + change, part.upper))
     return True
 
 
-def _tilts(part: Subproblem, weights: Floats) -> tuple[Floats, Floats]:
-    """For each class, the weighted move that raises it and keeps the examples' sums; and those moves' class sums."""
-    tilts, laplacian = _class_moves(part.layout, weights)
-    # A graph's Laplacian is singular.
-    laplacian.flat[:: len(laplacian) + 1] += 1e-13 * laplacian.trace() + 1e-100
-    return tilts, laplacian
+@jit
+def _cancel_class_sums(layout: Layout, weights: Floats, vectors: Floats, excess: Floats) -> float:
+    """Add to each column the least weighted move that keeps the examples' sums and cancels the classes' and ``excess``.
+
+    The move is the flow of a potential on the graph of classes. Returns the largest sum left, as in a broken graph.
+    """
+    classes, _, _, starts, members = layout
+    count, width = len(excess), vectors.shape[1]
+    laplacian, sums, totals = np.zeros((count, count)), np.zeros((count, width)), np.zeros(len(starts))
+    for r in range(len(starts) - 1):
+        for m in range(starts[r], starts[r + 1]):
+            totals[r] += weights[members[m]]
+        for m in range(starts[r], starts[r + 1]):
+            e = members[m]
+            for k in range(width):
+                sums[classes[e], k] += vectors[e, k]
+            for other in range(starts[r], starts[r + 1]):
+                if other != m and weights[e] > 0:
+                    flow = weights[e] * weights[members[other]] / totals[r]
+                    laplacian[classes[e], classes[e]] += flow
+                    laplacian[classes[e], classes[members[other]]] -= flow
+    potentials = np.zeros((count, width))
+    for u in range(count):
+        for k in range(width):
+            potentials[u, k] = sums[u, k] = sums[u, k] + excess[u]
+    _solve_laplacian(laplacian, potentials)
+    for r in range(len(starts) - 1):
+        for m in range(starts[r], starts[r + 1]):
+            e = members[m]
+            for other in range(starts[r], starts[r + 1] if weights[e] > 0 else 0):
+                flow, u, v = weights[e] * weights[members[other]] / totals[r], classes[e], classes[members[other]]
+                for k in range(width):
+                    amount = flow * (potentials[u, k] - potentials[v, k])
+                    vectors[e, k] -= amount
+                    sums[u, k] -= amount
+    left = 0.0
+    for amount in sums.ravel():
+        left = max(left, abs(amount))
+    return left
 
 
 @jit
-def _class_moves(layout: Layout, weights: Floats) -> tuple[Floats, Floats]:
-    classes, offsets, _, starts, members = layout
-    tilts, laplacian = np.zeros((len(classes), len(offsets) - 1)), np.zeros((len(offsets) - 1, len(offsets) - 1))
-    for r in range(len(starts) - 1):
-        entries = members[starts[r] : starts[r + 1]]
-        total = 1e-300
-        for e in entries:
-            total += weights[e]
-        for e in entries:
-            for f in entries:
-                if e != f:
-                    flow, u, v = weights[e] * weights[f] / total, classes[e], classes[f]
-                    tilts[e, u] += flow
-                    tilts[e, v] -= flow
-                    laplacian[u, u] += flow
-                    laplacian[u, v] -= flow
-    return tilts, laplacian
+def _solve_laplacian(matrix: Floats, vectors: Floats) -> None:
+    """Gaussian elimination in place. A trace of ridge stands in for the zero pivot of each part of the graph."""
+    count, ridge = len(matrix), 1e-100
+    for u in range(count):
+        ridge += 1e-13 * matrix[u, u]
+    for u in range(count):
+        matrix[u, u] += ridge
+        for v in range(u + 1, count):
+            factor = matrix[v, u] / matrix[u, u]
+            for w in range(u + 1, count):
+                matrix[v, w] -= factor * matrix[u, w]
+            for k in range(vectors.shape[1]):
+                vectors[v, k] -= factor * vectors[u, k]
+    for u in range(count - 1, -1, -1):
+        for k in range(vectors.shape[1]):
+            for v in range(u + 1, count):
+                vectors[u, k] -= matrix[u, v] * vectors[v, k]
+            vectors[u, k] /= matrix[u, u]
 
 
 @jit

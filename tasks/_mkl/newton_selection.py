@@ -29,27 +29,39 @@ class Selector:
 
     def choose(self, alpha: Floats, gradient: Floats) -> Bools:
         """The next working set, shape (n, K). It at most doubles, since most violations vanish with the worst."""
-        known = self._free | self._chosen.any(axis=1)
         chosen = self._chosen | self._wanted
         self._passes += 1
-        spread = scatter(len(chosen), self._passes)
-        order = np.argsort(-self._violations * (1 + 1e-3 * spread), kind="stable")
-        sizes = chosen.sum(axis=1)
-        new = order[~known[order]]
-        late = new[np.cumsum(sizes[new]) > max(self._first, sizes[known].sum())]
-        chosen[late] = False
-        self.growing = bool(len(late)) and self._violations[late[0]] > 0
-        self.trimmed = _block_bytes(chosen) > self._budget
-        if self.trimmed:
+        self.growing = self.trimmed = False
+        size = np.count_nonzero(chosen)
+        if size > max(self._first, np.count_nonzero(alpha)):
+            self._postpone(chosen)
+        if 8 * size**2 > self._budget and _block_bytes(chosen) > self._budget:
             self.survey(alpha, gradient, 0.0)
             chosen &= self._wanted
             # The worst examples cannot move alone, since the classes must balance: mix in a sample of the free ones.
-            ranks = np.argsort(order) / len(order)
+            ranks, spread = np.argsort(self._worst_first()) / len(chosen), scatter(len(chosen), self._passes)
             trim(chosen, np.argsort(np.where(self._free, np.minimum(ranks, spread), ranks)), self._budget)
-            self.growing = False
-        chosen[order[0]] |= not chosen.any()
+            self.growing, self.trimmed = False, True
+        if not chosen.any():
+            chosen[self._violations.argmax()] = True
         self._chosen = chosen
         return chosen
+
+    def _postpone(self, chosen: Bools) -> None:
+        """Leave out the mildest new examples, if they have more entries than the known ones."""
+        ones = np.ones(chosen.shape[1])
+        sizes, known = chosen @ ones, self._free | (self._chosen @ ones > 0)
+        old = sizes @ known
+        room = max(self._first, old)
+        if sizes.sum() - old > room:
+            order = self._worst_first()
+            new = order[~known[order]]
+            late = new[sizes[new].cumsum() > room]
+            chosen[late] = False
+            self.growing = self._violations[late[0]] > 0
+
+    def _worst_first(self) -> Ints:
+        return np.argsort(-self._violations * (1 + 1e-3 * scatter(len(self._violations))), kind="stable")
 
 
 def scatter(count: int, turn: int = 0) -> Floats:

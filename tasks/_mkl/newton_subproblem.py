@@ -38,6 +38,7 @@ class Subproblem:
     Attributes:
         examples: The examples that have entries.
         rows: Each entry's example.
+        places: Each entry's index in a flattened (n, K) array.
         gradient: The augmented Lagrangian's gradient at ``alpha``.
         excess: Each class's sum over all examples, which should be zero.
         shifts: What the method of multipliers has added to each class's gradient.
@@ -49,7 +50,7 @@ class Subproblem:
         self.rows, self.examples, *indices = _arrange(chosen)
         self.layout = Layout(*indices)
         self.classes, self.budget = self.layout.classes, cache.budget
-        flat = self.rows * chosen.shape[1] + self.classes
+        self.places = flat = self.rows * chosen.shape[1] + self.classes
         self.alpha, self.gradient, self.upper = alpha.take(flat), gradient.take(flat), upper.take(flat)
         self.excess, self.shifts = np.ones(len(alpha)) @ alpha, np.zeros(chosen.shape[1])
         self.outside = float(np.vdot(alpha, upper > 0) - self.alpha @ (self.upper > 0))

@@ -1,7 +1,7 @@
 """The Newton step on the kernel weights."""
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import lapack
 from scipy.optimize import nnls
 
 from marginbench.tasks._mkl.newton_point import Point, norm
@@ -16,6 +16,8 @@ def normalise(weights: Floats, order: float) -> Floats:
 
 def candidates(point: Point) -> Ints:
     """The kernels that the next step may use: those in use, and the most promising of the others."""
+    if len(point.weights) <= _ENTERING:
+        return np.arange(len(point.weights))
     unused = np.flatnonzero(point.weights == 0)
     chosen = point.weights > 0
     chosen[unused[np.argsort(-point.squares[unused], kind="stable")[:_ENTERING]]] = True
@@ -32,10 +34,12 @@ def newton_target(point: Point, free: Ints, curvature: Floats, damping: float, o
     hessian = curvature + np.diag(diagonal)
     # A stiff spring keeps the step on the ball's tangent plane, which leaves only the signs as constraints.
     hessian += 1e3 * (weights @ hessian @ weights + level) * np.outer(normal, normal)
-    hessian.flat[:: len(free) + 1] *= 1 + 1e-13
+    hessian.flat[:: len(free) + 1] *= 1 + 1e-14 * len(free)
     scale = 1 / np.sqrt(hessian.diagonal())
-    factor = cholesky(hessian * scale * scale[:, None], check_finite=False)
-    pull = solve_triangular(factor, scale * point.gradient[free], trans="T", check_finite=False)
+    factor, failed = lapack.dpotrf(hessian * scale * scale[:, None])
+    if failed:
+        return point.weights
+    pull, _ = lapack.dtrtrs(factor, scale * point.gradient[free], trans=1)
     wanted = factor @ (weights / scale) - pull
     size = np.abs(wanted).max()
     target = np.zeros(len(point.weights))

@@ -127,7 +127,7 @@ def test_a_poor_warm_start_does_no_harm(data, bank, problem, solve):
     cold, expected = solve(posed)
     other = solve(problem(bank(features, 4, 3, 8), np.roll(labels, 20), c=1e3))[0]
     blank = replace(cold.model, kernel_weights=np.zeros(4), dual_coef=np.zeros((90, 3)))
-    for start in (other, replace(other, multipliers=None), replace(cold, model=blank, multipliers=None)):
+    for start in (other, replace(other, model=None), replace(cold, model=blank, multipliers=None)):
         assert solve(posed, warm_start=start)[1] == pytest.approx(expected, rel=1e-3)
 
 
