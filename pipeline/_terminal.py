@@ -1,5 +1,6 @@
 """What a running sweep shows. Users' text is never read as markup."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,8 @@ from marginbench.tasks._worker.job import Fold, Record
 
 _MOST_FAILURES = 30
 _MOST_CLASSES = 12
+_LONG_BACKLOG = 200
+_PUBLISH_SECONDS = 15
 _QUIET = (Status.SOLVED, Status.UNCERTIFIED)
 _NAMING = ("kernel", "solver", "noise", "radius", "r_a", "c", "nu", "axis", "size")
 
@@ -20,6 +23,7 @@ class Terminal:
     def __init__(self) -> None:
         self.console = Console(markup=False, highlight=False, emoji=False)
         self._failures = 0
+        self._published_at = 0.0
 
     def say(self, message: str) -> None:
         # Unwrapped, so that paths and commands can be copied.
@@ -66,3 +70,9 @@ class Terminal:
                     self.say(f"{title} {done:,}/{total:,}")
 
             yield advance
+
+    def publishing(self, written: int, total: int) -> None:
+        """Show the progress of a backlog of MLflow runs that is long enough to look like a hang."""
+        if total > _LONG_BACKLOG and 0 < written < total and time.monotonic() - self._published_at > _PUBLISH_SECONDS:
+            self._published_at = time.monotonic()
+            self.say(f"publishing to MLflow {written:,}/{total:,}")

@@ -1,8 +1,6 @@
 """Starting or joining a Dask cluster, and checking that its workers run this release."""
 
 import logging
-import pkgutil
-import shutil
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -18,11 +16,12 @@ from distributed.system import MEMORY_LIMIT
 from distributed.versions import VersionMismatchWarning
 
 from marginbench._cluster import task
-from marginbench._cluster.settings import BACKENDS, ClusterSettings
+from marginbench._cluster.job_queue import JobQueue
+from marginbench._cluster.settings import LOOPBACK, ClusterSettings
 from marginbench.tasks._errors import InputError
 from marginbench.tasks._worker.host import release
 
-_LOOPBACK = "127.0.0.1"
+_NOISY_LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado.application", "asyncio", "bokeh")
 # The terminal's Ctrl-C reaches local workers too, and it is for the driver to stop them.
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
@@ -34,13 +33,13 @@ class Cluster:
         self.settings = settings
         self._say = say
         self._stack = ExitStack()
-        self._most_slots = 0
+        self._queue: JobQueue | None = None
 
     @cached_property
     def client(self) -> Client:
         settings = self.settings
         # Dask logs each lost worker and failed task at length. The sweep reports what matters in its own words.
-        for name in ("distributed", "dask_jobqueue", "tornado", "asyncio", "bokeh"):
+        for name in _NOISY_LOGGERS:
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         warnings.filterwarnings("ignore", message="Sending large graph")
         warnings.filterwarnings("ignore", category=VersionMismatchWarning, message="(?!.*python)")
@@ -61,12 +60,17 @@ class Cluster:
         return client
 
     def close(self) -> None:
-        with suppress(OSError, TimeoutError, RuntimeError):  # results are safe by now, whatever state Dask is in
+        with suppress(Exception):  # results are safe by now, whatever state Dask is in
             self._stack.close()
 
     def wanted_tasks(self, slots: int) -> int:
         """How many tasks to keep at the scheduler. An adaptive cluster grows only while some are waiting."""
-        return max(slots, self._most_slots, 1)
+        return max(slots, self._queue.most_slots if self._queue else 1)
+
+    def tend(self) -> None:
+        """Call this now and then while work remains."""
+        if self._queue is not None:
+            self._queue.replace_lost_jobs()
 
     def strangers(self, client: Client) -> dict[str, str]:
         """The workers whose marginbench is not the driver's, each with a sentence that says so."""
@@ -106,9 +110,9 @@ class Cluster:
             n_workers=workers,
             threads_per_worker=1,
             memory_limit=MEMORY_LIMIT // workers,
-            host=_LOOPBACK,
+            host=LOOPBACK,
             # Without a dashboard the scheduler still serves HTTP, by default on every interface.
-            dashboard_address=self.settings.dashboard or f"{_LOOPBACK}:0",
+            dashboard_address=self.settings.dashboard or f"{LOOPBACK}:0",
             scheduler_kwargs={"dashboard": self.settings.dashboard is not None},
             preload=[_IGNORE_INTERRUPTS],
             silence_logs=logging.CRITICAL,
@@ -116,33 +120,8 @@ class Cluster:
         return self._stack.enter_context(cluster)
 
     def _job_queue(self) -> DaskCluster:
-        settings = self.settings
-        assert settings.backend is not None
-        assert settings.workers is not None
-        backend = pkgutil.resolve_name(f"dask_jobqueue.{BACKENDS[settings.backend]}")
-        if settings.backend != "local" and not shutil.which(command := backend.job_cls.submit_command.split()[0]):
-            raise InputError(f"cluster.backend is {settings.backend}, but its command {command} is not on the PATH")
-        options = dict(settings.options)
-        scheduler = {
-            "dashboard_address": settings.dashboard or f"{_LOOPBACK}:0",
-            **options.pop("scheduler_options", {}),
-        }
-        if not options.get("interface") and not scheduler.keys() & {"host", "interface"}:
-            scheduler["host"] = _LOOPBACK
-            self._say("The scheduler listens on loopback. For jobs on other machines, set cluster.options.interface.")
-        # One worker for each core, so that each can be retired alone; the back ends' default is fewer, with threads.
-        options.setdefault("processes", options.get("cores"))
-        cluster = self._stack.enter_context(backend(scheduler_options=scheduler, **options))
-        # Submitting the first job here shows a wrong queue or account at once. Adaptive scaling would only log it.
-        cluster.scale(jobs=1)
-        cluster.sync(_started, cluster)
-        cluster.adapt(minimum=settings.min_workers, maximum=settings.workers, target_duration="10ms", wait_count=15)
-        self._most_slots = settings.workers * max(1, options["cores"] // options["processes"])
-        return cluster
-
-
-async def _started(cluster: Any) -> None:
-    await cluster
+        self._queue = JobQueue(self.settings, self._stack, self._say)
+        return self._queue.cluster
 
 
 def _ask(client: Client, function: Callable[..., Any]) -> dict[str, Any]:

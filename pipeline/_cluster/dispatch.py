@@ -94,6 +94,7 @@ class Dispatcher:
             threads = self._client.nthreads()
         except OSError as error:
             raise ClusterLostError(f"lost the Dask scheduler ({error})") from error
+        self._cluster.tend()
         self._strangers &= threads.keys()
         self._threads = {address: count for address, count in threads.items() if address not in self._strangers}
         self._counted = time.monotonic()

@@ -7,6 +7,7 @@ from typing import Any
 from marginbench._sweep.values import flag, number, one_of, text, whole
 from marginbench.tasks._errors import InputError
 
+LOOPBACK = "127.0.0.1"
 # Each back end's class in dask_jobqueue. `local` runs its job scripts on this machine, to try a set-up.
 BACKENDS = {
     "slurm": "SLURMCluster",

@@ -36,6 +36,6 @@ def main(arguments: Sequence[str]) -> int:
             terminal.say(f"Read {page.path}")
         if publisher is None:
             return 0
-        published = publisher.finish()
+        published = publisher.finish(progress=terminal.publishing)
         terminal.say(published.message)
         return 0 if published.ok else 1

@@ -71,7 +71,7 @@ def _run(plan: Plan, cluster: Cluster, terminal: Terminal) -> int:
         for page in pages:
             terminal.say(f"Read {page.path}")
         if publisher and settings.tracking:
-            published = publisher.finish(patient=False)
+            published = publisher.finish(patient=False, progress=terminal.publishing)
             terminal.say(published.message)
             if published.ok:
                 elsewhere = settings.config["tracking"]["uri"] is not None and settings.tracking.uri != resolve_uri(

@@ -111,6 +111,7 @@ class Runner:
             if not formulation.shipped:
                 self._clock("warming up")
             tiny = replace(method, kernels=method.kernels and bank(2), r_a=0.9, c=1.0, nu=0.05, tol=1e-3)
+            tiny = replace(tiny, radius=0.1 if "radius" in formulation.axes else 0.0)
             rehearsal = Job(protocol=_WARM_UP, fold=Fold(repeat=0, index=0), method=tiny, data="")
             with suppress(Exception):  # the real solve reports what matters
                 self._steps(rehearsal, Data(dataset=None), FoldCache(), {})

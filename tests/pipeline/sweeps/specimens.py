@@ -89,3 +89,10 @@ class Burner(Majority):
         while time.process_time() < end:
             pass
         return super().fit(X, y)
+
+
+def zero_model(problem):
+    from marginbench import RobustModel, Solution
+
+    weights = np.zeros((problem.n_classes, problem.features.shape[1]))
+    return Solution(model=RobustModel(weights=weights, intercept=np.zeros(problem.n_classes)))

@@ -2,9 +2,11 @@ import datetime
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import dask
+import psutil
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -104,11 +106,31 @@ def test_dasks_tls_settings_work(lab, own_cluster):
         assert lab("run", sweep).status == 0
 
 
-def test_a_job_queue_grows_with_the_backlog(lab):
+def test_a_job_queue_grows_with_the_backlog_and_replaces_jobs_that_end(lab, wait, meanwhile, monkeypatch):
+    monkeypatch.setitem(dask.config.get("distributed.deploy"), "lost-worker-timeout", "1s")
+
+    def end_both_jobs():
+        wait(lambda: len({pid for pid, *_ in lab.fits()}) == 2)
+        for worker in [psutil.Process(int(pid)).parent() for pid in {pid for pid, *_ in lab.fits()}]:
+            worker.parent().kill()
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
+        (lab.folder / "cured").touch()
+
+    meanwhile(end_both_jobs)
     cluster = {"backend": "local", "workers": 2, "options": {"cores": 1, "memory": "2GB"}}
-    assert lab("run", lab.sweep(formulations=[lab.counting(seconds=0.7)], folds=30, cluster=cluster)).status == 0
-    assert len({pid for pid, *_ in lab.fits()}) == 2
+    stuck = lab.faulty("hang", unless=str(lab.folder / "cured"), log=str(lab.log))
+    assert lab("run", lab.sweep(formulations=[stuck], folds=4, cluster=cluster)).status == 0
+    assert lab.table()["status"].tolist() == ["uncertified"] * 4
     assert lab.table()["limit_mb"].max() <= 2000
+
+
+def test_a_job_that_the_queue_refuses_is_named(lab, monkeypatch):
+    (lab.folder / "sbatch").write_text("#!/bin/sh\necho invalid partition >&2\nexit 1\n")
+    (lab.folder / "sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", str(lab.folder))
+    ran = lab("run", lab.sweep(), "cluster=slurm")
+    assert (ran.status, "invalid partition" in ran.err) == (2, True)
 
 
 def test_a_missing_job_queue_is_named(lab, monkeypatch):

@@ -93,12 +93,12 @@ def test_a_class_absent_from_training_counts_as_wrong(lab, running):
 
 
 def test_ties_can_be_counted_three_ways(lab, running):
-    sweep = lab.sweep(
-        formulations="robust_ipm", radius=50, ties=["lowest", "correct", "wrong"], tol=1e-8, cluster=running
-    )
+    solver = {"_target_": "specimens.zero_model", "family": "robust"}
+    sweep = lab.sweep(formulations=[solver], ties=["lowest", "correct", "wrong"], cluster=running)
     assert lab("run", sweep).status == 0
     assert lab.table("summary")["accuracy"].tolist() == pytest.approx([1 / 3, 1, 0])
-    assert set(lab.table()["fused_pairs"]) == {3}
+    columns = ["status", "fused_pairs", "tied", "never_predicted", "certified_accuracy"]
+    assert lab.table()[columns].drop_duplicates().values.tolist() == [["uncertified", 3, 75, 2, 0]]
 
 
 def test_a_hard_margin_on_overlapping_classes_is_infeasible(lab, running):
