@@ -8,6 +8,7 @@ from typing import Any
 
 from marginbench.tasks._catalog import catalog, locate
 from marginbench.tasks._errors import InputError, unknown
+from marginbench.tasks._robust.ties import tie_fused_classes
 from marginbench.tasks._solution import Certificate, Solution
 
 _CERTIFICATES = {
@@ -85,6 +86,8 @@ def solve_certified(formulation: Formulation, problem: Any, *, tol: float, **opt
     if not isinstance(solution, Solution):
         raise InputError(f"{formulation.name} returned a {type(solution).__name__}, not a marginbench.Solution")
     certificate = certify(problem, solution, tol)
+    if formulation.shipped and formulation.family == "robust":
+        solution, certificate = tie_fused_classes(problem, solution, certificate, tol)
     return Outcome(
         solution=solution,
         certificate=certificate,
