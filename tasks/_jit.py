@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 PartT = TypeVar("PartT")
@@ -19,7 +20,7 @@ def jit(function: FunctionT) -> FunctionT:
     It releases the GIL, divides by zero as NumPy does, and may fuse a product with a sum but not reorder sums.
     Numba notices edits to the function's own file alone, so call only compiled functions of the same file.
     """
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
     try:
         return cast(FunctionT, numba.njit(cache=True, **options)(function))
     except RuntimeError:
@@ -27,7 +28,7 @@ def jit(function: FunctionT) -> FunctionT:
         return cast(FunctionT, numba.njit(**options)(function))
 
 
-def in_threads(function: Callable[[PartT], object], parts: Sequence[PartT], *, work: float) -> None:
+def in_threads(function: Callable[[PartT], object], parts: Sequence[PartT], *, work: float | np.integer) -> None:
     """Call ``function`` on each part, on up to ``NUMBA_NUM_THREADS`` threads if ``work`` operations repay them.
 
     Unlike Numba's own pool, plain threads are safe after a fork and when several fits run at once.

@@ -2,10 +2,12 @@
 
 import math
 import time
+from functools import cache
 
 import numpy as np
 
 from marginbench.tasks._errors import InputError
+from marginbench.tasks._kernels.stack import DenseStack
 from marginbench.tasks._mkl.newton_point import DualPoint, Point
 from marginbench.tasks._mkl.newton_svm import WeightedSVM
 from marginbench.tasks._mkl.newton_weights import candidates, newton_target, normalise
@@ -28,6 +30,7 @@ def mkl_newton(problem: MKLProblem, *, tol: float, warm_start: MKLSolution | Non
     """
     if problem.loss != "hinge":
         raise InputError(f"mkl_newton solves the hinge loss only; for {problem.loss!r} use conjugate_dual")
+    _load_compiled_code()
     started = time.process_time()
     svm = WeightedSVM(problem)
     weights = normalise(np.ones(len(problem.kernels)), problem.norm)
@@ -56,13 +59,14 @@ def _line_search(svm: WeightedSVM, start: Point, target: Floats, accuracy: float
     """A point between the weights of ``start`` and ``target`` that is better than ``start``, and the step to it."""
     direction = target - start.weights
     first_slope = start.slope(direction)
-    step, low, high = 1.0, (0.0, start.value, first_slope), None
+    # Each end of the bracket is a step, J there, and its slope.
+    step, low, high = 1.0, (0.0, start.value, first_slope), (1.0, math.inf, math.inf)
     for _ in range(_MAX_TRIALS):
         trial = svm.solve(normalise(start.weights + step * direction, svm.problem.norm), accuracy)
         slope = trial.slope(direction)
         # Values are only as exact as the solves, so a slope that is still downhill counts as a fall.
         fell = slope <= 0 or (slope <= -1.5 * first_slope and trial.value <= start.value + 0.05 * step * first_slope)
-        if (fell and (high is None or slope >= 0.8 * first_slope)) or trial.weights_gap <= 0.5 * start.weights_gap:
+        if (fell and (step == 1 or slope >= 0.8 * first_slope)) or trial.weights_gap <= 0.5 * start.weights_gap:
             break
         if fell:
             low = step, trial.value, slope
@@ -73,6 +77,19 @@ def _line_search(svm: WeightedSVM, start: Point, target: Floats, accuracy: float
         crossing = (high[2] - (high[1] - low[1]) / width) / max(high[2] - low[2], 1e-300)
         step = low[0] + width * min(max(crossing, 0.05), 0.8)
     return trial, step
+
+
+@cache
+def _load_compiled_code() -> None:
+    """Run every compiled loop once, so that after one warm-up no timed solve pays for those that few problems need."""
+    positions = np.arange(6.0)
+    kernels = DenseStack(np.exp(-np.square(positions - positions[:, None]))[None])
+    svm = WeightedSVM(
+        MKLProblem(kernels=kernels, labels=np.arange(6) % 3, n_classes=3, c=9.0, sample_weight=np.ones(6))
+    )
+    point = svm.solve(np.ones(1), 1e-30)  # beyond coordinate descent, so Newton's method runs too
+    svm.curvature(point, np.arange(1))
+    point.mixed(point, 1.0)
 
 
 class _Schedule:

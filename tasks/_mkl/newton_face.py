@@ -34,7 +34,9 @@ class Face:
         if not self.order:
             return np.zeros(len(vector))
         reduced, _ = lapack.dpotrs(self._factor(ridge, penalty), vector[self._entries] - vector[self._pivots], lower=1)
-        return np.bincount(self._entries, reduced, len(vector)) - np.bincount(self._pivots, reduced, len(vector))
+        move = np.zeros(len(vector))
+        move[self._entries] = reduced
+        return move - np.bincount(self._pivots, reduced, len(vector))
 
     def curvature(self, vectors: Floats, stiff: bool) -> Floats:
         """``vectors' H^-1 vectors`` over the moves that keep the classes' sums too."""

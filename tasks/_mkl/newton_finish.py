@@ -87,7 +87,7 @@ def _proximal_step(part: Subproblem, ridge: float, penalty: float) -> tuple[Floa
         loose = alpha < part.upper
         direction = residual - Face(part, loose).solve(image, ridge, penalty)
         image = multiply(direction)
-        length = _step_length(part, wanted, part.alpha + move, direction, image, ridge, -image @ residual)
+        length = _step_length(part, wanted, part.alpha + move, direction, image, ridge, -float(image @ residual))
         move += length * direction
         wanted -= length / ridge * image
         if length == 1 and np.array_equal(part.project(wanted) < part.upper, loose):
@@ -102,7 +102,7 @@ def _step_length(
     """Near the minimum along ``direction`` of the proximal step's dual, whose slope at ``start`` is ``first``."""
     low, high, low_slope, high_slope, length = 0.0, 1.0, first, 0.0, 1.0
     for _ in range(30):
-        slope = image @ (start + length * direction - part.project(wanted - length / ridge * image))
+        slope = float(image @ (start + length * direction - part.project(wanted - length / ridge * image)))
         if first >= 0 or abs(slope) <= -0.1 * first or (length == 1 and slope < 0):
             break
         if slope < 0:

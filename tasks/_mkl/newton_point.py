@@ -95,7 +95,8 @@ def evaluate(
     primal_order = 2 / (1 + 1 / problem.norm)
     worst = norm(squares, _dual_order(problem.norm))
     length = norm(weights * np.sqrt(squares), primal_order) ** 2
-    stretch, loss = _best_stretch(scores, problem.labels.astype(np.intp), problem.c * problem.sample_weight, length)
+    costs = problem.c * problem.sample_weight.astype(np.float64)
+    stretch, loss = _best_stretch(scores, problem.labels.astype(np.intp), costs, length)
     objective = length * stretch**2 / 2 + loss
     balanced = np.abs(np.ones(len(alpha)) @ alpha).max() <= 1e-10 * mass
     return Point(

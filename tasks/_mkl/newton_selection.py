@@ -79,7 +79,7 @@ def trim(chosen: Bools, order: Ints, budget: float) -> None:
 
 def _block_bytes(chosen: Bools) -> float:
     sizes = np.ones(len(chosen)) @ chosen
-    return 8 * sizes @ sizes
+    return 8 * float(sizes @ sizes)
 
 
 @jit

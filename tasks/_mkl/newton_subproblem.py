@@ -65,7 +65,7 @@ class Subproblem:
         self.gradient -= (self._means - self._levels[self.classes]) * self.excess[self.classes]
 
     def class_sums(self, vector: Floats) -> Floats:
-        return np.bincount(self.classes, vector, len(self.blocks))
+        return np.asarray(np.bincount(self.classes, vector, len(self.blocks)), dtype=np.float64)
 
     def multiply(self, vectors: Floats) -> Floats:
         """The Hessian times a vector, or times each column of a matrix."""
@@ -93,8 +93,8 @@ class Subproblem:
     def descend(self, accuracy: float, epochs: int) -> bool:
         """Run coordinate descent, and say whether it reached ``accuracy`` within ``epochs``."""
         state = self.alpha, self.gradient, self.excess, self.shifts
-        fixed = self.values, self.diagonal, self.upper, self.penalty, self.outside
-        return _descend(self.layout, *state, *fixed, accuracy, epochs)
+        fixed = self.values, self.diagonal, self.upper
+        return _descend(self.layout, state, fixed, self.penalty, self.outside, float(accuracy), epochs)
 
     def error(self) -> float:
         return _error(self.layout, self.alpha, self.gradient, self.excess, self.upper, self.outside)
@@ -227,13 +227,8 @@ def _error(layout: Layout, alpha: Floats, gradient: Floats, excess: Floats, uppe
 @jit
 def _descend(
     layout: Layout,
-    alpha: Floats,
-    gradient: Floats,
-    excess: Floats,
-    shifts: Floats,
-    values: Floats,
-    diagonal: Floats,
-    upper: Floats,
+    state: tuple[Floats, Floats, Floats, Floats],
+    fixed: tuple[Floats, Floats, Floats],
     penalty: float,
     outside: float,
     accuracy: float,
@@ -241,6 +236,7 @@ def _descend(
 ) -> bool:
     """Minimise over one example's entries at a time, in random order, and update the multipliers after each epoch."""
     classes, offsets, heads, starts, members = layout
+    (alpha, gradient, excess, shifts), (values, diagonal, upper) = state, fixed
     examples = len(starts) - 1
     order, scratch, eases = np.zeros(examples, np.intp), np.zeros((4, len(offsets))), np.zeros(len(alpha))
     wanted, ease, bounds, new = scratch[0], scratch[1], scratch[2], scratch[3]

@@ -20,7 +20,8 @@ print(double(21), len(double.stats.cache_hits), double.stats.cache_path is not N
 
 
 def run(folder, **variables):
-    (folder / "script.py").exists() or (folder / "script.py").write_text(SCRIPT)
+    if not (folder / "script.py").exists():  # writing it again would invalidate the cache
+        (folder / "script.py").write_text(SCRIPT)
     environment = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"} | variables
     return subprocess.check_output([sys.executable, folder / "script.py"], env=environment, text=True).split()
 
@@ -46,3 +47,27 @@ def test_threads_are_used_only_when_allowed_and_worthwhile(monkeypatch, threads,
     in_threads(lambda part: seen.update({part: threading.get_ident()}), range(5), work=work)
     assert sorted(seen) == list(range(5))
     assert (threading.get_ident() in seen.values()) == here
+
+
+def test_one_warm_up_compiles_all_that_later_solves_need():
+    script = """
+import gc
+import numba
+import numpy as np
+from marginbench.tasks._kernels.stack import DenseStack
+from marginbench.tasks._mkl.newton import mkl_newton
+from marginbench.tasks._mkl.problem import MKLProblem
+
+def solve(kernels, c, norm):
+    size = len(kernels[0])
+    labels, weights = np.arange(size) % 3, np.ones(size)
+    problem = MKLProblem(kernels=DenseStack(kernels), labels=labels, n_classes=3, c=c, sample_weight=weights, norm=norm)
+    mkl_newton(problem, tol=1e-6)
+    print(sum(len(f.signatures) for f in gc.get_objects() if type(f) is numba.core.registry.CPUDispatcher))
+
+solve([np.eye(3)], 1.0, 1.0)
+solve([np.outer(x, x) for x in np.random.default_rng(0).normal(size=(4, 60))], 1000, 1)
+solve([np.eye(30), np.cov(np.random.default_rng(0).normal(size=(30, 3)))], 0.1, 2.0)
+"""
+    first, *later = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert int(first) > 0 and later == [first, first]
