@@ -38,6 +38,11 @@ def certify(problem: MKLProblem, solution: MKLSolution, tol: float) -> Certifica
             bound = _bound(problem, alpha, products[:, :, classes:])
     if not (math.isfinite(objective) and math.isfinite(bound or 0.0)):
         return Certificate(status=Status.ERROR, message="the objective or its bound is not finite at this solution")
+    # No model separates classes with weights of length 0, unless a kernel is indefinite or the lengths underflow.
+    if objective == 0:
+        return Certificate(
+            status=Status.ERROR, message="the objective is 0 at this solution, which only rounding allows"
+        )
     return Certificate.from_bounds(objective, bound, tol)
 
 

@@ -35,11 +35,13 @@ def certify(problem: RobustProblem, solution: RobustSolution, tol: float) -> Cer
 
 def _objective(problem: RobustProblem, model: RobustModel) -> float | None:
     """P. A hard-margin model is scaled so that its least margin is 1; None if no scale makes it feasible."""
-    weights, labels, rows = model.weights, problem.labels, np.arange(len(problem.labels))
+    # A hard margin's P does not depend on the model's size, and at an extreme one it would round to 0.
+    size = (np.abs(model.weights).max() or 1.0) if problem.nu == 1 else 1.0
+    weights, labels, rows = model.weights / size, problem.labels, np.arange(len(problem.labels))
     distances = np.linalg.norm(weights[:, None] - weights, axis=2)
     regulariser = problem.nu * ((distances**2).sum() / 4 + (weights**2).sum() / 2)
     # A large common intercept would round the scores' differences away.
-    scores = problem.features @ weights.T + (model.intercept - model.intercept[0])
+    scores = problem.features @ weights.T + (model.intercept - model.intercept[0]) / size
     margins = scores[rows, labels][:, None] - scores - problem.radii[:, None] * distances[labels]
     margins[rows, labels] = np.inf
     if problem.nu == 1:

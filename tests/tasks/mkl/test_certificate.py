@@ -155,3 +155,12 @@ def test_pair_distances_are_those_of_explicit_weight_vectors(make_problem):
     vectors = coef.T @ np.hstack(views * np.sqrt(weights)[:, None, None])
     distances = pair_distances(problem, MKLModel(kernel_weights=weights, dual_coef=coef, intercept=np.zeros(4)))
     assert distances == pytest.approx(np.linalg.norm(vectors[:, None] - vectors, axis=2))
+
+
+@pytest.mark.parametrize("size", [1e-170, 1e-10])
+def test_a_regulariser_lost_to_rounding_is_no_optimum(make_problem, size):
+    problem = make_problem([np.eye(2)], np.arange(2))
+    coef = size * np.array([[1.0, -1.0], [-1.0, 1.0]])
+    model = MKLModel(kernel_weights=np.array([9 / size]), dual_coef=coef, intercept=np.zeros(2))
+    solution = Solution(model=model, multipliers=MKLMultipliers(alpha=np.zeros((2, 2))))
+    assert certify(problem, solution, 1e-3).status == ("error" if size**2 == 0 else "inaccurate")

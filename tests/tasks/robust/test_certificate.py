@@ -94,7 +94,7 @@ def test_a_model_of_another_type_is_refused(solved):
 
 def test_a_hard_margin_model_is_rescaled_to_feasibility(make_problem):
     problem = make_problem([[1.0], [-1.0]], [0, 1], nu=1, radius=0.5)
-    for size in (1e-3, 1.0, 50.0):
+    for size in (1e-200, 1e-3, 1.0, 50.0, 1e200):
         model = RobustModel(weights=np.array([[size], [-size]]), intercept=np.zeros(2))
         assert certify(problem, Solution(model=model), 1e-4).objective == pytest.approx(3)
     backwards = replace(model, weights=-model.weights)
@@ -115,3 +115,10 @@ def test_infeasible_needs_a_true_ray(make_problem, size):
     assert status(Solution(model=None), nu=1, radius=1.01) == "inaccurate"
     for empty in (np.zeros_like, np.triu, np.negative):
         assert status(edited(claim, "multipliers", "alpha", empty), nu=1, radius=0.99) == "inaccurate"
+
+
+def test_a_diverged_hard_margin_model_does_not_pass_for_an_objective_of_zero(make_problem):
+    problem = make_problem([[1e5], [-1e5]], [0, 1], nu=1)
+    model = RobustModel(weights=np.array([[1e150], [-1e150]]), intercept=np.zeros(2))
+    nothing = RobustMultipliers(alpha=np.zeros((2, 2)), pair_vectors=np.zeros((1, 1)))
+    assert certify(problem, Solution(model=model, multipliers=nothing), 1e-4).status == "inaccurate"
