@@ -26,7 +26,7 @@ def example_weights(y: np.ndarray, sample_weight: ArrayLike | None, class_weight
     weights = per_example("sample_weight", 1.0 if sample_weight is None else sample_weight, len(y))
     if isinstance(class_weight, Mapping):
         weights *= per_example("class_weight", compute_sample_weight(dict(class_weight), y), len(y))
-    elif class_weight == "balanced":
+    elif isinstance(class_weight, str) and class_weight == "balanced":
         labels = np.unique(y, return_inverse=True)[1]
         totals, used = np.bincount(labels, weights), weights > 0
         weights[used] *= totals.sum() / (np.count_nonzero(totals) * totals[labels[used]])

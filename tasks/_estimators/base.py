@@ -134,7 +134,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
                 "use nu < 1, a smaller radius or a larger r_a"
             )
         detail = "; ".join(filter(None, [certificate.message, solution.message]))
-        if solution.model is None or not np.isfinite(solution.model.intercept).all():
+        if solution.model is None or certificate.status is Status.ERROR:
             raise MarginbenchError(f"{formulation.name} found no model: {detail}")
         if certificate.status is not Status.SOLVED:
             advice = "Scale the features, raise tol, or try another formulation or solver."

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from marginbench.tasks import _memory
+from marginbench.tasks._errors import InputError
 from marginbench.tasks._kernels.examples import Examples
 from marginbench.tasks._kernels.member import Member
 from marginbench.tasks._kernels.raw import SmoothKernel
@@ -84,6 +85,9 @@ class Gram:
                 member = self.members[k]
                 total += weights[k] * member.finish_cross(values, points[member.raw.space][rows])
             result[rows] = total if coef is None else total @ coef
+        # An argmax over NaN would pass for a prediction of the first class.
+        if not (finite := np.isfinite(result).all(axis=1)).all():
+            raise InputError(f"a kernel overflows at new example {finite.argmin()}; look for a huge value in that row")
         return result
 
     def pullback(self, examples: Examples, directions: Floats, projection: Floats) -> Floats:

@@ -86,6 +86,8 @@ class RBF(SmoothKernel):
     def __init__(self, spec: KernelSpec, train: Examples) -> None:
         super().__init__(spec, train)
         self.space = ("distances", spec.columns)
+        if np.abs(self.train).max(initial=0) > 1e150:
+            raise InputError(f"kernel {spec.name!r} overflows; scale the features")
         self.mean = self.train.mean(axis=0)
         # Measured from the first row, so that identical rows give exactly 0. Any width suits those.
         scale = 2 * float((self.train - self.train[0]).var(axis=0).sum()) or 1.0

@@ -52,6 +52,8 @@ def _check(problem: RobustProblem) -> None:
     (examples, dimension), rivals = problem.features.shape, problem.n_classes - 1
     if rivals < 1 or not np.bincount(problem.labels, minlength=problem.n_classes).all():
         raise InputError("robust_ipm needs at least two classes, and an example of each")
+    if problem.radii.max() > 1e150:  # They are squared.
+        raise InputError("the radius overflows in the kernel's feature space; lower it")
     numbers = examples * (dimension + 1 + rivals * _ARRAYS_PER_CONSTRAINT)
     _memory.require(
         8 * numbers,

@@ -92,6 +92,7 @@ def test_a_warm_path_over_radius_and_r_a_reaches_the_cold_optima(iris):
         ({"nu": 0}, "nu must be a finite number above 0 and at most 1"),
         ({"r_a": 1.5}, "r_a must be"),
         ({"radius": -1}, "radius must be"),
+        ({"kernel": "linear", "radius": 1e151}, "radius overflows"),
         ({"kappa": "auto"}, "kappa"),
         ({"nu": 1, "radius": 1}, "infeasible.*use nu < 1"),
         ({"formulation": "msvm_dual", "radius": 0.1}, "has no radius"),

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
 
-from marginbench import InputError, MKLClassifier, RobustSVC
+from marginbench import InputError, MarginbenchError, MKLClassifier, RobustSVC
 from marginbench.tasks._catalog import catalog, locate
 from marginbench.tasks._estimators import base
 
@@ -230,6 +230,7 @@ def test_bad_matrices_are_named(make, iris):
         ({"tol": 0}, {}, "tol must be"),
         ({"formulation": "svc"}, {}, "unknown formulation 'svc'"),
         ({"class_weight": "even"}, {}, "class_weight is None"),
+        ({"class_weight": np.ones(3)}, {}, "class_weight is None"),
         ({"class_weight": {"setosa": -1}}, {}, "class_weight must be finite and not negative"),
         ({}, {"sample_weight": -np.ones(75)}, "not negative"),
         ({}, {"sample_weight": np.arange(75) < 9}, "only one class: setosa"),
@@ -240,3 +241,26 @@ def test_bad_matrices_are_named(make, iris):
 def test_bad_arguments_are_named(params, fit, message, make, iris):
     with pytest.raises(InputError, match=message):
         make(**params).fit(*iris, **fit)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_values_that_overflow_give_no_model_and_no_prediction(make, iris):
+    X, y = iris
+    with pytest.raises(InputError, match="overflows; scale the features"):
+        make().fit(X * 1e170, y)
+    with pytest.raises(InputError, match="overflows at new example 1"):
+        make("poly").fit(X, y).predict(X[:3] * [[1], [1e120], [1]])
+
+
+def test_a_model_with_nan_is_not_kept(make, iris, monkeypatch):
+    def spoiling(target):
+        def solve(problem, *, tol):
+            solution = locate(target)(problem, tol=tol)
+            spoilt = {name: value * np.nan for name, value in vars(solution.model).items() if name != "intercept"}
+            return replace(solution, model=replace(solution.model, **spoilt))
+
+        return locate(target) if target.endswith("certify") else solve
+
+    monkeypatch.setattr("marginbench.tasks._formulation.locate", spoiling)
+    with pytest.raises(MarginbenchError, match=r"found no model: .*NaN"):
+        make().fit(*iris)
