@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from marginbench.tasks._data import limits
-from marginbench.tasks._data.cells import MISSING, as_column, number_words
+from marginbench.tasks._data.cells import MISSING, as_column, is_numeral, number_words
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.roles import Roles, assign_roles, checked_numbers
 from marginbench.tasks._data.spec import DatasetSpec
@@ -74,8 +74,10 @@ def _words(parts: Sequence[Table], column: int) -> list[str]:
 
 
 def _codes(parts: Sequence[Table], column: int, what: str) -> tuple[Ints, tuple[str, ...]]:
-    """Number a column that every row must fill. Words such as NA and None can be the names of classes."""
-    codes, names = number_words(_words(parts, column), ("", "?", "NaN", "nan"))
+    """Number a column that every row must fill. Among words, though not among numbers, NA can name a class."""
+    words = _words(parts, column)
+    numbers = all(word in MISSING or is_numeral(word) for word in set(words))
+    codes, names = number_words(words, MISSING if numbers else ("", "?", "NaN", "nan"))
     if np.isnan(codes).any():
         row = int(np.isnan(codes).argmax())
         part, row = (parts[0], row) if row < len(parts[0]) else (parts[1], row - len(parts[0]))

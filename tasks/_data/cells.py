@@ -23,7 +23,7 @@ _MISSING_NUMBER = pa.array([*(mark.lower() for mark in MISSING), "none", "-nan",
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _SPACES = "[ '\u2019\u00a0\u202f]"
 _NUMERAL = re.compile(f"[-+\u2212]?[.,]?[0-9]+(([.,]|{_SPACES}(?=[0-9]{{3}}))[0-9]+)*\\.?([eE][-+]?[0-9]+)?")
-_WHOLE = re.compile(r"\+?(-?[0-9]+)(?:[.,]0*)?")
+_WHOLE = re.compile(r"\+?(-?[0-9]+)(?:\.0*|,0{0,2})?")  # 1,000 may be a thousand
 _SAVETXT = re.compile(r"-?[0-9]\.[0-9]+e\+0[0-9]")
 
 

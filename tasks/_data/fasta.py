@@ -35,9 +35,6 @@ def read_fasta(spec: DatasetSpec) -> Dataset:
         n_test += len(found) * (position >= len(spec.paths))
         limits.check_shape(len(sequences), 1, f"dataset {spec.name!r}")
     labels, class_names = number_words(classes)
-    notes = ["each file's name is the class of its sequences"]
-    if repeats := len(sequences) - len(set(sequences)):
-        notes.append(f"sequences that repeat an earlier one, and may be both trained on and tested: {repeats:,}")
     return Dataset(
         name=spec.name,
         features=np.empty((len(sequences), 0)),
@@ -47,7 +44,7 @@ def read_fasta(spec: DatasetSpec) -> Dataset:
         n_test=n_test,
         sequences=tuple(sequences),
         source=str(spec.paths[0].parent),
-        notes=tuple(notes),
+        notes=("each file's name is the class of its sequences",),
     )
 
 

@@ -53,7 +53,8 @@ def read_text(path: Path, encoding: str) -> str:
         line = before.count(b"\n") + 1
         raise InputError(
             f"{path}, line {line}: not {encoding.removesuffix('-sig')} text; "
-            "save the file as UTF-8, or set encoding, for example to cp1252 or utf-16"
+            "save the file as UTF-8, or set encoding, for example to cp1252 or utf-16. "
+            "If it is not text, unpack it or save it as Excel, Parquet or NPZ"
         ) from None
     if "\0" in text:
         raise InputError(f"{path} holds NUL characters; set encoding if it is UTF-16 text, or format if it is not text")

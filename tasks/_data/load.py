@@ -1,7 +1,7 @@
 """From a checked entry to its dataset."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from importlib.resources import as_file, files
 from itertools import islice
@@ -43,7 +43,23 @@ def load_dataset(spec: DatasetSpec) -> Dataset:
         raise InputError(f"{dataset.source}: every row has the class {dataset.class_names[0]!r}; is label set right?")
     if classes > limits.MAX_CLASSES:
         raise InputError(f"{dataset.source} has {classes:,} classes, and the limit is {limits.MAX_CLASSES:,}")
-    return dataset if spec.rows is None else subsample(dataset, spec.rows)
+    dataset = dataset if spec.rows is None else subsample(dataset, spec.rows)
+    return dataset if spec.shipped else replace(dataset, notes=(*dataset.notes, *_repeats(dataset)))
+
+
+def _repeats(dataset: Dataset) -> Iterator[str]:
+    """A note on copied rows, as oversampling leaves them, since testing on a training row flatters every model."""
+    if not (dataset.sequences or dataset.features.size):
+        return
+    unit, rows = (
+        ("sequences", dataset.sequences) if dataset.sequences else ("rows", map(np.ndarray.tobytes, dataset.features))
+    )
+    hashes = np.fromiter(map(hash, rows), dtype=np.int64)
+    if dataset.n_test:
+        if shared := np.isin(hashes[-dataset.n_test :], hashes[: -dataset.n_test]).sum():
+            yield f"test {unit} that are also in the training set: {shared:,}"
+    elif repeats := len(hashes) - len(np.unique(hashes)):
+        yield f"{unit} that repeat an earlier one, and may be both trained on and tested: {repeats:,}"
 
 
 def _shipped(spec: DatasetSpec, name: str) -> Dataset:

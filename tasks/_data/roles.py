@@ -16,8 +16,10 @@ _SURE_LABELS = ("class", "classes", "label", "labels", "target", "targets", "cla
 _LIKELY_LABELS = ("y", "species", "variety", "outcome", "diagnosis")
 LABEL_NAMES = (*_SURE_LABELS, *_LIKELY_LABELS)
 
+# What pandas and readr call a frame's index once it has been saved, maybe more than once.
+_INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1")
 _ID_NAME = re.compile(
-    r"(?i:(.*[ _.-])?(id|uid|uuid)|id[ _.-].*|index|idx|row|no\.?|nr\.?|#|unnamed: 0|__index_level_\d+__)|.*[a-z]I[dD]"
+    rf"(?i:(.*[ _.-])?(id|uid|uuid)|id[ _.-].*|index|idx|row|no\.?|nr\.?|#|{_INDEX_NAME.pattern})|.*[a-z]I[dD]"
 )
 _GROUP_NAME = re.compile(r"(?i)groups?|subject|speaker|patient|participant")
 _QUANTITY = re.compile(r"[(<>~=$\u20ac\u00a3\u00a5 +'-]*[0-9][0-9.,' ]*[^0-9]{0,6}")
@@ -122,11 +124,13 @@ def _is_id(table: Table, column: int, *, text: bool) -> bool:
     values, is_word = table.numbers(column)
     if text or (named and is_word.any()):
         return len(set(table.words(column))) > 0.9 * rows
+    values = values[~np.isnan(values)] if named else values
     if not np.isfinite(values).all() or (values != np.round(values)).any():
         return False
     distinct = len(np.unique(values))
     if named:
-        return distinct > 0.9 * rows
+        # An index repeats once frames are joined or resampled, and still tells where each row came from.
+        return distinct > 0.9 * rows or _INDEX_NAME.fullmatch(table.names[column]) is not None
     counts_rows = distinct == rows and np.ptp(values) == rows - 1
     return bool(counts_rows or (column == 0 and (np.diff(values) > 0).all()))
 

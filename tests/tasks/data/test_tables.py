@@ -1,5 +1,6 @@
 import csv
 import gzip
+import io
 import unicodedata
 
 import numpy as np
@@ -226,3 +227,31 @@ def test_views_from_files(tmp_path, read, load, trees):
     trees[::-1].to_csv(tmp_path / "views" / "c.csv", index=False)
     with pytest.raises(InputError, match=r"c\.csv, line 2: the label is 'élm', and in .* it is 'oak'"):
         load({"views": "views"})
+
+
+def test_an_index_or_an_id_is_left_out_however_it_was_handled(read, trees):
+    resampled = trees.sample(60, replace=True, random_state=0)
+    saved_twice = pd.read_csv(io.StringIO(text(trees.sample(20, random_state=0), index=True)))
+    for content in (
+        text(resampled, index=True),
+        text(pd.concat([trees, trees]), index=True),
+        text(saved_twice, index=True),
+        text(trees.assign(id=[None, *range(100, 330, 10)])),
+    ):
+        assert read(content).feature_names == ("length", "mass", "colour")
+
+
+def test_copied_rows_are_counted(tmp_path, read, trees):
+    assert "repeat an earlier" not in said(read(text(trees)))
+    assert "trained on and tested: 6" in said(read(text(pd.concat([trees, trees[:6]]))))
+    (tmp_path / "test.csv").write_text(text(trees[15:]), encoding="utf-8")
+    assert "test rows that are also in the training set: 3" in said(read(text(trees[:18]), test="test.csv"))
+
+
+def test_na_among_numbered_classes_is_a_missing_label(read):
+    with pytest.raises(InputError, match="line 4, column 'class': 'NA' leaves the row without a label"):
+        read("a,class\n1.5,1\n2.5,2\n3.5,NA\n")
+
+
+def test_a_thousand_is_not_the_class_one(read):
+    assert read("a\tclass\n1.5\t1\n2.5\t1,000\n3.5\t1\n4.5\tmore\n").class_names == ("1", "1,000", "more")
