@@ -78,11 +78,15 @@ def solver_arguments(formulation: Formulation, *, tol: float, **options: Any) ->
 
 def solve_certified(formulation: Formulation, problem: Any, *, tol: float, **options: Any) -> Outcome:
     """Call ``target(problem, tol=tol, **options)`` and judge what it returns."""
+    from marginbench.tasks._jit import compile_seconds  # the driver reads this module, and has no use for Numba
+
     solve, certify = locate(formulation.target), locate(_CERTIFICATES[formulation.family])
     arguments = solver_arguments(formulation, tol=tol, **options)
-    start = time.process_time()
+    # No warm-up reaches every compiled loop, and a first call's compilation is no part of solving.
+    start = time.process_time() - compile_seconds()
     solution = solve(problem, **arguments)
     solved = time.process_time()
+    seconds = solved - compile_seconds() - start
     if not isinstance(solution, Solution):
         raise InputError(f"{formulation.name} returned a {type(solution).__name__}, not a marginbench.Solution")
     certificate = certify(problem, solution, tol)
@@ -91,6 +95,6 @@ def solve_certified(formulation: Formulation, problem: Any, *, tol: float, **opt
     return Outcome(
         solution=solution,
         certificate=certificate,
-        solve_seconds=solved - start - solution.build_seconds - solution.check_seconds,
+        solve_seconds=max(0.0, seconds - solution.build_seconds - solution.check_seconds),
         certify_seconds=time.process_time() - solved + solution.check_seconds,
     )

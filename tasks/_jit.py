@@ -1,10 +1,12 @@
 """Compiling hot loops with Numba, and running them on several cores."""
 
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 import numpy as np
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
@@ -12,6 +14,33 @@ PartT = TypeVar("PartT")
 
 # Below this many arithmetic operations, starting threads costs more than it saves.
 _THREADED_WORK = 5e6
+
+
+class _CompileClock(event.Listener):
+    """Adds up the CPU time spent holding Numba's compiler lock, which is re-entrant."""
+
+    seconds = 0.0
+    _depth = 0
+    _start = 0.0
+
+    def on_start(self, _: object) -> None:
+        if not self._depth:
+            self._start = time.process_time()
+        self._depth += 1
+
+    def on_end(self, _: object) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self.seconds += time.process_time() - self._start
+
+
+_CLOCK = _CompileClock()
+event.register("numba:compiler_lock", _CLOCK)
+
+
+def compile_seconds() -> float:
+    """The CPU time that this process has spent compiling, or loading compiled code."""
+    return _CLOCK.seconds
 
 
 def jit(function: FunctionT) -> FunctionT:

@@ -1,5 +1,7 @@
 """The memory that this process may use, so that large work can choose a method or be refused in time."""
 
+from functools import cache
+
 import psutil
 
 from marginbench.tasks._errors import TooLargeError
@@ -14,7 +16,12 @@ def set_limit(size: int | None) -> None:
 
 
 def limit() -> int:
-    return _limit if _limit is not None else psutil.virtual_memory().total
+    return _limit if _limit is not None else _machine()
+
+
+@cache
+def _machine() -> int:
+    return psutil.virtual_memory().total
 
 
 def require(size: float, what: str) -> None:

@@ -49,6 +49,7 @@ class Dispatcher:
         self._exclusive = exclusive
         self._client = cluster.client
         self._flying: dict[Future[Reply], Sequence[Job]] = {}
+        self._placed: dict[Future[Reply], list[str]] = {}
         self._landed: queue.SimpleQueue[Future[Reply]] = queue.SimpleQueue()
         self._failures: Counter[str] = Counter()
         self._threads: dict[str, int] = {}
@@ -98,9 +99,17 @@ class Dispatcher:
         self._strangers &= threads.keys()
         self._threads = {address: count for address, count in threads.items() if address not in self._strangers}
         self._counted = time.monotonic()
+        self._recall_stranded()
         if not self._threads and not self._waiting:
             self._say("No workers at present. Waiting for some to join; Ctrl-C stops the sweep and keeps its results.")
         self._waiting = not self._threads
+
+    def _recall_stranded(self) -> None:
+        """Once a task has had no worker at all, Dask waits for those that it prefers, even if they are dead."""
+        for future, workers in list(self._placed.items()):
+            if self._threads.keys().isdisjoint(workers) and future.cancel():
+                del self._placed[future]
+                self._backlog.put_back(self._flying.pop(future))
 
     def _submit(self, jobs: Sequence[Job], *, workers: list[str] | None, payloads: Sequence[str] = ()) -> None:
         shipment = self._shipment
@@ -114,14 +123,17 @@ class Dispatcher:
             exclusive=self._exclusive,
             payloads={name: shipment.payloads[name] for name in payloads},
         )
-        # Only a preference, so that the task outlives the workers that it names.
         placement = {"workers": workers, "allow_other_workers": True} if workers else {}
         future = self._client.get_executor(pure=False, **placement).submit(run_batch, batch)
         self._flying[future] = jobs
+        if workers:
+            self._placed[future] = workers
         future.add_done_callback(self._landed.put)
 
     def _land(self, future: Future[Reply]) -> list[tuple[Job, Record]]:
-        jobs = self._flying.pop(future)
+        self._placed.pop(future, None)
+        if (jobs := self._flying.pop(future, None)) is None:  # it was recalled
+            return []
         try:
             reply = future.result()
         except (Exception, CancelledError) as error:
