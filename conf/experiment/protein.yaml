@@ -12,7 +12,8 @@ c: [0.1, 1, 10]
 select: [c]
 per_formulation:
   # In so large a norm every weight is 1: the unweighted sum, with the same loss.
-  mkl_newton: {norm: [1, 2, 1000000]}
+  # That is 21 times the mean, so it needs a smaller C among its candidates.
+  mkl_newton: {norm: [1, 2, 1000000], c: [0.01, 0.1, 1, 10]}
   mkl_single:
     select: []
     kernels:

@@ -73,7 +73,7 @@ def _main_table(field: Field, scores: dict[Entrant, pd.DataFrame]) -> Table:
         means = scores[entrant].mean() if entrant in scores else {}
         rows.append(
             {"weights": entrant.name, "accuracy, %": cells.accuracy(entrant.summary)}
-            | {name: marked(entrant.summary, cells.number(means.get(name), ".3f")) for name in ("F1", "MCC")}
+            | {name: marked(entrant.summary, cells.number(means.get(name, np.nan), ".3f")) for name in ("F1", "MCC")}
             | {"C (folds)": entrant.chosen("c")}
         )
     caption = (
@@ -136,8 +136,8 @@ def _data(results: Results, found: list[Field]) -> Iterator[str]:
     for dataset, field in {field.dataset: field for field in found}.items():
         about, own = results.datasets[dataset], results.rows[results.rows["dataset"] == dataset]
         # The other notes may hold paths.
-        sample = "".join(f" ({note})" for note in about["notes"] if note.startswith("a stratified sample"))
+        size = next((n for n in about["notes"] if n.startswith("a stratified sample")), f"{about['rows']:,} rows")
         yield (
-            f"{text(dataset)}: {about['rows']:,} rows{sample} in {len(about['class_names'])} classes; "
+            f"{text(dataset)}: {size}, in {len(about['class_names'])} classes; "
             f"{field.summary['split'].iloc[0]}, {repeats_of(own, 'repeat')}."
         )

@@ -1,6 +1,8 @@
 """The slides' table of time complexity, with further rows, and the exponents of building and memory."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from math import nan
 
 import pandas as pd
 
@@ -14,7 +16,10 @@ from marginbench._results import Results
 from marginbench._studies.paired import Row
 
 TITLE = "Scaling exponents: the slides' complexity table"
-_FURTHER = {"build_seconds": "Building the model", "rise_mb": "Memory"}
+_FURTHER = {
+    "build_seconds": ("Building the model", "Exponents of the CPU time to build and compile the model."),
+    "rise_mb": ("Memory", "Exponents of the rise in resident memory while building and solving."),
+}
 _SETTINGS = ("dataset", "c", "nu", "radius", "n_components", "r_a", "tol")
 
 
@@ -30,9 +35,9 @@ def sections(results: Results) -> Iterator[Section]:
     )
     plots = _plots(results, solving)
     yield Section(title="Solve time", blocks=[_main_table(solving, names), *plots, exponent_table(solving)])
-    for measure, title in _FURTHER.items():
+    for measure, (title, caption) in _FURTHER.items():
         if len(own := exponents[exponents["measure"] == measure]):
-            yield Section(title=title, blocks=[exponent_table(own)])
+            yield Section(title=title, blocks=[replace(exponent_table(own), caption=caption)])
     yield Section(title="Protocol", blocks=[_sizes_table(results.configurations, names)])
 
 
@@ -73,7 +78,7 @@ def _main_table(solving: pd.DataFrame, names: list[str]) -> Table:
     for row in solving.to_dict("records"):
         name = method(row, names)
         published = PUBLISHED.get(row["formulation"], {})
-        slides = " ".join(cells.number(published.get(axis), ".1f") or "-" for axis in axes) if published else ""
+        slides = " ".join(cells.number(published.get(axis, nan), ".1f") or "-" for axis in axes) if published else ""
         rows.setdefault(name, {"method": name, **dict.fromkeys(axes, ""), "slides": slides})[row["axis"]] = cell(row)
     caption = (
         "Exponents of CPU time to a certified gap, with half the width of the 95% interval. The last column has the "

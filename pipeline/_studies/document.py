@@ -19,7 +19,7 @@ def write_document(
     path: Path, title: str, sections: Callable[[Results], Iterable[Section]], results: Results
 ) -> Table | None:
     """Write the page, with its figures under ``figures`` beside it, and return its first table."""
-    parts = [f"# {title}", "Made by", f"    {command(results.config)}"]
+    parts = [f"# {title}", "The latest command on this sweep's folder:", f"    {command(results.config)}"]
     parts.append(_escape(progress(summarize(results))[0]))
     tables = []
     with plotting():

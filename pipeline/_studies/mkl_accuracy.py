@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from math import nan
 
 import pandas as pd
 
@@ -102,7 +103,7 @@ def _accuracy_table(results: Results, found: list[Field]) -> Table:
     rows = []
     for field in found:
         ours = {entrant.name: cells.accuracy(entrant.summary) for entrant in field.entrants}
-        _, sparse, best = _PUBLISHED.get(field.dataset, (None, None, None))
+        _, sparse, best = _PUBLISHED.get(field.dataset, (0, nan, nan))
         title = field.title + (f" ({sample} rows)" if (sample := _sample(results, field)) else "")
         rows.append(
             {"dataset": title, "splits": str(field.summary["planned"].max())}

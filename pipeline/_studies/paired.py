@@ -27,7 +27,7 @@ class Folds:
         if first is None or second is None or not (first["models"] and second["models"]):
             return Estimate(value=np.nan)
         differences = (self.of(first)["accuracy"] - self.of(second)["accuracy"]).dropna()
-        return corrected_mean(differences, first["n_test"] / first["n_train"])
+        return corrected_mean(differences, first["n_test"] / first["n_train"], first["n_test"])
 
     def over_repeats(self, summary: Row | None) -> str:
         """The mean accuracy, and the standard deviation of the repeats' means. A repeat that lacks folds has none."""

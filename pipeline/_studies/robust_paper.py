@@ -25,7 +25,7 @@ class Printed:
 
 
 # At noise 0.3, by dataset and R_a: S, R_t, I, II. None is where the paper ran out of memory.
-_TABLE_2 = {
+_TABLE_2: dict[str, dict[float, tuple[int, float, float, float] | None]] = {
     "iris": {
         0.5: (1, 0.5364, 62.67, 60.67),
         0.6: (2, 0.7950, 89.33, 87.33),

@@ -22,7 +22,7 @@ _LOOKS: dict[str, dict[str, Any]] = {
     "robust": {"color": "#3f90da", "marker": "o"},
     "ordinary": {"color": "#e76300", "marker": "s"},
 }
-_PAPER = {"linestyle": ":", "markerfacecolor": "white"}
+_PAPER: dict[str, Any] = {"linestyle": ":", "markerfacecolor": "white"}
 
 
 class RobustTable:
@@ -62,7 +62,7 @@ class RobustTable:
 
     def _claim(self) -> Iterator[str]:
         values = np.array([difference.value for difference in self._differences]).round(12)
-        if tested := np.count_nonzero(~np.isnan(self._p_values)):
+        if tested := int(np.sum(~np.isnan(self._p_values))):
             better, worse = (np.sum((self._p_values < ALPHA) & (sign * values > 0)) for sign in (1, -1))
             yield (
                 f"Of {cells.counted(tested, 'cell')}, the robust model is significantly more accurate than the "
@@ -128,13 +128,13 @@ class RobustTable:
             labels, paper = pair.labels, vars(pair.printed) if pair.printed else {}
             row = self._label_cells(pair) | {
                 "S": marked(labels, cells.number(round(labels["components"], 1), "g")),
-                "paper S": cells.number(paper.get("components"), "d"),
+                "paper S": cells.number(paper.get("components", np.nan), "d"),
                 "R_t": marked(labels, cells.number(labels["r_t"], ".4f")),
-                "paper R_t": cells.number(paper.get("r_t"), ".4f"),
+                "paper R_t": cells.number(paper.get("r_t", np.nan), ".4f"),
             }
             for model, numeral in zip(MODELS, ("I", "II"), strict=True):
                 row[model] = self._folds.over_repeats(getattr(pair, model))
-                row[f"paper {numeral}"] = "-" if pair.paper_out_of_memory else cells.number(paper.get(model))
+                row[f"paper {numeral}"] = "-" if pair.paper_out_of_memory else cells.number(paper.get(model, np.nan))
             rows.append(row)
         caption = (
             "Accuracy, %: the mean, and in brackets the standard deviation over repeats, each of which draws new noise "

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from marginbench._analysis.labels import DATA_LABELS, dataset_title, groups, settings, text, varying
+from marginbench._analysis.labels import DATA_LABELS, dataset_title, groups, listing, settings, text, varying
 from marginbench._analysis.statistics import ALPHA, Estimate, holm
 from marginbench._analysis.summary import summarize
 from marginbench._report import cells
@@ -106,7 +106,8 @@ def _entrants(summary: pd.DataFrame, folds: Folds, rows: pd.DataFrame) -> Iterat
 
 
 def _role(row: Row, n_kernels: int) -> str:
-    if row["family"] not in ("mkl", "baseline"):
+    """``n_kernels`` is 0 where every fold-solve failed before it recorded that."""
+    if row["family"] not in ("mkl", "baseline") or not n_kernels:
         return OTHER
     if n_kernels == 1:
         return SINGLE
@@ -138,8 +139,10 @@ def selection_notes(found: list[Field]) -> Iterator[str]:
     own = [entrant for field in found for entrant in field.entrants if entrant.summary["select"]]
     for label in dict.fromkeys(entrant.summary["select"] for entrant in own):
         candidates = dict(part.split("=") for part in label.split())
-        line = f"Inner cross-validation on the training part chose among {label.replace('|', ', ')}."
-        chosen = pd.concat([entrant.folds["c"] for entrant in own if entrant.summary["select"] == label])
+        alike = [entrant for entrant in own if entrant.summary["select"] == label]
+        names = listing(dict.fromkeys(entrant.name for entrant in alike))
+        line = f"For {names}, inner cross-validation on the training part chose among {label.replace('|', ', ')}."
+        chosen = pd.concat([entrant.folds["c"] for entrant in alike])
         if "c" in candidates and len(chosen):
             values = [float(value) for value in candidates["c"].split("|")]
             least, most = np.isclose(chosen, values[0]).sum(), np.isclose(chosen, values[-1]).sum()

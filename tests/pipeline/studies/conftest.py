@@ -9,7 +9,15 @@ from marginbench._sweep.compose import compose
 from marginbench._sweep.plan import make_plan
 from marginbench._sweep.settings import parse_settings
 
-_ROW = {"status": "solved", "accuracy": 0.9, "n_train": 90, "n_test": 10, "cpu": "Xeon", "threads": 1, "host": "secret"}
+_ROW = {
+    "status": "solved",
+    "accuracy": 0.9,
+    "n_train": 9000,
+    "n_test": 1000,
+    "cpu": "Xeon",
+    "threads": 1,
+    "host": "secret",
+}
 _ENVIRONMENT = {"versions": {"numpy": "2.0"}, "python": "3.11", "platform": "Linux", "cores": 2, "memory_gb": 8.0}
 
 
@@ -50,10 +58,12 @@ def results_of(plan_of, tmp_path):
 
 
 @pytest.fixture
-def page_of():
+def page_of(monkeypatch):
     """The page's text and its main table's rows, optionally as another study than the experiment's own."""
 
-    def make(results, study=None):
+    def make(results, study=None, *, render=False):
+        if not render:  # rendering takes most of a page's time
+            monkeypatch.setattr("marginbench._studies.document.save", lambda figure, path, kind: path.touch())
         page = write_study(replace(results, config={**results.config, "study": study}) if study else results)
         return page.path.read_text(encoding="utf-8"), page.table and page.table.rows
 

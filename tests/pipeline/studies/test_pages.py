@@ -12,6 +12,7 @@ from marginbench._sweep.settings import parse_settings
 from marginbench.tasks._kernels.spec import parse_kernels
 
 SMALL = ["experiment=robust_table2", "datasets=[iris]", "r_a=0.6", "folds=2", "repeats=1"]
+MIXED = [*SMALL, "formulations=[robust_ipm,msvm_dual,mkl_newton,svc]"]
 
 
 def test_the_complexity_experiment_can_give_every_published_exponent():
@@ -55,17 +56,18 @@ def test_the_external_data_is_found_from_the_checkout(external, plan_of, monkeyp
     assert len(dataset["class_names"]) == {"protein": 11, "mfeat": 10}[study]
 
 
-@pytest.mark.parametrize("status", [None, "error"])
-def test_every_page_survives_a_sweep_with_no_model(results_of, page_of, tmp_path, status):
-    scaling = ["experiment=complexity", "formulations=[qp_unfolded]", "repeats=1"]
-    for arguments in ([*SMALL, "formulations=[robust_ipm,msvm_dual,mkl_newton,svc]"], scaling):
-        results = results_of(arguments, lambda row: status and {"status": status})
-        for study in STUDIES:
-            page, _ = page_of(results, study)
-            assert ("ended in an error" if status else "Nothing has an outcome yet") in page
-            assert "secret" not in page
-            assert tmp_path.name not in page
-            assert "nan" not in page
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [(MIXED, None), (MIXED, "error"), (["experiment=complexity", "formulations=[qp_unfolded]"], "error")],
+)
+def test_every_page_survives_a_sweep_with_no_model(results_of, page_of, tmp_path, arguments, status):
+    results = results_of(arguments, lambda row: status and {"status": status})
+    for study in STUDIES:
+        page, _ = page_of(results, study)
+        assert ("ended in an error" if status else "Nothing has an outcome yet") in page
+        assert "secret" not in page
+        assert tmp_path.name not in page
+        assert "nan" not in page
 
 
 @pytest.mark.parametrize(

@@ -25,9 +25,8 @@ def test_class_scores_are_scikit_learns(seed):
 def proteins(tmp_path):
     folder = tmp_path / "private" / "sites"
     folder.mkdir(parents=True)
-    for name, residues in (("a|b", "ACD"), ("c", "EFG")):
-        safe = name.replace("|", "[x]")
-        (folder / f"{safe}.fasta").write_text("".join(f">{n}\n{residues * (n + 3)}\n" for n in range(8)))
+    for name, residues in (("a[x]b", "ACD"), ("c", "EFG")):
+        (folder / f"{name}.fasta").write_text("".join(f">{n}\n{residues * (n + 3)}\n" for n in range(8)))
     return ["experiment=protein", f"datasets=['{folder.as_posix()}']", "folds=2"]
 
 
@@ -44,7 +43,7 @@ def combining(row):
 
 
 def test_learned_weights_meet_the_sum_the_mean_and_the_best_single_kernel(results_of, page_of, proteins, tmp_path):
-    page, rows = page_of(results_of(proteins, combining))
+    page, rows = page_of(results_of(proteins, combining), render=True)
     assert [(row["weights"], row["accuracy, %"][:4], row["C (folds)"]) for row in rows] == [
         *[("learned norm=1", "90.0", "0.1 (2)"), ("learned norm=2", "80.0", "0.1 (2)"), ("sum", "75.0", "0.1 (2)")],
         *[("mean svc", "70.0", "0.1 (2)"), ("best single", "60.0", "10")],
