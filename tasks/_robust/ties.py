@@ -12,12 +12,12 @@ from scipy.sparse.csgraph import connected_components
 
 from marginbench.tasks._robust.certificate import certify
 from marginbench.tasks._robust.problem import RobustModel, RobustProblem, RobustSolution
-from marginbench.tasks._robust.scoring import FUSED_DISTANCE, pair_distances
+from marginbench.tasks._robust.scoring import pair_distances
 from marginbench.tasks._solution import Certificate, Status
 from marginbench.tasks._types import Bools, Floats
 
-# Solvers only approach a fused pair. Trying too many pairs is harmless, because the objective decides.
-_NEARLY_FUSED = 100 * FUSED_DISTANCE
+# Solvers only approach a fused pair. This is in margins, and can be loose because the objective decides.
+_NEARLY_FUSED = 0.01
 # The rise of the objective, as a share of tol, that is put down to the error in the other classes' weights.
 _ALLOWED_RISE = 0.01
 _ROUNDING = 1e-9
@@ -40,7 +40,9 @@ def tie_fused_classes(
 
 def _groups(problem: RobustProblem, model: RobustModel) -> Iterator[Bools]:
     totals = np.bincount(problem.labels, problem.sample_weight)
-    linked = (pair_distances(model) <= _NEARLY_FUSED) & np.isclose(totals[:, None], totals, rtol=_ROUNDING, atol=0)
+    size = np.sqrt(problem.features.var(axis=0).sum()) + problem.radii.max()
+    linked = size * pair_distances(model) <= _NEARLY_FUSED
+    linked &= np.abs(totals[:, None] - totals) <= _ROUNDING * totals
     if linked.sum() > len(linked):
         _, groups = connected_components(linked, directed=False)
         yield from (groups == group for group in np.flatnonzero(np.bincount(groups) > 1))

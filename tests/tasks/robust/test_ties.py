@@ -31,8 +31,10 @@ def test_formulations_agree_on_which_fused_classes_win(shipped, radius, tying):
         assert (winners(problem, model) == winners(problem, outcomes[0].solution.model)).all()
 
 
-def test_a_fused_pair_beside_another_class_is_tied_from_anywhere_on_the_flat(make_problem):
-    problem = make_problem([[-3.0]] * 4 + [[1.0], [2.0]] * 4, [0] * 4 + [1, 1, 2, 2] * 2, nu=0.999, radius=0.1)
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_a_fused_pair_beside_another_class_is_tied_from_anywhere_on_the_flat(make_problem, unit):
+    features, labels = unit * np.array([[-3.0]] * 4 + [[1.0], [2.0]] * 4), [0] * 4 + [1, 1, 2, 2] * 2
+    problem = make_problem(features, labels, nu=0.999, radius=0.1 * unit, sample_weight=unit**-2.0)
     optimum = robust_ipm(problem, tol=1e-8)
     for shift in (-0.1, 0.1):
         model = replace(optimum.model, intercept=optimum.model.intercept + np.array([0, shift, -shift]))
