@@ -201,7 +201,7 @@ def _accuracy_change(pairs: pd.DataFrame, subject: str) -> Change:
     # Configurations share their folds, so each fold is one observation however many of them there are.
     folds = pairs.groupby(["repeat", "fold"])[["accuracy_before", "accuracy"]].mean()
     test_ratio = (pairs["n_test"] / pairs["n_train"]).astype(float).mean()
-    step = corrected_mean(folds["accuracy"] - folds["accuracy_before"], test_ratio)
+    step = corrected_mean(folds["accuracy"] - folds["accuracy_before"], test_ratio, pairs["n_test"].mean())
     return Change(
         kind="accuracy",
         subject=subject,

@@ -88,7 +88,8 @@ def contests(entries: pd.DataFrame, rows: pd.DataFrame) -> Iterator[Contest]:
             theirs = positions[other["configuration"]]
             _, first, second = np.intersect1d(fold_numbers[ours], fold_numbers[theirs], return_indices=True)
             differences.append(accuracy[theirs[second]] - accuracy[ours[first]])
-        estimates = [corrected_mean(values, leader["n_test"] / leader["n_train"]) for values in differences]
+        test_ratio = leader["n_test"] / leader["n_train"]
+        estimates = [corrected_mean(values, test_ratio, leader["n_test"]) for values in differences]
         # The data chose the leader, so the family is every pair of methods, not only the leader's.
         p_values = holm([estimate.p_value() for estimate in estimates], unseen=len(others) * (len(others) - 1) // 2)
         rivals = [

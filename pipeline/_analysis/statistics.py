@@ -48,25 +48,27 @@ class Ranking:
     pairwise: Floats
 
 
-def corrected_error(std: Any, count: Any, test_ratio: Any) -> Any:
+def corrected_error(std: Any, count: Any, test_ratio: Any, test_rows: Any = np.inf) -> Any:
     """Nadeau and Bengio's standard error of a mean over folds whose training rows overlap.
 
-    ``test_ratio`` is the number of test rows over the number of training rows.
+    ``test_ratio`` is the number of test rows over the number of training rows. An accuracy moves in steps of
+    1 / ``test_rows``, so a few folds often agree exactly by chance. That is no certainty: the spread is taken to be
+    at least that of rounding to such a step.
     """
-    return std * np.sqrt(1 / count + test_ratio)
+    return np.maximum(std, 1 / (np.sqrt(12) * test_rows)) * np.sqrt(1 / count + test_ratio)
 
 
-def corrected_margin(std: Any, count: Any, test_ratio: Any) -> Any:
+def corrected_margin(std: Any, count: Any, test_ratio: Any, test_rows: Any = np.inf) -> Any:
     """Half the width of the 95% interval that goes with ``corrected_error``; NaN for one fold."""
-    return stats.t.ppf(1 - ALPHA / 2, count - 1) * corrected_error(std, count, test_ratio)
+    return stats.t.ppf(1 - ALPHA / 2, count - 1) * corrected_error(std, count, test_ratio, test_rows)
 
 
-def corrected_mean(differences: ArrayLike, test_ratio: float) -> Estimate:
+def corrected_mean(differences: ArrayLike, test_ratio: float, test_rows: float = np.inf) -> Estimate:
     """The mean of paired differences, one for each fold, ready for the corrected resampled t-test."""
     values = np.asarray(differences, dtype=float)
     if len(values) < 2:
         return Estimate(value=float(values[0]) if len(values) else np.nan)
-    error = corrected_error(values.std(ddof=1), len(values), test_ratio)
+    error = corrected_error(values.std(ddof=1), len(values), test_ratio, test_rows)
     return Estimate(value=float(values.mean()), error=float(error), freedom=len(values) - 1)
 
 
@@ -104,7 +106,10 @@ def rank_methods(scores: Floats) -> Ranking:
     error = np.sqrt(methods * (methods + 1) / (6 * datasets))
     pairwise = np.ones((methods, methods))
     pairwise[first, second] = pairwise[second, first] = holm(2 * stats.norm.sf(abs(mean[first] - mean[second]) / error))
-    return Ranking(ranks=mean, p_value=_friedman(ranks), pairwise=pairwise)
+    p_value = _friedman(ranks)
+    if methods == 2:  # the one pair has had its exact test, which the z-test would contradict on few datasets
+        pairwise[first, second] = pairwise[second, first] = p_value
+    return Ranking(ranks=mean, p_value=p_value, pairwise=pairwise)
 
 
 def _friedman(ranks: Floats) -> float:

@@ -71,7 +71,7 @@ def _measures(models: pd.DataFrame) -> pd.DataFrame:
     table.insert(1, "accuracy_std", folds["accuracy"].std())
     test_ratio = table["n_test"] / table["n_train"]
     for name in ("accuracy", "certified_accuracy"):
-        margin = corrected_margin(folds[name].std(), folds[name].count(), test_ratio)
+        margin = corrected_margin(folds[name].std(), folds[name].count(), test_ratio, table["n_test"])
         table[f"{name}_low"] = np.clip(table[name] - margin, 0, 1)
         table[f"{name}_high"] = np.clip(table[name] + margin, 0, 1)
     return table.join(folds[["gap", "peak_mb", "rise_mb"]].max())

@@ -19,7 +19,8 @@ def contests_of(results):
 def test_folds_are_paired_whatever_their_order(results_of):
     base = np.linspace(0.5, 0.9, 10)
     worse = base - np.tile([0.02, 0.025], 5)
-    (contest,) = contests_of(results_of([*folds("a", worse)[::-1], *folds("b", base)]))
+    sizes = {"n_train": 1800, "n_test": 200}
+    (contest,) = contests_of(results_of([*folds("a", worse, **sizes)[::-1], *folds("b", base, **sizes)]))
     assert (contest.leader["formulation"], contest.decided) == ("b", True)
     assert contest.rivals[0].difference.value == pytest.approx(-0.0225)
 
@@ -85,3 +86,14 @@ def test_races_hold_only_equal_problems_and_charge_failures(results_of):
     assert race.methods == ["a", "b"]
     assert race.ratios.tolist() == [[1, 3], [np.inf, 1], [1, np.inf]]
     assert race.means[0] == pytest.approx((1.01 * 60.01 * 1.01) ** (1 / 3) - 0.01)
+
+
+@pytest.mark.parametrize(("count", "decided"), [(2, False), (10, True)])
+def test_folds_that_differ_alike_by_one_row_are_no_certainty(results_of, count, decided):
+    sizes = {"n_test": 150 // count, "n_train": 150 - 150 // count}
+    rows = [*folds("a", [1.0] * count, **sizes), *folds("b", [1 - count / 150] * count, **sizes)]
+    (contest,) = contests_of(results_of(rows))
+    assert contest.decided == decided
+    assert contest.rivals[0].difference.error == pytest.approx(
+        count / 150 * np.sqrt((1 / count + 1 / (count - 1)) / 12)
+    )

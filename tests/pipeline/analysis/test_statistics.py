@@ -93,3 +93,8 @@ def test_shifted_geometric_mean_and_ratios_worked_examples():
     assert shifted_geometric_mean([0, 30], 10) == pytest.approx(10)
     ratios = performance_ratios(np.array([[1, 4], [np.inf, 2], [np.inf, np.inf]]))
     assert ratios.tolist() == [[1, 4], [np.inf, 1], [np.inf, np.inf]]
+
+
+def test_two_methods_have_only_the_sign_test():
+    ranking = rank_methods(np.array([[0.9, 0.8]] * 4))
+    assert ranking.pairwise[0, 1] == ranking.p_value == pytest.approx(2 / 2**4)

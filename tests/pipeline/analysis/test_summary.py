@@ -24,6 +24,13 @@ def test_means_counts_and_marks(results_of):
 
 
 def test_the_interval_allows_for_overlapping_folds(results_of):
-    rows = [{"fold": fold, "accuracy": 0.51 + fold / 100, "n_train": 80, "n_test": 20} for fold in range(5)]
+    rows = [{"fold": fold, "accuracy": 0.51 + fold / 100, "n_train": 800, "n_test": 200} for fold in range(5)]
     (row,) = summarize(results_of(rows)).to_dict("records")
     assert (row["accuracy_low"], row["accuracy_high"]) == pytest.approx((0.53 - 0.02945, 0.53 + 0.02945), abs=1e-5)
+
+
+def test_folds_that_score_alike_still_have_an_interval(results_of):
+    (row,) = summarize(results_of([{"fold": fold, "n_train": 75, "n_test": 75} for fold in range(2)])).to_dict(
+        "records"
+    )
+    assert (row["accuracy_std"], row["accuracy_low"]) == pytest.approx((0, 0.9 - 12.706 / 75 / np.sqrt(8)), abs=1e-5)
