@@ -1,9 +1,11 @@
 """The accuracy and exponent tables that a run prints."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -35,7 +37,7 @@ def print_table(
 ) -> None:
     """Print cells as plain text, never as markup, with the first ``left`` columns aligned left."""
     rows = list(rows)
-    roomy = sum(max(map(len, column)) + 2 for column in zip(header, *rows, strict=True)) - 2 <= console.width
+    roomy = _width([header, *rows], gap=2) <= console.width
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, int(roomy)))
     for position, name in enumerate(header):
         table.add_column(Text(name), justify="left" if position < left else "right", overflow="fold")
@@ -43,6 +45,10 @@ def print_table(
         table.add_row(*map(Text, row))
     console.print(Text(f"\n{title}", style="bold"))
     console.print(table)
+
+
+def _width(rows: Sequence[Sequence[str]], *, gap: int) -> int:
+    return sum(max(map(cell_len, column)) + gap for column in zip(*rows, strict=True)) - gap
 
 
 def _print_accuracy(summary: pd.DataFrame, console: Console) -> None:
@@ -54,30 +60,27 @@ def _print_accuracy(summary: pd.DataFrame, console: Console) -> None:
     # Lines on the same data stand together, since those are the ones to compare.
     shown = pd.concat(groups(shown, [name for name in names if name in DATA_LABELS]))
     header, labels = _label_columns(shown.drop_duplicates("line"), names)
-    label_width = sum(max(map(len, column)) + 1 for column in zip(header, *labels.values(), strict=True))
-    for chosen in _side_by_side(shown, console.width - label_width - len("1.23 ms")):
-        lines = groups(shown[shown["dataset"].isin(chosen)], ["line"])
-        rows = [[*labels[own["line"].iloc[0]], *_accuracy_cells(own, chosen)] for own in lines]
+    lines = {own["line"].iloc[0]: own.to_dict("records") for own in groups(shown, ["line"])}
+
+    def table(chosen: list[str]) -> list[list[str]]:
+        """The header, then the rows."""
+        here = {line: [row for row in own if row["dataset"] in chosen] for line, own in lines.items()}
+        rows = [[*labels[line], *_accuracy_cells(own, chosen)] for line, own in here.items() if own]
+        return [[*header, *map(text, chosen), "time"], *rows]
+
+    runs: list[list[str]] = []
+    for dataset in shown["dataset"].unique():
+        if runs and _width(table([*runs[-1], dataset]), gap=1) <= console.width:
+            runs[-1].append(dataset)
+        else:
+            runs.append([dataset])
+    for head, *rows in map(table, runs):
         title = "Accuracy, %: mean (standard deviation) over folds, and mean solve time"
-        print_table(console, title, [*header, *map(text, chosen), "time"], rows, left=len(header))
+        print_table(console, title, head, rows, left=len(header))
     if legend := cells.legend(shown):
         console.print(Text(legend))
     if len(shown) < len(summary):
         console.print(Text(f"{len(summary) - len(shown):,} more configurations are in summary.csv."))
-
-
-def _side_by_side(summary: pd.DataFrame, room: int) -> list[list[str]]:
-    """The datasets in runs whose columns fit in ``room``."""
-    runs: list[list[str]] = []
-    free = 0
-    for dataset, own in summary.groupby("dataset", sort=False):
-        width = 1 + max(len(dataset), *(len(cells.accuracy(row)) for row in own.to_dict("records")))
-        if width > free:
-            runs.append([])
-            free = room
-        runs[-1].append(dataset)
-        free -= width
-    return runs
 
 
 def _label_columns(lines: pd.DataFrame, names: list[str]) -> tuple[list[str], dict[int, list[str]]]:
@@ -89,9 +92,10 @@ def _label_columns(lines: pd.DataFrame, names: list[str]) -> tuple[list[str], di
     return header, {row["line"]: [text(row[name]) for name in header] for row in records}
 
 
-def _accuracy_cells(line: pd.DataFrame, datasets: Sequence[str]) -> list[str]:
-    by_dataset = {row["dataset"]: cells.accuracy(row) for row in line.to_dict("records")}
-    return [*(by_dataset.get(name, "") for name in datasets), cells.seconds(line["solve_seconds"].mean())]
+def _accuracy_cells(line: Sequence[Mapping[Any, Any]], datasets: Sequence[str]) -> list[str]:
+    by_dataset = {row["dataset"]: cells.accuracy(row) for row in line}
+    seconds = pd.Series([row["solve_seconds"] for row in line], dtype=float).mean()
+    return [*(by_dataset.get(name, "") for name in datasets), cells.seconds(seconds)]
 
 
 def _print_exponents(exponents: pd.DataFrame, console: Console) -> None:
@@ -99,7 +103,8 @@ def _print_exponents(exponents: pd.DataFrame, console: Console) -> None:
     footnotes: dict[str, int] = {}
     rows = []
     for row in exponents.head(_MOST_ROWS).to_dict("records"):
-        notes = [footnotes.setdefault(note, len(footnotes) + 1) for note in row["notes"].split("; ") if note]
+        # One number for all of a row's notes: a list of them would squeeze the names at 80 columns.
+        note = str(footnotes.setdefault(row["notes"], len(footnotes) + 1)) if row["notes"] else ""
         rows.append(
             [
                 method(row, names),
@@ -108,13 +113,15 @@ def _print_exponents(exponents: pd.DataFrame, console: Console) -> None:
                 cells.interval(row["ci_low"], row["ci_high"], ".1f"),
                 cells.number(row["published"], ".1f"),
                 str(row["points"]),
-                ",".join(map(str, notes)),
+                note,
             ]
         )
     rough = " (rough)" if exponents["rough"].all() else ""
-    header = ["formulation", "axis", "exponent", "95% CI", "published", "points", "notes"]
+    header = ["formulation", "axis", "exponent", "95% CI", "published", "points", "note"]
     print_table(console, f"Scaling exponents of solve time{rough}", header, rows, left=2)
+    notes = Table.grid(padding=(0, 1))
     for note, number in footnotes.items():
-        console.print(Text(f"{number:>2}. {note}"))
+        notes.add_row(f"{number:>2}.", Text(note, overflow="fold"))
+    console.print(notes)
     if len(exponents) > _MOST_ROWS:
         console.print(Text(f"{len(exponents) - _MOST_ROWS:,} more exponents are in exponents.csv."))

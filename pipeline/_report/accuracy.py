@@ -40,7 +40,8 @@ def accuracy_section(summary: pd.DataFrame, palette: Palette) -> Section:
 
 def _best(scored: pd.DataFrame, names: list[str]) -> Iterator[str]:
     """On each dataset, at its least noise: the others are harder problems, not rivals."""
-    for own in groups(scored, ["dataset"])[:_MOST_BEST]:
+    datasets = groups(scored, ["dataset"])
+    for own in datasets[:_MOST_BEST]:
         order = own[["noise", "complete", "accuracy"]].fillna(0).round(12)
         order = order.sort_values(list(order), ascending=[True, False, False], kind="stable")
         row, equals = own.loc[order.index[0]], (order == order.iloc[0]).all(axis=1).sum() - 1
@@ -54,6 +55,8 @@ def _best(scored: pd.DataFrame, names: list[str]) -> Iterator[str]:
             f"On {text(row['dataset'])}{where and f' at {where}'}, the highest mean accuracy is "
             f"{cells.percent(row['accuracy'])}%{remark and f' ({remark})'}, by {named}."
         )
+    if len(datasets) > _MOST_BEST:
+        yield f"For {cells.counted(len(datasets) - _MOST_BEST, 'more dataset')}, see the table under Accuracy."
 
 
 def _table(summary: pd.DataFrame, names: list[str]) -> Table:

@@ -10,6 +10,7 @@ from marginbench._analysis.summary import FAILURES, STATUSES
 from marginbench._report import cells
 from marginbench._report.blocks import MOST_ROWS, Section, Table, only_first
 from marginbench._results import Results
+from marginbench._tracking.uri import redact
 
 
 def progress(summary: pd.DataFrame) -> list[str]:
@@ -41,9 +42,7 @@ def provenance_section(results: Results) -> Section:
 def config_text(results: Results) -> str:
     """The config as YAML, less any password in an address, since reports get passed around."""
     dumped = yaml.safe_dump(dict(results.config), sort_keys=False, allow_unicode=True, default_flow_style=None)
-    return re.sub(
-        r"(?<=://)[^/\s]+@|(?<=password=)[^&\s,}]+", lambda found: "***@" if "@" in found[0] else "***", dumped
-    )
+    return re.sub(r"(?<=://)[^/\s]+@", "***@", redact(dumped))  # a user's name may be a token
 
 
 def _datasets(results: Results) -> Table:

@@ -41,6 +41,8 @@ def scaling_section(results: Results, palette: Palette) -> Section:
 
 def _findings(exponents: pd.DataFrame) -> Iterator[str]:
     fitted = exponents.dropna(subset="exponent")
+    if missing := len(exponents) - len(fitted):
+        yield f"No exponent could be fitted for {missing:,} of {len(exponents):,} series: see the notes under Scaling."
     if fitted.empty:
         return
     names, parts = series_names(exponents), []
@@ -51,7 +53,9 @@ def _findings(exponents: pd.DataFrame) -> Iterator[str]:
     yield f"Solve time grows with exponent {'; '.join(parts)}.{rough}"
     if len(known := fitted.dropna(subset=["published", "ci_low"])):
         inside = known["published"].between(known["ci_low"], known["ci_high"]).sum()
-        yield f"The published exponent is inside our 95% interval in {inside} of {cells.counted(len(known), 'case')}."
+        cases = cells.counted(len(known), "case")
+        caveat = ", but a rough exponent neither confirms nor refutes one" if known["rough"].any() else ""
+        yield f"The published exponent is inside our 95% interval in {inside} of {cases}{caveat}."
 
 
 def exponent_table(exponents: pd.DataFrame, name: str = "exponents") -> Table:

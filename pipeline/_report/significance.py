@@ -41,6 +41,7 @@ def _leaders(paired: list[Contest]) -> str:
         leaders = Counter(contest.leader["formulation"] for contest in decided).most_common()
         winners = listing(f"{name} in {count}" for name, count in leaders)
         return f"One method is significantly the most accurate in {len(decided)} of {scope}: {winners}."
+    scope = f"any of the {scope}" if len(paired) > 1 else "the comparison on the same folds"
     return (
         f"No method is significantly more accurate than all its rivals in {scope}. "
         f"The leader is significantly ahead in {beaten:,} of {cells.counted(len(rivals), 'pair')}."
@@ -70,7 +71,8 @@ def _paired_table(paired: list[Contest]) -> Table:
         "Bengio's correction. p has Holm's correction over all pairs of methods on that data; the intervals do not. "
         "Unclear does not mean equal. The leader was chosen on these test folds, so its own accuracy is optimistic."
     )
-    caption += only_first(MOST_ROWS, len(every), "pairs")
+    entrants = pd.DataFrame([own for leader, rival in every[:MOST_ROWS] for own in (leader, rival.summary)])
+    caption = f"{caption} {cells.legend(entrants)}".strip() + only_first(MOST_ROWS, len(every), "pairs")
     return Table(name="paired", caption=caption, rows=rows, words=("data", "leader", "rival", "verdict"))
 
 
@@ -119,6 +121,7 @@ def _diagrams(ranked: list[League], palette: Palette) -> Plot:
         "Critical-difference diagrams of mean rank across datasets; 1 is best. A black bar joins methods that the "
         "Holm-corrected tests cannot tell apart. With few datasets they can tell very little apart."
     )
+    caption += " Friedman's p is that of one condition, uncorrected for the others." if len(ranked) > 1 else ""
     caption += only_first(_MOST_DIAGRAMS, len(ranked), "conditions")
     caption += only_first(MOST_LINES, max(len(league.methods) for league in shown), "methods")
     return Plot(name="critical_difference", caption=caption, figure=figure)

@@ -66,7 +66,7 @@ def _convergence(rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
     every = groups(traced[_TRACE_COLUMNS], ["family", "dataset"])
     if not every:
         return
-    chosen = sorted(every[:_USUAL_PANELS], key=lambda own: own["family"].iloc[0])
+    chosen = sorted(every[:MOST_PANELS], key=lambda own: own["family"].iloc[0])
     shown = [_typical_problem(own).to_dict("records") for own in chosen]
     looks = palette.lines({method(row): row["formulation"] for own in shown for row in own})
     titles = [dataset_title(own[0], ["kernel"]) for own in shown]
@@ -83,7 +83,7 @@ def _convergence(rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
         "The solver's own gap after each iteration, on one problem of median difficulty for each dataset and family. "
         "The black line is the tolerance."
     )
-    yield Plot(name="convergence", caption=caption + only_first(_USUAL_PANELS, len(every), "panels"), figure=figure)
+    yield Plot(name="convergence", caption=caption + only_first(MOST_PANELS, len(every), "panels"), figure=figure)
 
 
 def _points(trace: list[list[float]]) -> Floats:

@@ -1,5 +1,6 @@
 """The look of every figure: a colour and marker for each formulation, a grid of panels, and saving."""
 
+import gc
 import logging
 import math
 import warnings
@@ -105,7 +106,13 @@ def plotting() -> Iterator[None]:
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         warnings.filterwarnings("ignore", "Matplotlib currently does not support")
-        yield
+        # Figures and fonts are a million small objects, which the collector would otherwise scan again and again.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(100_000)
+        try:
+            yield
+        finally:
+            gc.set_threshold(*thresholds)
 
 
 def panels(
@@ -135,6 +142,9 @@ def panels(
         )
         panel.set_title(shorten(title, int((cell - 0.4) / _CHARACTER)), loc="right" if left > 1 else "center")
         panel.locator_params(nbins=4)
+        # Placing a label automatically lays out every tick a second time.
+        panel.xaxis.set_label_coords(0.5, -0.28 / height)
+        panel.yaxis.set_label_coords(-(left - 0.17) / (cell - left - right), 0.5)
         axes.append(panel)
     if names:
         figure.legend([Line2D([], [], **look) for look in legend.values()], names, loc="lower center", ncols=across)

@@ -11,9 +11,12 @@ import pytest
 from markdown_it import MarkdownIt
 
 from marginbench._analysis.exponents import fit_exponents
+from marginbench._analysis.summary import summarize
 from marginbench._report import failures
+from marginbench._report.accuracy import accuracy_section
 from marginbench._report.blocks import Table
 from marginbench._report.build import write_report
+from marginbench._report.provenance import config_text
 from marginbench._report.scaling import scaling_plot
 from marginbench._report.style import Palette, plotting
 from marginbench.tasks._catalog import catalog
@@ -35,7 +38,7 @@ def test_findings(full_report):
     assert "significantly the most accurate in 6 of 6 comparisons on the same folds: mkl_newton in 6" in lines
     assert "2 methods that ran the same 30 MKL problems at tol 0.001, the fastest is mkl_newton" in lines
     assert "exponent 2.0 (qcqp_unfolded/scs) in examples" in lines
-    assert "inside our 95% interval in 0 of 1 case" in lines
+    assert "inside our 95% interval in 0 of 1 case." in lines
 
 
 def test_a_tie_for_the_highest_accuracy_is_named(sweep, tmp_path):
@@ -52,6 +55,7 @@ def test_files(full_report):
         tables = {path.stem for path in full_report.parent.glob(f"tables/*.{suffix}")}
         assert tables >= {"accuracy", "paired", "ranks", "speed", "outcomes", "exponents"}
     assert (full_report.parent / "tables/accuracy.md").read_text(encoding="utf-8").count(r"\[4/5\]") == 3
+    assert "marks a mean over only" in (full_report.parent / "tables/paired.md").read_text(encoding="utf-8")
     assert "timed out at size 320" in (full_report.parent / "tables/exponents.tex").read_text(encoding="utf-8")
 
 
@@ -97,6 +101,7 @@ def test_empty_and_unfinished_sweeps(sweep, tmp_path):
     lines = findings(write_report(sweep(tmp_path, sizes=(1, 2), recorded=1)))
     assert "unfinished. 1 of 24" in lines
     assert "only 1 of 5 folds gave a model" in lines
+    assert "No exponent could be fitted for 1 of 1 series" in lines
 
 
 def test_a_sweep_where_all_failed_lists_every_failure(sweep, tmp_path, monkeypatch):
@@ -113,6 +118,7 @@ def test_stale_files_go_and_the_user_s_stay(sweep, tmp_path):
     settings = dict(matplotlib.rcParams)
     write_report(sweep(tmp_path, datasets=(), sizes=(10, 20, 40)))
     assert (tmp_path / "figures/scaling_solve_seconds.pdf").exists()
+    assert "a rough exponent neither confirms nor refutes" in findings(tmp_path / "report.html")
     (tmp_path / "figures/mine.pdf").touch()
     write_report(sweep(tmp_path, datasets=()))
     assert [path.name for path in (tmp_path / "figures").iterdir()] == ["mine.pdf"]
@@ -153,3 +159,13 @@ def test_tables_escape_text():
         r"\textbackslash{}input\{z\} & 1.10 \\",
         *(r"\bottomrule", r"\end{tabular}"),
     ]
+
+
+@pytest.mark.parametrize("uri", ["http://me:se/cret@h", "http://secret@h", "mssql://h/db?PWD=secret"])
+def test_no_kind_of_password_is_in_the_config(sweep, tmp_path, uri):
+    assert "cret" not in config_text(sweep(tmp_path, config={"tracking": {"uri": uri}}))
+
+
+def test_the_findings_say_when_they_leave_datasets_out(sweep, tmp_path):
+    summary = summarize(sweep(tmp_path, datasets="abcdefg")).query("formulation == 'mkl_newton'")
+    assert accuracy_section(summary, Palette()).findings[-1].startswith("For 2 more datasets")

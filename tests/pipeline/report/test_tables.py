@@ -80,3 +80,23 @@ def test_the_console_marks_partial_means_and_prints_no_markup(sweep, tmp_path):
 def test_the_console_caps_a_huge_sweep(sweep, tmp_path):
     output = printed(sweep(tmp_path, noises=[step / 100 for step in range(50)]), 80)
     assert "140 more configurations are in summary.csv" in output
+
+
+def test_names_stay_whole_at_80_columns_however_many_the_notes(sweep, tmp_path):
+    statuses = ("timeout", "error", "crashed", "infeasible", "inaccurate", "out_of_memory")
+    failures = {2 * place: {"status": status} for place, status in enumerate(statuses)}
+    results = sweep(tmp_path, datasets=(), sizes=range(10, 19), failures=failures)
+    results.configurations["solver"] = results.rows["solver"] = "clarabel"
+    lines = printed(results, 80).splitlines()
+    assert lines[4].split()[:2] == ["qcqp_unfolded/clarabel", "examples"]
+    assert lines[5].startswith(" 1. rough")
+    assert "out of memory at size 15" in " ".join(" ".join(lines).split())
+
+
+def test_the_accuracy_table_splits_only_when_it_must_and_never_folds(sweep, tmp_path):
+    results = sweep(tmp_path, datasets=("iris", "wine", "葡萄葡萄葡萄葡萄"))
+    results.rows["solve_seconds"] = 1.23e-5
+    for width, tables in ((67, 1), (66, 2)):
+        output = printed(results, width)
+        assert output.count("formulation") == tables
+        assert output.count("0.0123 ms") == 4 * tables
