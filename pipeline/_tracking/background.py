@@ -47,7 +47,16 @@ class Driver:
         os._exit(0)
 
 
-def main(driver: Driver) -> None:
+def main() -> None:
+    driver = Driver()
+    try:
+        _publish(driver)
+    except Exception as error:
+        driver.tell("failed", _reason(error))
+    os._exit(0)  # MLflow's exit hooks may wait for a server
+
+
+def _publish(driver: Driver) -> None:
     # Imported late: it takes seconds, during which the driver must already be watched.
     from marginbench._tracking.mirror import Mirror
 
@@ -110,9 +119,4 @@ def _reason(error: BaseException) -> str:
 
 
 if __name__ == "__main__":
-    _driver = Driver()
-    try:
-        main(_driver)
-    except Exception as _error:
-        _driver.tell("failed", _reason(_error))
-    os._exit(0)  # MLflow's exit hooks may wait for a server
+    main()

@@ -1,9 +1,11 @@
 import json
+import multiprocessing.connection
 import os
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing, suppress
 from urllib.request import urlopen
@@ -12,10 +14,19 @@ import psutil
 import pytest
 
 from marginbench._ledger import Entry, Ledger
-from marginbench._tracking import database
+from marginbench._tracking import database, lifeline
 from marginbench._tracking.uri import resolve_uri
 
 EXPERIMENT = "margins"
+FORKED = """
+import os
+from marginbench._tracking import background
+os.dup2(commands.fileno(), 0)
+os.dup2(events.fileno(), 1)
+os.environ.update(environment)
+background._INTERVAL_SECONDS, background._REST_PER_IDLE_SECOND = 0.1, 0
+background.main()
+"""
 
 
 class Sweep:
@@ -133,7 +144,7 @@ def _wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        time.sleep(0.15)
     return value
 
 
@@ -170,6 +181,45 @@ class Server:
             member.kill()
         self.process.wait()
         psutil.wait_procs(members, timeout=2)
+
+
+class Forked:
+    """The publishing process, forked from one that has imported MLflow, with what the driver uses of a ``Popen``."""
+
+    def __init__(self, environment):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["marginbench._tracking.mirror", "mlflow.store.tracking.sqlalchemy_store"])
+        (commands, ours_in), (ours_out, events) = context.Pipe(duplex=False), context.Pipe(duplex=False)
+        with commands, ours_in, ours_out, events:
+            names = {"commands": commands, "events": events, "environment": dict(environment)}
+            self._process = context.Process(target=exec, args=(FORKED, names))
+            self._process.start()
+            self.stdin, self.stdout = os.fdopen(os.dup(ours_in.fileno()), "w"), os.fdopen(os.dup(ours_out.fileno()))
+        self.pid, self.kill = self._process.pid, self._process.kill
+        self._lock = threading.Lock()  # two of the driver's threads wait, and the status can be read only once
+
+    def poll(self):
+        with self._lock:
+            return self._process.exitcode
+
+    def wait(self, timeout=None):
+        multiprocessing.connection.wait([self._process.sentinel], timeout)
+        if (status := self.poll()) is None:
+            raise subprocess.TimeoutExpired("the publishing process", timeout)
+        return status
+
+
+@pytest.fixture
+def helpers(monkeypatch):
+    """The publishing processes that the test has started. Importing MLflow would be most of the cost of each."""
+    started, spawn = [], lifeline.start
+
+    def start(module, environment):
+        started.append(spawn(module, environment) if os.name == "nt" else Forked(environment))
+        return started[-1]
+
+    monkeypatch.setattr(lifeline, "start", start)
+    return started
 
 
 @pytest.fixture(autouse=True, scope="package")

@@ -2,6 +2,7 @@ import json
 import random
 import shutil
 from contextlib import closing
+from functools import cache, partial
 
 import pytest
 from mlflow import MlflowClient
@@ -177,9 +178,7 @@ def test_a_configuration_that_left_the_tables_leaves_the_view(sweep, view, publi
     assert set(view.children()) == {"edited"}
 
 
-def test_a_pass_cut_short_at_any_write_is_made_good_by_the_next(
-    new_sweep, new_view, view, new_mirror, publish, tmp_path, monkeypatch
-):
+def test_a_pass_cut_short_at_any_write_is_made_good_by_the_next(sweep, new_view, view, publish, tmp_path, monkeypatch):
     class Killed(BaseException):
         pass
 
@@ -190,12 +189,19 @@ def test_a_pass_cut_short_at_any_write_is_made_good_by_the_next(
         if left is not None and (left := left - 1) < 0:
             raise Killed
 
+    sweep.scale(2, sizes=(100, 200))
+    earlier = shutil.copytree(sweep.folder, tmp_path / sweep.folder.name)
+    sweep.scale(1, sizes=(100, 200))  # replaces the parent and one child, and moves the other
+    # Neither ledger changes from here on, so each is read and summarised once.
+    records = cache(partial(mirror_module.configuration_records, naming=["size"], finished_only=False))
+    monkeypatch.setattr(mirror_module, "configuration_records", lambda results, *_, **__: records(results))
+    monkeypatch.setattr(mirror_module, "varying", lambda _: ["size"])
+    for name in ("read_results", "sweep_record"):
+        monkeypatch.setattr(mirror_module, name, cache(getattr(mirror_module, name)))
     spy(monkeypatch, count_down)
     for writes in range(100):
-        sweep, own = new_sweep(tmp_path / str(writes)), new_view(view.uri, str(writes))
-        sweep.scale(2, sizes=(100, 200))
-        publish(sweep.folder, own)
-        sweep.scale(1, sizes=(100, 200))  # replaces the parent and one child, and moves the other
+        own = new_view(view.uri, str(writes))
+        publish(earlier, own)
         left = writes
         try:
             publish(sweep.folder, own)
@@ -203,8 +209,9 @@ def test_a_pass_cut_short_at_any_write_is_made_good_by_the_next(
         except Killed:
             left = None
         publish(sweep.folder, own)
-        assert sorted(run.data.metrics["solve_seconds"] for run in own.children().values()) == [1, 2]
-        assert all(run.inputs.dataset_inputs for run in own.children().values())
+        children = own.children().values()
+        assert sorted(run.data.metrics["solve_seconds"] for run in children) == [1, 2]
+        assert all(run.inputs.dataset_inputs for run in children)
         assert own.history(own.parent(), "cost/robust_ipm/by_examples/solve_seconds") == [(100, 1), (200, 2)]
         assert not own.running()
     assert 10 < writes < 99

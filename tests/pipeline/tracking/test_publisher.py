@@ -23,15 +23,6 @@ with Publisher(Path(sys.argv[1]), Tracking(*sys.argv[2:])) as publisher:
 """
 
 
-@pytest.fixture
-def helpers(is_alive):
-    def helpers():
-        children = filter(is_alive, psutil.Process().children())
-        return [child for child in children if "marginbench._tracking.background" in child.cmdline()]
-
-    return helpers
-
-
 def test_it_publishes_beside_the_solves_until_it_is_paused(sweep, view, helpers, wait_for):
     sweep.plan({"a": {"noise": 0.0}, "b": {"noise": 0.1}})
     sweep.record("a")
@@ -41,20 +32,20 @@ def test_it_publishes_beside_the_solves_until_it_is_paused(sweep, view, helpers,
         publisher.pause()
         sweep.record("b")
         with pytest.raises(AssertionError, match="never happened"):
-            wait_for(lambda: view.runs("tags.configuration = 'b'"), seconds=4)
+            wait_for(lambda: view.runs("tags.configuration = 'b'"), seconds=1 if os.name != "nt" else 4)
         published = publisher.finish(progress=lambda *counts: progress.append(counts))
     assert published.ok
     assert f"experiment 'margins' at {sweep.folder.parent / 'mlflow.db'}" in published.message
     assert (set(view.children()), progress) == ({"a", "b"}, [(1, 1)])
     assert not view.running()
-    assert not helpers()
+    assert [helper.poll() for helper in helpers] == [0]
 
 
-def test_a_publishing_process_that_died_is_replaced(sweep, view, helpers, is_alive, wait_for):
+def test_a_publishing_process_that_died_is_replaced(sweep, view, helpers):
     with Publisher(sweep.fill(1).folder, Tracking(view.uri, view.experiment)) as publisher:
-        (helper,) = wait_for(helpers)
+        (helper,) = helpers
         helper.kill()
-        wait_for(lambda: not is_alive(helper))
+        helper.wait()
         assert publisher.finish().ok
     assert set(view.children()) == {"c0"}
 
@@ -94,7 +85,7 @@ def test_it_ends_with_the_driver_and_leaves_no_run_running(sweep, view, publish,
     assert len(view.children()) == len(view.runs(view=3)) - 1 == 15
 
 
-def test_a_file_that_is_no_database_is_named_and_left_alone(sweep, tmp_path):
+def test_a_file_that_is_no_database_is_named_and_left_alone(sweep, helpers, tmp_path):
     path = tmp_path / "notes.db"
     path.write_text("not a database" * 100)
     with Publisher(sweep.fill(1).folder, Tracking(resolve_uri(f"sqlite:///{path}"), "margins")) as publisher:

@@ -1,16 +1,22 @@
 """Publishing to a real ``mlflow server`` that is up, slow, hung, down or restarted."""
 
+import json
+import subprocess
+import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pandas as pd
 import pytest
 
+from marginbench._commands import report
 from marginbench._tracking import publisher as publisher_module
 from marginbench._tracking.publisher import Publisher, Tracking
+
+pytestmark = pytest.mark.usefixtures("helpers")
 
 
 @pytest.fixture
@@ -79,30 +85,38 @@ def test_answers_that_are_lost_make_no_duplicates(relay, server, sweep, new_view
     assert not view.running()
 
 
-def test_a_restart_is_survived_and_a_server_that_stays_down_is_reported(
-    server, sweep, new_sweep, new_view, free_port, wait_for, tmp_path, capfd
-):
+def test_a_restart_is_survived(server, sweep, new_view, wait_for):
     view = new_view(server.uri, "restarted")
-    nowhere = Tracking(f"http://ada:hunter2@127.0.0.1:{free_port}", "down")
-    # Side by side, since both are mostly waiting.
-    with (
-        Publisher(new_sweep(tmp_path / "down").fill(1).folder, nowhere) as hopeless,
-        Publisher(sweep.fill(10).folder, Tracking(server.uri, "restarted")) as publisher,
-        ThreadPoolExecutor(1) as pool,
-    ):
-        giving_up = pool.submit(hopeless.finish)
+    with Publisher(sweep.fill(10).folder, Tracking(server.uri, "restarted")) as publisher:
         wait_for(lambda: len(view.runs()) > 2)
         server.kill()
         server.start()
-        published, down = publisher.finish(), giving_up.result()
+        published = publisher.finish()
     assert published.ok, published.message
     assert len(view.children()) == 10
     assert not view.running()
 
-    assert not down.ok
-    assert "refused" in down.message
-    assert f"`marginbench report {tmp_path / 'down'}` publishes later" in down.message
-    assert "hunter2" not in down.message + "".join(capfd.readouterr())
+
+def test_a_run_finishes_with_the_server_down_and_report_publishes_it(server, new_view, free_port, tmp_path, capsys):
+    grid = {"output": "night", "datasets": ["iris"], "formulations": ["svc"], "c": [1, 10], "folds": 2}
+    tracking = {"uri": f"http://ada:hunter2@127.0.0.1:{free_port}", "experiment": "down"}
+    (tmp_path / "sweep.yaml").write_text(json.dumps({**grid, "cluster": {"workers": 1}, "tracking": tracking}))
+    command = [sys.executable, "-m", "marginbench", "run", "sweep.yaml"]
+    ran = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    said, folder = " ".join(ran.stdout.split()), tmp_path / "night"
+    assert ran.returncode == 0, said
+    assert "is not up to date" in said
+    assert "refused" in said
+    assert f"`marginbench report {folder}` publishes later" in said
+    assert "hunter2" not in said + (folder / "report.html").read_text(encoding="utf-8")
+    accuracies = pd.read_csv(folder / "summary.csv").set_index("configuration")["accuracy"].to_dict()
+    assert len(accuracies) == 2
+
+    assert report.main([str(folder), f"tracking.uri={server.uri}"]) == 0
+    assert "published to experiment 'down'" in capsys.readouterr().out
+    view = new_view(server.uri, "down")
+    assert {name: run.data.metrics["accuracy"] for name, run in view.children().items()} == pytest.approx(accuracies)
+    assert view.parent().info.status == "FINISHED"
 
 
 def test_a_model_and_stale_files_go_through_the_server(server, sweep, new_view, publish, refit, tmp_path):
