@@ -79,5 +79,13 @@ def _left_out(before: Results, after: Results, pairs: pd.DataFrame) -> Iterator[
             yield f"left out {counted(alone, 'fold-solve')} that only {text(results.folder)} has."
     if near := near_a_limit(pairs).sum():
         yield f"{counted(near, 'fold-solve')} hit a limit in one sweep and came near it in the other: no change."
+    scored = pairs[pairs["axis"].isna()].dropna(subset=["accuracy", "accuracy_before"])
+    single = scored.drop_duplicates("configuration", keep=False)
+    if len(steps := (single["accuracy"] - single["accuracy_before"]).loc[lambda step: step != 0]):
+        largest = steps.abs().idxmax()
+        yield (
+            f"accuracy moved in {counted(len(steps), 'configuration')} with one fold, which cannot be tested; most in "
+            f"{single.at[largest, 'subject']}, by {100 * steps[largest]:+.1f} points: raise repeats."
+        )
     if lone := (pairs.groupby(["formulation", "solver"], dropna=False).size() < 3).sum():
         yield f"too few fold-solves for a dependable test of {counted(lone, 'formulation')}: raise repeats."

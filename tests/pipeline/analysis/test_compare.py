@@ -114,3 +114,11 @@ def test_nothing_in_common(run):
         run([{}], [{"status": None}])
     with pytest.raises(InputError, match="no configuration in common"):
         run([], [{}])
+
+
+def test_a_change_in_accuracy_that_cannot_be_tested_is_named(run):
+    after = [{"dataset": "a"}, {"dataset": "b", "accuracy": 0.3}, {"dataset": "c", "accuracy": 1.0}]
+    status, output = run([{"dataset": name} for name in "abc"], after)
+    assert status == 0
+    assert "2 configurations with one fold" in output
+    assert "dataset=b, by -60.0 points" in output
