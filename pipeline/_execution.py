@@ -2,9 +2,11 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from statistics import fmean
+from typing import Any
 
 from marginbench import _model, _selection
 from marginbench._cluster.backlog import Backlog, kind
@@ -15,45 +17,64 @@ from marginbench._outcomes import Outcome, standing
 from marginbench._sweep.plan import Configuration, Plan
 from marginbench._terminal import Terminal
 from marginbench.tasks._solution import Status
-from marginbench.tasks._worker.job import Fold, Job, Record
+from marginbench.tasks._worker.job import Fold, Job, Record, digest
 
 _COMMIT_SECONDS = 0.2
 Work = tuple[Configuration, Job]
 
 
-class Execution:
-    """After ``run``, ``statuses`` counts the outcome of every solve that the plan needed, old or new."""
+@dataclass
+class Tally:
+    """The outcomes of all the solves that a plan needed, how many gave a model, and how many ran this time."""
 
+    statuses: Counter[Status] = field(default_factory=Counter)
+    models: int = 0
+    ran: int = 0
+
+
+class Execution:
     def __init__(self, plan: Plan, ledger: Ledger, cluster: Cluster, terminal: Terminal) -> None:
         self._plan, self._ledger, self._cluster, self._terminal = plan, ledger, cluster, terminal
         self._shipment = Shipment(payloads=plan.payloads, code=plan.code, limits=plan.settings.limits)
         self._outcomes = standing(ledger.latest(), plan.settings.limits, cache(cluster.default_memory))
-        self.statuses: Counter[Status] = Counter()
-        self.models = 0
-        self.ran = 0
+        self._tally = Tally()
 
-    def run(self, before_timing: Callable[[], None]) -> None:
+    def run(self, before_timing: Callable[[], None]) -> Tally:
         configurations = self._plan.configurations
         self._stage("choosing", ((c, job) for c in configurations for job in _selection.inner_jobs(c)))
         untimed = [c for c in configurations if c.protocol.size is None]
-        self.models = self._stage("solving", self._outer(untimed))
-        if self._plan.settings.refit and self.models:
+        self._tally.models = self._stage("solving", self._outer(untimed))
+        if self._plan.settings.refit and self._tally.models:
             self._refit(_selection.best(untimed, self._outcomes))
         if timed := [c for c in configurations if c.protocol.size is not None]:
             before_timing()
-            self.models += self._stage("timing", self._outer(timed))
+            self._tally.models += self._stage("timing", self._outer(timed))
+        return self._tally
 
     def _outer(self, configurations: Sequence[Configuration]) -> list[Work]:
         work, choices = [], []
         for configuration in configurations:
             for fold in configuration.folds:
                 candidate = _selection.choose(configuration, [fold], self._outcomes)
-                work.append((configuration, job := configuration.job(fold, candidate)))
+                job = configuration.job(fold, candidate)
                 if configuration.selects:
-                    place = {"configuration": configuration.id, "repeat": fold.repeat, "fold": fold.index}
-                    choices.append(Choice(**place, key=job.key, selected=configuration.choices[candidate]))
+                    choices.append(self._choice(configuration, job, configuration.choices[candidate]))
+                if not configuration.selects or choices[-1].selected:
+                    work.append((configuration, job))
         self._ledger.choose(choices)
         return work
+
+    def _choice(self, configuration: Configuration, job: Job, selected: Mapping[str, Any]) -> Choice:
+        """With no inner model at all there is nothing to choose by, and the fold ends as its inner solves did."""
+        failed, count = _selection.failures(configuration, job.fold, self._outcomes)
+        key, note = job.key, None
+        if failed:
+            note = f"{len(failed)} of {count} inner solves gave no model, first {failed[0].status}: {failed[0].message}"
+        if len(failed) == count:
+            key, selected = digest(job.key, configuration.id), {}
+            self._ledger.record([(key, {"status": failed[0].status.value})])
+        repeat, fold = job.fold.repeat, job.fold.index or 0
+        return Choice(configuration=configuration.id, repeat=repeat, fold=fold, key=key, selected=selected, note=note)
 
     def _stage(self, title: str, work: Iterable[Work]) -> int:
         """Give each job an outcome, and return how many have a model."""
@@ -68,15 +89,15 @@ class Execution:
             dispatcher = self._dispatcher(backlog, exclusive=timed and self._cluster.settings.time_alone)
             with self._terminal.progress(title, total=len(jobs), done=len(jobs) - len(missing)) as advance:
                 self._record(dispatcher, owners, advance)
-        self.statuses.update(self._outcomes[key].status for key in jobs)
+        self._tally.statuses.update(self._outcomes[key].status for key in jobs)
         return sum(self._outcomes[key].accuracy is not None for key in jobs)
 
-    def _dispatcher(self, backlog: Backlog, *, exclusive: bool = False) -> Iterator[list[tuple[Job, Record]]]:
+    def _dispatcher(self, backlog: Backlog, *, exclusive: bool = False) -> Iterator[list[tuple[Job, Record, digest]]]:
         return iter(Dispatcher(self._cluster, self._shipment, backlog, self._terminal.say, exclusive=exclusive))
 
     def _record(
         self,
-        dispatcher: Iterable[list[tuple[Job, Record]]],
+        dispatcher: Iterable[list[tuple[Job, Record, digest]]],
         owners: dict[Hashable, Configuration],
         advance: Callable[[int], None],
     ) -> None:
@@ -94,7 +115,7 @@ class Execution:
                 if unsaved and time.monotonic() - saved > _COMMIT_SECONDS:
                     self._ledger.record(unsaved)
                     unsaved, saved = [], time.monotonic()
-                self.ran += len(ended)
+                self._tally.ran += len(ended)
                 advance(len(ended))
         finally:
             self._ledger.record(unsaved)
@@ -115,8 +136,9 @@ class Execution:
         backlog = Backlog([job], {kind(job): _guess(configuration)})
         ((_, record),) = [pair for ended in self._dispatcher(backlog) for pair in ended]
         if "model" not in record:
+            _model.withdraw(self._plan.settings.output)
             self._terminal.say(f"The refit gave no model: {record['status']}: {record.get('message')}")
-            self.statuses[Status.ERROR] += 1
+            self._tally.statuses[Status.ERROR] += 1
             return
         _model.save(self._plan, configuration, job, record["model"], selected=configuration.choices[candidate])
 

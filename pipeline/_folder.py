@@ -12,11 +12,14 @@ import psutil
 import yaml
 from filelock import FileLock, Timeout
 
+from marginbench._console import print_results
+from marginbench._ledger import read_results
 from marginbench._report.files import replacing
 from marginbench._results import Results
-from marginbench._studies.pages import Page, write_study
+from marginbench._studies.pages import write_study
 from marginbench._sweep.settings import Settings
 from marginbench._tables import write_tables
+from marginbench._terminal import Terminal
 from marginbench._tracking.publisher import redact
 from marginbench.tasks._errors import InputError
 from marginbench.tasks._worker.host import cpu_name
@@ -77,9 +80,18 @@ def environment() -> dict[str, Any]:
     }
 
 
-def write_outputs(results: Results) -> list[Page]:
-    """Write the tables, the report and any study's page, and return the pages."""
-    from marginbench._report.build import write_report  # matplotlib is slow to import
+def write_outputs(folder: Path, terminal: Terminal) -> Results:
+    """Write and print the tables, and then write the report and any study's page."""
+    # `report` may run beside a driver, and its older view must not land after the driver's final one.
+    with FileLock(folder / ".outputs.lock"):
+        results = read_results(folder)
+        write_tables(results)
+        print_results(results, terminal.console)
+        from marginbench._report.build import write_report  # matplotlib is slow to import
 
-    write_tables(results)
-    return [page for page in (Page(path=write_report(results)), write_study(results)) if page is not None]
+        report, study = write_report(results), write_study(results)
+    if study is not None:
+        study.show(terminal.console)
+        terminal.say(f"\nThe study's page is {study.path}")
+    terminal.say(f"\nThe report is {report}")
+    return results

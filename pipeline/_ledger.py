@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import yaml
+
 from marginbench.tasks._errors import InputError, MarginbenchError
 
 if TYPE_CHECKING:
@@ -23,12 +25,13 @@ FORMAT = 1
 
 _SCHEMA = (
     "CREATE TABLE sweep (id TEXT NOT NULL)",
-    "CREATE TABLE runs (id INTEGER PRIMARY KEY, config TEXT NOT NULL, environment TEXT NOT NULL)",
+    # The config is kept as YAML too, for rerunning: JSON turns the keys of a user's arguments into text.
+    "CREATE TABLE runs (id INTEGER PRIMARY KEY, config TEXT NOT NULL, yaml TEXT NOT NULL, environment TEXT NOT NULL)",
     "CREATE TABLE datasets (name TEXT PRIMARY KEY, description TEXT NOT NULL)",
     """CREATE TABLE configurations (id TEXT PRIMARY KEY, run INTEGER NOT NULL, labels TEXT NOT NULL,
         content TEXT NOT NULL, entries TEXT NOT NULL, kernel_names TEXT NOT NULL)""",
     """CREATE TABLE cells (configuration TEXT NOT NULL, repeat INTEGER NOT NULL, fold INTEGER NOT NULL, key TEXT,
-        selected TEXT, PRIMARY KEY (configuration, repeat, fold)) WITHOUT ROWID""",
+        selected TEXT, note TEXT, PRIMARY KEY (configuration, repeat, fold)) WITHOUT ROWID""",
     "CREATE TABLE results (id INTEGER PRIMARY KEY, key TEXT NOT NULL, record TEXT NOT NULL)",
     "CREATE INDEX results_by_key ON results (key)",
 )
@@ -60,13 +63,17 @@ class Entry:
 
 @dataclass(frozen=True, kw_only=True)
 class Choice:
-    """What inner cross-validation chose for one fold, and the key of the solve that follows."""
+    """What inner cross-validation chose for one fold, and the key of the solve that follows.
+
+    ``note`` tells of inner solves that failed.
+    """
 
     configuration: str
     repeat: int
     fold: int
     key: str
     selected: Mapping[str, Any]
+    note: str | None = None
 
 
 class Ledger:
@@ -119,13 +126,20 @@ class Ledger:
         config: Mapping[str, Any],
         environment: Mapping[str, Any],
         datasets: Mapping[str, Mapping[str, Any]],
-    ) -> None:
-        """Add a run's configurations to the sweep, and take out those that they replace."""
+    ) -> list[str]:
+        """Add a run's configurations to the sweep. Take out those that they replace, and return their ids."""
         with self._transaction(write=True) as db:
-            run = db.execute("INSERT INTO runs VALUES (NULL, ?, ?)", (_dump(config), _dump(environment))).lastrowid
+            described = (_dump(config), yaml.safe_dump(dict(config), sort_keys=False), _dump(environment))
+            run = db.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?)", described).lastrowid
             db.executemany("REPLACE INTO datasets VALUES (?, ?)", [(name, _dump(d)) for name, d in datasets.items()])
-            db.executemany("DELETE FROM cells WHERE configuration = ?", [(id_,) for id_ in self._replaced(entries)])
-            db.executemany(f"DELETE FROM cells WHERE configuration = ? AND {_UNANSWERED}", [(e.id,) for e in entries])
+            replaced = self._replaced(entries)
+            db.executemany("DELETE FROM cells WHERE configuration = ?", [(id_,) for id_ in replaced])
+            # An earlier run's further repeats stay only where they are whole.
+            db.executemany(
+                f"""DELETE FROM cells WHERE configuration = ?1 AND repeat IN
+                (SELECT repeat FROM cells WHERE configuration = ?1 AND repeat > ?2 AND {_UNANSWERED})""",
+                [(entry.id, max(entry.keys)[0]) for entry in entries],
+            )
             db.executemany(
                 """INSERT INTO configurations VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
                 SET run = excluded.run, content = excluded.content, entries = excluded.entries,
@@ -133,7 +147,7 @@ class Ledger:
                 ((e.id, run, _dump(e.labels), e.content, _dump(e.entries), _dump(e.kernel_names)) for e in entries),
             )
             db.executemany(
-                "INSERT OR IGNORE INTO cells VALUES (?, ?, ?, ?, NULL)",
+                "INSERT OR IGNORE INTO cells VALUES (?, ?, ?, ?, NULL, NULL)",
                 ((e.id, repeat, fold, key) for e in entries for (repeat, fold), key in e.keys.items()),
             )
             # What an earlier run planned and never began is no longer wanted.
@@ -143,6 +157,7 @@ class Ledger:
                 (run,),
             )
             db.execute("DELETE FROM cells WHERE configuration NOT IN (SELECT id FROM configurations)")
+        return replaced
 
     def _replaced(self, entries: Sequence[Entry]) -> list[str]:
         """The stored configurations that were edited or renamed."""
@@ -163,8 +178,8 @@ class Ledger:
     def choose(self, choices: Iterable[Choice]) -> None:
         with self._transaction(write=True) as db:
             db.executemany(
-                "UPDATE cells SET key = ?, selected = ? WHERE configuration = ? AND repeat = ? AND fold = ?",
-                ((c.key, _dump(c.selected), c.configuration, c.repeat, c.fold) for c in choices),
+                "UPDATE cells SET key = ?, selected = ?, note = ? WHERE configuration = ? AND repeat = ? AND fold = ?",
+                ((c.key, _dump(c.selected), c.note, c.configuration, c.repeat, c.fold) for c in choices),
             )
 
     def record(self, records: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
@@ -182,7 +197,7 @@ class Ledger:
         """The config that planned the fold-solve whose key starts so, and its place in that grid."""
         with self._transaction() as db:
             found = db.execute(
-                """SELECT config, configuration, repeat, fold, key, selected FROM cells
+                """SELECT yaml, configuration, repeat, fold, key, selected FROM cells
                 JOIN configurations ON configurations.id = configuration JOIN runs ON runs.id = run
                 WHERE substr(key, 1, length(?1)) = ?1 GROUP BY key LIMIT 2""",
                 (prefix,),
@@ -193,7 +208,7 @@ class Ledger:
             )
         config, configuration, repeat, fold, key, selected = found[0]
         chosen = json.loads(selected or "{}")
-        return json.loads(config), Choice(
+        return yaml.safe_load(config), Choice(
             configuration=configuration, repeat=repeat, fold=fold, key=key, selected=chosen
         )
 
@@ -213,7 +228,7 @@ class Ledger:
                 wanted,
             ).fetchall()
             cells = db.execute(
-                f"""SELECT configuration, repeat, fold, cells.key, selected, record FROM configurations
+                f"""SELECT configuration, repeat, fold, cells.key, selected, note, record FROM configurations
                 JOIN cells ON configuration = configurations.id JOIN results ON results.id = {_LATEST}
                 {only} ORDER BY configurations.rowid, repeat, fold""",
                 wanted,
@@ -227,7 +242,7 @@ class Ledger:
             environment=json.loads(run[1]),
             datasets={name: json.loads(description) for name, description in datasets},
             configurations=configurations_frame({**labels[id_], "planned": count} for id_, _, _, count in planned),
-            rows=rows_frame(_row(labels[id_], kernel_names[id_], *cell) for id_, *cell in cells),
+            rows=rows_frame(_row(labels[id_], kernel_names[id_], cell) for id_, *cell in cells),
         )
 
 
@@ -237,16 +252,11 @@ def read_results(folder: Path, *, configurations: Collection[str] | None = None)
         return ledger.results(configurations)
 
 
-def _row(
-    labels: Mapping[str, Any],
-    kernel_names: list[str],
-    repeat: int,
-    fold: int,
-    key: str,
-    selected: str | None,
-    text: str,
-) -> dict[str, Any]:
-    row = {**json.loads(text), **labels, "repeat": repeat, "fold": fold, "key": key}
+def _row(labels: Mapping[str, Any], kernel_names: list[str], cell: Sequence[Any]) -> dict[str, Any]:
+    repeat, fold, key, selected, note, record = cell
+    row = {**json.loads(record), **labels, "repeat": repeat, "fold": fold, "key": key}
+    if note:
+        row["message"] = "; ".join(filter(None, (row.get("message"), note)))
     if selected:
         row["selected"] = json.loads(selected)
         row.update(row["selected"])

@@ -3,7 +3,8 @@
 import json
 import pickle
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from marginbench._report.files import replacing
@@ -17,10 +18,19 @@ def is_saved(plan: Plan, job: Job) -> bool:
     return index.is_file() and (folder / "model.pkl").is_file() and _key(job).encode() in index.read_bytes()
 
 
+def withdraw(folder: Path, configurations: Collection[str] | None = None) -> None:
+    """Stop offering the folder's model as the sweep's; with ``configurations``, only if it came from one of them."""
+    index = folder / "model.json"
+    if index.is_file() and (
+        configurations is None or json.loads(index.read_bytes())["configuration"] in configurations
+    ):
+        index.unlink()
+
+
 def save(plan: Plan, configuration: Configuration, job: Job, model: bytes, *, selected: Mapping[str, Any]) -> None:
     folder = plan.settings.output
     # The index goes first and comes last, so that it never describes another model.
-    (folder / "model.json").unlink(missing_ok=True)
+    withdraw(folder)
     shutil.rmtree(folder / "model_code", ignore_errors=True)
     sources: dict[str, bytes] = pickle.loads(plan.payloads[plan.code]) if plan.code else {}
     index = {

@@ -8,6 +8,7 @@ from marginbench.tasks._solution import Status
 from marginbench.tasks._worker.supervisor import Limits
 
 FAILED = (Status.ERROR, Status.CRASHED)
+_ROUNDING = 0.98  # job queues round the memory that they pass to a worker
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -16,6 +17,7 @@ class Outcome:
 
     status: Status
     accuracy: float | None
+    message: str | None
     seconds: float
     limit_seconds: float
     limit_mb: float
@@ -25,6 +27,7 @@ class Outcome:
         return cls(
             status=Status(record["status"]),
             accuracy=record.get("accuracy"),
+            message=record.get("message"),
             seconds=record.get("wall_seconds", 0.0),
             limit_seconds=record.get("limit_seconds", 0.0),
             limit_mb=record.get("limit_mb", 0.0),
@@ -32,7 +35,7 @@ class Outcome:
 
 
 def standing(
-    records: Iterable[tuple[str, Mapping[str, Any]]], limits: Limits, default_memory: Callable[[], int]
+    records: Iterable[tuple[str, Mapping[str, Any]]], limits: Limits, default_memory: Callable[[], float]
 ) -> dict[str, Outcome]:
     """The outcomes that need no new solve: all but failures, and limits that have since been raised."""
     outcomes = ((key, Outcome.of(record)) for key, record in records)
@@ -41,7 +44,7 @@ def standing(
         if outcome.status is Status.TIMEOUT:
             return limits.seconds <= outcome.limit_seconds
         if outcome.status is Status.OUT_OF_MEMORY:
-            return (limits.memory or default_memory()) / 1e6 <= outcome.limit_mb
+            return (limits.memory or _ROUNDING * default_memory()) / 1e6 <= outcome.limit_mb
         return outcome.status not in FAILED
 
     return {key: outcome for key, outcome in outcomes if stands(outcome)}

@@ -1,7 +1,9 @@
 """A sweep's current results, read from its ledger: the input of every table, report and MLflow run."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import pandas as pd
 from marginbench._columns import COLUMNS, DETAILS, IDENTITY, LABELS, MEASURES
 
 _DTYPES = {float: "float64", int: "Int64", str: "object"}
+_PART_ROWS = 5000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -46,8 +49,19 @@ def configurations_frame(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
 
 
 def _frame(records: Iterable[Mapping[str, Any]], types: Mapping[str, type]) -> pd.DataFrame:
-    columns: dict[str, list[Any]] = {name: [] for name in types}
-    for record in records:
-        for name, values in columns.items():
-            values.append(record.get(name))
-    return pd.DataFrame({name: pd.Series(columns[name], dtype=_DTYPES[kind]) for name, kind in types.items()})
+    # In parts, because as Python objects the numbers of a large sweep take several times the memory.
+    remaining = iter(records)
+    parts = [_part(list(islice(remaining, _PART_ROWS)), types)]
+    while len(parts[-1]) == _PART_ROWS:
+        parts.append(_part(list(islice(remaining, _PART_ROWS)), types))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _part(records: list[Mapping[str, Any]], types: Mapping[str, type]) -> pd.DataFrame:
+    def column(name: str, kind: type) -> pd.Series:
+        values = [record.get(name) for record in records]
+        if kind is str:
+            values = [sys.intern(value) if type(value) is str else value for value in values]
+        return pd.Series(values, dtype=_DTYPES[kind])
+
+    return pd.DataFrame({name: column(name, kind) for name, kind in types.items()})

@@ -27,6 +27,13 @@ def choose(configuration: Configuration, folds: Sequence[Fold], outcomes: Mappin
     return max(range(len(configuration.methods)), key=score)
 
 
+def failures(configuration: Configuration, fold: Fold, outcomes: Mapping[str, Outcome]) -> tuple[list[Outcome], int]:
+    """The fold's inner solves that gave no model, and the number of all its inner solves."""
+    candidates = range(len(configuration.methods))
+    inner = [outcomes[job.key] for candidate in candidates for job in configuration.inner_jobs(fold, candidate)]
+    return [outcome for outcome in inner if outcome.accuracy is None], len(inner)
+
+
 def best(configurations: Sequence[Configuration], outcomes: Mapping[str, Outcome]) -> Configuration:
     def score(configuration: Configuration) -> float:
         jobs = [configuration.job(fold, choose(configuration, [fold], outcomes)) for fold in configuration.folds]
@@ -37,4 +44,4 @@ def best(configurations: Sequence[Configuration], outcomes: Mapping[str, Outcome
 
 def _accuracy(jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) -> float:
     """A solve that gave no model counts as all wrong. Rounded, so that the order of a sum cannot break a tie."""
-    return round(fmean(outcomes[job.key].accuracy or 0.0 for job in jobs), 12)
+    return round(fmean(outcomes[job.key].accuracy or 0.0 if job.key in outcomes else 0.0 for job in jobs), 12)

@@ -1,7 +1,7 @@
 """What a running sweep shows. Users' text is never read as markup."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,15 +29,17 @@ class Terminal:
         # Unwrapped, so that paths and commands can be copied.
         self.console.print(message, soft_wrap=True)
 
-    def datasets(self, descriptions: Mapping[str, Mapping[str, Any]]) -> None:
-        for name, dataset in descriptions.items():
-            counts = [f"{c} {n:,}" for c, n in zip(dataset["class_names"], dataset["class_counts"], strict=True)]
+    def introduce(self, datasets: Mapping[str, Mapping[str, Any]], notes: Iterable[str]) -> None:
+        for name, dataset in datasets.items():
+            counts = [f"{c}: {n:,}" for c, n in zip(dataset["class_names"], dataset["class_counts"], strict=True)]
             classes = ", ".join(counts[:_MOST_CLASSES]) + (", ..." if len(counts) > _MOST_CLASSES else "")
             self.say(
                 f"{name}: {dataset['rows']:,} rows, {dataset['features']:,} features, {len(counts)} classes ({classes})"
             )
             for note in dataset["notes"]:
                 self.say(f"  {note}")
+        for note in notes:
+            self.say(note)
 
     @staticmethod
     def name(labels: Mapping[str, Any]) -> str:

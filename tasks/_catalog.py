@@ -21,5 +21,5 @@ def locate(target: str) -> Any:
     """The object that a ``_target_`` names."""
     try:
         return pkgutil.resolve_name(target)
-    except Exception as error:  # importing a user's module runs it, so anything can be raised
+    except (Exception, SystemExit) as error:  # importing a user's module runs it, so anything can be raised
         raise InputError(f"cannot import _target_ {target!r}: {type(error).__name__}: {error}") from error

@@ -1,5 +1,6 @@
 """What a formulation returns, and what the certificate makes of it."""
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Generic, TypeVar
@@ -62,8 +63,8 @@ class Certificate:
     def from_bounds(cls, objective: float, bound: float | None, tol: float) -> "Certificate":
         if bound is None:
             return cls(status=Status.UNCERTIFIED, objective=objective, message="the solver gave no multipliers")
-        # Both objectives are non-negative, so P = 0 is optimal whatever the bound.
-        gap = (objective - bound) / objective if objective != 0 else 0.0
+        # No model reaches 0, so that value is an underflow and proves nothing.
+        gap = (objective - bound) / objective if objective != 0 else math.inf
         # A bound clearly above the objective is a numerical failure, not a proof.
         if abs(gap) <= tol:
             return cls(status=Status.SOLVED, objective=objective, bound=bound, gap=gap)

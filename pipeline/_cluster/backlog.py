@@ -3,7 +3,7 @@
 import random
 import time
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from marginbench._cluster.task import BATCH_SECONDS
 from marginbench.tasks._worker.job import Job
@@ -56,6 +56,14 @@ class Backlog:
 
     def put_back(self, jobs: Sequence[Job]) -> None:
         self._jobs.extendleft(reversed(jobs))
+
+    def remove(self, matches: Callable[[Job], bool]) -> list[Job]:
+        kept: deque[Job] = deque()
+        removed: list[Job] = []
+        for job in self._jobs:
+            (removed if matches(job) else kept).append(job)
+        self._jobs = kept
+        return removed
 
     def observe(self, job: Job, seconds: float) -> None:
         expected = self._seconds[kind(job)]

@@ -1,6 +1,7 @@
 """Starting or joining a Dask cluster, and checking that its workers run this release."""
 
 import logging
+import math
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
 from distributed import Client, LocalCluster
 from distributed.deploy import Cluster as DaskCluster
 from distributed.system import MEMORY_LIMIT
@@ -93,14 +95,16 @@ class Cluster:
             if theirs != ours
         }
 
-    def default_memory(self) -> int:
-        """The most memory that any worker gives a solve when ``limits.memory`` is null."""
+    def default_memory(self) -> float:
+        """The most memory that any worker gives a solve when ``limits.memory`` is null; infinite if none can say."""
+        if not self.settings.address:
+            return expected_memory(self.settings)
         threads = self.client.nthreads()
 
         def share(dask_worker: Any) -> int:
             return task.default_memory(dask_worker, threads)
 
-        return max(_ask(self.client, share).values(), default=0)
+        return max(_ask(self.client, share).values(), default=math.inf)
 
     def _local(self) -> DaskCluster:
         workers = self.settings.workers or CPU_COUNT
@@ -122,6 +126,17 @@ class Cluster:
     def _job_queue(self) -> DaskCluster:
         self._queue = JobQueue(self.settings, self._stack, self._say)
         return self._queue.cluster
+
+
+def expected_memory(settings: ClusterSettings) -> float:
+    """A solve's default memory on a cluster that we start; 0 on one that we join, whose workers decide."""
+    if settings.address:
+        return 0
+    if settings.backend:
+        with suppress(KeyError, ValueError, TypeError):  # set in Dask's own config, or refused when the cluster starts
+            return task.MEMORY_SHARE * parse_bytes(settings.options["memory"]) / settings.options["cores"]
+        return math.inf
+    return task.MEMORY_SHARE * MEMORY_LIMIT / (settings.workers or CPU_COUNT)
 
 
 def _ask(client: Client, function: Callable[..., Any]) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """Workers as jobs of a queue such as Slurm's, through dask-jobqueue."""
 
+import getpass
 import pkgutil
 import shutil
+import subprocess
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -10,7 +12,10 @@ import dask
 from dask.utils import parse_timedelta
 
 from marginbench._cluster.settings import BACKENDS, LOOPBACK, ClusterSettings
-from marginbench.tasks._errors import InputError
+from marginbench.tasks._errors import InputError, MarginbenchError
+
+_QUEUE_SECONDS = 30.0
+_MOST_DEATHS = 10  # looks at the queue that find dead jobs, with no worker connected in between
 
 
 class JobQueue:
@@ -37,6 +42,8 @@ class JobQueue:
         )
         self.most_slots = settings.workers * max(1, options["cores"] // options["processes"])
         self._last_seen: dict[str, float] = {}
+        self._asks_slurm = settings.backend == "slurm"
+        self._asked, self._deaths = time.monotonic(), 0
         # Until this long after losing a worker, Dask would close any new job that took over its name.
         self._patience = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout")) + 2
 
@@ -53,13 +60,31 @@ class JobQueue:
             for job, spec in list(self.cluster.worker_spec.items())
         }
         self._last_seen = {job: seen for job, seen in self._last_seen.items() if job in jobs}
-        lost: set[str] = set()
+        lost = {worker for job in self._stillborn() for worker in jobs.get(job, ())}
         for job, workers in jobs.items():
             if workers & observed:
-                self._last_seen[job] = now
+                self._last_seen[job], self._deaths = now, 0
             elif now - self._last_seen.get(job, now) > self._patience:
                 del self._last_seen[job]
                 lost |= workers
         if lost or self.cluster.plan != self.cluster.requested:
             # This also submits again any planned job that Dask has closed.
             self.cluster.loop.add_callback(self.cluster.scale_down, lost)
+
+    def _stillborn(self) -> list[str]:
+        """The jobs that left Slurm's queue before a worker of theirs connected."""
+        if not self._asks_slurm or time.monotonic() - self._asked < _QUEUE_SECONDS:
+            return []
+        self._asked = time.monotonic()
+        workers = list(self.cluster.workers.items())
+        unseen = {name: job.job_id for name, job in workers if job.job_id and name not in self._last_seen}
+        try:
+            command = ["squeue", "--noheader", "--format=%i", f"--user={getpass.getuser()}"]
+            queued = subprocess.check_output(command, text=True, timeout=20).split() if unseen else []
+        except (OSError, subprocess.SubprocessError):  # a busy controller says nothing about the jobs
+            return []
+        dead = [name for name, job_id in unseen.items() if job_id not in queued]
+        self._deaths += bool(dead)
+        if self._deaths >= _MOST_DEATHS:
+            raise MarginbenchError(f"jobs keep ending before their workers connect; read slurm-{unseen[dead[0]]}.out")
+        return dead

@@ -20,6 +20,7 @@ from distributed import Lock, Worker, get_worker
 from distributed.comm import get_address_host
 from distributed.utils import sync
 
+from marginbench.tasks._solution import Status
 from marginbench.tasks._worker.host import release
 from marginbench.tasks._worker.supervisor import Child, Limits
 
@@ -28,6 +29,7 @@ BATCH_SECONDS = 0.5
 MEMORY_SHARE = 0.9
 _IDLE_SECONDS = 20.0
 _PAYLOAD_BYTES = 10**9
+_INHERITED_BYTES = 50 * 10**6
 _CROWD_SECONDS = 10.0
 
 
@@ -75,8 +77,13 @@ def run_batch(batch: Batch) -> Reply:
     with ExitStack() as stack:
         if batch.exclusive:
             stack.enter_context(_host_lock(worker))
-        # Dask marks the task so when the driver has gone.
-        records = _run(batch, payloads, memory, cancelled=lambda: task.state in ("cancelled", "forgotten"))
+        try:
+            # Dask marks the task so when the driver has gone.
+            records = _run(batch, payloads, memory, cancelled=lambda: task.state in ("cancelled", "forgotten"))
+        except OSError as error:  # such as a full temporary folder
+            records = [
+                {"status": Status.CRASHED.value, "message": f"no process to solve in: {error}", "phase": "starting"}
+            ]
     return Reply(worker=worker.address, records=records)
 
 
@@ -95,6 +102,8 @@ def _run(
         deadline = time.monotonic() + BATCH_SECONDS
         for index in range(batch.count):
             records.append(child.run(index, batch.limits.seconds, memory, cancelled))
+            if records[-1]["status"] == Status.OUT_OF_MEMORY and not child.alive and child.inherited > _INHERITED_BYTES:
+                return records[:-1]  # what earlier solves left may be the cause, so it is tried again in a new child
             if time.monotonic() > deadline or records[-1].get("traceback") or not child.alive:
                 break
     return records

@@ -12,6 +12,7 @@ import pandas as pd
 
 from marginbench import _selection
 from marginbench._analysis.forecast import forecast
+from marginbench._cluster.connection import expected_memory
 from marginbench._console import print_table
 from marginbench._ledger import FILE, Ledger, read_results
 from marginbench._outcomes import Outcome, standing
@@ -28,20 +29,18 @@ def main(arguments: Sequence[str]) -> int:
     own, rest = parser.parse_known_args(arguments)
     terminal = Terminal()
     for sweep in compose(rest):
-        _show(make_plan(parse_settings(sweep.data, sweep.name)), own.measured, terminal)
+        _show(make_plan(parse_settings(sweep)), own.measured, terminal)
     return 0
 
 
 def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
     folder = plan.settings.output
-    terminal.datasets(plan.datasets)
-    for note in plan.notes:
-        terminal.say(note)
+    terminal.introduce(plan.datasets, plan.notes)
     outcomes: dict[str, Outcome] = {}
     if (folder / FILE).is_file():
         measured = measured or folder
         with closing(Ledger(folder)) as ledger:
-            outcomes = standing(ledger.latest(), plan.settings.limits, default_memory=lambda: 0)
+            outcomes = standing(ledger.latest(), plan.settings.limits, lambda: expected_memory(plan.settings.cluster))
     table = _count(plan.configurations, outcomes)
     table = forecast(read_results(measured), table) if measured else table.assign(seconds=None, peak_mb=None)
     header = ["formulation", "configurations", "fold-solves", "to run", *(["CPU time", "peak MB"] if measured else [])]

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from marginbench import _folder
 from marginbench._commands.stores import tracking_of
-from marginbench._console import print_results
 from marginbench._ledger import read_results
 from marginbench._terminal import Terminal
 from marginbench._tracking.publisher import Publisher
@@ -19,21 +18,16 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("overrides", nargs="*", default=[], metavar="tracking.KEY=VALUE")
     given = parser.parse_args(arguments)
     terminal = Terminal()
-    results = read_results(given.folder)
-    tracking = tracking_of(results.config or None, given.folder, given.overrides)
+    config = read_results(given.folder, configurations=()).config
+    tracking = tracking_of(config or None, given.folder, given.overrides)
     with ExitStack() as stack:
         try:
             stack.enter_context(_folder.locked(given.folder))
         except _folder.BusyError:
             terminal.say("The sweep is still running, so this is a view of it so far. Its driver publishes to MLflow.")
             tracking = None
-        publisher = tracking and stack.enter_context(Publisher(given.folder, tracking))
-        pages = _folder.write_outputs(results)
-        print_results(results, terminal.console)
-        for page in pages:
-            page.show(terminal.console)
-        for page in pages:
-            terminal.say(f"Read {page.path}")
+        publisher = stack.enter_context(Publisher(given.folder, tracking)) if tracking else None
+        _folder.write_outputs(given.folder, terminal)
         if publisher is None:
             return 0
         published = publisher.finish(progress=terminal.publishing)

@@ -11,7 +11,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from marginbench._ledger import Ledger
-from marginbench._sweep.compose import defaults
+from marginbench._sweep.compose import Composed, defaults
 from marginbench._sweep.plan import make_plan
 from marginbench._sweep.settings import parse_settings
 from marginbench._terminal import Terminal
@@ -29,13 +29,20 @@ def main(arguments: Sequence[str]) -> int:
     terminal = Terminal()
     with closing(Ledger(given.folder)) as ledger:
         config, place = ledger.origin(given.key)
-    plan = make_plan(parse_settings({**defaults(), **config, "tracking": {"enabled": False}}))
+    plan = make_plan(parse_settings(Composed(data={**defaults(), **config, "tracking": {"enabled": False}})))
     configuration = next((c for c in plan.configurations if c.id == place.configuration), None)
     if configuration is None:
         raise InputError("the recorded config no longer leads to this fold-solve; run the sweep again first")
-    job = configuration.job(Fold(repeat=place.repeat, index=place.fold), configuration.choices.index(place.selected))
+    fold = Fold(repeat=place.repeat, index=place.fold)
+    # Where no candidate could be chosen, the failure lies in the inner solves.
+    unchosen = place.selected not in configuration.choices
+    job = (
+        configuration.inner_jobs(fold, 0)[0]
+        if unchosen
+        else configuration.job(fold, configuration.choices.index(place.selected))
+    )
     terminal.say(f"{terminal.name(configuration.labels)}, repeat {place.repeat}, fold {place.fold}")
-    if job.key != place.key:
+    if job.key != place.key and not unchosen:
         terminal.say("Its data or code has changed since the recorded solve.")
     record: Record = {}
     try:

@@ -59,7 +59,7 @@ def points(grid: Grid) -> Iterator[Point]:
 
 def method_axes(grid: Grid, kernels: KernelSet | None, noise: float) -> dict[str, tuple[Any, ...]]:
     """The distinct values of each axis that applies, with words such as ``noise`` resolved."""
-    meanings = {"radius": {"noise": noise}, "kappa": {"scale": None}}
+    meanings: dict[str, dict[Any, Any]] = {"radius": {"noise": noise}, "kappa": {"scale": None}}
     meanings.update({axis: {None: _defaults(grid)[axis]} for axis in ("r_a", "tol")})
     axes = {
         axis: tuple(dict.fromkeys(meanings.get(axis, {}).get(value, value) for value in grid.axes[axis]))

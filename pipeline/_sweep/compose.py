@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -27,17 +28,24 @@ from marginbench.tasks._errors import InputError, unknown
 
 MAX_MULTIRUN = 1000
 GROUPS = ("experiment", "cluster")
-BLOCKS = ("per_dataset", "per_formulation")
+BLOCKS = {"per_dataset": "datasets", "per_formulation": "formulations"}
 _OPEN = (*BLOCKS, "cluster.options")  # their keys are the user's to choose
 _CONF = files("marginbench.conf")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Composed:
-    """One sweep's config with absolute folders, and the name of its file or experiment if it has one."""
+    """One sweep's config with absolute folders.
+
+    Attributes:
+        name: That of its file or experiment.
+        optional: The (block, name) of each setting for one dataset or formulation that a later layer may have left
+            with nothing to match.
+    """
 
     data: dict[str, Any]
-    name: str | None
+    name: str | None = None
+    optional: Collection[tuple[str, str]] = ()
 
 
 def group_options(group: str) -> list[str]:
@@ -90,9 +98,16 @@ def compose(arguments: Sequence[str]) -> list[Composed]:
     sweeps = []
     for data, experiment in _run_hydra(["sweep_file=given", *spelt], flags):
         check_keys(data, defaults())
-        _drop_outranked(data, layers=(set(_leaves(content)), keys))
+        layers = (set(_leaves(content)), keys)
+        _drop_outranked(data, layers)
+        optional = [
+            (block, name)
+            for block, listing in BLOCKS.items()
+            for name in data[block]
+            if _layer(listing, layers) > _layer(f"{block}.{name}", layers)
+        ]
         _anchor(data, path.parent if path else Path.cwd(), overridden=keys)
-        sweeps.append(Composed(data=data, name=path.stem if path else experiment))
+        sweeps.append(Composed(data=data, name=path.stem if path else experiment, optional=optional))
     return sweeps
 
 
@@ -168,7 +183,8 @@ def _spell(value: object) -> str:
 
 
 def _check_path(key: str) -> None:
-    known, prefix = {**defaults(), "experiment": None}, ""
+    known: Any = {**defaults(), "experiment": None}
+    prefix = ""
     for part in key.split("."):
         if part not in known:
             raise unknown("key", prefix + part, (prefix + name for name in known))
@@ -211,15 +227,18 @@ def _leaves(data: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     return leaves
 
 
+def _layer(path: str, layers: Sequence[Collection[str]]) -> int:
+    """The last layer that sets the key or one below it; -1 for the defaults and the experiment."""
+    setting = (any(f"{key}.".startswith(f"{path}.") for key in keys) for keys in layers)
+    return max((number for number, sets in enumerate(setting) if sets), default=-1)
+
+
 def _drop_outranked(data: dict[str, Any], layers: Sequence[Collection[str]]) -> None:
     """Remove each setting for one dataset or formulation whose key a later layer sets for all of them."""
 
-    def layer(path: str) -> int:
-        return max((number for number, keys in enumerate(layers) if path in keys), default=-1)
-
     def prune(node: dict[str, Any], own: str, general: str) -> None:
         for key in list(node):
-            if layer(f"{general}{key}") > layer(f"{own}{key}"):
+            if not isinstance(node[key], dict) and _layer(f"{general}{key}", layers) > _layer(f"{own}{key}", layers):
                 del node[key]
             elif isinstance(node[key], dict):
                 prune(node[key], f"{own}{key}.", f"{general}{key}.")
@@ -234,7 +253,9 @@ def _anchor(data: dict[str, Any], folder: Path, overridden: Collection[str]) -> 
     """Make paths absolute: from the sweep file's folder, or from the working folder where they were overridden."""
 
     def base(key: str) -> Path:
-        return Path.cwd() if any(f"{path}.".startswith(f"{key}.") for path in overridden) else folder
+        # Overriding one field of a list's entry must not move the files of the whole list.
+        whole = any(re.fullmatch(rf"{re.escape(key)}(\.\D.*)?", path) for path in overridden)
+        return Path.cwd() if whole else folder
 
     def absolute(key: str, value: object) -> str:
         if isinstance(value, bool | list | dict) or not str(value) or "\0" in str(value):

@@ -115,6 +115,9 @@ def _notes(grids: Sequence[Grid], configurations: Sequence[Configuration]) -> It
                 yield f"{formulation.name} has no axis {axis}: it solves with {axis}={fixed}."
         if "global" in grid.axes["feature_scaling"]:
             yield "feature_scaling=global fits the scaling on test rows too."
+    chosen = {axis for configuration in configurations for axis in configuration.choices[0]}
+    for axis in sorted({axis for grid in grids for axis in grid.select} - chosen):
+        yield f"select names {axis}, but no formulation here has several values of it to choose from."
     several = {c.methods[0].formulation.name: c.methods[0].formulation for c in configurations if _mixes_kernels(c)}
     if several and all(map(axes.learns_weights, several.values())):
         yield "Learned kernel weights often lose to the plain mean; add svc or qp_unfolded to formulations to see."
@@ -180,7 +183,7 @@ def _expand(grid: Grid, point: axes.Point, inputs: Inputs) -> Iterator[Configura
     entries[f"formulation {formulation.name}"] = formulation_identity(formulation)
     if point.kernels is not None:
         method = replace(method, kernel_code=inputs.code.revision(point.kernels.targets))
-        if point.size is None:
+        if point.size is None or (grid.kernels and point.size.axis != "kernels"):  # not a bank that the sizes made
             entries[f"kernel {point.kernels.name} on {grid.dataset.name}"] = method.kernels_identity
     common, data, shape = _common_labels(grid, point), source.payload_name, _shape(grid, point, source)
     for drawn in _product({axis: grid.axes[axis] for axis in axes.PROTOCOL_AXES}):
@@ -226,7 +229,7 @@ def _protocol(grid: Grid, point: axes.Point, source: Source, drawn: Mapping[str,
     # What is overridden must not enter a key.
     split = grid.split if axes.folds(grid) > 1 else Split(holdout=None if grid.dataset.test else grid.split.holdout)
     return Protocol(
-        dataset=source.rows and source.digest,
+        dataset=None if source.rows is None else source.digest,
         synthetic=None if point.size else grid.dataset.synthetic,
         size=point.size,
         split=Split() if point.size else split,

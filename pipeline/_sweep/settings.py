@@ -1,6 +1,6 @@
 """A composed config, checked once and frozen."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from dask.utils import parse_bytes
 
 from marginbench._cluster.settings import ClusterSettings, parse_cluster
 from marginbench._studies.pages import STUDIES
-from marginbench._sweep.compose import BLOCKS, check_keys, defaults
+from marginbench._sweep.compose import BLOCKS, Composed, check_keys, defaults
 from marginbench._sweep.values import Check, each, flag, listed, number, one_of, text, whole
 from marginbench._tracking.publisher import Tracking, resolve_uri
 from marginbench.tasks._conic import check_solver
@@ -87,14 +87,15 @@ class Settings:
     tracking: Tracking | None
 
 
-def parse_settings(data: Mapping[str, Any], name: str | None = None) -> Settings:
-    grids = _grids(data)
+def parse_settings(sweep: Composed) -> Settings:
+    grids = _grids(sweep.data)
+    data = {**sweep.data, **_matched_blocks(sweep, grids)}
     if data["also"] is not None:
         grids += _grids({**defaults(text("also", data["also"])), "relative_to": data["relative_to"]})
     flag("rough", data["rough"])
     if data["study"] is not None:
         one_of(*STUDIES)("study", data["study"])
-    name = name or "-".join(dict.fromkeys(grid.dataset.name for grid in grids))
+    name = sweep.name or "-".join(dict.fromkeys(grid.dataset.name for grid in grids))
     folder = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)[:60]
     output = Path(data["output"] or Path.cwd() / "sweeps" / folder)
     return Settings(
@@ -136,6 +137,19 @@ def _grids(data: Mapping[str, Any]) -> list[Grid]:
             own = _merged(own, data["per_formulation"].get(formulation.name, {}))
             grids.append(_grid(dataset, formulation, own))
     return grids
+
+
+def _matched_blocks(sweep: Composed, grids: Sequence[Grid]) -> dict[str, Any]:
+    """The settings for one dataset or formulation that match one. Any other is a mistake, unless it was inherited."""
+    names = {
+        "per_dataset": dict.fromkeys(grid.dataset.name for grid in grids),
+        "per_formulation": dict.fromkeys(grid.formulation.name for grid in grids),
+    }
+    for block, known in names.items():
+        for name in sweep.data[block]:
+            if name not in known and (block, name) not in sweep.optional:
+                raise unknown(f"name under {block},", name, known)
+    return {block: {n: own for n, own in sweep.data[block].items() if n in names[block]} for block in BLOCKS}
 
 
 def _merged(general: Mapping[str, Any], special: Mapping[str, Any]) -> dict[str, Any]:

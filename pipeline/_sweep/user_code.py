@@ -56,15 +56,14 @@ class UserCode:
         found = locate(target)
         module = target.replace(":", ".")
         package = module.partition(".")[0]
-        if (root := _root(package)) is None:
+        if _root(package) is None:
             # An installed library: its version stands for the files that the defining one imports.
             home = getattr(inspect.getmodule(found), "__file__", None)
             source = Path(home).read_bytes() if home and home.endswith(".py") else b""
             return digest(str(getattr(sys.modules[package], "__version__", "")), hashlib.sha256(source).hexdigest())
-        sources = _sources(root, module)
-        if root in self._folders:
-            self._travelling.update(sources)
-        return digest({name: hashlib.sha256(source).hexdigest() for name, source in sources.items()})
+        sources = _sources(module)
+        self._travelling.update({name: text for (root, name), text in sources.items() if root in self._folders})
+        return digest({name: hashlib.sha256(text).hexdigest() for (_, name), text in sources.items()})
 
 
 def _check_classifier(entry: Mapping[str, Any]) -> None:
@@ -95,20 +94,20 @@ def _root(package: str) -> Path | None:
     return None if installed else root
 
 
-def _sources(root: Path, module: str) -> dict[str, bytes]:
-    """The module's file and those under ``root`` that it imports, directly or not, by relative path."""
-    sources: dict[str, bytes] = {}
+def _sources(module: str) -> dict[tuple[Path, str], bytes]:
+    """The module's file and the user's files that it imports, directly or not, by root and relative path."""
+    sources: dict[tuple[Path, str], bytes] = {}
     pending = [module]
     while pending:
         parts = pending.pop().split(".")
-        if not parts[0] or _root(parts[0]) != root:
+        if not parts[0] or (root := _root(parts[0])) is None:
             continue
         for depth in range(1, len(parts) + 1):
             stem = "/".join(parts[:depth])
             for name in (f"{stem}.py", f"{stem}/__init__.py"):
-                if name not in sources and (root / name).is_file():
-                    sources[name] = (root / name).read_bytes()
-                    pending += _imports(sources[name], package=name.split("/")[:-1])
+                if (root, name) not in sources and (root / name).is_file():
+                    sources[root, name] = (root / name).read_bytes()
+                    pending += _imports(sources[root, name], package=name.split("/")[:-1])
     return sources
 
 

@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
+import yaml
+
 from marginbench.tasks._data import preparation
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.folds import Split
@@ -54,9 +56,9 @@ class Protocol:
     size: Size | None = None
     split: Split = field(default_factory=Split)
     seed: int = 0
-    feature_scaling: str = "fold"
+    feature_scaling: preparation.FeatureScaling = "fold"
     noise: float = 0.0
-    noise_on: str = "both"
+    noise_on: preparation.NoiseOn = "both"
 
     @cached_property
     def identity(self) -> str:
@@ -104,7 +106,8 @@ class Method:
 def formulation_identity(formulation: Formulation) -> str:
     # Ours go by name, so that moving a private module reruns nothing.
     code = formulation.name if formulation.shipped else formulation.target
-    return digest(formulation.family, code, formulation.arguments, formulation.revision)
+    # As YAML, because the keys of a user's mappings need not be text.
+    return digest(formulation.family, code, yaml.safe_dump(dict(formulation.arguments)), formulation.revision)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -40,9 +40,6 @@ class MKLTrial(Trial):
         method = self.method
         self._truncated = truncated = self.kernels.truncated(method.r_a, method.n_components)
         kernels = DenseStack(truncated.mean_train()[None]) if method.formulation.mean_kernel else truncated.stack
-        if isinstance(kernels, DenseStack) and not method.formulation.shipped:
-            # Later solves of the fold share these, so a user's solver must not be able to write to them.
-            kernels = DenseStack(np.broadcast_to(kernels.matrices, kernels.shape))
         self._problem = MKLProblem(
             kernels=kernels,
             labels=self.labels,

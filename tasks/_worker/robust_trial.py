@@ -41,8 +41,7 @@ class RobustTrial(Trial):
         if radii is None:
             raise InputError("the kernel gives no bound on a move in its feature space: set feature_radius or radius=0")
         self._problem = RobustProblem(
-            # Copied, because a user's solver may write to what later solves of the fold share.
-            features=components.transform(train) if method.components_from == "clean" else components.train.copy(),
+            features=components.transform(train) if method.components_from == "clean" else components.train,
             labels=self.labels,
             n_classes=len(self.classes),
             nu=method.nu,

@@ -1,6 +1,7 @@
 """One fold-solve from end to end: fold, kernels, solve, certificate, scores."""
 
 import gc
+import math
 import pickle
 import random
 import time
@@ -33,6 +34,7 @@ _TRIALS: dict[str, Callable[..., Trial]] = {
 }
 _WARM_UP = Protocol(dataset=None, size=Size(axis="examples", examples=18, classes=3, kernels=2))
 _TRIM_MB = 10.0
+_LEAK_MB = 100.0
 _MESSAGE_LENGTH = 1000
 
 
@@ -45,6 +47,7 @@ class Runner:
         self._warm: set[object] = set()
         self._threads = 1
         self._trimmed_at = 0.0
+        self._baseline = math.inf
 
     def record(self, job: Job, data: Data) -> Record:
         """The job's record. An exception becomes its status, beside whatever was measured before it."""
@@ -57,10 +60,21 @@ class Runner:
             record["status"] = (Status.OUT_OF_MEMORY if isinstance(error, MemoryError) else Status.ERROR).value
             record["message"] = text[:_MESSAGE_LENGTH]
             record["traceback"] = traceback.format_exc(limit=-30)[-20 * _MESSAGE_LENGTH :]
+        if not job.method.formulation.shipped and self._leaked():
+            record["leaked"] = True
         return record
+
+    def _leaked(self) -> bool:
+        """Whether the solve left so much behind that later ones need a new process."""
+        if host.reset_peak() - self._baseline < _LEAK_MB:
+            return False
+        gc.collect()
+        host.release_memory()
+        return host.reset_peak() - self._baseline >= _LEAK_MB
 
     def run(self, job: Job, data: Data, record: Record) -> None:
         """Fill ``record`` step by step, and let any exception through."""
+        self._baseline = math.inf
         self._cache.keep_for(job)
         self._warm_up(job)
         self._start_measuring(job)
@@ -86,10 +100,10 @@ class Runner:
         record.update(trial.prepare(), prepare_seconds=time.process_time() - start, peak_mb=host.peak())
         if job.timed:
             host.release_memory()
-        baseline = host.reset_peak()
+        self._baseline = host.reset_peak()
         if cache is self._cache:
             self._clock("solving")
-        record.update(trial.solve(), rise_mb=max(0.0, host.peak() - baseline))
+        record.update(trial.solve(), rise_mb=max(0.0, host.peak() - self._baseline))
         if trial.predictor is None:
             return
         if job.fold.index is None:

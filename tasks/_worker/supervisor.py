@@ -61,7 +61,10 @@ class _FailedError(Exception):
 
 
 class Child:
-    """A process that runs solves one after another, until one of them has to be killed."""
+    """A process that runs solves one after another, until one of them has to be killed.
+
+    ``inherited`` is how many more bytes it held when its latest solve began than when its first did.
+    """
 
     def __init__(self) -> None:
         self.loaded: dict[str, object] = {}
@@ -80,7 +83,7 @@ class Child:
         _kill_group_on_close(reading, self._process.pid)
         os.close(reading)
         self._watched = psutil.Process(self._process.pid)
-        self._peak = 0
+        self._peak = self._fresh = self.inherited = 0
         self._messages: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         threading.Thread(target=self._listen, name="marginbench-child", daemon=True).start()
 
@@ -95,9 +98,12 @@ class Child:
             self.loaded[kind] = identity
 
     def run(self, index: int, seconds: float, memory: int, cancelled: Callable[[], bool]) -> dict[str, Any]:
-        """Run one of the loaded jobs and return its record, whatever happens to the process."""
+        """Run one of the loaded jobs and return its record, whatever happens to the process.
+
+        The record's ``phase`` is the last one that the job began.
+        """
         self._log.truncate(0)
-        self._peak = 0
+        self._peak, self._phase = 0, "starting"
         self._began = time.monotonic()
         self._send("run", (index, memory))
         try:
@@ -114,8 +120,11 @@ class Child:
         except BaseException:
             self.kill()
             raise
+        if record.pop("leaked", False):
+            self.kill()
         finished = datetime.now(UTC).isoformat(timespec="seconds")
-        return {**record, **provenance(), "limit_seconds": seconds, "limit_mb": memory / 1e6, "finished": finished}
+        limits = {"limit_seconds": seconds, "limit_mb": memory / 1e6}
+        return {**record, **provenance(), **limits, "finished": finished, "phase": self._phase}
 
     def _await(self, seconds: float, memory: int, cancelled: Callable[[], bool]) -> dict[str, Any]:
         phase, allowed, since = "starting", STARTUP_SECONDS, time.monotonic()
@@ -147,7 +156,11 @@ class Child:
             if kind == "clock":
                 if phase == "starting":
                     self._began = time.monotonic()
+                    resident = self._resident(family=False)
+                    self._fresh = self._fresh or resident
+                    self.inherited = resident - self._fresh
                 phase, allowed, since = content, seconds, time.monotonic()
+                self._phase = phase
 
     def kill(self) -> None:
         """End the process and all that it started."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ from marginbench.tasks._errors import InputError
 from marginbench.tasks._formulation import solve_certified
 from marginbench.tasks._kernels.examples import Examples
 from marginbench.tasks._kernels.fitted import FittedKernels
+from marginbench.tasks._kernels.stack import DenseStack
 from marginbench.tasks._robust.scoring import safe_radius
 from marginbench.tasks._types import Bools, Floats, Ints
 from marginbench.tasks._worker.job import Job, Record
@@ -70,10 +72,12 @@ class Trial(ABC):
         radii = self.kernels.radii(examples, radius)
         return None if radii is None else np.sqrt(weights @ radii**2)
 
-    def solve_problem(self, problem: object) -> tuple[Any, Record]:
+    def solve_problem(self, problem: Any) -> tuple[Any, Record]:
         """The model, if the certificate could evaluate one, and the columns that describe the solve."""
         method = self.method
         options = {"solver": method.solver} if method.solver else {}
+        if not method.formulation.shipped:
+            problem = replace(problem, **{name: _read_only(value) for name, value in vars(problem).items()})
         outcome = solve_certified(method.formulation, problem, tol=method.tol, **options)
         solution, certificate = outcome.solution, outcome.certificate
         steps = np.unique(np.linspace(0, len(solution.trace) - 1, min(len(solution.trace), _TRACE_POINTS)).round())
@@ -90,6 +94,13 @@ class Trial(ABC):
         for name in ("iterations", "attempts", "variables", "nonzeros"):
             record[name] = None if (count := getattr(solution, name)) is None else int(count)
         return solution.model if _usable(solution.model, certificate.objective) else None, record
+
+
+def _read_only(value: object) -> object:
+    """The certificate and later solves read the same arrays, so a user's solver must not be able to change them."""
+    if isinstance(value, DenseStack):
+        return DenseStack(np.broadcast_to(value.matrices, value.shape))
+    return np.broadcast_to(value, value.shape) if isinstance(value, np.ndarray) else value
 
 
 def _usable(model: object, objective: float | None) -> bool:

@@ -25,7 +25,7 @@ _ENVIRONMENT = {"versions": {"numpy": "2.0"}, "python": "3.11", "platform": "Lin
 def plan_of(tmp_path):
     def make(*arguments):
         (sweep,) = compose([*arguments, f"output={tmp_path.as_posix()}", "tracking.enabled=false"])
-        return make_plan(parse_settings(sweep.data, sweep.name))
+        return make_plan(parse_settings(sweep))
 
     return make
 

@@ -17,7 +17,7 @@ MIXED = [*SMALL, "formulations=[robust_ipm,msvm_dual,mkl_newton,svc]"]
 
 def test_the_complexity_experiment_can_give_every_published_exponent():
     (sweep,) = compose(["experiment=complexity"])
-    grids = {grid.formulation.name: grid for grid in parse_settings(sweep.data).grids}
+    grids = {grid.formulation.name: grid for grid in parse_settings(sweep).grids}
     assert sum(axis in grids[name].sizes for name in PUBLISHED for axis in PUBLISHED[name]) == 11
     for grid in grids.values():
         assert all(len(sizes) >= 5 and max(sizes) >= 8 * min(sizes) for sizes in grid.sizes.values())

@@ -63,6 +63,7 @@ FAULTS = {
     "hog": hog,
     "spawn": spawn,
     "large": lambda: np.ones(4 * 10**7).sum(),
+    "leak": lambda: FAULTS.setdefault(object(), np.ones(3 * 10**7)),
     "exit": lambda: os._exit(3),
     "segfault": lambda: ctypes.string_at(0),
     "divide": lambda: 1 / 0,
@@ -96,3 +97,13 @@ def zero_model(problem):
 
     weights = np.zeros((problem.n_classes, problem.features.shape[1]))
     return Solution(model=RobustModel(weights=weights, intercept=np.zeros(problem.n_classes)))
+
+
+def picky(problem, least):
+    if problem.nu < least:
+        raise ArithmeticError("nu is too small")
+    return zero_model(problem)
+
+
+def meddling(problem):
+    (problem.features if hasattr(problem, "features") else np.asarray(problem.kernels))[:] = 0

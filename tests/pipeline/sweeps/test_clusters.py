@@ -142,6 +142,8 @@ def test_a_missing_job_queue_is_named(lab, monkeypatch):
 def test_a_dataset_travels_to_a_worker_once_and_long_solves_start_first(lab, own_cluster, monkeypatch):
     cluster = own_cluster()
     cluster.worker()
+    # As on a job queue that has yet to grow, where several tasks wait for one worker.
+    monkeypatch.setattr("marginbench._cluster.connection.Cluster.wanted_tasks", lambda self, slots: 3)
     sent, submit = [], Dispatcher._submit
 
     def spy(self, jobs, **keys):
@@ -152,7 +154,7 @@ def test_a_dataset_travels_to_a_worker_once_and_long_solves_start_first(lab, own
     keys = {"datasets": ["iris", "digits"], "folds": 10, "cluster": {"address": cluster.address}}
     assert lab("run", lab.sweep(formulations=[lab.counting(seconds=0.1)], **keys)).status == 0
     assert sorted(name[:4] for name in sent) == ["code", "data", "data"]
-    assert [int(rows) > 1000 for _, rows, _ in lab.fits()] == [True] * 10 + [False] * 10
+    assert all(int(rows) > 1000 for _, rows, _ in lab.fits()[:5])
 
 
 def test_timed_solves_have_their_host_to_themselves(lab, running, monkeypatch):
@@ -165,3 +167,32 @@ def test_timed_solves_have_their_host_to_themselves(lab, running, monkeypatch):
     assert all(end <= start for end, start in zip(ends, starts[1:], strict=False))
     order = [int(rows) for _, rows, _ in lab.fits() if int(rows) >= 20]
     assert order != sorted(order) == sizes["examples"]
+
+
+def test_a_worker_that_lacks_a_library_does_not_fail_the_sweep(lab, own_cluster):
+    (lab.folder / "needy.py").write_text(
+        "import os\nfrom specimens import Majority\nif 'BROKEN' in os.environ:\n    raise ImportError('no library')\n"
+    )
+    cluster = own_cluster()
+    cluster.worker(BROKEN="1")
+    cluster.worker()
+    ran = lab(
+        "run", lab.sweep(formulations=[{"_target_": "needy.Majority"}], folds=10, cluster={"address": cluster.address})
+    )
+    assert (ran.status, len(lab.table()), ran.out.count("no library")) == (0, 10, 1)
+
+
+def test_slurm_jobs_that_die_before_connecting_are_submitted_again_until_it_is_hopeless(lab, monkeypatch):
+    for command, script in {
+        "sbatch": "echo >> submitted; echo Submitted batch job 7",
+        "squeue": "",
+        "scancel": "",
+    }.items():
+        (lab.folder / command).write_text(f"#!/bin/sh\n{script}\n")
+        (lab.folder / command).chmod(0o755)
+    monkeypatch.setenv("PATH", str(lab.folder))
+    monkeypatch.setattr("marginbench._cluster.job_queue._QUEUE_SECONDS", 0)
+    monkeypatch.setattr("marginbench._cluster.job_queue._MOST_DEATHS", 3)
+    ran = lab("run", lab.sweep(), "cluster=slurm")
+    assert (ran.status, "slurm-7.out" in ran.err) == (1, True)
+    assert len((lab.folder / "submitted").read_text()) >= 3

@@ -8,7 +8,7 @@ from marginbench._sweep.settings import parse_settings
 
 def plan(*arguments):
     (sweep,) = compose(arguments)
-    return make_plan(parse_settings(sweep.data, sweep.name))
+    return make_plan(parse_settings(sweep))
 
 
 def keys(*arguments):
@@ -51,6 +51,7 @@ def keys(*arguments):
         ("select=[solver]", ["solver", "kappa"]),
         ("sizes.examples=[50,500]", ["iris", "500"]),
         ("per_dataset.iris.nosie=1", ["nosie"]),
+        ("per_formulation.svm.c=1", ["svm", "svc"]),
         ("tracking.uri=./mlruns", ["sqlite"]),
         ("repeats=1000000000", ["30,000,000,000", "1,000,000"]),
         ("~noise", ["null"]),
@@ -95,6 +96,7 @@ def test_a_files_paths_start_from_it_and_an_overrides_from_here(lab):
     file = lab.sweep("study/config.yaml", datasets=["a.csv"], tracking={"uri": "sqlite:///m.db"})
     own, overridden = plan(file), plan(file, "datasets=[a.csv]", "output=here")
     assert (own.datasets["a"]["rows"], own.settings.output) == (8, lab.folder / "study" / "out")
+    assert plan(file, "datasets.0={path:a.csv,label:class}").datasets["a"]["rows"] == 8
     assert own.settings.tracking.uri.endswith("study/m.db")
     assert (overridden.datasets["a"]["rows"], overridden.settings.output) == (12, lab.folder / "here")
 
@@ -175,3 +177,27 @@ def test_experiments_use_only_known_keys():
 def test_list_names_everything(lab):
     out = lab("list").out
     assert all(name in out for name in ("complexity", "letter", "rbf_bank", "silp_compact"))
+
+
+def test_narrowing_an_experiment_leaves_its_other_settings_unused(lab):
+    narrowed = plan("experiment=complexity", "formulations=[mkl_newton]", "sizes.classes=[]")
+    assert list(narrowed.settings.config["per_formulation"]) == ["mkl_newton"]
+    assert {c.labels["axis"] for c in narrowed.configurations} == {"examples", "kernels"}
+    assert min(c.protocol.size.examples for c in narrowed.configurations) >= 500
+
+
+def test_a_module_that_exits_on_import_is_named(lab):
+    (lab.folder / "script.py").write_text("raise SystemExit(0)")
+    ran = lab("plan", "datasets=iris", "formulations=[{_target_:script.Thing}]")
+    assert (ran.status, "script.Thing" in ran.err) == (2, True)
+
+
+def test_an_edit_to_a_library_of_the_users_changes_the_key(lab, tmp_path_factory, monkeypatch):
+    elsewhere = tmp_path_factory.mktemp("library")
+    monkeypatch.syspath_prepend(elsewhere)
+    (lab.folder / "mine.py").write_text("from specimens import Majority\ndef later():\n    import far_away\n")
+    found = []
+    for value in (1, 2):
+        (elsewhere / "far_away.py").write_text(f"K = {value}")
+        found.append(keys("datasets=iris", "formulations=[{_target_:mine.Majority}]"))
+    assert not found[0] & found[1]

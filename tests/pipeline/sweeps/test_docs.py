@@ -19,7 +19,8 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    indented = re.findall(r"^    (marginbench .*\n)", page.read_text(encoding="utf-8"), re.M)
+    lines = "".join(blocks(page, "sh") + indented).splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("marginbench ")]
 
 
@@ -36,8 +37,9 @@ def follow(page, lab, running):
         if command == "run":
             arguments += [f"cluster.address='{running['address']}'", "tracking.enabled=false"]
         ran = lab(command, *arguments)
-        if "shared/data/external" not in ran.err:  # data that only some checkouts have beside them
-            assert ran.status == 0, (command, arguments, ran.err)
+        # These two read files that the user supplies, so here they get as far as looking for them.
+        absent = {"experiment=protein", "experiment=mfeat"} & set(arguments) and "there is no file" in ran.err
+        assert ran.status == 0 or absent, (command, arguments, ran.err)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,13 @@
 import sys
 
+import psutil
 import pytest
+
+from marginbench._cluster.connection import Cluster
+from marginbench._cluster.settings import parse_cluster
+from marginbench._outcomes import standing
+from marginbench._sweep.compose import defaults
+from marginbench.tasks._worker.supervisor import Limits
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="limits are exact only on Linux")
 
@@ -26,7 +33,7 @@ def test_exactly_the_bad_solves_fail_each_with_its_cause(lab, running):
 
 
 def test_peak_memory_is_each_solves_own(lab, running):
-    sweep = lab.sweep(formulations=[lab.faulty("large"), lab.counting()], folds=6, cluster=running)
+    sweep = lab.sweep(formulations=[lab.faulty("large"), lab.faulty("leak"), lab.counting()], folds=3, cluster=running)
     assert lab("run", sweep).status == 0
     rows = lab.table().groupby("formulation")
     assert rows["peak_mb"].min()["large"] - rows["peak_mb"].max()["counting"] > 280
@@ -38,11 +45,12 @@ def test_preparing_a_fold_is_limited_too(lab, running):
     (lab.folder / "slow.py").write_text(
         "import time\n\ndef kernel(X, Y):\n    time.sleep(600 * (len(X) == 120))\n    return X @ Y.T\n"
     )
-    keys = {"kernels": [{"_target_": "slow.kernel"}], "holdout": 0.2, "limits": {"seconds": 1}}
+    keys = {"kernels": [{"_target_": "slow.kernel"}], "holdout": 0.2, "limits": {"seconds": 1}, "c": list(range(1, 21))}
     assert lab("run", lab.sweep(formulations="svc", cluster=running, **keys)).status == 1
-    assert lab.table()[["status", "message"]].values.tolist() == [
-        ["timeout", "still preparing after limits.seconds of 1"]
-    ]
+    rows = lab.table()
+    assert rows["status"].tolist() == ["timeout"] * 20
+    assert rows["message"].str.startswith("still preparing after limits.seconds of 1").all()
+    assert rows["wall_seconds"].count() < 10  # the others did not wait for the same kernel again
 
 
 def test_a_solve_that_cannot_fit_is_refused_before_it_allocates(lab, running):
@@ -53,8 +61,6 @@ def test_a_solve_that_cannot_fit_is_refused_before_it_allocates(lab, running):
 
 
 def test_the_default_limit_shares_the_machines_memory(lab, running):
-    import psutil
-
     assert lab("run", lab.sweep(formulations=[lab.counting()], cluster=running)).status == 0
     assert 0 < lab.table()["limit_mb"].max() <= psutil.virtual_memory().total / 2e6
 
@@ -72,3 +78,15 @@ def test_only_a_raised_limit_retries_what_hit_it(lab, running):
     ]:
         lab("run", sweep, *overrides)
         assert (lab.table()["status"].tolist(), len(lab.fits())) == (statuses, fits)
+
+
+def test_more_memory_for_each_job_counts_as_a_raised_limit():
+    record = {"status": "out_of_memory", "limit_mb": 539.9}
+    for memory, stands in (("600MB", True), ("3GB", False)):
+        cluster = parse_cluster(
+            {**defaults()["cluster"], "backend": "slurm", "workers": 1, "options": {"cores": 1, "memory": memory}}
+        )
+        assert (
+            bool(standing([("key", record)], Limits(seconds=1, memory=None), Cluster(cluster, print).default_memory))
+            == stands
+        )

@@ -186,3 +186,26 @@ def test_multirun_shares_one_cluster_and_one_folder(lab):
     assert lab.table()["seed"].tolist() == [0, 0, 1, 1]
     assert len({pid for pid, *_ in lab.fits()}) == 1
     assert not {"outputs", "multirun"} & {path.name for path in lab.folder.iterdir()}
+
+
+def test_failed_inner_solves_show_in_their_folds_row(lab, running):
+    solvers = [
+        {"name": f"from{least}", "_target_": "specimens.picky", "family": "robust", "least": least}
+        for least in (0.2, 1)
+    ]
+    sweep = lab.sweep(formulations=solvers, nu=[0.1, 0.5], select="nu", holdout=0.2, cluster=running)
+    assert lab("run", sweep).status == 1
+    some, every = lab.table().to_dict("records")
+    assert (some["status"], some["nu"], "3 of 6 inner solves" in some["message"]) == ("uncertified", 0.5, True)
+    assert (every["status"], np.isnan(every["accuracy"]), "nu is too small" in every["message"]) == (
+        "error",
+        True,
+        True,
+    )
+    assert "nu is too small" in lab("rerun", "out", every["key"]).err
+
+
+def test_a_solver_cannot_change_the_problem_that_it_is_judged_on(lab, running):
+    solvers = [{"name": family, "_target_": "specimens.meddling", "family": family} for family in ("robust", "mkl")]
+    assert lab("run", lab.sweep(formulations=solvers, cluster=running)).status == 1
+    assert lab.table()["message"].str.contains("read-only").tolist() == [True] * 4

@@ -8,7 +8,10 @@ import pandas as pd
 import psutil
 import pytest
 
-from marginbench._ledger import read_results
+from marginbench._ledger import Ledger, read_results
+from marginbench._sweep.compose import compose
+from marginbench._sweep.plan import make_plan
+from marginbench._sweep.settings import parse_settings
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
@@ -47,11 +50,13 @@ def test_edited_data_replaces_every_result_that_rested_on_it(lab, running):
     data = lab.folder / "mine.csv"
     data.write_text("x,class\n" + "".join(f"{i % 5}.5,{'ab'[i % 2]}\n" for i in range(12)))
     sweep = lab.sweep(datasets=["mine.csv"], formulations=[lab.counting()], cluster=running)
-    lab("run", sweep, "noise=[0,1]")
+    lab("run", sweep, "noise=[0,1]", "refit=true")
+    assert (lab.folder / "out/model.json").exists()
     old = set(lab.table()["key"])
     data.write_text(data.read_text().replace("4.5", "4.6"))
     lab("run", sweep)
     assert (len(lab.table()), stored(lab)) == (2, 6)
+    assert not (lab.folder / "out/model.json").exists()
     assert not old & set(lab.table()["key"])
 
 
@@ -177,3 +182,25 @@ def test_a_ledger_of_format_1_opens_whole(lab, request):
     assert rows["status"].tolist() == ["solved"] * 4
     assert (rows["selected"].iloc[-1].keys(), len(rows["kernel_weights"].iloc[-1])) == ({"c"}, 7)
     assert lab("report", "out").status == 0
+
+
+def test_an_edited_kernel_and_a_partial_repeat_leave_the_tables(lab):
+    def register(*arguments, solved):
+        (sweep,) = compose(["datasets=iris", "formulations=svc", "output=out", *arguments])
+        entries = [configuration.entry() for configuration in make_plan(parse_settings(sweep)).configurations]
+        with closing(Ledger(lab.folder, create=True)) as ledger:
+            ledger.plan(entries, config={}, environment={}, datasets={})
+            ledger.record([(key, {"status": "solved"}) for entry in entries for key in entry.keys.values()][:solved])
+            return ledger.results().configurations
+
+    register("kernels=[{name:k,type:rbf,kappa:1}]", "sizes.examples=[20,40]", solved=2)
+    assert register("kernels=[{name:k,type:rbf,kappa:9}]", "sizes.examples=[80]", solved=1)["size"].tolist() == [80]
+    register("repeats=5", solved=23)
+    assert register("repeats=1", solved=0)["planned"].tolist() == [1, 20]
+
+
+def test_rerun_passes_the_same_arguments(lab, running):
+    weighted = {"_target_": "sklearn.svm.SVC", "class_weight": {0: 1, 1: 5, 2: 1}}
+    assert lab("run", lab.sweep(formulations=[weighted], cluster=running)).status == 0
+    row = lab.table().iloc[0]
+    assert f"accuracy: {str(row['accuracy'])[:10]}" in lab("rerun", "out", row["key"]).out
