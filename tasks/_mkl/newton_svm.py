@@ -49,7 +49,8 @@ class WeightedSVM:
             return weights
         if model.dual_coef.shape != self._alpha.shape or model.kernel_weights.shape != weights.shape:
             raise InputError("warm_start must come from a problem with as many examples, classes and kernels")
-        if model.kernel_weights.max() > 0:
+        # In the maximum norm, equal weights are always optimal.
+        if model.kernel_weights.max() > 0 and self.problem.norm < np.inf:
             weights = normalise(np.maximum(model.kernel_weights, 0), self.problem.norm)
         alpha = np.minimum(model.dual_coef, 0) * (1 - self._own)
         totals = -alpha.sum(axis=1)
@@ -59,9 +60,11 @@ class WeightedSVM:
         products = self.problem.kernels.products(alpha)
         scores = weighted_scores(weights, products).T
         # The dual's best point on the ray through alpha, within the new box.
-        scale = 1 / max((totals / self._upper.max(axis=1)).max(), np.vdot(alpha, scores) / totals.sum())
+        overshoot = np.vdot(alpha, scores) / totals.sum()
+        scale = 1 / max((totals / self._upper.max(axis=1)).max(), overshoot)
         self._alpha, self._products = np.minimum(scale * alpha, self._upper), scale * products
-        self._mean_scores = self._averager @ scores + model.intercept
+        # A solution overshoots only on larger kernels than its own, where its scores are that much too large.
+        self._mean_scores = self._averager @ scores / max(overshoot, 1) + model.intercept
         return weights
 
     def recentre(self, point: Point, share: float) -> None:
