@@ -89,31 +89,54 @@ class DenseStack(KernelStack):
 
     def fill_rows(self, weights: Floats, rows: Ints, out: Floats) -> None:
         parts = [rows[start : start + 256] for start in range(0, len(rows), 256)]
-        work = np.count_nonzero(weights) * len(rows) * len(out)
-        in_threads(lambda part: _fill_rows(self.matrices, weights, part, out), parts, work=work)
+        used, stacked = weights.nonzero()[0], self.matrices.reshape(-1, len(out))
+        work = len(used) * len(rows) * len(out)
+        in_threads(lambda part: _fill_rows(stacked, used * len(out), weights[used], part, out), parts, work=work)
+
+
+@jit
+def _add_rows(matrix: Floats, rows: Ints, factors: Floats, count: int, out: Floats) -> None:
+    """Add to ``out`` the first ``count`` of ``rows`` times their factors, four at once to save loads and stores."""
+    for a in range(0, count - 3, 4):
+        i0, i1, i2, i3 = rows[a], rows[a + 1], rows[a + 2], rows[a + 3]
+        f0, f1, f2, f3 = factors[a], factors[a + 1], factors[a + 2], factors[a + 3]
+        for j in range(len(out)):
+            out[j] = out[j] + f0 * matrix[i0, j] + f1 * matrix[i1, j] + f2 * matrix[i2, j] + f3 * matrix[i3, j]
+    for a in range(count - count % 4, count):
+        i0, f0 = rows[a], factors[a]
+        for j in range(len(out)):
+            out[j] += f0 * matrix[i0, j]
 
 
 @jit
 def _add_product(matrix: Floats, coef: Floats, out: Floats) -> None:
-    """``out += (matrix @ coef).T`` for a symmetric matrix, reading only the rows that a non-zero of ``coef`` needs."""
-    for i in range(coef.shape[0]):
-        for u in range(coef.shape[1]):
-            factor = coef[i, u]
-            if factor != 0:
-                for j in range(out.shape[1]):
-                    out[u, j] += factor * matrix[i, j]
+    """``out += (matrix @ coef).T`` for a symmetric matrix, reading only the rows that a non-zero of ``coef`` needs.
+
+    Each column waits for a few non-zeros, so that a row is still in the processor's cache when the others need it.
+    """
+    width = coef.shape[1]
+    rows, factors, counts = np.zeros((width, 8), np.intp), np.zeros((width, 8)), np.zeros(width, np.intp)
+    for i in range(len(coef)):
+        for u in range(width):
+            rows[u, counts[u]], factors[u, counts[u]] = i, coef[i, u]
+            counts[u] += coef[i, u] != 0
+            if counts[u] == 8:
+                _add_rows(matrix, rows[u], factors[u], counts[u], out[u])
+                counts[u] = 0
+    for u in range(width):
+        _add_rows(matrix, rows[u], factors[u], counts[u], out[u])
 
 
 @jit
-def _fill_rows(matrices: Floats, weights: Floats, rows: Ints, out: Floats) -> None:
+def _fill_rows(stacked: Floats, starts: Ints, weights: Floats, rows: Ints, out: Floats) -> None:
+    """``stacked`` has the kernels one below another, and those that have ``weights`` begin at ``starts``."""
+    sources = np.zeros(len(starts), np.intp)
     for i in rows:
         for j in range(out.shape[1]):
             out[i, j] = 0.0
-        for k in range(len(weights)):
-            weight = weights[k]
-            if weight != 0:
-                for j in range(out.shape[1]):
-                    out[i, j] += weight * matrices[k, i, j]
+        for k in range(len(starts)):
+            sources[k] = starts[k] + i
+        _add_rows(stacked, sources, weights, len(starts), out[i])
 
 
 @jit

@@ -88,15 +88,14 @@ class Face:
         return moves
 
 
-def balance(part: Subproblem) -> bool:
-    """Make each class sum to zero by the least move in proportion to the entries' slack, and say whether one exists."""
+def balanced(part: Subproblem) -> Floats | None:
+    """Alpha after the least move in proportion to the entries' slack that makes each class sum to zero, if one does."""
     slack, column = part.upper - part.alpha, np.zeros((len(part.alpha), 1))
     left = _cancel_class_sums(part.layout, slack, column, part.excess)
     change = column.ravel()
     if not (left <= 1e-11 * (part.outside + np.abs(part.alpha).sum() / 2) and (change <= slack).all()):
-        return False
-    part.move(np.minimum(part.alpha + change, part.upper))
-    return True
+        return None
+    return np.minimum(part.alpha + change, part.upper)
 
 
 @jit

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from marginbench.tasks._mkl.newton_face import Face, balance
+from marginbench.tasks._mkl.newton_face import Face, balanced
 from marginbench.tasks._mkl.newton_subproblem import Subproblem
 from marginbench.tasks._types import Floats
 
@@ -22,7 +22,8 @@ def minimise(part: Subproblem, accuracy: float) -> bool:
     spent, epochs, error, goal = 0, 50, np.inf, accuracy
     while True:
         reached = part.descend(goal, epochs)
-        if reached and balance(part):
+        if reached and (alpha := balanced(part)) is not None:
+            part.settle(alpha)
             return False
         goal /= 4 if reached else 1
         spent, previous, error = spent + epochs, error, part.error()
@@ -32,7 +33,8 @@ def minimise(part: Subproblem, accuracy: float) -> bool:
             break
         epochs = spent
     _finish(part, accuracy)
-    balance(part)
+    if (alpha := balanced(part)) is not None:
+        part.settle(alpha)
     return True
 
 
@@ -59,8 +61,10 @@ def _finish(part: Subproblem, accuracy: float) -> None:
         part.move(alpha)
         part.shift((part.penalty + penalty) * part.excess)
         error = part.error()
-        if error <= accuracy and balance(part) and part.error() <= accuracy:
-            return
+        if error <= accuracy and (feasible := balanced(part)) is not None:
+            part.move(feasible)
+            if part.error() <= accuracy:
+                return
         least, idle = min(least, error), 0 if error < 0.9 * least else idle + 1
         if idle >= _PATIENCE:
             return

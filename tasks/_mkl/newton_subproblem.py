@@ -9,7 +9,9 @@ from marginbench.tasks._jit import jit
 from marginbench.tasks._mkl.newton_cache import KernelCache
 from marginbench.tasks._types import Bools, Floats, Ints
 
-_RELAXATION = 1.3
+_RELAXATION = 1.15
+# After a single epoch, the multipliers' full step can make them circle for ever.
+_MULTIPLIER_STEP = 0.5
 
 
 class Layout(NamedTuple):
@@ -75,10 +77,13 @@ class Subproblem:
         return out
 
     def move(self, alpha: Floats) -> None:
-        change = alpha - self.alpha
+        self.gradient += self.multiply(alpha - self.alpha)
+        self.settle(alpha)
+
+    def settle(self, alpha: Floats) -> None:
+        """Make the last move, after which ``gradient`` is out of date."""
+        self.excess += self.class_sums(alpha - self.alpha)
         self.alpha = alpha
-        self.gradient += self.multiply(change)
-        self.excess += self.class_sums(change)
 
     def shift(self, amounts: Floats) -> None:
         self.shifts += amounts
@@ -274,11 +279,12 @@ def _descend(
                     target, source = np.uintp(offsets[u]), np.uintp(heads[e])
                     for k in range(np.uintp(offsets[u + 1] - offsets[u])):
                         gradient[target + k] += change * values[source + k]
-        threshold = 0.1 * progress / examples
+        threshold = 0.25 * progress / examples
         for u in range(len(excess)):
-            shifts[u] += penalty * excess[u]
+            shift = _MULTIPLIER_STEP * penalty * excess[u]
+            shifts[u] += shift
             for e in range(offsets[u], offsets[u + 1]):
-                gradient[e] += penalty * excess[u]
+                gradient[e] += shift
         if _error(layout, alpha, gradient, excess, upper, outside) <= accuracy:
             return True
     return False

@@ -7,7 +7,7 @@ from sklearn.svm import SVC
 
 from marginbench.tasks._errors import InputError, TooLargeError
 from marginbench.tasks._kernels.stack import DenseStack
-from marginbench.tasks._mkl import newton_face
+from marginbench.tasks._mkl import newton_face, newton_finish
 from marginbench.tasks._mkl.certificate import certify
 from marginbench.tasks._mkl.newton import mkl_newton
 from marginbench.tasks._mkl.newton_svm import WeightedSVM
@@ -110,6 +110,14 @@ def test_conjugate_gradients_stand_in_for_a_face_too_large_to_factor(data, probl
     assert solve(posed)[1] == pytest.approx(factored, rel=1e-3)
 
 
+@pytest.mark.parametrize("seed", [1, 4, 5, 6])
+def test_descent_does_not_circle_on_small_classes(data, bank, problem, solve, monkeypatch, seed):
+    features, labels = data("yeast", 300, seed=seed)
+    solve(problem([np.eye(2)], np.arange(2)))  # the first solve of a process runs Newton's method to load it
+    monkeypatch.setattr(newton_finish, "_finish", lambda *_: pytest.fail("descent did not converge"))
+    solve(problem(bank(features, 10), labels))
+
+
 def test_warm_starts_reach_the_same_optima_with_less_work(data, bank, problem, solve):
     features, labels = data("glass", 150)
     kernels, previous, iterations = bank(features, 7), None, np.zeros(2)
@@ -129,6 +137,36 @@ def test_a_poor_warm_start_does_no_harm(data, bank, problem, solve):
     blank = replace(cold.model, kernel_weights=np.zeros(4), dual_coef=np.zeros((90, 3)))
     for start in (other, replace(other, model=None), replace(cold, model=blank, multipliers=None)):
         assert solve(posed, warm_start=start)[1] == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("factor", [1e-8, 1e8])
+def test_a_warm_start_from_kernels_of_another_scale_does_no_harm(data, bank, problem, solve, factor):
+    features, labels = data("glass", 60)
+    kernels = bank(features, 3)
+    start, expected = solve(problem(kernels, labels))
+    _, objective = solve(problem(factor * kernels, labels, c=1 / factor), warm_start=start)
+    assert factor * objective == pytest.approx(expected, rel=1e-3)
+
+
+def test_the_maximum_norm_keeps_equal_weights_whatever_the_start(data, bank, problem, solve):
+    features, labels = data("glass", 60)
+    posed = problem(bank(features, 5), labels)
+    solution, _ = solve(replace(posed, norm=np.inf), warm_start=solve(posed)[0])
+    np.testing.assert_array_equal(solution.model.kernel_weights, 1)
+
+
+@pytest.mark.parametrize("density", [0.0, 0.1, 0.5, 1.0])
+@pytest.mark.parametrize("count", [1, 4, 7])
+def test_stored_kernels_multiply_and_sum_as_numpy_does(data, bank, count, density):
+    random = np.random.default_rng(count)
+    kernels = bank(data("iris", 37)[0], count)
+    coef = random.normal(size=(37, 3)) * (random.random((37, 3)) < density)
+    np.testing.assert_allclose(DenseStack(kernels).products(coef), kernels @ coef, atol=1e-12)
+    weights, rows, out = random.random(count) * (random.random(count) < density), np.arange(0, 37, 3), np.ones((37, 37))
+    expected = out.copy()
+    expected[rows] = np.tensordot(weights, kernels, axes=1)[rows]
+    DenseStack(kernels).fill_rows(weights, rows, out)
+    np.testing.assert_allclose(out, expected, atol=1e-12)
 
 
 def test_bad_input_is_named(data, bank, problem, solve, memory_limit):
