@@ -92,12 +92,12 @@ class Execution:
         self._tally.statuses.update(self._outcomes[key].status for key in jobs)
         return sum(self._outcomes[key].accuracy is not None for key in jobs)
 
-    def _dispatcher(self, backlog: Backlog, *, exclusive: bool = False) -> Iterator[list[tuple[Job, Record, digest]]]:
+    def _dispatcher(self, backlog: Backlog, *, exclusive: bool = False) -> Iterator[list[tuple[Job, Record]]]:
         return iter(Dispatcher(self._cluster, self._shipment, backlog, self._terminal.say, exclusive=exclusive))
 
     def _record(
         self,
-        dispatcher: Iterable[list[tuple[Job, Record, digest]]],
+        dispatcher: Iterable[list[tuple[Job, Record]]],
         owners: dict[Hashable, Configuration],
         advance: Callable[[int], None],
     ) -> None:

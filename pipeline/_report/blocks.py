@@ -26,6 +26,10 @@ _LATEX = str.maketrans(
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
+def as_markdown(words: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", text(words))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Table:
     """Rows of text by column name, less the columns that are empty. ``words`` names those to align left."""
@@ -40,18 +44,15 @@ class Table:
         return [name for name in self.rows[0] if any(row[name] for row in self.rows)]
 
     def markdown(self) -> str:
-        def escape(cell: str) -> str:
-            return _MARKDOWN.sub(r"\\\g<0>", text(cell))
-
         header = self.header
         table = tabulate(
-            [[escape(row[name]) for name in header] for row in self.rows],
-            headers=[escape(name) for name in header],
+            [[as_markdown(row[name]) for name in header] for row in self.rows],
+            headers=[as_markdown(name) for name in header],
             tablefmt="pipe",
             colalign=["left" if name in self.words else "right" for name in header],
             disable_numparse=True,
         )
-        return f"{table}\n\n{escape(self.caption)}\n"
+        return f"{table}\n\n{as_markdown(self.caption)}\n"
 
     def latex(self) -> str:
         """A ``tabular`` for booktabs. The caption goes in a comment, since a paper will have its own."""

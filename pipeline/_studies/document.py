@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from marginbench._analysis.labels import listing, text
+from marginbench._analysis.labels import listing
 from marginbench._analysis.summary import summarize
-from marginbench._report.blocks import _MARKDOWN, Plot, Section, Table
+from marginbench._report.blocks import Plot, Section, Table, as_markdown
 from marginbench._report.files import replacing, write_text
 from marginbench._report.provenance import progress
 from marginbench._report.style import plotting, save
@@ -20,29 +20,28 @@ def write_document(
 ) -> Table | None:
     """Write the page, with its figures under ``figures`` beside it, and return its first table."""
     parts = [f"# {title}", "The latest command on this sweep's folder:", f"    {command(results.config)}"]
-    parts.append(_escape(progress(summarize(results))[0]))
+    parts.append(as_markdown(progress(summarize(results))[0]))
     tables = []
     with plotting():
         for section in sections(results):
             blocks = [block for block in section.blocks if isinstance(block, Plot) or block.rows]
             if section.findings or blocks:
-                parts += [f"## {_escape(section.title)}", "\n".join(f"- {_escape(line)}" for line in section.findings)]
+                parts += [
+                    f"## {as_markdown(section.title)}",
+                    "\n".join(f"- {as_markdown(line)}" for line in section.findings),
+                ]
             parts += [block.markdown() if isinstance(block, Table) else _figure(block, path) for block in blocks]
             tables += [block for block in blocks if isinstance(block, Table)]
-    parts += ["## Hardware and versions", _escape(" ".join(_environment(results)))]
+    parts += ["## Hardware and versions", as_markdown(" ".join(_environment(results)))]
     write_text(path, "\n\n".join(part.rstrip() for part in parts if part) + "\n")
     return tables[0] if tables else None
-
-
-def _escape(words: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", text(words))
 
 
 def _figure(plot: Plot, page: Path) -> str:
     link = f"figures/{page.stem}_{plot.name}.png"
     with replacing(page.parent / link) as temporary:
         save(plot.figure, temporary, "png")
-    return f"![{plot.name.replace('_', ' ')}]({link})\n\n{_escape(plot.caption)}"
+    return f"![{plot.name.replace('_', ' ')}]({link})\n\n{as_markdown(plot.caption)}"
 
 
 def _environment(results: Results) -> Iterator[str]:

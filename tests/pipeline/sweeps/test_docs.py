@@ -21,7 +21,11 @@ def blocks(page, language):
 def commands(page):
     indented = re.findall(r"^    (marginbench .*\n)", page.read_text(encoding="utf-8"), re.M)
     lines = "".join(blocks(page, "sh") + indented).splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("marginbench ")]
+    return [
+        shlex.split(line, comments=True)[1:]
+        for line in lines
+        if line.startswith("marginbench ") and "FOLDER" not in line
+    ]
 
 
 def follow(page, lab, running):
