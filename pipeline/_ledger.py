@@ -185,7 +185,12 @@ class Ledger:
     def record(self, records: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
         """Commit (key, record) pairs together. A record holds MEASURES and DETAILS, with kernel weights as a list."""
         with self._transaction(write=True) as db:
-            db.executemany("INSERT INTO results VALUES (NULL, ?, ?)", ((key, _dump(data)) for key, data in records))
+            # An interrupt can fall between a commit and the driver's knowing of it, and then it comes twice.
+            db.executemany(
+                """INSERT INTO results SELECT NULL, ?1, ?2
+                WHERE ?2 IS NOT (SELECT record FROM results WHERE key = ?1 ORDER BY id DESC LIMIT 1)""",
+                ((key, _dump(data)) for key, data in records),
+            )
 
     def latest(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """The standing record of every key, shown in the tables or not."""
