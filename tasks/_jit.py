@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
 import numpy as np
+from numba.core import event
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 PartT = TypeVar("PartT")
