@@ -17,6 +17,7 @@ from page import installed, provenance, seconds, table, verdict
 from marginbench._cluster.task import BATCH_SECONDS
 
 TRIVIAL = {"_target_": "sklearn.dummy.DummyClassifier"}
+SMALL = {"_target_": "sklearn.naive_bayes.GaussianNB"}
 BURNER = """
 import time
 from sklearn.dummy import DummyClassifier
@@ -48,15 +49,17 @@ class Ran:
         return (self.wall - smaller.wall) / (self.solves - smaller.solves)
 
 
-def sweep(root: Path, solves: int, formulation: object, *, workers: int = 2, tracking: bool = False) -> Ran:
-    """Configurations of 10 folds on iris, one for each seed."""
+def sweep(
+    root: Path, solves: int, formulation: object, *, folds: int = 10, workers: int = 2, tracking: bool = False
+) -> Ran:
+    """Configurations on iris, one for each seed."""
     folder = Path(tempfile.mkdtemp(dir=root))
     (folder / "burner.py").write_text(BURNER)
     config = {
         "datasets": "iris",
         "formulations": [formulation],
-        "kernels": "rbf",
-        "seed": list(range(solves // 10)),
+        "folds": folds,
+        "seed": list(range(solves // folds)),
         "cluster": {"workers": workers},
         "tracking": {"enabled": tracking},
     }
@@ -81,7 +84,7 @@ def burner(length: float) -> dict[str, object]:
 
 
 def size_targets(root: Path) -> tuple[list[tuple[str, str, str, bool]], str]:
-    tiny, small, large = (sweep(root, solves, "svc") for solves in (100, 10_000, 100_000))
+    tiny, small, large = (sweep(root, solves, SMALL) for solves in (100, 10_000, 100_000))
     ratio = large.each_beyond(tiny) / small.each_beyond(tiny)
     rows = [
         [f"{r.solves:,}", seconds(r.wall), seconds(r.each_beyond(tiny)), f"{r.driver_mb:,.0f}"] for r in (small, large)
@@ -95,7 +98,7 @@ def size_targets(root: Path) -> tuple[list[tuple[str, str, str, bool]], str]:
         ),
         ("time per solve, 100,000 against 10,000", "at most 1.3x", f"{ratio:.2f}x", ratio <= 1.3),
     ]
-    return targets, "## Large sweeps\n\n`svc` with one RBF kernel, without tracking.\n\n" + table(
+    return targets, "## Large sweeps\n\nGaussian naive Bayes, without tracking.\n\n" + table(
         ["fold-solves", "wall time", "per solve", "driver's peak MB"], rows
     )
 
@@ -130,7 +133,8 @@ def overhead_targets(root: Path) -> tuple[list[tuple[str, str, str, bool]], str,
 
 
 def worker_targets(root: Path, per_solve: float) -> tuple[list[tuple[str, str, str, bool]], str]:
-    runs = {count: [sweep(root, solves, burner(1.0), workers=count) for solves in (10, 40)] for count in (1, 2)}
+    # One configuration each, so that the reports cost the same and drop out of the difference.
+    runs = {count: [sweep(root, n, burner(1.0), folds=n, workers=count) for n in (4, 40)] for count in (1, 2)}
     one, two = (many.each_beyond(few) for few, many in runs.values())
     efficiency = one / (2 * two)
     # Each of these solves is a task of its own. The driver's idle ticks count too, so this is an upper bound.
@@ -142,8 +146,8 @@ def worker_targets(root: Path, per_solve: float) -> tuple[list[tuple[str, str, s
         f"## Workers\n\nA solve of one CPU second takes {seconds(one)} of the sweep's time on one worker, and "
         f"{seconds(two)} on two.\n\nThe driver and scheduler together use at most {seconds(per_task)} of CPU for each "
         f"Dask task, and {seconds(per_solve)} for each solve, tables and report included. A worker needs a task every "
-        f"{BATCH_SECONDS:g} s, or for each longer solve. So one core for both would be full at these numbers of "
-        "workers, which are computed from those costs and were not "
+        f"{BATCH_SECONDS:g} s, or for each longer solve. So one core for both should keep at least these numbers of "
+        "workers busy. They are computed from those costs, in which the driver's idle polling counts too, and were not "
         f"tried:\n\n{table(['time per solve', 'workers'], rows)}"
     )
     return [
@@ -164,7 +168,7 @@ def main() -> None:
         table(
             ["work", "target", "measured", ""], [[*cells, verdict(met)] for *cells, met in size + overhead + workers]
         ),
-        "Each sweep is a whole `marginbench run` on iris, in configurations of 10 folds, on two local workers unless "
+        "Each sweep is a whole `marginbench run` on iris, in configurations of 10 folds on two local workers unless "
         "stated. A time per solve is the difference between a larger and a smaller run, so it leaves out start-up "
         "and includes planning, the ledger, the tables and the report.",
         size_text,
