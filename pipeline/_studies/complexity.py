@@ -30,9 +30,8 @@ def sections(results: Results) -> Iterator[Section]:
         yield Section(title="Findings", findings=["The sweep varies no size, so it has no exponents."])
         return
     names = series_names(solving)
-    yield Section(
-        title="Findings", findings=[*_against_the_slides(solving), *_ranges(solving, names), *_doubts(solving)]
-    )
+    findings = [*_against_the_slides(solving), *_tuned(solving, names), *_ranges(solving, names), *_doubts(solving)]
+    yield Section(title="Findings", findings=findings)
     plots = _plots(results, solving)
     yield Section(title="Solve time", blocks=[_main_table(solving, names), *plots, exponent_table(solving)])
     for measure, (title, caption) in _FURTHER.items():
@@ -52,6 +51,14 @@ def _against_the_slides(solving: pd.DataFrame) -> Iterator[str]:
             f"is {excess.abs().mean():.2f}; the furthest is {furthest['formulation']} in {furthest['axis']}, "
             f"{furthest['exponent']:.2f} against {furthest['published']:.1f}."
         )
+
+
+def _tuned(solving: pd.DataFrame, names: list[str]) -> Iterator[str]:
+    own = solving[solving["formulation"].isin(("mkl_newton", "robust_ipm"))].dropna(subset="exponent")
+    for axis, rows in own.groupby("axis", sort=False):
+        best = min(exponents[axis] for exponents in PUBLISHED.values() if axis in exponents)
+        ours = " and ".join(f"{method(row, names)} has {row['exponent']:.2f}" for row in rows.to_dict("records"))
+        yield f"In {axis}, {ours}; the least that the slides give for MKL is {best:.1f}."
 
 
 def _ranges(solving: pd.DataFrame, names: list[str]) -> Iterator[str]:
