@@ -10,17 +10,17 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
-    "MKLClassifier": "_estimators.mkl",
-    "RobustSVC": "_estimators.robust",
-    "MKLModel": "_mkl.problem",
-    "MKLMultipliers": "_mkl.problem",
-    "MKLProblem": "_mkl.problem",
-    "RobustModel": "_robust.problem",
-    "RobustMultipliers": "_robust.problem",
-    "RobustProblem": "_robust.problem",
-    "Solution": "_solution",
-    "InputError": "_errors",
-    "MarginbenchError": "_errors",
+    "MKLClassifier": "_families.mkl.estimator",
+    "RobustSVC": "_families.robust.estimator",
+    "MKLModel": "_families.mkl.problem",
+    "MKLMultipliers": "_families.mkl.problem",
+    "MKLProblem": "_families.mkl.problem",
+    "RobustModel": "_families.robust.problem",
+    "RobustMultipliers": "_families.robust.problem",
+    "RobustProblem": "_families.robust.problem",
+    "Solution": "_families._base.solution",
+    "InputError": "_common.errors",
+    "MarginbenchError": "_common.errors",
 }
 __all__ = sorted(_HOMES)
 

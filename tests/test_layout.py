@@ -25,14 +25,13 @@ def test_tasks_import_nothing_of_the_driver():
             assert not name.startswith("marginbench._"), path
 
 
-def test_every_package_is_listed_for_the_wheel():
+def test_every_source_file_is_shipped_in_the_wheel():
     setuptools = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
-    found = {
-        ".".join([package, *path.parent.relative_to(ROOT / folder).parts])
-        for package, folder in setuptools["package-dir"].items()
-        for path in (ROOT / folder).rglob("*.py")
-    }
-    assert found == set(setuptools["packages"])
+    assert set(setuptools["packages"]) == set(setuptools["package-dir"])
+    for package, name in setuptools["package-dir"].items():
+        folder = ROOT / name
+        shipped = {path for pattern in ["*.py", *setuptools["package-data"][package]] for path in folder.glob(pattern)}
+        assert {path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts} <= shipped
 
 
 def test_the_estimators_load_none_of_the_heavy_libraries():

@@ -4,56 +4,56 @@
 robust_ipm:
   about: tuned structured interior point
   family: robust
-  _target_: marginbench.tasks._robust.ipm.robust_ipm
+  _target_: marginbench.tasks._families.robust.ipm.solver.robust_ipm
   axes: [radius]
   revision: 1
 
 socp_primal:
   about: the primal SOCP (17), one cone per constraint
   family: robust
-  _target_: marginbench.tasks._robust.primal.socp_primal
+  _target_: marginbench.tasks._families.robust.conic.primal.socp_primal
   axes: [radius, solver]
   revision: 1
 
 socp_dual:
   about: the dual SOCP (21, 35)
   family: robust
-  _target_: marginbench.tasks._robust.dual.socp_dual
+  _target_: marginbench.tasks._families.robust.conic.dual.socp_dual
   axes: [radius, solver]
   revision: 1
 
 socp_compact:
   about: the primal with one cone per class pair
   family: robust
-  _target_: marginbench.tasks._robust.primal.socp_compact
+  _target_: marginbench.tasks._families.robust.conic.primal.socp_compact
   axes: [radius, solver]
   revision: 1
 
 msvm_primal:
   about: the ordinary M-SVM (1)
   family: robust
-  _target_: marginbench.tasks._robust.primal.msvm_primal
+  _target_: marginbench.tasks._families.robust.conic.primal.msvm_primal
   axes: [solver]
   revision: 1
 
 msvm_dual:
   about: the ordinary M-SVM's dual (38)
   family: robust
-  _target_: marginbench.tasks._robust.dual.msvm_dual
+  _target_: marginbench.tasks._families.robust.conic.dual.msvm_dual
   axes: [solver]
   revision: 1
 
 mkl_newton:
   about: tuned second-order method on the kernel weights
   family: mkl
-  _target_: marginbench.tasks._mkl.newton.mkl_newton
+  _target_: marginbench.tasks._families.mkl.newton.solver.mkl_newton
   axes: [norm]
   revision: 1
 
 qp_unfolded:
   about: the unfolded dual QP, on the mean kernel
   family: mkl
-  _target_: marginbench.tasks._mkl.quadratic.qp_unfolded
+  _target_: marginbench.tasks._families.mkl.conic.quadratic.qp_unfolded
   axes: [solver]
   mean_kernel: true
   revision: 1
@@ -61,7 +61,7 @@ qp_unfolded:
 qp_compact:
   about: the folded dual QP, on the mean kernel
   family: mkl
-  _target_: marginbench.tasks._mkl.quadratic.qp_compact
+  _target_: marginbench.tasks._families.mkl.conic.quadratic.qp_compact
   axes: [solver]
   mean_kernel: true
   revision: 1
@@ -69,49 +69,49 @@ qp_compact:
 qcqp_unfolded:
   about: the unfolded dual QCQP
   family: mkl
-  _target_: marginbench.tasks._mkl.quadratic.qcqp_unfolded
+  _target_: marginbench.tasks._families.mkl.conic.quadratic.qcqp_unfolded
   axes: [solver]
   revision: 1
 
 qcqp_compact:
   about: the folded dual QCQP
   family: mkl
-  _target_: marginbench.tasks._mkl.quadratic.qcqp_compact
+  _target_: marginbench.tasks._families.mkl.conic.quadratic.qcqp_compact
   axes: [solver]
   revision: 1
 
 silp_unfolded:
   about: column generation over unfolded QPs
   family: mkl
-  _target_: marginbench.tasks._mkl.silp.silp_unfolded
+  _target_: marginbench.tasks._families.mkl.conic.silp.silp_unfolded
   axes: [solver]
   revision: 1
 
 silp_compact:
   about: column generation over folded QPs
   family: mkl
-  _target_: marginbench.tasks._mkl.silp.silp_compact
+  _target_: marginbench.tasks._families.mkl.conic.silp.silp_compact
   axes: [solver]
   revision: 1
 
 mkl_primal:
   about: the convex primal
   family: mkl
-  _target_: marginbench.tasks._mkl.primal.mkl_primal
+  _target_: marginbench.tasks._families.mkl.conic.primal.mkl_primal
   axes: [loss, norm, solver]
   revision: 1
 
 block_norm_primal:
   about: the block-norm primal
   family: mkl
-  _target_: marginbench.tasks._mkl.primal.block_norm_primal
+  _target_: marginbench.tasks._families.mkl.conic.primal.block_norm_primal
   axes: [loss, norm, solver]
   revision: 1
 
 conjugate_dual:
   about: the dual for a general convex loss
   family: mkl
-  _target_: marginbench.tasks._mkl.conjugate.conjugate_dual
+  _target_: marginbench.tasks._families.mkl.conic.conjugate.conjugate_dual
   axes: [loss, norm, solver]
   revision: 1
 

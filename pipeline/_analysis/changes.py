@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from marginbench._analysis import cells
 from marginbench._analysis.exponents import series_ids
 from marginbench._analysis.labels import groups, method, varying
 from marginbench._analysis.power_law import PowerLaw
 from marginbench._analysis.statistics import ALPHA, corrected_mean, holm, trimmed_mean
 from marginbench._analysis.summary import FAILURES
-from marginbench._columns import LABELS
-from marginbench._report import cells
-from marginbench._results import Results
+from marginbench._store.columns import LABELS
+from marginbench._store.results import Results
 
 _DRIFT = 1.3  # how much slower a whole run may be for no reason
 _LEAST_CONFIGURATIONS = 5  # from here on, they and not their folds are the observations

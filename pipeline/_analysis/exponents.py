@@ -10,9 +10,9 @@ import pandas as pd
 from marginbench._analysis.labels import group_numbers, listing, text
 from marginbench._analysis.power_law import PowerLaw, half_fits
 from marginbench._analysis.statistics import ALPHA
-from marginbench._columns import LABELS
-from marginbench._results import Results
-from marginbench.tasks._types import Floats
+from marginbench._store.columns import LABELS
+from marginbench._store.results import Results
+from marginbench.tasks._common.types import Floats
 
 MEASURES = ("solve_seconds", "build_seconds", "prepare_seconds", "rise_mb")
 SERIES_LABELS = tuple(name for name in LABELS if name not in ("size", "kernel"))

@@ -8,10 +8,10 @@ import pandas as pd
 
 from marginbench._analysis.exponents import fit_exponents
 from marginbench._analysis.labels import group_numbers, groups, method
-from marginbench._results import Results
-from marginbench.tasks._catalog import catalog
+from marginbench._store.results import Results
+from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._common.types import Floats
 from marginbench.tasks._kernels.eigen import STORED_BYTES
-from marginbench.tasks._types import Floats
 
 _AXES = {"examples": "n_train", "classes": "n_classes", "kernels": "n_kernels"}
 _SIZES = list(_AXES.values())

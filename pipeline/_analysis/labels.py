@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from marginbench._columns import LABELS
+from marginbench._store.columns import LABELS
 
 # What decides the training and test rows, so that fold-solves equal in these, repeat and fold are paired.
 DATA_LABELS = ("dataset", "noise", "seed", "split", "feature_scaling", "noise_on")

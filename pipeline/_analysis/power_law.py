@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from marginbench._analysis.statistics import Estimate
-from marginbench.tasks._types import Floats
+from marginbench.tasks._common.types import Floats
 
 
 class PowerLaw:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from marginbench._analysis.labels import group_numbers, method
 from marginbench._analysis.statistics import performance_ratios, shifted_geometric_mean
-from marginbench.tasks._types import Floats
+from marginbench.tasks._common.types import Floats
 
 SHIFT_SECONDS = 0.01
 _CLOCK_SECONDS = 1e-6

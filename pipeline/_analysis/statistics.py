@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special, stats
 
-from marginbench.tasks._types import Floats
+from marginbench.tasks._common.types import Floats
 
 ALPHA = 0.05
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from marginbench._analysis.statistics import corrected_margin
-from marginbench._results import Results
-from marginbench.tasks._solution import Status
+from marginbench._store.results import Results
+from marginbench.tasks._families._base.solution import Status
 
 STATUSES = tuple(status.value for status in Status)
 FAILURES = ("timeout", "out_of_memory", "crashed", "error")

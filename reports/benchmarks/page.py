@@ -5,7 +5,7 @@ from importlib import metadata
 
 from tabulate import tabulate
 
-from marginbench._folder import environment
+from marginbench._store.folder import environment
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -14,7 +14,7 @@ import scale_peers
 import yaml
 from page import installed, provenance, seconds, table, verdict
 
-from marginbench._cluster.task import BATCH_SECONDS
+from marginbench._run.cluster.task import BATCH_SECONDS
 
 TRIVIAL = {"_target_": "sklearn.dummy.DummyClassifier"}
 SMALL = {"_target_": "sklearn.naive_bayes.GaussianNB"}

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Ints
 from marginbench.tasks._data import limits
 from marginbench.tasks._data.cells import MISSING, as_column, is_numeral, number_words
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.roles import Roles, assign_roles, checked_numbers
 from marginbench.tasks._data.spec import DatasetSpec
 from marginbench.tasks._data.table import Table, listed
-from marginbench.tasks._errors import InputError
-from marginbench.tasks._types import Ints
 
 _MANY_CLASSES = 30
 

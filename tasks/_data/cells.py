@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from marginbench.tasks._types import Bools, Floats
+from marginbench.tasks._common.types import Bools, Floats
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 # Among words these can be categories of their own.

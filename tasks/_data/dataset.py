@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from marginbench.tasks._types import Floats, Ints
+from marginbench.tasks._common.types import Floats, Ints
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

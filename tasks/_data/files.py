@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 
+from marginbench.tasks._common.errors import InputError, MarginbenchError
 from marginbench.tasks._data import limits
-from marginbench.tasks._errors import InputError, MarginbenchError
 
 _LINE = re.compile(r"([^\r\n]*)(?:\r{0,2}\n|\r|$)")
 

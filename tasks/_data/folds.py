@@ -6,11 +6,11 @@ from functools import lru_cache
 
 import numpy as np
 
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.sampling import stratified_order
 from marginbench.tasks._data.streams import Purpose, stream
-from marginbench.tasks._errors import InputError
-from marginbench.tasks._types import Ints
 
 _NAMED_CLASSES = 20
 

@@ -1,6 +1,6 @@
 """The largest data that is accepted. docs/data.md states these limits."""
 
-from marginbench.tasks._errors import InputError
+from marginbench.tasks._common.errors import InputError
 
 MAX_BYTES = 1_000_000_000
 MAX_ROWS = 5_000_000

@@ -10,25 +10,25 @@ from pathlib import Path
 import numpy as np
 import sklearn.datasets
 
-from marginbench.tasks._catalog import catalog
+from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data import limits
-from marginbench.tasks._data.arff import read_arff
 from marginbench.tasks._data.assembly import assemble
-from marginbench.tasks._data.binary import read_npz, read_parquet
 from marginbench.tasks._data.cells import as_column, is_numeral
 from marginbench.tasks._data.dataset import Dataset
-from marginbench.tasks._data.delimited import read_delimited
-from marginbench.tasks._data.excel import read_excel
-from marginbench.tasks._data.fasta import read_fasta
 from marginbench.tasks._data.files import lines_of, read_text
-from marginbench.tasks._data.libsvm import read_libsvm
+from marginbench.tasks._data.formats.arff import read_arff
+from marginbench.tasks._data.formats.binary import read_npz, read_parquet
+from marginbench.tasks._data.formats.delimited import read_delimited
+from marginbench.tasks._data.formats.excel import read_excel
+from marginbench.tasks._data.formats.fasta import read_fasta
+from marginbench.tasks._data.formats.libsvm import read_libsvm
 from marginbench.tasks._data.roles import LABEL_NAMES
 from marginbench.tasks._data.sampling import subsample
 from marginbench.tasks._data.spec import DatasetSpec, format_of_name
 from marginbench.tasks._data.synthetic import synthetic
 from marginbench.tasks._data.table import Table
 from marginbench.tasks._data.views import join_views
-from marginbench.tasks._errors import InputError
 
 _LIBSVM_ROW = re.compile(r"[-+0-9.,eE]+\s+(qid|[0-9]+):[^\s:]+(\s+[0-9]+:\S+|\s*#|$)")
 

@@ -7,13 +7,13 @@ from typing import Literal, Self, get_args
 
 import numpy as np
 
-from marginbench.tasks import _memory
+from marginbench.tasks._common import memory
+from marginbench.tasks._common.errors import InputError, unknown
+from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._data.sampling import in_order_of_appearance
 from marginbench.tasks._data.streams import stream
-from marginbench.tasks._errors import InputError, unknown
-from marginbench.tasks._kernels.examples import Examples
-from marginbench.tasks._types import Floats, Ints
 
 # Part of every result's key. Raise it whenever folds, samples, synthetic data, encoding or noise change.
 REVISION = 1
@@ -71,7 +71,7 @@ class Encoder:
             raise InputError(f"expected rows of {len(self.fill)} features, received shape {raw.shape}")
         features = np.where(np.isnan(raw), self.fill, raw)
         if len(self.indicators):
-            _memory.require(8 * len(raw) * len(self.origins), f"one-hot encoding into {len(self.origins):,} features")
+            memory.require(8 * len(raw) * len(self.origins), f"one-hot encoding into {len(self.origins):,} features")
             features = features.take(self.origins, axis=1)
             features[:, self.indicators] = features[:, self.indicators] == self.levels
         if self.centre is not None and self.half_range is not None:

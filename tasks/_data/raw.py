@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data.cells import MISSING, as_column, canonical, infer_notation
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.roles import checked_numbers
 from marginbench.tasks._data.table import Table, listed, unique_names
-from marginbench.tasks._errors import InputError
-from marginbench.tasks._types import Floats
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data import limits
 from marginbench.tasks._data.cells import MISSING, is_numeral
 from marginbench.tasks._data.spec import DatasetSpec
 from marginbench.tasks._data.table import Table, listed
-from marginbench.tasks._errors import InputError
-from marginbench.tasks._types import Floats
 
 _SURE_LABELS = ("class", "classes", "label", "labels", "target", "targets", "class_label", "class label")
 _LIKELY_LABELS = ("y", "species", "variety", "outcome", "diagnosis")

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.streams import Seed, stream
 from marginbench.tasks._data.synthetic import check_synthetic, synthetic
-from marginbench.tasks._errors import InputError
-from marginbench.tasks._types import Floats, Ints
 
 TEST_ROWS = 20
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from marginbench.tasks._catalog import catalog
+from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._common.errors import InputError, unknown
 from marginbench.tasks._data.synthetic import check_synthetic
-from marginbench.tasks._errors import InputError, unknown
 
 # A column's name, or its position: 1 is the first and -1 the last.
 Column = str | int

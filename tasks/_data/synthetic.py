@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data import limits
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.streams import Seed, stream
-from marginbench.tasks._errors import InputError
-from marginbench.tasks._types import Floats
 
 FEATURES = 6
 # A tight and a broad cluster in every class: no class is linearly separable, and no one RBF width suits both.

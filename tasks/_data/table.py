@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Bools, Floats
 from marginbench.tasks._data.cells import Notation, read_numbers, read_words
 from marginbench.tasks._data.spec import Column
-from marginbench.tasks._errors import InputError
-from marginbench.tasks._types import Bools, Floats
 
 _LISTED = 20
 _BLOCK_CELLS = 100_000

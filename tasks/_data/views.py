@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data import limits
 from marginbench.tasks._data.assembly import assemble
 from marginbench.tasks._data.cells import canonical
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.spec import Column, DatasetSpec
 from marginbench.tasks._data.table import Table, listed
-from marginbench.tasks._errors import InputError
 
 
 def join_views(tables: Mapping[str, Table], spec: DatasetSpec) -> Dataset:

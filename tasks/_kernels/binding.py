@@ -3,14 +3,14 @@
 import hashlib
 from dataclasses import replace
 
+from marginbench.tasks._common.errors import InputError, unknown
+from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._data.preparation import Encoder
-from marginbench.tasks._errors import InputError, unknown
-from marginbench.tasks._kernels.examples import Examples
 from marginbench.tasks._kernels.files import read_kernels
 from marginbench.tasks._kernels.raw import UserFunction
 from marginbench.tasks._kernels.spec import EVERY_VIEW, KernelSet, KernelSpec, named_set
-from marginbench.tasks._types import Floats
 
 _TRIAL_ROWS = 200
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from marginbench.tasks._errors import InputError
-from marginbench.tasks._types import Floats
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Floats
 
 # A relative error that a kernel computed in single precision stays within: about 16 units in its last place.
 _ROUNDING = 2e-6

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from marginbench.tasks import _memory
+from marginbench.tasks._common import memory
+from marginbench.tasks._common.types import Floats
 from marginbench.tasks._kernels.gram import Gram
-from marginbench.tasks._types import Floats
 
 EXACT_ORDER = 2000
 STORED_BYTES = 1e9
@@ -44,7 +44,7 @@ class _Spectrum:
 
 def may_store(size: float) -> bool:
     """Whether that many bytes of kernel values are better kept than computed again."""
-    return size <= min(STORED_BYTES, _memory.limit() / 4)
+    return size <= min(STORED_BYTES, memory.limit() / 4)
 
 
 def centred(matrix: Floats) -> Floats:
@@ -91,7 +91,7 @@ class Eigenbasis:
     def _from_exact(self, r_a: float, count: int | None) -> Projection:
         if self._exact is None:
             # The matrix, which becomes the eigenvectors, and LAPACK's workspace of twice its size.
-            _memory.require(24 * self._order**2, f"finding all components of {self._order:,} examples")
+            memory.require(24 * self._order**2, f"finding all components of {self._order:,} examples")
             matrix = self._stored()
             self._row_means()
             matrix = centred(matrix) if self._center else matrix
@@ -124,7 +124,7 @@ class Eigenbasis:
     def _ritz_spectrum(self, size: int) -> _Spectrum:
         """The principal axes of the examples within the part of feature space that the basis spans."""
         if size not in self._ritz:
-            _memory.require(24 * self._order * size, f"finding {size:,} components of {self._order:,} examples")
+            memory.require(24 * self._order * size, f"finding {size:,} components of {self._order:,} examples")
             while self._basis.shape[1] < size:
                 self._extend()
             basis, image = self._basis[:, :size], self._image[:, :size]

@@ -9,10 +9,10 @@ from typing import IO
 
 from numpy.lib import format as npy
 
-from marginbench.tasks import _memory
-from marginbench.tasks._errors import InputError
+from marginbench.tasks._common import memory
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Floats
 from marginbench.tasks._kernels.checks import checked_kernel
-from marginbench.tasks._types import Floats
 
 
 def read_kernels(name: str, path: Path, order: int) -> list[tuple[str, Floats]]:
@@ -22,7 +22,7 @@ def read_kernels(name: str, path: Path, order: int) -> list[tuple[str, Floats]]:
         if not shapes:
             raise InputError(f"kernel {name!r}: {path} holds no arrays")
         # The matrices, and two more to check one.
-        _memory.require(8 * (sum(map(math.prod, shapes)) + 2 * order**2), f"reading kernel {name!r} from {path}")
+        memory.require(8 * (sum(map(math.prod, shapes)) + 2 * order**2), f"reading kernel {name!r} from {path}")
         kernels = []
         for key, stream in _arrays(path):
             stem = name if len(shapes) == 1 else key

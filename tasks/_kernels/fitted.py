@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from marginbench.tasks._common.types import Floats
+from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels import eigen
-from marginbench.tasks._kernels.examples import Examples
 from marginbench.tasks._kernels.gram import Gram
 from marginbench.tasks._kernels.raw import SmoothKernel
 from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._kernels.truncated import LeadingKernels, Truncated, WholeKernels
-from marginbench.tasks._types import Floats
 
 # Part of every result's key. Raise it whenever a change to this package alters results.
 REVISION = 1

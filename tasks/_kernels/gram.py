@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from marginbench.tasks import _memory
-from marginbench.tasks._errors import InputError
-from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._common import memory
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Floats
+from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.member import Member
 from marginbench.tasks._kernels.raw import SmoothKernel
 from marginbench.tasks._kernels.spec import KernelSet
-from marginbench.tasks._types import Floats
 
 _BLOCK_ROWS = 256
 
@@ -35,7 +35,7 @@ class Gram:
 
     def stack(self, chosen: Sequence[int]) -> Floats:
         """The training matrices of the chosen members, shape (len(chosen), n, n)."""
-        _memory.require(8 * len(chosen) * self.order**2, f"storing {len(chosen)} kernels on {self.order:,} examples")
+        memory.require(8 * len(chosen) * self.order**2, f"storing {len(chosen)} kernels on {self.order:,} examples")
         stack = np.empty((len(chosen), self.order, self.order))
         matrices = dict(zip(chosen, stack, strict=True))
         for k, rows, values in self._measuring(chosen):
@@ -51,7 +51,7 @@ class Gram:
         chosen = np.flatnonzero(weights).tolist()
         if len(chosen) == 1 and weights[chosen[0]] == 1:
             return self.stack(chosen)[0]
-        _memory.require(8 * self.order**2, f"storing a kernel on {self.order:,} examples")
+        memory.require(8 * self.order**2, f"storing a kernel on {self.order:,} examples")
         matrix = np.empty((self.order, self.order))
         for rows, values in self._summed_lower(weights):
             matrix[rows, : rows.stop] = values
@@ -75,7 +75,7 @@ class Gram:
         """The weighted sum of the kernels between ``examples`` and the training set, times ``coef`` if given."""
         self.measure()
         width = self.order if coef is None else coef.shape[1]
-        _memory.require(8 * len(examples) * width, f"a kernel between {len(examples):,} and {self.order:,} examples")
+        memory.require(8 * len(examples) * width, f"a kernel between {len(examples):,} and {self.order:,} examples")
         result = np.empty((len(examples), width))
         chosen = np.flatnonzero(weights).tolist()
         points = self._points(examples, chosen)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._common.types import Floats
+from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.raw import RBF, Polynomial, Precomputed, RawKernel, SmoothKernel, UserFunction
 from marginbench.tasks._kernels.sequences import MotifSpectrum
 from marginbench.tasks._kernels.spec import KernelSpec
-from marginbench.tasks._types import Floats
 
 _TYPES: dict[str, Callable[[KernelSpec, Examples], RawKernel]] = {
     "rbf": RBF,

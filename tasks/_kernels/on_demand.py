@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from marginbench.tasks import _memory
-from marginbench.tasks._jit import in_threads, jit
+from marginbench.tasks._common import memory
+from marginbench.tasks._common.jit import in_threads, jit
+from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._kernels.stack import KernelStack
-from marginbench.tasks._types import Floats, Ints
 
 # A tile of squared distances stays in the processor's cache while every kernel reads it.
 _TILE_ROWS, _TILE_COLUMNS = 96, 512
@@ -37,7 +37,7 @@ class OnDemandRBF(KernelStack):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
         count, order, _ = self.shape
-        _memory.require(8.0 * count * order**2, f"storing {count} kernels on {order:,} examples")
+        memory.require(8.0 * count * order**2, f"storing {count} kernels on {order:,} examples")
         everything = np.arange(order)
         matrices = np.empty(self.shape, dtype=dtype)
         for k, weights in enumerate(np.eye(count)):

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from marginbench.tasks._catalog import locate
-from marginbench.tasks._errors import InputError
+from marginbench.tasks._common.catalog import locate
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.checks import checked_block, checked_kernel
-from marginbench.tasks._kernels.examples import Examples
 from marginbench.tasks._kernels.spec import KernelSpec
-from marginbench.tasks._types import Floats, Ints
 
 _CHECKED_ROWS = 4000
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from marginbench.tasks._errors import InputError
-from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Floats
+from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.raw import RawKernel
 from marginbench.tasks._kernels.spec import KernelSpec
-from marginbench.tasks._types import Floats
 
 # Up to this many distinct motifs, a dense product beats a sparse one.
 _DENSE_MOTIFS = 1000

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from marginbench.tasks._errors import InputError
+from marginbench.tasks._common.errors import InputError
 
 MAX_KERNELS = 10_000
 

@@ -9,8 +9,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from marginbench.tasks._catalog import catalog
-from marginbench.tasks._errors import InputError, unknown
+from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._common.errors import InputError, unknown
 from marginbench.tasks._kernels.settings import check_count, is_whole, kappa_value, listed, number, setting_values
 
 EVERY_VIEW = "*"

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import DTypeLike
 
-from marginbench.tasks._jit import in_threads, jit
-from marginbench.tasks._types import Floats, Ints
+from marginbench.tasks._common.jit import in_threads, jit
+from marginbench.tasks._common.types import Floats, Ints
 
 
 class KernelStack(ABC):

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from marginbench.tasks import _memory
+from marginbench.tasks._common import memory
+from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels import eigen
-from marginbench.tasks._kernels.examples import Examples
 from marginbench.tasks._kernels.gram import Gram
 from marginbench.tasks._kernels.on_demand import OnDemandRBF
 from marginbench.tasks._kernels.raw import RBF
 from marginbench.tasks._kernels.stack import DenseStack, KernelStack
-from marginbench.tasks._types import Floats, Ints
 
 # The most p n^3 that is worth spending only to record ranks.
 _RANK_WORK = 1e9
@@ -126,7 +126,7 @@ class LeadingKernels(Truncated):
 
     def mean_cross(self, examples: Examples) -> Floats:
         order = self._gram.order
-        _memory.require(16 * len(examples) * order, f"a kernel between {len(examples):,} and {order:,} examples")
+        memory.require(16 * len(examples) * order, f"a kernel between {len(examples):,} and {order:,} examples")
         total = np.zeros((len(examples), order))
         for k, projection in enumerate(self._projections):
             total += self._components(examples, k) @ projection.train.T
@@ -144,7 +144,7 @@ class LeadingKernels(Truncated):
         return self._gram.cross(examples, self._gram.only(k), projection.coef) - projection.offset
 
     def _build_mean(self) -> Floats:
-        _memory.require(8 * self._gram.order**2, f"storing a kernel on {self._gram.order:,} examples")
+        memory.require(8 * self._gram.order**2, f"storing a kernel on {self._gram.order:,} examples")
         factor = np.hstack([projection.train for projection in self._projections]) / np.sqrt(len(self._projections))
         return factor @ factor.T
 
@@ -165,7 +165,7 @@ class FactorStack(KernelStack):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
         count, order, _ = self.shape
-        _memory.require(8 * count * order**2, f"storing {count} kernels on {order:,} examples")
+        memory.require(8 * count * order**2, f"storing {count} kernels on {order:,} examples")
         matrices = np.empty(self.shape)
         for factor, matrix in zip(self.factors, matrices, strict=True):
             np.matmul(factor, factor.T, out=matrix)

@@ -24,7 +24,7 @@ def main() -> None:
 
 
 def _serve(commands: BinaryIO, answers: BinaryIO) -> None:
-    from marginbench.tasks import _memory
+    from marginbench.tasks._common import memory
     from marginbench.tasks._worker.runner import Runner
 
     def send(kind: str, content: object) -> None:
@@ -36,8 +36,8 @@ def _serve(commands: BinaryIO, answers: BinaryIO) -> None:
     while True:
         command, argument = pickle.load(commands)
         if command == "run":
-            index, memory = argument
-            _memory.set_limit(memory)
+            index, limit = argument
+            memory.set_limit(limit)
             send("done", runner.record(loaded["jobs"][index], loaded["data"]))
         elif command == "code":
             sys.path.insert(0, argument.decode())

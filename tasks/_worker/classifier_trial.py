@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from marginbench.tasks._catalog import locate
-from marginbench.tasks._errors import InputError
-from marginbench.tasks._kernels.examples import Examples
-from marginbench.tasks._solution import Status
-from marginbench.tasks._types import Floats, Ints
+from marginbench.tasks._common.catalog import locate
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._data.examples import Examples
+from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.job import Record
 from marginbench.tasks._worker.mkl_trial import truncation_columns
 from marginbench.tasks._worker.trial import Trial

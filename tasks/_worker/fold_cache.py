@@ -8,13 +8,13 @@ from dataclasses import astuple
 
 import numpy as np
 
+from marginbench.tasks._common.types import Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.folds import inner_rows, split_rows
 from marginbench.tasks._data.preparation import Prepared, prepare
 from marginbench.tasks._data.sampling import sized
 from marginbench.tasks._data.synthetic import synthetic
 from marginbench.tasks._kernels.fitted import FittedKernels
-from marginbench.tasks._types import Ints
 from marginbench.tasks._worker.job import Data, Job, Protocol, digest
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import yaml
 
+from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data import preparation
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.folds import Split
-from marginbench.tasks._formulation import Formulation
+from marginbench.tasks._families._base.formulation import Formulation
 from marginbench.tasks._kernels import fitted
 from marginbench.tasks._kernels.spec import KernelSet
-from marginbench.tasks._types import Floats
 
 
 def digest(*parts: object) -> str:

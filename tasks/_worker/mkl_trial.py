@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._data.examples import Examples
+from marginbench.tasks._families.mkl.problem import MKLModel, MKLProblem
+from marginbench.tasks._families.mkl.scoring import pair_distances
 from marginbench.tasks._kernels.stack import DenseStack
 from marginbench.tasks._kernels.truncated import Truncated, WholeKernels
-from marginbench.tasks._mkl.problem import MKLModel, MKLProblem
-from marginbench.tasks._mkl.scoring import pair_distances
-from marginbench.tasks._types import Floats, Ints
 from marginbench.tasks._worker.job import Job, Record
 from marginbench.tasks._worker.trial import Trial
 

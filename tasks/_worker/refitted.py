@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from marginbench.tasks._common.types import Ints
 from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._data.preparation import Encoder
-from marginbench.tasks._kernels.examples import Examples
-from marginbench.tasks._types import Ints
 from marginbench.tasks._worker.trial import Predictor
 
 if TYPE_CHECKING:

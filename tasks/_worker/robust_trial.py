@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from marginbench.tasks._errors import InputError
-from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._data.examples import Examples
+from marginbench.tasks._families.robust import scoring, ties
+from marginbench.tasks._families.robust.attack import attack
+from marginbench.tasks._families.robust.problem import RobustModel, RobustProblem
 from marginbench.tasks._kernels.fitted import Components
-from marginbench.tasks._robust import scoring
-from marginbench.tasks._robust.attack import attack
-from marginbench.tasks._robust.problem import RobustModel, RobustProblem
-from marginbench.tasks._types import Floats, Ints
 from marginbench.tasks._worker.job import Record
 from marginbench.tasks._worker.trial import Trial
 
@@ -27,7 +27,7 @@ class RobustPredictor:
         return features @ self.model.weights.T + self.model.intercept
 
     def __call__(self, examples: Examples) -> Ints:
-        return scoring.predict(self.scores(examples))
+        return ties.predict(self.scores(examples))
 
 
 class RobustTrial(Trial):
@@ -64,13 +64,13 @@ class RobustTrial(Trial):
         scores = self.predictor.scores(self.fold.test)
         predicted = self._decide(scores)
         correct = self.classes[predicted] == truth
-        trained = scoring.predict(self.predictor.of_components(self._problem.features))
+        trained = ties.predict(self.predictor.of_components(self._problem.features))
         record = {
             **self.tally(predicted),
             **self.certified(scores, correct, scoring.pair_distances(model), self._mean),
-            "fused_pairs": scoring.fused_pairs(model),
-            "tied": int(np.sum(scoring.tied(scores).sum(axis=1) > 1)),
-            "never_predicted": len(self.classes) - len(np.union1d(trained, scoring.predict(scores))),
+            "fused_pairs": ties.fused_pairs(model),
+            "tied": int(np.sum(ties.tied(scores).sum(axis=1) > 1)),
+            "never_predicted": len(self.classes) - len(np.union1d(trained, ties.predict(scores))),
         }
         if not self.job.protocol.noise:
             record["attacked_accuracy"] = record["accuracy"]
@@ -81,12 +81,7 @@ class RobustTrial(Trial):
 
     def _decide(self, scores: Floats) -> Ints:
         """Each test example's class, with a tie that includes the true class counted as ``ties`` says."""
-        best = scoring.tied(scores)
-        if self.method.ties != "lowest":
-            true = self.classes == self.fold.test_labels[:, None]
-            preferred = best & (true if self.method.ties == "correct" else ~true)
-            best = np.where(preferred.any(axis=1, keepdims=True), preferred, best)
-        return best.argmax(axis=1)
+        return ties.predict_by_rule(scores, self.classes == self.fold.test_labels[:, None], self.method.ties)
 
     def _attacked(self, model: RobustModel, predicted: Ints) -> Examples:
         test, components = self.fold.test, self._components

@@ -13,10 +13,10 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from marginbench.tasks._catalog import locate
-from marginbench.tasks._errors import MarginbenchError
+from marginbench.tasks._common.catalog import locate
+from marginbench.tasks._common.errors import MarginbenchError
+from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._kernels.spec import bank
-from marginbench.tasks._solution import Status
 from marginbench.tasks._worker import host
 from marginbench.tasks._worker.classifier_trial import BaselineTrial, ClassifierTrial
 from marginbench.tasks._worker.fold_cache import FoldCache

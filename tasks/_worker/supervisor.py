@@ -22,7 +22,7 @@ from typing import Any
 
 import psutil
 
-from marginbench.tasks._solution import Status
+from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.host import provenance
 
 STARTUP_SECONDS = 600.0  # for imports and Numba's first compilation, which are not the solve's own time

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Bools, Floats, Ints
+from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._data.preparation import Prepared
-from marginbench.tasks._errors import InputError
-from marginbench.tasks._formulation import solve_certified
-from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._families._base.formulation import solve_certified
+from marginbench.tasks._families._base.margins import safe_radius
 from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.stack import DenseStack
-from marginbench.tasks._robust.scoring import safe_radius
-from marginbench.tasks._types import Bools, Floats, Ints
 from marginbench.tasks._worker.job import Job, Record
 
 Predictor = Callable[[Examples], Ints]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from marginbench import InputError, RobustModel, RobustProblem, Solution
-from marginbench.tasks import _formulation
+from marginbench.tasks._families._base import formulation
 
 PROBLEM = RobustProblem(
     features=np.eye(2), labels=np.arange(2), n_classes=2, nu=0.5, radii=np.zeros(2), sample_weight=np.ones(2)
@@ -13,10 +13,10 @@ PROBLEM = RobustProblem(
 
 
 def solve_with(function, monkeypatch):
-    locate = _formulation.locate
-    monkeypatch.setattr(_formulation, "locate", lambda target: function if target == "mine" else locate(target))
-    mine = _formulation.Formulation(name="mine", family="robust", target="mine")
-    return _formulation.solve_certified(mine, PROBLEM, tol=1e-4)
+    locate = formulation.locate
+    monkeypatch.setattr(formulation, "locate", lambda target: function if target == "mine" else locate(target))
+    mine = formulation.Formulation(name="mine", family="robust", target="mine")
+    return formulation.solve_certified(mine, PROBLEM, tol=1e-4)
 
 
 def test_compiling_is_no_part_of_solving(monkeypatch):

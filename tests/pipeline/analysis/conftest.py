@@ -1,7 +1,7 @@
 import pytest
 
-from marginbench._columns import LABELS
-from marginbench._results import Results, configurations_frame, rows_frame
+from marginbench._store.columns import LABELS
+from marginbench._store.results import Results, configurations_frame, rows_frame
 
 _ROW = {
     "dataset": "iris",

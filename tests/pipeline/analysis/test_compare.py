@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from marginbench._compare import compare
-from marginbench.tasks._errors import InputError
+from marginbench._outputs.compare import compare
+from marginbench.tasks._common.errors import InputError
 
 
 def grid(seed, *, seconds=0.003, drift=1.0, slow=lambda row: 1, cs=6):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from marginbench._analysis.forecast import forecast
-from marginbench._columns import LABELS
+from marginbench._store.columns import LABELS
 
 
 def plan(*rows):

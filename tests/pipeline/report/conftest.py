@@ -3,8 +3,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from marginbench._report.build import write_report
-from marginbench._results import Results, configurations_frame, rows_frame
+from marginbench._outputs.html.build import write_report
+from marginbench._store.results import Results, configurations_frame, rows_frame
 
 _METHODS = (
     {"formulation": "robust_ipm", "family": "robust", "r_a": 0.7, "tol": 1e-4},

@@ -12,14 +12,14 @@ from markdown_it import MarkdownIt
 
 from marginbench._analysis.exponents import fit_exponents
 from marginbench._analysis.summary import summarize
-from marginbench._report import failures
-from marginbench._report.accuracy import accuracy_section
-from marginbench._report.blocks import Table
-from marginbench._report.build import write_report
-from marginbench._report.provenance import config_text
-from marginbench._report.scaling import scaling_plot
-from marginbench._report.style import Palette, plotting
-from marginbench.tasks._catalog import catalog
+from marginbench._outputs.html import failures
+from marginbench._outputs.html.accuracy import accuracy_section
+from marginbench._outputs.html.blocks import Table
+from marginbench._outputs.html.build import write_report
+from marginbench._outputs.html.provenance import config_text
+from marginbench._outputs.html.scaling import scaling_plot
+from marginbench._outputs.html.style import Palette, plotting
+from marginbench.tasks._common.catalog import catalog
 
 FIGURES = {
     *("accuracy_by_noise", "certified_accuracy_by_noise", "accuracy_by_r_a", "certified_accuracy_by_r_a"),

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 from rich.console import Console
 
-from marginbench._columns import COLUMNS
-from marginbench._console import print_results
-from marginbench._tables import write_tables
+from marginbench._outputs.console import print_results
+from marginbench._outputs.tables import write_tables
+from marginbench._store.columns import COLUMNS
 
 
 def read(path):

@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from marginbench._columns import LABELS
-from marginbench._results import Results, configurations_frame, rows_frame
-from marginbench._studies.pages import write_study
-from marginbench._sweep.compose import compose
-from marginbench._sweep.plan import make_plan
-from marginbench._sweep.settings import parse_settings
+from marginbench._config.compose import compose
+from marginbench._config.settings import parse_settings
+from marginbench._outputs.studies.pages import write_study
+from marginbench._plan.plan import make_plan
+from marginbench._store.columns import LABELS
+from marginbench._store.results import Results, configurations_frame, rows_frame
 
 _ROW = {
     "status": "solved",
@@ -63,7 +63,7 @@ def page_of(monkeypatch):
 
     def make(results, study=None, *, render=False):
         if not render:  # rendering takes most of a page's time
-            monkeypatch.setattr("marginbench._studies.document.save", lambda figure, path, kind: path.touch())
+            monkeypatch.setattr("marginbench._outputs.studies.document.save", lambda figure, path, kind: path.touch())
         page = write_study(replace(results, config={**results.config, "study": study}) if study else results)
         return page.path.read_text(encoding="utf-8"), page.table and page.table.rows
 

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from marginbench._analysis.exponents import PUBLISHED
-from marginbench._studies.command import command
-from marginbench._studies.pages import STUDIES
-from marginbench._sweep.compose import compose, defaults
-from marginbench._sweep.settings import parse_settings
+from marginbench._config.compose import compose, defaults
+from marginbench._config.settings import parse_settings
+from marginbench._outputs.studies.command import command
+from marginbench._outputs.studies.pages import STUDIES
 from marginbench.tasks._kernels.spec import parse_kernels
 
 SMALL = ["experiment=robust_table2", "datasets=[iris]", "r_a=0.6", "folds=2", "repeats=1"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from marginbench._studies.class_scores import class_scores
+from marginbench._outputs.studies.class_scores import class_scores
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from marginbench import _cli
-from marginbench.tasks._catalog import locate
+from marginbench.tasks._common.catalog import locate
 
 
 def until(condition, seconds=120):
@@ -89,7 +89,7 @@ def lab(tmp_path, monkeypatch, capsys):
     shutil.copy(Path(__file__).with_name("specimens.py"), tmp_path)
     handlers = {number: signal.getsignal(number) for number in signal.valid_signals() if number in (1, 15)}
     # Drawing takes longer than these sweeps, and the tests of the whole command cover it.
-    monkeypatch.setattr("marginbench._report.build.write_report", lambda results: None)
+    monkeypatch.setattr("marginbench._outputs.html.build.write_report", lambda results: None)
     yield (made := Lab(tmp_path, capsys))
     for driver in made.drivers:
         driver.kill()

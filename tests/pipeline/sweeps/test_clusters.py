@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import marginbench
-from marginbench._cluster.dispatch import Dispatcher
+from marginbench._run.cluster.dispatch import Dispatcher
 
 
 @pytest.fixture
@@ -143,7 +143,7 @@ def test_a_dataset_travels_to_a_worker_once_and_long_solves_start_first(lab, own
     cluster = own_cluster()
     cluster.worker()
     # As on a job queue that has yet to grow, where several tasks wait for one worker.
-    monkeypatch.setattr("marginbench._cluster.connection.Cluster.wanted_tasks", lambda self, slots: 3)
+    monkeypatch.setattr("marginbench._run.cluster.connection.Cluster.wanted_tasks", lambda self, slots: 3)
     sent, submit = [], Dispatcher._submit
 
     def spy(self, jobs, **keys):
@@ -159,7 +159,7 @@ def test_a_dataset_travels_to_a_worker_once_and_long_solves_start_first(lab, own
 
 def test_timed_solves_have_their_host_to_themselves(lab, running, monkeypatch):
     # As on a cluster of several hosts, where the driver keeps every worker supplied.
-    monkeypatch.setattr("marginbench._cluster.connection.Cluster.wanted_tasks", lambda self, slots: 4)
+    monkeypatch.setattr("marginbench._run.cluster.connection.Cluster.wanted_tasks", lambda self, slots: 4)
     sizes = {"examples": [20, 30, 40, 50, 60, 70]}
     assert lab("run", lab.sweep(formulations=[lab.counting(seconds=0.2)], sizes=sizes, cluster=running)).status == 0
     starts = [float(start) for *_, start in lab.fits()]
@@ -191,8 +191,8 @@ def test_slurm_jobs_that_die_before_connecting_are_submitted_again_until_it_is_h
         (lab.folder / command).write_text(f"#!/bin/sh\n{script}\n")
         (lab.folder / command).chmod(0o755)
     monkeypatch.setenv("PATH", str(lab.folder))
-    monkeypatch.setattr("marginbench._cluster.job_queue._QUEUE_SECONDS", 0)
-    monkeypatch.setattr("marginbench._cluster.job_queue._MOST_DEATHS", 3)
+    monkeypatch.setattr("marginbench._run.cluster.job_queue._QUEUE_SECONDS", 0)
+    monkeypatch.setattr("marginbench._run.cluster.job_queue._MOST_DEATHS", 3)
     ran = lab("run", lab.sweep(), "cluster=slurm")
     assert (ran.status, "slurm-7.out" in ran.err) == (1, True)
     assert len((lab.folder / "submitted").read_text()) >= 3

@@ -1,9 +1,9 @@
 import pytest
 import yaml
 
-from marginbench._sweep.compose import compose, defaults, group_options
-from marginbench._sweep.plan import make_plan
-from marginbench._sweep.settings import parse_settings
+from marginbench._config.compose import compose, defaults, group_options
+from marginbench._config.settings import parse_settings
+from marginbench._plan.plan import make_plan
 
 
 def plan(*arguments):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from marginbench._columns import COLUMNS
-from marginbench._sweep.compose import defaults
-from marginbench.tasks._catalog import catalog
+from marginbench._config.compose import defaults
+from marginbench._store.columns import COLUMNS
+from marginbench.tasks._common.catalog import catalog
 
 ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -3,10 +3,10 @@ import sys
 import psutil
 import pytest
 
-from marginbench._cluster.connection import Cluster
-from marginbench._cluster.settings import parse_cluster
-from marginbench._outcomes import standing
-from marginbench._sweep.compose import defaults
+from marginbench._config.cluster import parse_cluster
+from marginbench._config.compose import defaults
+from marginbench._run.cluster.connection import Cluster
+from marginbench._run.resuming import standing
 from marginbench.tasks._worker.supervisor import Limits
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="limits are exact only on Linux")

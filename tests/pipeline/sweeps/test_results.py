@@ -8,7 +8,7 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.preprocessing import MinMaxScaler
 from sklearn.svm import SVC
 
-from marginbench.tasks._catalog import catalog
+from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._data.folds import Split, split_rows
 from marginbench.tasks._data.load import load_dataset
 from marginbench.tasks._data.spec import parse_dataset

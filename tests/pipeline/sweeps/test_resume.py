@@ -8,10 +8,10 @@ import pandas as pd
 import psutil
 import pytest
 
-from marginbench._ledger import Ledger, read_results
-from marginbench._sweep.compose import compose
-from marginbench._sweep.plan import make_plan
-from marginbench._sweep.settings import parse_settings
+from marginbench._config.compose import compose
+from marginbench._config.settings import parse_settings
+from marginbench._plan.plan import make_plan
+from marginbench._store.ledger import Ledger, read_results
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 

@@ -13,14 +13,14 @@ from urllib.request import urlopen
 import psutil
 import pytest
 
-from marginbench._ledger import Entry, Ledger
-from marginbench._tracking import database, lifeline
-from marginbench._tracking.uri import resolve_uri
+from marginbench._config.tracking import resolve_uri
+from marginbench._outputs.mlflow import database, lifeline
+from marginbench._store.ledger import Entry, Ledger
 
 EXPERIMENT = "margins"
 FORKED = """
 import os
-from marginbench._tracking import background
+from marginbench._outputs.mlflow import background
 os.dup2(commands.fileno(), 0)
 os.dup2(events.fileno(), 1)
 os.environ.update(environment)
@@ -188,7 +188,7 @@ class Forked:
 
     def __init__(self, environment):
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["marginbench._tracking.mirror", "mlflow.store.tracking.sqlalchemy_store"])
+        context.set_forkserver_preload(["marginbench._outputs.mlflow.mirror", "mlflow.store.tracking.sqlalchemy_store"])
         (commands, ours_in), (ours_out, events) = context.Pipe(duplex=False), context.Pipe(duplex=False)
         with commands, ours_in, ours_out, events:
             names = {"commands": commands, "events": events, "environment": dict(environment)}
@@ -273,7 +273,7 @@ def view(tmp_path, new_store):
 
 @pytest.fixture
 def new_mirror():
-    from marginbench._tracking.mirror import Mirror
+    from marginbench._outputs.mlflow.mirror import Mirror
 
     return lambda folder, view: Mirror(folder, view.uri, view.experiment, Quiet())
 

@@ -8,11 +8,11 @@ import pytest
 from mlflow import MlflowClient
 from mlflow.utils.validation import _validate_metric_name
 
-from marginbench._ledger import Choice, Ledger
-from marginbench._tracking import mirror as mirror_module
-from marginbench._tracking.records import key_part
-from marginbench._tracking.uri import resolve_uri
-from marginbench.tasks._errors import MarginbenchError
+from marginbench._config.tracking import resolve_uri
+from marginbench._outputs.mlflow import mirror as mirror_module
+from marginbench._outputs.mlflow.records import key_part
+from marginbench._store.ledger import Choice, Ledger
+from marginbench.tasks._common.errors import MarginbenchError
 
 WRITES = ("create_run", "log_batch", "log_inputs", "set_terminated", "update_run", "delete_run")
 

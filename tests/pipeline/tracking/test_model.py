@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from marginbench._tracking.uri import resolve_uri
+from marginbench._config.tracking import resolve_uri
 
 MANUAL = Path(__file__).resolve().parents[3] / "docs" / "mlflow.md"
 ON_A_FRAME = "import pandas; print(model.predict(pandas.DataFrame({'x': [-1, 2], 'y': [0, 0]})))"

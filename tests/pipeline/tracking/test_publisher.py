@@ -8,13 +8,13 @@ import sys
 import psutil
 import pytest
 
-from marginbench._tracking import lifeline
-from marginbench._tracking.publisher import Publisher, Tracking, resolve_uri
+from marginbench._outputs.mlflow import lifeline
+from marginbench._outputs.mlflow.publisher import Publisher, Tracking, resolve_uri
 
 DRIVER = """
 import sys, time
 from pathlib import Path
-from marginbench._tracking.publisher import Publisher, Tracking
+from marginbench._outputs.mlflow.publisher import Publisher, Tracking
 with Publisher(Path(sys.argv[1]), Tracking(*sys.argv[2:])) as publisher:
     try:
         time.sleep(300)

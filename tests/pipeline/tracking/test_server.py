@@ -12,9 +12,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pandas as pd
 import pytest
 
-from marginbench._commands import report
-from marginbench._tracking import publisher as publisher_module
-from marginbench._tracking.publisher import Publisher, Tracking
+from marginbench._cli import report
+from marginbench._outputs.mlflow import publisher as publisher_module
+from marginbench._outputs.mlflow.publisher import Publisher, Tracking
 
 pytestmark = pytest.mark.usefixtures("helpers")
 

@@ -7,11 +7,11 @@ import sys
 import psutil
 import pytest
 
-from marginbench._tracking.ui import serve
-from marginbench._tracking.uri import resolve_uri
-from marginbench.tasks._errors import InputError
+from marginbench._config.tracking import resolve_uri
+from marginbench._outputs.mlflow.ui import serve
+from marginbench.tasks._common.errors import InputError
 
-SERVE = "import sys; from marginbench._tracking.ui import serve; sys.exit(serve(sys.argv[1], int(sys.argv[2])))"
+SERVE = "import sys; from marginbench._outputs.mlflow.ui import serve; sys.exit(serve(sys.argv[1], int(sys.argv[2])))"
 
 
 def test_a_missing_store_is_refused_and_not_created(tmp_path, free_port):

@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from marginbench._tracking.publisher import Tracking, redact, resolve_uri
-from marginbench._tracking.uri import sqlite_path
-from marginbench.tasks._errors import InputError
+from marginbench._config.tracking import sqlite_path
+from marginbench._outputs.mlflow.publisher import Tracking, redact, resolve_uri
+from marginbench.tasks._common.errors import InputError
 
 
 def test_the_key_wins_over_the_environment_and_that_over_the_default(tmp_path, monkeypatch):
@@ -68,5 +68,5 @@ def test_tracking_shows_no_password_and_needs_a_name():
 
 
 def test_the_driver_never_imports_mlflow():
-    code = "import sys, marginbench._tracking.publisher, marginbench._tracking.ui; sys.exit('mlflow' in sys.modules)"
+    code = "import sys; from marginbench._outputs.mlflow import publisher, ui; sys.exit('mlflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.folds import Split, check_split, inner_rows, split_rows
-from marginbench.tasks._errors import InputError
 
 
 def held_out(dataset, split, seed=0, repeat=0):

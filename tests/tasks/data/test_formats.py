@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 from scipy.io import arff
 from sklearn.datasets import dump_svmlight_file
 
+from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data import limits
-from marginbench.tasks._errors import InputError
 
 ARFF = """% remark
 @RELATION r

@@ -10,9 +10,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 
+from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.preparation import prepare
 from marginbench.tasks._data.raw import RawFeatures
-from marginbench.tasks._errors import InputError
 
 
 def prepared(dataset, train, test, **changes):

@@ -5,11 +5,11 @@ import pytest
 from sklearn.datasets import load_wine
 from sklearn.svm import SVC
 
-from marginbench.tasks._catalog import catalog
+from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.sampling import check_sized, sized
 from marginbench.tasks._data.spec import parse_dataset
 from marginbench.tasks._data.synthetic import synthetic
-from marginbench.tasks._errors import InputError
 
 
 @pytest.mark.parametrize("name", catalog("datasets"))

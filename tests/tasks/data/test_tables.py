@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from marginbench.tasks._errors import InputError
+from marginbench.tasks._common.errors import InputError
 
 
 def text(frame, **options):

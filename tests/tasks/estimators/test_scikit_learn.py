@@ -16,8 +16,8 @@ from sklearn.preprocessing import MinMaxScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
 
 from marginbench import InputError, MarginbenchError, MKLClassifier, RobustSVC
-from marginbench.tasks._catalog import catalog, locate
-from marginbench.tasks._estimators import base
+from marginbench.tasks._common.catalog import catalog, locate
+from marginbench.tasks._families._base import estimator
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -130,9 +130,9 @@ def test_class_weights_multiply_sample_weights(make, iris):
 @pytest.fixture
 def solves(monkeypatch):
     """The options of each solve."""
-    seen, solve = [], base.solve_certified
+    seen, solve = [], estimator.solve_certified
     monkeypatch.setattr(
-        base, "solve_certified", lambda *args, **options: seen.append(options) or solve(*args, **options)
+        estimator, "solve_certified", lambda *args, **options: seen.append(options) or solve(*args, **options)
     )
     return seen
 
@@ -178,7 +178,7 @@ def test_a_bad_answer_is_inaccurate_and_warns(make, iris, monkeypatch):
 
         return locate(target) if target.endswith("certify") else solve
 
-    monkeypatch.setattr("marginbench.tasks._formulation.locate", spoiling)
+    monkeypatch.setattr("marginbench.tasks._families._base.formulation.locate", spoiling)
     with pytest.warns(ConvergenceWarning, match="inaccurate: the certified gap"):
         model = make().fit(*iris)
     assert model.status_ == "inaccurate"
@@ -261,6 +261,6 @@ def test_a_model_with_nan_is_not_kept(make, iris, monkeypatch):
 
         return locate(target) if target.endswith("certify") else solve
 
-    monkeypatch.setattr("marginbench.tasks._formulation.locate", spoiling)
+    monkeypatch.setattr("marginbench.tasks._families._base.formulation.locate", spoiling)
     with pytest.raises(MarginbenchError, match=r"found no model: .*NaN"):
         make().fit(*iris)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from marginbench.tasks import _memory
+from marginbench.tasks._common import memory
 from marginbench.tasks._data.dataset import Dataset
-from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.spec import parse_kernels
 
@@ -37,5 +37,5 @@ def dataset(cloud):
 
 @pytest.fixture
 def set_limit():
-    yield _memory.set_limit
-    _memory.set_limit(None)
+    yield memory.set_limit
+    memory.set_limit(None)

@@ -5,10 +5,10 @@ import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
 from marginbench import InputError
-from marginbench.tasks._errors import TooLargeError
+from marginbench.tasks._common.errors import TooLargeError
+from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.binding import bind
 from marginbench.tasks._kernels.checks import checked_kernel
-from marginbench.tasks._kernels.examples import Examples
 from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.spec import parse_kernels
 

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from marginbench.tasks._common.errors import TooLargeError
+from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._data.load import load_dataset
 from marginbench.tasks._data.preparation import Encoder
 from marginbench.tasks._data.spec import parse_dataset
-from marginbench.tasks._errors import TooLargeError
 from marginbench.tasks._kernels import eigen
-from marginbench.tasks._kernels.examples import Examples
 from marginbench.tasks._kernels.on_demand import OnDemandRBF
 from marginbench.tasks._kernels.stack import DenseStack
 from marginbench.tasks._kernels.truncated import FactorStack

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from marginbench import InputError
-from marginbench.tasks._catalog import catalog
+from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._kernels.spec import bank, parse_kernels
 
 

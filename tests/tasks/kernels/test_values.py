@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import laplacian_kernel
 
 from marginbench import InputError
-from marginbench.tasks._kernels.examples import Examples
+from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.spec import NORMALIZATIONS
 
 SMOOTH = ["rbf", "linear", "poly"]

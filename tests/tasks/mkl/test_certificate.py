@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from marginbench.tasks._errors import InputError
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._families._base.solution import Solution
+from marginbench.tasks._families.mkl.certificate import certify
+from marginbench.tasks._families.mkl.problem import LOSSES, MKLModel, MKLMultipliers
+from marginbench.tasks._families.mkl.scoring import pair_distances
 from marginbench.tasks._kernels.stack import DenseStack
-from marginbench.tasks._mkl.certificate import certify
-from marginbench.tasks._mkl.problem import LOSSES, MKLModel, MKLMultipliers
-from marginbench.tasks._mkl.scoring import pair_distances
-from marginbench.tasks._solution import Solution
 
 
 @pytest.fixture(scope="module", params=[(loss, norm) for loss in LOSSES for norm in (1, 1.5)], ids=str)

@@ -11,10 +11,16 @@ import numpy as np
 import pytest
 import scs
 
-from marginbench.tasks import _conic
-from marginbench.tasks._conic import SOLVERS, SolverFailedError, check_solver, installed_solvers, solve_until_certified
-from marginbench.tasks._errors import InputError
-from marginbench.tasks._solution import Certificate, Solution
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._families._base import cvxpy_runner
+from marginbench.tasks._families._base.cvxpy_runner import (
+    SOLVERS,
+    SolverFailedError,
+    check_solver,
+    installed_solvers,
+    solve_until_certified,
+)
+from marginbench.tasks._families._base.solution import Certificate, Solution
 
 
 def run(gaps, solver="scs", *, floor=0, on_read=lambda: None, on_certify=lambda: None):
@@ -114,11 +120,11 @@ def test_clarabel_has_one_thread_and_one_more_try_with_short_steps_when_stuck(mo
 
 def test_a_missing_solver_is_refused_with_those_installed(monkeypatch):
     assert installed_solvers() == list(SOLVERS)
-    monkeypatch.setattr(_conic, "find_spec", lambda name: None if name == "clarabel" else object())
+    monkeypatch.setattr(cvxpy_runner, "find_spec", lambda name: None if name == "clarabel" else object())
     with pytest.raises(InputError, match=r"'clarabel' is not installed; installed: scs$"):
         check_solver("clarabel")
 
 
 def test_checking_a_name_does_not_import_cvxpy():
-    code = "import sys, marginbench.tasks._conic as c; c.check_solver('scs'); sys.exit('cvxpy' in sys.modules)"
+    code = f"import sys, {cvxpy_runner.__name__} as c; c.check_solver('scs'); sys.exit('cvxpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
-from marginbench.tasks import _conic, _memory
-from marginbench.tasks._conic import SOLVERS, CompiledModel, SolverFailedError
-from marginbench.tasks._errors import InputError, TooLargeError
+from marginbench.tasks._common import memory
+from marginbench.tasks._common.errors import InputError, TooLargeError
+from marginbench.tasks._families._base import cvxpy_runner
+from marginbench.tasks._families._base.cvxpy_runner import SOLVERS, CompiledModel, SolverFailedError
+from marginbench.tasks._families.mkl.certificate import certify
+from marginbench.tasks._families.mkl.conic import silp
+from marginbench.tasks._families.mkl.conic.multipliers import Layout
+from marginbench.tasks._families.mkl.conic.scaled import scale_problem
 from marginbench.tasks._kernels.on_demand import OnDemandRBF
 from marginbench.tasks._kernels.stack import DenseStack
-from marginbench.tasks._mkl import silp
-from marginbench.tasks._mkl.certificate import certify
-from marginbench.tasks._mkl.multipliers import Layout
-from marginbench.tasks._mkl.scaled import scale_problem
 
 HINGE_ONLY = ("qp_unfolded", "qp_compact", "qcqp_unfolded", "qcqp_compact", "silp_unfolded", "silp_compact")
 ALL = (*HINGE_ONLY, "mkl_primal", "block_norm_primal", "conjugate_dual")
@@ -85,7 +86,7 @@ def test_a_model_that_cannot_fit_is_refused_before_it_is_built(name, random_prob
     problem = random_problem(0, examples=200, classes=20)
     points = np.random.default_rng(0).normal(size=(200, 10))
     solve(name, replace(random_problem(0, examples=3), kernels=DenseStack(np.eye(3)[None])))  # imports allocate
-    monkeypatch.setattr(_memory, "_limit", 5_000_000)
+    monkeypatch.setattr(memory, "_limit", 5_000_000)
     tracemalloc.start()
     try:
         with pytest.raises(TooLargeError, match="examples: 200, classes: 20"):
@@ -107,7 +108,7 @@ def test_unscaled_wine_is_solved_or_says_that_it_is_not(c, shipped, make_problem
 
 
 def test_a_bad_answer_that_the_solver_calls_optimal_is_inaccurate(random_problem, solve, monkeypatch):
-    monkeypatch.setattr(_conic, "tolerances", lambda tol: [0.5])
+    monkeypatch.setattr(cvxpy_runner, "tolerances", lambda tol: [0.5])
     assert solve("qcqp_unfolded", random_problem(0)).certificate.status == "inaccurate"
 
 

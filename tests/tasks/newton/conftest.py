@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from marginbench.tasks import _memory
+from marginbench.tasks._common import memory
 from marginbench.tasks._data.load import load_dataset
 from marginbench.tasks._data.spec import parse_dataset
+from marginbench.tasks._families.mkl.certificate import certify
+from marginbench.tasks._families.mkl.newton.solver import mkl_newton
+from marginbench.tasks._families.mkl.problem import MKLProblem
 from marginbench.tasks._kernels.stack import DenseStack, KernelStack
-from marginbench.tasks._mkl.certificate import certify
-from marginbench.tasks._mkl.newton import mkl_newton
-from marginbench.tasks._mkl.problem import MKLProblem
 
 
 @cache
@@ -77,5 +77,5 @@ def solve():
 
 @pytest.fixture
 def memory_limit():
-    yield _memory.set_limit
-    _memory.set_limit(None)
+    yield memory.set_limit
+    memory.set_limit(None)

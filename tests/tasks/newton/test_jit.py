@@ -6,10 +6,10 @@ import threading
 import numba
 import pytest
 
-from marginbench.tasks._jit import in_threads
+from marginbench.tasks._common.jit import in_threads
 
 SCRIPT = """
-from marginbench.tasks._jit import jit
+from marginbench.tasks._common.jit import jit
 
 @jit
 def double(x):
@@ -55,8 +55,8 @@ import gc
 import numba
 import numpy as np
 from marginbench.tasks._kernels.stack import DenseStack
-from marginbench.tasks._mkl.newton import mkl_newton
-from marginbench.tasks._mkl.problem import MKLProblem
+from marginbench.tasks._families.mkl.newton.solver import mkl_newton
+from marginbench.tasks._families.mkl.problem import MKLProblem
 
 def solve(kernels, c, norm):
     size = len(kernels[0])

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from marginbench.tasks import _jit
-from marginbench.tasks._errors import TooLargeError
+from marginbench.tasks._common import jit
+from marginbench.tasks._common.errors import TooLargeError
 from marginbench.tasks._kernels.on_demand import OnDemandRBF
 from marginbench.tasks._kernels.stack import DenseStack
 
@@ -19,7 +19,7 @@ def matrices(features):
 @pytest.mark.parametrize("stored", [False, True])
 def test_every_method_matches_numpy(monkeypatch, stored, threads):
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
-    monkeypatch.setattr(_jit, "_THREADED_WORK", 0)
+    monkeypatch.setattr(jit, "_THREADED_WORK", 0)
     random = np.random.default_rng(0)
     features = random.normal(size=(600, 3)) + 1e4
     expected = matrices(features)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from marginbench.tasks._mkl.certificate import certify
-from marginbench.tasks._mkl.newton import mkl_newton
+from marginbench.tasks._families.mkl.certificate import certify
+from marginbench.tasks._families.mkl.newton.solver import mkl_newton
 
 DATASETS = [
     *("iris", "wine", "digits", "dermatology", "ecoli", "glass", "letter"),

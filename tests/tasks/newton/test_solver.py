@@ -5,12 +5,12 @@ import pytest
 from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 
-from marginbench.tasks._errors import InputError, TooLargeError
+from marginbench.tasks._common.errors import InputError, TooLargeError
+from marginbench.tasks._families.mkl.certificate import certify
+from marginbench.tasks._families.mkl.newton import face, finish
+from marginbench.tasks._families.mkl.newton.solver import mkl_newton
+from marginbench.tasks._families.mkl.newton.svm import WeightedSVM
 from marginbench.tasks._kernels.stack import DenseStack
-from marginbench.tasks._mkl import newton_face, newton_finish
-from marginbench.tasks._mkl.certificate import certify
-from marginbench.tasks._mkl.newton import mkl_newton
-from marginbench.tasks._mkl.newton_svm import WeightedSVM
 
 
 def scores(problem, model):
@@ -94,7 +94,7 @@ def test_the_trace_falls_to_the_certified_gap(data, bank, problem, solve):
 @pytest.mark.parametrize(("exact", "slack"), [(True, 1e-3), (False, 0.2)])
 def test_the_hessian_matches_finite_differences(data, bank, problem, monkeypatch, exact, slack):
     features, labels = data("wine", 60)
-    monkeypatch.setattr(newton_face, "_SMALL_ORDER", 1000 if exact else 0)
+    monkeypatch.setattr(face, "_SMALL_ORDER", 1000 if exact else 0)
     svm, weights = WeightedSVM(problem(bank(features, 3), labels)), np.array([0.5, 0.3, 0.2])
     point = svm.solve(weights, 1e-12)
     hessian = svm.curvature(point, np.arange(3))
@@ -106,7 +106,7 @@ def test_conjugate_gradients_stand_in_for_a_face_too_large_to_factor(data, probl
     features, labels = data("vehicle", 100)
     posed = problem([features @ features.T], labels, c=100.0)
     factored = solve(posed)[1]
-    monkeypatch.setattr(newton_face, "_LARGEST_ORDER", 0)
+    monkeypatch.setattr(face, "_LARGEST_ORDER", 0)
     assert solve(posed)[1] == pytest.approx(factored, rel=1e-3)
 
 
@@ -114,7 +114,7 @@ def test_conjugate_gradients_stand_in_for_a_face_too_large_to_factor(data, probl
 def test_descent_does_not_circle_on_small_classes(data, bank, problem, solve, monkeypatch, seed):
     features, labels = data("yeast", 300, seed=seed)
     solve(problem([np.eye(2)], np.arange(2)))  # the first solve of a process runs Newton's method to load it
-    monkeypatch.setattr(newton_finish, "_finish", lambda *_: pytest.fail("descent did not converge"))
+    monkeypatch.setattr(finish, "_finish", lambda *_: pytest.fail("descent did not converge"))
     solve(problem(bank(features, 10), labels))
 
 

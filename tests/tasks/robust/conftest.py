@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from marginbench.tasks._robust.problem import RobustProblem
+from marginbench.tasks._families.robust.problem import RobustProblem
 
 
 def _problem(features, labels, *, nu=0.05, radius=0.0, sample_weight=1.0):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from marginbench.tasks._balance import balancing_factors
+from marginbench.tasks._families._base.balance import balancing_factors
 
 
 def largest_circulation(flows):

@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from marginbench.tasks._errors import InputError
-from marginbench.tasks._robust.certificate import certify
-from marginbench.tasks._robust.ipm import robust_ipm
-from marginbench.tasks._robust.problem import RobustModel, RobustMultipliers
-from marginbench.tasks._solution import Solution
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._families._base.solution import Solution
+from marginbench.tasks._families.robust.certificate import certify
+from marginbench.tasks._families.robust.ipm.solver import robust_ipm
+from marginbench.tasks._families.robust.problem import RobustModel, RobustMultipliers
 
 
 @pytest.fixture(scope="module")

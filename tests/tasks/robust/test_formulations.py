@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from sklearn.svm import SVC
 
-from marginbench.tasks import _memory
-from marginbench.tasks._errors import InputError, TooLargeError
-from marginbench.tasks._formulation import shipped_formulation, solve_certified
-from marginbench.tasks._robust.certificate import certify
-from marginbench.tasks._robust.dual import msvm_dual, socp_dual
-from marginbench.tasks._robust.ipm import robust_ipm
-from marginbench.tasks._robust.primal import msvm_primal, socp_compact, socp_primal
+from marginbench.tasks._common import memory
+from marginbench.tasks._common.errors import InputError, TooLargeError
+from marginbench.tasks._families._base.formulation import shipped_formulation, solve_certified
+from marginbench.tasks._families.robust.certificate import certify
+from marginbench.tasks._families.robust.conic.dual import msvm_dual, socp_dual
+from marginbench.tasks._families.robust.conic.primal import msvm_primal, socp_compact, socp_primal
+from marginbench.tasks._families.robust.ipm.solver import robust_ipm
 
 TOL = 1e-4
 CASES = {
@@ -81,7 +81,7 @@ def test_the_ordinary_svm_refuses_a_radius(blobs, function):
 
 @pytest.mark.parametrize("function", [socp_primal, socp_compact, socp_dual])
 def test_a_model_past_the_memory_limit_is_refused(blobs, monkeypatch, function):
-    monkeypatch.setattr(_memory, "_limit", 10**6)
+    monkeypatch.setattr(memory, "_limit", 10**6)
     with pytest.raises(TooLargeError, match="3,000 examples, 10 classes and 3 components"):
         function(blobs(examples=3000, classes=10), tol=TOL, solver="scs")
 

@@ -3,12 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from marginbench.tasks import _memory
-from marginbench.tasks._errors import InputError, TooLargeError
-from marginbench.tasks._robust import cholesky, newton, scoring
-from marginbench.tasks._robust.certificate import certify
-from marginbench.tasks._robust.ipm import robust_ipm
-from marginbench.tasks._solution import Solution
+from marginbench.tasks._common import memory
+from marginbench.tasks._common.errors import InputError, TooLargeError
+from marginbench.tasks._families._base.solution import Solution
+from marginbench.tasks._families.robust import scoring
+from marginbench.tasks._families.robust.certificate import certify
+from marginbench.tasks._families.robust.ipm import cholesky, newton
+from marginbench.tasks._families.robust.ipm.solver import robust_ipm
 
 DATASETS = "iris wine digits glass ecoli yeast vehicle segment satimage vowel dermatology pendigits letter".split()  # noqa: SIM905
 
@@ -117,7 +118,7 @@ def test_any_warm_start_gives_the_same_optimum(blobs, nu):
 def test_many_components_are_solved_without_the_memory_to_factorise(shipped, monkeypatch, radius, nu):
     problem = shipped("digits", rows=120, kappa=20, radius=radius, nu=nu)
     expected = objective(problem, robust_ipm(problem, tol=1e-6), 1e-6)
-    monkeypatch.setattr(_memory, "_limit", cholesky.factor_bytes(10, problem.features.shape[1]))
+    monkeypatch.setattr(memory, "_limit", cholesky.factor_bytes(10, problem.features.shape[1]))
     monkeypatch.delattr(newton, "Cholesky")
     assert objective(problem, robust_ipm(problem, tol=1e-4), 1e-4) == pytest.approx(expected, rel=1e-4)
 
@@ -135,7 +136,7 @@ def test_a_huge_radius_has_no_hard_margin_on_many_components(shipped):
 
 
 def test_a_problem_past_the_memory_limit_is_refused(blobs, monkeypatch):
-    monkeypatch.setattr(_memory, "_limit", 10**6)
+    monkeypatch.setattr(memory, "_limit", 10**6)
     with pytest.raises(TooLargeError, match="3,000 examples, 10 classes and 3 components"):
         robust_ipm(blobs(examples=3000, classes=10), tol=1e-4)
 

@@ -3,18 +3,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from marginbench.tasks._formulation import shipped_formulation, solve_certified
-from marginbench.tasks._robust import scoring
-from marginbench.tasks._robust.certificate import certify
-from marginbench.tasks._robust.ipm import robust_ipm
-from marginbench.tasks._robust.ties import tie_fused_classes
+from marginbench.tasks._families._base.formulation import shipped_formulation, solve_certified
+from marginbench.tasks._families.robust import ties
+from marginbench.tasks._families.robust.certificate import certify
+from marginbench.tasks._families.robust.ipm.solver import robust_ipm
+from marginbench.tasks._families.robust.ties import tie_fused_classes
 
 TOL = 1e-4
 WAYS = [("robust_ipm", {}), ("socp_compact", {"solver": "scs"}), ("socp_dual", {"solver": "clarabel"})]
 
 
 def winners(problem, model):
-    return scoring.tied(problem.features @ model.weights.T + model.intercept)
+    return ties.tied(problem.features @ model.weights.T + model.intercept)
 
 
 @pytest.mark.parametrize(("radius", "tying"), [(50, 3), (0.3, 1)])
@@ -26,7 +26,7 @@ def test_formulations_agree_on_which_fused_classes_win(shipped, radius, tying):
         model = outcome.solution.model
         assert outcome.certificate == certify(problem, outcome.solution, TOL)
         assert outcome.certificate.status == "solved"
-        assert scoring.fused_pairs(model)
+        assert ties.fused_pairs(model)
         assert (winners(problem, model).sum(axis=1) == tying).all()
         assert (winners(problem, model) == winners(problem, outcomes[0].solution.model)).all()
 

@@ -1,0 +1,93 @@
+"""``marginbench plan``: count what would run and predict its cost. Nothing is solved or written."""
+
+import argparse
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict
+from datetime import timedelta
+from pathlib import Path
+
+import pandas as pd
+
+from marginbench._analysis.forecast import forecast
+from marginbench._config.compose import compose
+from marginbench._config.settings import parse_settings
+from marginbench._outputs.console import print_table
+from marginbench._outputs.terminal import Terminal
+from marginbench._plan.plan import Configuration, Plan, make_plan
+from marginbench._run import selection
+from marginbench._run.cluster.connection import expected_memory
+from marginbench._run.resuming import Outcome, standing
+from marginbench._store.ledger import FILE, Ledger, read_results
+from marginbench._store.results import configurations_frame
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="marginbench plan", add_help=False, allow_abbrev=False)
+    parser.add_argument("--measured", type=Path)
+    own, rest = parser.parse_known_args(arguments)
+    terminal = Terminal()
+    for sweep in compose(rest):
+        _show(make_plan(parse_settings(sweep)), own.measured, terminal)
+    return 0
+
+
+def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
+    folder = plan.settings.output
+    terminal.introduce(plan.datasets, plan.notes)
+    outcomes: dict[str, Outcome] = {}
+    if (folder / FILE).is_file():
+        measured = measured or folder
+        with closing(Ledger(folder)) as ledger:
+            outcomes = standing(ledger.latest(), plan.settings.limits, lambda: expected_memory(plan.settings.cluster))
+    table = _count(plan.configurations, outcomes)
+    table = forecast(read_results(measured), table) if measured else table.assign(seconds=None, peak_mb=None)
+    header = ["formulation", "configurations", "fold-solves", "to run", *(["CPU time", "peak MB"] if measured else [])]
+    rows = [_line(str(name), own)[: len(header)] for name, own in table.groupby("formulation", sort=False)]
+    print_table(terminal.console, f"Plan for {folder}", header, rows)
+    total, missing = table["total"].sum(), table["planned"].sum()
+    terminal.say(
+        f"\n{total:,} fold-solves in {len(table):,} configurations: {total - missing:,} done, {missing:,} to run"
+    )
+    if measured is None:
+        terminal.say("To predict time and memory, add --measured FOLDER with a sweep that measured exponents.")
+    elif missing:
+        terminal.say(f"Predicted from {measured}: {_duration(table)} of CPU time, to be shared among the workers.")
+
+
+def _count(configurations: Sequence[Configuration], outcomes: Mapping[str, Outcome]) -> pd.DataFrame:
+    """A row for each configuration, with its ``total`` of solves and how many of them are ``planned`` to run."""
+    seen: set[str] = set()
+    records, extras = [], []
+    for configuration in configurations:
+        keys = set(_keys(configuration, outcomes)) - seen
+        seen |= keys
+        done = Counter(key in outcomes for key in keys)
+        records.append({"configuration": configuration.id, **configuration.labels, "planned": done[False]})
+        extras.append({**asdict(configuration.shape), "total": len(keys)})
+    return pd.concat([configurations_frame(records), pd.DataFrame(extras)], axis=1)
+
+
+def _keys(configuration: Configuration, outcomes: Mapping[str, Outcome]) -> Iterator[str]:
+    inner = [job.key for job in selection.inner_jobs(configuration)]
+    yield from inner
+    chosen = all(key in outcomes for key in inner)
+    for fold in configuration.folds:
+        candidate = selection.choose(configuration, [fold], outcomes) if chosen else None
+        yield f"{configuration.id} {fold}" if candidate is None else configuration.job(fold, candidate).key
+
+
+def _line(formulation: str, table: pd.DataFrame) -> list[str]:
+    counts = [f"{count:,}" for count in (len(table), table["total"].sum(), table["planned"].sum())]
+    peak = table["peak_mb"].astype(float).max()
+    return [formulation, *counts, _duration(table), "unknown" if pd.isna(peak) else f"{peak:,.0f}"]
+
+
+def _duration(table: pd.DataFrame) -> str:
+    seconds = table["seconds"][table["planned"] > 0].astype(float)
+    if len(seconds) and seconds.isna().all():
+        return "unknown"
+    total = min(seconds.sum(), 1e12)
+    text = f"{total:.2g} s" if total < 60 else str(timedelta(seconds=round(total)))
+    return f"over {text}" if seconds.isna().any() else text

@@ -1,0 +1,35 @@
+"""``marginbench report``: remake the tables, the report and the MLflow runs from the ledger."""
+
+import argparse
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from marginbench._cli.stores import tracking_of
+from marginbench._outputs.mlflow.publisher import Publisher
+from marginbench._outputs.terminal import Terminal
+from marginbench._store.folder import BusyError, locked, write_outputs
+from marginbench._store.ledger import read_results
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="marginbench report", description=__doc__.partition(": ")[2])
+    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    parser.add_argument("overrides", nargs="*", default=[], metavar="tracking.KEY=VALUE")
+    given = parser.parse_args(arguments)
+    terminal = Terminal()
+    config = read_results(given.folder, configurations=()).config
+    tracking = tracking_of(config or None, given.folder, given.overrides)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(given.folder))
+        except BusyError:
+            terminal.say("The sweep is still running, so this is a view of it so far. Its driver publishes to MLflow.")
+            tracking = None
+        publisher = stack.enter_context(Publisher(given.folder, tracking)) if tracking else None
+        write_outputs(given.folder, terminal)
+        if publisher is None:
+            return 0
+        published = publisher.finish(progress=terminal.publishing)
+        terminal.say(published.message)
+        return 0 if published.ok else 1

@@ -1,0 +1,59 @@
+"""``marginbench rerun``: one fold-solve in this process, with no limits, for a debugger. Nothing is recorded."""
+
+import argparse
+import pdb
+import pickle
+import traceback
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from marginbench._config.compose import Composed, defaults
+from marginbench._config.settings import parse_settings
+from marginbench._outputs.terminal import Terminal
+from marginbench._plan.plan import make_plan
+from marginbench._store.ledger import Ledger
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._worker.job import Fold, Record
+from marginbench.tasks._worker.runner import Runner
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="marginbench rerun", description=__doc__.partition(": ")[2])
+    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    parser.add_argument("key", metavar="KEY", help="a key from results.csv, or the start of one")
+    parser.add_argument("--pdb", action="store_true", help="open the debugger where an exception is raised")
+    given = parser.parse_args(arguments)
+    terminal = Terminal()
+    with closing(Ledger(given.folder)) as ledger:
+        config, place = ledger.origin(given.key)
+    plan = make_plan(parse_settings(Composed(data={**defaults(), **config, "tracking": {"enabled": False}})))
+    configuration = next((c for c in plan.configurations if c.id == place.configuration), None)
+    if configuration is None:
+        raise InputError("the recorded config no longer leads to this fold-solve; run the sweep again first")
+    fold = Fold(repeat=place.repeat, index=place.fold)
+    # Where no candidate could be chosen, the failure lies in the inner solves.
+    unchosen = place.selected not in configuration.choices
+    job = (
+        configuration.inner_jobs(fold, 0)[0]
+        if unchosen
+        else configuration.job(fold, configuration.choices.index(place.selected))
+    )
+    terminal.say(f"{terminal.name(configuration.labels)}, repeat {place.repeat}, fold {place.fold}")
+    if job.key != place.key and not unchosen:
+        terminal.say("Its data or code has changed since the recorded solve.")
+    record: Record = {}
+    try:
+        with threadpool_limits(1):
+            Runner().run(job, pickle.loads(plan.payloads[job.data]), record)
+    except Exception as error:
+        traceback.print_exc()
+        if given.pdb:
+            pdb.post_mortem(error.__traceback__)
+        return 1
+    for name, value in record.items():
+        if value is not None and name not in ("trace", "confusion"):
+            terminal.say(f"{name}: {value}")
+    return 0

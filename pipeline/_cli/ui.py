@@ -1,0 +1,22 @@
+"""``marginbench ui``: MLflow's UI, on loopback."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from marginbench._cli.stores import tracking_of
+from marginbench._outputs.mlflow.ui import serve
+from marginbench._store.ledger import read_results
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="marginbench ui", description=__doc__.partition(": ")[2])
+    parser.add_argument("store", nargs="?", metavar="FOLDER|tracking.uri=URI", help="a sweep whose store to open")
+    parser.add_argument("--port", type=int, default=5000)
+    given = parser.parse_args(arguments)
+    overrides = [given.store] if given.store and given.store.startswith("tracking.") else []
+    folder = Path(given.store) if given.store and not overrides else None
+    config = read_results(folder, configurations=()).config if folder else None
+    tracking = tracking_of(config or None, folder, [*overrides, "tracking.enabled=true"])
+    assert tracking is not None
+    return serve(tracking.uri, given.port)

@@ -1,0 +1,1 @@
+"""From a command line or a sweep file to checked settings."""

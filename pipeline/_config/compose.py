@@ -1,0 +1,281 @@
+"""From the command line to plain config data, through Hydra. Later wins: defaults, experiment, file, overrides."""
+
+import itertools
+import math
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import hydra
+import yaml
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from marginbench.tasks._common.errors import InputError, unknown
+
+MAX_MULTIRUN = 1000
+GROUPS = ("experiment", "cluster")
+BLOCKS = {"per_dataset": "datasets", "per_formulation": "formulations"}
+_OPEN = (*BLOCKS, "cluster.options")  # their keys are the user's to choose
+_CONF = files("marginbench.conf")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Composed:
+    """One sweep's config with absolute folders.
+
+    Attributes:
+        name: That of its file or experiment.
+        optional: The (block, name) of each setting for one dataset or formulation that a later layer may have left
+            with nothing to match.
+    """
+
+    data: dict[str, Any]
+    name: str | None = None
+    optional: Collection[tuple[str, str]] = ()
+
+
+def group_options(group: str) -> list[str]:
+    return sorted(path.name.removesuffix(".yaml") for path in (_CONF / group).iterdir() if path.name.endswith(".yaml"))
+
+
+def about_experiment(name: str) -> str:
+    text = (_CONF / "experiment" / f"{name}.yaml").read_text(encoding="utf-8")
+    return text.partition("# about: ")[2].partition("\n")[0]
+
+
+def defaults(experiment: str | None = None) -> dict[str, Any]:
+    """Every key with its default, or with its value in a shipped experiment."""
+    layers = [_shipped("config.yaml"), {"cluster": _shipped("cluster/local.yaml")}]
+    if experiment is not None:
+        if experiment not in group_options("experiment"):
+            raise unknown("experiment", experiment, group_options("experiment"))
+        layers.append(_shipped(f"experiment/{experiment}.yaml"))
+    return {key: value for key, value in _plain(OmegaConf.merge(*layers)).items() if key not in ("defaults", "hydra")}
+
+
+def check_keys(given: Mapping[str, Any], known: Mapping[str, Any], prefix: str = "") -> None:
+    """Refuse a key that ``known`` lacks. Hydra accepts any key from a file, or after a plus sign."""
+    for key, value in given.items():
+        path = f"{prefix}{key}"
+        if key not in known:
+            raise unknown("key", path, (f"{prefix}{name}" for name in known))
+        if isinstance(known[key], Mapping):
+            if not isinstance(value, Mapping):
+                keys = f" with the keys {', '.join(known[key])}" if known[key] else ""
+                raise InputError(f"{path} must be a mapping{keys}, not {value!r}")
+            if path not in _OPEN:
+                check_keys(value, known[key], f"{path}.")
+
+
+def compose(arguments: Sequence[str]) -> list[Composed]:
+    """The sweeps that the arguments ask for: several under --multirun, and none for a flag such as --cfg."""
+    path, texts, flags = _sort_arguments(arguments)
+    overrides = [_parse(text) for text in texts]
+    content = _read(path) if path else {}
+    chosen = {group: content.pop(group) for group in GROUPS if isinstance(content.get(group), str)}
+    check_keys(content, defaults())
+    keys = {key for override in overrides for key in _keys_of(override)}
+    if path is None and not {key.partition(".")[0] for key in keys} & {"experiment", "datasets", "sizes"}:
+        chosen["experiment"] = "default"
+    overrides = [_parse(f"{group}={name}") for group, name in chosen.items() if group not in keys] + overrides
+    _check_multirun(overrides)
+    spelt = [text for override in overrides for text in _checked(override, flags)]
+    ConfigStore.instance().store(group="sweep_file", name="given", node=content, package="_global_")
+    sweeps = []
+    for data, experiment in _run_hydra(["sweep_file=given", *spelt], flags):
+        check_keys(data, defaults())
+        layers = (set(_leaves(content)), keys)
+        _drop_outranked(data, layers)
+        optional = [
+            (block, name)
+            for block, listing in BLOCKS.items()
+            for name in data[block]
+            if _layer(listing, layers) > _layer(f"{block}.{name}", layers)
+        ]
+        _anchor(data, path.parent if path else Path.cwd(), overridden=keys)
+        sweeps.append(Composed(data=data, name=path.stem if path else experiment, optional=optional))
+    return sweeps
+
+
+def _sort_arguments(arguments: Sequence[str]) -> tuple[Path | None, list[str], list[str]]:
+    """The sweep file, the overrides and the flags. Hydra itself refuses overrides on both sides of a flag."""
+    path, overrides, flags = None, [], []
+    for previous, argument in itertools.pairwise(["", *arguments]):
+        is_file = argument.lower().endswith((".yaml", ".yml")) and ("=" not in argument or os.path.isfile(argument))
+        if argument.startswith("-") or (previous.startswith("-") and not is_file and "=" not in argument):
+            flags.append(argument)
+        elif is_file and path is None:
+            path = Path(argument).expanduser().absolute()
+        elif "=" in argument or argument.startswith("~"):
+            overrides.append(argument)
+        else:
+            raise InputError(
+                f"{argument!r} is not KEY=VALUE, and only one sweep file (.yaml) can be given; "
+                "write a list without spaces, as in datasets=[iris,wine]"
+            )
+    return path, overrides, flags
+
+
+def _parse(text: str) -> Override:
+    try:
+        return OverridesParser.create().parse_overrides([text])[0]
+    except HydraException as error:
+        raise InputError(
+            f"cannot read {text!r} ({str(error).splitlines()[0]}). Put a value with = ~ # ' ( ) or non-ASCII letters "
+            """in quotes that reach marginbench, as in "datasets=['wine (red).csv']", or use a sweep file"""
+        ) from error
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content = OmegaConf.to_container(OmegaConf.create(path.read_text(encoding="utf-8-sig")))
+    except (OSError, ValueError, AssertionError, RecursionError, yaml.YAMLError, OmegaConfBaseException) as error:
+        raise InputError(f"cannot read the sweep file {path}: {error or 'it is not a mapping'}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"the sweep file {path} must be a mapping of keys to values")
+    return {str(key): value for key, value in content.items()}
+
+
+def _check_multirun(overrides: Sequence[Override]) -> None:
+    sweeps = [override for override in overrides if override.is_discrete_sweep()]
+    count = math.prod(len(list(itertools.islice(sweep.sweep_iterator(), MAX_MULTIRUN + 1))) for sweep in sweeps)
+    if count > MAX_MULTIRUN:
+        raise InputError(f"--multirun takes at most {MAX_MULTIRUN:,} jobs; give the values as a list, as in c=[1,10]")
+
+
+def _checked(override: Override, flags: Sequence[str]) -> Iterator[str]:
+    """The override as Hydra should see it, with mistakes named in our terms rather than answered with a plus sign."""
+    key, text = override.key_or_group, override.input_line or ""
+    if override.is_delete():
+        raise InputError(f"{text}: keys cannot be removed; set the key to null or [] instead")
+    if key in GROUPS and not isinstance(override.value(), dict):
+        names = override.sweep_string_iterator() if override.is_discrete_sweep() else [override.value()]
+        own_groups = any(flag.startswith(("--config-dir", "-cd")) for flag in flags)
+        for name in names:
+            if name not in group_options(key) and not own_groups:
+                raise unknown(key, name, group_options(key))
+        yield text.lstrip("+")
+    elif key in GROUPS:  # Hydra would look for a config of that name
+        yield from (f"++{path}={_spell(value)}" for path, value in _leaves({key: override.value()}).items())
+    elif key.startswith("hydra"):
+        yield text
+    else:
+        _check_path(key)
+        yield f"++{text.lstrip('+')}"
+
+
+def _spell(value: object) -> str:
+    return yaml.safe_dump([value], default_flow_style=True, width=math.inf).strip()[1:-1]
+
+
+def _check_path(key: str) -> None:
+    known: Any = {**defaults(), "experiment": None}
+    prefix = ""
+    for part in key.split("."):
+        if part not in known:
+            raise unknown("key", prefix + part, (prefix + name for name in known))
+        if prefix + part in _OPEN or not isinstance(known[part], dict):
+            return
+        known, prefix = known[part], f"{prefix}{part}."
+
+
+def _run_hydra(overrides: Sequence[str], flags: Sequence[str]) -> list[tuple[dict[str, Any], str | None]]:
+    """Let Hydra act on its flags, and collect each config that it would run with the name of its experiment."""
+    collected = []
+
+    @hydra.main(version_base="1.3", config_path="pkg://marginbench.conf", config_name="config")
+    def collect(config: DictConfig) -> None:
+        collected.append((_plain(config, resolve=True), HydraConfig.get().runtime.choices["experiment"]))
+
+    with ExitStack() as stack:
+        # Hydra makes folders for its own files, which would litter the working folder.
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory())).as_posix()
+        folders = [f"hydra.run.dir='{scratch}'", f"hydra.sweep.dir='{scratch}'"]
+        stack.enter_context(patch.object(sys, "argv", ["marginbench", *folders, *overrides, *flags]))
+        stack.enter_context(patch.dict(os.environ, HYDRA_FULL_ERROR="1"))
+        try:
+            collect()
+        except (HydraException, OmegaConfBaseException, ValueError, TypeError) as error:
+            cause = f": {str(error.__cause__).splitlines()[0]}" if error.__cause__ else ""
+            raise InputError(f"{str(error).strip()}{cause}") from error
+    return collected
+
+
+def _keys_of(override: Override) -> Iterator[str]:
+    yield from _leaves({override.key_or_group: override.value()})
+
+
+def _leaves(data: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    leaves = {}
+    for key, value in data.items():
+        path = f"{prefix}{key}"
+        leaves.update(_leaves(value, f"{path}.") if isinstance(value, Mapping) and value else {path: value})
+    return leaves
+
+
+def _layer(path: str, layers: Sequence[Collection[str]]) -> int:
+    """The last layer that sets the key or one below it; -1 for the defaults and the experiment."""
+    setting = (any(f"{key}.".startswith(f"{path}.") for key in keys) for keys in layers)
+    return max((number for number, sets in enumerate(setting) if sets), default=-1)
+
+
+def _drop_outranked(data: dict[str, Any], layers: Sequence[Collection[str]]) -> None:
+    """Remove each setting for one dataset or formulation whose key a later layer sets for all of them."""
+
+    def prune(node: dict[str, Any], own: str, general: str) -> None:
+        for key in list(node):
+            if not isinstance(node[key], dict) and _layer(f"{general}{key}", layers) > _layer(f"{own}{key}", layers):
+                del node[key]
+            elif isinstance(node[key], dict):
+                prune(node[key], f"{own}{key}.", f"{general}{key}.")
+
+    for block in BLOCKS:
+        for name, settings in data[block].items():
+            if isinstance(settings, dict):
+                prune(settings, f"{block}.{name}.", "")
+
+
+def _anchor(data: dict[str, Any], folder: Path, overridden: Collection[str]) -> None:
+    """Make paths absolute: from the sweep file's folder, or from the working folder where they were overridden."""
+
+    def base(key: str) -> Path:
+        # Overriding one field of a list's entry must not move the files of the whole list.
+        whole = any(re.fullmatch(rf"{re.escape(key)}(\.\D.*)?", path) for path in overridden)
+        return Path.cwd() if whole else folder
+
+    def absolute(key: str, value: object) -> str:
+        if isinstance(value, bool | list | dict) or not str(value) or "\0" in str(value):
+            raise InputError(f"{key} must be a path, not {value!r}")
+        return os.path.abspath(base(key) / os.path.expanduser(str(value)))
+
+    for key, value in data["relative_to"].items():
+        named = base(key) != folder and base(f"relative_to.{key}") == folder
+        data["relative_to"][key] = str(base(key)) if value is None or named else absolute(f"relative_to.{key}", value)
+    for key in ("output", "study_output"):
+        if data[key] is not None:
+            data[key] = absolute(key, data[key])
+    scheme, uri = "sqlite:///", data["tracking"]["uri"]
+    if isinstance(uri, str) and uri.startswith(scheme) and uri.removeprefix(scheme) not in ("", ":memory:"):
+        data["tracking"]["uri"] = scheme + absolute("tracking.uri", uri.removeprefix(scheme))
+
+
+def _shipped(name: str) -> Any:
+    return OmegaConf.create(_CONF.joinpath(name).read_text(encoding="utf-8"))
+
+
+def _plain(config: Any, *, resolve: bool = False) -> Any:
+    return OmegaConf.to_container(config, resolve=resolve, throw_on_missing=resolve)

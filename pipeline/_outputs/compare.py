@@ -1,0 +1,91 @@
+"""``marginbench compare``: what got slower, faster, better or worse between two sweeps."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from rich.console import Console
+from rich.text import Text
+
+from marginbench._analysis.cells import counted
+from marginbench._analysis.changes import Change, find_changes, match_configurations, near_a_limit, pair_rows
+from marginbench._analysis.labels import listing, text
+from marginbench._outputs.console import print_table
+from marginbench._store.columns import LABELS
+from marginbench._store.results import Results
+from marginbench.tasks._common.errors import InputError
+
+_MOST_ROWS = 50
+
+
+def compare(before: Results, after: Results, console: Console) -> int:
+    """Print the significant changes, and return the exit status: 1 when something is worse."""
+    matched = match_configurations(before, after)
+    if matched.empty:
+        raise InputError(
+            f"{before.folder} and {after.folder} have no configuration in common{_mismatch(before, after)}"
+        )
+    pairs = pair_rows(before, after, matched)
+    if pairs.empty:
+        raise InputError(f"no fold-solve has an outcome in both {before.folder} and {after.folder}: finish both sweeps")
+    scope = f"{counted(len(pairs), 'fold-solve')} in {counted(pairs['configuration'].nunique(), 'configuration')}"
+    console.print(Text(f"Compared {scope}: {text(before.folder)} -> {text(after.folder)}"))
+    for note in (*_differences(before, after, pairs), *_left_out(before, after, pairs)):
+        console.print(Text(f"Note: {note}"))
+    changes = find_changes(pairs)
+    worse = [change for change in changes if change.worse]
+    _print_changes(console, "Worse", worse)
+    _print_changes(console, "Better", [change for change in changes if not change.worse])
+    if not changes:
+        console.print("No significant change in time, exponent, accuracy or status.")
+    return 1 if worse else 0
+
+
+def _print_changes(console: Console, title: str, changes: list[Change]) -> None:
+    if not changes:
+        return
+    rows = [[change.kind, change.subject, change.description] for change in changes[:_MOST_ROWS]]
+    print_table(console, title, ["what", "where", "change"], rows, left=3)
+    if len(changes) > _MOST_ROWS:
+        console.print(f"and {len(changes) - _MOST_ROWS:,} more")
+
+
+def _mismatch(before: Results, after: Results) -> str:
+    """The first label in which the sweeps share no value."""
+    for name in LABELS:
+        first, second = (
+            {text(value) or "none" for value in own.configurations[name].unique()} for own in (before, after)
+        )
+        if first and second and first.isdisjoint(second):
+            return f": {name} is {listing(sorted(first))} in one and {listing(sorted(second))} in the other"
+    return ": run both with the same grid"
+
+
+def _differences(before: Results, after: Results, pairs: pd.DataFrame) -> Iterator[str]:
+    """What, besides the code, could explain a change."""
+    for name in pairs["dataset"].unique():
+        if before.datasets.get(name, {}).get("digest") != after.datasets.get(name, {}).get("digest"):
+            yield f"the data differ: {text(name)} does not have the same content in both."
+    first, second = (sorted(pairs[name].dropna().unique()) for name in ("cpu_before", "cpu"))
+    if first != second:
+        yield f"the hardware differs, so times may too: {listing(first)} -> {listing(second)}."
+    old, new = (own.environment.get("versions", {}) for own in (before, after))
+    if moved := [f"{name} {old[name]} -> {new[name]}" for name in old if name in new and old[name] != new[name]]:
+        yield f"versions differ: {listing(moved)}."
+
+
+def _left_out(before: Results, after: Results, pairs: pd.DataFrame) -> Iterator[str]:
+    for results in (before, after):
+        if (alone := len(results.rows) - len(pairs)) > 0:
+            yield f"left out {counted(alone, 'fold-solve')} that only {text(results.folder)} has."
+    if near := near_a_limit(pairs).sum():
+        yield f"{counted(near, 'fold-solve')} hit a limit in one sweep and came near it in the other: no change."
+    scored = pairs[pairs["axis"].isna()].dropna(subset=["accuracy", "accuracy_before"])
+    single = scored.drop_duplicates("configuration", keep=False)
+    if len(steps := (single["accuracy"] - single["accuracy_before"]).loc[lambda step: step != 0]):
+        largest = steps.abs().idxmax()
+        yield (
+            f"accuracy moved in {counted(len(steps), 'configuration')} with one fold, which cannot be tested; most in "
+            f"{single.at[largest, 'subject']}, by {100 * steps[largest]:+.1f} points: raise repeats."
+        )
+    if lone := (pairs.groupby(["formulation", "solver"], dropna=False).size() < 3).sum():
+        yield f"too few fold-solves for a dependable test of {counted(lone, 'formulation')}: raise repeats."

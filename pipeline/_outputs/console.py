@@ -1,0 +1,127 @@
+"""The accuracy and exponent tables that a run prints."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from marginbench._analysis import cells
+from marginbench._analysis.exponents import fit_exponents, series_names
+from marginbench._analysis.labels import DATA_LABELS, group_numbers, groups, method, settings, text, varying
+from marginbench._analysis.summary import summarize
+from marginbench._store.results import Results
+
+_MOST_ROWS = 60
+_MOST_DATASETS = 12
+_MOST_LABEL_COLUMNS = 5
+
+
+def print_results(results: Results, console: Console) -> None:
+    summary = summarize(results)
+    summary = summary[summary["axis"].isna()]
+    if len(summary):
+        _print_accuracy(summary, console)
+    exponents = fit_exponents(results)
+    exponents = exponents[exponents["measure"] == "solve_seconds"]
+    if len(exponents):
+        _print_exponents(exponents, console)
+
+
+def print_table(
+    console: Console, title: str, header: Sequence[str], rows: Iterable[Sequence[str]], *, left: int = 1
+) -> None:
+    """Print cells as plain text, never as markup, with the first ``left`` columns aligned left."""
+    rows = list(rows)
+    roomy = _width([header, *rows], gap=2) <= console.width
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, int(roomy)))
+    for position, name in enumerate(header):
+        table.add_column(Text(name), justify="left" if position < left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console.print(Text(f"\n{title}", style="bold"))
+    console.print(table)
+
+
+def _width(rows: Sequence[Sequence[str]], *, gap: int) -> int:
+    return sum(max(map(cell_len, column)) + gap for column in zip(*rows, strict=True)) - gap
+
+
+def _print_accuracy(summary: pd.DataFrame, console: Console) -> None:
+    """Settings down and datasets across, in as many tables as the width needs."""
+    names = varying(summary)
+    datasets = summary["dataset"].unique()[:_MOST_DATASETS]
+    line = group_numbers(summary, ["formulation", *names])
+    shown = summary.assign(line=line)[(line < _MOST_ROWS) & summary["dataset"].isin(datasets)]
+    # Lines on the same data stand together, since those are the ones to compare.
+    shown = pd.concat(groups(shown, [name for name in names if name in DATA_LABELS]))
+    header, labels = _label_columns(shown.drop_duplicates("line"), names)
+    lines = {own["line"].iloc[0]: own.to_dict("records") for own in groups(shown, ["line"])}
+
+    def table(chosen: list[str]) -> list[list[str]]:
+        """The header, then the rows."""
+        here = {line: [row for row in own if row["dataset"] in chosen] for line, own in lines.items()}
+        rows = [[*labels[line], *_accuracy_cells(own, chosen)] for line, own in here.items() if own]
+        return [[*header, *map(text, chosen), "time"], *rows]
+
+    runs: list[list[str]] = []
+    for dataset in shown["dataset"].unique():
+        if runs and _width(table([*runs[-1], dataset]), gap=1) <= console.width:
+            runs[-1].append(dataset)
+        else:
+            runs.append([dataset])
+    for head, *rows in map(table, runs):
+        title = "Accuracy, %: mean (standard deviation) over folds, and mean solve time"
+        print_table(console, title, head, rows, left=len(header))
+    if legend := cells.legend(shown):
+        console.print(Text(legend))
+    if len(shown) < len(summary):
+        console.print(Text(f"{len(summary) - len(shown):,} more configurations are in summary.csv."))
+
+
+def _label_columns(lines: pd.DataFrame, names: list[str]) -> tuple[list[str], dict[int, list[str]]]:
+    records = lines.to_dict("records")
+    if len(names) > _MOST_LABEL_COLUMNS:
+        labels = {row["line"]: [text(row["formulation"]), settings(row, names)] for row in records}
+        return ["formulation", "settings"], labels
+    header = ["formulation", *names]
+    return header, {row["line"]: [text(row[name]) for name in header] for row in records}
+
+
+def _accuracy_cells(line: Sequence[Mapping[Any, Any]], datasets: Sequence[str]) -> list[str]:
+    by_dataset = {row["dataset"]: cells.accuracy(row) for row in line}
+    seconds = pd.Series([row["solve_seconds"] for row in line], dtype=float).mean()
+    return [*(by_dataset.get(name, "") for name in datasets), cells.seconds(seconds)]
+
+
+def _print_exponents(exponents: pd.DataFrame, console: Console) -> None:
+    names = series_names(exponents)
+    footnotes: dict[str, int] = {}
+    rows = []
+    for row in exponents.head(_MOST_ROWS).to_dict("records"):
+        # One number for all of a row's notes: a list of them would squeeze the names at 80 columns.
+        note = str(footnotes.setdefault(row["notes"], len(footnotes) + 1)) if row["notes"] else ""
+        rows.append(
+            [
+                method(row, names),
+                row["axis"],
+                cells.number(row["exponent"]),
+                cells.interval(row["ci_low"], row["ci_high"], ".1f"),
+                cells.number(row["published"], ".1f"),
+                str(row["points"]),
+                note,
+            ]
+        )
+    rough = " (rough)" if exponents["rough"].all() else ""
+    header = ["formulation", "axis", "exponent", "95% CI", "published", "points", "note"]
+    print_table(console, f"Scaling exponents of solve time{rough}", header, rows, left=2)
+    notes = Table.grid(padding=(0, 1))
+    for note, number in footnotes.items():
+        notes.add_row(f"{number:>2}.", Text(note, overflow="fold"))
+    console.print(notes)
+    if len(exponents) > _MOST_ROWS:
+        console.print(Text(f"{len(exponents) - _MOST_ROWS:,} more exponents are in exponents.csv."))

@@ -1,0 +1,185 @@
+"""The report's section on accuracy: every configuration, and curves against the settings that were varied."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from marginbench._analysis import cells
+from marginbench._analysis.labels import (
+    dataset_title,
+    group_numbers,
+    groups,
+    method,
+    method_names,
+    settings,
+    text,
+    varying,
+)
+from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
+from marginbench._outputs.html.style import MOST_LINES, MOST_PANELS, Palette, log_axis, panels
+
+_SETTINGS = {"noise": "noise", "r_a": "R_a", "n_components": "components", "radius": "radius", "c": "C", "nu": "nu"}
+_SETTINGS |= {"kappa": "kappa"}
+_LOGARITHMIC = ("c", "nu", "kappa")
+_MOST_BEST = 5
+_MOST_UNCROWDED = 6
+_MOST_POINTS = 300
+_HOLLOW = " A hollow marker is a mean over only some folds."
+
+
+def accuracy_section(summary: pd.DataFrame, palette: Palette) -> Section:
+    names = varying(summary)
+    scored = summary[summary["models"] > 0]
+    plots = [*_curves(scored, names, palette), *_against_time(scored, names, palette)]
+    table = [_table(summary, names)] if len(summary) else []
+    return Section(title="Accuracy", findings=list(_best(scored, names)), blocks=[*plots, *table])
+
+
+def _best(scored: pd.DataFrame, names: list[str]) -> Iterator[str]:
+    """On each dataset, at its least noise: the others are harder problems, not rivals."""
+    datasets = groups(scored, ["dataset"])
+    for own in datasets[:_MOST_BEST]:
+        order = own[["noise", "complete", "accuracy"]].fillna(0).round(12)
+        order = order.sort_values(list(order), ascending=[True, False, False], kind="stable")
+        row, equals = own.loc[order.index[0]], (order == order.iloc[0]).all(axis=1).sum() - 1
+        where = settings(row, ["noise"] if "noise" in names else [])
+        named = method(row, [name for name in names if name != "noise"])
+        named += f", level with {cells.counted(equals, 'other')}" if equals else ""
+        spread = cells.interval(100 * row["accuracy_low"], 100 * row["accuracy_high"], ".1f")
+        remarks = [spread and f"95% interval {spread}", row["note"], row["inaccurate"] and "not all certified"]
+        remark = "; ".join(part for part in remarks if isinstance(part, str) and part)
+        yield (
+            f"On {text(row['dataset'])}{where and f' at {where}'}, the highest mean accuracy is "
+            f"{cells.percent(row['accuracy'])}%{remark and f' ({remark})'}, by {named}."
+        )
+    if len(datasets) > _MOST_BEST:
+        yield f"For {cells.counted(len(datasets) - _MOST_BEST, 'more dataset')}, see the table under Accuracy."
+
+
+def _table(summary: pd.DataFrame, names: list[str]) -> Table:
+    labels = ["dataset", "formulation", *names]
+    rows = [
+        {**{name: text(row[name]) for name in labels}, **_cells(row)}
+        for row in summary.head(MOST_ROWS).to_dict("records")
+    ]
+    caption = (
+        "Mean accuracy in % with its standard deviation over folds, and mean CPU time. Certified and attacked accuracy "
+        f"bound the worst case from below and above. {cells.legend(summary)}"
+    )
+    caption = caption.strip() + only_first(MOST_ROWS, len(summary), "rows of summary.csv")
+    return Table(name="accuracy", caption=caption, rows=rows, words=labels)
+
+
+def _cells(row: Mapping[Any, Any]) -> dict[str, str]:
+    means = {
+        "certified": cells.percent(row["certified_accuracy"]),
+        "attacked": cells.percent(row["attacked_accuracy"]),
+        "solve time": cells.seconds(row["solve_seconds"]),
+    }
+    return {
+        "accuracy": cells.accuracy(row),
+        "95% interval": cells.interval(100 * row["accuracy_low"], 100 * row["accuracy_high"], ".1f"),
+        **{name: cell and cell + cells.marks(row) for name, cell in means.items()},
+        "largest gap": cells.number(row["gap"], ".1e"),
+    }
+
+
+def _curves(scored: pd.DataFrame, names: list[str], palette: Palette) -> Iterator[Plot]:
+    for setting in (name for name in _SETTINGS if name in names):
+        table = _radius_follows_noise(scored) if setting == "noise" else scored
+        others = [name for name in names if name != setting]
+        for measure in ("accuracy", "certified_accuracy") if setting in ("noise", "r_a", "radius") else ("accuracy",):
+            known = table.dropna(subset=[setting, measure])
+            curve = group_numbers(known, ["dataset", "formulation", *others])
+            known = known[known[setting].groupby(curve).transform("nunique") > 1]
+            if len(known):
+                yield _curve_plot(known, setting, measure, others, palette)
+
+
+def _radius_follows_noise(scored: pd.DataFrame) -> pd.DataFrame:
+    """Label a radius that equals the noise ``noise``, so that its points join up. Zero may be on two curves."""
+    follows = scored["radius"] == scored["noise"]
+    follows &= scored["formulation"].isin(scored.loc[follows & (scored["noise"] > 0), "formulation"])
+    fixed = scored["radius"].isin(scored.loc[~follows, "radius"])
+    return pd.concat([scored[follows].assign(radius="noise"), scored[~follows | fixed]]).sort_index().reset_index()
+
+
+def _curve_plot(table: pd.DataFrame, setting: str, measure: str, others: list[str], palette: Palette) -> Plot:
+    split = ["kernel"] if "kernel" in others and _crowded(table, others) else []
+    every = groups(table, ["dataset", *split])
+    shown = pd.concat(every[:MOST_PANELS])
+    shown = shown.assign(line=method_names(shown, [name for name in others if name not in split]))
+    lines = shown.drop_duplicates("line").head(MOST_LINES)
+    looks = palette.lines(dict(zip(lines["line"], lines["formulation"], strict=True)))
+    parts = [own for row in groups(shown, split) for own in groups(row, ["dataset"])]
+    datasets = shown["dataset"].nunique()
+    titles = [dataset_title(own.iloc[0], split) for own in parts]
+    figure, axes = panels(titles, looks, columns=datasets if 1 < datasets <= 4 else 3)
+    words = measure.replace("_", " ")
+    by_dataset: dict[str, Axes] = {}
+    for panel, own in zip(axes, parts, strict=True):
+        if (first := by_dataset.setdefault(own["dataset"].iloc[0], panel)) is not panel:
+            panel.sharey(first)
+        _draw_curves(panel, own[own["line"].isin(looks)], setting, measure, looks)
+        panel.set(xlabel=_SETTINGS[setting], ylabel=f"{words}, %")
+    caption = f"Mean {words} against {_SETTINGS[setting]}, with 95% intervals."
+    caption += "" if shown["complete"].all() else _HOLLOW
+    caption += only_first(MOST_PANELS, len(every), "panels") + only_first(MOST_LINES, shown["line"].nunique(), "lines")
+    return Plot(name=f"{measure}_by_{setting}", caption=caption, figure=figure)
+
+
+def _crowded(table: pd.DataFrame, others: list[str]) -> bool:
+    """Whether to give each kernel a panel: there are many lines, and no formulation would be parted from the rest."""
+    together = table.groupby("kernel", dropna=False)["formulation"].nunique().min() == table["formulation"].nunique()
+    return together and group_numbers(table, ["formulation", *others]).nunique() > _MOST_UNCROWDED
+
+
+def _draw_curves(panel: Axes, table: pd.DataFrame, setting: str, measure: str, looks: Mapping[str, Any]) -> None:
+    values = np.unique(table[setting].to_numpy(dtype=float))
+    logarithmic = setting in _LOGARITHMIC and len(values) > 1 and values[0] > 0
+    lines = table.sort_values(setting).groupby("line")
+    for place, name in enumerate(name for name in looks if name in lines.groups):
+        own = lines.get_group(name)
+        x, y, low, high = own[[setting, measure, f"{measure}_low", f"{measure}_high"]].to_numpy(dtype=float).T
+        # Shifted a little sideways, or the intervals would hide one another.
+        shift = (place - (lines.ngroups - 1) / 2) * min(0.025, 0.2 / lines.ngroups / max(len(values) - 1, 1))
+        x = x * (values[-1] / values[0]) ** shift if logarithmic else x + shift * np.ptp(values)
+        panel.vlines(x, 100 * low, 100 * high, color=looks[name]["color"], linewidth=0.8, alpha=0.6)
+        panel.plot(x, 100 * y, **looks[name])
+        _hollow(panel, x, 100 * y, own["complete"].to_numpy(), looks[name])
+    if logarithmic:
+        log_axis(panel, "x", values if len(values) <= 6 else None)
+    elif len(values) <= 6:
+        panel.set_xticks(values, [f"{value:g}" for value in values])
+
+
+def _hollow(panel: Axes, x: Any, y: Any, complete: Any, look: Mapping[str, Any]) -> None:
+    if not complete.all():
+        panel.plot(x[~complete], y[~complete], **{**look, "linestyle": "none"}, markerfacecolor="white", markersize=6)
+
+
+def _against_time(scored: pd.DataFrame, names: list[str], palette: Palette) -> Iterator[Plot]:
+    split = ["noise"] if "noise" in names else []
+    every = [own for own in groups(scored[scored["solve_seconds"] > 0], ["dataset", *split]) if len(own) > 1]
+    if not every:
+        return
+    parts = [own.head(_MOST_POINTS) for own in every[:MOST_PANELS]]
+    parts.sort(key=lambda own: own["noise"].fillna(0).iloc[0])
+    shown = pd.concat(parts)
+    looks = {name: {**palette.look(name), "linestyle": "none"} for name in shown["formulation"].unique()}
+    titles = [dataset_title(own.iloc[0], split) for own in parts]
+    figure, axes = panels(titles, looks)
+    for panel, own in zip(axes, parts, strict=True):
+        for name, points in own.groupby("formulation"):
+            x, y = points["solve_seconds"].to_numpy(), 100 * points["accuracy"].to_numpy()
+            panel.plot(x, y, **looks[name])
+            _hollow(panel, x, y, points["complete"].to_numpy(), looks[name])
+        panel.set(xlabel="solve time, s", ylabel="accuracy, %")
+        log_axis(panel, "x")
+    caption = "Mean accuracy against mean solve time, a point for each configuration. Up and to the left is better."
+    caption += "" if shown["complete"].all() else _HOLLOW
+    caption += only_first(len(shown), sum(map(len, every)), "configurations")
+    yield Plot(name="accuracy_by_time", caption=caption, figure=figure)

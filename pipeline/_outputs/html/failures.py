@@ -1,0 +1,70 @@
+"""The fold-solves that failed or missed their tolerance, each with the command that reruns it."""
+
+import os
+import shlex
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from marginbench._analysis.labels import method, text, varying
+from marginbench._analysis.summary import FAILURES
+from marginbench._store.results import Results
+
+_MOST_SHOWN = 2000
+_MOST_TRACEBACKS = 100
+_MOST_CHARACTERS = 600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    status: str
+    where: str
+    cause: str
+    command: str
+    traceback: str
+
+
+def rerun_command(folder: Path, key: str) -> str:
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join(["marginbench", "rerun", str(folder), key])
+
+
+def failure_table(results: Results) -> pd.DataFrame:
+    """Every failure, worst status first, and within a status one of each cause before any repeat of one."""
+    statuses = [*reversed(FAILURES), "inaccurate"]
+    failed = results.rows[results.rows["status"].isin(statuses)]
+    order = pd.DataFrame(
+        {
+            "repeat": failed.groupby(["status", "message"], dropna=False).cumcount().clip(upper=1),
+            "status": failed["status"].map(statuses.index),
+        }
+    )
+    failed = failed.loc[order.sort_values(["status", "repeat"], kind="stable").index]
+    labels = ["dataset", "formulation", *dict.fromkeys(["solver", *varying(results.configurations)])]
+    folder = results.folder.resolve()
+    table = failed[["key", "status", *labels, "repeat", "fold", "message", "traceback"]]
+    return table.assign(command=[rerun_command(folder, key) for key in table["key"]])
+
+
+def shown_failures(table: pd.DataFrame) -> list[Failure]:
+    """The first rows of ``failure_table``, cut to a size that a page can hold, with each traceback once."""
+    names = [name for name in table if name not in ("key", "status", "formulation", "message", "traceback", "command")]
+    table = table.head(_MOST_SHOWN)
+    first = table["traceback"].notna() & ~table["traceback"].duplicated()
+    table = table.assign(traceback=table["traceback"].where(first & (first.cumsum() <= _MOST_TRACEBACKS), ""))
+    return [
+        Failure(
+            status=row["status"],
+            where=method(row, names),
+            cause=_cut(text(row["message"]), _MOST_CHARACTERS),
+            command=row["command"],
+            traceback=_cut(row["traceback"], 20 * _MOST_CHARACTERS),
+        )
+        for row in table.to_dict("records")
+    ]
+
+
+def _cut(words: str, most: int) -> str:
+    return words if len(words) <= most else f"{words[: most // 2]} [...] {words[-most // 2 :]}"

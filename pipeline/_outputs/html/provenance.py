@@ -1,0 +1,85 @@
+"""The report's account of what was run and where: progress, data, versions, hardware and config."""
+
+import re
+
+import pandas as pd
+import yaml
+
+from marginbench._analysis import cells
+from marginbench._analysis.labels import listing, text
+from marginbench._analysis.summary import FAILURES, STATUSES
+from marginbench._config.tracking import redact
+from marginbench._outputs.html.blocks import MOST_ROWS, Section, Table, only_first
+from marginbench._store.results import Results
+
+
+def progress(summary: pd.DataFrame) -> list[str]:
+    """The report's first lines: how much has run, and how it ended."""
+    planned, recorded = int(summary["planned"].sum()), int(summary["recorded"].sum())
+    if not recorded:
+        return [f"Nothing has an outcome yet, of {cells.counted(planned, 'planned fold-solve')}."]
+    counts = summary[list(STATUSES)].sum()
+    words = {"uncertified": "fitted without a certificate", "out_of_memory": "out of memory", "timeout": "timed out"}
+    words |= {"error": "ended in an error", "inaccurate": "missed the tolerance"}
+    outcomes = ", ".join(f"{count:,} {words.get(status, status)}" for status, count in counts.items() if count)
+    ran = f"All {planned:,}" if recorded >= planned else f"The sweep is unfinished. {recorded:,} of {planned:,}"
+    lines = [f"{ran} fold-solves have an outcome: {outcomes}."]
+    if not summary["models"].any():
+        causes = " The causes are under Failures." if counts[list(FAILURES)].any() else ""
+        lines.append(f"No fold-solve gave a model.{causes}")
+    return lines
+
+
+def provenance_section(results: Results) -> Section:
+    tables = [_datasets(results), _hardware(results), _versions(results)]
+    cpus = results.rows["cpu"].dropna().unique()
+    findings = [f"Times come from mixed hardware: {listing(cpus)}."] if len(cpus) > 1 else []
+    return Section(
+        title="Data, hardware and versions", findings=findings, blocks=[table for table in tables if table.rows]
+    )
+
+
+def config_text(results: Results) -> str:
+    """The config as YAML, less any password in an address, since reports get passed around."""
+    dumped = yaml.safe_dump(dict(results.config), sort_keys=False, allow_unicode=True, default_flow_style=None)
+    return re.sub(r"(?<=://)[^/\s]+@", "***@", redact(dumped))  # a user's name may be a token
+
+
+def _datasets(results: Results) -> Table:
+    rows = [
+        {
+            "dataset": text(name),
+            "rows": text(about.get("rows")),
+            "features": text(about.get("features")),
+            "classes": str(len(about.get("class_names") or ()) or ""),
+            "digest": text(about.get("digest"))[:12],
+            "source": text(about.get("source")),
+            "notes": listing(about.get("notes") or (), most=10),
+        }
+        for name, about in list(results.datasets.items())[:MOST_ROWS]
+    ]
+    caption = "The datasets." + only_first(MOST_ROWS, len(results.datasets), "datasets")
+    return Table(name="datasets", caption=caption, rows=rows, words=("dataset", "digest", "source", "notes"))
+
+
+def _hardware(results: Results) -> Table:
+    rows = [
+        {
+            "processor": text(cpu),
+            "hosts": listing(own["host"].dropna().unique()),
+            "threads per solve": listing(own["threads"].dropna().unique()),
+            "marginbench": listing(own["version"].dropna().unique()),
+            "fold-solves": f"{len(own):,}",
+        }
+        for cpu, own in results.rows.groupby("cpu")
+    ]
+    return Table(name="hardware", caption="Where the fold-solves ran.", rows=rows, words=("processor", "hosts"))
+
+
+def _versions(results: Results) -> Table:
+    machine = {name: value for name, value in results.environment.items() if name != "versions"}
+    facts = {**machine, **results.environment.get("versions", {})}
+    rows = [{"driver": text(name), "value": text(value)} for name, value in facts.items()]
+    return Table(
+        name="versions", caption="The latest driver's machine and packages.", rows=rows, words=("driver", "value")
+    )

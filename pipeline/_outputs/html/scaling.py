@@ -1,0 +1,164 @@
+"""The report's section on scaling: log-log plots and tables of exponents."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation
+
+from marginbench._analysis import cells
+from marginbench._analysis.exponents import AT_A_LIMIT, fit_exponents, fitted_rows, series_ids, series_names
+from marginbench._analysis.labels import method
+from marginbench._analysis.power_law import PowerLaw
+from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
+from marginbench._outputs.html.style import MOST_LINES, MOST_PANELS, Palette, log_axis, panels
+from marginbench._store.results import Results
+
+_WORDS = {
+    "solve_seconds": "solve time, s",
+    "build_seconds": "build time, s",
+    "prepare_seconds": "preparation time, s",
+    "rise_mb": "rise in memory, MB",
+}
+_MOST_POINTS = 200
+_ARROW = [(0, 1), (0.6, 0.1), (0.15, 0.1), (0.15, -1), (-0.15, -1), (-0.15, 0.1), (-0.6, 0.1), (0, 1)]
+
+
+def scaling_section(results: Results, palette: Palette) -> Section:
+    exponents = fit_exponents(results)
+    solving = exponents["measure"] == "solve_seconds"
+    section = Section(title="Scaling", findings=list(_findings(exponents[solving])))
+    for name, measure, chosen in (("exponents", "solve_seconds", solving), ("other_exponents", "rise_mb", ~solving)):
+        if plot := scaling_plot(results, exponents, palette, measure):
+            section.blocks.append(plot)
+        if chosen.any():
+            section.blocks.append(exponent_table(exponents[chosen], name))
+    return section
+
+
+def _findings(exponents: pd.DataFrame) -> Iterator[str]:
+    fitted = exponents.dropna(subset="exponent")
+    if missing := len(exponents) - len(fitted):
+        yield f"No exponent could be fitted for {missing:,} of {len(exponents):,} series: see the notes under Scaling."
+    if fitted.empty:
+        return
+    names, parts = series_names(exponents), []
+    for axis, own in fitted.groupby("axis", sort=False):
+        ends = own.sort_values("exponent").iloc[[0, -1]].drop_duplicates("series").to_dict("records")
+        parts.append(" to ".join(f"{row['exponent']:.1f} ({method(row, names)})" for row in ends) + f" in {axis}")
+    rough = " These are rough." if fitted["rough"].all() else " Some are rough." if fitted["rough"].any() else ""
+    yield f"Solve time grows with exponent {'; '.join(parts)}.{rough}"
+    if len(known := fitted.dropna(subset=["published", "ci_low"])):
+        inside = known["published"].between(known["ci_low"], known["ci_high"]).sum()
+        cases = cells.counted(len(known), "case")
+        caveat = ", but a rough exponent neither confirms nor refutes one" if known["rough"].any() else ""
+        yield f"The published exponent is inside our 95% interval in {inside} of {cases}{caveat}."
+
+
+def exponent_table(exponents: pd.DataFrame, name: str = "exponents") -> Table:
+    names = series_names(exponents)
+    only_solving = (exponents["measure"] == "solve_seconds").all()
+    rows = [
+        {
+            "method": method(row, names),
+            "axis": row["axis"],
+            "measure": "" if only_solving else _WORDS[row["measure"]].partition(",")[0],
+            "exponent": cells.number(row["exponent"]),
+            "95% interval": cells.interval(row["ci_low"], row["ci_high"]),
+            "published": cells.number(row["published"], ".1f"),
+            "sizes": cells.interval(row["smallest"], row["largest"], "d"),
+            "points": str(row["points"]),
+            "R2": cells.number(row["r_squared"], ".3f"),
+            "notes": row["notes"],
+        }
+        for row in exponents.head(MOST_ROWS).to_dict("records")
+    ]
+    caption = "Exponents of solve time." if only_solving else "Exponents of building, preparation and memory."
+    if exponents["published"].notna().any():
+        caption += " The published ones came with neither their data nor their solver, so ours may differ."
+    caption += only_first(MOST_ROWS, len(exponents), f"rows of {name}.csv")
+    return Table(name=name, caption=caption, rows=rows, words=("method", "axis", "measure", "notes"))
+
+
+def scaling_plot(
+    results: Results, exponents: pd.DataFrame, palette: Palette, measure: str = "solve_seconds"
+) -> Plot | None:
+    """A panel for each axis and solver, or None with nothing to draw. Call it inside ``style.plotting()``.
+
+    ``exponents`` is ``fit_exponents(results)``, or those of its rows that are wanted.
+    """
+    columns = ["size", "status", measure]
+    recorded = dict(iter(results.rows[columns].groupby(series_ids(results.rows))))
+    fits = exponents[(exponents["measure"] == measure) & exponents["series"].isin(recorded)]
+    if not any((recorded[series][measure] > 0).any() for series in fits["series"]):
+        return None
+    names = series_names(fits)
+    fits = fits.assign(line=[method({**row, "solver": None}, names) for row in fits.to_dict("records")])
+    lines = fits.drop_duplicates("line").head(MOST_LINES)
+    looks = palette.lines(dict(zip(lines["line"], lines["formulation"], strict=True)))
+    every = _by_axis_and_solver(fits[fits["line"].isin(looks)])
+    shown = dict(list(every.items())[:MOST_PANELS])
+    figure, axes = panels(
+        list(shown), looks, columns=fits["axis"].nunique() if fits["axis"].nunique() > 1 else 2, height=2.4
+    )
+    for panel, own in zip(axes, shown.values(), strict=True):
+        for row in own.to_dict("records"):
+            _draw_series(panel, recorded[row["series"]], measure, looks[row["line"]])
+        panel.set(xlabel=own["axis"].iloc[0], ylabel=_WORDS[measure])
+        log_axis(panel, "x", {size for series in own["series"] for size in recorded[series]["size"]})
+        if panel.dataLim.y1 > 0:
+            log_axis(panel, "y")
+    caption = (
+        f"{_WORDS[measure].partition(',')[0].capitalize()} against size, with the fitted line and its 95% band. Hollow "
+        "points are left out of the fit. At the top edge, an arrow marks a size that timed out or ran out of memory, "
+        "and a cross one that failed otherwise."
+    )
+    caption += only_first(MOST_PANELS, len(every), "panels") + only_first(MOST_LINES, fits["line"].nunique(), "lines")
+    return Plot(name=f"scaling_{measure}", caption=caption, figure=figure)
+
+
+def _by_axis_and_solver(fits: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """A formulation with no solver to choose stands in every solver's panel."""
+    parts: dict[str, pd.DataFrame] = {}
+    for solver in list(fits["solver"].dropna().unique()) or [None]:
+        own = fits[fits["solver"].isna() | (fits["solver"] == solver)]
+        parts |= {f"{axis}, on {solver}" if solver else axis: one for axis, one in own.groupby("axis", sort=False)}
+    return parts
+
+
+def _draw_series(panel: Axes, rows: pd.DataFrame, measure: str, look: Mapping[str, Any]) -> None:
+    used = fitted_rows(rows, measure)
+    unused = rows.drop(index=used.index)
+    points = {**look, "linestyle": "none", "markersize": 3.5}
+    for own, face in ((used, look["color"]), (unused[unused[measure] > 0], "white")):
+        if len(own):
+            thinned = own.sort_values("size").iloc[:: 1 + len(own) // _MOST_POINTS]
+            panel.plot(
+                thinned["size"].to_numpy(dtype=float), thinned[measure].to_numpy(), **points, markerfacecolor=face
+            )
+    if used["size"].nunique() > 1:
+        line = PowerLaw(used["size"].to_numpy(dtype=float), used[measure])
+        sizes = np.geomspace(used["size"].min(), used["size"].max(), 12)
+        middle, margin = np.array([(at.value, at.margin) for at in map(line.log_value, sizes)]).T
+        panel.plot(sizes, np.exp(middle), **{**look, "marker": "none"})
+        # A wide band must not squeeze the points, so it has no say in the limits.
+        low, high = np.exp(np.clip([middle - margin, middle + margin], -50, 50))
+        limits = panel.dataLim.frozen()
+        panel.fill_between(sizes, low, high, color=look["color"], alpha=0.15, linewidth=0)
+        panel.dataLim = limits
+    for statuses, marker in ((AT_A_LIMIT, _ARROW), (("crashed", "error"), "x")):
+        _mark_sizes(panel, rows.loc[rows["status"].isin(statuses), "size"], marker, look["color"])
+
+
+def _mark_sizes(panel: Axes, sizes: pd.Series, marker: Any, colour: str) -> None:
+    """Marks along the top edge, clear of the points, each a little left of the last at its size."""
+    for size in sizes.unique():
+        earlier = sum(line.get_gid() == f"unsolved-{size}" for line in panel.lines)
+        place = panel.get_xaxis_transform() + ScaledTranslation(-earlier / 12, 0, panel.figure.dpi_scale_trans)
+        look = {"color": colour, "marker": marker, "markersize": 8, "gid": f"unsolved-{size}"}
+        panel.add_artist(Line2D([size], [0.97], transform=place, clip_on=False, **look))
+        panel.update_datalim([(size, 1)], updatey=False)
+        panel.set_ymargin(0.12)

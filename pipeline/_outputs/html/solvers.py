@@ -1,0 +1,100 @@
+"""The report's section on what the solvers did: the kernel weights that they learned, and how their gaps closed."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from marginbench._analysis import cells
+from marginbench._analysis.labels import dataset_title, group_numbers, groups, method, varying
+from marginbench._outputs.html.blocks import Plot, Section, only_first
+from marginbench._outputs.html.style import MOST_PANELS, Palette, log_axis, panels, shorten
+from marginbench.tasks._common.types import Floats
+
+_MOST_KERNELS = 21
+_USUAL_PANELS = 6
+_TRACE_COLUMNS = ["family", "dataset", "kernel", "formulation", "solver", "problem", "tol", "solve_seconds", "trace"]
+
+
+def solvers_section(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Section:
+    return Section(
+        title="Kernel weights and convergence", blocks=[*_weights(summary, rows, palette), *_convergence(rows, palette)]
+    )
+
+
+def _weights(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
+    several = rows.loc[rows["kernel_weights"].map(lambda weights: len(weights or ()) > 1).astype(bool)]
+    learned = summary[summary["configuration"].isin(several["configuration"])]
+    if learned.empty:
+        return
+    names = varying(learned)
+    # Every dataset gets a panel before any gets a second.
+    order = learned.groupby("dataset").cumcount().sort_values(kind="stable").index
+    shown = learned.loc[order[: np.clip(learned["dataset"].nunique(), _USUAL_PANELS, MOST_PANELS)]].to_dict("records")
+    folds = [
+        pd.DataFrame(list(several.loc[several["configuration"] == row["configuration"], "kernel_weights"]))
+        for row in shown
+    ]
+    titles = [dataset_title(row, names) + cells.marks(row) for row in shown]
+    looks = {row["formulation"]: {**palette.look(row["formulation"]), "linestyle": "none"} for row in shown}
+    most = max(weights.shape[1] for weights in folds)
+    figure, axes = panels(titles, looks, height=0.3 + 0.13 * min(most, _MOST_KERNELS), left=1.35)
+    for panel, row, weights in zip(axes, shown, folds, strict=True):
+        _draw_weights(panel, weights, looks[row["formulation"]])
+    caption = (
+        "Learned kernel weights: the mean over folds, and a line from the least to the greatest. results.csv has all."
+    )
+    caption += f" Only the {_MOST_KERNELS} heaviest kernels are shown." if most > _MOST_KERNELS else ""
+    caption += only_first(len(shown), len(learned), "configurations")
+    yield Plot(name="kernel_weights", caption=caption, figure=figure)
+
+
+def _draw_weights(panel: Axes, weights: pd.DataFrame, look: dict) -> None:
+    weights = weights.loc[:, weights.mean().rank(method="first", ascending=False) <= _MOST_KERNELS]
+    places = np.arange(weights.shape[1])
+    panel.barh(places, weights.mean(), color=look["color"], alpha=0.35)
+    panel.hlines(places, weights.min(), weights.max(), color=look["color"], linewidth=0.8)
+    panel.plot(weights.mean().to_numpy(), places, **look, markersize=3)
+    panel.set_yticks(places, [shorten(name, 20) for name in weights.columns], fontsize=7)
+    panel.set(xlabel="weight", xlim=(0, None), ylim=(len(places) - 0.4, -0.6))
+    panel.grid(False, axis="y")
+
+
+def _convergence(rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
+    traced = rows.loc[rows["trace"].map(lambda trace: bool(trace) and len(_points(trace)) > 1).astype(bool)]
+    every = groups(traced[_TRACE_COLUMNS], ["family", "dataset"])
+    if not every:
+        return
+    chosen = sorted(every[:MOST_PANELS], key=lambda own: own["family"].iloc[0])
+    shown = [_typical_problem(own).to_dict("records") for own in chosen]
+    looks = palette.lines({method(row): row["formulation"] for own in shown for row in own})
+    titles = [dataset_title(own[0], ["kernel"]) for own in shown]
+    figure, axes = panels(titles, looks)
+    for panel, own in zip(axes, shown, strict=True):
+        for row in own:
+            seconds, gaps = _points(row["trace"]).T
+            panel.plot(seconds, gaps, **looks[method(row)], markersize=3, markevery=1 + len(gaps) // 30)
+        if pd.notna(own[0]["tol"]):
+            panel.axhline(own[0]["tol"], color="black", linewidth=0.6)
+        panel.set(xlabel="solve time, s", ylabel="gap", xlim=(0, None))
+        log_axis(panel, "y")
+    caption = (
+        "The solver's own gap after each iteration, on one problem of median difficulty for each dataset and family. "
+        "The black line is the tolerance."
+    )
+    yield Plot(name="convergence", caption=caption + only_first(MOST_PANELS, len(every), "panels"), figure=figure)
+
+
+def _points(trace: list[list[float]]) -> Floats:
+    """(seconds, size of gap), less those that a log axis has no place for: zero, or from before any bound."""
+    points = np.abs(np.array(trace, dtype=float))
+    return points[np.isfinite(points[:, 1]) & (points[:, 1] > 0)]
+
+
+def _typical_problem(rows: pd.DataFrame) -> pd.DataFrame:
+    """Among the problems that most methods traced, the rows of the one with the median total time."""
+    rows = rows.assign(task=group_numbers(rows, ["problem", "tol"])).drop_duplicates(["task", "formulation", "solver"])
+    totals = rows.groupby("task")["solve_seconds"].agg(["size", "sum"])
+    ranked = totals[totals["size"] == totals["size"].max()].sort_values("sum")
+    return rows[rows["task"] == ranked.index[len(ranked) // 2]]

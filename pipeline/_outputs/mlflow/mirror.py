@@ -1,0 +1,224 @@
+"""Making a sweep's MLflow runs match its ledger.
+
+Nothing about MLflow is kept in the sweep's folder. Runs are found by their tags and compared by a fingerprint of their
+content, so a pass can be cut short anywhere, or repeated, and the next one does just what is missing.
+"""
+
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from filelock import FileLock, Timeout
+
+from marginbench._analysis.labels import varying
+from marginbench._config.tracking import redact
+from marginbench._outputs.mlflow.model import publish_model
+from marginbench._outputs.mlflow.records import (
+    RunRecord,
+    configuration_records,
+    metrics_fingerprint,
+    sweep_name,
+    sweep_record,
+)
+from marginbench._outputs.mlflow.store import FINGERPRINT_TAG, PARENT_TAG, Store, StoredRun
+from marginbench._store.ledger import read_results
+from marginbench._store.results import Results
+from marginbench.tasks._common.errors import MarginbenchError
+
+_WITH_CONFIG = ("report.html", "config.yaml")
+_ARTIFACTS = (*_WITH_CONFIG, "results.csv", "summary.csv", "exponents.csv", "other_exponents.csv", "figures", "tables")
+
+
+class Listener(Protocol):
+    """Whoever waits for the publishing."""
+
+    has_open_runs: bool
+
+    def tell(self, event: str, value: Any = True) -> None: ...
+
+    def is_waiting(self) -> bool:
+        """Whether the present pass should stop at the end of a run."""
+
+
+class CutShortError(Exception):
+    """The listener has something else to be done."""
+
+
+class Mirror:
+    """Publishes one folder to one experiment. ``last_written`` is the monotonic time of the latest change to a run."""
+
+    def __init__(self, folder: Path, uri: str, experiment: str, listener: Listener) -> None:
+        self._folder, self._uri, self._experiment, self._listener = folder, uri, experiment, listener
+        self._lock = FileLock(folder / ".mlflow.lock", timeout=3)
+        self._restored = False
+        self._running: tuple[Store, str] | None = None
+        self.last_written = 0.0
+        self.forget()
+
+    def forget(self) -> None:
+        """Trust nothing that was read before, after a failure or before the final pass."""
+        self._store: Store | None = None
+        self._runs: _Runs | None = None
+        self._naming: list[str] = []
+        self._pending: set[str] | None = None
+
+    def publish_finished(self) -> float:
+        """Publish the configurations that have newly finished. Returns the CPU time spent finding them."""
+        store = self._open()
+        if self._pending == set():
+            return 0.0
+        started = time.process_time()
+        results = read_results(self._folder, configurations=self._pending)
+        if self._pending is None:
+            self._naming = varying(results.configurations)
+        records = configuration_records(results, self._naming, finished_only=True)
+        searching = time.process_time() - started
+        if records:
+            runs = self._runs or self._read_runs(store, results)
+            with suppress(CutShortError):
+                self._write(runs, records)
+        if len(results.configurations):
+            self._pending = set(self._pending or results.configurations["configuration"]) - set(records)
+        return searching
+
+    def publish_everything(self) -> str:
+        """The final pass. Returns what the user should know beyond its success."""
+        store = self._open()
+        results = read_results(self._folder)
+        runs = self._read_runs(store, results)
+        records = configuration_records(results, varying(results.configurations), finished_only=False)
+        sweep = sweep_record(results)
+        parent = runs.parent_for(metrics_fingerprint(sweep))
+        self._mark_running(store, parent.id)
+        # The sweep's own run goes first: it has the report, which matters most if the rest is cut short.
+        store.tag(parent.id, {**sweep.tags, FINGERPRINT_TAG: metrics_fingerprint(sweep)})
+        store.fill(parent.id, sweep)
+        self._upload(store, parent.id)
+        self._write(runs, records)
+        for run in runs.superseded(records):
+            self._check()
+            store.retire(run)
+            self.last_written = time.monotonic()
+        store.close(parent.id, sweep.status)
+        self._running = None
+        model_uri = publish_model(store, parent.id, self._folder, results.sweep_id)
+        return (" The experiment had been deleted, and was restored." if self._restored else "") + (
+            f" The refitted model is {model_uri}" if model_uri else ""
+        )
+
+    def close(self) -> None:
+        """Mark the sweep's run as cut short if it is still open, and let others publish the folder."""
+        try:
+            if self._running is not None:
+                store, run_id = self._running
+                store.close(run_id, "KILLED")
+        finally:
+            self._lock.release(force=True)
+
+    def _open(self) -> Store:
+        if self._store is None:
+            self._store = Store(self._uri, self._experiment, lambda: self._listener.tell("alive"))
+            self._restored |= self._store.restored
+        return self._store
+
+    def _read_runs(self, store: Store, results: Results) -> "_Runs":
+        try:
+            # Held until close: two publishers would each create the runs that both found missing.
+            self._lock.acquire()
+        except Timeout:
+            raise MarginbenchError("another marginbench is publishing this folder") from None
+        self._listener.has_open_runs = True
+        self._runs = _Runs(store, results)
+        return self._runs
+
+    def _write(self, runs: "_Runs", records: Mapping[str, RunRecord]) -> None:
+        due = [(name, record) for name, record in records.items() if not runs.is_current(name, record)]
+        for done, (configuration, record) in enumerate(due, start=1):
+            self._check()
+            self._mark_running(runs.store, runs.parent().id)
+            runs.put(configuration, record)
+            self.last_written = time.monotonic()
+            self._listener.tell("progress", [done, len(due)])
+
+    def _check(self) -> None:
+        if self._listener.is_waiting():
+            raise CutShortError
+
+    def _mark_running(self, store: Store, run_id: str) -> None:
+        if self._running != (store, run_id):
+            self._running = (store, run_id)
+            store.update(run_id, status="RUNNING", name=sweep_name(self._folder))
+
+    def _upload(self, store: Store, run_id: str) -> None:
+        roots = [self._folder / name for name in _ARTIFACTS]
+        paths = [path for root in roots for path in (root, *root.rglob("[!.]*")) if path.is_file()]
+        files = {path.relative_to(self._folder).as_posix(): path for path in paths}
+        with tempfile.TemporaryDirectory() as scratch:
+            for name in files.keys() & _WITH_CONFIG:
+                content = redact(files[name].read_text(encoding="utf-8"))
+                files[name] = Path(scratch, name)
+                files[name].write_text(content, encoding="utf-8")
+            store.replace_artifacts(run_id, files, _ARTIFACTS)
+
+
+class _Runs:
+    """A sweep's runs in the store: read once, then kept up to date as they are written."""
+
+    def __init__(self, store: Store, results: Results) -> None:
+        self.store = store
+        self._tags = {"sweep_id": results.sweep_id}
+        self._name = sweep_name(results.folder)
+        self._parents: list[StoredRun] = []
+        self._children: dict[str, list[StoredRun]] = {}
+        for run in store.runs(results.sweep_id):
+            if run.configuration is None:
+                self._parents.append(run)
+            else:
+                self._children.setdefault(run.configuration, []).append(run)
+
+    def parent(self) -> StoredRun:
+        return self._parents[0] if self._parents else self.parent_for("")
+
+    def parent_for(self, fingerprint: str) -> StoredRun:
+        """Choose a parent that holds these metrics or none. One with other exponents has to be replaced."""
+        parent = next((run for run in self._parents if run.fingerprint in (fingerprint, "", None)), None)
+        if parent is None:
+            notes = self.store.notes(self._parents[0].id) if self._parents else {}
+            parent = self.store.create(self._name, {**notes, **self._tags})
+        self._parents = [parent, *(run for run in self._parents if run.id != parent.id)]
+        return parent
+
+    def is_current(self, configuration: str, record: RunRecord) -> bool:
+        runs = self._children.get(configuration, [])
+        if len(runs) != 1 or not self._parents:
+            return False
+        return _holds(runs[0], record) and (runs[0].name, runs[0].parent) == (record.name, self.parent().id)
+
+    def put(self, configuration: str, record: RunRecord) -> None:
+        """Leave exactly one run for the configuration, keeping one that holds the same values."""
+        parent = self.parent().id
+        runs = self._children.get(configuration, [])
+        kept = next((run for run in runs if _holds(run, record)), None)
+        for run in runs:
+            if run is not kept:
+                self.store.retire(run)
+        if kept is None:
+            kept = self.store.write(record, {**self._tags, PARENT_TAG: parent})
+        if kept.name != record.name:  # a wider grid needs longer names
+            self.store.update(kept.id, name=record.name)
+        if kept.parent != parent:
+            self.store.tag(kept.id, {PARENT_TAG: parent})
+        self._children[configuration] = [replace(kept, name=record.name, parent=parent)]
+
+    def superseded(self, records: Mapping[str, RunRecord]) -> list[StoredRun]:
+        """The runs of configurations that have left the tables, and the parents that were replaced."""
+        gone = [run for name, runs in self._children.items() if name not in records for run in runs]
+        return gone + self._parents[1:]
+
+
+def _holds(run: StoredRun, record: RunRecord) -> bool:
+    return (run.fingerprint, run.status) == (record.fingerprint, record.status)

@@ -1,0 +1,81 @@
+"""The refitted model of a sweep, as an MLflow pyfunc model.
+
+Logged models name this module as their loader, so it and ``_load_pyfunc`` must keep their names.
+"""
+
+import json
+import pickle
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import mlflow.pyfunc
+from mlflow.entities import LoggedModelOutput
+from mlflow.models import Model
+
+from marginbench import __version__
+
+if TYPE_CHECKING:
+    from marginbench._outputs.mlflow.store import Store
+
+_URI_TAG = "model_uri"
+_REQUIRED = ("cloudpickle", "numpy", "pandas", "scikit-learn", "scipy")
+
+
+def publish_model(store: "Store", run_id: str, folder: Path, sweep_id: str) -> str | None:
+    """Log the folder's model unless one with its key is there, and point the run at it. Returns its URI."""
+    client = store.client
+    run = client.get_run(run_id)
+    shown = run.data.tags.get(_URI_TAG)
+    if not ((folder / "model.pkl").is_file() and (folder / "model.json").is_file()):
+        if shown:
+            client.delete_tag(run_id, _URI_TAG)
+        return None
+    about = json.loads((folder / "model.json").read_text(encoding="utf-8"))
+    tags = {"sweep_id": sweep_id, "key": about["key"], "configuration": about["configuration"]}
+    model_id = _find(store, tags) or _log(store, run_id, folder, about, tags)
+    uri = f"models:/{model_id}"
+    if shown != uri:
+        if run.outputs is None or all(output.model_id != model_id for output in run.outputs.model_outputs):
+            client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
+        store.tag(run_id, {_URI_TAG: uri})
+    return uri
+
+
+def _find(store: "Store", tags: dict[str, str]) -> str | None:
+    condition = f"tags.sweep_id = '{tags['sweep_id']}' AND tags.`key` = '{tags['key']}'"
+    found = None
+    for model in store.client.search_logged_models([store.experiment_id], condition):
+        if model.status == "READY":
+            found = model.model_id
+        else:  # its upload was cut short
+            store.client.delete_logged_model(model.model_id)
+    store.alive()
+    return found
+
+
+def _log(store: "Store", run_id: str, folder: Path, about: dict[str, Any], tags: dict[str, str]) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        saved = Path(scratch, "model")
+        # Only copied, never unpickled here. No signature: one with column names would refuse plain arrays.
+        mlflow.pyfunc.save_model(
+            str(saved),
+            loader_module=__name__,
+            data_path=str(folder / "model.pkl"),
+            code_paths=[str(folder / path) for path in about["code"]] or None,
+            pip_requirements=[f"marginbench=={__version__}", *(f"{name}=={version(name)}" for name in _REQUIRED)],
+            mlflow_model=Model(run_id=run_id),
+            metadata={"feature_names": about["feature_names"], **tags},
+        )
+        model = store.client.create_logged_model(store.experiment_id, "refit", run_id, tags)
+        store.alive()
+        store.client.log_model_artifacts(model.model_id, str(saved))
+    store.alive()
+    store.client.finalize_logged_model(model.model_id, "READY")
+    return model.model_id
+
+
+def _load_pyfunc(path: str) -> Any:
+    """Called by ``mlflow.pyfunc.load_model``, once the model's code is importable."""
+    return pickle.loads(Path(path).read_bytes())

@@ -1,0 +1,188 @@
+"""The driver's side of publishing to MLflow.
+
+MLflow runs in another process (``background.py``), so it can neither block nor crash the driver. The driver sends the
+settings and then the commands ``pause`` and ``finish``, a JSON line each. It hears ``alive``, ``paused``, ``progress``
+and at last ``done`` or ``failed``.
+"""
+
+import json
+import queue
+import shlex
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+
+from marginbench._config.tracking import is_server, redact, resolve_uri, sqlite_path
+from marginbench._outputs.mlflow import lifeline
+from marginbench.tasks._common.errors import InputError
+
+__all__ = ["Published", "Publisher", "Tracking", "redact", "resolve_uri"]
+
+STALL_SECONDS = 18.0  # with no answer from the store and no work done, before the driver gives up
+STOP_SECONDS = 3.0  # for the process to close the run that it is writing
+_BUSY_CPU_SECONDS = 0.5
+_ENVIRONMENT = {
+    # MLflow's own retries take minutes, and repeating a request to create a run can create it twice.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # which costs a request per run
+    "MLFLOW_UV_AUTO_DETECT": "false",  # the working folder's project is not the model's
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Tracking:
+    """Where to publish. ``uri`` comes from ``resolve_uri``."""
+
+    uri: str
+    experiment: str
+
+    def __post_init__(self) -> None:
+        if not self.experiment.strip() or len(self.experiment) > 256:
+            raise InputError("tracking.experiment must be a name of 1 to 256 characters")
+
+    def __repr__(self) -> str:
+        return f"experiment {self.experiment!r} at {sqlite_path(self.uri) or redact(self.uri)}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Published:
+    """Whether MLflow now matches the ledger, and what to tell the user."""
+
+    ok: bool
+    message: str
+
+
+class Publisher:
+    """Publishes a sweep's finished configurations while it is entered, and everything on ``finish``."""
+
+    def __init__(self, folder: Path, tracking: Tracking) -> None:
+        self._folder = folder.absolute()
+        self._tracking = tracking
+        self._helper: _Helper | None = None
+
+    def __enter__(self) -> Self:
+        with suppress(OSError):  # finish tries again, and reports it
+            self._helper = _Helper(self._folder, self._tracking)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+
+    def pause(self) -> None:
+        """End background work for good, so that it cannot disturb timed solves. Takes a few seconds at most."""
+        if self._helper is None:
+            return
+        self._helper.send("pause")
+        deadline = time.monotonic() + STOP_SECONDS
+        while time.monotonic() < deadline:
+            if "paused" in self._helper.receive():
+                return
+        self._stop()
+
+    def finish(
+        self,
+        *,
+        interrupted: bool = False,
+        patient: bool = True,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> Published:
+        """Publish what is left, with the folder's tables and report.
+
+        Args:
+            interrupted: Only close the runs that are open, within a few seconds.
+            patient: Whether to wait for a server that answers, but takes over a second for each run.
+            progress: Called with the number of runs written and the number to write.
+        """
+        if interrupted:
+            self._stop()
+            return self._unpublished("the sweep was interrupted")
+        try:
+            if self._helper is None or self._helper.process.poll() is not None:
+                self._stop()
+                self._helper = _Helper(self._folder, self._tracking)
+            self._helper.send("finish")
+            return self._outcome(self._helper, patient or not is_server(self._tracking.uri), progress)
+        except (OSError, psutil.Error) as error:
+            return self._unpublished(str(error))
+        finally:
+            self._stop()
+
+    def _outcome(self, helper: "_Helper", patient: bool, progress: Callable[[int, int], None] | None) -> Published:
+        heard, worked = time.monotonic(), helper.cpu_seconds()
+        began = None
+        while time.monotonic() - heard < STALL_SECONDS:
+            event = helper.receive()
+            if "done" in event:
+                return Published(ok=True, message=f"MLflow: published to {self._tracking}.{event['done']}")
+            if "failed" in event:
+                return self._unpublished(event["failed"])
+            if "progress" in event:
+                written, total = event["progress"]
+                began = began or time.monotonic()
+                if progress is not None:
+                    progress(written, total)
+                if not patient and written < total and time.monotonic() - began > STALL_SECONDS + written:
+                    return self._unpublished(f"the server is slow, with {total - written} runs still to write")
+            # Importing, migrating and reading are silent, and slow on a busy machine, but they use the CPU.
+            if event or helper.cpu_seconds() - worked > _BUSY_CPU_SECONDS:
+                heard, worked = time.monotonic(), helper.cpu_seconds()
+        return self._unpublished(f"no answer for {STALL_SECONDS:g} seconds")
+
+    def _unpublished(self, reason: str) -> Published:
+        return Published(
+            ok=False,
+            message=f"MLflow: {self._tracking} is not up to date: {redact(reason).rstrip('.')}. No result is lost; "
+            f"`marginbench report {shlex.quote(str(self._folder))}` publishes later.",
+        )
+
+    def _stop(self) -> None:
+        if self._helper is not None:
+            lifeline.stop(self._helper.process, STOP_SECONDS)
+            self._helper = None
+
+
+class _Helper:
+    """The publishing process. A thread drains its output, so that it never waits for the driver."""
+
+    def __init__(self, folder: Path, tracking: Tracking) -> None:
+        self.process = lifeline.start("marginbench._outputs.mlflow.background", _ENVIRONMENT)
+        self._events: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, name="mlflow-publisher", daemon=True).start()
+        # Not as arguments, which other users of the machine can read.
+        self.send({"folder": str(folder), "uri": tracking.uri, "experiment": tracking.experiment})
+
+    def send(self, message: object) -> None:
+        with suppress(OSError):  # it has died, which _listen reports
+            print(json.dumps(message), file=self.process.stdin, flush=True)
+
+    def receive(self) -> dict[str, Any]:
+        """The next event, or an empty one after a short wait."""
+        try:
+            return self._events.get(timeout=0.2)
+        except queue.Empty:
+            return {}
+
+    def cpu_seconds(self) -> float:
+        try:
+            # On Windows a virtual environment's python.exe is a launcher, and its child does the work.
+            process = psutil.Process(self.process.pid)
+            return sum(sum(member.cpu_times()[:2]) for member in (process, *process.children()))
+        except psutil.Error:
+            return 0.0
+
+    def _listen(self) -> None:
+        assert self.process.stdout is not None
+        with self.process.stdout as lines:
+            for line in lines:
+                with suppress(json.JSONDecodeError):  # cut short by a kill
+                    self._events.put(json.loads(line))
+        self._events.put({"failed": f"the publishing process ended with status {self.process.wait()}"})

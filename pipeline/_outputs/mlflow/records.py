@@ -1,0 +1,246 @@
+"""What each MLflow run should hold, as plain data made from a sweep's results."""
+
+import hashlib
+import json
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+
+from marginbench._analysis.exponents import fit_exponents, fitted_rows, series_ids, series_names
+from marginbench._analysis.labels import SCALING_LABELS, method, settings, text
+from marginbench._analysis.summary import summarize
+from marginbench._store.columns import LABELS
+from marginbench._store.results import Results
+
+_METRICS = (
+    *("accuracy", "accuracy_std", "accuracy_low", "accuracy_high", "certified_accuracy", "attacked_accuracy"),
+    *("gap", "objective", "iterations", "components", "r_t"),
+    *("prepare_seconds", "build_seconds", "solve_seconds", "certify_seconds", "wall_seconds", "peak_mb", "rise_mb"),
+)
+_FOLD_COLUMNS = ("repeat", "fold", "status", "message", "accuracy", "kernel_weights", "selected")
+_NAME_LENGTH, _KEY_PART_LENGTH, _TEXT_LENGTH = 250, 180, 5000  # within MLflow's limits
+
+Row = Mapping[Any, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point:
+    key: str
+    value: float
+    step: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    """One run. Times are in milliseconds since 1970, and ``datasets`` are arguments of MLflow's ``Dataset``."""
+
+    name: str
+    status: str
+    started: int
+    ended: int
+    tags: Mapping[str, str]
+    metrics: Sequence[Point]
+    params: Mapping[str, str] = field(default_factory=dict)
+    datasets: Sequence[Mapping[str, str]] = ()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for records that would give the same run, but for its name and dates."""
+        return _digest([self.status, self.tags, self.params, self.datasets, _plain(self.metrics)])
+
+
+def metrics_fingerprint(record: RunRecord) -> str:
+    """What cannot be changed in a sweep's own run. Empty while it has no metrics."""
+    return _digest([record.ended, _plain(record.metrics)]) if record.metrics else ""
+
+
+def configuration_records(results: Results, naming: Sequence[str], *, finished_only: bool) -> dict[str, RunRecord]:
+    """A record for each configuration that has an outcome, named by the labels in ``naming``."""
+    summary = summarize(results)
+    summary = summary[summary["recorded"] >= (summary["planned"] if finished_only else 1)]
+    rows = results.rows[results.rows["configuration"].isin(summary["configuration"])].sort_values(["repeat", "fold"])
+    folds = defaultdict(list)
+    for row in rows[["configuration", "finished", "wall_seconds", *_FOLD_COLUMNS]].to_dict("records"):
+        folds[row["configuration"]].append(row)
+    return {
+        line["configuration"]: _configuration(line, folds[line["configuration"]], naming, results)
+        for line in summary.to_dict("records")
+    }
+
+
+def _configuration(line: Row, folds: Sequence[Row], naming: Sequence[str], results: Results) -> RunRecord:
+    planned, recorded, models = line["planned"], line["recorded"], line["models"]
+    weights = _mean_weights(folds)
+    values = {
+        **{name: line[name] for name in _METRICS},
+        "folds": models,
+        "folds_failed": recorded - models,
+        "folds_missing": planned - recorded,
+        **{f"kernel_weight/{key_part(name)}": weight for name, weight in weights.items()},
+    }
+    tags = {
+        "configuration": line["configuration"],
+        "complete": str(bool(line["complete"])).lower(),
+        **_outcome_tags(folds),
+        **{f"kernel_weight/{key_part(name)}": _clip(name) for name in weights if key_part(name) != name},
+    }
+    ended = _last_finished(fold["finished"] for fold in folds)
+    seconds = sum(fold["wall_seconds"] for fold in folds if pd.notna(fold["wall_seconds"]))
+    mark = "" if line["complete"] else f"[{models}/{planned} folds] "
+    return RunRecord(
+        name=(mark + _name(line, naming))[:_NAME_LENGTH],
+        status="FAILED" if models < recorded else "KILLED" if recorded < planned else "FINISHED",
+        started=max(ended - round(1000 * seconds), 1),
+        ended=ended,
+        tags=tags,
+        metrics=[*_points(values), *_fold_series(folds)],
+        params={name: _parameter(line[name]) for name in LABELS if pd.notna(line[name])},
+        datasets=[_dataset(name, about) for name, about in results.datasets.items() if name == line["dataset"]],
+    )
+
+
+def _name(line: Row, naming: Sequence[str]) -> str:
+    """``qcqp_unfolded/scs wine noise=0.3``, or ``mkl_newton synthetic examples=200``."""
+    size = f"{line['axis']}={line['size']}" if pd.notna(line["axis"]) else ""
+    rest = settings(line, [name for name in naming if name not in ("solver", *SCALING_LABELS)])
+    return " ".join(filter(None, (method(line), text(line["dataset"]), size, rest)))
+
+
+def _parameter(value: Any) -> str:
+    return text(value) if isinstance(value, float) else _clip(str(value))
+
+
+def _outcome_tags(folds: Sequence[Row]) -> dict[str, str]:
+    statuses = Counter(fold["status"] for fold in folds)
+    tags = {"outcomes": ", ".join(f"{count} {status}" for status, count in statuses.most_common())}
+    failures = [
+        f"repeat {fold['repeat']} fold {fold['fold']}: {fold['status']} {text(fold['message'])}".strip()
+        for fold in folds
+        if pd.isna(fold["accuracy"])
+    ]
+    chosen = Counter(settings(fold["selected"], fold["selected"]) for fold in folds if fold["selected"])
+    if failures:
+        tags["failures"] = _clip("; ".join(failures))
+    if chosen:
+        tags["selected"] = _clip(", ".join(f"{choice} ({count} of {len(folds)})" for choice, count in chosen.items()))
+    return tags
+
+
+def _mean_weights(folds: Sequence[Row]) -> dict[str, float]:
+    weights = defaultdict(list)
+    for fold in folds:
+        for name, weight in (fold["kernel_weights"] or {}).items():
+            weights[name].append(weight)
+    return {name: fmean(values) for name, values in weights.items()}
+
+
+def _fold_series(folds: Sequence[Row]) -> Iterator[Point]:
+    per_repeat = max(fold["fold"] for fold in folds) + 1
+    for fold in folds:
+        selected = {f"selected/{axis}": value for axis, value in (fold["selected"] or {}).items()}
+        yield from _points({"fold_accuracy": fold["accuracy"], **selected}, fold["repeat"] * per_repeat + fold["fold"])
+
+
+def _dataset(name: str, about: Row) -> dict[str, str]:
+    profile = {"num_rows": about["rows"], "features": about["features"], "classes": len(about["class_names"])}
+    return {
+        "name": _clip(name, 500),
+        "digest": about["digest"],
+        "source_type": "local",
+        "source": json.dumps({"uri": _clip(about["source"])}),
+        "profile": json.dumps(profile),
+    }
+
+
+def sweep_record(results: Results) -> RunRecord:
+    """The sweep's own run: how far it got, where it ran, its exponents and the costs that they were fitted to."""
+    rows, planned = results.rows, int(results.configurations["planned"].sum())
+    statuses = rows["status"].value_counts()
+    metrics, notes = _scaling(results)
+    environment = results.environment
+    tags = {
+        "folder": _clip(str(results.folder.absolute())),
+        "complete": str(rows["accuracy"].count() >= planned).lower(),
+        "fold_solves": f"{len(rows)} of {planned}",
+        "outcomes": ", ".join(f"{count} {status}" for status, count in statuses.items()),
+        "versions": ", ".join(f"{name} {version}" for name, version in environment.get("versions", {}).items()),
+        **{name: str(environment[name]) for name in ("python", "platform", "cpu") if name in environment},
+        **notes,
+    }
+    failed = "error" in statuses or "crashed" in statuses or not rows["accuracy"].count()
+    # The metrics are dated by the rows behind them, so that logging them again adds nothing.
+    ended = _last_finished(rows.loc[rows["axis"].notna(), "finished"])
+    return RunRecord(
+        name=sweep_name(results.folder),
+        status="KILLED" if len(rows) < planned else "FAILED" if failed else "FINISHED",
+        started=ended,
+        ended=ended,
+        tags=tags,
+        metrics=metrics,
+    )
+
+
+def sweep_name(folder: Path) -> str:
+    return f"sweep {text(folder.resolve().name)}"[:_NAME_LENGTH]
+
+
+def _scaling(results: Results) -> tuple[list[Point], dict[str, str]]:
+    """Each exponent and its series of cost against size, and tags with the full names and the fits' notes."""
+    exponents = fit_exponents(results)
+    naming = series_names(exponents)
+    recorded = results.rows.groupby(series_ids(results.rows)).indices
+    points: list[Point] = []
+    tags = {}
+    for fit in exponents.to_dict("records"):
+        measure, name = fit["measure"], method(fit, naming)
+        series, axis = key_part(re.sub("[/=]", ".", name)), fit["axis"]
+        key = f"exponent/{series}/{axis}" if measure == "solve_seconds" else f"exponent_{measure}/{series}/{axis}"
+        details = ("ci_low", "ci_high", *(("points", "r_squared", "published") if measure == "solve_seconds" else ()))
+        points += _points({key: fit["exponent"], **{f"{key}_{detail}": fit[detail] for detail in details}})
+        used = fitted_rows(results.rows.iloc[recorded.get(fit["series"], [])], measure)
+        for size, cost in used.groupby("size")[measure].median().items():
+            points += _points({f"cost/{series}/by_{axis}/{measure}": cost}, int(size))
+        if measure == "solve_seconds":
+            tags[key] = _clip(f"{name}: {fit['notes']}" if fit["notes"] else name)
+    return points, tags
+
+
+def key_part(name: str) -> str:
+    """A user's name as part of a metric's key. One that MLflow would refuse gets a hash, to keep it distinct."""
+    safe = re.sub(r"[^\w.\- ]", "_", name).strip(". ")[:_KEY_PART_LENGTH]
+    return name if safe == name != "" else f"{safe}-{_digest(name)[:8]}"
+
+
+def _points(values: Mapping[str, Any], step: int = 0) -> Iterator[Point]:
+    """The values that are finite numbers. MLflow refuses None, and turns infinity into a large number."""
+    for key, value in values.items():
+        if isinstance(value, int | float) and math.isfinite(value):
+            yield Point(key=key, value=float(value), step=step)
+
+
+def _last_finished(times: Iterable[str | None]) -> int:
+    last = max(filter(None, times), default=None)
+    return round(datetime.fromisoformat(last).timestamp() * 1000) if last else 1
+
+
+def _clip(value: str, length: int = _TEXT_LENGTH) -> str:
+    """Text that a store can take: not too long, and without the surrogates of an undecodable file name."""
+    return value.encode(errors="backslashreplace").decode()[:length]
+
+
+def _plain(points: Sequence[Point]) -> list[str]:
+    # Rounded, because the last bits of a mean or a fit vary between machines.
+    return [f"{point.key} {point.step} {point.value:.12g}" for point in points]
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,50 @@
+"""The command that gives a sweep's config, worked out from how the config differs from its study's experiment."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath, PureWindowsPath
+from typing import Any
+
+from marginbench._analysis.labels import text
+from marginbench._config.compose import BLOCKS, defaults
+
+# They say where things are kept and who does the work, and change no result.
+_PLACES = ("output", "study_output", "relative_to", "cluster", "tracking", "store")
+
+
+def command(config: Mapping[str, Any]) -> str:
+    """An absolute path is cut to its last part, since it means nothing to a reader."""
+    name = config["study"]
+    return shlex.join(["marginbench", "run", f"experiment={name}", *_overrides(config, defaults(name))])
+
+
+def _overrides(config: Mapping[str, Any], shipped: Mapping[str, Any]) -> list[str]:
+    ours, theirs = dict(_leaves(config)), dict(_leaves(shipped))
+    changed = {path for path, value in ours.items() if path not in theirs or theirs[path] != value}
+    # Overriding a key for all datasets or formulations removes what the experiment set for one of them.
+    changed |= {path[2:] for path in theirs if path[0] in BLOCKS and path not in ours}
+    return [f"{'.'.join(path)}={_spell(value)}" for path, value in ours.items() if path in changed]
+
+
+def _leaves(node: Mapping[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in node.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, (*above, text(key)))
+        elif (*above, key)[0] not in _PLACES:
+            yield (*above, text(key)), value
+
+
+def _spell(value: Any) -> str:
+    """A value in the grammar of Hydra's overrides."""
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{text(key)}:{_spell(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_spell, value)) + "]"
+    if not isinstance(value, str):
+        return "null" if value is None else str(value).lower()
+    if PurePosixPath(value).is_absolute() or PureWindowsPath(value).is_absolute():
+        value = f".../{PureWindowsPath(value).name}"
+    return (
+        value if re.fullmatch(r"[A-Za-z_./][\w./*-]*", value, re.ASCII) else '"' + text(value).replace('"', '\\"') + '"'
+    )

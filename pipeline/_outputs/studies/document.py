@@ -1,0 +1,56 @@
+"""A study's sections as one Markdown page with its figures, and where its numbers came from."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from marginbench._analysis.labels import listing
+from marginbench._analysis.summary import summarize
+from marginbench._outputs.html.blocks import Plot, Section, Table, as_markdown
+from marginbench._outputs.html.provenance import progress
+from marginbench._outputs.html.style import plotting, save
+from marginbench._outputs.studies.command import command
+from marginbench._store.files import replacing, write_text
+from marginbench._store.results import Results
+
+_PACKAGES = ("marginbench", "numpy", "scipy", "scikit-learn", "numba", "cvxpy", "scs", "clarabel")
+
+
+def write_document(
+    path: Path, title: str, sections: Callable[[Results], Iterable[Section]], results: Results
+) -> Table | None:
+    """Write the page, with its figures under ``figures`` beside it, and return its first table."""
+    parts = [f"# {title}", "The latest command on this sweep's folder:", f"    {command(results.config)}"]
+    parts.append(as_markdown(progress(summarize(results))[0]))
+    tables = []
+    with plotting():
+        for section in sections(results):
+            blocks = [block for block in section.blocks if isinstance(block, Plot) or block.rows]
+            if section.findings or blocks:
+                parts += [
+                    f"## {as_markdown(section.title)}",
+                    "\n".join(f"- {as_markdown(line)}" for line in section.findings),
+                ]
+            parts += [block.markdown() if isinstance(block, Table) else _figure(block, path) for block in blocks]
+            tables += [block for block in blocks if isinstance(block, Table)]
+    parts += ["## Hardware and versions", as_markdown(" ".join(_environment(results)))]
+    write_text(path, "\n\n".join(part.rstrip() for part in parts if part) + "\n")
+    return tables[0] if tables else None
+
+
+def _figure(plot: Plot, page: Path) -> str:
+    link = f"figures/{page.stem}_{plot.name}.png"
+    with replacing(page.parent / link) as temporary:
+        save(plot.figure, temporary, "png")
+    return f"![{plot.name.replace('_', ' ')}]({link})\n\n{as_markdown(plot.caption)}"
+
+
+def _environment(results: Results) -> Iterator[str]:
+    """No host names, since these pages get published."""
+    driver, rows = results.environment, results.rows
+    if rows["cpu"].notna().any():
+        threads = listing(rows["threads"].dropna().unique())
+        yield f"Solved on {listing(rows['cpu'].dropna().unique())}; threads per solve: {threads}."
+    if driver:
+        versions = [f"{name} {version}" for name, version in driver["versions"].items() if name in _PACKAGES]
+        yield f"Driver: {driver['platform']}, {driver['cores']} cores, {driver['memory_gb']:g} GB."
+        yield f"Python {driver['python']}, {', '.join(versions)}."

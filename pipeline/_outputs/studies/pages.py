@@ -1,0 +1,46 @@
+"""The shipped studies by name, and writing one's page."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from marginbench.tasks._common.catalog import locate
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from marginbench._outputs.html.blocks import Table
+    from marginbench._store.results import Results
+
+# Each is a module of this package with a TITLE and `sections(results)`, imported only when it is needed.
+STUDIES = ("complexity", "robust_table2", "robust_table3", "robust_readings", "protein", "mkl_accuracy", "mfeat")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Page:
+    """A file for the user to read, and the table of it that also belongs on the console."""
+
+    path: Path
+    table: "Table | None" = None
+
+    def show(self, console: "Console") -> None:
+        from marginbench._outputs.console import print_table
+
+        if (table := self.table) is not None:
+            rows = [[row[name] for name in table.header] for row in table.rows]
+            # Headings of two words take two lines, so that numbers keep to one on a narrow console.
+            header = [name.replace(" ", "\n", 1) for name in table.header]
+            left = sum(name in table.words for name in table.header)
+            print_table(console, self.path.stem, header, rows, left=left)
+            console.print(table.caption, markup=False)
+
+
+def write_study(results: "Results") -> Page | None:
+    """Write the page of the sweep's study, if it has one, into ``study_output`` or else the sweep's folder."""
+    if (study := results.config.get("study")) is None:
+        return None
+    from marginbench._outputs.studies.document import write_document  # matplotlib is slow to import
+
+    path = Path(results.config.get("study_output") or results.folder) / f"{study}.md"
+    module = f"marginbench._outputs.studies.{study}"
+    return Page(path=path, table=write_document(path, locate(f"{module}.TITLE"), locate(f"{module}.sections"), results))

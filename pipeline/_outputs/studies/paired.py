@@ -1,0 +1,57 @@
+"""Accuracies of configurations that ran on the same folds: their spread over repeats, and their differences."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from marginbench._analysis import cells
+from marginbench._analysis.statistics import Estimate, corrected_mean
+
+Row = Mapping[Any, Any]
+
+
+class Folds:
+    """Each configuration's fold-solves that gave a model. A configuration is given as its row of the summary."""
+
+    def __init__(self, rows: pd.DataFrame) -> None:
+        self._rows = rows[rows["accuracy"].notna()].set_index(["repeat", "fold"])
+        self._positions = self._rows.groupby("configuration").indices
+
+    def of(self, summary: Row) -> pd.DataFrame:
+        return self._rows.iloc[self._positions.get(summary["configuration"], [])]
+
+    def difference(self, first: Row | None, second: Row | None) -> Estimate:
+        """The first's accuracy less the second's on the folds that both have, with Nadeau and Bengio's error."""
+        if first is None or second is None or not (first["models"] and second["models"]):
+            return Estimate(value=np.nan)
+        differences = (self.of(first)["accuracy"] - self.of(second)["accuracy"]).dropna()
+        return corrected_mean(differences, first["n_test"] / first["n_train"], first["n_test"])
+
+    def over_repeats(self, summary: Row | None) -> str:
+        """The mean accuracy, and the standard deviation of the repeats' means. A repeat that lacks folds has none."""
+        if summary is None:
+            return ""
+        repeats = self.of(summary)["accuracy"].groupby("repeat").agg(["mean", "size"])
+        whole = repeats.loc[repeats["size"] == repeats["size"].max(), "mean"]
+        return cells.accuracy({**summary, "accuracy_std": whole.std()})
+
+
+def points(difference: Estimate) -> str:
+    """``+1.2 (-0.4 to +2.8)``: a difference of shares in percentage points, with its 95% interval."""
+    value, margin = 100 * difference.value, 100 * difference.margin
+    interval = cells.interval(value - margin, value + margin, "+z.1f")
+    return cells.number(value, "+z.1f") + (f" ({interval})" if interval else "")
+
+
+def marked(summary: Row | None, shown: str) -> str:
+    """A mean from this row of the summary with the marks that it must carry, or nothing where there is no mean."""
+    return shown + cells.marks(summary) if summary is not None and summary["models"] and shown else ""
+
+
+def repeats_of(rows: pd.DataFrame, noun: str) -> str:
+    """``5 splits``, or ``2 to 5 splits`` where datasets differ in how many have been run."""
+    counts = rows.groupby("dataset")["repeat"].nunique()
+    most = cells.counted(int(counts.max()) if len(counts) else 0, noun)
+    return f"{counts.min()} to {most}" if counts.nunique() > 1 else most

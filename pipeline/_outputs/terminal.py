@@ -1,0 +1,80 @@
+"""What a running sweep shows. Users' text is never read as markup."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+
+from marginbench.tasks._families._base.solution import Status
+from marginbench.tasks._worker.job import Fold, Record
+
+_MOST_FAILURES = 30
+_MOST_CLASSES = 12
+_LONG_BACKLOG = 200
+_PUBLISH_SECONDS = 15
+_QUIET = (Status.SOLVED, Status.UNCERTIFIED)
+_NAMING = ("kernel", "solver", "noise", "radius", "r_a", "c", "nu", "axis", "size")
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self.console = Console(markup=False, highlight=False, emoji=False)
+        self._failures = 0
+        self._published_at = 0.0
+
+    def say(self, message: str) -> None:
+        # Unwrapped, so that paths and commands can be copied.
+        self.console.print(message, soft_wrap=True)
+
+    def introduce(self, datasets: Mapping[str, Mapping[str, Any]], notes: Iterable[str]) -> None:
+        for name, dataset in datasets.items():
+            counts = [f"{c}: {n:,}" for c, n in zip(dataset["class_names"], dataset["class_counts"], strict=True)]
+            classes = ", ".join(counts[:_MOST_CLASSES]) + (", ..." if len(counts) > _MOST_CLASSES else "")
+            self.say(
+                f"{name}: {dataset['rows']:,} rows, {dataset['features']:,} features, {len(counts)} classes ({classes})"
+            )
+            for note in dataset["notes"]:
+                self.say(f"  {note}")
+        for note in notes:
+            self.say(note)
+
+    @staticmethod
+    def name(labels: Mapping[str, Any]) -> str:
+        settings = " ".join(f"{label}={labels[label]}" for label in _NAMING if label in labels)
+        return f"{labels['formulation']} on {labels['dataset']} ({settings})"
+
+    def outcome(self, labels: Mapping[str, Any], fold: Fold, record: Record) -> None:
+        """Show a solve that did not end well, as it happens."""
+        if record["status"] in _QUIET:
+            return
+        self._failures += 1
+        if self._failures <= _MOST_FAILURES:
+            place = f"repeat {fold.repeat}, fold {fold.index}" + (f", inner fold {fold.inner[1]}" if fold.inner else "")
+            self.say(f"{record['status']}: {self.name(labels)}, {place}: {record.get('message', '')}")
+        elif self._failures == _MOST_FAILURES + 1:
+            self.say("Further failures are not shown here; results.csv and the report will list them.")
+
+    @contextmanager
+    def progress(self, title: str, *, total: int, done: int) -> Iterator[Callable[[int], None]]:
+        """A bar on a terminal. In a log file, a line at each tenth."""
+        columns = (TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn())
+        with Progress(*columns, console=self.console, refresh_per_second=4) as bar:
+            task = bar.add_task(title, total=total, completed=done)
+
+            def advance(count: int) -> None:
+                nonlocal done
+                before, done = done, done + count
+                bar.advance(task, count)
+                if not self.console.is_terminal and 10 * before // total < 10 * done // total < 10:
+                    self.say(f"{title} {done:,}/{total:,}")
+
+            yield advance
+
+    def publishing(self, written: int, total: int) -> None:
+        """Show the progress of a backlog of MLflow runs that is long enough to look like a hang."""
+        if total > _LONG_BACKLOG and 0 < written < total and time.monotonic() - self._published_at > _PUBLISH_SECONDS:
+            self._published_at = time.monotonic()
+            self.say(f"publishing to MLflow {written:,}/{total:,}")

@@ -1,0 +1,1 @@
+"""Running a plan: execution, model selection, resuming and refitting."""

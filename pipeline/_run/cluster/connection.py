@@ -1,0 +1,155 @@
+"""Starting or joining a Dask cluster, and checking that its workers run this release."""
+
+import logging
+import math
+import tempfile
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+from distributed import Client, LocalCluster
+from distributed.deploy import Cluster as DaskCluster
+from distributed.system import MEMORY_LIMIT
+from distributed.versions import VersionMismatchWarning
+
+from marginbench._config.cluster import LOOPBACK, ClusterSettings
+from marginbench._run.cluster import task
+from marginbench._run.cluster.job_queue import JobQueue
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._worker.host import release
+
+_NOISY_LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado.application", "asyncio", "bokeh")
+# The terminal's Ctrl-C reaches local workers too, and it is for the driver to stop them.
+_IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+
+
+class Cluster:
+    """Connects when it is first needed, so that a sweep with nothing left to solve starts no worker."""
+
+    def __init__(self, settings: ClusterSettings, say: Callable[[str], None]) -> None:
+        self.settings = settings
+        self._say = say
+        self._stack = ExitStack()
+        self._queue: JobQueue | None = None
+
+    @cached_property
+    def client(self) -> Client:
+        settings = self.settings
+        # Dask logs each lost worker and failed task at length. The sweep reports what matters in its own words.
+        for name in _NOISY_LOGGERS:
+            logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+        warnings.filterwarnings("ignore", message="Sending large graph")
+        warnings.filterwarnings("ignore", category=VersionMismatchWarning, message="(?!.*python)")
+        try:
+            target = settings.address or (self._job_queue() if settings.backend else self._local())
+            client = Client(target, timeout=settings.connect_seconds, set_as_default=False)
+        except InputError:
+            raise
+        except Exception as error:  # Dask's back ends raise many kinds, most of them about the settings
+            what = f"reach the Dask scheduler at {settings.address}" if settings.address else "start the cluster"
+            cause = f" ({_first_line(error.__cause__)})" if error.__cause__ else ""
+            raise InputError(f"cannot {what}: {str(error).strip() or type(error).__name__}{cause}") from error
+        self._stack.callback(_leave, client)
+        if strangers := self.strangers(client):
+            raise InputError("; ".join(strangers.values()) + ". Install the driver's marginbench on every worker")
+        if (settings.address or settings.dashboard) and client.dashboard_link:
+            self._say(f"Dask dashboard: {client.dashboard_link}")
+        return client
+
+    def close(self) -> None:
+        with suppress(Exception):  # results are safe by now, whatever state Dask is in
+            self._stack.close()
+
+    def wanted_tasks(self, slots: int) -> int:
+        """How many tasks to keep at the scheduler. An adaptive cluster grows only while some are waiting."""
+        return max(slots, self._queue.most_slots if self._queue else 1)
+
+    def tend(self) -> None:
+        """Call this now and then while work remains."""
+        if self._queue is not None:
+            self._queue.replace_lost_jobs()
+
+    def strangers(self, client: Client) -> dict[str, str]:
+        """The workers whose marginbench is not the driver's, each with a sentence that says so."""
+
+        # Defined here so that it travels whole, to workers that may lack marginbench.
+        def installed() -> str:
+            try:
+                from marginbench.tasks._worker.host import release
+            except ImportError:
+                from importlib.metadata import distributions
+
+                return next((f"marginbench {d.version}" for d in distributions(name="marginbench")), "no marginbench")
+            return f"marginbench {release()}"
+
+        ours = f"marginbench {release()}"
+        answers = _ask(client, installed)
+        return {
+            address: f"worker {address} has {theirs}, and the driver has {ours}"
+            for address, theirs in answers.items()
+            if theirs != ours
+        }
+
+    def default_memory(self) -> float:
+        """The most memory that any worker gives a solve when ``limits.memory`` is null; infinite if none can say."""
+        if not self.settings.address:
+            return expected_memory(self.settings)
+        threads = self.client.nthreads()
+
+        def share(dask_worker: Any) -> int:
+            return task.default_memory(dask_worker, threads)
+
+        return max(_ask(self.client, share).values(), default=math.inf)
+
+    def _local(self) -> DaskCluster:
+        workers = self.settings.workers or CPU_COUNT
+        scratch = self._stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        self._stack.enter_context(dask.config.set({"temporary-directory": scratch}))
+        cluster = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            memory_limit=MEMORY_LIMIT // workers,
+            host=LOOPBACK,
+            # Without a dashboard the scheduler still serves HTTP, by default on every interface.
+            dashboard_address=self.settings.dashboard or f"{LOOPBACK}:0",
+            scheduler_kwargs={"dashboard": self.settings.dashboard is not None},
+            preload=[_IGNORE_INTERRUPTS],
+            silence_logs=logging.CRITICAL,
+        )
+        return self._stack.enter_context(cluster)
+
+    def _job_queue(self) -> DaskCluster:
+        self._queue = JobQueue(self.settings, self._stack, self._say)
+        return self._queue.cluster
+
+
+def expected_memory(settings: ClusterSettings) -> float:
+    """A solve's default memory on a cluster that we start; 0 on one that we join, whose workers decide."""
+    if settings.address:
+        return 0
+    if settings.backend:
+        with suppress(KeyError, ValueError, TypeError):  # set in Dask's own config, or refused when the cluster starts
+            return task.MEMORY_SHARE * parse_bytes(settings.options["memory"]) / settings.options["cores"]
+        return math.inf
+    return task.MEMORY_SHARE * MEMORY_LIMIT / (settings.workers or CPU_COUNT)
+
+
+def _ask(client: Client, function: Callable[..., Any]) -> dict[str, Any]:
+    """Run a function on every worker that answers."""
+    return client.run(function, on_error="ignore")
+
+
+def _leave(client: Client) -> None:
+    if client.status == "running":
+        with suppress(OSError, TimeoutError):
+            _ask(client, task.rest)
+    client.close(timeout=5)
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__

@@ -1,0 +1,52 @@
+"""The refitted model in a sweep's folder: ``model.pkl``, the user's code that it needs, and ``model.json``."""
+
+import json
+import pickle
+import shutil
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from marginbench._plan.plan import Configuration, Plan
+from marginbench._store.files import replacing
+from marginbench.tasks._worker.job import Job, digest
+
+
+def is_saved(plan: Plan, job: Job) -> bool:
+    folder = plan.settings.output
+    index = folder / "model.json"
+    return index.is_file() and (folder / "model.pkl").is_file() and _key(job).encode() in index.read_bytes()
+
+
+def withdraw(folder: Path, configurations: Collection[str] | None = None) -> None:
+    """Stop offering the folder's model as the sweep's; with ``configurations``, only if it came from one of them."""
+    index = folder / "model.json"
+    if index.is_file() and (
+        configurations is None or json.loads(index.read_bytes())["configuration"] in configurations
+    ):
+        index.unlink()
+
+
+def save(plan: Plan, configuration: Configuration, job: Job, model: bytes, *, selected: Mapping[str, Any]) -> None:
+    folder = plan.settings.output
+    # The index goes first and comes last, so that it never describes another model.
+    withdraw(folder)
+    shutil.rmtree(folder / "model_code", ignore_errors=True)
+    sources: dict[str, bytes] = pickle.loads(plan.payloads[plan.code]) if plan.code else {}
+    index = {
+        "configuration": configuration.id,
+        "key": _key(job),
+        "settings": {**configuration.labels, **selected},
+        "feature_names": plan.datasets[configuration.labels["dataset"]]["feature_names"],
+        "code": sorted({f"model_code/{name.partition('/')[0]}" for name in sources}),
+    }
+    files = {f"model_code/{name}": source for name, source in sources.items()}
+    for name, content in {**files, "model.pkl": model, "model.json": json.dumps(index, indent=2).encode()}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(folder / name) as temporary:
+            temporary.write_bytes(content)
+
+
+def _key(job: Job) -> str:
+    """Unlike a result's key, this covers the names of the classes and columns, which the model carries."""
+    return digest(job.key, job.data)

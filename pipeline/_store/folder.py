@@ -1,0 +1,97 @@
+"""A sweep's folder: its lock, its record of the config, and everything that is made from its ledger."""
+
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+import yaml
+from filelock import FileLock, Timeout
+
+from marginbench._config.settings import Settings
+from marginbench._outputs.console import print_results
+from marginbench._outputs.mlflow.publisher import redact
+from marginbench._outputs.studies.pages import write_study
+from marginbench._outputs.tables import write_tables
+from marginbench._outputs.terminal import Terminal
+from marginbench._store.files import replacing
+from marginbench._store.ledger import read_results
+from marginbench._store.results import Results
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._worker.host import cpu_name
+
+_PACKAGES = (
+    *("marginbench", "numpy", "scipy", "scikit-learn", "numba", "cvxpy", "scs", "clarabel"),
+    *("dask", "distributed", "mlflow", "hydra-core", "pandas"),
+)
+_HEADER = "# The config of the latest run in this folder. `marginbench run` on this file resumes it.\n"
+
+
+class BusyError(InputError):
+    """Another driver holds the folder."""
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold the folder for one driver. The system lets go of the lock however the driver ends."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock").acquire(timeout=0.5)
+    except Timeout:
+        raise BusyError(f"another marginbench is running in {folder}; wait for it, or choose another output") from None
+    except OSError as error:
+        raise InputError(f"cannot use {folder} as the output folder: {error}") from error
+    with lock:
+        yield
+
+
+def recorded_config(settings: Settings) -> dict[str, Any]:
+    """The config without passwords, and with the store that it led to."""
+    tracking = dict(settings.config["tracking"])
+    tracking["uri"] = tracking["uri"] and redact(str(tracking["uri"]))
+    return {**settings.config, "tracking": tracking, "store": settings.tracking and redact(settings.tracking.uri)}
+
+
+def write_config(folder: Path, config: Mapping[str, Any]) -> None:
+    path = folder / "config.yaml"
+    text = yaml.safe_dump(
+        {**{k: v for k, v in config.items() if k != "store"}, "output": "."}, sort_keys=False, allow_unicode=True
+    )
+    # A sweep file of the user's own may have this name and place.
+    if path.is_file() and not path.read_bytes().startswith(_HEADER.encode().strip()):
+        path = folder / "config.resolved.yaml"
+    with replacing(path) as temporary:
+        temporary.write_text(_HEADER + text.replace("${", "\\${"), encoding="utf-8")
+
+
+def environment() -> dict[str, Any]:
+    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in _PACKAGES}
+    return {
+        "versions": {name: found.version for name, found in installed.items() if found},
+        "python": platform.python_version(),
+        "platform": f"{platform.system()} {platform.machine()}",
+        "cpu": cpu_name(),
+        "cores": os.cpu_count(),
+        "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
+    }
+
+
+def write_outputs(folder: Path, terminal: Terminal) -> Results:
+    """Write and print the tables, and then write the report and any study's page."""
+    # `report` may run beside a driver, and its older view must not land after the driver's final one.
+    with FileLock(folder / ".outputs.lock"):
+        results = read_results(folder)
+        write_tables(results)
+        print_results(results, terminal.console)
+        from marginbench._outputs.html.build import write_report  # matplotlib is slow to import
+
+        report, study = write_report(results), write_study(results)
+    if study is not None:
+        study.show(terminal.console)
+        terminal.say(f"\nThe study's page is {study.path}")
+    terminal.say(f"\nThe report is {report}")
+    return results

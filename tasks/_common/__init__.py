@@ -1,0 +1,1 @@
+"""Errors, checks, array types, catalogues and memory limits that every other package may use."""

@@ -1,0 +1,25 @@
+"""The shipped catalogues under ``conf/catalog``, and the dotted names that they and users' entries point to."""
+
+import pkgutil
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import yaml
+
+from marginbench.tasks._common.errors import InputError
+
+
+@cache
+def catalog(kind: str) -> dict[str, Any]:
+    """The entries of ``datasets``, ``kernels`` or ``formulations``, by name. Do not change them."""
+    return yaml.safe_load((files("marginbench.conf") / "catalog" / f"{kind}.yaml").read_text(encoding="utf-8"))
+
+
+@cache
+def locate(target: str) -> Any:
+    """The object that a ``_target_`` names."""
+    try:
+        return pkgutil.resolve_name(target)
+    except (Exception, SystemExit) as error:  # importing a user's module runs it, so anything can be raised
+        raise InputError(f"cannot import _target_ {target!r}: {type(error).__name__}: {error}") from error

@@ -1,0 +1,28 @@
+"""The examples that a kernel is evaluated on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from marginbench.tasks._common.types import Floats, Ints
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Examples:
+    """Some rows of a dataset, encoded, scaled and with any noise added.
+
+    Attributes:
+        features: Shape (m, d), all finite.
+        origins: Shape (d,): the dataset's column behind each feature. A categorical column gives several features.
+        sequences: The rows' sequences, if the dataset has any.
+        index: Shape (m,): the rows' positions in the dataset, and so in ``matrices``.
+        matrices: Precomputed kernels over the whole dataset, by digest.
+    """
+
+    features: Floats
+    origins: Ints | None = None
+    sequences: tuple[str, ...] | None = None
+    index: Ints | None = None
+    matrices: Mapping[str, Floats] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.features)

@@ -1,0 +1,108 @@
+"""Formats whose columns carry their types: Parquet and NPZ."""
+
+import math
+import zipfile
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.lib import format as npy
+
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._data import limits
+from marginbench.tasks._data.cells import as_column, infer_notation
+from marginbench.tasks._data.files import open_archive, read_bytes, reading
+from marginbench.tasks._data.roles import LABEL_NAMES
+from marginbench.tasks._data.spec import DatasetSpec
+from marginbench.tasks._data.table import Table, listed, unique_names
+
+_MATRIX_NAMES = ("x", "features", "data")
+
+
+def read_parquet(path: Path, spec: DatasetSpec) -> Table:
+    with reading(path, "Parquet"):
+        file = pq.ParquetFile(pa.BufferReader(read_bytes(path)))
+        about = file.metadata
+        limits.check_shape(about.num_rows, about.num_columns, path)
+        groups = [about.row_group(at) for at in range(about.num_row_groups)]
+        limits.check_bytes(sum(group.total_byte_size for group in groups), path)
+        nested = [field.name for field in file.schema_arrow if pa.types.is_nested(field.type)]
+        if kept := [name for name in nested if name not in spec.drop]:
+            raise InputError(f"{path}: column {kept[0]!r} holds lists or records; spread it over columns, or drop it")
+        # pandas stores a frame's index last, where it would pass for the label.
+        index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        names = sorted(file.schema_arrow.names, key=lambda name: name not in index)
+        read = file.read([name for name in names if name not in nested], use_threads=False)
+        columns = [as_column(column.to_pandas()) for column in read.columns]
+    return Table(
+        source=str(path),
+        names=unique_names([*read.column_names, *nested]),
+        columns=(*columns, *(pa.nulls(len(read), pa.float64()) for _ in nested)),
+        notation=infer_notation(columns, spec.dialect.decimal),
+        nominal=frozenset(at for at, field in enumerate(read.schema) if pa.types.is_dictionary(field.type)),
+    )
+
+
+def read_npz(path: Path, spec: DatasetSpec) -> Table:
+    """A matrix of features with a vector of labels, or a vector for each column."""
+    with reading(path, "NPZ"):
+        archive = open_archive(read_bytes(path), path)
+        shapes = {name[:-4]: _shape(archive, name, path) for name in archive.namelist() if name.endswith(".npy")}
+        vectors = [name for name, shape in shapes.items() if shape and math.prod(shape[1:]) == 1]
+        matrices = [name for name, shape in shapes.items() if shape and name not in vectors]
+        used = _choose_arrays(matrices, vectors, spec, path) if matrices else vectors
+        if len({shapes[name][0] for name in used}) != 1:
+            found = ", ".join(f"{name} {shapes[name]}" for name in used) or "none"
+            raise InputError(f"{path}: expected arrays with one row for each example, found {found}")
+        rows = shapes[used[0]][0]
+        limits.check_shape(rows, sum(math.prod(shapes[name][1:]) for name in used), path)
+        names, columns = [], []
+        for name in used:
+            values = _array(archive, name, path).reshape(rows, math.prod(shapes[name][1:]))
+            names += [name] if name in vectors else [f"{name}{at + 1}" for at in range(values.shape[1])]
+            columns += [as_column(column) for column in values.T]
+    unused = [name for name in shapes if name not in used]
+    return Table(
+        source=str(path),
+        names=unique_names(names),
+        columns=tuple(columns),
+        notes=(f"arrays not used: {listed(unused)}",) if unused else (),
+    )
+
+
+def _choose_arrays(matrices: list[str], vectors: list[str], spec: DatasetSpec, path: Path) -> list[str]:
+    """The features, any groups, and the labels."""
+    groups = [name for name in vectors if name == spec.groups]
+    others = [name for name in vectors if name not in groups]
+    features = _named(matrices, _MATRIX_NAMES) or matrices
+    labels = _named(others, LABEL_NAMES if spec.label is None else [str(spec.label).casefold()])
+    if not labels and spec.label is None:
+        labels = others
+    if len(features) != 1:
+        raise InputError(f"{path}: cannot tell which of {listed(features)} holds the features; name that array X")
+    if len(labels) > 1 or not (labels or isinstance(spec.label, int)):
+        raise InputError(f"{path}: set label to the vector of labels; the vectors are {listed(others) or 'none'}")
+    return [*features, *groups, *labels]
+
+
+def _named(names: list[str], wanted: Collection[str]) -> list[str]:
+    return [name for name in names if name.casefold() in wanted]
+
+
+def _shape(archive: zipfile.ZipFile, member: str, path: Path) -> tuple[int, ...]:
+    with archive.open(member) as stream:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read_header(stream)
+    limits.check_bytes(math.prod(shape) * dtype.itemsize, f"{path}, array {member[:-4]!r},")
+    return shape
+
+
+def _array(archive: zipfile.ZipFile, name: str, path: Path) -> np.ndarray:
+    with reading(path, f"NPZ with plain numbers or text in {name!r} (pickles are never loaded)"):
+        with archive.open(f"{name}.npy") as stream:
+            array = npy.read_array(stream, allow_pickle=False)
+        if array.dtype.kind not in "biufSU":
+            raise TypeError(f"its type is {array.dtype}")
+    return array

@@ -1,0 +1,97 @@
+"""Tables in text: CSV, TSV, and columns set apart by spaces.
+
+The standard library splits the cells, since ``pandas.read_csv`` pads a short row silently and forgets line numbers.
+"""
+
+import csv
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._data import limits
+from marginbench.tasks._data.cells import is_numeral
+from marginbench.tasks._data.files import count_lines, lines_of
+from marginbench.tasks._data.formats.layout import table_of_rows, take_sample, usual_length
+from marginbench.tasks._data.spec import WHITESPACE, Dialect
+from marginbench.tasks._data.table import Row, Table
+
+_MARKS = ("\t", ";", "|", ",")
+
+
+def read_delimited(text: str, path: Path, dialect: Dialect, expected: Collection[str]) -> Table:
+    separator = dialect.separator or _separator(text, path, expected)
+    limits.check_shape(count_lines(text), usual_length(_sample(text, path, separator)), path)
+    table = table_of_rows(_rows(text, path, separator, strict=True), str(path), dialect, expected)
+    if table.notation.decimal == "," and dialect.decimal is None:
+        return replace(table, notes=(*table.notes, "numbers are read with a decimal comma"))
+    if separator == ";" and dialect.decimal is None and (doubtful := _only_thousands(text)):
+        raise InputError(
+            f"{path}: {doubtful} may be a fraction or a whole number with a thousands separator; "
+            "set decimal to point or comma"
+        )
+    return table
+
+
+def _only_thousands(text: str) -> str | None:
+    """A cell such as 1.234, if no other cell shows that the point is a decimal one."""
+    doubtful = None
+    for match in re.finditer(r"(?<![\w.])[0-9]+\.[0-9]+(?![\w.])", text):
+        if not re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", match[0]):
+            return None
+        doubtful = doubtful or match[0]
+    return doubtful
+
+
+def _rows(text: str, path: Path, separator: str, *, strict: bool) -> Iterator[Row]:
+    lines = lines_of(text, path)
+    if separator == WHITESPACE:
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    else:
+        lines = (line.rstrip(" ") for line in lines)
+    delimiter = " " if separator == WHITESPACE else separator
+    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    start = 1
+    try:
+        for cells in reader:
+            # numpy.savetxt writes its header as a comment.
+            if start == 1 and len(cells) > 1:
+                cells = cells[1:] if separator == WHITESPACE and cells[0] == "#" else cells
+                cells[0] = cells[0].removeprefix("# ")
+            yield Row(line=start, cells=cells)
+            start = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            raise InputError(f"{path}, line {start}: {error}; look for a quote that is not closed") from None
+
+
+def _sample(text: str, path: Path, separator: str) -> list[Row]:
+    return take_sample(row for row in _rows(text, path, separator, strict=False) if any(row.cells))
+
+
+def _separator(text: str, path: Path, expected: Collection[str]) -> str:
+    """The mark that splits most rows evenly, then the one that leaves most numbers whole; or else spaces."""
+    samples = {separator: _sample(text, path, separator) for separator in (*_MARKS, WHITESPACE)}
+    splitting = [mark for mark in _MARKS if usual_length(samples[mark]) > 1]
+    spaced = samples[WHITESPACE]
+    if splitting == [","] and usual_length(spaced) > 1:
+        with_commas = [cell for row in spaced[len(spaced) // 2 :] for cell in row.cells if "," in cell]
+        if with_commas and all(is_numeral(cell) and cell.count(",") == 1 for cell in with_commas):
+            return WHITESPACE
+    if splitting:
+        return max(splitting, key=lambda mark: (_even_rows(samples[mark]), _share_of_numbers(samples[mark])))
+    # What is left may be a single column of labels, with spaces in them.
+    if spaced and " ".join(spaced[0].cells).casefold() in expected:
+        return ","
+    return WHITESPACE if usual_length(spaced) > 2 or _share_of_numbers(spaced) else ","
+
+
+def _even_rows(sample: list[Row]) -> int:
+    usual = usual_length(sample)
+    return sum(len(row.cells) == usual for row in sample)
+
+
+def _share_of_numbers(sample: list[Row]) -> float:
+    cells = [cell for row in sample for cell in row.cells if cell]
+    return sum(map(is_numeral, cells)) / max(1, len(cells))

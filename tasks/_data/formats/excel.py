@@ -1,0 +1,103 @@
+"""A sheet of an Excel workbook."""
+
+import warnings
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+from io import BytesIO
+from pathlib import Path
+
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._data import limits
+from marginbench.tasks._data.cells import infer_notation
+from marginbench.tasks._data.files import open_archive, read_bytes, reading
+from marginbench.tasks._data.formats.layout import table_of_rows
+from marginbench.tasks._data.spec import Dialect
+from marginbench.tasks._data.table import Row, Table, listed
+
+_Values = Iterable[Sequence[object]]
+# The filled rows by line, without their empty ends.
+_Sheet = dict[int, list[object]]
+
+_TABLE_ROWS = 10
+_OLD_FORMAT = b"\xd0\xcf\x11\xe0"
+
+
+def read_excel(path: Path, dialect: Dialect, expected: Collection[str]) -> Table:
+    with reading(path, "an Excel workbook"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, never about values
+        names, values_of = _open(path)
+        wanted = names if dialect.sheet is None else [_find_sheet(names, dialect.sheet, path)]
+        name, sheet = _first_table((name, _filled(values_of(name), f"{path}, sheet {name!r}")) for name in wanted)
+    # Only numbers that were typed as text have a notation; the true ones are then written to match.
+    typed = [value.strip() for row in sheet.values() for value in row if isinstance(value, str)]
+    notation = infer_notation([pa.array(typed, pa.large_string())], dialect.decimal)
+    width = _width(sheet)
+    rows = (
+        Row(line=line, cells=[_text(value, notation.decimal) for value in row] + [""] * (width - len(row)))
+        for line, row in sheet.items()
+    )
+    table = table_of_rows(rows, f"{path}, sheet {name!r}", dialect, expected)
+    notes = [f"read sheet {name!r} of {listed(names)}; set sheet for another"] if len(wanted) > 1 else []
+    return replace(table, notation=notation, notes=(*notes, *table.notes))
+
+
+def _first_table(sheets: Iterable[tuple[str, _Sheet]]) -> tuple[str, _Sheet]:
+    """The first sheet that is more than a few remarks, or else the fullest."""
+    passed = []
+    for name, sheet in sheets:
+        if len(sheet) >= _TABLE_ROWS and _width(sheet) > 1:
+            return name, sheet
+        passed.append((name, sheet))
+    return max(passed, key=lambda named: len(named[1]) * _width(named[1]))
+
+
+def _open(path: Path) -> tuple[list[str], Callable[[str], _Values]]:
+    content = read_bytes(path)
+    if content.startswith(_OLD_FORMAT):  # its sheets are too small to pass a limit
+        old = pd.ExcelFile(BytesIO(content), engine="xlrd")
+        return old.sheet_names, lambda name: old.parse(name, header=None, dtype=object, na_filter=False).to_numpy()
+    open_archive(content, path)
+    # Row by row, because pandas would fill the whole rectangle out to one stray cell before it could be refused.
+    book = openpyxl.load_workbook(BytesIO(content), read_only=True, data_only=True)
+
+    def values_of(name: str) -> _Values:
+        book[name].reset_dimensions()  # some programs record them wrongly
+        return book[name].iter_rows(values_only=True)
+
+    return [sheet.title for sheet in book.worksheets], values_of
+
+
+def _find_sheet(names: list[str], sheet: str | int, path: Path) -> str:
+    if str(sheet) in names:
+        return str(sheet)
+    if isinstance(sheet, int) and 1 <= sheet <= len(names):
+        return names[sheet - 1]
+    raise InputError(f"{path} has no sheet {sheet!r}; its sheets, counted from 1, are {listed(names)}")
+
+
+def _filled(values: _Values, source: str) -> _Sheet:
+    sheet: _Sheet = {}
+    width = 0
+    for line, row in enumerate(values, 1):
+        cells = list(row)
+        while cells and cells[-1] in (None, ""):
+            cells.pop()
+        if cells:
+            sheet[line] = cells
+            width = max(width, len(cells))
+            limits.check_shape(len(sheet), width, f"{source}, up to line {line},")
+    return sheet
+
+
+def _width(sheet: _Sheet) -> int:
+    return max(map(len, sheet.values()), default=0)
+
+
+def _text(value: object, decimal: str) -> str:
+    if isinstance(value, float):
+        return str(value).replace(".", decimal)
+    return "" if value is None else str(value).strip()

@@ -1,0 +1,160 @@
+"""Where the table is among the rows of a text file or a sheet: its width, any title above it, and its header."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._data.cells import MISSING, infer_notation, is_numeral
+from marginbench.tasks._data.spec import Dialect
+from marginbench.tasks._data.table import Row, Table, columns_of, unique_names
+
+_SAMPLE_ROWS = 200
+_SAMPLE_CELLS = 200_000
+
+
+def table_of_rows(rows: Iterable[Row], source: str, dialect: Dialect, expected: Collection[str]) -> Table:
+    """``expected`` holds lower-case names that mark a row as the header."""
+    header_line = None if isinstance(dialect.header, bool) else dialect.header
+    remaining = (row for row in rows if "".join(row.cells).strip() and row.line >= (header_line or 1))
+    sample = take_sample(remaining)
+    if not sample:
+        raise InputError(f"{source} has no rows of data")
+    if header_line not in (None, sample[0].line):
+        raise InputError(f"{source}: header is {header_line}, but that line is empty")
+    width = _width(sample)
+    start = 0 if header_line else _table_start(sample, width)
+    above, body = sample[:start], sample[start:]
+    names, notes = None, []
+    if header_line or (dialect.header is None and _is_header(body, width, source, expected)):
+        names = body.pop(0)
+    elif dialect.header is not False and above and _names_all_but_first(above[-1], width):
+        names = above.pop()
+    elif dialect.header:
+        names = body.pop(0)
+    if names is None:
+        # With no header to end a title, a row that may be damaged data must not pass for one.
+        titles = next((at for at, row in enumerate(above) if not _is_title(row)), len(above))
+        above, body = above[:titles], above[titles:] + body
+    elif _names_all_but_first(names, width):
+        notes.append(f"line {names.line} names one column too few, so the first is taken as the unnamed one")
+        names = Row(line=names.line, cells=["", *names.cells])
+    header = None if names is None else _fitted(names, width, source).cells
+    columns, lines = columns_of(_data_rows(chain(body, remaining), width, header, source), width)
+    if above:
+        notes.append(f"skipped as a title: line {', '.join(str(row.line) for row in above)}")
+    if header is None and dialect.header is None:
+        notes.append("no header was found, so the columns are numbered from 1")
+    return Table(
+        source=source,
+        names=unique_names(map(str, range(1, width + 1)) if header is None else header),
+        columns=columns,
+        lines=lines,
+        header=header is not None,
+        notation=infer_notation(columns, dialect.decimal),
+        notes=tuple(notes),
+    )
+
+
+def take_sample(rows: Iterator[Row]) -> list[Row]:
+    """The first rows, with their cells stripped."""
+    sample: list[Row] = []
+    cells = 0
+    for row in islice(rows, _SAMPLE_ROWS):
+        sample.append(Row(line=row.line, cells=[cell.strip() for cell in row.cells]))
+        cells += len(row.cells)
+        if cells > _SAMPLE_CELLS and len(sample) >= 10:
+            break
+    return sample
+
+
+def usual_length(sample: Sequence[Row]) -> int:
+    counts = Counter(len(row.cells) for row in sample)
+    return max(counts, key=lambda length: (counts[length], length), default=0)
+
+
+def _width(sample: Sequence[Row]) -> int:
+    """The usual number of cells, less any that a separator at the end of each line adds."""
+    usual = usual_length(sample)
+    return max(_filled_length(row) for row in sample if len(row.cells) == usual)
+
+
+def _filled_length(row: Row) -> int:
+    return next((at for at in range(len(row.cells), 0, -1) if row.cells[at - 1].strip()), 0)
+
+
+def _fits(row: Row, width: int) -> bool:
+    return len(row.cells) == width or (len(row.cells) > width and _filled_length(row) <= width)
+
+
+def _table_start(sample: Sequence[Row], width: int) -> int:
+    """The first row that has the table's width and is mostly filled."""
+    filled = [sum(map(bool, row.cells)) for row in sample]
+    usual = sorted(filled)[len(filled) // 2]
+    for at, row in enumerate(sample):
+        unnamed_index = width == 2 and not row.cells[0]
+        if _fits(row, width) and (2 * filled[at] > usual or unnamed_index):
+            return at
+    return 0
+
+
+def _is_title(row: Row) -> bool:
+    filled = [cell for cell in row.cells if cell]
+    return filled[0].startswith("#") or (len(filled) == 1 and not is_numeral(filled[0]))
+
+
+def _names_all_but_first(row: Row, width: int) -> bool:
+    """R writes no header cell for its row names."""
+    return width > 2 and len(row.cells) == width - 1 and all(cell and not is_numeral(cell) for cell in row.cells)
+
+
+def _is_header(rows: Sequence[Row], width: int, source: str, expected: Collection[str]) -> bool:
+    """Whether the first row is unlike the others."""
+    top, *below = [row.cells[:width] for row in rows if _fits(row, width)] or [[]]
+    if not below:
+        return not any(map(is_numeral, top))
+    words_over_numbers = numbers_over_numbers = new_words = known_words = 0
+    for cell, column in zip(top, zip(*below, strict=True), strict=True):
+        present = [value for value in column if value not in MISSING]
+        if cell.casefold() in expected and 10 * present.count(cell) < len(present) and present.count(cell) < 2:
+            return True
+        if cell in MISSING or not present:
+            continue
+        if 2 * sum(map(is_numeral, present)) >= len(present):
+            numbers_over_numbers += is_numeral(cell)
+            words_over_numbers += not is_numeral(cell)
+        elif cell in present:
+            known_words += 1
+        elif 2 * len(set(present)) <= len(present):  # in a column of ids every word is new
+            new_words += 1
+    numerals = [cell for cell in top if is_numeral(cell)]
+    if len(numerals) >= 3 and numerals == [str(position) for position in range(len(numerals))]:
+        counting = sum(row[: len(numerals)] == top[: len(numerals)] for row in below)
+        if not counting and not known_words:
+            return True  # the names that pandas gives to an array's columns
+    if words_over_numbers > numbers_over_numbers or not (numbers_over_numbers or known_words):
+        return True
+    if not words_over_numbers and new_words <= known_words:
+        return False
+    raise InputError(
+        f"{source}, line {rows[0].line}: cannot tell whether this is a header or data ({', '.join(top)[:80]}); "
+        "set header to true or false"
+    )
+
+
+def _fitted(row: Row, width: int, source: str) -> Row:
+    if not _fits(row, width):
+        raise InputError(
+            f"{source}, line {row.line}: {len(row.cells)} cells where the table has {width} columns, starting with "
+            f"{row.cells[0][:40]!r}; fix or remove the line, or set separator or header"
+        )
+    return row if len(row.cells) == width else Row(line=row.line, cells=row.cells[:width])
+
+
+def _data_rows(rows: Iterable[Row], width: int, header: list[str] | None, source: str) -> Iterator[Row]:
+    repeatable = header is not None and all(is_numeral(cell) or not cell for cell in header)
+    for row in rows:
+        fitted = _fitted(row, width, source)
+        if fitted.cells == header and not repeatable:
+            raise InputError(f"{source}, line {row.line}: the header again; remove it, or set header to false")
+        yield fitted

@@ -1,0 +1,52 @@
+"""LIBSVM's sparse text format."""
+
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from sklearn.datasets import load_svmlight_file
+
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Floats
+from marginbench.tasks._data import limits
+from marginbench.tasks._data.cells import as_column
+from marginbench.tasks._data.files import lines_of
+from marginbench.tasks._data.table import Table
+
+
+def read_libsvm(text: str, path: Path) -> Table:
+    """Features are named by their indices, and the label comes last."""
+    lines = {number: line for number, line in enumerate(lines_of(text, path), 1) if line.partition("#")[0].strip()}
+    if not lines:
+        raise InputError(f"{path} has no rows of data")
+    matrix, labels = _parse(list(lines.items()), path)
+    if matrix.shape[1] > limits.MAX_COLUMNS:
+        row = np.searchsorted(matrix.indptr, matrix.indices.argmax(), side="right") - 1
+        raise InputError(
+            f"{path}, line {list(lines)[row]}: index {matrix.shape[1] - 1:,} is past the limit of "
+            f"{limits.MAX_COLUMNS:,} columns"
+        )
+    limits.check_shape(len(lines), matrix.shape[1], path)
+    indices = range(0 if 0 in matrix.indices else 1, matrix.shape[1])
+    dense = matrix.toarray(order="F")
+    return Table(
+        source=str(path),
+        names=(*map(str, indices), "label"),
+        columns=(*(as_column(dense[:, index]) for index in indices), as_column(labels)),
+        lines=list(lines),
+        sparse=True,
+    )
+
+
+def _parse(lines: list[tuple[int, str]], path: Path) -> tuple[csr_matrix, Floats]:
+    try:
+        return load_svmlight_file(BytesIO("\n".join(line for _, line in lines).encode()), zero_based=True)
+    except (ValueError, OverflowError) as error:
+        problem = str(error)
+        if isinstance(error, OverflowError):
+            problem = f"an index is past the limit of {limits.MAX_COLUMNS:,} columns"
+    if len(lines) > 1:  # scikit-learn does not say where, so halve until one line is left
+        _parse(lines[: len(lines) // 2], path)
+        _parse(lines[len(lines) // 2 :], path)
+    raise InputError(f"{path}, line {lines[0][0]}: {problem[:200]}; expected a numeric label, then index:value pairs")

@@ -1,1 +1,0 @@
-"""The two families as scikit-learn estimators."""

@@ -1,0 +1,175 @@
+"""Running a CVXPY model on a conic solver until the certificate accepts its answer, with building timed apart.
+
+CVXPY is not imported here, so that the driver can check a solver's name without loading it.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from marginbench.tasks._common.errors import InputError, MarginbenchError, unknown
+from marginbench.tasks._families._base.solution import Certificate, Solution, Status
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+SOLVERS = ("scs", "clarabel")
+ATTEMPTS = 4
+_SCS_INTERRUPTED = -5
+# With its default steps Clarabel can jam against the boundary of an exponential or power cone.
+_SHORT_STEPS = {"max_step_fraction": 0.8, "min_switch_step_length": 1e-3, "min_terminate_step_length": 1e-6}
+
+
+class SolverFailedError(MarginbenchError):
+    """A solver stopped without an answer."""
+
+
+def installed_solvers() -> list[str]:
+    return [name for name in SOLVERS if find_spec(name) is not None]
+
+
+def check_solver(solver: str) -> None:
+    if solver not in SOLVERS:
+        raise unknown("solver", solver, SOLVERS)
+    if solver not in (installed := installed_solvers()):
+        raise InputError(f"solver {solver!r} is not installed; installed: {', '.join(installed) or 'none'}")
+
+
+def tolerances(tol: float) -> list[float]:
+    """The solver's own tolerance at each attempt to reach a certified gap of ``tol``."""
+    return [tol / 100 / 10**attempt for attempt in range(ATTEMPTS)]
+
+
+class CompiledModel:
+    """A model in one solver's standard form, which can be solved again at another tolerance.
+
+    Attributes:
+        variables: The number of variables that the solver sees.
+        nonzeros: The non-zeros in its constraint matrix and in one triangle of its Hessian.
+        iterations: The solver's iterations so far.
+        solve_seconds: CPU time so far inside the solver, its setup and factorisations included.
+        stalled: Whether a tighter tolerance would only repeat the last run.
+    """
+
+    def __init__(self, model: "cp.Problem", solver: str, *, warm_start: "CompiledModel | None" = None) -> None:
+        """``warm_start`` is a solved model with the same variables and constraints."""
+        check_solver(solver)
+        self._model, self._solver = model, solver
+        # Clarabel's last iterate is often good when it stops for lack of progress, and the certificate will judge it.
+        options = {"accept_unknown": True} if solver == "clarabel" else {}
+        self._data, self._chain, self._inverse = model.get_problem_data(solver.upper(), solver_opts=options)
+        self._iterate: dict[str, Any] = dict(warm_start._iterate) if warm_start else {}
+        self.variables = int(self._data["c"].size)
+        self.nonzeros = int(self._data["A"].nnz)
+        if (hessian := self._data.get("P")) is not None:
+            self.nonzeros += int(hessian.nnz + np.count_nonzero(hessian.diagonal())) // 2
+        self.iterations = 0
+        self.solve_seconds = 0.0
+        self.stalled = False
+        self._short_steps = False
+
+    def solve(self, tolerance: float) -> None:
+        """Run the solver, and leave its answer in the model's variables, constraints and status."""
+        start = time.process_time()
+        raw = self._run_scs(tolerance) if self._solver == "scs" else self._run_clarabel(tolerance)
+        self.solve_seconds += time.process_time() - start
+        answer = self._chain.invert(raw, self._inverse)
+        self.iterations += int(answer.attr["num_iters"])
+        if answer.status == "solver_error":
+            cause = raw["info"]["status"] if self._solver == "scs" else raw.status
+            raise SolverFailedError(f"{self._solver} failed ({cause}); scale the data, or try another solver")
+        # Unpacking evaluates the objective, at a point that may lie just outside its domain.
+        with np.errstate(all="ignore"):
+            self._model.unpack(answer)
+
+    def _run_scs(self, tolerance: float) -> Any:
+        options = {"eps_abs": tolerance, "eps_rel": tolerance, "eps_infeas": tolerance / 100}
+        raw = self._chain.solver.solve_via_data(self._data, True, False, options, self._iterate)
+        if raw["info"]["status_val"] == _SCS_INTERRUPTED:  # SCS takes over Ctrl-C while it runs
+            raise KeyboardInterrupt
+        # CVXPY keeps only a converged iterate, but one that ran out of iterations is a good start too.
+        if all(np.isfinite(raw[part]).all() for part in "xys"):
+            self._iterate["SCS"] = raw
+        return raw
+
+    def _run_clarabel(self, tolerance: float) -> Any:
+        options = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), tolerance)
+        options |= {"tol_infeas_rel": min(tolerance / 100, 1e-8), "max_threads": 1}
+        if self._short_steps:
+            options |= _SHORT_STEPS
+        raw = self._chain.solver.solve_via_data(self._data, False, False, options)
+        if str(raw.status) not in ("Solved", "PrimalInfeasible", "DualInfeasible"):
+            # An interior-point method starts cold, so with the same steps it would reach the same dead end.
+            self.stalled, self._short_steps = self._short_steps, True
+        return raw
+
+
+def solve_until_certified(
+    model: "cp.Problem",
+    read: Callable[[], Solution[Any, Any]],
+    certify: Callable[[Solution[Any, Any]], Certificate],
+    *,
+    solver: str,
+    tol: float,
+    started: float,
+) -> Solution[Any, Any]:
+    """Solve at ever tighter tolerances until ``certify`` is content, and return the attempt with the least gap.
+
+    Only the time inside the solver counts as solving, that of every attempt. The certificate's goes to
+    ``check_seconds``, and all the rest since ``started`` to ``build_seconds``.
+
+    Args:
+        model: The CVXPY problem.
+        read: Turns the variables' values into a solution. It is also called when the solver reports the model
+            infeasible or unbounded, and the variables have no values. It may raise SolverFailedError to void the
+            attempt.
+        certify: The family's certificate for this problem and ``tol``.
+        solver: One of ``SOLVERS``.
+        tol: The certified gap to reach.
+        started: ``time.process_time()`` from before the model was built.
+
+    Raises:
+        SolverFailedError: No attempt gave an answer.
+    """
+    compiled = CompiledModel(model, solver)
+    best: Solution[Any, Any] | None = None
+    least, attempts, check_seconds, failure = math.inf, 0, 0.0, ""
+    for tolerance in tolerances(tol):
+        if compiled.stalled or least == 0:
+            break
+        attempts += 1
+        try:
+            compiled.solve(tolerance)
+            solution = read()
+        except SolverFailedError as error:
+            failure = f"at attempt {attempts}, {error}"
+            continue
+        start = time.process_time()
+        shortfall = _shortfall(certify(solution))
+        check_seconds += time.process_time() - start
+        if shortfall <= least:
+            best, least = solution, shortfall
+    if best is None:
+        raise SolverFailedError(failure)
+    return replace(
+        best,
+        iterations=compiled.iterations,
+        attempts=attempts,
+        build_seconds=time.process_time() - started - compiled.solve_seconds - check_seconds,
+        check_seconds=check_seconds,
+        variables=compiled.variables,
+        nonzeros=compiled.nonzeros,
+        message="; ".join(filter(None, (best.message, failure if least else ""))),
+    )
+
+
+def _shortfall(certificate: Certificate) -> float:
+    """0 for an accepted answer, else its gap, or infinity if it has none."""
+    if certificate.status in (Status.SOLVED, Status.INFEASIBLE):
+        return 0.0
+    return math.inf if certificate.gap is None or math.isnan(certificate.gap) else abs(certificate.gap)

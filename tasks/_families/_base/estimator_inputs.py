@@ -1,0 +1,63 @@
+"""From an estimator's X, which holds features or precomputed kernels, to kernels and examples."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._data.examples import Examples
+from marginbench.tasks._kernels.binding import with_positions
+from marginbench.tasks._kernels.checks import checked_block, checked_kernel
+from marginbench.tasks._kernels.fitted import FittedKernels
+from marginbench.tasks._kernels.spec import KernelSet, KernelSpec
+
+
+def fit_to_features(kernels: KernelSet, X: Floats, rows: Ints, names: tuple[str, ...]) -> FittedKernels:
+    for spec in kernels.members:
+        if not spec.needs_features or spec.view is not None:
+            raise InputError(
+                f"kernel {spec.name!r} needs a dataset's views, sequences or files, and an estimator has only X; "
+                "give each kernel its columns, or pass the matrices as X with 'precomputed'"
+            )
+    members = tuple(with_positions(spec, names) for spec in kernels.members)
+    return FittedKernels(replace(kernels, members=members), Examples(features=X[rows]))
+
+
+def fit_to_matrices(X: Floats, rows: Ints) -> FittedKernels:
+    matrices = {name: checked_kernel(name, layer, len(X)) for name, layer in _layers(X).items()}
+    members = tuple(KernelSpec(name=name, type="precomputed", digest=name) for name in matrices)
+    train = Examples(features=np.empty((len(rows), 0)), index=rows, matrices=matrices)
+    return FittedKernels(KernelSet("precomputed", members), train)
+
+
+def check_training_matrices(X: Floats, count: int) -> None:
+    _check_finite(X)
+    if X.shape[:2] != (count, count) or not X.size:
+        raise InputError(
+            f"precomputed kernels for {count} labels: expected shape {(count, count)}, "
+            f"or ({count}, {count}, p) for p kernels, received {X.shape}"
+        )
+
+
+def matrix_examples(X: Floats, order: int, count: int, estimator: str) -> Examples:
+    """New examples, from the values of ``count`` kernels against the ``order`` training examples."""
+    _check_finite(X)
+    if np.atleast_3d(X).shape[1:] != (order, count):
+        expected = f"(m, {order}, {count})" if count > 1 else f"(m, {order})"
+        # The first clause is worded as scikit-learn's estimators word it.
+        cause = f"X has {X.shape[1]} features, but {estimator} is expecting {order} features as input"
+        raise InputError(
+            f"{cause if X.shape[1] != order else 'X has the wrong number of kernels'}: expected shape {expected}, "
+            f"received {X.shape}; a row is a new example, and a column a training example"
+        )
+    return Examples(features=np.empty((len(X), 0)), index=np.arange(len(X)), matrices=_layers(X))
+
+
+def _check_finite(X: Floats) -> None:
+    for name, layer in _layers(X).items():
+        checked_block(name, layer, X.shape[:2])
+
+
+def _layers(X: Floats) -> dict[str, Floats]:
+    return {f"precomputed_{k}": layer for k, layer in enumerate(np.moveaxis(np.atleast_3d(X), 2, 0))}

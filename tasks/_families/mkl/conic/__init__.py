@@ -1,0 +1,1 @@
+"""Zien and Ong's own formulations, solved through CVXPY."""

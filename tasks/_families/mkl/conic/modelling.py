@@ -1,0 +1,95 @@
+"""The parts that the CVXPY formulations of MKL share."""
+
+import math
+from collections.abc import Callable
+
+import cvxpy as cp
+import numpy as np
+
+from marginbench.tasks._common.errors import InputError, unknown
+from marginbench.tasks._families._base.cvxpy_runner import SolverFailedError, solve_until_certified
+from marginbench.tasks._families.mkl.certificate import certify
+from marginbench.tasks._families.mkl.conic.multipliers import Layout, intercept_from
+from marginbench.tasks._families.mkl.conic.scaled import ScaledProblem
+from marginbench.tasks._families.mkl.problem import LOSSES, MKLProblem, MKLSolution
+
+
+def check_general(problem: MKLProblem) -> None:
+    """Refuse a loss or norm that no formulation has."""
+    if problem.loss not in LOSSES:
+        raise unknown("loss", problem.loss, LOSSES)
+    if not problem.norm >= 1:
+        raise InputError(f"norm must be at least 1, not {problem.norm}")
+
+
+def check_hinge(problem: MKLProblem, name: str) -> None:
+    """Refuse all but the hinge loss with kernel weights on the simplex."""
+    check_general(problem)
+    if problem.loss != "hinge" or problem.norm != 1:
+        raise InputError(
+            f"{name} solves only loss=hinge with norm=1, not loss={problem.loss} with norm={problem.norm:g}; "
+            "use mkl_primal, block_norm_primal or conjugate_dual"
+        )
+
+
+def norm_at_most(values: cp.Expression, order: float, limit: cp.Expression | float) -> list[cp.Constraint]:
+    """Bound a norm of non-negative values. Power cones are exact for any order, which CVXPY's ``pnorm`` rounds."""
+    if order == 1:
+        return [cp.sum(values) <= limit]
+    if order == 2:
+        return [cp.norm(values) <= limit]
+    if order == math.inf:
+        return [values <= limit]
+    shares = cp.Variable(values.size)
+    return [cp.PowCone3D(shares, limit * np.ones(values.size), values, 1 / order), cp.sum(shares) == limit]
+
+
+class DualRegulariser:
+    """The slides' gamma >= 1/2 |w_k|^2 for every k, or its counterpart for another norm of the kernel weights.
+
+    It is written as gamma = r^2 / 2 with |w_k| <= r, whose cones stay well scaled however large gamma is.
+    """
+
+    def __init__(self, scaled: ScaledProblem, layout: Layout, variables: cp.Variable) -> None:
+        self._scaled, self._layout, self._variables = scaled, layout, variables
+        radius, norm, count = cp.Variable(), scaled.original.norm, len(scaled.factors)
+        lengths: list[cp.Expression] = [radius] * count
+        ball = []
+        if norm > 1:
+            each = cp.Variable(count)
+            lengths, ball = [each[k] for k in range(count)], norm_at_most(each, 2 / (1 - 1 / norm), radius)
+        self._cones = [
+            cp.SOC(length, layout.features(factor) @ variables)
+            for length, factor in zip(lengths, scaled.factors, strict=True)
+        ]
+        self.gamma = cp.square(radius) / 2
+        self.constraints = [*self._cones, *ball]
+
+    def solution(self, balance: cp.Constraint) -> MKLSolution:
+        """The cones' multipliers are minus the primal's v_k, and closer to them than beta_k w_k(alpha) is."""
+        shape = (-1, self._layout.shape[1])
+        blocks = [-np.reshape(cone.dual_value[1], shape, order="F") for cone in self._cones]
+        alpha = self._layout.alpha(np.asarray(self._variables.value))
+        return self._scaled.solution_from_blocks(blocks, intercept_from(balance), alpha)
+
+
+def solve_model(
+    problem: MKLProblem, model: cp.Problem, read: Callable[[], MKLSolution], *, solver: str, tol: float, started: float
+) -> MKLSolution:
+    """Solve ``model`` until the certificate of ``problem`` accepts what ``read`` makes of its variables."""
+
+    def read_point() -> MKLSolution:
+        require_point(model, solver)
+        return read()
+
+    return solve_until_certified(
+        model, read_point, lambda found: certify(problem, found, tol), solver=solver, tol=tol, started=started
+    )
+
+
+def require_point(model: cp.Problem, solver: str) -> None:
+    """Every MKL problem has an optimum, so a solver that says otherwise has failed."""
+    if model.status not in cp.settings.SOLUTION_PRESENT:
+        raise SolverFailedError(
+            f"{solver} called a problem with an optimum {model.status}; scale the data, lower c, or try another solver"
+        )

@@ -1,0 +1,71 @@
+"""The two convex primals, which the slides' Theorem 1 shows to have one dual."""
+
+import time
+from collections.abc import Callable
+
+import cvxpy as cp
+import numpy as np
+
+from marginbench.tasks._families.mkl.conic.modelling import check_general, norm_at_most, solve_model
+from marginbench.tasks._families.mkl.conic.multipliers import Layout
+from marginbench.tasks._families.mkl.conic.scaled import scale_problem
+from marginbench.tasks._families.mkl.problem import MKLProblem, MKLSolution
+
+# Takes the v_k and the norm of the kernel weights; gives the objective's term and the constraints that define it.
+_Regulariser = Callable[[list[cp.Variable], float], tuple[cp.Expression, list[cp.Constraint]]]
+
+
+def mkl_primal(problem: MKLProblem, *, tol: float, solver: str) -> MKLSolution:
+    """The slides' (4): minimise 1/2 sum_k |v_k|^2 / beta_k plus the loss, over v, b and beta."""
+    return _solve(problem, _weighted_squares, tol=tol, solver=solver)
+
+
+def block_norm_primal(problem: MKLProblem, *, tol: float, solver: str) -> MKLSolution:
+    """Minimise 1/2 (sum_k |v_k|)^2 plus the loss, over v and b."""
+    return _solve(problem, _block_norm, tol=tol, solver=solver)
+
+
+def _weighted_squares(blocks: list[cp.Variable], norm: float) -> tuple[cp.Expression, list[cp.Constraint]]:
+    weights = cp.Variable(len(blocks))
+    squares = cp.hstack([cp.quad_over_lin(block, weights[k]) for k, block in enumerate(blocks)])
+    return cp.sum(squares) / 2, norm_at_most(weights, norm, 1.0)
+
+
+def _block_norm(blocks: list[cp.Variable], norm: float) -> tuple[cp.Expression, list[cp.Constraint]]:
+    lengths, total = cp.Variable(len(blocks)), cp.Variable()
+    cones = [cp.SOC(lengths[k], cp.vec(block, order="F")) for k, block in enumerate(blocks)]
+    return cp.square(total) / 2, [*cones, *norm_at_most(lengths, 2 / (1 + 1 / norm), total)]
+
+
+def _solve(problem: MKLProblem, regulariser: _Regulariser, *, tol: float, solver: str) -> MKLSolution:
+    started = time.process_time()
+    check_general(problem)
+    n, classes = len(problem.labels), problem.n_classes
+    layout = Layout.of(problem, compact=True)
+    scaled = scale_problem(problem, factor_copies=classes)
+    blocks = [cp.Variable((factor.shape[1], classes)) for factor in scaled.factors]
+    # Scores of their own keep each dense row of a factor out of the K - 1 margins that use it.
+    scores, intercept = cp.Variable((n, classes)), cp.Variable(classes)
+    scoring = scores == np.hstack([*scaled.factors, np.ones((n, 1))]) @ cp.vstack([*blocks, intercept[None, :]])
+    # Every loss falls as the margin grows, so xi_i >= loss(t_iu) for all u is the loss of a margin below them all.
+    margins = cp.Variable(n)
+    rivalry = margins[layout.examples] <= layout.unfolding.T @ cp.vec(scores, order="F")
+    penalty, definitions = regulariser(blocks, problem.norm)
+    objective = cp.Minimize(penalty + scaled.costs @ _losses(problem.loss, margins))
+    # Only differences of intercepts matter, so one is pinned.
+    model = cp.Problem(objective, [scoring, rivalry, intercept[-1] == 0, *definitions])
+
+    def read() -> MKLSolution:
+        alpha = layout.alpha(rivalry.dual_value)
+        values = [np.asarray(block.value) for block in blocks]
+        return scaled.solution_from_blocks(values, np.asarray(intercept.value), alpha)
+
+    return solve_model(problem, model, read, solver=solver, tol=tol, started=started)
+
+
+def _losses(loss: str, margins: cp.Variable) -> cp.Expression:
+    if loss == "hinge":
+        return cp.pos(1 - margins)
+    if loss == "squared_hinge":
+        return cp.square(1 - margins)  # a margin is free to stop at 1
+    return cp.logistic(-margins)

@@ -1,0 +1,178 @@
+"""The slides' semi-infinite linear program (11), by column generation.
+
+A master LP chooses the kernel weights beta that are best against the alphas found so far. A QP on the kernel weighted
+by that beta then finds the alpha whose constraint the master violates most.
+"""
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import linprog
+
+from marginbench.tasks._common import memory
+from marginbench.tasks._common.types import Floats
+from marginbench.tasks._families._base.cvxpy_runner import CompiledModel, SolverFailedError, tolerances
+from marginbench.tasks._families._base.solution import Solution
+from marginbench.tasks._families.mkl.certificate import certify
+from marginbench.tasks._families.mkl.conic.modelling import check_hinge, require_point
+from marginbench.tasks._families.mkl.conic.multipliers import HingeDual, Layout, intercept_from
+from marginbench.tasks._families.mkl.conic.quadratic import svm_dual
+from marginbench.tasks._families.mkl.conic.scaled import require_nonzeros, scale_problem
+from marginbench.tasks._families.mkl.problem import MKLModel, MKLMultipliers, MKLProblem, MKLSolution
+
+MAX_ROUNDS = 2000
+
+
+def silp_unfolded(problem: MKLProblem, *, tol: float, solver: str) -> MKLSolution:
+    """Column generation with ``qp_unfolded`` as the subproblem."""
+    check_hinge(problem, "silp_unfolded")
+    return _ColumnGeneration(problem, compact=False, tol=tol, solver=solver).run()
+
+
+def silp_compact(problem: MKLProblem, *, tol: float, solver: str) -> MKLSolution:
+    """Column generation with ``qp_compact`` as the subproblem."""
+    check_hinge(problem, "silp_compact")
+    return _ColumnGeneration(problem, compact=True, tol=tol, solver=solver).run()
+
+
+class _Subproblem:
+    """The QP on a weighted sum of the kernels, each solve starting from the last where the solver can."""
+
+    def __init__(self, problem: MKLProblem, *, compact: bool, solver: str) -> None:
+        started = time.process_time()
+        self._solver = solver
+        self._layout = Layout.of(problem, compact=compact)
+        require_nonzeros(problem, self._layout.gram_nonzeros)
+        memory.require(8 * math.prod(problem.kernels.shape), f"a copy of {len(problem.kernels):,} kernels")
+        self._scaled = scale_problem(problem)
+        self._kernels = np.stack([factor @ factor.T for factor in self._scaled.factors])
+        self._dual = HingeDual(self._layout, self._scaled.costs)
+        self.compiled: CompiledModel | None = None
+        self.build_seconds = time.process_time() - started
+
+    def solve(self, weights: Floats, tolerance: float) -> MKLSolution:
+        kernel = np.tensordot(weights, self._kernels, axes=1)
+        started = time.process_time()
+        model = svm_dual(self._layout, self._dual, kernel)
+        self.compiled = CompiledModel(model, self._solver, warm_start=self.compiled)
+        try:
+            self.compiled.solve(tolerance)
+        finally:
+            self.build_seconds += time.process_time() - started - self.compiled.solve_seconds
+        require_point(model, self._solver)
+        alpha = self._layout.alpha(np.asarray(self._dual.variables.value))
+        return self._scaled.solution(weights, alpha, intercept_from(self._dual.balance), alpha)
+
+    def column(self, alpha: Floats) -> Floats:
+        """1/2 |w_k(alpha)|^2 - sum_i alpha_{i, y_i} for each kernel k."""
+        squares = np.einsum("iu,kiu->k", alpha, self._kernels @ alpha) / self._scaled.unit
+        return squares / 2 - alpha.ravel(order="F")[self._layout.own].sum()
+
+
+class _Master:
+    """Maximise theta over beta on the simplex, with theta <= column . beta for every column."""
+
+    def __init__(self) -> None:
+        self._columns: list[Floats] = []
+        self._alphas: list[Floats] = []
+
+    def add(self, column: Floats, alpha: Floats) -> None:
+        self._columns.append(column)
+        self._alphas.append(alpha)
+
+    def solve(self, scale: float) -> tuple[Floats, float, Floats]:
+        """beta, theta, and the alphas averaged by the multipliers, whose dual objective is at least -theta."""
+        # The LP solver's tolerances are absolute, so theta is measured in ``scale``, a guess at its size.
+        columns = np.array(self._columns) / scale
+        rounds, count = columns.shape
+        result = linprog(
+            c=np.append(np.zeros(count), -1),
+            A_ub=np.column_stack([-columns, np.ones(rounds)]),
+            b_ub=np.zeros(rounds),
+            A_eq=[np.append(np.ones(count), 0)],
+            b_eq=[1],
+            bounds=[(0, None)] * count + [(None, None)],
+            options={"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9},
+        )
+        if not result.success:
+            raise SolverFailedError(f"the master LP failed: {result.message}")
+        weights = np.maximum(result.x[:-1], 0)
+        average = np.tensordot(-result.ineqlin.marginals, self._alphas, axes=1)
+        return weights / weights.sum(), result.x[-1] * scale, average
+
+
+class _ColumnGeneration:
+    """The loop, with the best model and the best multipliers so far: neither improves at every round."""
+
+    def __init__(self, problem: MKLProblem, *, compact: bool, tol: float, solver: str) -> None:
+        self._started = time.process_time()
+        self._problem, self._tol = problem, tol
+        self._subproblem = _Subproblem(problem, compact=compact, solver=solver)
+        self._master = _Master()
+        self._model: MKLModel | None = None
+        self._multipliers: MKLMultipliers | None = None
+        self._objective, self._bound = math.inf, -math.inf
+        self._trace: list[tuple[float, float]] = []
+
+    def run(self) -> MKLSolution:
+        count = len(self._problem.kernels)
+        weights, attempts, message = np.full(count, 1 / count), 0, ""
+        try:
+            for tolerance in tolerances(self._tol):
+                attempts += 1
+                self._generate(weights if self._model is None else self._model.kernel_weights, tolerance)
+                if self._gap() <= self._tol:
+                    break
+        except SolverFailedError as error:
+            if self._model is None:
+                raise
+            message = f"after round {len(self._trace)}, {error}"
+        compiled = self._subproblem.compiled
+        assert compiled is not None
+        return Solution(
+            model=self._model,
+            multipliers=self._multipliers,
+            iterations=len(self._trace),
+            attempts=attempts,
+            build_seconds=self._subproblem.build_seconds,
+            variables=compiled.variables,
+            nonzeros=compiled.nonzeros,
+            trace=tuple(self._trace),
+            message=message,
+        )
+
+    def _generate(self, weights: Floats, tolerance: float) -> None:
+        """Add columns until the gap is closed, or what is left of it is due to the subproblems' ``tolerance``."""
+        reached = -math.inf
+        while len(self._trace) < MAX_ROUNDS:
+            found = self._subproblem.solve(weights, tolerance)
+            assert found.multipliers is not None
+            column = self._subproblem.column(found.multipliers.alpha)
+            reached = max(reached, float(column @ weights))
+            self._master.add(column, found.multipliers.alpha)
+            weights, theta, average = self._master.solve(scale=abs(reached) or 1.0)
+            self._record(replace(found, multipliers=MKLMultipliers(alpha=average)))
+            if self._gap() <= self._tol:
+                return
+            if theta - reached <= self._tol / 10 * abs(theta):
+                if -theta - self._bound > self._tol / 4 * abs(theta):
+                    # Slightly infeasible alphas promise more than they can prove, and would mask better ones.
+                    self._master = _Master()
+                return
+        raise SolverFailedError("column generation reached its limit of rounds")
+
+    def _record(self, candidate: MKLSolution) -> None:
+        """Keep whichever side of ``candidate`` is the best so far. This is the stopping rule, and counts as solving."""
+        certificate = certify(self._problem, candidate, self._tol)
+        if certificate.objective is None or certificate.bound is None:
+            raise SolverFailedError(certificate.message)
+        if certificate.objective < self._objective:
+            self._objective, self._model = certificate.objective, candidate.model
+        if certificate.bound > self._bound:
+            self._bound, self._multipliers = certificate.bound, candidate.multipliers
+        self._trace.append((time.process_time() - self._started - self._subproblem.build_seconds, self._gap()))
+
+    def _gap(self) -> float:
+        return (self._objective - self._bound) / self._objective

@@ -1,0 +1,1 @@
+"""``mkl_newton``, the tuned MKL solver. Start reading at ``solver.py``."""

@@ -1,0 +1,15 @@
+"""What certified accuracy needs to know about an MKL model."""
+
+import numpy as np
+
+from marginbench.tasks._common.types import Floats
+from marginbench.tasks._families.mkl.problem import MKLModel, MKLProblem
+
+
+def pair_distances(problem: MKLProblem, model: MKLModel) -> Floats:
+    """|w_i - w_j| for each pair of classes, shape (K, K), in the feature space of the weighted sum of the kernels."""
+    coef = np.asarray(model.dual_coef, dtype=np.float64)
+    scores = np.einsum("k,kiu->iu", model.kernel_weights, problem.kernels.products(coef))
+    # Subtracting before multiplying keeps the digits of a small distance between long vectors.
+    squares = [np.einsum("iu,iu->u", coef - coef[:, [j]], scores - scores[:, [j]]) for j in range(problem.n_classes)]
+    return np.sqrt(np.maximum(squares, 0))

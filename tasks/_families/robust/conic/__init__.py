@@ -1,0 +1,1 @@
+"""The robust paper's own formulations, solved through CVXPY."""
