@@ -1,6 +1,8 @@
-# Every key, with its default. docs/sweeps.md explains each. An axis takes one value or a list.
+# The keys with their defaults, which docs/sweeps.md explains. The axes (noise, r_a, c and so on) are declared with
+# their defaults in tasks/_families/_base/axes.py, and arrive as `axis_defaults`. `marginbench run --cfg job` shows all.
 defaults:
   - _self_
+  - axis_defaults
   - cluster: local
   - experiment: null
   - sweep_file: null
@@ -12,23 +14,6 @@ output: null
 datasets: null
 formulations: [robust_ipm, mkl_newton, svc]
 kernels: null
-
-noise: 0
-radius: noise
-r_a: null
-n_components: null
-kappa: scale
-nu: 0.05
-c: 1
-norm: 1
-loss: hinge
-solver: clarabel
-tol: null
-seed: 0
-feature_scaling: fold
-noise_on: both
-components_from: noisy
-ties: lowest
 
 folds: 10
 holdout: null

@@ -5,7 +5,7 @@ datasets:
 formulations:
   - mkl_newton
   - svc
-  - {name: mkl_single, family: mkl, _target_: marginbench.tasks._families.mkl.newton.solver.mkl_newton}
+  - {name: mkl_single, family: mkl, _target_: marginbench.tasks._mkl.newton.mkl_newton}
 kernels: [protein_bank]
 folds: 5
 c: [0.1, 1, 10]

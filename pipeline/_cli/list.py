@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.table import Table
 
-from marginbench._config.compose import about_experiment, group_options
+from marginbench._config.defaults import about_experiment, group_options
 from marginbench._outputs.terminal import Terminal
 from marginbench.tasks._common.catalog import catalog
 

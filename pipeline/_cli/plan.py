@@ -1,8 +1,7 @@
 """``marginbench plan``: count what would run and predict its cost. Nothing is solved or written."""
 
 import argparse
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from datetime import timedelta
@@ -15,10 +14,11 @@ from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
 from marginbench._outputs.console import print_table
 from marginbench._outputs.terminal import Terminal
-from marginbench._plan.plan import Configuration, Plan, make_plan
+from marginbench._plan.configuration import Configuration
+from marginbench._plan.plan import Plan, make_plan
 from marginbench._run import selection
 from marginbench._run.cluster.connection import expected_memory
-from marginbench._run.resuming import Outcome, standing
+from marginbench._run.resuming import kept_outcomes
 from marginbench._store.ledger import FILE, Ledger, read_results
 from marginbench._store.results import configurations_frame
 
@@ -36,11 +36,13 @@ def main(arguments: Sequence[str]) -> int:
 def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
     folder = plan.settings.output
     terminal.introduce(plan.datasets, plan.notes)
-    outcomes: dict[str, Outcome] = {}
+    outcomes: selection.Outcomes = {}
     if (folder / FILE).is_file():
         measured = measured or folder
         with closing(Ledger(folder)) as ledger:
-            outcomes = standing(ledger.latest(), plan.settings.limits, lambda: expected_memory(plan.settings.cluster))
+            outcomes = kept_outcomes(
+                ledger.latest(), plan.settings.limits, lambda: expected_memory(plan.settings.cluster)
+            )
     table = _count(plan.configurations, outcomes)
     table = forecast(read_results(measured), table) if measured else table.assign(seconds=None, peak_mb=None)
     header = ["formulation", "configurations", "fold-solves", "to run", *(["CPU time", "peak MB"] if measured else [])]
@@ -56,26 +58,28 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
         terminal.say(f"Predicted from {measured}: {_duration(table)} of CPU time, to be shared among the workers.")
 
 
-def _count(configurations: Sequence[Configuration], outcomes: Mapping[str, Outcome]) -> pd.DataFrame:
+def _count(configurations: Sequence[Configuration], outcomes: selection.Outcomes) -> pd.DataFrame:
     """A row for each configuration, with its ``total`` of solves and how many of them are ``planned`` to run."""
     seen: set[str] = set()
     records, extras = [], []
     for configuration in configurations:
-        keys = set(_keys(configuration, outcomes)) - seen
-        seen |= keys
-        done = Counter(key in outcomes for key in keys)
-        records.append({"configuration": configuration.id, **configuration.labels, "planned": done[False]})
-        extras.append({**asdict(configuration.shape), "total": len(keys)})
+        to_run = {key: missing for key, missing in _solves(configuration, outcomes) if key not in seen}
+        seen.update(to_run)
+        records.append({"configuration": configuration.id, **configuration.labels, "planned": sum(to_run.values())})
+        extras.append({**asdict(configuration.shape), "total": len(to_run)})
     return pd.concat([configurations_frame(records), pd.DataFrame(extras)], axis=1)
 
 
-def _keys(configuration: Configuration, outcomes: Mapping[str, Outcome]) -> Iterator[str]:
-    inner = [job.key for job in selection.inner_jobs(configuration)]
-    yield from inner
-    chosen = all(key in outcomes for key in inner)
+def _solves(configuration: Configuration, outcomes: selection.Outcomes) -> Iterator[tuple[str, bool]]:
+    """Each solve's key, and whether it has yet to run."""
     for fold in configuration.folds:
-        candidate = selection.choose(configuration, [fold], outcomes) if chosen else None
-        yield f"{configuration.id} {fold}" if candidate is None else configuration.job(fold, candidate).key
+        inner = {job.key: job.key not in outcomes for job in selection.inner_jobs(configuration, [fold])}
+        yield from inner.items()
+        if any(inner.values()):  # the fold's own key is not known until its inner solves have run
+            yield f"{configuration.id} {fold}", True
+        else:
+            solve = selection.outer_solve(configuration, fold, outcomes)
+            yield solve.key, solve.job is not None and solve.key not in outcomes
 
 
 def _line(formulation: str, table: pd.DataFrame) -> list[str]:

@@ -8,7 +8,8 @@ from pathlib import Path
 from marginbench._cli.stores import tracking_of
 from marginbench._outputs.mlflow.publisher import Publisher
 from marginbench._outputs.terminal import Terminal
-from marginbench._store.folder import BusyError, locked, write_outputs
+from marginbench._outputs.write import write_outputs
+from marginbench._store.folder import BusyError, locked
 from marginbench._store.ledger import read_results
 
 

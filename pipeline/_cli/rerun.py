@@ -10,13 +10,16 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from marginbench._config.compose import Composed, defaults
+from marginbench._config.compose import Composed
+from marginbench._config.defaults import defaults
 from marginbench._config.settings import parse_settings
 from marginbench._outputs.terminal import Terminal
 from marginbench._plan.plan import make_plan
 from marginbench._store.ledger import Ledger
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._worker.job import Fold, Record
+from marginbench.tasks._worker.job import Fold
+from marginbench.tasks._worker.measures import CONFUSION
+from marginbench.tasks._worker.records import MEASURES, record_of
 from marginbench.tasks._worker.runner import Runner
 
 
@@ -44,16 +47,15 @@ def main(arguments: Sequence[str]) -> int:
     terminal.say(f"{terminal.name(configuration.labels)}, repeat {place.repeat}, fold {place.fold}")
     if job.key != place.key and not unchosen:
         terminal.say("Its data or code has changed since the recorded solve.")
-    record: Record = {}
     try:
         with threadpool_limits(1):
-            Runner().run(job, pickle.loads(plan.payloads[job.data]), record)
+            answer = Runner().run_or_raise(job, pickle.loads(plan.payloads[job.data]))
     except Exception as error:
         traceback.print_exc()
         if given.pdb:
             pdb.post_mortem(error.__traceback__)
         return 1
-    for name, value in record.items():
-        if value is not None and name not in ("trace", "confusion"):
+    for name, value in record_of(job, answer).items():
+        if MEASURES[name].exported and name != CONFUSION.name:
             terminal.say(f"{name}: {value}")
     return 0

@@ -10,12 +10,13 @@ from marginbench._config.settings import Settings, parse_settings
 from marginbench._outputs.mlflow.publisher import Publisher
 from marginbench._outputs.tables import write_tables
 from marginbench._outputs.terminal import Terminal
+from marginbench._outputs.write import write_outputs
 from marginbench._plan.plan import Plan, make_plan
 from marginbench._run import refit
 from marginbench._run.cluster.connection import Cluster
-from marginbench._run.execution import Execution, Tally
+from marginbench._run.execution import Tally, execute
 from marginbench._run.resuming import FAILED
-from marginbench._store.folder import environment, locked, recorded_config, write_config, write_outputs
+from marginbench._store.folder import environment, locked, write_config
 from marginbench._store.ledger import Ledger
 from marginbench._store.results import Results
 from marginbench.tasks._common.errors import InputError, MarginbenchError
@@ -53,7 +54,7 @@ def _run(plan: Plan, cluster: Cluster, terminal: Terminal) -> int:
 
 
 def _register(plan: Plan, ledger: Ledger) -> None:
-    config = recorded_config(plan.settings)
+    config = plan.settings.recorded_config()
     entries = [configuration.entry() for configuration in plan.configurations]
     replaced = ledger.plan(entries, config=config, environment=environment(), datasets=plan.datasets)
     refit.withdraw(plan.settings.output, replaced)
@@ -62,7 +63,7 @@ def _register(plan: Plan, ledger: Ledger) -> None:
 
 def _execute(plan: Plan, ledger: Ledger, cluster: Cluster, terminal: Terminal, publisher: Publisher | None) -> Tally:
     try:
-        return Execution(plan, ledger, cluster, terminal).run(publisher.pause if publisher else lambda: None)
+        return execute(plan, ledger, cluster, terminal, publisher.pause if publisher else lambda: None)
     except InputError:
         raise
     except (KeyboardInterrupt, MarginbenchError):

@@ -5,10 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from marginbench._config.compose import defaults
-from marginbench._config.settings import parse_tracking
-from marginbench._config.tracking import sqlite_path, with_path
-from marginbench._outputs.mlflow.publisher import Tracking
+from marginbench._config.defaults import defaults
+from marginbench._config.tracking import Tracking, parse_tracking, sqlite_path, with_path
 from marginbench.tasks._common.errors import InputError, unknown
 
 
@@ -17,7 +15,7 @@ def tracking_of(config: Mapping[str, Any] | None, folder: Path | None, overrides
     tracking = dict((config or defaults())["tracking"])
     if config is not None and folder is not None:
         uri = tracking["uri"] or os.environ.get("MLFLOW_TRACKING_URI") or config["store"]
-        tracking["uri"] = uri and _followed(uri, Path(config["output"]), folder)
+        tracking["uri"] = uri and _after_move(uri, Path(config["output"]), folder)
     for override in overrides:
         key, _, value = override.partition("=")
         if key not in (allowed := [f"tracking.{name}" for name in tracking]):
@@ -30,7 +28,7 @@ def tracking_of(config: Mapping[str, Any] | None, folder: Path | None, overrides
     return parse_tracking(tracking)
 
 
-def _followed(uri: str, was: Path, folder: Path) -> str | None:
+def _after_move(uri: str, was: Path, folder: Path) -> str | None:
     """The store's URI after the sweep's folder has moved from ``was``, with or without a SQLite file."""
     store = sqlite_path(uri)
     if store is None or store.is_file() or was == folder.absolute():

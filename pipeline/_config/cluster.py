@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from marginbench.tasks._common.checks import flag, number, one_of, text, whole
+from marginbench.tasks._common.checks import Check, flag, one_of, optional, positive, text, whole
 from marginbench.tasks._common.errors import InputError
 
 LOOPBACK = "127.0.0.1"
@@ -33,18 +33,20 @@ class ClusterSettings:
     time_alone: bool
 
 
+_CHECKS: dict[str, Check[Any]] = {
+    "workers": optional(whole(1)),
+    "address": optional(text),
+    "backend": optional(one_of(*BACKENDS)),
+    "options": lambda _, options: {key: value for key, value in options.items() if value is not None},
+    "min_workers": whole(0),
+    "dashboard": optional(text),
+    "connect_seconds": positive,
+    "time_alone": flag,
+}
+
+
 def parse_cluster(data: Mapping[str, Any]) -> ClusterSettings:
-    positive = number("a positive number of seconds", lambda x: x > 0)
-    settings = ClusterSettings(
-        workers=whole(1, words=(None,))("cluster.workers", data["workers"]),
-        address=None if data["address"] is None else text("cluster.address", data["address"]),
-        backend=None if data["backend"] is None else one_of(*BACKENDS)("cluster.backend", data["backend"]),
-        options={key: value for key, value in data["options"].items() if value is not None},
-        min_workers=whole(0)("cluster.min_workers", data["min_workers"]),
-        dashboard=None if data["dashboard"] is None else text("cluster.dashboard", data["dashboard"]),
-        connect_seconds=positive("cluster.connect_seconds", data["connect_seconds"]),
-        time_alone=flag("cluster.time_alone", data["time_alone"]),
-    )
+    settings = ClusterSettings(**{key: check(f"cluster.{key}", data[key]) for key, check in _CHECKS.items()})
     if settings.address and settings.backend:
         raise InputError("cluster.address joins a running cluster and cluster.backend starts one; give only one")
     if settings.options and not settings.backend:

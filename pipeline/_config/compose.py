@@ -7,12 +7,10 @@ import re
 import sys
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import hydra
 import yaml
@@ -24,13 +22,11 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from marginbench._config.defaults import AXIS_DEFAULTS, BLOCKS, check_dotted_key, check_keys, defaults, group_options
 from marginbench.tasks._common.errors import InputError, unknown
 
 MAX_MULTIRUN = 1000
 GROUPS = ("experiment", "cluster")
-BLOCKS = {"per_dataset": "datasets", "per_formulation": "formulations"}
-_OPEN = (*BLOCKS, "cluster.options")  # their keys are the user's to choose
-_CONF = files("marginbench.conf")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,46 +35,13 @@ class Composed:
 
     Attributes:
         name: That of its file or experiment.
-        optional: The (block, name) of each setting for one dataset or formulation that a later layer may have left
-            with nothing to match.
+        optional: The (block, name) of each entry of ``per_dataset`` or ``per_formulation`` that need not match
+            anything, because a later layer replaced the list of datasets or formulations.
     """
 
     data: dict[str, Any]
     name: str | None = None
     optional: Collection[tuple[str, str]] = ()
-
-
-def group_options(group: str) -> list[str]:
-    return sorted(path.name.removesuffix(".yaml") for path in (_CONF / group).iterdir() if path.name.endswith(".yaml"))
-
-
-def about_experiment(name: str) -> str:
-    text = (_CONF / "experiment" / f"{name}.yaml").read_text(encoding="utf-8")
-    return text.partition("# about: ")[2].partition("\n")[0]
-
-
-def defaults(experiment: str | None = None) -> dict[str, Any]:
-    """Every key with its default, or with its value in a shipped experiment."""
-    layers = [_shipped("config.yaml"), {"cluster": _shipped("cluster/local.yaml")}]
-    if experiment is not None:
-        if experiment not in group_options("experiment"):
-            raise unknown("experiment", experiment, group_options("experiment"))
-        layers.append(_shipped(f"experiment/{experiment}.yaml"))
-    return {key: value for key, value in _plain(OmegaConf.merge(*layers)).items() if key not in ("defaults", "hydra")}
-
-
-def check_keys(given: Mapping[str, Any], known: Mapping[str, Any], prefix: str = "") -> None:
-    """Refuse a key that ``known`` lacks. Hydra accepts any key from a file, or after a plus sign."""
-    for key, value in given.items():
-        path = f"{prefix}{key}"
-        if key not in known:
-            raise unknown("key", path, (f"{prefix}{name}" for name in known))
-        if isinstance(known[key], Mapping):
-            if not isinstance(value, Mapping):
-                keys = f" with the keys {', '.join(known[key])}" if known[key] else ""
-                raise InputError(f"{path} must be a mapping{keys}, not {value!r}")
-            if path not in _OPEN:
-                check_keys(value, known[key], f"{path}.")
 
 
 def compose(arguments: Sequence[str]) -> list[Composed]:
@@ -93,20 +56,21 @@ def compose(arguments: Sequence[str]) -> list[Composed]:
         chosen["experiment"] = "default"
     overrides = [_parse(f"{group}={name}") for group, name in chosen.items() if group not in keys] + overrides
     _check_multirun(overrides)
-    spelt = [text for override in overrides for text in _checked(override, flags)]
+    for_hydra = [text for override in overrides for text in _checked(override, flags)]
+    ConfigStore.instance().store(name="axis_defaults", node=AXIS_DEFAULTS)
     ConfigStore.instance().store(group="sweep_file", name="given", node=content, package="_global_")
     sweeps = []
-    for data, experiment in _run_hydra(["sweep_file=given", *spelt], flags):
+    for data, experiment in _run_hydra(["sweep_file=given", *for_hydra], flags):
         check_keys(data, defaults())
         layers = (set(_leaves(content)), keys)
-        _drop_outranked(data, layers)
+        _drop_overridden(data, layers)
         optional = [
             (block, name)
             for block, listing in BLOCKS.items()
             for name in data[block]
             if _layer(listing, layers) > _layer(f"{block}.{name}", layers)
         ]
-        _anchor(data, path.parent if path else Path.cwd(), overridden=keys)
+        _make_paths_absolute(data, path.parent if path else Path.cwd(), overridden=keys)
         sweeps.append(Composed(data=data, name=path.stem if path else experiment, optional=optional))
     return sweeps
 
@@ -158,7 +122,7 @@ def _check_multirun(overrides: Sequence[Override]) -> None:
 
 
 def _checked(override: Override, flags: Sequence[str]) -> Iterator[str]:
-    """The override as Hydra should see it, with mistakes named in our terms rather than answered with a plus sign."""
+    """The override as Hydra should see it. An unknown key is refused here, since Hydra would suggest adding it."""
     key, text = override.key_or_group, override.input_line or ""
     if override.is_delete():
         raise InputError(f"{text}: keys cannot be removed; set the key to null or [] instead")
@@ -174,23 +138,12 @@ def _checked(override: Override, flags: Sequence[str]) -> Iterator[str]:
     elif key.startswith("hydra"):
         yield text
     else:
-        _check_path(key)
+        check_dotted_key(key)
         yield f"++{text.lstrip('+')}"
 
 
 def _spell(value: object) -> str:
     return yaml.safe_dump([value], default_flow_style=True, width=math.inf).strip()[1:-1]
-
-
-def _check_path(key: str) -> None:
-    known: Any = {**defaults(), "experiment": None}
-    prefix = ""
-    for part in key.split("."):
-        if part not in known:
-            raise unknown("key", prefix + part, (prefix + name for name in known))
-        if prefix + part in _OPEN or not isinstance(known[part], dict):
-            return
-        known, prefix = known[part], f"{prefix}{part}."
 
 
 def _run_hydra(overrides: Sequence[str], flags: Sequence[str]) -> list[tuple[dict[str, Any], str | None]]:
@@ -199,20 +152,32 @@ def _run_hydra(overrides: Sequence[str], flags: Sequence[str]) -> list[tuple[dic
 
     @hydra.main(version_base="1.3", config_path="pkg://marginbench.conf", config_name="config")
     def collect(config: DictConfig) -> None:
-        collected.append((_plain(config, resolve=True), HydraConfig.get().runtime.choices["experiment"]))
+        data: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        collected.append((data, HydraConfig.get().runtime.choices["experiment"]))
 
-    with ExitStack() as stack:
-        # Hydra makes folders for its own files, which would litter the working folder.
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory())).as_posix()
-        folders = [f"hydra.run.dir='{scratch}'", f"hydra.sweep.dir='{scratch}'"]
-        stack.enter_context(patch.object(sys, "argv", ["marginbench", *folders, *overrides, *flags]))
-        stack.enter_context(patch.dict(os.environ, HYDRA_FULL_ERROR="1"))
+    # Hydra makes folders for its own files, which would litter the working folder.
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = [f"hydra.{kind}.dir='{Path(scratch).as_posix()}'" for kind in ("run", "sweep")]
         try:
-            collect()
+            with _as_command_line([*folders, *overrides, *flags]):
+                collect()
         except (HydraException, OmegaConfBaseException, ValueError, TypeError) as error:
             cause = f": {str(error.__cause__).splitlines()[0]}" if error.__cause__ else ""
             raise InputError(f"{str(error).strip()}{cause}") from error
     return collected
+
+
+@contextmanager
+def _as_command_line(arguments: Sequence[str]) -> Iterator[None]:
+    """Set what ``hydra.main`` reads: ``sys.argv``, and the variable that makes it raise errors and not exit."""
+    argv, environment = sys.argv, dict(os.environ)
+    sys.argv, os.environ["HYDRA_FULL_ERROR"] = ["marginbench", *arguments], "1"
+    try:
+        yield
+    finally:
+        sys.argv = argv
+        del os.environ["HYDRA_FULL_ERROR"]
+        os.environ.update(environment)
 
 
 def _keys_of(override: Override) -> Iterator[str]:
@@ -233,7 +198,7 @@ def _layer(path: str, layers: Sequence[Collection[str]]) -> int:
     return max((number for number, sets in enumerate(setting) if sets), default=-1)
 
 
-def _drop_outranked(data: dict[str, Any], layers: Sequence[Collection[str]]) -> None:
+def _drop_overridden(data: dict[str, Any], layers: Sequence[Collection[str]]) -> None:
     """Remove each setting for one dataset or formulation whose key a later layer sets for all of them."""
 
     def prune(node: dict[str, Any], own: str, general: str) -> None:
@@ -249,7 +214,7 @@ def _drop_outranked(data: dict[str, Any], layers: Sequence[Collection[str]]) -> 
                 prune(settings, f"{block}.{name}.", "")
 
 
-def _anchor(data: dict[str, Any], folder: Path, overridden: Collection[str]) -> None:
+def _make_paths_absolute(data: dict[str, Any], folder: Path, overridden: Collection[str]) -> None:
     """Make paths absolute: from the sweep file's folder, or from the working folder where they were overridden."""
 
     def base(key: str) -> Path:
@@ -271,11 +236,3 @@ def _anchor(data: dict[str, Any], folder: Path, overridden: Collection[str]) -> 
     scheme, uri = "sqlite:///", data["tracking"]["uri"]
     if isinstance(uri, str) and uri.startswith(scheme) and uri.removeprefix(scheme) not in ("", ":memory:"):
         data["tracking"]["uri"] = scheme + absolute("tracking.uri", uri.removeprefix(scheme))
-
-
-def _shipped(name: str) -> Any:
-    return OmegaConf.create(_CONF.joinpath(name).read_text(encoding="utf-8"))
-
-
-def _plain(config: Any, *, resolve: bool = False) -> Any:
-    return OmegaConf.to_container(config, resolve=resolve, throw_on_missing=resolve)

@@ -1,19 +1,45 @@
-"""Tracking URIs: which store is meant, and how to name it without its password."""
+"""The config's ``tracking``: which MLflow store is meant, and how to name it without its password."""
 
 import os
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from sqlalchemy.engine import make_url
 from sqlalchemy.exc import ArgumentError
 
+from marginbench.tasks._common.checks import flag, optional, text
 from marginbench.tasks._common.errors import InputError
 
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 _PASSWORD = re.compile(r'(://[^\s/:"<>]*:)[^\s"<>]*(?=@)|([?&;](?:amp;)?(?:password|passwd|pwd)=)[^\s&;"<>]*', re.I)
 _ALLOWED = "use sqlite:///FILE, http(s)://HOST:PORT, or a postgresql, mysql or mssql URI"
+
+
+@dataclass(frozen=True, repr=False)
+class Tracking:
+    """Where to publish. ``uri`` comes from ``resolve_uri``."""
+
+    uri: str
+    experiment: str
+
+    def __post_init__(self) -> None:
+        if not self.experiment.strip() or len(self.experiment) > 256:
+            raise InputError("tracking.experiment must be a name of 1 to 256 characters")
+
+    def __repr__(self) -> str:
+        return f"experiment {self.experiment!r} at {sqlite_path(self.uri) or redact(self.uri)}"
+
+
+def parse_tracking(data: Mapping[str, Any]) -> Tracking | None:
+    if not flag("tracking.enabled", data["enabled"]):
+        return None
+    uri = resolve_uri(optional(text)("tracking.uri", data["uri"]))
+    return Tracking(uri=uri, experiment=text("tracking.experiment", data["experiment"]))
 
 
 def resolve_uri(uri: str | None) -> str:
@@ -62,9 +88,9 @@ def with_path(uri: str, path: Path) -> str:
     return make_url(uri).set(database=path.as_posix()).render_as_string()
 
 
-def redact(text: str) -> str:
+def redact(words: str) -> str:
     """The text with ``***`` for the password of each URI in it."""
-    return _PASSWORD.sub(r"\1\2***", text)
+    return _PASSWORD.sub(r"\1\2***", words)
 
 
 def _scheme(uri: str) -> str:

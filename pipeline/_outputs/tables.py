@@ -7,17 +7,17 @@ import pandas as pd
 
 from marginbench._analysis.exponents import fit_exponents
 from marginbench._analysis.summary import summarize
-from marginbench._store.columns import DETAILS
+from marginbench._store.columns import STRUCTURED
 from marginbench._store.files import replacing
 from marginbench._store.results import Results
+from marginbench.tasks._worker.records import MEASURES
 
 
 def write_tables(results: Results) -> None:
     """Write results.csv and summary.csv, and exponents.csv and other_exponents.csv where sizes were varied."""
-    rows = results.rows.drop(columns="trace")
-    for name in DETAILS:
-        if name in rows:
-            rows[name] = rows[name].map(_detail, na_action="ignore")
+    rows = results.rows.drop(columns=[name for name, measure in MEASURES.items() if not measure.exported])
+    for name in rows.columns.intersection(STRUCTURED):
+        rows[name] = rows[name].map(lambda value: json.dumps(value, ensure_ascii=False), na_action="ignore")
     write_csv(rows, results.folder / "results.csv")
     write_csv(summarize(results), results.folder / "summary.csv")
     exponents = fit_exponents(results)
@@ -35,11 +35,6 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     guarded = table.assign(**{name: _as_text(table[name]) for name in texts})
     with replacing(path) as temporary:
         guarded.to_csv(temporary, index=False, lineterminator="\n", errors="backslashreplace")
-
-
-def _detail(value: object) -> str:
-    """Structured values as JSON; a traceback is text already."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _as_text(column: pd.Series) -> pd.Series:

@@ -8,15 +8,18 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
+from marginbench._store.columns import LABELS
+from marginbench.tasks._families._base.axes import SOLVER
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._worker.job import Fold, Record
+from marginbench.tasks._families.registry import AXES, default_value
+from marginbench.tasks._worker.answer import Answer
+from marginbench.tasks._worker.job import Fold
 
 _MOST_FAILURES = 30
 _MOST_CLASSES = 12
 _LONG_BACKLOG = 200
 _PUBLISH_SECONDS = 15
 _QUIET = (Status.SOLVED, Status.UNCERTIFIED)
-_NAMING = ("kernel", "solver", "noise", "radius", "r_a", "c", "nu", "axis", "size")
 
 
 class Terminal:
@@ -43,17 +46,18 @@ class Terminal:
 
     @staticmethod
     def name(labels: Mapping[str, Any]) -> str:
-        settings = " ".join(f"{label}={labels[label]}" for label in _NAMING if label in labels)
+        """A name that no other configuration has, such as ``svc on iris (noise=0.3 kernel=rbf c=1.0 ...)``."""
+        settings = " ".join(f"{name}={labels[name]}" for name in LABELS if name in labels and _is_shown(name, labels))
         return f"{labels['formulation']} on {labels['dataset']} ({settings})"
 
-    def outcome(self, labels: Mapping[str, Any], fold: Fold, record: Record) -> None:
+    def outcome(self, labels: Mapping[str, Any], fold: Fold, answer: Answer) -> None:
         """Show a solve that did not end well, as it happens."""
-        if record["status"] in _QUIET:
+        if answer.status in _QUIET:
             return
         self._failures += 1
         if self._failures <= _MOST_FAILURES:
             place = f"repeat {fold.repeat}, fold {fold.index}" + (f", inner fold {fold.inner[1]}" if fold.inner else "")
-            self.say(f"{record['status']}: {self.name(labels)}, {place}: {record.get('message', '')}")
+            self.say(f"{answer.status}: {self.name(labels)}, {place}: {answer.message or ''}")
         elif self._failures == _MOST_FAILURES + 1:
             self.say("Further failures are not shown here; results.csv and the report will list them.")
 
@@ -78,3 +82,10 @@ class Terminal:
         if total > _LONG_BACKLOG and 0 < written < total and time.monotonic() - self._published_at > _PUBLISH_SECONDS:
             self._published_at = time.monotonic()
             self.say(f"publishing to MLflow {written:,}/{total:,}")
+
+
+def _is_shown(name: str, labels: Mapping[str, Any]) -> bool:
+    """Whether a label is in a configuration's name. The less usual axes are left out while at their defaults."""
+    if (axis := AXES.get(name)) is None:
+        return name not in ("formulation", "dataset", "family")
+    return axis.curve is not None or axis is SOLVER or labels[name] != default_value(axis, labels)

@@ -1,100 +1,116 @@
 """Which axes a formulation uses and the values that they take: all that is needed to count a grid."""
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from marginbench._config.settings import Grid
+from marginbench._config.grids import Grid
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._families._base.formulation import Formulation
+from marginbench.tasks._families._base.axes import KAPPA
+from marginbench.tasks._families.registry import AXES, FOLD_AXES, learns_kernel_weights
 from marginbench.tasks._kernels.spec import KernelSet, bank, parse_kernels
 from marginbench.tasks._worker.job import Size
 
 MAX_FOLD_SOLVES = 1_000_000
-PROTOCOL_AXES = ("noise", "seed", "feature_scaling", "noise_on")
-_TRUNCATION = ("kappa", "r_a", "n_components")
-_FAMILY_AXES = {
-    "robust": (*_TRUNCATION, "nu", "tol", "components_from", "ties"),
-    "mkl": (*_TRUNCATION, "c", "tol"),
-    "baseline": (*_TRUNCATION, "c"),
-    "classifier": (),
-}
-# What null means. These are the estimators' defaults too, but for the robust family's tol.
-_ROBUST_DEFAULTS: dict[str, Any] = {"r_a": 0.99, "tol": 1e-4, "kernels": "rbf"}
-_OTHER_DEFAULTS: dict[str, Any] = {"r_a": 1.0, "tol": 1e-3, "kernels": "rbf_bank"}
+_BANK = "rbf_bank"
+
+AxisValues = Mapping[str, Sequence[Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Point:
-    """A set of kernels, at one size if the grid has sizes."""
+class KernelsAtSize:
+    """A set of kernels, at one size if the grid has sizes. ``base`` is the label of the sizes that are held fixed."""
 
     kernels: KernelSet | None
     size: Size | None = None
     base: str | None = None
 
 
-def learns_weights(formulation: Formulation) -> bool:
-    return formulation.family == "mkl" and not formulation.mean_kernel
-
-
-def points(grid: Grid) -> Iterator[Point]:
-    family = grid.formulation.family
-    given: tuple[KernelSet | None, ...] = (None,)
-    if family != "classifier":
-        given = grid.kernels or (parse_kernels(_defaults(grid)["kernels"]),)
+def kernels_at_sizes(grid: Grid) -> Iterator[KernelsAtSize]:
+    """Each set of kernels at each size. A bank that a family uses by default has ``sizes.kernels`` widths."""
+    default = grid.family.default_kernels
+    given = (None,) if default is None else grid.kernels or (parse_kernels(default),)
     if not grid.sizes:
-        yield from (Point(kernels=kernels) for kernels in given)
+        yield from (KernelsAtSize(kernels=kernels) for kernels in given)
     for axis, values in grid.sizes.items():
-        if axis == "kernels" and not learns_weights(grid.formulation):
+        if axis == "kernels" and not learns_kernel_weights(grid.formulation):
             continue
-        banked = axis == "kernels" or (grid.kernels is None and family in ("mkl", "baseline"))
+        banked = axis == "kernels" or (grid.kernels is None and default == _BANK)
         fixed = [name for name in grid.base if name != axis and (banked or name != "kernels")]
         base = " ".join(f"{name}={grid.base[name]}" for name in fixed)
         for value in values:
             size = Size(axis=axis, **{**grid.base, axis: value})
-            sets = (KernelSet("rbf_bank", bank(size.kernels).members),) if banked else given
-            yield from (Point(kernels=kernels, size=size, base=base) for kernels in sets)
+            sets = (KernelSet(_BANK, bank(size.kernels).members),) if banked else given
+            yield from (KernelsAtSize(kernels=kernels, size=size, base=base) for kernels in sets)
 
 
-def method_axes(grid: Grid, kernels: KernelSet | None, noise: float) -> dict[str, tuple[Any, ...]]:
-    """The distinct values of each axis that applies, with words such as ``noise`` resolved."""
-    meanings: dict[str, dict[Any, Any]] = {"radius": {"noise": noise}, "kappa": {"scale": None}}
-    meanings.update({axis: {None: _defaults(grid)[axis]} for axis in ("r_a", "tol")})
-    axes = {
-        axis: tuple(dict.fromkeys(meanings.get(axis, {}).get(value, value) for value in grid.axes[axis]))
-        for axis in (*_FAMILY_AXES[grid.formulation.family], *grid.formulation.axes)
+def combinations(values: AxisValues) -> Iterator[dict[str, Any]]:
+    """Every way to give each axis one of its values. The last axis varies fastest."""
+    return (dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*values.values()))
+
+
+def fold_axes(grid: Grid) -> AxisValues:
+    return {axis.name: grid.axes[axis.name] for axis in FOLD_AXES}
+
+
+def method_axes(grid: Grid, kernels: KernelSet | None, fold_values: Mapping[str, Any]) -> AxisValues:
+    """The distinct values of each axis that the formulation uses, with automatic defaults worked out."""
+    family = grid.family
+    values = {
+        axis.name: tuple(dict.fromkeys(axis.resolve(own, fold_values, family.defaults) for own in grid.axes[axis.name]))
+        for axis in family.axes_of(grid.formulation)
     }
     if kernels is not None and not kernels.has_kappa:
-        del axes["kappa"]
-    if "r_a" in axes and None not in axes["n_components"]:
-        del axes["r_a"]
-    return axes
+        values.pop(KAPPA.name, None)
+    always_set = {name: True for name, own in values.items() if None not in own}
+    return without_overridden(values, always_set)
 
 
-def selected(grid: Grid, axes: Mapping[str, tuple[Any, ...]]) -> dict[str, list[Any]]:
+def without_overridden(values: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """``values`` less each axis whose place is taken by another that is set in ``settings``."""
+    return {
+        name: value
+        for name, value in values.items()
+        if (other := AXES[name].overridden_by) is None or settings.get(other.name) is None
+    }
+
+
+def candidates(grid: Grid, values: AxisValues) -> AxisValues:
     """The axes to choose by inner cross-validation, each with its candidates from the smallest."""
-    return {axis: sorted(axes[axis], key=lambda x: x or 0) for axis in grid.select if len(axes.get(axis, ())) > 1}
+    several = [name for name in grid.select if len(values.get(name, ())) > 1]
+    return {name: sorted(values[name], key=lambda value: (value is not None, value)) for name in several}
 
 
-def folds(grid: Grid) -> int:
+def fold_count(grid: Grid) -> int:
     return 1 if grid.sizes or grid.dataset.test or grid.split.holdout else grid.split.folds
 
 
-def check_count(grids: tuple[Grid, ...]) -> None:
-    """Refuse too large a sweep by arithmetic, before any data is read or any cell is made."""
+def distinct_method_axes(grid: Grid, kernels: KernelSet | None) -> Iterator[tuple[int, AxisValues]]:
+    """Each result that ``method_axes`` can have, with how many combinations of the fold's axes lead to it.
+
+    Only the fold axes that another axis follows are expanded, so this stays quick for a grid of any size.
+    """
+    followed = {axis.default for axis in grid.family.axes_of(grid.formulation) if axis.automatic}
+    fold = fold_axes(grid)
+    others = math.prod(len(values) for name, values in fold.items() if name not in followed)
+    for fold_values in combinations({name: values for name, values in fold.items() if name in followed}):
+        yield others, method_axes(grid, kernels, fold_values)
+
+
+def check_count(grids: Sequence[Grid]) -> None:
+    """Refuse too large a sweep by arithmetic, before any data is read or any configuration is made."""
     total = 0
     for grid in grids:
-        each = grid.repeats * folds(grid) * math.prod(len(grid.axes[axis]) for axis in PROTOCOL_AXES[1:])
-        for point in points(grid):
-            for noise in grid.axes["noise"]:
-                axes = method_axes(grid, point.kernels, noise)
-                cells = math.prod(map(len, axes.values()))
-                candidates = math.prod(map(len, selected(grid, axes).values()))
-                total += each * (cells * grid.inner_folds + cells // candidates if candidates > 1 else cells)
+        for point in kernels_at_sizes(grid):
+            for protocols, values in distinct_method_axes(grid, point.kernels):
+                methods, choices = _count(values), _count(candidates(grid, values))
+                solves = methods * grid.inner_folds + methods // choices if choices > 1 else methods
+                total += protocols * grid.repeats * fold_count(grid) * solves
     if total > MAX_FOLD_SOLVES:
         raise InputError(f"this grid has {total:,} fold-solves, and the limit is {MAX_FOLD_SOLVES:,}; split the sweep")
 
 
-def _defaults(grid: Grid) -> dict[str, Any]:
-    return _ROBUST_DEFAULTS if grid.formulation.family == "robust" else _OTHER_DEFAULTS
+def _count(values: AxisValues) -> int:
+    return math.prod(map(len, values.values()))

@@ -1,58 +1,64 @@
-"""The datasets, kernels and code that a sweep names: each read once and checked before any solve."""
+"""The datasets that a sweep names, each read once and checked against its grids and kernels before any solve."""
 
-import hashlib
 import pickle
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from marginbench._plan.user_code import UserCode
+from marginbench._config.grids import Grid
+from marginbench._plan.expansion import distinct_method_axes, kernels_at_sizes
+from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.folds import check_split, inner_rows, split_rows
 from marginbench.tasks._data.load import load_dataset
+from marginbench.tasks._data.preparation import check_noise
+from marginbench.tasks._data.sampling import check_sized
 from marginbench.tasks._data.spec import DatasetSpec
 from marginbench.tasks._data.synthetic import synthetic
+from marginbench.tasks._families._base.axes import FEATURE_SCALING, NOISE
 from marginbench.tasks._kernels.binding import bind
 from marginbench.tasks._kernels.spec import KernelSet
-from marginbench.tasks._worker.job import Data, digest
+from marginbench.tasks._worker.job import DataPayload
+from marginbench.tasks._worker.keys import digest
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Source:
-    """A dataset with the kernels bound to it. For synthetic data, ``dataset`` is one draw that stands for all."""
+    """A dataset with its kernels. For synthetic data, ``dataset`` is one draw that stands for all.
+
+    Attributes:
+        notes: What the user should know about it.
+        bound: Each set of kernels, with its views, column names and files resolved for this dataset.
+        matrices: The precomputed kernels among them, by digest.
+    """
 
     spec: DatasetSpec
     dataset: Dataset
-    notes: dict[str, None]
-    matrices: dict[str, Floats] = field(default_factory=dict)
-    _bound: dict[KernelSet, KernelSet] = field(default_factory=dict)
+    notes: Sequence[str]
+    bound: Mapping[KernelSet, KernelSet]
+    matrices: Mapping[str, Floats]
 
     @property
     def rows(self) -> Dataset | None:
-        """The rows that travel to workers."""
+        """The rows that travel to workers. Workers draw synthetic rows themselves."""
         return None if self.spec.synthetic is not None else self.dataset
 
     @property
     def digest(self) -> str:
         return digest(self.spec.synthetic) if self.rows is None else self.dataset.digest
 
-    @property
+    @cached_property
     def payload_name(self) -> str:
-        """Class names are part of it because a refitted model carries them."""
+        """Identifies the payload. Class and column names are part of it, because a refitted model carries them."""
         names = (self.dataset.class_names, self.dataset.feature_names, list(self.dataset.categories.items()))
         return f"data-{digest(self.digest, names, sorted(self.matrices))}"
 
     def payload(self) -> bytes:
-        return pickle.dumps(Data(dataset=self.rows, matrices=self.matrices))
-
-    def bound(self, kernels: KernelSet, *, scale: bool) -> KernelSet:
-        if kernels not in self._bound:
-            self._bound[kernels], matrices = bind(kernels, self.dataset, scale=scale)
-            self.matrices.update(matrices)
-        return self._bound[kernels]
+        return pickle.dumps(DataPayload(dataset=self.rows, matrices=self.matrices))
 
     def description(self) -> dict[str, Any]:
         return {
@@ -67,21 +73,53 @@ class Source:
         }
 
 
-class Inputs:
-    def __init__(self, code_folders: Sequence[Path]) -> None:
-        self.code = UserCode(code_folders)
-        self.sources: dict[str, Source] = {}
+def read_sources(grids: Sequence[Grid]) -> dict[str, Source]:
+    """Each dataset by name."""
+    names = dict.fromkeys(grid.dataset.name for grid in grids)
+    return {name: _read_source([grid for grid in grids if grid.dataset.name == name]) for name in names}
 
-    def source(self, spec: DatasetSpec) -> Source:
-        if spec.name not in self.sources:
-            dataset = load_dataset(spec) if spec.synthetic is None else synthetic(**spec.synthetic, seed=0)
-            self.sources[spec.name] = Source(spec=spec, dataset=dataset, notes=dict.fromkeys(dataset.notes))
-        return self.sources[spec.name]
 
-    def payloads(self) -> tuple[dict[str, bytes], str | None]:
-        """What travels to the workers, by name, and the name of the user's code among it."""
-        payloads = {source.payload_name: source.payload() for source in self.sources.values()}
-        if (code := self.code.payload()) is None:
-            return payloads, None
-        name = f"code-{hashlib.sha256(code).hexdigest()[:20]}"
-        return {**payloads, name: code}, name
+def _read_source(grids: Sequence[Grid]) -> Source:
+    spec = grids[0].dataset
+    dataset = load_dataset(spec) if spec.synthetic is None else synthetic(**spec.synthetic, seed=0)
+    notes = list(dataset.notes)
+    bound: dict[KernelSet, KernelSet] = {}
+    matrices: dict[str, Floats] = {}
+    for grid in grids:
+        notes += _check_rows(grid, dataset, drawn=spec.synthetic is not None)
+        for point in kernels_at_sizes(grid):
+            if (size := point.size) is not None:
+                check_sized(dataset if spec.synthetic is None else None, examples=size.examples, classes=size.classes)
+            if (kernels := point.kernels) is None:
+                continue
+            _check_kernels(grid, kernels)
+            if kernels not in bound:
+                bound[kernels], stored = bind(kernels, dataset, scale=grid.axes[FEATURE_SCALING.name] != ("none",))
+                matrices |= stored
+    return Source(spec=spec, dataset=dataset, notes=list(dict.fromkeys(notes)), bound=bound, matrices=matrices)
+
+
+def _check_rows(grid: Grid, dataset: Dataset, *, drawn: bool) -> Iterator[str]:
+    """Refuse a dataset that cannot serve the grid, and yield notes on how it will be split."""
+    check_noise(dataset, max(grid.axes[NOISE.name]))
+    if not grid.sizes:
+        yield from check_split(dataset, grid.split)
+    elif drawn:
+        yield "with sizes, each size and repeat draws its own rows and classes instead"
+    if grid.select:
+        smallest = min((train for train, _ in split_rows(dataset, grid.split, seed=0, repeat=0)), key=len)
+        inner_rows(dataset, smallest, grid.inner_folds, seed=0, repeat=0)
+    if grid.family.default_kernels is None and not dataset.features.shape[1]:
+        raise InputError(f"{grid.formulation.name!r} needs features, and dataset {grid.dataset.name!r} has none")
+
+
+def _check_kernels(grid: Grid, kernels: KernelSet) -> None:
+    stored = any(member.type == "precomputed" for member in kernels.members)
+    if stored and any(grid.axes[NOISE.name]):
+        raise InputError(f"noise cannot reach the precomputed kernel {kernels.name!r}; set noise=0")
+    if stored and (grid.sizes or grid.dataset.synthetic or grid.dataset.rows):
+        raise InputError(
+            f"the precomputed kernel {kernels.name!r} needs all of a dataset's rows, not a sample or a draw"
+        )
+    for _, values in distinct_method_axes(grid, kernels):
+        grid.family.check_kernels(grid.formulation, kernels, values)

@@ -7,74 +7,101 @@ import pickle
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from marginbench.tasks._common.catalog import locate
+from marginbench._config.grids import Grid
+from marginbench._plan.expansion import kernels_at_sizes
+from marginbench.tasks._common.catalog import catalog, locate
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._families._base.formulation import Formulation, solver_arguments
-from marginbench.tasks._worker.classifier_trial import instantiate
-from marginbench.tasks._worker.job import digest
+from marginbench.tasks._families._base.formulation import Formulation
+from marginbench.tasks._released.format_1 import SOLVER_HASHES
+from marginbench.tasks._worker.keys import digest
 
 _INSTALLED = {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")}
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class UserCode:
-    """Modules in ``folders`` are importable, and travel to the workers with all that they import from there."""
+    """The code that a sweep names by ``_target_``.
 
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self._folders = [folder.resolve() for folder in folders]
-        # Last, so that a stray file cannot shadow a library.
-        sys.path += [str(folder) for folder in self._folders if str(folder) not in sys.path]
-        self._travelling: dict[str, bytes] = {}
+    Attributes:
+        hashes: A hash of the source behind each target.
+        payloads: Empty, or the one payload with the user's files that must travel to the workers, by its name.
+    """
 
-    def checked(self, formulation: Formulation) -> Formulation:
-        """The formulation, known to be callable, with the hash of a user's source as its revision."""
-        if formulation.shipped:
-            return formulation
-        entry = {"_target_": formulation.target, **formulation.arguments}
-        revision = self.revision(_targets(entry))
-        try:
-            if formulation.family == "classifier":
-                _check_classifier(entry)
-            else:
-                inspect.signature(locate(formulation.target)).bind(None, **solver_arguments(formulation, tol=1.0))
-        except Exception as error:  # the user's constructor can raise anything
-            raise InputError(f"formulation {formulation.name!r}: {error}") from error
-        return replace(formulation, revision=revision)
+    hashes: Mapping[str, str]
+    payloads: Mapping[str, bytes]
 
     def revision(self, targets: Iterable[str]) -> str:
-        hashes = [self._hash(target) for target in targets]
+        hashes = [self.hashes[target] for target in targets]
         return digest(hashes) if hashes else ""
 
-    def payload(self) -> bytes | None:
-        return pickle.dumps(dict(sorted(self._travelling.items()))) if self._travelling else None
+    def with_revision(self, formulation: Formulation) -> Formulation:
+        """A user's formulation with the hash of its source as its revision. One of ours declares its own."""
+        if formulation.shipped:
+            return formulation
+        return replace(formulation, revision=self.revision(_formulation_targets(formulation)))
 
-    def _hash(self, target: str) -> str:
+
+def read_user_code(folders: Sequence[Path], grids: Sequence[Grid]) -> UserCode:
+    """Make the modules in ``folders`` importable, and check and hash every target that the grids name."""
+    folders = [folder.resolve() for folder in folders]
+    # Last, so that a stray file cannot shadow a library.
+    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
+    hashes: dict[str, str] = {}
+    travelling: dict[str, bytes] = {}
+    for target in dict.fromkeys(target for grid in grids for target in _grid_targets(grid)):
         found = locate(target)
         module = target.replace(":", ".")
-        package = module.partition(".")[0]
-        if _root(package) is None:
-            # An installed library: its version stands for the files that the defining one imports.
-            home = getattr(inspect.getmodule(found), "__file__", None)
-            source = Path(home).read_bytes() if home and home.endswith(".py") else b""
-            return digest(str(getattr(sys.modules[package], "__version__", "")), hashlib.sha256(source).hexdigest())
-        sources = _sources(module)
-        self._travelling.update({name: text for (root, name), text in sources.items() if root in self._folders})
-        return digest({name: hashlib.sha256(text).hexdigest() for (_, name), text in sources.items()})
+        if _root(module.partition(".")[0]) is not None:
+            sources = _sources(module)
+            travelling |= {name: text for (root, name), text in sources.items() if root in folders}
+            hashes[target] = digest({name: _sha256(text) for (_, name), text in sources.items()})
+        else:
+            hashes[target] = _installed_hash(target, found)
+    for grid in grids:
+        try:
+            if not grid.formulation.shipped:
+                grid.family.check_target(grid.formulation)
+        except Exception as error:  # the user's constructor can raise anything
+            raise InputError(f"formulation {grid.formulation.name!r}: {error}") from error
+    payload = pickle.dumps(dict(sorted(travelling.items())))
+    return UserCode(hashes=hashes, payloads={f"code-{_sha256(payload)[:20]}": payload} if travelling else {})
 
 
-def _check_classifier(entry: Mapping[str, Any]) -> None:
-    if inspect.isfunction(found := locate(entry["_target_"])) and "problem" in inspect.signature(found).parameters:
-        raise InputError("a solver function needs `family: robust` or `family: mkl`")
-    classifier = instantiate(entry)
-    if not (hasattr(classifier, "fit") and hasattr(classifier, "predict")):
-        raise InputError(f"{entry['_target_']} has no fit and predict methods")
+def _installed_hash(target: str, found: Any) -> str:
+    """For a target in an installed library: its version, which stands for all that it imports, and its own file."""
+    defined_as = f"{getattr(found, '__module__', '')}.{getattr(found, '__name__', '')}"
+    for name, entry in catalog("formulations").items():
+        # One of our own solvers goes by its declared revision, so that an edit to its file's comments reruns nothing.
+        if entry["_target_"] == defined_as and defined_as.startswith("marginbench."):
+            return SOLVER_HASHES.get((name, str(entry["revision"])), digest(name, entry["revision"]))
+    package = sys.modules[target.replace(":", ".").partition(".")[0]]
+    home = getattr(inspect.getmodule(found), "__file__", None)
+    source = Path(home).read_bytes() if home and home.endswith(".py") else b""
+    return digest(str(getattr(package, "__version__", "")), _sha256(source))
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _grid_targets(grid: Grid) -> Iterator[str]:
+    if not grid.formulation.shipped:
+        yield from _formulation_targets(grid.formulation)
+    for point in kernels_at_sizes(grid):
+        yield from point.kernels.targets if point.kernels else ()
+
+
+def _formulation_targets(formulation: Formulation) -> Iterator[str]:
+    return _targets({"_target_": formulation.target, **formulation.arguments})
 
 
 def _targets(node: Any) -> Iterator[str]:
+    """Every ``_target_`` in a config, at any depth."""
     if isinstance(node, Mapping) and "_target_" in node:
         yield str(node["_target_"])
     for item in node.values() if isinstance(node, Mapping) else node if isinstance(node, list) else ():

@@ -7,9 +7,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from marginbench._plan.plan import Configuration, Plan
+from marginbench._plan.configuration import Configuration
+from marginbench._plan.plan import Plan
 from marginbench._store.files import replacing
-from marginbench.tasks._worker.job import Job, digest
+from marginbench.tasks._worker.job import Job
+from marginbench.tasks._worker.keys import digest
 
 
 def is_saved(plan: Plan, job: Job) -> bool:
@@ -29,7 +31,7 @@ def withdraw(folder: Path, configurations: Collection[str] | None = None) -> Non
 
 def save(plan: Plan, configuration: Configuration, job: Job, model: bytes, *, selected: Mapping[str, Any]) -> None:
     folder = plan.settings.output
-    # The index goes first and comes last, so that it never describes another model.
+    # model.json is removed first and written last, so that it never describes another model.
     withdraw(folder)
     shutil.rmtree(folder / "model_code", ignore_errors=True)
     sources: dict[str, bytes] = pickle.loads(plan.payloads[plan.code]) if plan.code else {}

@@ -1,84 +1,68 @@
-"""The columns of ``results.csv``. Released columns keep their names and meanings."""
+"""The columns of the results, derived from the declared axes and measures."""
 
-# What names a configuration. An axis that the formulation does not use is empty.
-LABELS: dict[str, type] = {
+from collections.abc import Mapping
+from typing import Any
+
+from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._families._base.axes import Axis, Stage
+from marginbench.tasks._families.registry import ADDED_AXES, AXES, FAMILIES, default_value
+from marginbench.tasks._released.format_1 import RESULT_COLUMNS, in_order
+from marginbench.tasks._worker.records import MEASURES
+
+# `key` identifies the solve, and `configuration` the labels.
+_IDENTITY: dict[str, type] = {"key": str, "configuration": str, "repeat": int, "fold": int}
+
+# What names a configuration, besides the axes.
+_PARTS: dict[str, type] = {
     "dataset": str,
-    "noise": float,
-    "radius": float,
-    "r_a": float,
-    "n_components": int,  # components asked for by count, in place of r_a
     "kernel": str,
     "formulation": str,
-    "family": str,  # robust, mkl, baseline or classifier
-    "solver": str,
-    "c": float,
-    "nu": float,
-    "kappa": float,
-    "norm": float,
-    "loss": str,
-    "tol": float,
-    "seed": int,
+    "family": str,
     "split": str,  # "10 folds", "holdout 0.2" or "fixed test"
-    "feature_scaling": str,
-    "noise_on": str,
-    "components_from": str,
-    "ties": str,
     "select": str,  # the candidates of inner cross-validation, "c=0.1|1|10 nu=0.05|0.5"; rows hold the chosen values
-    "axis": str,  # in a scaling sweep: examples, classes or kernels
-    "size": int,  # the size on that axis
+    "axis": str,  # in a scaling sweep, the size that varies: examples, classes or kernels
+    "size": int,  # its value
     "base": str,  # the sizes held fixed, "classes=3 kernels=3"
 }
 
-# What one fold-solve recorded. Only status is never empty.
-MEASURES: dict[str, type] = {
-    "problem": str,
-    "status": str,
-    "message": str,
-    "accuracy": float,  # present exactly when there is a model
-    "certified_accuracy": float,
-    "attacked_accuracy": float,
-    "objective": float,
-    "gap": float,
-    "iterations": int,
-    "attempts": int,
-    "variables": int,
-    "nonzeros": int,
-    "n_train": int,
-    "n_test": int,
-    "n_classes": int,
-    "n_kernels": int,
-    "components": int,
-    "r_t": float,
-    "approximation": str,
-    "fused_pairs": int,
-    "tied": int,  # test examples whose best scores tie
-    "never_predicted": int,  # classes
-    "prepare_seconds": float,  # CPU time, as are the next three
-    "build_seconds": float,
-    "solve_seconds": float,
-    "certify_seconds": float,
-    "wall_seconds": float,
-    "peak_mb": float,  # the process's resident peak during this fold-solve
-    "rise_mb": float,  # how far it rose while building and solving
-    "limit_seconds": float,
-    "limit_mb": float,
-    "threads": int,
-    "host": str,
-    "cpu": str,
-    "version": str,
-    "finished": str,  # ISO 8601, UTC
-}
 
-# Structured values: Python objects in a loaded table, None where absent.
-DETAILS = (
-    "kernel_weights",  # {kernel name: weight}
-    "selected",  # {axis: the value that inner cross-validation chose}
-    "confusion",  # [[true class, predicted class, count], ...], numbered as the dataset's class_names
-    "trace",  # [[seconds, gap], ...]
-    "traceback",
+def _ordered(columns: Mapping[str, type]) -> dict[str, type]:
+    return {name: columns[name] for name in in_order(columns, RESULT_COLUMNS)}
+
+
+# Each column with its type. A label that the formulation does not use is empty, and so is a measure that it lacks.
+LABELS = _ordered({**_PARTS, **{axis.name: axis.type for axis in AXES.values()}})
+COLUMNS = _ordered(
+    {
+        **_IDENTITY,
+        **LABELS,
+        **{measure.name: measure.type for measure in MEASURES.values()},
+        "selected": dict,  # {axis: the value that inner cross-validation chose}
+    }
 )
+# The columns of Python objects, which a CSV file holds as JSON.
+STRUCTURED = [name for name, kind in COLUMNS.items() if kind in (list, dict)]
 
-# `key` identifies the solve, and `configuration` the labels.
-IDENTITY: dict[str, type] = {"key": str, "configuration": str, "repeat": int, "fold": int}
+if _clashes := sorted(AXES.keys() & {*_IDENTITY, *_PARTS} | MEASURES.keys() & {*_IDENTITY, *LABELS, "selected"}):
+    raise TypeError(f"two columns are called {_clashes[0]!r}")
 
-COLUMNS = (*IDENTITY, *LABELS, *MEASURES, *DETAILS)
+
+def selected_axes(select: str | None) -> set[str]:
+    """The axes that a ``select`` label names."""
+    return {part.partition("=")[0] for part in (select or "").split()}
+
+
+def with_added_axes(labels: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored labels, with the default of each axis that was added since, if the formulation uses it."""
+    known = labels.keys() | selected_axes(labels.get("select"))
+    missing = [axis for axis in ADDED_AXES if axis.name not in known and _is_used(axis, labels)]
+    return {**{axis.name: default_value(axis, labels) for axis in missing}, **labels}
+
+
+def _is_used(axis: Axis[Any], labels: Mapping[str, Any]) -> bool:
+    family = FAMILIES.get(labels.get("family", ""))
+    if axis.stage is Stage.FOLD or family is None:
+        return axis.stage is Stage.FOLD
+    entry = catalog("formulations").get(labels.get("formulation", ""), {})
+    overridden = axis.overridden_by is not None and axis.overridden_by.name in labels
+    return not overridden and (axis in family.axes or axis.name in entry.get("axes", ()))

@@ -1,4 +1,4 @@
-"""A sweep's folder: its lock, its record of the config, and everything that is made from its ledger."""
+"""A sweep's folder: its lock, and its record of the config and of the driver's environment."""
 
 import os
 import platform
@@ -12,15 +12,7 @@ import psutil
 import yaml
 from filelock import FileLock, Timeout
 
-from marginbench._config.settings import Settings
-from marginbench._outputs.console import print_results
-from marginbench._outputs.mlflow.publisher import redact
-from marginbench._outputs.studies.pages import write_study
-from marginbench._outputs.tables import write_tables
-from marginbench._outputs.terminal import Terminal
 from marginbench._store.files import replacing
-from marginbench._store.ledger import read_results
-from marginbench._store.results import Results
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._worker.host import cpu_name
 
@@ -49,13 +41,6 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def recorded_config(settings: Settings) -> dict[str, Any]:
-    """The config without passwords, and with the store that it led to."""
-    tracking = dict(settings.config["tracking"])
-    tracking["uri"] = tracking["uri"] and redact(str(tracking["uri"]))
-    return {**settings.config, "tracking": tracking, "store": settings.tracking and redact(settings.tracking.uri)}
-
-
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:
     path = folder / "config.yaml"
     text = yaml.safe_dump(
@@ -78,20 +63,3 @@ def environment() -> dict[str, Any]:
         "cores": os.cpu_count(),
         "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
     }
-
-
-def write_outputs(folder: Path, terminal: Terminal) -> Results:
-    """Write and print the tables, and then write the report and any study's page."""
-    # `report` may run beside a driver, and its older view must not land after the driver's final one.
-    with FileLock(folder / ".outputs.lock"):
-        results = read_results(folder)
-        write_tables(results)
-        print_results(results, terminal.console)
-        from marginbench._outputs.html.build import write_report  # matplotlib is slow to import
-
-        report, study = write_report(results), write_study(results)
-    if study is not None:
-        study.show(terminal.console)
-        terminal.say(f"\nThe study's page is {study.path}")
-    terminal.say(f"\nThe report is {report}")
-    return results

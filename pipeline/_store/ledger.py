@@ -1,6 +1,6 @@
 """The ledger: one SQLite file that is the only record of a sweep's results.
 
-``results`` only grows, and a key's latest record stands. ``configurations`` and ``cells`` say which keys the tables
+``results`` only grows, and a key's latest record is the one that counts. ``configurations`` and ``cells`` say which keys the tables
 show, so a replaced result leaves the tables and stays on file.
 """
 
@@ -11,14 +11,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 
+from marginbench._store.columns import with_added_axes
+from marginbench._store.results import Results, configurations_frame, rows_frame
 from marginbench.tasks._common.errors import InputError, MarginbenchError
-
-if TYPE_CHECKING:
-    from marginbench._store.results import Results
 
 FILE = "ledger.sqlite"
 FORMAT = 1
@@ -134,7 +133,7 @@ class Ledger:
             db.executemany("REPLACE INTO datasets VALUES (?, ?)", [(name, _dump(d)) for name, d in datasets.items()])
             replaced = self._replaced(entries)
             db.executemany("DELETE FROM cells WHERE configuration = ?", [(id_,) for id_ in replaced])
-            # An earlier run's further repeats stay only where they are whole.
+            # If an earlier run had more repeats, keep those that it finished and drop the rest.
             db.executemany(
                 f"""DELETE FROM cells WHERE configuration = ?1 AND repeat IN
                 (SELECT repeat FROM cells WHERE configuration = ?1 AND repeat > ?2 AND {_UNANSWERED})""",
@@ -183,9 +182,9 @@ class Ledger:
             )
 
     def record(self, records: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
-        """Commit (key, record) pairs together. A record holds MEASURES and DETAILS, with kernel weights as a list."""
+        """Commit (key, record) pairs together. A record holds the declared measures, by name."""
         with self._transaction(write=True) as db:
-            # An interrupt can fall between a commit and the driver's knowing of it, and then it comes twice.
+            # A record equal to the latest is skipped: after an interrupt just past a commit, the driver sends it again.
             db.executemany(
                 """INSERT INTO results SELECT NULL, ?1, ?2
                 WHERE ?2 IS NOT (SELECT record FROM results WHERE key = ?1 ORDER BY id DESC LIMIT 1)""",
@@ -193,7 +192,7 @@ class Ledger:
             )
 
     def latest(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The standing record of every key, shown in the tables or not."""
+        """The latest record of every key, shown in the tables or not."""
         with self._transaction() as db:
             found = db.execute("SELECT key, record, max(id) FROM results GROUP BY key").fetchall()
         return ((key, json.loads(record)) for key, record, _ in found)
@@ -217,9 +216,7 @@ class Ledger:
             configuration=configuration, repeat=repeat, fold=fold, key=key, selected=chosen
         )
 
-    def results(self, configurations: Collection[str] | None = None) -> "Results":
-        from marginbench._store.results import Results, configurations_frame, rows_frame  # pandas is slow to import
-
+    def results(self, configurations: Collection[str] | None = None) -> Results:
         only = "" if configurations is None else "WHERE configurations.id IN (SELECT value FROM json_each(?))"
         wanted = () if configurations is None else (_dump(list(configurations)),)
         # Fetched whole and parsed afterwards, so that a reader holds up the driver for as short a time as it can.
@@ -238,7 +235,7 @@ class Ledger:
                 {only} ORDER BY configurations.rowid, repeat, fold""",
                 wanted,
             ).fetchall()
-        labels = {id_: {"configuration": id_, **json.loads(text)} for id_, text, _, _ in planned}
+        labels = {id_: {"configuration": id_, **with_added_axes(json.loads(text))} for id_, text, _, _ in planned}
         kernel_names = {id_: json.loads(names) for id_, _, names, _ in planned}
         return Results(
             folder=self.path.parent,
@@ -251,7 +248,7 @@ class Ledger:
         )
 
 
-def read_results(folder: Path, *, configurations: Collection[str] | None = None) -> "Results":
+def read_results(folder: Path, *, configurations: Collection[str] | None = None) -> Results:
     """The sweep's current results, or those of some configurations. Safe while the sweep runs."""
     with closing(Ledger(folder)) as ledger:
         return ledger.results(configurations)

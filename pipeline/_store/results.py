@@ -9,9 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from marginbench._store.columns import COLUMNS, DETAILS, IDENTITY, LABELS, MEASURES
+from marginbench._store.columns import COLUMNS, LABELS
+from marginbench.tasks._worker.records import completed
 
-_DTYPES = {float: "float64", int: "Int64", str: "object"}
+DTYPES = {float: "float64", int: "Int64", bool: "bool", str: "object", list: "object", dict: "object"}
 _PART_ROWS = 5000
 
 
@@ -27,7 +28,8 @@ class Results:
         datasets: By name: ``digest``, ``rows``, ``features``, ``class_names``, ``class_counts``, ``source``, ``notes``.
         configurations: One row for each planned configuration, in grid order: ``configuration``, the LABELS (a
             selected axis is empty) and ``planned``, its number of fold-solves.
-        rows: One row for each fold-solve that has an outcome, with the COLUMNS.
+        rows: One row for each fold-solve that has an outcome, with the COLUMNS. ``has_model`` says which gave a
+            model.
     """
 
     folder: Path
@@ -40,8 +42,8 @@ class Results:
 
 
 def rows_frame(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
-    """Records as a table with every column and its type. Empty text and details are None."""
-    return _frame(records, {**IDENTITY, **LABELS, **MEASURES, **dict.fromkeys(DETAILS, str)})[list(COLUMNS)]
+    """Records as a table with every column and its type. Empty text and structured values are None."""
+    return _frame(map(completed, records), COLUMNS)
 
 
 def configurations_frame(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
@@ -62,6 +64,6 @@ def _part(records: list[Mapping[str, Any]], types: Mapping[str, type]) -> pd.Dat
         values = [record.get(name) for record in records]
         if kind is str:
             values = [sys.intern(value) if type(value) is str else value for value in values]
-        return pd.Series(values, dtype=_DTYPES[kind])
+        return pd.Series(values, dtype=DTYPES[kind])
 
     return pd.DataFrame({name: column(name, kind) for name, kind in types.items()})

@@ -1,41 +1,87 @@
-"""Checks for single config values. Each returns the value in one spelling, so that 1 and 1.0 give one key."""
+"""Checks for single values of a config or an estimator's arguments.
 
-import math
+A check takes the name to blame and the value. It raises InputError, or returns the value in one spelling, so that 1
+and 1.0 give the same result key.
+"""
+
+import operator
+import sys
 from collections.abc import Callable
-from typing import Any
+from numbers import Real
+from typing import Any, TypeVar
 
 from marginbench.tasks._common.errors import InputError, unknown
 
-Check = Callable[[str, Any], Any]
+T = TypeVar("T")
+Check = Callable[[str, Any], T]
 
 
-def number(wanted: str, test: Callable[[float], bool], *, words: tuple[str | None, ...] = ()) -> Check:
-    def check(key: str, value: Any) -> Any:
-        if value in words:
-            return value
-        if type(value) not in (int, float) or not (abs(value) < 1e300 and math.isfinite(value) and test(value)):
-            raise _refusal(key, wanted, words, value)
-        return float(value) + 0.0
+def number(
+    *,
+    above: float | None = None,
+    at_least: float | None = None,
+    below: float | None = None,
+    at_most: float | None = None,
+) -> Check[float]:
+    """A check for a finite number within the given bounds."""
+    bounds = [
+        ("above", operator.gt, above),
+        ("of at least", operator.ge, at_least),
+        ("below", operator.lt, below),
+        ("at most", operator.le, at_most),
+    ]
+    tests = [(test, bound) for _, test, bound in bounds if bound is not None]
+    wanted = " and ".join(f"{words} {bound:g}" for words, _, bound in bounds if bound is not None)
+
+    def check(key: str, value: Any) -> float:
+        if not _is_finite(value) or not all(test(value, bound) for test, bound in tests):
+            raise InputError(f"{key} must be a finite number {wanted}, not {value!r}")
+        return float(value) + 0.0  # adding zero turns -0.0 into 0.0
 
     return check
 
 
-def whole(least: int, *, words: tuple[str | None, ...] = ()) -> Check:
-    def check(key: str, value: Any) -> Any:
-        if value not in words and (type(value) is not int or not least <= value < 2**63):
-            raise _refusal(key, f"a whole number of at least {least}", words, value)
+positive = number(above=0)
+
+
+def _is_finite(value: Any) -> bool:
+    # Compared, not converted, because a Python integer can be too large for a float.
+    size = abs(value if isinstance(value, int) else float(value)) if isinstance(value, Real) else float("nan")
+    return not isinstance(value, bool) and size <= sys.float_info.max
+
+
+def whole(least: int) -> Check[int]:
+    def check(key: str, value: Any) -> int:
+        if type(value) is not int or not least <= value < 2**63:
+            raise InputError(f"{key} must be a whole number of at least {least}, not {value!r}")
         return value
 
     return check
 
 
-def one_of(*allowed: str) -> Check:
-    def check(key: str, value: Any) -> Any:
+def one_of(*allowed: str) -> Check[str]:
+    def check(key: str, value: Any) -> str:
         if value not in allowed:
             raise unknown(key, value, allowed)
         return value
 
     return check
+
+
+def or_word(check: Check[T], word: str | None) -> Check[Any]:
+    """``check``, widened to accept one word, or null, as it is."""
+
+    def wider(key: str, value: Any) -> Any:
+        try:
+            return value if value == word else check(key, value)
+        except InputError as error:
+            raise InputError(f"{error}; it may also be {word or 'null'}") from None
+
+    return wider
+
+
+def optional(check: Check[T]) -> Check[T | None]:
+    return or_word(check, None)
 
 
 def flag(key: str, value: Any) -> bool:
@@ -54,13 +100,8 @@ def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def each(key: str, value: Any, check: Check, *, may_be_empty: bool = False) -> tuple[Any, ...]:
+def each(key: str, value: Any, check: Check[T], *, may_be_empty: bool = False) -> tuple[T, ...]:
     """The distinct checked values of a key that takes one value or a list."""
     if value == [] and not may_be_empty:
         raise InputError(f"{key} is an empty list, so nothing would run; give it at least one value")
     return tuple(dict.fromkeys(check(key, item) for item in listed(value)))
-
-
-def _refusal(key: str, wanted: str, words: tuple[str | None, ...], value: Any) -> InputError:
-    others = "".join(f", or {word or 'null'}" for word in words)
-    return InputError(f"{key} must be {wanted}{others}, not {value!r}")

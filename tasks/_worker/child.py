@@ -1,4 +1,4 @@
-"""The process in which solves run. ``supervisor.py`` describes the messages."""
+"""The process in which solves run. Its one optional argument is a folder with the user's Python files."""
 
 import faulthandler
 import os
@@ -6,43 +6,49 @@ import pickle
 import sys
 import threading
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import psutil
+
+from marginbench.tasks._common import memory
+from marginbench.tasks._worker.messages import Finished, Load, Phase, Run
 
 
 def main() -> None:
     # Solvers print, so the pipes move to descriptors that only we use.
-    commands, answers = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115 - open until the process ends
+    commands, replies = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115 - open until the process ends
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     faulthandler.enable()
     if sys.platform != "linux":
         threading.Thread(target=_end_with, args=(psutil.Process(os.getppid()),), daemon=True).start()
     with suppress(EOFError):
-        _serve(commands, answers)
+        _serve(commands, replies)
 
 
-def _serve(commands: BinaryIO, answers: BinaryIO) -> None:
-    from marginbench.tasks._common import memory
+def _serve(commands: BinaryIO, replies: BinaryIO) -> None:
+    # Imported only now: libraries may print as they load, and a user's file must not shadow one of them.
     from marginbench.tasks._worker.runner import Runner
 
-    def send(kind: str, content: object) -> None:
-        pickle.dump((kind, content), answers)
-        answers.flush()
+    sys.path[:0] = sys.argv[1:]
+    del sys.argv[1:]  # a user's module may parse the command line when it is imported
 
-    runner = Runner(clock=lambda phase: send("clock", phase))
-    loaded: dict[str, Any] = {}
+    def send(message: Phase | Finished) -> None:
+        pickle.dump(message, replies)
+        replies.flush()
+
+    runner = Runner(announce=send)
     while True:
-        command, argument = pickle.load(commands)
-        if command == "run":
-            index, limit = argument
-            memory.set_limit(limit)
-            send("done", runner.record(loaded["jobs"][index], loaded["data"]))
-        elif command == "code":
-            sys.path.insert(0, argument.decode())
-        else:
-            loaded[command] = pickle.loads(argument)
+        match pickle.load(commands):
+            case Load(data=new_data, jobs=new_jobs):
+                if new_data is not None:
+                    data = pickle.loads(new_data)
+                if new_jobs is not None:
+                    jobs = pickle.loads(new_jobs)
+                del new_data, new_jobs  # the bytes would count towards the next solve's memory
+            case Run(index=index, memory=limit):
+                memory.set_limit(limit)
+                send(runner.run(jobs[index], data))
 
 
 def _end_with(parent: psutil.Process) -> None:

@@ -4,91 +4,163 @@ The driver sends the solves of one fold together, so keeping only the latest is 
 a solve is charged for never holds another fold's kernels.
 """
 
-from dataclasses import astuple
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
+from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.folds import inner_rows, split_rows
 from marginbench.tasks._data.preparation import Prepared, prepare
 from marginbench.tasks._data.sampling import sized
 from marginbench.tasks._data.synthetic import synthetic
+from marginbench.tasks._families._base.axes import COMPONENTS_FROM, FEATURE_SCALING, NOISE, NOISE_ON, SEED, Stage
+from marginbench.tasks._families._base.steps import HeldOutSet, TrainingSet
 from marginbench.tasks._kernels.fitted import FittedKernels
-from marginbench.tasks._worker.job import Data, Job, Protocol, digest
+from marginbench.tasks._worker.job import DataPayload, Job, Protocol
+from marginbench.tasks._worker.keys import added_values, digest
+
+T = TypeVar("T")
 
 
-def draw(protocol: Protocol, dataset: Dataset | None, repeat: int) -> Dataset:
-    """The rows that a repeat works on."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FoldData:
+    """One fold, as a family takes it.
+
+    A model knows only the classes of its training part, numbered from 0. ``classes`` maps those to the dataset's.
+    """
+
+    dataset: Dataset
+    prepared: Prepared
+    classes: Ints
+    training: TrainingSet
+    test: HeldOutSet
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Repeat:
+    """The rows that one repeat works on, and the training and test rows of each of its folds."""
+
+    dataset: Dataset
+    splits: list[tuple[Ints, Ints]]
+
+
+class _Latest(Generic[T]):
+    """A cache of one value."""
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self._value: T | None = None
+
+    def holds(self, key: object) -> bool:
+        return self._value is not None and key == self._key
+
+    def drop(self) -> None:
+        self._value = None
+
+    def get(self, key: object, make: Callable[[], T]) -> T:
+        if self._value is None or key != self._key:
+            self.drop()  # first, so that the old value and the new are never in memory together
+            self._key, self._value = key, make()
+        return self._value
+
+
+class FoldCache:
+    def __init__(self) -> None:
+        self._repeat: _Latest[_Repeat] = _Latest()
+        self._prepared: _Latest[Prepared] = _Latest()
+        self._kernels: _Latest[FittedKernels] = _Latest()
+
+    def fold(self, job: Job, data: DataPayload) -> FoldData:
+        protocol, method = job.protocol, job.method
+        repeat = self._repeat.get((job.data, protocol.identity, job.fold.repeat), lambda: _draw_repeat(job, data))
+        prepared = self._prepared.get(_fold_identity(job), lambda: _prepare(job, data, repeat))
+        classes, labels = np.unique(prepared.train_labels, return_inverse=True)
+        if len(classes) < 2:
+            raise InputError("this training part holds a single class")
+        fitted = None
+        if (kernels := method.kernels) is not None:
+            examples = prepared.clean_train if method[COMPONENTS_FROM] == "clean" else prepared.train
+            fitted = self._kernels.get(_kernels_identity(job), lambda: FittedKernels(kernels, examples))
+        training = TrainingSet(
+            examples=prepared.train,
+            labels=labels,
+            n_classes=len(classes),
+            sample_weight=np.ones(len(labels)),
+            fitted_kernels=fitted,
+            timed=job.timed,
+        )
+        renumbered = np.full(len(repeat.dataset.class_names), -1)
+        renumbered[classes] = np.arange(len(classes))
+        test = HeldOutSet(examples=prepared.test, labels=renumbered[prepared.test_labels])
+        return FoldData(dataset=repeat.dataset, prepared=prepared, classes=classes, training=training, test=test)
+
+    def drop_unused(self, job: Job) -> None:
+        """Free what this job will not use, so that it is not charged for that memory.
+
+        Preparation has an exponent of its own, so a timed job keeps nothing, and does all of it.
+        """
+        same_fold = not job.timed and self._prepared.holds(_fold_identity(job))
+        if not same_fold:
+            self._prepared.drop()
+        if not same_fold or (job.method.kernels is not None and not self._kernels.holds(_kernels_identity(job))):
+            self._kernels.drop()
+
+
+def _fold_identity(job: Job) -> object:
+    return job.data, job.protocol.identity, job.fold
+
+
+def _kernels_identity(job: Job) -> object:
+    """All that the fitted kernels depend on. They serve every truncation, so ``r_a`` and ``n_components`` are not."""
+    method = job.method
+    return _fold_identity(job), method.kernels_identity, method[COMPONENTS_FROM], added_values(method, Stage.KERNELS)
+
+
+def _draw_repeat(job: Job, data: DataPayload) -> _Repeat:
+    protocol, repeat = job.protocol, job.fold.repeat
+    dataset = _draw_rows(protocol, data.dataset, repeat)
+    return _Repeat(dataset=dataset, splits=split_rows(dataset, protocol.split, seed=protocol[SEED], repeat=repeat))
+
+
+def _draw_rows(protocol: Protocol, dataset: Dataset | None, repeat: int) -> Dataset:
     if protocol.size is not None:
-        seed = int(digest(protocol.seed, repeat, astuple(protocol.size))[:15], 16)
+        seed = _seed_from(protocol[SEED], repeat, astuple(protocol.size))
         return sized(dataset, examples=protocol.size.examples, classes=protocol.size.classes, seed=seed)
     if dataset is not None:
         return dataset
     assert protocol.synthetic is not None
-    return synthetic(**protocol.synthetic, seed=int(digest(protocol.seed, repeat)[:15], 16))
+    return synthetic(**protocol.synthetic, seed=_seed_from(protocol[SEED], repeat))
 
 
-class FoldCache:
-    dataset: Dataset
-    _splits: list[tuple[Ints, Ints]]
-
-    def __init__(self) -> None:
-        self._draw: object = None
-        self._fold: object = None
-        self._prepared: Prepared | None = None
-        self._kernels: dict[object, FittedKernels] = {}
-
-    def keep_for(self, job: Job) -> None:
-        """Drop what this job will not use."""
-        fold = (job.data, job.protocol.identity, job.fold)
-        # Preparation has an exponent of its own, so a timed solve does all of it.
-        if fold != self._fold or job.timed:
-            self._fold, self._prepared, self._kernels = fold, None, {}
-        if _kernels_identity(job) not in self._kernels and job.method.kernels is not None:
-            self._kernels = {}
-
-    def prepared(self, job: Job, data: Data) -> Prepared:
-        if self._prepared is None:
-            protocol = job.protocol
-            train, test = self._rows(job, data)
-            self._prepared = prepare(
-                self.dataset,
-                train,
-                test,
-                feature_scaling=protocol.feature_scaling,
-                noise=protocol.noise,
-                noise_on=protocol.noise_on,
-                seed=protocol.seed,
-                repeat=job.fold.repeat,
-                matrices=data.matrices,
-            )
-        return self._prepared
-
-    def kernels(self, job: Job, prepared: Prepared) -> FittedKernels:
-        identity, method = _kernels_identity(job), job.method
-        if identity not in self._kernels:
-            assert method.kernels is not None
-            examples = prepared.clean_train if method.components_from == "clean" else prepared.train
-            self._kernels[identity] = FittedKernels(method.kernels, examples)
-        return self._kernels[identity]
-
-    def _rows(self, job: Job, data: Data) -> tuple[Ints, Ints]:
-        protocol, fold = job.protocol, job.fold
-        if (wanted := (job.data, protocol.identity, fold.repeat)) != self._draw:
-            self._draw = None
-            self.dataset = draw(protocol, data.dataset, fold.repeat)
-            self._splits = split_rows(self.dataset, protocol.split, seed=protocol.seed, repeat=fold.repeat)
-            self._draw = wanted
-        if fold.index is None:
-            rows = np.arange(len(self.dataset.labels) - self.dataset.n_test)
-            return rows, rows[:1]
-        train, test = self._splits[fold.index]
-        if fold.inner is None:
-            return train, test
-        count, index = fold.inner
-        return inner_rows(self.dataset, train, count, seed=protocol.seed, repeat=fold.repeat)[index]
+def _seed_from(*parts: object) -> int:
+    return int(digest(*parts)[:15], 16)  # 60 bits
 
 
-def _kernels_identity(job: Job) -> object:
-    return job.method.kernels_identity, job.method.components_from
+def _prepare(job: Job, data: DataPayload, repeat: _Repeat) -> Prepared:
+    protocol = job.protocol
+    return prepare(
+        repeat.dataset,
+        *_train_and_test_rows(job, repeat),
+        feature_scaling=protocol[FEATURE_SCALING],
+        noise=protocol[NOISE],
+        noise_on=protocol[NOISE_ON],
+        seed=protocol[SEED],
+        repeat=job.fold.repeat,
+        matrices=data.matrices,
+    )
+
+
+def _train_and_test_rows(job: Job, repeat: _Repeat) -> tuple[Ints, Ints]:
+    dataset, fold = repeat.dataset, job.fold
+    if fold.index is None:  # a refit trains on all but a fixed test set, and is not scored
+        rows = np.arange(len(dataset.labels) - dataset.n_test)
+        return rows, rows[:1]
+    train, test = repeat.splits[fold.index]
+    if fold.inner is None:
+        return train, test
+    count, index = fold.inner
+    return inner_rows(dataset, train, count, seed=job.protocol[SEED], repeat=fold.repeat)[index]

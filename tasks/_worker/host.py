@@ -7,6 +7,7 @@ import re
 import socket
 import sys
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -14,15 +15,24 @@ from pathlib import Path
 import psutil
 
 import marginbench
+from marginbench.tasks._worker.answer import Provenance
 
 _LINUX = sys.platform == "linux"
 
 
+def provenance(*, limit_seconds: float, limit_mb: float) -> Provenance:
+    """For a fold-solve that has just finished here, under those limits."""
+    return Provenance(
+        limit_seconds=limit_seconds,
+        limit_mb=limit_mb,
+        host=socket.gethostname(),
+        cpu=cpu_name(),
+        version=marginbench.__version__,
+        finished=datetime.now(UTC).isoformat(timespec="seconds"),
+    )
+
+
 @cache
-def provenance() -> dict[str, str]:
-    return {"host": socket.gethostname(), "cpu": cpu_name(), "version": marginbench.__version__}
-
-
 def cpu_name() -> str:
     found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) if _LINUX else None
     return found[1] if found else platform.processor() or platform.machine()

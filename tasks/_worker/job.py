@@ -1,30 +1,27 @@
 """What a worker needs to run one fold-solve, and the key that identifies its result."""
 
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
-
-import yaml
+from typing import Any, TypeVar
 
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data import preparation
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.folds import Split
-from marginbench.tasks._families._base.formulation import Formulation
+from marginbench.tasks._families._base.axes import Axis, Stage
+from marginbench.tasks._families._base.family import Family
+from marginbench.tasks._families._base.formulation import Method
+from marginbench.tasks._families.registry import FAMILIES, identifying
 from marginbench.tasks._kernels import fitted
 from marginbench.tasks._kernels.spec import KernelSet
+from marginbench.tasks._worker.keys import digest, formulation_identity, stage_values, text_digest
 
-
-def digest(*parts: object) -> str:
-    """A short hash of JSON-able values, the same in every process and release."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Data:
+class DataPayload:
     """What travels to a worker for one dataset: its rows, and any precomputed kernels over them by digest."""
 
     dataset: Dataset | None
@@ -33,7 +30,7 @@ class Data:
 
 @dataclass(frozen=True, kw_only=True)
 class Size:
-    """A point of a scaling sweep. The axis is part of it, so that each axis draws its own base problem."""
+    """A point of a scaling sweep. ``axis`` is the size that varies, and each such axis draws its own problems."""
 
     axis: str
     examples: int
@@ -43,71 +40,60 @@ class Size:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Protocol:
-    """How rows become folds.
+    """The evaluation protocol: which rows are used, and how they are split, scaled and moved by noise.
 
     Attributes:
         dataset: The digest of the rows, or None when they are synthetic.
         synthetic: The generator's arguments. Each repeat draws anew.
         size: In a scaling sweep, the problem to draw in place of a split.
+        settings: The value of each axis of the fold stage, by name. Read one as ``protocol[NOISE]``.
     """
 
     dataset: str | None
     synthetic: Mapping[str, int] | None = None
     size: Size | None = None
     split: Split = field(default_factory=Split)
-    seed: int = 0
-    feature_scaling: preparation.FeatureScaling = "fold"
-    noise: float = 0.0
-    noise_on: preparation.NoiseOn = "both"
+    settings: Mapping[str, Any]
+
+    def __getitem__(self, axis: Axis[T]) -> T:
+        return self.settings[axis.name]
 
     @cached_property
     def identity(self) -> str:
-        return digest(asdict(self), preparation.REVISION)
+        rows = {name: value for name, value in asdict(self).items() if name != "settings"}
+        return digest({**rows, **identifying(self.settings)}, preparation.REVISION)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Method:
-    """A formulation with every setting that it uses. The others keep these defaults.
+class SweepMethod(Method):
+    """A method as a sweep runs it: with its kernels, and with the fold's axes among its settings.
 
     ``kernel_code`` is a hash of the source of any kernel functions of the user's.
     """
 
-    formulation: Formulation
-    kernels: KernelSet | None = None
+    kernels: KernelSet | None
     kernel_code: str = ""
-    r_a: float = 1.0
-    n_components: int | None = None
-    components_from: str = "noisy"
-    radius: float = 0.0
-    nu: float = 0.05
-    c: float = 1.0
-    norm: float = 1.0
-    loss: str = "hinge"
-    solver: str | None = None
-    tol: float = 1e-3
-    ties: str = "lowest"
+
+    @property
+    def family(self) -> Family[Any]:
+        return FAMILIES[self.formulation.family]
 
     @cached_property
     def kernels_identity(self) -> str:
+        """Equal for methods with the same kernels, before any truncation."""
         return digest(self.kernels.identity(), self.kernel_code, fitted.REVISION) if self.kernels else ""
 
     @cached_property
     def problem_identity(self) -> str:
         """Equal for methods that pose the same optimisation problem on the same fold."""
         averaged = self.formulation.mean_kernel and self.kernels is not None and len(self.kernels.members) > 1
-        kernels = (self.kernels_identity, averaged, self.r_a, self.n_components, self.components_from)
-        return digest(self.formulation.family, kernels, self.radius, self.nu, self.c, self.norm, self.loss)
+        kernels = (self.kernels_identity, averaged, *stage_values(self, Stage.KERNELS))
+        return digest(self.formulation.family, kernels, *stage_values(self, Stage.PROBLEM))
 
     @cached_property
     def identity(self) -> str:
-        return digest(self.problem_identity, formulation_identity(self.formulation), self.solver, self.tol, self.ties)
-
-
-def formulation_identity(formulation: Formulation) -> str:
-    # Ours go by name, so that moving a private module reruns nothing.
-    code = formulation.name if formulation.shipped else formulation.target
-    # As YAML, because the keys of a user's mappings need not be text.
-    return digest(formulation.family, code, yaml.safe_dump(dict(formulation.arguments)), formulation.revision)
+        later = (*stage_values(self, Stage.SOLVER), *stage_values(self, Stage.SCORING))
+        return digest(self.problem_identity, formulation_identity(self.formulation), *later)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -130,15 +116,17 @@ class Job:
 
     protocol: Protocol
     fold: Fold
-    method: Method
+    method: SweepMethod
     data: str
 
     @property
     def key(self) -> str:
+        """Identifies its result in the ledger."""
         return self._on_fold(self.method.identity)
 
     @property
     def problem(self) -> str:
+        """Equal for jobs that solve the same optimisation problem, by whichever formulation."""
         return self._on_fold(self.method.problem_identity)
 
     @property
@@ -147,8 +135,5 @@ class Job:
         return self.protocol.size is not None
 
     def _on_fold(self, identity: str) -> str:
-        text = f"{self.protocol.identity} {self.fold.repeat} {self.fold.index} {self.fold.inner} {identity}"
-        return hashlib.sha256(text.encode()).hexdigest()[:20]
-
-
-Record = dict[str, Any]
+        fold = self.fold
+        return text_digest(f"{self.protocol.identity} {fold.repeat} {fold.index} {fold.inner} {identity}")

@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from threadpoolctl import threadpool_info
@@ -16,126 +16,169 @@ from threadpoolctl import threadpool_info
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.errors import MarginbenchError
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._kernels.spec import bank
 from marginbench.tasks._worker import host
-from marginbench.tasks._worker.classifier_trial import BaselineTrial, ClassifierTrial
+from marginbench.tasks._worker.answer import Answer
+from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.fold_cache import FoldCache
-from marginbench.tasks._worker.job import Data, Fold, Job, Protocol, Record, Size
-from marginbench.tasks._worker.mkl_trial import MKLTrial
+from marginbench.tasks._worker.job import DataPayload, Job
+from marginbench.tasks._worker.messages import Finished, Phase
+from marginbench.tasks._worker.records import Record, measure
 from marginbench.tasks._worker.refitted import Refitted
-from marginbench.tasks._worker.robust_trial import RobustTrial
-from marginbench.tasks._worker.trial import Trial
+from marginbench.tasks._worker.warm_up import warm_up_job, warm_up_settings
 
-_TRIALS: dict[str, Callable[..., Trial]] = {
-    "robust": RobustTrial,
-    "mkl": MKLTrial,
-    "baseline": BaselineTrial,
-    "classifier": ClassifierTrial,
-}
-_WARM_UP = Protocol(dataset=None, size=Size(axis="examples", examples=18, classes=3, kernels=2))
+# Handing freed memory back to the system takes time, so it waits until the process has grown by this much.
 _TRIM_MB = 10.0
+# A user's code that leaves this much more memory in use than it found is taken to leak.
 _LEAK_MB = 100.0
-_MESSAGE_LENGTH = 1000
+_MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS, _TRACEBACK_FRAMES = 1000, 20_000, 30
+
+
+@dataclass(kw_only=True)
+class _Measurements:
+    """What a fold-solve has measured so far, which its answer holds even if a later step fails.
+
+    ``baseline_mb`` is the resident size just before solving.
+    """
+
+    measures: Record = field(default_factory=dict)
+    threads: int | None = None
+    started: float | None = None
+    prepare_seconds: float | None = None
+    peak_mb: float = 0.0
+    baseline_mb: float = math.inf
+    rise_mb: float | None = None
+
+    def answer(
+        self,
+        status: Status,
+        message: str | None,
+        *,
+        has_model: bool = False,
+        refitted: bytes | None = None,
+        traceback: str | None = None,
+    ) -> Answer:
+        return Answer(
+            status=status,
+            has_model=has_model,
+            message=message or None,
+            traceback=traceback,
+            measures=self.measures,
+            threads=self.threads,
+            prepare_seconds=self.prepare_seconds,
+            wall_seconds=None if self.started is None else time.perf_counter() - self.started,
+            peak_mb=None if self.started is None else max(self.peak_mb, host.peak()),
+            rise_mb=self.rise_mb,
+            refitted=refitted,
+        )
 
 
 class Runner:
-    """Runs fold-solves one after another. ``clock`` hears of each phase to which the limits apply."""
+    """Runs fold-solves one after another. ``announce`` is told of each phase to which the limits apply."""
 
-    def __init__(self, clock: Callable[[str], None] = lambda phase: None) -> None:
-        self._clock = clock
+    def __init__(self, announce: Callable[[Phase], None] = lambda phase: None) -> None:
+        self._announce = announce
         self._cache = FoldCache()
-        self._warm: set[object] = set()
+        self._warm: set[str] = set()
         self._threads = 1
         self._trimmed_at = 0.0
-        self._baseline = math.inf
 
-    def record(self, job: Job, data: Data) -> Record:
-        """The job's record. An exception becomes its status, beside whatever was measured before it."""
-        record: Record = {}
+    def run(self, job: Job, data: DataPayload) -> Finished:
+        """Run the job. An exception becomes its status, beside whatever was measured before it."""
+        so_far = _Measurements()
         try:
-            self.run(job, data, record)
+            answer = self._run(job, data, so_far)
         except Exception as error:
             text = str(error) if isinstance(error, MarginbenchError) else f"{type(error).__name__}: {error}"
-            record = {name: value for name, value in record.items() if name != "kernel_weights"}
-            record["status"] = (Status.OUT_OF_MEMORY if isinstance(error, MemoryError) else Status.ERROR).value
-            record["message"] = text[:_MESSAGE_LENGTH]
-            record["traceback"] = traceback.format_exc(limit=-30)[-20 * _MESSAGE_LENGTH :]
-        if not job.method.formulation.shipped and self._leaked():
-            record["leaked"] = True
-        return record
+            answer = so_far.answer(
+                Status.OUT_OF_MEMORY if isinstance(error, MemoryError) else Status.ERROR,
+                text[:_MESSAGE_CHARACTERS],
+                traceback=traceback.format_exc(limit=-_TRACEBACK_FRAMES)[-_TRACEBACK_CHARACTERS:],
+            )
+        return Finished(answer=answer, leaked=not job.method.formulation.shipped and _leaked(so_far.baseline_mb))
 
-    def _leaked(self) -> bool:
-        """Whether the solve left so much behind that later ones need a new process."""
-        if host.reset_peak() - self._baseline < _LEAK_MB:
-            return False
-        gc.collect()
-        host.release_memory()
-        return host.reset_peak() - self._baseline >= _LEAK_MB
+    def run_or_raise(self, job: Job, data: DataPayload) -> Answer:
+        """Run the job and let any exception through, for a debugger."""
+        return self._run(job, data, _Measurements())
 
-    def run(self, job: Job, data: Data, record: Record) -> None:
-        """Fill ``record`` step by step, and let any exception through."""
-        self._baseline = math.inf
-        self._cache.keep_for(job)
+    def _run(self, job: Job, data: DataPayload, so_far: _Measurements) -> Answer:
+        self._cache.drop_unused(job)
         self._warm_up(job)
-        self._start_measuring(job)
-        record["threads"] = self._threads
-        self._clock("preparing")
-        wall = time.perf_counter()
-        try:
-            self._steps(job, data, self._cache, record)
-        finally:
-            record["wall_seconds"] = time.perf_counter() - wall
-            record["peak_mb"] = max(record.get("peak_mb", 0.0), host.peak())
-
-    def _steps(self, job: Job, data: Data, cache: FoldCache, record: Record) -> None:
-        # A classifier that draws from the global generators must not depend on what ran before it.
-        seed = int(job.protocol.identity[:7], 16) + 1000 * job.fold.repeat + (job.fold.index or 0)
-        random.seed(seed)
-        np.random.seed(seed)
-        start = time.process_time()
-        fold = cache.prepared(job, data)
-        trial = _TRIALS[job.method.formulation.family](job, fold, lambda: cache.kernels(job, fold))
-        record.update(n_train=len(fold.train), n_test=len(fold.test), n_classes=len(trial.classes))
-        record["n_kernels"] = len(job.method.kernels.members) if job.method.kernels else None
-        record.update(trial.prepare(), prepare_seconds=time.process_time() - start, peak_mb=host.peak())
-        if job.timed:
+        if host.reset_peak() > self._trimmed_at + _TRIM_MB or job.timed:
             host.release_memory()
-        self._baseline = host.reset_peak()
-        if cache is self._cache:
-            self._clock("solving")
-        record.update(trial.solve(), rise_mb=max(0.0, host.peak() - self._baseline))
-        if trial.predictor is None:
-            return
-        if job.fold.index is None:
-            record["model"] = pickle.dumps(Refitted.of(cache.dataset, fold.encoder, trial.predictor, trial.classes))
-        else:
-            record.update(trial.score())
+            self._trimmed_at = host.reset_peak()
+        self._announce(Phase.PREPARING)
+        so_far.threads, so_far.started = self._threads, time.perf_counter()
+        return _fold_solve(job, data, self._cache, so_far, lambda: self._announce(Phase.SOLVING))
 
     def _warm_up(self, job: Job) -> None:
         """Import and compile before any clock starts, by solving a tiny problem the same way."""
         method, formulation = job.method, job.method.formulation
-        # A user's code may be slow whatever the size, so it runs an extra time only for an exponent, under the limits.
-        rehearse = formulation.shipped or job.timed
-        identity = (formulation.name, formulation.target, method.solver, method.loss, method.norm > 1, rehearse)
         for target in (formulation.target, *(method.kernels.targets if method.kernels else ())):
             locate(target)
+        # A user's code may be slow whatever the size, so it runs an extra time only for an exponent, under the limits.
+        solves = formulation.shipped or job.timed
+        identity = repr((formulation.name, formulation.target, warm_up_settings(method), solves))
         if identity in self._warm:
             return
-        if rehearse:
+        if solves:
             if not formulation.shipped:
-                self._clock("warming up")
-            tiny = replace(method, kernels=method.kernels and bank(2), r_a=0.9, c=1.0, nu=0.05, tol=1e-3)
-            tiny = replace(tiny, radius=0.1 if "radius" in formulation.axes else 0.0)
-            rehearsal = Job(protocol=_WARM_UP, fold=Fold(repeat=0, index=0), method=tiny, data="")
+                self._announce(Phase.WARMING_UP)
             with suppress(Exception):  # the real solve reports what matters
-                self._steps(rehearsal, Data(dataset=None), FoldCache(), {})
+                _fold_solve(warm_up_job(method), DataPayload(dataset=None), FoldCache(), _Measurements(), lambda: None)
         self._threads = max((pool["num_threads"] for pool in threadpool_info()), default=1)
         self._warm.add(identity)
-        # A full collection over the libraries' objects takes a large part of a second, inside whichever solve it hits.
+        # A full garbage collection over the libraries' objects takes a large part of a second, inside whichever solve
+        # it hits. Frozen objects are never scanned again.
         gc.collect()
         gc.freeze()
 
-    def _start_measuring(self, job: Job) -> None:
-        if host.reset_peak() > self._trimmed_at + _TRIM_MB or job.timed:
-            host.release_memory()
-            self._trimmed_at = host.reset_peak()
+
+def _fold_solve(
+    job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurements, before_solving: Callable[[], None]
+) -> Answer:
+    family, measures = job.method.family, so_far.measures
+    _seed_global_generators(job)
+
+    start = time.process_time()
+    fold = cache.fold(job, data)
+    measures |= measure(family, fold.training, fold.test)
+    built = family.build(job.method, fold.training)
+    measures |= measure(family, built)
+    so_far.prepare_seconds, so_far.peak_mb = time.process_time() - start, host.peak()
+
+    if job.timed:
+        host.release_memory()
+    so_far.baseline_mb = host.reset_peak()
+    before_solving()
+    fit = family.fit(built)
+    so_far.rise_mb = max(0.0, host.peak() - so_far.baseline_mb)
+    measures |= measure(family, fit)
+    if (certified := fit.certified) is not None:
+        measures |= measure(family, certified, certified.solution, certified.certificate)
+    message = certified.message if certified else None
+
+    if fit.predictor is None:
+        return so_far.answer(fit.status, message)
+    if job.fold.index is None:
+        model = Refitted.of(fold.dataset, fold.prepared.encoder, fit.predictor, fold.classes)
+        return so_far.answer(fit.status, message, has_model=True, refitted=pickle.dumps(model))
+    evaluation = family.evaluate(built, fit.predictor, fold.test)
+    confusion = Confusion.of_labels(fold.prepared.test_labels, fold.classes[evaluation.predicted])
+    measures |= measure(family, evaluation, confusion)
+    return so_far.answer(fit.status, message, has_model=True)
+
+
+def _seed_global_generators(job: Job) -> None:
+    """Seed them for the fold, so that a classifier that draws from them does not depend on what ran before it."""
+    seed = int(job.protocol.identity[:7], 16) + 1000 * job.fold.repeat + (job.fold.index or 0)
+    random.seed(seed)
+    np.random.seed(seed)
+
+
+def _leaked(baseline_mb: float) -> bool:
+    """Whether the solve left so much memory in use that later ones need a new process."""
+    if host.reset_peak() - baseline_mb < _LEAK_MB:
+        return False
+    gc.collect()
+    host.release_memory()
+    return host.reset_peak() - baseline_mb >= _LEAK_MB

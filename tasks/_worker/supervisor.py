@@ -1,9 +1,4 @@
-"""The worker's side of a killable child process, which enforces the limits of each solve.
-
-The two exchange pickles over the child's standard input and output. The worker sends ``(command, argument)``. To
-``run`` the child answers ``("clock", phase)`` as each limited phase begins, and at last ``("done", record)``. Jobs and
-data stay opaque bytes here, so the worker itself imports no solver and no user's code.
-"""
+"""The worker's side of a killable child process, which enforces the limits of each solve."""
 
 import os
 import pickle
@@ -16,18 +11,21 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 import psutil
 
 from marginbench.tasks._families._base.solution import Status
+from marginbench.tasks._worker.answer import Answer
 from marginbench.tasks._worker.host import provenance
+from marginbench.tasks._worker.messages import Finished, Load, Phase, Run
 
 STARTUP_SECONDS = 600.0  # for imports and Numba's first compilation, which are not the solve's own time
 _POLL_SECONDS = 0.02
-_FAMILY_POLLS = 25  # listing the child's own children reads all of /proc, so it is done less often
+_POLLS_PER_TREE = 25  # listing the child's own children reads all of /proc, so it is done less often
+_EXIT_SECONDS = 1.5  # for a child that has closed its pipe to end, so that its exit status can be named
+_OUTPUT_BYTES = 4000  # how much of a failed child's last output is kept
 _ONE_THREAD = dict.fromkeys(
     (
         "OMP_NUM_THREADS",
@@ -50,29 +48,69 @@ class Limits:
     memory: int | None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    """A pickled list of jobs, and the pickled dataset that they run on with its payload's name."""
+
+    jobs: bytes
+    data: bytes
+    data_name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """A job's answer, and the last phase that it began."""
+
+    answer: Answer
+    phase: Phase
+
+
 class CancelledError(Exception):
     """Nobody wants the solve any more."""
 
 
-class _FailedError(Exception):
+class _SolveFailedError(Exception):
+    """The child died or met a limit."""
+
     def __init__(self, status: Status, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
+class _Pipe(Enum):
+    """What the worker finds when the child has sent no message."""
+
+    SILENT = auto()
+    CLOSED = auto()
+
+
+@dataclass(kw_only=True)
+class _Watch:
+    """What the worker has seen of one solve: its phase, when it began on the monotonic clock, and its peak in bytes."""
+
+    began: float
+    phase: Phase = Phase.STARTING
+    peak: int = 0
+
+
 class Child:
     """A process that runs solves one after another, until one of them has to be killed.
 
-    ``inherited`` is how many more bytes it held when its latest solve began than when its first did.
+    ``code_folder`` holds the user's Python files, if there are any. ``inherited`` is how many more bytes the process
+    held when its latest solve began than when its first did.
     """
 
-    def __init__(self) -> None:
-        self.loaded: dict[str, object] = {}
+    def __init__(self, code_folder: str | None = None) -> None:
+        self.code_folder = code_folder
+        self.inherited = 0
+        self._first_resident = 0
+        self._loaded_data: str | None = None
+        self._loaded_jobs: bytes | None = None
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - open for as long as the child lives
         reading, self._lifeline = os.pipe()
         self._process = subprocess.Popen(
             # -P keeps files in the worker's folder from shadowing libraries.
-            [sys.executable, "-P", "-m", "marginbench.tasks._worker.child"],
+            [sys.executable, "-P", "-m", "marginbench.tasks._worker.child", *filter(None, [code_folder])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -83,91 +121,82 @@ class Child:
         _kill_group_on_close(reading, self._process.pid)
         os.close(reading)
         self._watched = psutil.Process(self._process.pid)
-        self._peak = self._fresh = self.inherited = 0
-        self._messages: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        self._messages: queue.SimpleQueue[Phase | Finished | _Pipe] = queue.SimpleQueue()
         threading.Thread(target=self._listen, name="marginbench-child", daemon=True).start()
 
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def load(self, kind: str, identity: object, content: bytes) -> None:
-        """Give the child its ``code``, ``data`` or ``jobs``, unless it has those already."""
-        if self.loaded.get(kind) != identity:
-            self._send(kind, content)
-            self.loaded[kind] = identity
-
-    def run(self, index: int, seconds: float, memory: int, cancelled: Callable[[], bool]) -> dict[str, Any]:
-        """Run one of the loaded jobs and return its record, whatever happens to the process.
-
-        The record's ``phase`` is the last one that the job began.
-        """
+    def run(self, work: Workload, index: int, seconds: float, memory: int, cancelled: Callable[[], bool]) -> Attempt:
+        """Run the job at ``index`` under those limits, and return its answer whatever happens to the process."""
+        self._load(work)
         self._log.truncate(0)
-        self._peak, self._phase = 0, "starting"
-        self._began = time.monotonic()
-        self._send("run", (index, memory))
+        watch = _Watch(began=time.monotonic())
+        self._send(Run(index=index, memory=memory))
         try:
-            record = self._await(seconds, memory, cancelled)
-        except _FailedError as failure:
-            record = {
-                "status": failure.status.value,
-                "message": str(failure),
-                "traceback": self._last_output(),
-                "wall_seconds": time.monotonic() - self._began,
-                "peak_mb": self._peak / 1e6 or None,
-            }
-            self.kill()
+            finished = self._await(watch, seconds, memory, cancelled)
+            answer, reusable = finished.answer, not finished.leaked
+        except _SolveFailedError as failure:
+            waited, output = time.monotonic() - watch.began, self._last_output()
+            answer = Answer(status=failure.status, message=str(failure), traceback=output, wall_seconds=waited)
+            reusable = False
         except BaseException:
             self.kill()
             raise
-        if record.pop("leaked", False):
+        if not reusable:
             self.kill()
-        finished = datetime.now(UTC).isoformat(timespec="seconds")
-        limits = {"limit_seconds": seconds, "limit_mb": memory / 1e6}
-        return {**record, **provenance(), **limits, "finished": finished, "phase": self._phase}
+        where = provenance(limit_seconds=seconds, limit_mb=memory / 1e6)
+        return Attempt(answer=replace(answer, peak_mb=watch.peak / 1e6 or None, provenance=where), phase=watch.phase)
 
-    def _await(self, seconds: float, memory: int, cancelled: Callable[[], bool]) -> dict[str, Any]:
-        phase, allowed, since = "starting", STARTUP_SECONDS, time.monotonic()
-        polls = 0
+    def _load(self, work: Workload) -> None:
+        """Send the child whichever of the data and the jobs it lacks."""
+        data = None if work.data_name == self._loaded_data else work.data
+        jobs = None if work.jobs == self._loaded_jobs else work.jobs
+        if data is not None or jobs is not None:
+            self._send(Load(data=data, jobs=jobs))
+            self._loaded_data, self._loaded_jobs = work.data_name, work.jobs
+
+    def _await(self, watch: _Watch, seconds: float, memory: int, cancelled: Callable[[], bool]) -> Finished:
+        allowed, since, polls = STARTUP_SECONDS, time.monotonic(), 0
         while True:
             try:
-                kind, content = self._messages.get(timeout=_POLL_SECONDS)
+                message = self._messages.get(timeout=_POLL_SECONDS)
             except queue.Empty:
                 polls += 1
+                whole_tree = polls % _POLLS_PER_TREE == 0
                 # A process that the solve started can keep the pipe open after the child has died.
-                kind, content = ("waiting" if self.alive or polls % _FAMILY_POLLS else "closed"), None
+                message = _Pipe.CLOSED if whole_tree and not self.alive else _Pipe.SILENT
                 if cancelled():
                     raise CancelledError from None
-                # Numba's compiler can take more than a small solve is allowed.
-                if phase != "starting":
-                    self._peak = max(self._peak, self._resident(family=polls % _FAMILY_POLLS == 0))
-            if kind == "closed":
-                raise _FailedError(Status.CRASHED, f"the process {self._ending()} while {phase}")
-            if kind == "done":  # a short peak can fall between two polls
-                self._peak = max(self._peak, round(content.get("peak_mb", 0) * 1e6))
-            if self._peak > memory:
-                used = f"{self._peak / 1e6:,.0f} MB while {phase}, past limits.memory of {memory / 1e6:,.0f} MB"
-                raise _FailedError(Status.OUT_OF_MEMORY, f"reached {used}")
+                # Memory is not counted while starting, since Numba's compiler can take more than a small solve may.
+                if watch.phase is not Phase.STARTING:
+                    watch.peak = max(watch.peak, self._resident(whole_tree=whole_tree))
+            if message is _Pipe.CLOSED:
+                raise _SolveFailedError(Status.CRASHED, f"the process {self._ending()} while {watch.phase}")
+            if isinstance(message, Finished):  # a short peak can fall between two polls
+                watch.peak = max(watch.peak, round((message.answer.peak_mb or 0) * 1e6))
+            if watch.peak > memory:
+                used = f"{watch.peak / 1e6:,.0f} MB while {watch.phase}, past limits.memory of {memory / 1e6:,.0f} MB"
+                raise _SolveFailedError(Status.OUT_OF_MEMORY, f"reached {used}")
             if time.monotonic() - since > allowed:
-                limit = f"{allowed:g} s" if phase == "starting" else f"limits.seconds of {allowed:g}"
-                raise _FailedError(Status.TIMEOUT, f"still {phase} after {limit}")
-            if kind == "done":
-                return {**content, "peak_mb": self._peak / 1e6}
-            if kind == "clock":
-                if phase == "starting":
-                    self._began = time.monotonic()
-                    resident = self._resident(family=False)
-                    self._fresh = self._fresh or resident
-                    self.inherited = resident - self._fresh
-                phase, allowed, since = content, seconds, time.monotonic()
-                self._phase = phase
+                limit = f"{allowed:g} s" if watch.phase is Phase.STARTING else f"limits.seconds of {allowed:g}"
+                raise _SolveFailedError(Status.TIMEOUT, f"still {watch.phase} after {limit}")
+            if isinstance(message, Finished):
+                return message
+            if isinstance(message, Phase):
+                if watch.phase is Phase.STARTING:
+                    watch.began, resident = time.monotonic(), self._resident(whole_tree=False)
+                    self._first_resident = self._first_resident or resident
+                    self.inherited = resident - self._first_resident
+                watch.phase, allowed, since = message, seconds, time.monotonic()
 
     def kill(self) -> None:
         """End the process and all that it started."""
         if self._log.closed:
             return
         if sys.platform == "win32":
-            for process in self._family():
+            for process in self._process_tree():
                 with suppress(psutil.Error):
                     process.kill()
         else:
@@ -180,10 +209,10 @@ class Child:
         os.close(self._lifeline)
         self._log.close()
 
-    def _send(self, command: str, argument: object) -> None:
+    def _send(self, message: Load | Run) -> None:
         assert self._process.stdin is not None
         with suppress(OSError):  # it has died, which _await reports
-            pickle.dump((command, argument), self._process.stdin)
+            pickle.dump(message, self._process.stdin)
             self._process.stdin.flush()
 
     def _listen(self) -> None:
@@ -191,24 +220,25 @@ class Child:
         with self._process.stdout as stream, suppress(EOFError, pickle.UnpicklingError):
             while True:
                 self._messages.put(pickle.load(stream))
-        self._messages.put(("closed", None))
+        self._messages.put(_Pipe.CLOSED)
 
-    def _family(self) -> list[psutil.Process]:
+    def _process_tree(self) -> list[psutil.Process]:
         try:
             return [*self._watched.children(recursive=True), self._watched]
         except psutil.Error:
             return []
 
-    def _resident(self, *, family: bool) -> int:
+    def _resident(self, *, whole_tree: bool) -> int:
         total = 0
-        for process in self._family() if family else [self._watched]:
+        for process in self._process_tree() if whole_tree else [self._watched]:
             with suppress(psutil.Error):
                 total += process.memory_info().rss
         return total
 
     def _ending(self) -> str:
+        """How the process ended, in words."""
         try:
-            code = self._process.wait(timeout=1.5)
+            code = self._process.wait(timeout=_EXIT_SECONDS)
         except subprocess.TimeoutExpired:
             return "stopped answering"
         if code >= 0:
@@ -217,7 +247,7 @@ class Child:
         return f"was killed by {name}" + (" (perhaps by the system, for memory)" if name == "SIGKILL" else "")
 
     def _last_output(self) -> str | None:
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 4000))
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
         return self._log.read().decode(errors="replace").strip() or None
 
 

@@ -1,10 +1,6 @@
-"""The refitted model of a sweep, as an MLflow pyfunc model.
-
-Logged models name this module as their loader, so it and ``_load_pyfunc`` must keep their names.
-"""
+"""The refitted model of a sweep, as an MLflow pyfunc model."""
 
 import json
-import pickle
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
@@ -15,6 +11,7 @@ from mlflow.entities import LoggedModelOutput
 from mlflow.models import Model
 
 from marginbench import __version__
+from marginbench.tasks._worker import refitted
 
 if TYPE_CHECKING:
     from marginbench._outputs.mlflow.store import Store
@@ -61,7 +58,7 @@ def _log(store: "Store", run_id: str, folder: Path, about: dict[str, Any], tags:
         # Only copied, never unpickled here. No signature: one with column names would refuse plain arrays.
         mlflow.pyfunc.save_model(
             str(saved),
-            loader_module=__name__,
+            loader_module=refitted.__name__,
             data_path=str(folder / "model.pkl"),
             code_paths=[str(folder / path) for path in about["code"]] or None,
             pip_requirements=[f"marginbench=={__version__}", *(f"{name}=={version(name)}" for name in _REQUIRED)],
@@ -74,8 +71,3 @@ def _log(store: "Store", run_id: str, folder: Path, about: dict[str, Any], tags:
     store.alive()
     store.client.finalize_logged_model(model.model_id, "READY")
     return model.model_id
-
-
-def _load_pyfunc(path: str) -> Any:
-    """Called by ``mlflow.pyfunc.load_model``, once the model's code is importable."""
-    return pickle.loads(Path(path).read_bytes())

@@ -18,11 +18,8 @@ from typing import Any, Self
 
 import psutil
 
-from marginbench._config.tracking import is_server, redact, resolve_uri, sqlite_path
+from marginbench._config.tracking import Tracking, is_server, redact
 from marginbench._outputs.mlflow import lifeline
-from marginbench.tasks._common.errors import InputError
-
-__all__ = ["Published", "Publisher", "Tracking", "redact", "resolve_uri"]
 
 STALL_SECONDS = 18.0  # with no answer from the store and no work done, before the driver gives up
 STOP_SECONDS = 3.0  # for the process to close the run that it is writing
@@ -36,21 +33,6 @@ _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
-
-
-@dataclass(frozen=True, repr=False)
-class Tracking:
-    """Where to publish. ``uri`` comes from ``resolve_uri``."""
-
-    uri: str
-    experiment: str
-
-    def __post_init__(self) -> None:
-        if not self.experiment.strip() or len(self.experiment) > 256:
-            raise InputError("tracking.experiment must be a name of 1 to 256 characters")
-
-    def __repr__(self) -> str:
-        return f"experiment {self.experiment!r} at {sqlite_path(self.uri) or redact(self.uri)}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,11 +49,11 @@ class Publisher:
     def __init__(self, folder: Path, tracking: Tracking) -> None:
         self._folder = folder.absolute()
         self._tracking = tracking
-        self._helper: _Helper | None = None
+        self._helper: _PublishingProcess | None = None
 
     def __enter__(self) -> Self:
         with suppress(OSError):  # finish tries again, and reports it
-            self._helper = _Helper(self._folder, self._tracking)
+            self._helper = _PublishingProcess(self._folder, self._tracking)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -108,7 +90,7 @@ class Publisher:
         try:
             if self._helper is None or self._helper.process.poll() is not None:
                 self._stop()
-                self._helper = _Helper(self._folder, self._tracking)
+                self._helper = _PublishingProcess(self._folder, self._tracking)
             self._helper.send("finish")
             return self._outcome(self._helper, patient or not is_server(self._tracking.uri), progress)
         except (OSError, psutil.Error) as error:
@@ -116,7 +98,9 @@ class Publisher:
         finally:
             self._stop()
 
-    def _outcome(self, helper: "_Helper", patient: bool, progress: Callable[[int, int], None] | None) -> Published:
+    def _outcome(
+        self, helper: "_PublishingProcess", patient: bool, progress: Callable[[int, int], None] | None
+    ) -> Published:
         heard, worked = time.monotonic(), helper.cpu_seconds()
         began = None
         while time.monotonic() - heard < STALL_SECONDS:
@@ -150,7 +134,7 @@ class Publisher:
             self._helper = None
 
 
-class _Helper:
+class _PublishingProcess:
     """The publishing process. A thread drains its output, so that it never waits for the driver."""
 
     def __init__(self, folder: Path, tracking: Tracking) -> None:

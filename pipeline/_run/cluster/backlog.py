@@ -8,9 +8,9 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from marginbench._run.cluster.task import BATCH_SECONDS
 from marginbench.tasks._worker.job import Job
 
-_LONG_SECONDS = 1.0
+_LONG_SECONDS = 1.0  # solves that take this long start first, so that none is left to run alone at the end
 _MOST_IN_BATCH = 500
-_SORTING_SHARE = 0.02  # of the driver's time
+_SORTING_SHARE = 0.02  # the most of the driver's time that sorting again may take
 
 
 def kind(job: Job) -> Hashable:
@@ -19,6 +19,7 @@ def kind(job: Job) -> Hashable:
 
 
 def _group(job: Job) -> Hashable:
+    """Equal for the jobs that can share a prepared fold and its kernels."""
     return job.protocol.identity, job.fold, job.method.kernels_identity
 
 
@@ -29,7 +30,7 @@ class Backlog:
         self._jobs = deque(jobs)
         self._seconds = dict(estimates)
         self._shuffled = shuffle
-        self._surprised = False
+        self._misjudged = False
         self._next_sort = 0.0
         if shuffle:  # so that a machine's drift cannot follow the sizes
             self._jobs = deque(random.Random(0).sample(jobs, len(jobs)))
@@ -41,7 +42,7 @@ class Backlog:
 
     def take(self, slots: int) -> list[Job]:
         """The next batch: enough to be worth a task, but never so much that other slots would run out of work."""
-        if self._surprised and time.monotonic() > self._next_sort:
+        if self._misjudged and time.monotonic() > self._next_sort:
             self._sort()
         most = min(_MOST_IN_BATCH, max(1, len(self._jobs) // (2 * slots)))
         batch = [self._jobs.popleft()]
@@ -66,10 +67,11 @@ class Backlog:
         return removed
 
     def observe(self, job: Job, seconds: float) -> None:
+        """Learn how long this kind of job takes. If the estimate for a long one was far off, sort again soon."""
         expected = self._seconds[kind(job)]
         self._seconds[kind(job)] = seconds
         shorter, longer = sorted((expected, seconds))
-        self._surprised |= not self._shuffled and longer >= _LONG_SECONDS and longer > 2 * shorter
+        self._misjudged |= not self._shuffled and longer >= _LONG_SECONDS and longer > 2 * shorter
 
     def _sort(self) -> None:
         start = time.monotonic()
@@ -91,5 +93,5 @@ class Backlog:
 
         ordered = sorted(groups.values(), key=rank)
         self._jobs = deque(job for jobs in ordered for job in sorted(jobs, key=cost, reverse=True))
-        self._surprised = False
+        self._misjudged = False
         self._next_sort = start + (time.monotonic() - start) / _SORTING_SHARE

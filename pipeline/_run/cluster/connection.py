@@ -55,8 +55,8 @@ class Cluster:
             cause = f" ({_first_line(error.__cause__)})" if error.__cause__ else ""
             raise InputError(f"cannot {what}: {str(error).strip() or type(error).__name__}{cause}") from error
         self._stack.callback(_leave, client)
-        if strangers := self.strangers(client):
-            raise InputError("; ".join(strangers.values()) + ". Install the driver's marginbench on every worker")
+        if others := _other_releases(client):
+            raise InputError("; ".join(others.values()) + ". Install the driver's marginbench on every worker")
         if (settings.address or settings.dashboard) and client.dashboard_link:
             self._say(f"Dask dashboard: {client.dashboard_link}")
         return client
@@ -69,31 +69,13 @@ class Cluster:
         """How many tasks to keep at the scheduler. An adaptive cluster grows only while some are waiting."""
         return max(slots, self._queue.most_slots if self._queue else 1)
 
-    def tend(self) -> None:
-        """Call this now and then while work remains."""
+    def replace_lost_jobs(self) -> None:
+        """On a job queue, submit again the jobs that have ended. Call it now and then while work remains."""
         if self._queue is not None:
             self._queue.replace_lost_jobs()
 
-    def strangers(self, client: Client) -> dict[str, str]:
-        """The workers whose marginbench is not the driver's, each with a sentence that says so."""
-
-        # Defined here so that it travels whole, to workers that may lack marginbench.
-        def installed() -> str:
-            try:
-                from marginbench.tasks._worker.host import release
-            except ImportError:
-                from importlib.metadata import distributions
-
-                return next((f"marginbench {d.version}" for d in distributions(name="marginbench")), "no marginbench")
-            return f"marginbench {release()}"
-
-        ours = f"marginbench {release()}"
-        answers = _ask(client, installed)
-        return {
-            address: f"worker {address} has {theirs}, and the driver has {ours}"
-            for address, theirs in answers.items()
-            if theirs != ours
-        }
+    def other_releases(self) -> dict[str, str]:
+        return _other_releases(self.client)
 
     def default_memory(self) -> float:
         """The most memory that any worker gives a solve when ``limits.memory`` is null; infinite if none can say."""
@@ -139,6 +121,28 @@ def expected_memory(settings: ClusterSettings) -> float:
     return task.MEMORY_SHARE * MEMORY_LIMIT / (settings.workers or CPU_COUNT)
 
 
+def _other_releases(client: Client) -> dict[str, str]:
+    """The workers whose marginbench is not the driver's, each with a sentence that says so."""
+
+    # Defined here so that it travels whole, to workers that may lack marginbench.
+    def installed() -> str:
+        try:
+            from marginbench.tasks._worker.host import release
+        except ImportError:
+            from importlib.metadata import distributions
+
+            return next((f"marginbench {d.version}" for d in distributions(name="marginbench")), "no marginbench")
+        return f"marginbench {release()}"
+
+    ours = f"marginbench {release()}"
+    answers = _ask(client, installed)
+    return {
+        address: f"worker {address} has {theirs}, and the driver has {ours}"
+        for address, theirs in answers.items()
+        if theirs != ours
+    }
+
+
 def _ask(client: Client, function: Callable[..., Any]) -> dict[str, Any]:
     """Run a function on every worker that answers."""
     return client.run(function, on_error="ignore")
@@ -147,7 +151,7 @@ def _ask(client: Client, function: Callable[..., Any]) -> dict[str, Any]:
 def _leave(client: Client) -> None:
     if client.status == "running":
         with suppress(OSError, TimeoutError):
-            _ask(client, task.rest)
+            _ask(client, task.clear_pool)
     client.close(timeout=5)
 
 

@@ -1,13 +1,13 @@
-"""Feeding a backlog to the cluster until every solve has a record, whatever happens to the workers."""
+"""Feeding a backlog to the cluster until every solve has an answer, whatever happens to the workers."""
 
 import math
 import pickle
 import queue
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from distributed import KilledWorker
 
@@ -15,18 +15,22 @@ from marginbench._run.cluster.backlog import Backlog
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.cluster.roster import Roster
 from marginbench._run.cluster.task import Batch, Reply, run_batch
+from marginbench.tasks._families._base.axes import Stage
 from marginbench.tasks._families._base.solution import Status
+from marginbench.tasks._worker.answer import Answer
 from marginbench.tasks._worker.host import release
-from marginbench.tasks._worker.job import Job, Record
-from marginbench.tasks._worker.supervisor import Limits
+from marginbench.tasks._worker.job import Job
+from marginbench.tasks._worker.keys import digest, stage_values
+from marginbench.tasks._worker.messages import Phase
+from marginbench.tasks._worker.supervisor import Attempt, Limits
 
 _TICK_SECONDS = 0.25
-_TRIES = 3
-Ended = list[tuple[Job, Record]]
+_TRIES = 3  # of a Dask task, before its first job is recorded as crashed
+Answered = list[tuple[Job, Answer]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shipment:
+class SweepInputs:
     """What every batch of a sweep has in common."""
 
     payloads: Mapping[str, bytes]
@@ -35,133 +39,141 @@ class Shipment:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Flight:
+class _SubmittedBatch:
     """A task under way, the workers that it prefers, and the payloads that it carries to them."""
 
     jobs: Sequence[Job]
     workers: Sequence[str]
     payloads: Sequence[str]
-    submitted: float
+    time: float
 
 
 class Dispatcher:
     """Keeps one task for each worker thread at the scheduler, so the driver's memory does not grow with the sweep."""
 
     def __init__(
-        self, cluster: Cluster, shipment: Shipment, backlog: Backlog, say: Callable[[str], None], *, exclusive: bool
+        self, cluster: Cluster, inputs: SweepInputs, backlog: Backlog, say: Callable[[str], None], *, exclusive: bool
     ) -> None:
         self._client, self._roster = cluster.client, Roster(cluster, say)
-        self._shipment, self._backlog, self._exclusive = shipment, backlog, exclusive
-        self._flying: dict[Future[Reply], _Flight] = {}
-        self._landed: queue.SimpleQueue[Future[Reply]] = queue.SimpleQueue()
+        self._inputs, self._backlog, self._exclusive = inputs, backlog, exclusive
+        self._submitted: dict[Future[Reply], _SubmittedBatch] = {}
+        self._done: queue.SimpleQueue[Future[Reply]] = queue.SimpleQueue()
         self._failures: Counter[str] = Counter()
         # When each (worker, payload)'s delivery ended: infinite while it is under way.
         self._delivered: dict[tuple[str, str], float] = {}
         self._unstartable: set[str] = set()
 
-    def __iter__(self) -> Iterator[Ended]:
+    def __iter__(self) -> Iterator[Answered]:
         """The solves that have just ended. Yields a few times a second, even when none has."""
         try:
             self._fill()
-            while self._flying or self._backlog:
+            while self._submitted or self._backlog:
                 try:
-                    ended = self._land(self._landed.get(timeout=_TICK_SECONDS))
+                    answered = self._collect(self._done.get(timeout=_TICK_SECONDS))
                 except queue.Empty:
-                    ended = []
+                    answered = []
                 try:
                     self._fill()  # first, so that workers do not wait while the ledger is written
                 finally:
-                    yield ended
+                    yield answered
         finally:
-            for future in list(self._flying):
+            for future in list(self._submitted):
                 future.cancel()
 
     def _fill(self) -> None:
+        """Submit batches until every slot has one."""
         roster = self._roster
-        if roster.count():
-            self._recall_stranded()
+        if roster.refresh():
+            self._recall_from_lost_workers()
         slots = roster.slots(exclusive=self._exclusive)
-        while self._backlog and len(self._flying) < slots:
-            self._submit(self._backlog.take(slots), workers=list(roster.threads) if roster.choosy else [])
+        while self._backlog and len(self._submitted) < slots:
+            self._submit(self._backlog.take(slots), workers=list(roster.threads) if roster.avoids_some else [])
 
-    def _recall_stranded(self) -> None:
-        """Once a task has had no worker at all, Dask waits for those that it prefers, even if they are dead."""
-        for future, flight in list(self._flying.items()):
-            if flight.workers and self._roster.threads.keys().isdisjoint(flight.workers) and future.cancel():
+    def _recall_from_lost_workers(self) -> None:
+        """Put back the batches whose preferred workers have all gone.
+
+        Once a task has had no worker at all, Dask waits for those that it prefers, even if they are dead.
+        """
+        for future, sent in list(self._submitted.items()):
+            if sent.workers and self._roster.threads.keys().isdisjoint(sent.workers) and future.cancel():
                 self._backlog.put_back(self._close(future).jobs)
 
     def _submit(self, jobs: Sequence[Job], *, workers: Sequence[str], payloads: Sequence[str] = ()) -> None:
-        shipment = self._shipment
+        inputs = self._inputs
         batch = Batch(
             release=release(),
             jobs=pickle.dumps(jobs),
             count=len(jobs),
             data=jobs[0].data,
-            code=shipment.code,
-            limits=shipment.limits,
+            code=inputs.code,
+            limits=inputs.limits,
             exclusive=self._exclusive,
-            payloads={name: shipment.payloads[name] for name in payloads},
+            payloads={name: inputs.payloads[name] for name in payloads},
         )
         placement = {"workers": workers, "allow_other_workers": True} if workers else {}
         future = self._client.get_executor(pure=False, **placement).submit(run_batch, batch)
-        self._flying[future] = _Flight(jobs=jobs, workers=workers, payloads=payloads, submitted=time.monotonic())
+        self._submitted[future] = _SubmittedBatch(jobs=jobs, workers=workers, payloads=payloads, time=time.monotonic())
         self._delivered.update({(workers[0], name): math.inf for name in payloads})
-        future.add_done_callback(self._landed.put)
+        future.add_done_callback(self._done.put)
 
-    def _close(self, future: Future[Reply]) -> _Flight:
-        flight = self._flying.pop(future)
-        self._delivered.update({(flight.workers[0], name): time.monotonic() for name in flight.payloads})
-        return flight
+    def _close(self, future: Future[Reply]) -> _SubmittedBatch:
+        sent = self._submitted.pop(future)
+        self._delivered.update({(sent.workers[0], name): time.monotonic() for name in sent.payloads})
+        return sent
 
-    def _land(self, future: Future[Reply]) -> Ended:
-        if future not in self._flying:  # it was recalled
+    def _collect(self, future: Future[Reply]) -> Answered:
+        """The answers in a finished task. Its other jobs go back to the backlog."""
+        if future not in self._submitted:  # it was recalled
             return []
-        flight = self._close(future)
+        sent = self._close(future)
         try:
             reply = future.result()
         except (Exception, CancelledError) as error:
-            return self._retry(flight.jobs, error)
+            return self._retry(sent.jobs, error)
         # An answer from before a delivery ended is out of date, and its batch need only try again.
-        wanted = [name for name in reply.missing if self._delivered.get((reply.worker, name), 0) <= flight.submitted]
+        wanted = [name for name in reply.missing if self._delivered.get((reply.worker, name), 0) <= sent.time]
         if wanted:
-            self._submit(flight.jobs, workers=[reply.worker], payloads=wanted)
+            self._submit(sent.jobs, workers=[reply.worker], payloads=wanted)
             return []
-        self._backlog.put_back(flight.jobs[len(reply.records) :])
-        ended: Ended = []
-        for job, record in zip(flight.jobs, reply.records, strict=False):
-            ended += self._accept(job, record, reply.worker)
-        return ended
+        self._backlog.put_back(sent.jobs[len(reply.attempts) :])
+        answered: Answered = []
+        for job, attempt in zip(sent.jobs, reply.attempts, strict=False):
+            answered += self._accept(job, attempt, reply.worker)
+        return answered
 
-    def _accept(self, job: Job, record: Record, worker: str) -> Ended:
-        phase = record.pop("phase")
+    def _accept(self, job: Job, attempt: Attempt, worker: str) -> Answered:
+        """The answers that an attempt settles: none if the worker is at fault, several if it timed out on kernels."""
+        answer = attempt.answer
         # A broken worker fails at once, so it is always the free one, and would use up the whole backlog.
-        if phase == "starting" and (name := job.method.formulation.name) not in self._unstartable:
-            if self._roster.blame(worker, record["message"]):
+        if attempt.phase is Phase.STARTING and (name := job.method.formulation.name) not in self._unstartable:
+            if self._roster.exclude_unfit(worker, answer.message or ""):
                 self._backlog.put_back([job])
                 return []
             self._unstartable.add(name)
-        self._backlog.observe(job, record.get("wall_seconds", 0.0))
-        if phase != "preparing" or record["status"] != Status.TIMEOUT or job.method.kernels is None:
-            return [(job, record)]
-        # The solves that need the same kernels would each wait as long.
-        doomed = self._backlog.remove(lambda other: _preparation(other) == _preparation(job))
-        shared = {**record, "message": f"{record['message']}, in a solve with the same kernels", "wall_seconds": None}
-        return [(job, record), *((other, shared) for other in doomed)]
+        self._backlog.observe(job, answer.wall_seconds or 0.0)
+        if attempt.phase is not Phase.PREPARING or answer.status is not Status.TIMEOUT or job.method.kernels is None:
+            return [(job, answer)]
+        # The solves that need the same kernels would each wait as long, so they get the same answer without running.
+        preparation = _preparation(job)
+        others = self._backlog.remove(lambda other: other.fold == job.fold and _preparation(other) == preparation)
+        shared = replace(answer, message=f"{answer.message}, in a solve with the same kernels", wall_seconds=None)
+        return [(job, answer), *((other, shared) for other in others)]
 
-    def _retry(self, jobs: Sequence[Job], error: BaseException) -> Ended:
-        """The task itself failed. Solves run in a child, so they are the last thing to blame."""
+    def _retry(self, jobs: Sequence[Job], error: BaseException) -> Answered:
+        """Try again after the Dask task itself failed. Solves run in a child, so they are unlikely to be the cause."""
         first = jobs[0]
-        if not self._roster.find_strangers() or isinstance(error, KilledWorker):
+        if not self._roster.find_other_releases() or isinstance(error, KilledWorker):
             self._failures[first.key] += 1
         if self._failures[first.key] < _TRIES:
             self._backlog.put_back(jobs)
             return []
         self._backlog.put_back(jobs[1:])
         message = f"its Dask task failed {_TRIES} times: {type(error).__name__}: {error}"
-        return [(first, {"status": Status.CRASHED.value, "message": message})]
+        return [(first, Answer(status=Status.CRASHED, message=message))]
 
 
-def _preparation(job: Job) -> Hashable:
+def _preparation(job: Job) -> str:
+    """Equal for the jobs on one fold that prepare the same kernels in the same way."""
     method, formulation = job.method, job.method.formulation
-    kernels = (method.kernels_identity, method.components_from, method.r_a, method.n_components)
-    return job.protocol.identity, job.fold, kernels, formulation.family, formulation.mean_kernel
+    kernels = (method.kernels_identity, stage_values(method, Stage.KERNELS))
+    return digest(job.protocol.identity, kernels, formulation.family, formulation.mean_kernel)

@@ -14,8 +14,8 @@ from dask.utils import parse_timedelta
 from marginbench._config.cluster import BACKENDS, LOOPBACK, ClusterSettings
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 
-_QUEUE_SECONDS = 30.0
-_MOST_DEATHS = 10  # looks at the queue that find dead jobs, with no worker connected in between
+_QUEUE_SECONDS = 30.0  # between calls of squeue, which busy sites ask users to spare
+_MOST_DEATHS = 10  # calls of squeue that may find dead jobs, with no worker connecting in between, before we give up
 
 
 class JobQueue:
@@ -36,7 +36,7 @@ class JobQueue:
         options.setdefault("processes", options.get("cores"))
         self.cluster = stack.enter_context(backend(scheduler_options=scheduler, **options))
         self.cluster.sync(self._submit_first)
-        # With so short a target, every waiting task asks for a worker.
+        # With so short a target, every waiting task asks for a worker. One is retired after 15 idle checks.
         self.cluster.adapt(
             minimum=settings.min_workers, maximum=settings.workers, target_duration="10ms", wait_count=15
         )
@@ -45,33 +45,33 @@ class JobQueue:
         self._asks_slurm = settings.backend == "slurm"
         self._asked, self._deaths = time.monotonic(), 0
         # Until this long after losing a worker, Dask would close any new job that took over its name.
-        self._patience = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout")) + 2
+        self._lost_after = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout")) + 2
 
     async def _submit_first(self) -> None:
-        """Show a wrong queue or account at once. Adaptive scaling would only log it, for ever."""
+        """Submit one job, so that a wrong queue or account raises at once. Adaptive scaling would only log it."""
         self.cluster.scale(jobs=1)
         await self.cluster
 
     def replace_lost_jobs(self) -> None:
-        """Forget the jobs that ran and have ended, as at their wall time. Dask would count them as still to come."""
+        """Make Dask submit new jobs for those that have ended, as at their wall time. It would wait for them."""
         now, observed = time.monotonic(), self.cluster.observed
         jobs = {
             job: {f"{job}{suffix}" for suffix in spec.get("group", [""])}
             for job, spec in list(self.cluster.worker_spec.items())
         }
         self._last_seen = {job: seen for job, seen in self._last_seen.items() if job in jobs}
-        lost = {worker for job in self._stillborn() for worker in jobs.get(job, ())}
+        lost = {worker for job in self._never_connected() for worker in jobs.get(job, ())}
         for job, workers in jobs.items():
             if workers & observed:
                 self._last_seen[job], self._deaths = now, 0
-            elif now - self._last_seen.get(job, now) > self._patience:
+            elif now - self._last_seen.get(job, now) > self._lost_after:
                 del self._last_seen[job]
                 lost |= workers
         if lost or self.cluster.plan != self.cluster.requested:
             # This also submits again any planned job that Dask has closed.
             self.cluster.loop.add_callback(self.cluster.scale_down, lost)
 
-    def _stillborn(self) -> list[str]:
+    def _never_connected(self) -> list[str]:
         """The jobs that left Slurm's queue before a worker of theirs connected."""
         if not self._asks_slurm or time.monotonic() - self._asked < _QUEUE_SECONDS:
             return []

@@ -1,10 +1,10 @@
-"""What both estimators share: input, warm starts, the certified solve and scoring."""
+"""What both estimators share: checking input, warm starts, fitting through the family, and scoring."""
 
-import inspect
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,62 +14,85 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from marginbench.tasks._common.catalog import locate
+from marginbench.tasks._common.checks import number
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._families._base import estimator_inputs
-from marginbench.tasks._families._base.formulation import Formulation, solve_certified
-from marginbench.tasks._families._base.sample_weights import example_weights
+from marginbench.tasks._families._base.axes import SOLVER, TOL, Axis
+from marginbench.tasks._families._base.certified import CertifiedFamily
+from marginbench.tasks._families._base.formulation import Formulation, Method
+from marginbench.tasks._families._base.sample_weights import example_weights, per_example
 from marginbench.tasks._families._base.solution import Solution, Status
+from marginbench.tasks._families._base.steps import CertifiedSolution, TrainingSet
 from marginbench.tasks._kernels.fitted import FittedKernels
-from marginbench.tasks._kernels.settings import number
 from marginbench.tasks._kernels.spec import KernelSet
+
+# Values that are not finite get through here, to be refused later with the name of their kernel.
+_MATRICES: dict[str, Any] = {"dtype": np.float64, "allow_nd": True, "ensure_all_finite": False}
+# From the user's call of fit, through _fit and _record_verdict, to the warning.
+_WARNING_DEPTH = 4
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Training:
+class FitData:
     """The data of one fit. Examples of zero weight are left out, as if they had never been given.
 
     Attributes:
         X, kernels: As given; ``kernels`` is None if X is precomputed.
-        rows: The rows of X that were kept. ``labels``, ``weights`` and ``fitted`` cover only those.
+        rows: The rows of X that were kept. ``training`` covers only those.
+        classes: The label that each class's number stands for.
     """
 
     X: Floats
     kernels: KernelSet | None
     rows: Ints
     classes: np.ndarray
-    labels: Ints
-    weights: Floats
-    fitted: FittedKernels
+    training: TrainingSet
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _LastFit:
-    """What ``warm_start`` keeps. ``setting`` is all, besides the data, that must stay the same for the solution."""
+    """What ``warm_start`` keeps for the next fit."""
 
-    training: Training
-    setting: tuple[Any, ...]
+    data: FitData
+    method: Method
     solution: Solution[Any, Any]
 
 
-class KernelClassifier(ClassifierMixin, BaseEstimator):
+class KernelClassifier(ClassifierMixin, BaseEstimator, ABC):
     """Scores are ``sum_k weight_k K_k(X, train) @ coef + intercept_``, whichever family found them."""
+
+    _family: ClassVar[CertifiedFamily[Any]]
+    # A warm start is dropped when one of these changes, since the last solution is then no guide to the next.
+    _cold_axes: ClassVar[tuple[Axis[Any], ...]]
 
     tol: float
     solver: str
     class_weight: Mapping[Any, float] | str | None
     warm_start: bool
+    classes_: np.ndarray
     intercept_: Floats
     _last: _LastFit | None = None
 
     @property
+    @abstractmethod
     def _precomputed(self) -> bool:
-        raise NotImplementedError
+        """Whether X holds kernel values, and not features."""
 
     def decision_function(self, X: ArrayLike) -> Floats:
-        """Each class's score, shape (m, K). With two classes, the second's less the first's, shape (m,)."""
+        """Compute each class's score.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The examples, or with precomputed kernels their values against the training examples.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples, n_classes) or (n_samples,)
+            With two classes, the second class's score less the first's.
+        """
         scores = self._scores(self._examples(X))
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
@@ -84,7 +107,20 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "_last"}
 
-    def _training(self, X: Any, y: Any, sample_weight: ArrayLike | None, kernels: KernelSet | None) -> Training:
+    def _method(self, formulation: Formulation, settings: Mapping[str, Any]) -> Method:
+        """The formulation with the subclass's settings and those that both estimators have."""
+        shared = {TOL.name: number(above=0, at_most=1)("tol", self.tol), SOLVER.name: self.solver}
+        return Method(formulation=formulation, settings={**settings, **shared})
+
+    def _fit_data(
+        self,
+        X: Any,
+        y: Any,
+        kernels: KernelSet | None,
+        sample_weight: ArrayLike | None,
+        sample_radius: ArrayLike | None = None,
+    ) -> FitData:
+        """Check the arguments of ``fit``, and fit the kernels unless a warm start has them."""
         # A fit that fails must not leave the old model beside the new data's shape.
         if self.__sklearn_is_fitted__():
             del self.intercept_
@@ -94,17 +130,25 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         classes, labels = np.unique(y[rows], return_inverse=True)
         if len(classes) < 2:
             raise InputError(f"fitting needs examples of at least 2 classes, and there is only one class: {classes[0]}")
-        last = self._last.training if self.warm_start and self._last else None
+        last = self._last.data if self.warm_start and self._last else None
         if last and last.kernels == kernels and np.array_equal(last.rows, rows) and np.array_equal(last.X, X):
-            X, fitted = last.X, last.fitted
+            X, examples, fitted = last.X, last.training.examples, last.training.kernels
         else:
-            self._last = None
-            fitted = self._fit_kernels(kernels, X, rows)
+            self._last = None  # the kernels are refitted, so the last solution is dropped too
+            kernel_set, examples = self._kernel_inputs(kernels, X, rows)
+            fitted = FittedKernels(kernel_set, examples)
             # A copy, or changing X in place would look like the same data.
             X = X.copy() if self.warm_start else X
-        return Training(
-            X=X, kernels=kernels, rows=rows, classes=classes, labels=labels, weights=weights[rows], fitted=fitted
+        training = TrainingSet(
+            examples=examples,
+            labels=labels,
+            n_classes=len(classes),
+            sample_weight=weights[rows],
+            fitted_kernels=fitted,
+            sample_radius=None if sample_radius is None else per_example("sample_radius", sample_radius, len(X))[rows],
+            radii_in_feature_space=kernels is None,
         )
+        return FitData(X=X, kernels=kernels, rows=rows, classes=classes, training=training)
 
     def _checked(self, X: Any, y: Any) -> tuple[Floats, np.ndarray]:
         if not self._precomputed:
@@ -116,52 +160,52 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         check_classification_targets(y)
         return X, y
 
-    def _fit_kernels(self, kernels: KernelSet | None, X: Floats, rows: Ints) -> FittedKernels:
+    def _kernel_inputs(self, kernels: KernelSet | None, X: Floats, rows: Ints) -> tuple[KernelSet, Examples]:
         if kernels is None:
-            return estimator_inputs.fit_to_matrices(X, rows)
+            return estimator_inputs.from_matrices(X, rows)
         names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(X.shape[1])])
-        return estimator_inputs.fit_to_features(kernels, X, rows, tuple(names))
+        return estimator_inputs.from_features(kernels, X, rows, tuple(names))
 
-    def _solve(self, formulation: Formulation, problem: Any, training: Training, setting: tuple[Any, ...]) -> Any:
-        """The model. The certificate's verdict goes into the fitted attributes."""
-        setting = (formulation.name, *setting)
-        options = self._options(formulation, training, setting)
-        outcome = solve_certified(formulation, problem, tol=number("tol", self.tol, at_most=1), **options)
-        solution, certificate = outcome.solution, outcome.certificate
+    def _fit(self, method: Method, data: FitData) -> Any:
+        """Build and solve the problem as a sweep does, and return the family's predictor."""
+        built = self._family.build(method, data.training)
+        certified = self._family.solve(built, self._warm_solution(method, data))
+        self._record_verdict(method.formulation.name, certified)
+        self._last = _LastFit(data=data, method=method, solution=certified.solution) if self.warm_start else None
+        return self._family.predictor(built, certified.solution.model)
+
+    def _warm_solution(self, method: Method, data: FitData) -> Solution[Any, Any] | None:
+        """The last solution, if the solver may start from it."""
+        last = self._last
+        if last is None or not np.array_equal(last.data.training.labels, data.training.labels):
+            return None
+        same = last.method.formulation == method.formulation and all(
+            last.method[axis] == method[axis] for axis in self._cold_axes
+        )
+        return last.solution if same else None
+
+    def _record_verdict(self, name: str, certified: CertifiedSolution) -> None:
+        """Put the certificate's verdict in the fitted attributes. Raise if there is no model, and warn of a gap."""
+        solution, certificate = certified.solution, certified.certificate
         if certificate.status is Status.INFEASIBLE:
             raise InputError(
                 "the hard-margin problem (nu=1) is infeasible: no model separates the classes at this radius; "
                 "use nu < 1, a smaller radius or a larger r_a"
             )
-        detail = "; ".join(filter(None, [certificate.message, solution.message]))
         if solution.model is None or certificate.status is Status.ERROR:
-            raise MarginbenchError(f"{formulation.name} found no model: {detail}")
+            raise MarginbenchError(f"{name} found no model: {certified.message}")
         if certificate.status is not Status.SOLVED:
             advice = "Scale the features, raise tol, or try another formulation or solver."
-            warnings.warn(f"{formulation.name} ended {certificate.status}: {detail}. {advice}", ConvergenceWarning, 3)
-        self._last = _LastFit(training=training, setting=setting, solution=solution) if self.warm_start else None
-        self.formulation_, self.status_, self.n_iter_ = formulation.name, str(certificate.status), solution.iterations
+            message = f"{name} ended {certificate.status}: {certified.message}. {advice}"
+            warnings.warn(message, ConvergenceWarning, _WARNING_DEPTH)
+        self.formulation_, self.status_, self.n_iter_ = name, str(certificate.status), solution.iterations
         self.objective_, self.gap_ = certificate.objective, certificate.gap
-        return solution.model
 
-    def _options(self, formulation: Formulation, training: Training, setting: tuple[Any, ...]) -> dict[str, Any]:
-        options: dict[str, Any] = {"solver": self.solver} if "solver" in formulation.axes else {}
-        last = self._last
-        # The solution may stay only if the kernels did.
-        if (
-            last is not None
-            and last.setting == setting
-            and np.array_equal(last.training.labels, training.labels)
-            and "warm_start" in inspect.signature(locate(formulation.target)).parameters
-        ):
-            options["warm_start"] = last.solution
-        return options
-
-    def _keep(self, training: Training, weights: Floats, coef: Floats, intercept: Floats) -> None:
-        """Keep the scoring rule. It is all that a pickle needs, and holds no matrix of order n."""
-        self._gram, self._weights, self._coef = training.fitted.gram, weights, coef
-        self._from_matrices = training.kernels is None
-        self.classes_, self.intercept_ = training.classes, intercept.copy()
+    def _keep(self, data: FitData, weights: Floats, coef: Floats, intercept: Floats) -> None:
+        """Keep the scoring rule. It is all that a pickle needs, and holds no n x n matrix."""
+        self._gram, self._weights, self._coef = data.training.kernels.gram, weights, coef
+        self._from_matrices = data.kernels is None
+        self.classes_, self.intercept_ = data.classes, intercept.copy()
 
     def _examples(self, X: ArrayLike) -> Examples:
         check_is_fitted(self)
@@ -172,7 +216,3 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
 
     def _scores(self, examples: Examples) -> Floats:
         return self._gram.cross(examples, self._weights, self._coef) + self.intercept_
-
-
-# Values that are not finite get through here, to be refused with the name of their kernel.
-_MATRICES: dict[str, Any] = {"dtype": np.float64, "allow_nd": True, "ensure_all_finite": False}

@@ -9,11 +9,11 @@ from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.binding import with_positions
 from marginbench.tasks._kernels.checks import checked_block, checked_kernel
-from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.spec import KernelSet, KernelSpec
 
 
-def fit_to_features(kernels: KernelSet, X: Floats, rows: Ints, names: tuple[str, ...]) -> FittedKernels:
+def from_features(kernels: KernelSet, X: Floats, rows: Ints, names: tuple[str, ...]) -> tuple[KernelSet, Examples]:
+    """The kernels with their columns as positions among ``names``, and those rows of X as training examples."""
     for spec in kernels.members:
         if not spec.needs_features or spec.view is not None:
             raise InputError(
@@ -21,14 +21,15 @@ def fit_to_features(kernels: KernelSet, X: Floats, rows: Ints, names: tuple[str,
                 "give each kernel its columns, or pass the matrices as X with 'precomputed'"
             )
     members = tuple(with_positions(spec, names) for spec in kernels.members)
-    return FittedKernels(replace(kernels, members=members), Examples(features=X[rows]))
+    return replace(kernels, members=members), Examples(features=X[rows])
 
 
-def fit_to_matrices(X: Floats, rows: Ints) -> FittedKernels:
+def from_matrices(X: Floats, rows: Ints) -> tuple[KernelSet, Examples]:
+    """A kernel for each precomputed matrix in X, and those rows as training examples."""
     matrices = {name: checked_kernel(name, layer, len(X)) for name, layer in _layers(X).items()}
     members = tuple(KernelSpec(name=name, type="precomputed", digest=name) for name in matrices)
     train = Examples(features=np.empty((len(rows), 0)), index=rows, matrices=matrices)
-    return FittedKernels(KernelSet("precomputed", members), train)
+    return KernelSet("precomputed", members), train
 
 
 def check_training_matrices(X: Floats, count: int) -> None:

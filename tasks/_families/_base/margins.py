@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._common.types import Bools, Floats, Ints
 
 # Two scores closer than this differ only by the solver's rounding. The unit is the training margin, which is 1.
 SCORE_TOLERANCE = 1e-4
@@ -25,3 +25,8 @@ def safe_radius(scores: Floats, classes: Ints, distances: Floats) -> Floats:
     room = leads(scores, classes) - SCORE_TOLERANCE
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(room > 0, room / distances[classes], 0.0).min(axis=1)
+
+
+def certified_examples(scores: Floats, distances: Floats, radii: Floats | None) -> Bools | None:
+    """Which rows keep their best class under any move of ``radii`` in feature space. None if the radii are unknown."""
+    return None if radii is None else safe_radius(scores, scores.argmax(axis=1), distances) > radii

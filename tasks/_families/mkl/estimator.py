@@ -6,48 +6,109 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from marginbench.tasks._common.errors import InputError, unknown
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Floats
+from marginbench.tasks._families._base import axes
 from marginbench.tasks._families._base.estimator import KernelClassifier
-from marginbench.tasks._families._base.formulation import Formulation, shipped_formulation
-from marginbench.tasks._families.mkl.problem import LOSSES, MKLProblem
-from marginbench.tasks._kernels.settings import number
+from marginbench.tasks._families._base.formulation import Method, shipped_formulation
+from marginbench.tasks._families.mkl.family import MKL
 from marginbench.tasks._kernels.spec import parse_kernels
-from marginbench.tasks._kernels.stack import DenseStack
 
 
 class MKLClassifier(KernelClassifier):
-    """A multiclass SVM that learns a weighted sum of kernels. It does not scale its input.
+    """A multiclass SVM that learns a weighted sum of kernels, as in [1]_.
 
-    Args:
-        kernels: Any kernel entry of a sweep file: a name, a mapping, a function ``f(X, Y)`` or a list of these.
-            With ``precomputed``, X has shape (n, n_train, p) and is used as given.
-        C: The weight of the loss.
-        formulation: ``auto`` is ``mkl_newton`` for the hinge loss and ``conjugate_dual`` for the others; or any
-            formulation of the MKL family.
-        tol: The relative duality gap to certify.
-        norm: The kernel weights have unit length in this norm. 1 makes them sparse, and larger values even them out.
-        loss: ``hinge``, ``squared_hinge`` or ``logistic``.
-        solver: ``clarabel`` or ``scs``, for the CVXPY formulations.
-        class_weight: ``balanced``, or a dict from class to weight.
-        warm_start: Keep the kernels and the solution, and start from them in the next fit on the same data.
+    It does not scale its input. Every fit is checked by an independent duality gap.
 
-    Attributes:
-        objective_, gap_, status_: The certificate's primal objective, relative gap and verdict.
-        kernel_names_, kernel_weights_: One for each kernel. The weights are the slides' beta.
-        dual_coef_: The slides' alpha, shape (n_train, classes).
-        intercept_: Scores are ``sum_k kernel_weights_[k] * K_k @ dual_coef_ + intercept_``.
+    Parameters
+    ----------
+    kernels : str, dict, callable or list of these, default="rbf_bank"
+        Any kernel entry of a sweep file, or a function ``f(X, Y)``. With "precomputed", X has shape
+        (n_samples, n_train, n_kernels) and is used as given.
+    C : float, default=1.0
+        The weight of the loss. Positive.
+    formulation : str, default="auto"
+        Any formulation of the MKL family. "auto" is ``mkl_newton`` for the hinge loss, and ``conjugate_dual`` for the
+        others.
+    tol : float, default=1e-3
+        The relative duality gap to certify.
+    norm : float, default=1.0
+        The kernel weights have unit length in this norm. 1 makes them sparse, and larger values even them out.
+    loss : {"hinge", "squared_hinge", "logistic"}, default="hinge"
+        The loss on each example's worst margin.
+    solver : {"clarabel", "scs"}, default="clarabel"
+        The conic solver. Only the CVXPY formulations use it.
+    class_weight : dict or "balanced", default=None
+        A weight for each class. "balanced" gives every class the same total weight.
+    warm_start : bool, default=False
+        Keep the kernels and the solution, and start from them in the next fit on the same data.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels of the classes that had any weight.
+    kernel_names_ : ndarray of str of shape (n_kernels,)
+        The name of each kernel.
+    kernel_weights_ : ndarray of shape (n_kernels,)
+        The learned weight of each kernel: beta in [1]_.
+    dual_coef_ : ndarray of shape (n_train, n_classes)
+        Alpha in [1]_. The scores are ``sum_k kernel_weights_[k] * K_k @ dual_coef_ + intercept_``.
+    intercept_ : ndarray of shape (n_classes,)
+        Each class's intercept.
+    objective_ : float
+        The primal objective, as the certificate computed it.
+    gap_ : float
+        The certified relative duality gap.
+    status_ : str
+        "solved" if the gap is within ``tol``. Anything else comes with a ``ConvergenceWarning``.
+    formulation_ : str
+        The formulation that ran.
+    n_iter_ : int
+        Its iterations.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of str of shape (n_features_in_,)
+        Their names, if X had any.
+
+    See Also
+    --------
+    RobustSVC : A multiclass SVM that keeps its margin when the examples move.
+
+    References
+    ----------
+    .. [1] A. Zien and C. S. Ong, "Multiclass Multiple Kernel Learning", 2007.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from marginbench import MKLClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = MKLClassifier(kernels=["linear", "rbf"]).fit(X, y)
+    >>> model.status_, model.kernel_names_.tolist()
+    ('solved', ['linear', 'rbf'])
+    >>> round(float(model.kernel_weights_.sum()), 6)
+    1.0
+    >>> model.predict(X[[0, 50, 100]]).tolist()
+    [0, 1, 2]
     """
+
+    _family = MKL
+    _cold_axes = (axes.NORM, axes.LOSS)
+
+    kernel_names_: np.ndarray
+    kernel_weights_: Floats
+    dual_coef_: Floats
 
     def __init__(
         self,
         *,
-        kernels: Any = "rbf_bank",
-        C: float = 1.0,
+        kernels: Any = MKL.default_kernels,
+        C: float = axes.C.default,
         formulation: str = "auto",
-        tol: float = 1e-3,
-        norm: float = 1.0,
-        loss: str = "hinge",
-        solver: str = "clarabel",
+        tol: float = MKL.defaults[axes.TOL.name],
+        norm: float = axes.NORM.default,
+        loss: str = axes.LOSS.default,
+        solver: str = axes.SOLVER.default,
         class_weight: Mapping[Any, float] | str | None = None,
         warm_start: bool = False,
     ) -> None:
@@ -62,29 +123,45 @@ class MKLClassifier(KernelClassifier):
         self.warm_start = warm_start
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        c, norm = number("C", self.C), number("norm", self.norm, at_least=1)
-        formulation = self._formulation()
-        training = self._training(X, y, sample_weight, None if self._precomputed else parse_kernels(self.kernels))
-        kernels = training.fitted.truncated(1.0)
-        problem = MKLProblem(
-            kernels=DenseStack(kernels.mean_train()[None]) if formulation.mean_kernel else kernels.stack,
-            labels=training.labels,
-            n_classes=len(training.classes),
-            c=c,
-            sample_weight=training.weights,
-            loss=self.loss,
-            norm=norm,
-        )
-        model = self._solve(formulation, problem, training, (norm, self.loss))
-        self.kernel_names_ = np.array(training.fitted.names, dtype=object)
-        self.kernel_weights_ = model.kernel_weights * (training.fitted.gram.uniform if formulation.mean_kernel else 1)
-        self.dual_coef_ = np.zeros((len(training.X), len(training.classes)))
-        self.dual_coef_[training.rows] = model.dual_coef
-        self._keep(training, self.kernel_weights_, model.dual_coef, model.intercept)
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training examples, or their precomputed kernels.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each example's loss. An example of weight 0 is left out altogether.
+
+        Returns
+        -------
+        self : MKLClassifier
+            The fitted estimator.
+        """
+        method = self._checked_method()
+        data = self._fit_data(X, y, None if self._precomputed else parse_kernels(self.kernels), sample_weight)
+        model = self._fit(method, data).model
+        self.kernel_names_ = np.array(data.training.kernels.names, dtype=object)
+        self.kernel_weights_ = model.kernel_weights.copy()
+        self.dual_coef_ = np.zeros((len(data.X), len(data.classes)))
+        self.dual_coef_[data.rows] = model.dual_coef
+        self._keep(data, self.kernel_weights_, model.dual_coef, model.intercept)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The class with the best score."""
+        """Predict the class with the best score.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The examples, or with precomputed kernels their values against the training examples.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,)
+            A label from ``classes_`` for each example.
+        """
         best = self._scores(self._examples(X)).argmax(axis=1)
         return self.classes_[best]
 
@@ -92,12 +169,16 @@ class MKLClassifier(KernelClassifier):
     def _precomputed(self) -> bool:
         return isinstance(self.kernels, str) and self.kernels == "precomputed"
 
-    def _formulation(self) -> Formulation:
-        if self.loss not in LOSSES:
-            raise unknown("loss", self.loss, LOSSES)
+    def _checked_method(self) -> Method:
+        settings = {
+            axes.C.name: axes.C.check("C", self.C),
+            axes.NORM.name: axes.NORM.check("norm", self.norm),
+            axes.LOSS.name: axes.LOSS.check("loss", self.loss),
+        }
         automatic = "mkl_newton" if self.loss == "hinge" else "conjugate_dual"
-        formulation = shipped_formulation(automatic if self.formulation == "auto" else self.formulation, "mkl")
-        for axis, value, default in (("loss", self.loss, "hinge"), ("norm", self.norm, 1)):
-            if value != default and axis not in formulation.axes:
-                raise InputError(f"{formulation.name} takes only {axis}={default!r}; use formulation='auto'")
-        return formulation
+        formulation = shipped_formulation(automatic if self.formulation == "auto" else self.formulation, MKL.name)
+        for axis in MKL.fixed_axes(formulation):
+            if settings[axis.name] != axis.default:
+                only = f"{axis.default:g}" if axis.type is float else repr(axis.default)
+                raise InputError(f"{formulation.name} takes only {axis.name}={only}; use formulation='auto'")
+        return self._method(formulation, settings)

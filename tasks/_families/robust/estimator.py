@@ -8,53 +8,120 @@ from numpy.typing import ArrayLike
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._data.examples import Examples
-from marginbench.tasks._families._base import margins
-from marginbench.tasks._families._base.estimator import KernelClassifier, Training
+from marginbench.tasks._families._base import axes
+from marginbench.tasks._families._base.estimator import KernelClassifier
 from marginbench.tasks._families._base.formulation import shipped_formulation
-from marginbench.tasks._families._base.sample_weights import per_example
-from marginbench.tasks._families.robust import scoring, ties
-from marginbench.tasks._families.robust.problem import RobustProblem
-from marginbench.tasks._kernels.settings import number
-from marginbench.tasks._kernels.spec import VECTOR_TYPES, KernelSet, parse_kernels
+from marginbench.tasks._families._base.margins import safe_radius
+from marginbench.tasks._families.robust import ties
+from marginbench.tasks._families.robust.family import ROBUST
+from marginbench.tasks._families.robust.scoring import pair_distances
+from marginbench.tasks._kernels.spec import VECTOR_TYPES, KernelSet, KernelSpec, parse_kernels
+
+# certified_radius searches from 2^-400 to 2^400, whose squares still fit in a float. Each step halves that range of
+# exponents, and this many leave a relative error of about 1e-13.
+_LARGEST_EXPONENT = 400.0
+_BISECTION_STEPS = 52
 
 
 class RobustSVC(KernelClassifier):
-    """A multiclass SVM that keeps its margin when each example moves by up to ``radius``. It does not scale its input.
+    """A multiclass SVM that keeps its margin when each example moves by up to ``radius``, as in [1]_.
 
-    Args:
-        kernel: ``rbf``, ``linear``, ``poly``, ``precomputed``, a function ``f(X, Y)``, or any kernel entry of a sweep
-            file. Several kernels are averaged.
-        kappa: The RBF's width in exp(-|x - x'|^2 / kappa). ``scale`` is the mean squared distance between examples.
-        degree: Of ``poly``.
-        nu: The regulariser's weight, in (0, 1], where 1 is the hard margin. It is not ``NuSVC``'s nu.
-        radius: In input space; with ``precomputed``, in feature space. 0 gives the ordinary M-SVM.
-        r_a: The share of the kernel's trace that its leading components must hold.
-        formulation: ``auto`` is ``robust_ipm``; or any formulation of the robust family.
-        tol: The relative duality gap to certify.
-        solver: ``clarabel`` or ``scs``, for the CVXPY formulations.
-        class_weight: ``balanced``, or a dict from class to weight.
-        warm_start: Keep the components and the solution, and start from them in the next fit on the same data.
+    It does not scale its input. Every fit is checked by an independent duality gap.
 
-    Attributes:
-        objective_, gap_, status_: The certificate's primal objective, relative gap and verdict.
-        n_components_, r_t_: The number of components S, and the share of the trace that they hold.
-        approximation_: Empty unless the components are approximate.
-        intercept_: One for each class.
+    Parameters
+    ----------
+    kernel : str, dict, callable or list of these, default="rbf"
+        "rbf", "linear", "poly", "precomputed", a function ``f(X, Y)``, or any kernel entry of a sweep file. Several
+        kernels are averaged.
+    kappa : float or "scale", default="scale"
+        The RBF's width in exp(-|x - x'|^2 / kappa). "scale" is the mean squared distance between examples.
+    degree : int, default=3
+        The degree of "poly".
+    nu : float, default=0.05
+        The regulariser's weight, in (0, 1], where 1 is the hard margin. It is not ``NuSVC``'s nu.
+    radius : float, default=0.0
+        The size of the moves to guard against: in input space, or with "precomputed" in feature space. 0 gives the
+        ordinary multiclass SVM.
+    r_a : float, default=0.99
+        The share of the kernel's trace that its leading components must hold: R_a in [1]_.
+    formulation : str, default="auto"
+        Any formulation of the robust family. "auto" is ``robust_ipm``.
+    tol : float, default=1e-6
+        The relative duality gap to certify.
+    solver : {"clarabel", "scs"}, default="clarabel"
+        The conic solver. Only the CVXPY formulations use it.
+    class_weight : dict or "balanced", default=None
+        A weight for each class. "balanced" gives every class the same total weight.
+    warm_start : bool, default=False
+        Keep the components and the solution, and start from them in the next fit on the same data.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels of the classes that had any weight.
+    intercept_ : ndarray of shape (n_classes,)
+        Each class's intercept.
+    n_components_ : int
+        The number of components that were kept: S in [1]_.
+    r_t_ : float
+        The share of the trace that they hold: R_t in [1]_.
+    approximation_ : str
+        Empty unless the components are approximate.
+    objective_ : float
+        The primal objective, as the certificate computed it.
+    gap_ : float
+        The certified relative duality gap.
+    status_ : str
+        "solved" if the gap is within ``tol``. Anything else comes with a ``ConvergenceWarning``.
+    formulation_ : str
+        The formulation that ran.
+    n_iter_ : int
+        Its iterations.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of str of shape (n_features_in_,)
+        Their names, if X had any.
+
+    See Also
+    --------
+    MKLClassifier : A multiclass SVM that learns a weighted sum of kernels.
+
+    References
+    ----------
+    .. [1] P. Zhong and M. Fukushima, "Second Order Cone Programming Formulations for Robust Multi-class
+       Classification".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from marginbench import RobustSVC
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = RobustSVC(radius=0.1).fit(X, y)
+    >>> model.status_, model.predict(X[[0, 50, 100]]).tolist()
+    ('solved', [0, 1, 2])
+    >>> (model.certified_radius(X[[0, 50, 100]]) > 0.1).tolist()
+    [True, True, True]
     """
+
+    _family = ROBUST
+    _cold_axes = (axes.R_A,)
+
+    n_components_: int
+    r_t_: float
+    approximation_: str
 
     def __init__(
         self,
         *,
-        kernel: Any = "rbf",
-        kappa: float | str = "scale",
-        degree: int = 3,
-        nu: float = 0.05,
+        kernel: Any = ROBUST.default_kernels,
+        kappa: float | str = axes.KAPPA.default,
+        degree: int = KernelSpec.degree,
+        nu: float = axes.NU.default,
         radius: float = 0.0,
-        r_a: float = 0.99,
+        r_a: float = ROBUST.defaults[axes.R_A.name],
         formulation: str = "auto",
         tol: float = 1e-6,
-        solver: str = "clarabel",
+        solver: str = axes.SOLVER.default,
         class_weight: Mapping[Any, float] | str | None = None,
         warm_start: bool = False,
     ) -> None:
@@ -73,43 +140,74 @@ class RobustSVC(KernelClassifier):
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, sample_radius: ArrayLike | None = None
     ) -> Self:
-        """Fit the model. ``sample_radius`` gives each example its own radius, in place of ``radius``."""
-        nu, r_a = number("nu", self.nu, at_most=1), number("r_a", self.r_a, at_most=1)
-        radius = number("radius", self.radius, at_least=0)
-        formulation = shipped_formulation("robust_ipm" if self.formulation == "auto" else self.formulation, "robust")
-        training = self._training(X, y, sample_weight, self._kernel_set())
-        moves = per_example("sample_radius", radius if sample_radius is None else sample_radius, len(training.X))
-        if moves.any() and "radius" not in formulation.axes:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training examples, or their precomputed kernels.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each example's loss. An example of weight 0 is left out altogether.
+        sample_radius : array-like of shape (n_samples,), default=None
+            Each example's own radius, in place of ``radius``.
+
+        Returns
+        -------
+        self : RobustSVC
+            The fitted estimator.
+        """
+        settings = {
+            axis.name: axis.check(axis.name, getattr(self, axis.name)) for axis in (axes.NU, axes.R_A, axes.RADIUS)
+        }
+        formulation = shipped_formulation("robust_ipm" if self.formulation == "auto" else self.formulation, ROBUST.name)
+        method = self._method(formulation, settings)
+        data = self._fit_data(X, y, self._kernel_set(), sample_weight, sample_radius)
+        moves = self.radius if sample_radius is None else data.training.sample_radius
+        if np.any(np.asarray(moves)) and axes.RADIUS.name not in formulation.axes:
             raise InputError(f"{formulation.name} is the ordinary M-SVM and has no radius; use formulation='auto'")
-        radii = self._feature_radii(training, moves[training.rows])
-        components = training.fitted.components(r_a)
-        problem = RobustProblem(
-            features=components.train,
-            labels=training.labels,
-            n_classes=len(training.classes),
-            nu=nu,
-            radii=radii,
-            sample_weight=training.weights,
-        )
-        model = self._solve(formulation, problem, training, (r_a,))
+        predictor = self._fit(method, data)
+        components, model = predictor.components, predictor.model
         self.n_components_, self.r_t_, self.approximation_ = components.count, components.r_t, components.approximation
-        self._distances = scoring.pair_distances(model)
-        self._keep(training, training.fitted.gram.uniform, components.coef @ model.weights.T, model.intercept)
+        self._distances = pair_distances(model)
+        self._keep(data, data.training.kernels.gram.uniform, components.coef @ model.weights.T, model.intercept)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The first of ``classes_`` whose score is within 1e-4 of the best, so that ties owe nothing to the solver."""
+        """Predict the class with the best score.
+
+        Of several scores within 1e-4 of the best, the first class wins, so that a tie does not depend on the solver.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The examples, or with precomputed kernels their values against the training examples.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,)
+            A label from ``classes_`` for each example.
+        """
         best = ties.predict(self._scores(self._examples(X)))
         return self.classes_[best]
 
     def certified_radius(self, X: ArrayLike) -> Floats:
-        """For each row, a radius within which no move changes its prediction: 0 at a tie, and maybe infinite.
+        """Compute, for each example, a radius within which no move changes its prediction.
 
-        It is in input space; with ``precomputed``, in feature space.
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The examples, or with precomputed kernels their values against the training examples.
+
+        Returns
+        -------
+        radii : ndarray of shape (n_samples,)
+            In input space, or with precomputed kernels in feature space. It is 0 at a tie, and may be infinite.
         """
         examples = self._examples(X)
         scores = self._scores(examples)
-        safe = margins.safe_radius(scores, ties.predict(scores), self._distances)
+        safe = safe_radius(scores, ties.predict(scores), self._distances)
         if self._from_matrices:
             return safe
         if any(member.spec.type not in VECTOR_TYPES for member in self._gram.members):
@@ -126,25 +224,14 @@ class RobustSVC(KernelClassifier):
         poly = isinstance(self.kernel, str) and self.kernel == "poly"
         return parse_kernels({"type": "poly", "degree": self.degree} if poly else self.kernel).with_kappa(self.kappa)
 
-    def _feature_radii(self, training: Training, moves: Floats) -> Floats:
-        if training.kernels is None:
-            return moves
-        radii = training.fitted.gram.mean_radii(Examples(features=training.X[training.rows]), moves)
-        if radii is None:
-            raise InputError(
-                "a kernel function does not say how far a move of radius goes in its feature space; "
-                "give that as kernel={'_target_': function, 'feature_radius': ...}, or use radius=0"
-            )
-        return radii
 
-
-def _largest_within(rising: Callable[[Floats], Any], limits: Floats) -> Floats:
-    """The largest x with ``rising(x) <= limits``, entry by entry, by bisection on the exponent of x."""
-    low, high = np.full(len(limits), -400.0), np.full(len(limits), 400.0)
+def _largest_within(increasing: Callable[[Floats], Any], limits: Floats) -> Floats:
+    """The largest x with ``increasing(x) <= limits``, entry by entry, by bisection on the exponent of x."""
+    low, high = np.full(len(limits), -_LARGEST_EXPONENT), np.full(len(limits), _LARGEST_EXPONENT)
     with np.errstate(over="ignore"):
-        unlimited = rising(np.exp2(high)) <= limits
-        for _ in range(52):
+        unlimited = increasing(np.exp2(high)) <= limits
+        for _ in range(_BISECTION_STEPS):
             middle = (low + high) / 2
-            within = rising(np.exp2(middle)) <= limits
+            within = increasing(np.exp2(middle)) <= limits
             low, high = np.where(within, middle, low), np.where(within, high, middle)
     return np.select([limits == 0, unlimited], [0.0, np.inf], np.exp2(low))

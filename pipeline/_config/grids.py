@@ -1,0 +1,115 @@
+"""The part of a config that says what to solve: one checked grid for each dataset and formulation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from marginbench._config.defaults import BLOCKS, check_keys, defaults
+from marginbench._config.formulations import parse_formulation
+from marginbench.tasks._common.checks import each, listed, number, one_of, optional, whole
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._data.folds import Split
+from marginbench.tasks._data.spec import DatasetSpec, parse_dataset
+from marginbench.tasks._families._base.family import Family
+from marginbench.tasks._families._base.formulation import Formulation
+from marginbench.tasks._families.registry import AXES, FAMILIES
+from marginbench.tasks._kernels.spec import KernelSet, parse_kernels
+
+_LEAST_SIZES = {"examples": 2, "classes": 2, "kernels": 1}
+# The keys that may also be set for one dataset or formulation.
+_GRID_KEYS = (*AXES, "kernels", "folds", "holdout", "repeats", "select", "inner_folds", "sizes")
+_SELECTABLE = one_of(*(axis.name for axis in AXES.values() if axis.selectable))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grid:
+    """The settings of one formulation on one dataset.
+
+    Attributes:
+        axes: The values of every axis, by name, whether or not the formulation uses it.
+        kernels: None means the family's default.
+        sizes: The sizes on each scaling axis that has any.
+        base: The size at which each scaling axis stays while another varies.
+    """
+
+    dataset: DatasetSpec
+    formulation: Formulation
+    axes: Mapping[str, tuple[Any, ...]]
+    kernels: tuple[KernelSet, ...] | None
+    split: Split
+    repeats: int
+    select: tuple[str, ...]
+    inner_folds: int
+    sizes: Mapping[str, tuple[int, ...]]
+    base: Mapping[str, int]
+
+    @property
+    def family(self) -> Family[Any]:
+        return FAMILIES[self.formulation.family]
+
+
+def parse_grids(data: Mapping[str, Any]) -> list[Grid]:
+    entries = data["datasets"]
+    if entries is None:
+        if not any(data["sizes"][axis] for axis in _LEAST_SIZES):
+            raise InputError("the sweep names no datasets; add some, as in datasets=[iris,mine.csv]")
+        entries = "synthetic"
+    folder = Path(data["relative_to"]["datasets"])
+    datasets = _distinct("datasets", [parse_dataset(entry, folder=folder) for entry in listed(entries)])
+    formulations = _distinct("formulations", [parse_formulation(entry) for entry in listed(data["formulations"])])
+    grid_defaults = {key: value for key, value in defaults().items() if key in _GRID_KEYS}
+    for block in BLOCKS:
+        for name, settings in data[block].items():
+            check_keys({name: settings}, {name: grid_defaults}, f"{block}.")
+    grids = []
+    for dataset in datasets:
+        for formulation in formulations:
+            own = _merged(data, data["per_dataset"].get(dataset.name, {}))
+            own = _merged(own, data["per_formulation"].get(formulation.name, {}))
+            grids.append(_grid(dataset, formulation, own))
+    return grids
+
+
+def _merged(general: Mapping[str, Any], special: Mapping[str, Any]) -> dict[str, Any]:
+    nested = {"sizes", "base"} & special.keys()
+    return {**general, **special, **{key: _merged(general[key], special[key]) for key in nested}}
+
+
+def _distinct(key: str, entries: list[Any]) -> list[Any]:
+    """The entries without repeats. Names tell rows apart, so two different entries cannot share one."""
+    if not entries:
+        raise InputError(f"{key} is an empty list, so nothing would run; give it at least one value")
+    by_name: dict[str, Any] = {}
+    for entry in entries:
+        if by_name.setdefault(entry.name, entry) != entry:
+            raise InputError(f"two different {key} are called {entry.name!r}; give one of them another `name`")
+    return list(by_name.values())
+
+
+def _grid(dataset: DatasetSpec, formulation: Formulation, data: Mapping[str, Any]) -> Grid:
+    kernels = None
+    if data["kernels"] is not None:
+        folder = Path(data["relative_to"]["kernels"])
+        kernels = _distinct("kernels", [parse_kernels(entry, folder=folder) for entry in listed(data["kernels"])])
+    sizes, base = {}, {}
+    for axis, least in _LEAST_SIZES.items():
+        base[axis] = whole(least)(f"sizes.base.{axis}", data["sizes"]["base"][axis])
+        if values := each(f"sizes.{axis}", data["sizes"][axis], whole(least), may_be_empty=True):
+            sizes[axis] = values
+    select = each("select", data["select"] or [], _SELECTABLE, may_be_empty=True)
+    if select and sizes:
+        raise InputError("select cannot be combined with sizes: an exponent is measured at fixed settings")
+    holdout = optional(number(above=0, below=1))("holdout", data["holdout"])
+    return Grid(
+        dataset=dataset,
+        formulation=formulation,
+        axes={name: each(name, data[name], axis.check_config) for name, axis in AXES.items()},
+        kernels=None if kernels is None else tuple(kernels),
+        split=Split(folds=whole(2)("folds", data["folds"]), holdout=holdout),
+        repeats=whole(1)("repeats", data["repeats"]),
+        select=tuple(sorted(select)),
+        inner_folds=whole(2)("inner_folds", data["inner_folds"]),
+        sizes=sizes,
+        base=base,
+    )

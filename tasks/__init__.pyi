@@ -1,0 +1,11 @@
+from ._common.errors import InputError as InputError
+from ._common.errors import MarginbenchError as MarginbenchError
+from ._families._base.solution import Solution as Solution
+from ._families.mkl.estimator import MKLClassifier as MKLClassifier
+from ._families.mkl.problem import MKLModel as MKLModel
+from ._families.mkl.problem import MKLMultipliers as MKLMultipliers
+from ._families.mkl.problem import MKLProblem as MKLProblem
+from ._families.robust.estimator import RobustSVC as RobustSVC
+from ._families.robust.problem import RobustModel as RobustModel
+from ._families.robust.problem import RobustMultipliers as RobustMultipliers
+from ._families.robust.problem import RobustProblem as RobustProblem

@@ -1,0 +1,168 @@
+"""The axes of a sweep's grid, each declared once.
+
+The config's keys and their checks, result keys, caches, columns, printed names, MLflow's parameters and the report's
+curves all derive from these declarations. A family may declare further axes in its own folder.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Generic, TypeVar, get_args
+
+from marginbench.tasks._common.checks import Check, number, one_of, or_word, positive, text, whole
+from marginbench.tasks._data.preparation import FeatureScaling, NoiseOn
+from marginbench.tasks._families._base.cvxpy_runner import check_solver
+
+T = TypeVar("T")
+
+
+class Stage(StrEnum):
+    """The first step of a fold-solve that an axis affects."""
+
+    FOLD = "fold"
+    KERNELS = "kernels"
+    PROBLEM = "problem"
+    SOLVER = "solver"
+    SCORING = "scoring"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Axis(Generic[T]):
+    """A config key that takes one value or a list, and the column of the results that has its name.
+
+    Attributes:
+        type: The column's type.
+        stage: Every family has the axes of the fold stage. It has the others only if it lists them.
+        default: A value, or something *automatic* that is worked out for each configuration. The name of a fold axis
+            stands for that axis's value. Null or any other word stands for the family's default, or else for None.
+        selectable: Whether ``select`` may choose it by inner cross-validation.
+        overridden_by: An axis whose value, unless it is None, makes this one unused.
+        curve: Its label in a figure, if the report should draw accuracy against it.
+        logarithmic: Whether that figure has a log scale.
+        warm_up: Gives the untimed warm-up solve's value from the real one's, so that both run the same code. Without
+            it, the warm-up takes the default.
+    """
+
+    name: str
+    type: type
+    stage: Stage
+    check: Check[T]
+    default: Any
+    selectable: bool = False
+    overridden_by: "Axis[Any] | None" = None
+    curve: str | None = None
+    logarithmic: bool = False
+    warm_up: Callable[[Any], T] | None = None
+
+    @property
+    def automatic(self) -> bool:
+        """Whether the default is null or a word, and not a value."""
+        return self.default is None or (isinstance(self.default, str) and self.type is not str)
+
+    def check_config(self, key: str, value: Any) -> Any:
+        """Check a value in a config, which may also be the automatic default."""
+        return (or_word(self.check, self.default) if self.automatic else self.check)(key, value)
+
+    def resolve(self, value: Any, fold_values: Mapping[str, Any], family_defaults: Mapping[str, Any]) -> Any:
+        """A checked value, with an automatic default replaced by what it stands for."""
+        if not self.automatic or value != self.default:
+            return value
+        return fold_values[value] if value in fold_values else family_defaults.get(self.name)
+
+
+def _installed_solver(key: str, value: Any) -> str:
+    check_solver(name := text(key, value).lower())
+    return name
+
+
+def _unchanged(value: T) -> T:
+    return value
+
+
+NOISE = Axis(name="noise", type=float, stage=Stage.FOLD, check=number(at_least=0), default=0.0, curve="noise")
+SEED = Axis(name="seed", type=int, stage=Stage.FOLD, check=whole(0), default=0)
+FEATURE_SCALING: Axis[Any] = Axis(
+    name="feature_scaling", type=str, stage=Stage.FOLD, check=one_of(*get_args(FeatureScaling)), default="fold"
+)
+NOISE_ON: Axis[Any] = Axis(
+    name="noise_on", type=str, stage=Stage.FOLD, check=one_of(*get_args(NoiseOn)), default="both"
+)
+
+N_COMPONENTS = Axis(
+    name="n_components", type=int, stage=Stage.KERNELS, check=whole(1), default=None, curve="components"
+)
+R_A = Axis(
+    name="r_a",
+    type=float,
+    stage=Stage.KERNELS,
+    check=number(above=0, at_most=1),
+    default=None,
+    selectable=True,
+    overridden_by=N_COMPONENTS,
+    curve="R_a",
+    warm_up=lambda _: 0.9,  # below 1, so that eigenvectors are computed
+)
+COMPONENTS_FROM = Axis(
+    name="components_from", type=str, stage=Stage.KERNELS, check=one_of("noisy", "clean"), default="noisy"
+)
+
+RADIUS = Axis(
+    name="radius",
+    type=float,
+    stage=Stage.PROBLEM,
+    check=number(at_least=0),
+    default=NOISE.name,
+    selectable=True,
+    curve="radius",
+    warm_up=lambda _: 0.1,  # above 0, so that the problem has cones
+)
+C = Axis(
+    name="c",
+    type=float,
+    stage=Stage.PROBLEM,
+    check=positive,
+    default=1.0,
+    selectable=True,
+    curve="C",
+    logarithmic=True,
+)
+NU = Axis(
+    name="nu",
+    type=float,
+    stage=Stage.PROBLEM,
+    check=number(above=0, at_most=1),
+    default=0.05,
+    selectable=True,
+    curve="nu",
+    logarithmic=True,
+)
+NORM = Axis(
+    name="norm",
+    type=float,
+    stage=Stage.PROBLEM,
+    check=number(at_least=1),
+    default=1.0,
+    selectable=True,
+    warm_up=lambda norm: 2.0 if norm > 1 else norm,
+)
+LOSSES = ("hinge", "squared_hinge", "logistic")
+LOSS = Axis(name="loss", type=str, stage=Stage.PROBLEM, check=one_of(*LOSSES), default="hinge", warm_up=_unchanged)
+
+# Its value is written into the RBF kernels that have no width of their own, and reaches a key through them.
+KAPPA = Axis(
+    name="kappa",
+    type=float,
+    stage=Stage.KERNELS,
+    check=positive,
+    default="scale",
+    selectable=True,
+    curve="kappa",
+    logarithmic=True,
+)
+
+SOLVER = Axis(
+    name="solver", type=str, stage=Stage.SOLVER, check=_installed_solver, default="clarabel", warm_up=_unchanged
+)
+TOL = Axis(name="tol", type=float, stage=Stage.SOLVER, check=number(above=0, below=1), default=None)
+
+TIES = Axis(name="ties", type=str, stage=Stage.SCORING, check=one_of("lowest", "correct", "wrong"), default="lowest")

@@ -1,0 +1,102 @@
+"""The base of the families whose formulations are solver functions, judged by an independent certificate."""
+
+import inspect
+import time
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from marginbench.tasks._common.catalog import locate
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.jit import compile_seconds
+from marginbench.tasks._families._base.axes import TOL, Stage
+from marginbench.tasks._families._base.family import Family
+from marginbench.tasks._families._base.formulation import Formulation
+from marginbench.tasks._families._base.solution import Certificate, Solution
+from marginbench.tasks._families._base.steps import BuiltProblem, CertifiedSolution, Fit, Predictor, ProblemT
+from marginbench.tasks._kernels.stack import DenseStack
+
+
+class CertifiedFamily(Family[ProblemT]):
+    """A family whose formulations are functions ``solve(problem, tol=...) -> Solution``.
+
+    Its problem is a dataclass, and its axes include ``tol``. All its formulations solve the same problems, so the
+    report compares their speed, and calls those problems by the family's ``title``, as in "12 MKL problems".
+    """
+
+    title: str
+
+    @abstractmethod
+    def certify(self, problem: ProblemT, solution: Solution[Any, Any], tol: float) -> Certificate:
+        """Compute the objective from the solution's model, and a lower bound from its multipliers."""
+
+    @abstractmethod
+    def predictor(self, built: BuiltProblem[ProblemT], model: Any) -> Predictor:
+        """The solver's model as something that predicts new examples. A refit pickles it."""
+
+    def canonical(
+        self, problem: ProblemT, solution: Solution[Any, Any], certificate: Certificate, tol: float
+    ) -> tuple[Solution[Any, Any], Certificate]:
+        """Where the optimum is not unique, the one that all our own formulations should return."""
+        return solution, certificate
+
+    def fit(self, built: BuiltProblem[ProblemT]) -> Fit:
+        certified = self.solve(built)
+        model, objective = certified.solution.model, certified.certificate.objective
+        usable = model is not None and objective is not None and not np.isnan(objective)
+        return Fit(
+            status=certified.certificate.status,
+            predictor=self.predictor(built, model) if usable else None,
+            solve_seconds=certified.solve_seconds,
+            certified=certified,
+        )
+
+    def solve(self, built: BuiltProblem[ProblemT], warm_start: Solution[Any, Any] | None = None) -> CertifiedSolution:
+        """Run the method's solver, with its axes of the solver stage as keyword arguments, and judge its answer."""
+        method = built.method
+        formulation = method.formulation
+        options = {axis.name: method[axis] for axis in self.axes_of(formulation) if axis.stage is Stage.SOLVER}
+        if warm_start is not None and "warm_start" in inspect.signature(locate(formulation.target)).parameters:
+            options["warm_start"] = warm_start
+        return self.solve_problem(formulation, built.problem, **options)
+
+    def solve_problem(self, formulation: Formulation, problem: Any, *, tol: float, **options: Any) -> CertifiedSolution:
+        """Call ``target(problem, tol=tol, **options)`` and judge what it returns."""
+        if not formulation.shipped:
+            problem = replace(problem, **{name: _read_only(value) for name, value in vars(problem).items()})
+        solve, arguments = locate(formulation.target), _arguments(formulation, tol, options)
+        # No warm-up reaches every compiled loop, so any time spent compiling is taken off the clock.
+        start = time.process_time() - compile_seconds()
+        solution = solve(problem, **arguments)
+        solved = time.process_time()
+        seconds = solved - compile_seconds() - start
+        if not isinstance(solution, Solution):
+            raise InputError(f"{formulation.name} returned a {type(solution).__name__}, not a marginbench.Solution")
+        certificate = self.certify(problem, solution, tol)
+        if formulation.shipped:
+            solution, certificate = self.canonical(problem, solution, certificate, tol)
+        return CertifiedSolution(
+            solution=solution,
+            certificate=certificate,
+            solve_seconds=max(0.0, seconds - solution.build_seconds - solution.check_seconds),
+            certify_seconds=time.process_time() - solved + solution.check_seconds,
+        )
+
+    def check_target(self, formulation: Formulation) -> None:
+        inspect.signature(locate(formulation.target)).bind(None, **_arguments(formulation, None, {}))
+
+
+def _arguments(formulation: Formulation, tol: float | None, options: dict[str, Any]) -> dict[str, Any]:
+    """The keyword arguments of a solver function. One with no use for ``tol`` may leave it out."""
+    parameters = inspect.signature(locate(formulation.target)).parameters.values()
+    takes_tol = any(parameter.name == TOL.name or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    return {**formulation.arguments, **options, **({TOL.name: tol} if takes_tol else {})}
+
+
+def _read_only(value: object) -> object:
+    """The certificate and later solves read the same arrays, so a user's solver must not be able to change them."""
+    if isinstance(value, DenseStack):
+        return DenseStack(np.broadcast_to(value.matrices, value.shape))
+    return np.broadcast_to(value, value.shape) if isinstance(value, np.ndarray) else value

@@ -1,0 +1,67 @@
+"""What a family of models must declare and do. Sweeps and estimators fit through the same family object."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Generic
+
+from marginbench.tasks._families._base.axes import Axis, Stage
+from marginbench.tasks._families._base.formulation import Formulation, Method
+from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, Fit, HeldOutSet, ProblemT, TrainingSet
+from marginbench.tasks._kernels.spec import KernelSet
+
+
+class Family(ABC, Generic[ProblemT]):
+    """A kind of model. Each step takes what the one before it returned, and a family keeps no state.
+
+    Attributes:
+        name: As catalogue entries and the column ``family`` spell it.
+        axes: The axes that all its formulations use, besides those of the fold. The last varies fastest in a grid.
+        optional_axes: The axes that a formulation uses only if its entry lists them.
+        assumed_axes: The optional axes of a user's formulation whose entry lists none.
+        defaults: What null stands for, by the name of the axis.
+        default_kernels: The catalogue's kernel to use if the sweep names none. None means that it uses no kernels.
+        learns_kernel_weights: Whether it weights several kernels itself. Other families take their mean.
+        takes_user_code: Whether a sweep may add a formulation to it by ``_target_``.
+        measures: The measures that only this family records.
+    """
+
+    name: str
+    axes: tuple[Axis[Any], ...] = ()
+    optional_axes: tuple[Axis[Any], ...] = ()
+    assumed_axes: tuple[Axis[Any], ...] = ()
+    defaults: Mapping[str, Any] = MappingProxyType({})
+    default_kernels: str | None = None
+    learns_kernel_weights = False
+    takes_user_code = True
+    measures: tuple[Measure[Any], ...] = ()
+
+    @abstractmethod
+    def build(self, method: Method, training: TrainingSet) -> BuiltProblem[ProblemT]:
+        """Pose the problem. Its time counts as preparation."""
+
+    @abstractmethod
+    def fit(self, built: BuiltProblem[ProblemT]) -> Fit:
+        """Solve the problem, and time that."""
+
+    def evaluate(self, built: BuiltProblem[ProblemT], predictor: Any, test: HeldOutSet) -> Evaluation:
+        """Predict the test examples. A family that has scores or worst-case bounds adds them."""
+        return Evaluation(built=built, predictor=predictor, test=test, predicted=predictor(test.examples))
+
+    @abstractmethod
+    def check_target(self, formulation: Formulation) -> None:
+        """Before any solve, raise an error if a user's ``_target_`` cannot be called as this family calls it."""
+
+    def check_kernels(self, formulation: Formulation, kernels: KernelSet, values: Mapping[str, Sequence[Any]]) -> None:
+        """Before any solve, raise InputError if the kernels cannot serve the axes' ``values``."""
+
+    def axes_of(self, formulation: Formulation) -> tuple[Axis[Any], ...]:
+        """The axes that a formulation uses, besides those of the fold."""
+        optional = {axis.name: axis for axis in self.optional_axes}
+        return (*self.axes, *(optional[name] for name in formulation.axes))
+
+    def fixed_axes(self, formulation: Formulation) -> list[Axis[Any]]:
+        """The optional axes of the problem that a formulation lacks, and solves with the default of."""
+        unused = [axis for axis in self.optional_axes if axis.name not in formulation.axes]
+        return [axis for axis in unused if axis.stage is Stage.PROBLEM and not axis.automatic]

@@ -1,0 +1,61 @@
+"""How a measure is declared. ``_worker/measures.py`` has those that families share, and a family's folder its own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Generic, TypeVar
+
+SourceT = TypeVar("SourceT")
+
+
+class Aggregate(Enum):
+    """How the summary combines the folds that gave a model."""
+
+    MEAN = auto()
+    LARGEST = auto()  # in absolute value
+
+
+class Better(Enum):
+    """Which way is better. The value is the sign of a change for the better."""
+
+    HIGHER = 1
+    LOWER = -1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Measure(Generic[SourceT]):
+    """Something that a fold-solve records, and the column of the results that has its name.
+
+    Attributes:
+        type: The column's type. ``list`` stands for any structured value, which a CSV file holds as JSON.
+        of: The class that it is computed from. It is computed as soon as the fold-solve has a value of that class.
+        compute: Takes that value, and returns the measure or None. By default, its attribute called ``name``.
+        aggregate: None keeps it out of the summary and MLflow.
+        interval: Whether the summary has its 95% interval, as ``NAME_low`` and ``NAME_high``. Only for shares of 1.
+        spread: Whether the summary has its standard deviation, as ``NAME_std``. MLflow then gets that and any interval.
+        logged: Whether its aggregate is an MLflow metric.
+        exported: Whether it is in ``results.csv``.
+        heading: If the report's accuracy table should show it, as a percentage, the heading of its column.
+        cost: If its scaling exponent should be fitted, its label in a figure, as "words, unit".
+    """
+
+    name: str
+    type: type
+    of: Callable[..., SourceT]
+    compute: Callable[[SourceT], Any] | None = None
+    aggregate: Aggregate | None = None
+    better: Better | None = None
+    interval: bool = False
+    spread: bool = False
+    logged: bool = True
+    exported: bool = True
+    heading: str | None = None
+    cost: str | None = None
+
+    def value(self, source: SourceT) -> Any:
+        """The measure as a plain Python value, or None."""
+        value = self.compute(source) if self.compute else getattr(source, self.name)
+        return None if value is None else self.type(value)
+
+    def is_worse(self, change: float) -> bool:
+        return self.better is not None and self.better.value * change < 0

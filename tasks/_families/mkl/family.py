@@ -1,0 +1,82 @@
+"""The MKL family: how its problem is built, certified and scored."""
+
+from dataclasses import replace
+from types import MappingProxyType
+
+import numpy as np
+
+from marginbench.tasks._families._base import axes as axis
+from marginbench.tasks._families._base.certified import CertifiedFamily
+from marginbench.tasks._families._base.formulation import Method
+from marginbench.tasks._families._base.margins import certified_examples
+from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, HeldOutSet, TrainingSet
+from marginbench.tasks._families.mkl import certificate
+from marginbench.tasks._families.mkl.predictor import MKLPredictor
+from marginbench.tasks._families.mkl.problem import MKLModel, MKLProblem
+from marginbench.tasks._families.mkl.scoring import pair_distances
+from marginbench.tasks._kernels.stack import DenseStack
+from marginbench.tasks._kernels.truncated import Truncated
+
+# Stored as a list. Reading the ledger pairs it with the kernels' names, which are no part of a key.
+KERNEL_WEIGHTS = Measure(
+    name="kernel_weights",
+    type=list,
+    of=Evaluation,
+    compute=lambda evaluation: evaluation.predictor.model.kernel_weights.tolist(),
+)
+
+
+class MKLFamily(CertifiedFamily[MKLProblem]):
+    """The multiclass SVM that learns a weighted sum of its kernels."""
+
+    name = "mkl"
+    title = "MKL"
+    axes = (axis.KAPPA, axis.R_A, axis.N_COMPONENTS, axis.C, axis.TOL)
+    optional_axes = (axis.LOSS, axis.NORM, axis.SOLVER)
+    defaults = MappingProxyType({axis.R_A.name: 1.0, axis.TOL.name: 1e-3})
+    default_kernels = "rbf_bank"
+    learns_kernel_weights = True
+    measures = (KERNEL_WEIGHTS,)
+
+    certify = staticmethod(certificate.certify)
+
+    def build(self, method: Method, training: TrainingSet) -> BuiltProblem[MKLProblem]:
+        kernels = training.kernels.truncated(*method.truncation)
+        problem = MKLProblem(
+            kernels=DenseStack(kernels.mean_train()[None]) if method.formulation.mean_kernel else kernels.stack,
+            labels=training.labels,
+            n_classes=training.n_classes,
+            c=method[axis.C],
+            sample_weight=training.sample_weight,
+            loss=method[axis.LOSS],
+            norm=method[axis.NORM],
+        )
+        return BuiltProblem(method=method, training=training, problem=problem, basis=kernels)
+
+    def predictor(self, built: BuiltProblem[MKLProblem], model: MKLModel) -> MKLPredictor:
+        assert isinstance(built.basis, Truncated)
+        weights, count = np.asarray(model.kernel_weights, dtype=float), len(built.training.kernels.names)
+        plain = MKLModel(
+            kernel_weights=np.full(count, weights[0] / count) if built.method.formulation.mean_kernel else weights,
+            dual_coef=np.asarray(model.dual_coef),
+            intercept=np.asarray(model.intercept),
+        )
+        return MKLPredictor(truncated=built.basis, model=plain)
+
+    def evaluate(self, built: BuiltProblem[MKLProblem], predictor: MKLPredictor, test: HeldOutSet) -> Evaluation:
+        model, scores = predictor.model, predictor.scores(test.examples)
+        radii = built.training.feature_radii(test.examples, built.method[axis.NOISE], model.kernel_weights)
+        if built.method.formulation.mean_kernel:  # the problem holds one kernel, the mean, which has all the weight
+            model = replace(model, kernel_weights=model.kernel_weights.sum(keepdims=True))
+        return Evaluation(
+            built=built,
+            predictor=predictor,
+            test=test,
+            predicted=scores.argmax(axis=1),
+            scores=scores,
+            certified=certified_examples(scores, pair_distances(built.problem, model), radii),
+        )
+
+
+MKL = MKLFamily()

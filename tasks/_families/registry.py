@@ -1,0 +1,69 @@
+"""Every family and every axis, found where it is declared, so that no list of them has to be kept."""
+
+import pkgutil
+from collections.abc import Mapping
+from importlib import import_module
+from types import ModuleType
+from typing import Any, TypeVar
+
+from marginbench.tasks import _families
+from marginbench.tasks._families._base import axes
+from marginbench.tasks._families._base.axes import Axis, Stage
+from marginbench.tasks._families._base.certified import CertifiedFamily
+from marginbench.tasks._families._base.family import Family
+from marginbench.tasks._families._base.formulation import Formulation
+from marginbench.tasks._families.classifier.family import CLASSIFIER
+from marginbench.tasks._released import format_1
+
+T = TypeVar("T")
+
+
+def declared_in(module: ModuleType, kind: type[T]) -> list[T]:
+    """The module's variables of that class, in the order of their declaration."""
+    return [value for value in vars(module).values() if isinstance(value, kind)]
+
+
+def by_name(declarations: list[Any]) -> dict[str, Any]:
+    """Declarations by their names. One may be listed many times, but two may not share a name."""
+    found: dict[str, Any] = {}
+    for declaration in declarations:
+        if found.setdefault(declaration.name, declaration) is not declaration:
+            raise TypeError(f"two declarations are called {declaration.name!r}")
+    return found
+
+
+def _find_families() -> list[Family[Any]]:
+    """The instances in the ``family.py`` of each folder here."""
+    folders = [found.name for found in pkgutil.iter_modules(_families.__path__) if found.ispkg]
+    modules = [import_module(f"{_families.__name__}.{name}.family") for name in folders if not name.startswith("_")]
+    return [family for module in modules for family in declared_in(module, Family)]  # type: ignore[type-abstract]
+
+
+FAMILIES: dict[str, Family[Any]] = by_name(_find_families())
+CERTIFIED_FAMILIES = {name: family for name, family in FAMILIES.items() if isinstance(family, CertifiedFamily)}
+# The family of a user's formulation whose entry names none.
+DEFAULT_FAMILY = CLASSIFIER
+
+AXES: dict[str, Axis[Any]] = by_name(
+    declared_in(axes, Axis) + [axis for family in FAMILIES.values() for axis in (*family.axes, *family.optional_axes)]
+)
+FOLD_AXES = [axis for axis in AXES.values() if axis.stage is Stage.FOLD]
+# The axes that ledger format 1 did not have. Results stored without one were solved at its default.
+ADDED_AXES = [axis for axis in AXES.values() if axis.name not in format_1.LABELS]
+
+
+def learns_kernel_weights(formulation: Formulation) -> bool:
+    return FAMILIES[formulation.family].learns_kernel_weights and not formulation.mean_kernel
+
+
+def default_value(axis: Axis[Any], labels: Mapping[str, Any]) -> Any:
+    """What the axis's default comes to in a configuration. ``labels`` has its fold axes and its ``family``."""
+    family = FAMILIES.get(labels.get("family", ""))
+    fold_values = {fold_axis.name: labels.get(fold_axis.name) for fold_axis in FOLD_AXES}
+    return axis.resolve(axis.default, fold_values, family.defaults if family else {})
+
+
+def identifying(labels: Mapping[str, Any]) -> dict[str, Any]:
+    """The labels without the added axes that are at their defaults, so that adding an axis changes no key or id."""
+    unchanged = {axis.name for axis in ADDED_AXES if labels.get(axis.name) == default_value(axis, labels)}
+    return {name: value for name, value in labels.items() if name not in unchanged}

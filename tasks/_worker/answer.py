@@ -1,0 +1,49 @@
+"""What a worker reports about one fold-solve. A Dask worker imports this, so it loads no solver."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from marginbench.tasks._families._base.solution import Status
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provenance:
+    """Where, when and under which limits a fold-solve ran. ``finished`` is in ISO 8601, UTC."""
+
+    limit_seconds: float
+    limit_mb: float
+    host: str
+    cpu: str
+    version: str
+    finished: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """How one fold-solve ended, with all that was measured up to that point.
+
+    Attributes:
+        has_model: Whether it gave a model. Only such fold-solves have scores, and enter the summary's means.
+        measures: What was computed from the fold, the problem, the fit and the predictions, by the measure's name.
+        threads: The most threads that a numerical library could use.
+        prepare_seconds: The CPU time for the fold, its kernels and the problem.
+        wall_seconds: The whole fold-solve, by the clock.
+        peak_mb: The process's resident peak.
+        rise_mb: How far building and solving raised it.
+        refitted: The pickled model, if the job was a refit that gave one.
+        provenance: None until the supervisor adds it, and if the solve never reached a worker.
+    """
+
+    status: Status
+    has_model: bool = False
+    message: str | None = None
+    traceback: str | None = None
+    measures: Mapping[str, Any] = field(default_factory=dict)
+    threads: int | None = None
+    prepare_seconds: float | None = None
+    wall_seconds: float | None = None
+    peak_mb: float | None = None
+    rise_mb: float | None = None
+    refitted: bytes | None = None
+    provenance: Provenance | None = None

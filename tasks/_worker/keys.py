@@ -1,0 +1,44 @@
+"""The hashes that identify a result. Every axis enters them through its declared stage, so none can be forgotten."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from marginbench.tasks._families._base.axes import Stage
+from marginbench.tasks._families._base.formulation import Formulation, Method
+from marginbench.tasks._families.registry import ADDED_AXES, identifying
+from marginbench.tasks._released import format_1
+
+_LENGTH = 20  # hexadecimal digits
+
+
+def digest(*parts: object) -> str:
+    """A short hash of JSON-able values, the same in every process and release."""
+    return text_digest(json.dumps(parts, sort_keys=True))
+
+
+def text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:_LENGTH]
+
+
+def stage_values(method: Method, stage: Stage) -> list[Any]:
+    """What a key holds for one stage: the released axes by position, then any added ones that are off their defaults."""
+    placed = [method.settings.get(name, unused) for name, unused in format_1.KEY_PLACES[stage].items()]
+    added = added_values(method, stage)
+    return [*placed, added] if added else placed
+
+
+def added_values(method: Method, stage: Stage) -> Mapping[str, Any]:
+    """The method's value of each added axis of the stage that is off its default."""
+    values = identifying({**method.settings, "family": method.formulation.family})
+    return {axis.name: values[axis.name] for axis in ADDED_AXES if axis.stage is stage and axis.name in values}
+
+
+def formulation_identity(formulation: Formulation) -> str:
+    # Ours go by name, so that moving a private module reruns nothing.
+    code = formulation.name if formulation.shipped else formulation.target
+    # As YAML, because the keys of a user's mappings need not be text.
+    return digest(formulation.family, code, yaml.safe_dump(dict(formulation.arguments)), formulation.revision)

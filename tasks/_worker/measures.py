@@ -1,0 +1,150 @@
+"""The measures that families share, each declared once.
+
+The ledger's records, the columns of the results and the summary, MLflow's metrics and the exponents all derive from
+these declarations. A family may declare further measures in its own folder.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from marginbench.tasks._common.types import Bools
+from marginbench.tasks._families._base.measure import Aggregate, Better, Measure
+from marginbench.tasks._families._base.solution import Certificate, Solution
+from marginbench.tasks._families._base.steps import (
+    BuiltProblem,
+    CertifiedSolution,
+    Evaluation,
+    Fit,
+    HeldOutSet,
+    TrainingSet,
+)
+from marginbench.tasks._families.registry import CERTIFIED_FAMILIES
+from marginbench.tasks._kernels.truncated import WholeKernels
+from marginbench.tasks._worker.answer import Answer, Provenance
+from marginbench.tasks._worker.confusion import Confusion
+from marginbench.tasks._worker.job import Job
+
+_TRACE_POINTS = 40  # enough to draw a convergence curve, and few enough to keep a record small
+
+MEAN, LARGEST = Aggregate.MEAN, Aggregate.LARGEST
+HIGHER, LOWER = Better.HIGHER, Better.LOWER
+
+
+def _share_correct_and(evaluation: Evaluation, also: Bools | None) -> float | None:
+    return None if also is None else float(np.mean(evaluation.correct & also))
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and np.isfinite(value) else None
+
+
+def _thinned_trace(solution: Solution[Any, Any]) -> list[list[float]] | None:
+    """[seconds, gap] at evenly spaced iterations."""
+    trace = solution.trace
+    steps = np.unique(np.linspace(0, len(trace) - 1, min(len(trace), _TRACE_POINTS)).round())
+    return [[float(value) for value in trace[int(step)]] for step in steps] or None
+
+
+def _component_count(built: BuiltProblem[Any]) -> int | None:
+    # The ranks of whole kernels are found only at small sizes, which would put a step into the exponent of preparing.
+    if built.basis is None or (built.training.timed and isinstance(built.basis, WholeKernels)):
+        return None
+    return built.basis.count
+
+
+# How it ended.
+STATUS = Measure(name="status", type=str, of=Answer)
+HAS_MODEL = Measure(name="has_model", type=bool, of=Answer, exported=False)
+MESSAGE = Measure(name="message", type=str, of=Answer)
+TRACEBACK = Measure(name="traceback", type=str, of=Answer)
+
+# Scores on the test examples.
+CONFUSION = Measure(name="confusion", type=list, of=Confusion, compute=lambda confusion: confusion.cells)
+ACCURACY = Measure(
+    name="accuracy",
+    type=float,
+    of=Confusion,
+    compute=lambda confusion: np.average(confusion.true == confusion.predicted, weights=confusion.counts),
+    aggregate=MEAN,
+    better=HIGHER,
+    interval=True,
+    spread=True,
+)
+CERTIFIED_ACCURACY = Measure(
+    name="certified_accuracy",
+    type=float,
+    of=Evaluation,
+    compute=lambda evaluation: _share_correct_and(evaluation, evaluation.certified),
+    aggregate=MEAN,
+    better=HIGHER,
+    interval=True,
+    heading="certified",
+)
+ATTACKED_ACCURACY = Measure(
+    name="attacked_accuracy",
+    type=float,
+    of=Evaluation,
+    compute=lambda evaluation: _share_correct_and(evaluation, evaluation.survived),
+    aggregate=MEAN,
+    better=HIGHER,
+    heading="attacked",
+)
+
+# The problem.
+PROBLEM = Measure(
+    name="problem",
+    type=str,
+    of=Job,
+    compute=lambda job: job.problem if job.method.formulation.family in CERTIFIED_FAMILIES else None,
+)
+N_TRAIN = Measure(
+    name="n_train", type=int, of=TrainingSet, compute=lambda own: len(own.labels), aggregate=MEAN, logged=False
+)
+N_TEST = Measure(
+    name="n_test", type=int, of=HeldOutSet, compute=lambda own: len(own.labels), aggregate=MEAN, logged=False
+)
+N_CLASSES = Measure(name="n_classes", type=int, of=TrainingSet)
+N_KERNELS = Measure(
+    name="n_kernels", type=int, of=TrainingSet, compute=lambda own: own.fitted_kernels and len(own.kernels.names)
+)
+COMPONENTS = Measure(name="components", type=int, of=BuiltProblem, compute=_component_count, aggregate=MEAN)
+R_T = Measure(name="r_t", type=float, of=BuiltProblem, compute=lambda own: own.basis and own.basis.r_t, aggregate=MEAN)
+APPROXIMATION = Measure(
+    name="approximation", type=str, of=BuiltProblem, compute=lambda own: own.basis and (own.basis.approximation or None)
+)
+
+# The solve.
+OBJECTIVE = Measure(
+    name="objective", type=float, of=Certificate, compute=lambda own: _finite(own.objective), aggregate=MEAN
+)
+GAP = Measure(
+    name="gap", type=float, of=Certificate, compute=lambda own: _finite(own.gap), aggregate=LARGEST, better=LOWER
+)
+ITERATIONS = Measure(name="iterations", type=int, of=Solution, aggregate=MEAN)
+ATTEMPTS = Measure(name="attempts", type=int, of=Solution)
+VARIABLES = Measure(name="variables", type=int, of=Solution)
+NONZEROS = Measure(name="nonzeros", type=int, of=Solution)
+TRACE = Measure(name="trace", type=list, of=Solution, compute=_thinned_trace, exported=False)
+
+# Time and memory. All times but the wall's are CPU time.
+SOLVE_SECONDS = Measure(name="solve_seconds", type=float, of=Fit, aggregate=MEAN, better=LOWER, cost="solve time, s")
+BUILD_SECONDS = Measure(
+    name="build_seconds", type=float, of=Solution, aggregate=MEAN, better=LOWER, cost="build time, s"
+)
+PREPARE_SECONDS = Measure(
+    name="prepare_seconds", type=float, of=Answer, aggregate=MEAN, better=LOWER, cost="preparation time, s"
+)
+CERTIFY_SECONDS = Measure(name="certify_seconds", type=float, of=CertifiedSolution, aggregate=MEAN, better=LOWER)
+WALL_SECONDS = Measure(name="wall_seconds", type=float, of=Answer, aggregate=MEAN, better=LOWER)
+PEAK_MB = Measure(name="peak_mb", type=float, of=Answer, aggregate=LARGEST, better=LOWER)
+RISE_MB = Measure(name="rise_mb", type=float, of=Answer, aggregate=LARGEST, better=LOWER, cost="rise in memory, MB")
+
+# Where and how it ran.
+THREADS = Measure(name="threads", type=int, of=Answer)
+LIMIT_SECONDS = Measure(name="limit_seconds", type=float, of=Provenance)
+LIMIT_MB = Measure(name="limit_mb", type=float, of=Provenance)
+HOST = Measure(name="host", type=str, of=Provenance)
+CPU = Measure(name="cpu", type=str, of=Provenance)
+VERSION = Measure(name="version", type=str, of=Provenance)
+FINISHED = Measure(name="finished", type=str, of=Provenance)

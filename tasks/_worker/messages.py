@@ -1,0 +1,46 @@
+"""The control messages between a worker and its child process, which travel as pickles over a pair of pipes.
+
+The worker sends ``Load`` for whatever the child lacks, and then ``Run``. The child sends a ``Phase`` as each limited
+phase begins, and at last ``Finished``.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from marginbench.tasks._worker.answer import Answer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Load:
+    """New inputs for the child. None keeps what it has.
+
+    They are pickles that only the child opens, so that the worker itself imports no solver and no user's code.
+    """
+
+    data: bytes | None
+    jobs: bytes | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """Run the loaded job at ``index``. Work that plainly needs more than ``memory`` bytes is refused."""
+
+    index: int
+    memory: int
+
+
+class Phase(StrEnum):
+    """What the child is doing. Each phase after ``STARTING`` has the time limit to itself."""
+
+    STARTING = "starting"
+    WARMING_UP = "warming up"
+    PREPARING = "preparing"
+    SOLVING = "solving"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finished:
+    """The job's answer. ``leaked`` says that it left so much memory in use that later jobs need a new process."""
+
+    answer: Answer
+    leaked: bool

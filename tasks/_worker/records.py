@@ -1,0 +1,45 @@
+"""A fold-solve's record: the value of each declared measure, by name, as the ledger stores it."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from marginbench.tasks._families._base.family import Family
+from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._families.registry import FAMILIES, by_name, declared_in
+from marginbench.tasks._worker import measures
+from marginbench.tasks._worker.answer import Answer
+from marginbench.tasks._worker.confusion import Confusion
+from marginbench.tasks._worker.job import Job
+from marginbench.tasks._worker.measures import ACCURACY, CONFUSION, HAS_MODEL
+
+Record = dict[str, Any]
+
+_SHARED = declared_in(measures, Measure)
+MEASURES: dict[str, Measure[Any]] = by_name(_SHARED + [own for family in FAMILIES.values() for own in family.measures])
+_FROM_CONFUSION = [measure for measure in _SHARED if measure.of is Confusion]
+
+
+def measure(family: Family[Any], *sources: object) -> Record:
+    """The family's measures that are computed from these values. Those that come out as None are left out."""
+    values = ((own.name, own.value(source)) for source in sources for own in _computed_from(family, type(source)))
+    return {name: value for name, value in values if value is not None}
+
+
+@cache
+def _computed_from(family: Family[Any], kind: type) -> list[Measure[Any]]:
+    return [own for own in (*_SHARED, *family.measures) if own.of in kind.__mro__]
+
+
+def record_of(job: Job, answer: Answer) -> Record:
+    return {**answer.measures, **measure(job.method.family, job, answer, answer.provenance)}
+
+
+def completed(record: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A stored record, with the measures that it predates but that follow from what it holds."""
+    if HAS_MODEL.name not in record:  # the first release showed that there was a model by giving an accuracy
+        record = {**record, HAS_MODEL.name: record.get(ACCURACY.name) is not None}
+    if record.get(CONFUSION.name) and (missing := [own for own in _FROM_CONFUSION if own.name not in record]):
+        confusion = Confusion.of_cells(record[CONFUSION.name])
+        record = {**record, **{own.name: own.value(confusion) for own in missing}}
+    return record
