@@ -1,0 +1,99 @@
+"""Fixtures for testing the current code against what release 0.1.0 wrote. make_fixtures.py says what that is."""
+
+import importlib.util
+import json
+import shutil
+import signal
+import sqlite3
+import sys
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from marginbench import _cli
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="session")
+def internals():
+    """The module internals.py, which pytest's importlib mode does not let a test import by name."""
+    spec = importlib.util.spec_from_file_location("released_internals", HERE / "internals.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """The unpacked archive. Tests share it, so they only read it."""
+    folder = tmp_path_factory.mktemp("release")
+    with tarfile.open(HERE / "release.tar.xz") as archive:
+        for member in archive:
+            (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / member.name).write_bytes(archive.extractfile(member).read())
+    return folder
+
+
+@pytest.fixture(scope="session")
+def expected(release):
+    """What the release gave, under the names ``keys``, ``experiments``, ``pickles`` and ``mlflow``."""
+    return {path.stem: json.loads(path.read_text()) for path in (release / "expected").iterdir()}
+
+
+@pytest.fixture(scope="session")
+def released_revisions():
+    return json.loads((HERE / "revisions.json").read_text())
+
+
+@pytest.fixture
+def at_released_revisions(internals, released_revisions):
+    """Undo any revision raised since the release, so that only an unintended change can move a key."""
+    with internals.declaring(released_revisions):
+        yield
+
+
+@pytest.fixture
+def moved_copy(release, internals, tmp_path, monkeypatch):
+    """A copy of the user's working folder, made the current one. What it records still starts with /release."""
+    shutil.copytree(release, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("pickles", "expected"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield tmp_path
+    sys.modules.pop("my_methods", None)
+    internals.forget_targets()
+
+
+@pytest.fixture
+def working_copy(moved_copy):
+    """The same as if the release had run right there, so that the recorded configs find their data and code."""
+    config = moved_copy / "sweep" / "config.yaml"
+    config.write_text(config.read_text().replace("/release", moved_copy.as_posix()))
+    with closing(sqlite3.connect(moved_copy / "sweep" / "ledger.sqlite")) as ledger, ledger:
+        ledger.execute(
+            "UPDATE runs SET config = replace(config, :old, :new), yaml = replace(yaml, :old, :new)",
+            {"old": "/release", "new": moved_copy.as_posix()},
+        )
+    return moved_copy
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """A function that runs the command line in this process, checks its exit status and returns its output."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        returned = _cli.main(list(arguments))
+        output = "".join(capsys.readouterr())
+        assert returned == status, output
+        return output
+
+    monkeypatch.setenv("COLUMNS", "200")
+    # The command installs handlers of its own.
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    handlers = {number: signal.getsignal(number) for number in numbers}
+    yield run
+    for number, handler in handlers.items():
+        signal.signal(number, handler)

@@ -1,0 +1,70 @@
+"""All that these tests need from marginbench's private modules. When one of those moves, only this file changes."""
+
+import hashlib
+import json
+from contextlib import contextmanager
+from unittest.mock import patch
+
+from marginbench._sweep.compose import compose
+from marginbench._sweep.plan import make_plan
+from marginbench._sweep.settings import parse_settings
+from marginbench.tasks._catalog import catalog, locate
+from marginbench.tasks._data import preparation
+from marginbench.tasks._kernels import fitted
+
+
+def planned(*arguments):
+    """The configurations that ``marginbench plan ARGUMENTS`` counts, by id.
+
+    ``keys`` and ``problems`` go fold by fold, and within a fold candidate by candidate, as ``inner_keys`` do.
+    """
+    (sweep,) = compose([*arguments, "tracking.enabled=false"])
+    configurations = {}
+    for configuration in make_plan(parse_settings(sweep)).configurations:
+        places = [(fold, candidate) for fold in configuration.folds for candidate in range(len(configuration.methods))]
+        jobs = [configuration.job(*place) for place in places]
+        inner_jobs = [job for place in places if configuration.selects for job in configuration.inner_jobs(*place)]
+        configurations[configuration.id] = {
+            "labels": dict(configuration.labels),
+            "keys": [job.key for job in jobs],
+            "problems": [job.problem for job in jobs],
+            "inner_keys": [job.key for job in inner_jobs],
+        }
+    return configurations
+
+
+def planned_digest(*arguments):
+    """One hash of all the configuration ids, keys and problems that ``planned`` gives, whatever the grid's order."""
+    hashes = {
+        id_: [found["keys"], found["problems"], found["inner_keys"]] for id_, found in planned(*arguments).items()
+    }
+    return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()
+
+
+def revisions():
+    """The declared revisions: of each shipped formulation, of fold preparation and of the kernels."""
+    formulations = {name: entry["revision"] for name, entry in catalog("formulations").items()}
+    return {**formulations, "preparation": preparation.REVISION, "kernels": fitted.REVISION}
+
+
+@contextmanager
+def declaring(wanted):
+    """Make this process declare the ``wanted`` revisions, which are named as in ``revisions()``."""
+    entries = catalog("formulations")
+    changed = {name: {**entry, "revision": wanted[name]} for name, entry in entries.items() if name in wanted}
+    with (
+        patch.dict(entries, changed),
+        patch.object(preparation, "REVISION", wanted["preparation"]),
+        patch.object(fitted, "REVISION", wanted["kernels"]),
+    ):
+        yield
+
+
+def without_drawing():
+    """A context in which commands write no report.html and no figures, which take most of their time."""
+    return patch("marginbench._report.build.write_report")
+
+
+def forget_targets():
+    """Empty the cache of imported ``_target_``s."""
+    locate.cache_clear()

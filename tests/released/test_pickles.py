@@ -1,0 +1,39 @@
+"""The release's pickles load with plain ``pickle.load``, and behave as they did."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+# A new fit may stop anywhere within its certified gap, which by default is 1e-6 and 1e-3.
+OBJECTIVE_TOLERANCE = {"RobustSVC": 2e-6, "MKLClassifier": 2e-3}
+
+
+def differences(current, released, where, tolerance=1e-7):
+    """Yield each place where two JSON values differ. A mapping may have gained keys, such as a new parameter."""
+    if isinstance(released, dict) and isinstance(current, dict):
+        for key, value in released.items():
+            # A solver's objective has a tolerance of its own; the stored attribute is called ``objective_``.
+            allowed = OBJECTIVE_TOLERANCE[released["class"]] if key == "fitted_again" else tolerance
+            yield from differences(current.get(key, "absent"), value, f"{where}.{key}", allowed)
+    elif isinstance(released, list) and isinstance(current, list) and len(current) == len(released):
+        for index, pair in enumerate(zip(current, released, strict=True)):
+            yield from differences(*pair, f"{where}[{index}]", tolerance)
+    elif current != (pytest.approx(released, rel=tolerance, abs=1e-9) if isinstance(released, float) else released):
+        yield f"{where} is {current!r}, and was {released!r}"
+
+
+def test_the_pickles_load_in_a_new_process_and_behave_as_they_did(release, expected):
+    """One test for all of them, so that the libraries are imported once however the tests are shared out."""
+    script = Path(__file__).with_name("use_pickles.py")
+    done = subprocess.run([sys.executable, "-B", script, release], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    current, failures = json.loads(done.stdout), []
+    for name, released in expected["pickles"].items():
+        if "traceback" in current[name]:
+            failures.append(f"{name}: {current[name]['traceback']}")
+        else:
+            failures += list(differences(current[name], released, name))[:3]
+    assert not failures, "\n".join(failures)

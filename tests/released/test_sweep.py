@@ -1,0 +1,141 @@
+"""A sweep's folder and MLflow store from the release open whole, and nothing in them is solved or published again."""
+
+import re
+import subprocess
+import sys
+from importlib.metadata import version
+
+import distributed
+import pandas as pd
+import pytest
+
+TABLES = ("results.csv", "summary.csv", "exponents.csv", "other_exponents.csv")
+# The fold-solves, inner ones included, that each sweep file plans. error.yaml is apart: its one row is always due.
+FOLD_SOLVES = {
+    "select.yaml": {
+        "robust_ipm": 10,
+        "mkl_newton": 10,
+        "svc": 10,
+        "mkl_single": 2,
+        "centroids": 2,
+        "kernel_ridge": 2,
+        "least_squares": 2,
+    },
+    "sizes.yaml": {"robust_ipm": 8, "mkl_newton": 8, "qp_unfolded": 8, "centroids": 8},
+    "infeasible.yaml": {"robust_ipm": 1},
+}
+FROM_THE_USERS_FILE = {"centroids", "kernel_ridge", "least_squares"}
+
+
+def read_table(path):
+    return pd.read_csv(path, dtype=dict.fromkeys(("key", "configuration", "problem"), str))
+
+
+def assert_released_tables(folder, release):
+    """The tables have the release's rows, and its columns in their order. Further columns may stand anywhere."""
+    for name in TABLES:
+        released, current = (read_table(root / "sweep" / name) for root in (release, folder))
+        kept = current[[column for column in current if column in released]]
+        pd.testing.assert_frame_equal(kept, released, rtol=1e-9, atol=1e-12, obj=name)
+
+
+def remove_tables(folder):
+    for name in TABLES:
+        (folder / "sweep" / name).unlink()
+
+
+def outdated(revisions, released_revisions):
+    """The names of the folder's formulations whose results a raised revision has put out of date."""
+    raised = {name for name, revision in released_revisions.items() if revisions[name] != revision}
+    names = {name for counts in FOLD_SOLVES.values() for name in counts}
+    if "preparation" in raised:
+        return names
+    if "kernels" in raised:
+        raised |= names - {"centroids"}
+    if "mkl_newton" in raised:
+        raised.add("mkl_single")  # the same solver, named by its _target_
+    return names & raised
+
+
+def assert_due(command, sweep_file, due):
+    """``plan`` counts every fold-solve of the formulations in ``due`` as still to run, and no other."""
+    output, counts = command("plan", sweep_file), FOLD_SOLVES[sweep_file]
+    wanted = {name: (count, count if name in due else 0) for name, count in counts.items()}
+    # The table's first columns are: formulation, configurations, fold-solves, to run.
+    lines = re.findall(r"^(\w+) +\d+ +(\d+) +(\d+)\b", output, re.MULTILINE)
+    assert {name: (int(total), int(to_run)) for name, total, to_run in lines} == wanted, output
+    assert f" {sum(to_run for _, to_run in wanted.values())} to run" in output
+
+
+@pytest.mark.parametrize("sweep_file", FOLD_SOLVES)
+def test_nothing_is_due_but_for_revisions_raised_since(sweep_file, moved_copy, command, internals, released_revisions):
+    assert_due(command, sweep_file, outdated(internals.revisions(), released_revisions))
+
+
+@pytest.mark.parametrize("name", ["robust_ipm", "svc", "kernels", "preparation"])
+def test_raising_a_revision_makes_exactly_its_rows_due(name, moved_copy, command, internals, released_revisions):
+    raised = {**released_revisions, name: released_revisions[name] + 1}
+    with internals.declaring(raised):
+        assert_due(command, "select.yaml", outdated(raised, released_revisions))
+
+
+def test_editing_the_users_file_makes_exactly_its_rows_due(moved_copy, at_released_revisions, command):
+    with (moved_copy / "my_methods.py").open("a") as file:
+        file.write("EDITED = True\n")
+    assert_due(command, "select.yaml", FROM_THE_USERS_FILE)
+
+
+def test_a_row_that_ended_in_an_error_is_due(moved_copy, at_released_revisions, command):
+    assert "0 done, 1 to run" in command("plan", "error.yaml")
+
+
+def test_a_resume_solves_nothing(working_copy, at_released_revisions, release, command, internals, monkeypatch):
+    for kind in (distributed.LocalCluster, distributed.Client):
+        monkeypatch.setattr(kind, "__init__", lambda *_, **__: pytest.fail("the resume started a cluster"))
+    # A sweep in which no row has a model ends with status 1.
+    for sweep_file, status in {"sweep/config.yaml": 0, "sizes.yaml": 0, "infeasible.yaml": 1, "select.yaml": 0}.items():
+        remove_tables(working_copy)
+        with internals.without_drawing():
+            assert "(0 run now)" in command("run", sweep_file, "tracking.enabled=false", status=status)
+        assert_released_tables(working_copy, release)
+        for name in ("model.pkl", "model.json", "model_code/my_methods.py"):
+            assert (working_copy / "sweep" / name).read_bytes() == (release / "sweep" / name).read_bytes()
+
+
+def test_rerun_gives_the_stored_accuracy(working_copy, release, command, internals, released_revisions):
+    """One row of each formulation in select.yaml, and one from the earlier run with sizes."""
+    rows = read_table(release / "sweep" / "results.csv")
+    rows = rows[~rows["formulation"].isin(outdated(internals.revisions(), released_revisions))]
+    chosen = [rows[rows["dataset"] == "plants"].groupby("formulation").tail(1), rows[rows["axis"] == "kernels"].tail(1)]
+    for row in pd.concat(chosen).itertuples():
+        output = command("rerun", "sweep", row.key)
+        printed = dict(re.findall(r"^(\w+): (.*)$", output, re.MULTILINE))
+        assert "has changed" not in output
+        assert (printed["status"], float(printed["accuracy"])) == (row.status, pytest.approx(row.accuracy)), output
+        if row.status == "solved":
+            assert float(printed["objective"]) == pytest.approx(row.objective, rel=2 * row.tol), output
+
+
+def test_report_remakes_the_tables_and_keeps_the_mlflow_runs_and_model(moved_copy, release, expected, command):
+    """One test for all three, because drawing the report and starting MLflow take most of this folder's time."""
+    import mlflow.pyfunc
+
+    released, uri = expected["mlflow"], f"sqlite:///{moved_copy.as_posix()}/mlflow.db"
+    if version("mlflow") != released["version"]:  # MLflow refuses a store with an older schema than its own
+        subprocess.run([sys.executable, "-m", "mlflow", "db", "upgrade", uri], check=True)
+    remove_tables(moved_copy)
+    command("report", "sweep", f"tracking.uri={uri}")
+    assert_released_tables(moved_copy, release)
+    assert "kernel_ridge" in (moved_copy / "sweep" / "report.html").read_text(encoding="utf-8")
+
+    client = mlflow.MlflowClient(uri)
+    experiments = [client.get_experiment_by_name("marginbench").experiment_id]
+    runs = client.search_runs(experiments, run_view_type=mlflow.entities.ViewType.ALL)
+    assert {run.info.run_id: run.info.run_name for run in runs} == released["runs"]
+    assert {run.info.lifecycle_stage for run in runs} == {"active"}
+    (sweep_run,) = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
+    assert sweep_run.data.tags["model_uri"] == f"models:/{released['model_id']}"
+
+    (logged,) = client.search_logged_models(experiments)
+    model = mlflow.pyfunc.load_model(logged.artifact_location)
+    assert list(model.predict(pd.read_csv("new_plants.csv"))) == released["predictions"]
