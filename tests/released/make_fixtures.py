@@ -79,6 +79,7 @@ def main():
         write_sweep()
         write_estimators()
         write_values()
+        write_errors()
         write_refitted_models()
         write_expected_uses()
         remove_leftovers()
@@ -286,8 +287,14 @@ def write_values():
         save(f"values/{family}_multipliers", multipliers)
         solution = marginbench.Solution(model=model, multipliers=multipliers, trace=((0.1, 0.5),), message="ok", **work)
         save(f"values/{family}_solution", solution)
-    save("values/input_error", marginbench.InputError("bad input"))
-    save("values/marginbench_error", marginbench.MarginbenchError("no model"))
+
+
+def write_errors():
+    # In a new process, because importing Dask changes how every exception is pickled.
+    errors = {"input_error": "InputError('bad input')", "marginbench_error": "MarginbenchError('no model')"}
+    for name, error in errors.items():
+        code = f"import marginbench, pickle, sys; pickle.dump(marginbench.{error}, sys.stdout.buffer)"
+        Path(f"pickles/values/{name}.pkl").write_bytes(subprocess.check_output([sys.executable, "-c", code]))
 
 
 def write_refitted_models():
