@@ -9,17 +9,17 @@ import numpy as np
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Ints
-from marginbench.tasks._data import limits
-from marginbench.tasks._data.cells import MISSING, as_column, is_numeral, number_words
 from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.formats import limits
+from marginbench.tasks._data.formats.cells import MISSING, as_column, encode_words, is_numeral
+from marginbench.tasks._data.formats.table import DataTable, quoted_list
 from marginbench.tasks._data.roles import Roles, assign_roles, checked_numbers
 from marginbench.tasks._data.spec import DatasetSpec
-from marginbench.tasks._data.table import Table, listed
 
 _MANY_CLASSES = 30
 
 
-def assemble(table: Table, test: Table | None, spec: DatasetSpec) -> Dataset:
+def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dataset:
     """The columns' roles and types are decided by ``table`` alone."""
     roles = assign_roles(table, spec)
     parts = [table] if test is None else [table, _aligned(test, table, roles)]
@@ -30,7 +30,7 @@ def assemble(table: Table, test: Table | None, spec: DatasetSpec) -> Dataset:
     categories = {}
     for position, column in enumerate(roles.features):
         if column in roles.categorical:
-            features[:, position], categories[position] = number_words(_words(parts, column), MISSING)
+            features[:, position], categories[position] = encode_words(_words(parts, column), MISSING)
         else:
             features[:, position] = np.concatenate([checked_numbers(part, column) for part in parts])
     dataset = Dataset(
@@ -49,7 +49,7 @@ def assemble(table: Table, test: Table | None, spec: DatasetSpec) -> Dataset:
     return replace(dataset, notes=(*table.notes, *test_notes, *roles.notes, *_observations(dataset)))
 
 
-def _aligned(test: Table, table: Table, roles: Roles) -> Table:
+def _aligned(test: DataTable, table: DataTable, roles: Roles) -> DataTable:
     """The test table with the training table's columns, matched by name if both have names."""
     if not (test.header and table.header):
         if len(test.names) != len(table.names):
@@ -58,26 +58,27 @@ def _aligned(test: Table, table: Table, roles: Roles) -> Table:
     columns = dict(zip(test.names, test.columns, strict=True))
     used = [table.names[at] for at in (*roles.features, roles.label, roles.groups) if at is not None]
     if (absent := [name for name in used if name not in columns]) and not test.sparse:
-        raise InputError(f"{test.source} lacks columns that {table.source} has: {listed(absent)}")
+        raise InputError(f"{test.source} lacks columns that {table.source} has: {quoted_list(absent)}")
     extra = sorted(set(test.names) - set(table.names))
     zeros = as_column(np.zeros(len(test)))
     return replace(
         test,
         names=table.names,
         columns=tuple(columns.get(name, zeros) for name in table.names),
-        notes=test.notes + ((f"columns that the training file lacks are left out: {listed(extra)}",) if extra else ()),
+        notes=test.notes
+        + ((f"columns that the training file lacks are left out: {quoted_list(extra)}",) if extra else ()),
     )
 
 
-def _words(parts: Sequence[Table], column: int) -> list[str]:
+def _words(parts: Sequence[DataTable], column: int) -> list[str]:
     return [word for part in parts for word in part.words(column)]
 
 
-def _codes(parts: Sequence[Table], column: int, what: str) -> tuple[Ints, tuple[str, ...]]:
+def _codes(parts: Sequence[DataTable], column: int, what: str) -> tuple[Ints, tuple[str, ...]]:
     """Number a column that every row must fill. Among words, though not among numbers, NA can name a class."""
     words = _words(parts, column)
     numbers = all(word in MISSING or is_numeral(word) for word in set(words))
-    codes, names = number_words(words, MISSING if numbers else ("", "?", "NaN", "nan"))
+    codes, names = encode_words(words, MISSING if numbers else ("", "?", "NaN", "nan"))
     if np.isnan(codes).any():
         row = int(np.isnan(codes).argmax())
         part, row = (parts[0], row) if row < len(parts[0]) else (parts[1], row - len(parts[0]))
@@ -85,7 +86,7 @@ def _codes(parts: Sequence[Table], column: int, what: str) -> tuple[Ints, tuple[
     return codes.astype(np.intp), names
 
 
-def _view(name: str, table: Table, roles: Roles, spec: DatasetSpec) -> tuple[int, ...]:
+def _view(name: str, table: DataTable, roles: Roles, spec: DatasetSpec) -> tuple[int, ...]:
     positions = {column: position for position, column in enumerate(roles.features)}
     columns = dict.fromkeys(table.find(column, "views") for column in spec.view_columns[name])
     if unusable := [column for column in columns if column not in positions]:
@@ -99,21 +100,23 @@ def _observations(dataset: Dataset) -> list[str]:
     if not names:
         notes.append("there are labels and no features, which suits only precomputed kernels")
     if dataset.categories:
-        notes.append(f"categorical, and one-hot encoded: {listed([names[at] for at in dataset.categories])}")
+        notes.append(f"categorical, and one-hot encoded: {quoted_list([names[at] for at in dataset.categories])}")
     if (missing := np.isnan(dataset.features)).any():
-        where = listed([names[at] for at in np.flatnonzero(missing.any(axis=0))])
+        where = quoted_list([names[at] for at in np.flatnonzero(missing.any(axis=0))])
         notes.append(f"missing cells: {missing.sum():,}, in {where}")
     by_class = dataset.features[np.unique(dataset.labels, return_index=True)[1]]
     constant = np.flatnonzero((dataset.features == by_class[dataset.labels]).all(axis=0))
     if copies := [names[at] for at in constant if len(np.unique(by_class[:, at])) == len(classes)]:
-        notes.append(f"these columns repeat the label under other names, so consider drop: {listed(copies)}")
+        notes.append(f"these columns repeat the label under other names, so consider drop: {quoted_list(copies)}")
     if marks := [name for name in classes if name in MISSING]:
-        notes.append(f"taken as classes, not as missing labels: {listed(marks)}")
+        notes.append(f"taken as classes, not as missing labels: {quoted_list(marks)}")
     if alike := _spelt_alike(classes):
-        notes.append(f"kept as separate classes, though spelt almost alike: {listed(alike)}")
+        notes.append(f"kept as separate classes, though spelt almost alike: {quoted_list(alike)}")
     for at, words in dataset.categories.items():
         if alike := _spelt_alike(words):
-            notes.append(f"kept as separate categories of {names[at]!r}, though spelt almost alike: {listed(alike)}")
+            notes.append(
+                f"kept as separate categories of {names[at]!r}, though spelt almost alike: {quoted_list(alike)}"
+            )
     if len(classes) > _MANY_CLASSES and all(name.isdigit() for name in classes):
         notes.append(f"the label's {len(classes)} whole numbers are taken as classes, though they may be a quantity")
     return notes

@@ -1,10 +1,8 @@
 """From a checked entry to its dataset."""
 
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from importlib.resources import as_file, files
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,25 +10,18 @@ import sklearn.datasets
 
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data import limits
 from marginbench.tasks._data.assembly import assemble
-from marginbench.tasks._data.cells import as_column, is_numeral
 from marginbench.tasks._data.dataset import Dataset
-from marginbench.tasks._data.files import lines_of, read_text
-from marginbench.tasks._data.formats.arff import read_arff
-from marginbench.tasks._data.formats.binary import read_npz, read_parquet
-from marginbench.tasks._data.formats.delimited import read_delimited
-from marginbench.tasks._data.formats.excel import read_excel
-from marginbench.tasks._data.formats.fasta import read_fasta
-from marginbench.tasks._data.formats.libsvm import read_libsvm
-from marginbench.tasks._data.roles import LABEL_NAMES
+from marginbench.tasks._data.fasta_dataset import fasta_dataset
+from marginbench.tasks._data.formats import limits
+from marginbench.tasks._data.formats.cells import as_column
+from marginbench.tasks._data.formats.dispatch import is_fasta, read_table
+from marginbench.tasks._data.formats.options import ColumnHints
+from marginbench.tasks._data.formats.table import DataTable
 from marginbench.tasks._data.sampling import subsample
-from marginbench.tasks._data.spec import DatasetSpec, format_of_name
+from marginbench.tasks._data.spec import DatasetSpec
 from marginbench.tasks._data.synthetic import synthetic
-from marginbench.tasks._data.table import Table
 from marginbench.tasks._data.views import join_views
-
-_LIBSVM_ROW = re.compile(r"[-+0-9.,eE]+\s+(qid|[0-9]+):[^\s:]+(\s+[0-9]+:\S+|\s*#|$)")
 
 
 def load_dataset(spec: DatasetSpec) -> Dataset:
@@ -70,15 +61,15 @@ def _shipped(spec: DatasetSpec, name: str) -> Dataset:
     else:
         bunch = getattr(sklearn.datasets, entry["loader"])()
         columns = map(as_column, (*bunch.data.T, bunch.target_names[bunch.target]))
-        table = Table(source=name, names=(*bunch.feature_names, "class"), columns=tuple(columns))
+        table = DataTable(source=name, names=(*bunch.feature_names, "class"), columns=tuple(columns))
     return replace(assemble(table, None, replace(spec, label="class")), source=entry["credit"], notes=())
 
 
 def _from_files(spec: DatasetSpec) -> Dataset:
     if spec.view_files:
         return join_views({name: _read_table(path, spec) for name, path in spec.view_files.items()}, spec)
-    if all(_is_fasta(path, spec) for path in spec.paths):
-        return read_fasta(spec)
+    if all(is_fasta(path, spec.dialect) for path in spec.paths):
+        return fasta_dataset(spec)
     for paths in (spec.paths, spec.test):
         if len(paths) > 1:
             raise InputError(
@@ -90,39 +81,6 @@ def _from_files(spec: DatasetSpec) -> Dataset:
     return assemble(table, test, spec)
 
 
-def _read_table(path: Path, spec: DatasetSpec, known_names: Collection[str] = ()) -> Table:
-    named = (*LABEL_NAMES, *known_names, spec.label, spec.groups, *spec.drop)
-    expected = {name.casefold() for name in named if isinstance(name, str) and not is_numeral(name)} - {"y"}
-    declared = spec.dialect.format or format_of_name(path)
-    match declared:
-        case "excel":
-            return read_excel(path, spec.dialect, expected)
-        case "parquet":
-            return read_parquet(path, spec)
-        case "npz":
-            return read_npz(path, spec)
-    text = read_text(path, spec.dialect.encoding)
-    match declared or _format_of_text(text, path):
-        case "arff":
-            return read_arff(text, path)
-        case "libsvm":
-            return read_libsvm(text, path)
-        case "fasta":
-            raise InputError(f"{path} is a FASTA file, where a table is needed")
-    return read_delimited(text, path, spec.dialect, expected)
-
-
-def _is_fasta(path: Path, spec: DatasetSpec) -> bool:
-    declared = spec.dialect.format or format_of_name(path)
-    return (declared or _format_of_text(read_text(path, spec.dialect.encoding), path)) == "fasta"
-
-
-def _format_of_text(text: str, path: Path) -> str:
-    """The format of a file whose name does not say, such as ``.txt`` or ``.data``."""
-    content = (line.strip() for line in lines_of(text, path))
-    first = list(islice((line for line in content if line and line[0] not in "%#;"), 5)) or [""]
-    if first[0].lower().startswith("@relation"):
-        return "arff"
-    if first[0].startswith(">"):
-        return "fasta"
-    return "libsvm" if any(map(_LIBSVM_ROW.match, first)) else "text"
+def _read_table(path: Path, spec: DatasetSpec, known_names: Collection[str] = ()) -> DataTable:
+    hints = ColumnHints(label=spec.label, groups=spec.groups, drop=spec.drop)
+    return read_table(path, spec.dialect, hints, known_names)

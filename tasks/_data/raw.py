@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._data.cells import MISSING, as_column, canonical, infer_notation
 from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.formats.cells import MISSING, as_column, canonical, infer_notation
+from marginbench.tasks._data.formats.table import DataTable, quoted_list, unique_names
 from marginbench.tasks._data.roles import checked_numbers
-from marginbench.tasks._data.table import Table, listed, unique_names
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class RawFeatures:
         if not features.size:
             return features
         columns = tuple(as_column(column) for _, column in frame.items())
-        table = Table(source="the input", names=self.names, columns=columns, notation=infer_notation(columns, None))
+        table = DataTable(source="the input", names=self.names, columns=columns, notation=infer_notation(columns, None))
         for at in range(len(columns)):
             features[:, at] = self._codes(table.words(at), at) if at in self.categories else checked_numbers(table, at)
         return features
@@ -49,7 +49,7 @@ class RawFeatures:
             return self._select(rows.to_numpy(dtype=object))
         positions = {name: at for at, name in enumerate(unique_names(map(str, rows.columns)))}
         if absent := [name for name in self.names if name not in positions]:
-            raise InputError(f"the input lacks the columns {listed(absent)}")
+            raise InputError(f"the input lacks the columns {quoted_list(absent)}")
         return rows.iloc[:, [positions[name] for name in self.names]]
 
     def _codes(self, words: list[str], column: int) -> list[float]:

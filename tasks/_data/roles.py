@@ -7,14 +7,11 @@ import numpy as np
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._data import limits
-from marginbench.tasks._data.cells import MISSING, is_numeral
+from marginbench.tasks._data.formats import limits
+from marginbench.tasks._data.formats.cells import MISSING, is_numeral
+from marginbench.tasks._data.formats.options import LIKELY_LABELS, SURE_LABELS
+from marginbench.tasks._data.formats.table import DataTable, quoted_list
 from marginbench.tasks._data.spec import DatasetSpec
-from marginbench.tasks._data.table import Table, listed
-
-_SURE_LABELS = ("class", "classes", "label", "labels", "target", "targets", "class_label", "class label")
-_LIKELY_LABELS = ("y", "species", "variety", "outcome", "diagnosis")
-LABEL_NAMES = (*_SURE_LABELS, *_LIKELY_LABELS)
 
 # What pandas and readr call a frame's index once it has been saved, maybe more than once.
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1")
@@ -39,7 +36,7 @@ class Roles:
     notes: tuple[str, ...]
 
 
-def assign_roles(table: Table, spec: DatasetSpec) -> Roles:
+def assign_roles(table: DataTable, spec: DatasetSpec) -> Roles:
     dropped = {table.find(column, "drop") for column in spec.drop}
     forced = {table.find(column, "categorical") for column in spec.categorical}
     kept = forced | {table.find(column, "keep") for column in spec.keep}
@@ -47,7 +44,7 @@ def assign_roles(table: Table, spec: DatasetSpec) -> Roles:
     groups = None if spec.groups is None else table.find(spec.groups, "groups")
     candidates = [at for at in range(len(table.names)) if at not in dropped and at != groups]
     # An empty column of labels is an error, not a reason to take another.
-    empty = {at for at in candidates if table.names[at].casefold() not in _SURE_LABELS and _is_empty(table, at)}
+    empty = {at for at in candidates if table.names[at].casefold() not in SURE_LABELS and _is_empty(table, at)}
     candidates = [at for at in candidates if at not in empty]
     if spec.label is None:
         label, reason = _choose_label(table, candidates)
@@ -62,7 +59,7 @@ def assign_roles(table: Table, spec: DatasetSpec) -> Roles:
         )
     notes = [f"the label is {table.title(label)}, {reason}"]
     if named := [table.names[at] for at in sorted(empty) if table.header and not table.names[at].startswith("Unnamed")]:
-        notes.append(f"empty columns are left out: {listed(named)}")
+        notes.append(f"empty columns are left out: {quoted_list(named)}")
     features, categorical = [], set()
     for at in candidates:
         if at == label:
@@ -84,7 +81,7 @@ def assign_roles(table: Table, spec: DatasetSpec) -> Roles:
     )
 
 
-def checked_numbers(table: Table, column: int) -> Floats:
+def checked_numbers(table: DataTable, column: int) -> Floats:
     """A numeric column's values. Any other cell, unless it is missing, is an error."""
     values, is_word = table.numbers(column)
     if is_word.any():
@@ -99,11 +96,11 @@ def checked_numbers(table: Table, column: int) -> Floats:
     return values
 
 
-def _is_empty(table: Table, column: int) -> bool:
+def _is_empty(table: DataTable, column: int) -> bool:
     return bool(np.isnan(table.numbers(column)[0]).all()) and set(table.words(column)) <= set(MISSING)
 
 
-def _holds_text(table: Table, column: int) -> bool:
+def _holds_text(table: DataTable, column: int) -> bool:
     """False for a column that is meant to be numbers, however badly they are written."""
     values, is_word = table.numbers(column)
     if column in table.numeric or not is_word.any():
@@ -116,7 +113,7 @@ def _holds_text(table: Table, column: int) -> bool:
     return len(quantities) <= max(_FEW, 0.9 * len(words))
 
 
-def _is_id(table: Table, column: int, *, text: bool) -> bool:
+def _is_id(table: DataTable, column: int, *, text: bool) -> bool:
     rows = len(table)
     named = _ID_NAME.fullmatch(table.names[column]) is not None
     if rows < _FEW and not named:
@@ -135,12 +132,12 @@ def _is_id(table: Table, column: int, *, text: bool) -> bool:
     return bool(counts_rows or (column == 0 and (np.diff(values) > 0).all()))
 
 
-def _choose_label(table: Table, candidates: list[int]) -> tuple[int, str]:
+def _choose_label(table: DataTable, candidates: list[int]) -> tuple[int, str]:
     if not candidates:
         raise InputError(f"{table.source}: no column is left to be the label")
-    named = [at for at in candidates if table.names[at].casefold() in _SURE_LABELS]
+    named = [at for at in candidates if table.names[at].casefold() in SURE_LABELS]
     if not named:
-        likely = [at for at in candidates if table.names[at].casefold() in _LIKELY_LABELS]
+        likely = [at for at in candidates if table.names[at].casefold() in LIKELY_LABELS]
         # Beside an x, y is a coordinate.
         coordinate = table.look_up("y") if table.look_up("x") is not None else None
         named = [at for at in likely if at != coordinate and not _why_not_classes(table, at)]
@@ -151,10 +148,10 @@ def _choose_label(table: Table, candidates: list[int]) -> tuple[int, str]:
     if len(texts) == 1 and _why_not_classes(table, last):
         return texts[0], "the only one with text"
     rivals = [table.names[at] for at in named or (texts if len(texts) == 1 else []) if at != last]
-    return last, "the last one" + (f"; set label if it should be {listed(rivals)}" if rivals else "")
+    return last, "the last one" + (f"; set label if it should be {quoted_list(rivals)}" if rivals else "")
 
 
-def _why_not_classes(table: Table, column: int) -> str | None:
+def _why_not_classes(table: DataTable, column: int) -> str | None:
     distinct = len(set(table.words(column)))
     values, is_word = table.numbers(column)
     numbers = values[np.isfinite(values)]

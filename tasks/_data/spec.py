@@ -9,21 +9,9 @@ from typing import Any, TypeGuard
 
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.errors import InputError, unknown
+from marginbench.tasks._data.formats.options import SUFFIXES, WHITESPACE, Column, Dialect, format_of_name, stem
 from marginbench.tasks._data.synthetic import check_synthetic
 
-# A column's name, or its position: 1 is the first and -1 the last.
-Column = str | int
-
-SUFFIXES = {
-    "text": (".csv", ".tsv", ".tab"),
-    "excel": (".xlsx", ".xlsm", ".xls"),
-    "parquet": (".parquet", ".pq"),
-    "libsvm": (".libsvm", ".svm", ".svmlight"),
-    "arff": (".arff",),
-    "npz": (".npz",),
-    "fasta": (".fasta", ".fa", ".faa", ".fna", ".fas", ".fsa"),
-}
-WHITESPACE = "whitespace"
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": WHITESPACE, " ": WHITESPACE}
 
 _SYNTHETIC_KEYS = ("name", "synthetic")
@@ -32,23 +20,6 @@ _FILE_KEYS = (
     *("name", "path", "label", "drop", "groups", "test", "rows", "views", "categorical", "keep"),
     *("format", "separator", "decimal", "header", "encoding", "sheet"),
 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Dialect:
-    """How to read a file. None leaves the choice to the file's name or content.
-
-    Attributes:
-        header: The line that names the columns, counted from 1; True for the table's first row, False for none.
-        sheet: A workbook's sheet, by name or counted from 1.
-    """
-
-    format: str | None = None
-    separator: str | None = None
-    decimal: str | None = None
-    header: bool | int | None = None
-    encoding: str = "utf-8-sig"
-    sheet: str | int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +45,7 @@ class DatasetSpec:
     categorical: tuple[Column, ...] = ()
     keep: tuple[Column, ...] = ()
     rows: int | None = None
-    dialect: Dialect = Dialect()
+    dialect: Dialect = field(default_factory=Dialect)
 
 
 def parse_dataset(entry: str | Mapping[str, Any], *, folder: Path) -> DatasetSpec:
@@ -95,20 +66,6 @@ def parse_dataset(entry: str | Mapping[str, Any], *, folder: Path) -> DatasetSpe
         return _synthetic_spec(entry) if source == "synthetic" else _shipped_spec(entry, source)
     except InputError as error:
         raise InputError(f"dataset {entry.get('name') or entry.get('path') or dict(entry)!r}: {error}") from None
-
-
-def stem(path: Path) -> str:
-    """A file's name without ``.gz`` and its format's suffix."""
-    return _unzipped(path).stem
-
-
-def format_of_name(path: Path) -> str | None:
-    suffix = _unzipped(path).suffix.lower()
-    return next((name for name, suffixes in SUFFIXES.items() if suffix in suffixes), None)
-
-
-def _unzipped(path: Path) -> Path:
-    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
 
 
 def _from_text(text: str, folder: Path) -> dict[str, str]:

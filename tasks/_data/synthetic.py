@@ -4,8 +4,8 @@ import numpy as np
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._data import limits
 from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.streams import Seed, stream
 
 FEATURES = 6

@@ -6,15 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data import limits
 from marginbench.tasks._data.assembly import assemble
-from marginbench.tasks._data.cells import canonical
 from marginbench.tasks._data.dataset import Dataset
-from marginbench.tasks._data.spec import Column, DatasetSpec
-from marginbench.tasks._data.table import Table, listed
+from marginbench.tasks._data.formats import limits
+from marginbench.tasks._data.formats.cells import canonical
+from marginbench.tasks._data.formats.options import Column
+from marginbench.tasks._data.formats.table import DataTable, quoted_list
+from marginbench.tasks._data.spec import DatasetSpec
 
 
-def join_views(tables: Mapping[str, Table], spec: DatasetSpec) -> Dataset:
+def join_views(tables: Mapping[str, DataTable], spec: DatasetSpec) -> Dataset:
     """Put the views' features side by side. Every file holds the labels; other named columns may be in any."""
     first = next(iter(tables.values()))
     limits.check_shape(len(first), sum(len(table.names) for table in tables.values()), f"dataset {spec.name!r}")
@@ -49,7 +50,7 @@ def join_views(tables: Mapping[str, Table], spec: DatasetSpec) -> Dataset:
     )
 
 
-def _narrowed(spec: DatasetSpec, table: Table) -> DatasetSpec:
+def _narrowed(spec: DatasetSpec, table: DataTable) -> DatasetSpec:
     def present(*columns: Column | None) -> tuple[Column, ...]:
         return tuple(column for column in columns if column is not None and table.look_up(column) is not None)
 
@@ -62,7 +63,7 @@ def _narrowed(spec: DatasetSpec, table: Table) -> DatasetSpec:
     )
 
 
-def _check_rows(part: Dataset, base: Dataset, table: Table) -> None:
+def _check_rows(part: Dataset, base: Dataset, table: DataTable) -> None:
     if len(part.labels) != len(base.labels):
         raise InputError(f"{part.source} has {len(part.labels):,} rows, and {base.source} has {len(base.labels):,}")
     ours, theirs = (np.array([canonical(name) for name in view.class_names])[view.labels] for view in (part, base))
@@ -80,4 +81,6 @@ def _notes(parts: Mapping[str, Dataset]) -> tuple[str, ...]:
     for name, part in parts.items():
         for note in part.notes:
             about.setdefault(note, []).append(name)
-    return tuple(note if len(names) == len(parts) else f"view {listed(names)}: {note}" for note, names in about.items())
+    return tuple(
+        note if len(names) == len(parts) else f"view {quoted_list(names)}: {note}" for note, names in about.items()
+    )

@@ -1,1 +1,1 @@
-"""A reader for each file format."""
+"""Reading files: a reader for each format, and what the readers share. Nothing here imports the rest of ``_data``."""

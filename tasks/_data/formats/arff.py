@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data import limits
-from marginbench.tasks._data.files import count_lines, lines_of
-from marginbench.tasks._data.table import Row, Table, columns_of, listed, unique_names
+from marginbench.tasks._data.formats import limits
+from marginbench.tasks._data.formats.files import count_lines, lines_of
+from marginbench.tasks._data.formats.table import DataTable, TextRow, columns_of, quoted_list, unique_names
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _UNCOMMENTED = re.compile(rf"""(?:{_QUOTED}|[^%])*+""")
@@ -30,7 +30,7 @@ class _Attribute:
     default: str = "0"
 
 
-def read_arff(text: str, path: Path) -> Table:
+def read_arff(text: str, path: Path) -> DataTable:
     lines = _content(text, path)
     attributes = []
     for number, line in lines:
@@ -42,9 +42,9 @@ def read_arff(text: str, path: Path) -> Table:
     if not attributes:
         raise InputError(f"{path} declares no @attribute")
     limits.check_shape(count_lines(text) - number, len(attributes), path)
-    rows = (Row(line=number, cells=_row(line, attributes, f"{path}, line {number}")) for number, line in lines)
+    rows = (TextRow(line=number, cells=_row(line, attributes, f"{path}, line {number}")) for number, line in lines)
     columns, numbers = columns_of(rows, len(attributes))
-    return Table(
+    return DataTable(
         source=str(path),
         names=unique_names(attribute.name for attribute in attributes),
         columns=columns,
@@ -83,7 +83,7 @@ def _row(line: str, attributes: list[_Attribute], place: str) -> list[str]:
         raise InputError(f"{place}: {len(cells)} cells where {len(attributes)} attributes are declared")
     for cell, attribute in zip(cells, attributes, strict=True):
         if attribute.values is not None and cell != "?" and cell not in attribute.values:
-            declared = listed(sorted(attribute.values))
+            declared = quoted_list(sorted(attribute.values))
             raise InputError(f"{place}, column {attribute.name!r}: {cell[:60]!r} is not one of {declared}")
     return cells
 

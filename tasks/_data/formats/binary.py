@@ -11,17 +11,16 @@ import pyarrow.parquet as pq
 from numpy.lib import format as npy
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data import limits
-from marginbench.tasks._data.cells import as_column, infer_notation
-from marginbench.tasks._data.files import open_archive, read_bytes, reading
-from marginbench.tasks._data.roles import LABEL_NAMES
-from marginbench.tasks._data.spec import DatasetSpec
-from marginbench.tasks._data.table import Table, listed, unique_names
+from marginbench.tasks._data.formats import limits
+from marginbench.tasks._data.formats.cells import as_column, infer_notation
+from marginbench.tasks._data.formats.files import open_archive, read_bytes, reading
+from marginbench.tasks._data.formats.options import LABEL_NAMES, ColumnHints, Dialect
+from marginbench.tasks._data.formats.table import DataTable, quoted_list, unique_names
 
 _MATRIX_NAMES = ("x", "features", "data")
 
 
-def read_parquet(path: Path, spec: DatasetSpec) -> Table:
+def read_parquet(path: Path, dialect: Dialect, hints: ColumnHints) -> DataTable:
     with reading(path, "Parquet"):
         file = pq.ParquetFile(pa.BufferReader(read_bytes(path)))
         about = file.metadata
@@ -29,30 +28,30 @@ def read_parquet(path: Path, spec: DatasetSpec) -> Table:
         groups = [about.row_group(at) for at in range(about.num_row_groups)]
         limits.check_bytes(sum(group.total_byte_size for group in groups), path)
         nested = [field.name for field in file.schema_arrow if pa.types.is_nested(field.type)]
-        if kept := [name for name in nested if name not in spec.drop]:
+        if kept := [name for name in nested if name not in hints.drop]:
             raise InputError(f"{path}: column {kept[0]!r} holds lists or records; spread it over columns, or drop it")
         # pandas stores a frame's index last, where it would pass for the label.
         index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
         names = sorted(file.schema_arrow.names, key=lambda name: name not in index)
         read = file.read([name for name in names if name not in nested], use_threads=False)
         columns = [as_column(column.to_pandas()) for column in read.columns]
-    return Table(
+    return DataTable(
         source=str(path),
         names=unique_names([*read.column_names, *nested]),
         columns=(*columns, *(pa.nulls(len(read), pa.float64()) for _ in nested)),
-        notation=infer_notation(columns, spec.dialect.decimal),
+        notation=infer_notation(columns, dialect.decimal),
         nominal=frozenset(at for at, field in enumerate(read.schema) if pa.types.is_dictionary(field.type)),
     )
 
 
-def read_npz(path: Path, spec: DatasetSpec) -> Table:
+def read_npz(path: Path, hints: ColumnHints) -> DataTable:
     """A matrix of features with a vector of labels, or a vector for each column."""
     with reading(path, "NPZ"):
         archive = open_archive(read_bytes(path), path)
         shapes = {name[:-4]: _shape(archive, name, path) for name in archive.namelist() if name.endswith(".npy")}
         vectors = [name for name, shape in shapes.items() if shape and math.prod(shape[1:]) == 1]
         matrices = [name for name, shape in shapes.items() if shape and name not in vectors]
-        used = _choose_arrays(matrices, vectors, spec, path) if matrices else vectors
+        used = _choose_arrays(matrices, vectors, hints, path) if matrices else vectors
         if len({shapes[name][0] for name in used}) != 1:
             found = ", ".join(f"{name} {shapes[name]}" for name in used) or "none"
             raise InputError(f"{path}: expected arrays with one row for each example, found {found}")
@@ -64,26 +63,26 @@ def read_npz(path: Path, spec: DatasetSpec) -> Table:
             names += [name] if name in vectors else [f"{name}{at + 1}" for at in range(values.shape[1])]
             columns += [as_column(column) for column in values.T]
     unused = [name for name in shapes if name not in used]
-    return Table(
+    return DataTable(
         source=str(path),
         names=unique_names(names),
         columns=tuple(columns),
-        notes=(f"arrays not used: {listed(unused)}",) if unused else (),
+        notes=(f"arrays not used: {quoted_list(unused)}",) if unused else (),
     )
 
 
-def _choose_arrays(matrices: list[str], vectors: list[str], spec: DatasetSpec, path: Path) -> list[str]:
+def _choose_arrays(matrices: list[str], vectors: list[str], hints: ColumnHints, path: Path) -> list[str]:
     """The features, any groups, and the labels."""
-    groups = [name for name in vectors if name == spec.groups]
+    groups = [name for name in vectors if name == hints.groups]
     others = [name for name in vectors if name not in groups]
     features = _named(matrices, _MATRIX_NAMES) or matrices
-    labels = _named(others, LABEL_NAMES if spec.label is None else [str(spec.label).casefold()])
-    if not labels and spec.label is None:
+    labels = _named(others, LABEL_NAMES if hints.label is None else [str(hints.label).casefold()])
+    if not labels and hints.label is None:
         labels = others
     if len(features) != 1:
-        raise InputError(f"{path}: cannot tell which of {listed(features)} holds the features; name that array X")
-    if len(labels) > 1 or not (labels or isinstance(spec.label, int)):
-        raise InputError(f"{path}: set label to the vector of labels; the vectors are {listed(others) or 'none'}")
+        raise InputError(f"{path}: cannot tell which of {quoted_list(features)} holds the features; name that array X")
+    if len(labels) > 1 or not (labels or isinstance(hints.label, int)):
+        raise InputError(f"{path}: set label to the vector of labels; the vectors are {quoted_list(others) or 'none'}")
     return [*features, *groups, *labels]
 
 

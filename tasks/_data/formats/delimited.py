@@ -10,20 +10,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data import limits
-from marginbench.tasks._data.cells import is_numeral
-from marginbench.tasks._data.files import count_lines, lines_of
+from marginbench.tasks._data.formats import limits
+from marginbench.tasks._data.formats.cells import is_numeral
+from marginbench.tasks._data.formats.files import count_lines, lines_of
 from marginbench.tasks._data.formats.layout import table_of_rows, take_sample, usual_length
-from marginbench.tasks._data.spec import WHITESPACE, Dialect
-from marginbench.tasks._data.table import Row, Table
+from marginbench.tasks._data.formats.options import WHITESPACE, Dialect
+from marginbench.tasks._data.formats.table import DataTable, TextRow
 
 _MARKS = ("\t", ";", "|", ",")
 
 
-def read_delimited(text: str, path: Path, dialect: Dialect, expected: Collection[str]) -> Table:
-    separator = dialect.separator or _separator(text, path, expected)
+def read_delimited(text: str, path: Path, dialect: Dialect, header_names: Collection[str]) -> DataTable:
+    separator = dialect.separator or _separator(text, path, header_names)
     limits.check_shape(count_lines(text), usual_length(_sample(text, path, separator)), path)
-    table = table_of_rows(_rows(text, path, separator, strict=True), str(path), dialect, expected)
+    table = table_of_rows(_rows(text, path, separator, strict=True), str(path), dialect, header_names)
     if table.notation.decimal == "," and dialect.decimal is None:
         return replace(table, notes=(*table.notes, "numbers are read with a decimal comma"))
     if separator == ";" and dialect.decimal is None and (doubtful := _only_thousands(text)):
@@ -44,7 +44,7 @@ def _only_thousands(text: str) -> str | None:
     return doubtful
 
 
-def _rows(text: str, path: Path, separator: str, *, strict: bool) -> Iterator[Row]:
+def _rows(text: str, path: Path, separator: str, *, strict: bool) -> Iterator[TextRow]:
     lines = lines_of(text, path)
     if separator == WHITESPACE:
         lines = (line.replace("\t", " ").strip() for line in lines)
@@ -59,18 +59,18 @@ def _rows(text: str, path: Path, separator: str, *, strict: bool) -> Iterator[Ro
             if start == 1 and len(cells) > 1:
                 cells = cells[1:] if separator == WHITESPACE and cells[0] == "#" else cells
                 cells[0] = cells[0].removeprefix("# ")
-            yield Row(line=start, cells=cells)
+            yield TextRow(line=start, cells=cells)
             start = reader.line_num + 1
     except csv.Error as error:
         if strict:
             raise InputError(f"{path}, line {start}: {error}; look for a quote that is not closed") from None
 
 
-def _sample(text: str, path: Path, separator: str) -> list[Row]:
+def _sample(text: str, path: Path, separator: str) -> list[TextRow]:
     return take_sample(row for row in _rows(text, path, separator, strict=False) if any(row.cells))
 
 
-def _separator(text: str, path: Path, expected: Collection[str]) -> str:
+def _separator(text: str, path: Path, header_names: Collection[str]) -> str:
     """The mark that splits most rows evenly, then the one that leaves most numbers whole; or else spaces."""
     samples = {separator: _sample(text, path, separator) for separator in (*_MARKS, WHITESPACE)}
     splitting = [mark for mark in _MARKS if usual_length(samples[mark]) > 1]
@@ -82,16 +82,16 @@ def _separator(text: str, path: Path, expected: Collection[str]) -> str:
     if splitting:
         return max(splitting, key=lambda mark: (_even_rows(samples[mark]), _share_of_numbers(samples[mark])))
     # What is left may be a single column of labels, with spaces in them.
-    if spaced and " ".join(spaced[0].cells).casefold() in expected:
+    if spaced and " ".join(spaced[0].cells).casefold() in header_names:
         return ","
     return WHITESPACE if usual_length(spaced) > 2 or _share_of_numbers(spaced) else ","
 
 
-def _even_rows(sample: list[Row]) -> int:
+def _even_rows(sample: list[TextRow]) -> int:
     usual = usual_length(sample)
     return sum(len(row.cells) == usual for row in sample)
 
 
-def _share_of_numbers(sample: list[Row]) -> float:
+def _share_of_numbers(sample: list[TextRow]) -> float:
     cells = [cell for row in sample for cell in row.cells if cell]
     return sum(map(is_numeral, cells)) / max(1, len(cells))

@@ -5,16 +5,16 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data.cells import MISSING, infer_notation, is_numeral
-from marginbench.tasks._data.spec import Dialect
-from marginbench.tasks._data.table import Row, Table, columns_of, unique_names
+from marginbench.tasks._data.formats.cells import MISSING, infer_notation, is_numeral
+from marginbench.tasks._data.formats.options import Dialect
+from marginbench.tasks._data.formats.table import DataTable, TextRow, columns_of, unique_names
 
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 200_000
 
 
-def table_of_rows(rows: Iterable[Row], source: str, dialect: Dialect, expected: Collection[str]) -> Table:
-    """``expected`` holds lower-case names that mark a row as the header."""
+def table_of_rows(rows: Iterable[TextRow], source: str, dialect: Dialect, header_names: Collection[str]) -> DataTable:
+    """``header_names`` holds lower-case names that mark a row as the header."""
     header_line = None if isinstance(dialect.header, bool) else dialect.header
     remaining = (row for row in rows if "".join(row.cells).strip() and row.line >= (header_line or 1))
     sample = take_sample(remaining)
@@ -26,7 +26,7 @@ def table_of_rows(rows: Iterable[Row], source: str, dialect: Dialect, expected: 
     start = 0 if header_line else _table_start(sample, width)
     above, body = sample[:start], sample[start:]
     names, notes = None, []
-    if header_line or (dialect.header is None and _is_header(body, width, source, expected)):
+    if header_line or (dialect.header is None and _is_header(body, width, source, header_names)):
         names = body.pop(0)
     elif dialect.header is not False and above and _names_all_but_first(above[-1], width):
         names = above.pop()
@@ -38,14 +38,14 @@ def table_of_rows(rows: Iterable[Row], source: str, dialect: Dialect, expected: 
         above, body = above[:titles], above[titles:] + body
     elif _names_all_but_first(names, width):
         notes.append(f"line {names.line} names one column too few, so the first is taken as the unnamed one")
-        names = Row(line=names.line, cells=["", *names.cells])
+        names = TextRow(line=names.line, cells=["", *names.cells])
     header = None if names is None else _fitted(names, width, source).cells
     columns, lines = columns_of(_data_rows(chain(body, remaining), width, header, source), width)
     if above:
         notes.append(f"skipped as a title: line {', '.join(str(row.line) for row in above)}")
     if header is None and dialect.header is None:
         notes.append("no header was found, so the columns are numbered from 1")
-    return Table(
+    return DataTable(
         source=source,
         names=unique_names(map(str, range(1, width + 1)) if header is None else header),
         columns=columns,
@@ -56,38 +56,38 @@ def table_of_rows(rows: Iterable[Row], source: str, dialect: Dialect, expected: 
     )
 
 
-def take_sample(rows: Iterator[Row]) -> list[Row]:
+def take_sample(rows: Iterator[TextRow]) -> list[TextRow]:
     """The first rows, with their cells stripped."""
-    sample: list[Row] = []
+    sample: list[TextRow] = []
     cells = 0
     for row in islice(rows, _SAMPLE_ROWS):
-        sample.append(Row(line=row.line, cells=[cell.strip() for cell in row.cells]))
+        sample.append(TextRow(line=row.line, cells=[cell.strip() for cell in row.cells]))
         cells += len(row.cells)
         if cells > _SAMPLE_CELLS and len(sample) >= 10:
             break
     return sample
 
 
-def usual_length(sample: Sequence[Row]) -> int:
+def usual_length(sample: Sequence[TextRow]) -> int:
     counts = Counter(len(row.cells) for row in sample)
     return max(counts, key=lambda length: (counts[length], length), default=0)
 
 
-def _width(sample: Sequence[Row]) -> int:
+def _width(sample: Sequence[TextRow]) -> int:
     """The usual number of cells, less any that a separator at the end of each line adds."""
     usual = usual_length(sample)
     return max(_filled_length(row) for row in sample if len(row.cells) == usual)
 
 
-def _filled_length(row: Row) -> int:
+def _filled_length(row: TextRow) -> int:
     return next((at for at in range(len(row.cells), 0, -1) if row.cells[at - 1].strip()), 0)
 
 
-def _fits(row: Row, width: int) -> bool:
+def _fits(row: TextRow, width: int) -> bool:
     return len(row.cells) == width or (len(row.cells) > width and _filled_length(row) <= width)
 
 
-def _table_start(sample: Sequence[Row], width: int) -> int:
+def _table_start(sample: Sequence[TextRow], width: int) -> int:
     """The first row that has the table's width and is mostly filled."""
     filled = [sum(map(bool, row.cells)) for row in sample]
     usual = sorted(filled)[len(filled) // 2]
@@ -98,17 +98,17 @@ def _table_start(sample: Sequence[Row], width: int) -> int:
     return 0
 
 
-def _is_title(row: Row) -> bool:
+def _is_title(row: TextRow) -> bool:
     filled = [cell for cell in row.cells if cell]
     return filled[0].startswith("#") or (len(filled) == 1 and not is_numeral(filled[0]))
 
 
-def _names_all_but_first(row: Row, width: int) -> bool:
+def _names_all_but_first(row: TextRow, width: int) -> bool:
     """R writes no header cell for its row names."""
     return width > 2 and len(row.cells) == width - 1 and all(cell and not is_numeral(cell) for cell in row.cells)
 
 
-def _is_header(rows: Sequence[Row], width: int, source: str, expected: Collection[str]) -> bool:
+def _is_header(rows: Sequence[TextRow], width: int, source: str, header_names: Collection[str]) -> bool:
     """Whether the first row is unlike the others."""
     top, *below = [row.cells[:width] for row in rows if _fits(row, width)] or [[]]
     if not below:
@@ -116,7 +116,7 @@ def _is_header(rows: Sequence[Row], width: int, source: str, expected: Collectio
     words_over_numbers = numbers_over_numbers = new_words = known_words = 0
     for cell, column in zip(top, zip(*below, strict=True), strict=True):
         present = [value for value in column if value not in MISSING]
-        if cell.casefold() in expected and 10 * present.count(cell) < len(present) and present.count(cell) < 2:
+        if cell.casefold() in header_names and 10 * present.count(cell) < len(present) and present.count(cell) < 2:
             return True
         if cell in MISSING or not present:
             continue
@@ -142,16 +142,16 @@ def _is_header(rows: Sequence[Row], width: int, source: str, expected: Collectio
     )
 
 
-def _fitted(row: Row, width: int, source: str) -> Row:
+def _fitted(row: TextRow, width: int, source: str) -> TextRow:
     if not _fits(row, width):
         raise InputError(
             f"{source}, line {row.line}: {len(row.cells)} cells where the table has {width} columns, starting with "
             f"{row.cells[0][:40]!r}; fix or remove the line, or set separator or header"
         )
-    return row if len(row.cells) == width else Row(line=row.line, cells=row.cells[:width])
+    return row if len(row.cells) == width else TextRow(line=row.line, cells=row.cells[:width])
 
 
-def _data_rows(rows: Iterable[Row], width: int, header: list[str] | None, source: str) -> Iterator[Row]:
+def _data_rows(rows: Iterable[TextRow], width: int, header: list[str] | None, source: str) -> Iterator[TextRow]:
     repeatable = header is not None and all(is_numeral(cell) or not cell for cell in header)
     for row in rows:
         fitted = _fitted(row, width, source)

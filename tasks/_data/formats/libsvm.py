@@ -9,13 +9,13 @@ from sklearn.datasets import load_svmlight_file
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._data import limits
-from marginbench.tasks._data.cells import as_column
-from marginbench.tasks._data.files import lines_of
-from marginbench.tasks._data.table import Table
+from marginbench.tasks._data.formats import limits
+from marginbench.tasks._data.formats.cells import as_column
+from marginbench.tasks._data.formats.files import lines_of
+from marginbench.tasks._data.formats.table import DataTable
 
 
-def read_libsvm(text: str, path: Path) -> Table:
+def read_libsvm(text: str, path: Path) -> DataTable:
     """Features are named by their indices, and the label comes last."""
     lines = {number: line for number, line in enumerate(lines_of(text, path), 1) if line.partition("#")[0].strip()}
     if not lines:
@@ -30,7 +30,7 @@ def read_libsvm(text: str, path: Path) -> Table:
     limits.check_shape(len(lines), matrix.shape[1], path)
     indices = range(0 if 0 in matrix.indices else 1, matrix.shape[1])
     dense = matrix.toarray(order="F")
-    return Table(
+    return DataTable(
         source=str(path),
         names=(*map(str, indices), "label"),
         columns=(*(as_column(dense[:, index]) for index in indices), as_column(labels)),

@@ -12,7 +12,7 @@ from scipy.io import arff
 from sklearn.datasets import dump_svmlight_file
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data import limits
+from marginbench.tasks._data.formats import limits
 
 ARFF = """% remark
 @RELATION r

@@ -94,7 +94,7 @@ def canonical(word: str) -> str:
     return word.lower() if word.lower() in ("true", "false") else word
 
 
-def number_words(words: Sequence[str], missing: Sequence[str] = ()) -> tuple[Floats, tuple[str, ...]]:
+def encode_words(words: Sequence[str], missing: Sequence[str] = ()) -> tuple[Floats, tuple[str, ...]]:
     """A code for each word in order of first appearance, NaN for the ``missing``, and each code's first spelling."""
     positions, distinct = pd.factorize(np.array(words, dtype=object))
     spellings: dict[str, str] = {}

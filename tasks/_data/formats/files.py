@@ -9,7 +9,7 @@ from io import BytesIO
 from pathlib import Path
 
 from marginbench.tasks._common.errors import InputError, MarginbenchError
-from marginbench.tasks._data import limits
+from marginbench.tasks._data.formats import limits
 
 _LINE = re.compile(r"([^\r\n]*)(?:\r{0,2}\n|\r|$)")
 

@@ -10,21 +10,21 @@ import pyarrow.compute as pc
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Bools, Floats
-from marginbench.tasks._data.cells import Notation, read_numbers, read_words
-from marginbench.tasks._data.spec import Column
+from marginbench.tasks._data.formats.cells import Notation, read_numbers, read_words
+from marginbench.tasks._data.formats.options import Column
 
 _LISTED = 20
 _BLOCK_CELLS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
+class TextRow:
     line: int
     cells: list[str]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Table:
+class DataTable:
     """Equally long columns of numbers or of text.
 
     Attributes:
@@ -79,14 +79,14 @@ class Table:
 
     def find(self, column: Column, key: str) -> int:
         if (found := self.look_up(column)) is None:
-            known = f"its columns are {listed(self.names)}" if self.header else "it has no header"
+            known = f"its columns are {quoted_list(self.names)}" if self.header else "it has no header"
             raise InputError(
                 f"{key}: {self.source} has no column {column!r}; {known}; positions run from 1 to {len(self.names)}"
             )
         return found
 
 
-def listed(names: Sequence[str]) -> str:
+def quoted_list(names: Sequence[str]) -> str:
     """Names for a message, cut short if there are many."""
     more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
     return ", ".join(repr(name[:60]) for name in names[:_LISTED]) + more
@@ -104,7 +104,7 @@ def unique_names(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(taken)
 
 
-def columns_of(rows: Iterable[Row], width: int) -> tuple[tuple[pa.Array, ...], list[int]]:
+def columns_of(rows: Iterable[TextRow], width: int) -> tuple[tuple[pa.Array, ...], list[int]]:
     """Rows of ``width`` cells as columns, and the rows' lines. Few cells are Python strings at any one time."""
     remaining = iter(rows)
     lines: list[int] = []

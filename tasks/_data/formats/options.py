@@ -1,0 +1,64 @@
+"""What the readers know before they open a file: the user's settings, and the format that its name implies."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+# A column's name, or its position: 1 is the first and -1 the last.
+Column = str | int
+
+SUFFIXES = {
+    "text": (".csv", ".tsv", ".tab"),
+    "excel": (".xlsx", ".xlsm", ".xls"),
+    "parquet": (".parquet", ".pq"),
+    "libsvm": (".libsvm", ".svm", ".svmlight"),
+    "arff": (".arff",),
+    "npz": (".npz",),
+    "fasta": (".fasta", ".fa", ".faa", ".fna", ".fas", ".fsa"),
+}
+# The separator that stands for any run of spaces and tabs.
+WHITESPACE = "whitespace"
+
+# Lower-case names of a label column. The likely ones count only if no column has a sure one.
+SURE_LABELS = ("class", "classes", "label", "labels", "target", "targets", "class_label", "class label")
+LIKELY_LABELS = ("y", "species", "variety", "outcome", "diagnosis")
+LABEL_NAMES = (*SURE_LABELS, *LIKELY_LABELS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    """How to read a file. None leaves the choice to the file's name or content.
+
+    Attributes:
+        header: The line that names the columns, counted from 1; True for the table's first row, False for none.
+        sheet: A workbook's sheet, by name or counted from 1.
+    """
+
+    format: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    header: bool | int | None = None
+    encoding: str = "utf-8-sig"
+    sheet: str | int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnHints:
+    """The columns that the user named. They help a reader to recognise the header, and to choose what to read."""
+
+    label: Column | None
+    groups: Column | None
+    drop: tuple[Column, ...]
+
+
+def stem(path: Path) -> str:
+    """A file's name without ``.gz`` and its format's suffix."""
+    return _without_gz(path).stem
+
+
+def format_of_name(path: Path) -> str | None:
+    suffix = _without_gz(path).suffix.lower()
+    return next((name for name, suffixes in SUFFIXES.items() if suffix in suffixes), None)
+
+
+def _without_gz(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
