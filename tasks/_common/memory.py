@@ -6,6 +6,9 @@ import psutil
 
 from marginbench.tasks._common.errors import TooLargeError
 
+# The size of one float64, for estimates of an array's bytes.
+FLOAT_BYTES = 8
+
 _limit: int | None = None
 
 
@@ -16,15 +19,16 @@ def set_limit(size: int | None) -> None:
 
 
 def limit() -> int:
-    return _limit if _limit is not None else _machine()
+    """The limit in bytes."""
+    return _limit if _limit is not None else _machine_memory()
 
 
 @cache
-def _machine() -> int:
+def _machine_memory() -> int:
     return psutil.virtual_memory().total
 
 
 def require(size: float, what: str) -> None:
-    """Refuse ``what`` if ``size``, a lower bound on the bytes that it allocates, is past the limit."""
+    """Raise TooLargeError if ``size``, the least bytes that the work ``what`` allocates, is past the limit."""
     if size > limit():
         raise TooLargeError(f"{what} needs at least {size / 1e6:,.0f} MB, and the limit is {limit() / 1e6:,.0f} MB")

@@ -1,4 +1,4 @@
-"""From a table, and any table of test rows, to a dataset."""
+"""Building a dataset from a file's table, and from the test file's if there is one."""
 
 import unicodedata
 from collections import Counter
@@ -13,14 +13,15 @@ from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.cells import MISSING, as_column, encode_words, is_numeral
 from marginbench.tasks._data.formats.table import DataTable, quoted_list
-from marginbench.tasks._data.roles import Roles, assign_roles, checked_numbers
+from marginbench.tasks._data.roles import ColumnRoles, assign_roles, checked_numbers
 from marginbench.tasks._data.spec import DatasetSpec
 
+# A rule of thumb: a label with more whole numbers than this may be a quantity, such as an age, and gets a note.
 _MANY_CLASSES = 30
 
 
 def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dataset:
-    """The columns' roles and types are decided by ``table`` alone."""
+    """The dataset of ``table``'s rows, then ``test``'s. Only ``table`` decides the columns' roles and types."""
     roles = assign_roles(table, spec)
     parts = [table] if test is None else [table, _aligned(test, table, roles)]
     rows = sum(map(len, parts))
@@ -46,10 +47,10 @@ def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dat
         source=table.source,
     )
     test_notes = [f"test file: {note}" for part in parts[1:] for note in part.notes if note not in table.notes]
-    return replace(dataset, notes=(*table.notes, *test_notes, *roles.notes, *_observations(dataset)))
+    return replace(dataset, notes=(*table.notes, *test_notes, *roles.notes, *_data_notes(dataset)))
 
 
-def _aligned(test: DataTable, table: DataTable, roles: Roles) -> DataTable:
+def _aligned(test: DataTable, table: DataTable, roles: ColumnRoles) -> DataTable:
     """The test table with the training table's columns, matched by name if both have names."""
     if not (test.header and table.header):
         if len(test.names) != len(table.names):
@@ -60,13 +61,13 @@ def _aligned(test: DataTable, table: DataTable, roles: Roles) -> DataTable:
     if (absent := [name for name in used if name not in columns]) and not test.sparse:
         raise InputError(f"{test.source} lacks columns that {table.source} has: {quoted_list(absent)}")
     extra = sorted(set(test.names) - set(table.names))
+    notes = (f"columns that the training file lacks are left out: {quoted_list(extra)}",) if extra else ()
     zeros = as_column(np.zeros(len(test)))
     return replace(
         test,
         names=table.names,
         columns=tuple(columns.get(name, zeros) for name in table.names),
-        notes=test.notes
-        + ((f"columns that the training file lacks are left out: {quoted_list(extra)}",) if extra else ()),
+        notes=test.notes + notes,
     )
 
 
@@ -75,7 +76,10 @@ def _words(parts: Sequence[DataTable], column: int) -> list[str]:
 
 
 def _codes(parts: Sequence[DataTable], column: int, what: str) -> tuple[Ints, tuple[str, ...]]:
-    """Number a column that every row must fill. Among words, though not among numbers, NA can name a class."""
+    """Each row's code in the column of labels or groups, and each code's text. No cell may be missing.
+
+    ``NA`` can name a class in a column of words, but is a missing cell in a column of numbers.
+    """
     words = _words(parts, column)
     numbers = all(word in MISSING or is_numeral(word) for word in set(words))
     codes, names = encode_words(words, MISSING if numbers else ("", "?", "NaN", "nan"))
@@ -86,7 +90,8 @@ def _codes(parts: Sequence[DataTable], column: int, what: str) -> tuple[Ints, tu
     return codes.astype(np.intp), names
 
 
-def _view(name: str, table: DataTable, roles: Roles, spec: DatasetSpec) -> tuple[int, ...]:
+def _view(name: str, table: DataTable, roles: ColumnRoles, spec: DatasetSpec) -> tuple[int, ...]:
+    """The positions of a view's columns among the features."""
     positions = {column: position for position, column in enumerate(roles.features)}
     columns = dict.fromkeys(table.find(column, "views") for column in spec.view_columns[name])
     if unusable := [column for column in columns if column not in positions]:
@@ -94,7 +99,8 @@ def _view(name: str, table: DataTable, roles: Roles, spec: DatasetSpec) -> tuple
     return tuple(positions[column] for column in columns)
 
 
-def _observations(dataset: Dataset) -> list[str]:
+def _data_notes(dataset: Dataset) -> list[str]:
+    """Notes for the user on what the data holds, and on what looks like a mistake in it."""
     notes = []
     names, classes = dataset.feature_names, dataset.class_names
     if not names:
@@ -104,6 +110,7 @@ def _observations(dataset: Dataset) -> list[str]:
     if (missing := np.isnan(dataset.features)).any():
         where = quoted_list([names[at] for at in np.flatnonzero(missing.any(axis=0))])
         notes.append(f"missing cells: {missing.sum():,}, in {where}")
+    # A column repeats the label if it is constant within each class and differs between all classes.
     by_class = dataset.features[np.unique(dataset.labels, return_index=True)[1]]
     constant = np.flatnonzero((dataset.features == by_class[dataset.labels]).all(axis=0))
     if copies := [names[at] for at in constant if len(np.unique(by_class[:, at])) == len(classes)]:
@@ -123,6 +130,7 @@ def _observations(dataset: Dataset) -> list[str]:
 
 
 def _spelt_alike(words: Sequence[str]) -> list[str]:
+    """The words that differ from another only in case, spaces, a final dot or the form of a character."""
     keys = [unicodedata.normalize("NFKC", word).casefold().replace(" ", "").rstrip(".") for word in words]
     counts = Counter(keys)
     return [word for word, key in zip(words, keys, strict=True) if counts[key] > 1]

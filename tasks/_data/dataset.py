@@ -20,11 +20,11 @@ class Dataset:
     Attributes:
         features: Shape (n, d), NaN where missing. d is 0 for sequences, and where only labels were given.
         categories: For each categorical column, the text of each of its codes.
-        groups: Rows with one number stay in one fold.
+        groups: Each row's group. The rows of a group stay in one fold.
         n_test: The last ``n_test`` rows are a fixed test set.
         views: Named sets of columns.
         source: The file or the credit line.
-        notes: What the user should hear before any solve: the label column chosen, suspicious columns.
+        notes: What to tell the user before any solve, such as which column was taken as the label.
     """
 
     name: str
@@ -44,7 +44,7 @@ class Dataset:
     def digest(self) -> str:
         """A hash of the content that can affect a result. Names are no part of it."""
         content = hashlib.sha256(repr((self.features.shape, sorted(self.categories), self.n_test)).encode())
-        # Adding zero turns -0.0 into 0.0, and NaN has many bit patterns.
+        # Equal values must have equal bytes: adding zero turns -0.0 into 0.0, and every kind of NaN becomes inf.
         content.update(np.nan_to_num(self.features + 0.0, nan=np.inf).astype("<f8").tobytes())
         content.update(self.labels.astype("<i8").tobytes())
         if self.groups is not None:

@@ -1,4 +1,4 @@
-"""Which rows train and which test. The answer depends on the labels' codes, the groups, the seed and the repeat."""
+"""Splitting rows into training and test parts, by the labels' codes, the groups, the seed and the repeat alone."""
 
 import warnings
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.sampling import stratified_order
 from marginbench.tasks._data.streams import Purpose, stream
 
+# The most classes that one note names.
 _NAMED_CLASSES = 20
 
 
@@ -22,6 +23,8 @@ class Split:
     A dataset's fixed test set overrides both.
     """
 
+    # This is not the config's default. It is the fixed value that stored keys hold when folds are unused, so
+    # changing it would make those results run again.
     folds: int = 10
     holdout: float | None = None
 
@@ -56,30 +59,32 @@ def check_split(dataset: Dataset, split: Split) -> list[str]:
     if split.holdout is None:
         if len(small := np.flatnonzero(counts < split.folds)):
             notes.append(
-                f"classes with fewer rows than the {split.folds} folds: {_listed(dataset, small)}; "
+                f"classes with fewer rows than the {split.folds} folds: {_classes_with_counts(dataset, small)}; "
                 "where a class is absent from the training part, its test rows count as wrong"
             )
         if len(small) == len(counts) and dataset.groups is None:
             notes.append("every class is smaller than the number of folds, so the folds are not stratified")
     elif len(small := np.flatnonzero(counts * split.holdout < 1)):
-        notes.append(f"classes too small to be in every test part: {_listed(dataset, small)}")
+        notes.append(f"classes too small to be in every test part: {_classes_with_counts(dataset, small)}")
     if dataset.groups is not None:
-        spread = np.bincount(np.unique(np.column_stack([dataset.labels, dataset.groups]), axis=0)[:, 0])
-        if len(confined := np.flatnonzero(spread == 1)):
-            notes.append(f"classes within one group, never both trained on and tested: {_listed(dataset, confined)}")
+        groups_per_class = np.bincount(np.unique(np.column_stack([dataset.labels, dataset.groups]), axis=0)[:, 0])
+        if len(confined := np.flatnonzero(groups_per_class == 1)):
+            named = _classes_with_counts(dataset, confined)
+            notes.append(f"classes within one group, never both trained on and tested: {named}")
     return notes
 
 
 def _fixed_test_notes(dataset: Dataset, train: Ints, test: Ints) -> list[str]:
     notes = [f"the fixed test set of {len(test):,} rows takes the place of folds"]
     if len(unseen := np.setdiff1d(dataset.labels[test], dataset.labels[train])):
-        notes.append(f"classes found only in the test set, which count as wrong: {_listed(dataset, unseen)}")
+        named = _classes_with_counts(dataset, unseen)
+        notes.append(f"classes found only in the test set, which count as wrong: {named}")
     if dataset.groups is not None and len(shared := np.intersect1d(dataset.groups[train], dataset.groups[test])):
         notes.append(f"groups with rows in both the training set and the test set: {len(shared):,}")
     return notes
 
 
-def _listed(dataset: Dataset, classes: Ints) -> str:
+def _classes_with_counts(dataset: Dataset, classes: Ints) -> str:
     counts = np.bincount(dataset.labels)
     named = ", ".join(f"{dataset.class_names[code]!r} ({counts[code]})" for code in classes[:_NAMED_CLASSES])
     return named + (f" and {len(classes) - _NAMED_CLASSES} more" if len(classes) > _NAMED_CLASSES else "")
@@ -115,7 +120,8 @@ def _folds(
     return [(rows[fold_of != fold], rows[fold_of == fold]) for fold in range(folds)]
 
 
-# Every fold of a configuration asks for the same split, which costs more than a small solve.
+# Cached because every fold of a configuration asks for the same split, which costs more than a small solve. The
+# arrays are passed as bytes, which can be hashed.
 @lru_cache(maxsize=16)
 def _assign(labels: bytes, groups: bytes | None, folds: int, purpose: Purpose, seed: int, repeat: int) -> Ints:
     """The fold in which each row is tested."""
@@ -139,10 +145,10 @@ def _assign_rows(labels: Ints, folds: int, rng: np.random.Generator) -> Ints:
 
 
 def _assign_groups(labels: Ints, groups: Ints, folds: int, rng: np.random.Generator) -> Ints:
-    """Deal the groups, in random order, each to the fold that has least of its classes.
+    """Put each group, in random order, in the fold that so far has the least of the group's classes.
 
-    StratifiedGroupKFold sorts the groups by their class counts, so unequal groups would get the same folds on every
-    repeat.
+    StratifiedGroupKFold is not used because it sorts the groups by their class counts, so unequal groups would get
+    the same folds on every repeat.
     """
     members = np.split(np.argsort(groups, kind="stable"), np.unique(groups, return_counts=True)[1].cumsum()[:-1])
     totals = np.maximum(np.bincount(labels), 1)
@@ -150,8 +156,9 @@ def _assign_groups(labels: Ints, groups: Ints, folds: int, rng: np.random.Genera
     fold_of = np.empty_like(labels)
     for group in rng.permutation(len(members)):
         counts = np.bincount(labels[members[group]], minlength=len(totals))
-        crowding = (filled * counts / totals**2).sum(axis=1)
-        fold = np.lexsort((filled.sum(axis=1), crowding))[0]
+        # The inner product of the group's and each fold's shares of the classes. Ties go to the smallest fold.
+        overlap = (filled * counts / totals**2).sum(axis=1)
+        fold = np.lexsort((filled.sum(axis=1), overlap))[0]
         filled[fold] += counts
         fold_of[members[group]] = fold
     return fold_of

@@ -1,4 +1,4 @@
-"""From a checked entry to its dataset."""
+"""Loading the dataset that a checked entry describes."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -25,7 +25,7 @@ from marginbench.tasks._data.views import join_views
 
 
 def load_dataset(spec: DatasetSpec) -> Dataset:
-    """Read and check the data. Of synthetic data, which each repeat draws anew, this is the draw with seed 0."""
+    """Read and check the data. Synthetic data is drawn anew for each repeat; here it is drawn with seed 0."""
     if spec.synthetic is not None:
         return replace(synthetic(**spec.synthetic, seed=0), name=spec.name)
     dataset = _from_files(spec) if spec.shipped is None else _shipped(spec, spec.shipped)
@@ -35,11 +35,11 @@ def load_dataset(spec: DatasetSpec) -> Dataset:
     if classes > limits.MAX_CLASSES:
         raise InputError(f"{dataset.source} has {classes:,} classes, and the limit is {limits.MAX_CLASSES:,}")
     dataset = dataset if spec.rows is None else subsample(dataset, spec.rows)
-    return dataset if spec.shipped else replace(dataset, notes=(*dataset.notes, *_repeats(dataset)))
+    return dataset if spec.shipped else replace(dataset, notes=(*dataset.notes, *_duplicate_notes(dataset)))
 
 
-def _repeats(dataset: Dataset) -> Iterator[str]:
-    """A note on copied rows, as oversampling leaves them, since testing on a training row flatters every model."""
+def _duplicate_notes(dataset: Dataset) -> Iterator[str]:
+    """A note on repeated rows, such as oversampling leaves. Testing on a training row inflates every accuracy."""
     if not (dataset.sequences or dataset.features.size):
         return
     unit, rows = (

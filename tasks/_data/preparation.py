@@ -1,4 +1,4 @@
-"""From a fold's raw rows to what kernels see: imputed, one-hot encoded, scaled, and moved by noise."""
+"""Preparing a fold's rows for the kernels: imputing, one-hot encoding, scaling and adding noise."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -49,7 +49,7 @@ class Encoder:
     def fit(cls, raw: Floats, categorical: list[int], *, scale: bool) -> Self:
         fill = _medians(raw)
         fill[categorical] = _MISSING_CATEGORY
-        # The order within these rows, unlike the codes themselves, owes nothing to the test rows.
+        # Order the categories as they appear in these rows, since the order of their codes depends on test rows too.
         levels = [in_order_of_appearance(np.nan_to_num(raw[:, at], nan=_MISSING_CATEGORY)) for at in categorical]
         widths = np.ones(raw.shape[1], dtype=np.intp)
         widths[categorical] = [len(codes) for codes in levels]
@@ -71,7 +71,8 @@ class Encoder:
             raise InputError(f"expected rows of {len(self.fill)} features, received shape {raw.shape}")
         features = np.where(np.isnan(raw), self.fill, raw)
         if len(self.indicators):
-            memory.require(8 * len(raw) * len(self.origins), f"one-hot encoding into {len(self.origins):,} features")
+            size = memory.FLOAT_BYTES * len(raw) * len(self.origins)
+            memory.require(size, f"one-hot encoding into {len(self.origins):,} features")
             features = features.take(self.origins, axis=1)
             features[:, self.indicators] = features[:, self.indicators] == self.levels
         if self.centre is not None and self.half_range is not None:
@@ -140,19 +141,19 @@ def prepare(
 
 
 def check_noise(dataset: Dataset, noise: float) -> None:
-    """Refuse noise that could not be added, since the result would be filed under a level that it never saw."""
+    """Refuse noise on a dataset without features, whose results would record a noise that was never added."""
     if noise and not dataset.features.shape[1]:
         raise InputError(f"dataset {dataset.name!r} has no features for noise to move; set noise=0")
 
 
 def _directions(rows: int, features: int, seed: int, repeat: int) -> Floats:
-    """A uniformly random unit vector for each position in the dataset. Further rows leave the earlier ones alone."""
+    """A uniformly random unit vector for each row of the dataset. Row i's does not depend on the number of rows."""
     normal = stream("noise", seed, repeat).standard_normal((rows, features))
     return normal / np.linalg.norm(normal, axis=1, keepdims=True)
 
 
 def _medians(raw: Floats) -> Floats:
-    """Each column's median without its missing cells, or 0 if it has no other. Far quicker than ``nanmedian``."""
+    """Each column's median without its missing cells, or 0 if all are missing. Far quicker than ``nanmedian``."""
     ordered = np.sort(raw, axis=0)  # NaN goes last
     present = len(raw) - np.isnan(raw).sum(axis=0)
     columns = np.arange(raw.shape[1])

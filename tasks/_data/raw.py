@@ -1,4 +1,4 @@
-"""New rows, as a user holds them, in the coding of the dataset that a model was fitted on."""
+"""Converting a user's new rows to the columns and category codes of the dataset that a model was fitted on."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class RawFeatures:
             if array.ndim != 2 or array.shape[1] != len(self.names):
                 raise InputError(f"expected rows of {len(self.names)} features, received shape {array.shape}")
             return pd.DataFrame(array)
-        if list(rows.columns) == list(range(rows.shape[1])):  # pandas' default, which names nothing
+        if list(rows.columns) == list(range(rows.shape[1])):  # pandas' default column names, so match by position
             return self._select(rows.to_numpy(dtype=object))
         positions = {name: at for at, name in enumerate(unique_names(map(str, rows.columns)))}
         if absent := [name for name in self.names if name not in positions]:

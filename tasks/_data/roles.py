@@ -1,4 +1,4 @@
-"""Which column of a table is the label, which are features, and which would leak the label."""
+"""Deciding which column of a table is the label, which are features, and which are row ids to leave out."""
 
 import re
 from dataclasses import dataclass
@@ -21,13 +21,20 @@ _ID_NAME = re.compile(
 _GROUP_NAME = re.compile(r"(?i)groups?|subject|speaker|patient|participant")
 _QUANTITY = re.compile(r"[(<>~=$\u20ac\u00a3\u00a5 +'-]*[0-9][0-9.,' ]*[^0-9]{0,6}")
 
-# Up to this many values, a column may well be categories; below this many rows, no pattern shows an id.
-_FEW = 10
+# These thresholds are rules of thumb. The user overrides what they decide with label, categorical and keep.
+# A column with up to this many different values may well hold categories.
+_FEW_VALUES = 10
+# In fewer rows than this, a column can look like an id by chance.
+_MIN_ID_ROWS = 10
+# An id has more different values than this share of the rows. It is below 1 to allow for a few repeated rows.
+_ID_SHARE = 0.9
+# A column is meant as numbers if more than this share of its different words are quantities, such as 5.1 cm.
+_QUANTITY_SHARE = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
-class Roles:
-    """Positions in a table."""
+class ColumnRoles:
+    """The positions in a table of the columns with each role, and notes for the user on how they were chosen."""
 
     label: int
     groups: int | None
@@ -36,14 +43,14 @@ class Roles:
     notes: tuple[str, ...]
 
 
-def assign_roles(table: DataTable, spec: DatasetSpec) -> Roles:
+def assign_roles(table: DataTable, spec: DatasetSpec) -> ColumnRoles:
     dropped = {table.find(column, "drop") for column in spec.drop}
     forced = {table.find(column, "categorical") for column in spec.categorical}
     kept = forced | {table.find(column, "keep") for column in spec.keep}
     kept |= {table.find(column, "views") for columns in spec.view_columns.values() for column in columns}
     groups = None if spec.groups is None else table.find(spec.groups, "groups")
     candidates = [at for at in range(len(table.names)) if at not in dropped and at != groups]
-    # An empty column of labels is an error, not a reason to take another.
+    # An empty column with a label's name stays a candidate, so that it is reported and no other is taken for it.
     empty = {at for at in candidates if table.names[at].casefold() not in SURE_LABELS and _is_empty(table, at)}
     candidates = [at for at in candidates if at not in empty]
     if spec.label is None:
@@ -76,7 +83,7 @@ def assign_roles(table: DataTable, spec: DatasetSpec) -> Roles:
         features.append(at)
         if text:
             categorical.add(at)
-    return Roles(
+    return ColumnRoles(
         label=label, groups=groups, features=tuple(features), categorical=frozenset(categorical), notes=tuple(notes)
     )
 
@@ -101,38 +108,40 @@ def _is_empty(table: DataTable, column: int) -> bool:
 
 
 def _holds_text(table: DataTable, column: int) -> bool:
-    """False for a column that is meant to be numbers, however badly they are written."""
+    """Whether a column holds categories. False if it is meant to be numbers, however badly they are written."""
     values, is_word = table.numbers(column)
     if column in table.numeric or not is_word.any():
         return False
     numbers = values[~np.isnan(values)]
     words = {word for word, stray in zip(table.words(column), is_word, strict=True) if stray}
-    if len(numbers) >= is_word.sum() or len(np.unique(numbers)) > _FEW or all(map(is_numeral, words)):
+    if len(numbers) >= is_word.sum() or len(np.unique(numbers)) > _FEW_VALUES or all(map(is_numeral, words)):
         return False
     quantities = [word for word in words if _QUANTITY.fullmatch(word)]  # such as 5.1 cm, $12 or 40%
-    return len(quantities) <= max(_FEW, 0.9 * len(words))
+    return len(quantities) <= max(_FEW_VALUES, _QUANTITY_SHARE * len(words))
 
 
 def _is_id(table: DataTable, column: int, *, text: bool) -> bool:
+    """Whether a column identifies the rows, which gives the label away in a file that is sorted by class."""
     rows = len(table)
     named = _ID_NAME.fullmatch(table.names[column]) is not None
-    if rows < _FEW and not named:
+    if rows < _MIN_ID_ROWS and not named:
         return False
     values, is_word = table.numbers(column)
     if text or (named and is_word.any()):
-        return len(set(table.words(column))) > 0.9 * rows
+        return len(set(table.words(column))) > _ID_SHARE * rows
     values = values[~np.isnan(values)] if named else values
     if not np.isfinite(values).all() or (values != np.round(values)).any():
         return False
     distinct = len(np.unique(values))
     if named:
-        # An index repeats once frames are joined or resampled, and still tells where each row came from.
-        return distinct > 0.9 * rows or _INDEX_NAME.fullmatch(table.names[column]) is not None
+        # A saved pandas index repeats values after frames are joined or resampled, but it still identifies rows.
+        return distinct > _ID_SHARE * rows or _INDEX_NAME.fullmatch(table.names[column]) is not None
     counts_rows = distinct == rows and np.ptp(values) == rows - 1
     return bool(counts_rows or (column == 0 and (np.diff(values) > 0).all()))
 
 
 def _choose_label(table: DataTable, candidates: list[int]) -> tuple[int, str]:
+    """The label's column, and the reason to give the user."""
     if not candidates:
         raise InputError(f"{table.source}: no column is left to be the label")
     named = [at for at in candidates if table.names[at].casefold() in SURE_LABELS]
@@ -147,17 +156,19 @@ def _choose_label(table: DataTable, candidates: list[int]) -> tuple[int, str]:
     texts = [at for at in candidates if _holds_text(table, at) and not _why_not_classes(table, at)]
     if len(texts) == 1 and _why_not_classes(table, last):
         return texts[0], "the only one with text"
-    rivals = [table.names[at] for at in named or (texts if len(texts) == 1 else []) if at != last]
-    return last, "the last one" + (f"; set label if it should be {quoted_list(rivals)}" if rivals else "")
+    alternatives = [table.names[at] for at in named or (texts if len(texts) == 1 else []) if at != last]
+    return last, "the last one" + (f"; set label if it should be {quoted_list(alternatives)}" if alternatives else "")
 
 
 def _why_not_classes(table: DataTable, column: int) -> str | None:
+    """The reason why a column cannot hold classes; None if it can."""
     distinct = len(set(table.words(column)))
     values, is_word = table.numbers(column)
     numbers = values[np.isfinite(values)]
-    crowded = distinct > len(table) / 2
-    if (numbers != np.round(numbers)).any() and len(numbers) > is_word.sum() and (distinct > _FEW or crowded):
+    mostly_distinct = distinct > len(table) / 2
+    has_fractions = (numbers != np.round(numbers)).any()
+    if has_fractions and len(numbers) > is_word.sum() and (distinct > _FEW_VALUES or mostly_distinct):
         return f"is continuous, with {distinct:,} different values"
-    if distinct > limits.MAX_CLASSES or (crowded and distinct > _FEW):
+    if distinct > limits.MAX_CLASSES or (mostly_distinct and distinct > _FEW_VALUES):
         return f"looks continuous or like an id, with {distinct:,} different values in {len(table):,} rows"
     return None

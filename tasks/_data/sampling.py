@@ -10,6 +10,7 @@ from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.streams import Seed, stream
 from marginbench.tasks._data.synthetic import check_synthetic, synthetic
 
+# The test rows of a problem of an exact size. Few suffice, since such problems measure time and not accuracy.
 TEST_ROWS = 20
 
 
@@ -20,6 +21,7 @@ def stratified_order(labels: Ints, rng: np.random.Generator) -> Ints:
     counts = np.bincount(classes)
     ranks = np.empty(len(labels))
     ranks[np.argsort(classes, kind="stable")] = np.arange(len(labels)) - np.repeat(counts.cumsum() - counts, counts)
+    # ranks is each row's position within its class. Sorting by it as a share of the class interleaves the classes.
     priority = np.where(ranks == 0, 0, (ranks + 0.5) / counts[classes])
     return shuffled[np.argsort(priority, kind="stable")]
 
@@ -52,10 +54,10 @@ def sized(dataset: Dataset | None, *, examples: int, classes: int, seed: Seed) -
         drawn = synthetic(examples=examples + TEST_ROWS, classes=classes, seed=int(rng.integers(2**63)))
         return replace(drawn, n_test=TEST_ROWS)
     counts = np.bincount(dataset.labels)
-    # Any class that can fill its share is as good as another; after those, the larger the better.
+    # Choose at random among the classes that have enough rows for an equal share, and then take the largest others.
     usable = np.minimum(counts, np.ceil((examples + TEST_ROWS) / classes))
     chosen = np.lexsort((rng.random(len(counts)), -usable))[:classes]
-    if counts[chosen].sum() <= examples:
+    if counts[chosen].sum() <= examples:  # no row would be left to test on
         chosen = np.argsort(-counts, kind="stable")[:classes]
     pool = np.flatnonzero(np.isin(dataset.labels, chosen))
     rows = pool[stratified_order(dataset.labels[pool], rng)[: examples + TEST_ROWS]]

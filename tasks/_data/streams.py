@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
+# A purpose's position seeds its stream, so add new ones at the end.
 Purpose = Literal["folds", "inner folds", "noise", "rows", "synthetic"]
 Seed = int | Sequence[int]
 

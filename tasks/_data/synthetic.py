@@ -8,10 +8,15 @@ from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.streams import Seed, stream
 
+# The number of features in the problems of ``sizes``. Keys do not record it, so a change needs a new
+# ``preparation.REVISION``. A ``datasets`` entry always states its own number, or takes the catalogue's.
 FEATURES = 6
-# A tight and a broad cluster in every class: no class is linearly separable, and no one RBF width suits both.
+# The standard deviations of each class's two clusters. With a tight and a broad one, no class is linearly separable
+# and no one RBF width suits both.
 SPREADS = np.array([0.5, 1.0])
+# The share of examples that lie nearest to another class's centre. Fixed, so that larger problems are no easier.
 OVERLAP = 0.15
+# The examples drawn to find the spacing that gives OVERLAP. This many leave it a standard error of about 0.006.
 _PROBES = 4000
 
 
@@ -52,14 +57,15 @@ def check_synthetic(*, examples: int, classes: int, features: int = FEATURES) ->
 def _radius(centres: Floats, spreads: Floats, classes: int, rng: np.random.Generator) -> float:
     """The factor on the unit ``centres`` that gives the overlap wanted.
 
-    The example r c + e is nearer to r c than to r c' when r > e . (c' - c) / (1 - c . c'), so the answer is a quantile
-    of the largest such bound.
+    An example r c + e, with centre c and deviation e, is nearer to r c than to another centre r c' when
+    r > e . (c' - c) / (1 - c . c'). So r is a quantile, over random examples, of the largest such bound.
     """
     own = np.arange(_PROBES) % len(centres)
     # Only the part of e in the centres' span matters, which keeps the probes small when there are many features.
     spanned = np.linalg.qr(centres.T).R.T
+    # along[i, j] is e . c_j for probe i.
     along = spreads[own, None] * (rng.standard_normal((_PROBES, spanned.shape[1])) @ spanned.T)
-    pull = along - along[np.arange(_PROBES), own, None]
-    rival = own[:, None] % classes != np.arange(len(centres)) % classes
-    bounds = np.divide(pull, 1 - (spanned @ spanned.T)[own], out=np.zeros_like(pull), where=rival)
+    towards = along - along[np.arange(_PROBES), own, None]
+    other_class = own[:, None] % classes != np.arange(len(centres)) % classes
+    bounds = np.divide(towards, 1 - (spanned @ spanned.T)[own], out=np.zeros_like(towards), where=other_class)
     return float(np.quantile(bounds.max(axis=1), 1 - OVERLAP))

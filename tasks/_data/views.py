@@ -51,6 +51,8 @@ def join_views(tables: Mapping[str, DataTable], spec: DatasetSpec) -> Dataset:
 
 
 def _narrowed(spec: DatasetSpec, table: DataTable) -> DatasetSpec:
+    """``spec`` with only those of its named columns that ``table`` has."""
+
     def present(*columns: Column | None) -> tuple[Column, ...]:
         return tuple(column for column in columns if column is not None and table.look_up(column) is not None)
 

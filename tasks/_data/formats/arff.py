@@ -11,7 +11,14 @@ from pathlib import Path
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.files import count_lines, lines_of
-from marginbench.tasks._data.formats.table import DataTable, TextRow, columns_of, quoted_list, unique_names
+from marginbench.tasks._data.formats.table import (
+    QUOTED_LENGTH,
+    DataTable,
+    TextRow,
+    columns_of,
+    quoted_list,
+    unique_names,
+)
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _UNCOMMENTED = re.compile(rf"""(?:{_QUOTED}|[^%])*+""")
@@ -22,7 +29,12 @@ _NUMERIC = ("numeric", "real", "integer")
 
 @dataclass(frozen=True, kw_only=True)
 class _Attribute:
-    """``values`` are those declared for a nominal attribute; ``default`` is what a sparse row leaves out."""
+    """A declared column.
+
+    Attributes:
+        values: The categories of a nominal attribute; None for any other.
+        default: The value of a cell that a sparse row leaves out.
+    """
 
     name: str
     numeric: bool = False
@@ -55,6 +67,7 @@ def read_arff(text: str, path: Path) -> DataTable:
 
 
 def _content(text: str, path: Path) -> Iterator[tuple[int, str]]:
+    """The lines that hold more than a comment, each with its number."""
     for number, line in enumerate(lines_of(text, path), 1):
         if "%" in line and (uncommented := _UNCOMMENTED.match(line)):
             line = uncommented[0]
@@ -64,7 +77,7 @@ def _content(text: str, path: Path) -> Iterator[tuple[int, str]]:
 
 def _attribute(line: str, place: str) -> _Attribute:
     if not (match := _ATTRIBUTE.fullmatch(line)):
-        raise InputError(f"{place}: expected @attribute or @data, found {line[:60]!r}")
+        raise InputError(f"{place}: expected @attribute or @data, found {line[:QUOTED_LENGTH]!r}")
     name, kind = _unquoted(match[1]), match[2]
     if kind.startswith("{") and kind.endswith("}"):
         values = [_unquoted(cell) for cell in _cells(kind[1:-1])]
@@ -84,7 +97,7 @@ def _row(line: str, attributes: list[_Attribute], place: str) -> list[str]:
     for cell, attribute in zip(cells, attributes, strict=True):
         if attribute.values is not None and cell != "?" and cell not in attribute.values:
             declared = quoted_list(sorted(attribute.values))
-            raise InputError(f"{place}, column {attribute.name!r}: {cell[:60]!r} is not one of {declared}")
+            raise InputError(f"{place}, column {attribute.name!r}: {cell[:QUOTED_LENGTH]!r} is not one of {declared}")
     return cells
 
 
@@ -93,7 +106,8 @@ def _sparse_row(inside: str, attributes: list[_Attribute], place: str) -> list[s
     for entry in _cells(inside) if inside.strip() else []:
         match = re.fullmatch(r"([0-9]{1,9})\s+(.+)", entry)
         if not match or int(match[1]) >= len(cells):
-            raise InputError(f"{place}: {entry[:60]!r} is not an index from 0 to {len(cells) - 1} and a value")
+            shown = entry[:QUOTED_LENGTH]
+            raise InputError(f"{place}: {shown!r} is not an index from 0 to {len(cells) - 1} and a value")
         cells[int(match[1])] = _unquoted(match[2])
     return cells
 

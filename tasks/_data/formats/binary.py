@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.cells import as_column, infer_notation
-from marginbench.tasks._data.formats.files import open_archive, read_bytes, reading
+from marginbench.tasks._data.formats.files import open_archive, read_bytes, read_npy_header, reading
 from marginbench.tasks._data.formats.options import LABEL_NAMES, ColumnHints, Dialect
 from marginbench.tasks._data.formats.table import DataTable, quoted_list, unique_names
 
@@ -48,7 +48,8 @@ def read_npz(path: Path, hints: ColumnHints) -> DataTable:
     """A matrix of features with a vector of labels, or a vector for each column."""
     with reading(path, "NPZ"):
         archive = open_archive(read_bytes(path), path)
-        shapes = {name[:-4]: _shape(archive, name, path) for name in archive.namelist() if name.endswith(".npy")}
+        arrays = [member.removesuffix(".npy") for member in archive.namelist() if member.endswith(".npy")]
+        shapes = {name: _shape(archive, name, path) for name in arrays}
         vectors = [name for name, shape in shapes.items() if shape and math.prod(shape[1:]) == 1]
         matrices = [name for name, shape in shapes.items() if shape and name not in vectors]
         used = _choose_arrays(matrices, vectors, hints, path) if matrices else vectors
@@ -90,11 +91,10 @@ def _named(names: list[str], wanted: Collection[str]) -> list[str]:
     return [name for name in names if name.casefold() in wanted]
 
 
-def _shape(archive: zipfile.ZipFile, member: str, path: Path) -> tuple[int, ...]:
-    with archive.open(member) as stream:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        shape, _, dtype = read_header(stream)
-    limits.check_bytes(math.prod(shape) * dtype.itemsize, f"{path}, array {member[:-4]!r},")
+def _shape(archive: zipfile.ZipFile, name: str, path: Path) -> tuple[int, ...]:
+    with archive.open(f"{name}.npy") as stream:
+        shape, dtype = read_npy_header(stream)
+    limits.check_bytes(math.prod(shape) * dtype.itemsize, f"{path}, array {name!r},")
     return shape
 
 

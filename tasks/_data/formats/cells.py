@@ -1,4 +1,4 @@
-"""What a column's cells mean: numbers, words, or nothing.
+"""Reading a column's cells as numbers, words or missing values.
 
 Columns are Arrow arrays, which hold text compactly and round numbers correctly; ``pandas.to_numeric`` does not.
 """
@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,13 +18,17 @@ import pyarrow.compute as pc
 from marginbench.tasks._common.types import Bools, Floats
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
-# Among words these can be categories of their own.
+# In a column of numbers, any case counts, and so do a few more marks. Among words those can name categories.
 _MISSING_NUMBER = pa.array([*(mark.lower() for mark in MISSING), "none", "-nan", "\\n"])
 
+# What Arrow can convert to a float, once the notation has been made plain.
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+# The spaces and apostrophes that may group digits.
 _SPACES = "[ '\u2019\u00a0\u202f]"
 _NUMERAL = re.compile(f"[-+\u2212]?[.,]?[0-9]+(([.,]|{_SPACES}(?=[0-9]{{3}}))[0-9]+)*\\.?([eE][-+]?[0-9]+)?")
-_WHOLE = re.compile(r"\+?(-?[0-9]+)(?:\.0*|,0{0,2})?")  # 1,000 may be a thousand
+# A whole number such as +1, 1.0 or 1,00. Three zeros after a comma are left out, as 1,000 may be a thousand.
+_WHOLE = re.compile(r"\+?(-?[0-9]+)(?:\.0*|,0{0,2})?")
+# A number as numpy.savetxt writes it, such as 1.000e+00.
 _SAVETXT = re.compile(r"-?[0-9]\.[0-9]+e\+0[0-9]")
 
 
@@ -35,13 +40,23 @@ class Notation:
     thousands: bool = False
 
 
+class _Evidence(NamedTuple):
+    """How many cells are numbers only with a certain decimal mark, and how many of those group their thousands."""
+
+    cells: int
+    grouped_cells: int
+
+
 def is_numeral(cell: str) -> bool:
     """Whether this is a number in any notation."""
     return _NUMERAL.fullmatch(cell) is not None
 
 
 def infer_notation(columns: Sequence[pa.Array], decimal: str | None) -> Notation:
-    """The notation that the cells prove. A cell such as 1,234 proves none, and alone it is left a word."""
+    """The notation with the user's ``decimal`` mark, or else the one that most cells can only be read in.
+
+    A cell such as 1,234 can be read in both. If no other cell decides, ``read_numbers`` takes it as a word.
+    """
     if decimal is not None:
         return Notation(decimal=decimal, thousands=True)
     cells = pa.chunked_array([column for column in columns if _is_text(column)], pa.large_string())
@@ -51,13 +66,13 @@ def infer_notation(columns: Sequence[pa.Array], decimal: str | None) -> Notation
     def count(pattern: str) -> int:
         return pc.sum(pc.match_substring_regex(cells, f"^[-+\u2212]?{pattern}$")).as_py() or 0
 
-    def proof(mark: str, other: str) -> tuple[int, int]:
+    def evidence(mark: str, other: str) -> _Evidence:
         grouped = count(rf"[1-9]\d{{0,2}}(([{other}]\d{{3}})+[{mark}]\d+|([{other}]\d{{3}}){{2,}})")
         plain = count(rf"(\d+{_SPACES})*\d*[{mark}]\d+([eE][-+]?\d+)?") - count(rf"[1-9]\d{{0,2}}[{mark}]\d{{3}}")
-        return plain + grouped, grouped
+        return _Evidence(cells=plain + grouped, grouped_cells=grouped)
 
-    point, comma = proof(".", ","), proof(",", ".")
-    return Notation(decimal="," if comma > point else ".", thousands=max(point, comma)[1] > 0)
+    point, comma = evidence(".", ","), evidence(",", ".")
+    return Notation(decimal="," if comma > point else ".", thousands=max(point, comma).grouped_cells > 0)
 
 
 def read_numbers(column: pa.Array, notation: Notation) -> tuple[Floats, Bools]:
@@ -71,9 +86,9 @@ def read_numbers(column: pa.Array, notation: Notation) -> tuple[Floats, Bools]:
     group = f"({_SPACES}|[{other}])" if notation.thousands else _SPACES
     grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+([{notation.decimal}]\d*)?$")
     text = pc.if_else(grouped, pc.replace_substring_regex(text, group, ""), text)
-    foreign = pc.match_substring(text, other)
+    has_other_mark = pc.match_substring(text, other)
     text = pc.replace_substring(text, notation.decimal, ".")
-    number = pc.and_not(pc.match_substring_regex(text, _NUMBER), foreign)
+    number = pc.and_not(pc.match_substring_regex(text, _NUMBER), has_other_mark)
     return _floats(pc.if_else(number, text, None)), ~pc.or_(number, missing).to_numpy(zero_copy_only=False)
 
 
@@ -85,7 +100,7 @@ def read_words(column: pa.Array) -> list[str]:
 
 
 def canonical(word: str) -> str:
-    """One spelling for what programs write for the same class or category: 1 and 1.0, TRUE and true, unseen marks."""
+    """One spelling for the ways of writing a class or category: 1 and 1.0, TRUE and true, any kind of space."""
     word = " ".join(unicodedata.normalize("NFC", word).split())
     if whole := _WHOLE.fullmatch(word):
         return whole[1]

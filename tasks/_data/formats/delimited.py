@@ -26,7 +26,7 @@ def read_delimited(text: str, path: Path, dialect: Dialect, header_names: Collec
     table = table_of_rows(_rows(text, path, separator, strict=True), str(path), dialect, header_names)
     if table.notation.decimal == "," and dialect.decimal is None:
         return replace(table, notes=(*table.notes, "numbers are read with a decimal comma"))
-    if separator == ";" and dialect.decimal is None and (doubtful := _only_thousands(text)):
+    if separator == ";" and dialect.decimal is None and (doubtful := _ambiguous_number(text)):
         raise InputError(
             f"{path}: {doubtful} may be a fraction or a whole number with a thousands separator; "
             "set decimal to point or comma"
@@ -34,7 +34,7 @@ def read_delimited(text: str, path: Path, dialect: Dialect, header_names: Collec
     return table
 
 
-def _only_thousands(text: str) -> str | None:
+def _ambiguous_number(text: str) -> str | None:
     """A cell such as 1.234, if no other cell shows that the point is a decimal one."""
     doubtful = None
     for match in re.finditer(r"(?<![\w.])[0-9]+\.[0-9]+(?![\w.])", text):
@@ -71,10 +71,14 @@ def _sample(text: str, path: Path, separator: str) -> list[TextRow]:
 
 
 def _separator(text: str, path: Path, header_names: Collection[str]) -> str:
-    """The mark that splits most rows evenly, then the one that leaves most numbers whole; or else spaces."""
+    """The mark that gives the most rows one length, with ties going to the one that gives the most numbers.
+
+    If no mark splits the rows, they are set apart by spaces or hold a single column.
+    """
     samples = {separator: _sample(text, path, separator) for separator in (*_MARKS, WHITESPACE)}
     splitting = [mark for mark in _MARKS if usual_length(samples[mark]) > 1]
     spaced = samples[WHITESPACE]
+    # Commas that stand only inside numbers, in rows that spaces split, are decimal commas.
     if splitting == [","] and usual_length(spaced) > 1:
         with_commas = [cell for row in spaced[len(spaced) // 2 :] for cell in row.cells if "," in cell]
         if with_commas and all(is_numeral(cell) and cell.count(",") == 1 for cell in with_commas):
@@ -88,6 +92,7 @@ def _separator(text: str, path: Path, header_names: Collection[str]) -> str:
 
 
 def _even_rows(sample: list[TextRow]) -> int:
+    """How many rows have the usual number of cells."""
     usual = usual_length(sample)
     return sum(len(row.cells) == usual for row in sample)
 

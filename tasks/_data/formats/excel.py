@@ -22,8 +22,10 @@ _Values = Iterable[Sequence[object]]
 # The filled rows by line, without their empty ends.
 _Sheet = dict[int, list[object]]
 
+# A rule of thumb: a sheet with fewer filled rows is likely a cover or remarks, and a later sheet is preferred.
 _TABLE_ROWS = 10
-_OLD_FORMAT = b"\xd0\xcf\x11\xe0"
+# The first bytes of an .xls file.
+_XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
 
 
 def read_excel(path: Path, dialect: Dialect, header_names: Collection[str]) -> DataTable:
@@ -32,7 +34,7 @@ def read_excel(path: Path, dialect: Dialect, header_names: Collection[str]) -> D
         names, values_of = _open(path)
         wanted = names if dialect.sheet is None else [_find_sheet(names, dialect.sheet, path)]
         name, sheet = _first_table((name, _filled(values_of(name), f"{path}, sheet {name!r}")) for name in wanted)
-    # Only numbers that were typed as text have a notation; the true ones are then written to match.
+    # Only numbers that were typed as text show a notation. Numeric cells are then written out in the same one.
     typed = [value.strip() for row in sheet.values() for value in row if isinstance(value, str)]
     notation = infer_notation([pa.array(typed, pa.large_string())], dialect.decimal)
     width = _width(sheet)
@@ -56,12 +58,13 @@ def _first_table(sheets: Iterable[tuple[str, _Sheet]]) -> tuple[str, _Sheet]:
 
 
 def _open(path: Path) -> tuple[list[str], Callable[[str], _Values]]:
+    """The sheets' names, and a function that gives a sheet's rows of values."""
     content = read_bytes(path)
-    if content.startswith(_OLD_FORMAT):  # its sheets are too small to pass a limit
+    if content.startswith(_XLS_SIGNATURE):  # its sheets are too small to pass a limit
         old = pd.ExcelFile(BytesIO(content), engine="xlrd")
         return old.sheet_names, lambda name: old.parse(name, header=None, dtype=object, na_filter=False).to_numpy()
-    open_archive(content, path)
-    # TextRow by row, because pandas would fill the whole rectangle out to one stray cell before it could be refused.
+    open_archive(content, path)  # only to check the unpacked size
+    # Row by row, because pandas would fill the whole rectangle out to one stray cell before it could be refused.
     book = openpyxl.load_workbook(BytesIO(content), read_only=True, data_only=True)
 
     def values_of(name: str) -> _Values:

@@ -7,6 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
 
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 from marginbench.tasks._data.formats import limits
@@ -32,7 +36,7 @@ def read_bytes(path: Path) -> bytes:
             limits.check_bytes(path.stat().st_size, path)
             return path.read_bytes()
     with reading(path, "gzip"), gzip.open(path) as packed:
-        # The size that gzip records wraps around at 4 GB, so measure it, keeping nothing.
+        # The size that gzip records wraps around at 4 GB, so measure it by unpacking a megabyte at a time.
         while packed.read(1 << 20):
             limits.check_bytes(packed.tell(), path)
         packed.seek(0)
@@ -40,9 +44,17 @@ def read_bytes(path: Path) -> bytes:
 
 
 def open_archive(content: bytes, path: Path) -> zipfile.ZipFile:
+    """Open a ZIP archive, unless it would pass the size limit when unpacked."""
     archive = zipfile.ZipFile(BytesIO(content))
     limits.check_bytes(sum(member.file_size for member in archive.infolist()), path)
     return archive
+
+
+def read_npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and type of an NPY array, without reading its values."""
+    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    return shape, dtype
 
 
 def read_text(path: Path, encoding: str) -> str:
@@ -63,7 +75,7 @@ def read_text(path: Path, encoding: str) -> str:
 
 
 def count_lines(text: str) -> int:
-    """Quick enough to refuse a file by, before its cells are split."""
+    """About how many lines there are. It is quick, so a file can be refused before its cells are split."""
     return max(text.count("\n"), text.count("\r"))
 
 

@@ -1,4 +1,4 @@
-"""Where the table is among the rows of a text file or a sheet: its width, any title above it, and its header."""
+"""Finding the table among the rows of a text file or a sheet: its width, any title above it, and its header."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -9,12 +9,18 @@ from marginbench.tasks._data.formats.cells import MISSING, infer_notation, is_nu
 from marginbench.tasks._data.formats.options import Dialect
 from marginbench.tasks._data.formats.table import DataTable, TextRow, columns_of, unique_names
 
+# The layout is judged from the first rows. A very wide file gets fewer of them, to keep that quick.
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 200_000
+_MIN_SAMPLE_ROWS = 10
+# The fewest cells 0, 1, 2, ... that are taken for pandas' default column names. Fewer occur in data by chance.
+_MIN_COUNTING_NAMES = 3
+# A label's name that occurs once among the data still marks a header, if the column has more values than this.
+_RARE_AMONG = 10
 
 
 def table_of_rows(rows: Iterable[TextRow], source: str, dialect: Dialect, header_names: Collection[str]) -> DataTable:
-    """``header_names`` holds lower-case names that mark a row as the header."""
+    """The table that the rows hold. ``header_names`` are lower-case names that mark a row as the header."""
     header_line = None if isinstance(dialect.header, bool) else dialect.header
     remaining = (row for row in rows if "".join(row.cells).strip() and row.line >= (header_line or 1))
     sample = take_sample(remaining)
@@ -33,13 +39,13 @@ def table_of_rows(rows: Iterable[TextRow], source: str, dialect: Dialect, header
     elif dialect.header:
         names = body.pop(0)
     if names is None:
-        # With no header to end a title, a row that may be damaged data must not pass for one.
+        # Without a header, a short row at the top may be damaged data, so skip only rows that are plainly titles.
         titles = next((at for at, row in enumerate(above) if not _is_title(row)), len(above))
         above, body = above[:titles], above[titles:] + body
     elif _names_all_but_first(names, width):
         notes.append(f"line {names.line} names one column too few, so the first is taken as the unnamed one")
         names = TextRow(line=names.line, cells=["", *names.cells])
-    header = None if names is None else _fitted(names, width, source).cells
+    header = None if names is None else _cut_to_width(names, width, source).cells
     columns, lines = columns_of(_data_rows(chain(body, remaining), width, header, source), width)
     if above:
         notes.append(f"skipped as a title: line {', '.join(str(row.line) for row in above)}")
@@ -63,12 +69,13 @@ def take_sample(rows: Iterator[TextRow]) -> list[TextRow]:
     for row in islice(rows, _SAMPLE_ROWS):
         sample.append(TextRow(line=row.line, cells=[cell.strip() for cell in row.cells]))
         cells += len(row.cells)
-        if cells > _SAMPLE_CELLS and len(sample) >= 10:
+        if cells > _SAMPLE_CELLS and len(sample) >= _MIN_SAMPLE_ROWS:
             break
     return sample
 
 
 def usual_length(sample: Sequence[TextRow]) -> int:
+    """The most common number of cells in a row; the larger one in a tie."""
     counts = Counter(len(row.cells) for row in sample)
     return max(counts, key=lambda length: (counts[length], length), default=0)
 
@@ -84,6 +91,7 @@ def _filled_length(row: TextRow) -> int:
 
 
 def _fits(row: TextRow, width: int) -> bool:
+    """Whether the row has ``width`` cells, apart from empty ones at its end."""
     return len(row.cells) == width or (len(row.cells) > width and _filled_length(row) <= width)
 
 
@@ -104,19 +112,24 @@ def _is_title(row: TextRow) -> bool:
 
 
 def _names_all_but_first(row: TextRow, width: int) -> bool:
-    """R writes no header cell for its row names."""
+    """Whether the row is a header that lacks its first cell, as R writes one above row names."""
     return width > 2 and len(row.cells) == width - 1 and all(cell and not is_numeral(cell) for cell in row.cells)
 
 
 def _is_header(rows: Sequence[TextRow], width: int, source: str, header_names: Collection[str]) -> bool:
-    """Whether the first row is unlike the others."""
+    """Whether the first row is a header, judged by comparing each of its cells with the column below.
+
+    A word above numbers, or a word that a column of categories lacks, suggests a header. A number above numbers,
+    or a word that recurs below, suggests data. If neither clearly wins, it is an error.
+    """
     top, *below = [row.cells[:width] for row in rows if _fits(row, width)] or [[]]
     if not below:
         return not any(map(is_numeral, top))
     words_over_numbers = numbers_over_numbers = new_words = known_words = 0
     for cell, column in zip(top, zip(*below, strict=True), strict=True):
         present = [value for value in column if value not in MISSING]
-        if cell.casefold() in header_names and 10 * present.count(cell) < len(present) and present.count(cell) < 2:
+        repeats = present.count(cell)
+        if cell.casefold() in header_names and _RARE_AMONG * repeats < len(present) and repeats < 2:
             return True
         if cell in MISSING or not present:
             continue
@@ -128,7 +141,7 @@ def _is_header(rows: Sequence[TextRow], width: int, source: str, header_names: C
         elif 2 * len(set(present)) <= len(present):  # in a column of ids every word is new
             new_words += 1
     numerals = [cell for cell in top if is_numeral(cell)]
-    if len(numerals) >= 3 and numerals == [str(position) for position in range(len(numerals))]:
+    if len(numerals) >= _MIN_COUNTING_NAMES and numerals == [str(position) for position in range(len(numerals))]:
         counting = sum(row[: len(numerals)] == top[: len(numerals)] for row in below)
         if not counting and not known_words:
             return True  # the names that pandas gives to an array's columns
@@ -142,7 +155,7 @@ def _is_header(rows: Sequence[TextRow], width: int, source: str, header_names: C
     )
 
 
-def _fitted(row: TextRow, width: int, source: str) -> TextRow:
+def _cut_to_width(row: TextRow, width: int, source: str) -> TextRow:
     if not _fits(row, width):
         raise InputError(
             f"{source}, line {row.line}: {len(row.cells)} cells where the table has {width} columns, starting with "
@@ -152,9 +165,10 @@ def _fitted(row: TextRow, width: int, source: str) -> TextRow:
 
 
 def _data_rows(rows: Iterable[TextRow], width: int, header: list[str] | None, source: str) -> Iterator[TextRow]:
+    # A header of numbers can equal a row of data by chance. Any other repeat means that files were joined.
     repeatable = header is not None and all(is_numeral(cell) or not cell for cell in header)
     for row in rows:
-        fitted = _fitted(row, width, source)
-        if fitted.cells == header and not repeatable:
+        cut = _cut_to_width(row, width, source)
+        if cut.cells == header and not repeatable:
             raise InputError(f"{source}, line {row.line}: the header again; remove it, or set header to false")
-        yield fitted
+        yield cut

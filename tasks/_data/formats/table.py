@@ -13,12 +13,17 @@ from marginbench.tasks._common.types import Bools, Floats
 from marginbench.tasks._data.formats.cells import Notation, read_numbers, read_words
 from marginbench.tasks._data.formats.options import Column
 
-_LISTED = 20
+# The most names, and the most characters of one name or cell, that a message quotes.
+_QUOTED_NAMES = 20
+QUOTED_LENGTH = 60
+# The cells that are converted to Arrow at a time. As Python strings they take several times the memory.
 _BLOCK_CELLS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextRow:
+    """A row's cells, and the line of the file on which it starts."""
+
     line: int
     cells: list[str]
 
@@ -32,7 +37,7 @@ class DataTable:
         lines: Where each row is in the file; None for a format without lines.
         header: Whether the names are the file's own, not just the positions.
         nominal, numeric: The columns whose type the file declares.
-        sparse: A column that is not there holds zeros.
+        sparse: Whether a column that the file lacks counts as zeros, as in LIBSVM's format.
     """
 
     source: str
@@ -66,7 +71,8 @@ class DataTable:
         return f"{self.source}, row {row + 1}" if self.lines is None else f"{self.source}, line {self.lines[row]}"
 
     def bad_cell(self, row: int, column: int, problem: str) -> InputError:
-        return InputError(f"{self.place(row)}, {self.title(column)}: {self.words(column)[row][:60]!r} {problem}")
+        cell = self.words(column)[row][:QUOTED_LENGTH]
+        return InputError(f"{self.place(row)}, {self.title(column)}: {cell!r} {problem}")
 
     def look_up(self, column: Column) -> int | None:
         """The column with this name, or else with this position, or else with this name in another case."""
@@ -78,6 +84,7 @@ class DataTable:
         return alike[0] if len(alike) == 1 else None
 
     def find(self, column: Column, key: str) -> int:
+        """Like ``look_up``, but a missing column is an error, which names the config's ``key``."""
         if (found := self.look_up(column)) is None:
             known = f"its columns are {quoted_list(self.names)}" if self.header else "it has no header"
             raise InputError(
@@ -88,8 +95,8 @@ class DataTable:
 
 def quoted_list(names: Sequence[str]) -> str:
     """Names for a message, cut short if there are many."""
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(repr(name[:60]) for name in names[:_LISTED]) + more
+    more = f" and {len(names) - _QUOTED_NAMES:,} more" if len(names) > _QUOTED_NAMES else ""
+    return ", ".join(repr(name[:QUOTED_LENGTH]) for name in names[:_QUOTED_NAMES]) + more
 
 
 def unique_names(names: Iterable[str]) -> tuple[str, ...]:
