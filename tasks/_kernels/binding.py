@@ -12,13 +12,14 @@ from marginbench.tasks._kernels.files import read_kernels
 from marginbench.tasks._kernels.raw import UserFunction
 from marginbench.tasks._kernels.spec import EVERY_VIEW, KernelSet, KernelSpec, named_set
 
+# The most rows that a user's function is tried on before the sweep. Each fold checks it again on more.
 _TRIAL_ROWS = 200
 
 
 def bind(kernels: KernelSet, dataset: Dataset, *, scale: bool = True) -> tuple[KernelSet, dict[str, Floats]]:
     """The set with views, column names and files resolved, and its precomputed matrices by digest.
 
-    Users' functions are tried on a few rows, scaled unless ``scale`` says that the sweep's will not be.
+    Users' functions are tried on a few rows. ``scale`` says whether the sweep scales features, and so these rows.
     """
     members: list[KernelSpec] = []
     matrices: dict[str, Floats] = {}
@@ -52,6 +53,7 @@ def with_positions(spec: KernelSpec, names: tuple[str, ...]) -> KernelSpec:
 
 
 def _check_inputs(spec: KernelSpec, dataset: Dataset) -> None:
+    """Refuse a kernel that needs features or sequences which the dataset lacks."""
     if spec.needs_features and not dataset.features.shape[1]:
         fix = "a sequence kernel such as protein_bank" if dataset.sequences else "a precomputed kernel"
         raise InputError(f"kernel {spec.name!r} needs features, and dataset {dataset.name!r} has none; use {fix}")
@@ -62,6 +64,7 @@ def _check_inputs(spec: KernelSpec, dataset: Dataset) -> None:
 
 
 def _by_view(spec: KernelSpec, dataset: Dataset) -> list[KernelSpec]:
+    """``spec`` with its view replaced by the view's columns; one kernel for each view if it asks for all."""
     if spec.view is None:
         return [spec]
     if not dataset.views:
@@ -86,6 +89,6 @@ def _trial_examples(dataset: Dataset, scale: bool) -> Examples:
 
 
 def _try_function(spec: KernelSpec, examples: Examples) -> None:
-    kernel = UserFunction(spec, examples)
-    # A square block cannot show that the result is transposed.
+    kernel = UserFunction(spec, examples)  # which checks a square block
+    # A block that is not square also shows whether the function returns its result transposed.
     kernel.pairwise(kernel.train[:1], kernel.train)

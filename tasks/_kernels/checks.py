@@ -10,6 +10,8 @@ from marginbench.tasks._common.types import Floats
 
 # A relative error that a kernel computed in single precision stays within: about 16 units in its last place.
 _ROUNDING = 2e-6
+# How far K[i, j] may be from K[j, i], as a share of the largest entry. Both are rounded, and the rest is a margin.
+_ASYMMETRY = 10 * _ROUNDING
 
 
 def checked_block(name: str, values: Any, shape: tuple[int, ...]) -> Floats:
@@ -31,7 +33,7 @@ def checked_kernel(name: str, values: Any, order: int) -> Floats:
     matrix = checked_block(name, values, (order, order))
     work = np.subtract(matrix, matrix.T, order="C")
     row, column = np.unravel_index(work.argmax(), work.shape)
-    if work[row, column] > 10 * _ROUNDING * max(matrix.max(), -matrix.min()):
+    if work[row, column] > _ASYMMETRY * max(matrix.max(), -matrix.min()):
         raise InputError(
             f"kernel {name!r} is not symmetric: [{row}, {column}] is {matrix[row, column]:.6g} "
             f"and [{column}, {row}] is {matrix[column, row]:.6g}"
@@ -42,7 +44,7 @@ def checked_kernel(name: str, values: Any, order: int) -> Floats:
     slack = _ROUNDING * np.linalg.norm(symmetric) + np.finfo(float).tiny
     np.copyto(work, symmetric)
     work.flat[:: order + 1] += slack
-    try:
+    try:  # Cholesky succeeds just if no eigenvalue is below -slack, and is far quicker than finding the least
         linalg.cholesky(work.T, overwrite_a=True, check_finite=False)
     except linalg.LinAlgError:
         least = linalg.eigvalsh(symmetric, subset_by_index=(0, 0))[0]

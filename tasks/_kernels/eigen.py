@@ -1,4 +1,9 @@
-"""A kernel's leading components: exact for few examples, and from a block Krylov space for many."""
+"""A kernel's leading principal components: exact for few examples, and from a block Krylov space for many.
+
+S is the number of components kept, R_a (``r_a``) the share of the kernel's trace that is asked for, and R_t (``r_t``)
+the share that they hold. The Krylov space is spanned by B, KB, K^2 B, ... for a random block B of vectors. The leading
+eigenvectors of K soon lie almost within it, and building it needs only products with K.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,11 +15,28 @@ from marginbench.tasks._common import memory
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._kernels.gram import Gram
 
+# The sizes and thresholds below are practical choices, not derived ones. Changing one can change results.
+# Up to this many examples, a full eigendecomposition takes only seconds.
 EXACT_ORDER = 2000
+# The most bytes of kernel values that are stored and not recomputed, and the most as a share of the memory limit.
+# The rest of the memory is left to the solver.
 STORED_BYTES = 1e9
+_STORED_SHARE = 0.25
+# The vectors added to the Krylov space at a time. Each step may compute the whole kernel, so the block is wide.
 _BLOCK = 96
-# The Krylov space is large enough once a step keeps S and adds less than this to R_t. What then remains is far less.
-_SETTLED = 1e-4
+# The Krylov space has at most one vector for this many examples. Past that it saves little on a full decomposition.
+_EXAMPLES_PER_VECTOR = 3
+# When all components are wanted, a Krylov space pays only if the rank is low, so only this many blocks are tried.
+_LOW_RANK_BLOCKS = 6
+# Each size that is examined costs two eigendecompositions, so the space grows by about one part in this many between.
+_GROWTH_DIVISOR = 6
+# The Krylov space is large enough once a step leaves S unchanged and adds less than this to R_t.
+_CONVERGED_GAIN = 1e-4
+# The relative size of the noise in each new block, which keeps it independent once the kernel's range is spanned.
+_BLOCK_NOISE = 1e-12
+# Shares of the trace are trusted to this many decimals. The rest is rounding.
+_SHARE_DECIMALS = 12
+_SHARE_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,8 +57,8 @@ class Projection:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _Spectrum:
-    """Eigenvalues above rounding, falling, with their vectors: as they are, or as coordinates in the Krylov basis."""
+class _Eigenpairs:
+    """Eigenvalues in decreasing order, and their vectors as columns. Ritz vectors are in the Krylov basis."""
 
     values: Floats
     vectors: Floats
@@ -44,7 +66,7 @@ class _Spectrum:
 
 def may_store(size: float) -> bool:
     """Whether that many bytes of kernel values are better kept than computed again."""
-    return size <= min(STORED_BYTES, memory.limit() / 4)
+    return size <= min(STORED_BYTES, memory.limit() * _STORED_SHARE)
 
 
 def centred(matrix: Floats) -> Floats:
@@ -55,31 +77,35 @@ def centred(matrix: Floats) -> Floats:
 
 
 def rounding_level(order: int, largest: float, mean_diagonal: float) -> float:
-    """n * eps * lambda_1. Centring can shrink lambda_1 but not the entries' errors, hence the uncentred diagonal."""
+    """The size up to which an eigenvalue is only rounding: n * eps * lambda_1.
+
+    Centring can shrink lambda_1 but not the entries' errors, so the uncentred mean diagonal is a floor under it.
+    """
     return order * float(np.finfo(float).eps) * max(largest, mean_diagonal)
 
 
 class Eigenbasis:
     """The eigenvectors of a weighted sum of a set's kernels, computed as far as they are asked for, and kept.
 
-    The Krylov spaces are one fixed nested sequence, and a request takes the first that settles it. So the answer is
-    the same whatever was asked before.
+    The Krylov spaces form one fixed, growing sequence, and a request takes the first one in which it converges. So
+    the answer is the same whatever was asked before.
     """
 
     def __init__(self, gram: Gram, weights: Floats, *, center: bool) -> None:
         self._gram, self._weights, self._center = gram, weights, center
         self._order = gram.order
-        self._exact: _Spectrum | None = None
-        self._ritz: dict[int, _Spectrum] = {}
+        self._exact: _Eigenpairs | None = None
+        self._ritz: dict[int, _Eigenpairs] = {}
+        # An orthonormal basis of the Krylov space, and the kernel matrix times that basis.
         self._basis = self._image = np.empty((self._order, 0))
-        # Only for the length of one request.
+        # The kernel matrix is large, so it is dropped at the end of each request.
         self._matrix: Floats | None = None
         self._means: Floats | None = None
 
     @property
     def nbytes(self) -> int:
-        spectra = [*self._ritz.values(), *filter(None, [self._exact])]
-        return self._basis.nbytes + self._image.nbytes + sum(spectrum.vectors.nbytes for spectrum in spectra)
+        computed = [*self._ritz.values(), *filter(None, [self._exact])]
+        return self._basis.nbytes + self._image.nbytes + sum(pairs.vectors.nbytes for pairs in computed)
 
     def leading(self, r_a: float, count: int | None) -> Projection:
         """``count`` components, or else the fewest that hold the share ``r_a`` of the trace; at most the rank."""
@@ -91,58 +117,65 @@ class Eigenbasis:
     def _from_exact(self, r_a: float, count: int | None) -> Projection:
         if self._exact is None:
             # The matrix, which becomes the eigenvectors, and LAPACK's workspace of twice its size.
-            memory.require(24 * self._order**2, f"finding all components of {self._order:,} examples")
+            memory.require(
+                3 * memory.FLOAT_BYTES * self._order**2, f"finding all components of {self._order:,} examples"
+            )
             matrix = self._stored()
-            self._row_means()
+            self._row_means()  # cache them now, since the matrix is about to be overwritten
             matrix = centred(matrix) if self._center else matrix
-            self._exact = self._spectrum(*linalg.eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd"))
+            self._exact = self._above_rounding(
+                *linalg.eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
+            )
         kept = self._kept(self._exact, r_a, count)
         vectors, roots = self._exact.vectors[:, :kept], np.sqrt(self._exact.values[:kept])
         return self._projection(vectors * roots, vectors / roots, self._share(self._exact, kept), None)
 
     def _from_krylov(self, r_a: float, count: int | None) -> Projection | None:
-        """None if a full decomposition is the better way."""
-        # All components are cheap only at a low rank.
-        largest = self._order // 3 if r_a < 1 or count is not None else 6 * _BLOCK
+        """The components from the first Krylov space in which they converge; None if a full decomposition is better."""
+        wants_all = r_a >= 1 and count is None
+        largest = _LOW_RANK_BLOCKS * _BLOCK if wants_all else self._order // _EXAMPLES_PER_VECTOR
+        # To converge, the space needs room for many more vectors than there are components.
         if self._order <= EXACT_ORDER or (count or 0) > largest / 2:
             return None
         last_size, last_kept, last_share = 0, -1, 0.0
         for size in _sizes(largest):
-            spectrum = self._ritz_spectrum(size)
-            kept = self._kept(spectrum, r_a, count)
-            share = self._share(spectrum, kept)
-            if kept == last_kept and share - last_share < _SETTLED:
-                vectors = spectrum.vectors[:, :kept]
+            pairs = self._ritz_pairs(size)
+            kept = self._kept(pairs, r_a, count)
+            share = self._share(pairs, kept)
+            if kept == last_kept and share - last_share < _CONVERGED_GAIN:
+                vectors = pairs.vectors[:, :kept]
                 return self._projection(self._image[:, :size] @ vectors, self._basis[:, :size] @ vectors, share, size)
-            # Later vectors add less than these did, so this is about the most that the largest space could hold.
+            # Give up early if R_a is out of reach. Later vectors add less than the last did, so this overestimates.
             reachable = share + max(share - last_share, 0) * (largest - size) / (size - last_size)
-            if count is None and last_size and reachable < r_a - _SETTLED:
+            if count is None and last_size and reachable < r_a - _CONVERGED_GAIN:
                 break
             last_size, last_kept, last_share = size, kept, share
         return None
 
-    def _ritz_spectrum(self, size: int) -> _Spectrum:
-        """The principal axes of the examples within the part of feature space that the basis spans."""
+    def _ritz_pairs(self, size: int) -> _Eigenpairs:
+        """The principal axes of the examples within the part of feature space that ``size`` basis vectors span."""
         if size not in self._ritz:
-            memory.require(24 * self._order * size, f"finding {size:,} components of {self._order:,} examples")
+            # The basis, its image and the examples' coordinates.
+            needed = 3 * memory.FLOAT_BYTES * self._order * size
+            memory.require(needed, f"finding {size:,} components of {self._order:,} examples")
             while self._basis.shape[1] < size:
                 self._extend()
             basis, image = self._basis[:, :size], self._image[:, :size]
-            inner = self._spectrum(*linalg.eigh(basis.T @ image, driver="evd"))
+            inner = self._above_rounding(*linalg.eigh(basis.T @ image, driver="evd"))
             # basis @ whitening is orthonormal in feature space, so any rotation of it is an orthogonal projection.
             whitening = inner.vectors / np.sqrt(inner.values)
             coordinates = image @ whitening
-            axes = self._spectrum(*np.linalg.eigh(coordinates.T @ coordinates))
-            self._ritz[size] = _Spectrum(values=axes.values, vectors=whitening @ axes.vectors)
+            axes = self._above_rounding(*np.linalg.eigh(coordinates.T @ coordinates))
+            self._ritz[size] = _Eigenpairs(values=axes.values, vectors=whitening @ axes.vectors)
         return self._ritz[size]
 
     def _extend(self) -> None:
+        """Add a block to the Krylov basis: the kernel times the last block, made orthonormal to all before it."""
         block = np.random.default_rng(self._basis.shape[1]).standard_normal((self._order, _BLOCK))
         if self._basis.size:
-            # A trace of noise keeps the block independent once the kernel's range is used up.
             latest = self._image[:, -_BLOCK:]
-            block = latest + block * 1e-12 * (np.abs(latest).max() or 1)
-        for _ in range(2):
+            block = latest + block * _BLOCK_NOISE * (np.abs(latest).max() or 1)
+        for _ in range(2):  # rounding leaves one pass of Gram-Schmidt short of orthogonal
             block -= self._basis @ (self._basis.T @ block)
             block = linalg.qr(block, mode="economic", overwrite_a=True, check_finite=False)[0]
         image = self._product(block - block.mean(axis=0) if self._center else block)
@@ -151,7 +184,7 @@ class Eigenbasis:
         self._basis, self._image = np.hstack([self._basis, block]), np.hstack([self._image, image])
 
     def _product(self, vectors: Floats) -> Floats:
-        if may_store(8 * self._order**2):
+        if may_store(memory.FLOAT_BYTES * self._order**2):
             return self._stored() @ vectors
         return self._gram.product(self._weights, vectors)
 
@@ -161,7 +194,7 @@ class Eigenbasis:
         return self._matrix
 
     def _row_means(self) -> Floats:
-        """What centring takes from each kernel row; zeros without it."""
+        """The row means that centring subtracts from the kernel; zeros if it is not centred."""
         if self._means is None:
             shares = np.full((self._order, 1), 1 / self._order)
             self._means = self._product(shares)[:, 0] if self._center else np.zeros(self._order)
@@ -174,21 +207,24 @@ class Eigenbasis:
     def _trace(self) -> float:
         return self._order * self._mean_diagonal() - float(self._row_means().sum())
 
-    def _spectrum(self, values: Floats, vectors: Floats) -> _Spectrum:
+    def _above_rounding(self, values: Floats, vectors: Floats) -> _Eigenpairs:
+        """The result of ``eigh``, in decreasing order and without the eigenvalues that are only rounding."""
         level = rounding_level(self._order, values.max(initial=0), self._mean_diagonal())
         rank = np.count_nonzero(values > level)
-        return _Spectrum(values=values[::-1][:rank], vectors=vectors[:, ::-1][:, :rank])
+        return _Eigenpairs(values=values[::-1][:rank], vectors=vectors[:, ::-1][:, :rank])
 
-    def _kept(self, spectrum: _Spectrum, r_a: float, count: int | None) -> int:
+    def _kept(self, pairs: _Eigenpairs, r_a: float, count: int | None) -> int:
+        """S: the number of components to keep."""
         if count is None and r_a < 1:
-            # The slack lets a share that equals r_a but for rounding reach it.
-            count = int(np.searchsorted(np.cumsum(spectrum.values), (r_a - 1e-12) * self._trace())) + 1
-        return len(spectrum.values[:count])
+            # A share that falls short of r_a only by rounding counts as reaching it.
+            count = int(np.searchsorted(np.cumsum(pairs.values), (r_a - _SHARE_ROUNDING) * self._trace())) + 1
+        return len(pairs.values[:count])
 
-    def _share(self, spectrum: _Spectrum, kept: int) -> float:
-        held = float(spectrum.values[:kept].sum())
+    def _share(self, pairs: _Eigenpairs, kept: int) -> float:
+        """R_t: the share of the trace that the first ``kept`` components hold."""
+        held = float(pairs.values[:kept].sum())
         # Rounded, so that all the components hold 1 and not 0.9999999999999997.
-        return round(held / max(held, self._trace()), 12) if kept else 1.0
+        return round(held / max(held, self._trace()), _SHARE_DECIMALS) if kept else 1.0
 
     def _projection(self, train: Floats, coef: Floats, r_t: float, basis_size: int | None) -> Projection:
         if self._center:
@@ -198,14 +234,14 @@ class Eigenbasis:
 
 
 def approximation(projections: list[Projection]) -> str:
-    """What a result's row says of these components: nothing if they are exact."""
+    """The text of a result's ``approximation`` column, which is empty if the components are exact."""
     sizes = [projection.basis_size for projection in projections if projection.basis_size is not None]
     return f"components from a randomised block Krylov space of {max(sizes)} vectors" if sizes else ""
 
 
 def _sizes(largest: int) -> Iterator[int]:
-    """The sizes at which the Krylov space is examined. They spread out, since each costs two eigendecompositions."""
+    """The sizes, up to ``largest``, at which the Krylov space is tested for convergence."""
     blocks = 1
     while blocks * _BLOCK <= largest:
         yield blocks * _BLOCK
-        blocks += 1 + blocks // 6
+        blocks += 1 + blocks // _GROWTH_DIVISOR

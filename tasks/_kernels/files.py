@@ -12,6 +12,7 @@ from numpy.lib import format as npy
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
+from marginbench.tasks._data.formats.files import read_npy_header
 from marginbench.tasks._kernels.checks import checked_kernel
 
 
@@ -21,8 +22,9 @@ def read_kernels(name: str, path: Path, order: int) -> list[tuple[str, Floats]]:
         shapes = [_shape(f"{name}_{key}" if key else name, stream, order) for key, stream in _arrays(path)]
         if not shapes:
             raise InputError(f"kernel {name!r}: {path} holds no arrays")
-        # The matrices, and two more to check one.
-        memory.require(8 * (sum(map(math.prod, shapes)) + 2 * order**2), f"reading kernel {name!r} from {path}")
+        # The file's matrices, and the two that checked_kernel works in.
+        entries = sum(map(math.prod, shapes)) + 2 * order**2
+        memory.require(memory.FLOAT_BYTES * entries, f"reading kernel {name!r} from {path}")
         kernels = []
         for key, stream in _arrays(path):
             stem = name if len(shapes) == 1 else key
@@ -38,6 +40,7 @@ def read_kernels(name: str, path: Path, order: int) -> list[tuple[str, Floats]]:
 
 
 def _arrays(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    """An open stream for each array in the file, with its name; an NPY file's one array has none."""
     if path.suffix.lower() != ".npz":
         with path.open("rb") as stream:
             yield "", stream
@@ -49,8 +52,7 @@ def _arrays(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
 
 
 def _shape(name: str, stream: IO[bytes], order: int) -> tuple[int, ...]:
-    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(stream)
+    shape, dtype = read_npy_header(stream)
     if dtype.kind not in "biuf":
         raise InputError(f"kernel {name!r} must hold real numbers, not {dtype}")
     if len(shape) > 3 or shape[-2:] != (order, order) or 0 in shape:

@@ -26,7 +26,7 @@ class Components:
         count: S. A kernel that is zero everywhere has S = 0 and one column of zeros, so that it can still be solved.
         r_t: The share of the trace that they hold.
         approximation: Empty unless they are approximate. They are an orthogonal projection either way.
-        differentiable: Whether ``pullback`` works.
+        differentiable: Whether every kernel has a known gradient, which ``pullback`` needs.
     """
 
     def __init__(self, gram: Gram, projection: eigen.Projection) -> None:
@@ -47,7 +47,11 @@ class Components:
 
 
 class FittedKernels:
-    """Nothing is computed until it is asked for. Eigenvectors, and the latest kernels of each family, are kept."""
+    """A set of kernels on one training set, in the forms that the families solve on.
+
+    Nothing is computed until it is asked for. Eigenvectors are cached, and so is the latest result of ``components``
+    and of ``truncated``. A pickle leaves the caches out.
+    """
 
     def __init__(self, kernels: KernelSet, train: Examples) -> None:
         self.names = tuple(member.name for member in kernels.members)
@@ -61,24 +65,28 @@ class FittedKernels:
 
     @cached_property
     def gram(self) -> Gram:
-        """All that a fitted model needs to score new examples."""
+        """The kernels with their training statistics, which is all that a fitted model needs to score new examples."""
         return Gram(self._kernels, self._train)
 
     @property
     def nbytes(self) -> int:
         """About how much memory the kept matrices and eigenvectors take."""
+        # Twice, since coef is as large as train.
         components = sum(2 * kept.train.nbytes for kept in self._components.values())
         matrices = sum(kept.nbytes for kept in self._truncated.values())
         return components + matrices + sum(basis.nbytes for basis in self._bases.values())
 
     def components(self, r_a: float, count: int | None = None) -> Components:
-        """For the robust family. ``count`` fixes S, up to the rank, in place of ``r_a``."""
+        """The mean kernel's leading components, for the robust family.
+
+        They hold the share ``r_a`` of its trace. If ``count`` is given, there are that many instead, up to the rank.
+        """
         if (r_a, count) not in self._components:
             self._components = {(r_a, count): Components(self.gram, self._basis(None).leading(r_a, count))}
         return self._components[r_a, count]
 
     def truncated(self, r_a: float, count: int | None = None) -> Truncated:
-        """For the MKL family. ``count`` fixes each kernel's S, up to its rank, in place of ``r_a``."""
+        """Each kernel cut to its leading components, for the MKL family. The arguments are as in ``components``."""
         if (r_a, count) not in self._truncated:
             self._truncated.clear()
             self._truncated[r_a, count] = self._truncate(r_a, count)
@@ -102,7 +110,7 @@ class FittedKernels:
         return LeadingKernels(self.gram, projections)
 
     def _basis(self, k: int | None) -> eigen.Eigenbasis:
-        """Of member k, centred; or for None, of the mean kernel."""
+        """The eigenvectors of member k, centred; or if k is None, those of the uncentred mean kernel."""
         if k not in self._bases:
             weights = self.gram.uniform if k is None else self.gram.only(k)
             self._bases[k] = eigen.Eigenbasis(self.gram, weights, center=k is not None)

@@ -13,20 +13,27 @@ from marginbench.tasks._kernels.member import Member
 from marginbench.tasks._kernels.raw import SmoothKernel
 from marginbench.tasks._kernels.spec import KernelSet
 
+# Enough rows for efficient matrix products, and few enough to take little memory. It affects how sums are rounded.
 _BLOCK_ROWS = 256
 
 
 class Gram:
     """The kernels of a set on one training set. It holds their statistics and no matrix, so it is small to pickle.
 
-    Training values always come from the same blocks of the lower triangle. That halves the work, and makes every
-    route to a statistic round alike, so no result depends on which was taken first.
+    Some members need the row means of their raw training kernel (see ``Member``). Every public method here computes
+    those that are still missing, so the methods can be called in any order. Training values always come from the
+    same blocks of the lower triangle. That halves the work, and the means round alike whichever method found them.
+
+    Attributes:
+        order: n, the number of training examples.
+        uniform: The weights that give the mean of the members.
     """
 
     def __init__(self, kernels: KernelSet, train: Examples) -> None:
         self.members = [Member(spec, train) for spec in kernels.members]
         self.order = len(train)
         self.uniform = np.full(len(self.members), 1 / len(self.members))
+        # The members that still lack their row means.
         self._unmeasured = {k for k, member in enumerate(self.members) if member.needs_means}
 
     def only(self, k: int) -> Floats:
@@ -35,10 +42,11 @@ class Gram:
 
     def stack(self, chosen: Sequence[int]) -> Floats:
         """The training matrices of the chosen members, shape (len(chosen), n, n)."""
-        memory.require(8 * len(chosen) * self.order**2, f"storing {len(chosen)} kernels on {self.order:,} examples")
+        size = memory.FLOAT_BYTES * len(chosen) * self.order**2
+        memory.require(size, f"storing {len(chosen)} kernels on {self.order:,} examples")
         stack = np.empty((len(chosen), self.order, self.order))
         matrices = dict(zip(chosen, stack, strict=True))
-        for k, rows, values in self._measuring(chosen):
+        for k, rows, values in self._raw_lower_with_means(chosen):
             matrices[k][rows, : rows.stop] = values
         for k, matrix in matrices.items():
             for rows in _row_blocks(self.order):
@@ -51,7 +59,7 @@ class Gram:
         chosen = np.flatnonzero(weights).tolist()
         if len(chosen) == 1 and weights[chosen[0]] == 1:
             return self.stack(chosen)[0]
-        memory.require(8 * self.order**2, f"storing a kernel on {self.order:,} examples")
+        memory.require(memory.FLOAT_BYTES * self.order**2, f"storing a kernel on {self.order:,} examples")
         matrix = np.empty((self.order, self.order))
         for rows, values in self._summed_lower(weights):
             matrix[rows, : rows.stop] = values
@@ -68,14 +76,20 @@ class Gram:
     def diagonal(self, k: int) -> Floats:
         """The diagonal of member k's training matrix."""
         if k in self._unmeasured:
-            self.measure()
+            self._ensure_means()
         return self.members[k].diagonal()
+
+    def scales(self) -> Floats:
+        """The factor that trace or variance normalisation puts on each member."""
+        self._ensure_means()
+        return np.array([member.scale for member in self.members])
 
     def cross(self, examples: Examples, weights: Floats, coef: Floats | None = None) -> Floats:
         """The weighted sum of the kernels between ``examples`` and the training set, times ``coef`` if given."""
-        self.measure()
+        self._ensure_means()
         width = self.order if coef is None else coef.shape[1]
-        memory.require(8 * len(examples) * width, f"a kernel between {len(examples):,} and {self.order:,} examples")
+        size = memory.FLOAT_BYTES * len(examples) * width
+        memory.require(size, f"a kernel between {len(examples):,} and {self.order:,} examples")
         result = np.empty((len(examples), width))
         chosen = np.flatnonzero(weights).tolist()
         points = self._points(examples, chosen)
@@ -85,14 +99,14 @@ class Gram:
                 member = self.members[k]
                 total += weights[k] * member.finish_cross(values, points[member.raw.space][rows])
             result[rows] = total if coef is None else total @ coef
-        # An argmax over NaN would pass for a prediction of the first class.
+        # Refuse NaN scores here, since an argmax would silently turn them into a prediction of the first class.
         if not (finite := np.isfinite(result).all(axis=1)).all():
             raise InputError(f"a kernel overflows at new example {finite.argmin()}; look for a huge value in that row")
         return result
 
     def pullback(self, examples: Examples, directions: Floats, projection: Floats) -> Floats:
         """Row i is the input gradient of ``directions[i] . (mean kernel's row @ projection)`` at example i."""
-        self.measure()
+        self._ensure_means()
         gradient = np.zeros(examples.features.shape)
         for rows in _row_blocks(len(examples)):
             coef = directions[rows] @ projection.T / len(self.members)
@@ -108,7 +122,7 @@ class Gram:
         radii = np.zeros((len(self.members), len(examples)))
         if not moves.any():
             return radii
-        self.measure()
+        self._ensure_means()
         points = self._points(examples, range(len(self.members)))
         for k, member in enumerate(self.members):
             for rows in _row_blocks(len(examples)):
@@ -122,14 +136,14 @@ class Gram:
         radii = self.radii(examples, radius)
         return None if radii is None else np.sqrt(np.mean(radii**2, axis=0))
 
-    def measure(self) -> None:
-        """Give every member the statistics that it still lacks."""
+    def _ensure_means(self) -> None:
+        """Compute the row means of every member that still lacks them."""
         if self._unmeasured:
-            for _ in self._measuring(sorted(self._unmeasured)):
+            for _ in self._raw_lower_with_means(sorted(self._unmeasured)):
                 pass
 
-    def _measuring(self, chosen: Sequence[int]) -> Iterator[tuple[int, slice, Floats]]:
-        """The raw lower blocks. The row means that members lack are gathered on the way."""
+    def _raw_lower_with_means(self, chosen: Sequence[int]) -> Iterator[tuple[int, slice, Floats]]:
+        """Each member's raw lower triangle, block by block. After the last block, the members have their row means."""
         sums = {k: np.zeros(self.order) for k in self._unmeasured.intersection(chosen)}
         for rows in _row_blocks(self.order):
             for k, values in self._raw_lower(chosen, rows):
@@ -142,7 +156,8 @@ class Gram:
             self._unmeasured.remove(k)
 
     def _summed_lower(self, weights: Floats) -> Iterator[tuple[slice, Floats]]:
-        self.measure()
+        """The lower triangle of the weighted sum of the finished kernels, a block of rows at a time."""
+        self._ensure_means()
         chosen = np.flatnonzero(weights).tolist()
         for rows in _row_blocks(self.order):
             total = np.zeros((rows.stop - rows.start, rows.stop))
@@ -152,12 +167,14 @@ class Gram:
             yield rows, total
 
     def _raw_lower(self, chosen: Sequence[int], rows: slice) -> Iterator[tuple[int, Floats]]:
+        """Each chosen member's raw training values in these rows, up to the diagonal block."""
         points = {self.members[k].raw.space: self.members[k].raw.train for k in chosen}
         return self._raw_block(chosen, points, rows, slice(rows.stop))
 
     def _raw_block(
         self, chosen: Sequence[int], points: dict[Hashable, Any], rows: slice, columns: slice
     ) -> Iterator[tuple[int, Floats]]:
+        """Each chosen member's raw values in one block. Neighbours with one ``space`` share their pairwise values."""
         space = None
         for k in chosen:
             raw = self.members[k].raw
@@ -166,6 +183,7 @@ class Gram:
             yield k, raw.finish(pairwise)
 
     def _points(self, examples: Examples, chosen: Sequence[int]) -> dict[Hashable, Any]:
+        """The examples as the chosen members' points, by ``space``."""
         kernels = {self.members[k].raw.space: self.members[k].raw for k in chosen}
         return {space: raw.points(examples) for space, raw in kernels.items()}
 

@@ -20,18 +20,24 @@ _TYPES: dict[str, Callable[[KernelSpec, Examples], RawKernel]] = {
     "precomputed": Precomputed,
     "function": UserFunction,
 }
-# Below this share of the mean diagonal, a variance or a squared length is rounding, and nothing is divided by it.
+# A variance or a squared length below this share of the raw diagonal is only rounding, so nothing is divided by it.
 _NEGLIGIBLE = 1e-12
 
 
 class Member:
-    """A kernel fitted to the training examples.
+    """One kernel of a ``Gram``, fitted to the training examples. To finish raw values is to centre and normalise them.
+
+    Only ``Gram`` should ask a member for values, because it has to supply ``row_means`` first. The member does not
+    compute them itself, since that takes a pass over the whole training kernel. ``Gram`` shares that pass among its
+    members, and usually gets it free while it builds their matrices.
 
     Attributes:
-        row_means: The raw training kernel's. If ``needs_means``, the set fills them in before it asks for values.
+        needs_means: Whether finishing uses ``row_means``, as centring and variance normalisation do.
+        row_means: The mean of each row of the raw training kernel. None until ``Gram`` has computed them.
+        cosine: Whether values are divided by both examples' lengths in feature space.
     """
 
-    row_means: Floats
+    row_means: Floats | None = None
 
     def __init__(self, spec: KernelSpec, train: Examples) -> None:
         self.spec = spec
@@ -47,11 +53,11 @@ class Member:
         if self.spec.normalize not in ("trace", "variance"):
             return 1.0
         size = self.raw_diagonal.mean()
-        divisor = size - self.row_means.mean() if self.needs_means else size
+        divisor = size - self._means.mean() if self.needs_means else size
         return float(1 / divisor) if divisor > _NEGLIGIBLE * size else 1.0
 
     def diagonal(self) -> Floats:
-        """The finished training kernel's."""
+        """The diagonal of the finished training kernel."""
         squares = self._squared_lengths(self.raw_diagonal, self._train_means())
         return squares * (self._train_inverses**2 if self.cosine else self.scale)
 
@@ -84,6 +90,7 @@ class Member:
             return self.raw.gradient(points, self._centred(coef * self.scale))
         values = self._raw_cross(points)
         inverses = self._inverse_lengths(self.raw.diagonal(points), values.mean(axis=1))[:, None]
+        # The chain rule has two terms: x changes the raw values, and the length that they are divided by.
         through_values = self._centred(coef * inverses * self._train_inverses)
         # The derivative with respect to x's squared length, which centring ties to x's mean kernel value.
         through_length = -0.5 * inverses**2 * (coef * self.finish_cross(values, points)).sum(axis=1, keepdims=True)
@@ -91,10 +98,16 @@ class Member:
             through_values -= 2 * through_length / coef.shape[1]
         return self.raw.gradient(points, through_values) + through_length * self.raw.diagonal_gradient(points)
 
+    @property
+    def _means(self) -> Floats:
+        assert self.row_means is not None, "Gram supplies the row means before it asks for values"
+        return self.row_means
+
     def _finish(self, values: Floats, means: Floats, inverses: Floats | None, columns: slice) -> Floats:
+        """Centre and normalise ``values`` in place, given its rows' ``means`` and ``inverses`` of their lengths."""
         if self.spec.center:
             values -= means[:, None]
-            values -= self.row_means[columns] - self.row_means.mean()
+            values -= self._means[columns] - self._means.mean()
         if inverses is not None:
             values *= inverses[:, None]
             values *= self._train_inverses[columns]
@@ -109,13 +122,14 @@ class Member:
         return coef - coef.mean(axis=1, keepdims=True) if self.spec.center else coef
 
     def _train_means(self) -> Floats:
-        return self.row_means if self.spec.center else np.zeros_like(self.raw_diagonal)
+        return self._means if self.spec.center else np.zeros_like(self.raw_diagonal)
 
     def _squared_lengths(self, diagonal: Floats, means: Floats) -> Floats:
-        return diagonal - 2 * means + self.row_means.mean() if self.spec.center else diagonal
+        """Each point's squared length in feature space after any centring, from its raw k(x, x) and row mean."""
+        return diagonal - 2 * means + self._means.mean() if self.spec.center else diagonal
 
     def _inverse_lengths(self, diagonal: Floats, means: Floats) -> Floats:
-        """Zero for a point at the origin of feature space, which stays there."""
+        """One over each point's length in feature space; 0 for a point at the origin, which cannot be normalised."""
         squares = self._squared_lengths(diagonal, means)
         return np.sqrt(_reciprocal(squares, squares > _NEGLIGIBLE * np.abs(diagonal)))
 
@@ -129,7 +143,11 @@ def _reciprocal(values: Floats, where: np.ndarray) -> Floats:
 
 
 def _chord(move: Floats, lengths: Floats, degree: int) -> Floats:
-    """sqrt(2 - 2 cos^degree) of the widest angle through which ``move`` can turn a vector of that length."""
+    """How far a ``move`` can shift a vector of each length, after cosine normalisation.
+
+    That is sqrt(2 - 2 cos^degree) of the widest angle through which the vector can turn. A move that can reach the
+    origin can reverse the vector, which shifts it by 2.
+    """
     inside = move < lengths
     sines = np.where(inside, move, 0) * _reciprocal(lengths, inside)
     chords = np.sqrt(-2 * np.expm1(degree / 2 * np.log1p(-(sines**2))))

@@ -12,8 +12,15 @@ from marginbench.tasks._kernels.stack import KernelStack
 
 # A tile of squared distances stays in the processor's cache while every kernel reads it.
 _TILE_ROWS, _TILE_COLUMNS = 96, 512
+# Roughly the arithmetic operations in one exponential, for deciding whether threads pay.
 _EXP_WORK = 10
+# The coefficients of exp(r) up to r^13, which give full precision for |r| <= log(2) / 2.
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(14))
+_TAYLOR_DEGREE = len(_TAYLOR) - 1
+# The floor under an exponent. exp(-300), about 1e-130, keeps later products clear of subnormal numbers, which are slow.
+_MIN_EXPONENT = -300.0
+# The layout of a float64, from which 2^m is built directly.
+_EXPONENT_BIAS, _MANTISSA_BITS = 1023, 52
 # log(2) in two parts, the first so short that its product with an exponent is exact.
 _LOG2_HIGH, _LOG2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 
@@ -28,6 +35,7 @@ class OnDemandRBF(KernelStack):
         # Distances come from inner products, which lose digits far from the origin.
         centred = self.features - self.features.mean(axis=0)
         squares, ones = np.square(centred).sum(axis=1), np.ones(len(centred))
+        # _left @ _right.T is the matrix of squared distances.
         self._left = np.column_stack([-2 * centred, squares, ones])
         self._right = np.column_stack([centred, ones, squares])
 
@@ -37,7 +45,7 @@ class OnDemandRBF(KernelStack):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
         count, order, _ = self.shape
-        memory.require(8.0 * count * order**2, f"storing {count} kernels on {order:,} examples")
+        memory.require(memory.FLOAT_BYTES * count * order**2, f"storing {count} kernels on {order:,} examples")
         everything = np.arange(order)
         matrices = np.empty(self.shape, dtype=dtype)
         for k, weights in enumerate(np.eye(count)):
@@ -102,16 +110,16 @@ def _mix_row(distances: Floats, kappas: Floats, factors: Floats, out: Floats) ->
         if factor == 0:
             continue
         for j in range(len(out)):
-            # The floor, 1e-130, keeps later products clear of subnormal numbers, which are slow.
-            x = min(max(rate * distances[j], -300.0), 0.0)
+            x = min(max(rate * distances[j], _MIN_EXPONENT), 0.0)
             m = np.floor(x * (1 / _LOG2_HIGH) + 0.5)
             r = x - m * _LOG2_HIGH - m * _LOG2_LOW
-            # Two short chains of dependent products run faster than one long one.
-            square, even, odd = r * r, _TAYLOR[12], _TAYLOR[13]
-            for power in range(10, 0, -2):
+            # Horner's rule on the even and the odd powers apart, which the processor can run side by side.
+            square, even, odd = r * r, _TAYLOR[_TAYLOR_DEGREE - 1], _TAYLOR[_TAYLOR_DEGREE]
+            for power in range(_TAYLOR_DEGREE - 3, 0, -2):
                 even, odd = even * square + _TAYLOR[power], odd * square + _TAYLOR[power + 1]
             series = 1 + (r + square * (even + r * odd))
-            out[j] += factor * series * np.int64((np.int32(m) + 1023) << 52).view(np.float64)
+            power_of_two = np.int64((np.int32(m) + _EXPONENT_BIAS) << _MANTISSA_BITS).view(np.float64)
+            out[j] += factor * series * power_of_two
 
 
 @jit
@@ -124,6 +132,7 @@ def _weighted_sum(distances: Floats, kappas: Floats, factors: Floats) -> Floats:
 
 @jit
 def _add_products(distances: Floats, kappas: Floats, factors: Floats, coef: Floats, out: Floats) -> None:
+    """Add each mixture's ``coef.T @ kernel`` on a tile of ``distances`` to ``out[mixture]``."""
     row = np.empty(distances.shape[1])
     for mixture in range(len(factors)):
         for i in range(len(distances)):

@@ -14,15 +14,26 @@ from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.checks import checked_block, checked_kernel
 from marginbench.tasks._kernels.spec import KernelSpec
 
+# The most rows on which a user's function is checked to be a kernel. The check's cost grows with their cube.
 _CHECKED_ROWS = 4000
+# A user's function gives only whole blocks, so its diagonal comes from square blocks of about this many rows.
+_DIAGONAL_BLOCK_ROWS = 64
+# Numbers that will be squared must stay below 10 to this power, since floats end near 1e308.
+_MAX_LOG10 = 150
+# A squared distance below this share of the point's squared norm is only rounding, and is set to 0.
+_DISTANCE_ROUNDING = 1e-14
+# The floor under an RBF's exponent. Values that underflow, or whose products do, slow exp and every solver many
+# times over, and exp(-200) is too small to affect a result.
+_MIN_RBF_EXPONENT = -200.0
 
 
 class RawKernel(ABC):
-    """A kernel's values are ``finish(pairwise(points(examples), train))``.
+    """A kernel function, computed in three steps: ``finish(pairwise(points(examples), train))``.
 
-    Kernels with one ``space`` have the same points and pairwise values, so a bank computes its distances once.
+    The steps are apart so that kernels can share the first two. A bank of RBF kernels computes its distances once.
 
     Attributes:
+        space: A key that is equal for kernels with the same points and pairwise values.
         train: The training examples' points. Like all points, they can be sliced by rows.
     """
 
@@ -33,10 +44,12 @@ class RawKernel(ABC):
         self.space: Hashable = spec.name
 
     @abstractmethod
-    def points(self, examples: Examples) -> Any: ...
+    def points(self, examples: Examples) -> Any:
+        """What the kernel uses of each example, such as some of its features or its motif counts."""
 
     @abstractmethod
-    def pairwise(self, left: Any, right: Any) -> Floats: ...
+    def pairwise(self, left: Any, right: Any) -> Floats:
+        """The matrix that the kernel is a function of, such as squared distances or inner products."""
 
     @abstractmethod
     def diagonal(self, points: Any) -> Floats:
@@ -86,28 +99,28 @@ class RBF(SmoothKernel):
     def __init__(self, spec: KernelSpec, train: Examples) -> None:
         super().__init__(spec, train)
         self.space = ("distances", spec.columns)
-        if np.abs(self.train).max(initial=0) > 1e150:
+        if np.abs(self.train).max(initial=0) > 10.0**_MAX_LOG10:
             raise InputError(f"kernel {spec.name!r} overflows; scale the features")
         self.mean = self.train.mean(axis=0)
-        # Measured from the first row, so that identical rows give exactly 0. Any width suits those.
+        # The mean squared distance between rows is twice their variance. Subtracting the first row makes it exactly 0
+        # when all rows are equal. Any width gives the same kernel then, so take 1.
         scale = 2 * float((self.train - self.train[0]).var(axis=0).sum()) or 1.0
         self.kappa = spec.width * (spec.kappa or scale)
 
     def pairwise(self, left: Floats, right: Floats) -> Floats:
-        # |a|^2 + |b|^2 - 2 a.b as one product, about the mean because it cancels badly far from the origin.
+        # |a|^2 + |b|^2 - 2 a.b as one matrix product. It loses digits far from the origin, so subtract the mean first.
         left, right = left - self.mean, right - self.mean
         left_norms, right_norms = _squared_norms(left), _squared_norms(right)
         distances = (
             np.column_stack([-2 * left, left_norms, np.ones(len(left))])
             @ np.column_stack([right, np.ones(len(right)), right_norms]).T
         )
-        np.copyto(distances, 0.0, where=distances < 1e-14 * left_norms[:, None])
+        np.copyto(distances, 0.0, where=distances < _DISTANCE_ROUNDING * left_norms[:, None])
         return distances
 
     def finish(self, pairwise: Floats) -> Floats:
         values = pairwise * (-1 / self.kappa)
-        # Values that underflow, or whose products do, slow exp and every solver many times over.
-        np.maximum(values, -200.0, out=values)
+        np.maximum(values, _MIN_RBF_EXPONENT, out=values)
         return np.exp(values, out=values)
 
     def diagonal(self, points: Floats) -> Floats:
@@ -132,7 +145,7 @@ class Polynomial(SmoothKernel):
         self.space = ("products", spec.columns)
         self.degree, self.offset = (1, 0.0) if spec.type == "linear" else (spec.degree, 1.0)
         # The diagonal holds the largest values, and solvers square them.
-        if self.degree * np.log10(1 + _squared_norms(self.train).max()) > 150:
+        if self.degree * np.log10(1 + _squared_norms(self.train).max()) > _MAX_LOG10:
             raise InputError(f"kernel {spec.name!r} overflows; scale the features or lower the degree")
 
     def pairwise(self, left: Floats, right: Floats) -> Floats:
@@ -145,7 +158,7 @@ class Polynomial(SmoothKernel):
         return self.finish(_squared_norms(points))
 
     def lengths(self, points: Floats) -> Floats:
-        """The r of the radius bounds: the length of x with the offset appended."""
+        """sqrt(|x|^2 + offset) for each point: the r in the bound (r + rho)^d - r^d on its feature-space radius."""
         return np.sqrt(_squared_norms(points) + self.offset)
 
     def radii(self, points: Floats, radius: Floats) -> Floats:
@@ -184,12 +197,14 @@ class UserFunction(FeatureKernel):
         return checked_block(name, values, (len(left), len(right)))
 
     def diagonal(self, points: Floats) -> Floats:
-        parts = np.array_split(points, 1 + len(points) // 64)
+        parts = np.array_split(points, 1 + len(points) // _DIAGONAL_BLOCK_ROWS)
         return np.concatenate([self.pairwise(part, part).diagonal() for part in parts])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _MatrixRows:
+    """A precomputed kernel's points: the rows ``index`` of ``matrix``."""
+
     index: Ints
     matrix: Floats
 
@@ -198,7 +213,7 @@ class _MatrixRows:
 
 
 class Precomputed(RawKernel):
-    """Entries of the matrix that the examples carry, whose columns the training examples' index picks."""
+    """A kernel that is looked up in a matrix which the examples carry, by their positions in the dataset."""
 
     def __init__(self, spec: KernelSpec, train: Examples) -> None:
         super().__init__(spec)

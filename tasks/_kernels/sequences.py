@@ -11,15 +11,15 @@ from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.raw import RawKernel
 from marginbench.tasks._kernels.spec import KernelSpec
 
-# Up to this many distinct motifs, a dense product beats a sparse one.
+# Up to about this many distinct motifs, a dense product is faster than a sparse one.
 _DENSE_MOTIFS = 1000
 
 
 class MotifSpectrum(RawKernel):
     """The cosine between two sequences' counts of each motif that fits the pattern.
 
-    Raw counts would let long sequences outweigh the rest. A point is the unit vector of counts at the training set's
-    motifs, with a last entry that makes up its length.
+    Raw counts would let long sequences outweigh the rest, so a point is a sequence's counts scaled to length 1. It
+    has an entry for each motif of the training set, and a last entry with the length of the counts of all others.
     """
 
     def __init__(self, spec: KernelSpec, train: Examples) -> None:
@@ -44,6 +44,7 @@ class MotifSpectrum(RawKernel):
         return count_motifs([_region(text, self.spec.region) for text in examples.sequences], self.spec.pattern)
 
     def _unit_rows(self, motifs: np.ndarray, counts: sparse.csr_array) -> Floats | sparse.csr_array:
+        """The points of sequences that have these ``counts`` of these ``motifs``."""
         lengths = np.sqrt(self.diagonal(counts))
         unit = sparse.csr_array(sparse.diags_array(1 / np.maximum(lengths, 1)) @ counts)
         _, seen, columns = np.intersect1d(motifs, self.motifs, assume_unique=True, return_indices=True)
@@ -59,6 +60,7 @@ def count_motifs(sequences: Sequence[str], pattern: str) -> tuple[np.ndarray, sp
     letters = np.frombuffer(b"".join(encoded), dtype=np.uint8)
     owners = np.repeat(np.arange(len(encoded)), [len(text) for text in encoded])
     last = len(pattern) - 1
+    # The positions at which the whole pattern lies within one sequence.
     starts = np.flatnonzero(owners[: max(len(owners) - last, 0)] == owners[last:])
     codes = np.zeros(len(starts), dtype=np.int64)
     for offset, symbol in enumerate(pattern):

@@ -10,16 +10,25 @@ import numpy as np
 
 from marginbench.tasks._common.errors import InputError
 
+# Far above any useful set, so that a mistyped count is refused before it fills the memory.
 MAX_KERNELS = 10_000
+# The range that ``widths: N`` spreads its N multiples of kappa over.
+_BANK_RANGE = {"from": 2**-4, "to": 2**2}
+# The settings that are text: what each must match, and how a message describes that. A motif has at most 7 letters
+# because it is packed into a signed 64-bit integer.
+_TEXT_FORMS = {
+    "pattern": (r"x(\.*x){0,6}", "1 to 7 letters x with a dot for each gap, such as xxx or x..x"),
+    "region": (r"whole|(first|last)[1-9][0-9]*", "whole, or an end such as first60 or last15"),
+}
 
 
 def setting_values(key: str, given: Any) -> list[Any]:
     """The checked values of a key that may hold a list, or for ``kappa`` and ``widths`` a geometric range."""
     if key == "widths" and is_whole(given):
-        given = {"from": 2**-4, "to": 2**2, "count": given}
+        given = {**_BANK_RANGE, "count": given}
     if key in ("kappa", "widths") and isinstance(given, Mapping):
         given = _geometric(key, given)
-    if not (values := listed(given)):
+    if not (values := as_list(given)):
         raise InputError(f"a kernel's {key} cannot be an empty list")
     return [_value(key, value) for value in values]
 
@@ -43,15 +52,15 @@ def _value(key: str, value: Any) -> Any:
         if not is_whole(value) or value < 1:
             raise InputError(f"degree is a whole number of at least 1, not {value!r}")
         return int(value)
-    text = str(value)
-    if key == "pattern" and not re.fullmatch(r"x(\.*x){0,6}", text):
-        raise InputError(f"pattern is 1 to 7 letters x with a dot for each gap, such as xxx or x..x, not {value!r}")
-    if key == "region" and not re.fullmatch(r"whole|(first|last)[1-9][0-9]*", text):
-        raise InputError(f"region is whole, or an end such as first60 or last15, not {value!r}")
-    return text
+    if key in _TEXT_FORMS:
+        form, description = _TEXT_FORMS[key]
+        if not re.fullmatch(form, str(value)):
+            raise InputError(f"{key} is {description}, not {value!r}")
+    return str(value)
 
 
 def kappa_value(value: Any) -> float | None:
+    """A checked RBF width; None stands for ``scale``."""
     if value is None or (isinstance(value, str) and value == "scale"):
         return None
     return number("kappa, unless it is 'scale',", value)
@@ -72,7 +81,7 @@ def is_whole(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
-def listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
 
 

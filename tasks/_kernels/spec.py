@@ -11,14 +11,15 @@ from typing import Any
 
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.errors import InputError, unknown
-from marginbench.tasks._kernels.settings import check_count, is_whole, kappa_value, listed, number, setting_values
+from marginbench.tasks._data.settings import check_keys
+from marginbench.tasks._kernels.settings import as_list, check_count, is_whole, kappa_value, number, setting_values
 
 EVERY_VIEW = "*"
 NORMALIZATIONS = ("none", "cosine", "trace", "variance")
 VECTOR_TYPES = ("rbf", "linear", "poly")
 
 _COMMON_KEYS = ("name", "type", "normalize", "center")
-_KEYS = {
+_KEYS_BY_TYPE = {
     "rbf": ("kappa", "widths", "columns", "view"),
     "linear": ("columns", "view"),
     "poly": ("degree", "columns", "view"),
@@ -27,12 +28,14 @@ _KEYS = {
     "function": ("_target_", "arguments", "columns", "view", "feature_radius"),
 }
 # The keys that may hold several values, each with the word that stands for it in a member's name.
-_LISTS = {"kappa": "kappa", "widths": "x", "degree": "degree", "pattern": "", "region": "", "view": ""}
+_LIST_KEYS = {"kappa": "kappa", "widths": "x", "degree": "degree", "pattern": "", "region": "", "view": ""}
+# A set without a name is named after its entries, or after the first alone if it has more than this many.
+_NAMED_ENTRIES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class KernelSpec:
-    """One kernel.
+    """The settings of one kernel. ``binding.bind`` resolves those that refer to a dataset, which makes it bound.
 
     Attributes:
         kappa: An RBF's width. None is ``scale``: the mean squared distance between training rows.
@@ -68,6 +71,7 @@ class KernelSpec:
 
     @property
     def has_kappa(self) -> bool:
+        """Whether this is an RBF that leaves its width to the axis ``kappa``."""
         return self.type == "rbf" and self.kappa is None
 
 
@@ -99,10 +103,11 @@ class KernelSet:
 
     @property
     def targets(self) -> tuple[str, ...]:
+        """The dotted names of the users' functions in the set."""
         return tuple(dict.fromkeys(member.target for member in self.members if isinstance(member.target, str)))
 
     def identity(self) -> list[dict[str, Any]]:
-        """All that affects a bound set's results. Defaults are left out, so that a new setting changes no key."""
+        """A bound set's part of a result's key. Defaults are left out, so that a new setting changes no key."""
         default = KernelSpec(name="", type="")
         keys = [item.name for item in fields(KernelSpec) if item.name not in ("name", "path")]
         return [
@@ -135,6 +140,7 @@ def named_set(name: str, members: Iterable[KernelSpec]) -> KernelSet:
 
 
 def _parse(entry: Any, folder: Path, inherited: Mapping[str, Any]) -> KernelSet:
+    """Read any form of entry. ``inherited`` holds the ``normalize`` and ``center`` of the sets around it."""
     if isinstance(entry, str):
         entry = {"path": entry} if entry.lower().endswith((".npy", ".npz")) else {"type": entry}
     elif callable(entry):
@@ -144,34 +150,40 @@ def _parse(entry: Any, folder: Path, inherited: Mapping[str, Any]) -> KernelSet:
     if not isinstance(entry, Mapping):
         raise InputError(f"a kernel is a name, a mapping or a list of them, not {entry!r}")
     entry = {**inherited, **entry}
-    return _parse_set(entry, folder) if "kernels" in entry else _parse_family(entry, folder)
+    return _parse_set(entry, folder) if "kernels" in entry else _parse_kernel(entry, folder)
 
 
 def _parse_set(entry: dict[str, Any], folder: Path) -> KernelSet:
-    _check_keys(entry, ("name", "kernels", "normalize", "center"), "a set of kernels")
+    check_keys(entry, ("name", "kernels", "normalize", "center"), "key of a set of kernels,")
     name, entries = entry.pop("name", None), entry.pop("kernels")
     if not isinstance(entries, list | tuple) or not entries:
         raise InputError(f"a set of kernels needs a list of at least one kernel, not {entries!r}")
     parts = [_parse(part, folder, entry) for part in entries]
     if name is None:
-        name = "+".join(part.name for part in parts) if len(parts) <= 4 else f"{parts[0].name}+{len(parts) - 1}_more"
+        name = (
+            "+".join(part.name for part in parts)
+            if len(parts) <= _NAMED_ENTRIES
+            else f"{parts[0].name}+{len(parts) - 1}_more"
+        )
     return named_set(str(name), (member for part in parts for member in part.members))
 
 
-def _parse_family(given: dict[str, Any], folder: Path) -> KernelSet:
-    """One mapping, with a member for each combination of the values that it lists."""
+def _parse_kernel(given: dict[str, Any], folder: Path) -> KernelSet:
+    """Read one kernel's mapping, which gives a member for each combination of the values that it lists."""
     kind = _kind(given)
     entry = {**catalog("kernels").get(kind, {"type": kind}), **{k: v for k, v in given.items() if k != "type"}}
     entry.pop("about", None)
-    base = _base(entry, folder)
-    axes = {key: setting_values(key, entry[key]) for key in _LISTS if key in entry and key in _KEYS[base.type]}
+    base = _shared_settings(entry, folder)
+    axes = {
+        key: setting_values(key, entry[key]) for key in _LIST_KEYS if key in entry and key in _KEYS_BY_TYPE[base.type]
+    }
     check_count(math.prod(map(len, axes.values())))
     members = []
     for values in product(*axes.values()):
         chosen = dict(zip(axes, values, strict=True))
         shown = {key: value for key, value in chosen.items() if len(axes[key]) > 1 or "name" not in given}
         settings = {"width" if key == "widths" else key: value for key, value in chosen.items()}
-        members.append(replace(base, name=_label(base.name, shown), **settings))
+        members.append(replace(base, name=_name_with(base.name, shown), **settings))
     if "name" in given:
         return named_set(base.name, members)
     stem = kind if kind in catalog("kernels") else base.name
@@ -180,7 +192,7 @@ def _parse_family(given: dict[str, Any], folder: Path) -> KernelSet:
 
 def _set_name(stem: str, base: KernelSpec, given: Mapping[str, list[Any] | None]) -> str:
     """A name for an entry that has none, from the settings that it gives."""
-    parts = [_label(stem, {key: values[0] for key, values in given.items() if values and len(values) == 1})]
+    parts = [_name_with(stem, {key: values[0] for key, values in given.items() if values and len(values) == 1})]
     parts += [f"{len(values)}{key.rstrip('s')}s" for key, values in given.items() if values and len(values) > 1]
     parts += ["centred"] * base.center + [base.normalize] * ("normalize" in given)
     return "_".join(parts)
@@ -189,7 +201,7 @@ def _set_name(stem: str, base: KernelSpec, given: Mapping[str, list[Any] | None]
 def _kind(entry: Mapping[str, Any]) -> str:
     """The entry's type, which may be a catalogue name whose settings the entry overrides."""
     implied = "function" if "_target_" in entry else "precomputed" if "path" in entry else entry.get("name")
-    kind, allowed = entry.get("type", implied), list(dict.fromkeys([*catalog("kernels"), *_KEYS]))
+    kind, allowed = entry.get("type", implied), list(dict.fromkeys([*catalog("kernels"), *_KEYS_BY_TYPE]))
     if "type" not in entry and kind not in allowed:
         raise InputError(f"kernel {dict(entry)!r} needs a path, a _target_ or a type: one of {', '.join(allowed)}")
     if kind not in allowed:
@@ -197,10 +209,10 @@ def _kind(entry: Mapping[str, Any]) -> str:
     return kind
 
 
-def _base(entry: Mapping[str, Any], folder: Path) -> KernelSpec:
+def _shared_settings(entry: Mapping[str, Any], folder: Path) -> KernelSpec:
     """The settings that all of an entry's members share."""
     kind = entry["type"]
-    allowed = (*_COMMON_KEYS, *_KEYS[kind])
+    allowed = (*_COMMON_KEYS, *_KEYS_BY_TYPE[kind])
     own: dict[str, Any] = {"name": kind}
     if kind == "function":
         target, arguments = entry.get("_target_"), entry.get("arguments", {})
@@ -210,12 +222,12 @@ def _base(entry: Mapping[str, Any], folder: Path) -> KernelSpec:
         inline = {key: value for key, value in entry.items() if key not in allowed}
         own = {"name": name, "target": target, "arguments": {**inline, **arguments}}
     else:
-        _check_keys(entry, allowed, f"a kernel of type {kind}")
+        check_keys(entry, allowed, f"key of a kernel of type {kind},")
     if kind == "precomputed":
         if not isinstance(entry.get("path"), str | Path):
             raise InputError("a precomputed kernel needs the path of an .npy or .npz file")
         own = {"name": Path(entry["path"]).stem, "path": folder / Path(entry["path"]).expanduser()}
-    normalize, center = entry.get("normalize") or "none", entry.get("center", False)
+    normalize, center = entry.get("normalize") or KernelSpec.normalize, entry.get("center", KernelSpec.center)
     if normalize not in NORMALIZATIONS:
         raise unknown("kernel normalize", normalize, NORMALIZATIONS)
     if not isinstance(center, bool):
@@ -231,19 +243,14 @@ def _columns(entry: Mapping[str, Any]) -> tuple[str | int, ...] | None:
         return None
     if "view" in entry:
         raise InputError("a kernel takes columns or a view, not both")
-    columns = listed(columns)
+    columns = as_list(columns)
     if not columns or not all(isinstance(column, str) or is_whole(column) for column in columns):
         raise InputError(f"a kernel's columns are names, or positions from 0, not {columns!r}")
     return tuple(column if isinstance(column, str) else int(column) for column in columns)
 
 
-def _label(stem: str, settings: Mapping[str, Any]) -> str:
+def _name_with(stem: str, settings: Mapping[str, Any]) -> str:
+    """``stem`` followed by the settings, as in ``rbf_kappa0.5``."""
     shown = {key: value for key, value in settings.items() if value not in (None, EVERY_VIEW)}
-    parts = [_LISTS[key] + (value if isinstance(value, str) else f"{value:.4g}") for key, value in shown.items()]
+    parts = [_LIST_KEYS[key] + (value if isinstance(value, str) else f"{value:.4g}") for key, value in shown.items()]
     return "_".join([stem, *parts])
-
-
-def _check_keys(entry: Mapping[str, Any], allowed: Sequence[str], what: str) -> None:
-    for key in entry:
-        if key not in allowed:
-            raise unknown(f"key of {what},", key, allowed)

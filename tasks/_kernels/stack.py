@@ -8,6 +8,12 @@ from numpy.typing import DTypeLike
 from marginbench.tasks._common.jit import in_threads, jit
 from marginbench.tasks._common.types import Floats, Ints
 
+# The rows that a thread fills at a time: enough to repay handing them over, and few enough to share the work evenly.
+_ROWS_PER_PART = 256
+# The non-zeros that a column of coefficients gathers before they are applied. A multiple of the four rows that
+# _add_rows takes at once, and small, so that the rows stay in the processor's cache.
+_BATCH = 8
+
 
 class KernelStack(ABC):
     """p symmetric positive semidefinite matrices of order n. ``numpy.asarray`` gives all of them."""
@@ -22,7 +28,7 @@ class KernelStack(ABC):
 
     @abstractmethod
     def diagonals(self) -> Floats:
-        """Shape (p, n)."""
+        """Each kernel's diagonal, shape (p, n)."""
 
     @abstractmethod
     def block(self, weights: Floats, rows: Ints, columns: Ints) -> Floats:
@@ -88,7 +94,7 @@ class DenseStack(KernelStack):
         _gather(self.matrices, weights, rows, rows, out)
 
     def fill_rows(self, weights: Floats, rows: Ints, out: Floats) -> None:
-        parts = [rows[start : start + 256] for start in range(0, len(rows), 256)]
+        parts = [rows[start : start + _ROWS_PER_PART] for start in range(0, len(rows), _ROWS_PER_PART)]
         used, stacked = weights.nonzero()[0], self.matrices.reshape(-1, len(out))
         work = len(used) * len(rows) * len(out)
         in_threads(lambda part: _fill_rows(stacked, used * len(out), weights[used], part, out), parts, work=work)
@@ -112,15 +118,17 @@ def _add_rows(matrix: Floats, rows: Ints, factors: Floats, count: int, out: Floa
 def _add_product(matrix: Floats, coef: Floats, out: Floats) -> None:
     """``out += (matrix @ coef).T`` for a symmetric matrix, reading only the rows that a non-zero of ``coef`` needs.
 
-    Each column waits for a few non-zeros, so that a row is still in the processor's cache when the others need it.
+    The columns of ``coef`` advance together in small batches of non-zeros, so that a row of the matrix that one
+    column has read is still in the processor's cache when the others need it.
     """
     width = coef.shape[1]
-    rows, factors, counts = np.zeros((width, 8), np.intp), np.zeros((width, 8)), np.zeros(width, np.intp)
+    rows, factors, counts = np.zeros((width, _BATCH), np.intp), np.zeros((width, _BATCH)), np.zeros(width, np.intp)
     for i in range(len(coef)):
         for u in range(width):
+            # Always write, and count only a non-zero. That avoids a branch which would be hard to predict.
             rows[u, counts[u]], factors[u, counts[u]] = i, coef[i, u]
             counts[u] += coef[i, u] != 0
-            if counts[u] == 8:
+            if counts[u] == _BATCH:
                 _add_rows(matrix, rows[u], factors[u], counts[u], out[u])
                 counts[u] = 0
     for u in range(width):
@@ -129,7 +137,10 @@ def _add_product(matrix: Floats, coef: Floats, out: Floats) -> None:
 
 @jit
 def _fill_rows(stacked: Floats, starts: Ints, weights: Floats, rows: Ints, out: Floats) -> None:
-    """``stacked`` has the kernels one below another, and those that have ``weights`` begin at ``starts``."""
+    """Write those ``rows`` of a weighted sum of kernels to ``out``.
+
+    ``stacked`` holds the kernels one below another. The kernel with ``weights[k]`` begins at its row ``starts[k]``.
+    """
     sources = np.zeros(len(starts), np.intp)
     for i in rows:
         for j in range(out.shape[1]):
@@ -141,6 +152,7 @@ def _fill_rows(stacked: Floats, starts: Ints, weights: Floats, rows: Ints, out: 
 
 @jit
 def _gather(matrices: Floats, weights: Floats, rows: Ints, columns: Ints, out: Floats) -> None:
+    """Write a block of the weighted sum of ``matrices`` to ``out``. Unsigned indices skip Numba's test for < 0."""
     for a, i in enumerate(rows):
         for b in range(len(columns)):
             out[a, b] = weights[0] * matrices[0, i, np.uintp(columns[b])]

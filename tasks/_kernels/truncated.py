@@ -16,12 +16,15 @@ from marginbench.tasks._kernels.on_demand import OnDemandRBF
 from marginbench.tasks._kernels.raw import RBF
 from marginbench.tasks._kernels.stack import DenseStack, KernelStack
 
-# The most p n^3 that is worth spending only to record ranks.
+# Finding the ranks of p kernels on n examples takes about p n^3 operations. No solver needs them, so above this
+# much work they are left unreported.
 _RANK_WORK = 1e9
 
 
 class Truncated(ABC):
-    """A set's kernels at one R_a. Matrices are built when first asked for, and are left out of a pickle.
+    """A set's kernels, each keeping the share R_a of its trace.
+
+    Matrices are built when first asked for, and are left out of a pickle.
 
     Attributes:
         r_t: The least share of a kernel's trace that was kept.
@@ -98,13 +101,14 @@ class WholeKernels(Truncated):
 
     def _build_stack(self) -> KernelStack:
         members = self._gram.members
-        plain = [m.raw for m in members if isinstance(m.raw, RBF) and not m.spec.center]
-        on_demand = len(plain) == len(members) and len({raw.space for raw in plain}) == 1
-        if not on_demand or eigen.may_store(8 * len(members) * self._gram.order**2):
+        uncentred_rbfs = [m.raw for m in members if isinstance(m.raw, RBF) and not m.spec.center]
+        # OnDemandRBF serves only uncentred RBF kernels that are all on the same columns.
+        on_demand = len(uncentred_rbfs) == len(members) and len({raw.space for raw in uncentred_rbfs}) == 1
+        if not on_demand or eigen.may_store(memory.FLOAT_BYTES * len(members) * self._gram.order**2):
             return DenseStack(self._gram.stack(range(len(members))))
-        self._gram.measure()
-        kappas, scales = np.array([raw.kappa for raw in plain]), np.array([member.scale for member in members])
-        return OnDemandRBF(plain[0].train, kappas, scales)
+        return OnDemandRBF(
+            uncentred_rbfs[0].train, np.array([raw.kappa for raw in uncentred_rbfs]), self._gram.scales()
+        )
 
 
 class LeadingKernels(Truncated):
@@ -122,11 +126,13 @@ class LeadingKernels(Truncated):
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + 16 * self._gram.order * self.count
+        # Each projection holds two arrays, train and coef.
+        return super().nbytes + 2 * memory.FLOAT_BYTES * self._gram.order * self.count
 
     def mean_cross(self, examples: Examples) -> Floats:
         order = self._gram.order
-        memory.require(16 * len(examples) * order, f"a kernel between {len(examples):,} and {order:,} examples")
+        size = 2 * memory.FLOAT_BYTES * len(examples) * order  # the total and one term
+        memory.require(size, f"a kernel between {len(examples):,} and {order:,} examples")
         total = np.zeros((len(examples), order))
         for k, projection in enumerate(self._projections):
             total += self._components(examples, k) @ projection.train.T
@@ -144,13 +150,14 @@ class LeadingKernels(Truncated):
         return self._gram.cross(examples, self._gram.only(k), projection.coef) - projection.offset
 
     def _build_mean(self) -> Floats:
-        memory.require(8 * self._gram.order**2, f"storing a kernel on {self._gram.order:,} examples")
+        memory.require(memory.FLOAT_BYTES * self._gram.order**2, f"storing a kernel on {self._gram.order:,} examples")
         factor = np.hstack([projection.train for projection in self._projections]) / np.sqrt(len(self._projections))
         return factor @ factor.T
 
     def _build_stack(self) -> KernelStack:
         stack = FactorStack([projection.train for projection in self._projections])
-        return DenseStack(np.asarray(stack)) if eigen.may_store(8 * len(stack) * self._gram.order**2) else stack
+        size = memory.FLOAT_BYTES * len(stack) * self._gram.order**2
+        return DenseStack(np.asarray(stack)) if eigen.may_store(size) else stack
 
 
 class FactorStack(KernelStack):
@@ -165,7 +172,7 @@ class FactorStack(KernelStack):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
         count, order, _ = self.shape
-        memory.require(8 * count * order**2, f"storing {count} kernels on {order:,} examples")
+        memory.require(memory.FLOAT_BYTES * count * order**2, f"storing {count} kernels on {order:,} examples")
         matrices = np.empty(self.shape)
         for factor, matrix in zip(self.factors, matrices, strict=True):
             np.matmul(factor, factor.T, out=matrix)
