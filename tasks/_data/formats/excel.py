@@ -11,37 +11,39 @@ import pandas as pd
 import pyarrow as pa
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data import limits
-from marginbench.tasks._data.cells import infer_notation
-from marginbench.tasks._data.files import open_archive, read_bytes, reading
+from marginbench.tasks._data.formats import limits
+from marginbench.tasks._data.formats.cells import infer_notation
+from marginbench.tasks._data.formats.files import open_archive, read_bytes, reading
 from marginbench.tasks._data.formats.layout import table_of_rows
-from marginbench.tasks._data.spec import Dialect
-from marginbench.tasks._data.table import Row, Table, listed
+from marginbench.tasks._data.formats.options import Dialect
+from marginbench.tasks._data.formats.table import DataTable, TextRow, quoted_list
 
 _Values = Iterable[Sequence[object]]
 # The filled rows by line, without their empty ends.
 _Sheet = dict[int, list[object]]
 
+# A rule of thumb: a sheet with fewer filled rows is likely a cover or remarks, and a later sheet is preferred.
 _TABLE_ROWS = 10
-_OLD_FORMAT = b"\xd0\xcf\x11\xe0"
+# The first bytes of an .xls file.
+_XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
 
 
-def read_excel(path: Path, dialect: Dialect, expected: Collection[str]) -> Table:
+def read_excel(path: Path, dialect: Dialect, header_names: Collection[str]) -> DataTable:
     with reading(path, "an Excel workbook"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, never about values
         names, values_of = _open(path)
         wanted = names if dialect.sheet is None else [_find_sheet(names, dialect.sheet, path)]
         name, sheet = _first_table((name, _filled(values_of(name), f"{path}, sheet {name!r}")) for name in wanted)
-    # Only numbers that were typed as text have a notation; the true ones are then written to match.
+    # Only numbers that were typed as text show a notation. Numeric cells are then written out in the same one.
     typed = [value.strip() for row in sheet.values() for value in row if isinstance(value, str)]
     notation = infer_notation([pa.array(typed, pa.large_string())], dialect.decimal)
     width = _width(sheet)
     rows = (
-        Row(line=line, cells=[_text(value, notation.decimal) for value in row] + [""] * (width - len(row)))
+        TextRow(line=line, cells=[_text(value, notation.decimal) for value in row] + [""] * (width - len(row)))
         for line, row in sheet.items()
     )
-    table = table_of_rows(rows, f"{path}, sheet {name!r}", dialect, expected)
-    notes = [f"read sheet {name!r} of {listed(names)}; set sheet for another"] if len(wanted) > 1 else []
+    table = table_of_rows(rows, f"{path}, sheet {name!r}", dialect, header_names)
+    notes = [f"read sheet {name!r} of {quoted_list(names)}; set sheet for another"] if len(wanted) > 1 else []
     return replace(table, notation=notation, notes=(*notes, *table.notes))
 
 
@@ -56,11 +58,12 @@ def _first_table(sheets: Iterable[tuple[str, _Sheet]]) -> tuple[str, _Sheet]:
 
 
 def _open(path: Path) -> tuple[list[str], Callable[[str], _Values]]:
+    """The sheets' names, and a function that gives a sheet's rows of values."""
     content = read_bytes(path)
-    if content.startswith(_OLD_FORMAT):  # its sheets are too small to pass a limit
+    if content.startswith(_XLS_SIGNATURE):  # its sheets are too small to pass a limit
         old = pd.ExcelFile(BytesIO(content), engine="xlrd")
         return old.sheet_names, lambda name: old.parse(name, header=None, dtype=object, na_filter=False).to_numpy()
-    open_archive(content, path)
+    open_archive(content, path)  # only to check the unpacked size
     # Row by row, because pandas would fill the whole rectangle out to one stray cell before it could be refused.
     book = openpyxl.load_workbook(BytesIO(content), read_only=True, data_only=True)
 
@@ -76,7 +79,7 @@ def _find_sheet(names: list[str], sheet: str | int, path: Path) -> str:
         return str(sheet)
     if isinstance(sheet, int) and 1 <= sheet <= len(names):
         return names[sheet - 1]
-    raise InputError(f"{path} has no sheet {sheet!r}; its sheets, counted from 1, are {listed(names)}")
+    raise InputError(f"{path} has no sheet {sheet!r}; its sheets, counted from 1, are {quoted_list(names)}")
 
 
 def _filled(values: _Values, source: str) -> _Sheet:
