@@ -8,7 +8,7 @@ from marginbench.tasks._common.errors import InputError, TooLargeError
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.robust import scoring
 from marginbench.tasks._families.robust.certificate import certify
-from marginbench.tasks._families.robust.ipm import cholesky, newton
+from marginbench.tasks._families.robust.ipm import cholesky, linear_solver
 from marginbench.tasks._families.robust.ipm.solver import robust_ipm
 
 DATASETS = "iris wine digits glass ecoli yeast vehicle segment satimage vowel dermatology pendigits letter".split()  # noqa: SIM905
@@ -119,13 +119,15 @@ def test_many_components_are_solved_without_the_memory_to_factorise(shipped, mon
     problem = shipped("digits", rows=120, kappa=20, radius=radius, nu=nu)
     expected = objective(problem, robust_ipm(problem, tol=1e-6), 1e-6)
     monkeypatch.setattr(memory, "_limit", cholesky.factor_bytes(10, problem.features.shape[1]))
-    monkeypatch.delattr(newton, "Cholesky")
+    monkeypatch.delattr(linear_solver, "CholeskyWorkspace")
     assert objective(problem, robust_ipm(problem, tol=1e-4), 1e-4) == pytest.approx(expected, rel=1e-4)
 
 
 def test_conjugate_gradients_hand_over_to_cholesky(shipped, monkeypatch):
     problem, made = shipped("yeast", rows=200, kappa=0.5, count=150, nu=0.001, radius=0.02), []
-    monkeypatch.setattr(newton, "Cholesky", lambda *shape: made.append(shape) or cholesky.Cholesky(*shape))
+    monkeypatch.setattr(
+        linear_solver, "CholeskyWorkspace", lambda *shape: made.append(shape) or cholesky.CholeskyWorkspace(*shape)
+    )
     assert objective(problem, robust_ipm(problem, tol=1e-6), 1e-6) > 0
     assert made
 

@@ -1,1 +1,4 @@
-"""``robust_ipm``, the tuned interior-point solver. Start reading at ``solver.py``."""
+"""``robust_ipm``, the tuned interior-point solver. docs/robust-solver.md derives it and defines its symbols.
+
+Start reading at ``solver.py``, which chooses the attempts, and ``path.py``, which has the main loop.
+"""

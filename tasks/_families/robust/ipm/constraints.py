@@ -1,10 +1,11 @@
-"""The margin constraints as `robust_ipm` sees them: one flat list, sorted by class pair, in well-scaled units.
+"""The margin constraints in the form that `robust_ipm` uses: one flat list, sorted by class pair, and well scaled.
 
 The features are centred and scaled to unit mean square norm, and the objective is divided so that it reads
 ``|W|^2 / 2 + sum(cost * slack)``. A model is an array ``coef`` (K, S + 1), whose last column is the intercept.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,69 +13,91 @@ from marginbench.tasks._common.jit import jit
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._families.robust.problem import RobustModel, RobustMultipliers, RobustProblem
 
+# A working set gets its own copy of the rows that it uses only if they are at most this share of all rows. Above it,
+# copying would cost more than the smaller products save. Empirical.
+_MAX_SHARE_TO_COMPACT = 0.7
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Constraints:
-    """Constraint c says that example ``rows[c]`` leads the other class of its pair by a robust margin of 1.
+
+class ConstraintSums(NamedTuple):
+    """The constraints' coefficients summed with one weight each, such as alpha. This is the product A' alpha.
 
     Attributes:
-        design: The features with a column of ones, shape (n, S + 1).
-        first, second: The classes of each pair. The ``cones`` pairs that have a positive radius come first.
+        by_class: Shape (K, S + 1). Each constraint adds its weighted row of the design to its example's class, and
+            takes it from the other class. The last column is therefore the imbalance between the classes.
+        by_cone: Each cone's weighted sum of radii. With alpha as the weights, it is the largest norm allowed for s_ij.
+    """
+
+    by_class: Floats
+    by_cone: Floats
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MarginConstraints:
+    """Constraint c asks that example ``rows[c]`` beat the other class of its pair by a robust margin of 1.
+
+    Attributes:
+        design: The scaled features with a last column of ones, shape (n, S + 1).
+        first, second: The two classes of each pair, with first < second.
+        n_cones: The number of pairs in which some example has a positive radius. They come first, and have a cone each.
         starts: Pair k owns the constraints from ``starts[k]`` to ``starts[k + 1]``.
+        rows: Each constraint's row of ``design``.
         signs: 1 where the example is of its pair's first class, else -1.
-        centre, scale: What was taken off the features, and what they were then divided by.
-        unit: The problem's objective, and its alpha, are this many times ours.
+        radii, costs: Each constraint's radius and the cost of its slack, in the scaled units.
+        centre, feature_scale: What was subtracted from the features, and what they were then divided by.
+        objective_scale: The given problem's objective and alpha are this many times the scaled ones.
     """
 
     design: Floats
     n_classes: int
     first: Ints
     second: Ints
-    cones: int
+    n_cones: int
     starts: Ints
     rows: Ints
     signs: Floats
     radii: Floats
     costs: Floats
     centre: Floats
-    scale: float
-    unit: float
+    feature_scale: float
+    objective_scale: float
 
     @classmethod
-    def of(cls, problem: RobustProblem) -> "Constraints":
+    def from_problem(cls, problem: RobustProblem) -> "MarginConstraints":
         centre = problem.features.mean(axis=0)
         design = np.ones((len(problem.labels), len(centre) + 1))
         centred = np.subtract(problem.features, centre, out=design[:, :-1])
         scale = float(np.sqrt(np.einsum("ps,ps->", centred, centred) / len(design) + np.mean(problem.radii**2))) or 1.0
         centred /= scale
-        unit = problem.nu * (problem.n_classes + 1) / scale**2
+        # At the optimum the w_i sum to 0, and the regulariser is then nu (K + 1) |W|^2 / 2.
+        objective_scale = problem.nu * (problem.n_classes + 1) / scale**2
 
         members = [np.flatnonzero(problem.labels == label) for label in range(problem.n_classes)]
-        uncertain = np.array([problem.radii[rows].any() for rows in members])
+        has_radius = np.array([problem.radii[rows].any() for rows in members])
         first, second = np.triu_indices(problem.n_classes, 1)
-        coned = uncertain[first] | uncertain[second]
-        order = np.argsort(~coned, kind="stable")
+        has_cone = has_radius[first] | has_radius[second]
+        order = np.argsort(~has_cone, kind="stable")
         first, second = first[order], second[order]
+        # A pair has a constraint for each example of its first class, and then for each of its second.
         runs = [members[label] for pair in zip(first, second, strict=True) for label in pair]
-        lengths = [len(run) for run in runs]
+        run_lengths = [len(run) for run in runs]
         rows = np.concatenate(runs)
         return cls(
             design=design,
             n_classes=problem.n_classes,
             first=first,
             second=second,
-            cones=int(coned.sum()),
-            starts=np.cumsum([0, *lengths], dtype=np.intp)[::2].copy(),
+            n_cones=int(has_cone.sum()),
+            starts=np.cumsum([0, *run_lengths], dtype=np.intp)[::2].copy(),
             rows=rows,
-            signs=np.repeat([1.0, -1.0] * len(first), lengths),
+            signs=np.repeat([1.0, -1.0] * len(first), run_lengths),
             radii=problem.radii[rows] / scale,
-            costs=problem.sample_weight[rows] * ((1 - problem.nu) / unit),
+            costs=problem.sample_weight[rows] * ((1 - problem.nu) / objective_scale),
             centre=centre,
-            scale=scale,
-            unit=unit,
+            feature_scale=scale,
+            objective_scale=objective_scale,
         )
 
-    def subset(self, index: Ints) -> "Constraints":
+    def subset(self, index: Ints) -> "MarginConstraints":
         """The constraints at the increasing positions ``index``."""
         return replace(
             self,
@@ -85,61 +108,73 @@ class Constraints:
             costs=self.costs[index],
         )
 
-    def compacted(self) -> "Constraints":
+    def compacted(self) -> "MarginConstraints":
         """The same constraints, with a design of only the examples that they use."""
         used = np.bincount(self.rows, minlength=len(self.design)) > 0
-        if used.mean() > 0.7:  # Copying would cost more than it saves.
+        if used.mean() > _MAX_SHARE_TO_COMPACT:
             return self
         return replace(self, design=self.design[used], rows=(np.cumsum(used) - 1)[self.rows])
 
     def differences(self, coef: Floats) -> Floats:
-        """For each pair that has a cone, its first class's row less its second's."""
-        return coef[self.first[: self.cones]] - coef[self.second[: self.cones]]
+        """For each pair that has a cone, its first class's row of ``coef`` minus its second's."""
+        return coef[self.first[: self.n_cones]] - coef[self.second[: self.n_cones]]
 
     def scores(self, coef: Floats) -> Floats:
+        """Each class's score for each example, shape (K, n)."""
         return coef @ self.design.T
 
-    def margins(self, scores: Floats, lengths: Floats) -> Floats:
-        """Each constraint's lead in score, less its radius times its cone's entry of ``lengths``."""
-        lengths = np.ascontiguousarray(lengths)
-        return _margins(scores, lengths, self.first, self.second, self.starts, self.rows, self.signs, self.radii)
+    def margins(self, scores: Floats, norm_bounds: Floats) -> Floats:
+        """Each constraint's robust margin: its lead in score, minus its radius times its pair's bound on |w_i - w_j|.
 
-    def gather(self, alpha: Floats) -> tuple[Floats, Floats]:
-        """The paper's A' alpha with the class imbalance as a last column, and each cone's sum of radius times alpha."""
-        shares = np.zeros((self.n_classes, len(self.design)))
-        reach = _spread(shares, alpha, self.first, self.second, self.starts, self.rows, self.signs, self.radii)
-        return shares @ self.design, reach[: self.cones]
+        Pairs beyond the end of ``norm_bounds`` have a bound of 0.
+        """
+        bounds = np.ascontiguousarray(norm_bounds)
+        return _margins(scores, bounds, self.first, self.second, self.starts, self.rows, self.signs, self.radii)
+
+    def weighted_sums(self, alpha: Floats) -> ConstraintSums:
+        """The sums of the constraints' rows of the design, and of their radii, each weighted by ``alpha``."""
+        dual_coef = np.zeros((self.n_classes, len(self.design)))
+        by_pair = _scatter(dual_coef, alpha, self.first, self.second, self.starts, self.rows, self.signs, self.radii)
+        return ConstraintSums(dual_coef @ self.design, by_pair[: self.n_cones])
 
     def add_to_pairs(self, target: Floats, vectors: Floats) -> None:
-        """Add each cone's vector to the start of its first class's row, and take it from that of its second."""
+        """Add each cone's vector to its first class's row of ``target``, and subtract it from its second's.
+
+        Vectors of length S leave the intercepts' column alone.
+        """
         _add_to_pairs(target, np.ascontiguousarray(vectors), self.first, self.second)
 
-    def model(self, coef: Floats) -> RobustModel:
-        weights = coef[:, :-1] / self.scale
+    def to_model(self, coef: Floats) -> RobustModel:
+        """The model for the features as they were given."""
+        weights = coef[:, :-1] / self.feature_scale
         intercept = coef[:, -1] - weights @ self.centre
         return RobustModel(weights=weights, intercept=intercept - intercept.mean())
 
-    def coef(self, model: RobustModel) -> Floats:
-        coef = np.column_stack([model.weights * self.scale, model.intercept + model.weights @ self.centre])
+    def to_coef(self, model: RobustModel) -> Floats:
+        """The inverse of ``to_model``."""
+        coef = np.column_stack([model.weights * self.feature_scale, model.intercept + model.weights @ self.centre])
         return coef - coef.mean(axis=0)
 
-    def multipliers(self, alpha: Floats, vectors: Floats) -> RobustMultipliers:
+    def to_multipliers(self, alpha: Floats, vectors: Floats) -> RobustMultipliers:
+        """The given problem's multipliers, from each constraint's alpha and each cone's s_ij."""
         table = np.zeros((len(self.design), self.n_classes))
-        table[self.rows, self._rivals()] = alpha * self.unit
+        table[self.rows, self._other_classes()] = alpha * self.objective_scale
         pair_vectors = np.zeros((len(self.first), len(self.centre)))
-        pair_vectors[self._cone_positions()] = vectors * (self.unit * self.scale)
+        pair_vectors[self._cone_positions()] = vectors * (self.objective_scale * self.feature_scale)
         return RobustMultipliers(alpha=table, pair_vectors=pair_vectors)
 
-    def alpha(self, multipliers: RobustMultipliers) -> Floats:
-        return multipliers.alpha[self.rows, self._rivals()] / self.unit
+    def to_alpha(self, multipliers: RobustMultipliers) -> Floats:
+        """Each constraint's alpha in the scaled units, from the given problem's multipliers."""
+        return multipliers.alpha[self.rows, self._other_classes()] / self.objective_scale
 
-    def _rivals(self) -> Ints:
+    def _other_classes(self) -> Ints:
+        """The class that each constraint's example is compared with."""
         counts = np.diff(self.starts)
         return np.where(self.signs > 0, np.repeat(self.second, counts), np.repeat(self.first, counts))
 
     def _cone_positions(self) -> Ints:
         """Where each cone's pair stands in the order of ``numpy.triu_indices``."""
-        first, second = self.first[: self.cones], self.second[: self.cones]
+        first, second = self.first[: self.n_cones], self.second[: self.n_cones]
         return first * (2 * self.n_classes - first - 3) // 2 + second - 1
 
 
@@ -153,31 +188,32 @@ def _add_to_pairs(target: Floats, vectors: Floats, first: Ints, second: Ints) ->
 
 @jit
 def _margins(
-    scores: Floats, lengths: Floats, first: Ints, second: Ints, starts: Ints, rows: Ints, signs: Floats, radii: Floats
+    scores: Floats, bounds: Floats, first: Ints, second: Ints, starts: Ints, rows: Ints, signs: Floats, radii: Floats
 ) -> Floats:
     margins = np.empty(len(rows))
     for pair in range(len(first)):
         one, other = scores[first[pair]], scores[second[pair]]
-        length = lengths[pair] if pair < len(lengths) else 0.0
-        # Unsigned indices spare the test for a negative one.
+        bound = bounds[pair] if pair < len(bounds) else 0.0
+        # With unsigned indices Numba leaves out its check for negative ones.
         for c in range(np.uintp(starts[pair]), np.uintp(starts[pair + 1])):
             row = np.uintp(rows[c])
-            margins[c] = signs[c] * (one[row] - other[row]) - radii[c] * length
+            margins[c] = signs[c] * (one[row] - other[row]) - radii[c] * bound
     return margins
 
 
 @jit
-def _spread(
-    shares: Floats, alpha: Floats, first: Ints, second: Ints, starts: Ints, rows: Ints, signs: Floats, radii: Floats
+def _scatter(
+    dual_coef: Floats, alpha: Floats, first: Ints, second: Ints, starts: Ints, rows: Ints, signs: Floats, radii: Floats
 ) -> Floats:
-    reach = np.empty(len(first))
+    """Add each constraint's weight to ``dual_coef``, shape (K, n), and return each pair's weighted sum of radii."""
+    radius_sums = np.empty(len(first))
     for pair in range(len(first)):
-        one, other = shares[first[pair]], shares[second[pair]]
+        one, other = dual_coef[first[pair]], dual_coef[second[pair]]
         total = 0.0
         for c in range(np.uintp(starts[pair]), np.uintp(starts[pair + 1])):
-            row, share = np.uintp(rows[c]), signs[c] * alpha[c]
-            one[row] += share
-            other[row] -= share
+            row, signed = np.uintp(rows[c]), signs[c] * alpha[c]
+            one[row] += signed
+            other[row] -= signed
             total += radii[c] * alpha[c]
-        reach[pair] = total
-    return reach
+        radius_sums[pair] = total
+    return radius_sums

@@ -1,4 +1,4 @@
-"""The matrix of the Newton system, kept as the terms that it is made of."""
+"""The matrix of the Newton system, stored as its terms so that products with it need no dense matrix."""
 
 from dataclasses import dataclass
 
@@ -6,60 +6,82 @@ import numpy as np
 
 from marginbench.tasks._common.jit import jit
 from marginbench.tasks._common.types import Floats, Ints
-from marginbench.tasks._families.robust.ipm.constraints import Constraints
+from marginbench.tasks._families.robust.ipm.cones import NesterovToddScaling
+from marginbench.tasks._families.robust.ipm.constraints import MarginConstraints
+
+# The share by which the preconditioner's diagonal is raised. Beside large curvatures the regulariser's 1 is lost to
+# rounding, and the blocks would be singular. The value only has to be well above rounding error and well below 1.
+_PRECONDITIONER_RIDGE = 1e-10
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Hessian:
-    """The regulariser's identity, plus a block for each pair in the difference of its two classes' ``coef``::
+class PairBlockHessian:
+    """The matrix I + A'DA + H'N^-2 H of docs/robust-solver.md, after each cone's t_ij has been eliminated.
 
-        sum over its constraints of stiffness * a a'  +  spring * I  +  axis axis'  -  coupling coupling'
+    It is the regulariser's identity plus a block for each pair, which acts on the difference of the pair's two rows of
+    ``coef``. With a for a row of the design, and with an I that leaves out the intercept, the block is::
 
-    where a is a row of the design, and I leaves out the intercept. The last three terms are for pairs with a cone: its
-    N^-2, and what is left by eliminating its length t, whose own diagonal entry is ``pivot_roots`` squared.
+        sum over the pair's constraints of curvature * a a'
+          + cone_diagonal * I + cone_vector cone_vector' - coupling coupling'
+
+    Only pairs with a cone have the second line.
+
+    Attributes:
+        active: The constraints in the working set.
+        curvatures: The diagonal of D, with an entry for each of those constraints.
+        cone_diagonals, cone_vectors: The part of each cone's N^-2 that acts on w_i - w_j.
+        couplings: The entries between t_ij and ``coef`` before the elimination, divided by the pivot's root.
+        pivot_roots: The square root of the diagonal entry of each t_ij.
     """
 
-    active: Constraints
-    stiffness: Floats
-    springs: Floats
-    axes: Floats
+    active: MarginConstraints
+    curvatures: Floats
+    cone_diagonals: Floats
+    cone_vectors: Floats
     couplings: Floats
     pivot_roots: Floats
 
     @classmethod
-    def of(cls, active: Constraints, stiffness: Floats, points: Floats, etas: Floats) -> "Hessian":
-        """``points`` and ``etas`` are the cones' scaling."""
-        axes, couplings, pivot_roots = _cone_terms(
-            points, etas, active.design, active.starts, active.rows, active.signs, active.radii, stiffness
+    def from_terms(
+        cls, active: MarginConstraints, curvatures: Floats, scaling: NesterovToddScaling
+    ) -> "PairBlockHessian":
+        points, etas = scaling
+        cone_vectors, couplings, pivot_roots = _cone_terms(
+            points, etas, active.design, active.starts, active.rows, active.signs, active.radii, curvatures
         )
         return cls(
             active=active,
-            stiffness=stiffness,
-            springs=etas**-2,
-            axes=axes,
+            curvatures=curvatures,
+            cone_diagonals=etas**-2,
+            cone_vectors=cone_vectors,
             couplings=couplings,
             pivot_roots=pivot_roots,
         )
 
     def times(self, coef: Floats) -> Floats:
+        """The product of the matrix with an array shaped like ``coef``."""
         active, differences = self.active, self.active.differences(coef)
-        product = active.gather(self.stiffness * active.margins(active.scores(coef), np.zeros(0)))[0]
+        score_leads = active.margins(active.scores(coef), norm_bounds=np.zeros(0))
+        product = active.weighted_sums(self.curvatures * score_leads).by_class
         product[:, :-1] += coef[:, :-1]
-        vectors = self.axes * np.vecdot(self.axes, differences)[:, None]
+        vectors = self.cone_vectors * np.vecdot(self.cone_vectors, differences)[:, None]
         vectors -= self.couplings * np.vecdot(self.couplings, differences)[:, None]
-        vectors[:, :-1] += self.springs[:, None] * differences[:, :-1]
+        vectors[:, :-1] += self.cone_diagonals[:, None] * differences[:, :-1]
         active.add_to_pairs(product, vectors)
         return product
 
     def component_blocks(self) -> Floats:
-        """For each column of ``coef``, the (K, K) block that ties it to itself, less the terms of rank one."""
+        """The preconditioner: the matrix's (K, K) diagonal block for each column of ``coef``, shape (S + 1, K, K).
+
+        The cones' two terms of rank one are left out.
+        """
         active = self.active
-        ties = _squares(active.design, active.starts, active.rows, self.stiffness)
-        ties[: active.cones, :-1] += self.springs[:, None]
-        blocks = np.zeros((ties.shape[1], active.n_classes, active.n_classes))
-        blocks[:, active.first, active.second] = blocks[:, active.second, active.first] = -ties.T
+        pair_diagonals = _pair_diagonals(active.design, active.starts, active.rows, self.curvatures)
+        pair_diagonals[: active.n_cones, :-1] += self.cone_diagonals[:, None]
+        blocks = np.zeros((pair_diagonals.shape[1], active.n_classes, active.n_classes))
+        blocks[:, active.first, active.second] = blocks[:, active.second, active.first] = -pair_diagonals.T
         classes = np.arange(active.n_classes)
-        blocks[:, classes, classes] = 1 - blocks.sum(axis=2) * (1 + 1e-10)  # The 1 alone may be lost to rounding.
+        blocks[:, classes, classes] = 1 - blocks.sum(axis=2) * (1 + _PRECONDITIONER_RIDGE)
         return blocks
 
 
@@ -72,33 +94,34 @@ def _cone_terms(
     rows: Ints,
     signs: Floats,
     radii: Floats,
-    stiffness: Floats,
+    curvatures: Floats,
 ) -> tuple[Floats, Floats, Floats]:
-    axes, couplings, pivot_roots = np.zeros(points.shape), np.zeros(points.shape), np.empty(len(points))
+    """The fields ``cone_vectors``, ``couplings`` and ``pivot_roots``, from the cones' scaling."""
+    cone_vectors, couplings, pivot_roots = np.zeros(points.shape), np.zeros(points.shape), np.empty(len(points))
     for pair in range(len(points)):
-        w, axis, coupling, scale = points[pair], axes[pair], couplings[pair], np.sqrt(2.0) / etas[pair]
+        w, vector, coupling, scale = points[pair], cone_vectors[pair], couplings[pair], np.sqrt(2.0) / etas[pair]
         for s in range(len(w) - 1):
-            axis[s] = scale * w[s + 1]
-            coupling[s] = -scale * w[0] * axis[s]
+            vector[s] = scale * w[s + 1]
+            coupling[s] = -scale * w[0] * vector[s]
         pivot = scale**2 * (w[0] ** 2 - 0.5)
         for c in range(starts[pair], starts[pair + 1]):
-            row, weight = design[rows[c]], stiffness[c] * signs[c] * radii[c]
-            pivot += stiffness[c] * radii[c] ** 2
+            row, weight = design[rows[c]], curvatures[c] * signs[c] * radii[c]
+            pivot += curvatures[c] * radii[c] ** 2
             for s in range(len(row)):
                 coupling[s] -= weight * row[s]
         pivot_roots[pair] = np.sqrt(pivot)
         for s in range(len(w)):
             coupling[s] /= pivot_roots[pair]
-    return axes, couplings, pivot_roots
+    return cone_vectors, couplings, pivot_roots
 
 
 @jit
-def _squares(design: Floats, starts: Ints, rows: Ints, stiffness: Floats) -> Floats:
-    """The diagonal of each pair's sum of stiffness * a a'."""
+def _pair_diagonals(design: Floats, starts: Ints, rows: Ints, curvatures: Floats) -> Floats:
+    """The diagonal of each pair's sum of curvature * a a'."""
     sums = np.zeros((len(starts) - 1, design.shape[1]))
     for pair in range(len(sums)):
         for c in range(starts[pair], starts[pair + 1]):
-            row, total, weight = design[rows[c]], sums[pair], stiffness[c]
+            row, total, weight = design[rows[c]], sums[pair], curvatures[c]
             for s in range(len(row)):
                 total[s] += weight * row[s] ** 2
     return sums

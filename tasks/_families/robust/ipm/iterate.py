@@ -1,4 +1,4 @@
-"""A point of the interior-point method, and where it starts."""
+"""The variables of the interior-point method, and their cold and warm starting values."""
 
 from dataclasses import dataclass
 
@@ -6,22 +6,28 @@ import numpy as np
 
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families.robust.ipm import cones, hinges
-from marginbench.tasks._families.robust.ipm.constraints import Constraints
+from marginbench.tasks._families.robust.ipm.constraints import MarginConstraints
+from marginbench.tasks._families.robust.ipm.hinges import DUAL, PRIMAL
 
-# The share of its cost at which each multiplier starts cold, and the barrier at which a warm start resumes.
+# At a cold start each multiplier is this share of its cost. It is empirical, and below a half because most
+# multipliers end at 0.
 _COLD_SHARE = 0.2
+# The mu at which a warm start resumes. It is empirical: a smaller one starts too near the boundary to take long steps,
+# and a larger one gains less over a cold start.
 _WARM_MU = 0.2
+# A cone weighs as much in the barrier as this many hinges, times the root of its number of constraints. Empirical.
+_CONE_WEIGHT_FACTOR = 0.5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Iterate:
-    """A primal-dual point, or a step from one.
+class InteriorPointIterate:
+    """The primal and dual variables at one point. A step from a point has the same fields.
 
     Attributes:
-        coef: The weights and intercepts.
-        cone: Each cone's (t, w_i - w_j).
-        cone_dual: Each cone's multiplier. Its tail is the pair's vector s_ij.
-        hinges: The variables of the constraints in the working set.
+        coef: Each class's weights and then its intercept, shape (K, S + 1).
+        cone: Each cone's primal variable x_ij = (t_ij, w_i - w_j), shape (cones, S + 1).
+        cone_dual: Each cone's multiplier z_ij, of the same shape.
+        hinges: The variables of the constraints in the working set, in the layout that ``hinges.py`` describes.
     """
 
     coef: Floats
@@ -29,74 +35,92 @@ class Iterate:
     cone_dual: Floats
     hinges: Floats
 
-    def step_lengths(self, step: "Iterate", fraction: float) -> tuple[float, float]:
-        """The primal and dual lengths, at most 1, that go ``fraction`` of the way to the boundary."""
-        primal = max(
-            hinges.steepest_approach(self.hinges[:2], step.hinges[:2]), cones.steepest_approach(self.cone, step.cone)
-        )
-        dual = max(
-            hinges.steepest_approach(self.hinges[2:], step.hinges[2:]),
-            cones.steepest_approach(self.cone_dual, step.cone_dual),
-        )
-        return fraction / max(primal, fraction), fraction / max(dual, fraction)
+    @property
+    def norm_bounds(self) -> Floats:
+        """Each cone's t_ij, the upper bound on |w_i - w_j| that its margin constraints use."""
+        return self.cone[:, 0]
 
-    def moved(self, step: "Iterate", primal: float, dual: float) -> "Iterate":
-        moved = np.array([[primal], [primal], [dual], [dual]]) * step.hinges
-        moved += self.hinges
-        return Iterate(
-            coef=self.coef + primal * step.coef,
-            cone=self.cone + primal * step.cone,
-            cone_dual=self.cone_dual + dual * step.cone_dual,
-            hinges=moved,
+    @property
+    def pair_vectors(self) -> Floats:
+        """Each cone's s_ij, as in the certificate."""
+        return self.cone_dual[:, 1:]
+
+    def step_lengths(self, step: "InteriorPointIterate", fraction: float) -> tuple[float, float]:
+        """The primal and dual lengths, at most 1, that go ``fraction`` of the way to the boundary."""
+        inverse_primal = max(
+            hinges.inverse_max_step(self.hinges[PRIMAL], step.hinges[PRIMAL]),
+            cones.inverse_max_step(self.cone, step.cone),
+        )
+        inverse_dual = max(
+            hinges.inverse_max_step(self.hinges[DUAL], step.hinges[DUAL]),
+            cones.inverse_max_step(self.cone_dual, step.cone_dual),
+        )
+        return fraction / max(inverse_primal, fraction), fraction / max(inverse_dual, fraction)
+
+    def moved(self, step: "InteriorPointIterate", primal_length: float, dual_length: float) -> "InteriorPointIterate":
+        moved_hinges = np.array([[primal_length], [primal_length], [dual_length], [dual_length]]) * step.hinges
+        moved_hinges += self.hinges
+        return InteriorPointIterate(
+            coef=self.coef + primal_length * step.coef,
+            cone=self.cone + primal_length * step.cone,
+            cone_dual=self.cone_dual + dual_length * step.cone_dual,
+            hinges=moved_hinges,
         )
 
     def complementarity(self, costs: Floats) -> float:
+        """The sum of each primal variable times its multiplier. At a feasible point it is the duality gap."""
         return hinges.complementarity(self.hinges, costs) + float(np.vdot(self.cone, self.cone_dual))
 
 
-def cone_weights(constraints: Constraints) -> Floats:
-    """Each cone's weight in the barrier. If it weighed as one hinge, the many would press it to its boundary."""
+def cone_barrier_weights(constraints: MarginConstraints) -> Floats:
+    """Each cone's weight gamma in the barrier, where a hinge's weight is its cost.
+
+    Every constraint of a pair gains from a smaller t_ij. If the cone weighed as little as one of them, the path would
+    run close to its boundary, and the early steps would be short.
+    """
     counts = np.diff(constraints.starts)
-    means = np.add.reduceat(constraints.costs, constraints.starts[:-1]) / counts
-    return (means * np.maximum(np.sqrt(counts) / 2, 1))[: constraints.cones]
+    mean_costs = np.add.reduceat(constraints.costs, constraints.starts[:-1]) / counts
+    return (mean_costs * np.maximum(_CONE_WEIGHT_FACTOR * np.sqrt(counts), 1))[: constraints.n_cones]
 
 
-def cold_start(constraints: Constraints) -> Iterate:
+def cold_start(constraints: MarginConstraints) -> InteriorPointIterate:
     """The zero model, with every multiplier at the same share of its cost."""
     width = constraints.design.shape[1]
-    cone = np.zeros((constraints.cones, width))
+    cone = np.zeros((constraints.n_cones, width))
     cone[:, 0] = 1
-    return Iterate(
+    return InteriorPointIterate(
         coef=np.zeros((constraints.n_classes, width)),
         cone=cone,
-        cone_dual=_COLD_SHARE * cone_weights(constraints)[:, None] * cone,
-        hinges=np.repeat([[1.0], [1.0], [_COLD_SHARE], [1 - _COLD_SHARE]], len(constraints.rows), axis=1),
+        cone_dual=_COLD_SHARE * cone_barrier_weights(constraints)[:, None] * cone,
+        hinges=hinges.at_equal_shares(_COLD_SHARE, len(constraints.rows)),
     )
 
 
-def warm_start_from(constraints: Constraints, coef: Floats, alpha: Floats) -> Iterate:
-    """A neighbouring problem's model, with all else put on the central path around it, well back from the boundary."""
+def warm_start_from(constraints: MarginConstraints, coef: Floats, alpha: Floats) -> InteriorPointIterate:
+    """A start at a neighbouring problem's model ``coef``, whose multipliers were ``alpha``.
+
+    An optimum lies on the boundary, where the method cannot move. So only the model is kept, and every other variable
+    is put on the central path around it.
+    """
     shares = np.clip(alpha / constraints.costs, 0, 1)
-    typical = typical_share(shares)
-    mu = _WARM_MU * typical
-    targets, differences = mu * cone_weights(constraints), constraints.differences(coef[:, :-1])
-    reach = np.maximum(constraints.gather(shares * constraints.costs)[1], targets)
-    # A cone is central when its dual is reach * (1, -u / t), and t^2 - |u|^2 = t * target / reach.
-    half = targets / reach / 2
-    lengths = half + np.hypot(half, np.linalg.norm(differences, axis=1))
-    margins = constraints.margins(constraints.scores(coef), lengths)
-    if typical < 1:
-        # Where no multiplier came near its cost, a violated margin must not send one there.
-        margins = np.maximum(margins, 1 + mu / typical - mu / (1 - typical))
-    return Iterate(
+    typical_share = hinges.typical_share(shares)
+    mu = _WARM_MU * typical_share
+
+    # With u = w_i - w_j, a cone is on the path when its dual is ball_radius * (1, -u / t) and t solves the quadratic
+    # t^2 - |u|^2 = t * target / ball_radius.
+    targets, differences = mu * cone_barrier_weights(constraints), constraints.differences(coef[:, :-1])
+    ball_radii = np.maximum(constraints.weighted_sums(shares * constraints.costs).by_cone, targets)
+    half_ratios = targets / ball_radii / 2
+    norm_bounds = half_ratios + np.hypot(half_ratios, np.linalg.norm(differences, axis=1))
+
+    margins = constraints.margins(constraints.scores(coef), norm_bounds)
+    if typical_share < 1:
+        # The costs are far above the multipliers, but a violated margin would start its multiplier near its cost.
+        # So take no margin as lower than the one at which the central path has the typical share.
+        margins = np.maximum(margins, 1 + mu / typical_share - mu / (1 - typical_share))
+    return InteriorPointIterate(
         coef=coef,
-        cone=np.column_stack([lengths, differences]),
-        cone_dual=np.column_stack([lengths, -differences]) * (reach / lengths)[:, None],
-        hinges=hinges.centred(margins, mu),
+        cone=np.column_stack([norm_bounds, differences]),
+        cone_dual=np.column_stack([norm_bounds, -differences]) * (ball_radii / norm_bounds)[:, None],
+        hinges=hinges.on_central_path(margins, mu),
     )
-
-
-def typical_share(shares: Floats) -> float:
-    """The scale of the shares that carry the model: 1, unless the costs are so high that few multipliers reach them."""
-    total = shares.sum()
-    return min(1.0, 2 * float(shares @ shares / total)) if total > 0 else 1.0

@@ -1,79 +1,76 @@
-"""Solving the Newton system: by conjugate gradients for as long as they are cheaper, and then by Cholesky."""
+"""The Newton steps of one iteration. The symbols are those of "The Newton system" in docs/robust-solver.md."""
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, cg
 
-from marginbench.tasks._common import memory
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._families.robust.ipm.cholesky import Cholesky, factor_bytes
-from marginbench.tasks._families.robust.ipm.constraints import Constraints
-from marginbench.tasks._families.robust.ipm.hessian import Hessian
-
-# The residual that conjugate gradients may leave: as a share of what the gap allows, and of the force.
-_SHARE_OF_GAP, _SHARE_OF_FORCE = 0.2, 0.01
-_FEWEST_PRODUCTS, _MOST_PRODUCTS = 20, 5000
+from marginbench.tasks._families.robust.ipm import cones, hinges
+from marginbench.tasks._families.robust.ipm.constraints import ConstraintSums, MarginConstraints
+from marginbench.tasks._families.robust.ipm.hessian import PairBlockHessian
+from marginbench.tasks._families.robust.ipm.iterate import InteriorPointIterate
+from marginbench.tasks._families.robust.ipm.linear_solver import InteriorPointLinearSolver
 
 
-class NewtonSystem:
-    """Finds the step in ``coef``, and in each cone's length t, that answers a force on each."""
+class InteriorPointNewtonSystem:
+    """The optimality conditions linearised at a point. The predictor and the corrector share its matrix."""
 
-    def __init__(self, constraints: Constraints, *, exact: bool) -> None:
-        """``exact`` factorises from the start, if there is the memory to."""
-        self._shape = constraints.n_classes, constraints.design.shape[1]
-        self._fits = 2 * factor_bytes(*self._shape) <= memory.limit()
-        direct = self._fits and (exact or self._budget(constraints) < _FEWEST_PRODUCTS)
-        self._cholesky = Cholesky(*self._shape) if direct else None
+    def __init__(
+        self,
+        linear_solver: InteriorPointLinearSolver,
+        active: MarginConstraints,
+        point: InteriorPointIterate,
+        margins: Floats,
+        alpha_sums: ConstraintSums,
+    ) -> None:
+        """``active`` and ``margins`` cover the working set. ``alpha_sums`` is A' alpha over all the constraints."""
+        self._active, self._point, self._ball_radii = active, point, alpha_sums.by_cone
+        self._residual = alpha_sums.by_class.copy()  # A' alpha - W
+        self._residual[:, :-1] -= point.coef[:, :-1]
+        self._shortfalls = 1 - margins
+        self._sensitivities = hinges.share_sensitivities(point.hinges)
+        self._scaling = cones.nesterov_todd_scaling(point.cone, point.cone_dual)
+        self._hessian = PairBlockHessian.from_terms(active, self._sensitivities * active.costs, self._scaling)
+        self._solve = linear_solver.inverse_of(self._hessian, point.complementarity(active.costs))
 
-    def prepare(self, hessian: Hessian, gap: float) -> None:
-        """``gap`` is the iterate's total complementarity, which says how accurate the steps must be."""
-        self._hessian = hessian
-        if self._cholesky is not None:
-            self._cholesky.factorise(hessian)
-            return
-        self._inverses = np.linalg.inv(hessian.component_blocks())
-        self._guess: Floats | None = None
-        # A residual adds its square to the gap if it is in the weights, and itself if it is in the intercepts.
-        self._tolerance = _SHARE_OF_GAP * min(np.sqrt(gap), gap)
+    def predictor(self) -> InteriorPointIterate:
+        """The step towards mu = 0."""
+        point = self._point
+        return self._step(np.zeros(point.hinges[hinges.PRIMAL].shape), np.zeros(point.cone.shape))
 
-    def solve(self, force: Floats, length_force: Floats) -> tuple[Floats, Floats]:
-        hessian, scaled = self._hessian, length_force / self._hessian.pivot_roots
-        force = force.copy()
-        hessian.active.add_to_pairs(force, -scaled[:, None] * hessian.couplings)
-        step = self._iterate(force) if self._cholesky is None else self._cholesky.solve(force)
-        step = step - step.sum(axis=0) / len(step)
-        return step, (scaled - np.vecdot(hessian.couplings, hessian.active.differences(step))) / hessian.pivot_roots
-
-    def _iterate(self, force: Floats) -> Floats:
-        def multiply(coef: Floats) -> Floats:
-            return self._hessian.times(coef.reshape(self._shape))
-
-        def precondition(residual: Floats) -> Floats:
-            return np.einsum("sij,js->is", self._inverses, residual.reshape(self._shape))
-
-        if not np.isfinite(force).all():
-            raise np.linalg.LinAlgError("the Newton system has overflowed")
-        square = (force.size, force.size)
-        self._guess, unfinished = cg(
-            LinearOperator(square, multiply, dtype=float),
-            force.ravel(),
-            self._guess,
-            rtol=0.0,
-            atol=min(self._tolerance, _SHARE_OF_FORCE * np.linalg.norm(force)),
-            maxiter=self._budget(self._hessian.active),
-            M=LinearOperator(square, precondition, dtype=float),
+    def corrector(self, predictor: InteriorPointIterate, mu: float, cone_weights: Floats) -> InteriorPointIterate:
+        """The step towards the central path at ``mu``, with the second-order terms that ``predictor`` gives."""
+        point = self._point
+        cone_terms = cones.corrector_terms(
+            self._scaling, point.cone_dual, predictor.cone, predictor.cone_dual, mu * cone_weights
         )
-        if not (unfinished and self._fits):
-            return np.reshape(self._guess, self._shape)
-        # The system only grows harder along the path, so there is no going back.
-        self._cholesky = Cholesky(*self._shape)
-        self._cholesky.factorise(self._hessian)
-        return self._cholesky.solve(force)
+        return self._step(hinges.corrector_terms(point.hinges, predictor.hinges, mu), cone_terms)
 
-    def _budget(self, active: Constraints) -> int:
-        """How many products with the matrix take half as long as factorising it."""
-        if not self._fits:
-            return _MOST_PRODUCTS
-        classes, width = self._shape
-        # In operations at a factorisation's speed: two thin, memory-bound multiplications, and the calls' overhead.
-        product = 12 * len(active.design) * classes * width + 3e6
-        return min(int(((classes - 1) * width) ** 3 / 3 / product / 2), _MOST_PRODUCTS)
+    def _step(self, hinge_terms: Floats, cone_terms: Floats) -> InteriorPointIterate:
+        """Solve for the model's step dv, and then substitute it back for the steps of the eliminated variables."""
+        active, point = self._active, self._point
+        wanted_rises = self._shortfalls + hinge_terms[hinges.SURPLUS] - hinge_terms[hinges.SLACK]  # q
+
+        # The right-hand side is A'(alpha + D q) + H'g - W, where g is cone_terms.
+        coef_rhs, radius_sums = active.weighted_sums(self._hessian.curvatures * wanted_rises)
+        coef_rhs += self._residual
+        active.add_to_pairs(coef_rhs, cone_terms[:, 1:])
+        bound_rhs = cone_terms[:, 0] - radius_sums - self._ball_radii
+        coef_step, bound_step = self._solve_for_model(coef_rhs, bound_rhs)
+
+        cone_step = np.concatenate([bound_step[:, None], active.differences(coef_step[:, :-1])], axis=1)
+        share_step = self._sensitivities * (wanted_rises - active.margins(active.scores(coef_step), bound_step))
+        return InteriorPointIterate(
+            coef=coef_step,
+            cone=cone_step,
+            cone_dual=cones.dual_step(self._scaling, point.cone_dual, cone_terms, cone_step),
+            hinges=hinges.full_step(point.hinges, hinge_terms, share_step),
+        )
+
+    def _solve_for_model(self, coef_rhs: Floats, bound_rhs: Floats) -> tuple[Floats, Floats]:
+        """The steps of ``coef`` and of the norm bounds t_ij, which the matrix has eliminated. Changes ``coef_rhs``."""
+        active, couplings, pivot_roots = self._active, self._hessian.couplings, self._hessian.pivot_roots
+        scaled_rhs = bound_rhs / pivot_roots
+        active.add_to_pairs(coef_rhs, -scaled_rhs[:, None] * couplings)
+        coef_step = self._solve(coef_rhs)
+        # Adding one row to every class changes no margin, and the regulariser is least when the rows sum to 0.
+        coef_step = coef_step - coef_step.sum(axis=0) / len(coef_step)
+        return coef_step, (scaled_rhs - np.vecdot(couplings, active.differences(coef_step))) / pivot_roots

@@ -1,156 +1,91 @@
-"""Following the central path with Mehrotra's predictor and corrector."""
+"""The main loop: following the central path with Mehrotra's predictor and corrector."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 from scipy.linalg import LinAlgError
 
-from marginbench.tasks._common.types import Floats
-from marginbench.tasks._families.robust.ipm import cones, hinges
-from marginbench.tasks._families.robust.ipm.constraints import Constraints
-from marginbench.tasks._families.robust.ipm.hessian import Hessian
-from marginbench.tasks._families.robust.ipm.iterate import Iterate, cone_weights
-from marginbench.tasks._families.robust.ipm.newton import NewtonSystem
-from marginbench.tasks._families.robust.ipm.screening import WorkingSet
+from marginbench.tasks._families.robust.ipm.constraints import MarginConstraints
+from marginbench.tasks._families.robust.ipm.evaluation import EvaluatedIterate, evaluate
+from marginbench.tasks._families.robust.ipm.iterate import InteriorPointIterate, cone_barrier_weights
+from marginbench.tasks._families.robust.ipm.linear_solver import InteriorPointLinearSolver
+from marginbench.tasks._families.robust.ipm.newton import InteriorPointNewtonSystem
+from marginbench.tasks._families.robust.ipm.screening import ConstraintWorkingSet
 
+# A step goes this share of the way to the boundary, so that the next point is still interior. It is the usual value.
 _STEP_FRACTION = 0.99
-# The path ends when mu has risen this far above its least, or when the barrier is lost in the objective's rounding.
-_DIVERGED, _EXHAUSTED = 1e4, 1e-15
+# Mehrotra's rule: if the predictor would multiply mu by r, the corrector aims to multiply it by r to this power.
+_CENTRING_EXPONENT = 3
+# The path has diverged when mu is this many times its least value so far. It is an empirical limit, and is generous
+# because mu also rises when constraints return to the working set.
+_MAX_MU_GROWTH = 1e4
+# Complementarity below this share of sum(alpha) is lost in the objective's rounding, so further steps gain nothing.
+_ROUNDING_LEVEL = 1e-15
 
 
 @dataclass(frozen=True, kw_only=True)
-class Strategy:
-    """How boldly to follow the path.
+class PathStrategy:
+    """The settings of one attempt, which trade speed against reliability.
 
     Attributes:
-        width: Of the working set, in units of sqrt(mu). With one, the primal and the dual also take steps of their own
-            lengths. None is the textbook method, which is slower, but whose residuals fall at every step.
-        iterations: When to give up.
+        screening_width: How far from 1 a margin may be and stay in the working set, in units of sqrt(mu).
+            None keeps every constraint.
+        equal_step_lengths: Whether the primal and the dual both take the shorter of their two step lengths.
+        prefer_cholesky: Whether to factorise from the first iteration, even if conjugate gradients look cheaper.
+        max_iterations: When to give up.
     """
 
-    width: float | None
-    iterations: int
+    screening_width: float | None
+    equal_step_lengths: bool
+    prefer_cholesky: bool
+    max_iterations: int
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Progress:
-    """An iterate, with what is needed to judge it.
+def follow_path(
+    constraints: MarginConstraints, point: InteriorPointIterate, strategy: PathStrategy
+) -> Iterator[EvaluatedIterate]:
+    """Yield each iterate from ``point`` on, until the path diverges or rounding leaves no step to take.
 
-    Attributes:
-        alpha, margins: The multipliers and the true robust margins of all the constraints.
-        gradient: The paper's G, with the class imbalance as a last column.
+    There is no test for convergence here: the caller stops reading when an iterate is good enough.
     """
+    linear_solver = InteriorPointLinearSolver(constraints, prefer_cholesky=strategy.prefer_cholesky)
+    working_set, cone_weights = ConstraintWorkingSet(constraints), cone_barrier_weights(constraints)
 
-    constraints: Constraints
-    point: Iterate
-    alpha: Floats
-    margins: Floats
-    gradient: Floats
+    def mu_at(point: InteriorPointIterate) -> float:
+        """The weighted mean of the complementary products. A hinge has two products, and a cone has one."""
+        costs = working_set.active.costs
+        return point.complementarity(costs) / (2 * costs.sum() + cone_weights.sum())
 
-    def gap(self, *, hard: bool) -> float:
-        """The certificate's gap, but for the little that balancing the classes will cost."""
-        weights, intercept = self.point.coef[:, :-1], self.point.coef[:, -1]
-        objective = np.vdot(weights, weights) / 2
-        if not hard:
-            objective += hinges.loss(self.margins, self.constraints.costs)
-        elif (least := self.margins.min()) > 0:
-            objective /= least**2
-        else:
-            return np.inf
-        gradient, imbalance = self.gradient[:, :-1], self.gradient[:, -1]
-        bound = self.alpha.sum() - np.vdot(gradient, gradient) / 2 - intercept @ imbalance
-        return abs(float(1 - bound / objective))
+    def advance(point: InteriorPointIterate, step: InteriorPointIterate, fraction: float) -> InteriorPointIterate:
+        primal_length, dual_length = point.step_lengths(step, fraction)
+        if strategy.equal_step_lengths:
+            primal_length = dual_length = min(primal_length, dual_length)
+        return point.moved(step, primal_length, dual_length)
 
-
-def follow_path(constraints: Constraints, point: Iterate, strategy: Strategy) -> Iterator[Progress]:
-    """Yield each iterate from ``point`` on, until rounding leaves no step to take."""
-    system = NewtonSystem(constraints, exact=strategy.width is None)
-    working, weights = WorkingSet(constraints), cone_weights(constraints)
-
-    def barrier(at: Iterate) -> float:
-        return at.complementarity(working.active.costs) / (2 * working.active.costs.sum() + weights.sum())
-
-    def advance(step: Iterate, fraction: float) -> Iterate:
-        primal, dual = point.step_lengths(step, fraction)
-        if strategy.width is None:
-            primal = dual = min(primal, dual)
-        return point.moved(step, primal, dual)
-
-    least = mu = barrier(point)
-    for _ in range(strategy.iterations):
-        if not 0 < mu < _DIVERGED * least:
+    least_mu = mu = mu_at(point)
+    for _ in range(strategy.max_iterations):
+        if not 0 < mu < _MAX_MU_GROWTH * least_mu:  # NaN fails this too.
             return
-        scores, alpha = constraints.scores(point.coef), working.alpha(point)
-        yield _progress(constraints, point, alpha, scores)
-        if mu * working.active.costs.sum() < _EXHAUSTED * alpha.sum():
+        scores, alpha = constraints.scores(point.coef), working_set.alpha(point)
+        yield evaluate(constraints, point, alpha, scores)
+        if mu * working_set.active.costs.sum() < _ROUNDING_LEVEL * alpha.sum():
             return
-        margins = constraints.margins(scores, point.cone[:, 0])
-        if strategy.width is not None:
-            point = working.update(point, margins, mu, strategy.width)
-            mu, alpha = barrier(point), working.alpha(point)
+
+        margins = constraints.margins(scores, point.norm_bounds)
+        if strategy.screening_width is not None:
+            point = working_set.update(point, margins, mu, strategy.screening_width)
+            mu, alpha = mu_at(point), working_set.alpha(point)
+
         try:
-            newton = _Linearisation(system, working.active, point, working.members(margins), *constraints.gather(alpha))
-            predictor = newton.predictor()
-            target = mu * min(barrier(advance(predictor, 1.0)) / mu, 1.0) ** 3
-            point = advance(newton.corrector(predictor, target, target * weights), _STEP_FRACTION)
+            system = InteriorPointNewtonSystem(
+                linear_solver, working_set.active, point, working_set.select(margins), constraints.weighted_sums(alpha)
+            )
+            predictor = system.predictor()
+            predicted_mu = mu_at(advance(point, predictor, 1.0))
+            target_mu = mu * min(predicted_mu / mu, 1.0) ** _CENTRING_EXPONENT
+            corrector = system.corrector(predictor, target_mu, cone_weights)
         except LinAlgError:
             return
-        mu = barrier(point)
-        least = min(least, mu)
-
-
-def _progress(constraints: Constraints, point: Iterate, alpha: Floats, scores: Floats) -> Progress:
-    gradient, reach = constraints.gather(alpha)
-    vectors = point.cone_dual[:, 1:]
-    constraints.add_to_pairs(gradient, vectors * np.fmin(reach / cones.tail_norms(point.cone_dual), 1)[:, None])
-    margins = constraints.margins(scores, cones.tail_norms(point.cone))
-    return Progress(constraints=constraints, point=point, alpha=alpha, margins=margins, gradient=gradient)
-
-
-class _Linearisation:
-    """The optimality conditions linearised at a point, and factorised once for both steps."""
-
-    def __init__(
-        self,
-        system: NewtonSystem,
-        active: Constraints,
-        point: Iterate,
-        margins: Floats,
-        gradient: Floats,
-        reach: Floats,
-    ) -> None:
-        self._system, self._active, self._point, self._reach = system, active, point, reach
-        self._residual = gradient
-        self._residual[:, :-1] -= point.coef[:, :-1]
-        self._shortfall = 1 - margins
-        self._compliance = hinges.compliance(point.hinges)
-        self._stiffness = self._compliance * active.costs
-        self._scaling = cones.scaling(point.cone, point.cone_dual)
-        system.prepare(Hessian.of(active, self._stiffness, *self._scaling), point.complementarity(active.costs))
-
-    def predictor(self) -> Iterate:
-        """The step towards mu = 0."""
-        return self._step(np.zeros((2, len(self._shortfall))), np.zeros(self._point.cone.shape))
-
-    def corrector(self, predictor: Iterate, mu: float, cone_targets: Floats) -> Iterate:
-        """The step towards the central path at ``mu``, allowing for the curvature that ``predictor`` shows."""
-        point = self._point
-        force = cones.centring_force(*self._scaling, point.cone_dual, predictor.cone, predictor.cone_dual, cone_targets)
-        return self._step(hinges.aims(point.hinges, predictor.hinges, mu), force)
-
-    def _step(self, aims: Floats, cone_force: Floats) -> Iterate:
-        active, point = self._active, self._point
-        wanted = self._shortfall + aims[hinges.SURPLUS] - aims[hinges.SLACK]
-        force, reach = active.gather(self._stiffness * wanted)
-        force += self._residual
-        active.add_to_pairs(force, cone_force[:, 1:])
-        coef, lengths = self._system.solve(force, cone_force[:, 0] - reach - self._reach)
-        cone = np.concatenate([lengths[:, None], active.differences(coef[:, :-1])], axis=1)
-        shares = self._compliance * (wanted - active.margins(active.scores(coef), lengths))
-        return Iterate(
-            coef=coef,
-            cone=cone,
-            cone_dual=cones.dual_step(*self._scaling, point.cone_dual, cone_force, cone),
-            hinges=hinges.step(point.hinges, aims, shares),
-        )
+        point = advance(point, corrector, _STEP_FRACTION)
+        mu = mu_at(point)
+        least_mu = min(least_mu, mu)

@@ -10,17 +10,28 @@ from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families._base.solution import Solution, Status
 from marginbench.tasks._families.robust.certificate import RAY_TOLERANCE, certify
-from marginbench.tasks._families.robust.ipm.constraints import Constraints
-from marginbench.tasks._families.robust.ipm.fusing import fuse
-from marginbench.tasks._families.robust.ipm.iterate import Iterate, cold_start, warm_start_from
-from marginbench.tasks._families.robust.ipm.path import Progress, Strategy, follow_path
+from marginbench.tasks._families.robust.ipm.constraints import MarginConstraints
+from marginbench.tasks._families.robust.ipm.evaluation import EvaluatedIterate
+from marginbench.tasks._families.robust.ipm.fusing import fused_coef
+from marginbench.tasks._families.robust.ipm.iterate import InteriorPointIterate, cold_start, warm_start_from
+from marginbench.tasks._families.robust.ipm.path import PathStrategy, follow_path
 from marginbench.tasks._families.robust.problem import RobustModel, RobustProblem, RobustSolution
 
-_WARM = Strategy(width=1.0, iterations=80)
-_COLD = (Strategy(width=2.0, iterations=80), Strategy(width=None, iterations=800))
-# A hard margin is a soft one whose cost no multiplier reaches. The last suits the thinnest margin that is no ray.
-_PENALTIES = (1e10, 100 / RAY_TOLERANCE**2)
-_ARRAYS_PER_CONSTRAINT = 24
+# The widths and the iteration limits are empirical. A path that converges usually takes 10 to 40 iterations.
+_FAST = PathStrategy(screening_width=2.0, equal_step_lengths=False, prefer_cholesky=False, max_iterations=80)
+# A warm start's margins are already near their final values, so it can screen out more constraints.
+_WARM = replace(_FAST, screening_width=1.0)
+# The textbook method is slower, but its residuals fall at every step. It is the last resort, so it may run long.
+_TEXTBOOK = PathStrategy(screening_width=None, equal_step_lengths=True, prefer_cholesky=True, max_iterations=800)
+
+# A hard margin is solved as a soft one, whose optimum is the same once the cost is above every multiplier. The
+# multipliers of a margin m grow as 1 / m^2, and the certificate counts a margin below RAY_TOLERANCE as none, so the
+# second cost is enough for any separable problem, with a factor of 100 to spare. The first loses fewer digits.
+_HARD_MARGIN_COSTS = (1e10, 100 / RAY_TOLERANCE**2)
+# Radii are squared, and a float overflows just above 1e308.
+_MAX_RADIUS = 1e150
+# An estimate of the numbers held for each constraint: its data, the iterate, two steps and temporary arrays.
+_FLOATS_PER_CONSTRAINT = 24
 
 
 def robust_ipm(problem: RobustProblem, *, tol: float, warm_start: RobustSolution | None = None) -> RobustSolution:
@@ -30,52 +41,53 @@ def robust_ipm(problem: RobustProblem, *, tol: float, warm_start: RobustSolution
     It changes only the time taken, and is ignored if it is for other examples or lacks a model or multipliers.
     """
     started = time.process_time()
-    _check(problem)
+    _check_problem(problem)
     trace: list[tuple[float, float]] = []
-    best, least, attempts = None, np.inf, 0
+    best, least_gap, attempts = None, np.inf, 0
     with np.errstate(all="ignore"):  # A path that overflows ends, and the next attempt takes over.
-        for path in _attempts(problem, warm_start):
+        for path in _paths_to_try(problem, warm_start):
             attempts += 1
-            for progress in path:
-                gap = progress.gap(hard=problem.nu == 1)
+            for iterate in path:
+                gap = iterate.gap(hard_margin=problem.nu == 1)
                 trace.append((time.process_time() - started, gap))
-                if (answer := _certified_answer(problem, progress, gap, tol)) is not None:
-                    return _reported(answer, progress, trace, attempts)
-                if best is None or gap < least:
-                    best, least = progress, gap
+                if (answer := _certified_answer(problem, iterate, gap, tol)) is not None:
+                    return _with_statistics(answer, iterate, trace, attempts)
+                if best is None or gap < least_gap:
+                    best, least_gap = iterate, gap
     if best is None:
         raise InputError("robust_ipm cannot represent this problem in floating point; scale the features and weights")
-    return _reported(_solution(best), best, trace, attempts)
+    return _with_statistics(_solution(best), best, trace, attempts)
 
 
-def _check(problem: RobustProblem) -> None:
-    (examples, dimension), rivals = problem.features.shape, problem.n_classes - 1
-    if rivals < 1 or not np.bincount(problem.labels, minlength=problem.n_classes).all():
+def _check_problem(problem: RobustProblem) -> None:
+    (examples, dimension), other_classes = problem.features.shape, problem.n_classes - 1
+    if other_classes < 1 or not np.bincount(problem.labels, minlength=problem.n_classes).all():
         raise InputError("robust_ipm needs at least two classes, and an example of each")
-    if problem.radii.max() > 1e150:  # They are squared.
+    if problem.radii.max() > _MAX_RADIUS:
         raise InputError("the radius overflows in the kernel's feature space; lower it")
-    numbers = examples * (dimension + 1 + rivals * _ARRAYS_PER_CONSTRAINT)
+    floats = examples * (dimension + 1 + other_classes * _FLOATS_PER_CONSTRAINT)
     memory.require(
-        8 * numbers,
+        np.dtype(float).itemsize * floats,
         f"robust_ipm on {examples:,} examples, {problem.n_classes} classes and {dimension:,} components "
         "(a lower r_a keeps fewer)",
     )
 
 
-def _attempts(problem: RobustProblem, warm_start: RobustSolution | None) -> Iterator[Iterator[Progress]]:
-    """The paths to try, from the quickest to the surest."""
-    constraints = Constraints.of(problem)
-    stages = [constraints]
+def _paths_to_try(problem: RobustProblem, warm_start: RobustSolution | None) -> Iterator[Iterator[EvaluatedIterate]]:
+    """One run of the method for each attempt, from the quickest to the most reliable."""
+    given = MarginConstraints.from_problem(problem)
+    soft_problems = [given]
     if problem.nu == 1:
-        stages = [replace(constraints, costs=np.full(len(constraints.rows), penalty)) for penalty in _PENALTIES]
-    if warm_start is not None and (start := _resumed(stages[0], warm_start)) is not None:
-        yield follow_path(stages[0], start, _WARM)
-    for stage in stages:
-        for strategy in _COLD:
-            yield follow_path(stage, cold_start(stage), strategy)
+        soft_problems = [replace(given, costs=np.full(len(given.rows), cost)) for cost in _HARD_MARGIN_COSTS]
+    if warm_start is not None and (start := _start_from_solution(soft_problems[0], warm_start)) is not None:
+        yield follow_path(soft_problems[0], start, _WARM)
+    for constraints in soft_problems:
+        for strategy in (_FAST, _TEXTBOOK):
+            yield follow_path(constraints, cold_start(constraints), strategy)
 
 
-def _resumed(constraints: Constraints, earlier: RobustSolution) -> Iterate | None:
+def _start_from_solution(constraints: MarginConstraints, earlier: RobustSolution) -> InteriorPointIterate | None:
+    """The warm start that an earlier solution gives, or None if it is incomplete or of the wrong shape."""
     model, multipliers = earlier.model, earlier.multipliers
     if (
         model is None
@@ -86,37 +98,42 @@ def _resumed(constraints: Constraints, earlier: RobustSolution) -> Iterate | Non
     # Components come in order, so a model with more or fewer of them shares the leading ones.
     weights = np.zeros((constraints.n_classes, len(constraints.centre)))
     weights[:, : model.weights.shape[1]] = model.weights[:, : weights.shape[1]]
-    coef = constraints.coef(RobustModel(weights=weights, intercept=model.intercept))
-    return warm_start_from(constraints, coef, constraints.alpha(multipliers))
+    coef = constraints.to_coef(RobustModel(weights=weights, intercept=model.intercept))
+    return warm_start_from(constraints, coef, constraints.to_alpha(multipliers))
 
 
-def _certified_answer(problem: RobustProblem, progress: Progress, gap: float, tol: float) -> RobustSolution | None:
-    """The solution or the ray that this iterate gives, if the certificate accepts it."""
+def _certified_answer(
+    problem: RobustProblem, iterate: EvaluatedIterate, gap: float, tol: float
+) -> RobustSolution | None:
+    """The iterate as a solution, or as a proof that there is no hard margin, if the certificate accepts it.
+
+    The certificate takes time, so it is called only when the iterate's own estimates say that it should pass.
+    """
     if gap <= tol:
-        answer = _solution(progress)
-    elif problem.nu == 1 and np.linalg.norm(progress.gradient) <= RAY_TOLERANCE * progress.alpha.sum():
-        answer = replace(_solution(progress), model=None)
+        answer = _solution(iterate)
+    elif problem.nu == 1 and np.linalg.norm(iterate.gradient) <= RAY_TOLERANCE * iterate.alpha.sum():
+        answer = replace(_solution(iterate), model=None)
     else:
         return None
     return answer if certify(problem, answer, tol).status in (Status.SOLVED, Status.INFEASIBLE) else None
 
 
-def _solution(progress: Progress) -> RobustSolution:
-    constraints = progress.constraints
-    multipliers = constraints.multipliers(progress.alpha, progress.point.cone_dual[:, 1:])
-    return Solution(model=constraints.model(fuse(progress)), multipliers=multipliers)
+def _solution(iterate: EvaluatedIterate) -> RobustSolution:
+    constraints = iterate.constraints
+    multipliers = constraints.to_multipliers(iterate.alpha, iterate.point.pair_vectors)
+    return Solution(model=constraints.to_model(fused_coef(iterate)), multipliers=multipliers)
 
 
-def _reported(
-    solution: RobustSolution, progress: Progress, trace: list[tuple[float, float]], attempts: int
+def _with_statistics(
+    solution: RobustSolution, iterate: EvaluatedIterate, trace: list[tuple[float, float]], attempts: int
 ) -> RobustSolution:
-    constraints = progress.constraints
+    constraints = iterate.constraints
     return replace(
         solution,
         iterations=max(len(trace) - attempts, 0),  # Each attempt's first point is its start.
         attempts=attempts,
-        variables=progress.point.coef.size + constraints.cones + len(constraints.rows),
+        variables=iterate.point.coef.size + constraints.n_cones + len(constraints.rows),
         nonzeros=int(np.count_nonzero(constraints.design)),
         # Until a hard-margin iterate separates the classes it has no gap.
-        trace=tuple(entry for entry in trace if np.isfinite(entry[1])),
+        trace=tuple((seconds, gap) for seconds, gap in trace if np.isfinite(gap)),
     )
