@@ -1,4 +1,8 @@
-"""The robust family's certificate: the objective of the returned model against the bound of its multipliers."""
+"""The robust family's certificate, which compares a model's objective P with the lower bound D of its multipliers.
+
+It shares no code with the solvers. docs/robust.md defines P, D and the matrix G. A *ray* is a set of multipliers with
+G = 0, which proves that a hard-margin problem has no solution.
+"""
 
 from typing import Any
 
@@ -10,7 +14,8 @@ from marginbench.tasks._families._base.balance import balancing_factors
 from marginbench.tasks._families._base.solution import Certificate, Status
 from marginbench.tasks._families.robust.problem import RobustModel, RobustMultipliers, RobustProblem, RobustSolution
 
-# A ray shows that no model has a margin above this share of the examples' spread.
+# A ray is accepted if it shows that no model has a margin above this share of the examples' spread. Rounding keeps G
+# from being exactly 0, so some tolerance is needed. This one is a little above the root of the machine precision.
 RAY_TOLERANCE = 1e-7
 
 
@@ -18,27 +23,31 @@ def certify(problem: RobustProblem, solution: RobustSolution, tol: float) -> Cer
     """Judge a solution. One of the wrong type or shape raises InputError; one with NaN or infinity is an ``error``."""
     try:
         model = None if solution.model is None else _checked_model(problem, solution.model)
-        point = None if solution.multipliers is None else _checked_multipliers(problem, solution.multipliers)
+        multipliers = None if solution.multipliers is None else _checked_multipliers(problem, solution.multipliers)
     except FloatingPointError as error:
         return Certificate(status=Status.ERROR, message=str(error))
     with np.errstate(over="ignore", invalid="ignore"):
         if model is None:
-            return _judge_ray(problem, point)
+            return _judge_ray(problem, multipliers)
         objective = _objective(problem, model)
         if objective is None:
             return Certificate(status=Status.INACCURATE, message="the model does not separate the classes, and nu is 1")
-        bound = None if point is None else _bound(problem, point)
+        bound = None if multipliers is None else _dual_bound(problem, multipliers)
     if not np.isfinite([objective, bound or 0.0]).all():
         return Certificate(status=Status.ERROR, message="the solver's values are so large that the objective overflows")
     return Certificate.from_bounds(objective, bound, tol)
 
 
 def _objective(problem: RobustProblem, model: RobustModel) -> float | None:
-    """P. A hard-margin model is scaled so that its least margin is 1; None if no scale makes it feasible."""
-    # A hard margin's P does not depend on the model's size, and at an extreme one it would round to 0.
+    """The primal objective P.
+
+    A hard-margin model is first scaled so that its least margin is 1. The result is None if no scale does that.
+    """
+    # A hard margin's P does not depend on the model's size, so divide that out before squares underflow or overflow.
     size = (np.abs(model.weights).max() or 1.0) if problem.nu == 1 else 1.0
     weights, labels, rows = model.weights / size, problem.labels, np.arange(len(problem.labels))
     distances = np.linalg.norm(weights[:, None] - weights, axis=2)
+    # `distances` holds each pair twice.
     regulariser = problem.nu * ((distances**2).sum() / 4 + (weights**2).sum() / 2)
     # A large common intercept would round the scores' differences away.
     scores = problem.features @ weights.T + (model.intercept - model.intercept[0]) / size
@@ -50,36 +59,44 @@ def _objective(problem: RobustProblem, model: RobustModel) -> float | None:
     return float(regulariser + (1 - problem.nu) * (problem.sample_weight @ np.maximum(1 - margins, 0)).sum())
 
 
-def _bound(problem: RobustProblem, point: RobustMultipliers) -> float:
-    """D = sum(alpha) - |G|^2 / (2 nu (K + 1))."""
-    total, gradient = _feasible_terms(problem, point)
-    return total - gradient**2 / (2 * problem.nu * (problem.n_classes + 1))
+def _dual_bound(problem: RobustProblem, multipliers: RobustMultipliers) -> float:
+    """The dual bound D = sum(alpha) - |G|^2 / (2 nu (K + 1))."""
+    alpha_sum, gradient_norm = _repaired_terms(problem, multipliers)
+    return alpha_sum - gradient_norm**2 / (2 * problem.nu * (problem.n_classes + 1))
 
 
-def _feasible_terms(problem: RobustProblem, point: RobustMultipliers) -> tuple[float, float]:
-    """sum(alpha) and |G|, once the point is clipped to its box, balanced over the classes and shrunk into its balls."""
-    member = np.eye(problem.n_classes)[problem.labels]
+def _repaired_terms(problem: RobustProblem, multipliers: RobustMultipliers) -> tuple[float, float]:
+    """sum(alpha) and |G| of the multipliers after they are repaired, since only feasible ones give a bound."""
+    # 1. Clip each alpha to its bounds.
+    one_hot = np.eye(problem.n_classes)[problem.labels]
     ceiling = np.inf if problem.nu == 1 else (1 - problem.nu) * problem.sample_weight[:, None]
-    alpha = np.clip(point.alpha, 0, ceiling) * (1 - member)
-    flows = member.T @ alpha
+    alpha = np.clip(multipliers.alpha, 0, ceiling) * (1 - one_hot)
+
+    # 2. Scale them down until as much alpha enters each class as leaves it.
+    flows = one_hot.T @ alpha
     if not np.isfinite(flows.sum()):
         return np.nan, np.nan
     alpha *= balancing_factors(flows)[problem.labels]
 
+    # 3. Shrink each s_ij to the norm that its pair's alpha and radii allow.
     first, second = np.triu_indices(problem.n_classes, 1)
-    reach = member.T @ (problem.radii[:, None] * alpha)
-    balls = (reach + reach.T)[first, second]
-    norms = np.linalg.norm(point.pair_vectors, axis=1)
-    vectors = point.pair_vectors * np.divide(balls, norms, out=np.ones_like(norms), where=norms > balls)[:, None]
+    radius_sums = one_hot.T @ (problem.radii[:, None] * alpha)
+    max_norms = (radius_sums + radius_sums.T)[first, second]
+    norms = np.linalg.norm(multipliers.pair_vectors, axis=1)
+    shrinkage = np.divide(max_norms, norms, out=np.ones_like(norms), where=norms > max_norms)
+    vectors = multipliers.pair_vectors * shrinkage[:, None]
 
     eye = np.eye(problem.n_classes)
-    gradient = (member * alpha.sum(axis=1, keepdims=True) - alpha).T @ problem.features
+    gradient = (one_hot * alpha.sum(axis=1, keepdims=True) - alpha).T @ problem.features
     gradient += (eye[first] - eye[second]).T @ vectors
     return float(alpha.sum()), float(np.linalg.norm(gradient))
 
 
 def _judge_ray(problem: RobustProblem, ray: RobustMultipliers | None) -> Certificate:
-    """Every feasible W has sum(alpha) <= |G| |W|, so a ray with G = 0 leaves none."""
+    """Judge a solver's claim that the problem has no solution.
+
+    Every hard-margin model W has sum(alpha) <= |G| |W|. So if sum(alpha) > 0 and G = 0, there is no such model.
+    """
     if problem.nu < 1:
         return Certificate(status=Status.ERROR, message="the solver gave no model, but with nu < 1 there always is one")
     if ray is None:
@@ -88,11 +105,12 @@ def _judge_ray(problem: RobustProblem, ray: RobustMultipliers | None) -> Certifi
         )
     # Only the direction counts, and at a tiny scale |G|^2 would underflow to a false proof.
     scale = ray.alpha.max() if ray.alpha.max() > 0 else 1.0
-    unit = RobustMultipliers(alpha=ray.alpha / scale, pair_vectors=ray.pair_vectors / scale)
-    total, gradient = _feasible_terms(problem, unit)
+    scaled_ray = RobustMultipliers(alpha=ray.alpha / scale, pair_vectors=ray.pair_vectors / scale)
+    alpha_sum, gradient_norm = _repaired_terms(problem, scaled_ray)
     spread = np.linalg.norm(problem.features - problem.features.mean(axis=0), axis=1).max()
     rounding = np.finfo(float).eps * problem.n_classes * np.linalg.norm(problem.features, axis=1).max()
-    if total > RAY_TOLERANCE and gradient <= (RAY_TOLERANCE * spread + rounding) * total:
+    # The first test refuses multipliers of which the repair has left next to nothing.
+    if alpha_sum > RAY_TOLERANCE and gradient_norm <= (RAY_TOLERANCE * spread + rounding) * alpha_sum:
         message = "the classes are not separable at this radius; use nu < 1 for a soft margin"
         return Certificate(status=Status.INFEASIBLE, message=message)
     return Certificate(
@@ -105,13 +123,14 @@ def _checked_model(problem: RobustProblem, model: Any) -> RobustModel:
     return RobustModel(**_checked_fields(model, RobustModel, shapes))
 
 
-def _checked_multipliers(problem: RobustProblem, point: Any) -> RobustMultipliers:
+def _checked_multipliers(problem: RobustProblem, multipliers: Any) -> RobustMultipliers:
     (examples, dimension), classes = problem.features.shape, problem.n_classes
     shapes = {"alpha": (examples, classes), "pair_vectors": (classes * (classes - 1) // 2, dimension)}
-    return RobustMultipliers(**_checked_fields(point, RobustMultipliers, shapes))
+    return RobustMultipliers(**_checked_fields(multipliers, RobustMultipliers, shapes))
 
 
 def _checked_fields(value: Any, kind: type, shapes: dict[str, Any]) -> dict[str, Floats]:
+    """The named fields as float arrays. NaN or infinity raises FloatingPointError, and any other fault InputError."""
     if not isinstance(value, kind):
         raise InputError(f"the solver returned a {type(value).__name__} in place of a marginbench.{kind.__name__}")
     arrays = {}

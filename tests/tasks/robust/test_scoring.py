@@ -19,7 +19,7 @@ def test_fused_pairs_share_their_weights():
     assert scoring.pair_distances(model)[2] == pytest.approx([5, 5, 0])
 
 
-def test_safe_radius_of_a_win_a_loss_a_tie_and_a_fused_rival():
+def test_safe_radius_of_a_win_a_loss_a_tie_and_a_fused_class():
     scores, classes = np.array([[3.0, 1], [1, 3], [2, 2]]), np.zeros(3, dtype=int)
     assert margins.safe_radius(scores, classes, 4 * (1 - np.eye(2))) == pytest.approx([0.5, 0, 0], abs=1e-4)
     assert margins.safe_radius(scores, classes, np.zeros((2, 2))).tolist() == [np.inf, 0, 0]
