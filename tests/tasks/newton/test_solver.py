@@ -7,7 +7,7 @@ from sklearn.svm import SVC
 
 from marginbench.tasks._common.errors import InputError, TooLargeError
 from marginbench.tasks._families.mkl.certificate import certify
-from marginbench.tasks._families.mkl.newton import face, finish
+from marginbench.tasks._families.mkl.newton import face, minimise
 from marginbench.tasks._families.mkl.newton.solver import mkl_newton
 from marginbench.tasks._families.mkl.newton.svm import WeightedSVM
 from marginbench.tasks._kernels.stack import DenseStack
@@ -94,11 +94,11 @@ def test_the_trace_falls_to_the_certified_gap(data, bank, problem, solve):
 @pytest.mark.parametrize(("exact", "slack"), [(True, 1e-3), (False, 0.2)])
 def test_the_hessian_matches_finite_differences(data, bank, problem, monkeypatch, exact, slack):
     features, labels = data("wine", 60)
-    monkeypatch.setattr(face, "_SMALL_ORDER", 1000 if exact else 0)
+    monkeypatch.setattr(face, "_CHEAP_FACTOR_SIZE", 1000 if exact else 0)
     svm, weights = WeightedSVM(problem(bank(features, 3), labels)), np.array([0.5, 0.3, 0.2])
-    point = svm.solve(weights, 1e-12)
-    hessian = svm.curvature(point, np.arange(3))
-    differences = [(point.squares - svm.solve(weights + step, 1e-12).squares) / 2e-6 for step in 1e-6 * np.eye(3)]
+    iterate = svm.solve(weights, 1e-12)
+    hessian = svm.hessian(iterate, np.arange(3))
+    differences = [(iterate.squares - svm.solve(weights + step, 1e-12).squares) / 2e-6 for step in 1e-6 * np.eye(3)]
     np.testing.assert_allclose(hessian, differences, rtol=slack)
 
 
@@ -106,15 +106,15 @@ def test_conjugate_gradients_stand_in_for_a_face_too_large_to_factor(data, probl
     features, labels = data("vehicle", 100)
     posed = problem([features @ features.T], labels, c=100.0)
     factored = solve(posed)[1]
-    monkeypatch.setattr(face, "_LARGEST_ORDER", 0)
+    monkeypatch.setattr(face, "_MAX_FACTOR_SIZE", 0)
     assert solve(posed)[1] == pytest.approx(factored, rel=1e-3)
 
 
 @pytest.mark.parametrize("seed", [1, 4, 5, 6])
-def test_descent_does_not_circle_on_small_classes(data, bank, problem, solve, monkeypatch, seed):
+def test_descent_does_not_cycle_on_small_classes(data, bank, problem, solve, monkeypatch, seed):
     features, labels = data("yeast", 300, seed=seed)
     solve(problem([np.eye(2)], np.arange(2)))  # the first solve of a process runs Newton's method to load it
-    monkeypatch.setattr(finish, "_finish", lambda *_: pytest.fail("descent did not converge"))
+    monkeypatch.setattr(minimise, "semismooth_newton", lambda *_: pytest.fail("descent did not converge"))
     solve(problem(bank(features, 10), labels))
 
 

@@ -1,4 +1,4 @@
-"""Linear algebra on a face of the working set: the entries that are off their bounds."""
+"""Linear systems on a face of the working set, where the loose entries move and the others stay at their bounds."""
 
 import numpy as np
 from scipy.linalg import lapack
@@ -6,194 +6,161 @@ from scipy.linalg import lapack
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.jit import jit
 from marginbench.tasks._common.types import Bools, Floats, Ints
-from marginbench.tasks._families.mkl.newton.subproblem import Layout, Subproblem
+from marginbench.tasks._families.mkl.newton.balancing import cancel_class_sums
+from marginbench.tasks._families.mkl.newton.layout import WorkingSetLayout
+from marginbench.tasks._families.mkl.newton.numerics import FLOAT_BYTES, TINY
+from marginbench.tasks._families.mkl.newton.subproblem import WorkingSetQP
 
-_SMALL_ORDER = 300
-_LARGEST_ORDER = 5000
+# Up to this many unknowns, factoring is cheap enough to prefer to conjugate gradients, which are inexact.
+_CHEAP_FACTOR_SIZE = 300
+# Factoring takes cubic time, so it is never used beyond this many unknowns, nor beyond this share of the blocks' bytes.
+_MAX_FACTOR_SIZE = 5000
+_FACTOR_SHARE_OF_BUDGET = 0.25
+# Rounding can leave a singular kernel slightly indefinite. Each new attempt to factor it multiplies the ridge by the
+# growth, starting from this share of the largest diagonal value.
+_MAX_FACTOR_ATTEMPTS = 30
+_RIDGE_GROWTH = 10
+_ROUNDING_RIDGE_SHARE = 1e-14
+
+# Conjugate gradients for a semismooth Newton step, whose line search makes up for an inexact direction.
+_STEP_RESIDUAL_RATIO = 1e-3
+_STEP_ITERATIONS = 300
+# Conjugate gradients for J's Hessian. A rough one is enough, and takes few iterations unless the QP is ill-conditioned.
+_FORM_RESIDUAL_RATIO = 0.03
+_FORM_ITERATIONS = 6
+_FORM_ITERATIONS_ILL_CONDITIONED = 200
+# When J's Hessian comes from a factor, this share of the mean diagonal makes a singular kernel definite, and this
+# multiple of the penalty stands in for the constraints on the class sums.
+_FORM_RIDGE_SHARE = 1e-9
+_FORM_PENALTY_FACTOR = 100
+# Eigenvalues below this share of the largest are rounding, and come from moves that are linearly dependent.
+_EIGENVALUE_CUTOFF = 1e-13
+# A squared residual is at least TINY, so with a goal above that a zero column counts as solved.
+_MIN_SQUARED_GOAL = 1e-299
 
 
-class Face:
-    """The moves of the ``loose`` entries that keep each example's sum.
+class WorkingSetFace:
+    """The subspace of moves that change only the ``loose`` entries and keep each example's sum.
 
-    One loose entry of each example is its pivot, and a basis vector raises another entry as it lowers the pivot.
+    The first loose entry of each example is its pivot. Each basis vector raises another of the example's loose entries
+    by 1 and lowers the pivot by 1.
     """
 
-    def __init__(self, part: Subproblem, loose: Bools) -> None:
-        self._part, self._loose = part, loose.astype(np.float64)
-        entries = part.layout.members[loose[part.layout.members]]
-        first = np.ones(len(entries), dtype=bool)
-        first[1:] = part.rows[entries[1:]] != part.rows[entries[:-1]]
-        self._entries, self._pivots = entries[~first], entries[first][first.cumsum()[~first] - 1]
-        self.order = len(self._entries)
-        self._factorable = self.order <= _LARGEST_ORDER and 8 * self.order**2 <= part.budget / 4
+    def __init__(self, qp: WorkingSetQP, loose: Bools) -> None:
+        self._qp, self._loose = qp, loose.astype(np.float64)
+        entries = qp.layout.by_example[loose[qp.layout.by_example]]
+        is_pivot = np.ones(len(entries), dtype=bool)
+        is_pivot[1:] = qp.rows[entries[1:]] != qp.rows[entries[:-1]]
+        self._entries, self._pivots = entries[~is_pivot], entries[is_pivot][is_pivot.cumsum()[~is_pivot] - 1]
+        self._size = size = len(self._entries)
+        self._factorable = size <= _MAX_FACTOR_SIZE and FLOAT_BYTES * size**2 <= _FACTOR_SHARE_OF_BUDGET * qp.budget
 
     def solve(self, vector: Floats, ridge: float, penalty: float) -> Floats:
-        """The move x that minimises ``x'Hx / 2 - vector'x``, H being the Hessian with more ridge and penalty."""
+        """The move x that minimises ``x'Hx / 2 - vector'x``, with ``ridge`` and ``penalty`` added to the Hessian H."""
         if not self._factorable:
-            return self._conjugate_gradients(vector[:, None], ridge, penalty, 1e-3, 300)[:, 0]
-        if not self.order:
+            moves = self._conjugate_gradients(vector[:, None], ridge, penalty, _STEP_RESIDUAL_RATIO, _STEP_ITERATIONS)
+            return moves[:, 0]
+        if not self._size:
             return np.zeros(len(vector))
         reduced, _ = lapack.dpotrs(self._factor(ridge, penalty), vector[self._entries] - vector[self._pivots], lower=1)
         move = np.zeros(len(vector))
         move[self._entries] = reduced
         return move - np.bincount(self._pivots, reduced, len(vector))
 
-    def curvature(self, vectors: Floats, stiff: bool) -> Floats:
-        """``vectors' H^-1 vectors`` over the moves that keep the classes' sums too."""
-        part = self._part
-        vectors = _centred(part.layout, vectors, self._loose)
-        _cancel_class_sums(part.layout, self._loose, vectors, np.zeros(len(part.blocks)))
-        if self._factorable and (stiff or self.order <= _SMALL_ORDER):
-            factor = self._factor(1e-9 * part.diagonal.mean(), 100 * part.penalty)
-            half, _ = lapack.dtrtrs(factor, vectors[self._entries] - vectors[self._pivots], lower=1)
-            return half.T @ half
-        moves = self._conjugate_gradients(vectors, 0.0, 0.0, 0.03, 200 if stiff else 6)
-        # Exact within the span of the moves, and so positive semidefinite however early the iteration stopped.
-        spectrum, axes = np.linalg.eigh(moves.T @ part.multiply(moves))
-        kept = spectrum > 1e-13 * spectrum[-1]
-        half = (axes[:, kept] / np.sqrt(spectrum[kept])).T @ (moves.T @ vectors)
-        return half.T @ half
+    def inverse_form(self, vectors: Floats, ill_conditioned: bool) -> Floats:
+        """``vectors' H^-1 vectors``, with the Hessian H restricted to the moves that keep the classes' sums too."""
+        qp = self._qp
+        vectors = _project_on_face(qp.layout, vectors, self._loose)
+        cancel_class_sums(qp.layout, self._loose, vectors, np.zeros(len(qp.blocks)))
+        if self._factorable and (ill_conditioned or self._size <= _CHEAP_FACTOR_SIZE):
+            factor = self._factor(_FORM_RIDGE_SHARE * qp.diagonal.mean(), _FORM_PENALTY_FACTOR * qp.penalty)
+            root, _ = lapack.dtrtrs(factor, vectors[self._entries] - vectors[self._pivots], lower=1)
+            return root.T @ root
+        iterations = _FORM_ITERATIONS_ILL_CONDITIONED if ill_conditioned else _FORM_ITERATIONS
+        moves = self._conjugate_gradients(vectors, 0.0, 0.0, _FORM_RESIDUAL_RATIO, iterations)
+        # Solving exactly in the span of the moves keeps the result positive semidefinite, however rough they are.
+        eigenvalues, eigenvectors = np.linalg.eigh(moves.T @ qp.multiply(moves))
+        kept = eigenvalues > _EIGENVALUE_CUTOFF * eigenvalues[-1]
+        root = (eigenvectors[:, kept] / np.sqrt(eigenvalues[kept])).T @ (moves.T @ vectors)
+        return root.T @ root
 
     def _factor(self, ridge: float, penalty: float) -> Floats:
-        part = self._part
-        for _ in range(30):
-            matrix = _reduced(part.layout, part.values, self._entries, self._pivots, ridge, penalty)
+        """The lower Cholesky factor of the Hessian in the face's basis."""
+        qp = self._qp
+        for _ in range(_MAX_FACTOR_ATTEMPTS):
+            matrix = _reduced_hessian(qp.layout, qp.flat_blocks, self._entries, self._pivots, ridge, penalty)
             factor, failed = lapack.dpotrf(matrix.T, lower=1, clean=0, overwrite_a=1)
             if not failed:
                 return factor
-            # Rounding has left a singular kernel slightly indefinite.
-            ridge = max(10 * ridge, 1e-14 * (part.diagonal.max() + penalty))
+            ridge = max(_RIDGE_GROWTH * ridge, _ROUNDING_RIDGE_SHARE * (qp.diagonal.max() + penalty))
         raise InputError("a kernel is far from positive semidefinite")
 
-    def _conjugate_gradients(self, vectors: Floats, ridge: float, penalty: float, share: float, limit: int) -> Floats:
-        """``solve`` for each column, until each residual is ``share`` of what it was."""
-        part = self._part
-        residuals = _centred(part.layout, np.ascontiguousarray(vectors), self._loose)
+    def _conjugate_gradients(
+        self, vectors: Floats, ridge: float, penalty: float, residual_ratio: float, iterations: int
+    ) -> Floats:
+        """``solve`` for each column, until each residual is ``residual_ratio`` of what it was.
+
+        ``ridge`` and ``penalty`` must both be zero if there are several columns.
+        """
+        qp = self._qp
+        residuals = _project_on_face(qp.layout, np.ascontiguousarray(vectors), self._loose)
         moves, directions = np.zeros_like(residuals), residuals.copy()
-        squares = np.einsum("ek,ek->k", residuals, residuals) + 1e-300
-        goal = share**2 * squares + 1e-299
-        for _ in range(limit):
-            images = part.multiply(directions)
+        squares = np.einsum("ek,ek->k", residuals, residuals) + TINY
+        goal = residual_ratio**2 * squares + _MIN_SQUARED_GOAL
+        for _ in range(iterations):
+            products = qp.multiply(directions)
             if penalty:
-                images += ridge * directions + penalty * part.class_sums(directions[:, 0])[part.classes, None]
-            images = _centred(part.layout, images, self._loose)
-            bends = np.einsum("ek,ek->k", directions, images)
-            steps = np.divide(squares, bends, out=np.zeros_like(bends), where=(bends > 0) & (squares > goal))
+                products += ridge * directions + penalty * qp.class_sums(directions[:, 0])[qp.classes, None]
+            products = _project_on_face(qp.layout, products, self._loose)
+            curvatures = np.einsum("ek,ek->k", directions, products)
+            active = (curvatures > 0) & (squares > goal)
+            steps = np.divide(squares, curvatures, out=np.zeros_like(curvatures), where=active)
             moves += steps * directions
-            residuals -= steps * images
-            previous, squares = squares, np.einsum("ek,ek->k", residuals, residuals) + 1e-300
+            residuals -= steps * products
+            previous, squares = squares, np.einsum("ek,ek->k", residuals, residuals) + TINY
             if (squares <= goal).all():
                 break
             directions = residuals + squares / previous * directions
         return moves
 
 
-def balanced(part: Subproblem) -> Floats | None:
-    """Alpha after the least move in proportion to the entries' slack that makes each class sum to zero, if one does."""
-    slack, column = part.upper - part.alpha, np.zeros((len(part.alpha), 1))
-    left = _cancel_class_sums(part.layout, slack, column, part.excess)
-    change = column.ravel()
-    if not (left <= 1e-11 * (part.outside + np.abs(part.alpha).sum() / 2) and (change <= slack).all()):
-        return None
-    return np.minimum(part.alpha + change, part.upper)
-
-
 @jit
-def _cancel_class_sums(layout: Layout, weights: Floats, vectors: Floats, excess: Floats) -> float:
-    """Add to each column the least weighted move that keeps the examples' sums and cancels the classes' and ``excess``.
-
-    The move is the flow of a potential on the graph of classes. Returns the largest sum left, as in a broken graph.
-    """
-    classes, _, _, starts, members = layout
-    count, width = len(excess), vectors.shape[1]
-    laplacian, sums, totals = np.zeros((count, count)), np.zeros((count, width)), np.zeros(len(starts))
-    for r in range(len(starts) - 1):
-        for m in range(starts[r], starts[r + 1]):
-            totals[r] += weights[members[m]]
-        for m in range(starts[r], starts[r + 1]):
-            e = members[m]
-            for k in range(width):
-                sums[classes[e], k] += vectors[e, k]
-            for other in range(starts[r], starts[r + 1]):
-                if other != m and weights[e] > 0:
-                    flow = weights[e] * weights[members[other]] / totals[r]
-                    laplacian[classes[e], classes[e]] += flow
-                    laplacian[classes[e], classes[members[other]]] -= flow
-    potentials = np.zeros((count, width))
-    for u in range(count):
-        for k in range(width):
-            potentials[u, k] = sums[u, k] = sums[u, k] + excess[u]
-    _solve_laplacian(laplacian, potentials)
-    for r in range(len(starts) - 1):
-        for m in range(starts[r], starts[r + 1]):
-            e = members[m]
-            for other in range(starts[r], starts[r + 1] if weights[e] > 0 else 0):
-                flow, u, v = weights[e] * weights[members[other]] / totals[r], classes[e], classes[members[other]]
-                for k in range(width):
-                    amount = flow * (potentials[u, k] - potentials[v, k])
-                    vectors[e, k] -= amount
-                    sums[u, k] -= amount
-    left = 0.0
-    for amount in sums.ravel():
-        left = max(left, abs(amount))
-    return left
-
-
-@jit
-def _solve_laplacian(matrix: Floats, vectors: Floats) -> None:
-    """Gaussian elimination in place. A trace of ridge stands in for the zero pivot of each part of the graph."""
-    count, ridge = len(matrix), 1e-100
-    for u in range(count):
-        ridge += 1e-13 * matrix[u, u]
-    for u in range(count):
-        matrix[u, u] += ridge
-        for v in range(u + 1, count):
-            factor = matrix[v, u] / matrix[u, u]
-            for w in range(u + 1, count):
-                matrix[v, w] -= factor * matrix[u, w]
-            for k in range(vectors.shape[1]):
-                vectors[v, k] -= factor * vectors[u, k]
-    for u in range(count - 1, -1, -1):
-        for k in range(vectors.shape[1]):
-            for v in range(u + 1, count):
-                vectors[u, k] -= matrix[u, v] * vectors[v, k]
-            vectors[u, k] /= matrix[u, u]
-
-
-@jit
-def _centred(layout: Layout, vectors: Floats, loose: Floats) -> Floats:
-    """Each column projected on the face."""
-    out, mean = np.empty(vectors.shape), np.empty(vectors.shape[1])
-    for r in range(len(layout.starts) - 1):
-        entries = layout.members[layout.starts[r] : layout.starts[r + 1]]
+def _project_on_face(layout: WorkingSetLayout, vectors: Floats, loose: Floats) -> Floats:
+    """Each column with the mean of each example's loose entries subtracted from them, and its other entries zero."""
+    out, sums = np.empty(vectors.shape), np.empty(vectors.shape[1])
+    for r in range(len(layout.example_starts) - 1):
+        entries = layout.by_example[layout.example_starts[r] : layout.example_starts[r + 1]]
         count = 0.0
-        for k in range(len(mean)):
-            mean[k] = 0.0
+        for k in range(len(sums)):
+            sums[k] = 0.0
         for e in entries:
             count += loose[e]
-            for k in range(len(mean)):
-                mean[k] += loose[e] * vectors[e, k]
+            for k in range(len(sums)):
+                sums[k] += loose[e] * vectors[e, k]
         share = 1 / max(count, 1.0)
         for e in entries:
-            for k in range(len(mean)):
-                out[e, k] = loose[e] * (vectors[e, k] - share * mean[k])
+            for k in range(len(sums)):
+                out[e, k] = loose[e] * (vectors[e, k] - share * sums[k])
     return out
 
 
 @jit
-def _reduced(layout: Layout, values: Floats, entries: Ints, pivots: Ints, ridge: float, penalty: float) -> Floats:
+def _reduced_hessian(
+    layout: WorkingSetLayout, flat_blocks: Floats, entries: Ints, pivots: Ints, ridge: float, penalty: float
+) -> Floats:
     """The upper triangle of the Hessian in the face's basis."""
-    classes, offsets, heads, _, _ = layout
-    matrix, image = np.empty((len(entries), len(entries))), np.zeros(len(classes))
+    classes, class_starts, row_starts = layout.classes, layout.class_starts, layout.row_starts
+    matrix, product = np.empty((len(entries), len(entries))), np.zeros(len(classes))
     for a in range(len(entries)):
+        # The Hessian times basis vector a, which is zero outside the classes of its entry and its pivot.
         for e, sign in ((entries[a], 1.0), (pivots[a], -1.0)):
-            first = offsets[classes[e]]
-            for j in range(offsets[classes[e] + 1] - first):
-                image[first + j] = sign * (values[heads[e] + j] + penalty)
-            image[e] += sign * ridge
+            first = class_starts[classes[e]]
+            for j in range(class_starts[classes[e] + 1] - first):
+                product[first + j] = sign * (flat_blocks[row_starts[e] + j] + penalty)
+            product[e] += sign * ridge
         for b in range(a, len(entries)):
-            matrix[a, b] = image[entries[b]] - image[pivots[b]]
+            matrix[a, b] = product[entries[b]] - product[pivots[b]]
         for e in (entries[a], pivots[a]):
-            for j in range(offsets[classes[e]], offsets[classes[e] + 1]):
-                image[j] = 0.0
+            for j in range(class_starts[classes[e]], class_starts[classes[e] + 1]):
+                product[j] = 0.0
     return matrix

@@ -1,127 +1,177 @@
-"""Which multipliers ``mkl_newton`` works on: pairs of an example and a class."""
+"""Choosing the working set: the entries of alpha that the SVM's next pass may change."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from marginbench.tasks._common.jit import jit
 from marginbench.tasks._common.types import Bools, Floats, Ints
+from marginbench.tasks._families.mkl.newton.numerics import FLOAT_BYTES, TINY
 
-_NEW_RIVALS = 3
+# Most examples end with few non-zero entries, so a pass adds only this many wrong classes to one that has few.
+_NEW_WRONG_CLASSES = 3
 # An entry this close to moving, in units of the margin, is likely to move once others have.
-_NEARLY = 0.05
+_NEAR_VIOLATION = 0.05
+# The entries that any pass may add: a few for each pair of classes, within these limits. A smaller set would cost
+# more in passes than it saves in each.
+_ALLOWANCE_PER_CLASS_PAIR = 3
+_MIN_ALLOWANCE = 600
+_MAX_ALLOWANCE = 5000
+# Violations are perturbed by this share, so that ties (all of them, at a cold start) do not follow the rows' order.
+_TIE_BREAKING = 1e-3
+# Each round of trimming keeps this share of the examples, so that the set ends only a little below its budget.
+_TRIM_RATIO = 0.95
+# The fractional parts of the golden ratio and of the root of 2, whose multiples spread evenly modulo 1.
+_GOLDEN_FRACTION = 0.6180339887498949
+_ROOT_TWO_FRACTION = 0.4142135623730951
 
 
-class Selector:
-    """The working set of one solve. It only grows, which rules out cycling, until its blocks fill ``budget`` bytes."""
+class OptimalityCheck(NamedTuple):
+    """How far alpha is from the SVM's optimum, where every loose entry has the greatest gradient of its row.
+
+    Attributes:
+        error: An estimate of the relative duality gap.
+        wanted: The entries that are worth optimising, shape (n, K).
+        violations: By how much each example violates the condition. It is negative if it has room to spare.
+        free: Whether each example has at least two loose entries.
+    """
+
+    error: float
+    wanted: Bools
+    violations: Floats
+    free: Bools
+
+
+def check_optimality(alpha: Floats, gradient: Floats, upper: Floats, near: float = _NEAR_VIOLATION) -> OptimalityCheck:
+    """Check ``alpha``. Entries within ``near`` of violating the condition are wanted too."""
+    wanted, violations, free = np.empty(alpha.shape, bool), np.empty(len(alpha)), np.empty(len(alpha), bool)
+    return OptimalityCheck(_check(alpha, gradient, upper, near, wanted, violations, free), wanted, violations, free)
+
+
+class WorkingSetSelector:
+    """The working set of one solve. It only grows, which rules out cycling, until its blocks fill ``budget`` bytes.
+
+    Attributes:
+        growing: Whether the latest set left violating examples for a later pass.
+        trimmed: Whether the latest set was cut down to fit in the budget.
+    """
 
     def __init__(self, upper: Floats, budget: float) -> None:
         self._upper, self._budget = upper, budget
         self._chosen = np.zeros(upper.shape, dtype=bool)
-        self._wanted = np.zeros(upper.shape, dtype=bool)
-        self._violations = np.zeros(len(upper))
-        self._free = np.zeros(len(upper), dtype=bool)
-        self._first = max(600, min(3 * upper.shape[1] ** 2, 5000), upper.shape[1])
+        n_classes = upper.shape[1]
+        self._allowance = max(_MIN_ALLOWANCE, min(_ALLOWANCE_PER_CLASS_PAIR * n_classes**2, _MAX_ALLOWANCE), n_classes)
         self._passes = 0
         self.growing = self.trimmed = False
 
-    def survey(self, alpha: Floats, gradient: Floats, nearly: float = _NEARLY) -> float:
-        """Note which entries are within ``nearly`` of moving, and return the relative error of ``alpha``."""
-        return _survey(alpha, gradient, self._upper, nearly, self._wanted, self._violations, self._free)
-
-    def choose(self, alpha: Floats, gradient: Floats) -> Bools:
-        """The next working set, shape (n, K). It at most doubles, since most violations vanish with the worst."""
-        chosen = self._chosen | self._wanted
+    def choose(self, check: OptimalityCheck, alpha: Floats, gradient: Floats) -> Bools:
+        """The next working set, shape (n, K). It at most doubles, since fixing the worst violations removes most."""
+        chosen = self._chosen | check.wanted
         self._passes += 1
         self.growing = self.trimmed = False
         size = np.count_nonzero(chosen)
-        if size > max(self._first, np.count_nonzero(alpha)):
-            self._postpone(chosen)
-        if 8 * size**2 > self._budget and _block_bytes(chosen) > self._budget:
-            self.survey(alpha, gradient, 0.0)
-            chosen &= self._wanted
-            # The worst examples cannot move alone, since the classes must balance: mix in a sample of the free ones.
-            ranks, spread = np.argsort(self._worst_first()) / len(chosen), scatter(len(chosen), self._passes)
-            trim(chosen, np.argsort(np.where(self._free, np.minimum(ranks, spread), ranks)), self._budget)
-            self.growing, self.trimmed = False, True
+        if size > max(self._allowance, np.count_nonzero(alpha)):
+            self._postpone_mildest(chosen, check)
+        # The first test is a cheap upper bound on the second.
+        if FLOAT_BYTES * size**2 > self._budget and _block_bytes(chosen) > self._budget:
+            self._fit_budget(chosen, check_optimality(alpha, gradient, self._upper, near=0.0))
         if not chosen.any():
-            chosen[self._violations.argmax()] = True
+            chosen[check.violations.argmax()] = True
         self._chosen = chosen
         return chosen
 
-    def _postpone(self, chosen: Bools) -> None:
-        """Leave out the mildest new examples, if they have more entries than the known ones."""
+    def _postpone_mildest(self, chosen: Bools, check: OptimalityCheck) -> None:
+        """Leave out the new examples with the least violations, if the new have more entries than the known ones."""
         ones = np.ones(chosen.shape[1])
-        sizes, known = chosen @ ones, self._free | (self._chosen @ ones > 0)
-        old = sizes @ known
-        room = max(self._first, old)
-        if sizes.sum() - old > room:
-            order = self._worst_first()
+        sizes, known = chosen @ ones, check.free | (self._chosen @ ones > 0)
+        known_size = sizes @ known
+        room = max(self._allowance, known_size)
+        if sizes.sum() - known_size > room:
+            order = _worst_first(check.violations)
             new = order[~known[order]]
-            late = new[sizes[new].cumsum() > room]
-            chosen[late] = False
-            self.growing = self._violations[late[0]] > 0
+            postponed = new[sizes[new].cumsum() > room]
+            chosen[postponed] = False
+            self.growing = check.violations[postponed[0]] > 0
 
-    def _worst_first(self) -> Ints:
-        return np.argsort(-self._violations * (1 + 1e-3 * scatter(len(self._violations))), kind="stable")
+    def _fit_budget(self, chosen: Bools, check: OptimalityCheck) -> None:
+        """Keep only the entries that ``check`` wants, and of those only as many as fit in memory."""
+        chosen &= check.wanted
+        # The worst examples cannot move alone, since the classes must balance: mix in a sample of the free ones.
+        ranks = np.argsort(_worst_first(check.violations)) / len(chosen)
+        sampled_ranks = quasi_random(len(chosen), self._passes)
+        trim(chosen, np.argsort(np.where(check.free, np.minimum(ranks, sampled_ranks), ranks)), self._budget)
+        self.growing, self.trimmed = False, True
 
 
-def scatter(count: int, turn: int = 0) -> Floats:
-    """Numbers that fill [0, 1) evenly over any run of examples, and differently on each turn."""
-    return (np.arange(count) * 0.6180339887498949 + turn * 0.4142135623730951) % 1
+def quasi_random(count: int, seed: int = 0) -> Floats:
+    """A sequence in [0, 1), of which any run of consecutive terms is spread evenly."""
+    return (np.arange(count) * _GOLDEN_FRACTION + seed * _ROOT_TWO_FRACTION) % 1
 
 
 def trim(chosen: Bools, order: Ints, budget: float) -> None:
-    """Drop examples from the end of ``order`` until the blocks fit in ``budget`` bytes."""
+    """Drop examples from the end of ``order`` until the blocks fit in ``budget`` bytes, or at most two are left."""
     kept = len(order)
     while _block_bytes(chosen) > budget and kept > 2:
-        kept = int(0.95 * kept)
+        kept = int(_TRIM_RATIO * kept)
         chosen[order[kept:]] = False
+
+
+def _worst_first(violations: Floats) -> Ints:
+    return np.argsort(-violations * (1 + _TIE_BREAKING * quasi_random(len(violations))), kind="stable")
 
 
 def _block_bytes(chosen: Bools) -> float:
     sizes = np.ones(len(chosen)) @ chosen
-    return 8 * float(sizes @ sizes)
+    return FLOAT_BYTES * float(sizes @ sizes)
 
 
 @jit
-def _survey(
-    alpha: Floats, gradient: Floats, upper: Floats, nearly: float, wanted: Bools, violations: Floats, free: Bools
+def _check(
+    alpha: Floats, gradient: Floats, upper: Floats, near: float, wanted: Bools, violations: Floats, free: Bools
 ) -> float:
-    """At the optimum, every entry below its bound has the greatest gradient of its row."""
-    classes = alpha.shape[1]
-    mass = rival_gap = own_gap = own_violation = 0.0
-    best = np.zeros(classes + _NEW_RIVALS)
+    """Fill in the arrays of an ``OptimalityCheck``, and return its error."""
+    n_classes = alpha.shape[1]
+    own_sum = wrong_gap = own_gap = own_violation = 0.0
+    largest = np.zeros(n_classes + _NEW_WRONG_CLASSES)
     for i in range(len(alpha)):
-        top, bottom, loose = -np.inf, np.inf, 0
-        for u in range(classes):
-            top = max(top, gradient[i, u])
+        greatest, least_loose, n_loose = -np.inf, np.inf, 0
+        for u in range(n_classes):
+            greatest = max(greatest, gradient[i, u])
             if alpha[i, u] < upper[i, u]:
-                bottom = min(bottom, gradient[i, u])
-                loose += 1
-        # Only the strongest of the idle rivals enter: a few, or twice as many as it already has.
-        entering = max(_NEW_RIVALS, 2 * loose - 2) if 2 * loose < classes else classes
+                least_loose = min(least_loose, gradient[i, u])
+                n_loose += 1
+
+        # Of the wrong-class entries at zero, those with the largest gradients enter: a few, or twice as many as are
+        # in use. An insertion sort finds the least gradient that qualifies.
+        entering = max(_NEW_WRONG_CLASSES, 2 * n_loose - 2) if 2 * n_loose < n_classes else n_classes
         for rank in range(entering):
-            best[rank] = bottom - nearly
-        for u in range(classes):
+            largest[rank] = least_loose - near
+        for u in range(n_classes):
             value = gradient[i, u]
-            if value > best[entering - 1] and alpha[i, u] == upper[i, u] == 0:
+            if value > largest[entering - 1] and alpha[i, u] == upper[i, u] == 0:
                 for rank in range(entering):
-                    best[rank], value = max(best[rank], value), min(best[rank], value)
-        threshold = best[entering - 1]
-        nearest = -np.inf
-        for u in range(classes):
-            slack, shortfall = upper[i, u] - alpha[i, u], top - gradient[i, u]
+                    largest[rank], value = max(largest[rank], value), min(largest[rank], value)
+        threshold = largest[entering - 1]
+
+        # The duality gap is the sum, over the entries, of the slack times the gradient's shortfall.
+        greatest_at_bound = -np.inf
+        for u in range(n_classes):
+            slack, shortfall = upper[i, u] - alpha[i, u], greatest - gradient[i, u]
             if slack <= 0:
-                nearest = max(nearest, gradient[i, u])
+                greatest_at_bound = max(greatest_at_bound, gradient[i, u])
             if upper[i, u] == 0:
-                rival_gap += slack * shortfall
+                wrong_gap += slack * shortfall
             else:
-                mass += alpha[i, u]
+                own_sum += alpha[i, u]
                 own_gap += slack * shortfall
                 own_violation = max(own_violation, shortfall * (slack > 0))
-        free[i] = loose > 1
-        violations[i] = top - bottom if free[i] else nearest - bottom
-        for u in range(classes):
+
+        free[i] = n_loose > 1
+        violations[i] = greatest - least_loose if free[i] else greatest_at_bound - least_loose
+        for u in range(n_classes):
             needed = upper[i, u] > 0 or alpha[i, u] < 0 or gradient[i, u] >= threshold
-            wanted[i, u] = needed and violations[i] >= -nearly
-    mass = max(mass, 1e-300)
-    return rival_gap / mass + min(own_gap / mass, 2 * own_violation)
+            wanted[i, u] = needed and violations[i] >= -near
+    own_sum = max(own_sum, TINY)
+    # An own entry's slack is about C, which can be huge. But scaling the model by 1 + own_violation removes that
+    # part of the gap, and raises the quadratic regulariser by a share of only twice as much.
+    return wrong_gap / own_sum + min(own_gap / own_sum, 2 * own_violation)

@@ -5,46 +5,60 @@ import numpy as np
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats, Ints
-from marginbench.tasks._families.mkl.newton.cache import KernelCache
-from marginbench.tasks._families.mkl.newton.face import Face
-from marginbench.tasks._families.mkl.newton.finish import minimise
-from marginbench.tasks._families.mkl.newton.point import Point, evaluate, weighted_scores
-from marginbench.tasks._families.mkl.newton.selection import Selector, scatter, trim
-from marginbench.tasks._families.mkl.newton.subproblem import Subproblem
-from marginbench.tasks._families.mkl.newton.weights import normalise
+from marginbench.tasks._families.mkl.newton.cache import WeightedKernelCache
+from marginbench.tasks._families.mkl.newton.face import WorkingSetFace
+from marginbench.tasks._families.mkl.newton.iterate import MKLIterate, evaluate, weighted_scores
+from marginbench.tasks._families.mkl.newton.minimise import minimise
+from marginbench.tasks._families.mkl.newton.numerics import FLOAT_BYTES, PROGRESS_RATIO, TINY, normalise
+from marginbench.tasks._families.mkl.newton.selection import WorkingSetSelector, check_optimality, quasi_random, trim
+from marginbench.tasks._families.mkl.newton.subproblem import WorkingSetQP
 from marginbench.tasks._families.mkl.problem import MKLProblem, MKLSolution
 
-_MAX_BYTES = 2e9
+# A working set's blocks may take this many bytes, or this share of the memory limit, leaving room for the kernels.
+_MAX_BLOCK_BYTES = 2e9
+_BLOCK_SHARE_OF_MEMORY = 0.45
+# About this many arrays of shape (p, n, K) exist at once: those of the iterates, the best dual point and their mixture.
+_PRODUCT_COPIES = 5.0
+# A safeguard only: a solve ends at its accuracy or after idle passes.
 _MAX_PASSES = 500
-_PATIENCE = 6
+# Give up after this many passes without progress. A working set trimmed to fit in memory progresses more slowly.
+_MAX_IDLE_PASSES = 6
+_MAX_IDLE_PASSES_TRIMMED = 24
+# A working set is solved to this share of the accuracy, which leaves the rest for the entries outside it.
+_WORKING_SET_SHARE_OF_ACCURACY = 0.5
+# While the set still grows its optimum will move, so it is enough to reduce the error to this share.
+_GROWING_ERROR_RATIO = 0.1
 
 
 class WeightedSVM:
     """Maximises ``sum_i alpha[i, y_i] - tr(alpha' K alpha) / 2 - ridge * |alpha - centre|^2 / 2``.
 
-    Each solve starts from the one before. The proximal term makes the maximiser unique, and so J smooth.
+    K is the weighted sum of the kernels. Each solve starts from the one before. The last term is the proximal term:
+    it starts at zero, and ``recentre`` sets it. It makes the maximiser unique, and so J smooth.
     """
 
     def __init__(self, problem: MKLProblem) -> None:
         self.problem = problem
-        count, order, _ = problem.kernels.shape
-        shape = (order, problem.n_classes)
-        self._budget = min(_MAX_BYTES, 0.45 * memory.limit())
-        if (size := 40.0 * count * order * problem.n_classes) > self._budget:
-            memory.require(size, "mkl_newton's table of scores for each kernel")
-        self._cache = KernelCache(problem.kernels, self._budget)
+        n_kernels, n_examples, _ = problem.kernels.shape
+        shape = (n_examples, problem.n_classes)
+        self._budget = min(_MAX_BLOCK_BYTES, _BLOCK_SHARE_OF_MEMORY * memory.limit())
+        product_bytes = _PRODUCT_COPIES * FLOAT_BYTES * n_kernels * n_examples * problem.n_classes
+        if product_bytes > self._budget:
+            memory.require(product_bytes, "mkl_newton's table of scores for each kernel")
+        self._cache = WeightedKernelCache(problem.kernels, self._budget)
         self._own = np.zeros(shape)
-        self._own[np.arange(order), problem.labels] = 1
+        self._own[np.arange(n_examples), problem.labels] = 1
         self._upper = self._own * (problem.c * problem.sample_weight)[:, None]
         self._alpha, self._centre, self._ridge = np.zeros(shape), np.zeros(shape), 0.0
-        self._products = np.zeros((count, *shape[::-1])).transpose(0, 2, 1)
-        # Unlike the intercept, the mean scores change little with the weights of uncentred kernels.
-        self._mean_scores, self._averager = np.zeros(problem.n_classes), np.full(order, 1 / order)
-        self._stiff = False
+        self._products = np.zeros((n_kernels, problem.n_classes, n_examples)).transpose(0, 2, 1)
+        # The next solve starts from each class's mean score, not from the intercept. With uncentred kernels the
+        # intercept changes much with the weights, and the mean scores little.
+        self._mean_scores = np.zeros(problem.n_classes)
+        self._averager = np.full(n_examples, 1 / n_examples)
 
-    def resume(self, solution: MKLSolution, weights: Floats) -> Floats:
-        """Start from ``solution``, and return its kernel weights; ``weights`` if it has none."""
-        model = solution.model
+    def start_from(self, solution: MKLSolution, default_weights: Floats) -> Floats:
+        """Make the next solve start from ``solution``, and return the kernel weights to start at."""
+        model, weights = solution.model, default_weights
         if model is None:
             return weights
         if model.dual_coef.shape != self._alpha.shape or model.kernel_weights.shape != weights.shape:
@@ -59,59 +73,77 @@ class WeightedSVM:
         alpha += self._own * totals[:, None]
         products = self.problem.kernels.products(alpha)
         scores = weighted_scores(weights, products).T
-        # The dual's best point on the ray through alpha, within the new box.
+        # Of all multiples of alpha, alpha / overshoot has the best dual objective. Shrink it further to fit the bounds.
         overshoot = np.vdot(alpha, scores) / totals.sum()
         scale = 1 / max((totals / self._upper.max(axis=1)).max(), overshoot)
         self._alpha, self._products = np.minimum(scale * alpha, self._upper), scale * products
-        # A solution overshoots only on larger kernels than its own, where its scores are that much too large.
+        # An overshoot above 1 means that these kernels are that much larger than the solution's own. Its intercept
+        # belongs with the scores at their old size.
         self._mean_scores = self._averager @ scores / max(overshoot, 1) + model.intercept
         return weights
 
-    def recentre(self, point: Point, share: float) -> None:
-        """Centre the proximal term on ``point``, so weak that a move as long as alpha costs ``share`` of the value."""
-        self._centre = point.alpha
-        self._ridge = share * np.abs(point.alpha).sum() / 2 / max(np.vdot(point.alpha, point.alpha), 1e-300)
+    def recentre(self, iterate: MKLIterate, smoothing: float) -> None:
+        """Centre the proximal term on ``iterate``, with ``ridge * |alpha|^2 = smoothing * sum_i alpha[i, y_i]``."""
+        self._centre = alpha = iterate.alpha
+        self._ridge = smoothing * np.abs(alpha).sum() / 2 / max(np.vdot(alpha, alpha), TINY)
 
-    def solve(self, weights: Floats, accuracy: float) -> Point:
+    def solve(self, weights: Floats, accuracy: float) -> MKLIterate:
         """The maximiser for ``weights``, to a relative gap of about ``accuracy``."""
-        self._cache.reweigh(weights)
+        cache, upper, ridge = self._cache, self._upper, self._ridge
         alpha = self._alpha.copy()
         scores = np.ascontiguousarray(weighted_scores(weights, self._products).T)
         intercept = self._mean_scores - self._averager @ scores
-        offset = self._own + self._ridge * self._centre
-        selector = Selector(self._upper, self._budget)
-        least, idle = np.inf, 0
-        for count in range(_MAX_PASSES):
-            gradient = scores + intercept - offset + self._ridge * alpha
-            error = selector.survey(alpha, gradient)
-            least, idle = min(least, error), 0 if error < 0.9 * least or selector.growing else idle + 1
-            if count and (error <= accuracy or idle >= _PATIENCE * (4 if selector.trimmed else 1)):
+        linear_term = self._own + ridge * self._centre
+        selector = WorkingSetSelector(upper, self._budget)
+        least_error, idle_passes, used_newton = np.inf, 0, False
+        for passes in range(_MAX_PASSES):
+            gradient = scores + intercept - linear_term + ridge * alpha
+            check = check_optimality(alpha, gradient, upper)
+            error = check.error
+            idle_passes = 0 if error < PROGRESS_RATIO * least_error or selector.growing else idle_passes + 1
+            least_error = min(least_error, error)
+            stalled = idle_passes >= (_MAX_IDLE_PASSES_TRIMMED if selector.trimmed else _MAX_IDLE_PASSES)
+            # The error ignores the classes' balance, so at least one pass must run to establish it.
+            if passes and (error <= accuracy or stalled):
                 break
-            part = Subproblem(self._cache, selector.choose(alpha, gradient), alpha, gradient, self._upper, self._ridge)
-            if not np.isfinite(error + part.gradient.sum()):
-                raise InputError("a kernel contains NaN or infinity, or values so large that they overflow")
-            self._stiff = minimise(part, max(0.5 * accuracy, 0.1 * min(error, 1) if selector.growing else 0))
-            change = np.zeros(alpha.shape)
-            change.put(part.places, part.alpha - alpha.take(part.places))
-            alpha.put(part.places, part.alpha)
-            scores += self._cache.product(change, part.examples)
-            intercept += part.intercept_change()
-        self._alpha, self._products = alpha, self.problem.kernels.products(alpha)
-        self._mean_scores = self._averager @ scores + intercept
-        proximal = self._ridge * float(np.square(alpha - self._centre).sum()) / 2
-        return evaluate(self.problem, weights, alpha, intercept, self._products, proximal)
 
-    def curvature(self, point: Point, kernels: Ints) -> Floats:
-        """Those rows and columns of J's Hessian at ``point``, which the last solve returned."""
-        loose = point.alpha < self._upper
+            qp = WorkingSetQP(cache, weights, selector.choose(check, alpha, gradient), alpha, gradient, upper, ridge)
+            if not np.isfinite(error + qp.gradient.sum()):
+                raise InputError("a kernel contains NaN or infinity, or values so large that they overflow")
+            rough_goal = _GROWING_ERROR_RATIO * min(error, 1) if selector.growing else 0
+            entries, used_newton = minimise(qp, max(_WORKING_SET_SHARE_OF_ACCURACY * accuracy, rough_goal))
+
+            change = np.zeros(alpha.shape)
+            change.put(qp.flat_indices, entries - alpha.take(qp.flat_indices))
+            alpha.put(qp.flat_indices, entries)
+            scores += cache.product(weights, change, qp.examples)
+            intercept += qp.intercept_change(entries)
+        products = self.problem.kernels.products(alpha)
+        self._alpha, self._products, self._mean_scores = alpha, products, self._averager @ scores + intercept
+        return evaluate(
+            self.problem,
+            weights,
+            alpha,
+            intercept,
+            products,
+            ridge=ridge,
+            centre=self._centre,
+            ill_conditioned=used_newton,
+        )
+
+    def hessian(self, iterate: MKLIterate, kernels: Ints) -> Floats:
+        """J's Hessian at ``iterate``, in the rows and columns of those ``kernels``."""
+        loose = iterate.alpha < self._upper
+        # An example's only loose entry cannot move, since the example's sum is fixed.
         loose[loose @ np.ones(loose.shape[1]) < 2] = False
         if not loose.any():
             return np.zeros((len(kernels), len(kernels)))
-        # If the face does not fit, a sample of its examples stands for it.
-        size = np.count_nonzero(loose)
-        if 8 * size**2 > self._budget:
-            trim(loose, scatter(len(loose)).argsort(), self._budget)
-        part = Subproblem(self._cache, loose, point.alpha, np.zeros(loose.shape), self._upper, self._ridge)
-        face = Face(part, np.ones(len(part.alpha), dtype=bool))
-        vectors = point.products[kernels[None], part.rows[:, None], part.classes[:, None]]
-        return face.curvature(vectors, self._stiff) * (size / len(part.alpha))
+        # If the loose entries' blocks do not fit in memory, use a sample of the examples and scale the result up.
+        n_loose = np.count_nonzero(loose)
+        if FLOAT_BYTES * n_loose**2 > self._budget:
+            trim(loose, quasi_random(len(loose)).argsort(), self._budget)
+        gradient = np.zeros(loose.shape)  # only the QP's Hessian is used
+        qp = WorkingSetQP(self._cache, iterate.weights, loose, iterate.alpha, gradient, self._upper, iterate.ridge)
+        face = WorkingSetFace(qp, np.ones(len(qp.alpha), dtype=bool))
+        vectors = iterate.products[kernels[None], qp.rows[:, None], qp.classes[:, None]]
+        return face.inverse_form(vectors, iterate.ill_conditioned) * (n_loose / len(qp.alpha))

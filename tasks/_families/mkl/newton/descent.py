@@ -1,0 +1,174 @@
+"""Block coordinate descent on a working set, with its projection and its stopping test.
+
+The arguments are the attributes of ``WorkingSetQP`` that have the same names.
+"""
+
+import numpy as np
+
+from marginbench.tasks._common.jit import jit
+from marginbench.tasks._common.types import Floats
+from marginbench.tasks._families.mkl.newton.layout import WorkingSetLayout
+from marginbench.tasks._families.mkl.newton.numerics import TINY
+
+# Each step goes this much further than the exact minimiser. As in successive over-relaxation, that saves epochs.
+_OVER_RELAXATION = 1.15
+# The share of their usual step that the multipliers take. After a single epoch, the full step can make them cycle.
+_MULTIPLIER_STEP = 0.5
+# Applying a step costs far more than finding it, so skip one that gains less than this share of the last epoch's mean.
+_MIN_GAIN_SHARE = 0.25
+# A 32-bit linear congruential generator shuffles the examples, so that the order is the same on every run.
+_LCG_MULTIPLIER = 1664525
+_LCG_INCREMENT = 1013904223
+_LCG_BITS = 32
+_LCG_MASK = 2**_LCG_BITS - 1
+
+
+@jit
+def coordinate_descent(
+    layout: WorkingSetLayout,
+    alpha: Floats,
+    gradient: Floats,
+    imbalance: Floats,
+    shifts: Floats,
+    flat_blocks: Floats,
+    diagonal: Floats,
+    upper: Floats,
+    penalty: float,
+    own_sum_outside: float,
+    accuracy: float,
+    epochs: int,
+) -> bool:
+    """Minimise over one example's entries at a time, in random order, and say whether ``accuracy`` was reached.
+
+    It updates ``alpha``, ``gradient``, ``imbalance`` and ``shifts`` in place.
+    """
+    classes, class_starts, row_starts = layout.classes, layout.class_starts, layout.row_starts
+    example_starts, by_example = layout.example_starts, layout.by_example
+    n_examples = len(example_starts) - 1
+    order, step_sizes = np.zeros(n_examples, np.intp), np.zeros(len(alpha))
+    scratch = np.zeros((4, len(class_starts)))
+    target, scales, bounds, new = scratch[0], scratch[1], scratch[2], scratch[3]
+    for r in range(n_examples):
+        order[r] = r
+    for e in range(len(alpha)):
+        step_sizes[e] = _OVER_RELAXATION / diagonal[e]
+    random, min_gain = 1, 0.0
+    for _ in range(epochs):
+        total_gain = 0.0
+        for position in range(n_examples):
+            # Draw the next example by one step of a Fisher-Yates shuffle.
+            random = (random * _LCG_MULTIPLIER + _LCG_INCREMENT) & _LCG_MASK
+            other = position + (random * (n_examples - position) >> _LCG_BITS)
+            order[position], order[other] = order[other], order[position]
+            first = example_starts[order[position]]
+            count = example_starts[order[position] + 1] - first
+
+            # Find its projected gradient step. The projection ignores a constant in the gradient, and removing one
+            # first keeps more digits.
+            base = gradient[by_example[first]]
+            for j in range(count):
+                e = by_example[first + j]
+                target[j] = alpha[e] - (gradient[e] - base) * step_sizes[e]
+                scales[j], bounds[j] = step_sizes[e], upper[e]
+            _project_example(count, target, scales, bounds, new)
+            gain = 0.0
+            for j in range(count):
+                gain += (new[j] - alpha[by_example[first + j]]) ** 2 * diagonal[by_example[first + j]]
+            total_gain += gain
+            if gain <= min_gain:
+                continue
+
+            # Take the step. Each changed entry adds one row of its class's block to the gradient.
+            for j in range(count):
+                e = by_example[first + j]
+                change, u = new[j] - alpha[e], classes[e]
+                if change != 0:
+                    alpha[e] = new[j]
+                    imbalance[u] += change
+                    # Unsigned indices cannot wrap around, which lets the loop use SIMD.
+                    class_start, row_start = np.uintp(class_starts[u]), np.uintp(row_starts[e])
+                    for k in range(np.uintp(class_starts[u + 1] - class_starts[u])):
+                        gradient[class_start + k] += change * flat_blocks[row_start + k]
+        min_gain = _MIN_GAIN_SHARE * total_gain / n_examples
+
+        # Update the Lagrange multipliers of the class sums.
+        for u in range(len(imbalance)):
+            shift = _MULTIPLIER_STEP * penalty * imbalance[u]
+            shifts[u] += shift
+            for e in range(class_starts[u], class_starts[u + 1]):
+                gradient[e] += shift
+        if relative_error(layout, alpha, gradient, imbalance, upper, own_sum_outside) <= accuracy:
+            return True
+    return False
+
+
+@jit
+def relative_error(
+    layout: WorkingSetLayout, alpha: Floats, gradient: Floats, imbalance: Floats, upper: Floats, own_sum_outside: float
+) -> float:
+    """The working set's relative gap, as ``selection.py`` estimates the whole SVM's, plus the classes' imbalance."""
+    example_starts, by_example = layout.example_starts, layout.by_example
+    own_sum, wrong_gap, own_gap, own_violation = own_sum_outside + TINY, 0.0, 0.0, 0.0
+    for r in range(len(example_starts) - 1):
+        greatest = -np.inf
+        for m in range(example_starts[r], example_starts[r + 1]):
+            greatest = max(greatest, gradient[by_example[m]])
+        for m in range(example_starts[r], example_starts[r + 1]):
+            e = by_example[m]
+            slack, shortfall = upper[e] - alpha[e], greatest - gradient[e]
+            if upper[e] == 0:
+                wrong_gap += slack * shortfall
+            else:
+                own_sum += alpha[e]
+                own_gap += slack * shortfall
+                own_violation = max(own_violation, shortfall * (slack > 0))
+    for amount in imbalance:
+        wrong_gap += abs(amount)
+    return wrong_gap / own_sum + min(own_gap / own_sum, 2 * own_violation)
+
+
+@jit
+def project_examples(layout: WorkingSetLayout, vector: Floats, upper: Floats) -> Floats:
+    """The point nearest to ``vector`` that is within the bounds and whose entries sum to zero for each example."""
+    example_starts, by_example = layout.example_starts, layout.by_example
+    out, scratch = np.zeros(len(vector)), np.zeros((4, len(layout.class_starts)))
+    target, scales, bounds, new = scratch[0], scratch[1], scratch[2], scratch[3]
+    for r in range(len(example_starts) - 1):
+        first, count = example_starts[r], example_starts[r + 1] - example_starts[r]
+        for j in range(count):
+            target[j], scales[j], bounds[j] = vector[by_example[first + j]], 1.0, upper[by_example[first + j]]
+        _project_example(count, target, scales, bounds, new)
+        for j in range(count):
+            out[by_example[first + j]] = new[j]
+    return out
+
+
+@jit
+def _project_example(count: int, target: Floats, scales: Floats, upper: Floats, out: Floats) -> None:
+    """Set the first ``count`` values of ``out`` to ``min(upper, target - level * scales)``, summing to zero.
+
+    This is a projection on a shifted simplex. Michelot's method finds the level.
+    """
+    level, previous_loose = np.inf, -1
+    for _ in range(count + 1):
+        total = weight = 0.0
+        n_loose = 0
+        for j in range(count):
+            below = target[j] - level * scales[j] < upper[j]
+            total += target[j] if below else upper[j]
+            weight += scales[j] if below else 0.0
+            n_loose += below
+        if n_loose == previous_loose or n_loose == 0:
+            break
+        level, previous_loose = total / weight, n_loose
+    # The entry with the most slack takes the rounding error, so that an example at a corner is exactly there.
+    total, most_slack, loosest = 0.0, -np.inf, 0
+    for j in range(count):
+        out[j] = target[j] - level * scales[j]
+        if upper[j] - out[j] > most_slack:
+            most_slack, loosest = upper[j] - out[j], j
+        out[j] = min(out[j], upper[j])
+    out[loosest] = 0.0
+    for j in range(count):
+        total += out[j]
+    out[loosest] = min(-total, upper[loosest])
