@@ -1,6 +1,10 @@
 """Running a CVXPY model on a conic solver until the certificate accepts its answer, with building timed apart.
 
-CVXPY is not imported here, so that the driver can check a solver's name without loading it.
+This is the only module that may touch CVXPY's internals. ``Problem.solve`` cannot time compiling apart from solving,
+nor resume from an iterate that did not converge, so ``CompiledModel`` drives the solving chain itself. The chain can
+change between releases, and pyproject.toml bounds CVXPY's version for that reason.
+
+Importing this module does not import CVXPY, so that the driver can check a solver's name without loading it.
 """
 
 import math
@@ -19,9 +23,19 @@ if TYPE_CHECKING:
     import cvxpy as cp
 
 SOLVERS = ("scs", "clarabel")
-ATTEMPTS = 4
+# A solver's tolerance bounds its residuals, not the gap. So it starts at tol over the divisor, and each further
+# attempt divides it by the tightening. These values are empirical.
+_FIRST_TOLERANCE_DIVISOR = 100
+_TIGHTENING = 10
+_MAX_ATTEMPTS = 4
+# A solver's test for infeasibility is this much stricter than its tolerance, to keep a badly scaled model from passing
+# it. For Clarabel it is never looser than its default.
+_INFEASIBILITY_DIVISOR = 100
+_CLARABEL_INFEASIBILITY_TOLERANCE = 1e-8
+# The status with which SCS reports Ctrl-C.
 _SCS_INTERRUPTED = -5
-# With its default steps Clarabel can jam against the boundary of an exponential or power cone.
+# With its default steps Clarabel can stall at the boundary of an exponential or power cone. These empirical settings
+# keep it further inside, and let it go on with shorter steps.
 _SHORT_STEPS = {"max_step_fraction": 0.8, "min_switch_step_length": 1e-3, "min_terminate_step_length": 1e-6}
 
 
@@ -42,7 +56,14 @@ def check_solver(solver: str) -> None:
 
 def tolerances(tol: float) -> list[float]:
     """The solver's own tolerance at each attempt to reach a certified gap of ``tol``."""
-    return [tol / 100 / 10**attempt for attempt in range(ATTEMPTS)]
+    return [tol / _FIRST_TOLERANCE_DIVISOR / _TIGHTENING**attempt for attempt in range(_MAX_ATTEMPTS)]
+
+
+def has_solution(model: "cp.Problem") -> bool:
+    """Whether the last solve left values in the model's variables, however inaccurate."""
+    from cvxpy.settings import SOLUTION_PRESENT
+
+    return model.status in SOLUTION_PRESENT
 
 
 class CompiledModel:
@@ -63,7 +84,7 @@ class CompiledModel:
         # Clarabel's last iterate is often good when it stops for lack of progress, and the certificate will judge it.
         options = {"accept_unknown": True} if solver == "clarabel" else {}
         self._data, self._chain, self._inverse = model.get_problem_data(solver.upper(), solver_opts=options)
-        self._iterate: dict[str, Any] = dict(warm_start._iterate) if warm_start else {}
+        self._solver_cache: dict[str, Any] = dict(warm_start._solver_cache) if warm_start else {}
         self.variables = int(self._data["c"].size)
         self.nonzeros = int(self._data["A"].nnz)
         if (hessian := self._data.get("P")) is not None:
@@ -88,23 +109,26 @@ class CompiledModel:
             self._model.unpack(answer)
 
     def _run_scs(self, tolerance: float) -> Any:
-        options = {"eps_abs": tolerance, "eps_rel": tolerance, "eps_infeas": tolerance / 100}
-        raw = self._chain.solver.solve_via_data(self._data, True, False, options, self._iterate)
+        options = {"eps_abs": tolerance, "eps_rel": tolerance, "eps_infeas": tolerance / _INFEASIBILITY_DIVISOR}
+        raw = self._chain.solver.solve_via_data(
+            self._data, warm_start=True, verbose=False, solver_opts=options, solver_cache=self._solver_cache
+        )
         if raw["info"]["status_val"] == _SCS_INTERRUPTED:  # SCS takes over Ctrl-C while it runs
             raise KeyboardInterrupt
         # CVXPY keeps only a converged iterate, but one that ran out of iterations is a good start too.
-        if all(np.isfinite(raw[part]).all() for part in "xys"):
-            self._iterate["SCS"] = raw
+        if all(np.isfinite(raw[part]).all() for part in ("x", "y", "s")):
+            self._solver_cache["SCS"] = raw
         return raw
 
     def _run_clarabel(self, tolerance: float) -> Any:
         options = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), tolerance)
-        options |= {"tol_infeas_rel": min(tolerance / 100, 1e-8), "max_threads": 1}
+        infeasibility = min(tolerance / _INFEASIBILITY_DIVISOR, _CLARABEL_INFEASIBILITY_TOLERANCE)
+        options |= {"tol_infeas_rel": infeasibility, "max_threads": 1}
         if self._short_steps:
             options |= _SHORT_STEPS
-        raw = self._chain.solver.solve_via_data(self._data, False, False, options)
+        raw = self._chain.solver.solve_via_data(self._data, warm_start=False, verbose=False, solver_opts=options)
         if str(raw.status) not in ("Solved", "PrimalInfeasible", "DualInfeasible"):
-            # An interior-point method starts cold, so with the same steps it would reach the same dead end.
+            # Clarabel cannot resume, so with the same steps it would stop at the same point. Try short steps once.
             self.stalled, self._short_steps = self._short_steps, True
         return raw
 
@@ -118,7 +142,7 @@ def solve_until_certified(
     tol: float,
     started: float,
 ) -> Solution[Any, Any]:
-    """Solve at ever tighter tolerances until ``certify`` is content, and return the attempt with the least gap.
+    """Solve at ever tighter tolerances until ``certify`` accepts, and return the attempt with the least gap.
 
     Only the time inside the solver counts as solving, that of every attempt. The certificate's goes to
     ``check_seconds``, and all the rest since ``started`` to ``build_seconds``.
@@ -126,8 +150,8 @@ def solve_until_certified(
     Args:
         model: The CVXPY problem.
         read: Turns the variables' values into a solution. It is also called when the solver reports the model
-            infeasible or unbounded, and the variables have no values. It may raise SolverFailedError to void the
-            attempt.
+            infeasible or unbounded, and the variables have no values. It may raise SolverFailedError to discard
+            the attempt.
         certify: The family's certificate for this problem and ``tol``.
         solver: One of ``SOLVERS``.
         tol: The certified gap to reach.
@@ -138,9 +162,9 @@ def solve_until_certified(
     """
     compiled = CompiledModel(model, solver)
     best: Solution[Any, Any] | None = None
-    least, attempts, check_seconds, failure = math.inf, 0, 0.0, ""
+    least_gap, attempts, check_seconds, failure = math.inf, 0, 0.0, ""
     for tolerance in tolerances(tol):
-        if compiled.stalled or least == 0:
+        if compiled.stalled or least_gap == 0:
             break
         attempts += 1
         try:
@@ -150,10 +174,10 @@ def solve_until_certified(
             failure = f"at attempt {attempts}, {error}"
             continue
         start = time.process_time()
-        shortfall = _shortfall(certify(solution))
+        gap = _remaining_gap(certify(solution))
         check_seconds += time.process_time() - start
-        if shortfall <= least:
-            best, least = solution, shortfall
+        if gap <= least_gap:
+            best, least_gap = solution, gap
     if best is None:
         raise SolverFailedError(failure)
     return replace(
@@ -164,12 +188,12 @@ def solve_until_certified(
         check_seconds=check_seconds,
         variables=compiled.variables,
         nonzeros=compiled.nonzeros,
-        message="; ".join(filter(None, (best.message, failure if least else ""))),
+        message="; ".join(filter(None, (best.message, failure if least_gap else ""))),
     )
 
 
-def _shortfall(certificate: Certificate) -> float:
-    """0 for an accepted answer, else its gap, or infinity if it has none."""
+def _remaining_gap(certificate: Certificate) -> float:
+    """What attempts are ranked by: 0 for an accepted answer, else its gap, or infinity if it has none."""
     if certificate.status in (Status.SOLVED, Status.INFEASIBLE):
         return 0.0
     return math.inf if certificate.gap is None or math.isnan(certificate.gap) else abs(certificate.gap)

@@ -13,7 +13,7 @@ from marginbench.tasks._families._base import cvxpy_runner
 from marginbench.tasks._families._base.cvxpy_runner import SOLVERS, CompiledModel, SolverFailedError
 from marginbench.tasks._families.mkl.certificate import certify
 from marginbench.tasks._families.mkl.conic import silp
-from marginbench.tasks._families.mkl.conic.multipliers import Layout
+from marginbench.tasks._families.mkl.conic.multipliers import DualVariableLayout
 from marginbench.tasks._families.mkl.conic.scaled import scale_problem
 from marginbench.tasks._kernels.on_demand import OnDemandRBF
 from marginbench.tasks._kernels.stack import DenseStack
@@ -33,7 +33,7 @@ def test_compact_has_fewer_variables_and_denser_data(family, extra, random_probl
 @pytest.mark.parametrize("classes", [2, 5])
 def test_the_compact_hessian_is_the_gram_matrix_of_the_psi(classes, make_problem):
     points, labels = np.random.default_rng(0).normal(size=(9, 2)), np.arange(9) % classes
-    layout, unit = Layout.of(make_problem([points @ points.T], labels), compact=True), np.eye(classes)
+    layout, unit = DualVariableLayout.of(make_problem([points @ points.T], labels), compact=True), np.eye(classes)
     psi = np.array(
         [np.kron(unit[labels[i]] - unit[u], points[i]) for u in range(classes) for i in range(9) if u != labels[i]]
     )

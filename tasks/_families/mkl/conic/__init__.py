@@ -1,1 +1,1 @@
-"""Zien and Ong's own formulations, solved through CVXPY."""
+"""The formulations in the slides on Zien and Ong's multiclass MKL, solved through CVXPY. See docs/mkl.md."""

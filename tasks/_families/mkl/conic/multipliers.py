@@ -1,6 +1,7 @@
 """The dual variables as a solver sees them: unfolded, nK of them, or compact, n(K - 1).
 
-A table of shape (n, K) is flattened class by class, so that the unfolded Hessian is block diagonal.
+A table of shape (n, K) is flattened class by class, so that the unfolded Hessian is block diagonal. The compact
+variable for example i and wrong class u multiplies the slides' psi_iu = phi(x_i, y_i) - phi(x_i, u).
 """
 
 from dataclasses import dataclass
@@ -14,14 +15,14 @@ from marginbench.tasks._families.mkl.problem import MKLProblem
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Layout:
+class DualVariableLayout:
     """How a vector of dual variables stands for the table alpha.
 
     Attributes:
         compact: Whether the variables are the slides' folded alpha~_iu, u != y_i, rather than alpha itself.
         shape: (n, K).
-        own: The places of the (i, y_i) in the flattened table.
-        rivals: The places of the (i, u), u != y_i.
+        own: The indices of the (i, y_i) in the flattened table.
+        wrong: The indices of the (i, u), u != y_i.
         examples: The example of each variable.
         unfolding: The matrix that takes the variables to the flattened alpha.
     """
@@ -29,20 +30,20 @@ class Layout:
     compact: bool
     shape: tuple[int, int]
     own: Ints
-    rivals: Ints
+    wrong: Ints
     examples: Ints
     unfolding: sparse.csc_array
 
     @classmethod
-    def of(cls, problem: MKLProblem, *, compact: bool) -> "Layout":
+    def of(cls, problem: MKLProblem, *, compact: bool) -> "DualVariableLayout":
         n, classes = len(problem.labels), problem.n_classes
-        places = np.arange(n * classes)
+        indices = np.arange(n * classes)
         own = problem.labels * n + np.arange(n)
-        rivals = np.delete(places, own)
-        examples = (rivals if compact else places) % n
+        wrong = np.delete(indices, own)
+        examples = (wrong if compact else indices) % n
         identity = sparse.eye_array(n * classes, format="csc")
-        unfolding = identity[:, own[examples]] - identity[:, rivals] if compact else identity
-        return cls(compact=compact, shape=(n, classes), own=own, rivals=rivals, examples=examples, unfolding=unfolding)
+        unfolding = identity[:, own[examples]] - identity[:, wrong] if compact else identity
+        return cls(compact=compact, shape=(n, classes), own=own, wrong=wrong, examples=examples, unfolding=unfolding)
 
     @property
     def size(self) -> int:
@@ -73,21 +74,26 @@ class Layout:
         return sparse.eye_array(self.shape[0], format="csc")[:, self.examples] @ variables
 
     def balance(self, variables: cp.Expression) -> cp.Constraint:
-        """Each column of alpha sums to zero. The last follows from the rest, and stating it would cost full rank."""
+        """The constraint that each column of alpha sums to zero.
+
+        The last column is left out: it follows from the rest, and would make the constraints linearly dependent.
+        """
         sums = sparse.csr_array(self._each_class(np.ones((1, self.shape[0]))) @ self.unfolding)
         return sums[:-1] @ variables == 0
 
     def alpha(self, values: Floats) -> Floats:
+        """The (n, K) table for these values of the variables."""
         return (self.unfolding @ values).reshape(self.shape, order="F")
 
     def _each_class(self, matrix: Floats) -> sparse.csc_array:
+        """The block diagonal matrix with one copy of ``matrix`` for each class."""
         return sparse.block_diag([sparse.csc_array(matrix)] * self.shape[1], format="csc")
 
 
 class HingeDual:
-    """The hinge loss's dual variables, their feasible set S, and ``gain``, the sum of the alpha_{i, y_i}."""
+    """The hinge loss's dual variables, their feasible set S, and ``own_sum``, the sum of the alpha_{i, y_i}."""
 
-    def __init__(self, layout: Layout, costs: Floats) -> None:
+    def __init__(self, layout: DualVariableLayout, costs: Floats) -> None:
         self.variables = cp.Variable(layout.size)
         self.balance = layout.balance(self.variables)
         if layout.compact:
@@ -95,11 +101,11 @@ class HingeDual:
             signs = [self.variables >= 0]
         else:
             totals = self.variables[layout.own]
-            signs = [totals >= 0, self.variables[layout.rivals] <= 0, layout.per_example(self.variables) == 0]
+            signs = [totals >= 0, self.variables[layout.wrong] <= 0, layout.per_example(self.variables) == 0]
         self.constraints = [*signs, totals <= costs, self.balance]
-        self.gain = cp.sum(totals)
+        self.own_sum = cp.sum(totals)
 
 
 def intercept_from(balance: cp.Constraint) -> Floats:
-    """b, the multipliers of ``Layout.balance``."""
+    """The intercept b: the multipliers of ``DualVariableLayout.balance``, and 0 for the class that it leaves out."""
     return np.append(balance.dual_value, 0.0)

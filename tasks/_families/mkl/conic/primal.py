@@ -6,8 +6,8 @@ from collections.abc import Callable
 import cvxpy as cp
 import numpy as np
 
-from marginbench.tasks._families.mkl.conic.modelling import check_general, norm_at_most, solve_model
-from marginbench.tasks._families.mkl.conic.multipliers import Layout
+from marginbench.tasks._families.mkl.conic.modelling import check_loss_and_norm, norm_at_most, solve_model
+from marginbench.tasks._families.mkl.conic.multipliers import DualVariableLayout
 from marginbench.tasks._families.mkl.conic.scaled import scale_problem
 from marginbench.tasks._families.mkl.problem import MKLProblem, MKLSolution
 
@@ -16,12 +16,12 @@ _Regulariser = Callable[[list[cp.Variable], float], tuple[cp.Expression, list[cp
 
 
 def mkl_primal(problem: MKLProblem, *, tol: float, solver: str) -> MKLSolution:
-    """The slides' (4): minimise 1/2 sum_k |v_k|^2 / beta_k plus the loss, over v, b and beta."""
+    """The convex primal, the slides' (4): minimise 1/2 sum_k |v_k|^2 / beta_k plus the loss, over v, b and beta."""
     return _solve(problem, _weighted_squares, tol=tol, solver=solver)
 
 
 def block_norm_primal(problem: MKLProblem, *, tol: float, solver: str) -> MKLSolution:
-    """Minimise 1/2 (sum_k |v_k|)^2 plus the loss, over v and b."""
+    """The block-norm primal: minimise 1/2 (sum_k |v_k|)^2 plus the loss, over v and b."""
     return _solve(problem, _block_norm, tol=tol, solver=solver)
 
 
@@ -39,24 +39,24 @@ def _block_norm(blocks: list[cp.Variable], norm: float) -> tuple[cp.Expression, 
 
 def _solve(problem: MKLProblem, regulariser: _Regulariser, *, tol: float, solver: str) -> MKLSolution:
     started = time.process_time()
-    check_general(problem)
+    check_loss_and_norm(problem)
     n, classes = len(problem.labels), problem.n_classes
-    layout = Layout.of(problem, compact=True)
+    layout = DualVariableLayout.of(problem, compact=True)
     scaled = scale_problem(problem, factor_copies=classes)
     blocks = [cp.Variable((factor.shape[1], classes)) for factor in scaled.factors]
-    # Scores of their own keep each dense row of a factor out of the K - 1 margins that use it.
+    # With the scores as variables, each dense row of a factor is not repeated in the K - 1 margins that use it.
     scores, intercept = cp.Variable((n, classes)), cp.Variable(classes)
     scoring = scores == np.hstack([*scaled.factors, np.ones((n, 1))]) @ cp.vstack([*blocks, intercept[None, :]])
-    # Every loss falls as the margin grows, so xi_i >= loss(t_iu) for all u is the loss of a margin below them all.
+    # Every loss falls as the margin grows, so an example's largest loss is that of its least margin.
     margins = cp.Variable(n)
-    rivalry = margins[layout.examples] <= layout.unfolding.T @ cp.vec(scores, order="F")
+    margin_bounds = margins[layout.examples] <= layout.unfolding.T @ cp.vec(scores, order="F")
     penalty, definitions = regulariser(blocks, problem.norm)
     objective = cp.Minimize(penalty + scaled.costs @ _losses(problem.loss, margins))
     # Only differences of intercepts matter, so one is pinned.
-    model = cp.Problem(objective, [scoring, rivalry, intercept[-1] == 0, *definitions])
+    model = cp.Problem(objective, [scoring, margin_bounds, intercept[-1] == 0, *definitions])
 
     def read() -> MKLSolution:
-        alpha = layout.alpha(rivalry.dual_value)
+        alpha = layout.alpha(margin_bounds.dual_value)
         values = [np.asarray(block.value) for block in blocks]
         return scaled.solution_from_blocks(values, np.asarray(intercept.value), alpha)
 
@@ -67,5 +67,5 @@ def _losses(loss: str, margins: cp.Variable) -> cp.Expression:
     if loss == "hinge":
         return cp.pos(1 - margins)
     if loss == "squared_hinge":
-        return cp.square(1 - margins)  # a margin is free to stop at 1
+        return cp.square(1 - margins)  # no maximum is needed: a margin is only bounded above, so it can stay at 1
     return cp.logistic(-margins)

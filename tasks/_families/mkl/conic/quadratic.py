@@ -8,7 +8,7 @@ import numpy as np
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families.mkl.conic.modelling import DualRegulariser, check_hinge, solve_model
-from marginbench.tasks._families.mkl.conic.multipliers import HingeDual, Layout, intercept_from
+from marginbench.tasks._families.mkl.conic.multipliers import DualVariableLayout, HingeDual, intercept_from
 from marginbench.tasks._families.mkl.conic.scaled import require_nonzeros, scale_problem
 from marginbench.tasks._families.mkl.problem import MKLProblem, MKLSolution
 
@@ -19,24 +19,24 @@ def qp_unfolded(problem: MKLProblem, *, tol: float, solver: str) -> MKLSolution:
 
 
 def qp_compact(problem: MKLProblem, *, tol: float, solver: str) -> MKLSolution:
-    """The same over the n(K - 1) folded multipliers, with the Gram matrix of the psi_iu as its Hessian."""
+    """The multiclass SVM's dual over the n(K - 1) folded multipliers, whose Hessian is the psi_iu's Gram matrix."""
     return _solve_qp(problem, "qp_compact", compact=True, tol=tol, solver=solver)
 
 
 def qcqp_unfolded(problem: MKLProblem, *, tol: float, solver: str) -> MKLSolution:
-    """The slides' (9): minimise gamma - sum_i alpha_{i, y_i} over S, with gamma >= 1/2 |w_k(alpha)|^2 for every k."""
+    """The MKL dual, the slides' (9): minimise gamma - sum_i alpha_{i, y_i}, with each 1/2 |w_k(alpha)|^2 <= gamma."""
     return _solve_qcqp(problem, "qcqp_unfolded", compact=False, tol=tol, solver=solver)
 
 
 def qcqp_compact(problem: MKLProblem, *, tol: float, solver: str) -> MKLSolution:
-    """The slides' folded dual, in which w_k is a combination of the psi_kiu."""
+    """The MKL dual over the slides' folded multipliers, in which w_k is a combination of the psi_kiu."""
     return _solve_qcqp(problem, "qcqp_compact", compact=True, tol=tol, solver=solver)
 
 
-def svm_dual(layout: Layout, dual: HingeDual, kernel: Floats) -> cp.Problem:
-    """The QP for one kernel. It must be a product of factors, since CVXPY is told to trust that it is semidefinite."""
+def svm_dual(layout: DualVariableLayout, dual: HingeDual, kernel: Floats) -> cp.Problem:
+    """The SVM's dual QP. CVXPY does not check that ``kernel`` is semidefinite, so build it from factors, as L L'."""
     squared_length = cp.quad_form(dual.variables, layout.gram(kernel), assume_PSD=True)
-    return cp.Problem(cp.Minimize(squared_length / 2 - dual.gain), dual.constraints)
+    return cp.Problem(cp.Minimize(squared_length / 2 - dual.own_sum), dual.constraints)
 
 
 def _solve_qp(problem: MKLProblem, name: str, *, compact: bool, tol: float, solver: str) -> MKLSolution:
@@ -44,7 +44,7 @@ def _solve_qp(problem: MKLProblem, name: str, *, compact: bool, tol: float, solv
     check_hinge(problem, name)
     if len(problem.kernels) != 1:
         raise InputError(f"{name} takes one kernel, not {len(problem.kernels)}; give it their mean, or use a QCQP")
-    layout = Layout.of(problem, compact=compact)
+    layout = DualVariableLayout.of(problem, compact=compact)
     require_nonzeros(problem, layout.gram_nonzeros)
     scaled = scale_problem(problem)
     (factor,) = scaled.factors
@@ -61,11 +61,11 @@ def _solve_qp(problem: MKLProblem, name: str, *, compact: bool, tol: float, solv
 def _solve_qcqp(problem: MKLProblem, name: str, *, compact: bool, tol: float, solver: str) -> MKLSolution:
     started = time.process_time()
     check_hinge(problem, name)
-    layout = Layout.of(problem, compact=compact)
+    layout = DualVariableLayout.of(problem, compact=compact)
     scaled = scale_problem(problem, factor_copies=layout.factor_copies)
     dual = HingeDual(layout, scaled.costs)
     regulariser = DualRegulariser(scaled, layout, dual.variables)
-    model = cp.Problem(cp.Minimize(regulariser.gamma - dual.gain), dual.constraints + regulariser.constraints)
+    model = cp.Problem(cp.Minimize(regulariser.gamma - dual.own_sum), dual.constraints + regulariser.constraints)
     return solve_model(
         problem, model, lambda: regulariser.solution(dual.balance), solver=solver, tol=tol, started=started
     )

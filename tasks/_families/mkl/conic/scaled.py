@@ -10,8 +10,10 @@ from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.mkl.problem import MKLModel, MKLMultipliers, MKLProblem, MKLSolution
 
-# A lower bound: CVXPY copies the data several times as it compiles, and the solver then adds a factorisation.
+# The memory for each non-zero, at least: CVXPY copies the data several times, and the solver adds a factorisation.
 _BYTES_PER_NONZERO = 150
+# Factorising a kernel holds about four n x n arrays of 8-byte floats at once.
+_FACTORISING_BYTES_PER_VALUE = 4 * 8
 _EPSILON = np.finfo(np.float64).eps
 
 
@@ -45,10 +47,11 @@ class ScaledProblem:
         return Solution(model=model, multipliers=MKLMultipliers(alpha=self.unit * alpha))
 
     def solution_from_blocks(self, blocks: list[Floats], intercept: Floats, alpha: Floats) -> MKLSolution:
-        """The same, from the primal's v_k, each of shape (rank, K).
+        """The original's solution, from the scaled primal's v_k, each of shape (rank, K).
 
-        With the best beta for these v_k, the coefficients that give the same scores on the weighted kernel are the
-        shortest way to do so, and so cannot raise P. At the optimum they are alpha, so only a correction is solved for.
+        It takes the best beta for these v_k, and the coefficients that give the same scores on the weighted kernel.
+        No model with those scores has a smaller norm, so this cannot raise P. At the optimum the coefficients are
+        alpha, so only a correction to alpha is solved for.
         """
         weights = _best_weights(np.array([np.linalg.norm(block) for block in blocks]), self.original.norm)
         features = np.hstack(self.factors)
@@ -60,15 +63,15 @@ class ScaledProblem:
 
 def scale_problem(problem: MKLProblem, *, factor_copies: int = 0) -> ScaledProblem:
     """Centre, scale and factorise the kernels, for a model that will hold each factor ``factor_copies`` times."""
-    count, order, _ = problem.kernels.shape
-    memory.require(4 * 8 * order**2, f"factorising a kernel of {order:,} examples")
-    rows = np.arange(order)
-    factors, means, entries = [], np.empty((count, order)), 0
-    for k in range(count):
-        kernel = problem.kernels.block((np.arange(count) == k).astype(np.float64), rows, rows)
+    n_kernels, n_examples, _ = problem.kernels.shape
+    memory.require(_FACTORISING_BYTES_PER_VALUE * n_examples**2, f"factorising a kernel of {n_examples:,} examples")
+    rows = np.arange(n_examples)
+    factors, means, entries = [], np.empty((n_kernels, n_examples)), 0
+    for k in range(n_kernels):
+        kernel = problem.kernels.block((np.arange(n_kernels) == k).astype(np.float64), rows, rows)
         means[k] = kernel.mean(axis=0)
         factors.append(_centred_factor(kernel, means[k]))
-        # The ranks are not known beforehand, so this refuses as soon as they are known to be too large.
+        # The ranks are not known beforehand, so check after each kernel, to refuse as early as possible.
         entries += int(np.count_nonzero(factors[-1]))
         require_nonzeros(problem, factor_copies * entries)
     costs = problem.c * problem.sample_weight
@@ -79,8 +82,8 @@ def scale_problem(problem: MKLProblem, *, factor_copies: int = 0) -> ScaledProbl
 
 def require_nonzeros(problem: MKLProblem, nonzeros: int) -> None:
     """Refuse a conic model whose data cannot fit in memory."""
-    count, order, _ = problem.kernels.shape
-    sizes = f"examples: {order:,}, classes: {problem.n_classes:,}, kernels: {count:,}"
+    n_kernels, n_examples, _ = problem.kernels.shape
+    sizes = f"examples: {n_examples:,}, classes: {problem.n_classes:,}, kernels: {n_kernels:,}"
     memory.require(_BYTES_PER_NONZERO * nonzeros, f"the conic model ({sizes})")
 
 
@@ -92,12 +95,12 @@ def _unit(costs: Floats, factors: list[Floats]) -> float:
 
 
 def _centred_factor(kernel: Floats, means: Floats) -> Floats:
-    """L with L L' the centred kernel, less the eigenvalues that are rounding, so that no model fails to be convex."""
+    """A factor L of the centred kernel L L'. Eigenvalues at rounding level are dropped, since they may be negative."""
     values, vectors = np.linalg.eigh(kernel - means - means[:, None] + means.mean())
     kept = values > len(kernel) * _EPSILON * max(values[-1], kernel.diagonal().max())
     if not kept.any():  # a constant kernel; CVXPY has no empty variables
         return np.zeros((len(kernel), 1))
-    # A triangular factor has half the non-zeros, and unlike Cholesky's method this way to it is safe at any rank.
+    # A triangular factor has half the non-zeros, and QR finds one at any rank, where Cholesky's method can fail.
     return np.transpose(np.linalg.qr((vectors[:, kept] * np.sqrt(values[kept])).T, mode="r"))
 
 
