@@ -12,12 +12,12 @@ from numba.core import event
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 PartT = TypeVar("PartT")
 
-# Below this many arithmetic operations, starting threads costs more than it saves.
+# Below about this many arithmetic operations, starting threads costs more than it saves. The value is empirical.
 _THREADED_WORK = 5e6
 
 
 class _CompileClock(event.Listener):
-    """Adds up the CPU time spent holding Numba's compiler lock, which is re-entrant."""
+    """Adds up the CPU time under Numba's compiler lock. The lock is re-entrant, so only the outermost counts."""
 
     seconds = 0.0
     _depth = 0
@@ -46,8 +46,11 @@ def compile_seconds() -> float:
 def jit(function: FunctionT) -> FunctionT:
     """Compile ``function`` at its first call, and keep the code on disk for later processes.
 
-    It releases the GIL, divides by zero as NumPy does, and may fuse a product with a sum but not reorder sums.
-    Numba notices edits to the function's own file alone, so call only compiled functions of the same file.
+    The compiled code releases the GIL, divides by zero as NumPy does, and may fuse a product with a sum but not
+    reorder sums.
+
+    Numba compiles again only when the function's own file changes. So call only compiled functions of the same file,
+    and keep the constants that you may want to tune there too.
     """
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
     try:
@@ -58,9 +61,10 @@ def jit(function: FunctionT) -> FunctionT:
 
 
 def in_threads(function: Callable[[PartT], object], parts: Sequence[PartT], *, work: float | np.integer) -> None:
-    """Call ``function`` on each part, on up to ``NUMBA_NUM_THREADS`` threads if ``work`` operations repay them.
+    """Call ``function`` on each part, on up to ``NUMBA_NUM_THREADS`` threads if the work is large enough.
 
-    Unlike Numba's own pool, plain threads are safe after a fork and when several fits run at once.
+    ``work`` is the total number of arithmetic operations. These are plain threads because, unlike Numba's own pool,
+    they are safe after a fork and when several fits run at once.
     """
     threads = min(numba.config.NUMBA_NUM_THREADS, len(parts))  # type: ignore[attr-defined]
     if threads <= 1 or work < _THREADED_WORK:

@@ -1,4 +1,4 @@
-"""What a formulation returns, and what the certificate makes of it."""
+"""The solution that a formulation returns, and the certificate's verdict on it."""
 
 import math
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ MultipliersT = TypeVar("MultipliersT")
 
 
 class Status(StrEnum):
+    """How a solve ended."""
+
     SOLVED = "solved"
     INACCURATE = "inaccurate"
     UNCERTIFIED = "uncertified"
@@ -22,19 +24,53 @@ class Status(StrEnum):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Solution(Generic[ModelT, MultipliersT]):
-    """A solver's answer. It has no status: the certificate decides that.
+    """A solver's answer: a model, and the multipliers that prove how near it is to the optimum.
 
-    Attributes:
-        model: The classifier. None claims that a hard-margin problem is infeasible, with ``multipliers`` as the ray.
-        multipliers: The dual point. Without it the solve is ``uncertified``.
-        iterations: The solver's own iterations, over all attempts.
-        attempts: How many times the solver ran, each at a tighter tolerance.
-        build_seconds: CPU time spent building the model, which is kept out of ``solve_seconds``.
-        check_seconds: CPU time spent in the certificate between attempts, likewise kept out.
-        variables: The number of variables in the model that the solver saw.
-        nonzeros: The number of non-zeros in its data.
-        trace: (CPU seconds of solving, the solver's own gap) after each iteration.
-        message: Anything that a reader of the result should know.
+    A solver function takes a problem and returns one of these. It has no status, because the certificate decides
+    that from ``model`` and ``multipliers`` alone. All arguments are keyword-only, and become read-only attributes.
+
+    Parameters
+    ----------
+    model : RobustModel, MKLModel or None
+        The classifier, from which the primal objective is computed. None claims that a hard-margin problem of the
+        robust family is infeasible, and ``multipliers`` must then be a ray that proves it.
+    multipliers : RobustMultipliers, MKLMultipliers or None, default=None
+        The dual point, from which the lower bound is computed. Without it the status is ``uncertified``.
+    iterations : int or None, default=None
+        The solver's own iterations, summed over all attempts.
+    attempts : int, default=1
+        How many times the solver ran, each time at a tighter tolerance.
+    build_seconds : float, default=0.0
+        CPU time spent building the optimisation model. It is left out of the result's ``solve_seconds``.
+    check_seconds : float, default=0.0
+        CPU time spent in the certificate between attempts. It is also left out of ``solve_seconds``.
+    variables : int or None, default=None
+        The number of variables that the solver saw.
+    nonzeros : int or None, default=None
+        The number of non-zeros in the data that the solver saw.
+    trace : tuple of (float, float), default=()
+        After each iteration, the CPU seconds of solving so far and the solver's own relative gap.
+    message : str, default=""
+        Anything that a reader of the result should know, such as why the solver stopped early.
+
+    See Also
+    --------
+    RobustProblem, RobustModel, RobustMultipliers : What a solver of the robust family takes and returns.
+    MKLProblem, MKLModel, MKLMultipliers : What a solver of the MKL family takes and returns.
+
+    Examples
+    --------
+    The optimum of an MKL problem with two examples of different classes, the identity as its one kernel, and C = 1:
+
+    >>> import numpy as np
+    >>> from marginbench import MKLModel, MKLMultipliers, Solution
+    >>> alpha = np.array([[0.5, -0.5], [-0.5, 0.5]])
+    >>> model = MKLModel(kernel_weights=np.ones(1), dual_coef=alpha, intercept=np.zeros(2))
+    >>> solution = Solution(model=model, multipliers=MKLMultipliers(alpha=alpha), iterations=1)
+    >>> solution.model.kernel_weights
+    array([1.])
+    >>> solution.iterations, solution.attempts
+    (1, 1)
     """
 
     model: ModelT | None
@@ -63,7 +99,7 @@ class Certificate:
     def from_bounds(cls, objective: float, bound: float | None, tol: float) -> "Certificate":
         if bound is None:
             return cls(status=Status.UNCERTIFIED, objective=objective, message="the solver gave no multipliers")
-        # No model reaches 0, so that value is an underflow and proves nothing.
+        # The true objective is always positive, so 0 is an underflow and proves nothing.
         gap = (objective - bound) / objective if objective != 0 else math.inf
         # A bound clearly above the objective is a numerical failure, not a proof.
         if abs(gap) <= tol:

@@ -1,4 +1,7 @@
-"""The duality gap of a multiclass MKL solution, from its model and multipliers alone."""
+"""The duality gap of a multiclass MKL solution, from its model and multipliers alone.
+
+It computes P and D with its own code, so that a mistake in a solver cannot hide itself. docs/mkl.md defines them.
+"""
 
 import math
 
@@ -22,8 +25,8 @@ def certify(problem: MKLProblem, solution: MKLSolution, tol: float) -> Certifica
     """
     if problem.loss not in LOSSES:
         raise unknown("loss", problem.loss, LOSSES)
-    if fault := _fault(problem, solution):
-        return Certificate(status=Status.ERROR, message=fault)
+    if message := _invalid_values(problem, solution):
+        return Certificate(status=Status.ERROR, message=message)
     model, classes = solution.model, problem.n_classes
     assert model is not None
     coef = np.asarray(model.dual_coef, dtype=np.float64)
@@ -32,13 +35,13 @@ def certify(problem: MKLProblem, solution: MKLSolution, tol: float) -> Certifica
             objective, bound = _objective(problem, model, problem.kernels.products(coef)), None
         else:
             alpha = _repair(problem, np.asarray(solution.multipliers.alpha, dtype=np.float64))
-            # One pass serves both sides, since kernels on demand are computed anew for each.
+            # One product serves both P and D, since kernels that are not stored are computed again for every product.
             products = problem.kernels.products(np.hstack([coef, alpha]))
             objective = _objective(problem, model, products[:, :, :classes])
             bound = _bound(problem, alpha, products[:, :, classes:])
     if not (math.isfinite(objective) and math.isfinite(bound or 0.0)):
         return Certificate(status=Status.ERROR, message="the objective or its bound is not finite at this solution")
-    # No model separates classes with weights of length 0, unless a kernel is indefinite or the lengths underflow.
+    # P = 0 would need no loss with weights of length 0, which takes an indefinite kernel or an underflow.
     if objective == 0:
         return Certificate(
             status=Status.ERROR, message="the objective is 0 at this solution, which only rounding allows"
@@ -46,8 +49,8 @@ def certify(problem: MKLProblem, solution: MKLSolution, tol: float) -> Certifica
     return Certificate.from_bounds(objective, bound, tol)
 
 
-def _fault(problem: MKLProblem, solution: MKLSolution) -> str:
-    """What is wrong with the solution's values, if anything, once its types and shapes have passed."""
+def _invalid_values(problem: MKLProblem, solution: MKLSolution) -> str:
+    """What is wrong with the solution's values, or an empty string. A wrong type or shape raises InputError."""
     model, multipliers = solution.model, solution.multipliers
     if model is None:
         return "the solver gave no model, though an MKL problem always has a solution"
@@ -76,14 +79,14 @@ def _fault(problem: MKLProblem, solution: MKLSolution) -> str:
 
 
 def _objective(problem: MKLProblem, model: MKLModel, products: Floats) -> float:
-    """P, given ``K_k @ dual_coef`` for each kernel."""
+    """The primal objective P, given ``K_k @ dual_coef`` for each kernel."""
     lengths = np.abs(model.kernel_weights) * np.sqrt(_squared_lengths(model.dual_coef, products))
     regulariser = np.square(_norm(lengths, 2 / (1 + 1 / problem.norm))) / 2
     scores = np.einsum("k,kiu->iu", model.kernel_weights, products) + model.intercept
     own = np.arange(len(scores)), problem.labels
     correct = scores[own]
     scores[own] = -np.inf
-    # Every loss falls as the margin grows, so the worst rival is the one with the best score.
+    # Every loss falls as the margin grows, so the wrong class with the best score has the largest loss.
     margins = correct - scores.max(axis=1)
     if problem.loss == "logistic":
         losses = np.logaddexp(0, -margins)
@@ -93,10 +96,10 @@ def _objective(problem: MKLProblem, model: MKLModel, products: Floats) -> float:
 
 
 def _bound(problem: MKLProblem, alpha: Floats, products: Floats) -> float:
-    """D, given a feasible ``alpha`` and ``K_k @ alpha`` for each kernel.
+    """The dual objective D, given a feasible ``alpha`` and ``K_k @ alpha`` for each kernel.
 
-    By Jensen's inequality the conjugate dual's best eta_iu is proportional to alpha_iu, which leaves minus the loss's
-    conjugate at each example's total.
+    The slides' conjugate dual also has variables eta_iu. By Jensen's inequality the best are proportional to alpha_iu,
+    so each example's term is minus the loss's conjugate at -alpha[i, y_i].
     """
     totals, costs = alpha[np.arange(len(alpha)), problem.labels], problem.c * problem.sample_weight
     if problem.loss == "logistic":
@@ -114,11 +117,14 @@ def _repair(problem: MKLProblem, alpha: Floats) -> Floats:
     """A feasible dual point near ``alpha``. Each step only shrinks entries, so none undoes the one before."""
     labels = problem.labels
     own = np.arange(len(labels)), labels
+    # The slides' folded multipliers: minus the wrong-class entries, from which the rest of alpha follows.
     folded = np.maximum(-alpha, 0)
     folded[own] = 0
-    if problem.loss != "squared_hinge":  # whose conjugate is finite for any total
+    # Limit each example's total to its C. The squared hinge alone has no such limit.
+    if problem.loss != "squared_hinge":
         costs = problem.c * problem.sample_weight
         folded *= (costs / np.maximum(folded.sum(axis=1), costs))[:, None]
+    # The columns of alpha sum to zero when the flows into and out of each class are equal.
     flows = np.eye(problem.n_classes)[labels].T @ folded
     if np.isfinite(flows).all():  # else the bound is not finite either, and is refused
         folded *= balancing_factors(flows)[labels]
@@ -128,7 +134,7 @@ def _repair(problem: MKLProblem, alpha: Floats) -> Floats:
 
 
 def _squared_lengths(coef: Floats, products: Floats) -> Floats:
-    """|w_k(coef)|^2 for each kernel, which rounding could make negative."""
+    """|w_k(coef)|^2 for each kernel, clipped at 0 since rounding could make it negative."""
     return np.maximum(np.einsum("iu,kiu->k", coef, products), 0)
 
 

@@ -1,4 +1,4 @@
-"""What certified accuracy needs to know about an MKL model."""
+"""The distances between an MKL model's weight vectors, from which certified accuracy is computed."""
 
 import numpy as np
 
