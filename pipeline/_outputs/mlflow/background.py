@@ -14,15 +14,21 @@ from marginbench._outputs.mlflow import lifeline
 if TYPE_CHECKING:
     from marginbench._outputs.mlflow.mirror import Mirror
 
-PATIENCE_SECONDS = 15.0  # of failures without a run written: long enough for a server to restart
-_GRACE_SECONDS = 2.0
-_INTERVAL_SECONDS = 3.0
-_REST_PER_IDLE_SECOND = 20  # looking for work takes at most a twentieth of a core
+# The final pass gives up after failing for this long without writing a run. It is enough for a server to restart.
+_RETRY_SECONDS = 15.0
+_RETRY_PAUSE_SECONDS = 0.5
+_GRACE_SECONDS = 2.0  # to close the open runs once the driver has gone
+_INTERVAL_SECONDS = 3.0  # the shortest wait between passes while the sweep runs
+_LONGEST_BACKOFF_SECONDS = 60
+_REST_PER_IDLE_SECOND = 20  # seconds of waiting per CPU second spent looking for work, which keeps that to 5% of a core
 _REASON_LENGTH = 300
 
 
-class Driver:
-    """The line to the driver. Once the driver lets go, this process ends within the grace, whatever it is doing."""
+class DriverConnection:
+    """The pipes to the driver, which is the process that runs the sweep: commands come in and events go out.
+
+    When the driver closes its end or dies, this process exits within ``_GRACE_SECONDS``, whatever it is doing.
+    """
 
     def __init__(self) -> None:
         self._input, self._output = lifeline.take(0), lifeline.take(1)
@@ -32,10 +38,11 @@ class Driver:
         threading.Thread(target=self._listen, daemon=True).start()
 
     def tell(self, event: str, value: Any = True) -> None:
-        with suppress(OSError):  # it has died, which _listen handles
+        with suppress(OSError):  # the driver has died, which _listen handles
             print(json.dumps({event: value}), file=self._output)
 
     def is_waiting(self) -> bool:
+        """Whether the driver has sent a command that has not been handled yet."""
         return not self.commands.empty()
 
     def _listen(self) -> None:
@@ -48,22 +55,22 @@ class Driver:
 
 
 def main() -> None:
-    driver = Driver()
+    driver = DriverConnection()
     try:
         _publish(driver)
     except Exception as error:
-        driver.tell("failed", _reason(error))
+        driver.tell("failed", _describe_error(error))
     os._exit(0)  # MLflow's exit hooks may wait for a server
 
 
-def _publish(driver: Driver) -> None:
-    # Imported late: it takes seconds, during which the driver must already be watched.
+def _publish(driver: DriverConnection) -> None:
+    # Imported late: it takes seconds, and we must notice if the driver dies meanwhile.
     from marginbench._outputs.mlflow.mirror import Mirror
 
     settings = driver.settings
     mirror = Mirror(Path(settings["folder"]), settings["uri"], settings["experiment"], driver)
     with closing(mirror):
-        command = _follow(mirror, driver)
+        command = _publish_periodically(mirror, driver)
         while command == "pause":
             driver.tell("paused")
             command = driver.commands.get()
@@ -71,7 +78,7 @@ def _publish(driver: Driver) -> None:
             _finish(mirror, driver)
 
 
-def _follow(mirror: "Mirror", driver: Driver) -> str:
+def _publish_periodically(mirror: "Mirror", driver: DriverConnection) -> str:
     """Publish finished configurations now and then, until the driver sends a command."""
     rest = 0.0
     while True:
@@ -79,33 +86,34 @@ def _follow(mirror: "Mirror", driver: Driver) -> str:
             return driver.commands.get(timeout=rest)
         try:
             rest = max(_INTERVAL_SECONDS, _REST_PER_IDLE_SECOND * mirror.publish_finished())
-        except Exception:  # the final pass meets it again, if it lasts, and reports it
-            mirror.forget()
-            rest = min(2 * rest + _INTERVAL_SECONDS, 60)
+        except Exception:  # if the error persists, the final pass reports it
+            mirror.clear_cache()
+            rest = min(2 * rest + _INTERVAL_SECONDS, _LONGEST_BACKOFF_SECONDS)
 
 
-def _finish(mirror: "Mirror", driver: Driver) -> None:
-    from marginbench._outputs.mlflow.store import is_passing
+def _finish(mirror: "Mirror", driver: DriverConnection) -> None:
+    """Run the final pass, retrying after errors, and tell the driver how it ended."""
+    from marginbench._outputs.mlflow.store import is_transient
 
-    deadline, refusals = time.monotonic() + PATIENCE_SECONDS, 0
+    deadline, permanent_errors = time.monotonic() + _RETRY_SECONDS, 0
     while not driver.is_waiting():
         written = mirror.last_written
         try:
-            mirror.forget()
+            mirror.clear_cache()
             driver.tell("done", mirror.publish_everything())
             return
         except Exception as error:
             if mirror.last_written > written:
-                deadline, refusals = mirror.last_written + PATIENCE_SECONDS, 0
-            # One refusal may be a race, with another sweep or with a user who is deleting runs.
-            refusals += not is_passing(error)
-            if refusals > 1 or time.monotonic() > deadline:
-                driver.tell("failed", _reason(error))
+                deadline, permanent_errors = mirror.last_written + _RETRY_SECONDS, 0
+            # Retry even a permanent error once: another sweep, or a user deleting runs, may have caused it.
+            permanent_errors += not is_transient(error)
+            if permanent_errors > 1 or time.monotonic() > deadline:
+                driver.tell("failed", _describe_error(error))
                 return
-        time.sleep(0.5)
+        time.sleep(_RETRY_PAUSE_SECONDS)
 
 
-def _reason(error: BaseException) -> str:
+def _describe_error(error: BaseException) -> str:
     """The error in one short line, with no password."""
     from marginbench._config.tracking import redact
 

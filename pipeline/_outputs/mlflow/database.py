@@ -1,24 +1,36 @@
-"""The embedded store: a SQLite file, with its artifacts in a folder beside it."""
+"""The embedded MLflow store: a SQLite file, with its artifacts in a folder beside it.
 
-import sqlite3
-from collections.abc import Callable
-from contextlib import closing
+This is the only module that uses MLflow's internals: its SQLAlchemy store and models, and its registry of artifact
+repositories. They can change in any release, which is why pyproject.toml bounds MLflow's version. Each function imports
+MLflow itself, because that takes seconds and the driver imports this module too.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from filelock import FileLock, Timeout
+from sqlalchemy import URL, NullPool, Select, String, create_engine, func, select, update
 
 from marginbench._config.tracking import with_path
 
-# Marks the experiments whose artifacts move with the file. Others' experiments are never touched.
+if TYPE_CHECKING:
+    from mlflow.store.artifact.artifact_repo import ArtifactRepository
+    from sqlalchemy.orm import Session
+
+# Marks the experiments whose artifacts move with the file. Experiments without it are never changed.
 BESIDE_TAG = "marginbench.artifacts_beside_store"
-_ARTIFACT_COLUMNS = {
-    "experiments": "artifact_location",
-    "runs": "artifact_uri",
-    "logged_models": "artifact_location",
-    "model_versions": "storage_location",
-}
+_BUSY_SECONDS = 10  # how long to wait for another process that is writing to the file
+
+
+class LatestExperiment(NamedTuple):
+    """The experiment that was last published to, and whether it has the tag that was asked about."""
+
+    id: str
+    has_tag: bool
 
 
 def artifact_folder(path: Path) -> Path:
@@ -26,10 +38,10 @@ def artifact_folder(path: Path) -> Path:
 
 
 def create(uri: str, path: Path, waiting: Callable[[], None]) -> None:
-    """Make the database unless it exists, calling ``waiting`` while another process is making it.
+    """Create the database unless it exists, calling ``waiting`` while another process is creating it.
 
-    MLflow's migrations are not atomic: two at once crash, and one cut short leaves a file that never opens again. So
-    they run under a lock, on a draft that is then renamed.
+    MLflow's migrations are not atomic: two at once crash, and an interrupted one leaves a file that never opens again.
+    So they run under a lock, on a temporary file that is then renamed.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     while not (path.exists() and path.stat().st_size):
@@ -54,21 +66,77 @@ def _migrate(uri: str, path: Path) -> None:
 def follow_move(path: Path) -> None:
     """Point the store at the artifacts beside it, if it was moved or copied with them.
 
-    MLflow records absolute paths and has no call that changes them.
+    MLflow records absolute paths and has no public call that changes them. A store that has not moved is only read.
     """
+    from mlflow.store.tracking.dbmodels.models import SqlExperiment, SqlExperimentTag
+
     here = artifact_folder(path)
-    with closing(sqlite3.connect(path, timeout=10)) as database, database:
-        locations = database.execute(
-            "SELECT DISTINCT artifact_location FROM experiments JOIN experiment_tags USING (experiment_id) "
-            "WHERE key = ? AND artifact_location != ?",
-            (BESIDE_TAG, here.as_uri()),
-        ).fetchall()
-        for (old,) in locations:
-            if Path(url2pathname(urlsplit(old).path)).exists() and not here.exists():
-                continue  # the file moved alone
-            for table, column in _ARTIFACT_COLUMNS.items():
-                database.execute(
-                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                    f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
-                    {"old": old, "new": here.as_uri()},
-                )
+    recorded_elsewhere: Select[Any] = (
+        select(SqlExperiment.artifact_location)
+        .join(SqlExperimentTag, SqlExperimentTag.experiment_id == SqlExperiment.experiment_id)
+        .where(SqlExperimentTag.key == BESIDE_TAG, SqlExperiment.artifact_location != here.as_uri())
+        .distinct()
+    )
+    with _transaction(path) as session:
+        for old in session.scalars(recorded_elsewhere).all():
+            artifacts_stayed = Path(url2pathname(urlsplit(old).path)).exists() and not here.exists()
+            if not artifacts_stayed:
+                _relocate_artifacts(session, old, here.as_uri())
+
+
+def _relocate_artifacts(session: "Session", old: str, new: str) -> None:
+    """Replace the folder ``old`` by ``new`` in every artifact location that is that folder or lies under it."""
+    from mlflow.store.model_registry.dbmodels.models import SqlModelVersion
+    from mlflow.store.tracking.dbmodels.models import SqlExperiment, SqlLoggedModel, SqlRun
+
+    columns: tuple[Any, ...] = (
+        SqlExperiment.artifact_location,
+        SqlRun.artifact_uri,
+        SqlLoggedModel.artifact_location,
+        SqlModelVersion.storage_location,
+    )
+    for location in columns:
+        # Not startswith(), which ignores case in SQLite.
+        is_inside = func.substr(location + "/", 1, len(old) + 1) == f"{old}/"
+        moved = new + func.substr(location, len(old) + 1, type_=String)
+        change = update(location.class_).where(is_inside).values({location: moved})
+        session.execute(change, execution_options={"synchronize_session": False})
+
+
+def latest_experiment(path: Path, tag: str) -> LatestExperiment | None:
+    """The experiment of the run that ended last, or None if the store has no runs. Deleted runs do not count."""
+    from mlflow.store.tracking.dbmodels.models import SqlExperimentTag, SqlRun
+
+    tagged: Select[Any] = select(SqlExperimentTag.experiment_id).where(SqlExperimentTag.key == tag)
+    newest_first: Select[Any, Any] = (
+        select(SqlRun.experiment_id, SqlRun.experiment_id.in_(tagged))
+        .where(SqlRun.lifecycle_stage == "active")
+        .order_by(SqlRun.end_time.desc())
+    )
+    with _transaction(path) as session:
+        found = session.execute(newest_first.limit(1)).first()
+    if found is None:
+        return None
+    experiment_id, has_tag = found
+    return LatestExperiment(id=str(experiment_id), has_tag=bool(has_tag))
+
+
+@contextmanager
+def _transaction(path: Path) -> Iterator["Session"]:
+    """A session for MLflow's models. Its queries raise ``DBAPIError`` if the file is not an MLflow store.
+
+    It does not come from a ``SqlAlchemyStore``, since opening one adds MLflow's tables to any file that lacks them.
+    """
+    from sqlalchemy.orm import Session
+
+    url = URL.create("sqlite", database=str(path))
+    engine = create_engine(url, poolclass=NullPool, connect_args={"timeout": _BUSY_SECONDS})
+    with Session(engine) as session, session.begin():
+        yield session
+
+
+def artifact_repository(location: str, tracking_uri: str) -> "ArtifactRepository":
+    """The files at a run's artifact location, in a store of any kind. MLflow's client cannot delete a file."""
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    return get_artifact_repository(location, tracking_uri=tracking_uri)

@@ -11,7 +11,7 @@ from typing import TextIO
 
 
 def start(module: str, environment: Mapping[str, str]) -> subprocess.Popen[str]:
-    """Run a module with MLflow's telemetry off unless the user has set it, out of reach of the terminal's Ctrl-C."""
+    """Run a module as a helper that the terminal's Ctrl-C does not reach. MLflow's telemetry is off by default."""
     return subprocess.Popen(
         # -P keeps files in the user's working folder from shadowing libraries.
         [sys.executable, "-P", "-m", module],
@@ -42,7 +42,7 @@ def take(descriptor: int) -> TextIO:
 
 
 def stop(process: subprocess.Popen[str], seconds: float) -> None:
-    """Let go of a helper, and kill it if it has not ended by itself in time."""
+    """Close a helper's input, which tells it to exit, and kill it if it has not done so within ``seconds``."""
     assert process.stdin is not None
     try:
         process.stdin.close()

@@ -29,12 +29,14 @@ from marginbench._store.ledger import read_results
 from marginbench._store.results import Results
 from marginbench.tasks._common.errors import MarginbenchError
 
+_LOCK_SECONDS = 3  # how long to wait for another publisher of the same folder
+# These quote the config, so passwords are removed from them before they are uploaded.
 _WITH_CONFIG = ("report.html", "config.yaml")
 _ARTIFACTS = (*_WITH_CONFIG, "results.csv", "summary.csv", "exponents.csv", "other_exponents.csv", "figures", "tables")
 
 
-class Listener(Protocol):
-    """Whoever waits for the publishing."""
+class PublishingObserver(Protocol):
+    """Receives a ``Mirror``'s progress, and can ask it to stop. In a sweep, this is the connection to the driver."""
 
     has_open_runs: bool
 
@@ -44,27 +46,29 @@ class Listener(Protocol):
         """Whether the present pass should stop at the end of a run."""
 
 
-class CutShortError(Exception):
-    """The listener has something else to be done."""
+class PassInterruptedError(Exception):
+    """The observer asked the current pass to stop."""
 
 
 class Mirror:
     """Publishes one folder to one experiment. ``last_written`` is the monotonic time of the latest change to a run."""
 
-    def __init__(self, folder: Path, uri: str, experiment: str, listener: Listener) -> None:
-        self._folder, self._uri, self._experiment, self._listener = folder, uri, experiment, listener
-        self._lock = FileLock(folder / ".mlflow.lock", timeout=3)
+    def __init__(self, folder: Path, uri: str, experiment: str, observer: PublishingObserver) -> None:
+        self._folder, self._uri, self._experiment, self._observer = folder, uri, experiment, observer
+        self._lock = FileLock(folder / ".mlflow.lock", timeout=_LOCK_SECONDS)
         self._restored = False
         self._running: tuple[Store, str] | None = None
         self.last_written = 0.0
-        self.forget()
-
-    def forget(self) -> None:
-        """Trust nothing that was read before, after a failure or before the final pass."""
+        # What has been read so far. None means that it must be read when it is next needed.
         self._store: Store | None = None
-        self._runs: _Runs | None = None
-        self._naming: list[str] = []
-        self._pending: set[str] | None = None
+        self._runs: _SweepRuns | None = None
+        self._pending: set[str] | None = None  # the configurations that are not published yet
+        self._name_labels: list[str] = []
+
+    def clear_cache(self) -> None:
+        """Drop what was read from the store and the ledger, as is needed after a failure and before the final pass."""
+        self._store = self._runs = self._pending = None
+        self._name_labels = []
 
     def publish_finished(self) -> float:
         """Publish the configurations that have newly finished. Returns the CPU time spent finding them."""
@@ -74,19 +78,19 @@ class Mirror:
         started = time.process_time()
         results = read_results(self._folder, configurations=self._pending)
         if self._pending is None:
-            self._naming = varying(results.configurations)
-        records = configuration_records(results, self._naming, finished_only=True)
+            self._name_labels = varying(results.configurations)
+        records = configuration_records(results, self._name_labels, finished_only=True)
         searching = time.process_time() - started
         if records:
             runs = self._runs or self._read_runs(store, results)
-            with suppress(CutShortError):
+            with suppress(PassInterruptedError):
                 self._write(runs, records)
         if len(results.configurations):
             self._pending = set(self._pending or results.configurations["configuration"]) - set(records)
         return searching
 
     def publish_everything(self) -> str:
-        """The final pass. Returns what the user should know beyond its success."""
+        """The final pass: publish all runs, files and the model. Returns remarks to add to the success message."""
         store = self._open()
         results = read_results(self._folder)
         runs = self._read_runs(store, results)
@@ -100,7 +104,7 @@ class Mirror:
         self._upload(store, parent.id)
         self._write(runs, records)
         for run in runs.superseded(records):
-            self._check()
+            self._stop_if_asked()
             store.retire(run)
             self.last_written = time.monotonic()
         store.close(parent.id, sweep.status)
@@ -111,7 +115,7 @@ class Mirror:
         )
 
     def close(self) -> None:
-        """Mark the sweep's run as cut short if it is still open, and let others publish the folder."""
+        """Mark the sweep's run as KILLED if it is still open, and release the folder's lock."""
         try:
             if self._running is not None:
                 store, run_id = self._running
@@ -121,32 +125,32 @@ class Mirror:
 
     def _open(self) -> Store:
         if self._store is None:
-            self._store = Store(self._uri, self._experiment, lambda: self._listener.tell("alive"))
+            self._store = Store(self._uri, self._experiment, lambda: self._observer.tell("alive"))
             self._restored |= self._store.restored
         return self._store
 
-    def _read_runs(self, store: Store, results: Results) -> "_Runs":
+    def _read_runs(self, store: Store, results: Results) -> "_SweepRuns":
         try:
             # Held until close: two publishers would each create the runs that both found missing.
             self._lock.acquire()
         except Timeout:
             raise MarginbenchError("another marginbench is publishing this folder") from None
-        self._listener.has_open_runs = True
-        self._runs = _Runs(store, results)
+        self._observer.has_open_runs = True
+        self._runs = _SweepRuns(store, results)
         return self._runs
 
-    def _write(self, runs: "_Runs", records: Mapping[str, RunRecord]) -> None:
-        due = [(name, record) for name, record in records.items() if not runs.is_current(name, record)]
-        for done, (configuration, record) in enumerate(due, start=1):
-            self._check()
+    def _write(self, runs: "_SweepRuns", records: Mapping[str, RunRecord]) -> None:
+        outdated = [(name, record) for name, record in records.items() if not runs.is_current(name, record)]
+        for done, (configuration, record) in enumerate(outdated, start=1):
+            self._stop_if_asked()
             self._mark_running(runs.store, runs.parent().id)
             runs.put(configuration, record)
             self.last_written = time.monotonic()
-            self._listener.tell("progress", [done, len(due)])
+            self._observer.tell("progress", [done, len(outdated)])
 
-    def _check(self) -> None:
-        if self._listener.is_waiting():
-            raise CutShortError
+    def _stop_if_asked(self) -> None:
+        if self._observer.is_waiting():
+            raise PassInterruptedError
 
     def _mark_running(self, store: Store, run_id: str) -> None:
         if self._running != (store, run_id):
@@ -165,8 +169,11 @@ class Mirror:
             store.replace_artifacts(run_id, files, _ARTIFACTS)
 
 
-class _Runs:
-    """A sweep's runs in the store: read once, then kept up to date as they are written."""
+class _SweepRuns:
+    """A sweep's runs in the store: read once, then kept up to date as they are written.
+
+    The parent is the run of the sweep itself. Each configuration has a child run.
+    """
 
     def __init__(self, store: Store, results: Results) -> None:
         self.store = store
@@ -184,7 +191,10 @@ class _Runs:
         return self._parents[0] if self._parents else self.parent_for("")
 
     def parent_for(self, fingerprint: str) -> StoredRun:
-        """Choose a parent that holds these metrics or none. One with other exponents has to be replaced."""
+        """Choose a parent run whose metrics have this fingerprint or that has none, or else create one.
+
+        Metrics cannot be removed from a run, so a parent with other exponents has to be replaced.
+        """
         parent = next((run for run in self._parents if run.fingerprint in (fingerprint, "", None)), None)
         if parent is None:
             notes = self.store.notes(self._parents[0].id) if self._parents else {}
@@ -196,13 +206,13 @@ class _Runs:
         runs = self._children.get(configuration, [])
         if len(runs) != 1 or not self._parents:
             return False
-        return _holds(runs[0], record) and (runs[0].name, runs[0].parent) == (record.name, self.parent().id)
+        return _matches(runs[0], record) and (runs[0].name, runs[0].parent) == (record.name, self.parent().id)
 
     def put(self, configuration: str, record: RunRecord) -> None:
         """Leave exactly one run for the configuration, keeping one that holds the same values."""
         parent = self.parent().id
         runs = self._children.get(configuration, [])
-        kept = next((run for run in runs if _holds(run, record)), None)
+        kept = next((run for run in runs if _matches(run, record)), None)
         for run in runs:
             if run is not kept:
                 self.store.retire(run)
@@ -220,5 +230,5 @@ class _Runs:
         return gone + self._parents[1:]
 
 
-def _holds(run: StoredRun, record: RunRecord) -> bool:
+def _matches(run: StoredRun, record: RunRecord) -> bool:
     return (run.fingerprint, run.status) == (record.fingerprint, record.status)

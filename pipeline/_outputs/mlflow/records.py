@@ -28,12 +28,15 @@ _METRICS = (
 )
 _FOLD_COLUMNS = ("repeat", "fold", "status", "message", "accuracy", "kernel_weights", "selected")
 _NAME_LENGTH, _KEY_PART_LENGTH, _TEXT_LENGTH = 250, 180, 5000  # within MLflow's limits
+_DATASET_NAME_LENGTH = 500
 
 Row = Mapping[Any, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Point:
+class MetricPoint:
+    """One value of an MLflow metric. ``step`` is its place in a series: a fold's number, or a problem size."""
+
     key: str
     value: float
     step: int = 0
@@ -48,19 +51,19 @@ class RunRecord:
     started: int
     ended: int
     tags: Mapping[str, str]
-    metrics: Sequence[Point]
+    metrics: Sequence[MetricPoint]
     params: Mapping[str, str] = field(default_factory=dict)
     datasets: Sequence[Mapping[str, str]] = ()
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for records that would give the same run, but for its name and dates."""
-        return _digest([self.status, self.tags, self.params, self.datasets, _plain(self.metrics)])
+        """A hash of the run's content, apart from its name and dates."""
+        return _digest([self.status, self.tags, self.params, self.datasets, _metric_strings(self.metrics)])
 
 
 def metrics_fingerprint(record: RunRecord) -> str:
-    """What cannot be changed in a sweep's own run. Empty while it has no metrics."""
-    return _digest([record.ended, _plain(record.metrics)]) if record.metrics else ""
+    """A hash of the metrics of a sweep's own run, which cannot be changed once logged. Empty if it has none."""
+    return _digest([record.ended, _metric_strings(record.metrics)]) if record.metrics else ""
 
 
 def configuration_records(results: Results, naming: Sequence[str], *, finished_only: bool) -> dict[str, RunRecord]:
@@ -72,47 +75,49 @@ def configuration_records(results: Results, naming: Sequence[str], *, finished_o
     for row in rows[["configuration", "finished", "wall_seconds", *_FOLD_COLUMNS]].to_dict("records"):
         folds[row["configuration"]].append(row)
     return {
-        line["configuration"]: _configuration(line, folds[line["configuration"]], naming, results)
-        for line in summary.to_dict("records")
+        summary_row["configuration"]: _configuration_record(
+            summary_row, folds[summary_row["configuration"]], naming, results
+        )
+        for summary_row in summary.to_dict("records")
     }
 
 
-def _configuration(line: Row, folds: Sequence[Row], naming: Sequence[str], results: Results) -> RunRecord:
-    planned, recorded, models = line["planned"], line["recorded"], line["models"]
+def _configuration_record(summary_row: Row, folds: Sequence[Row], naming: Sequence[str], results: Results) -> RunRecord:
+    planned, recorded, models = summary_row["planned"], summary_row["recorded"], summary_row["models"]
     weights = _mean_weights(folds)
     values = {
-        **{name: line[name] for name in _METRICS},
+        **{name: summary_row[name] for name in _METRICS},
         "folds": models,
         "folds_failed": recorded - models,
         "folds_missing": planned - recorded,
         **{f"kernel_weight/{key_part(name)}": weight for name, weight in weights.items()},
     }
     tags = {
-        "configuration": line["configuration"],
-        "complete": str(bool(line["complete"])).lower(),
+        "configuration": summary_row["configuration"],
+        "complete": str(bool(summary_row["complete"])).lower(),
         **_outcome_tags(folds),
         **{f"kernel_weight/{key_part(name)}": _clip(name) for name in weights if key_part(name) != name},
     }
     ended = _last_finished(fold["finished"] for fold in folds)
     seconds = sum(fold["wall_seconds"] for fold in folds if pd.notna(fold["wall_seconds"]))
-    mark = "" if line["complete"] else f"[{models}/{planned} folds] "
+    mark = "" if summary_row["complete"] else f"[{models}/{planned} folds] "
     return RunRecord(
-        name=(mark + _name(line, naming))[:_NAME_LENGTH],
+        name=(mark + _run_name(summary_row, naming))[:_NAME_LENGTH],
         status="FAILED" if models < recorded else "KILLED" if recorded < planned else "FINISHED",
         started=max(ended - round(1000 * seconds), 1),
         ended=ended,
         tags=tags,
-        metrics=[*_points(values), *_fold_series(folds)],
-        params={name: _parameter(line[name]) for name in LABELS if pd.notna(line[name])},
-        datasets=[_dataset(name, about) for name, about in results.datasets.items() if name == line["dataset"]],
+        metrics=[*_metric_points(values), *_fold_metrics(folds)],
+        params={name: _parameter(summary_row[name]) for name in LABELS if pd.notna(summary_row[name])},
+        datasets=[_dataset(name, about) for name, about in results.datasets.items() if name == summary_row["dataset"]],
     )
 
 
-def _name(line: Row, naming: Sequence[str]) -> str:
+def _run_name(summary_row: Row, naming: Sequence[str]) -> str:
     """``qcqp_unfolded/scs wine noise=0.3``, or ``mkl_newton synthetic examples=200``."""
-    size = f"{line['axis']}={line['size']}" if pd.notna(line["axis"]) else ""
-    rest = settings(line, [name for name in naming if name not in ("solver", *SCALING_LABELS)])
-    return " ".join(filter(None, (method(line), text(line["dataset"]), size, rest)))
+    size = f"{summary_row['axis']}={summary_row['size']}" if pd.notna(summary_row["axis"]) else ""
+    rest = settings(summary_row, [name for name in naming if name not in ("solver", *SCALING_LABELS)])
+    return " ".join(filter(None, (method(summary_row), text(summary_row["dataset"]), size, rest)))
 
 
 def _parameter(value: Any) -> str:
@@ -143,17 +148,19 @@ def _mean_weights(folds: Sequence[Row]) -> dict[str, float]:
     return {name: fmean(values) for name, values in weights.items()}
 
 
-def _fold_series(folds: Sequence[Row]) -> Iterator[Point]:
+def _fold_metrics(folds: Sequence[Row]) -> Iterator[MetricPoint]:
     per_repeat = max(fold["fold"] for fold in folds) + 1
     for fold in folds:
         selected = {f"selected/{axis}": value for axis, value in (fold["selected"] or {}).items()}
-        yield from _points({"fold_accuracy": fold["accuracy"], **selected}, fold["repeat"] * per_repeat + fold["fold"])
+        yield from _metric_points(
+            {"fold_accuracy": fold["accuracy"], **selected}, fold["repeat"] * per_repeat + fold["fold"]
+        )
 
 
 def _dataset(name: str, about: Row) -> dict[str, str]:
     profile = {"num_rows": about["rows"], "features": about["features"], "classes": len(about["class_names"])}
     return {
-        "name": _clip(name, 500),
+        "name": _clip(name, _DATASET_NAME_LENGTH),
         "digest": about["digest"],
         "source_type": "local",
         "source": json.dumps({"uri": _clip(about["source"])}),
@@ -165,7 +172,7 @@ def sweep_record(results: Results) -> RunRecord:
     """The sweep's own run: how far it got, where it ran, its exponents and the costs that they were fitted to."""
     rows, planned = results.rows, int(results.configurations["planned"].sum())
     statuses = rows["status"].value_counts()
-    metrics, notes = _scaling(results)
+    metrics, notes = _scaling_metrics(results)
     environment = results.environment
     tags = {
         "folder": _clip(str(results.folder.absolute())),
@@ -193,22 +200,22 @@ def sweep_name(folder: Path) -> str:
     return f"sweep {text(folder.resolve().name)}"[:_NAME_LENGTH]
 
 
-def _scaling(results: Results) -> tuple[list[Point], dict[str, str]]:
+def _scaling_metrics(results: Results) -> tuple[list[MetricPoint], dict[str, str]]:
     """Each exponent and its series of cost against size, and tags with the full names and the fits' notes."""
     exponents = fit_exponents(results)
     naming = series_names(exponents)
     recorded = results.rows.groupby(series_ids(results.rows)).indices
-    points: list[Point] = []
+    points: list[MetricPoint] = []
     tags = {}
     for fit in exponents.to_dict("records"):
         measure, name = fit["measure"], method(fit, naming)
         series, axis = key_part(re.sub("[/=]", ".", name)), fit["axis"]
         key = f"exponent/{series}/{axis}" if measure == "solve_seconds" else f"exponent_{measure}/{series}/{axis}"
         details = ("ci_low", "ci_high", *(("points", "r_squared", "published") if measure == "solve_seconds" else ()))
-        points += _points({key: fit["exponent"], **{f"{key}_{detail}": fit[detail] for detail in details}})
+        points += _metric_points({key: fit["exponent"], **{f"{key}_{detail}": fit[detail] for detail in details}})
         used = fitted_rows(results.rows.iloc[recorded.get(fit["series"], [])], measure)
         for size, cost in used.groupby("size")[measure].median().items():
-            points += _points({f"cost/{series}/by_{axis}/{measure}": cost}, int(size))
+            points += _metric_points({f"cost/{series}/by_{axis}/{measure}": cost}, int(size))
         if measure == "solve_seconds":
             tags[key] = _clip(f"{name}: {fit['notes']}" if fit["notes"] else name)
     return points, tags
@@ -220,14 +227,15 @@ def key_part(name: str) -> str:
     return name if safe == name != "" else f"{safe}-{_digest(name)[:8]}"
 
 
-def _points(values: Mapping[str, Any], step: int = 0) -> Iterator[Point]:
+def _metric_points(values: Mapping[str, Any], step: int = 0) -> Iterator[MetricPoint]:
     """The values that are finite numbers. MLflow refuses None, and turns infinity into a large number."""
     for key, value in values.items():
         if isinstance(value, int | float) and math.isfinite(value):
-            yield Point(key=key, value=float(value), step=step)
+            yield MetricPoint(key=key, value=float(value), step=step)
 
 
 def _last_finished(times: Iterable[str | None]) -> int:
+    """The latest of these ISO times, in milliseconds since 1970, or 1 if there is none."""
     last = max(filter(None, times), default=None)
     return round(datetime.fromisoformat(last).timestamp() * 1000) if last else 1
 
@@ -237,7 +245,7 @@ def _clip(value: str, length: int = _TEXT_LENGTH) -> str:
     return value.encode(errors="backslashreplace").decode()[:length]
 
 
-def _plain(points: Sequence[Point]) -> list[str]:
+def _metric_strings(points: Sequence[MetricPoint]) -> list[str]:
     # Rounded, because the last bits of a mean or a fit vary between machines.
     return [f"{point.key} {point.step} {point.value:.12g}" for point in points]
 

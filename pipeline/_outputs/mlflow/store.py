@@ -1,4 +1,4 @@
-"""One MLflow experiment, and the few things that publishing does to it."""
+"""Reading and writing the runs of one MLflow experiment."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -8,7 +8,6 @@ from pathlib import Path
 import mlflow
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from marginbench._config.tracking import sqlite_path
 from marginbench._outputs.mlflow import database, view
@@ -18,7 +17,7 @@ PARENT_TAG = "mlflow.parentRunId"
 FINGERPRINT_TAG = "marginbench.fingerprint"
 _NOTE_TAG = "mlflow.note.content"
 _RETIRED = "retired"  # in place of a fingerprint, so that such a run is never taken for a current one
-_PAGE = 500
+_RUNS_PER_REQUEST = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +32,7 @@ class StoredRun:
     fingerprint: str | None
 
 
-def is_passing(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
     """Whether trying again may help, as with a server that is restarting or a database that is locked."""
     if isinstance(error, MlflowException):
         return error.get_http_status_code() >= 500 or error.get_http_status_code() == 429
@@ -41,7 +40,10 @@ def is_passing(error: Exception) -> bool:
 
 
 class Store:
-    """Opens the experiment, creating or restoring it. ``alive`` is called whenever the store has answered."""
+    """One experiment in an MLflow store, which is created or restored if need be.
+
+    ``alive`` is called after each answer from the store, so that the driver can tell a slow store from a hung one.
+    """
 
     def __init__(self, uri: str, experiment: str, alive: Callable[[], None]) -> None:
         self.alive = alive
@@ -79,14 +81,14 @@ class Store:
             self.alive()
 
     def runs(self, sweep_id: str) -> list[StoredRun]:
-        """The sweep's runs that are in view, oldest first."""
-        return [_stored(run) for run in self._search(f"tags.sweep_id = '{sweep_id}'")]
+        """The sweep's runs that are not deleted, oldest first."""
+        return [_stored_run(run) for run in self._search(f"tags.sweep_id = '{sweep_id}'")]
 
     def _search(self, condition: str) -> Iterator[Run]:
         token = None
         while True:
             page = self.client.search_runs(
-                [self.experiment_id], condition, ViewType.ACTIVE_ONLY, _PAGE, ["start_time ASC"], token
+                [self.experiment_id], condition, ViewType.ACTIVE_ONLY, _RUNS_PER_REQUEST, ["start_time ASC"], token
             )
             self.alive()
             yield from page
@@ -96,10 +98,10 @@ class Store:
     def create(self, name: str, tags: Mapping[str, str], started: int | None = None) -> StoredRun:
         run = self.client.create_run(self.experiment_id, started, dict(tags), name)
         self.alive()
-        return _stored(run)
+        return _stored_run(run)
 
     def write(self, record: RunRecord, tags: Mapping[str, str]) -> StoredRun:
-        """A whole run, in four calls. It is RUNNING until the last, which is how a half-written run is known."""
+        """Write a whole run. Its status is RUNNING until the last call, so a half-written run can be recognised."""
         run = self.create(record.name, {**tags, **record.tags, FINGERPRINT_TAG: record.fingerprint}, record.started)
         self.fill(run.id, record)
         self.close(run.id, record.status, record.ended)
@@ -131,7 +133,10 @@ class Store:
         self.alive()
 
     def retire(self, run: StoredRun) -> None:
-        """Take a run out of view. MLflow cannot change a parameter or remove a metric, so runs are replaced whole."""
+        """Delete a run that is out of date, and tag it so that it is never reused if someone restores it.
+
+        MLflow cannot change a parameter or remove a metric, so a run whose values changed is replaced whole.
+        """
         self.tag(run.id, {FINGERPRINT_TAG: _RETIRED})
         if run.status == "RUNNING":
             self.close(run.id, "KILLED")
@@ -140,7 +145,7 @@ class Store:
     def replace_artifacts(self, run_id: str, files: Mapping[str, Path], owned: tuple[str, ...]) -> None:
         """Upload ``files`` by their artifact paths, and remove the others that are in or under ``owned``."""
         location = self.client.get_run(run_id).info.artifact_uri
-        repository = get_artifact_repository(location, tracking_uri=self.client.tracking_uri)
+        repository = database.artifact_repository(location, self.client.tracking_uri)
         present = [entry for entry in repository.list_artifacts() if entry.path in owned]
         while present:
             entry = present.pop()
@@ -154,7 +159,7 @@ class Store:
             self.alive()
 
 
-def _stored(run: Run) -> StoredRun:
+def _stored_run(run: Run) -> StoredRun:
     tags = run.data.tags
     return StoredRun(
         id=run.info.run_id,

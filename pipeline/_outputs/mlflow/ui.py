@@ -3,15 +3,15 @@
 import json
 import os
 import socket
-import sqlite3
 import sys
 import threading
 import time
 from collections import deque
-from contextlib import closing, suppress
+from contextlib import suppress
 from subprocess import Popen
 
 import psutil
+from sqlalchemy.exc import DBAPIError
 
 from marginbench._config.tracking import is_database, redact, sqlite_path
 from marginbench._outputs.mlflow import database, lifeline, view
@@ -19,7 +19,11 @@ from marginbench.tasks._common.errors import InputError
 
 _HOST = "127.0.0.1"
 # MLflow's defaults start over a dozen processes, for jobs that browsing never runs.
-_LIGHT = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+_NO_JOBS = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+# Starts the one line of the helper's output that is meant for this process. The other lines are MLflow's log.
+_REPLY_PREFIX = "marginbench-reply:"
+_LOG_LINES_SHOWN = 10
+_STOP_SECONDS = 5
 
 
 def serve(uri: str, port: int) -> int:
@@ -28,23 +32,24 @@ def serve(uri: str, port: int) -> int:
         print(f"This store has its own UI: open {redact(uri)}")
         return 0
     _check_port(port)
-    page = _first_page(uri)
+    _check_file(uri)
     print("Starting MLflow's UI...", flush=True)
     # The URI is not an argument, which other users of the machine could read.
-    server = lifeline.start(__name__, {**_LIGHT, "MLFLOW_BACKEND_STORE_URI": uri})
-    last_lines: deque[str] = deque(maxlen=10)
+    server = lifeline.start(__name__, {**_NO_JOBS, "MLFLOW_BACKEND_STORE_URI": uri})
+    last_lines: deque[str] = deque(maxlen=_LOG_LINES_SHOWN)
     reader = threading.Thread(target=last_lines.extend, args=(server.stdout,), daemon=True)
-    reader.start()
     try:
         print(json.dumps(port), file=server.stdin, flush=True)
-        if _comes_up(server, port):
+        page = _receive_first_page(server, last_lines)
+        reader.start()
+        if page is not None and _wait_until_listening(server, port):
             print(f"MLflow's UI is at http://{_HOST}:{port}/{page}")
             print("The + beside a sweep shows its configurations. Ctrl-C stops the UI.", flush=True)
         server.wait()
     except KeyboardInterrupt:
         return 0
     finally:
-        lifeline.stop(server, 5)
+        lifeline.stop(server, _STOP_SECONDS)
     reader.join(1)
     print(f"MLflow's server stopped:\n{redact(''.join(last_lines))}", file=sys.stderr)
     return 1
@@ -61,30 +66,30 @@ def _check_port(port: int) -> None:
         ) from None
 
 
-def _first_page(uri: str) -> str:
-    """The runs of the experiment that was last published to. Refuses a SQLite file that is no store."""
+def _check_file(uri: str) -> None:
     path = sqlite_path(uri)
-    if path is None:
-        return view.page()
-    if not path.is_file():
+    if path is not None and not path.is_file():
         raise InputError(
             f"there is no MLflow store at {path}; start from the folder where the sweep ran, set MLFLOW_TRACKING_URI, "
             "or publish a sweep here with `marginbench report FOLDER`"
         )
-    try:
-        database.follow_move(path)
-        with closing(sqlite3.connect(path)) as store:
-            latest = store.execute(
-                "SELECT experiment_id, experiment_id IN (SELECT experiment_id FROM experiment_tags WHERE key = ?) "
-                "FROM runs WHERE lifecycle_stage = 'active' ORDER BY end_time DESC LIMIT 1",
-                (view.VIEW_TAG,),
-            ).fetchone()
-    except sqlite3.Error as error:
-        raise InputError(f"cannot open {path} as an MLflow store: {error}") from None
-    return view.page(str(latest[0]), has_view=bool(latest[1])) if latest else view.page()
 
 
-def _comes_up(server: Popen[str], port: int) -> bool:
+def _receive_first_page(server: Popen[str], log: deque[str]) -> str | None:
+    """Wait for the helper to open the store, and raise its refusal if there is one. None if it died first."""
+    assert server.stdout is not None
+    for line in server.stdout:
+        if line.startswith(_REPLY_PREFIX):
+            reply: dict[str, str] = json.loads(line.removeprefix(_REPLY_PREFIX))
+            if "refusal" in reply:
+                server.stdout.close()
+                raise InputError(reply["refusal"])
+            return reply["page"]
+        log.append(line)
+    return None
+
+
+def _wait_until_listening(server: Popen[str], port: int) -> bool:
     while server.poll() is None:
         with suppress(OSError), socket.create_connection((_HOST, port), timeout=1):
             return True
@@ -92,8 +97,24 @@ def _comes_up(server: Popen[str], port: int) -> bool:
     return False
 
 
+def _open_store(uri: str) -> dict[str, str]:
+    """The helper's reply: the ``page`` of the experiment last published to, or the ``refusal`` of a SQLite file.
+
+    This needs MLflow, so it runs in the helper, which has to import MLflow anyway.
+    """
+    path = sqlite_path(uri)
+    if path is None:
+        return {"page": view.page()}
+    try:
+        database.follow_move(path)
+        latest = database.latest_experiment(path, view.VIEW_TAG)
+    except DBAPIError as error:
+        return {"refusal": f"cannot open {path} as an MLflow store: {error.orig}"}
+    return {"page": view.page(latest.id, has_view=latest.has_tag) if latest else view.page()}
+
+
 def _run_server() -> None:
-    """The helper process: MLflow's command, which starts the web server as its child."""
+    """The helper process: open the store, then run MLflow's command, which starts the web server as a child."""
     parent = lifeline.take(0)
     os.dup2(1, 2)  # the parent shows the last lines if the server stops
     port = json.loads(parent.readline())
@@ -108,6 +129,10 @@ def _run_server() -> None:
         os._exit(0)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
+    reply = _open_store(os.environ["MLFLOW_BACKEND_STORE_URI"])
+    print(_REPLY_PREFIX + json.dumps(reply), flush=True)
+    if "refusal" in reply:
+        os._exit(1)  # before the server, which would add its tables to the file
     from mlflow.cli import cli
 
     cli(["server", "--host", _HOST, "--port", str(port), "--workers", "1"])

@@ -30,7 +30,7 @@ def experiment_tags(milliseconds: int) -> dict[str, str]:
 
 
 def page(experiment_id: str | None = None, *, has_view: bool = False) -> str:
-    """The address of an experiment's runs, or of the list of experiments, after the server's own."""
+    """The part of the UI's address that leads to an experiment's runs, or else to the list of experiments."""
     runs = "" if experiment_id is None else f"/{experiment_id}/runs"
     view = "&viewStateShareKey=marginbench" if has_view else ""
     return f"#/experiments{runs}?workflowType=machine_learning{view}"
