@@ -24,6 +24,7 @@ def seconds(value: float) -> str:
         return ""
     if value >= 100:
         return f"{value:,.0f} s"
+    # From 0.9995 on, three digits of milliseconds would round up to 1e+03.
     return f"{value:.3g} s" if value >= 0.9995 else f"{1000 * value:.3g} ms"
 
 
@@ -40,7 +41,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def marks(summary: Mapping[Any, Any]) -> str:
-    """What must stand beside any mean from this row of the summary."""
+    """The marks for a mean from this summary row: ``~`` for inaccurate solves, ``[7/10]`` for missing folds."""
     partial = "" if summary["complete"] else f" [{summary['models']}/{summary['planned']}]"
     return ("~" if summary["inaccurate"] else "") + partial
 

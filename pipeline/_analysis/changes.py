@@ -1,4 +1,4 @@
-"""What differs between two sweeps by more than a noisy machine explains."""
+"""Finding the changes in status, time, exponent and accuracy between two sweeps that noise does not explain."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,13 +15,18 @@ from marginbench._analysis.summary import FAILURES
 from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
 
-_DRIFT = 1.3  # how much slower a whole run may be for no reason
-_LEAST_CONFIGURATIONS = 5  # from here on, they and not their folds are the observations
-_STALL = np.log(2)  # a stalled solve counts as this far from the median, or it would hide a change in a few folds
-_TICK = 1e-5  # keeps the logarithm of a time too short for the clock finite
-_LEAST_EXPONENT = 0.3
-_LEAST_ACCURACY = 0.01
-_STANDING = {"solved": 0, "uncertified": 1, "inaccurate": 2, "infeasible": 3, **dict.fromkeys(FAILURES, 4)}
+# The sizes below are judgements of what matters and of how noisy timings are, not derived values.
+_DRIFT_FACTOR = 1.3  # a whole sweep may be this much slower or faster only because of the machine's load
+# A configuration's folds are slowed together, so with this many configurations each one's median is one observation.
+_LEAST_CONFIGURATIONS = 5
+# Log ratios are clipped to this distance from their median, so that one stalled solve cannot hide a real change.
+_OUTLIER_LOG_RATIO = np.log(2)
+_TIME_OFFSET = 1e-5  # seconds added to each time, so that a time of zero has a finite logarithm
+_LEAST_EXPONENT_CHANGE = 0.3
+_LEAST_ACCURACY_CHANGE = 0.01
+_LEAST_SIZES = 3  # a line through two sizes says too little about a change in slope
+_NEAR_MEMORY_LIMIT = 1.1  # memory varies far less between runs than time does
+_SEVERITY = {"solved": 0, "uncertified": 1, "inaccurate": 2, "infeasible": 3, **dict.fromkeys(FAILURES, 4)}
 _TIMES = {"solve_seconds": "solve time", "build_seconds": "build time"}
 _LIMITS = ("wall_seconds", "limit_seconds", "peak_mb", "limit_mb")
 _PAIRED = ("status", "accuracy", *_TIMES, *_LIMITS, "n_test", "n_train", "cpu")
@@ -29,7 +34,10 @@ _PAIRED = ("status", "accuracy", *_TIMES, *_LIMITS, "n_test", "n_train", "cpu")
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
-    """``large`` says whether it reaches the least effect size, and ``p_value`` is uncorrected."""
+    """One difference between two sweeps.
+
+    ``large`` says whether it is big enough to report. ``p_value`` is not yet corrected for multiple tests.
+    """
 
     kind: str
     subject: str
@@ -40,33 +48,37 @@ class Change:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Bar:
-    """What a change in time must show.
+class _TimeThreshold:
+    """How large and how certain a change in time must be to be reported.
 
     Attributes:
-        ratio: The least factor that counts.
-        seconds: The least total difference that counts.
-        noise: The factor that it must be significantly beyond.
-        clear: A factor that noise does not reach, from which on it need only differ significantly from no change.
+        ratio: The least factor between the two times.
+        seconds: The least difference in total time.
+        noise: The factor that noise may cause. The change must be significantly larger than this.
+        unmistakable: A factor that noise never reaches. From there on, the change need only be significant.
     """
 
     ratio: float
     seconds: float
     noise: float
-    clear: float = np.inf
+    unmistakable: float = np.inf
 
-    def after_drift(self, log_ratio: float) -> "_Bar":
-        drift = min(np.exp(abs(log_ratio)), _DRIFT)
+    def after_drift(self, log_ratio: float) -> "_TimeThreshold":
+        """Raise the threshold by the formulation's overall change in time, up to ``_DRIFT_FACTOR``."""
+        drift = min(np.exp(abs(log_ratio)), _DRIFT_FACTOR)
         return replace(self, ratio=self.ratio * drift, noise=self.noise * drift)
 
 
-_FORMULATION = _Bar(ratio=1.6, seconds=0.025, noise=_DRIFT, clear=1.7)
-# A busy moment can slow all the folds of one configuration together, so one must show more than a formulation.
-_CONFIGURATION = _Bar(ratio=1.75, seconds=1.0, noise=1.5)
+_FORMULATION_THRESHOLD = _TimeThreshold(ratio=1.6, seconds=0.025, noise=_DRIFT_FACTOR, unmistakable=1.7)
+# A busy moment can slow all the folds of one configuration together, so its threshold is higher.
+_CONFIGURATION_THRESHOLD = _TimeThreshold(ratio=1.75, seconds=1.0, noise=1.5)
 
 
 def match_configurations(before: Results, after: Results) -> pd.DataFrame:
-    """The LABELS that both sweeps planned, with ``configuration_before``, ``configuration`` and a ``subject``."""
+    """The configurations that both sweeps planned, matched by their labels.
+
+    ``configuration_before`` and ``configuration`` are the two ids, and ``subject`` is a name to print.
+    """
     matched = before.configurations.merge(after.configurations, on=list(LABELS), suffixes=("_before", ""))
     names = ["dataset", *varying(matched)]
     return matched.assign(subject=[method(row, names) for row in matched.to_dict("records")])
@@ -99,9 +111,9 @@ def near_a_limit(pairs: pd.DataFrame) -> pd.Series:
             ("timeout", "wall_seconds", "limit_seconds"),
             ("out_of_memory", "peak_mb", "limit_mb"),
         ):
-            margin = _FORMULATION.ratio if status == "timeout" else 1.1
+            margin = _FORMULATION_THRESHOLD.ratio if status == "timeout" else _NEAR_MEMORY_LIMIT
             near |= (pairs[f"status{hit}"] == status) & (margin * pairs[used + other] > pairs[limit + hit])
-    return near & (pairs["status"].map(_STANDING) != pairs["status_before"].map(_STANDING))
+    return near & (pairs["status"].map(_SEVERITY) != pairs["status_before"].map(_SEVERITY))
 
 
 def _significant(tests: list[Change]) -> list[Change]:
@@ -110,45 +122,51 @@ def _significant(tests: list[Change]) -> list[Change]:
 
 
 def _status_changes(pairs: pd.DataFrame) -> Iterator[Change]:
-    moved = pairs["status"].map(_STANDING) != pairs["status_before"].map(_STANDING)
+    moved = pairs["status"].map(_SEVERITY) != pairs["status_before"].map(_SEVERITY)
     counts = pairs[moved & ~near_a_limit(pairs)].groupby(["subject", "status_before", "status"], sort=False).size()
     for (subject, before, after), count in counts.items():
         description = f"{before} -> {after} in {cells.counted(count, 'fold-solve')}"
         yield Change(
-            kind="status", subject=subject, description=description, worse=_STANDING[after] > _STANDING[before]
+            kind="status", subject=subject, description=description, worse=_SEVERITY[after] > _SEVERITY[before]
         )
 
 
 def _time_changes(pairs: pd.DataFrame, measure: str) -> list[Change]:
-    """Whole formulations, and then single configurations that their formulation's change does not cover."""
+    """Changes in the time of each formulation, then of single configurations that differ from their formulation."""
     before, after = pairs[f"{measure}_before"].clip(lower=0), pairs[measure].clip(lower=0)
     times = pairs[["formulation", "solver", "subject"]].assign(before=before, after=after)
-    times["log_ratio"] = np.log((after + _TICK) / (before + _TICK))
-    whole, single = [], []
+    times["log_ratio"] = np.log((after + _TIME_OFFSET) / (before + _TIME_OFFSET))
+    overall, single = [], []
     for own in groups(times, ["formulation", "solver"]):
         name, configurations = method(own.iloc[0]), own.groupby("subject", sort=False)
         medians = configurations["log_ratio"].median()
         ratios = medians if len(medians) >= _LEAST_CONFIGURATIONS else own["log_ratio"]
-        whole.append(_time_change(own, ratios, _TIMES[measure], name, _FORMULATION))
+        overall.append(_time_change(own, ratios, _TIMES[measure], name, _FORMULATION_THRESHOLD))
         if len(medians) > 1:
-            bar = _CONFIGURATION.after_drift(medians.median())
+            threshold = _CONFIGURATION_THRESHOLD.after_drift(medians.median())
             single += [
-                (name, _time_change(one, one["log_ratio"], _TIMES[measure], key, bar)) for key, one in configurations
+                (name, _time_change(one, one["log_ratio"], _TIMES[measure], key, threshold))
+                for key, one in configurations
             ]
-    return _beyond_the_whole(whole, single)
+    return _significant_without_repeats(overall, single)
 
 
-def _beyond_the_whole(whole: list[Change], single: list[tuple[str, Change]]) -> list[Change]:
-    """The significant changes, less the single ones that go the same way as the whole that they are named with."""
-    found = _significant(whole)
-    said = {(change.subject, change.worse) for change in found}
-    covered = {change for name, change in single if (name, change.worse) in said}
+def _significant_without_repeats(overall: list[Change], single: list[tuple[str, Change]]) -> list[Change]:
+    """The significant changes, without those of a configuration that only repeat an overall change.
+
+    ``single`` pairs each configuration's change with the subject of the overall change that includes it.
+    """
+    found = _significant(overall)
+    reported = {(change.subject, change.worse) for change in found}
+    covered = {change for name, change in single if (name, change.worse) in reported}
     return found + [change for change in _significant([change for _, change in single]) if change not in covered]
 
 
-def _time_change(times: pd.DataFrame, log_ratios: pd.Series, kind: str, subject: str, bar: _Bar) -> Change:
+def _time_change(
+    times: pd.DataFrame, log_ratios: pd.Series, kind: str, subject: str, threshold: _TimeThreshold
+) -> Change:
     middle = log_ratios.median()
-    estimate = trimmed_mean(log_ratios.clip(middle - _STALL, middle + _STALL))
+    estimate = trimmed_mean(log_ratios.clip(middle - _OUTLIER_LOG_RATIO, middle + _OUTLIER_LOG_RATIO))
     factor = np.exp(abs(estimate.value))
     # From the typical ratio and not the two totals, which one stalled solve could decide.
     seconds = np.minimum(times["before"], times["after"]).sum() * (factor - 1)
@@ -158,55 +176,61 @@ def _time_change(times: pd.DataFrame, log_ratios: pd.Series, kind: str, subject:
         subject=subject,
         description=f"{factor:.2f}x {'slower' if estimate.value > 0 else 'faster'} (median {medians})",
         worse=estimate.value > 0,
-        large=factor >= bar.ratio and seconds >= bar.seconds,
-        p_value=estimate.p_value(beyond=0 if factor >= bar.clear else np.log(bar.noise)),
+        large=factor >= threshold.ratio and seconds >= threshold.seconds,
+        p_value=estimate.p_value(beyond=0 if factor >= threshold.unmistakable else np.log(threshold.noise)),
     )
 
 
 def _exponent_changes(pairs: pd.DataFrame) -> Iterator[Change]:
-    """The slope of the paired ratios is the change in exponent, free of the spread between problems."""
+    """A test of each scaling series for a change in its exponent.
+
+    The change is fitted as the slope of the paired time ratios, in which the difficulty of each problem cancels.
+    """
     pairs = pairs[pairs["series"].notna() & (pairs["solve_seconds"] > 0) & (pairs["solve_seconds_before"] > 0)]
     names = ["dataset", "axis", *(name for name in varying(pairs) if name not in ("axis", "size", "kernel", "base"))]
     for _, own in pairs.groupby("series", sort=False):
-        if own["size"].nunique() < 3:
+        if own["size"].nunique() < _LEAST_SIZES:
             continue
         sizes = own["size"].to_numpy(dtype=float)
         before = PowerLaw(sizes, own["solve_seconds_before"]).exponent.value
-        step = PowerLaw(sizes, own["solve_seconds"] / own["solve_seconds_before"]).exponent
+        change = PowerLaw(sizes, own["solve_seconds"] / own["solve_seconds_before"]).exponent
         yield Change(
             kind="exponent",
             subject=method(own.iloc[0], names),
-            description=f"{before:.2f} -> {before + step.value:.2f}",
-            worse=step.value > 0,
-            large=abs(step.value) >= _LEAST_EXPONENT,
-            p_value=step.p_value(beyond=np.log(_DRIFT) / np.log(sizes.max() / sizes.min())),
+            description=f"{before:.2f} -> {before + change.value:.2f}",
+            worse=change.value > 0,
+            large=abs(change.value) >= _LEAST_EXPONENT_CHANGE,
+            p_value=change.p_value(beyond=np.log(_DRIFT_FACTOR) / np.log(sizes.max() / sizes.min())),
         )
 
 
 def _accuracy_changes(pairs: pd.DataFrame) -> list[Change]:
-    """A formulation on a dataset, then single configurations. One that scored the same on every fold is no test."""
+    """Changes in the accuracy of each formulation on each dataset, then of single configurations.
+
+    Those with the same accuracy on every fold are not tested, so they do not count in Holm's correction.
+    """
     pairs = pairs.assign(moved=pairs["accuracy"] != pairs["accuracy_before"])
-    whole, single = [], []
+    overall, single = [], []
     for own in groups(pairs, ["formulation", "solver", "dataset"]):
         if not own["moved"].any():
             continue
         name = method(own.iloc[0], ["dataset"])
-        whole.append(_accuracy_change(own, name))
+        overall.append(_accuracy_change(own, name))
         if own["subject"].nunique() > 1:
             single += [(name, _accuracy_change(one, key)) for key, one in own.groupby("subject") if one["moved"].any()]
-    return _beyond_the_whole(whole, single)
+    return _significant_without_repeats(overall, single)
 
 
 def _accuracy_change(pairs: pd.DataFrame, subject: str) -> Change:
     # Configurations share their folds, so each fold is one observation however many of them there are.
     folds = pairs.groupby(["repeat", "fold"])[["accuracy_before", "accuracy"]].mean()
     test_ratio = (pairs["n_test"] / pairs["n_train"]).astype(float).mean()
-    step = corrected_mean(folds["accuracy"] - folds["accuracy_before"], test_ratio, pairs["n_test"].mean())
+    change = corrected_mean(folds["accuracy"] - folds["accuracy_before"], test_ratio, pairs["n_test"].mean())
     return Change(
         kind="accuracy",
         subject=subject,
         description=" -> ".join(f"{cells.percent(share)}%" for share in folds.mean()),
-        worse=step.value < 0,
-        large=abs(step.value) >= _LEAST_ACCURACY,
-        p_value=step.p_value(),
+        worse=change.value < 0,
+        large=abs(change.value) >= _LEAST_ACCURACY_CHANGE,
+        p_value=change.p_value(),
     )

@@ -14,40 +14,47 @@ from marginbench._analysis.statistics import ALPHA, Estimate, Ranking, corrected
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Rival:
-    """A row of the summary, and its accuracy less the leader's on the ``pairs`` folds where both have a model."""
+class PairedDifference:
+    """One method's accuracy minus the leader's, on the folds where both have a model.
+
+    ``summary`` is the method's row of the summary. ``p_value`` has Holm's correction.
+    """
 
     summary: Mapping[Any, Any]
     difference: Estimate
-    pairs: int
+    n_folds: int
     p_value: float
 
+    @property
+    def significantly_worse(self) -> bool:
+        return self.p_value < ALPHA and self.difference.value < 0
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Contest:
-    """The methods that ran on the same folds, against the one with the highest mean accuracy."""
+class PairedComparison:
+    """Methods that ran on the same folds, each tested against the leader: the one with the best mean accuracy."""
 
     leader: Mapping[Any, Any]
-    rivals: list[Rival]
+    others: list[PairedDifference]
 
     @property
-    def decided(self) -> bool:
-        return all(rival.p_value < ALPHA and rival.difference.value < 0 for rival in self.rivals)
+    def leader_beats_all(self) -> bool:
+        return all(other.significantly_worse for other in self.others)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class League:
+class RankComparison:
     """Methods ranked across datasets under one ``condition``. ``formulations`` is parallel to ``methods``."""
 
     condition: str
     methods: list[str]
     formulations: list[str]
-    datasets: int
+    n_datasets: int
     ranking: Ranking
 
 
-def like_with_like(summary: pd.DataFrame) -> pd.DataFrame:
-    """The summary with a ``condition``, shared by the configurations to compare, and a ``method`` naming each.
+def with_conditions(summary: pd.DataFrame) -> pd.DataFrame:
+    """The summary with two more columns: ``condition``, shared by the rows to compare, and ``method``, their names.
 
     A condition is the data's settings, and the kernel too if each kernel was given to several methods. A classifier
     that uses no kernel then appears under every kernel.
@@ -55,14 +62,16 @@ def like_with_like(summary: pd.DataFrame) -> pd.DataFrame:
     names = varying(summary)
     conditions = [name for name in names if name in DATA_LABELS]
     on_kernels = summary[summary["kernel"].notna()]
-    entrants = on_kernels["formulation"].groupby(group_numbers(on_kernels, [*DATA_LABELS, "kernel"])).nunique()
-    if "kernel" in names and (entrants > 1).all():
+    formulations_per_kernel = (
+        on_kernels["formulation"].groupby(group_numbers(on_kernels, [*DATA_LABELS, "kernel"])).nunique()
+    )
+    if "kernel" in names and (formulations_per_kernel > 1).all():
         kernels = on_kernels[[*DATA_LABELS, "kernel"]].drop_duplicates()
-        spread = (
+        under_each_kernel = (
             summary[summary["kernel"].isna()].drop(columns="kernel").merge(kernels, on=list(DATA_LABELS), how="left")
         )
         summary, conditions = (
-            pd.concat([on_kernels, spread[summary.columns]], ignore_index=True),
+            pd.concat([on_kernels, under_each_kernel[summary.columns]], ignore_index=True),
             [*conditions, "kernel"],
         )
     return summary.assign(
@@ -71,66 +80,75 @@ def like_with_like(summary: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def contests(entries: pd.DataFrame, rows: pd.DataFrame) -> Iterator[Contest]:
-    """A contest for each dataset and condition of ``like_with_like`` in which two methods have models."""
+def paired_comparisons(summary: pd.DataFrame, rows: pd.DataFrame) -> Iterator[PairedComparison]:
+    """A comparison for each dataset and condition in which at least two methods have models.
+
+    ``summary`` comes from ``with_conditions``.
+    """
     scored = rows[rows["accuracy"].notna()]
     fold_numbers = group_numbers(scored, ["repeat", "fold"]).to_numpy()
     positions, accuracy = scored.groupby("configuration").indices, scored["accuracy"].to_numpy()
-    entries = entries[entries["models"] > 0]
-    entries = entries.assign(contest=group_numbers(entries, [*DATA_LABELS, "condition"]))
-    # A mean over only the folds that happened to finish does not earn the lead.
-    entries = entries.sort_values(["contest", "complete", "accuracy"], ascending=[True, False, False], kind="stable")
-    for _, (leader, *others) in groupby(entries.to_dict("records"), key=itemgetter("contest")):
-        if not others:
+    summary = summary[summary["models"] > 0]
+    summary = summary.assign(comparison=group_numbers(summary, [*DATA_LABELS, "condition"]))
+    # Prefer a complete configuration as the leader: a mean over only the folds that finished may be biased.
+    summary = summary.sort_values(["comparison", "complete", "accuracy"], ascending=[True, False, False], kind="stable")
+    for _, (leader, *other_rows) in groupby(summary.to_dict("records"), key=itemgetter("comparison")):
+        if not other_rows:
             continue
         ours, differences = positions[leader["configuration"]], []
-        for other in others:
+        for other in other_rows:
             theirs = positions[other["configuration"]]
             _, first, second = np.intersect1d(fold_numbers[ours], fold_numbers[theirs], return_indices=True)
             differences.append(accuracy[theirs[second]] - accuracy[ours[first]])
         test_ratio = leader["n_test"] / leader["n_train"]
         estimates = [corrected_mean(values, test_ratio, leader["n_test"]) for values in differences]
-        # The data chose the leader, so the family is every pair of methods, not only the leader's.
-        p_values = holm([estimate.p_value() for estimate in estimates], unseen=len(others) * (len(others) - 1) // 2)
-        rivals = [
-            Rival(summary=other, difference=estimate, pairs=len(values), p_value=p_value)
-            for other, estimate, values, p_value in zip(others, estimates, differences, p_values, strict=True)
+        # The data chose the leader, so Holm's correction counts every pair of methods, not only the leader's.
+        p_values = holm(
+            [estimate.p_value() for estimate in estimates], unseen=len(other_rows) * (len(other_rows) - 1) // 2
+        )
+        others = [
+            PairedDifference(summary=other, difference=estimate, n_folds=len(values), p_value=p_value)
+            for other, estimate, values, p_value in zip(other_rows, estimates, differences, p_values, strict=True)
         ]
-        yield Contest(leader=leader, rivals=rivals)
+        yield PairedComparison(leader=leader, others=others)
 
 
-def leagues(entries: pd.DataFrame) -> Iterator[League]:
-    """A league for each condition, of the methods planned on all its datasets and the datasets that they finished.
+def rank_comparisons(summary: pd.DataFrame) -> Iterator[RankComparison]:
+    """A ranking for each condition, of the methods planned on all its datasets, over the datasets that finished.
 
-    A fold that gave no model scores zero. Noise levels and seeds of one dataset never count as further datasets.
+    ``summary`` comes from ``with_conditions``. A fold that gave no model scores zero. Noise levels and seeds of one
+    dataset never count as further datasets.
     """
-    score = entries["accuracy"].fillna(0) * entries["models"] / entries["planned"].astype(float)
-    entries = entries.assign(score=score.where(entries["recorded"] >= entries["planned"]))
-    for condition, own in entries.groupby("condition", sort=False):
+    score = summary["accuracy"].fillna(0) * summary["models"] / summary["planned"].astype(float)
+    summary = summary.assign(score=score.where(summary["recorded"] >= summary["planned"]))
+    for condition, own in summary.groupby("condition", sort=False):
         everywhere = own[own.groupby("method")["dataset"].transform("nunique") == own["dataset"].nunique()]
         scores = everywhere.groupby(["dataset", "method"])["score"].mean().unstack().dropna()
         if min(scores.shape) < 2 or not scores.to_numpy().any():
             continue
         formulations = dict(zip(own["method"], own["formulation"], strict=True))
-        yield League(
+        yield RankComparison(
             condition=condition,
             methods=list(scores.columns),
             formulations=[formulations[name] for name in scores.columns],
-            datasets=len(scores),
+            n_datasets=len(scores),
             ranking=rank_methods(scores.to_numpy(dtype=float)),
         )
 
 
 def cliques(ranking: Ranking) -> list[tuple[float, float]]:
-    """The rank intervals of the longest runs of methods that cannot be told apart: a diagram's bars."""
+    """The bars of a critical-difference diagram, as (lowest, highest) mean ranks.
+
+    Each spans a maximal group of neighbouring methods among which no difference is significant.
+    """
     order = np.argsort(ranking.ranks, kind="stable")
     alike = (ranking.pairwise[np.ix_(order, order)] >= ALPHA) | (ranking.p_value >= ALPHA)
-    runs, reached = [], 0
+    intervals, reached = [], 0
     for start in range(len(order)):
         end = max(start, reached)
         while end + 1 < len(order) and alike[end + 1, start : end + 1].all():
             end += 1
         if end > max(start, reached):
-            runs.append((float(ranking.ranks[order[start]]), float(ranking.ranks[order[end]])))
+            intervals.append((float(ranking.ranks[order[start]]), float(ranking.ranks[order[end]])))
         reached = end
-    return runs
+    return intervals

@@ -26,9 +26,12 @@ PUBLISHED = {
     "silp_compact": {"examples": 2.6, "classes": 2.2, "kernels": 1.0},
 }
 
-_LEAST_SPAN, _LEAST_SIZES = 8, 5
-_FLAT = 0.3
-_LEAST_BEND = 0.3  # between the slopes of the two halves
+# Rules of thumb for the notes on a fit. They never change an exponent.
+_LEAST_SPAN = 8  # a fit is rough if its largest size is less than this many times its smallest
+_LEAST_SIZES = 5  # or if it has fewer sizes than this
+_FLAT_EXPONENT = 0.3  # below this, the cost hardly grows
+_LEAST_BEND = 0.3  # the line bends if the slopes of its two halves differ by more
+_OVERHEAD_FACTOR = 2  # overhead dominates if the smallest size costs this many times what the larger half predicts
 _LEFT_OUT = {
     "timeout": "timed out",
     "out_of_memory": "out of memory",
@@ -71,16 +74,16 @@ def _series_id(labels: dict[Any, Any]) -> str:
 
 
 def fitted_rows(rows: pd.DataFrame, measure: str) -> pd.DataFrame:
-    """The rows of one series that its line goes through.
+    """The rows of one series that are used in its fit.
 
-    A size where any repeat hit a limit is left out whole, because its survivors are the cheap ones.
+    A size where any repeat hit a limit is left out whole, because the repeats that finished are the cheap ones.
     """
     censored = rows["size"].isin(rows.loc[rows["status"].isin(AT_A_LIMIT), "size"])
-    return rows[rows["status"].isin(_usable(measure)) & (rows[measure] > 0) & ~censored]
+    return rows[rows["status"].isin(_usable_statuses(measure)) & (rows[measure] > 0) & ~censored]
 
 
-def _usable(measure: str) -> tuple[str, ...]:
-    """Solving times compare only at the same gap; the other measures do not depend on it."""
+def _usable_statuses(measure: str) -> tuple[str, ...]:
+    """The statuses to fit. Solve times are comparable only at the same gap, so they leave out inaccurate solves."""
     return ("solved", "uncertified") if measure == "solve_seconds" else ("solved", "uncertified", "inaccurate")
 
 
@@ -111,7 +114,7 @@ def _fit(rows: pd.DataFrame, planned: pd.DataFrame, measure: str, *, rough: bool
     fit: dict[str, Any] = {"points": len(used), "sizes": len(distinct), "rough": True}
     if measure == "solve_seconds":
         fit["published"] = PUBLISHED.get(planned["formulation"].iloc[0], {}).get(planned["axis"].iloc[0])
-    notes = [*_missing(rows, planned, measure), *_conditions(used, planned["family"].iloc[0], measure)]
+    notes = [*_left_out_notes(rows, planned, measure), *_comparability_notes(used, planned["family"].iloc[0], measure)]
     if len(distinct) < 2:
         return {**fit, "notes": "; ".join(["no exponent: fewer than two sizes to fit", *notes])}
     line = PowerLaw(sizes, values)
@@ -132,31 +135,31 @@ def _fit(rows: pd.DataFrame, planned: pd.DataFrame, measure: str, *, rough: bool
         "largest": int(distinct[-1]),
         "tail_exponent": (half_fits(sizes, values)[1] if len(distinct) > 2 else line).exponent.value,
         "rough": bool(roughness),
-        "notes": "; ".join([*roughness, *_shape(line, sizes, values), *notes]),
+        "notes": "; ".join([*roughness, *_shape_notes(line, sizes, values), *notes]),
     }
 
 
-def _shape(line: PowerLaw, sizes: Floats, values: Floats) -> Iterator[str]:
+def _shape_notes(line: PowerLaw, sizes: Floats, values: Floats) -> Iterator[str]:
     smallest = sizes.min()
-    if line.exponent.value < _FLAT:
+    if line.exponent.value < _FLAT_EXPONENT:
         yield "fixed overhead dominates, or the cost does not grow with this size"
     if not line.bend_p_value() < ALPHA:
         return
     lower, upper = half_fits(sizes, values)
     if abs(upper.exponent.value - lower.exponent.value) > _LEAST_BEND:
         yield f"the line bends, from slope {lower.exponent.value:.1f} to {upper.exponent.value:.1f}"
-        if np.log(values[sizes == smallest]).mean() - upper.log_value(smallest).value > np.log(2):
+        if np.log(values[sizes == smallest]).mean() - upper.log_value(smallest).value > np.log(_OVERHEAD_FACTOR):
             yield "fixed overhead dominates the small sizes"
 
 
-def _missing(rows: pd.DataFrame, planned: pd.DataFrame, measure: str) -> Iterator[str]:
-    """Every planned fold-solve that is not in the fit, by cause."""
+def _left_out_notes(rows: pd.DataFrame, planned: pd.DataFrame, measure: str) -> Iterator[str]:
+    """Notes that count the planned fold-solves that are not in the fit, by cause."""
     expected = planned.groupby("size")["planned"].sum()
 
     def at_sizes(counts: pd.Series) -> str:
         return "size " + listing(f"{size} ({count} of {expected.get(size, count)})" for size, count in counts.items())
 
-    usable = rows["status"].isin(_usable(measure))
+    usable = rows["status"].isin(_usable_statuses(measure))
     for status, left_out in rows[~usable].groupby("status"):
         yield f"{_LEFT_OUT[status]} at {at_sizes(left_out.groupby('size').size())}, left out"
     biased = sorted(set(rows.loc[usable, "size"]) & set(rows.loc[rows["status"].isin(AT_A_LIMIT), "size"]))
@@ -170,7 +173,7 @@ def _missing(rows: pd.DataFrame, planned: pd.DataFrame, measure: str) -> Iterato
         yield f"not run yet at {at_sizes(waiting[waiting > 0])}"
 
 
-def _conditions(used: pd.DataFrame, family: str, measure: str) -> Iterator[str]:
+def _comparability_notes(used: pd.DataFrame, family: str, measure: str) -> Iterator[str]:
     if used["cpu"].nunique() > 1:
         yield f"mixed hardware: {listing(used['cpu'].dropna().unique())}"
     if measure == "solve_seconds" and family in ("robust", "mkl") and (used["status"] == "uncertified").any():

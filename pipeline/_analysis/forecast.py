@@ -16,8 +16,9 @@ from marginbench.tasks._kernels.eigen import STORED_BYTES
 _AXES = {"examples": "n_train", "classes": "n_classes", "kernels": "n_kernels"}
 _SIZES = list(_AXES.values())
 _TIMES = ["solve_seconds", "build_seconds", "prepare_seconds"]
-_SAME_SIZE = np.log(1.05)  # the folds of one dataset differ by a row or two
-_OTHER_DATASET = np.log(2)  # a measurement of other data counts as this much further away
+_FLOAT_BYTES = 8
+_SAME_SIZE = np.log(1.05)  # sizes this close need no exponent: the folds of a dataset differ by a row or two
+_OTHER_DATASET = np.log(2)  # added to the distance in log size, to prefer measurements of the same dataset
 
 
 def forecast(results: Results, planned: pd.DataFrame) -> pd.DataFrame:
@@ -28,11 +29,11 @@ def forecast(results: Results, planned: pd.DataFrame) -> pd.DataFrame:
     """
     measured = _by_method(results.rows[results.rows["accuracy"].notna()])
     exponents = _by_method(fit_exponents(results).dropna(subset="exponent"))
-    costs = {name: _Costs(rows, exponents.get(name)) for name, rows in measured.items()}
+    costs = {name: _CostModel(rows, exponents.get(name)) for name, rows in measured.items()}
     cases = group_numbers(planned, ["formulation", "solver", "dataset", *_SIZES]).to_numpy(dtype=int)
     distinct = planned.iloc[np.unique(cases, return_index=True)[1]].to_dict("records")
-    each = [costs[method(row)].of_one(row) if method(row) in costs else [np.nan, np.nan] for row in distinct]
-    seconds, peak_mb = np.reshape(each, (-1, 2))[cases].T
+    predictions = [costs[method(row)].predict(row) if method(row) in costs else [np.nan, np.nan] for row in distinct]
+    seconds, peak_mb = np.reshape(predictions, (-1, 2))[cases].T
     return planned.assign(seconds=seconds * planned["planned"].to_numpy(dtype=float), peak_mb=peak_mb)
 
 
@@ -40,14 +41,14 @@ def _by_method(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {method(own.iloc[0]): own for own in groups(frame, ["formulation", "solver"])}
 
 
-class _Costs:
-    """What is known about one formulation on one solver."""
+class _CostModel:
+    """The measured costs and the exponents of one formulation on one solver."""
 
     def __init__(self, rows: pd.DataFrame, exponents: pd.DataFrame | None) -> None:
         numbers = rows[[*_SIZES, *_TIMES, "peak_mb", "rise_mb"]].astype(float)
         numbers = numbers.fillna({"n_kernels": 1, "build_seconds": 0, "prepare_seconds": 0, "rise_mb": 0})
         by_size = numbers.assign(dataset=rows["dataset"]).groupby(["dataset", *_SIZES])
-        self._anchors = by_size.mean().reset_index()
+        self._measured = by_size.mean().reset_index()
         entry = catalog("formulations").get(rows["formulation"].iloc[0], {})
         one_kernel = rows["family"].iloc[0] != "mkl" or entry.get("mean_kernel", False)
         self._one_kernel, self._no_kernel = one_kernel, rows["family"].iloc[0] == "classifier"
@@ -56,25 +57,25 @@ class _Costs:
             own = self._slopes[name]
             self._slopes[name] = np.where(np.isnan(own), self._slopes["solve_seconds"], own)
 
-    def of_one(self, row: Mapping[Any, Any]) -> list[float]:
-        """The seconds and the peak of one fold-solve."""
+    def predict(self, row: Mapping[Any, Any]) -> list[float]:
+        """The seconds and the peak memory in MB of one fold-solve, scaled from the nearest measured size."""
         # A classifier has no kernels.
         sizes = np.array([1 if pd.isna(row[name]) else max(row[name], 1) for name in _SIZES], dtype=float)
-        steps = np.log(sizes / self._anchors[_SIZES].to_numpy(dtype=float))
-        distance = np.abs(steps).sum(axis=1) + _OTHER_DATASET * (self._anchors["dataset"] != row["dataset"]).to_numpy()
+        steps = np.log(sizes / self._measured[_SIZES].to_numpy(dtype=float))
+        distance = np.abs(steps).sum(axis=1) + _OTHER_DATASET * (self._measured["dataset"] != row["dataset"]).to_numpy()
         distance[np.isnan(self._growth("solve_seconds", steps))] = np.inf
         if not np.isfinite(distance).any():
             return [np.nan, np.nan]
         nearest = int(np.nanargmin(distance))
-        anchor, step = self._anchors.iloc[nearest], steps[nearest]
-        seconds = sum(anchor[name] * self._growth(name, step) for name in _TIMES)
-        more_rise = anchor["rise_mb"] * (self._growth("rise_mb", step) - 1)
-        return [seconds, anchor["peak_mb"] + more_rise + self._kernels_mb(row) - self._kernels_mb(anchor)]
+        reference, step = self._measured.iloc[nearest], steps[nearest]
+        seconds = sum(reference[name] * self._growth(name, step) for name in _TIMES)
+        extra_rise = reference["rise_mb"] * (self._growth("rise_mb", step) - 1)
+        return [seconds, reference["peak_mb"] + extra_rise + self._kernels_mb(row) - self._kernels_mb(reference)]
 
     def _kernels_mb(self, sizes: Any) -> float:
-        """The kernel matrices, which are made before the solve and so are no part of its rise."""
+        """The memory of the kernel matrices. They are computed before the solve, so ``rise_mb`` leaves them out."""
         matrices = 0 if self._no_kernel else 1 if self._one_kernel else sizes["n_kernels"]
-        return min(8 * matrices * sizes["n_train"] ** 2, STORED_BYTES) / 1e6
+        return min(_FLOAT_BYTES * matrices * sizes["n_train"] ** 2, STORED_BYTES) / 1e6
 
     def _growth(self, measure: str, steps: Floats) -> Floats:
         """The factor by which a measure grows over (..., axes) steps in log size."""
@@ -85,11 +86,15 @@ class _Costs:
 
 
 def _slopes(exponents: pd.DataFrame | None, measure: str, *, one_kernel: bool) -> Floats:
-    """(2, axes): the exponents, and those of the larger sizes alone, which overhead does not flatter."""
+    """The exponents of a measure, of shape (2, axes): over all sizes, and over the larger half alone.
+
+    The second row is for scaling up, because fixed overhead at small sizes makes the first too low.
+    """
     slopes = np.full((2, len(_AXES)), np.nan)
     if exponents is not None:
         own = exponents[exponents["measure"] == measure].groupby("axis")[["exponent", "tail_exponent"]].median()
         slopes = np.maximum(own.reindex(list(_AXES)).to_numpy(dtype=float).T, 0)
-    if one_kernel and np.isnan(slopes[0, -1]):  # it sees only their mean, but each must be computed
+    if one_kernel and np.isnan(slopes[0, -1]):
+        # The solver sees only the mean kernel, so only preparation grows with the number of kernels, and linearly.
         slopes[:, -1] = measure == "prepare_seconds"
     return slopes

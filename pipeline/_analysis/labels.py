@@ -1,4 +1,4 @@
-"""Grouping and naming rows by their labels."""
+"""Grouping and naming rows by their labels, which are the columns that hold the settings of a configuration."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -7,9 +7,10 @@ import pandas as pd
 
 from marginbench._store.columns import LABELS
 
-# What decides the training and test rows, so that fold-solves equal in these, repeat and fold are paired.
+# These decide the training and test rows. Fold-solves that agree in them, in repeat and in fold can be paired.
 DATA_LABELS = ("dataset", "noise", "seed", "split", "feature_scaling", "noise_on")
 SCALING_LABELS = ("axis", "size", "base")
+# These often differ between formulations, so they are named only when they vary within one.
 _FOLLOW_THE_FORMULATION = ("tol", "select")
 
 
@@ -19,6 +20,7 @@ def groups(frame: pd.DataFrame, names: Sequence[str]) -> list[pd.DataFrame]:
 
 
 def group_numbers(frame: pd.DataFrame, names: Sequence[str]) -> pd.Series:
+    """Each row's group in ``groups``, numbered from 0."""
     if not names:
         return pd.Series(0, index=frame.index)
     return frame.groupby(list(names), dropna=False, sort=False).ngroup()
@@ -80,5 +82,6 @@ def dataset_title(row: Any, names: Iterable[str]) -> str:
 
 
 def listing(values: Iterable[Any], most: int = 6) -> str:
+    """``a, b, c and 4 more``: the first ``most`` values, and a count of the rest."""
     items = [text(value) for value in values]
     return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")

@@ -6,31 +6,36 @@ from numpy.typing import ArrayLike
 from marginbench._analysis.statistics import Estimate
 from marginbench.tasks._common.types import Floats
 
+# The line passes through a point of leverage 1 whatever its noise, so no error can be estimated.
+_FULL_LEVERAGE = 1 - 1e-9
+
 
 class PowerLaw:
-    """Least squares on two or more distinct sizes.
+    """The least-squares fit of value = constant * size^exponent on log scales. It needs two distinct sizes.
 
-    Errors are the HC2 sandwich with Bell and McCaffrey's degrees of freedom: short solves are noisier than long ones,
-    and they sit at the end of the line, where the textbook error would understate their pull.
+    Standard errors are the HC2 sandwich estimate, with Bell and McCaffrey's degrees of freedom. The textbook error
+    assumes equal variances and would be too small: short solves are noisier than long ones, and they lie at the end of
+    the line, where they have the most leverage.
     """
 
     def __init__(self, sizes: ArrayLike, values: ArrayLike) -> None:
         self._x, self._y = np.log(np.asarray(sizes, dtype=float)), np.log(np.asarray(values, dtype=float))
         self._design = np.vander(self._x, 2)
-        self._solver = np.linalg.pinv(self._design)
-        self._residuals = self._y - self._design @ (self._solver @ self._y)
-        self._leverage = np.einsum("ij,ji->i", self._design, self._solver)
+        self._pseudoinverse = np.linalg.pinv(self._design)
+        self._residuals = self._y - self._design @ (self._pseudoinverse @ self._y)
+        self._leverage = np.einsum("ij,ji->i", self._design, self._pseudoinverse)
 
     @property
     def exponent(self) -> Estimate:
-        return self._estimate(self._solver[0])
+        return self._estimate(self._pseudoinverse[0])
 
     @property
     def r_squared(self) -> float:
         return float(1 - self._residuals.var() / self._y.var()) if np.ptp(self._y) > 0 else np.nan
 
     def log_value(self, size: float) -> Estimate:
-        return self._estimate(np.log(size) * self._solver[0] + self._solver[1])
+        """The logarithm of the fitted value at a size."""
+        return self._estimate(np.log(size) * self._pseudoinverse[0] + self._pseudoinverse[1])
 
     def bend_p_value(self) -> float:
         """The t-test of a quadratic term; NaN where there are too few points for one."""
@@ -38,19 +43,20 @@ class PowerLaw:
         if len(np.unique(self._x)) < 3 or freedom < 1:
             return np.nan
         design = np.vander(self._x - self._x.mean(), 3)
-        solver = np.linalg.pinv(design)
-        residuals = self._y - design @ (solver @ self._y)
-        error = np.sqrt(residuals @ residuals / freedom) * np.linalg.norm(solver[0])
-        return Estimate(value=float(solver[0] @ self._y), error=float(error), freedom=freedom).p_value()
+        pseudoinverse = np.linalg.pinv(design)
+        residuals = self._y - design @ (pseudoinverse @ self._y)
+        error = np.sqrt(residuals @ residuals / freedom) * np.linalg.norm(pseudoinverse[0])
+        return Estimate(value=float(pseudoinverse[0] @ self._y), error=float(error), freedom=freedom).p_value()
 
     def _estimate(self, weights: Floats) -> Estimate:
+        """The estimate ``weights @ log(values)``, with its standard error."""
         value = float(weights @ self._y)
-        if self._leverage.max() > 1 - 1e-9:  # the line passes through that point, whatever its noise
+        if self._leverage.max() > _FULL_LEVERAGE:
             return Estimate(value=value)
         scale = weights**2 / (1 - self._leverage)
         # With D = diag(scale) and H the hat matrix, the freedom is tr(D(I - H))^2 / tr((D(I - H))^2).
-        small = (self._solver * scale) @ self._design
-        square_trace = scale**2 @ (1 - 2 * self._leverage) + np.trace(small @ small)
+        projected = (self._pseudoinverse * scale) @ self._design
+        square_trace = scale**2 @ (1 - 2 * self._leverage) + np.trace(projected @ projected)
         freedom = (weights @ weights) ** 2 / square_trace
         return Estimate(value=value, error=float(np.sqrt(scale @ self._residuals**2)), freedom=float(freedom))
 

@@ -9,19 +9,19 @@ from marginbench._analysis.labels import group_numbers, method
 from marginbench._analysis.statistics import performance_ratios, shifted_geometric_mean
 from marginbench.tasks._common.types import Floats
 
-SHIFT_SECONDS = 0.01
-_CLOCK_SECONDS = 1e-6
+SHIFT_SECONDS = 0.01  # added to each time in a geometric mean, so that very short solves do not dominate it
+_CLOCK_SECONDS = 1e-6  # shorter times are raised to this, so that no ratio divides by zero
 # A proof that a hard-margin problem is infeasible is its right answer.
 ANSWERED = ("solved", "infeasible")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Race:
-    """Methods that each attempted every one of some problems, at one tolerance.
+class PerformanceProfile:
+    """The solve times of methods that all attempted the same problems at one tolerance, after Dolan and More.
 
     Attributes:
         seconds: (problems, methods) solve times, inf where the answer was not certified.
-        charged: The same, with a failure charged the time limit, or the longest time here if that is more.
+        penalised_seconds: The same, with the time limit in place of inf, or the longest time here if that is more.
     """
 
     family: str
@@ -29,7 +29,7 @@ class Race:
     methods: list[str]
     formulations: list[str]
     seconds: Floats
-    charged: Floats
+    penalised_seconds: Floats
 
     @property
     def ratios(self) -> Floats:
@@ -37,41 +37,43 @@ class Race:
 
     @property
     def means(self) -> Floats:
-        return np.array([shifted_geometric_mean(column, SHIFT_SECONDS) for column in self.charged.T])
+        """Each method's shifted geometric mean time."""
+        return np.array([shifted_geometric_mean(column, SHIFT_SECONDS) for column in self.penalised_seconds.T])
 
 
-def races(rows: pd.DataFrame) -> list[Race]:
-    """A race for each set of two or more methods that share problems, the one with most problems first."""
+def performance_profiles(rows: pd.DataFrame) -> list[PerformanceProfile]:
+    """A profile for each set of two or more methods that share problems, the one with most problems first."""
     columns = ["problem", "tol", "family", "formulation", "solver", "status", "solve_seconds", "limit_seconds"]
     rows = rows.loc[rows["problem"].notna() & rows["family"].isin(("robust", "mkl")), columns]
     if rows.empty:
         return []
     rows = rows.assign(
-        task=group_numbers(rows, ["problem", "tol"]), entrant=group_numbers(rows, ["formulation", "solver"])
+        problem_id=group_numbers(rows, ["problem", "tol"]), method_id=group_numbers(rows, ["formulation", "solver"])
     )
-    # Settings that do not change the problem, such as how ties count, solve it again.
-    rows = rows.drop_duplicates(["task", "entrant"])
-    attempted = np.zeros((rows["task"].max() + 1, rows["entrant"].max() + 1), dtype=bool)
-    attempted[rows["task"], rows["entrant"]] = True
-    field = np.unique(attempted, axis=0, return_inverse=True)[1].ravel()[rows["task"]]
-    contested = rows.assign(field=field)[attempted.sum(axis=1)[rows["task"]] > 1]
-    found = [_race(own) for _, own in contested.groupby(["field", "tol"], dropna=False)]
-    return sorted(found, key=lambda race: -len(race.seconds))
+    # Settings that do not change the problem, such as how ties count, solve it again. Count it only once.
+    rows = rows.drop_duplicates(["problem_id", "method_id"])
+    attempted = np.zeros((rows["problem_id"].max() + 1, rows["method_id"].max() + 1), dtype=bool)
+    attempted[rows["problem_id"], rows["method_id"]] = True
+    # Problems that were attempted by exactly the same methods go into one profile.
+    method_set = np.unique(attempted, axis=0, return_inverse=True)[1].ravel()[rows["problem_id"]]
+    shared = rows.assign(method_set=method_set)[attempted.sum(axis=1)[rows["problem_id"]] > 1]
+    found = [_profile(own) for _, own in shared.groupby(["method_set", "tol"], dropna=False)]
+    return sorted(found, key=lambda profile: -len(profile.seconds))
 
 
-def _race(rows: pd.DataFrame) -> Race:
+def _profile(rows: pd.DataFrame) -> PerformanceProfile:
     answered = rows["status"].isin(ANSWERED) & rows["solve_seconds"].notna()
     seconds = rows["solve_seconds"].clip(lower=_CLOCK_SECONDS)
     penalty = rows[["solve_seconds", "limit_seconds"]].max().max()
     table = rows.assign(seconds=seconds.where(answered, np.inf)).pivot(
-        index="task", columns="entrant", values="seconds"
+        index="problem_id", columns="method_id", values="seconds"
     )
-    entrants = rows.drop_duplicates("entrant").sort_values("entrant").to_dict("records")
-    return Race(
-        family=entrants[0]["family"],
-        tol=entrants[0]["tol"],
-        methods=[method(row) for row in entrants],
-        formulations=[row["formulation"] for row in entrants],
+    methods = rows.drop_duplicates("method_id").sort_values("method_id").to_dict("records")
+    return PerformanceProfile(
+        family=methods[0]["family"],
+        tol=methods[0]["tol"],
+        methods=[method(row) for row in methods],
+        formulations=[row["formulation"] for row in methods],
         seconds=table.to_numpy(),
-        charged=table.replace(np.inf, penalty).to_numpy(),
+        penalised_seconds=table.replace(np.inf, penalty).to_numpy(),
     )

@@ -9,7 +9,9 @@ from scipy import special, stats
 
 from marginbench.tasks._common.types import Floats
 
-ALPHA = 0.05
+ALPHA = 0.05  # the significance level of every test, and one minus the level of every interval
+# Means of equal accuracies can differ in their last bits. Rounding to this many decimals makes them tie.
+TIE_DECIMALS = 12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +54,8 @@ def corrected_error(std: Any, count: Any, test_ratio: Any, test_rows: Any = np.i
     """Nadeau and Bengio's standard error of a mean over folds whose training rows overlap.
 
     ``test_ratio`` is the number of test rows over the number of training rows. An accuracy moves in steps of
-    1 / ``test_rows``, so a few folds often agree exactly by chance. That is no certainty: the spread is taken to be
-    at least that of rounding to such a step.
+    1 / ``test_rows``, so a few folds often agree exactly by chance. That must not give an error of zero, so ``std``
+    is raised to the standard deviation of rounding to such a step, which is the step over sqrt(12).
     """
     return np.maximum(std, 1 / (np.sqrt(12) * test_rows)) * np.sqrt(1 / count + test_ratio)
 
@@ -84,7 +86,7 @@ def trimmed_mean(values: ArrayLike) -> Estimate:
 
 
 def holm(p_values: ArrayLike, *, unseen: int = 0) -> Floats:
-    """Holm's step-down adjustment, in a family with ``unseen`` further tests.
+    """Holm's step-down correction of p-values. ``unseen`` counts further tests whose p-values are not given.
 
     A NaN is a test that could not be made, and does not count.
     """
@@ -99,8 +101,7 @@ def holm(p_values: ArrayLike, *, unseen: int = 0) -> Floats:
 def rank_methods(scores: Floats) -> Ranking:
     """Friedman's test and its post-hoc z-tests on (datasets, methods) scores, higher being better."""
     datasets, methods = scores.shape
-    # Means of equal accuracies can differ in their last bits, and must still tie.
-    ranks = stats.rankdata(-scores.round(12), axis=1)
+    ranks = stats.rankdata(-scores.round(TIE_DECIMALS), axis=1)
     mean = ranks.mean(axis=0)
     first, second = np.triu_indices(methods, 1)
     error = np.sqrt(methods * (methods + 1) / (6 * datasets))

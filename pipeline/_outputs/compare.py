@@ -15,6 +15,7 @@ from marginbench._store.results import Results
 from marginbench.tasks._common.errors import InputError
 
 _MOST_ROWS = 50
+_LEAST_FOLD_SOLVES = 3  # with fewer, a t-test has at most one degree of freedom
 
 
 def compare(before: Results, after: Results, console: Console) -> int:
@@ -22,14 +23,14 @@ def compare(before: Results, after: Results, console: Console) -> int:
     matched = match_configurations(before, after)
     if matched.empty:
         raise InputError(
-            f"{before.folder} and {after.folder} have no configuration in common{_mismatch(before, after)}"
+            f"{before.folder} and {after.folder} have no configuration in common{_mismatch_hint(before, after)}"
         )
     pairs = pair_rows(before, after, matched)
     if pairs.empty:
         raise InputError(f"no fold-solve has an outcome in both {before.folder} and {after.folder}: finish both sweeps")
     scope = f"{counted(len(pairs), 'fold-solve')} in {counted(pairs['configuration'].nunique(), 'configuration')}"
     console.print(Text(f"Compared {scope}: {text(before.folder)} -> {text(after.folder)}"))
-    for note in (*_differences(before, after, pairs), *_left_out(before, after, pairs)):
+    for note in (*_setup_differences(before, after, pairs), *_untested_notes(before, after, pairs)):
         console.print(Text(f"Note: {note}"))
     changes = find_changes(pairs)
     worse = [change for change in changes if change.worse]
@@ -49,7 +50,7 @@ def _print_changes(console: Console, title: str, changes: list[Change]) -> None:
         console.print(f"and {len(changes) - _MOST_ROWS:,} more")
 
 
-def _mismatch(before: Results, after: Results) -> str:
+def _mismatch_hint(before: Results, after: Results) -> str:
     """The first label in which the sweeps share no value."""
     for name in LABELS:
         first, second = (
@@ -60,7 +61,7 @@ def _mismatch(before: Results, after: Results) -> str:
     return ": run both with the same grid"
 
 
-def _differences(before: Results, after: Results, pairs: pd.DataFrame) -> Iterator[str]:
+def _setup_differences(before: Results, after: Results, pairs: pd.DataFrame) -> Iterator[str]:
     """What, besides the code, could explain a change."""
     for name in pairs["dataset"].unique():
         if before.datasets.get(name, {}).get("digest") != after.datasets.get(name, {}).get("digest"):
@@ -73,7 +74,8 @@ def _differences(before: Results, after: Results, pairs: pd.DataFrame) -> Iterat
         yield f"versions differ: {listing(moved)}."
 
 
-def _left_out(before: Results, after: Results, pairs: pd.DataFrame) -> Iterator[str]:
+def _untested_notes(before: Results, after: Results, pairs: pd.DataFrame) -> Iterator[str]:
+    """Notes on the fold-solves and differences that the tests could not use."""
     for results in (before, after):
         if (alone := len(results.rows) - len(pairs)) > 0:
             yield f"left out {counted(alone, 'fold-solve')} that only {text(results.folder)} has."
@@ -87,5 +89,5 @@ def _left_out(before: Results, after: Results, pairs: pd.DataFrame) -> Iterator[
             f"accuracy moved in {counted(len(steps), 'configuration')} with one fold, which cannot be tested; most in "
             f"{single.at[largest, 'subject']}, by {100 * steps[largest]:+.1f} points: raise repeats."
         )
-    if lone := (pairs.groupby(["formulation", "solver"], dropna=False).size() < 3).sum():
-        yield f"too few fold-solves for a dependable test of {counted(lone, 'formulation')}: raise repeats."
+    if too_small := (pairs.groupby(["formulation", "solver"], dropna=False).size() < _LEAST_FOLD_SOLVES).sum():
+        yield f"too few fold-solves for a dependable test of {counted(too_small, 'formulation')}: raise repeats."

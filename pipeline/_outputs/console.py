@@ -37,8 +37,8 @@ def print_table(
 ) -> None:
     """Print cells as plain text, never as markup, with the first ``left`` columns aligned left."""
     rows = list(rows)
-    roomy = _width([header, *rows], gap=2) <= console.width
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, int(roomy)))
+    fits_with_padding = _width([header, *rows], gap=2) <= console.width
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, int(fits_with_padding)))
     for position, name in enumerate(header):
         table.add_column(Text(name), justify="left" if position < left else "right", overflow="fold")
     for row in rows:
@@ -68,13 +68,13 @@ def _print_accuracy(summary: pd.DataFrame, console: Console) -> None:
         rows = [[*labels[line], *_accuracy_cells(own, chosen)] for line, own in here.items() if own]
         return [[*header, *map(text, chosen), "time"], *rows]
 
-    runs: list[list[str]] = []
+    datasets_by_table: list[list[str]] = []
     for dataset in shown["dataset"].unique():
-        if runs and _width(table([*runs[-1], dataset]), gap=1) <= console.width:
-            runs[-1].append(dataset)
+        if datasets_by_table and _width(table([*datasets_by_table[-1], dataset]), gap=1) <= console.width:
+            datasets_by_table[-1].append(dataset)
         else:
-            runs.append([dataset])
-    for head, *rows in map(table, runs):
+            datasets_by_table.append([dataset])
+    for head, *rows in map(table, datasets_by_table):
         title = "Accuracy, %: mean (standard deviation) over folds, and mean solve time"
         print_table(console, title, head, rows, left=len(header))
     if legend := cells.legend(shown):

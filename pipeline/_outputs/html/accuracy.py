@@ -18,31 +18,33 @@ from marginbench._analysis.labels import (
     text,
     varying,
 )
+from marginbench._analysis.statistics import TIE_DECIMALS
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
 from marginbench._outputs.html.style import MOST_LINES, MOST_PANELS, Palette, log_axis, panels
 
 _SETTINGS = {"noise": "noise", "r_a": "R_a", "n_components": "components", "radius": "radius", "c": "C", "nu": "nu"}
 _SETTINGS |= {"kappa": "kappa"}
 _LOGARITHMIC = ("c", "nu", "kappa")
-_MOST_BEST = 5
-_MOST_UNCROWDED = 6
+_MOST_FINDINGS = 5
+_MOST_LINES_UNSPLIT = 6
 _MOST_POINTS = 300
-_HOLLOW = " A hollow marker is a mean over only some folds."
+_MOST_TICKS = 6  # with up to this many values of a setting, each has its own tick
+_HOLLOW_NOTE = " A hollow marker is a mean over only some folds."
 
 
 def accuracy_section(summary: pd.DataFrame, palette: Palette) -> Section:
     names = varying(summary)
     scored = summary[summary["models"] > 0]
-    plots = [*_curves(scored, names, palette), *_against_time(scored, names, palette)]
+    plots = [*_curve_plots(scored, names, palette), *_time_plot(scored, names, palette)]
     table = [_table(summary, names)] if len(summary) else []
-    return Section(title="Accuracy", findings=list(_best(scored, names)), blocks=[*plots, *table])
+    return Section(title="Accuracy", findings=list(_best_findings(scored, names)), blocks=[*plots, *table])
 
 
-def _best(scored: pd.DataFrame, names: list[str]) -> Iterator[str]:
-    """On each dataset, at its least noise: the others are harder problems, not rivals."""
+def _best_findings(scored: pd.DataFrame, names: list[str]) -> Iterator[str]:
+    """The most accurate configuration on each dataset, at its lowest noise, since more noise is a harder problem."""
     datasets = groups(scored, ["dataset"])
-    for own in datasets[:_MOST_BEST]:
-        order = own[["noise", "complete", "accuracy"]].fillna(0).round(12)
+    for own in datasets[:_MOST_FINDINGS]:
+        order = own[["noise", "complete", "accuracy"]].fillna(0).round(TIE_DECIMALS)
         order = order.sort_values(list(order), ascending=[True, False, False], kind="stable")
         row, equals = own.loc[order.index[0]], (order == order.iloc[0]).all(axis=1).sum() - 1
         where = settings(row, ["noise"] if "noise" in names else [])
@@ -55,8 +57,8 @@ def _best(scored: pd.DataFrame, names: list[str]) -> Iterator[str]:
             f"On {text(row['dataset'])}{where and f' at {where}'}, the highest mean accuracy is "
             f"{cells.percent(row['accuracy'])}%{remark and f' ({remark})'}, by {named}."
         )
-    if len(datasets) > _MOST_BEST:
-        yield f"For {cells.counted(len(datasets) - _MOST_BEST, 'more dataset')}, see the table under Accuracy."
+    if len(datasets) > _MOST_FINDINGS:
+        yield f"For {cells.counted(len(datasets) - _MOST_FINDINGS, 'more dataset')}, see the table under Accuracy."
 
 
 def _table(summary: pd.DataFrame, names: list[str]) -> Table:
@@ -87,7 +89,7 @@ def _cells(row: Mapping[Any, Any]) -> dict[str, str]:
     }
 
 
-def _curves(scored: pd.DataFrame, names: list[str], palette: Palette) -> Iterator[Plot]:
+def _curve_plots(scored: pd.DataFrame, names: list[str], palette: Palette) -> Iterator[Plot]:
     for setting in (name for name in _SETTINGS if name in names):
         table = _radius_follows_noise(scored) if setting == "noise" else scored
         others = [name for name in names if name != setting]
@@ -100,7 +102,10 @@ def _curves(scored: pd.DataFrame, names: list[str], palette: Palette) -> Iterato
 
 
 def _radius_follows_noise(scored: pd.DataFrame) -> pd.DataFrame:
-    """Label a radius that equals the noise ``noise``, so that its points join up. Zero may be on two curves."""
+    """Relabel a radius that equals the noise as ``noise``, so that those points form one curve.
+
+    The point with zero noise and zero radius may also be on the curve of a fixed radius, and then appears twice.
+    """
     follows = scored["radius"] == scored["noise"]
     follows &= scored["formulation"].isin(scored.loc[follows & (scored["noise"] > 0), "formulation"])
     fixed = scored["radius"].isin(scored.loc[~follows, "radius"])
@@ -108,7 +113,7 @@ def _radius_follows_noise(scored: pd.DataFrame) -> pd.DataFrame:
 
 
 def _curve_plot(table: pd.DataFrame, setting: str, measure: str, others: list[str], palette: Palette) -> Plot:
-    split = ["kernel"] if "kernel" in others and _crowded(table, others) else []
+    split = ["kernel"] if "kernel" in others and _needs_panel_per_kernel(table, others) else []
     every = groups(table, ["dataset", *split])
     shown = pd.concat(every[:MOST_PANELS])
     shown = shown.assign(line=method_names(shown, [name for name in others if name not in split]))
@@ -126,15 +131,15 @@ def _curve_plot(table: pd.DataFrame, setting: str, measure: str, others: list[st
         _draw_curves(panel, own[own["line"].isin(looks)], setting, measure, looks)
         panel.set(xlabel=_SETTINGS[setting], ylabel=f"{words}, %")
     caption = f"Mean {words} against {_SETTINGS[setting]}, with 95% intervals."
-    caption += "" if shown["complete"].all() else _HOLLOW
+    caption += "" if shown["complete"].all() else _HOLLOW_NOTE
     caption += only_first(MOST_PANELS, len(every), "panels") + only_first(MOST_LINES, shown["line"].nunique(), "lines")
     return Plot(name=f"{measure}_by_{setting}", caption=caption, figure=figure)
 
 
-def _crowded(table: pd.DataFrame, others: list[str]) -> bool:
-    """Whether to give each kernel a panel: there are many lines, and no formulation would be parted from the rest."""
+def _needs_panel_per_kernel(table: pd.DataFrame, others: list[str]) -> bool:
+    """Whether there are too many lines for one panel, and every kernel has all the formulations."""
     together = table.groupby("kernel", dropna=False)["formulation"].nunique().min() == table["formulation"].nunique()
-    return together and group_numbers(table, ["formulation", *others]).nunique() > _MOST_UNCROWDED
+    return together and group_numbers(table, ["formulation", *others]).nunique() > _MOST_LINES_UNSPLIT
 
 
 def _draw_curves(panel: Axes, table: pd.DataFrame, setting: str, measure: str, looks: Mapping[str, Any]) -> None:
@@ -149,19 +154,20 @@ def _draw_curves(panel: Axes, table: pd.DataFrame, setting: str, measure: str, l
         x = x * (values[-1] / values[0]) ** shift if logarithmic else x + shift * np.ptp(values)
         panel.vlines(x, 100 * low, 100 * high, color=looks[name]["color"], linewidth=0.8, alpha=0.6)
         panel.plot(x, 100 * y, **looks[name])
-        _hollow(panel, x, 100 * y, own["complete"].to_numpy(), looks[name])
+        _mark_incomplete(panel, x, 100 * y, own["complete"].to_numpy(), looks[name])
     if logarithmic:
-        log_axis(panel, "x", values if len(values) <= 6 else None)
-    elif len(values) <= 6:
+        log_axis(panel, "x", values if len(values) <= _MOST_TICKS else None)
+    elif len(values) <= _MOST_TICKS:
         panel.set_xticks(values, [f"{value:g}" for value in values])
 
 
-def _hollow(panel: Axes, x: Any, y: Any, complete: Any, look: Mapping[str, Any]) -> None:
+def _mark_incomplete(panel: Axes, x: Any, y: Any, complete: Any, look: Mapping[str, Any]) -> None:
+    """Draw a hollow marker over each mean that lacks some of its folds."""
     if not complete.all():
         panel.plot(x[~complete], y[~complete], **{**look, "linestyle": "none"}, markerfacecolor="white", markersize=6)
 
 
-def _against_time(scored: pd.DataFrame, names: list[str], palette: Palette) -> Iterator[Plot]:
+def _time_plot(scored: pd.DataFrame, names: list[str], palette: Palette) -> Iterator[Plot]:
     split = ["noise"] if "noise" in names else []
     every = [own for own in groups(scored[scored["solve_seconds"] > 0], ["dataset", *split]) if len(own) > 1]
     if not every:
@@ -176,10 +182,10 @@ def _against_time(scored: pd.DataFrame, names: list[str], palette: Palette) -> I
         for name, points in own.groupby("formulation"):
             x, y = points["solve_seconds"].to_numpy(), 100 * points["accuracy"].to_numpy()
             panel.plot(x, y, **looks[name])
-            _hollow(panel, x, y, points["complete"].to_numpy(), looks[name])
+            _mark_incomplete(panel, x, y, points["complete"].to_numpy(), looks[name])
         panel.set(xlabel="solve time, s", ylabel="accuracy, %")
         log_axis(panel, "x")
     caption = "Mean accuracy against mean solve time, a point for each configuration. Up and to the left is better."
-    caption += "" if shown["complete"].all() else _HOLLOW
+    caption += "" if shown["complete"].all() else _HOLLOW_NOTE
     caption += only_first(len(shown), sum(map(len, every)), "configurations")
     yield Plot(name="accuracy_by_time", caption=caption, figure=figure)

@@ -32,7 +32,7 @@ def as_markdown(words: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
-    """Rows of text by column name, less the columns that are empty. ``words`` names those to align left."""
+    """A table of text. Each row maps column names to cells, and ``words`` names the columns to align left."""
 
     name: str
     caption: str
@@ -41,6 +41,7 @@ class Table:
 
     @property
     def header(self) -> list[str]:
+        """The columns to show: those that are not empty in every row."""
         return [name for name in self.rows[0] if any(row[name] for row in self.rows)]
 
     def markdown(self) -> str:
@@ -84,7 +85,7 @@ class Plot:
 
 @dataclass(frozen=True, kw_only=True)
 class Section:
-    """``findings`` are the plain lines that it adds to the top of the report."""
+    """A titled part of a report or a study page. ``findings`` are its conclusions, a sentence or two each."""
 
     title: str
     findings: list[str] = field(default_factory=list)

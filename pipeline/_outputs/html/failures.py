@@ -15,10 +15,13 @@ from marginbench._store.results import Results
 _MOST_SHOWN = 2000
 _MOST_TRACEBACKS = 100
 _MOST_CHARACTERS = 600
+_MOST_TRACEBACK_CHARACTERS = 12_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Failure:
+class FailureEntry:
+    """One failed fold-solve as the report shows it."""
+
     status: str
     where: str
     cause: str
@@ -32,7 +35,7 @@ def rerun_command(folder: Path, key: str) -> str:
 
 
 def failure_table(results: Results) -> pd.DataFrame:
-    """Every failure, worst status first, and within a status one of each cause before any repeat of one."""
+    """Every failure, worst status first. Within a status, the first failure with each message comes first."""
     statuses = [*reversed(FAILURES), "inaccurate"]
     failed = results.rows[results.rows["status"].isin(statuses)]
     order = pd.DataFrame(
@@ -48,23 +51,23 @@ def failure_table(results: Results) -> pd.DataFrame:
     return table.assign(command=[rerun_command(folder, key) for key in table["key"]])
 
 
-def shown_failures(table: pd.DataFrame) -> list[Failure]:
+def shown_failures(table: pd.DataFrame) -> list[FailureEntry]:
     """The first rows of ``failure_table``, cut to a size that a page can hold, with each traceback once."""
     names = [name for name in table if name not in ("key", "status", "formulation", "message", "traceback", "command")]
     table = table.head(_MOST_SHOWN)
     first = table["traceback"].notna() & ~table["traceback"].duplicated()
     table = table.assign(traceback=table["traceback"].where(first & (first.cumsum() <= _MOST_TRACEBACKS), ""))
     return [
-        Failure(
+        FailureEntry(
             status=row["status"],
             where=method(row, names),
-            cause=_cut(text(row["message"]), _MOST_CHARACTERS),
+            cause=_cut_middle(text(row["message"]), _MOST_CHARACTERS),
             command=row["command"],
-            traceback=_cut(row["traceback"], 20 * _MOST_CHARACTERS),
+            traceback=_cut_middle(row["traceback"], _MOST_TRACEBACK_CHARACTERS),
         )
         for row in table.to_dict("records")
     ]
 
 
-def _cut(words: str, most: int) -> str:
+def _cut_middle(words: str, most: int) -> str:
     return words if len(words) <= most else f"{words[: most // 2]} [...] {words[-most // 2 :]}"

@@ -24,6 +24,8 @@ _WORDS = {
     "rise_mb": "rise in memory, MB",
 }
 _MOST_POINTS = 200
+_LOG_BAND_LIMIT = 50  # keeps exp() of a very wide confidence band finite
+# The outline of an upward arrow, as a marker.
 _ARROW = [(0, 1), (0.6, 0.1), (0.15, 0.1), (0.15, -1), (-0.15, -1), (-0.15, 0.1), (-0.6, 0.1), (0, 1)]
 
 
@@ -121,7 +123,7 @@ def scaling_plot(
 
 
 def _by_axis_and_solver(fits: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """A formulation with no solver to choose stands in every solver's panel."""
+    """The fits of each panel, by its title. A formulation with no choice of solver is in every solver's panel."""
     parts: dict[str, pd.DataFrame] = {}
     for solver in list(fits["solver"].dropna().unique()) or [None]:
         own = fits[fits["solver"].isna() | (fits["solver"] == solver)]
@@ -144,8 +146,8 @@ def _draw_series(panel: Axes, rows: pd.DataFrame, measure: str, look: Mapping[st
         sizes = np.geomspace(used["size"].min(), used["size"].max(), 12)
         middle, margin = np.array([(at.value, at.margin) for at in map(line.log_value, sizes)]).T
         panel.plot(sizes, np.exp(middle), **{**look, "marker": "none"})
-        # A wide band must not squeeze the points, so it has no say in the limits.
-        low, high = np.exp(np.clip([middle - margin, middle + margin], -50, 50))
+        # Restore the data limits after drawing the band, or a wide one would squeeze the points together.
+        low, high = np.exp(np.clip([middle - margin, middle + margin], -_LOG_BAND_LIMIT, _LOG_BAND_LIMIT))
         limits = panel.dataLim.frozen()
         panel.fill_between(sizes, low, high, color=look["color"], alpha=0.15, linewidth=0)
         panel.dataLim = limits
@@ -154,7 +156,7 @@ def _draw_series(panel: Axes, rows: pd.DataFrame, measure: str, look: Mapping[st
 
 
 def _mark_sizes(panel: Axes, sizes: pd.Series, marker: Any, colour: str) -> None:
-    """Marks along the top edge, clear of the points, each a little left of the last at its size."""
+    """Mark these sizes along the top edge of the panel. Further marks at one size are shifted to the left."""
     for size in sizes.unique():
         earlier = sum(line.get_gid() == f"unsolved-{size}" for line in panel.lines)
         place = panel.get_xaxis_transform() + ScaledTranslation(-earlier / 12, 0, panel.figure.dpi_scale_trans)

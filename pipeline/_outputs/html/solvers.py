@@ -19,11 +19,12 @@ _TRACE_COLUMNS = ["family", "dataset", "kernel", "formulation", "solver", "probl
 
 def solvers_section(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Section:
     return Section(
-        title="Kernel weights and convergence", blocks=[*_weights(summary, rows, palette), *_convergence(rows, palette)]
+        title="Kernel weights and convergence",
+        blocks=[*_weight_plot(summary, rows, palette), *_convergence_plot(rows, palette)],
     )
 
 
-def _weights(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
+def _weight_plot(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
     several = rows.loc[rows["kernel_weights"].map(lambda weights: len(weights or ()) > 1).astype(bool)]
     learned = summary[summary["configuration"].isin(several["configuration"])]
     if learned.empty:
@@ -61,8 +62,8 @@ def _draw_weights(panel: Axes, weights: pd.DataFrame, look: dict) -> None:
     panel.grid(False, axis="y")
 
 
-def _convergence(rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
-    traced = rows.loc[rows["trace"].map(lambda trace: bool(trace) and len(_points(trace)) > 1).astype(bool)]
+def _convergence_plot(rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
+    traced = rows.loc[rows["trace"].map(lambda trace: bool(trace) and len(_trace_points(trace)) > 1).astype(bool)]
     every = groups(traced[_TRACE_COLUMNS], ["family", "dataset"])
     if not every:
         return
@@ -73,7 +74,7 @@ def _convergence(rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
     figure, axes = panels(titles, looks)
     for panel, own in zip(axes, shown, strict=True):
         for row in own:
-            seconds, gaps = _points(row["trace"]).T
+            seconds, gaps = _trace_points(row["trace"]).T
             panel.plot(seconds, gaps, **looks[method(row)], markersize=3, markevery=1 + len(gaps) // 30)
         if pd.notna(own[0]["tol"]):
             panel.axhline(own[0]["tol"], color="black", linewidth=0.6)
@@ -86,15 +87,17 @@ def _convergence(rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
     yield Plot(name="convergence", caption=caption + only_first(MOST_PANELS, len(every), "panels"), figure=figure)
 
 
-def _points(trace: list[list[float]]) -> Floats:
-    """(seconds, size of gap), less those that a log axis has no place for: zero, or from before any bound."""
+def _trace_points(trace: list[list[float]]) -> Floats:
+    """A trace's (seconds, absolute gap) pairs, without the zero and non-finite gaps that a log axis cannot show."""
     points = np.abs(np.array(trace, dtype=float))
     return points[np.isfinite(points[:, 1]) & (points[:, 1] > 0)]
 
 
 def _typical_problem(rows: pd.DataFrame) -> pd.DataFrame:
     """Among the problems that most methods traced, the rows of the one with the median total time."""
-    rows = rows.assign(task=group_numbers(rows, ["problem", "tol"])).drop_duplicates(["task", "formulation", "solver"])
-    totals = rows.groupby("task")["solve_seconds"].agg(["size", "sum"])
+    rows = rows.assign(problem_id=group_numbers(rows, ["problem", "tol"])).drop_duplicates(
+        ["problem_id", "formulation", "solver"]
+    )
+    totals = rows.groupby("problem_id")["solve_seconds"].agg(["size", "sum"])
     ranked = totals[totals["size"] == totals["size"].max()].sort_values("sum")
-    return rows[rows["task"] == ranked.index[len(ranked) // 2]]
+    return rows[rows["problem_id"] == ranked.index[len(ranked) // 2]]

@@ -6,69 +6,72 @@ from matplotlib.axes import Axes
 
 from marginbench._analysis import cells
 from marginbench._analysis.labels import groups, method
-from marginbench._analysis.profiles import ANSWERED, SHIFT_SECONDS, Race, races
+from marginbench._analysis.profiles import ANSWERED, SHIFT_SECONDS, PerformanceProfile, performance_profiles
 from marginbench._analysis.summary import STATUSES
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
 from marginbench._outputs.html.style import Palette, log_axis, panels
 
-_MOST_RACES = 6
-_MOST_STEPS = 400
+_MOST_PROFILES = 6
+_MOST_FINDINGS = 2
+_MOST_STEPS = 400  # a curve with more steps is sampled, to keep the figure small
 
 
 def speed_section(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Section:
     section = Section(title="Speed and reliability")
-    if found := races(rows):
-        section.findings.extend(filter(None, map(_fastest, found[:2])))
-        section.blocks.extend([_profiles(found, palette), _means_table(found)])
+    if profiles := performance_profiles(rows):
+        section.findings.extend(filter(None, map(_fastest_finding, profiles[:_MOST_FINDINGS])))
+        section.blocks.extend([_profile_plot(profiles, palette), _means_table(profiles)])
     if len(rows):
-        section.blocks.append(_outcomes(summary))
+        section.blocks.append(_outcome_table(summary))
     return section
 
 
-def _title(race: Race) -> str:
-    tolerance = "" if pd.isna(race.tol) else f" at tol {race.tol:g}"
-    return cells.counted(len(race.seconds), "MKL problem" if race.family == "mkl" else "robust problem") + tolerance
+def _title(profile: PerformanceProfile) -> str:
+    tolerance = "" if pd.isna(profile.tol) else f" at tol {profile.tol:g}"
+    return (
+        cells.counted(len(profile.seconds), "MKL problem" if profile.family == "mkl" else "robust problem") + tolerance
+    )
 
 
-def _fastest(race: Race) -> str | None:
-    means, solved = race.means, np.isfinite(race.seconds).sum(axis=0)
+def _fastest_finding(profile: PerformanceProfile) -> str | None:
+    means, solved = profile.means, np.isfinite(profile.seconds).sum(axis=0)
     first, second = np.lexsort((means, solved == 0))[:2]
     if not solved[first]:
         return None
 
     def result(place: int) -> str:
-        unsolved = len(race.seconds) - solved[place]
-        return f"{race.methods[place]} at {cells.seconds(means[place])}" + (
+        unsolved = len(profile.seconds) - solved[place]
+        return f"{profile.methods[place]} at {cells.seconds(means[place])}" + (
             f" ({unsolved:,} unsolved)" if unsolved else ""
         )
 
     return (
-        f"Of the {len(race.methods)} methods that ran the same {_title(race)}, the fastest is {result(first)}, "
+        f"Of the {len(profile.methods)} methods that ran the same {_title(profile)}, the fastest is {result(first)}, "
         f"then {result(second)} (shifted geometric means)."
     )
 
 
-def _profiles(found: list[Race], palette: Palette) -> Plot:
-    shown = found[:_MOST_RACES]
+def _profile_plot(profiles: list[PerformanceProfile], palette: Palette) -> Plot:
+    shown = profiles[:_MOST_PROFILES]
     looks = palette.lines(
-        {name: own for race in shown for name, own in zip(race.methods, race.formulations, strict=True)}
+        {name: own for profile in shown for name, own in zip(profile.methods, profile.formulations, strict=True)}
     )
-    figure, axes = panels([_title(race) for race in shown], looks, columns=2 if len(shown) < 5 else 3, height=2.2)
-    for panel, race in zip(axes, shown, strict=True):
-        _draw_profile(panel, race, looks)
+    figure, axes = panels([_title(profile) for profile in shown], looks, columns=2 if len(shown) < 5 else 3, height=2.2)
+    for panel, profile in zip(axes, shown, strict=True):
+        _draw_profile(panel, profile, looks)
     caption = (
         "Performance profiles: the share of problems that each method solved within a factor of the fastest one's "
         "time. Higher is better. A solve that failed or was not certified never counts as solved."
     )
     return Plot(
-        name="profiles", caption=caption + only_first(_MOST_RACES, len(found), "sets of problems"), figure=figure
+        name="profiles", caption=caption + only_first(_MOST_PROFILES, len(profiles), "sets of problems"), figure=figure
     )
 
 
-def _draw_profile(panel: Axes, race: Race, looks: dict[str, dict]) -> None:
-    ratios = np.sort(race.ratios, axis=0)
+def _draw_profile(panel: Axes, profile: PerformanceProfile, looks: dict[str, dict]) -> None:
+    ratios = np.sort(profile.ratios, axis=0)
     end = 1.3 * np.max(ratios, where=np.isfinite(ratios), initial=1.5)
-    for name, column in zip(race.methods, ratios.T, strict=True):
+    for name, column in zip(profile.methods, ratios.T, strict=True):
         steps = column[np.isfinite(column)]
         factors = np.unique([1, *(steps if len(steps) < _MOST_STEPS else np.geomspace(1, end, _MOST_STEPS)), end])
         shares = 100 * np.searchsorted(column, factors, side="right") / len(column)
@@ -77,14 +80,14 @@ def _draw_profile(panel: Axes, race: Race, looks: dict[str, dict]) -> None:
     log_axis(panel, "x")
 
 
-def _means_table(found: list[Race]) -> Table:
+def _means_table(profiles: list[PerformanceProfile]) -> Table:
     rows = []
-    for race in found:
-        means, ratios = race.means, race.ratios
+    for profile in profiles:
+        means, ratios = profile.means, profile.ratios
         rows += [
             {
-                "problems": _title(race),
-                "method": race.methods[place],
+                "problems": _title(profile),
+                "method": profile.methods[place],
                 "solved, %": cells.percent(np.isfinite(ratios[:, place]).mean()),
                 "fastest, %": cells.percent((ratios[:, place] == 1).mean()),
                 "mean time": cells.seconds(means[place]),
@@ -100,7 +103,7 @@ def _means_table(found: list[Race]) -> Table:
     return Table(name="speed", caption=caption, rows=rows[:MOST_ROWS], words=("problems", "method"))
 
 
-def _outcomes(summary: pd.DataFrame) -> Table:
+def _outcome_table(summary: pd.DataFrame) -> Table:
     rows = []
     for own in groups(summary, ["formulation", "solver"])[:MOST_ROWS]:
         totals = own[["planned", "recorded", *STATUSES]].sum()

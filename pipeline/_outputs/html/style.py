@@ -64,13 +64,16 @@ _SETTINGS = {
     "svg.hashsalt": "marginbench",
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
 }
-_WIDTH, _CHARACTER = 9.6, 0.068  # inches
+_FIGURE_INCHES = 9.6  # the width of a figure with several columns
+_ONE_COLUMN_INCHES = 6.4
+_CHARACTER_INCHES = 0.068  # roughly the mean width of a character, for fitting titles and legends
+_GC_THRESHOLD = 100_000  # allocations between garbage collections while plotting
 MOST_PANELS = 12
 MOST_LINES = 16
 
 
 class Palette:
-    """A colour and a marker for each formulation. A shipped one has the same in every figure of every sweep."""
+    """A colour and a marker for each formulation. A shipped formulation has the same ones in every sweep."""
 
     def __init__(self, formulations: Iterable[str] = ()) -> None:
         shipped = dict.fromkeys((*_FIRST, *catalog("formulations")))
@@ -108,7 +111,7 @@ def plotting() -> Iterator[None]:
         warnings.filterwarnings("ignore", "Matplotlib currently does not support")
         # Figures and fonts are a million small objects, which the collector would otherwise scan again and again.
         thresholds = gc.get_threshold()
-        gc.set_threshold(100_000)
+        gc.set_threshold(_GC_THRESHOLD)
         try:
             yield
         finally:
@@ -129,9 +132,9 @@ def panels(
     """
     columns = min(columns, len(titles))
     rows, above, below, right = math.ceil(len(titles) / columns), 0.35, 0.55, 0.2
-    width = _WIDTH if columns > 1 else 6.4
+    width = _FIGURE_INCHES if columns > 1 else _ONE_COLUMN_INCHES
     names = [shorten(name, 70) for name in legend]
-    across = max(1, int(width / (0.7 + _CHARACTER * max(map(len, names), default=0))))
+    across = max(1, int(width / (0.7 + _CHARACTER_INCHES * max(map(len, names), default=0))))
     total = rows * (above + height + below) + (0.1 + 0.18 * math.ceil(len(names) / across) if names else 0)
     figure, axes, cell = Figure(figsize=(width, total)), [], width / columns
     for position, title in enumerate(titles):
@@ -140,7 +143,7 @@ def panels(
         panel = figure.add_axes(
             ((column * cell + left) / width, bottom / total, (cell - left - right) / width, height / total)
         )
-        panel.set_title(shorten(title, int((cell - 0.4) / _CHARACTER)), loc="right" if left > 1 else "center")
+        panel.set_title(shorten(title, int((cell - 0.4) / _CHARACTER_INCHES)), loc="right" if left > 1 else "center")
         panel.locator_params(nbins=4)
         # Placing a label automatically lays out every tick a second time.
         panel.xaxis.set_label_coords(0.5, -0.28 / height)
@@ -152,7 +155,7 @@ def panels(
 
 
 def log_axis(panel: Axes, which: str, ticks: Iterable[float] | None = None) -> None:
-    """Make an axis that has its data logarithmic, with a few plain labels: ``ticks``, or else round numbers."""
+    """Make the x or y axis logarithmic, labelled at ``ticks`` or else at round numbers. Plot the data first."""
     panel.set(**{f"{which}scale": "log"})
     axis: Axis = getattr(panel, f"{which}axis")
     chosen = _round_numbers(*axis.get_view_interval()) if ticks is None else sorted(set(ticks))

@@ -17,8 +17,10 @@ def class_scores(confusions: Iterable[list[list[int]]], n_classes: int) -> pd.Da
     for confusion in confusions:
         for true, predicted, count in confusion:
             matrix[true, predicted] += count
-    hits, actual, called, total = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0), matrix.sum()
-    spread = np.sqrt(actual * called * (total - actual) * (total - called))
-    actual = np.where(actual > 0, actual, np.nan)
-    correlation = (hits * total - actual * called) / np.where(spread > 0, spread, np.inf)
-    return pd.DataFrame(dict(zip(SCORES, (hits / actual, 2 * hits / (actual + called), correlation), strict=True)))
+    n_correct, n_true, n_predicted, total = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0), matrix.sum()
+    spread = np.sqrt(n_true * n_predicted * (total - n_true) * (total - n_predicted))
+    n_true = np.where(n_true > 0, n_true, np.nan)
+    correlation = (n_correct * total - n_true * n_predicted) / np.where(spread > 0, spread, np.inf)
+    return pd.DataFrame(
+        dict(zip(SCORES, (n_correct / n_true, 2 * n_correct / (n_true + n_predicted), correlation), strict=True))
+    )

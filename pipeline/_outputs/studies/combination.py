@@ -1,4 +1,4 @@
-"""What the pages on combining a dataset's kernels share: who wins, by class too, and which kernels get the weight."""
+"""The sections shared by the pages on combining kernels: accuracy, scores by class, and the learned weights."""
 
 from collections.abc import Iterator
 from itertools import cycle
@@ -12,7 +12,15 @@ from marginbench._outputs.html.blocks import Plot, Section, Table, only_first
 from marginbench._outputs.html.style import panels, shorten
 from marginbench._outputs.studies.class_scores import SCORES, class_scores
 from marginbench._outputs.studies.paired import marked, repeats_of
-from marginbench._outputs.studies.weighting import LEARNED, ROLES, SINGLE, Entrant, Field, fields, selection_notes
+from marginbench._outputs.studies.weighting import (
+    LEARNED,
+    ROLES,
+    SINGLE,
+    DatasetWeightings,
+    Weighting,
+    selection_notes,
+    weightings_by_dataset,
+)
 from marginbench._store.results import Results
 
 _COLOURS = ("#3f90da", "#92dadd", "#ffa90e", "#717581", "#bd1f01", "#832db6", "#a96b59", "#b9ac70")
@@ -21,45 +29,50 @@ _MOST_BARS = 40
 
 def combination_sections(results: Results, *, by_class: bool, remarks: list[str]) -> Iterator[Section]:
     """Sections for each dataset, then the protocol, which starts with ``remarks``."""
-    found = fields(results)
-    for number, field in enumerate(found, 1):
-        if not (scored := [entrant for entrant in field.entrants if entrant.summary["models"]]):
-            yield Section(title=field.title, findings=["No fold-solve has given a model."])
+    by_dataset = weightings_by_dataset(results)
+    for number, group in enumerate(by_dataset, 1):
+        if not (scored := [weighting for weighting in group.weightings if weighting.summary["models"]]):
+            yield Section(title=group.title, findings=["No fold-solve has given a model."])
             continue
-        classes = results.datasets[field.dataset]["class_names"]
-        scores = {entrant: class_scores(entrant.folds["confusion"], len(classes)) for entrant in scored}
-        weights = {entrant.name: _shares(entrant) for entrant in scored if entrant.role == LEARNED}
-        blocks: list[Table | Plot] = [_main_table(field, scores), _duel_table(field)]
+        classes = results.datasets[group.dataset]["class_names"]
+        scores = {weighting: class_scores(weighting.folds["confusion"], len(classes)) for weighting in scored}
+        weights = {weighting.name: _weight_shares(weighting) for weighting in scored if weighting.role == LEARNED}
+        blocks: list[Table | Plot] = [_main_table(group, scores), _comparison_table(group)]
         if by_class:
             blocks += [_class_plot(scores, classes, f"classes_{number}"), _class_table(scores, classes)]
         if weights:
             blocks.append(_weight_plot(weights, f"weights_{number}"))
-        yield Section(title=field.title, findings=[*_verdicts(field), *_heaviest(weights)], blocks=blocks)
-    yield Section(title="Protocol", findings=[*remarks, *_data(results, found), ROLES, *selection_notes(found)])
+        yield Section(
+            title=group.title, findings=[*_accuracy_findings(group), *_weight_findings(weights)], blocks=blocks
+        )
+    yield Section(
+        title="Protocol", findings=[*remarks, *_dataset_notes(results, by_dataset), ROLES, *selection_notes(by_dataset)]
+    )
 
 
-def _verdicts(field: Field) -> Iterator[str]:
-    for entrant in field.entrants:
-        if duels := [duel for duel in field.duels if duel.learned is entrant]:
+def _accuracy_findings(group: DatasetWeightings) -> Iterator[str]:
+    for weighting in group.weightings:
+        if comparisons := [comparison for comparison in group.comparisons if comparison.learned is weighting]:
             parts = [
-                f"{100 * duel.difference.value:+z.1f} against {duel.baseline.name} ({duel.verdict})" for duel in duels
+                f"{100 * comparison.difference.value:+z.1f} against {comparison.baseline.name} ({comparison.verdict})"
+                for comparison in comparisons
             ]
-            accuracy = marked(entrant.summary, f"{cells.percent(entrant.summary['accuracy'])}%")
-            yield f"{entrant.name} reaches {accuracy}. In points, that is {', '.join(parts)}."
-        if entrant.role == SINGLE and entrant.summary["models"] and entrant.picked_from > 1:
+            accuracy = marked(weighting.summary, f"{cells.percent(weighting.summary['accuracy'])}%")
+            yield f"{weighting.name} reaches {accuracy}. In points, that is {', '.join(parts)}."
+        if weighting.role == SINGLE and weighting.summary["models"] and weighting.picked_from > 1:
             yield (
-                f"The best single kernel is {entrant.summary['kernel']}. It was picked from {entrant.picked_from} "
+                f"The best single kernel is {weighting.summary['kernel']}. It was picked from {weighting.picked_from} "
                 "settings of kernel and C by accuracy on the test folds, which flatters it."
             )
 
 
-def _shares(entrant: Entrant) -> pd.DataFrame:
+def _weight_shares(weighting: Weighting) -> pd.DataFrame:
     """Each fold's weights as shares of their sum, so that all norms are on one scale."""
-    weights = pd.DataFrame(list(entrant.folds["kernel_weights"]))
+    weights = pd.DataFrame(list(weighting.folds["kernel_weights"]))
     return weights.div(weights.sum(axis=1), axis=0)
 
 
-def _heaviest(weights: dict[str, pd.DataFrame]) -> Iterator[str]:
+def _weight_findings(weights: dict[str, pd.DataFrame]) -> Iterator[str]:
     for name, shares in weights.items():
         means = shares.mean().sort_values(ascending=False, kind="stable")
         top = listing(f"{kernel} {share:.0%}" for kernel, share in means.head(3).items())
@@ -67,33 +80,36 @@ def _heaviest(weights: dict[str, pd.DataFrame]) -> Iterator[str]:
         yield f"{name} gives at least 1% of the weight to {used} of {len(means)} kernels, and most to {top}."
 
 
-def _main_table(field: Field, scores: dict[Entrant, pd.DataFrame]) -> Table:
+def _main_table(group: DatasetWeightings, scores: dict[Weighting, pd.DataFrame]) -> Table:
     rows = []
-    for entrant in field.entrants:
-        means = scores[entrant].mean() if entrant in scores else {}
+    for weighting in group.weightings:
+        means = scores[weighting].mean() if weighting in scores else {}
         rows.append(
-            {"weights": entrant.name, "accuracy, %": cells.accuracy(entrant.summary)}
-            | {name: marked(entrant.summary, cells.number(means.get(name, np.nan), ".3f")) for name in ("F1", "MCC")}
-            | {"C (folds)": entrant.chosen("c")}
+            {"weights": weighting.name, "accuracy, %": cells.accuracy(weighting.summary)}
+            | {name: marked(weighting.summary, cells.number(means.get(name, np.nan), ".3f")) for name in ("F1", "MCC")}
+            | {"C (folds)": weighting.chosen("c")}
         )
     caption = (
         "Accuracy is the mean (standard deviation) over folds. F1 and Matthews correlation (MCC) are of each class "
-        f"against the rest over the pooled folds, averaged over classes. {cells.legend(field.summary)}"
+        f"against the rest over the pooled folds, averaged over classes. {cells.legend(group.summary)}"
     )
     return Table(name="accuracy", caption=caption.strip(), rows=rows, words=("weights",))
 
 
-def _duel_table(field: Field) -> Table:
+def _comparison_table(group: DatasetWeightings) -> Table:
     caption = "Accuracy in points, with Nadeau and Bengio's 95% interval. p is Holm-corrected over the table."
-    return Table(name="paired", caption=caption, rows=[d.cells() for d in field.duels], words=("weights", "against"))
+    return Table(
+        name="paired", caption=caption, rows=[each.cells() for each in group.comparisons], words=("weights", "against")
+    )
 
 
-def _class_table(scores: dict[Entrant, pd.DataFrame], classes: list[str]) -> Table:
+def _class_table(scores: dict[Weighting, pd.DataFrame], classes: list[str]) -> Table:
     def cell(own: pd.Series) -> str:
         return " / ".join(cells.number(100 * own[name], "z.0f") for name in SCORES) if own.notna().all() else ""
 
     rows = [
-        {"class": name} | {entrant.name: marked(entrant.summary, cell(own.iloc[at])) for entrant, own in scores.items()}
+        {"class": name}
+        | {weighting.name: marked(weighting.summary, cell(own.iloc[at])) for weighting, own in scores.items()}
         for at, name in enumerate(classes)
     ]
     caption = (
@@ -102,42 +118,42 @@ def _class_table(scores: dict[Entrant, pd.DataFrame], classes: list[str]) -> Tab
     return Table(name="classes", caption=caption, rows=rows, words=("class",))
 
 
-def _class_plot(scores: dict[Entrant, pd.DataFrame], classes: list[str], name: str) -> Plot:
+def _class_plot(scores: dict[Weighting, pd.DataFrame], classes: list[str], name: str) -> Plot:
     by_score = {
-        score: pd.DataFrame({entrant.name: own[score].to_numpy() for entrant, own in scores.items()}, index=classes)
+        score: pd.DataFrame({weighting.name: own[score].to_numpy() for weighting, own in scores.items()}, index=classes)
         for score in SCORES
     }
-    return _bars(by_score, name, "Each class against the rest, over the pooled folds.")
+    return _bar_plot(by_score, name, "Each class against the rest, over the pooled folds.")
 
 
 def _weight_plot(weights: dict[str, pd.DataFrame], name: str) -> Plot:
-    means = pd.DataFrame({entrant: shares.mean() for entrant, shares in weights.items()})
-    return _bars({"share of the weight": means}, name, "Each kernel's share of the weight, as a mean over folds.")
+    means = pd.DataFrame({weighting: shares.mean() for weighting, shares in weights.items()})
+    return _bar_plot({"share of the weight": means}, name, "Each kernel's share of the weight, as a mean over folds.")
 
 
-def _bars(frames: dict[str, pd.DataFrame], name: str, caption: str) -> Plot:
+def _bar_plot(frames: dict[str, pd.DataFrame], name: str, caption: str) -> Plot:
     """A panel for each frame, with a group of bars for each of its rows and a colour for each column."""
     first = next(iter(frames.values()))
     colours = dict(zip(first.columns, cycle(_COLOURS), strict=False))
-    legend = {entrant: {"color": colour, "linewidth": 5} for entrant, colour in colours.items()}
+    legend = {weighting: {"color": colour, "linewidth": 5} for weighting, colour in colours.items()}
     count, thickness = min(len(first), _MOST_BARS), 0.8 / len(colours)
     figure, axes = panels(list(frames), legend, height=0.4 + count * max(0.17, 0.06 * len(colours)), left=1.55)
     for panel, frame in zip(axes, frames.values(), strict=True):
-        for position, (entrant, colour) in enumerate(colours.items()):
+        for position, (weighting, colour) in enumerate(colours.items()):
             places = np.arange(count) - 0.4 + (position + 0.5) * thickness
-            panel.barh(places, frame[entrant].head(count), height=thickness, color=colour)
+            panel.barh(places, frame[weighting].head(count), height=thickness, color=colour)
         panel.set_yticks(range(count), [shorten(label, 24) for label in frame.index[:count]])
         panel.set_ylim(count - 0.5, -0.5)
         panel.grid(axis="y", visible=False)
     return Plot(name=name, caption=caption + only_first(count, len(first), "rows"), figure=figure)
 
 
-def _data(results: Results, found: list[Field]) -> Iterator[str]:
-    for dataset, field in {field.dataset: field for field in found}.items():
+def _dataset_notes(results: Results, by_dataset: list[DatasetWeightings]) -> Iterator[str]:
+    for dataset, group in {group.dataset: group for group in by_dataset}.items():
         about, own = results.datasets[dataset], results.rows[results.rows["dataset"] == dataset]
-        # The other notes may hold paths.
+        # Quote only the note on sampling: the dataset's other notes may hold private paths.
         size = next((n for n in about["notes"] if n.startswith("a stratified sample")), f"{about['rows']:,} rows")
         yield (
             f"{text(dataset)}: {size}, in {len(about['class_names'])} classes; "
-            f"{field.summary['split'].iloc[0]}, {repeats_of(own, 'repeat')}."
+            f"{group.summary['split'].iloc[0]}, {repeats_of(own, 'repeat')}."
         )

@@ -9,12 +9,12 @@ from typing import Any
 from marginbench._analysis.labels import text
 from marginbench._config.compose import BLOCKS, defaults
 
-# They say where things are kept and who does the work, and change no result.
-_PLACES = ("output", "study_output", "relative_to", "cluster", "tracking", "store")
+# These say where files are kept and where the solves run. They change no result, so the command leaves them out.
+_IGNORED_KEYS = ("output", "study_output", "relative_to", "cluster", "tracking", "store")
 
 
 def command(config: Mapping[str, Any]) -> str:
-    """An absolute path is cut to its last part, since it means nothing to a reader."""
+    """The command line that reproduces this config. Absolute paths are cut to their last part."""
     name = config["study"]
     return shlex.join(["marginbench", "run", f"experiment={name}", *_overrides(config, defaults(name))])
 
@@ -24,23 +24,23 @@ def _overrides(config: Mapping[str, Any], shipped: Mapping[str, Any]) -> list[st
     changed = {path for path, value in ours.items() if path not in theirs or theirs[path] != value}
     # Overriding a key for all datasets or formulations removes what the experiment set for one of them.
     changed |= {path[2:] for path in theirs if path[0] in BLOCKS and path not in ours}
-    return [f"{'.'.join(path)}={_spell(value)}" for path, value in ours.items() if path in changed]
+    return [f"{'.'.join(path)}={_override_value(value)}" for path, value in ours.items() if path in changed]
 
 
 def _leaves(node: Mapping[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     for key, value in node.items():
         if isinstance(value, Mapping):
             yield from _leaves(value, (*above, text(key)))
-        elif (*above, key)[0] not in _PLACES:
+        elif (*above, key)[0] not in _IGNORED_KEYS:
             yield (*above, text(key)), value
 
 
-def _spell(value: Any) -> str:
+def _override_value(value: Any) -> str:
     """A value in the grammar of Hydra's overrides."""
     if isinstance(value, Mapping):
-        return "{" + ",".join(f"{text(key)}:{_spell(item)}" for key, item in value.items()) + "}"
+        return "{" + ",".join(f"{text(key)}:{_override_value(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ",".join(map(_spell, value)) + "]"
+        return "[" + ",".join(map(_override_value, value)) + "]"
     if not isinstance(value, str):
         return "null" if value is None else str(value).lower()
     if PurePosixPath(value).is_absolute() or PureWindowsPath(value).is_absolute():

@@ -1,4 +1,4 @@
-"""The slides' table of time complexity, with further rows, and the exponents of building and memory."""
+"""The table of time complexity from the slides on multiclass MKL, with our solvers, build time and memory added."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,7 +16,7 @@ from marginbench._outputs.studies.paired import Row
 from marginbench._store.results import Results
 
 TITLE = "Scaling exponents: the slides' complexity table"
-_FURTHER = {
+_OTHER_SECTIONS = {
     "build_seconds": ("Building the model", "Exponents of the CPU time to build and compile the model."),
     "rise_mb": ("Memory", "Exponents of the rise in resident memory while building and solving."),
 }
@@ -30,11 +30,16 @@ def sections(results: Results) -> Iterator[Section]:
         yield Section(title="Findings", findings=["The sweep varies no size, so it has no exponents."])
         return
     names = series_names(solving)
-    findings = [*_against_the_slides(solving), *_tuned(solving, names), *_ranges(solving, names), *_doubts(solving)]
+    findings = [
+        *_against_the_slides(solving),
+        *_tuned_solver_findings(solving, names),
+        *_range_findings(solving, names),
+        *_notes_finding(solving),
+    ]
     yield Section(title="Findings", findings=findings)
     plots = _plots(results, solving)
     yield Section(title="Solve time", blocks=[_main_table(solving, names), *plots, exponent_table(solving)])
-    for measure, (title, caption) in _FURTHER.items():
+    for measure, (title, caption) in _OTHER_SECTIONS.items():
         if len(own := exponents[exponents["measure"] == measure]):
             yield Section(title=title, blocks=[replace(exponent_table(own), caption=caption)])
     yield Section(title="Protocol", blocks=[_sizes_table(results.configurations, names)])
@@ -53,7 +58,7 @@ def _against_the_slides(solving: pd.DataFrame) -> Iterator[str]:
         )
 
 
-def _tuned(solving: pd.DataFrame, names: list[str]) -> Iterator[str]:
+def _tuned_solver_findings(solving: pd.DataFrame, names: list[str]) -> Iterator[str]:
     own = solving[solving["formulation"].isin(("mkl_newton", "robust_ipm"))].dropna(subset="exponent")
     for axis, rows in own.groupby("axis", sort=False):
         best = min(exponents[axis] for exponents in PUBLISHED.values() if axis in exponents)
@@ -61,7 +66,7 @@ def _tuned(solving: pd.DataFrame, names: list[str]) -> Iterator[str]:
         yield f"In {axis}, {ours}; the least that the slides give for MKL is {best:.1f}."
 
 
-def _ranges(solving: pd.DataFrame, names: list[str]) -> Iterator[str]:
+def _range_findings(solving: pd.DataFrame, names: list[str]) -> Iterator[str]:
     """The range within each family, since the families solve different problems."""
     for own in groups(solving.dropna(subset="exponent"), ["family", "axis"]):
         ends = own.sort_values("exponent").iloc[[0, -1]].drop_duplicates("series").to_dict("records")
@@ -69,7 +74,7 @@ def _ranges(solving: pd.DataFrame, names: list[str]) -> Iterator[str]:
         yield f"In {ends[0]['axis']}, the {ends[0]['family']} family has exponent {span}."
 
 
-def _doubts(solving: pd.DataFrame) -> Iterator[str]:
+def _notes_finding(solving: pd.DataFrame) -> Iterator[str]:
     if noted := (solving["notes"] != "").sum():
         yield f"Of the {len(solving)} exponents of solve time, {noted} have notes to read before quoting them."
 
@@ -96,7 +101,7 @@ def _main_table(solving: pd.DataFrame, names: list[str]) -> Table:
 
 
 def _plots(results: Results, exponents: pd.DataFrame) -> Iterator[Plot]:
-    """Formulations that run at very different sizes would be squeezed in one figure."""
+    """Plots for each family's CVXPY formulations and for the tuned solvers, which run at very different sizes."""
     palette, tuned = Palette(exponents["formulation"]), exponents["solver"].isna()
     parts = {f"{family}_cvxpy": own for family, own in exponents[~tuned].groupby("family", sort=False)}
     for name, own in {**parts, "tuned": exponents[tuned]}.items():

@@ -3,25 +3,43 @@
 from collections import Counter
 from collections.abc import Iterator
 from math import nan
+from typing import NamedTuple
 
 import pandas as pd
 
 from marginbench._analysis import cells
 from marginbench._analysis.labels import listing, text
+from marginbench._analysis.statistics import TIE_DECIMALS
 from marginbench._outputs.html.blocks import Section, Table
-from marginbench._outputs.studies.weighting import LEARNED, ROLES, Entrant, Field, fields, selection_notes
+from marginbench._outputs.studies.weighting import (
+    LEARNED,
+    ROLES,
+    DatasetWeightings,
+    Weighting,
+    selection_notes,
+    weightings_by_dataset,
+)
 from marginbench._store.results import Results
 
 TITLE = "Multiclass MKL beside its published accuracies"
-# The dataset's rows, then accuracy, %, of l1 MC-MKL and of the best method in the published row.
+
+
+class _PublishedAccuracy(NamedTuple):
+    """A dataset's number of rows, and the published accuracy in % of l1 MC-MKL and of the best method on it."""
+
+    rows: int
+    l1: float
+    best: float
+
+
 _PUBLISHED = {
-    "iris": (150, 95.40, 97.00),
-    "wine": (178, 98.61, 99.63),
-    "glass": (214, 69.07, 75.19),
-    "vehicle": (846, 74.96, 81.57),
-    "segment": (2310, 96.98, 97.62),
-    "vowel": (990, 98.27, 98.83),
-    "satimage": (6435, 91.86, 91.92),
+    "iris": _PublishedAccuracy(rows=150, l1=95.40, best=97.00),
+    "wine": _PublishedAccuracy(rows=178, l1=98.61, best=99.63),
+    "glass": _PublishedAccuracy(rows=214, l1=69.07, best=75.19),
+    "vehicle": _PublishedAccuracy(rows=846, l1=74.96, best=81.57),
+    "segment": _PublishedAccuracy(rows=2310, l1=96.98, best=97.62),
+    "vowel": _PublishedAccuracy(rows=990, l1=98.27, best=98.83),
+    "satimage": _PublishedAccuracy(rows=6435, l1=91.86, best=91.92),
 }
 _THEIR_PROTOCOL = (
     'The published figures are from J. Li and others, "Multi-Class Learning: From Theory to Algorithm", NeurIPS 2018: '
@@ -36,41 +54,43 @@ _GUESSES = (
 
 
 def sections(results: Results) -> Iterator[Section]:
-    found = fields(results)
-    if not any(field.entrants for field in found):
+    by_dataset = weightings_by_dataset(results)
+    if not any(group.weightings for group in by_dataset):
         yield Section(title="Findings", findings=["No accuracy has been measured."])
         return
-    yield Section(title="Findings", findings=[*_against_published(results, found), *_against_baselines(found)])
-    yield Section(title="Accuracy", blocks=[_accuracy_table(results, found), _duel_table(found)])
+    yield Section(
+        title="Findings", findings=[*_against_published(results, by_dataset), *_against_baselines(by_dataset)]
+    )
+    yield Section(title="Accuracy", blocks=[_accuracy_table(results, by_dataset), _comparison_table(by_dataset)])
     config = results.config
     ours = (
         f"Ours: kernels {listing(results.configurations['kernel'].dropna().unique())}; "
         f"{listing(results.configurations['split'].dropna().unique())}, as many times as the table says; "
         f"feature_scaling={text(config['feature_scaling'])}; {config['inner_folds']} inner folds."
     )
-    yield Section(title="Protocol", findings=[_THEIR_PROTOCOL, ours, *selection_notes(found), _GUESSES, ROLES])
+    yield Section(title="Protocol", findings=[_THEIR_PROTOCOL, ours, *selection_notes(by_dataset), _GUESSES, ROLES])
 
 
-def _sample(results: Results, field: Field) -> str:
+def _sample_size(results: Results, group: DatasetWeightings) -> str:
     """Our number of rows, if it is not that of the published dataset."""
-    rows = results.datasets[field.dataset]["rows"]
-    return f"{rows:,}" if field.dataset in _PUBLISHED and rows != _PUBLISHED[field.dataset][0] else ""
+    rows = results.datasets[group.dataset]["rows"]
+    return f"{rows:,}" if group.dataset in _PUBLISHED and rows != _PUBLISHED[group.dataset].rows else ""
 
 
-def _sparse(field: Field) -> Iterator[Entrant]:
-    """The entrants that stand for the published l1 MC-MKL."""
-    for entrant in field.entrants:
-        if entrant.role == LEARNED and not entrant.summary["norm"] > 1 and entrant.summary["models"]:
-            yield entrant
+def _l1_weightings(group: DatasetWeightings) -> Iterator[Weighting]:
+    """The weightings learned with norm 1, which correspond to the published l1 MC-MKL."""
+    for weighting in group.weightings:
+        if weighting.role == LEARNED and not weighting.summary["norm"] > 1 and weighting.summary["models"]:
+            yield weighting
 
 
-def _against_published(results: Results, found: list[Field]) -> Iterator[str]:
-    known = [field for field in found if field.dataset in _PUBLISHED]
+def _against_published(results: Results, by_dataset: list[DatasetWeightings]) -> Iterator[str]:
+    known = [group for group in by_dataset if group.dataset in _PUBLISHED]
     records = [
-        {**entrant.summary, "title": field.title, "published": _PUBLISHED[field.dataset][1] / 100}
-        for field in known
-        for entrant in _sparse(field)
-        if not _sample(results, field)
+        {**weighting.summary, "title": group.title, "published": _PUBLISHED[group.dataset].l1 / 100}
+        for group in known
+        for weighting in _l1_weightings(group)
+        if not _sample_size(results, group)
     ]
     if records:
         table = pd.DataFrame(records)
@@ -85,46 +105,55 @@ def _against_published(results: Results, found: list[Field]) -> Iterator[str]:
                 f"Our 95% interval holds the published figure in {held} of {cells.counted(len(table), 'case')}. With "
                 "few splits it is wide, so read it in the table."
             )
-    if sampled := [field.title for field in known if _sample(results, field)]:
+    if sampled := [group.title for group in known if _sample_size(results, group)]:
         yield f"Not comparable with the published figure, because we ran a sample of the rows: {listing(sampled)}."
 
 
-def _against_baselines(found: list[Field]) -> Iterator[str]:
-    duels = [duel for field in found for duel in field.duels]
-    for learned, baseline in dict.fromkeys((duel.learned.name, duel.baseline.name) for duel in duels):
-        own = [duel for duel in duels if (duel.learned.name, duel.baseline.name) == (learned, baseline)]
-        ahead = sum(round(duel.difference.value, 12) > 0 for duel in own)
-        verdicts = ", ".join(f"{verdict} on {count}" for verdict, count in Counter(d.verdict for d in own).items())
+def _against_baselines(by_dataset: list[DatasetWeightings]) -> Iterator[str]:
+    comparisons = [comparison for group in by_dataset for comparison in group.comparisons]
+    for learned, baseline in dict.fromkeys(
+        (comparison.learned.name, comparison.baseline.name) for comparison in comparisons
+    ):
+        own = [
+            comparison
+            for comparison in comparisons
+            if (comparison.learned.name, comparison.baseline.name) == (learned, baseline)
+        ]
+        ahead = sum(round(comparison.difference.value, TIE_DECIMALS) > 0 for comparison in own)
+        verdicts = ", ".join(
+            f"{verdict} on {count}" for verdict, count in Counter(each.verdict for each in own).items()
+        )
         yield f"{learned} is ahead of {baseline} on {ahead} of {cells.counted(len(own), 'dataset')}: {verdicts}."
 
 
-def _accuracy_table(results: Results, found: list[Field]) -> Table:
-    names = list(dict.fromkeys(entrant.name for field in found for entrant in field.entrants))
+def _accuracy_table(results: Results, by_dataset: list[DatasetWeightings]) -> Table:
+    names = list(dict.fromkeys(weighting.name for group in by_dataset for weighting in group.weightings))
     rows = []
-    for field in found:
-        ours = {entrant.name: cells.accuracy(entrant.summary) for entrant in field.entrants}
-        _, sparse, best = _PUBLISHED.get(field.dataset, (0, nan, nan))
-        title = field.title + (f" ({sample} rows)" if (sample := _sample(results, field)) else "")
+    for group in by_dataset:
+        ours = {weighting.name: cells.accuracy(weighting.summary) for weighting in group.weightings}
+        _, l1, best = _PUBLISHED.get(group.dataset, (0, nan, nan))
+        title = group.title + (f" ({sample} rows)" if (sample := _sample_size(results, group)) else "")
         rows.append(
-            {"dataset": title, "splits": str(field.summary["planned"].max())}
+            {"dataset": title, "splits": str(group.summary["planned"].max())}
             | {name: ours.get(name, "not run") for name in names}
-            | {"published l1": cells.number(sparse), "published best": cells.number(best)}
+            | {"published l1": cells.number(l1), "published best": cells.number(best)}
         )
     caption = (
         "Accuracy, %: the mean (standard deviation) over splits. The published figures are of l1 MC-MKL and of the "
-        f"best method on that dataset. {cells.legend(pd.concat([field.summary for field in found]))}"
+        f"best method on that dataset. {cells.legend(pd.concat([group.summary for group in by_dataset]))}"
     )
     return Table(name="accuracy", caption=caption.strip(), rows=rows, words=("dataset",))
 
 
-def _duel_table(found: list[Field]) -> Table:
-    def interval(entrant: Entrant) -> str:
-        return cells.interval(100 * entrant.summary["accuracy_low"], 100 * entrant.summary["accuracy_high"], ".1f")
+def _comparison_table(by_dataset: list[DatasetWeightings]) -> Table:
+    def interval(weighting: Weighting) -> str:
+        return cells.interval(100 * weighting.summary["accuracy_low"], 100 * weighting.summary["accuracy_high"], ".1f")
 
     rows = [
-        {"dataset": field.title, "weights": duel.learned.name, "95% interval": interval(duel.learned)} | duel.cells()
-        for field in found
-        for duel in field.duels
+        {"dataset": group.title, "weights": comparison.learned.name, "95% interval": interval(comparison.learned)}
+        | comparison.cells()
+        for group in by_dataset
+        for comparison in group.comparisons
     ]
     caption = (
         "The learned weights' accuracy, and their lead in points on the same splits, with Nadeau and Bengio's 95% "

@@ -17,8 +17,8 @@ STUDIES = ("complexity", "robust_table2", "robust_table3", "robust_readings", "p
 
 
 @dataclass(frozen=True, kw_only=True)
-class Page:
-    """A file for the user to read, and the table of it that also belongs on the console."""
+class StudyPage:
+    """A study's Markdown page, and its main table, which is also printed on the console."""
 
     path: Path
     table: "Table | None" = None
@@ -35,7 +35,7 @@ class Page:
             console.print(table.caption, markup=False)
 
 
-def write_study(results: "Results") -> Page | None:
+def write_study(results: "Results") -> StudyPage | None:
     """Write the page of the sweep's study, if it has one, into ``study_output`` or else the sweep's folder."""
     if (study := results.config.get("study")) is None:
         return None
@@ -43,4 +43,6 @@ def write_study(results: "Results") -> Page | None:
 
     path = Path(results.config.get("study_output") or results.folder) / f"{study}.md"
     module = f"marginbench._outputs.studies.{study}"
-    return Page(path=path, table=write_document(path, locate(f"{module}.TITLE"), locate(f"{module}.sections"), results))
+    return StudyPage(
+        path=path, table=write_document(path, locate(f"{module}.TITLE"), locate(f"{module}.sections"), results)
+    )

@@ -12,7 +12,7 @@ from marginbench._analysis.statistics import Estimate, corrected_mean
 Row = Mapping[Any, Any]
 
 
-class Folds:
+class FoldResults:
     """Each configuration's fold-solves that gave a model. A configuration is given as its row of the summary."""
 
     def __init__(self, rows: pd.DataFrame) -> None:
@@ -38,7 +38,7 @@ class Folds:
         return cells.accuracy({**summary, "accuracy_std": whole.std()})
 
 
-def points(difference: Estimate) -> str:
+def format_difference(difference: Estimate) -> str:
     """``+1.2 (-0.4 to +2.8)``: a difference of shares in percentage points, with its 95% interval."""
     value, margin = 100 * difference.value, 100 * difference.margin
     interval = cells.interval(value - margin, value + margin, "+z.1f")

@@ -1,4 +1,4 @@
-"""The figures that Zhong and Fukushima publish, and our configurations paired as theirs are."""
+"""The accuracies that Zhong and Fukushima publish, and our robust and ordinary configurations paired like theirs."""
 
 from dataclasses import dataclass
 
@@ -12,11 +12,21 @@ CITATION = (
     'P. Zhong and M. Fukushima, "Second Order Cone Programming Formulations for Robust Multi-class Classification"'
 )
 MODELS = ("robust", "ordinary")
+_KERNEL_KAPPA_NU = ("rbf", 2, 0.05)  # the settings of both tables
+_TABLE_2_NOISE = 0.3
+_ROUNDING = 0.005  # the paper gives percentages to two decimals
 
 
 @dataclass(frozen=True, kw_only=True)
-class Printed:
-    """A cell of the paper. Accuracies are percentages: ``robust`` is its model I, and ``ordinary`` its model II."""
+class PublishedCell:
+    """One cell of the paper's Table 2 or 3.
+
+    Attributes:
+        robust: The accuracy in % of the robust M-SVM, the paper's model I.
+        ordinary: That of the ordinary M-SVM, its model II.
+        components: The number of kernel components kept, S. Only Table 2 gives it.
+        r_t: The share of the kernel's trace that they hold, R_t. Only Table 2 gives it.
+    """
 
     robust: float
     ordinary: float
@@ -24,7 +34,7 @@ class Printed:
     r_t: float | None = None
 
 
-# At noise 0.3, by dataset and R_a: S, R_t, I, II. None is where the paper ran out of memory.
+# By dataset and R_a: S, R_t, and the robust and ordinary accuracies. None is where the paper ran out of memory.
 _TABLE_2: dict[str, dict[float, tuple[int, float, float, float] | None]] = {
     "iris": {
         0.5: (1, 0.5364, 62.67, 60.67),
@@ -48,7 +58,7 @@ _TABLE_2: dict[str, dict[float, tuple[int, float, float, float] | None]] = {
         0.99: None,
     },
 }
-# By dataset and S, then by noise: I, II.
+# By dataset and S, then by noise: the robust and ordinary accuracies.
 _NOISES = (0.1, 0.2, 0.3, 0.4, 0.5)
 _TABLE_3 = {
     ("iris", 2): ((88.67, 87.33), (88.0, 87.33), (89.33, 87.33), (91.33, 86.67), (90.0, 85.33)),
@@ -58,74 +68,84 @@ _TABLE_3 = {
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Pair:
-    """The rows of the summary that differ only in radius, and the paper's cell for them. Any may be missing."""
+class RobustOrdinaryPair:
+    """A robust configuration, the same one with radius 0, and the paper's cell for them. Any may be missing.
+
+    Configurations are rows of the summary. ``labels`` is the robust one if there is one, and else the ordinary one.
+    """
 
     labels: Row
     robust: Row | None
     ordinary: Row | None
-    printed: Printed | None
+    published: PublishedCell | None
     paper_out_of_memory: bool
 
 
-def pairs(summary: pd.DataFrame) -> list[Pair]:
+def robust_ordinary_pairs(summary: pd.DataFrame) -> list[RobustOrdinaryPair]:
     """A pair for each positive radius, in grid order."""
     found = []
     own = summary[(summary["family"] == "robust") & summary["axis"].isna()]
     for alike in groups(own, [name for name in LABELS if name != "radius"]):
-        guarded = alike["radius"] > 0
-        ordinary = next(iter(alike[~guarded].to_dict("records")), None)
-        for robust in alike[guarded].to_dict("records") or [None]:
+        is_robust = alike["radius"] > 0
+        ordinary = next(iter(alike[~is_robust].to_dict("records")), None)
+        for robust in alike[is_robust].to_dict("records") or [None]:
             labels = robust or ordinary
             assert labels is not None
-            printed, out_of_memory = _in_paper(labels)
+            published, out_of_memory = _published_cell(labels)
             found.append(
-                Pair(
-                    labels=labels, robust=robust, ordinary=ordinary, printed=printed, paper_out_of_memory=out_of_memory
+                RobustOrdinaryPair(
+                    labels=labels,
+                    robust=robust,
+                    ordinary=ordinary,
+                    published=published,
+                    paper_out_of_memory=out_of_memory,
                 )
             )
     return found
 
 
-def _in_paper(labels: Row) -> tuple[Printed | None, bool]:
+def _published_cell(labels: Row) -> tuple[PublishedCell | None, bool]:
     """The paper's cell for these settings, and whether it left that cell empty."""
     dataset, noise = labels["dataset"], labels["noise"]
     other_radius = labels["radius"] > 0 and labels["radius"] != noise
-    if (labels["kernel"], labels["kappa"], labels["nu"]) != ("rbf", 2, 0.05) or other_radius:
+    if (labels["kernel"], labels["kappa"], labels["nu"]) != _KERNEL_KAPPA_NU or other_radius:
         return None, False
-    if noise == 0.3 and labels["r_a"] in _TABLE_2.get(dataset, {}):
+    if noise == _TABLE_2_NOISE and labels["r_a"] in _TABLE_2.get(dataset, {}):
         if (cell := _TABLE_2[dataset][labels["r_a"]]) is None:
             return None, True
-        return Printed(components=cell[0], r_t=cell[1], robust=cell[2], ordinary=cell[3]), False
+        components, r_t, robust, ordinary = cell
+        return PublishedCell(components=components, r_t=r_t, robust=robust, ordinary=ordinary), False
     if noise in _NOISES and (row := _TABLE_3.get((dataset, labels["n_components"]))):
         robust, ordinary = row[_NOISES.index(noise)]
-        return Printed(robust=robust, ordinary=ordinary), False
+        return PublishedCell(robust=robust, ordinary=ordinary), False
     return None, False
 
 
-def figures(found: list[Pair]) -> pd.DataFrame:
+def published_accuracies(found: list[RobustOrdinaryPair]) -> pd.DataFrame:
     """A row for each published accuracy that we have a mean for, with ``excess``, ours less theirs in points.
 
     ``covered`` says whether our 95% interval holds the published figure, which is rounded to two decimals.
     """
     records = [
-        {**ours, "model": model, "printed": getattr(pair.printed, model)}
+        {**ours, "model": model, "published": getattr(pair.published, model)}
         for pair in found
         for model in MODELS
-        if pair.printed and (ours := getattr(pair, model)) and ours["models"]
+        if pair.published and (ours := getattr(pair, model)) and ours["models"]
     ]
-    columns = ["dataset", "model", "printed", "accuracy", "accuracy_low", "accuracy_high"]
+    columns = ["dataset", "model", "published", "accuracy", "accuracy_low", "accuracy_high"]
     table = pd.DataFrame(records, columns=columns).astype(dict.fromkeys(columns[2:], float))
     return table.assign(
-        excess=100 * table["accuracy"] - table["printed"],
-        covered=table["printed"].between(100 * table["accuracy_low"] - 0.005, 100 * table["accuracy_high"] + 0.005),
+        excess=100 * table["accuracy"] - table["published"],
+        covered=table["published"].between(
+            100 * table["accuracy_low"] - _ROUNDING, 100 * table["accuracy_high"] + _ROUNDING
+        ),
     )
 
 
-def components_agree(found: list[Pair]) -> list[bool]:
+def components_agree(found: list[RobustOrdinaryPair]) -> list[bool]:
     """For each published S that we have a mean for, whether that mean rounds to it."""
     return [
-        round(pair.labels["components"]) == pair.printed.components
+        round(pair.labels["components"]) == pair.published.components
         for pair in found
-        if pair.printed and pair.printed.components and pair.labels["models"]
+        if pair.published and pair.published.components and pair.labels["models"]
     ]

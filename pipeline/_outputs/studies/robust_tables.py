@@ -1,4 +1,4 @@
-"""What the pages of the robust paper's two tables share: they differ in the axis that runs down them."""
+"""The page for Table 2 or Table 3 of Zhong and Fukushima. The two differ only in the setting that is varied."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,21 +8,29 @@ import pandas as pd
 
 from marginbench._analysis import cells
 from marginbench._analysis.labels import listing, method, settings, text, varying
-from marginbench._analysis.statistics import ALPHA, holm
+from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, holm
 from marginbench._analysis.summary import summarize
 from marginbench._outputs.html.blocks import Plot, Section, Table
 from marginbench._outputs.html.style import MOST_PANELS, panels
-from marginbench._outputs.studies.paired import Folds, Row, marked, points, repeats_of
-from marginbench._outputs.studies.robust_paper import CITATION, MODELS, Pair, components_agree, figures, pairs
+from marginbench._outputs.studies.paired import FoldResults, Row, format_difference, marked, repeats_of
+from marginbench._outputs.studies.robust_paper import (
+    CITATION,
+    MODELS,
+    RobustOrdinaryPair,
+    components_agree,
+    published_accuracies,
+    robust_ordinary_pairs,
+)
 from marginbench._store.results import Results
 
+_ROUNDING_ERROR = 1e-12  # means of equal accuracies can differ in their last bits
 _HEADINGS = {"r_a": "R_a", "noise": "noise"}
 _PROTOCOL = ("kernel", "kappa", "nu", "noise", "split", "feature_scaling", "noise_on", "components_from", "ties", "tol")
 _LOOKS: dict[str, dict[str, Any]] = {
     "robust": {"color": "#3f90da", "marker": "o"},
     "ordinary": {"color": "#e76300", "marker": "s"},
 }
-_PAPER: dict[str, Any] = {"linestyle": ":", "markerfacecolor": "white"}
+_PAPER_LOOK: dict[str, Any] = {"linestyle": ":", "markerfacecolor": "white"}
 
 
 class RobustTable:
@@ -31,44 +39,52 @@ class RobustTable:
     def __init__(self, results: Results, axis: str) -> None:
         summary = summarize(results)
         self._summary, self._rows, self._axis = summary[summary["family"] == "robust"], results.rows, axis
-        self._pairs, self._folds = pairs(summary), Folds(results.rows)
+        self._pairs, self._folds = robust_ordinary_pairs(summary), FoldResults(results.rows)
         self._differences = [self._folds.difference(pair.robust, pair.ordinary) for pair in self._pairs]
         self._p_values = holm([difference.p_value() for difference in self._differences])
-        self._lines = pd.DataFrame([pair.labels for pair in self._pairs], columns=summary.columns)
-        self._names = [name for name in varying(self._lines) if name != axis]
+        self._pair_labels = pd.DataFrame([pair.labels for pair in self._pairs], columns=summary.columns)
+        self._names = [name for name in varying(self._pair_labels) if name != axis]
 
     def sections(self) -> Iterator[Section]:
         if not self._pairs:
             yield Section(title="Findings", findings=["The sweep has no accuracy of a robust formulation."])
             return
-        findings = [*self._claim(), *self._distance(), *self._filled(), *self._worst_case(), *self._fusing()]
+        findings = [
+            *self._lead_findings(),
+            *self._distance_findings(),
+            *self._out_of_memory_findings(),
+            *self._worst_case_findings(),
+            *self._fused_class_findings(),
+        ]
         yield Section(title="Findings", findings=findings)
         yield Section(title="Beside the paper", blocks=[self._accuracy_table(), *self._plot()])
         yield Section(title="Paired test and worst case", blocks=[self._test_table()])
         yield Section(title="Protocol", findings=list(self._protocol()))
 
     def _variant(self, labels: Row) -> str:
-        several = self._lines["formulation"].nunique() > 1
+        several = self._pair_labels["formulation"].nunique() > 1
         return method(labels, self._names) if several else settings(labels, self._names)
 
-    def _label_cells(self, pair: Pair) -> dict[str, str]:
+    def _label_cells(self, pair: RobustOrdinaryPair) -> dict[str, str]:
         labels = pair.labels
         along = {_HEADINGS[self._axis]: text(labels[self._axis])}
         return {"dataset": text(labels["dataset"]), "settings": self._variant(labels), **along}
 
-    def _name(self, pair: Pair) -> str:
+    def _name(self, pair: RobustOrdinaryPair) -> str:
         parts = text(pair.labels["dataset"]), self._variant(pair.labels), settings(pair.labels, [self._axis])
         return " ".join(filter(None, parts))
 
-    def _claim(self) -> Iterator[str]:
-        values = np.array([difference.value for difference in self._differences]).round(12)
+    def _lead_findings(self) -> Iterator[str]:
+        values = np.array([difference.value for difference in self._differences]).round(TIE_DECIMALS)
         if tested := int(np.sum(~np.isnan(self._p_values))):
             better, worse = (np.sum((self._p_values < ALPHA) & (sign * values > 0)) for sign in (1, -1))
             yield (
                 f"Of {cells.counted(tested, 'cell')}, the robust model is significantly more accurate than the "
                 f"ordinary one in {better}, and significantly less accurate in {worse}."
             )
-        shared = [(pair.printed, value) for pair, value in zip(self._pairs, values, strict=True) if not np.isnan(value)]
+        shared = [
+            (pair.published, value) for pair, value in zip(self._pairs, values, strict=True) if not np.isnan(value)
+        ]
         leads = np.array([(cell.robust - cell.ordinary, 100 * value) for cell, value in shared if cell])
         if len(leads):
             (theirs, ours), (their_mean, our_mean) = (leads > 0).sum(axis=0), leads.mean(axis=0)
@@ -78,8 +94,8 @@ class RobustTable:
                 f"of {our_mean:+.1f}."
             )
 
-    def _distance(self) -> Iterator[str]:
-        if len(table := figures(self._pairs)):
+    def _distance_findings(self) -> Iterator[str]:
+        if len(table := published_accuracies(self._pairs)):
             distances = table["excess"].abs().groupby(table["dataset"], sort=False).mean()
             by_dataset = ", ".join(f"{name} {value:.1f}" for name, value in distances.items())
             yield (
@@ -87,14 +103,14 @@ class RobustTable:
                 f"({by_dataset}). Our 95% intervals hold {table['covered'].sum()} of its {len(table)} figures."
             )
         if agreeing := components_agree(self._pairs):
-            known = [(pair.labels["r_t"], pair.printed.r_t) for pair in self._pairs if pair.printed]
+            known = [(pair.labels["r_t"], pair.published.r_t) for pair in self._pairs if pair.published]
             furthest = np.nanmax(np.abs(np.diff(np.array(known, dtype=float))))
             yield (
                 f"Our mean S rounds to the paper's in {sum(agreeing)} of {cells.counted(len(agreeing), 'cell')}, and "
                 f"R_t differs by at most {furthest:.3f}."
             )
 
-    def _filled(self) -> Iterator[str]:
+    def _out_of_memory_findings(self) -> Iterator[str]:
         if empty := [pair for pair in self._pairs if pair.paper_out_of_memory]:
             sides = [side for pair in empty for side in (pair.robust, pair.ordinary) if side]
             solved, planned = (sum(side[count] for side in sides) for count in ("solved", "planned"))
@@ -103,7 +119,7 @@ class RobustTable:
                 "fold-solves are certified optimal."
             )
 
-    def _worst_case(self) -> Iterator[str]:
+    def _worst_case_findings(self) -> Iterator[str]:
         verdicts = [_safer(pair) for pair in self._pairs]
         if judged := sum(map(bool, verdicts)):
             yield (
@@ -112,7 +128,7 @@ class RobustTable:
                 f"overlap in {verdicts.count('overlap')}."
             )
 
-    def _fusing(self) -> Iterator[str]:
+    def _fused_class_findings(self) -> Iterator[str]:
         for model in MODELS:
             sides = [self._folds.of(side) for pair in self._pairs if (side := getattr(pair, model)) and side["models"]]
             if sides:
@@ -125,7 +141,7 @@ class RobustTable:
     def _accuracy_table(self) -> Table:
         rows = []
         for pair in self._pairs:
-            labels, paper = pair.labels, vars(pair.printed) if pair.printed else {}
+            labels, paper = pair.labels, vars(pair.published) if pair.published else {}
             row = self._label_cells(pair) | {
                 "S": marked(labels, cells.number(round(labels["components"], 1), "g")),
                 "paper S": cells.number(paper.get("components", np.nan), "d"),
@@ -147,9 +163,13 @@ class RobustTable:
     def _test_table(self) -> Table:
         rows = [
             self._label_cells(pair)
-            | {"robust less ordinary": points(difference), "p": cells.p_value(p_value)}
-            | {f"{model}, worst case": _bracket(getattr(pair, model)) for model in MODELS}
-            | {"safer": _safer(pair), "fused pairs": _both(pair, "fused_pairs"), "ties, %": _both(pair, "tied")}
+            | {"robust less ordinary": format_difference(difference), "p": cells.p_value(p_value)}
+            | {f"{model}, worst case": _worst_case_range(getattr(pair, model)) for model in MODELS}
+            | {
+                "safer": _safer(pair),
+                "fused pairs": _both_means(pair, "fused_pairs"),
+                "ties, %": _both_means(pair, "tied"),
+            }
             for pair, difference, p_value in zip(self._pairs, self._differences, self._p_values, strict=True)
         ]
         caption = (
@@ -161,13 +181,13 @@ class RobustTable:
         return Table(name="paired", caption=caption, rows=rows, words=("dataset", "settings", "safer"))
 
     def _plot(self) -> Iterator[Plot]:
-        curves: dict[str, list[Pair]] = {}
+        curves: dict[str, list[RobustOrdinaryPair]] = {}
         for pair in self._pairs:
             if pair.labels["models"] and pd.notna(pair.labels[self._axis]):
                 curves.setdefault(f"{pair.labels['dataset']} {self._variant(pair.labels)}".strip(), []).append(pair)
         if not (titles := list(curves)[:MOST_PANELS]):
             return
-        legend = {**_LOOKS, **{f"{model}, paper": look | _PAPER for model, look in _LOOKS.items()}}
+        legend = {**_LOOKS, **{f"{model}, paper": look | _PAPER_LOOK for model, look in _LOOKS.items()}}
         figure, axes = panels(titles, legend, height=2.0)
         for panel, title in zip(axes, titles, strict=True):
             own = sorted(curves[title], key=lambda pair: pair.labels[self._axis])
@@ -176,42 +196,43 @@ class RobustTable:
                 mean, low, high = (_percents(own, model, f"accuracy{end}") for end in ("", "_low", "_high"))
                 panel.plot(along, mean, **look)
                 panel.fill_between(along, low, high, color=look["color"], alpha=0.15, linewidth=0)
-                panel.plot(along, [getattr(pair.printed, model, np.nan) for pair in own], **look, **_PAPER)
+                panel.plot(along, [getattr(pair.published, model, np.nan) for pair in own], **look, **_PAPER_LOOK)
             panel.set(xlabel=_HEADINGS[self._axis], ylabel="accuracy, %")
         yield Plot(name="accuracy", caption="Mean accuracy with its 95% band, and the paper's.", figure=figure)
 
     def _protocol(self) -> Iterator[str]:
-        fixed = [name for name in _PROTOCOL if self._lines[name].nunique(dropna=False) == 1]
+        fixed = [name for name in _PROTOCOL if self._pair_labels[name].nunique(dropna=False) == 1]
         yield f"The published figures are from {CITATION}. They are shown only at its kernel, kappa and nu."
         yield f"Ours: {settings(self._pairs[0].labels, fixed)}, and {repeats_of(self._rows, 'repeat')}."
-        if (self._lines["feature_scaling"] == "global").any():
+        if (self._pair_labels["feature_scaling"] == "global").any():
             yield "As in the paper, the scaling is fitted on all rows, test rows included."
-        if self._lines["n_components"].notna().any():
+        if self._pair_labels["n_components"].notna().any():
             yield "Table 3's S is inferred: at noise 0.3 it repeats the rows of Table 2 that have S = 2, 5 and 4."
         yield "The paper leaves noise_on, components_from and ties open. The experiment robust_readings tries each."
 
 
-def _percents(own: Sequence[Pair], model: str, column: str) -> list[float]:
+def _percents(own: Sequence[RobustOrdinaryPair], model: str, column: str) -> list[float]:
     return [100 * side[column] if (side := getattr(pair, model)) else np.nan for pair in own]
 
 
-def _bracket(side: Row | None) -> str:
+def _worst_case_range(side: Row | None) -> str:
+    """The range from certified to attacked accuracy, which holds the true worst-case accuracy."""
     if side is None or pd.isna(side["attacked_accuracy"]):
         return ""
     return marked(side, cells.interval(100 * side["certified_accuracy"], 100 * side["attacked_accuracy"], ".1f"))
 
 
-def _safer(pair: Pair) -> str:
-    """The model whose certified accuracy is above the other's attacked accuracy; empty without both brackets."""
-    if not (pair.robust and pair.ordinary and _bracket(pair.robust) and _bracket(pair.ordinary)):
+def _safer(pair: RobustOrdinaryPair) -> str:
+    """The model whose certified accuracy is above the other's attacked accuracy. Empty if either is unknown."""
+    if not (pair.robust and pair.ordinary and _worst_case_range(pair.robust) and _worst_case_range(pair.ordinary)):
         return ""
     for model, ours, theirs in (("robust", pair.robust, pair.ordinary), ("ordinary", pair.ordinary, pair.robust)):
-        if ours["certified_accuracy"] > theirs["attacked_accuracy"] + 1e-12:
+        if ours["certified_accuracy"] > theirs["attacked_accuracy"] + _ROUNDING_ERROR:
             return model
     return "overlap"
 
 
-def _both(pair: Pair, column: str) -> str:
+def _both_means(pair: RobustOrdinaryPair, column: str) -> str:
     def mean(side: Row | None) -> str:
         if side is None or not side["models"]:
             return "-"

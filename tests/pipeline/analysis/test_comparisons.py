@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from marginbench._analysis.comparisons import contests, leagues, like_with_like
-from marginbench._analysis.profiles import races
+from marginbench._analysis.comparisons import paired_comparisons, rank_comparisons, with_conditions
+from marginbench._analysis.profiles import performance_profiles
 from marginbench._analysis.summary import summarize
 
 
@@ -12,17 +12,17 @@ def folds(formulation, accuracies, **labels):
     ]
 
 
-def contests_of(results):
-    return list(contests(like_with_like(summarize(results)), results.rows))
+def comparisons_of(results):
+    return list(paired_comparisons(with_conditions(summarize(results)), results.rows))
 
 
 def test_folds_are_paired_whatever_their_order(results_of):
     base = np.linspace(0.5, 0.9, 10)
     worse = base - np.tile([0.02, 0.025], 5)
     sizes = {"n_train": 1800, "n_test": 200}
-    (contest,) = contests_of(results_of([*folds("a", worse, **sizes)[::-1], *folds("b", base, **sizes)]))
-    assert (contest.leader["formulation"], contest.decided) == ("b", True)
-    assert contest.rivals[0].difference.value == pytest.approx(-0.0225)
+    (comparison,) = comparisons_of(results_of([*folds("a", worse, **sizes)[::-1], *folds("b", base, **sizes)]))
+    assert (comparison.leader["formulation"], comparison.leader_beats_all) == ("b", True)
+    assert comparison.others[0].difference.value == pytest.approx(-0.0225)
 
 
 def test_only_like_is_compared_with_like(results_of):
@@ -34,45 +34,45 @@ def test_only_like_is_compared_with_like(results_of):
                 *folds("a", [0.9, 0.8], noise=noise, kernel=kernel),
                 *folds("b", [0.8, 0.8], noise=noise, kernel=kernel),
             ]
-    found = contests_of(results_of(rows))
-    assert len({contest.leader["condition"] for contest in found}) == 4
-    for contest in found:
-        assert [rival.summary["method"] for rival in contest.rivals] == ["b", "forest"]
-        assert {rival.summary["noise"] for rival in contest.rivals} == {contest.leader["noise"]}
+    found = comparisons_of(results_of(rows))
+    assert len({comparison.leader["condition"] for comparison in found}) == 4
+    for comparison in found:
+        assert [other.summary["method"] for other in comparison.others] == ["b", "forest"]
+        assert {other.summary["noise"] for other in comparison.others} == {comparison.leader["noise"]}
 
 
 def test_methods_on_kernels_of_their_own_are_compared_and_say_so(results_of):
-    (contest,) = contests_of(
+    (comparison,) = comparisons_of(
         results_of([*folds("a", [0.9, 0.8], kernel="bank"), *folds("b", [0.7, 0.7], kernel="rbf")])
     )
-    assert (contest.leader["method"], contest.rivals[0].summary["method"]) == ("a kernel=bank", "b kernel=rbf")
+    assert (comparison.leader["method"], comparison.others[0].summary["method"]) == ("a kernel=bank", "b kernel=rbf")
 
 
 def test_a_partial_mean_does_not_lead(results_of):
     rows = [*folds("a", [1, 1, 1]), *folds("b", [0.9, 0.8, 0.7])]
     rows[0]["status"] = "timeout"
-    (contest,) = contests_of(results_of(rows))
-    assert (contest.leader["formulation"], contest.rivals[0].pairs) == ("b", 2)
-    assert contest.rivals[0].difference.value == pytest.approx(0.25)
+    (comparison,) = comparisons_of(results_of(rows))
+    assert (comparison.leader["formulation"], comparison.others[0].n_folds) == ("b", 2)
+    assert comparison.others[0].difference.value == pytest.approx(0.25)
 
 
 def test_the_correction_covers_every_pair(results_of):
     rows = [*folds("a", [0.9, 0.8, 0.85]), *folds("b", [0.5, 0.45, 0.4]), *folds("c", [0.9, 0.7, 0.8])]
-    last = contests_of(results_of(rows))[0].rivals[-1]
+    last = comparisons_of(results_of(rows))[0].others[-1]
     assert last.p_value == pytest.approx(3 * last.difference.p_value())
 
 
-def test_leagues_count_failures_against_a_method_and_skip_unfinished_data(results_of):
+def test_rankings_count_failures_against_a_method_and_skip_unfinished_data(results_of):
     rows = [
         row for name in "wxyz" for row in (*folds("a", [0.9, 0.9], dataset=name), *folds("b", [0.8, 0.8], dataset=name))
     ]
     rows[0]["status"], rows[-1]["status"] = "crashed", None
-    (league,) = leagues(like_with_like(summarize(results_of(rows))))
-    assert (league.methods, league.datasets) == (["a", "b"], 3)
-    assert league.ranking.ranks == pytest.approx([4 / 3, 5 / 3])
+    (ranked,) = rank_comparisons(with_conditions(summarize(results_of(rows))))
+    assert (ranked.methods, ranked.n_datasets) == (["a", "b"], 3)
+    assert ranked.ranking.ranks == pytest.approx([4 / 3, 5 / 3])
 
 
-def test_races_hold_only_equal_problems_and_charge_failures(results_of):
+def test_profiles_hold_only_equal_problems_and_charge_failures(results_of):
     def solve(formulation, problem, seconds, **more):
         return {"formulation": formulation, "problem": problem, "solve_seconds": seconds, "limit_seconds": 60, **more}
 
@@ -82,18 +82,18 @@ def test_races_hold_only_equal_problems_and_charge_failures(results_of):
         *(solve("a", "r", 1), solve("b", "r", None, status="timeout")),
         *(solve("a", "alone", 9), solve("c", "other", 0.1), solve("d", "p", 0.1, tol=0.5)),
     ]
-    (race,) = races(results_of(rows).rows)
-    assert race.methods == ["a", "b"]
-    assert race.ratios.tolist() == [[1, 3], [np.inf, 1], [1, np.inf]]
-    assert race.means[0] == pytest.approx((1.01 * 60.01 * 1.01) ** (1 / 3) - 0.01)
+    (profile,) = performance_profiles(results_of(rows).rows)
+    assert profile.methods == ["a", "b"]
+    assert profile.ratios.tolist() == [[1, 3], [np.inf, 1], [1, np.inf]]
+    assert profile.means[0] == pytest.approx((1.01 * 60.01 * 1.01) ** (1 / 3) - 0.01)
 
 
-@pytest.mark.parametrize(("count", "decided"), [(2, False), (10, True)])
-def test_folds_that_differ_alike_by_one_row_are_no_certainty(results_of, count, decided):
+@pytest.mark.parametrize(("count", "leader_beats_all"), [(2, False), (10, True)])
+def test_folds_that_differ_alike_by_one_row_are_no_certainty(results_of, count, leader_beats_all):
     sizes = {"n_test": 150 // count, "n_train": 150 - 150 // count}
     rows = [*folds("a", [1.0] * count, **sizes), *folds("b", [1 - count / 150] * count, **sizes)]
-    (contest,) = contests_of(results_of(rows))
-    assert contest.decided == decided
-    assert contest.rivals[0].difference.error == pytest.approx(
+    (comparison,) = comparisons_of(results_of(rows))
+    assert comparison.leader_beats_all == leader_beats_all
+    assert comparison.others[0].difference.error == pytest.approx(
         count / 150 * np.sqrt((1 / count + 1 / (count - 1)) / 12)
     )
