@@ -1,5 +1,7 @@
-# One entry for each formulation. `axes` lists the grid axes that it uses beyond those of its whole family.
+# One entry for each formulation. `axes` lists which of its family's optional axes it uses.
 # Raise `revision` whenever a change alters its results or its speed: sweeps then solve its cells again.
+# `colour` gives each of the ten that are most often drawn together its own colour. The others reuse them.
+# `published` holds the exponents of solve time in the complexity table of Zien and Ong's slides.
 
 robust_ipm:
   about: tuned structured interior point
@@ -7,6 +9,7 @@ robust_ipm:
   _target_: marginbench.tasks._families.robust.ipm.solver.robust_ipm
   axes: [radius]
   revision: 1
+  colour: 1
 
 socp_primal:
   about: the primal SOCP (17), one cone per constraint
@@ -14,6 +17,7 @@ socp_primal:
   _target_: marginbench.tasks._families.robust.conic.primal.socp_primal
   axes: [radius, solver]
   revision: 1
+  colour: 10
 
 socp_dual:
   about: the dual SOCP (21, 35)
@@ -21,6 +25,7 @@ socp_dual:
   _target_: marginbench.tasks._families.robust.conic.dual.socp_dual
   axes: [radius, solver]
   revision: 1
+  colour: 9
 
 socp_compact:
   about: the primal with one cone per class pair
@@ -28,6 +33,7 @@ socp_compact:
   _target_: marginbench.tasks._families.robust.conic.primal.socp_compact
   axes: [radius, solver]
   revision: 1
+  colour: 8
 
 msvm_primal:
   about: the ordinary M-SVM (1)
@@ -49,6 +55,7 @@ mkl_newton:
   _target_: marginbench.tasks._families.mkl.newton.solver.mkl_newton
   axes: [norm]
   revision: 1
+  colour: 2
 
 qp_unfolded:
   about: the unfolded dual QP, on the mean kernel
@@ -57,6 +64,8 @@ qp_unfolded:
   axes: [solver]
   mean_kernel: true
   revision: 1
+  colour: 4
+  published: {examples: 2.5, classes: 1.8}
 
 qp_compact:
   about: the folded dual QP, on the mean kernel
@@ -72,6 +81,8 @@ qcqp_unfolded:
   _target_: marginbench.tasks._families.mkl.conic.quadratic.qcqp_unfolded
   axes: [solver]
   revision: 1
+  colour: 5
+  published: {examples: 3.0, classes: 2.0, kernels: 2.3}
 
 qcqp_compact:
   about: the folded dual QCQP
@@ -86,6 +97,8 @@ silp_unfolded:
   _target_: marginbench.tasks._families.mkl.conic.silp.silp_unfolded
   axes: [solver]
   revision: 1
+  colour: 6
+  published: {examples: 2.4, classes: 1.7, kernels: 1.1}
 
 silp_compact:
   about: column generation over folded QPs
@@ -93,6 +106,8 @@ silp_compact:
   _target_: marginbench.tasks._families.mkl.conic.silp.silp_compact
   axes: [solver]
   revision: 1
+  colour: 7
+  published: {examples: 2.6, classes: 2.2, kernels: 1.0}
 
 mkl_primal:
   about: the convex primal
@@ -121,3 +136,4 @@ svc:
   _target_: sklearn.svm.SVC
   axes: []
   revision: 1
+  colour: 3

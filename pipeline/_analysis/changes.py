@@ -14,6 +14,7 @@ from marginbench._analysis.statistics import ALPHA, corrected_mean, holm, trimme
 from marginbench._analysis.summary import FAILURES
 from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
+from marginbench.tasks._worker.measures import ACCURACY, SOLVE_SECONDS
 
 # The sizes below are judgements of what matters and of how noisy timings are, not derived values.
 _DRIFT_FACTOR = 1.3  # a whole sweep may be this much slower or faster only because of the machine's load
@@ -29,7 +30,7 @@ _NEAR_MEMORY_LIMIT = 1.1  # memory varies far less between runs than time does
 _SEVERITY = {"solved": 0, "uncertified": 1, "inaccurate": 2, "infeasible": 3, **dict.fromkeys(FAILURES, 4)}
 _TIMES = {"solve_seconds": "solve time", "build_seconds": "build time"}
 _LIMITS = ("wall_seconds", "limit_seconds", "peak_mb", "limit_mb")
-_PAIRED = ("status", "accuracy", *_TIMES, *_LIMITS, "n_test", "n_train", "cpu")
+_PAIRED = ("status", "has_model", "accuracy", *_TIMES, *_LIMITS, "n_test", "n_train", "cpu")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,10 +93,15 @@ def pair_rows(before: Results, after: Results, matched: pd.DataFrame) -> pd.Data
     return pairs.merge(after.rows[columns], on=["configuration", "repeat", "fold"])
 
 
+def scored_in_both(pairs: pd.DataFrame) -> pd.DataFrame:
+    """The pairs, outside any scaling series, that gave a model in both sweeps."""
+    return pairs[pairs["axis"].isna() & pairs["has_model"] & pairs["has_model_before"]]
+
+
 def find_changes(pairs: pd.DataFrame) -> list[Change]:
     """The changes that are both large and significant, with Holm's correction among the tests of each kind."""
     timed = pairs[(pairs["status"] == pairs["status_before"]) & ~pairs["status"].isin(FAILURES)]
-    scored = pairs[pairs["axis"].isna()].dropna(subset=["accuracy", "accuracy_before"])
+    scored = scored_in_both(pairs)
     changes = list(_status_changes(pairs))
     for measure in _TIMES:
         changes += _time_changes(timed[timed[measure] + timed[f"{measure}_before"] > 0], measure)
@@ -175,7 +181,7 @@ def _time_change(
         kind=kind,
         subject=subject,
         description=f"{factor:.2f}x {'slower' if estimate.value > 0 else 'faster'} (median {medians})",
-        worse=estimate.value > 0,
+        worse=SOLVE_SECONDS.is_worse(estimate.value),
         large=factor >= threshold.ratio and seconds >= threshold.seconds,
         p_value=estimate.p_value(beyond=0 if factor >= threshold.unmistakable else np.log(threshold.noise)),
     )
@@ -198,7 +204,7 @@ def _exponent_changes(pairs: pd.DataFrame) -> Iterator[Change]:
             kind="exponent",
             subject=method(own.iloc[0], names),
             description=f"{before:.2f} -> {before + change.value:.2f}",
-            worse=change.value > 0,
+            worse=SOLVE_SECONDS.is_worse(change.value),
             large=abs(change.value) >= _LEAST_EXPONENT_CHANGE,
             p_value=change.p_value(beyond=np.log(_DRIFT_FACTOR) / np.log(sizes.max() / sizes.min())),
         )
@@ -230,7 +236,7 @@ def _accuracy_change(pairs: pd.DataFrame, subject: str) -> Change:
         kind="accuracy",
         subject=subject,
         description=" -> ".join(f"{cells.percent(share)}%" for share in folds.mean()),
-        worse=change.value < 0,
+        worse=ACCURACY.is_worse(change.value),
         large=abs(change.value) >= _LEAST_ACCURACY_CHANGE,
         p_value=change.p_value(),
     )

@@ -85,7 +85,7 @@ def paired_comparisons(summary: pd.DataFrame, rows: pd.DataFrame) -> Iterator[Pa
 
     ``summary`` comes from ``with_conditions``.
     """
-    scored = rows[rows["accuracy"].notna()]
+    scored = rows[rows["has_model"]]
     fold_numbers = group_numbers(scored, ["repeat", "fold"]).to_numpy()
     positions, accuracy = scored.groupby("configuration").indices, scored["accuracy"].to_numpy()
     summary = summary[summary["models"] > 0]

@@ -10,21 +10,20 @@ import pandas as pd
 from marginbench._analysis.labels import group_numbers, listing, text
 from marginbench._analysis.power_law import PowerLaw, half_fits
 from marginbench._analysis.statistics import ALPHA
-from marginbench._store.columns import LABELS
-from marginbench._store.results import Results
+from marginbench._store.columns import LABELS, selected_axes
+from marginbench._store.results import DTYPES, Results
+from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.types import Floats
+from marginbench.tasks._families.registry import CERTIFIED_FAMILIES, identifying
+from marginbench.tasks._worker.records import MEASURES
 
-MEASURES = ("solve_seconds", "build_seconds", "prepare_seconds", "rise_mb")
+# The measures that get an exponent, each with its label in a figure.
+COSTS = {name: measure.cost for name, measure in MEASURES.items() if measure.cost}
 SERIES_LABELS = tuple(name for name in LABELS if name not in ("size", "kernel"))
 AT_A_LIMIT = ("timeout", "out_of_memory")
 
-# The time complexity table of the multiclass MKL slides.
-PUBLISHED = {
-    "qp_unfolded": {"examples": 2.5, "classes": 1.8},
-    "qcqp_unfolded": {"examples": 3.0, "classes": 2.0, "kernels": 2.3},
-    "silp_unfolded": {"examples": 2.4, "classes": 1.7, "kernels": 1.1},
-    "silp_compact": {"examples": 2.6, "classes": 2.2, "kernels": 1.0},
-}
+# The exponents of solve time that the literature gives, by formulation and scaling axis.
+PUBLISHED = {name: entry["published"] for name, entry in catalog("formulations").items() if "published" in entry}
 
 # Rules of thumb for the notes on a fit. They never change an exponent.
 _LEAST_SPAN = 8  # a fit is rough if its largest size is less than this many times its smallest
@@ -45,7 +44,7 @@ _FIT = ("r_squared", "sizes", "smallest", "largest", "tail_exponent", "standard_
 _COLUMNS = (*_FIRST, *_FIT, *(name for name in SERIES_LABELS if name not in _FIRST), "series")
 _TYPES = {
     **dict.fromkeys(_COLUMNS, "float64"),
-    **{name: {float: "float64", int: "Int64", str: "object"}[LABELS[name]] for name in SERIES_LABELS},
+    **{name: DTYPES[LABELS[name]] for name in SERIES_LABELS},
     **dict.fromkeys(("points", "sizes", "smallest", "largest"), "Int64"),
     **dict.fromkeys(("measure", "notes", "series"), "object"),
     "rough": "bool",
@@ -68,8 +67,9 @@ def series_ids(frame: pd.DataFrame) -> pd.Series:
 
 def _series_id(labels: dict[Any, Any]) -> str:
     # Rows hold the values that inner cross-validation chose, which may differ from size to size.
-    selected = {part.partition("=")[0] for part in text(labels["select"]).split()}
-    named = [(name, text(value)) for name, value in labels.items() if name not in selected and pd.notna(value)]
+    selected = selected_axes(text(labels["select"]))
+    given = {name: value for name, value in labels.items() if name not in selected and pd.notna(value)}
+    named = [(name, text(value)) for name, value in identifying(given).items()]
     return hashlib.sha256(repr(sorted(named)).encode()).hexdigest()[:12]
 
 
@@ -93,13 +93,13 @@ def fit_exponents(results: Results) -> pd.DataFrame:
     ``points`` counts the fold-solves in the fit and ``sizes`` their distinct sizes, from ``smallest`` to ``largest``.
     ``tail_exponent`` is the slope over the larger half. ``notes`` is "" when there is nothing to say.
     """
-    rows = results.rows[["size", "status", "cpu", *MEASURES]]
+    rows = results.rows[["size", "status", "cpu", *COSTS]]
     recorded = rows.groupby(series_ids(results.rows)).indices
     records = []
     for series, planned in results.configurations.groupby(series_ids(results.configurations), sort=False):
         labels = planned.iloc[0][list(SERIES_LABELS)].to_dict()
         own = rows.iloc[recorded.get(series, [])]
-        for measure in MEASURES:
+        for measure in COSTS:
             if measure == "solve_seconds" or (own[measure] > 0).any():
                 fit = _fit(own, planned, measure, rough=bool(results.config.get("rough")))
                 records.append({**labels, **fit, "measure": measure, "series": series})
@@ -176,7 +176,7 @@ def _left_out_notes(rows: pd.DataFrame, planned: pd.DataFrame, measure: str) -> 
 def _comparability_notes(used: pd.DataFrame, family: str, measure: str) -> Iterator[str]:
     if used["cpu"].nunique() > 1:
         yield f"mixed hardware: {listing(used['cpu'].dropna().unique())}"
-    if measure == "solve_seconds" and family in ("robust", "mkl") and (used["status"] == "uncertified").any():
+    if measure == "solve_seconds" and family in CERTIFIED_FAMILIES and (used["status"] == "uncertified").any():
         yield "uncertified: the solver gave no multipliers, so its gaps may differ between sizes"
 
 

@@ -11,6 +11,7 @@ from marginbench._analysis.labels import group_numbers, groups, method
 from marginbench._store.results import Results
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.types import Floats
+from marginbench.tasks._families.registry import FAMILIES
 from marginbench.tasks._kernels.eigen import STORED_BYTES
 
 _AXES = {"examples": "n_train", "classes": "n_classes", "kernels": "n_kernels"}
@@ -27,7 +28,7 @@ def forecast(results: Results, planned: pd.DataFrame) -> pd.DataFrame:
     ``planned`` has the LABELS, ``n_train``, ``n_classes``, ``n_kernels`` and ``planned``. Each row is scaled from the
     nearest size measured for its formulation and solver. It is NaN where that needs an exponent that is not known.
     """
-    measured = _by_method(results.rows[results.rows["accuracy"].notna()])
+    measured = _by_method(results.rows[results.rows["has_model"]])
     exponents = _by_method(fit_exponents(results).dropna(subset="exponent"))
     costs = {name: _CostModel(rows, exponents.get(name)) for name, rows in measured.items()}
     cases = group_numbers(planned, ["formulation", "solver", "dataset", *_SIZES]).to_numpy(dtype=int)
@@ -50,8 +51,9 @@ class _CostModel:
         by_size = numbers.assign(dataset=rows["dataset"]).groupby(["dataset", *_SIZES])
         self._measured = by_size.mean().reset_index()
         entry = catalog("formulations").get(rows["formulation"].iloc[0], {})
-        one_kernel = rows["family"].iloc[0] != "mkl" or entry.get("mean_kernel", False)
-        self._one_kernel, self._no_kernel = one_kernel, rows["family"].iloc[0] == "classifier"
+        family = FAMILIES.get(rows["family"].iloc[0])
+        one_kernel = not (family and family.learns_kernel_weights) or entry.get("mean_kernel", False)
+        self._one_kernel, self._no_kernel = one_kernel, not (family and family.default_kernels)
         self._slopes = {name: _slopes(exponents, name, one_kernel=one_kernel) for name in (*_TIMES, "rise_mb")}
         for name in _TIMES:  # a step too short to have an exponent of its own is taken to grow as the solve does
             own = self._slopes[name]

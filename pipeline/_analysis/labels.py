@@ -6,9 +6,10 @@ from typing import Any
 import pandas as pd
 
 from marginbench._store.columns import LABELS
+from marginbench.tasks._families.registry import FOLD_AXES
 
 # These decide the training and test rows. Fold-solves that agree in them, in repeat and in fold can be paired.
-DATA_LABELS = ("dataset", "noise", "seed", "split", "feature_scaling", "noise_on")
+DATA_LABELS = tuple(name for name in LABELS if name in ("dataset", "split", *(axis.name for axis in FOLD_AXES)))
 SCALING_LABELS = ("axis", "size", "base")
 # These often differ between formulations, so they are named only when they vary within one.
 _FOLLOW_THE_FORMULATION = ("tol", "select")

@@ -8,6 +8,7 @@ import pandas as pd
 from marginbench._analysis.labels import group_numbers, method
 from marginbench._analysis.statistics import performance_ratios, shifted_geometric_mean
 from marginbench.tasks._common.types import Floats
+from marginbench.tasks._families.registry import CERTIFIED_FAMILIES
 
 SHIFT_SECONDS = 0.01  # added to each time in a geometric mean, so that very short solves do not dominate it
 _CLOCK_SECONDS = 1e-6  # shorter times are raised to this, so that no ratio divides by zero
@@ -44,7 +45,7 @@ class PerformanceProfile:
 def performance_profiles(rows: pd.DataFrame) -> list[PerformanceProfile]:
     """A profile for each set of two or more methods that share problems, the one with most problems first."""
     columns = ["problem", "tol", "family", "formulation", "solver", "status", "solve_seconds", "limit_seconds"]
-    rows = rows.loc[rows["problem"].notna() & rows["family"].isin(("robust", "mkl")), columns]
+    rows = rows.loc[rows["problem"].notna() & rows["family"].isin(CERTIFIED_FAMILIES), columns]
     if rows.empty:
         return []
     rows = rows.assign(

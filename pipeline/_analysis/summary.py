@@ -1,47 +1,33 @@
-"""A row for each configuration: its folds' outcomes, means and spread."""
+"""A row for each configuration: its folds' outcomes, and each measure aggregated as it is declared."""
 
 import numpy as np
 import pandas as pd
 
 from marginbench._analysis.statistics import corrected_margin
 from marginbench._store.results import Results
+from marginbench.tasks._families._base.measure import Aggregate
 from marginbench.tasks._families._base.solution import Status
+from marginbench.tasks._released.format_1 import SUMMARY_MEASURES, in_order
+from marginbench.tasks._worker.records import MEASURES
 
 STATUSES = tuple(status.value for status in Status)
 FAILURES = ("timeout", "out_of_memory", "crashed", "error")
-_MEANS = (
-    "certified_accuracy",
-    "attacked_accuracy",
-    "objective",
-    "iterations",
-    "components",
-    "r_t",
-    "fused_pairs",
-    "tied",
-    "n_train",
-    "n_test",
-    "prepare_seconds",
-    "build_seconds",
-    "solve_seconds",
-    "certify_seconds",
-    "wall_seconds",
-)
+_AGGREGATED = [measure for measure in MEASURES.values() if measure.aggregate is not None]
 
 
 def summarize(results: Results) -> pd.DataFrame:
     """The planned configurations, in grid order, with what their fold-solves recorded.
 
     ``recorded`` counts outcomes, ``models`` those that gave a model, ``failed`` those in FAILURES, and each status has
-    a count of its own. Means are over the fold-solves that gave a model. ``complete`` is true when every planned one
-    did; otherwise ``note`` says how many. ``accuracy_low`` and ``accuracy_high`` are a 95% interval (likewise for
-    certified accuracy), ``gap`` is the largest in size, and ``peak_mb`` and ``rise_mb`` are the largest.
+    a count of its own. Measures are aggregated over the fold-solves that gave a model. ``complete`` is true when every
+    planned one did; otherwise ``note`` says how many.
     """
     summary = results.configurations.set_index("configuration")
     rows = results.rows
-    models = rows[rows["accuracy"].notna()]
+    models = rows[rows["has_model"]]
     counts = _counts(rows, models).reindex(summary.index, fill_value=0)
     counts.insert(2, "complete", (counts["models"] >= summary["planned"]).fillna(False).astype(bool))
-    summary = pd.concat([summary, counts, _measures(models).reindex(summary.index)], axis=1)
+    summary = pd.concat([summary, counts, _aggregates(models).reindex(summary.index)], axis=1)
     summary["note"] = pd.Series(
         [
             None if complete else f"only {count} of {planned} folds gave a model"
@@ -64,14 +50,19 @@ def _counts(rows: pd.DataFrame, models: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(totals), statuses], axis=1).astype(int)
 
 
-def _measures(models: pd.DataFrame) -> pd.DataFrame:
-    numbers = models[["accuracy", *_MEANS, "gap", "peak_mb", "rise_mb"]].astype(float)
-    folds = numbers.assign(gap=numbers["gap"].abs()).groupby(models["configuration"])
-    table = folds[["accuracy", *_MEANS]].mean()
-    table.insert(1, "accuracy_std", folds["accuracy"].std())
-    test_ratio = table["n_test"] / table["n_train"]
-    for name in ("accuracy", "certified_accuracy"):
-        margin = corrected_margin(folds[name].std(), folds[name].count(), test_ratio, table["n_test"])
-        table[f"{name}_low"] = np.clip(table[name] - margin, 0, 1)
-        table[f"{name}_high"] = np.clip(table[name] + margin, 0, 1)
-    return table.join(folds[["gap", "peak_mb", "rise_mb"]].max())
+def _aggregates(models: pd.DataFrame) -> pd.DataFrame:
+    numbers, configuration = models[[measure.name for measure in _AGGREGATED]].astype(float), models["configuration"]
+    folds = numbers.groupby(configuration)
+    means, largest = folds.mean(), numbers.abs().groupby(configuration).max()
+    test_ratio = means["n_test"] / means["n_train"]
+    columns = {}
+    for measure in _AGGREGATED:
+        name = measure.name
+        columns[name] = (means if measure.aggregate is Aggregate.MEAN else largest)[name]
+        if measure.spread:
+            columns[f"{name}_std"] = folds[name].std()
+        if measure.interval:
+            margin = corrected_margin(folds[name].std(), folds[name].count(), test_ratio, means["n_test"])
+            columns[f"{name}_low"] = np.clip(means[name] - margin, 0, 1)
+            columns[f"{name}_high"] = np.clip(means[name] + margin, 0, 1)
+    return pd.DataFrame({name: columns[name] for name in in_order(columns, SUMMARY_MEASURES)})

@@ -7,7 +7,14 @@ from rich.console import Console
 from rich.text import Text
 
 from marginbench._analysis.cells import counted
-from marginbench._analysis.changes import Change, find_changes, match_configurations, near_a_limit, pair_rows
+from marginbench._analysis.changes import (
+    Change,
+    find_changes,
+    match_configurations,
+    near_a_limit,
+    pair_rows,
+    scored_in_both,
+)
 from marginbench._analysis.labels import listing, text
 from marginbench._outputs.console import print_table
 from marginbench._store.columns import LABELS
@@ -81,7 +88,7 @@ def _untested_notes(before: Results, after: Results, pairs: pd.DataFrame) -> Ite
             yield f"left out {counted(alone, 'fold-solve')} that only {text(results.folder)} has."
     if near := near_a_limit(pairs).sum():
         yield f"{counted(near, 'fold-solve')} hit a limit in one sweep and came near it in the other: no change."
-    scored = pairs[pairs["axis"].isna()].dropna(subset=["accuracy", "accuracy_before"])
+    scored = scored_in_both(pairs)
     single = scored.drop_duplicates("configuration", keep=False)
     if len(steps := (single["accuracy"] - single["accuracy_before"]).loc[lambda step: step != 0]):
         largest = steps.abs().idxmax()

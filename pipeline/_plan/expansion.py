@@ -73,7 +73,7 @@ def without_overridden(values: Mapping[str, Any], settings: Mapping[str, Any]) -
     return {
         name: value
         for name, value in values.items()
-        if (other := AXES[name].overridden_by) is None or settings.get(other.name) is None
+        if (other := AXES[name].overridden_by) is None or settings.get(other) is None
     }
 
 

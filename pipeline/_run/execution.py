@@ -51,7 +51,7 @@ class Tally:
 
 
 def execute(plan: Plan, ledger: Ledger, cluster: Cluster, display: Display, before_timing: Callable[[], None]) -> Tally:
-    """Give every fold-solve of the plan an outcome: inner folds first, then outer folds, the refit, and timed solves."""
+    """Give every fold-solve of the plan an outcome: inner folds, then outer ones, the refit and timed solves."""
     run = _Execution(plan, ledger, cluster, display)
     configurations = plan.configurations
     run.stage("choosing", ((own, job) for own in configurations for job in selection.inner_jobs(own, own.folds)))

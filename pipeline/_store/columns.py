@@ -64,5 +64,4 @@ def _is_used(axis: Axis[Any], labels: Mapping[str, Any]) -> bool:
     if axis.stage is Stage.FOLD or family is None:
         return axis.stage is Stage.FOLD
     entry = catalog("formulations").get(labels.get("formulation", ""), {})
-    overridden = axis.overridden_by is not None and axis.overridden_by.name in labels
-    return not overridden and (axis in family.axes or axis.name in entry.get("axes", ()))
+    return axis.overridden_by not in labels and (axis in family.axes or axis.name in entry.get("axes", ()))

@@ -1,7 +1,7 @@
 """The ledger: one SQLite file that is the only record of a sweep's results.
 
-``results`` only grows, and a key's latest record is the one that counts. ``configurations`` and ``cells`` say which keys the tables
-show, so a replaced result leaves the tables and stays on file.
+``results`` only grows, and a key's latest record is the one that counts. ``configurations`` and ``cells`` say which
+keys the tables show, so a replaced result leaves the tables and stays on file.
 """
 
 import json

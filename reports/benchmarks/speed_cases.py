@@ -16,7 +16,8 @@ from marginbench.tasks._data.load import load_dataset
 from marginbench.tasks._data.preparation import Prepared, prepare
 from marginbench.tasks._data.sampling import stratified_order
 from marginbench.tasks._data.spec import parse_dataset
-from marginbench.tasks._families._base.formulation import shipped_formulation, solve_certified
+from marginbench.tasks._families._base.formulation import shipped_formulation
+from marginbench.tasks._families.registry import solve_certified
 from marginbench.tasks._families.robust.ties import predict
 from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.spec import bank, parse_kernels

@@ -12,6 +12,7 @@ from marginbench.tasks._families._base.axes import Axis, Stage
 from marginbench.tasks._families._base.certified import CertifiedFamily
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Formulation
+from marginbench.tasks._families._base.steps import CertifiedSolution
 from marginbench.tasks._families.classifier.family import CLASSIFIER
 from marginbench.tasks._released import format_1
 
@@ -50,6 +51,11 @@ AXES: dict[str, Axis[Any]] = by_name(
 FOLD_AXES = [axis for axis in AXES.values() if axis.stage is Stage.FOLD]
 # The axes that ledger format 1 did not have. Results stored without one were solved at its default.
 ADDED_AXES = [axis for axis in AXES.values() if axis.name not in format_1.LABELS]
+
+
+def solve_certified(formulation: Formulation, problem: Any, *, tol: float, **options: Any) -> CertifiedSolution:
+    """Solve and certify a problem that is already built, as benchmarks do."""
+    return CERTIFIED_FAMILIES[formulation.family].solve_problem(formulation, problem, tol=tol, **options)
 
 
 def learns_kernel_weights(formulation: Formulation) -> bool:

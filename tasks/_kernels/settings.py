@@ -3,11 +3,12 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from marginbench.tasks._common.checks import positive
 from marginbench.tasks._common.errors import InputError
 
 # Far above any useful set, so that a mistyped count is refused before it fills the memory.
@@ -37,7 +38,7 @@ def _geometric(key: str, span: Mapping[str, Any]) -> list[float]:
     if set(span) != {"from", "to", "count"} or not is_whole(span["count"]) or span["count"] < 1:
         raise InputError(f"a range of {key} needs from, to and a count of at least 1, not {dict(span)!r}")
     check_count(span["count"])
-    low, high = (math.log2(number(key, span[end])) for end in ("from", "to"))
+    low, high = (math.log2(positive(key, span[end])) for end in ("from", "to"))
     powers = np.linspace(low, high, span["count"]) if span["count"] > 1 else [(low + high) / 2]
     # Rounded, because these enter a result's key, which must not depend on the platform's last digit.
     return [float(f"{2.0**power:.12g}") for power in powers]
@@ -47,7 +48,7 @@ def _value(key: str, value: Any) -> Any:
     if key == "kappa":
         return kappa_value(value)
     if key == "widths":
-        return number(key, value)
+        return positive(key, value)
     if key == "degree":
         if not is_whole(value) or value < 1:
             raise InputError(f"degree is a whole number of at least 1, not {value!r}")
@@ -63,18 +64,7 @@ def kappa_value(value: Any) -> float | None:
     """A checked RBF width; None stands for ``scale``."""
     if value is None or (isinstance(value, str) and value == "scale"):
         return None
-    return number("kappa, unless it is 'scale',", value)
-
-
-def number(name: str, value: Any, *, at_least: float | None = None, at_most: float = math.inf) -> float:
-    """``value`` if it is a finite number in range: above 0, unless ``at_least`` is given."""
-    if isinstance(value, Real) and not isinstance(value, bool):
-        given = float(value)
-        if (given > 0 if at_least is None else given >= at_least) and given <= at_most and math.isfinite(given):
-            return given
-    low = "above 0" if at_least is None else f"of at least {at_least:g}"
-    high = f" and at most {at_most:g}" if at_most < math.inf else ""
-    raise InputError(f"{name} must be a finite number {low}{high}, not {value!r}")
+    return positive("kappa, unless it is 'scale',", value)
 
 
 def is_whole(value: Any) -> bool:

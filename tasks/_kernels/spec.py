@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._common.checks import positive
 from marginbench.tasks._common.errors import InputError, unknown
 from marginbench.tasks._data.settings import check_keys
-from marginbench.tasks._kernels.settings import as_list, check_count, is_whole, kappa_value, number, setting_values
+from marginbench.tasks._kernels.settings import as_list, check_count, is_whole, kappa_value, setting_values
 
 EVERY_VIEW = "*"
 NORMALIZATIONS = ("none", "cosine", "trace", "variance")
@@ -233,7 +234,7 @@ def _shared_settings(entry: Mapping[str, Any], folder: Path) -> KernelSpec:
     if not isinstance(center, bool):
         raise InputError(f"a kernel's center is true or false, not {center!r}")
     if entry.get("feature_radius") is not None:
-        own["feature_radius"] = number("feature_radius", entry["feature_radius"])
+        own["feature_radius"] = positive("feature_radius", entry["feature_radius"])
     own["name"] = str(entry.get("name", own["name"]))
     return KernelSpec(type=kind, normalize=normalize, center=center, columns=_columns(entry), **own)
 

@@ -25,7 +25,7 @@ def text_digest(text: str) -> str:
 
 
 def stage_values(method: Method, stage: Stage) -> list[Any]:
-    """What a key holds for one stage: the released axes by position, then any added ones that are off their defaults."""
+    """What a key holds for one stage: the released axes by position, then any added ones off their defaults."""
     placed = [method.settings.get(name, unused) for name, unused in format_1.KEY_PLACES[stage].items()]
     added = added_values(method, stage)
     return [*placed, added] if added else placed

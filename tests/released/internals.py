@@ -5,10 +5,10 @@ import json
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from marginbench._sweep.compose import compose
-from marginbench._sweep.plan import make_plan
-from marginbench._sweep.settings import parse_settings
-from marginbench.tasks._catalog import catalog, locate
+from marginbench._config.compose import compose
+from marginbench._config.settings import parse_settings
+from marginbench._plan.plan import make_plan
+from marginbench.tasks._common.catalog import catalog, locate
 from marginbench.tasks._data import preparation
 from marginbench.tasks._kernels import fitted
 
@@ -62,7 +62,7 @@ def declaring(wanted):
 
 def without_drawing():
     """A context in which commands write no report.html and no figures, which take most of their time."""
-    return patch("marginbench._report.build.write_report")
+    return patch("marginbench._outputs.html.build.write_report")
 
 
 def forget_targets():

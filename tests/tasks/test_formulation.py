@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from marginbench import InputError, RobustModel, RobustProblem, Solution
-from marginbench.tasks._families._base import formulation
+from marginbench.tasks._families._base import certified
+from marginbench.tasks._families._base.formulation import Formulation
+from marginbench.tasks._families.registry import solve_certified
 
 PROBLEM = RobustProblem(
     features=np.eye(2), labels=np.arange(2), n_classes=2, nu=0.5, radii=np.zeros(2), sample_weight=np.ones(2)
@@ -13,10 +15,9 @@ PROBLEM = RobustProblem(
 
 
 def solve_with(function, monkeypatch):
-    locate = formulation.locate
-    monkeypatch.setattr(formulation, "locate", lambda target: function if target == "mine" else locate(target))
-    mine = formulation.Formulation(name="mine", family="robust", target="mine")
-    return formulation.solve_certified(mine, PROBLEM, tol=1e-4)
+    monkeypatch.setattr(certified, "locate", lambda target: function)
+    mine = Formulation(name="mine", family="robust", target="mine")
+    return solve_certified(mine, PROBLEM, tol=1e-4)
 
 
 def test_compiling_is_no_part_of_solving(monkeypatch):

@@ -21,10 +21,11 @@ from marginbench._analysis.labels import (
 from marginbench._analysis.statistics import TIE_DECIMALS
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
 from marginbench._outputs.html.style import MOST_LINES, MOST_PANELS, Palette, log_axis, panels
+from marginbench.tasks._families.registry import AXES
+from marginbench.tasks._worker.records import MEASURES
 
-_SETTINGS = {"noise": "noise", "r_a": "R_a", "n_components": "components", "radius": "radius", "c": "C", "nu": "nu"}
-_SETTINGS |= {"kappa": "kappa"}
-_LOGARITHMIC = ("c", "nu", "kappa")
+# The axes that accuracy is drawn against, each with its label.
+_CURVES = {name: axis.curve for name, axis in AXES.items() if axis.curve}
 _MOST_FINDINGS = 5
 _MOST_LINES_UNSPLIT = 6
 _MOST_POINTS = 300
@@ -77,8 +78,7 @@ def _table(summary: pd.DataFrame, names: list[str]) -> Table:
 
 def _cells(row: Mapping[Any, Any]) -> dict[str, str]:
     means = {
-        "certified": cells.percent(row["certified_accuracy"]),
-        "attacked": cells.percent(row["attacked_accuracy"]),
+        **{measure.heading: cells.percent(row[name]) for name, measure in MEASURES.items() if measure.heading},
         "solve time": cells.seconds(row["solve_seconds"]),
     }
     return {
@@ -90,7 +90,7 @@ def _cells(row: Mapping[Any, Any]) -> dict[str, str]:
 
 
 def _curve_plots(scored: pd.DataFrame, names: list[str], palette: Palette) -> Iterator[Plot]:
-    for setting in (name for name in _SETTINGS if name in names):
+    for setting in (name for name in _CURVES if name in names):
         table = _radius_follows_noise(scored) if setting == "noise" else scored
         others = [name for name in names if name != setting]
         for measure in ("accuracy", "certified_accuracy") if setting in ("noise", "r_a", "radius") else ("accuracy",):
@@ -129,8 +129,8 @@ def _curve_plot(table: pd.DataFrame, setting: str, measure: str, others: list[st
         if (first := by_dataset.setdefault(own["dataset"].iloc[0], panel)) is not panel:
             panel.sharey(first)
         _draw_curves(panel, own[own["line"].isin(looks)], setting, measure, looks)
-        panel.set(xlabel=_SETTINGS[setting], ylabel=f"{words}, %")
-    caption = f"Mean {words} against {_SETTINGS[setting]}, with 95% intervals."
+        panel.set(xlabel=_CURVES[setting], ylabel=f"{words}, %")
+    caption = f"Mean {words} against {_CURVES[setting]}, with 95% intervals."
     caption += "" if shown["complete"].all() else _HOLLOW_NOTE
     caption += only_first(MOST_PANELS, len(every), "panels") + only_first(MOST_LINES, shown["line"].nunique(), "lines")
     return Plot(name=f"{measure}_by_{setting}", caption=caption, figure=figure)
@@ -144,7 +144,7 @@ def _needs_panel_per_kernel(table: pd.DataFrame, others: list[str]) -> bool:
 
 def _draw_curves(panel: Axes, table: pd.DataFrame, setting: str, measure: str, looks: Mapping[str, Any]) -> None:
     values = np.unique(table[setting].to_numpy(dtype=float))
-    logarithmic = setting in _LOGARITHMIC and len(values) > 1 and values[0] > 0
+    logarithmic = AXES[setting].logarithmic and len(values) > 1 and values[0] > 0
     lines = table.sort_values(setting).groupby("line")
     for place, name in enumerate(name for name in looks if name in lines.groups):
         own = lines.get_group(name)

@@ -10,19 +10,13 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
 from marginbench._analysis import cells
-from marginbench._analysis.exponents import AT_A_LIMIT, fit_exponents, fitted_rows, series_ids, series_names
+from marginbench._analysis.exponents import AT_A_LIMIT, COSTS, fit_exponents, fitted_rows, series_ids, series_names
 from marginbench._analysis.labels import method
 from marginbench._analysis.power_law import PowerLaw
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
 from marginbench._outputs.html.style import MOST_LINES, MOST_PANELS, Palette, log_axis, panels
 from marginbench._store.results import Results
 
-_WORDS = {
-    "solve_seconds": "solve time, s",
-    "build_seconds": "build time, s",
-    "prepare_seconds": "preparation time, s",
-    "rise_mb": "rise in memory, MB",
-}
 _MOST_POINTS = 200
 _LOG_BAND_LIMIT = 50  # keeps exp() of a very wide confidence band finite
 # The outline of an upward arrow, as a marker.
@@ -67,7 +61,7 @@ def exponent_table(exponents: pd.DataFrame, name: str = "exponents") -> Table:
         {
             "method": method(row, names),
             "axis": row["axis"],
-            "measure": "" if only_solving else _WORDS[row["measure"]].partition(",")[0],
+            "measure": "" if only_solving else COSTS[row["measure"]].partition(",")[0],
             "exponent": cells.number(row["exponent"]),
             "95% interval": cells.interval(row["ci_low"], row["ci_high"]),
             "published": cells.number(row["published"], ".1f"),
@@ -109,12 +103,12 @@ def scaling_plot(
     for panel, own in zip(axes, shown.values(), strict=True):
         for row in own.to_dict("records"):
             _draw_series(panel, recorded[row["series"]], measure, looks[row["line"]])
-        panel.set(xlabel=own["axis"].iloc[0], ylabel=_WORDS[measure])
+        panel.set(xlabel=own["axis"].iloc[0], ylabel=COSTS[measure])
         log_axis(panel, "x", {size for series in own["series"] for size in recorded[series]["size"]})
         if panel.dataLim.y1 > 0:
             log_axis(panel, "y")
     caption = (
-        f"{_WORDS[measure].partition(',')[0].capitalize()} against size, with the fitted line and its 95% band. Hollow "
+        f"{COSTS[measure].partition(',')[0].capitalize()} against size, with the fitted line and its 95% band. Hollow "
         "points are left out of the fit. At the top edge, an arrow marks a size that timed out or ran out of memory, "
         "and a cross one that failed otherwise."
     )

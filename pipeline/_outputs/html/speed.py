@@ -10,6 +10,7 @@ from marginbench._analysis.profiles import ANSWERED, SHIFT_SECONDS, PerformanceP
 from marginbench._analysis.summary import STATUSES
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
 from marginbench._outputs.html.style import Palette, log_axis, panels
+from marginbench.tasks._families.registry import CERTIFIED_FAMILIES
 
 _MOST_PROFILES = 6
 _MOST_FINDINGS = 2
@@ -28,9 +29,7 @@ def speed_section(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -
 
 def _title(profile: PerformanceProfile) -> str:
     tolerance = "" if pd.isna(profile.tol) else f" at tol {profile.tol:g}"
-    return (
-        cells.counted(len(profile.seconds), "MKL problem" if profile.family == "mkl" else "robust problem") + tolerance
-    )
+    return cells.counted(len(profile.seconds), f"{CERTIFIED_FAMILIES[profile.family].title} problem") + tolerance
 
 
 def _fastest_finding(profile: PerformanceProfile) -> str | None:
@@ -107,7 +106,7 @@ def _outcome_table(summary: pd.DataFrame) -> Table:
     rows = []
     for own in groups(summary, ["formulation", "solver"])[:MOST_ROWS]:
         totals = own[["planned", "recorded", *STATUSES]].sum()
-        certifiable = own["family"].iloc[0] in ("robust", "mkl")
+        certifiable = own["family"].iloc[0] in CERTIFIED_FAMILIES
         good = totals[list(ANSWERED) if certifiable else ["uncertified"]].sum()
         rows.append(
             {

@@ -37,11 +37,6 @@ _COLOURS = (
 )
 _MARKERS = ("o", "s", "D", "^", "v", "P", "X", "<", ">", "p", "h", "*", "d")
 _DASHES = ("-", (0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (8, 3)), (0, (4, 1.5, 1, 1.5, 1, 1.5)))
-# Those most often drawn together come first, so that no two of them share a colour.
-_FIRST = (
-    *("robust_ipm", "mkl_newton", "svc", "qp_unfolded", "qcqp_unfolded"),
-    *("silp_unfolded", "silp_compact", "socp_compact", "socp_dual", "socp_primal"),
-)
 _SETTINGS = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -76,7 +71,8 @@ class Palette:
     """A colour and a marker for each formulation. A shipped formulation has the same ones in every sweep."""
 
     def __init__(self, formulations: Iterable[str] = ()) -> None:
-        shipped = dict.fromkeys((*_FIRST, *catalog("formulations")))
+        entries = catalog("formulations")
+        shipped = sorted(entries, key=lambda name: entries[name].get("colour", math.inf))
         self._looks = dict(zip(shipped, zip(cycle(_COLOURS), cycle(_MARKERS)), strict=False))
         present = list(dict.fromkeys(formulations))
         for name in sorted(set(present) - set(shipped)):

@@ -49,11 +49,11 @@ class Publisher:
     def __init__(self, folder: Path, tracking: Tracking) -> None:
         self._folder = folder.absolute()
         self._tracking = tracking
-        self._helper: _PublishingProcess | None = None
+        self._background: _BackgroundProcess | None = None
 
     def __enter__(self) -> Self:
         with suppress(OSError):  # finish tries again, and reports it
-            self._helper = _PublishingProcess(self._folder, self._tracking)
+            self._background = _BackgroundProcess(self._folder, self._tracking)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -61,12 +61,12 @@ class Publisher:
 
     def pause(self) -> None:
         """End background work for good, so that it cannot disturb timed solves. Takes a few seconds at most."""
-        if self._helper is None:
+        if self._background is None:
             return
-        self._helper.send("pause")
+        self._background.send("pause")
         deadline = time.monotonic() + STOP_SECONDS
         while time.monotonic() < deadline:
-            if "paused" in self._helper.receive():
+            if "paused" in self._background.receive():
                 return
         self._stop()
 
@@ -88,23 +88,23 @@ class Publisher:
             self._stop()
             return self._unpublished("the sweep was interrupted")
         try:
-            if self._helper is None or self._helper.process.poll() is not None:
+            if self._background is None or self._background.process.poll() is not None:
                 self._stop()
-                self._helper = _PublishingProcess(self._folder, self._tracking)
-            self._helper.send("finish")
-            return self._outcome(self._helper, patient or not is_server(self._tracking.uri), progress)
+                self._background = _BackgroundProcess(self._folder, self._tracking)
+            self._background.send("finish")
+            return self._outcome(self._background, patient or not is_server(self._tracking.uri), progress)
         except (OSError, psutil.Error) as error:
             return self._unpublished(str(error))
         finally:
             self._stop()
 
     def _outcome(
-        self, helper: "_PublishingProcess", patient: bool, progress: Callable[[int, int], None] | None
+        self, background: "_BackgroundProcess", patient: bool, progress: Callable[[int, int], None] | None
     ) -> Published:
-        heard, worked = time.monotonic(), helper.cpu_seconds()
+        heard, worked = time.monotonic(), background.cpu_seconds()
         began = None
         while time.monotonic() - heard < STALL_SECONDS:
-            event = helper.receive()
+            event = background.receive()
             if "done" in event:
                 return Published(ok=True, message=f"MLflow: published to {self._tracking}.{event['done']}")
             if "failed" in event:
@@ -117,8 +117,8 @@ class Publisher:
                 if not patient and written < total and time.monotonic() - began > STALL_SECONDS + written:
                     return self._unpublished(f"the server is slow, with {total - written} runs still to write")
             # Importing, migrating and reading are silent, and slow on a busy machine, but they use the CPU.
-            if event or helper.cpu_seconds() - worked > _BUSY_CPU_SECONDS:
-                heard, worked = time.monotonic(), helper.cpu_seconds()
+            if event or background.cpu_seconds() - worked > _BUSY_CPU_SECONDS:
+                heard, worked = time.monotonic(), background.cpu_seconds()
         return self._unpublished(f"no answer for {STALL_SECONDS:g} seconds")
 
     def _unpublished(self, reason: str) -> Published:
@@ -129,12 +129,12 @@ class Publisher:
         )
 
     def _stop(self) -> None:
-        if self._helper is not None:
-            lifeline.stop(self._helper.process, STOP_SECONDS)
-            self._helper = None
+        if self._background is not None:
+            lifeline.stop(self._background.process, STOP_SECONDS)
+            self._background = None
 
 
-class _PublishingProcess:
+class _BackgroundProcess:
     """The publishing process. A thread drains its output, so that it never waits for the driver."""
 
     def __init__(self, folder: Path, tracking: Tracking) -> None:

@@ -20,13 +20,11 @@ from marginbench._analysis.labels import SCALING_LABELS, method, settings, text
 from marginbench._analysis.summary import summarize
 from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
+from marginbench.tasks._released.format_1 import MLFLOW_METRICS, in_order
+from marginbench.tasks._worker.records import MEASURES
 
-_METRICS = (
-    *("accuracy", "accuracy_std", "accuracy_low", "accuracy_high", "certified_accuracy", "attacked_accuracy"),
-    *("gap", "objective", "iterations", "components", "r_t"),
-    *("prepare_seconds", "build_seconds", "solve_seconds", "certify_seconds", "wall_seconds", "peak_mb", "rise_mb"),
-)
-_FOLD_COLUMNS = ("repeat", "fold", "status", "message", "accuracy", "kernel_weights", "selected")
+_METRICS = in_order((name for measure in MEASURES.values() for name in measure.metrics), MLFLOW_METRICS)
+_FOLD_COLUMNS = ("repeat", "fold", "status", "message", "has_model", "accuracy", "kernel_weights", "selected")
 _NAME_LENGTH, _KEY_PART_LENGTH, _TEXT_LENGTH = 250, 180, 5000  # within MLflow's limits
 _DATASET_NAME_LENGTH = 500
 
@@ -114,7 +112,7 @@ def _configuration_record(summary_row: Row, folds: Sequence[Row], naming: Sequen
 
 
 def _run_name(summary_row: Row, naming: Sequence[str]) -> str:
-    """``qcqp_unfolded/scs wine noise=0.3``, or ``mkl_newton synthetic examples=200``."""
+    """``qcqp_unfolded/scs wine noise=0.3``, or ``svc synthetic examples=200``."""
     size = f"{summary_row['axis']}={summary_row['size']}" if pd.notna(summary_row["axis"]) else ""
     rest = settings(summary_row, [name for name in naming if name not in ("solver", *SCALING_LABELS)])
     return " ".join(filter(None, (method(summary_row), text(summary_row["dataset"]), size, rest)))
@@ -130,7 +128,7 @@ def _outcome_tags(folds: Sequence[Row]) -> dict[str, str]:
     failures = [
         f"repeat {fold['repeat']} fold {fold['fold']}: {fold['status']} {text(fold['message'])}".strip()
         for fold in folds
-        if pd.isna(fold["accuracy"])
+        if not fold["has_model"]
     ]
     chosen = Counter(settings(fold["selected"], fold["selected"]) for fold in folds if fold["selected"])
     if failures:
@@ -176,14 +174,14 @@ def sweep_record(results: Results) -> RunRecord:
     environment = results.environment
     tags = {
         "folder": _clip(str(results.folder.absolute())),
-        "complete": str(rows["accuracy"].count() >= planned).lower(),
+        "complete": str(rows["has_model"].sum() >= planned).lower(),
         "fold_solves": f"{len(rows)} of {planned}",
         "outcomes": ", ".join(f"{count} {status}" for status, count in statuses.items()),
         "versions": ", ".join(f"{name} {version}" for name, version in environment.get("versions", {}).items()),
         **{name: str(environment[name]) for name in ("python", "platform", "cpu") if name in environment},
         **notes,
     }
-    failed = "error" in statuses or "crashed" in statuses or not rows["accuracy"].count()
+    failed = "error" in statuses or "crashed" in statuses or not rows["has_model"].any()
     # The metrics are dated by the rows behind them, so that logging them again adds nothing.
     ended = _last_finished(rows.loc[rows["axis"].notna(), "finished"])
     return RunRecord(

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 from marginbench._analysis.labels import text
-from marginbench._config.compose import BLOCKS, defaults
+from marginbench._config.defaults import BLOCKS, defaults
 
 # These say where files are kept and where the solves run. They change no result, so the command leaves them out.
 _IGNORED_KEYS = ("output", "study_output", "relative_to", "cluster", "tracking", "store")

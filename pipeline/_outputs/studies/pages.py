@@ -1,4 +1,4 @@
-"""The shipped studies by name, and writing one's page."""
+"""Writing a study's page. Each study is a module of this package with a ``TITLE`` and ``sections(results)``."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +11,6 @@ if TYPE_CHECKING:
 
     from marginbench._outputs.html.blocks import Table
     from marginbench._store.results import Results
-
-# Each is a module of this package with a TITLE and `sections(results)`, imported only when it is needed.
-STUDIES = ("complexity", "robust_table2", "robust_table3", "robust_readings", "protein", "mkl_accuracy", "mfeat")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ class FoldResults:
     """Each configuration's fold-solves that gave a model. A configuration is given as its row of the summary."""
 
     def __init__(self, rows: pd.DataFrame) -> None:
-        self._rows = rows[rows["accuracy"].notna()].set_index(["repeat", "fold"])
+        self._rows = rows[rows["has_model"]].set_index(["repeat", "fold"])
         self._positions = self._rows.groupby("configuration").indices
 
     def of(self, summary: Row) -> pd.DataFrame:

@@ -36,7 +36,7 @@ class Axis(Generic[T]):
         default: A value, or something *automatic* that is worked out for each configuration. The name of a fold axis
             stands for that axis's value. Null or any other word stands for the family's default, or else for None.
         selectable: Whether ``select`` may choose it by inner cross-validation.
-        overridden_by: An axis whose value, unless it is None, makes this one unused.
+        overridden_by: The name of an axis whose value, unless it is None, makes this one unused.
         curve: Its label in a figure, if the report should draw accuracy against it.
         logarithmic: Whether that figure has a log scale.
         warm_up: Gives the untimed warm-up solve's value from the real one's, so that both run the same code. Without
@@ -49,7 +49,7 @@ class Axis(Generic[T]):
     check: Check[T]
     default: Any
     selectable: bool = False
-    overridden_by: "Axis[Any] | None" = None
+    overridden_by: str | None = None
     curve: str | None = None
     logarithmic: bool = False
     warm_up: Callable[[Any], T] | None = None
@@ -88,9 +88,6 @@ NOISE_ON: Axis[Any] = Axis(
     name="noise_on", type=str, stage=Stage.FOLD, check=one_of(*get_args(NoiseOn)), default="both"
 )
 
-N_COMPONENTS = Axis(
-    name="n_components", type=int, stage=Stage.KERNELS, check=whole(1), default=None, curve="components"
-)
 R_A = Axis(
     name="r_a",
     type=float,
@@ -98,9 +95,12 @@ R_A = Axis(
     check=number(above=0, at_most=1),
     default=None,
     selectable=True,
-    overridden_by=N_COMPONENTS,
+    overridden_by="n_components",
     curve="R_a",
     warm_up=lambda _: 0.9,  # below 1, so that eigenvectors are computed
+)
+N_COMPONENTS = Axis(
+    name="n_components", type=int, stage=Stage.KERNELS, check=whole(1), default=None, curve="components"
 )
 COMPONENTS_FROM = Axis(
     name="components_from", type=str, stage=Stage.KERNELS, check=one_of("noisy", "clean"), default="noisy"

@@ -57,5 +57,13 @@ class Measure(Generic[SourceT]):
         value = self.compute(source) if self.compute else getattr(source, self.name)
         return None if value is None else self.type(value)
 
+    @property
+    def metrics(self) -> list[str]:
+        """The columns of the summary that MLflow gets for it."""
+        if self.aggregate is None or not self.logged:
+            return []
+        suffixes = ["_std", *(["_low", "_high"] if self.interval else [])] if self.spread else []
+        return [self.name + suffix for suffix in ("", *suffixes)]
+
     def is_worse(self, change: float) -> bool:
         return self.better is not None and self.better.value * change < 0

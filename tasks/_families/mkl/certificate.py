@@ -10,9 +10,10 @@ from scipy.special import entr
 
 from marginbench.tasks._common.errors import InputError, unknown
 from marginbench.tasks._common.types import Floats
+from marginbench.tasks._families._base.axes import LOSSES
 from marginbench.tasks._families._base.balance import balancing_factors
 from marginbench.tasks._families._base.solution import Certificate, Status
-from marginbench.tasks._families.mkl.problem import LOSSES, MKLModel, MKLMultipliers, MKLProblem, MKLSolution
+from marginbench.tasks._families.mkl.problem import MKLModel, MKLMultipliers, MKLProblem, MKLSolution
 
 # A solver's zero weight may come back negative by this share of the largest.
 _WEIGHT_ROUNDING = 1e-6

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from marginbench._analysis.exponents import PUBLISHED
-from marginbench._config.compose import compose, defaults
+from marginbench._config.compose import compose
+from marginbench._config.defaults import defaults, studies
 from marginbench._config.settings import parse_settings
 from marginbench._outputs.studies.command import command
-from marginbench._outputs.studies.pages import STUDIES
 from marginbench.tasks._kernels.spec import parse_kernels
 
 SMALL = ["experiment=robust_table2", "datasets=[iris]", "r_a=0.6", "folds=2", "repeats=1"]
@@ -63,7 +63,7 @@ def test_the_external_data_is_found_from_the_checkout(external, plan_of, monkeyp
 )
 def test_every_page_survives_a_sweep_with_no_model(results_of, page_of, tmp_path, arguments, status):
     results = results_of(arguments, lambda row: status and {"status": status})
-    for study in STUDIES:
+    for study in studies():
         page, _ = page_of(results, study)
         assert ("ended in an error" if status else "Nothing has an outcome yet") in page
         assert "secret" not in page

@@ -1,7 +1,8 @@
 import pytest
 import yaml
 
-from marginbench._config.compose import compose, defaults, group_options
+from marginbench._config.compose import compose
+from marginbench._config.defaults import defaults, group_options
 from marginbench._config.settings import parse_settings
 from marginbench._plan.plan import make_plan
 

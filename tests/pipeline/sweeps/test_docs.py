@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from marginbench._config.compose import defaults
+from marginbench._config.defaults import defaults
 from marginbench._store.columns import COLUMNS
 from marginbench.tasks._common.catalog import catalog
 
@@ -71,7 +71,7 @@ def test_every_key_column_and_formulation_is_documented():
         (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8") for name in ("sweeps", "clusters", "formulations")
     )
     axes = {"dataset", "kernel", "formulation"}
-    names = {*keys(defaults()), *COLUMNS, *catalog("formulations")} - axes - {"trace"}
+    names = {*keys(defaults()), *COLUMNS, *catalog("formulations")} - axes - {"trace", "has_model"}
     assert {name for name in names if f"`{name}`" not in text} == set()
 
 

@@ -4,9 +4,9 @@ import psutil
 import pytest
 
 from marginbench._config.cluster import parse_cluster
-from marginbench._config.compose import defaults
+from marginbench._config.defaults import defaults
 from marginbench._run.cluster.connection import Cluster
-from marginbench._run.resuming import standing
+from marginbench._run.resuming import kept_outcomes
 from marginbench.tasks._worker.supervisor import Limits
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="limits are exact only on Linux")
@@ -87,6 +87,8 @@ def test_more_memory_for_each_job_counts_as_a_raised_limit():
             {**defaults()["cluster"], "backend": "slurm", "workers": 1, "options": {"cores": 1, "memory": memory}}
         )
         assert (
-            bool(standing([("key", record)], Limits(seconds=1, memory=None), Cluster(cluster, print).default_memory))
+            bool(
+                kept_outcomes([("key", record)], Limits(seconds=1, memory=None), Cluster(cluster, print).default_memory)
+            )
             == stands
         )

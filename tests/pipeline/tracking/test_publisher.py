@@ -8,8 +8,9 @@ import sys
 import psutil
 import pytest
 
+from marginbench._config.tracking import Tracking, resolve_uri
 from marginbench._outputs.mlflow import lifeline
-from marginbench._outputs.mlflow.publisher import Publisher, Tracking, resolve_uri
+from marginbench._outputs.mlflow.publisher import Publisher
 
 DRIVER = """
 import sys, time

@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from marginbench._config.tracking import sqlite_path
-from marginbench._outputs.mlflow.publisher import Tracking, redact, resolve_uri
+from marginbench._config.tracking import Tracking, redact, resolve_uri, sqlite_path
 from marginbench.tasks._common.errors import InputError
 
 

@@ -17,7 +17,7 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 
 from marginbench import InputError, MarginbenchError, MKLClassifier, RobustSVC
 from marginbench.tasks._common.catalog import catalog, locate
-from marginbench.tasks._families._base import estimator
+from marginbench.tasks._families._base.certified import CertifiedFamily
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -130,9 +130,9 @@ def test_class_weights_multiply_sample_weights(make, iris):
 @pytest.fixture
 def solves(monkeypatch):
     """The options of each solve."""
-    seen, solve = [], estimator.solve_certified
+    seen, solve = [], CertifiedFamily.solve_problem
     monkeypatch.setattr(
-        estimator, "solve_certified", lambda *args, **options: seen.append(options) or solve(*args, **options)
+        CertifiedFamily, "solve_problem", lambda *args, **options: seen.append(options) or solve(*args, **options)
     )
     return seen
 
@@ -176,9 +176,9 @@ def test_a_bad_answer_is_inaccurate_and_warns(make, iris, monkeypatch):
             solution = locate(target)(problem, tol=tol)
             return replace(solution, model=replace(solution.model, intercept=np.array([5.0, 0, 0])))
 
-        return locate(target) if target.endswith("certify") else solve
+        return solve
 
-    monkeypatch.setattr("marginbench.tasks._families._base.formulation.locate", spoiling)
+    monkeypatch.setattr("marginbench.tasks._families._base.certified.locate", spoiling)
     with pytest.warns(ConvergenceWarning, match="inaccurate: the certified gap"):
         model = make().fit(*iris)
     assert model.status_ == "inaccurate"
@@ -259,8 +259,8 @@ def test_a_model_with_nan_is_not_kept(make, iris, monkeypatch):
             spoilt = {name: value * np.nan for name, value in vars(solution.model).items() if name != "intercept"}
             return replace(solution, model=replace(solution.model, **spoilt))
 
-        return locate(target) if target.endswith("certify") else solve
+        return solve
 
-    monkeypatch.setattr("marginbench.tasks._families._base.formulation.locate", spoiling)
+    monkeypatch.setattr("marginbench.tasks._families._base.certified.locate", spoiling)
     with pytest.raises(MarginbenchError, match=r"found no model: .*NaN"):
         make().fit(*iris)

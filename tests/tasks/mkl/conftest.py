@@ -7,8 +7,9 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from marginbench.tasks._data.load import load_dataset
 from marginbench.tasks._data.spec import parse_dataset
-from marginbench.tasks._families._base.formulation import shipped_formulation, solve_certified
+from marginbench.tasks._families._base.formulation import shipped_formulation
 from marginbench.tasks._families.mkl.problem import MKLProblem
+from marginbench.tasks._families.registry import solve_certified
 from marginbench.tasks._kernels.stack import DenseStack
 
 

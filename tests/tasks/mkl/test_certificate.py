@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._families._base.axes import LOSSES
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.mkl.certificate import certify
-from marginbench.tasks._families.mkl.problem import LOSSES, MKLModel, MKLMultipliers
+from marginbench.tasks._families.mkl.problem import MKLModel, MKLMultipliers
 from marginbench.tasks._families.mkl.scoring import pair_distances
 from marginbench.tasks._kernels.stack import DenseStack
 

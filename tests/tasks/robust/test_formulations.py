@@ -7,7 +7,8 @@ from sklearn.svm import SVC
 
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError, TooLargeError
-from marginbench.tasks._families._base.formulation import shipped_formulation, solve_certified
+from marginbench.tasks._families._base.formulation import shipped_formulation
+from marginbench.tasks._families.registry import solve_certified
 from marginbench.tasks._families.robust.certificate import certify
 from marginbench.tasks._families.robust.conic.dual import msvm_dual, socp_dual
 from marginbench.tasks._families.robust.conic.primal import msvm_primal, socp_compact, socp_primal

@@ -3,7 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from marginbench.tasks._families._base.formulation import shipped_formulation, solve_certified
+from marginbench.tasks._families._base.formulation import shipped_formulation
+from marginbench.tasks._families.registry import solve_certified
 from marginbench.tasks._families.robust import ties
 from marginbench.tasks._families.robust.certificate import certify
 from marginbench.tasks._families.robust.ipm.solver import robust_ipm

@@ -7,11 +7,12 @@ import cvxpy as cp
 import numpy as np
 
 from marginbench.tasks._common.errors import InputError, unknown
+from marginbench.tasks._families._base.axes import LOSSES
 from marginbench.tasks._families._base.cvxpy_runner import SolverFailedError, has_solution, solve_until_certified
 from marginbench.tasks._families.mkl.certificate import certify
 from marginbench.tasks._families.mkl.conic.multipliers import DualVariableLayout, intercept_from
 from marginbench.tasks._families.mkl.conic.scaled import ScaledProblem
-from marginbench.tasks._families.mkl.problem import LOSSES, MKLProblem, MKLSolution
+from marginbench.tasks._families.mkl.problem import MKLProblem, MKLSolution
 
 
 def check_loss_and_norm(problem: MKLProblem) -> None:

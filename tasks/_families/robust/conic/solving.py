@@ -8,7 +8,12 @@ import cvxpy as cp
 import numpy as np
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._families._base.cvxpy_runner import CompiledModel, SolverFailedError, solve_until_certified
+from marginbench.tasks._families._base.cvxpy_runner import (
+    CompiledModel,
+    SolverFailedError,
+    has_solution,
+    solve_until_certified,
+)
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.robust.certificate import RAY_TOLERANCE, certify
 from marginbench.tasks._families.robust.conic.matrices import ConstraintMatrices
@@ -42,7 +47,7 @@ def solve_conic(
 
     def read_solution_or_ray() -> RobustSolution:
         nonlocal search
-        if model.status in cp.settings.SOLUTION_PRESENT:
+        if has_solution(model):
             return read_solution()
         if problem.nu < 1:
             raise SolverFailedError(
