@@ -1,12 +1,16 @@
 import ast
+import re
 import subprocess
 import sys
 import tomllib
+from collections import Counter
 from pathlib import Path
 
 import marginbench
+from marginbench.tasks._families.registry import CERTIFIED_FAMILIES, FAMILIES
 
 ROOT = Path(__file__).parents[1]
+SOURCE = ("pipeline", "tasks", "reports")
 
 
 def imported(path):
@@ -43,3 +47,23 @@ def test_the_public_names_stay():
     released = {"RobustSVC", "MKLClassifier", "Solution", "InputError", "MarginbenchError"}
     released |= {family + kind for family in ("Robust", "MKL") for kind in ("Problem", "Model", "Multipliers")}
     assert released <= set(marginbench.__all__)
+
+
+def test_no_two_classes_share_a_name():
+    trees = [ast.parse(path.read_text(encoding="utf-8")) for folder in SOURCE for path in (ROOT / folder).rglob("*.py")]
+    names = Counter(node.name.lstrip("_") for tree in trees for node in ast.walk(tree) if type(node) is ast.ClassDef)
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_driver_names_no_family_outside_the_studies():
+    # "classifier" and "baseline" are ordinary words too, so those count only as strings and as parts of a path.
+    words = "|".join(CERTIFIED_FAMILIES)
+    anywhere = re.compile(rf"""{words}|(["'.])({"|".join(FAMILIES)})\1""", re.I)
+    paths = [path for path in (ROOT / "pipeline").rglob("*.py") if "studies" not in path.parts]
+    assert [path.name for path in paths if anywhere.search(path.read_text(encoding="utf-8"))] == []
+
+
+def test_the_manual_names_only_files_that_exist():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        named = re.findall(r"`((?:pipeline|tasks|conf|tests)/[\w./]*)`", page.read_text(encoding="utf-8"))
+        assert [name for name in named if not (ROOT / name).exists()] == [], page.name

@@ -33,7 +33,7 @@ print(time.perf_counter() - start)
 
 
 @dataclass(frozen=True)
-class Section:
+class BenchmarkSection:
     """Rows of the table of targets (work, target, measured, met), and the details behind them."""
 
     targets: list[tuple[str, str, str, bool]]
@@ -68,17 +68,17 @@ def _against_conic(case: Any, tuned: str, literal: str, problems: list[tuple[str
     return geometric_mean(ratios), table(["data", f"`{tuned}`", "Clarabel", "SCS", "ratio"], rows)
 
 
-def robust() -> Section:
+def robust() -> BenchmarkSection:
     problems = [("digits", 1797, 50), ("segment", 2310, 50), ("satimage", 4435, 50)]
     ratio, details = _against_conic(cases.robust, "robust_ipm", "socp_compact", problems)
-    return Section(
+    return BenchmarkSection(
         [("`robust_ipm` against `socp_compact`", "150x", f"{ratio:,.0f}x", ratio >= 150)],
         "## robust_ipm against socp_compact\n\nOne RBF kernel, S = 50, nu = 0.05, radius 0.1, gap 1e-4. The target "
         f"is the geometric mean of the ratios to the faster conic solver.\n\n{details}",
     )
 
 
-def robust_large() -> Section:
+def robust_large() -> BenchmarkSection:
     small, large = (measure(cases.robust, "letter", n, 100, "robust_ipm") for n in (2000, 20000))
     ratio = large.seconds / small.seconds
     whole = (large.seconds + large.extra["preparing"]) / (small.seconds + small.extra["preparing"])
@@ -88,24 +88,24 @@ def robust_large() -> Section:
     ]
     measured = f"{ratio:.1f}x ({whole:.1f}x with components), {large.peak_mb / 1e3:.2f} GB"
     met = ratio <= 10 and large.peak_mb < 2000 and large.status == "solved"
-    return Section(
+    return BenchmarkSection(
         [("`robust_ipm`, letter: 20,000 rows against 2,000", "at most 10x, under 2 GB", measured, met)],
         "## robust_ipm on letter\n\n26 classes, S = 100. The peak includes the components.\n\n"
         + table(["rows", "solve", "components", "peak MB"], rows),
     )
 
 
-def mkl() -> Section:
+def mkl() -> BenchmarkSection:
     problems = [("wine", 178, 10), ("glass", 214, 10), ("digits", 300, 10)]
     ratio, details = _against_conic(cases.mkl, "mkl_newton", "qcqp_unfolded", problems)
-    return Section(
+    return BenchmarkSection(
         [("`mkl_newton` against `qcqp_unfolded`", "1,500x", f"{ratio:,.0f}x", ratio >= 1500)],
         "## mkl_newton against qcqp_unfolded\n\nTen RBF kernels, C = 1, gap 1e-3. The target is the geometric mean "
         f"of the ratios to the faster conic solver.\n\n{details}",
     )
 
 
-def peers() -> Section:
+def peers() -> BenchmarkSection:
     ours, svc = measure(cases.mkl, "digits", 1797, 20, "mkl_newton"), measure(cases.svc_on_each, "digits", 1797, 20)
     ratio = svc.seconds / ours.seconds
     targets = [("`mkl_newton` against `SVC` on each of 20 kernels", "1x", f"{ratio:.2f}x", ratio >= 1)]
@@ -121,7 +121,7 @@ def peers() -> Section:
         ratio, share = easy.seconds / ours.seconds, ours.peak_mb / easy.peak_mb
         measured, met = f"{ratio:.0f}x, at {share:.2f} of its memory", ratio >= 30 and share <= 0.2
         rows.append(["", "EasyMKL", cell(easy), f"{easy.peak_mb:,.0f}"])
-    return Section(
+    return BenchmarkSection(
         [*targets, ("`mkl_newton` against EasyMKL", "30x, at 0.2 of its memory", measured, met)],
         "## mkl_newton against peers\n\nOn digits, from the same precomputed kernels. The peers solve different "
         "problems, to their own tolerances: `SVC` learns no weights and trains one-against-one (its accuracy is the "
@@ -130,18 +130,18 @@ def peers() -> Section:
     )
 
 
-def mkl_large() -> Section:
+def mkl_large() -> BenchmarkSection:
     result = measure(cases.mkl, "letter", 20000, 10, "mkl_newton")
     measured = f"{result.status} in {seconds(result.seconds)}, {result.peak_mb / 1e3:.2f} GB"
     met = result.status == "solved" and result.peak_mb < 4000
-    return Section(
+    return BenchmarkSection(
         [("`mkl_newton`, letter: 20,000 rows, 10 exact kernels", "solved under 4 GB", measured, met)],
         "## mkl_newton on letter\n\nThe kernels would take 32 GB, so their rows are computed on demand, inside the "
         f"solve: {cell(result)}, after {seconds(result.extra['preparing'])} to normalise them.",
     )
 
 
-def components() -> Section:
+def components() -> BenchmarkSection:
     ours, full = (measure(cases.components, "satimage", 6435, 0.99, full=full) for full in (False, True))
     ratio, error = full.seconds / ours.seconds, abs(full.extra["r_t"] - ours.extra["r_t"])
     same = full.extra["count"] == ours.extra["count"]
@@ -150,7 +150,7 @@ def components() -> Section:
         for name, result in (("ours", ours), ("full `eigh`", full))
     ]
     measured = f"{ratio:.0f}x, {'the same' if same else 'another'} S, R_t within {error:.0e}"
-    return Section(
+    return BenchmarkSection(
         [
             (
                 "components against full `eigh`",
@@ -164,7 +164,7 @@ def components() -> Section:
     )
 
 
-def paths() -> Section:
+def paths() -> BenchmarkSection:
     targets, rows = [], []
     for parameter, name, n in (("C", "digits", 1438), ("radius", "segment", 1848)):
         warm, cold = (measure(cases.path, name, n, parameter, warm=warm) for warm in (True, False))
@@ -173,7 +173,7 @@ def paths() -> Section:
             (f"a path of 10 values of {parameter}", "2x", f"{ratio:.1f}x", ratio >= 2 and warm.status == "solved")
         )
         rows.append([f"{parameter} on {name}, {n:,} rows", cell(warm), cell(cold)])
-    return Section(
+    return BenchmarkSection(
         targets,
         "## Paths\n\nTen fits of an estimator at its defaults, with C from 0.1 to 100 or radius from 0.02 to 0.2. "
         "`warm_start=True` reuses the kernels and components as well as the last solution.\n\n"
@@ -181,16 +181,18 @@ def paths() -> Section:
     )
 
 
-def start_up() -> Section:
+def start_up() -> BenchmarkSection:
     def first_fit(estimator: str) -> float:
         command = [sys.executable, "-c", FIRST_FIT.format(estimator)]
         return median(float(subprocess.check_output(command)) for _ in range(5))
 
     slowest = max(first_fit("RobustSVC"), first_fit("MKLClassifier"))
-    return Section([("a new process's first fit, imports included", "under 2 s", seconds(slowest), slowest < 2)], "")
+    return BenchmarkSection(
+        [("a new process's first fit, imports included", "under 2 s", seconds(slowest), slowest < 2)], ""
+    )
 
 
-def reliability() -> Section:
+def reliability() -> BenchmarkSection:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "marginbench", "run", str(HERE / "reliability.yaml"), f"output='{folder}'"]
         subprocess.run(command, stdout=sys.stderr, check=False)
@@ -204,7 +206,7 @@ def reliability() -> Section:
         [f"`{name}`", f"{tol:g}", *line] for (name, tol), line in zip(counts.index, counts.to_numpy(), strict=True)
     ]
     measured = f"{solved.mean():.2%} of {len(rows):,}, {false} false"
-    return Section(
+    return BenchmarkSection(
         [("solves that end `solved`", "99.5%, none falsely", measured, solved.mean() >= 0.995 and not false)],
         "## Reliability\n\nThe sweep [reliability.yaml](benchmarks/reliability.yaml): every shipped dataset, cut to "
         "400 rows, with C from 1e-3 to 1e4, nu from 0.001 to 0.99, radii from 0 to one that fuses every pair, and "

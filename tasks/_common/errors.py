@@ -5,11 +5,28 @@ from difflib import get_close_matches
 
 
 class MarginbenchError(Exception):
-    """The base of marginbench's errors. The message is one that a user can act on, without a traceback."""
+    """The base of marginbench's errors. The message is one that a user can act on, without a traceback.
+
+    Examples
+    --------
+    >>> from marginbench import InputError, MarginbenchError
+    >>> issubclass(InputError, MarginbenchError)
+    True
+    """
 
 
 class InputError(MarginbenchError, ValueError):
-    """Bad data, config or arguments."""
+    """Bad data, config or arguments. It is also a ``ValueError``.
+
+    Examples
+    --------
+    >>> from marginbench import InputError, RobustSVC
+    >>> try:
+    ...     RobustSVC(nu=2).fit([[0], [1]], [0, 1])
+    ... except InputError as error:
+    ...     print(error)
+    nu must be a finite number above 0 and at most 1, not 2
+    """
 
 
 class TooLargeError(MarginbenchError, MemoryError):

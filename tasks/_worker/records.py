@@ -1,7 +1,6 @@
 """A fold-solve's record: the value of each declared measure, by name, as the ledger stores it."""
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 from marginbench.tasks._families._base.family import Family
@@ -22,13 +21,9 @@ _FROM_CONFUSION = [measure for measure in _SHARED if measure.of is Confusion]
 
 def measure(family: Family[Any], *sources: object) -> Record:
     """The family's measures that are computed from these values. Those that come out as None are left out."""
-    values = ((own.name, own.value(source)) for source in sources for own in _computed_from(family, type(source)))
+    declared = (*_SHARED, *family.measures)
+    values = ((own.name, own.value(source)) for source in sources for own in declared if isinstance(source, own.of))
     return {name: value for name, value in values if value is not None}
-
-
-@cache
-def _computed_from(family: Family[Any], kind: type) -> list[Measure[Any]]:
-    return [own for own in (*_SHARED, *family.measures) if own.of in kind.__mro__]
 
 
 def record_of(job: Job, answer: Answer) -> Record:

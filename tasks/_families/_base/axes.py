@@ -75,7 +75,7 @@ def _installed_solver(key: str, value: Any) -> str:
     return name
 
 
-def _unchanged(value: T) -> T:
+def _unchanged(value: str) -> str:
     return value
 
 

@@ -1,5 +1,6 @@
 """How a measure is declared. ``_worker/measures.py`` has those that families share, and a family's folder its own."""
 
+import builtins
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -40,8 +41,8 @@ class Measure(Generic[SourceT]):
     """
 
     name: str
-    type: type
-    of: Callable[..., SourceT]
+    type: builtins.type
+    of: builtins.type[SourceT]
     compute: Callable[[SourceT], Any] | None = None
     aggregate: Aggregate | None = None
     better: Better | None = None

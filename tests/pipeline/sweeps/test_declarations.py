@@ -1,0 +1,99 @@
+"""What derives from the declarations of axes and families holds for every one of them."""
+
+import pickle
+import random
+from contextlib import closing
+
+import pytest
+from sklearn.datasets import load_wine
+
+from marginbench import MKLClassifier, RobustSVC
+from marginbench._config.compose import Composed
+from marginbench._config.defaults import defaults
+from marginbench._config.settings import parse_settings
+from marginbench._outputs.terminal import Terminal
+from marginbench._plan.plan import make_plan
+from marginbench._run.selection import inner_jobs
+from marginbench._store.ledger import Ledger
+from marginbench.tasks._families._base.solution import Status
+from marginbench.tasks._families.registry import AXES
+from marginbench.tasks._worker.job import Fold
+from marginbench.tasks._worker.records import completed, record_of
+from marginbench.tasks._worker.runner import Runner
+
+# A value of each axis that differs from its default in every family.
+OTHER_VALUES = {
+    "noise": 0.2,
+    "seed": 1,
+    "feature_scaling": "none",
+    "noise_on": "test",
+    "r_a": 0.5,
+    "n_components": 3,
+    "components_from": "clean",
+    "radius": 0.7,
+    "c": 2,
+    "nu": 0.5,
+    "norm": 2,
+    "loss": "logistic",
+    "kappa": 3,
+    "solver": "scs",
+    "tol": 0.01,
+    "ties": "wrong",
+}
+
+
+def plan_of(folder, **keys):
+    folders = dict.fromkeys(defaults()["relative_to"], str(folder))
+    config = {**defaults(), "datasets": "iris", "output": str(folder / "out"), "relative_to": folders, "folds": 2}
+    return make_plan(parse_settings(Composed(data={**config, **keys})))
+
+
+@pytest.mark.parametrize("seed", range(len(AXES)))
+def test_every_axis_tells_configurations_apart_in_keys_ids_and_printed_names(seed, lab):
+    assert OTHER_VALUES.keys() == AXES.keys()
+    moved = {list(AXES)[seed], *random.Random(seed).sample(sorted(AXES), 3)}
+    values = {name: [AXES[name].default, OTHER_VALUES[name]] for name in moved}
+    found = plan_of(lab.folder, formulations=["socp_compact", "conjugate_dual", "svc"], **values).configurations
+    assert all(len({own.labels.get(name) for own in found}) > 1 for name in moved)
+    for name_of in (lambda own: own.id, lambda own: own.job(own.folds[0]).key, lambda own: Terminal.name(own.labels)):
+        assert len(set(map(name_of, found))) == len(found)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "keys"),
+    [
+        (RobustSVC(radius=0.1, tol=1e-4), {"formulations": "robust_ipm", "radius": 0.1}),
+        (RobustSVC(kernel="rbf_bank", radius=0.1, tol=1e-4), {"formulations": "robust_ipm", "radius": 0.1}),
+        (MKLClassifier(), {"formulations": "mkl_newton"}),
+    ],
+)
+def test_a_sweep_and_an_estimator_solve_the_same_problem(estimator, keys, lab, monkeypatch):
+    monkeypatch.setattr("gc.freeze", lambda: None)
+    kernels = getattr(estimator, "kernel", None)
+    plan = plan_of(lab.folder, datasets="wine", feature_scaling="none", kernels=kernels, **keys)
+    job = plan.configurations[0].job(Fold(repeat=0, index=None))
+    data = pickle.loads(plan.payloads[job.data])
+    answer = Runner().run_or_raise(job, data)
+    assert (answer.status, answer.has_model) == (Status.SOLVED, True)
+    # A refit is not scored, and has a model all the same.
+    assert "accuracy" not in record_of(job, answer)
+    assert answer.measures["objective"] == estimator.fit(*load_wine(return_X_y=True)).objective_
+
+
+def test_only_a_record_of_the_first_release_shows_its_model_by_its_accuracy():
+    records = [{"accuracy": 0.0}, {"status": "error"}, {"has_model": True}, {"has_model": False, "accuracy": 1.0}]
+    assert [completed(record)["has_model"] for record in records] == [True, False, True, False]
+
+
+def test_plan_and_run_agree_on_a_fold_whose_inner_solves_all_timed_out(lab):
+    keys = {"formulations": "svc", "c": [1, 10], "select": "c", "inner_folds": 2}
+    (configuration,) = plan_of(lab.folder, **keys).configurations
+    (lab.folder / "out").mkdir()
+    timeout = {"status": "timeout", "limit_seconds": 600}
+    with closing(Ledger(lab.folder / "out", create=True)) as ledger:
+        ledger.record((job.key, timeout) for job in inner_jobs(configuration, configuration.folds))
+    sweep = lab.sweep(**keys)
+    assert "(0 run now)" in lab("run", sweep).out
+    assert lab.table()["status"].tolist() == ["timeout"] * 2
+    assert "10 done, 0 to run" in lab("plan", sweep).out
+    assert "0 done, 10 to run" in lab("plan", sweep, "limits.seconds=601").out
