@@ -5,6 +5,7 @@ datasets:
 formulations:
   - mkl_newton
   - svc
+  # mkl_newton under another name. Stored keys hold this path, which tasks/_released/import_paths.py keeps importable.
   - {name: mkl_single, family: mkl, _target_: marginbench.tasks._mkl.newton.mkl_newton}
 kernels: [views]
 folds: 5

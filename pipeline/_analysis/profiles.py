@@ -51,7 +51,7 @@ def performance_profiles(rows: pd.DataFrame) -> list[PerformanceProfile]:
     rows = rows.assign(
         problem_id=group_numbers(rows, ["problem", "tol"]), method_id=group_numbers(rows, ["formulation", "solver"])
     )
-    # Settings that do not change the problem, such as how ties count, solve it again. Count it only once.
+    # Settings that do not change the problem, such as how ties count, give it several rows. Count it only once.
     rows = rows.drop_duplicates(["problem_id", "method_id"])
     attempted = np.zeros((rows["problem_id"].max() + 1, rows["method_id"].max() + 1), dtype=bool)
     attempted[rows["problem_id"], rows["method_id"]] = True

@@ -19,7 +19,7 @@ from marginbench._store.ledger import Ledger
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._worker.job import Fold
 from marginbench.tasks._worker.measures import CONFUSION
-from marginbench.tasks._worker.records import MEASURES, record_of
+from marginbench.tasks._worker.records import MEASURES, records_of
 from marginbench.tasks._worker.runner import Runner
 
 
@@ -55,7 +55,8 @@ def main(arguments: Sequence[str]) -> int:
         if given.pdb:
             pdb.post_mortem(error.__traceback__)
         return 1
-    for name, value in record_of(job, answer).items():
+    ((_, record),) = records_of(job, answer)
+    for name, value in record.items():
         if MEASURES[name].exported and name != CONFUSION.name:
             terminal.say(f"{name}: {value}")
     return 0

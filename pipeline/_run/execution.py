@@ -21,9 +21,9 @@ from marginbench._store.ledger import Ledger
 from marginbench.tasks._families._base.axes import SOLVER
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.answer import Answer
-from marginbench.tasks._worker.job import Fold, Job
+from marginbench.tasks._worker.job import Fold, Job, sharing_solves
 from marginbench.tasks._worker.measures import STATUS
-from marginbench.tasks._worker.records import Record, record_of
+from marginbench.tasks._worker.records import Record, records_of
 
 _COMMIT_SECONDS = 0.2  # results are committed together, at most this often
 Work = tuple[Configuration, Job]
@@ -100,7 +100,7 @@ class _Execution:
             owners[kind(job)] = configuration
         if missing := [job for key, job in jobs.items() if key not in self._outcomes]:
             timed = missing[0].timed
-            backlog = Backlog(missing, self._estimates(jobs, owners), shuffle=timed)
+            backlog = Backlog(sharing_solves(missing), self._estimates(jobs, owners), shuffle=timed)
             dispatcher = self._dispatcher(backlog, exclusive=timed and self._cluster.settings.time_alone)
             with self._display.progress(title, total=len(jobs), done=len(jobs) - len(missing)) as advance:
                 self._record(iter(dispatcher), owners, advance)
@@ -134,15 +134,16 @@ class _Execution:
         saved = 0.0
         try:
             for answered in answers:
-                for job, answer in answered:
-                    unsaved.append((key := job.key, record := record_of(job, answer)))
+                rows = [(row, record, answer) for job, answer in answered for row, record in records_of(job, answer)]
+                for row, record, answer in rows:
+                    unsaved.append((key := row.key, record))
                     self._outcomes[key] = Outcome.of(record)
-                    self._display.outcome(owners[kind(job)].labels, job.fold, answer)
+                    self._display.outcome(owners[kind(row)].labels, row.fold, answer)
                 if unsaved and time.monotonic() - saved > _COMMIT_SECONDS:
                     self._ledger.record(unsaved)
                     unsaved, saved = [], time.monotonic()
-                self.ran += len(answered)
-                advance(len(answered))
+                self.ran += len(rows)
+                advance(len(rows))
         finally:
             self._ledger.record(unsaved)
 

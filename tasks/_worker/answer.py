@@ -1,6 +1,6 @@
 """What a worker reports about one fold-solve. A Dask worker imports this, so it loads no solver."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,7 +25,8 @@ class Answer:
 
     Attributes:
         has_model: Whether it gave a model. Only such fold-solves have scores, and enter the summary's means.
-        measures: What was computed from the fold, the problem, the fit and the predictions, by the measure's name.
+        measures: What was computed from the fold, the problem and the fit, by the measure's name.
+        scores: Likewise from the test examples, for each of the job's rows. Empty if no model was scored.
         threads: The most threads that a numerical library could use.
         prepare_seconds: The CPU time for the fold, its kernels and the problem.
         wall_seconds: The whole fold-solve, by the clock.
@@ -40,6 +41,7 @@ class Answer:
     message: str | None = None
     traceback: str | None = None
     measures: Mapping[str, Any] = field(default_factory=dict)
+    scores: Sequence[Mapping[str, Any]] = ()
     threads: int | None = None
     prepare_seconds: float | None = None
     wall_seconds: float | None = None

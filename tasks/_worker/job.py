@@ -1,7 +1,7 @@
 """What a worker needs to run one fold-solve, and the key that identifies its result."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -91,9 +91,17 @@ class SweepMethod(Method):
         return digest(self.formulation.family, kernels, *stage_values(self, Stage.PROBLEM))
 
     @cached_property
+    def solve_identity(self) -> str:
+        """Equal for methods that differ only in how they score the model."""
+        return digest(*self._up_to_solving)
+
+    @cached_property
     def identity(self) -> str:
-        later = (*stage_values(self, Stage.SOLVER), *stage_values(self, Stage.SCORING))
-        return digest(self.problem_identity, formulation_identity(self.formulation), *later)
+        return digest(*self._up_to_solving, *stage_values(self, Stage.SCORING))
+
+    @cached_property
+    def _up_to_solving(self) -> tuple[Any, ...]:
+        return self.problem_identity, formulation_identity(self.formulation), *stage_values(self, Stage.SOLVER)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -112,12 +120,18 @@ class Fold:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Job:
-    """One fold-solve. ``data`` names the payload that holds its rows."""
+    """One fold-solve.
+
+    Attributes:
+        data: The name of the payload that holds its rows.
+        also_scored: Methods that differ from ``method`` only in scoring. Each gets a row from the same solve.
+    """
 
     protocol: Protocol
     fold: Fold
     method: SweepMethod
     data: str
+    also_scored: tuple[SweepMethod, ...] = ()
 
     @property
     def key(self) -> str:
@@ -134,6 +148,22 @@ class Job:
         """Whether its time goes into an exponent."""
         return self.protocol.size is not None
 
+    def rows(self) -> list["Job"]:
+        """A job for each row of the results that this one gives."""
+        if not self.also_scored:
+            return [self]
+        return [replace(self, method=method, also_scored=()) for method in (self.method, *self.also_scored)]
+
     def _on_fold(self, identity: str) -> str:
         fold = self.fold
         return text_digest(f"{self.protocol.identity} {fold.repeat} {fold.index} {fold.inner} {identity}")
+
+
+def sharing_solves(jobs: Iterable[Job]) -> list[Job]:
+    """The jobs, with those that differ only in axes of the scoring stage joined into one."""
+    joined: dict[object, Job] = {}
+    for job in jobs:
+        solve = (job.protocol.identity, job.fold, job.method.solve_identity)
+        first = joined.get(solve)
+        joined[solve] = job if first is None else replace(first, also_scored=(*first.also_scored, job.method))
+    return list(joined.values())

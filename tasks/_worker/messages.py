@@ -35,7 +35,8 @@ class Phase(StrEnum):
     STARTING = "starting"
     WARMING_UP = "warming up"
     PREPARING = "preparing"
-    SOLVING = "solving"
+    SOLVING = "solving"  # with the scoring for the job's first row
+    SCORING = "scoring"  # for a further row
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,8 +26,11 @@ def measure(family: Family[Any], *sources: object) -> Record:
     return {name: value for name, value in values if value is not None}
 
 
-def record_of(job: Job, answer: Answer) -> Record:
-    return {**answer.measures, **measure(job.method.family, job, answer, answer.provenance)}
+def records_of(job: Job, answer: Answer) -> list[tuple[Job, Record]]:
+    """Each of the job's rows with its record. They share all but their scores."""
+    rows = job.rows()
+    shared = {**answer.measures, **measure(job.method.family, job, answer, answer.provenance)}
+    return [(row, {**shared, **scores}) for row, scores in zip(rows, answer.scores or [{}] * len(rows), strict=True)]
 
 
 def completed(record: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -6,9 +6,9 @@ import pickle
 import random
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from threadpoolctl import threadpool_info
@@ -54,6 +54,7 @@ class _Measurements:
         message: str | None,
         *,
         has_model: bool = False,
+        scores: Sequence[Record] = (),
         refitted: bytes | None = None,
         traceback: str | None = None,
     ) -> Answer:
@@ -63,6 +64,7 @@ class _Measurements:
             message=message or None,
             traceback=traceback,
             measures=self.measures,
+            scores=scores,
             threads=self.threads,
             prepare_seconds=self.prepare_seconds,
             wall_seconds=None if self.started is None else time.perf_counter() - self.started,
@@ -72,10 +74,14 @@ class _Measurements:
         )
 
 
+def _ignore(phase: Phase) -> None:
+    pass
+
+
 class Runner:
     """Runs fold-solves one after another. ``announce`` is told of each phase to which the limits apply."""
 
-    def __init__(self, announce: Callable[[Phase], None] = lambda phase: None) -> None:
+    def __init__(self, announce: Callable[[Phase], None] = _ignore) -> None:
         self._announce = announce
         self._cache = FoldCache()
         self._warm: set[str] = set()
@@ -108,7 +114,7 @@ class Runner:
             self._trimmed_at = host.reset_peak()
         self._announce(Phase.PREPARING)
         so_far.threads, so_far.started = self._threads, time.perf_counter()
-        return _fold_solve(job, data, self._cache, so_far, lambda: self._announce(Phase.SOLVING))
+        return _fold_solve(job, data, self._cache, so_far, self._announce)
 
     def _warm_up(self, job: Job) -> None:
         """Import and compile before any clock starts, by solving a tiny problem the same way."""
@@ -124,7 +130,7 @@ class Runner:
             if not formulation.shipped:
                 self._announce(Phase.WARMING_UP)
             with suppress(Exception):  # the real solve reports what matters
-                _fold_solve(warm_up_job(method), DataPayload(dataset=None), FoldCache(), _Measurements(), lambda: None)
+                _fold_solve(warm_up_job(method), DataPayload(dataset=None), FoldCache(), _Measurements(), _ignore)
         self._threads = max((pool["num_threads"] for pool in threadpool_info()), default=1)
         self._warm.add(identity)
         # A full garbage collection over the libraries' objects takes a large part of a second, inside whichever solve
@@ -134,7 +140,7 @@ class Runner:
 
 
 def _fold_solve(
-    job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurements, before_solving: Callable[[], None]
+    job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurements, announce: Callable[[Phase], None]
 ) -> Answer:
     family, measures = job.method.family, so_far.measures
     _seed_global_generators(job)
@@ -149,7 +155,7 @@ def _fold_solve(
     if job.timed:
         host.release_memory()
     so_far.baseline_mb = host.reset_peak()
-    before_solving()
+    announce(Phase.SOLVING)
     fit = family.fit(built)
     so_far.rise_mb = max(0.0, host.peak() - so_far.baseline_mb)
     measures |= measure(family, fit)
@@ -162,10 +168,14 @@ def _fold_solve(
     if job.fold.index is None:
         model = Refitted.of(fold.dataset, fold.prepared.encoder, fit.predictor, fold.classes)
         return so_far.answer(fit.status, message, has_model=True, refitted=pickle.dumps(model))
-    evaluation = family.evaluate(built, fit.predictor, fold.test)
-    confusion = Confusion.of_labels(fold.prepared.test_labels, fold.classes[evaluation.predicted])
-    measures |= measure(family, evaluation, confusion)
-    return so_far.answer(fit.status, message, has_model=True)
+    scores: list[Record] = []
+    for method in (job.method, *job.also_scored):
+        if scores:
+            announce(Phase.SCORING)
+        evaluation = family.evaluate(replace(built, method=method), fit.predictor, fold.test)
+        confusion = Confusion.of_labels(fold.prepared.test_labels, fold.classes[evaluation.predicted])
+        scores.append(measure(family, evaluation, confusion))
+    return so_far.answer(fit.status, message, has_model=True, scores=scores)
 
 
 def _seed_global_generators(job: Job) -> None:

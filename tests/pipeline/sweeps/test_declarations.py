@@ -18,7 +18,7 @@ from marginbench._store.ledger import Ledger
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.registry import AXES
 from marginbench.tasks._worker.job import Fold
-from marginbench.tasks._worker.records import completed, record_of
+from marginbench.tasks._worker.records import completed
 from marginbench.tasks._worker.runner import Runner
 
 # A value of each axis that differs from its default in every family.
@@ -76,7 +76,7 @@ def test_a_sweep_and_an_estimator_solve_the_same_problem(estimator, keys, lab, m
     answer = Runner().run_or_raise(job, data)
     assert (answer.status, answer.has_model) == (Status.SOLVED, True)
     # A refit is not scored, and has a model all the same.
-    assert "accuracy" not in record_of(job, answer)
+    assert not answer.scores
     assert answer.measures["objective"] == estimator.fit(*load_wine(return_X_y=True)).objective_
 
 
@@ -97,3 +97,21 @@ def test_plan_and_run_agree_on_a_fold_whose_inner_solves_all_timed_out(lab):
     assert lab.table()["status"].tolist() == ["timeout"] * 2
     assert "10 done, 0 to run" in lab("plan", sweep).out
     assert "0 done, 10 to run" in lab("plan", sweep, "limits.seconds=601").out
+
+
+def test_the_values_of_a_scoring_axis_share_one_solve_and_score_as_they_would_alone(lab, running):
+    (lab.folder / "logged.py").write_text(
+        "from specimens import picky\n\n"
+        "def solve(problem, log):\n    print('solved', file=open(log, 'a'))\n    return picky(problem, least=0.1)\n"
+    )
+    solver = {"_target_": "logged.solve", "family": "robust", "log": str(lab.log)}
+    rules = ["lowest", "correct", "wrong"]
+    sweep = lab.sweep(formulations=[solver], ties=rules, nu=[0.05, 0.5], noise=0.1, cluster=running)
+    assert "12 fold-solves (12 run now): 6 error, 6 uncertified" in lab("run", sweep).out
+    assert len(lab.fits()) == 4
+    for rule in rules:
+        lab("run", sweep, f"ties={rule}", "output=alone")
+    columns = ["ties", "nu", "status", "accuracy", "attacked_accuracy", "confusion"]
+    together, alone = (lab.table(output=name).set_index("key").sort_index()[columns] for name in ("out", "alone"))
+    assert together.equals(alone)
+    assert together.groupby("ties")["accuracy"].mean().nunique() == 3

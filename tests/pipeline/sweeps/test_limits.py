@@ -86,9 +86,5 @@ def test_more_memory_for_each_job_counts_as_a_raised_limit():
         cluster = parse_cluster(
             {**defaults()["cluster"], "backend": "slurm", "workers": 1, "options": {"cores": 1, "memory": memory}}
         )
-        assert (
-            bool(
-                kept_outcomes([("key", record)], Limits(seconds=1, memory=None), Cluster(cluster, print).default_memory)
-            )
-            == stands
-        )
+        kept = kept_outcomes([("key", record)], Limits(seconds=1, memory=None), Cluster(cluster, print).default_memory)
+        assert bool(kept) == stands
