@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from marginbench._store.columns import LABELS
-from marginbench.tasks._families.registry import FOLD_AXES
+from marginbench.tasks._families.registry import FOLD_AXES, FOLLOWED_AXES
 
 # These decide the training and test rows. Fold-solves that agree in them, in repeat and in fold can be paired.
 DATA_LABELS = tuple(name for name in LABELS if name in ("dataset", "split", *(axis.name for axis in FOLD_AXES)))
@@ -41,8 +41,9 @@ def varying(frame: pd.DataFrame, names: Iterable[str] = LABELS) -> list[str]:
             or (name not in _FOLLOW_THE_FORMULATION and (by_dataset[name].nunique() > 1).any())
         )
     ]
-    if {"noise", "radius"} <= set(needed) and (frame["radius"].isna() | (frame["radius"] == frame["noise"])).all():
-        needed.remove("radius")
+    for name, followed in FOLLOWED_AXES.items():
+        if {name, followed} <= set(needed) and (frame[name].isna() | (frame[name] == frame[followed])).all():
+            needed.remove(name)
     return needed
 
 

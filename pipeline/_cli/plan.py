@@ -22,14 +22,16 @@ from marginbench._run.resuming import kept_outcomes
 from marginbench._store.ledger import FILE, Ledger, read_results
 from marginbench._store.results import configurations_frame
 
+_LONGEST_SECONDS = 1e12  # a wild forecast is cut to this, which timedelta can still hold
+
 
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="marginbench plan", add_help=False, allow_abbrev=False)
     parser.add_argument("--measured", type=Path)
-    own, rest = parser.parse_known_args(arguments)
+    flags, rest = parser.parse_known_args(arguments)
     terminal = Terminal()
     for sweep in compose(rest):
-        _show(make_plan(parse_settings(sweep)), own.measured, terminal)
+        _show(make_plan(parse_settings(sweep)), flags.measured, terminal)
     return 0
 
 
@@ -46,7 +48,7 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
     table = _count(plan.configurations, outcomes)
     table = forecast(read_results(measured), table) if measured else table.assign(seconds=None, peak_mb=None)
     header = ["formulation", "configurations", "fold-solves", "to run", *(["CPU time", "peak MB"] if measured else [])]
-    rows = [_line(str(name), own)[: len(header)] for name, own in table.groupby("formulation", sort=False)]
+    rows = [_line(str(name), part)[: len(header)] for name, part in table.groupby("formulation", sort=False)]
     print_table(terminal.console, f"Plan for {folder}", header, rows)
     total, missing = table["total"].sum(), table["planned"].sum()
     terminal.say(
@@ -92,6 +94,6 @@ def _duration(table: pd.DataFrame) -> str:
     seconds = table["seconds"][table["planned"] > 0].astype(float)
     if len(seconds) and seconds.isna().all():
         return "unknown"
-    total = min(seconds.sum(), 1e12)
+    total = min(seconds.sum(), _LONGEST_SECONDS)
     text = f"{total:.2g} s" if total < 60 else str(timedelta(seconds=round(total)))
     return f"over {text}" if seconds.isna().any() else text

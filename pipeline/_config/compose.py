@@ -201,12 +201,14 @@ def _layer(path: str, layers: Sequence[Collection[str]]) -> int:
 def _drop_overridden(data: dict[str, Any], layers: Sequence[Collection[str]]) -> None:
     """Remove each setting for one dataset or formulation whose key a later layer sets for all of them."""
 
-    def prune(node: dict[str, Any], own: str, general: str) -> None:
+    def prune(node: dict[str, Any], special: str, general: str) -> None:
         for key in list(node):
-            if not isinstance(node[key], dict) and _layer(f"{general}{key}", layers) > _layer(f"{own}{key}", layers):
+            if not isinstance(node[key], dict) and _layer(f"{general}{key}", layers) > _layer(
+                f"{special}{key}", layers
+            ):
                 del node[key]
             elif isinstance(node[key], dict):
-                prune(node[key], f"{own}{key}.", f"{general}{key}.")
+                prune(node[key], f"{special}{key}.", f"{general}{key}.")
 
     for block in BLOCKS:
         for name, settings in data[block].items():
@@ -228,8 +230,9 @@ def _make_paths_absolute(data: dict[str, Any], folder: Path, overridden: Collect
         return os.path.abspath(base(key) / os.path.expanduser(str(value)))
 
     for key, value in data["relative_to"].items():
-        named = base(key) != folder and base(f"relative_to.{key}") == folder
-        data["relative_to"][key] = str(base(key)) if value is None or named else absolute(f"relative_to.{key}", value)
+        # A list that was overridden starts from the working folder, unless its folder was overridden too.
+        outdated = value is None or (base(key) != folder and base(f"relative_to.{key}") == folder)
+        data["relative_to"][key] = str(base(key)) if outdated else absolute(f"relative_to.{key}", value)
     for key in ("output", "study_output"):
         if data[key] is not None:
             data[key] = absolute(key, data[key])

@@ -23,6 +23,6 @@ def parse_formulation(entry: Any) -> Formulation:
     family = FAMILIES[allowed(f"family of {name!r},", arguments.pop("family", DEFAULT_FAMILY.name))]
     # A user's solver takes its own options as arguments, so it may list only the axes of the other stages.
     optional = [axis.name for axis in family.optional_axes if axis.stage is not Stage.SOLVER]
-    listed_axes = listed(arguments.pop("axes", [axis.name for axis in family.assumed_axes])) if optional else []
+    listed_axes = listed(arguments.pop("axes", [axis.name for axis in family.default_user_axes])) if optional else []
     axes = tuple(one_of(*optional)(f"axis of {name!r},", axis) for axis in listed_axes)
     return Formulation(name=name, family=family.name, target=target, axes=axes, arguments=arguments)

@@ -65,9 +65,9 @@ def parse_grids(data: Mapping[str, Any]) -> list[Grid]:
     grids = []
     for dataset in datasets:
         for formulation in formulations:
-            own = _merged(data, data["per_dataset"].get(dataset.name, {}))
-            own = _merged(own, data["per_formulation"].get(formulation.name, {}))
-            grids.append(_grid(dataset, formulation, own))
+            merged = _merged(data, data["per_dataset"].get(dataset.name, {}))
+            merged = _merged(merged, data["per_formulation"].get(formulation.name, {}))
+            grids.append(_grid(dataset, formulation, merged))
     return grids
 
 

@@ -73,7 +73,7 @@ def _matched_blocks(sweep: Composed, grids: Sequence[Grid]) -> dict[str, Any]:
         for name in sweep.data[block]:
             if name not in known and (block, name) not in sweep.optional:
                 raise unknown(f"name under {block},", name, known)
-    return {block: {n: own for n, own in sweep.data[block].items() if n in names[block]} for block in BLOCKS}
+    return {block: {n: keys for n, keys in sweep.data[block].items() if n in names[block]} for block in BLOCKS}
 
 
 def _limits(data: Mapping[str, Any]) -> Limits:

@@ -15,10 +15,10 @@ from marginbench.tasks._families.registry import AXES, default_value
 from marginbench.tasks._worker.answer import Answer
 from marginbench.tasks._worker.job import Fold
 
-_MOST_FAILURES = 30
+_MOST_FAILURES = 30  # more would scroll the progress out of sight
 _MOST_CLASSES = 12
-_LONG_BACKLOG = 200
-_PUBLISH_SECONDS = 15
+_LONG_BACKLOG = 200  # MLflow runs; fewer take only seconds to write
+_PUBLISH_SECONDS = 15  # between lines about them
 _QUIET = (Status.SOLVED, Status.UNCERTIFIED)
 
 
@@ -56,7 +56,8 @@ class Terminal:
             return
         self._failures += 1
         if self._failures <= _MOST_FAILURES:
-            place = f"repeat {fold.repeat}, fold {fold.index}" + (f", inner fold {fold.inner[1]}" if fold.inner else "")
+            inner = f", inner fold {fold.inner.position}" if fold.inner else ""
+            place = f"repeat {fold.repeat}, fold {fold.index}{inner}"
             self.say(f"{answer.status}: {self.name(labels)}, {place}: {answer.message or ''}")
         elif self._failures == _MOST_FAILURES + 1:
             self.say("Further failures are not shown here; results.csv and the report will list them.")

@@ -15,8 +15,8 @@ from marginbench._plan.user_code import UserCode
 from marginbench._store.ledger import Entry
 from marginbench.tasks._data.folds import Split
 from marginbench.tasks._families._base.axes import KAPPA
-from marginbench.tasks._families.registry import AXES, identifying
-from marginbench.tasks._worker.job import Fold, Job, Protocol, SweepMethod
+from marginbench.tasks._families.registry import AXES, without_new_defaults
+from marginbench.tasks._worker.job import Fold, InnerFold, Job, Protocol, SweepMethod
 from marginbench.tasks._worker.keys import digest, formulation_identity
 
 
@@ -56,14 +56,14 @@ class Configuration:
 
     @property
     def timed(self) -> bool:
-        """Whether its times go into an exponent."""
+        """Whether it belongs to a scaling sweep, so that its times are fitted."""
         return self.protocol.size is not None
 
     def job(self, fold: Fold, candidate: int = 0) -> Job:
         return Job(protocol=self.protocol, fold=fold, method=self.methods[candidate], data=self.data)
 
     def inner_jobs(self, fold: Fold, candidate: int) -> list[Job]:
-        inner = [(self.inner_folds, index) for index in range(self.inner_folds)]
+        inner = [InnerFold(self.inner_folds, index) for index in range(self.inner_folds)]
         return [self.job(replace(fold, inner=part), candidate) for part in inner]
 
     def entry(self) -> Entry:
@@ -100,9 +100,10 @@ def _configurations_at(grid: Grid, point: KernelsAtSize, source: Source, bare: S
         choices, select = list(expansion.combinations(candidates)), _select_label(candidates)
         for fixed in expansion.combinations({name: values[name] for name in values if name not in candidates}):
             settings = {**fold_values, **expansion.without_overridden(fixed, fixed)}
-            labels = {name: own for name, own in {**common, **settings, "select": select}.items() if own is not None}
+            labels = {**common, **settings, "select": select}
+            labels = {name: value for name, value in labels.items() if value is not None}
             yield Configuration(
-                id=digest(identifying(labels)),
+                id=digest(without_new_defaults(labels)),
                 labels=labels,
                 protocol=protocol,
                 folds=folds,
@@ -131,7 +132,7 @@ def _entries(grid: Grid, point: KernelsAtSize, source: Source, bare: SweepMethod
         f"dataset {grid.dataset.name}": source.digest,
         f"formulation {grid.formulation.name}": formulation_identity(bare.formulation),
     }
-    # A bank that the sizes made has another content at each size, and is nothing that the user could have edited.
+    # A bank that is generated for each size differs between sizes, which must not look like an edit.
     if bare.kernels is not None and (point.size is None or (grid.kernels and point.size.axis != "kernels")):
         entries[f"kernel {bare.kernels.name} on {grid.dataset.name}"] = bare.kernels_identity
     return entries
@@ -169,7 +170,9 @@ def _select_label(candidates: expansion.AxisValues) -> str | None:
     """Such as ``c=0.1|1|10 kappa=scale|2``."""
 
     def spelt(name: str, value: Any) -> str:
-        return f"{value:.12g}" if isinstance(value, float) else str(AXES[name].default if value is None else value)
+        if value is None:
+            return AXES[name].default or "null"
+        return f"{value:.12g}" if isinstance(value, float) else str(value)
 
     parts = [f"{name}={'|'.join(spelt(name, value) for value in values)}" for name, values in candidates.items()]
     return " ".join(parts) or None

@@ -9,12 +9,11 @@ from typing import Any
 from marginbench._config.grids import Grid
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families._base.axes import KAPPA
-from marginbench.tasks._families.registry import AXES, FOLD_AXES, learns_kernel_weights
-from marginbench.tasks._kernels.spec import KernelSet, bank, parse_kernels
+from marginbench.tasks._families.registry import AXES, FOLD_AXES, FOLLOWED_AXES, learns_kernel_weights
+from marginbench.tasks._kernels.spec import BANK, KernelSet, bank, parse_kernels
 from marginbench.tasks._worker.job import Size
 
 MAX_FOLD_SOLVES = 1_000_000
-_BANK = "rbf_bank"
 
 AxisValues = Mapping[str, Sequence[Any]]
 
@@ -37,12 +36,12 @@ def kernels_at_sizes(grid: Grid) -> Iterator[KernelsAtSize]:
     for axis, values in grid.sizes.items():
         if axis == "kernels" and not learns_kernel_weights(grid.formulation):
             continue
-        banked = axis == "kernels" or (grid.kernels is None and default == _BANK)
+        banked = axis == "kernels" or (grid.kernels is None and default == BANK)
         fixed = [name for name in grid.base if name != axis and (banked or name != "kernels")]
         base = " ".join(f"{name}={grid.base[name]}" for name in fixed)
         for value in values:
             size = Size(axis=axis, **{**grid.base, axis: value})
-            sets = (KernelSet(_BANK, bank(size.kernels).members),) if banked else given
+            sets = (KernelSet(BANK, bank(size.kernels).members),) if banked else given
             yield from (KernelsAtSize(kernels=kernels, size=size, base=base) for kernels in sets)
 
 
@@ -59,12 +58,12 @@ def method_axes(grid: Grid, kernels: KernelSet | None, fold_values: Mapping[str,
     """The distinct values of each axis that the formulation uses, with automatic defaults worked out."""
     family = grid.family
     values = {
-        axis.name: tuple(dict.fromkeys(axis.resolve(own, fold_values, family.defaults) for own in grid.axes[axis.name]))
+        axis.name: tuple(dict.fromkeys(axis.resolve(one, fold_values, family.defaults) for one in grid.axes[axis.name]))
         for axis in family.axes_of(grid.formulation)
     }
     if kernels is not None and not kernels.has_kappa:
         values.pop(KAPPA.name, None)
-    always_set = {name: True for name, own in values.items() if None not in own}
+    always_set = {name: True for name, listed in values.items() if None not in listed}
     return without_overridden(values, always_set)
 
 
@@ -92,7 +91,7 @@ def distinct_method_axes(grid: Grid, kernels: KernelSet | None) -> Iterator[tupl
 
     Only the fold axes that another axis follows are expanded, so this stays quick for a grid of any size.
     """
-    followed = {axis.default for axis in grid.family.axes_of(grid.formulation) if axis.automatic}
+    followed = set(FOLLOWED_AXES.values())
     fold = fold_axes(grid)
     others = math.prod(len(values) for name, values in fold.items() if name not in followed)
     for fold_values in combinations({name: values for name, values in fold.items() if name in followed}):

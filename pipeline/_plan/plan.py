@@ -76,6 +76,10 @@ def _notes(grids: Sequence[Grid], configurations: Sequence[Configuration]) -> It
     chosen = {axis for configuration in configurations for axis in configuration.choices[0]}
     for name in sorted({name for grid in grids for name in grid.select} - chosen):
         yield f"select names {name}, but no formulation here has several values of it to choose from."
-    on_several = [own.methods[0].formulation for own in configurations if own.shape.n_kernels > 1 and not own.timed]
+    on_several = [
+        configuration.methods[0].formulation
+        for configuration in configurations
+        if configuration.shape.n_kernels > 1 and not configuration.timed
+    ]
     if on_several and all(map(learns_kernel_weights, on_several)):
         yield "Learned kernel weights often lose to the plain mean; add svc or qp_unfolded to formulations to see."

@@ -26,6 +26,12 @@ from marginbench.tasks._worker.measures import STATUS
 from marginbench.tasks._worker.records import Record, records_of
 
 _COMMIT_SECONDS = 0.2  # results are committed together, at most this often
+# A rough model of a solve's seconds, until one of its kind has been measured. Only the order of the guesses matters.
+_OVERHEAD_SECONDS = 1e-3
+_SECONDS_PER_KERNEL_VALUE = 3e-8
+_SECONDS_PER_UNKNOWN = 1e-6  # the tuned solvers and classifiers grow about linearly
+_CONIC_SECONDS, _CONIC_EXPONENT = 1e-7, 2.3  # a conic solver grows a little faster than the square
+
 Work = tuple[Configuration, Job]
 
 
@@ -54,15 +60,20 @@ def execute(plan: Plan, ledger: Ledger, cluster: Cluster, display: Display, befo
     """Give every fold-solve of the plan an outcome: inner folds, then outer ones, the refit and timed solves."""
     run = _Execution(plan, ledger, cluster, display)
     configurations = plan.configurations
-    run.stage("choosing", ((own, job) for own in configurations for job in selection.inner_jobs(own, own.folds)))
-    untimed = [own for own in configurations if not own.timed]
+    run.stage("choosing", _inner_work(configurations))
+    untimed = [configuration for configuration in configurations if not configuration.timed]
     models = run.stage("solving", run.outer_work(untimed))
     if plan.settings.refit and models:
         run.refit_best(untimed)
-    if timed := [own for own in configurations if own.timed]:
+    if timed := [configuration for configuration in configurations if configuration.timed]:
         before_timing()
         models += run.stage("timing", run.outer_work(timed))
     return Tally(statuses=run.statuses, models=models, ran=run.ran)
+
+
+def _inner_work(configurations: Sequence[Configuration]) -> Iterable[Work]:
+    for configuration in configurations:
+        yield from ((configuration, job) for job in selection.inner_jobs(configuration, configuration.folds))
 
 
 class _Execution:
@@ -153,17 +164,13 @@ class _Execution:
         for key, job in jobs.items():
             if key in self._outcomes:
                 measured[kind(job)].append(self._outcomes[key].seconds)
-        return {own: fmean(measured[own]) if own in measured else _guess_seconds(owners[own]) for own in owners}
+        return {key: fmean(measured[key]) if key in measured else _guess_seconds(owners[key]) for key in owners}
 
 
 def _guess_seconds(configuration: Configuration) -> float:
-    """Rough seconds for a solve that nothing has measured yet.
-
-    Only the order of the guesses matters, so the factors are loose: a conic solver grows a little faster than the
-    square of its unknowns, and the other formulations about linearly.
-    """
     shape = configuration.shape
     unknowns = shape.n_train * shape.n_classes
-    overhead, kernels = 1e-3, 3e-8 * shape.n_kernels * shape.n_train**2
-    conic = configuration.methods[0].get(SOLVER) is not None
-    return overhead + kernels + (1e-7 * unknowns**2.3 * max(shape.n_kernels, 1) if conic else 1e-6 * unknowns)
+    solving = _SECONDS_PER_UNKNOWN * unknowns
+    if configuration.methods[0].get(SOLVER) is not None:
+        solving = _CONIC_SECONDS * unknowns**_CONIC_EXPONENT * max(shape.n_kernels, 1)
+    return _OVERHEAD_SECONDS + _SECONDS_PER_KERNEL_VALUE * shape.n_kernels * shape.n_train**2 + solving

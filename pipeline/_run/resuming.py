@@ -43,7 +43,10 @@ class Outcome:
 def kept_outcomes(
     records: Iterable[tuple[str, Mapping[str, Any]]], limits: Limits, default_memory: Callable[[], float]
 ) -> dict[str, Outcome]:
-    """The outcomes that need no new solve, by key: all but failures, and limits that have since been raised."""
+    """The outcomes that need no new solve, by key.
+
+    Errors and crashes are solved again, and so is a timeout or a lack of memory whose limit has since been raised.
+    """
 
     def is_kept(outcome: Outcome) -> bool:
         if outcome.status is Status.TIMEOUT:

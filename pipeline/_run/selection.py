@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from marginbench._analysis.statistics import TIE_DECIMALS
 from marginbench._plan.configuration import Configuration
 from marginbench._run.resuming import Outcome
 from marginbench._store.ledger import Choice
@@ -45,7 +46,7 @@ def outer_solve(configuration: Configuration, fold: Fold, outcomes: Outcomes) ->
     job = configuration.job(fold, candidate)
     if not configuration.selects:
         return OuterSolve(key=job.key, job=job)
-    inner = [outcomes[own.key] for own in inner_jobs(configuration, [fold])]
+    inner = [outcomes[inner_job.key] for inner_job in inner_jobs(configuration, [fold])]
     failed = [outcome for outcome in inner if not outcome.has_model]
     chosen, note = len(failed) < len(inner), None
     if failed:
@@ -55,7 +56,7 @@ def outer_solve(configuration: Configuration, fold: Fold, outcomes: Outcomes) ->
         configuration=configuration.id,
         repeat=fold.repeat,
         fold=fold.index or 0,
-        # A key of its own, or the failure would answer for that solve in a sweep without `select`.
+        # A failure gets a separate key, so that a sweep without `select` does not take it for that solve's result.
         key=job.key if chosen else digest(job.key, configuration.id),
         selected=configuration.choices[candidate] if chosen else {},
         note=note,
@@ -87,4 +88,4 @@ def best_configuration(configurations: Sequence[Configuration], outcomes: Outcom
 
 def _mean_accuracy(keys: Sequence[str], outcomes: Outcomes) -> float:
     """A solve that gave no model counts as all wrong. Rounded, so that the order of a sum cannot break a tie."""
-    return round(fmean(outcomes[key].accuracy if key in outcomes else 0.0 for key in keys), 12)
+    return round(fmean(outcomes[key].accuracy if key in outcomes else 0.0 for key in keys), TIE_DECIMALS)

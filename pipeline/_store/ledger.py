@@ -21,6 +21,7 @@ from marginbench.tasks._common.errors import InputError, MarginbenchError
 
 FILE = "ledger.sqlite"
 FORMAT = 1
+_BUSY_SECONDS = 120  # how long to wait for another process's transaction, which on NFS can be slow
 
 _SCHEMA = (
     "CREATE TABLE sweep (id TEXT NOT NULL)",
@@ -84,7 +85,7 @@ class Ledger:
             raise InputError(f"{folder} is not a sweep's folder: it has no {FILE}")
         try:
             # SQLite's default rollback journal, not WAL: cluster homes are on NFS.
-            self._db = sqlite3.connect(self.path, timeout=120, isolation_level=None)
+            self._db = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None)
         except sqlite3.Error as error:
             raise InputError(f"cannot open {self.path}: {error}") from error
         try:
@@ -137,7 +138,7 @@ class Ledger:
             db.executemany(
                 f"""DELETE FROM cells WHERE configuration = ?1 AND repeat IN
                 (SELECT repeat FROM cells WHERE configuration = ?1 AND repeat > ?2 AND {_UNANSWERED})""",
-                [(entry.id, max(entry.keys)[0]) for entry in entries],
+                [(entry.id, max(repeat for repeat, _ in entry.keys)) for entry in entries],
             )
             db.executemany(
                 """INSERT INTO configurations VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
@@ -222,7 +223,8 @@ class Ledger:
         # Fetched whole and parsed afterwards, so that a reader holds up the driver for as short a time as it can.
         with self._transaction() as db:
             (sweep_id,) = db.execute("SELECT id FROM sweep").fetchone()
-            run = db.execute("SELECT config, environment FROM runs ORDER BY id DESC").fetchone() or ("{}", "{}")
+            latest_run = db.execute("SELECT config, environment FROM runs ORDER BY id DESC").fetchone()
+            config, environment = latest_run or ("{}", "{}")
             datasets = db.execute("SELECT name, description FROM datasets").fetchall()
             planned = db.execute(
                 f"""SELECT id, labels, kernel_names, (SELECT count(*) FROM cells WHERE configuration = id)
@@ -240,8 +242,8 @@ class Ledger:
         return Results(
             folder=self.path.parent,
             sweep_id=sweep_id,
-            config=json.loads(run[0]),
-            environment=json.loads(run[1]),
+            config=json.loads(config),
+            environment=json.loads(environment),
             datasets={name: json.loads(description) for name, description in datasets},
             configurations=configurations_frame({**labels[id_], "planned": count} for id_, _, _, count in planned),
             rows=rows_frame(_row(labels[id_], kernel_names[id_], cell) for id_, *cell in cells),

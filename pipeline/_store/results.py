@@ -12,7 +12,7 @@ import pandas as pd
 from marginbench._store.columns import COLUMNS, LABELS
 from marginbench.tasks._worker.records import completed
 
-DTYPES = {float: "float64", int: "Int64", bool: "bool", str: "object", list: "object", dict: "object"}
+DTYPES = {float: "float64", int: "Int64", bool: "boolean", str: "object", list: "object", dict: "object"}
 _PART_ROWS = 5000
 
 

@@ -34,7 +34,7 @@ def by_name(declarations: list[Any]) -> dict[str, Any]:
 
 
 def _find_families() -> list[Family[Any]]:
-    """The instances in the ``family.py`` of each folder here."""
+    """The instances in the ``family.py`` of each folder here whose name has no leading underscore."""
     folders = [found.name for found in pkgutil.iter_modules(_families.__path__) if found.ispkg]
     modules = [import_module(f"{_families.__name__}.{name}.family") for name in folders if not name.startswith("_")]
     return [family for module in modules for family in declared_in(module, Family)]  # type: ignore[type-abstract]
@@ -49,6 +49,8 @@ AXES: dict[str, Axis[Any]] = by_name(
     declared_in(axes, Axis) + [axis for family in FAMILIES.values() for axis in (*family.axes, *family.optional_axes)]
 )
 FOLD_AXES = [axis for axis in AXES.values() if axis.stage is Stage.FOLD]
+# Each axis whose default is the value of a fold axis, as `radius` follows `noise`, with the name of that fold axis.
+FOLLOWED_AXES = {name: axis.default for name, axis in AXES.items() if axis.automatic and axis.default in AXES}
 # The axes that ledger format 1 did not have. Results stored without one were solved at its default.
 ADDED_AXES = [axis for axis in AXES.values() if axis.name not in format_1.LABELS]
 
@@ -69,7 +71,7 @@ def default_value(axis: Axis[Any], labels: Mapping[str, Any]) -> Any:
     return axis.resolve(axis.default, fold_values, family.defaults if family else {})
 
 
-def identifying(labels: Mapping[str, Any]) -> dict[str, Any]:
+def without_new_defaults(labels: Mapping[str, Any]) -> dict[str, Any]:
     """The labels without the added axes that are at their defaults, so that adding an axis changes no key or id."""
     unchanged = {axis.name for axis in ADDED_AXES if labels.get(axis.name) == default_value(axis, labels)}
     return {name: value for name, value in labels.items() if name not in unchanged}

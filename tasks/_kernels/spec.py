@@ -15,6 +15,7 @@ from marginbench.tasks._common.errors import InputError, unknown
 from marginbench.tasks._data.settings import check_keys
 from marginbench.tasks._kernels.settings import as_list, check_count, is_whole, kappa_value, setting_values
 
+BANK = "rbf_bank"  # the catalogue's set of RBF kernels at several widths
 EVERY_VIEW = "*"
 NORMALIZATIONS = ("none", "cosine", "trace", "variance")
 VECTOR_TYPES = ("rbf", "linear", "poly")
@@ -118,7 +119,7 @@ class KernelSet:
 
 def bank(count: int) -> KernelSet:
     """``rbf_bank`` with ``count`` widths."""
-    return parse_kernels({"type": "rbf_bank", "widths": count})
+    return parse_kernels({"type": BANK, "widths": count})
 
 
 def parse_kernels(entry: str | Mapping | Sequence, *, folder: Path | None = None) -> KernelSet:

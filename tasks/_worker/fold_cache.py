@@ -75,6 +75,7 @@ class FoldCache:
         self._kernels: _Latest[FittedKernels] = _Latest()
 
     def fold(self, job: Job, data: DataPayload) -> FoldData:
+        self.drop_unused(job)
         protocol, method = job.protocol, job.method
         repeat = self._repeat.get((job.data, protocol.identity, job.fold.repeat), lambda: _draw_repeat(job, data))
         prepared = self._prepared.get(_fold_identity(job), lambda: _prepare(job, data, repeat))
@@ -83,7 +84,7 @@ class FoldCache:
             raise InputError("this training part holds a single class")
         fitted = None
         if (kernels := method.kernels) is not None:
-            examples = prepared.clean_train if method[COMPONENTS_FROM] == "clean" else prepared.train
+            examples = prepared.clean_train if method.get(COMPONENTS_FROM) == "clean" else prepared.train
             fitted = self._kernels.get(_kernels_identity(job), lambda: FittedKernels(kernels, examples))
         training = TrainingSet(
             examples=prepared.train,
@@ -99,9 +100,9 @@ class FoldCache:
         return FoldData(dataset=repeat.dataset, prepared=prepared, classes=classes, training=training, test=test)
 
     def drop_unused(self, job: Job) -> None:
-        """Free what this job will not use, so that it is not charged for that memory.
+        """Free what this job will not use. Calling it before measuring keeps that memory out of the job's peak.
 
-        Preparation has an exponent of its own, so a timed job keeps nothing, and does all of it.
+        A scaling sweep times preparation too, so its jobs reuse neither the fold nor the kernels.
         """
         same_fold = not job.timed and self._prepared.holds(_fold_identity(job))
         if not same_fold:
@@ -115,9 +116,10 @@ def _fold_identity(job: Job) -> object:
 
 
 def _kernels_identity(job: Job) -> object:
-    """All that the fitted kernels depend on. They serve every truncation, so ``r_a`` and ``n_components`` are not."""
+    """The key of the cached kernels. They are truncated later, so ``r_a`` and ``n_components`` are left out."""
     method = job.method
-    return _fold_identity(job), method.kernels_identity, method[COMPONENTS_FROM], added_values(method, Stage.KERNELS)
+    from_clean = method.get(COMPONENTS_FROM) == "clean"
+    return _fold_identity(job), method.kernels_identity, from_clean, added_values(method, Stage.KERNELS)
 
 
 def _draw_repeat(job: Job, data: DataPayload) -> _Repeat:
@@ -162,5 +164,5 @@ def _train_and_test_rows(job: Job, repeat: _Repeat) -> tuple[Ints, Ints]:
     train, test = repeat.splits[fold.index]
     if fold.inner is None:
         return train, test
-    count, index = fold.inner
-    return inner_rows(dataset, train, count, seed=job.protocol[SEED], repeat=fold.repeat)[index]
+    parts = inner_rows(dataset, train, fold.inner.total, seed=job.protocol[SEED], repeat=fold.repeat)
+    return parts[fold.inner.position]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data import preparation
@@ -12,7 +12,7 @@ from marginbench.tasks._data.folds import Split
 from marginbench.tasks._families._base.axes import Axis, Stage
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Method
-from marginbench.tasks._families.registry import FAMILIES, identifying
+from marginbench.tasks._families.registry import FAMILIES, without_new_defaults
 from marginbench.tasks._kernels import fitted
 from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._worker.keys import digest, formulation_identity, stage_values, text_digest
@@ -61,7 +61,7 @@ class Protocol:
     @cached_property
     def identity(self) -> str:
         rows = {name: value for name, value in asdict(self).items() if name != "settings"}
-        return digest({**rows, **identifying(self.settings)}, preparation.REVISION)
+        return digest({**rows, **without_new_defaults(self.settings)}, preparation.REVISION)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -73,6 +73,12 @@ class SweepMethod(Method):
 
     kernels: KernelSet | None
     kernel_code: str = ""
+
+    def __getitem__(self, axis: Axis[T]) -> T:
+        """The axis's value. Reading one that the family does not list is refused, as a sweep could never set it."""
+        if axis.name not in self.settings and axis not in (*self.family.axes, *self.family.optional_axes):
+            raise TypeError(f"the family {self.family.name!r} reads the axis {axis.name!r}, but does not list it")
+        return super().__getitem__(axis)
 
     @property
     def family(self) -> Family[Any]:
@@ -104,18 +110,25 @@ class SweepMethod(Method):
         return self.problem_identity, formulation_identity(self.formulation), *stage_values(self, Stage.SOLVER)
 
 
+class InnerFold(NamedTuple):
+    """Fold number ``position`` of ``total``."""
+
+    total: int
+    position: int
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Fold:
     """One training and test part of a protocol.
 
     Attributes:
         index: The fold's number. None trains on every row, to refit.
-        inner: (count, index) of a fold within that training part, for model selection.
+        inner: A fold within that training part, for model selection.
     """
 
     repeat: int
     index: int | None
-    inner: tuple[int, int] | None = None
+    inner: InnerFold | None = None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -145,7 +158,7 @@ class Job:
 
     @property
     def timed(self) -> bool:
-        """Whether its time goes into an exponent."""
+        """Whether it belongs to a scaling sweep, so that its times are fitted."""
         return self.protocol.size is not None
 
     def rows(self) -> list["Job"]:
@@ -156,7 +169,8 @@ class Job:
 
     def _on_fold(self, identity: str) -> str:
         fold = self.fold
-        return text_digest(f"{self.protocol.identity} {fold.repeat} {fold.index} {fold.inner} {identity}")
+        inner = fold.inner and tuple(fold.inner)  # stored keys spell it as a plain tuple
+        return text_digest(f"{self.protocol.identity} {fold.repeat} {fold.index} {inner} {identity}")
 
 
 def sharing_solves(jobs: Iterable[Job]) -> list[Job]:

@@ -9,7 +9,7 @@ import yaml
 
 from marginbench.tasks._families._base.axes import Stage
 from marginbench.tasks._families._base.formulation import Formulation, Method
-from marginbench.tasks._families.registry import ADDED_AXES, identifying
+from marginbench.tasks._families.registry import ADDED_AXES, without_new_defaults
 from marginbench.tasks._released import format_1
 
 _LENGTH = 20  # hexadecimal digits
@@ -33,7 +33,7 @@ def stage_values(method: Method, stage: Stage) -> list[Any]:
 
 def added_values(method: Method, stage: Stage) -> Mapping[str, Any]:
     """The method's value of each added axis of the stage that is off its default."""
-    values = identifying({**method.settings, "family": method.formulation.family})
+    values = without_new_defaults({**method.settings, "family": method.formulation.family})
     return {axis.name: values[axis.name] for axis in ADDED_AXES if axis.stage is stage and axis.name in values}
 
 

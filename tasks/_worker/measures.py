@@ -47,7 +47,7 @@ def _thinned_trace(solution: Solution[Any, Any]) -> list[list[float]] | None:
 
 
 def _component_count(built: BuiltProblem[Any]) -> int | None:
-    # The ranks of whole kernels are found only at small sizes, which would put a step into the exponent of preparing.
+    # The ranks of whole kernels are computed only for small problems, which would distort how preparation scales.
     if built.basis is None or (built.training.timed and isinstance(built.basis, WholeKernels)):
         return None
     return built.basis.count
@@ -99,27 +99,49 @@ PROBLEM = Measure(
     compute=lambda job: job.problem if job.method.formulation.family in CERTIFIED_FAMILIES else None,
 )
 N_TRAIN = Measure(
-    name="n_train", type=int, of=TrainingSet, compute=lambda own: len(own.labels), aggregate=MEAN, logged=False
+    name="n_train",
+    type=int,
+    of=TrainingSet,
+    compute=lambda training: len(training.labels),
+    aggregate=MEAN,
+    logged=False,
 )
 N_TEST = Measure(
-    name="n_test", type=int, of=HeldOutSet, compute=lambda own: len(own.labels), aggregate=MEAN, logged=False
+    name="n_test", type=int, of=HeldOutSet, compute=lambda test: len(test.labels), aggregate=MEAN, logged=False
 )
 N_CLASSES = Measure(name="n_classes", type=int, of=TrainingSet)
 N_KERNELS = Measure(
-    name="n_kernels", type=int, of=TrainingSet, compute=lambda own: own.fitted_kernels and len(own.kernels.names)
+    name="n_kernels",
+    type=int,
+    of=TrainingSet,
+    compute=lambda training: training.fitted_kernels and len(training.kernels.names),
 )
 COMPONENTS = Measure(name="components", type=int, of=BuiltProblem, compute=_component_count, aggregate=MEAN)
-R_T = Measure(name="r_t", type=float, of=BuiltProblem, compute=lambda own: own.basis and own.basis.r_t, aggregate=MEAN)
+R_T = Measure(
+    name="r_t", type=float, of=BuiltProblem, compute=lambda built: built.basis and built.basis.r_t, aggregate=MEAN
+)
 APPROXIMATION = Measure(
-    name="approximation", type=str, of=BuiltProblem, compute=lambda own: own.basis and (own.basis.approximation or None)
+    name="approximation",
+    type=str,
+    of=BuiltProblem,
+    compute=lambda built: built.basis and (built.basis.approximation or None),
 )
 
 # The solve.
 OBJECTIVE = Measure(
-    name="objective", type=float, of=Certificate, compute=lambda own: _finite(own.objective), aggregate=MEAN
+    name="objective",
+    type=float,
+    of=Certificate,
+    compute=lambda certificate: _finite(certificate.objective),
+    aggregate=MEAN,
 )
 GAP = Measure(
-    name="gap", type=float, of=Certificate, compute=lambda own: _finite(own.gap), aggregate=LARGEST, better=LOWER
+    name="gap",
+    type=float,
+    of=Certificate,
+    compute=lambda certificate: _finite(certificate.gap),
+    aggregate=LARGEST,
+    better=LOWER,
 )
 ITERATIONS = Measure(name="iterations", type=int, of=Solution, aggregate=MEAN)
 ATTEMPTS = Measure(name="attempts", type=int, of=Solution)

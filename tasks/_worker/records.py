@@ -5,31 +5,54 @@ from typing import Any
 
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._families._base.solution import Certificate, Solution
+from marginbench.tasks._families._base.steps import (
+    BuiltProblem,
+    CertifiedSolution,
+    Evaluation,
+    Fit,
+    HeldOutSet,
+    TrainingSet,
+)
 from marginbench.tasks._families.registry import FAMILIES, by_name, declared_in
 from marginbench.tasks._worker import measures
-from marginbench.tasks._worker.answer import Answer
+from marginbench.tasks._worker.answer import Answer, Provenance
 from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.job import Job
 from marginbench.tasks._worker.measures import ACCURACY, CONFUSION, HAS_MODEL
 
 Record = dict[str, Any]
 
+# What a measure can be computed from, in the order in which a fold-solve produces them.
+SOURCES = (
+    *(Job, TrainingSet, HeldOutSet, BuiltProblem, Fit, CertifiedSolution, Solution, Certificate),
+    *(Evaluation, Confusion, Answer, Provenance),
+)
+
 _SHARED = declared_in(measures, Measure)
-MEASURES: dict[str, Measure[Any]] = by_name(_SHARED + [own for family in FAMILIES.values() for own in family.measures])
+_OF_FAMILIES = [measure for family in FAMILIES.values() for measure in family.measures]
+MEASURES: dict[str, Measure[Any]] = by_name(_SHARED + _OF_FAMILIES)
 _FROM_CONFUSION = [measure for measure in _SHARED if measure.of is Confusion]
 
+if _never_computed := [name for name, measure in MEASURES.items() if measure.of not in SOURCES]:
+    raise TypeError(f"the measure {_never_computed[0]!r} is computed from none of SOURCES")
 
-def measure(family: Family[Any], *sources: object) -> Record:
+
+def compute_measures(family: Family[Any], *sources: object) -> Record:
     """The family's measures that are computed from these values. Those that come out as None are left out."""
-    declared = (*_SHARED, *family.measures)
-    values = ((own.name, own.value(source)) for source in sources for own in declared if isinstance(source, own.of))
+    values = (
+        (measure.name, measure.value(source))
+        for measure in (*_SHARED, *family.measures)
+        for source in sources
+        if isinstance(source, measure.of)
+    )
     return {name: value for name, value in values if value is not None}
 
 
 def records_of(job: Job, answer: Answer) -> list[tuple[Job, Record]]:
     """Each of the job's rows with its record. They share all but their scores."""
     rows = job.rows()
-    shared = {**answer.measures, **measure(job.method.family, job, answer, answer.provenance)}
+    shared = {**answer.measures, **compute_measures(job.method.family, job, answer, answer.provenance)}
     return [(row, {**shared, **scores}) for row, scores in zip(rows, answer.scores or [{}] * len(rows), strict=True)]
 
 
@@ -37,7 +60,8 @@ def completed(record: Mapping[str, Any]) -> Mapping[str, Any]:
     """A stored record, with the measures that it predates but that follow from what it holds."""
     if HAS_MODEL.name not in record:  # the first release showed that there was a model by giving an accuracy
         record = {**record, HAS_MODEL.name: record.get(ACCURACY.name) is not None}
-    if record.get(CONFUSION.name) and (missing := [own for own in _FROM_CONFUSION if own.name not in record]):
+    missing = [measure for measure in _FROM_CONFUSION if measure.name not in record]
+    if missing and record.get(CONFUSION.name):
         confusion = Confusion.of_cells(record[CONFUSION.name])
-        record = {**record, **{own.name: own.value(confusion) for own in missing}}
+        record = {**record, **{measure.name: measure.value(confusion) for measure in missing}}
     return record

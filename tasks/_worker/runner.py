@@ -22,7 +22,7 @@ from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.fold_cache import FoldCache
 from marginbench.tasks._worker.job import DataPayload, Job
 from marginbench.tasks._worker.messages import Finished, Phase
-from marginbench.tasks._worker.records import Record, measure
+from marginbench.tasks._worker.records import Record, compute_measures
 from marginbench.tasks._worker.refitted import Refitted
 from marginbench.tasks._worker.warm_up import warm_up_job, warm_up_settings
 
@@ -30,6 +30,7 @@ from marginbench.tasks._worker.warm_up import warm_up_job, warm_up_settings
 _TRIM_MB = 10.0
 # A user's code that leaves this much more memory in use than it found is taken to leak.
 _LEAK_MB = 100.0
+_SEEDS_PER_REPEAT = 1000
 _MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS, _TRACEBACK_FRAMES = 1000, 20_000, 30
 
 
@@ -147,9 +148,9 @@ def _fold_solve(
 
     start = time.process_time()
     fold = cache.fold(job, data)
-    measures |= measure(family, fold.training, fold.test)
+    measures |= compute_measures(family, fold.training, fold.test)
     built = family.build(job.method, fold.training)
-    measures |= measure(family, built)
+    measures |= compute_measures(family, built)
     so_far.prepare_seconds, so_far.peak_mb = time.process_time() - start, host.peak()
 
     if job.timed:
@@ -158,9 +159,9 @@ def _fold_solve(
     announce(Phase.SOLVING)
     fit = family.fit(built)
     so_far.rise_mb = max(0.0, host.peak() - so_far.baseline_mb)
-    measures |= measure(family, fit)
+    measures |= compute_measures(family, fit)
     if (certified := fit.certified) is not None:
-        measures |= measure(family, certified, certified.solution, certified.certificate)
+        measures |= compute_measures(family, certified, certified.solution, certified.certificate)
     message = certified.message if certified else None
 
     if fit.predictor is None:
@@ -174,13 +175,14 @@ def _fold_solve(
             announce(Phase.SCORING)
         evaluation = family.evaluate(replace(built, method=method), fit.predictor, fold.test)
         confusion = Confusion.of_labels(fold.prepared.test_labels, fold.classes[evaluation.predicted])
-        scores.append(measure(family, evaluation, confusion))
+        scores.append(compute_measures(family, evaluation, confusion))
     return so_far.answer(fit.status, message, has_model=True, scores=scores)
 
 
 def _seed_global_generators(job: Job) -> None:
     """Seed them for the fold, so that a classifier that draws from them does not depend on what ran before it."""
-    seed = int(job.protocol.identity[:7], 16) + 1000 * job.fold.repeat + (job.fold.index or 0)
+    # 28 bits of the protocol's hash leave room for the fold in NumPy's 32. Stored results depend on this very sum.
+    seed = int(job.protocol.identity[:7], 16) + _SEEDS_PER_REPEAT * job.fold.repeat + (job.fold.index or 0)
     random.seed(seed)
     np.random.seed(seed)
 

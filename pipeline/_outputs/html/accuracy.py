@@ -21,7 +21,7 @@ from marginbench._analysis.labels import (
 from marginbench._analysis.statistics import TIE_DECIMALS
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
 from marginbench._outputs.html.style import MOST_LINES, MOST_PANELS, Palette, log_axis, panels
-from marginbench.tasks._families.registry import AXES
+from marginbench.tasks._families.registry import AXES, FOLLOWED_AXES
 from marginbench.tasks._worker.records import MEASURES
 
 # The axes that accuracy is drawn against, each with its label.
@@ -91,9 +91,11 @@ def _cells(row: Mapping[Any, Any]) -> dict[str, str]:
 
 def _curve_plots(scored: pd.DataFrame, names: list[str], palette: Palette) -> Iterator[Plot]:
     for setting in (name for name in _CURVES if name in names):
-        table = _radius_follows_noise(scored) if setting == "noise" else scored
+        table = scored
+        for follower in (name for name, followed in FOLLOWED_AXES.items() if followed == setting):
+            table = _relabel_follower(table, follower, setting)
         others = [name for name in names if name != setting]
-        for measure in ("accuracy", "certified_accuracy") if setting in ("noise", "r_a", "radius") else ("accuracy",):
+        for measure in ("accuracy", "certified_accuracy") if AXES[setting].worst_case else ("accuracy",):
             known = table.dropna(subset=[setting, measure])
             curve = group_numbers(known, ["dataset", "formulation", *others])
             known = known[known[setting].groupby(curve).transform("nunique") > 1]
@@ -101,15 +103,17 @@ def _curve_plots(scored: pd.DataFrame, names: list[str], palette: Palette) -> It
                 yield _curve_plot(known, setting, measure, others, palette)
 
 
-def _radius_follows_noise(scored: pd.DataFrame) -> pd.DataFrame:
-    """Relabel a radius that equals the noise as ``noise``, so that those points form one curve.
+def _relabel_follower(scored: pd.DataFrame, follower: str, setting: str) -> pd.DataFrame:
+    """Where an axis equals the one that it follows, as the radius does the noise, label it with that one's name.
 
-    The point with zero noise and zero radius may also be on the curve of a fixed radius, and then appears twice.
+    Those points then form one curve. The point with zero noise and zero radius may also be on the curve of a fixed
+    radius, and then appears twice.
     """
-    follows = scored["radius"] == scored["noise"]
-    follows &= scored["formulation"].isin(scored.loc[follows & (scored["noise"] > 0), "formulation"])
-    fixed = scored["radius"].isin(scored.loc[~follows, "radius"])
-    return pd.concat([scored[follows].assign(radius="noise"), scored[~follows | fixed]]).sort_index().reset_index()
+    follows = scored[follower] == scored[setting]
+    follows &= scored["formulation"].isin(scored.loc[follows & (scored[setting] > 0), "formulation"])
+    fixed = scored[follower].isin(scored.loc[~follows, follower])
+    relabelled = scored[follows].assign(**{follower: setting})
+    return pd.concat([relabelled, scored[~follows | fixed]]).sort_index().reset_index(drop=True)
 
 
 def _curve_plot(table: pd.DataFrame, setting: str, measure: str, others: list[str], palette: Palette) -> Plot:

@@ -23,7 +23,8 @@ from marginbench._outputs.mlflow import lifeline
 
 STALL_SECONDS = 18.0  # with no answer from the store and no work done, before the driver gives up
 STOP_SECONDS = 3.0  # for the process to close the run that it is writing
-_BUSY_CPU_SECONDS = 0.5
+_BUSY_CPU_SECONDS = 0.5  # a silent process that has used this much more CPU time is working, and has not hung
+_SLOW_SECONDS_PER_RUN = 1.0
 _ENVIRONMENT = {
     # MLflow's own retries take minutes, and repeating a request to create a run can create it twice.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
@@ -114,7 +115,8 @@ class Publisher:
                 began = began or time.monotonic()
                 if progress is not None:
                     progress(written, total)
-                if not patient and written < total and time.monotonic() - began > STALL_SECONDS + written:
+                slow = time.monotonic() - began > STALL_SECONDS + _SLOW_SECONDS_PER_RUN * written
+                if not patient and written < total and slow:
                     return self._unpublished(f"the server is slow, with {total - written} runs still to write")
             # Importing, migrating and reading are silent, and slow on a busy machine, but they use the CPU.
             if event or background.cpu_seconds() - worked > _BUSY_CPU_SECONDS:
@@ -159,7 +161,8 @@ class _BackgroundProcess:
         try:
             # On Windows a virtual environment's python.exe is a launcher, and its child does the work.
             process = psutil.Process(self.process.pid)
-            return sum(sum(member.cpu_times()[:2]) for member in (process, *process.children()))
+            times = [member.cpu_times() for member in (process, *process.children())]
+            return sum(spent.user + spent.system for spent in times)
         except psutil.Error:
             return 0.0
 

@@ -10,6 +10,8 @@ from marginbench.tasks._worker.job import Job
 
 _LONG_SECONDS = 1.0  # solves that take this long start first, so that none is left to run alone at the end
 _MOST_IN_BATCH = 500
+_LEAST_BATCHES_PER_SLOT = 2  # what is left must make this many batches for every slot, so that all finish together
+_MISJUDGED_FACTOR = 2  # an estimate that was further off than this may have put solves in the wrong order
 _SORTING_SHARE = 0.02  # the most of the driver's time that sorting again may take
 
 
@@ -44,7 +46,7 @@ class Backlog:
         """The next batch: enough to be worth a task, but never so much that other slots would run out of work."""
         if self._misjudged and time.monotonic() > self._next_sort:
             self._sort()
-        most = min(_MOST_IN_BATCH, max(1, len(self._jobs) // (2 * slots)))
+        most = min(_MOST_IN_BATCH, max(1, len(self._jobs) // (_LEAST_BATCHES_PER_SLOT * slots)))
         batch = [self._jobs.popleft()]
         seconds = self._seconds[kind(batch[0])]
         while self._jobs and len(batch) < most and (job := self._jobs[0]).data == batch[0].data:
@@ -71,7 +73,7 @@ class Backlog:
         expected = self._seconds[kind(job)]
         self._seconds[kind(job)] = seconds
         shorter, longer = sorted((expected, seconds))
-        self._misjudged |= not self._shuffled and longer >= _LONG_SECONDS and longer > 2 * shorter
+        self._misjudged |= not self._shuffled and longer >= _LONG_SECONDS and longer > _MISJUDGED_FACTOR * shorter
 
     def _sort(self) -> None:
         start = time.monotonic()

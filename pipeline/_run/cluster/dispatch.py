@@ -130,7 +130,7 @@ class Dispatcher:
             reply = future.result()
         except (Exception, CancelledError) as error:
             return self._retry(sent.jobs, error)
-        # An answer from before a delivery ended is out of date, and its batch need only try again.
+        # If the payload reached the worker after this batch was sent, it is no longer missing: just try again.
         wanted = [name for name in reply.missing if self._delivered.get((reply.worker, name), 0) <= sent.time]
         if wanted:
             self._submit(sent.jobs, workers=[reply.worker], payloads=wanted)

@@ -15,6 +15,8 @@ from marginbench._config.cluster import BACKENDS, LOOPBACK, ClusterSettings
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 
 _QUEUE_SECONDS = 30.0  # between calls of squeue, which busy sites ask users to spare
+_SQUEUE_TIMEOUT_SECONDS = 20
+_SPARE_SECONDS = 2  # added to Dask's own timeout, so that it has surely passed
 _MOST_DEATHS = 10  # calls of squeue that may find dead jobs, with no worker connecting in between, before we give up
 
 
@@ -45,7 +47,7 @@ class JobQueue:
         self._asks_slurm = settings.backend == "slurm"
         self._asked, self._deaths = time.monotonic(), 0
         # Until this long after losing a worker, Dask would close any new job that took over its name.
-        self._lost_after = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout")) + 2
+        self._lost_after = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout")) + _SPARE_SECONDS
 
     async def _submit_first(self) -> None:
         """Submit one job, so that a wrong queue or account raises at once. Adaptive scaling would only log it."""
@@ -80,7 +82,9 @@ class JobQueue:
         unseen = {name: job.job_id for name, job in workers if job.job_id and name not in self._last_seen}
         try:
             command = ["squeue", "--noheader", "--format=%i", f"--user={getpass.getuser()}"]
-            queued = subprocess.check_output(command, text=True, timeout=20).split() if unseen else []
+            queued = (
+                subprocess.check_output(command, text=True, timeout=_SQUEUE_TIMEOUT_SECONDS).split() if unseen else []
+            )
         except (OSError, subprocess.SubprocessError):  # a busy controller says nothing about the jobs
             return []
         dead = [name for name, job_id in unseen.items() if job_id not in queued]

@@ -26,6 +26,7 @@ class Roster:
         self._unfit: set[str] = set()
         self._refreshed = -math.inf
         self._waiting = False
+        self.refresh()
 
     @property
     def avoids_some(self) -> bool:

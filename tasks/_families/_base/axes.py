@@ -33,11 +33,14 @@ class Axis(Generic[T]):
     Attributes:
         type: The column's type.
         stage: Every family has the axes of the fold stage. It has the others only if it lists them.
-        default: A value, or something *automatic* that is worked out for each configuration. The name of a fold axis
-            stands for that axis's value. Null or any other word stands for the family's default, or else for None.
+        default: One of three things. (1) A plain value, which for an axis of type ``str`` is any text. (2) The name
+            of a fold axis, whose value it then takes. (3) Null or another word, which is looked up in the family's
+            ``defaults``, and is None if they lack it. The last two are called *automatic*.
         selectable: Whether ``select`` may choose it by inner cross-validation.
         overridden_by: The name of an axis whose value, unless it is None, makes this one unused.
-        curve: Its label in a figure, if the report should draw accuracy against it.
+        curve: Its label in a figure, if the report should draw accuracy against it. Such an axis is also in a
+            configuration's printed name while it is at its default.
+        worst_case: Whether the report draws certified accuracy against it too.
         logarithmic: Whether that figure has a log scale.
         warm_up: Gives the untimed warm-up solve's value from the real one's, so that both run the same code. Without
             it, the warm-up takes the default.
@@ -51,6 +54,7 @@ class Axis(Generic[T]):
     selectable: bool = False
     overridden_by: str | None = None
     curve: str | None = None
+    worst_case: bool = False
     logarithmic: bool = False
     warm_up: Callable[[Any], T] | None = None
 
@@ -79,7 +83,9 @@ def _unchanged(value: str) -> str:
     return value
 
 
-NOISE = Axis(name="noise", type=float, stage=Stage.FOLD, check=number(at_least=0), default=0.0, curve="noise")
+NOISE = Axis(
+    name="noise", type=float, stage=Stage.FOLD, check=number(at_least=0), default=0.0, curve="noise", worst_case=True
+)
 SEED = Axis(name="seed", type=int, stage=Stage.FOLD, check=whole(0), default=0)
 FEATURE_SCALING: Axis[Any] = Axis(
     name="feature_scaling", type=str, stage=Stage.FOLD, check=one_of(*get_args(FeatureScaling)), default="fold"
@@ -97,6 +103,7 @@ R_A = Axis(
     selectable=True,
     overridden_by="n_components",
     curve="R_a",
+    worst_case=True,
     warm_up=lambda _: 0.9,  # below 1, so that eigenvectors are computed
 )
 N_COMPONENTS = Axis(
@@ -114,6 +121,7 @@ RADIUS = Axis(
     default=NOISE.name,
     selectable=True,
     curve="radius",
+    worst_case=True,
     warm_up=lambda _: 0.1,  # above 0, so that the problem has cones
 )
 C = Axis(

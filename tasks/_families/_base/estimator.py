@@ -109,6 +109,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator, ABC):
 
     def _method(self, formulation: Formulation, settings: Mapping[str, Any]) -> Method:
         """The formulation with the subclass's settings and those that both estimators have."""
+        # Unlike a sweep, an estimator takes tol=1, which asks for any model at all.
         shared = {TOL.name: number(above=0, at_most=1)("tol", self.tol), SOLVER.name: self.solver}
         return Method(formulation=formulation, settings={**settings, **shared})
 

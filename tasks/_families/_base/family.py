@@ -19,7 +19,7 @@ class Family(ABC, Generic[ProblemT]):
         name: As catalogue entries and the column ``family`` spell it.
         axes: The axes that all its formulations use, besides those of the fold. The last varies fastest in a grid.
         optional_axes: The axes that a formulation uses only if its entry lists them.
-        assumed_axes: The optional axes of a user's formulation whose entry lists none.
+        default_user_axes: The optional axes of a user's formulation whose entry lists none.
         defaults: What null stands for, by the name of the axis.
         default_kernels: The catalogue's kernel to use if the sweep names none. None means that it uses no kernels.
         learns_kernel_weights: Whether it weights several kernels itself. Other families take their mean.
@@ -30,7 +30,7 @@ class Family(ABC, Generic[ProblemT]):
     name: str
     axes: tuple[Axis[Any], ...] = ()
     optional_axes: tuple[Axis[Any], ...] = ()
-    assumed_axes: tuple[Axis[Any], ...] = ()
+    default_user_axes: tuple[Axis[Any], ...] = ()
     defaults: Mapping[str, Any] = MappingProxyType({})
     default_kernels: str | None = None
     learns_kernel_weights = False
@@ -62,6 +62,6 @@ class Family(ABC, Generic[ProblemT]):
         return (*self.axes, *(optional[name] for name in formulation.axes))
 
     def fixed_axes(self, formulation: Formulation) -> list[Axis[Any]]:
-        """The optional axes of the problem that a formulation lacks, and solves with the default of."""
+        """The optional axes of the problem that a formulation cannot vary. It solves with their defaults."""
         unused = [axis for axis in self.optional_axes if axis.name not in formulation.axes]
         return [axis for axis in unused if axis.stage is Stage.PROBLEM and not axis.automatic]

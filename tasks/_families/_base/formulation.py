@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.errors import unknown
@@ -52,6 +52,13 @@ def shipped_formulation(name: str, family: str | None = None) -> Formulation:
     )
 
 
+class Truncation(NamedTuple):
+    """The share of a kernel's trace to keep, and the number of components that takes its place if it is set."""
+
+    r_a: float
+    n_components: int | None
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Method:
     """A formulation with its settings: the value of each axis that it uses, by name. Read one as ``method[NU]``."""
@@ -60,7 +67,7 @@ class Method:
     settings: Mapping[str, Any]
 
     def __getitem__(self, axis: Axis[T]) -> T:
-        """The axis's value, or its default if the formulation does not use it. Use ``get`` if that is automatic."""
+        """The axis's value. If the formulation does not use it, its default as declared, which may be a word."""
         return self.settings.get(axis.name, axis.default)
 
     def get(self, axis: Axis[T]) -> T | None:
@@ -68,6 +75,6 @@ class Method:
         return self.settings.get(axis.name)
 
     @property
-    def truncation(self) -> tuple[float, int | None]:
-        """The share of a kernel's trace to keep, and the number of components that takes its place if it is set."""
-        return self.get(R_A) or 1.0, self.get(N_COMPONENTS)
+    def truncation(self) -> Truncation:
+        r_a = self.get(R_A)  # unset when n_components takes its place, and then it must cut nothing
+        return Truncation(r_a=1.0 if r_a is None else r_a, n_components=self.get(N_COMPONENTS))

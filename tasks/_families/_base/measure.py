@@ -30,8 +30,10 @@ class Measure(Generic[SourceT]):
     Attributes:
         type: The column's type. ``list`` stands for any structured value, which a CSV file holds as JSON.
         of: The class that it is computed from. It is computed as soon as the fold-solve has a value of that class.
+            ``SOURCES`` in ``_worker/records.py`` lists the classes.
         compute: Takes that value, and returns the measure or None. By default, its attribute called ``name``.
         aggregate: None keeps it out of the summary and MLflow.
+        better: Which way is better, for whatever judges a change in it.
         interval: Whether the summary has its 95% interval, as ``NAME_low`` and ``NAME_high``. Only for shares of 1.
         spread: Whether the summary has its standard deviation, as ``NAME_std``. MLflow then gets that and any interval.
         logged: Whether its aggregate is an MLflow metric.

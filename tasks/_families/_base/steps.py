@@ -28,7 +28,7 @@ class TrainingSet:
         sample_radius: Each example's own radius, in place of the axis ``radius``.
         radii_in_feature_space: Whether a radius is already one in the kernel's feature space, as it is when an
             estimator is given precomputed kernels.
-        timed: Whether the time to build the problem goes into an exponent.
+        timed: Whether it belongs to a scaling sweep, where the time to build the problem gets an exponent too.
     """
 
     examples: Examples

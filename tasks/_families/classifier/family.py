@@ -18,6 +18,7 @@ from marginbench.tasks._families._base.formulation import Formulation, Method
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families._base.steps import BuiltProblem, Fit, TrainingSet
 from marginbench.tasks._families.classifier.predictor import ClassifierPredictor
+from marginbench.tasks._kernels.spec import BANK
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -53,7 +54,7 @@ class ClassifierFamily(Family[ClassifierProblem]):
     def check_target(self, formulation: Formulation) -> None:
         target = locate(formulation.target)
         if inspect.isfunction(target) and "problem" in inspect.signature(target).parameters:
-            raise InputError("a solver function needs `family: robust` or `family: mkl`")
+            raise InputError("a solver function needs its family, such as `family: robust` or `family: mkl`")
         classifier = _classifier(formulation)
         if not (hasattr(classifier, "fit") and hasattr(classifier, "predict")):
             raise InputError(f"{formulation.target} has no fit and predict methods")
@@ -65,7 +66,7 @@ class BaselineFamily(ClassifierFamily):
     name = "baseline"
     axes = (KAPPA, R_A, N_COMPONENTS, C)
     defaults = MappingProxyType({R_A.name: 1.0})
-    default_kernels = "rbf_bank"
+    default_kernels = BANK
     takes_user_code = False
 
     def build(self, method: Method, training: TrainingSet) -> BuiltProblem[ClassifierProblem]:

@@ -99,7 +99,7 @@ def _objective(problem: MKLProblem, model: MKLModel, products: Floats) -> float:
 def _bound(problem: MKLProblem, alpha: Floats, products: Floats) -> float:
     """The dual objective D, given a feasible ``alpha`` and ``K_k @ alpha`` for each kernel.
 
-    The slides' conjugate dual also has variables eta_iu. By Jensen's inequality the best are proportional to alpha_iu,
+    The conjugate dual also has variables eta_iu. By Jensen's inequality the best are proportional to alpha_iu,
     so each example's term is minus the loss's conjugate at -alpha[i, y_i].
     """
     totals, costs = alpha[np.arange(len(alpha)), problem.labels], problem.c * problem.sample_weight
@@ -118,7 +118,7 @@ def _repair(problem: MKLProblem, alpha: Floats) -> Floats:
     """A feasible dual point near ``alpha``. Each step only shrinks entries, so none undoes the one before."""
     labels = problem.labels
     own = np.arange(len(labels)), labels
-    # The slides' folded multipliers: minus the wrong-class entries, from which the rest of alpha follows.
+    # The folded multipliers are minus the wrong-class entries of alpha. Rows sum to zero, so the rest follows.
     folded = np.maximum(-alpha, 0)
     folded[own] = 0
     # Limit each example's total to its C. The squared hinge alone has no such limit.

@@ -15,6 +15,7 @@ from marginbench.tasks._families.mkl import certificate
 from marginbench.tasks._families.mkl.predictor import MKLPredictor
 from marginbench.tasks._families.mkl.problem import MKLModel, MKLProblem
 from marginbench.tasks._families.mkl.scoring import pair_distances
+from marginbench.tasks._kernels.spec import BANK
 from marginbench.tasks._kernels.stack import DenseStack
 from marginbench.tasks._kernels.truncated import Truncated
 
@@ -35,7 +36,7 @@ class MKLFamily(CertifiedFamily[MKLProblem]):
     axes = (axis.KAPPA, axis.R_A, axis.N_COMPONENTS, axis.C, axis.TOL)
     optional_axes = (axis.LOSS, axis.NORM, axis.SOLVER)
     defaults = MappingProxyType({axis.R_A.name: 1.0, axis.TOL.name: 1e-3})
-    default_kernels = "rbf_bank"
+    default_kernels = BANK
     learns_kernel_weights = True
     measures = (KERNEL_WEIGHTS,)
 

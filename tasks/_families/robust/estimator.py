@@ -117,10 +117,10 @@ class RobustSVC(KernelClassifier):
         kappa: float | str = axes.KAPPA.default,
         degree: int = KernelSpec.degree,
         nu: float = axes.NU.default,
-        radius: float = 0.0,
+        radius: float = 0.0,  # a sweep's default follows its noise, and an estimator adds none
         r_a: float = ROBUST.defaults[axes.R_A.name],
         formulation: str = "auto",
-        tol: float = 1e-6,
+        tol: float = 1e-6,  # tighter than a sweep's default, since one fit can afford it
         solver: str = axes.SOLVER.default,
         class_weight: Mapping[Any, float] | str | None = None,
         warm_start: bool = False,

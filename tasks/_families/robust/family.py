@@ -31,7 +31,7 @@ class RobustFamily(CertifiedFamily[RobustProblem]):
     name = title = "robust"
     axes = (axis.KAPPA, axis.R_A, axis.N_COMPONENTS, axis.NU, axis.TOL, axis.COMPONENTS_FROM, axis.TIES)
     optional_axes = (axis.RADIUS, axis.SOLVER)
-    assumed_axes = (axis.RADIUS,)
+    default_user_axes = (axis.RADIUS,)
     defaults = MappingProxyType({axis.R_A.name: 0.99, axis.TOL.name: 1e-4})
     default_kernels = "rbf"
     measures = (FUSED_PAIRS, TIED, NEVER_PREDICTED)

@@ -22,10 +22,11 @@ from marginbench.tasks._families.robust.scoring import pair_distances
 
 # Weight vectors this close are reported as a fused pair.
 _FUSED_DISTANCE = 1e-4
-# Solvers only approach a fused pair, so classes whose scores differ by up to this many margins are tried as one.
+# Solvers only approach a fused pair, so classes whose scores differ by up to this much are tried as one. The unit is
+# the training margin, which is 1.
 # It can be loose, because the change is kept only if the solution stays optimal.
 _NEARLY_FUSED = 0.01
-# Likewise, fused classes whose intercepts differ by less than this many margins are tried with one intercept.
+# Likewise, fused classes whose intercepts differ by less than this are tried with one intercept.
 _NEAR_INTERCEPTS = 0.05
 # The rise of the objective, as a share of tol, that is put down to the error in the other classes' weights.
 _ALLOWED_RISE = 0.01

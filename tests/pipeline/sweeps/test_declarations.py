@@ -15,6 +15,7 @@ from marginbench._outputs.terminal import Terminal
 from marginbench._plan.plan import make_plan
 from marginbench._run.selection import inner_jobs
 from marginbench._store.ledger import Ledger
+from marginbench.tasks._families._base.axes import NORM, NU
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.registry import AXES
 from marginbench.tasks._worker.job import Fold
@@ -115,3 +116,10 @@ def test_the_values_of_a_scoring_axis_share_one_solve_and_score_as_they_would_al
     together, alone = (lab.table(output=name).set_index("key").sort_index()[columns] for name in ("out", "alone"))
     assert together.equals(alone)
     assert together.groupby("ties")["accuracy"].mean().nunique() == 3
+
+
+def test_a_family_cannot_read_an_axis_that_it_does_not_list(lab):
+    (method,) = plan_of(lab.folder, formulations="qp_compact", norm=2, nu=0.5).configurations[0].methods
+    assert method[NORM] == 1  # optional in its family, and this formulation solves with the default
+    with pytest.raises(TypeError, match="'mkl' reads the axis 'nu'"):
+        method[NU]
