@@ -1,5 +1,7 @@
+import gc
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -8,8 +10,33 @@ os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
+# The tests start many processes, each of which would otherwise compile marginbench's source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Dask samples each of its processes up to a hundred times a second, even those of a cluster that is idle.
+os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
+os.environ["DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL"] = "500ms"
 # A suite started in the background ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The libraries make millions of objects, and by default Python spends much of the run searching them for garbage.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what has been imported stays, so no later collection needs to look at it
+
+
+@pytest.fixture(scope="session")
+def wait():
+    """Polls until ``condition()`` is true, and returns its value."""
+
+    def until(condition, seconds=120):
+        deadline = time.monotonic() + seconds
+        while not (value := condition()):
+            assert time.monotonic() < deadline, "it never happened"
+            time.sleep(0.1)
+        return value
+
+    return until
 
 
 @pytest.fixture(scope="session")

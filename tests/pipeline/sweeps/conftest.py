@@ -3,8 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
-from contextlib import suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,22 +11,12 @@ import pandas as pd
 import psutil
 import pytest
 import yaml
+from forking import CAN_FORK, ForkServer
 
 from marginbench import _cli
 from marginbench.tasks._common.catalog import locate
 
-
-def until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return value
-
-
-@pytest.fixture
-def wait():
-    return until
+SUPPORT = Path(__file__).parents[2] / "support"
 
 
 @dataclass
@@ -105,26 +94,30 @@ def lab(tmp_path, monkeypatch, capsys):
 class OwnCluster:
     """A scheduler and workers started from Dask's command line, in a folder that holds none of the driver's files."""
 
-    def __init__(self, folder, *options, environment=None):
-        self.folder, self.environment, self.processes = folder, environment or {}, []
+    def __init__(self, folder, wait, forks, *options):
+        self.folder, self.processes, self._wait, self._forks = folder, [], wait, forks
         file = folder / "scheduler.json"
         listen = ["--host", "127.0.0.1", "--port", "0", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
         self.scheduler = self._start("scheduler", *listen, "--scheduler-file", file, *options)
-        self.address = until(lambda: file.exists() and yaml.safe_load(file.read_text()))["address"]
+        self.address = self._wait(lambda: file.exists() and yaml.safe_load(file.read_text()))["address"]
 
     def worker(self, *options, threads=1, **environment):
         log = self.folder / f"{len(self.processes)}.log"
         listen = ["--host", "127.0.0.1", "--no-dashboard", "--no-nanny", "--nthreads", threads]
         worker = self._start("worker", self.address, *listen, *options, **environment)
-        until(lambda: "Registered to" in log.read_text())
+        self._wait(lambda: "Registered to" in log.read_text())
         return worker
 
     def _start(self, *arguments, **environment):
         with open(self.folder / f"{len(self.processes)}.log", "w") as log:
-            command = [sys.executable, "-m", "dask", *map(str, arguments)]
-            variables = {**os.environ, **self.environment, **environment}
-            self.processes.append(subprocess.Popen(command, cwd=self.folder, env=variables, stdout=log, stderr=log))
-        return self.processes[-1]
+            arguments, options = map(str, arguments), {"cwd": self.folder, "stdout": log, "stderr": log}
+            if self._forks and not environment:
+                process = self._forks.start("from dask.__main__ import main; main()", *arguments, **options)
+            else:  # variables such as PYTHONPATH must be set before anything is imported
+                command = [sys.executable, "-m", "dask", *arguments]
+                process = subprocess.Popen(command, env={**os.environ, **environment}, **options)
+        self.processes.append(process)
+        return process
 
     def close(self):
         for process in self.processes:
@@ -133,23 +126,32 @@ class OwnCluster:
             process.wait()
 
 
+@pytest.fixture(scope="session")
+def new_cluster(tmp_path_factory, wait):
+    preload = "import dask.cli, distributed.cli.dask_scheduler, distributed.cli.dask_worker"
+    with closing(ForkServer(preload)) if CAN_FORK else nullcontext() as forks:
+        yield lambda *options: closing(OwnCluster(tmp_path_factory.mktemp("cluster"), wait, forks, *options))
+
+
 @pytest.fixture
-def own_cluster(tmp_path_factory):
-    made = []
-
-    def start(*options, **keys):
-        made.append(OwnCluster(tmp_path_factory.mktemp("cluster"), *options, **keys))
-        return made[-1]
-
-    yield start
-    for cluster in made:
-        cluster.close()
+def own_cluster(new_cluster):
+    with ExitStack() as stack:
+        yield lambda *options: stack.enter_context(new_cluster(*options))
 
 
 @pytest.fixture(scope="session")
-def running(tmp_path_factory):
+def running(new_cluster):
     """The ``cluster`` of most tests: one worker with two threads, started as a careless user would."""
-    cluster = OwnCluster(tmp_path_factory.mktemp("cluster"))
-    cluster.worker(threads=2, OMP_NUM_THREADS="8", OPENBLAS_NUM_THREADS="8")
-    yield {"address": cluster.address}
-    cluster.close()
+    options = ["--preload", "forked_solves"] if CAN_FORK else []
+    path = os.pathsep.join(filter(None, [str(SUPPORT), os.environ.get("PYTHONPATH")]))
+    with new_cluster() as cluster:
+        cluster.worker(*options, threads=2, PYTHONPATH=path, OMP_NUM_THREADS="8", OPENBLAS_NUM_THREADS="8")
+        yield {"address": cluster.address}
+
+
+@pytest.fixture(scope="module")
+def unforked(new_cluster):
+    """Like ``running``, but each solve's process starts as it does for users, with its real memory and status."""
+    with new_cluster() as cluster:
+        cluster.worker(threads=2)
+        yield {"address": cluster.address}

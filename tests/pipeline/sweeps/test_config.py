@@ -148,6 +148,12 @@ def test_spelling_and_scheduling_are_no_part_of_a_key(lab):
     )
 
 
+@pytest.fixture(scope="module")
+def unchanged():
+    base = ["datasets=iris", "formulations=socp_compact", "noise=0.1"]
+    return base, keys(*base)
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -156,9 +162,9 @@ def test_spelling_and_scheduling_are_no_part_of_a_key(lab):
         *("kernels=poly", "datasets=wine", "solver=scs", "formulations=socp_dual"),
     ],
 )
-def test_every_setting_that_matters_changes_the_key(lab, change):
-    base = ["datasets=iris", "formulations=socp_compact", "noise=0.1"]
-    assert not keys(*base) & keys(*[o for o in base if o.split("=")[0] != change.split("=")[0]], change)
+def test_every_setting_that_matters_changes_the_key(lab, unchanged, change):
+    base, base_keys = unchanged
+    assert not base_keys & keys(*[o for o in base if o.split("=")[0] != change.split("=")[0]], change)
 
 
 def test_hydras_flags_work_on_either_side_of_overrides(lab):

@@ -12,11 +12,11 @@ from marginbench.tasks._worker.supervisor import Limits
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="limits are exact only on Linux")
 
 
-def test_exactly_the_bad_solves_fail_each_with_its_cause(lab, running):
+def test_exactly_the_bad_solves_fail_each_with_its_cause(lab, unforked):
     faults = ["hang", "hog", "exit", "segfault", "chatter", "large"]
     formulations = [*(lab.faulty(fault) for fault in faults), lab.counting(), "svc"]
     limits = {"seconds": 8, "memory": "900MB"}
-    ran = lab("run", lab.sweep(formulations=formulations, holdout=0.2, limits=limits, cluster=running))
+    ran = lab("run", lab.sweep(formulations=formulations, holdout=0.2, limits=limits, cluster=unforked))
     rows = lab.table().set_index("formulation")
     assert ran.status == 1
     assert rows["status"].to_dict() == {
@@ -32,8 +32,8 @@ def test_exactly_the_bad_solves_fail_each_with_its_cause(lab, running):
     assert "noisenoise" not in ran.out
 
 
-def test_peak_memory_is_each_solves_own(lab, running):
-    sweep = lab.sweep(formulations=[lab.faulty("large"), lab.faulty("leak"), lab.counting()], folds=3, cluster=running)
+def test_peak_memory_is_each_solves_own(lab, unforked):
+    sweep = lab.sweep(formulations=[lab.faulty("large"), lab.faulty("leak"), lab.counting()], folds=3, cluster=unforked)
     assert lab("run", sweep).status == 0
     rows = lab.table().groupby("formulation")
     assert rows["peak_mb"].min()["large"] - rows["peak_mb"].max()["counting"] > 280
@@ -65,10 +65,10 @@ def test_the_default_limit_shares_the_machines_memory(lab, running):
     assert 0 < lab.table()["limit_mb"].max() <= psutil.virtual_memory().total / 2e6
 
 
-def test_only_a_raised_limit_retries_what_hit_it(lab, running):
+def test_only_a_raised_limit_retries_what_hit_it(lab, unforked):
     formulations = [lab.counting("slow", seconds=2), lab.faulty("large", log=str(lab.log))]
     sweep = lab.sweep(
-        formulations=formulations, holdout=0.2, limits={"seconds": 1.5, "memory": "300MB"}, cluster=running
+        formulations=formulations, holdout=0.2, limits={"seconds": 1.5, "memory": "300MB"}, cluster=unforked
     )
     for overrides, statuses, fits in [
         ([], ["timeout", "out_of_memory"], 2),

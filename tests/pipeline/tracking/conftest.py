@@ -1,29 +1,23 @@
 import json
-import multiprocessing.connection
 import os
 import shutil
 import socket
 import subprocess
 import sys
-import threading
-import time
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from urllib.request import urlopen
 
 import psutil
 import pytest
+from forking import CAN_FORK, ForkServer
 
 from marginbench._config.tracking import resolve_uri
 from marginbench._outputs.mlflow import database, lifeline
 from marginbench._store.ledger import Entry, Ledger
 
 EXPERIMENT = "margins"
-FORKED = """
-import os
+PUBLISH_OFTEN = """
 from marginbench._outputs.mlflow import background
-os.dup2(commands.fileno(), 0)
-os.dup2(events.fileno(), 1)
-os.environ.update(environment)
 background._INTERVAL_SECONDS, background._REST_PER_IDLE_SECOND = 0.1, 0
 background.main()
 """
@@ -135,36 +129,36 @@ class Quiet:
         return False
 
 
+def _is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def _free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
 
 
-def _wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.15)
-    return value
-
-
 class Server:
     """A real ``mlflow server`` on loopback."""
 
-    def __init__(self, folder, store):
+    def __init__(self, folder, store, wait, forks):
         self.folder, self.store, self.port = folder, store, _free_port()
+        self._wait, self._forks = wait, forks
         self.uri = f"http://127.0.0.1:{self.port}"
 
     def start(self):
         command = ["server", "--backend-store-uri", self.store, "--host", "127.0.0.1", "--port", str(self.port)]
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "mlflow", *command, "--workers", "1"],
-            cwd=self.folder,
-            env={**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        _wait_for(self._answers)
+        command = ["from mlflow.cli import cli; cli()", *command, "--workers", "1"]
+        options = {"cwd": self.folder, "env": {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}}
+        if self._forks:
+            self.process = self._forks.start(*command, **options)
+        else:
+            silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            self.process = subprocess.Popen([sys.executable, "-c", *command], **options, **silent)
+        self._wait(self._answers)
 
     def _answers(self):
         assert self.process.poll() is None
@@ -180,42 +174,28 @@ class Server:
         for member in members:
             member.kill()
         self.process.wait()
-        psutil.wait_procs(members, timeout=2)
+        self._wait(lambda: not any(map(_is_alive, members)))
 
 
-class Forked:
-    """The publishing process, forked from one that has imported MLflow, with what the driver uses of a ``Popen``."""
-
-    def __init__(self, environment):
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["marginbench._outputs.mlflow.mirror", "mlflow.store.tracking.sqlalchemy_store"])
-        (commands, ours_in), (ours_out, events) = context.Pipe(duplex=False), context.Pipe(duplex=False)
-        with commands, ours_in, ours_out, events:
-            names = {"commands": commands, "events": events, "environment": dict(environment)}
-            self._process = context.Process(target=exec, args=(FORKED, names))
-            self._process.start()
-            self.stdin, self.stdout = os.fdopen(os.dup(ours_in.fileno()), "w"), os.fdopen(os.dup(ours_out.fileno()))
-        self.pid, self.kill = self._process.pid, self._process.kill
-        self._lock = threading.Lock()  # two of the driver's threads wait, and the status can be read only once
-
-    def poll(self):
-        with self._lock:
-            return self._process.exitcode
-
-    def wait(self, timeout=None):
-        multiprocessing.connection.wait([self._process.sentinel], timeout)
-        if (status := self.poll()) is None:
-            raise subprocess.TimeoutExpired("the publishing process", timeout)
-        return status
+@pytest.fixture(scope="session")
+def forks():
+    """Starts processes that have MLflow imported already, which would be most of the cost of each."""
+    preload = "import marginbench._outputs.mlflow.mirror, mlflow.store.tracking.sqlalchemy_store"
+    with closing(ForkServer(preload)) if CAN_FORK else nullcontext() as forks:
+        yield forks
 
 
 @pytest.fixture
-def helpers(monkeypatch):
-    """The publishing processes that the test has started. Importing MLflow would be most of the cost of each."""
+def helpers(monkeypatch, forks):
+    """The publishing processes that the test has started."""
     started, spawn = [], lifeline.start
 
+    def fork(module, environment):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        return forks.start(PUBLISH_OFTEN, env={**os.environ, **environment}, **pipes)
+
     def start(module, environment):
-        started.append(spawn(module, environment) if os.name == "nt" else Forked(environment))
+        started.append((fork if forks else spawn)(module, environment))
         return started[-1]
 
     monkeypatch.setattr(lifeline, "start", start)
@@ -243,9 +223,9 @@ def new_store(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory, new_store):
+def server(tmp_path_factory, new_store, wait, forks):
     folder = tmp_path_factory.mktemp("server")
-    server = Server(folder, new_store(folder))
+    server = Server(folder, new_store(folder), wait, forks)
     server.start()
     yield server
     server.kill()
@@ -295,11 +275,6 @@ def free_port():
 
 
 @pytest.fixture
-def wait_for():
-    return _wait_for
-
-
-@pytest.fixture
 def refit():
     """Writes a model that needs a user's module, as a sweep with ``refit`` does."""
 
@@ -320,10 +295,4 @@ def refit():
 
 @pytest.fixture
 def is_alive():
-    def is_alive(process):
-        try:
-            return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    return is_alive
+    return _is_alive

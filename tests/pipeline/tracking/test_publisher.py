@@ -23,16 +23,16 @@ with Publisher(Path(sys.argv[1]), Tracking(*sys.argv[2:])) as publisher:
 """
 
 
-def test_it_publishes_beside_the_solves_until_it_is_paused(sweep, view, helpers, wait_for):
+def test_it_publishes_beside_the_solves_until_it_is_paused(sweep, view, helpers, wait):
     sweep.plan({"a": {"noise": 0.0}, "b": {"noise": 0.1}})
     sweep.record("a")
     progress = []
     with Publisher(sweep.folder, Tracking(view.uri, view.experiment)) as publisher:
-        wait_for(lambda: view.runs("tags.configuration = 'a' and attributes.status = 'FINISHED'"))
+        wait(lambda: view.runs("tags.configuration = 'a' and attributes.status = 'FINISHED'"))
         publisher.pause()
         sweep.record("b")
         with pytest.raises(AssertionError, match="never happened"):
-            wait_for(lambda: view.runs("tags.configuration = 'b'"), seconds=1 if os.name != "nt" else 4)
+            wait(lambda: view.runs("tags.configuration = 'b'"), seconds=1 if os.name != "nt" else 4)
         published = publisher.finish(progress=lambda *counts: progress.append(counts))
     assert published.ok
     assert f"experiment 'margins' at {sweep.folder.parent / 'mlflow.db'}" in published.message
@@ -66,17 +66,17 @@ def test_two_sweeps_can_create_one_database_at_once(new_sweep, new_view, tmp_pat
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
-def test_it_ends_with_the_driver_and_leaves_no_run_running(sweep, view, publish, is_alive, wait_for, name):
+def test_it_ends_with_the_driver_and_leaves_no_run_running(sweep, view, publish, is_alive, wait, name):
     command = [sys.executable, "-c", DRIVER, sweep.fill(15).folder, view.uri, view.experiment]
     driver = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, process_group=0)
     try:
-        wait_for(lambda: len(view.runs()) > 2)
+        wait(lambda: len(view.runs()) > 2)
         (helper,) = psutil.Process(driver.pid).children()
         os.killpg(driver.pid, getattr(signal, name))  # the whole group, as a terminal does
         output, errors = driver.communicate(timeout=30)
     finally:
         driver.kill()
-    wait_for(lambda: not is_alive(helper), seconds=10)
+    wait(lambda: not is_alive(helper), seconds=10)
     assert errors == ""
     assert (f"`marginbench report {sweep.folder}` publishes later" in output) == (name == "SIGINT")
     assert not view.running()

@@ -13,10 +13,25 @@ import pandas as pd
 import pytest
 
 from marginbench._cli import report
+from marginbench._outputs.mlflow import background
 from marginbench._outputs.mlflow import publisher as publisher_module
 from marginbench._outputs.mlflow.publisher import Publisher, Tracking
 
 pytestmark = pytest.mark.usefixtures("helpers")
+
+# The real command and its real publishing process, which tries a server for one second instead of many.
+IMPATIENT_COMMAND = """
+import os, runpy
+from marginbench._outputs.mlflow import lifeline
+start = lifeline.start
+lifeline.start = lambda _, environment: start("impatient", {**environment, "PYTHONPATH": os.getcwd()})
+runpy.run_module("marginbench", run_name="__main__")
+"""
+IMPATIENT_PUBLISHER = """
+from marginbench._outputs.mlflow import background
+background.PATIENCE_SECONDS = 1
+background.main()
+"""
 
 
 @pytest.fixture
@@ -85,10 +100,10 @@ def test_answers_that_are_lost_make_no_duplicates(relay, server, sweep, new_view
     assert not view.running()
 
 
-def test_a_restart_is_survived(server, sweep, new_view, wait_for):
+def test_a_restart_is_survived(server, sweep, new_view, wait):
     view = new_view(server.uri, "restarted")
     with Publisher(sweep.fill(10).folder, Tracking(server.uri, "restarted")) as publisher:
-        wait_for(lambda: len(view.runs()) > 2)
+        wait(lambda: len(view.runs()) > 2)
         server.kill()
         server.start()
         published = publisher.finish()
@@ -101,7 +116,9 @@ def test_a_run_finishes_with_the_server_down_and_report_publishes_it(server, new
     grid = {"output": "night", "datasets": ["iris"], "formulations": ["svc"], "c": [1, 10], "folds": 2}
     tracking = {"uri": f"http://ada:hunter2@127.0.0.1:{free_port}", "experiment": "down"}
     (tmp_path / "sweep.yaml").write_text(json.dumps({**grid, "cluster": {"workers": 1}, "tracking": tracking}))
-    command = [sys.executable, "-m", "marginbench", "run", "sweep.yaml"]
+    assert background.PATIENCE_SECONDS < publisher_module.STALL_SECONDS  # or the driver would not wait for the reason
+    (tmp_path / "impatient.py").write_text(IMPATIENT_PUBLISHER)
+    command = [sys.executable, "-c", IMPATIENT_COMMAND, "run", "sweep.yaml"]
     ran = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     said, folder = " ".join(ran.stdout.split()), tmp_path / "night"
     assert ran.returncode == 0, said

@@ -50,9 +50,7 @@ def page():
         browser.close()
 
 
-def test_browsing_a_moved_store_then_killing_the_ui(
-    page, sweep, view, publish, free_port, is_alive, wait_for, tmp_path
-):
+def test_browsing_a_moved_store_then_killing_the_ui(page, sweep, view, publish, free_port, is_alive, wait, tmp_path):
     sweep.scale(2)
     (sweep.folder / "report.html").write_text("<h1>The findings</h1>")
     publish(sweep.folder, view)
@@ -81,4 +79,4 @@ def test_browsing_a_moved_store_then_killing_the_ui(
             page.frame_locator("iframe").get_by_text("The findings").wait_for()
         finally:
             ui.kill()
-    wait_for(lambda: not any(map(is_alive, members)), seconds=15)
+    wait(lambda: not any(map(is_alive, members)), seconds=15)
