@@ -11,7 +11,7 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 # Elsewhere it is unsafe or impossible to fork after these imports, so each process starts afresh.
 CAN_FORK = sys.platform == "linux"
@@ -53,6 +53,22 @@ class ForkServer:
         self._socket.close()
         self._process.kill()
         self._process.wait()
+
+
+def start_afresh(code, *arguments, **options):
+    """What ``ForkServer.start`` does, in a new interpreter."""
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    return subprocess.Popen([sys.executable, "-c", code, *arguments], start_new_session=True, **streams | options)
+
+
+@contextmanager
+def preloaded(code):
+    """Gives a function that starts processes, which have run ``code`` already if this platform can fork."""
+    if CAN_FORK:
+        with closing(ForkServer(code)) as server:
+            yield server.start
+    else:
+        yield start_afresh
 
 
 class ForkedProcess:

@@ -3,7 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 import yaml
-from forking import CAN_FORK, ForkServer
+from forking import CAN_FORK, preloaded, start_afresh
 
 from marginbench import _cli
 from marginbench.tasks._common.catalog import locate
@@ -94,8 +94,8 @@ def lab(tmp_path, monkeypatch, capsys):
 class OwnCluster:
     """A scheduler and workers started from Dask's command line, in a folder that holds none of the driver's files."""
 
-    def __init__(self, folder, wait, forks, *options):
-        self.folder, self.processes, self._wait, self._forks = folder, [], wait, forks
+    def __init__(self, folder, wait, start_dask, *options):
+        self.folder, self.processes, self._wait, self._start_dask = folder, [], wait, start_dask
         file = folder / "scheduler.json"
         listen = ["--host", "127.0.0.1", "--port", "0", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
         self.scheduler = self._start("scheduler", *listen, "--scheduler-file", file, *options)
@@ -109,13 +109,11 @@ class OwnCluster:
         return worker
 
     def _start(self, *arguments, **environment):
+        # Variables such as PYTHONPATH must be set before anything is imported.
+        start = start_afresh if environment else self._start_dask
         with open(self.folder / f"{len(self.processes)}.log", "w") as log:
-            arguments, options = map(str, arguments), {"cwd": self.folder, "stdout": log, "stderr": log}
-            if self._forks and not environment:
-                process = self._forks.start("from dask.__main__ import main; main()", *arguments, **options)
-            else:  # variables such as PYTHONPATH must be set before anything is imported
-                command = [sys.executable, "-m", "dask", *arguments]
-                process = subprocess.Popen(command, env={**os.environ, **environment}, **options)
+            options = {"cwd": self.folder, "env": {**os.environ, **environment}, "stdout": log, "stderr": log}
+            process = start("from dask.__main__ import main; main()", *map(str, arguments), **options)
         self.processes.append(process)
         return process
 
@@ -128,9 +126,8 @@ class OwnCluster:
 
 @pytest.fixture(scope="session")
 def new_cluster(tmp_path_factory, wait):
-    preload = "import dask.cli, distributed.cli.dask_scheduler, distributed.cli.dask_worker"
-    with closing(ForkServer(preload)) if CAN_FORK else nullcontext() as forks:
-        yield lambda *options: closing(OwnCluster(tmp_path_factory.mktemp("cluster"), wait, forks, *options))
+    with preloaded("import dask.cli, distributed.cli.dask_scheduler, distributed.cli.dask_worker") as start:
+        yield lambda *options: closing(OwnCluster(tmp_path_factory.mktemp("cluster"), wait, start, *options))
 
 
 @pytest.fixture

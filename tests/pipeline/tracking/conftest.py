@@ -3,13 +3,12 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, suppress
 from urllib.request import urlopen
 
 import psutil
 import pytest
-from forking import CAN_FORK, ForkServer
+from forking import preloaded
 
 from marginbench._config.tracking import resolve_uri
 from marginbench._outputs.mlflow import database, lifeline
@@ -144,20 +143,20 @@ def _free_port():
 class Server:
     """A real ``mlflow server`` on loopback."""
 
-    def __init__(self, folder, store, wait, forks):
+    def __init__(self, folder, store, wait, start_mlflow):
         self.folder, self.store, self.port = folder, store, _free_port()
-        self._wait, self._forks = wait, forks
+        self._wait, self._start_mlflow = wait, start_mlflow
         self.uri = f"http://127.0.0.1:{self.port}"
 
     def start(self):
         command = ["server", "--backend-store-uri", self.store, "--host", "127.0.0.1", "--port", str(self.port)]
-        command = ["from mlflow.cli import cli; cli()", *command, "--workers", "1"]
-        options = {"cwd": self.folder, "env": {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}}
-        if self._forks:
-            self.process = self._forks.start(*command, **options)
-        else:
-            silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            self.process = subprocess.Popen([sys.executable, "-c", *command], **options, **silent)
+        self.process = self._start_mlflow(
+            "from mlflow.cli import cli; cli()",
+            *command,
+            "--workers=1",
+            cwd=self.folder,
+            env={**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+        )
         self._wait(self._answers)
 
     def _answers(self):
@@ -178,24 +177,20 @@ class Server:
 
 
 @pytest.fixture(scope="session")
-def forks():
+def start_mlflow():
     """Starts processes that have MLflow imported already, which would be most of the cost of each."""
-    preload = "import marginbench._outputs.mlflow.mirror, mlflow.store.tracking.sqlalchemy_store"
-    with closing(ForkServer(preload)) if CAN_FORK else nullcontext() as forks:
-        yield forks
+    with preloaded("import marginbench._outputs.mlflow.mirror, mlflow.store.tracking.sqlalchemy_store") as start:
+        yield start
 
 
 @pytest.fixture
-def helpers(monkeypatch, forks):
+def helpers(monkeypatch, start_mlflow):
     """The publishing processes that the test has started."""
-    started, spawn = [], lifeline.start
-
-    def fork(module, environment):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        return forks.start(PUBLISH_OFTEN, env={**os.environ, **environment}, **pipes)
+    started = []
 
     def start(module, environment):
-        started.append((fork if forks else spawn)(module, environment))
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        started.append(start_mlflow(PUBLISH_OFTEN, env={**os.environ, **environment}, **pipes))
         return started[-1]
 
     monkeypatch.setattr(lifeline, "start", start)
@@ -223,9 +218,9 @@ def new_store(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory, new_store, wait, forks):
+def server(tmp_path_factory, new_store, wait, start_mlflow):
     folder = tmp_path_factory.mktemp("server")
-    server = Server(folder, new_store(folder), wait, forks)
+    server = Server(folder, new_store(folder), wait, start_mlflow)
     server.start()
     yield server
     server.kill()

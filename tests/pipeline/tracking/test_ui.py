@@ -43,7 +43,7 @@ def page():
     chromium = shutil.which("chromium") or pytest.skip("there is no browser: chromium is not on PATH")
     with playwright.sync_playwright() as driver:
         offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = driver.chromium.launch(executable_path=chromium, args=[offline])
+        browser = driver.chromium.launch(executable_path=chromium, args=[offline, "--disable-gpu"])
         page = browser.new_page(viewport={"width": 1800, "height": 1000})
         page.set_default_timeout(90_000)
         yield page
