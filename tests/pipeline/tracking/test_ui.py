@@ -43,16 +43,14 @@ def page():
     chromium = shutil.which("chromium") or pytest.skip("there is no browser: chromium is not on PATH")
     with playwright.sync_playwright() as driver:
         offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = driver.chromium.launch(executable_path=chromium, args=[offline])
+        browser = driver.chromium.launch(executable_path=chromium, args=[offline, "--disable-gpu"])
         page = browser.new_page(viewport={"width": 1800, "height": 1000})
         page.set_default_timeout(90_000)
         yield page
         browser.close()
 
 
-def test_browsing_a_moved_store_then_killing_the_ui(
-    page, sweep, view, publish, free_port, is_alive, wait_for, tmp_path
-):
+def test_browsing_a_moved_store_then_killing_the_ui(page, sweep, view, publish, free_port, is_alive, wait, tmp_path):
     sweep.scale(2)
     (sweep.folder / "report.html").write_text("<h1>The findings</h1>")
     publish(sweep.folder, view)
@@ -81,4 +79,4 @@ def test_browsing_a_moved_store_then_killing_the_ui(
             page.frame_locator("iframe").get_by_text("The findings").wait_for()
         finally:
             ui.kill()
-    wait_for(lambda: not any(map(is_alive, members)), seconds=15)
+    wait(lambda: not any(map(is_alive, members)), seconds=15)
