@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import tarfile
 import time
 from pathlib import Path
 
@@ -45,4 +46,15 @@ def external():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data" / "external"
     if not folder.is_dir():
         pytest.skip("../shared/data/external is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """The files that release 0.1.0 wrote, unpacked. Tests share it, so they only read it."""
+    folder = tmp_path_factory.mktemp("release")
+    with tarfile.open(Path(__file__).parent / "released/release.tar.xz") as archive:
+        for member in archive:
+            (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / member.name).write_bytes(archive.extractfile(member).read())
     return folder

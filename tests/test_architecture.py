@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,10 +13,12 @@ import pandas as pd
 import pytest
 import yaml
 
+from marginbench._config.compose import compose
+from marginbench._config.settings import parse_settings
+from marginbench._plan.plan import make_plan
+
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
-# The tests share one sweep, so they stay on one worker.
-pytestmark = pytest.mark.xdist_group("architecture")
 
 SWEEP = {
     "output": "out",
@@ -161,14 +162,8 @@ print(json.dumps({own.id: [own.job(fold).key for fold in own.folds] for own in p
 """
 
 
-def test_the_additions_change_no_stored_key_and_appear_for_old_rows(extended):
-    from marginbench._config.compose import compose
-    from marginbench._config.settings import parse_settings
-    from marginbench._plan.plan import make_plan
-
-    released = extended.folder / "released"
-    with tarfile.open(ROOT / "tests/released/release.tar.xz") as archive:
-        archive.extractall(released, filter="data")
+def test_the_additions_change_no_stored_key_and_appear_for_old_rows(extended, release):
+    released = shutil.copytree(release, extended.folder / "released")
     keys = json.loads(extended.python("-c", READ_THE_RELEASED_FOLDER))
     (sweep,) = compose([str(released / "select.yaml"), "formulations=[svc]", "per_formulation={}"])
     unextended = make_plan(parse_settings(sweep)).configurations

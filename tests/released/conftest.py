@@ -6,7 +6,6 @@ import shutil
 import signal
 import sqlite3
 import sys
-import tarfile
 from contextlib import closing
 from pathlib import Path
 
@@ -24,17 +23,6 @@ def internals():
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    """The unpacked archive. Tests share it, so they only read it."""
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(HERE / "release.tar.xz") as archive:
-        for member in archive:
-            (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / member.name).write_bytes(archive.extractfile(member).read())
-    return folder
 
 
 @pytest.fixture(scope="session")

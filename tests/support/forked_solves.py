@@ -8,9 +8,10 @@ import threading
 
 from forking import ForkServer
 
+CHILD = "marginbench.tasks._worker.child"
 # The fits load the code that Numba has compiled.
 _PRELOAD = """
-import cvxpy, sklearn.model_selection, sklearn.svm
+import cvxpy, sklearn.model_selection, sklearn.svm, marginbench.tasks._worker.runner
 from marginbench import MKLClassifier, RobustSVC
 for estimator in (MKLClassifier(), RobustSVC()):
     estimator.fit([[0, 0], [0, 1], [3, 0], [3, 1], [6, 3], [6, 4]], [0, 0, 1, 1, 2, 2])
@@ -18,18 +19,19 @@ for estimator in (MKLClassifier(), RobustSVC()):
 
 
 class ForkingPopen(subprocess.Popen):
-    """Forks for ``python -m marginbench...``, and starts any other command as usual."""
+    """Forks for the process that solves run in, and starts any other command as usual."""
 
     _server = None
     _lock = threading.Lock()
 
     def __new__(cls, command, *arguments, **options):
-        if command[-2:-1] != ["-m"] or not command[-1].startswith("marginbench."):
+        if CHILD not in command:
             return super().__new__(cls)
         with cls._lock:
             # Libraries choose their threads on import, so the server needs the environment that a solve is given.
             cls._server = cls._server or ForkServer(_PRELOAD, env=options["env"])
-        return cls._server.start(f"import runpy; runpy.run_module({command[-1]!r}, run_name='__main__')", **options)
+        code = f"import runpy; runpy.run_module({CHILD!r}, run_name='__main__')"
+        return cls._server.start(code, *command[command.index(CHILD) + 1 :], **options)
 
 
 def dask_setup(worker):

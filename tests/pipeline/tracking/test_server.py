@@ -29,7 +29,7 @@ runpy.run_module("marginbench", run_name="__main__")
 """
 IMPATIENT_PUBLISHER = """
 from marginbench._outputs.mlflow import background
-background.PATIENCE_SECONDS = 1
+background._RETRY_SECONDS = 1
 background.main()
 """
 
@@ -116,7 +116,7 @@ def test_a_run_finishes_with_the_server_down_and_report_publishes_it(server, new
     grid = {"output": "night", "datasets": ["iris"], "formulations": ["svc"], "c": [1, 10], "folds": 2}
     tracking = {"uri": f"http://ada:hunter2@127.0.0.1:{free_port}", "experiment": "down"}
     (tmp_path / "sweep.yaml").write_text(json.dumps({**grid, "cluster": {"workers": 1}, "tracking": tracking}))
-    assert background.PATIENCE_SECONDS < publisher_module.STALL_SECONDS  # or the driver would not wait for the reason
+    assert background._RETRY_SECONDS < publisher_module.STALL_SECONDS  # or the driver would not wait for the reason
     (tmp_path / "impatient.py").write_text(IMPATIENT_PUBLISHER)
     command = [sys.executable, "-c", IMPATIENT_COMMAND, "run", "sweep.yaml"]
     ran = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
