@@ -22,7 +22,8 @@ def test_the_docstring_has_every_parameter_and_a_reference(public):
     sections = NumpyDocString(inspect.getdoc(public))
     assert [entry.name for entry in sections["Parameters"]] == list(inspect.signature(public).parameters)
     assert all(entry.type and entry.desc for entry in sections["Parameters"])
-    assert sections["References"] or sections["See Also"]
+    assert sections["Attributes"]
+    assert sections["References"]
 
 
 @pytest.mark.parametrize("public", CLASSES)

@@ -1,11 +1,12 @@
 """``marginbench plan``: count what would run and predict its cost. Nothing is solved or written."""
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -50,7 +51,7 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
     header = ["formulation", "configurations", "fold-solves", "to run", *(["CPU time", "peak MB"] if measured else [])]
     rows = [_line(str(name), part)[: len(header)] for name, part in table.groupby("formulation", sort=False)]
     print_table(terminal.console, f"Plan for {folder}", header, rows)
-    total, missing = table["total"].sum(), table["planned"].sum()
+    total, missing = table["total"].sum(), table["to_run"].sum()
     terminal.say(
         f"\n{total:,} fold-solves in {len(table):,} configurations: {total - missing:,} done, {missing:,} to run"
     )
@@ -60,32 +61,45 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
         terminal.say(f"Predicted from {measured}: {_duration(table)} of CPU time, to be shared among the workers.")
 
 
+class _PlannedRow(NamedTuple):
+    """One fold-solve. ``solve`` is equal for those that differ only in scoring, which cost one solve between them."""
+
+    key: str
+    solve: Hashable
+    to_run: bool
+
+
 def _count(configurations: Sequence[Configuration], outcomes: selection.Outcomes) -> pd.DataFrame:
-    """A row for each configuration, with its ``total`` of solves and how many of them are ``planned`` to run."""
-    seen: set[str] = set()
+    """A row for each configuration: its ``total`` of fold-solves, those ``to_run``, and the solves ``planned``."""
+    seen_keys: set[str] = set()
+    seen_solves: set[Hashable] = set()
     records, extras = [], []
     for configuration in configurations:
-        to_run = {key: missing for key, missing in _solves(configuration, outcomes) if key not in seen}
-        seen.update(to_run)
-        records.append({"configuration": configuration.id, **configuration.labels, "planned": sum(to_run.values())})
-        extras.append({**asdict(configuration.shape), "total": len(to_run)})
+        rows = {row.key: row for row in _rows(configuration, outcomes) if row.key not in seen_keys}
+        to_run = [row for row in rows.values() if row.to_run]
+        solves = {row.solve for row in to_run} - seen_solves
+        seen_keys.update(rows)
+        seen_solves |= solves
+        records.append({"configuration": configuration.id, **configuration.labels, "planned": len(solves)})
+        extras.append({**asdict(configuration.shape), "total": len(rows), "to_run": len(to_run)})
     return pd.concat([configurations_frame(records), pd.DataFrame(extras)], axis=1)
 
 
-def _solves(configuration: Configuration, outcomes: selection.Outcomes) -> Iterator[tuple[str, bool]]:
-    """Each solve's key, and whether it has yet to run."""
+def _rows(configuration: Configuration, outcomes: selection.Outcomes) -> Iterator[_PlannedRow]:
     for fold in configuration.folds:
-        inner = {job.key: job.key not in outcomes for job in selection.inner_jobs(configuration, [fold])}
-        yield from inner.items()
-        if any(inner.values()):  # the fold's own key is not known until its inner solves have run
-            yield f"{configuration.id} {fold}", True
+        jobs = selection.inner_jobs(configuration, [fold])
+        inner = [_PlannedRow(key := job.key, job.solve, key not in outcomes) for job in jobs]
+        yield from inner
+        if any(row.to_run for row in inner):  # the fold's own key is not known until its inner solves have run
+            yield _PlannedRow(f"{configuration.id} {fold}", configuration.job(fold).solve, to_run=True)
         else:
-            solve = selection.outer_solve(configuration, fold, outcomes)
-            yield solve.key, solve.job is not None and solve.key not in outcomes
+            outer = selection.outer_solve(configuration, fold, outcomes)
+            to_run = outer.job is not None and outer.key not in outcomes
+            yield _PlannedRow(outer.key, outer.job and outer.job.solve, to_run)
 
 
 def _line(formulation: str, table: pd.DataFrame) -> list[str]:
-    counts = [f"{count:,}" for count in (len(table), table["total"].sum(), table["planned"].sum())]
+    counts = [f"{count:,}" for count in (len(table), table["total"].sum(), table["to_run"].sum())]
     peak = table["peak_mb"].astype(float).max()
     return [formulation, *counts, _duration(table), "unknown" if pd.isna(peak) else f"{peak:,.0f}"]
 

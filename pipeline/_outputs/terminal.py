@@ -46,8 +46,8 @@ class Terminal:
 
     @staticmethod
     def name(labels: Mapping[str, Any]) -> str:
-        """A name that no other configuration has, such as ``svc on iris (noise=0.3 kernel=rbf c=1.0 ...)``."""
-        settings = " ".join(f"{name}={labels[name]}" for name in LABELS if name in labels and _is_shown(name, labels))
+        """A name that no other configuration has, such as ``svc on iris (noise=0.3, kernel=rbf, c=1.0, ...)``."""
+        settings = ", ".join(f"{name}={labels[name]}" for name in LABELS if name in labels and _is_shown(name, labels))
         return f"{labels['formulation']} on {labels['dataset']} ({settings})"
 
     def outcome(self, labels: Mapping[str, Any], fold: Fold, answer: Answer) -> None:

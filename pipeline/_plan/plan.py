@@ -69,8 +69,7 @@ def _notes(grids: Sequence[Grid], configurations: Sequence[Configuration]) -> It
     for grid in grids:
         for axis in grid.family.fixed_axes(grid.formulation):
             if grid.axes[axis.name] != (axis.default,):
-                default = f"{axis.default:g}" if axis.type is float else axis.default
-                yield f"{grid.formulation.name} has no axis {axis.name}: it solves with {axis.name}={default}."
+                yield f"{grid.formulation.name} has no axis {axis.name}: it solves with {axis.name}={axis.default}."
         if "global" in grid.axes[FEATURE_SCALING.name]:
             yield "feature_scaling=global fits the scaling on test rows too."
     chosen = {axis for configuration in configurations for axis in configuration.choices[0]}

@@ -17,7 +17,8 @@ from marginbench._plan.expansion import kernels_at_sizes
 from marginbench.tasks._common.catalog import catalog, locate
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families._base.formulation import Formulation
-from marginbench.tasks._released.format_1 import SOLVER_HASHES
+from marginbench.tasks._kernels import fitted
+from marginbench.tasks._released import format_1
 from marginbench.tasks._worker.keys import digest
 
 _INSTALLED = {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")}
@@ -61,7 +62,7 @@ def read_user_code(folders: Sequence[Path], grids: Sequence[Grid]) -> UserCode:
             travelling |= {name: text for (root, name), text in sources.items() if root in folders}
             hashes[target] = digest({name: _sha256(text) for (_, name), text in sources.items()})
         else:
-            hashes[target] = _installed_hash(target, found)
+            hashes[target] = _declared_hash(found) or _installed_hash(target, found)
     for grid in grids:
         try:
             if not grid.formulation.shipped:
@@ -72,13 +73,23 @@ def read_user_code(folders: Sequence[Path], grids: Sequence[Grid]) -> UserCode:
     return UserCode(hashes=hashes, payloads={f"code-{_sha256(payload)[:20]}": payload} if travelling else {})
 
 
+def _declared_hash(found: Any) -> str | None:
+    """For one of our own solvers or estimators: a hash of the revisions that it rests on, and not of its source."""
+    module, name = getattr(found, "__module__", None) or "", getattr(found, "__name__", "")
+    if not module.startswith("marginbench."):
+        return None
+    entries = catalog("formulations").values()
+    if family := getattr(found, "_family", None):  # an estimator, which may run any formulation of its family
+        revisions = [fitted.REVISION, *(entry["revision"] for entry in entries if entry["family"] == family.name)]
+    else:
+        revisions = [entry["revision"] for entry in entries if entry["_target_"] == f"{module}.{name}"]
+    if name in format_1.SOURCE_HASHES and set(revisions) == {format_1.REVISION}:
+        return format_1.SOURCE_HASHES[name]
+    return digest(name, revisions) if revisions else None
+
+
 def _installed_hash(target: str, found: Any) -> str:
     """For a target in an installed library: its version, which stands for all that it imports, and its own file."""
-    defined_as = f"{getattr(found, '__module__', '')}.{getattr(found, '__name__', '')}"
-    for name, entry in catalog("formulations").items():
-        # One of our own solvers goes by its declared revision, so that an edit to its file's comments reruns nothing.
-        if entry["_target_"] == defined_as and defined_as.startswith("marginbench."):
-            return SOLVER_HASHES.get((name, str(entry["revision"])), digest(name, entry["revision"]))
     package = sys.modules[target.replace(":", ".").partition(".")[0]]
     home = getattr(inspect.getmodule(found), "__file__", None)
     source = Path(home).read_bytes() if home and home.endswith(".py") else b""

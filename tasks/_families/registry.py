@@ -68,7 +68,7 @@ def default_value(axis: Axis[Any], labels: Mapping[str, Any]) -> Any:
     """What the axis's default comes to in a configuration. ``labels`` has its fold axes and its ``family``."""
     family = FAMILIES.get(labels.get("family", ""))
     fold_values = {fold_axis.name: labels.get(fold_axis.name) for fold_axis in FOLD_AXES}
-    return axis.resolve(axis.default, fold_values, family.defaults if family else {})
+    return axis.resolve(axis.typed_default, fold_values, family.defaults if family else {})
 
 
 def without_new_defaults(labels: Mapping[str, Any]) -> dict[str, Any]:

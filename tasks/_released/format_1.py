@@ -11,9 +11,21 @@ KEY_PLACES: dict[str, dict[str, object]] = {
     "scoring": {"ties": "lowest"},
 }
 
-# The `protein` and `mfeat` experiments name one of our solvers by `_target_`, and their keys hold a hash of its source
-# file as it was then. That hash stands for as long as the solver keeps its revision. By (formulation, revision).
-SOLVER_HASHES = {("mkl_newton", "1"): "63e3c1a850756fb8c252"}
+# A sweep may name one of our own solvers or estimators by `_target_`, as the `protein` experiment does. The release
+# put a hash of the defining file into such keys. That hash stands until a revision that the target rests on is raised.
+REVISION = 1
+SOURCE_HASHES = {
+    "robust_ipm": "b09f21047a14b3d2e3c8",
+    **dict.fromkeys(("socp_primal", "socp_compact", "msvm_primal"), "6799d264708a03af25ac"),
+    **dict.fromkeys(("socp_dual", "msvm_dual"), "217832752c4d4f6d91fc"),
+    "mkl_newton": "63e3c1a850756fb8c252",
+    **dict.fromkeys(("qp_unfolded", "qp_compact", "qcqp_unfolded", "qcqp_compact"), "5e71b040ec1014c97c23"),
+    **dict.fromkeys(("silp_unfolded", "silp_compact"), "b5107ca21490d4714119"),
+    **dict.fromkeys(("mkl_primal", "block_norm_primal"), "cae4988720a2cfba5dec"),
+    "conjugate_dual": "8c19db54f3a583425fa2",
+    "RobustSVC": "8bb2c87bf5bfd88b91b2",
+    "MKLClassifier": "026c629dbad1b668b2af",
+}
 
 # The order of the columns. Scripts may read a table by position, and an MLflow run is recognised by a hash of its
 # metrics in order.

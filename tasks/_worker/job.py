@@ -1,6 +1,6 @@
 """What a worker needs to run one fold-solve, and the key that identifies its result."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -157,6 +157,11 @@ class Job:
         return self._on_fold(self.method.problem_identity)
 
     @property
+    def solve(self) -> Hashable:
+        """Equal for jobs that differ only in how they score the model."""
+        return self.protocol.identity, self.fold, self.method.solve_identity
+
+    @property
     def timed(self) -> bool:
         """Whether it belongs to a scaling sweep, so that its times are fitted."""
         return self.protocol.size is not None
@@ -175,9 +180,8 @@ class Job:
 
 def sharing_solves(jobs: Iterable[Job]) -> list[Job]:
     """The jobs, with those that differ only in axes of the scoring stage joined into one."""
-    joined: dict[object, Job] = {}
+    joined: dict[Hashable, Job] = {}
     for job in jobs:
-        solve = (job.protocol.identity, job.fold, job.method.solve_identity)
-        first = joined.get(solve)
+        first = joined.get(solve := job.solve)
         joined[solve] = job if first is None else replace(first, also_scored=(*first.also_scored, job.method))
     return list(joined.values())

@@ -1,7 +1,11 @@
 """The release's grids still get the release's keys, so that stored results go on answering."""
 
+import json
+from pathlib import Path
+
 import pytest
 
+HERE = Path(__file__).parent
 pytestmark = pytest.mark.usefixtures("moved_copy", "at_released_revisions")
 
 
@@ -18,3 +22,16 @@ def test_a_grid_has_the_released_ids_keys_and_problems(grid, internals, expected
 def test_the_shipped_experiments_have_the_released_keys(internals, expected):
     current = {name: internals.planned_digest(f"experiment={name}") for name in expected["experiments"]}
     assert current == expected["experiments"]
+
+
+def test_our_own_code_named_by_target_has_the_released_keys(internals, released_revisions):
+    """own_targets.json holds the keys that the release gave for own_targets.yaml."""
+
+    def keys():
+        planned = internals.planned(str(HERE / "own_targets.yaml")).values()
+        return {found["labels"]["formulation"]: found["keys"] for found in planned}
+
+    released = json.loads((HERE / "own_targets.json").read_text())
+    assert keys() == released
+    with internals.declaring({**released_revisions, "robust_ipm": 2}):
+        assert {name for name, found in keys().items() if found != released[name]} == {"robust_ipm", "RobustSVC"}

@@ -63,6 +63,11 @@ class Axis(Generic[T]):
         """Whether the default is null or a word, and not a value."""
         return self.default is None or (isinstance(self.default, str) and self.type is not str)
 
+    @property
+    def typed_default(self) -> Any:
+        """The default as the check would return it: 1.0 where the config shows 1."""
+        return self.default if self.automatic else self.type(self.default)
+
     def check_config(self, key: str, value: Any) -> Any:
         """Check a value in a config, which may also be the automatic default."""
         return (or_word(self.check, self.default) if self.automatic else self.check)(key, value)
@@ -84,7 +89,7 @@ def _unchanged(value: str) -> str:
 
 
 NOISE = Axis(
-    name="noise", type=float, stage=Stage.FOLD, check=number(at_least=0), default=0.0, curve="noise", worst_case=True
+    name="noise", type=float, stage=Stage.FOLD, check=number(at_least=0), default=0, curve="noise", worst_case=True
 )
 SEED = Axis(name="seed", type=int, stage=Stage.FOLD, check=whole(0), default=0)
 FEATURE_SCALING: Axis[Any] = Axis(
@@ -129,7 +134,7 @@ C = Axis(
     type=float,
     stage=Stage.PROBLEM,
     check=positive,
-    default=1.0,
+    default=1,
     selectable=True,
     curve="C",
     logarithmic=True,
@@ -149,7 +154,7 @@ NORM = Axis(
     type=float,
     stage=Stage.PROBLEM,
     check=number(at_least=1),
-    default=1.0,
+    default=1,
     selectable=True,
     warm_up=lambda norm: 2.0 if norm > 1 else norm,
 )

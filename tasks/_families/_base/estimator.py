@@ -1,7 +1,6 @@
 """What both estimators share: checking input, warm starts, fitting through the family, and scoring."""
 
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -60,7 +59,7 @@ class _LastFit:
     solution: Solution[Any, Any]
 
 
-class KernelClassifier(ClassifierMixin, BaseEstimator, ABC):
+class KernelClassifier(ClassifierMixin, BaseEstimator):
     """Scores are ``sum_k weight_k K_k(X, train) @ coef + intercept_``, whichever family found them."""
 
     _family: ClassVar[CertifiedFamily[Any]]
@@ -76,9 +75,9 @@ class KernelClassifier(ClassifierMixin, BaseEstimator, ABC):
     _last: _LastFit | None = None
 
     @property
-    @abstractmethod
     def _precomputed(self) -> bool:
         """Whether X holds kernel values, and not features."""
+        raise NotImplementedError
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """Compute each class's score.

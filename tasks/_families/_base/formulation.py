@@ -67,8 +67,8 @@ class Method:
     settings: Mapping[str, Any]
 
     def __getitem__(self, axis: Axis[T]) -> T:
-        """The axis's value. If the formulation does not use it, its default as declared, which may be a word."""
-        return self.settings.get(axis.name, axis.default)
+        """The axis's value. If the formulation does not use it, its default, which may be a word."""
+        return self.settings.get(axis.name, axis.typed_default)
 
     def get(self, axis: Axis[T]) -> T | None:
         """The axis's value, or None if the formulation does not use it."""

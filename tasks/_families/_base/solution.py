@@ -27,7 +27,7 @@ class Solution(Generic[ModelT, MultipliersT]):
     """A solver's answer: a model, and the multipliers that prove how near it is to the optimum.
 
     A solver function takes a problem and returns one of these. It has no status, because the certificate decides
-    that from ``model`` and ``multipliers`` alone. All arguments are keyword-only, and become read-only attributes.
+    that from ``model`` and ``multipliers`` alone. All arguments are keyword-only.
 
     Parameters
     ----------
@@ -53,10 +53,19 @@ class Solution(Generic[ModelT, MultipliersT]):
     message : str, default=""
         Anything that a reader of the result should know, such as why the solver stopped early.
 
+    Attributes
+    ----------
+    model, multipliers, iterations, attempts, build_seconds, check_seconds, variables, nonzeros, trace, message
+        The parameters as they were given, read-only.
+
     See Also
     --------
     RobustProblem, RobustModel, RobustMultipliers : What a solver of the robust family takes and returns.
     MKLProblem, MKLModel, MKLMultipliers : What a solver of the MKL family takes and returns.
+
+    References
+    ----------
+    .. [1] docs/formulations.md, "The certificate", which says how a solution is judged.
 
     Examples
     --------

@@ -103,10 +103,10 @@ class MKLClassifier(KernelClassifier):
         self,
         *,
         kernels: Any = MKL.default_kernels,
-        C: float = axes.C.default,
+        C: float = axes.C.typed_default,
         formulation: str = "auto",
         tol: float = MKL.defaults[axes.TOL.name],
-        norm: float = axes.NORM.default,
+        norm: float = axes.NORM.typed_default,
         loss: str = axes.LOSS.default,
         solver: str = axes.SOLVER.default,
         class_weight: Mapping[Any, float] | str | None = None,
@@ -179,6 +179,5 @@ class MKLClassifier(KernelClassifier):
         formulation = shipped_formulation(automatic if self.formulation == "auto" else self.formulation, MKL.name)
         for axis in MKL.fixed_axes(formulation):
             if settings[axis.name] != axis.default:
-                only = f"{axis.default:g}" if axis.type is float else repr(axis.default)
-                raise InputError(f"{formulation.name} takes only {axis.name}={only}; use formulation='auto'")
+                raise InputError(f"{formulation.name} takes only {axis.name}={axis.default!r}; use formulation='auto'")
         return self._method(formulation, settings)

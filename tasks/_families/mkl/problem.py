@@ -36,6 +36,11 @@ class MKLProblem:
     norm : float, default=1.0
         The kernel weights lie in the unit ball of this norm. At least 1.
 
+    Attributes
+    ----------
+    kernels, labels, n_classes, c, sample_weight, loss, norm
+        The parameters as they were given, read-only.
+
     See Also
     --------
     MKLModel, MKLMultipliers, Solution : What a solver returns for it.
@@ -61,7 +66,7 @@ class MKLProblem:
     c: float
     sample_weight: Floats
     loss: str = LOSS.default
-    norm: float = NORM.default
+    norm: float = NORM.typed_default
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -78,6 +83,11 @@ class MKLModel:
         Each training example's coefficient in each class's score: alpha in [1]_.
     intercept : ndarray of shape (n_classes,)
         Each class's intercept: b in [1]_.
+
+    Attributes
+    ----------
+    kernel_weights, dual_coef, intercept
+        The parameters as they were given, read-only.
 
     References
     ----------
@@ -109,6 +119,11 @@ class MKLMultipliers:
     alpha : ndarray of shape (n_samples, n_classes)
         The dual variables in the unfolded form of [1]_, which has one for every example and class. Its rows and its
         columns sum to zero. Entry (i, y_i) is not negative, and the others are not positive.
+
+    Attributes
+    ----------
+    alpha
+        The parameters as they were given, read-only.
 
     References
     ----------

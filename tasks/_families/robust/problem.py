@@ -15,8 +15,7 @@ class RobustProblem:
         nu / 2 * (sum_{i>j} |w_i - w_j|^2 + sum_i |w_i|^2)
           + (1 - nu) * sum_p weight_p * sum_{j != y_p} max(0, 1 - f_{y_p}(z_p) + f_j(z_p) + rho_p |w_{y_p} - w_j|)
 
-    This is (7) of [1]_, or (33) with a kernel. Every parameter is a required keyword, and becomes a read-only attribute
-    of the same name. They are stored as given, without checks.
+    This is (7) of [1]_, or (33) with a kernel. Every parameter is a required keyword, and none is checked.
 
     Parameters
     ----------
@@ -33,6 +32,11 @@ class RobustProblem:
         0, this is the ordinary multiclass SVM.
     sample_weight : ndarray of float, shape (n_samples,)
         The positive weight of each example's loss. It has no effect when ``nu`` is 1.
+
+    Attributes
+    ----------
+    features, labels, n_classes, nu, radii, sample_weight
+        The parameters as they were given, read-only.
 
     See Also
     --------
@@ -81,7 +85,7 @@ class RobustModel:
     """A linear classifier on the features of a ``RobustProblem``.
 
     Its scores are ``features @ weights.T + intercept``, and the class with the highest score is predicted. Both
-    parameters are required keywords, and become read-only attributes of the same names.
+    parameters are required keywords.
 
     Parameters
     ----------
@@ -89,6 +93,11 @@ class RobustModel:
         Row i is class i's weight vector, the w^i of [1]_.
     intercept : ndarray of float, shape (n_classes,)
         Entry i is class i's intercept, which is -b^i in [1]_. Only the differences between entries matter.
+
+    Attributes
+    ----------
+    weights, intercept
+        The parameters as they were given, read-only.
 
     See Also
     --------
@@ -127,7 +136,7 @@ class RobustMultipliers:
     ``alpha[p, j] * features[p]`` is added to row y_p and subtracted from row j, and each pair's vector s_ij is added to
     row i and subtracted from row j. The multipliers need not be exactly feasible, since the certificate repairs them.
 
-    Both parameters are required keywords, and become read-only attributes of the same names.
+    Both parameters are required keywords.
 
     Parameters
     ----------
@@ -139,6 +148,11 @@ class RobustMultipliers:
         The s_ij for the class pairs i < j, in the order of ``numpy.triu_indices(n_classes, 1)``. The norm of each is at
         most the sum of radius times alpha over the pair's constraints, and at the optimum it points along w_j - w_i.
         The dual in [1]_ has a vector for each constraint; s_ij combines those of one pair.
+
+    Attributes
+    ----------
+    alpha, pair_vectors
+        The parameters as they were given, read-only.
 
     See Also
     --------

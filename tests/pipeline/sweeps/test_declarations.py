@@ -115,6 +115,9 @@ def test_the_values_of_a_scoring_axis_share_one_solve_and_score_as_they_would_al
     columns = ["ties", "nu", "status", "accuracy", "attacked_accuracy", "confusion"]
     together, alone = (lab.table(output=name).set_index("key").sort_index()[columns] for name in ("out", "alone"))
     assert together.equals(alone)
+    more = [lab("plan", sweep, "nu=0.7", f"ties={ties}").out for ties in ("wrong", "[lowest,correct,wrong]")]
+    assert ["2 to run" in more[0], "6 to run" in more[1]] == [True, True]
+    assert more[0].partition("Predicted from")[2] == more[1].partition("Predicted from")[2] != ""
     assert together.groupby("ties")["accuracy"].mean().nunique() == 3
 
 
