@@ -9,7 +9,6 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 
 import numpy as np
 from threadpoolctl import threadpool_info
@@ -126,8 +125,6 @@ class Runner:
         # A user's code may be slow whatever the size, so it runs an extra time only for an exponent, under the limits.
         solves = formulation.shipped or job.timed
         identity = repr((formulation.name, formulation.target, warm_up_settings(method), solves))
-        if not job.timed:
-            import_module("sklearn.model_selection")  # for splitting into folds, which the tiny problem never does
         if identity in self._warm:
             return
         if solves:

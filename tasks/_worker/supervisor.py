@@ -3,6 +3,7 @@
 import os
 import pickle
 import queue
+import re
 import signal
 import subprocess
 import sys
@@ -247,8 +248,13 @@ class Child:
         return f"was killed by {name}" + (" (perhaps by the system, for memory)" if name == "SIGKILL" else "")
 
     def _last_output(self) -> str | None:
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
-        return self._log.read().decode(errors="replace").strip() or None
+        """The end of what the child printed, which after a fatal signal is the traceback of `faulthandler`.
+
+        That traceback is followed by a list of the loaded extension modules. It is dropped, as it can fill the space.
+        """
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 10 * _OUTPUT_BYTES))
+        output = re.sub(rb"(?m)^Extension modules: .*", b"", self._log.read())
+        return output[-_OUTPUT_BYTES:].decode(errors="replace").strip() or None
 
 
 def _kill_group_on_close(reading: int, group: int) -> None:

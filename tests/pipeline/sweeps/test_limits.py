@@ -29,6 +29,7 @@ def test_exactly_the_bad_solves_fail_each_with_its_cause(lab, unforked):
     for fault, words in {"hang": "limits.seconds", "hog": "900 MB", "exit": "status 3", "segfault": "SIGSEGV"}.items():
         assert words in rows.loc[fault, "message"]
     assert "specimens.py" in rows.loc["segfault", "traceback"]
+    assert "Extension modules" not in rows.loc["segfault", "traceback"]  # a list that can outgrow what is kept
     assert "noisenoise" not in ran.out
 
 
