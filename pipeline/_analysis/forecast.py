@@ -10,6 +10,7 @@ from marginbench._analysis.exponents import fit_exponents
 from marginbench._analysis.labels import group_numbers, groups, method
 from marginbench._store.results import Results
 from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._common.memory import FLOAT_BYTES
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families.registry import FAMILIES
 from marginbench.tasks._kernels.eigen import STORED_BYTES
@@ -17,7 +18,6 @@ from marginbench.tasks._kernels.eigen import STORED_BYTES
 _AXES = {"examples": "n_train", "classes": "n_classes", "kernels": "n_kernels"}
 _SIZES = list(_AXES.values())
 _TIMES = ["solve_seconds", "build_seconds", "prepare_seconds"]
-_FLOAT_BYTES = 8
 _SAME_SIZE = np.log(1.05)  # sizes this close need no exponent: the folds of a dataset differ by a row or two
 _OTHER_DATASET = np.log(2)  # added to the distance in log size, to prefer measurements of the same dataset
 
@@ -77,7 +77,7 @@ class _CostModel:
     def _kernels_mb(self, sizes: Any) -> float:
         """The memory of the kernel matrices. They are computed before the solve, so ``rise_mb`` leaves them out."""
         matrices = 0 if self._no_kernel else 1 if self._one_kernel else sizes["n_kernels"]
-        return min(_FLOAT_BYTES * matrices * sizes["n_train"] ** 2, STORED_BYTES) / 1e6
+        return min(FLOAT_BYTES * matrices * sizes["n_train"] ** 2, STORED_BYTES) / 1e6
 
     def _growth(self, measure: str, steps: Floats) -> Floats:
         """The factor by which a measure grows over (..., axes) steps in log size."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeGuard
 
+from marginbench.tasks._common.checks import one_of
 from marginbench.tasks._common.errors import InputError, unknown
 from marginbench.tasks._data.formats.options import SUFFIXES, WHITESPACE, Column, Dialect, format_of_name
 
@@ -86,9 +87,7 @@ def _count(key: str, value: Any) -> int:
 
 
 def _format(key: str, value: Any) -> str:
-    if _text(key, value) not in SUFFIXES:
-        raise unknown(key, value, SUFFIXES)
-    return value
+    return one_of(*SUFFIXES)(key, _text(key, value))
 
 
 def _separator(key: str, value: Any) -> str:

@@ -36,7 +36,7 @@ _CONVERGED_GAIN = 1e-4
 _BLOCK_NOISE = 1e-12
 # Shares of the trace are trusted to this many decimals. The rest is rounding.
 _SHARE_DECIMALS = 12
-_SHARE_ROUNDING = 1e-12
+_SHARE_ROUNDING = 10.0**-_SHARE_DECIMALS
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

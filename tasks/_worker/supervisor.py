@@ -27,6 +27,7 @@ _POLL_SECONDS = 0.02
 _POLLS_PER_TREE = 25  # listing the child's own children reads all of /proc, so it is done less often
 _EXIT_SECONDS = 1.5  # for a child that has closed its pipe to end, so that its exit status can be named
 _OUTPUT_BYTES = 4000  # how much of a failed child's last output is kept
+_READ_BYTES = 40_000  # how much is read first, which leaves room for the list that `_last_output` drops
 _ONE_THREAD = dict.fromkeys(
     (
         "OMP_NUM_THREADS",
@@ -252,7 +253,7 @@ class Child:
 
         That traceback is followed by a list of the loaded extension modules. It is dropped, as it can fill the space.
         """
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 10 * _OUTPUT_BYTES))
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _READ_BYTES))
         output = re.sub(rb"(?m)^Extension modules: .*", b"", self._log.read())
         return output[-_OUTPUT_BYTES:].decode(errors="replace").strip() or None
 

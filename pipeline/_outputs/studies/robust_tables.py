@@ -23,7 +23,6 @@ from marginbench._outputs.studies.robust_paper import (
 )
 from marginbench._store.results import Results
 
-_ROUNDING_ERROR = 1e-12  # means of equal accuracies can differ in their last bits
 _HEADINGS = {"r_a": "R_a", "noise": "noise"}
 _PROTOCOL = ("kernel", "kappa", "nu", "noise", "split", "feature_scaling", "noise_on", "components_from", "ties", "tol")
 _LOOKS: dict[str, dict[str, Any]] = {
@@ -227,7 +226,7 @@ def _safer(pair: RobustOrdinaryPair) -> str:
     if not (pair.robust and pair.ordinary and _worst_case_range(pair.robust) and _worst_case_range(pair.ordinary)):
         return ""
     for model, ours, theirs in (("robust", pair.robust, pair.ordinary), ("ordinary", pair.ordinary, pair.robust)):
-        if ours["certified_accuracy"] > theirs["attacked_accuracy"] + _ROUNDING_ERROR:
+        if ours["certified_accuracy"] > theirs["attacked_accuracy"] + 10.0**-TIE_DECIMALS:
             return model
     return "overlap"
 

@@ -12,8 +12,8 @@ from marginbench.tasks._families.mkl.problem import MKLModel, MKLMultipliers, MK
 
 # The memory for each non-zero, at least: CVXPY copies the data several times, and the solver adds a factorisation.
 _BYTES_PER_NONZERO = 150
-# Factorising a kernel holds about four n x n arrays of 8-byte floats at once.
-_FACTORISING_BYTES_PER_VALUE = 4 * 8
+# Factorising a kernel holds about four n x n arrays at once.
+_FACTORISING_BYTES_PER_VALUE = 4 * memory.FLOAT_BYTES
 _EPSILON = np.finfo(np.float64).eps
 
 

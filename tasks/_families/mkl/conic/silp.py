@@ -59,7 +59,7 @@ class _WeightedKernelQP:
         self._solver = solver
         self._layout = DualVariableLayout.of(problem, compact=compact)
         require_nonzeros(problem, self._layout.gram_nonzeros)
-        kernel_bytes = np.dtype(np.float64).itemsize * math.prod(problem.kernels.shape)
+        kernel_bytes = memory.FLOAT_BYTES * math.prod(problem.kernels.shape)
         memory.require(kernel_bytes, f"a copy of {len(problem.kernels):,} kernels")
         self._scaled = scale_problem(problem)
         self._kernels = np.stack([factor @ factor.T for factor in self._scaled.factors])

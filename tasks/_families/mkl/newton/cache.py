@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from marginbench.tasks._common.memory import FLOAT_BYTES
 from marginbench.tasks._common.types import Floats, Ints
-from marginbench.tasks._families.mkl.newton.numerics import FLOAT_BYTES
 from marginbench.tasks._kernels.stack import DenseStack, KernelStack
 
 # Summed rows are kept only if the whole matrix fits this many times in the budget, since they come on top of it.

@@ -5,10 +5,11 @@ from scipy.linalg import lapack
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.jit import jit
+from marginbench.tasks._common.memory import FLOAT_BYTES
 from marginbench.tasks._common.types import Bools, Floats, Ints
 from marginbench.tasks._families.mkl.newton.balancing import cancel_class_sums
 from marginbench.tasks._families.mkl.newton.layout import WorkingSetLayout
-from marginbench.tasks._families.mkl.newton.numerics import FLOAT_BYTES, TINY
+from marginbench.tasks._families.mkl.newton.numerics import TINY
 from marginbench.tasks._families.mkl.newton.subproblem import WorkingSetQP
 
 # Up to this many unknowns, factoring is cheap enough to prefer to conjugate gradients, which are inexact.

@@ -6,7 +6,6 @@ from marginbench.tasks._common.types import Floats
 
 # Keeps a divisor from being zero, and is too small to change any other value.
 TINY = 1e-300
-FLOAT_BYTES = 8
 # An inner iteration has made progress if its error is below this share of the least error so far.
 PROGRESS_RATIO = 0.9
 

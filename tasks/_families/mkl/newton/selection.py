@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from marginbench.tasks._common.jit import jit
+from marginbench.tasks._common.memory import FLOAT_BYTES
 from marginbench.tasks._common.types import Bools, Floats, Ints
-from marginbench.tasks._families.mkl.newton.numerics import FLOAT_BYTES, TINY
+from marginbench.tasks._families.mkl.newton.numerics import TINY
 
 # Most examples end with few non-zero entries, so a pass adds only this many wrong classes to one that has few.
 _NEW_WRONG_CLASSES = 3

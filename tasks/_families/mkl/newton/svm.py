@@ -9,7 +9,7 @@ from marginbench.tasks._families.mkl.newton.cache import WeightedKernelCache
 from marginbench.tasks._families.mkl.newton.face import WorkingSetFace
 from marginbench.tasks._families.mkl.newton.iterate import MKLIterate, evaluate, weighted_scores
 from marginbench.tasks._families.mkl.newton.minimise import minimise
-from marginbench.tasks._families.mkl.newton.numerics import FLOAT_BYTES, PROGRESS_RATIO, TINY, normalise
+from marginbench.tasks._families.mkl.newton.numerics import PROGRESS_RATIO, TINY, normalise
 from marginbench.tasks._families.mkl.newton.selection import WorkingSetSelector, check_optimality, quasi_random, trim
 from marginbench.tasks._families.mkl.newton.subproblem import WorkingSetQP
 from marginbench.tasks._families.mkl.problem import MKLProblem, MKLSolution
@@ -42,7 +42,7 @@ class WeightedSVM:
         n_kernels, n_examples, _ = problem.kernels.shape
         shape = (n_examples, problem.n_classes)
         self._budget = min(_MAX_BLOCK_BYTES, _BLOCK_SHARE_OF_MEMORY * memory.limit())
-        product_bytes = _PRODUCT_COPIES * FLOAT_BYTES * n_kernels * n_examples * problem.n_classes
+        product_bytes = _PRODUCT_COPIES * memory.FLOAT_BYTES * n_kernels * n_examples * problem.n_classes
         if product_bytes > self._budget:
             memory.require(product_bytes, "mkl_newton's table of scores for each kernel")
         self._cache = WeightedKernelCache(problem.kernels, self._budget)
@@ -140,7 +140,7 @@ class WeightedSVM:
             return np.zeros((len(kernels), len(kernels)))
         # If the loose entries' blocks do not fit in memory, use a sample of the examples and scale the result up.
         n_loose = np.count_nonzero(loose)
-        if FLOAT_BYTES * n_loose**2 > self._budget:
+        if memory.FLOAT_BYTES * n_loose**2 > self._budget:
             trim(loose, quasi_random(len(loose)).argsort(), self._budget)
         gradient = np.zeros(loose.shape)  # only the QP's Hessian is used
         qp = WorkingSetQP(self._cache, iterate.weights, loose, iterate.alpha, gradient, self._upper, iterate.ridge)

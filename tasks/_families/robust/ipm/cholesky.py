@@ -9,6 +9,7 @@ from scipy.linalg.blas import dsyrk, dtrsv
 from scipy.linalg.lapack import dpotrf
 
 from marginbench.tasks._common.jit import jit
+from marginbench.tasks._common.memory import FLOAT_BYTES
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._families.robust.ipm.hessian import PairBlockHessian
 
@@ -21,7 +22,7 @@ _CHUNK_ROWS = 512
 
 def factor_bytes(classes: int, width: int) -> int:
     """The memory for the matrix and for each class's diagonal block. ``width`` is S + 1."""
-    return np.dtype(float).itemsize * ((classes - 1) ** 2 + classes) * width**2
+    return FLOAT_BYTES * ((classes - 1) ** 2 + classes) * width**2
 
 
 class CholeskyWorkspace:

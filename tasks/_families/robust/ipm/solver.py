@@ -67,7 +67,7 @@ def _check_problem(problem: RobustProblem) -> None:
         raise InputError("the radius overflows in the kernel's feature space; lower it")
     floats = examples * (dimension + 1 + other_classes * _FLOATS_PER_CONSTRAINT)
     memory.require(
-        np.dtype(float).itemsize * floats,
+        memory.FLOAT_BYTES * floats,
         f"robust_ipm on {examples:,} examples, {problem.n_classes} classes and {dimension:,} components "
         "(a lower r_a keeps fewer)",
     )
