@@ -16,7 +16,7 @@ from distributed import Worker
 from marginbench._run.cluster import worker_state
 from marginbench.tasks._worker.supervisor import Child
 
-_IDLE_SECONDS = 20.0  # without a task, before everything is let go
+_IDLE_SECONDS = 20.0  # without a task, before the children are ended and the payloads forgotten
 _PAYLOAD_BYTES = 10**9  # beyond this, the payloads that were used longest ago are forgotten
 _THREAD_COUNT_SECONDS = 10.0  # how old the count of the cluster's threads may be
 

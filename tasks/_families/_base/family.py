@@ -20,7 +20,7 @@ class Family(ABC, Generic[ProblemT]):
         axes: The axes that all its formulations use, besides those of the fold. The last varies fastest in a grid.
         optional_axes: The axes that a formulation uses only if its entry lists them.
         default_user_axes: The optional axes of a user's formulation whose entry lists none.
-        defaults: What null stands for, by the name of the axis.
+        defaults: The value of each axis that the config leaves null, by the name of the axis.
         default_kernels: The catalogue's kernel to use if the sweep names none. None means that it uses no kernels.
         learns_kernel_weights: Whether it weights several kernels itself. Other families take their mean.
         takes_user_code: Whether a sweep may add a formulation to it by ``_target_``.

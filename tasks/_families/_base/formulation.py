@@ -53,7 +53,7 @@ def shipped_formulation(name: str, family: str | None = None) -> Formulation:
 
 
 class Truncation(NamedTuple):
-    """The share of a kernel's trace to keep, and the number of components that takes its place if it is set."""
+    """How much of a kernel to keep: ``n_components`` components if that is set, else the share ``r_a`` of its trace."""
 
     r_a: float
     n_components: int | None

@@ -33,7 +33,7 @@ class Measure(Generic[SourceT]):
             ``SOURCES`` in ``_worker/records.py`` lists the classes.
         compute: Takes that value, and returns the measure or None. By default, its attribute called ``name``.
         aggregate: None keeps it out of the summary and MLflow.
-        better: Which way is better, for whatever judges a change in it.
+        better: Whether a higher or a lower value is better. ``is_worse`` judges a change by it.
         interval: Whether the summary has its 95% interval, as ``NAME_low`` and ``NAME_high``. Only for shares of 1.
         spread: Whether the summary has its standard deviation, as ``NAME_std``. MLflow then gets that and any interval.
         logged: Whether its aggregate is an MLflow metric.
