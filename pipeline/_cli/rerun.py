@@ -6,9 +6,8 @@ import pickle
 import traceback
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-
-from threadpoolctl import threadpool_limits
 
 from marginbench._config.compose import Composed
 from marginbench._config.defaults import defaults
@@ -17,6 +16,7 @@ from marginbench._outputs.terminal import Terminal
 from marginbench._plan.plan import make_plan
 from marginbench._store.ledger import Ledger
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._worker.host import instruments
 from marginbench.tasks._worker.job import Fold
 from marginbench.tasks._worker.measures import CONFUSION
 from marginbench.tasks._worker.records import MEASURES, records_of
@@ -48,14 +48,13 @@ def main(arguments: Sequence[str]) -> int:
     if job.key != place.key and not unchosen:
         terminal.say("Its data or code has changed since the recorded solve.")
     try:
-        with threadpool_limits(1):
-            answer = Runner().run_or_raise(job, pickle.loads(plan.payloads[job.data]))
+        answer = Runner().run_or_raise(job, pickle.loads(plan.payloads[job.data]))
     except Exception as error:
         traceback.print_exc()
         if given.pdb:
             pdb.post_mortem(error.__traceback__)
         return 1
-    ((_, record),) = records_of(job, answer)
+    ((_, record),) = records_of(job, replace(answer, instruments=instruments()))
     for name, value in record.items():
         if MEASURES[name].exported and name != CONFUSION.name:
             terminal.say(f"{name}: {value}")

@@ -4,7 +4,6 @@ import os
 import platform
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +14,9 @@ from filelock import FileLock, Timeout
 from marginbench._store.files import replacing
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._worker.host import cpu_name
+from marginbench.tasks._worker.software import NUMERICAL_LIBRARIES, installed_software, installed_versions
 
-_PACKAGES = (
-    *("marginbench", "numpy", "scipy", "scikit-learn", "numba", "cvxpy", "scs", "clarabel"),
-    *("dask", "distributed", "mlflow", "hydra-core", "pandas"),
-)
+_PACKAGES = ("marginbench", *NUMERICAL_LIBRARIES, "dask", "distributed", "mlflow", "hydra-core", "pandas")
 _HEADER = "# The config of the latest run in this folder. `marginbench run` on this file resumes it.\n"
 
 
@@ -54,10 +51,11 @@ def write_config(folder: Path, config: Mapping[str, Any]) -> None:
 
 
 def environment() -> dict[str, Any]:
-    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in _PACKAGES}
+    software = installed_software()
     return {
-        "versions": {name: found.version for name, found in installed.items() if found},
-        "python": platform.python_version(),
+        "versions": installed_versions(*_PACKAGES),
+        "python": software.python,
+        "blas": software.blas,
         "platform": f"{platform.system()} {platform.machine()}",
         "cpu": cpu_name(),
         "cores": os.cpu_count(),

@@ -27,8 +27,9 @@ def installed(peer: str) -> bool:
 def provenance(command: str, peers: Sequence[str]) -> str:
     machine = environment()
     versions = {**machine["versions"], **{peer: metadata.version(peer) for peer in peers if installed(peer)}}
+    with_peers = ", with the peers of `reports/benchmarks/requirements.txt`," if peers else ""
     return (
-        f"Made by `{command}`, with the peers of `reports/benchmarks/requirements.txt`, on {machine['cpu']} "
+        f"Made by `{command}`{with_peers} on {machine['cpu']} "
         f"({machine['cores']} cores, {machine['memory_gb']:.0f} GB, {machine['platform']}). Python "
         f"{machine['python']}, " + ", ".join(f"{name} {version}" for name, version in versions.items()) + "."
     )

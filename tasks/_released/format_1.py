@@ -27,6 +27,9 @@ SOURCE_HASHES = {
     "MKLClassifier": "026c629dbad1b668b2af",
 }
 
+# The release recorded no timing method. Its solves ran with the allocator that their worker was started with.
+TIMING_METHOD = 1
+
 # The order of the columns. Scripts may read a table by position, and an MLflow run is recognised by a hash of its
 # metrics in order.
 LABELS = (

@@ -5,6 +5,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from marginbench.tasks._families._base.solution import Status
+from marginbench.tasks._worker.software import Software
+
+
+@dataclass(frozen=True, kw_only=True)
+class Instruments:
+    """What the process that solved computes and measures with.
+
+    Attributes:
+        timing_method: The revision of how solves are timed.
+        clock_tick: The least step of its CPU clock, in seconds.
+        exact_peak: Whether it can measure a solve's own peak of memory, or only its size before and after.
+    """
+
+    software: Software
+    timing_method: int
+    clock_tick: float
+    exact_peak: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +50,7 @@ class Answer:
         peak_mb: The process's resident peak.
         rise_mb: How far building and solving raised it.
         refitted: The pickled model, if the job was a refit that gave one.
+        instruments: None until the supervisor adds it, and if the process died before it could say.
         provenance: None until the supervisor adds it, and if the solve never reached a worker.
     """
 
@@ -48,4 +66,5 @@ class Answer:
     peak_mb: float | None = None
     rise_mb: float | None = None
     refitted: bytes | None = None
+    instruments: Instruments | None = None
     provenance: Provenance | None = None

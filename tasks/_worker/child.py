@@ -6,12 +6,14 @@ import pickle
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import BinaryIO
 
 import psutil
 
 from marginbench.tasks._common import memory
-from marginbench.tasks._worker.messages import Finished, Load, Phase, Run
+from marginbench.tasks._worker.answer import Instruments
+from marginbench.tasks._worker.messages import Finished, Load, Phase, Progress, Run
 
 
 def main() -> None:
@@ -28,16 +30,25 @@ def main() -> None:
 
 def _serve(commands: BinaryIO, replies: BinaryIO) -> None:
     # Imported only now: libraries may print as they load, and a user's file must not shadow one of them.
+    from marginbench.tasks._worker.host import instruments
     from marginbench.tasks._worker.runner import Runner
 
-    sys.path[:0] = sys.argv[1:]
-    del sys.argv[1:]  # a user's module may parse the command line when it is imported
+    pid = os.getpid()
 
-    def send(message: Phase | Finished) -> None:
+    def send(message: Instruments | Progress) -> None:
+        if os.getpid() != pid:
+            # The user's code forked, and the copy came back here. It must neither answer nor read the next command.
+            os._exit(1)
         pickle.dump(message, replies)
         replies.flush()
 
-    runner = Runner(announce=send)
+    def report(run: Run, key: str, news: Phase | Finished) -> None:
+        send(Progress(number=run.number, key=key, news=news))
+
+    send(instruments())
+    sys.path[:0] = sys.argv[1:]
+    del sys.argv[1:]  # a user's module may parse the command line when it is imported
+    runner = Runner()
     while True:
         match pickle.load(commands):
             case Load(data=new_data, jobs=new_jobs):
@@ -46,9 +57,11 @@ def _serve(commands: BinaryIO, replies: BinaryIO) -> None:
                 if new_jobs is not None:
                     jobs = pickle.loads(new_jobs)
                 del new_data, new_jobs  # the bytes would count towards the next solve's memory
-            case Run(index=index, memory=limit):
-                memory.set_limit(limit)
-                send(runner.run(jobs[index], data))
+            case Run() as run:
+                memory.set_limit(run.memory)
+                job = jobs[run.index]
+                announce = partial(report, run, job.key)
+                announce(runner.run(job, data, announce))
 
 
 def _end_with(parent: psutil.Process) -> None:

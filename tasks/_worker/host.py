@@ -1,12 +1,10 @@
 """Facts about the machine and the process that a result came from."""
 
-import ctypes
 import hashlib
 import platform
 import re
 import socket
 import sys
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
@@ -15,7 +13,8 @@ from pathlib import Path
 import psutil
 
 import marginbench
-from marginbench.tasks._worker.answer import Provenance
+from marginbench.tasks._worker.answer import Instruments, Provenance
+from marginbench.tasks._worker.software import TIMING_METHOD, clock_tick, installed_software
 
 _LINUX = sys.platform == "linux"
 
@@ -29,6 +28,12 @@ def provenance(*, limit_seconds: float, limit_mb: float) -> Provenance:
         cpu=cpu_name(),
         version=marginbench.__version__,
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
+    )
+
+
+def instruments() -> Instruments:
+    return Instruments(
+        software=installed_software(), timing_method=TIMING_METHOD, clock_tick=clock_tick(), exact_peak=_has_peak()
     )
 
 
@@ -50,22 +55,31 @@ def release() -> str:
 
 def reset_peak() -> float:
     """Start a new measurement of peak memory, and return the resident size in MB."""
-    if not _LINUX:
+    if not _has_peak():
         return peak()
-    with suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as file:  # some sandboxes lack it
-        file.write(b"5")
+    _clear_peak()
     return _status_mb(b"VmRSS:")
 
 
 def peak() -> float:
-    """The resident peak in MB since ``reset_peak``. Only Linux can reset it, so elsewhere this is the present size."""
-    return _status_mb(b"VmHWM:") if _LINUX else psutil.Process().memory_info().rss / 1e6
+    """The resident peak in MB since ``reset_peak``. Where the peak cannot be reset, this is the present size."""
+    return _status_mb(b"VmHWM:") if _has_peak() else psutil.Process().memory_info().rss / 1e6
 
 
-def release_memory() -> None:
-    """Hand freed memory back, or glibc would keep it and one solve's peak would show in the next."""
-    if _LINUX and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-        libc.malloc_trim(0)
+@cache
+def _has_peak() -> bool:
+    """Whether the peak can be reset. Only Linux can do that, and not in every sandbox."""
+    try:
+        if _LINUX:
+            _clear_peak()
+    except OSError:
+        return False
+    return _LINUX
+
+
+def _clear_peak() -> None:
+    with open("/proc/self/clear_refs", "wb", buffering=0) as file:
+        file.write(b"5")
 
 
 def _status_mb(field: bytes) -> float:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from marginbench.tasks._common.types import Bools
+from marginbench.tasks._families._base.axes import SOLVER
+from marginbench.tasks._families._base.cvxpy_runner import SCS_LINEAR_SOLVERS
 from marginbench.tasks._families._base.measure import Aggregate, Better, Measure
 from marginbench.tasks._families._base.solution import Certificate, Solution
 from marginbench.tasks._families._base.steps import (
@@ -21,9 +23,10 @@ from marginbench.tasks._families._base.steps import (
 )
 from marginbench.tasks._families.registry import CERTIFIED_FAMILIES
 from marginbench.tasks._kernels.truncated import WholeKernels
-from marginbench.tasks._worker.answer import Answer, Provenance
+from marginbench.tasks._worker.answer import Answer, Instruments, Provenance
 from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.job import Job
+from marginbench.tasks._worker.software import Software
 
 _TRACE_POINTS = 40  # enough to draw a convergence curve, and few enough to keep a record small
 
@@ -170,3 +173,12 @@ HOST = Measure(name="host", type=str, of=Provenance)
 CPU = Measure(name="cpu", type=str, of=Provenance)
 VERSION = Measure(name="version", type=str, of=Provenance)
 FINISHED = Measure(name="finished", type=str, of=Provenance)
+PYTHON = Measure(name="python", type=str, of=Software)
+BLAS = Measure(name="blas", type=str, of=Software)
+LIBRARIES = Measure(name="libraries", type=str, of=Software)
+LINEAR_SOLVER = Measure(
+    name="linear_solver", type=str, of=Job, compute=lambda job: SCS_LINEAR_SOLVERS.get(job.method.get(SOLVER) or "")
+)
+TIMING_METHOD = Measure(name="timing_method", type=int, of=Instruments)
+CLOCK_TICK = Measure(name="clock_tick", type=float, of=Instruments)
+EXACT_PEAK = Measure(name="exact_peak", type=bool, of=Instruments)

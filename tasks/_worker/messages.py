@@ -1,7 +1,7 @@
 """The control messages between a worker and its child process, which travel as pickles over a pair of pipes.
 
-The worker sends ``Load`` for whatever the child lacks, and then ``Run``. The child sends a ``Phase`` as each limited
-phase begins, and at last ``Finished``.
+The worker sends ``Load`` for whatever the child lacks, and then ``Run``. The child sends a ``Progress`` as each
+limited phase begins, and a last one with ``Finished``. A new child first sends its ``Instruments``.
 """
 
 from dataclasses import dataclass
@@ -23,8 +23,12 @@ class Load:
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """Run the loaded job at ``index``. Work that plainly needs more than ``memory`` bytes is refused."""
+    """Run the loaded job at ``index``. Work that plainly needs more than ``memory`` bytes is refused.
 
+    ``number`` counts the runs that this child was given.
+    """
+
+    number: int
     index: int
     memory: int
 
@@ -41,7 +45,16 @@ class Phase(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Finished:
-    """The job's answer. ``leaked`` says that it left so much memory in use that later jobs need a new process."""
+    """The job's answer. ``leaked`` says that it left memory or threads in use, so later jobs need a new process."""
 
     answer: Answer
     leaked: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """News of one run. ``number`` is its ``Run``'s, and ``key`` is that of the job that the child really ran."""
+
+    number: int
+    key: str
+    news: Phase | Finished

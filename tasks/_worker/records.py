@@ -15,18 +15,20 @@ from marginbench.tasks._families._base.steps import (
     TrainingSet,
 )
 from marginbench.tasks._families.registry import FAMILIES, by_name, declared_in
+from marginbench.tasks._released import format_1
 from marginbench.tasks._worker import measures
-from marginbench.tasks._worker.answer import Answer, Provenance
+from marginbench.tasks._worker.answer import Answer, Instruments, Provenance
 from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.job import Job
-from marginbench.tasks._worker.measures import ACCURACY, CONFUSION, HAS_MODEL
+from marginbench.tasks._worker.measures import ACCURACY, CONFUSION, HAS_MODEL, PREPARE_SECONDS, TIMING_METHOD
+from marginbench.tasks._worker.software import Software
 
 Record = dict[str, Any]
 
 # What a measure can be computed from, in the order in which a fold-solve produces them.
 SOURCES = (
     *(Job, TrainingSet, HeldOutSet, BuiltProblem, Fit, CertifiedSolution, Solution, Certificate),
-    *(Evaluation, Confusion, Answer, Provenance),
+    *(Evaluation, Confusion, Answer, Instruments, Software, Provenance),
 )
 
 _SHARED = declared_in(measures, Measure)
@@ -52,7 +54,9 @@ def compute_measures(family: Family[Any], *sources: object) -> Record:
 def records_of(job: Job, answer: Answer) -> list[tuple[Job, Record]]:
     """Each of the job's rows with its record. They share all but their scores."""
     rows = job.rows()
-    shared = {**answer.measures, **compute_measures(job.method.family, job, answer, answer.provenance)}
+    instruments = answer.instruments
+    sources = (job, answer, instruments, instruments and instruments.software, answer.provenance)
+    shared = {**answer.measures, **compute_measures(job.method.family, *sources)}
     return [(row, {**shared, **scores}) for row, scores in zip(rows, answer.scores or [{}] * len(rows), strict=True)]
 
 
@@ -60,6 +64,8 @@ def completed(record: Mapping[str, Any]) -> Mapping[str, Any]:
     """A stored record, with the measures that it predates but that follow from what it holds."""
     if HAS_MODEL.name not in record:  # the first release showed that there was a model by giving an accuracy
         record = {**record, HAS_MODEL.name: record.get(ACCURACY.name) is not None}
+    if TIMING_METHOD.name not in record and record.get(PREPARE_SECONDS.name) is not None:
+        record = {**record, TIMING_METHOD.name: format_1.TIMING_METHOD}
     missing = [measure for measure in _FROM_CONFUSION if measure.name not in record]
     if missing and record.get(CONFUSION.name):
         confusion = Confusion.of_cells(record[CONFUSION.name])

@@ -1,23 +1,25 @@
 """One fold-solve from end to end: fold, kernels, solve, certificate, scores."""
 
-import gc
 import math
 import pickle
 import random
+import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 
 import numpy as np
-from threadpoolctl import threadpool_info
 
 from marginbench.tasks._common.catalog import locate
+from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import MarginbenchError
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker import host
 from marginbench.tasks._worker.answer import Answer
+from marginbench.tasks._worker.conditions import Conditions, release_memory
 from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.fold_cache import FoldCache
 from marginbench.tasks._worker.job import DataPayload, Job
@@ -26,12 +28,15 @@ from marginbench.tasks._worker.records import Record, compute_measures
 from marginbench.tasks._worker.refitted import Refitted
 from marginbench.tasks._worker.warm_up import warm_up_job, warm_up_settings
 
-# Handing freed memory back to the system takes time, so it waits until the process has grown by this much.
-_TRIM_MB = 10.0
 # A user's code that leaves this much more memory in use than it found is taken to leak.
 _LEAK_MB = 100.0
+# If it leaves new threads, they are watched for this long, and count as busy if they use this share of a core.
+_IDLE_SECONDS, _BUSY_SHARE = 0.05, 0.05
 _SEEDS_PER_REPEAT = 1000
 _MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS, _TRACEBACK_FRAMES = 1000, 20_000, 30
+
+# Is told of each phase to which the limits apply, as it begins.
+Announce = Callable[[Phase], None]
 
 
 @dataclass(kw_only=True)
@@ -80,20 +85,18 @@ def _ignore(phase: Phase) -> None:
 
 
 class Runner:
-    """Runs fold-solves one after another. ``announce`` is told of each phase to which the limits apply."""
+    """Runs fold-solves one after another, each under the same conditions."""
 
-    def __init__(self, announce: Callable[[Phase], None] = _ignore) -> None:
-        self._announce = announce
+    def __init__(self) -> None:
         self._cache = FoldCache()
+        self._conditions = Conditions()
         self._warm: set[str] = set()
-        self._threads = 1
-        self._trimmed_at = 0.0
 
-    def run(self, job: Job, data: DataPayload) -> Finished:
+    def run(self, job: Job, data: DataPayload, announce: Announce = _ignore) -> Finished:
         """Run the job. An exception becomes its status, beside whatever was measured before it."""
-        so_far = _Measurements()
+        so_far, threads = _Measurements(), threading.active_count()
         try:
-            answer = self._run(job, data, so_far)
+            answer = self._run(job, data, so_far, announce)
         except Exception as error:
             text = str(error) if isinstance(error, MarginbenchError) else f"{type(error).__name__}: {error}"
             answer = so_far.answer(
@@ -101,60 +104,54 @@ class Runner:
                 text[:_MESSAGE_CHARACTERS],
                 traceback=traceback.format_exc(limit=-_TRACEBACK_FRAMES)[-_TRACEBACK_CHARACTERS:],
             )
-        return Finished(answer=answer, leaked=not job.method.formulation.shipped and _leaked(so_far.baseline_mb))
+        leaked = not job.method.formulation.shipped and (_left_memory(so_far.baseline_mb) or _left_busy(threads))
+        return Finished(answer=answer, leaked=leaked)
 
     def run_or_raise(self, job: Job, data: DataPayload) -> Answer:
         """Run the job and let any exception through, for a debugger."""
-        return self._run(job, data, _Measurements())
+        return self._run(job, data, _Measurements(), _ignore)
 
-    def _run(self, job: Job, data: DataPayload, so_far: _Measurements) -> Answer:
+    def _run(self, job: Job, data: DataPayload, so_far: _Measurements, announce: Announce) -> Answer:
         self._cache.drop_unused(job)
-        self._warm_up(job)
-        if host.reset_peak() > self._trimmed_at + _TRIM_MB or job.timed:
-            host.release_memory()
-            self._trimmed_at = host.reset_peak()
-        self._announce(Phase.PREPARING)
-        so_far.threads, so_far.started = self._threads, time.perf_counter()
-        return _fold_solve(job, data, self._cache, so_far, self._announce)
+        self._warm_up(job, announce)
+        with self._conditions.pinned():
+            release_memory()
+            host.reset_peak()
+            announce(Phase.PREPARING)
+            so_far.threads, so_far.started = self._conditions.threads, time.perf_counter()
+            return _fold_solve(job, data, self._cache, so_far, announce)
 
-    def _warm_up(self, job: Job) -> None:
+    def _warm_up(self, job: Job, announce: Announce) -> None:
         """Import and compile before any clock starts, by solving a tiny problem the same way."""
         method, formulation = job.method, job.method.formulation
         for target in (formulation.target, *(method.kernels.targets if method.kernels else ())):
             locate(target)
+        if not job.timed:
+            import_module("sklearn.model_selection")  # it splits rows into folds, which the tiny problem does not need
         # A user's code may be slow whatever the size, so it runs an extra time only for an exponent, under the limits.
         solves = formulation.shipped or job.timed
         identity = repr((formulation.name, formulation.target, warm_up_settings(method), solves))
-        if identity in self._warm:
-            return
-        if solves:
+        if solves and identity not in self._warm:
             if not formulation.shipped:
-                self._announce(Phase.WARMING_UP)
-            with suppress(Exception):  # the real solve reports what matters
+                announce(Phase.WARMING_UP)
+            with self._conditions.pinned(), suppress(Exception):  # the real solve reports what matters
                 _fold_solve(warm_up_job(method), DataPayload(dataset=None), FoldCache(), _Measurements(), _ignore)
-        self._threads = max((pool["num_threads"] for pool in threadpool_info()), default=1)
-        self._warm.add(identity)
-        # A full garbage collection over the libraries' objects takes a large part of a second, inside whichever solve
-        # it hits. Frozen objects are never scanned again.
-        gc.collect()
-        gc.freeze()
+            self._warm.add(identity)
+        self._conditions.note_imports()
 
 
-def _fold_solve(
-    job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurements, announce: Callable[[Phase], None]
-) -> Answer:
+def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurements, announce: Announce) -> Answer:
     family, measures = job.method.family, so_far.measures
     _seed_global_generators(job)
 
-    start = time.process_time()
+    start = cpu_seconds()
     fold = cache.fold(job, data)
     measures |= compute_measures(family, fold.training, fold.test)
     built = family.build(job.method, fold.training)
     measures |= compute_measures(family, built)
-    so_far.prepare_seconds, so_far.peak_mb = time.process_time() - start, host.peak()
+    so_far.prepare_seconds, so_far.peak_mb = cpu_seconds() - start, host.peak()
 
-    if job.timed:
-        host.release_memory()
+    release_memory()
     so_far.baseline_mb = host.reset_peak()
     announce(Phase.SOLVING)
     fit = family.fit(built)
@@ -187,10 +184,18 @@ def _seed_global_generators(job: Job) -> None:
     np.random.seed(seed)
 
 
-def _leaked(baseline_mb: float) -> bool:
+def _left_memory(baseline_mb: float) -> bool:
     """Whether the solve left so much memory in use that later ones need a new process."""
     if host.reset_peak() - baseline_mb < _LEAK_MB:
         return False
-    gc.collect()
-    host.release_memory()
+    release_memory()
     return host.reset_peak() - baseline_mb >= _LEAK_MB
+
+
+def _left_busy(threads_before: int) -> bool:
+    """Whether the solve left a thread at work, whose CPU time would be charged to later solves."""
+    if threading.active_count() <= threads_before:
+        return False
+    start = time.process_time()
+    time.sleep(_IDLE_SECONDS)
+    return time.process_time() - start > _BUSY_SHARE * _IDLE_SECONDS

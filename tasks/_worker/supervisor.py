@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -18,9 +18,10 @@ from enum import Enum, auto
 import psutil
 
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._worker.answer import Answer
+from marginbench.tasks._worker.answer import Answer, Instruments
 from marginbench.tasks._worker.host import provenance
-from marginbench.tasks._worker.messages import Finished, Load, Phase, Run
+from marginbench.tasks._worker.messages import Finished, Load, Phase, Progress, Run
+from marginbench.tasks._worker.variables import solving_variables
 
 STARTUP_SECONDS = 600.0  # for imports and Numba's first compilation, which are not the solve's own time
 _POLL_SECONDS = 0.02
@@ -28,18 +29,6 @@ _POLLS_PER_TREE = 25  # listing the child's own children reads all of /proc, so 
 _EXIT_SECONDS = 1.5  # for a child that has closed its pipe to end, so that its exit status can be named
 _OUTPUT_BYTES = 4000  # how much of a failed child's last output is kept
 _READ_BYTES = 40_000  # how much is read first, which leaves room for the list that `_last_output` drops
-_ONE_THREAD = dict.fromkeys(
-    (
-        "OMP_NUM_THREADS",
-        "OPENBLAS_NUM_THREADS",
-        "MKL_NUM_THREADS",
-        "BLIS_NUM_THREADS",
-        "VECLIB_MAXIMUM_THREADS",
-        "NUMBA_NUM_THREADS",
-        "RAYON_NUM_THREADS",
-    ),
-    "1",
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,17 +41,19 @@ class Limits:
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
-    """A pickled list of jobs, and the pickled dataset that they run on with its payload's name."""
+    """A pickled list of jobs with their keys, and the pickled dataset that they run on with its payload's name."""
 
     jobs: bytes
+    keys: Sequence[str]
     data: bytes
     data_name: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
-    """A job's answer, and the last phase that it began."""
+    """A job's key, its answer, and the last phase that it began."""
 
+    key: str
     answer: Answer
     phase: Phase
 
@@ -72,7 +63,7 @@ class CancelledError(Exception):
 
 
 class _SolveFailedError(Exception):
-    """The child died or met a limit."""
+    """The child died, met a limit, or sent something that is not about its job."""
 
     def __init__(self, status: Status, message: str) -> None:
         super().__init__(message)
@@ -80,7 +71,7 @@ class _SolveFailedError(Exception):
 
 
 class _Pipe(Enum):
-    """What the worker finds when the child has sent no message."""
+    """What the worker finds when the child has sent no news of its solve."""
 
     SILENT = auto()
     CLOSED = auto()
@@ -88,8 +79,13 @@ class _Pipe(Enum):
 
 @dataclass(kw_only=True)
 class _Watch:
-    """What the worker has seen of one solve: its phase, when it began on the monotonic clock, and its peak in bytes."""
+    """What the worker has seen of one solve: its phase, when it began on the monotonic clock, and its peak in bytes.
 
+    Every message about it must carry its ``number`` and ``key``.
+    """
+
+    number: int
+    key: str
     began: float
     phase: Phase = Phase.STARTING
     peak: int = 0
@@ -106,6 +102,8 @@ class Child:
         self.code_folder = code_folder
         self.inherited = 0
         self._first_resident = 0
+        self._runs = 0
+        self._instruments: Instruments | None = None
         self._loaded_data: str | None = None
         self._loaded_jobs: bytes | None = None
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - open for as long as the child lives
@@ -116,14 +114,14 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={**os.environ, **_ONE_THREAD},
+            env=solving_variables(os.environ),
             start_new_session=True,
             pass_fds=(reading,) if sys.platform == "linux" else (),
         )
         _kill_group_on_close(reading, self._process.pid)
         os.close(reading)
         self._watched = psutil.Process(self._process.pid)
-        self._messages: queue.SimpleQueue[Phase | Finished | _Pipe] = queue.SimpleQueue()
+        self._messages: queue.SimpleQueue[object] = queue.SimpleQueue()
         threading.Thread(target=self._listen, name="marginbench-child", daemon=True).start()
 
     @property
@@ -134,8 +132,9 @@ class Child:
         """Run the job at ``index`` under those limits, and return its answer whatever happens to the process."""
         self._load(work)
         self._log.truncate(0)
-        watch = _Watch(began=time.monotonic())
-        self._send(Run(index=index, memory=memory))
+        self._runs += 1
+        watch = _Watch(number=self._runs, key=work.keys[index], began=time.monotonic())
+        self._send(Run(number=watch.number, index=index, memory=memory))
         try:
             finished = self._await(watch, seconds, memory, cancelled)
             answer, reusable = finished.answer, not finished.leaked
@@ -149,7 +148,8 @@ class Child:
         if not reusable:
             self.kill()
         where = provenance(limit_seconds=seconds, limit_mb=memory / 1e6)
-        return Attempt(answer=replace(answer, peak_mb=watch.peak / 1e6 or None, provenance=where), phase=watch.phase)
+        answer = replace(answer, peak_mb=watch.peak / 1e6 or None, instruments=self._instruments, provenance=where)
+        return Attempt(key=watch.key, answer=answer, phase=watch.phase)
 
     def _load(self, work: Workload) -> None:
         """Send the child whichever of the data and the jobs it lacks."""
@@ -163,7 +163,7 @@ class Child:
         allowed, since, polls = STARTUP_SECONDS, time.monotonic(), 0
         while True:
             try:
-                message = self._messages.get(timeout=_POLL_SECONDS)
+                message = self._receive(watch)
             except queue.Empty:
                 polls += 1
                 whole_tree = polls % _POLLS_PER_TREE == 0
@@ -193,6 +193,18 @@ class Child:
                     self.inherited = resident - self._first_resident
                 watch.phase, allowed, since = message, seconds, time.monotonic()
 
+    def _receive(self, watch: _Watch) -> Phase | Finished | _Pipe:
+        """The child's next news of the solve. Raises ``queue.Empty`` if there is none within one poll."""
+        match self._messages.get(timeout=_POLL_SECONDS):
+            case Progress(number=watch.number, key=watch.key, news=news):
+                return news
+            case Instruments() as instruments:
+                self._instruments = instruments
+                return _Pipe.SILENT
+            case _Pipe.CLOSED:
+                return _Pipe.CLOSED
+        raise _SolveFailedError(Status.CRASHED, f"the process answered for another job while {watch.phase}")
+
     def kill(self) -> None:
         """End the process and all that it started."""
         if self._log.closed:
@@ -219,7 +231,8 @@ class Child:
 
     def _listen(self) -> None:
         assert self._process.stdout is not None
-        with self._process.stdout as stream, suppress(EOFError, pickle.UnpicklingError):
+        # Bytes that are no pickle can raise nearly any exception.
+        with self._process.stdout as stream, suppress(Exception):
             while True:
                 self._messages.put(pickle.load(stream))
         self._messages.put(_Pipe.CLOSED)

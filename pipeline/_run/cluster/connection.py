@@ -15,13 +15,13 @@ from dask.utils import parse_bytes
 from distributed import Client, LocalCluster
 from distributed.deploy import Cluster as DaskCluster
 from distributed.system import MEMORY_LIMIT
-from distributed.versions import VersionMismatchWarning
 
 from marginbench._config.cluster import LOOPBACK, ClusterSettings
 from marginbench._run.cluster import task
 from marginbench._run.cluster.job_queue import JobQueue
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._worker.host import release
+from marginbench.tasks._worker.software import Software, installed_software
 
 _NOISY_LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado.application", "asyncio", "bokeh")
 # The terminal's Ctrl-C reaches local workers too, and it is for the driver to stop them.
@@ -36,6 +36,7 @@ class Cluster:
         self._say = say
         self._stack = ExitStack()
         self._queue: JobQueue | None = None
+        self._software: set[Software] = set()
 
     @cached_property
     def client(self) -> Client:
@@ -44,7 +45,6 @@ class Cluster:
         for name in _NOISY_LOGGERS:
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         warnings.filterwarnings("ignore", message="Sending large graph")
-        warnings.filterwarnings("ignore", category=VersionMismatchWarning, message="(?!.*python)")
         try:
             target = settings.address or (self._job_queue() if settings.backend else self._local())
             client = Client(target, timeout=settings.connect_seconds, set_as_default=False)
@@ -81,12 +81,18 @@ class Cluster:
         """The most memory that any worker gives a solve when ``limits.memory`` is null; infinite if none can say."""
         if not self.settings.address:
             return expected_memory(self.settings)
-        threads = self.client.nthreads()
+        shares = _ask(self.client, task.default_memory, threads=self.client.nthreads())
+        return max((share for share in shares.values() if not isinstance(share, Exception)), default=math.inf)
 
-        def share(dask_worker: Any) -> int:
-            return task.default_memory(dask_worker, threads)
-
-        return max(_ask(self.client, share).values(), default=math.inf)
+    def note_software(self, worker: str, software: Software) -> None:
+        """Say how a worker's software differs from the driver's, unless that was said of another worker."""
+        if software not in self._software:
+            self._software.add(software)
+            if differences := software.differences(installed_software()):
+                self._say(
+                    f"Warning: worker {worker} is not like the driver: it has {'; '.join(differences)}. Each row "
+                    "records its worker's software, and times are marked where they come from unlike workers."
+                )
 
     def _local(self) -> DaskCluster:
         workers = self.settings.workers or CPU_COUNT
@@ -123,29 +129,24 @@ def expected_memory(settings: ClusterSettings) -> float:
 
 def _other_releases(client: Client) -> dict[str, str]:
     """The workers whose marginbench is not the driver's, each with a sentence that says so."""
-
-    # Defined here so that it travels whole, to workers that may lack marginbench.
-    def installed() -> str:
-        try:
-            from marginbench.tasks._worker.host import release
-        except ImportError:
-            from importlib.metadata import distributions
-
-            return next((f"marginbench {d.version}" for d in distributions(name="marginbench")), "no marginbench")
-        return f"marginbench {release()}"
-
-    ours = f"marginbench {release()}"
-    answers = _ask(client, installed)
-    return {
-        address: f"worker {address} has {theirs}, and the driver has {ours}"
-        for address, theirs in answers.items()
-        if theirs != ours
-    }
+    others = {}
+    for address, answer in _ask(client, release).items():
+        if answer != release():
+            theirs = (
+                f"marginbench {answer}" if isinstance(answer, str) else f"no such marginbench ({_first_line(answer)})"
+            )
+            others[address] = f"worker {address} has {theirs}, and the driver has marginbench {release()}"
+    return others
 
 
-def _ask(client: Client, function: Callable[..., Any]) -> dict[str, Any]:
-    """Run a function on every worker that answers."""
-    return client.run(function, on_error="ignore")
+def _ask(client: Client, function: Callable[..., Any], **arguments: Any) -> dict[str, Any]:
+    """Run a function on every worker that can be reached, and return each one's result or exception.
+
+    It must be a module's own function, which travels by name. Any other travels as bytecode, which another version of
+    Python cannot run.
+    """
+    answers = client.run(function, on_error="return", **arguments)
+    return {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}
 
 
 def _leave(client: Client) -> None:

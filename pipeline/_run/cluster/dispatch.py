@@ -15,6 +15,7 @@ from marginbench._run.cluster.backlog import Backlog
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.cluster.roster import Roster
 from marginbench._run.cluster.task import Batch, Reply, run_batch
+from marginbench.tasks._common.errors import MarginbenchError
 from marginbench.tasks._families._base.axes import Stage
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.answer import Answer
@@ -54,7 +55,7 @@ class Dispatcher:
     def __init__(
         self, cluster: Cluster, inputs: SweepInputs, backlog: Backlog, say: Callable[[str], None], *, exclusive: bool
     ) -> None:
-        self._client, self._roster = cluster.client, Roster(cluster, say)
+        self._cluster, self._client, self._roster = cluster, cluster.client, Roster(cluster, say)
         self._inputs, self._backlog, self._exclusive = inputs, backlog, exclusive
         self._submitted: dict[Future[Reply], _SubmittedBatch] = {}
         self._done: queue.SimpleQueue[Future[Reply]] = queue.SimpleQueue()
@@ -103,7 +104,7 @@ class Dispatcher:
         batch = Batch(
             release=release(),
             jobs=pickle.dumps(jobs),
-            count=len(jobs),
+            keys=[job.key for job in jobs],
             data=jobs[0].data,
             code=inputs.code,
             limits=inputs.limits,
@@ -135,15 +136,20 @@ class Dispatcher:
         if wanted:
             self._submit(sent.jobs, workers=[reply.worker], payloads=wanted)
             return []
-        self._backlog.put_back(sent.jobs[len(reply.attempts) :])
+        attempted = sent.jobs[: len(reply.attempts)]
+        if [attempt.key for attempt in reply.attempts] != [job.key for job in attempted]:
+            return self._retry(sent.jobs, MarginbenchError(f"worker {reply.worker} answered for other jobs"))
+        self._backlog.put_back(sent.jobs[len(attempted) :])
         answered: Answered = []
-        for job, attempt in zip(sent.jobs, reply.attempts, strict=False):
+        for job, attempt in zip(attempted, reply.attempts, strict=True):
             answered += self._accept(job, attempt, reply.worker)
         return answered
 
     def _accept(self, job: Job, attempt: Attempt, worker: str) -> Answered:
         """The answers that an attempt settles: none if the worker is at fault, several if it timed out on kernels."""
         answer = attempt.answer
+        if answer.instruments is not None:
+            self._cluster.note_software(worker, answer.instruments.software)
         # A broken worker fails at once, so it is always the free one, and would use up the whole backlog.
         if attempt.phase is Phase.STARTING and (name := job.method.formulation.name) not in self._unstartable:
             if self._roster.exclude_unfit(worker, answer.message or ""):

@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
@@ -32,7 +32,8 @@ class Batch:
     """Solves on one dataset.
 
     Attributes:
-        jobs: A pickled list of ``count`` jobs, which only the child opens.
+        jobs: A pickled list of jobs, which only the child opens.
+        keys: Their keys, in the same order.
         data: The name of the dataset's payload.
         code: The name of the payload with the user's Python files, if there are any.
         payloads: Payloads by name. Empty until a worker asks, so that each travels to each worker once.
@@ -41,7 +42,7 @@ class Batch:
 
     release: str
     jobs: bytes
-    count: int
+    keys: Sequence[str]
     data: str
     code: str | None
     limits: Limits
@@ -75,7 +76,7 @@ def run_batch(batch: Batch) -> Reply:
             attempts = _run(batch, payloads, memory, cancelled)
         except OSError as error:  # such as a full temporary folder
             answer = Answer(status=Status.CRASHED, message=f"no process to solve in: {error}")
-            attempts = [Attempt(answer=answer, phase=Phase.STARTING)]
+            attempts = [Attempt(key=batch.keys[0], answer=answer, phase=Phase.STARTING)]
     return Reply(worker=worker.address, attempts=attempts)
 
 
@@ -86,11 +87,11 @@ def _host_lock(worker: Worker) -> Lock:
 
 def _run(batch: Batch, payloads: Mapping[str, bytes], memory: int, cancelled: Callable[[], bool]) -> list[Attempt]:
     """Run the batch's jobs in turn, until its time is up or one fails."""
-    work = Workload(jobs=batch.jobs, data=payloads[batch.data], data_name=batch.data)
+    work = Workload(jobs=batch.jobs, keys=batch.keys, data=payloads[batch.data], data_name=batch.data)
     attempts: list[Attempt] = []
     with POOL.child(batch.code, payloads) as child:
         deadline = time.monotonic() + BATCH_SECONDS
-        for index in range(batch.count):
+        for index in range(len(batch.keys)):
             attempt = child.run(work, index, batch.limits.seconds, memory, cancelled)
             if attempt.answer.status is Status.OUT_OF_MEMORY and not child.alive and child.inherited > _INHERITED_BYTES:
                 break  # what earlier solves left may be the cause, so it is handed back, to run in a new child
@@ -100,12 +101,15 @@ def _run(batch: Batch, payloads: Mapping[str, bytes], memory: int, cancelled: Ca
     return attempts
 
 
-def default_memory(worker: Worker, threads: Mapping[str, int]) -> int:
-    """One solve's share of the host's memory, and of the worker's own limit where it has one."""
-    host = get_address_host(worker.address)
+def default_memory(dask_worker: Worker, threads: Mapping[str, int]) -> int:
+    """One solve's share of the host's memory, and of the worker's own limit where it has one.
+
+    ``Client.run`` passes the worker to a parameter of this name.
+    """
+    host = get_address_host(dask_worker.address)
     sharing = sum(count for address, count in threads.items() if get_address_host(address) == host)
     of_host = psutil.virtual_memory().total / max(sharing, 1)
-    return int(MEMORY_SHARE * min(of_host, worker_state.memory_per_thread(worker)))
+    return int(MEMORY_SHARE * min(of_host, worker_state.memory_per_thread(dask_worker)))
 
 
 def clear_pool() -> None:

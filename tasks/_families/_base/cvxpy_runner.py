@@ -22,7 +22,12 @@ from marginbench.tasks._families._base.solution import Certificate, Solution, St
 if TYPE_CHECKING:
     import cvxpy as cp
 
-SOLVERS = ("scs", "clarabel")
+# Left to itself, SCS factorises with Intel's MKL where its build has that, and otherwise with QDLDL. Their times differ
+# severalfold, so each has a name here, and the plain one stands for QDLDL, which every build has.
+SCS_LINEAR_SOLVERS = {"scs": "qdldl", "scs_mkl": "mkl"}
+# Each solver, and the module that it needs.
+_MODULES = {"scs": "scs", "clarabel": "clarabel", "scs_mkl": "scs._scs_mkl"}
+SOLVERS = tuple(_MODULES)
 # A solver's tolerance bounds its residuals, not the gap. So it starts at tol over the divisor, and each further
 # attempt divides it by the tightening. These values are empirical.
 _FIRST_TOLERANCE_DIVISOR = 100
@@ -44,14 +49,19 @@ class SolverFailedError(MarginbenchError):
 
 
 def installed_solvers() -> list[str]:
-    return [name for name in SOLVERS if find_spec(name) is not None]
+    return list(filter(_is_installed, SOLVERS))
+
+
+def _is_installed(solver: str) -> bool:
+    module = _MODULES[solver]
+    return find_spec(module.partition(".")[0]) is not None and find_spec(module) is not None
 
 
 def check_solver(solver: str) -> None:
     if solver not in SOLVERS:
         raise unknown("solver", solver, SOLVERS)
-    if solver not in (installed := installed_solvers()):
-        raise InputError(f"solver {solver!r} is not installed; installed: {', '.join(installed) or 'none'}")
+    if not _is_installed(solver):
+        raise InputError(f"solver {solver!r} is not installed; installed: {', '.join(installed_solvers()) or 'none'}")
 
 
 def tolerances(tol: float) -> list[float]:
@@ -80,10 +90,10 @@ class CompiledModel:
     def __init__(self, model: "cp.Problem", solver: str, *, warm_start: "CompiledModel | None" = None) -> None:
         """``warm_start`` is a solved model with the same variables and constraints."""
         check_solver(solver)
-        self._model, self._solver = model, solver
+        self._model, self._solver, self._is_scs = model, solver, solver in SCS_LINEAR_SOLVERS
         # Clarabel's last iterate is often good when it stops for lack of progress, and the certificate will judge it.
-        options = {"accept_unknown": True} if solver == "clarabel" else {}
-        self._data, self._chain, self._inverse = model.get_problem_data(solver.upper(), solver_opts=options)
+        name, options = ("SCS", {}) if self._is_scs else ("CLARABEL", {"accept_unknown": True})
+        self._data, self._chain, self._inverse = model.get_problem_data(name, solver_opts=options)
         self._solver_cache: dict[str, Any] = dict(warm_start._solver_cache) if warm_start else {}
         self.variables = int(self._data["c"].size)
         self.nonzeros = int(self._data["A"].nnz)
@@ -97,19 +107,24 @@ class CompiledModel:
     def solve(self, tolerance: float) -> None:
         """Run the solver, and leave its answer in the model's variables, constraints and status."""
         start = time.process_time()
-        raw = self._run_scs(tolerance) if self._solver == "scs" else self._run_clarabel(tolerance)
+        raw = self._run_scs(tolerance) if self._is_scs else self._run_clarabel(tolerance)
         self.solve_seconds += time.process_time() - start
         answer = self._chain.invert(raw, self._inverse)
         self.iterations += int(answer.attr["num_iters"])
         if answer.status == "solver_error":
-            cause = raw["info"]["status"] if self._solver == "scs" else raw.status
+            cause = raw["info"]["status"] if self._is_scs else raw.status
             raise SolverFailedError(f"{self._solver} failed ({cause}); scale the data, or try another solver")
         # Unpacking evaluates the objective, at a point that may lie just outside its domain.
         with np.errstate(all="ignore"):
             self._model.unpack(answer)
 
     def _run_scs(self, tolerance: float) -> Any:
-        options = {"eps_abs": tolerance, "eps_rel": tolerance, "eps_infeas": tolerance / _INFEASIBILITY_DIVISOR}
+        options = {
+            "eps_abs": tolerance,
+            "eps_rel": tolerance,
+            "eps_infeas": tolerance / _INFEASIBILITY_DIVISOR,
+            "linear_solver": SCS_LINEAR_SOLVERS[self._solver],
+        }
         raw = self._chain.solver.solve_via_data(
             self._data, warm_start=True, verbose=False, solver_opts=options, solver_cache=self._solver_cache
         )

@@ -1,7 +1,6 @@
 """The two families that have no certificate: a user's classifier, and the baseline on the mean kernel."""
 
 import inspect
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
@@ -9,6 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 from marginbench.tasks._common.catalog import locate
+from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data.examples import Examples
@@ -45,9 +45,9 @@ class ClassifierFamily(Family[ClassifierProblem]):
 
     def fit(self, built: BuiltProblem[ClassifierProblem]) -> Fit:
         problem, training = built.problem, built.training
-        start = time.process_time()
+        start = cpu_seconds()
         problem.classifier.fit(problem.train, training.labels)
-        seconds = time.process_time() - start
+        seconds = cpu_seconds() - start
         fitted = ClassifierPredictor(classifier=problem.classifier, inputs=problem.inputs, n_classes=training.n_classes)
         return Fit(status=Status.UNCERTIFIED, predictor=fitted, solve_seconds=seconds)
 

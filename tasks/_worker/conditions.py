@@ -1,0 +1,73 @@
+"""The state of the allocator, the thread pools and the garbage collector in which every solve is timed.
+
+Each is set again before every solve, since the code of an earlier one may have changed it. If a change here moves
+times, raise ``TIMING_METHOD`` in ``software.py``.
+"""
+
+import ctypes
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import joblib
+import numba
+from threadpoolctl import ThreadpoolController
+
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+_GLIBC = _LIBC if hasattr(_LIBC, "malloc_trim") else None
+# glibc maps a large block afresh for each request, and each page then costs a fault. It raises the size that counts as
+# large whenever such a block is freed, so a solve's time would depend on what was freed before it. These are the values
+# at which that adaptation ends, by their numbers in malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_ALLOCATOR_SETTINGS = {_M_MMAP_THRESHOLD: 32 * 2**20, _M_TRIM_THRESHOLD: 64 * 2**20}
+_GC_THRESHOLDS = gc.get_threshold()
+
+
+class Conditions:
+    """Keeps this process's libraries in the same state for each solve."""
+
+    def __init__(self) -> None:
+        self._pools = ThreadpoolController()
+        self._modules = 0
+
+    def note_imports(self) -> None:
+        """Take account of any newly loaded libraries. Call it between solves."""
+        if len(sys.modules) == self._modules:
+            return
+        self._pools, self._modules = ThreadpoolController(), len(sys.modules)
+        # A full garbage collection over the libraries' objects takes a large part of a second, inside whichever solve
+        # it hits. Frozen objects are never scanned again.
+        gc.collect()
+        gc.freeze()
+
+    @property
+    def threads(self) -> int:
+        """The most threads that a numerical library could use now."""
+        return max((pool.num_threads or 1 for pool in self._pools.lib_controllers), default=1)
+
+    @contextmanager
+    def pinned(self) -> Iterator[None]:
+        """One thread, the allocator's fixed thresholds, and the garbage collector as a new process has it."""
+        if _GLIBC:
+            for parameter, value in _ALLOCATOR_SETTINGS.items():
+                _GLIBC.mallopt(parameter, value)
+        gc.enable()
+        gc.set_threshold(*_GC_THRESHOLDS)
+        numba_threads, numba.config.NUMBA_NUM_THREADS = numba.config.NUMBA_NUM_THREADS, 1  # type: ignore[attr-defined]
+        try:
+            # With `n_jobs`, joblib would start processes that outlive the fit, and whose CPU time no clock here counts.
+            with self._pools.limit(limits=1), joblib.parallel_config(backend="sequential"):
+                yield
+        finally:
+            numba.config.NUMBA_NUM_THREADS = numba_threads  # type: ignore[attr-defined]
+
+
+def release_memory() -> None:
+    """Collect garbage, and hand freed memory back to the system.
+
+    The next step then pays for neither the garbage of an earlier one, nor hides its own memory in what that one freed.
+    """
+    gc.collect()
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
