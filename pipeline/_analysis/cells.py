@@ -1,6 +1,6 @@
 """Numbers as the console and the report show them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -9,6 +9,7 @@ from marginbench._analysis.summary import STATUSES
 
 PARTIAL = "[7/10] marks a mean over only the 7 of 10 folds that gave a model."
 INACCURATE = "~ marks a mean with solves that missed the tolerance."
+UNLIKE = "^ marks a time that was not taken like the latest; timing_note in summary.csv says how."
 
 
 def number(value: float, form: str = ".2f") -> str:
@@ -46,6 +47,11 @@ def marks(summary: Mapping[Any, Any]) -> str:
     return ("~" if summary["inaccurate"] else "") + partial
 
 
+def timing_mark(summaries: Iterable[Mapping[Any, Any]]) -> str:
+    """The mark for a time from these summary rows: ``^`` if any was not timed like the sweep's latest."""
+    return "^" if any(pd.notna(summary["timing_note"]) for summary in summaries) else ""
+
+
 def accuracy(summary: Mapping[Any, Any]) -> str:
     """``95.3 (4.1)``, the mean and standard deviation with their marks, or why there is none."""
     if not summary["models"]:
@@ -54,8 +60,9 @@ def accuracy(summary: Mapping[Any, Any]) -> str:
     return percent(summary["accuracy"]) + spread + marks(summary)
 
 
-def legend(summary: pd.DataFrame) -> str:
-    """The meaning of the marks that these rows of the summary carry."""
+def legend(summary: pd.DataFrame, *, times: bool = False) -> str:
+    """The meaning of the marks that these rows of the summary carry, and with ``times`` that their times do."""
     shown = summary[summary["models"] > 0]
     needed = {PARTIAL: not shown["complete"].all(), INACCURATE: shown["inaccurate"].any()}
+    needed[UNLIKE] = times and shown["timing_note"].notna().any()
     return " ".join(sentence for sentence, present in needed.items() if present)

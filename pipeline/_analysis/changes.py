@@ -8,8 +8,10 @@ import pandas as pd
 
 from marginbench._analysis import cells
 from marginbench._analysis.exponents import series_ids
-from marginbench._analysis.labels import groups, method, varying
+from marginbench._analysis.labels import groups, listing, method, varying
 from marginbench._analysis.power_law import PowerLaw
+from marginbench._analysis.resolution import least_step, too_small
+from marginbench._analysis.setups import SETUP, Setups
 from marginbench._analysis.statistics import ALPHA, corrected_mean, holm, trimmed_mean
 from marginbench._analysis.summary import FAILURES
 from marginbench._store.columns import LABELS
@@ -22,7 +24,8 @@ _DRIFT_FACTOR = 1.3  # a whole sweep may be this much slower or faster only beca
 _LEAST_CONFIGURATIONS = 5
 # Log ratios are clipped to this distance from their median, so that one stalled solve cannot hide a real change.
 _OUTLIER_LOG_RATIO = np.log(2)
-_TIME_OFFSET = 1e-5  # seconds added to each time, so that a time of zero has a finite logarithm
+# Seconds added to each time, so that a time of zero has a finite logarithm. A coarser clock's tick takes its place.
+_TIME_OFFSET = 1e-5
 _LEAST_EXPONENT_CHANGE = 0.3
 _LEAST_ACCURACY_CHANGE = 0.01
 _LEAST_SIZES = 3  # a line through two sizes says too little about a change in slope
@@ -30,7 +33,7 @@ _NEAR_MEMORY_LIMIT = 1.1  # memory varies far less between runs than time does
 _SEVERITY = {"solved": 0, "uncertified": 1, "inaccurate": 2, "infeasible": 3, **dict.fromkeys(FAILURES, 4)}
 _TIMES = {"solve_seconds": "solve time", "build_seconds": "build time"}
 _LIMITS = ("wall_seconds", "limit_seconds", "peak_mb", "limit_mb")
-_PAIRED = ("status", "has_model", "accuracy", *_TIMES, *_LIMITS, "n_test", "n_train", "cpu")
+_PAIRED = ("status", "has_model", "accuracy", *_TIMES, *_LIMITS, "n_test", "n_train", "clock_tick", *SETUP)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +96,19 @@ def pair_rows(before: Results, after: Results, matched: pd.DataFrame) -> pd.Data
     return pairs.merge(after.rows[columns], on=["configuration", "repeat", "fold"])
 
 
+def setups_of_both(pairs: pd.DataFrame) -> tuple[Setups, Setups]:
+    """How the pairs were timed in the earlier sweep, and in the later."""
+    names = {f"{name}_before": name for name in SETUP}
+    return Setups.of(pairs[list(names)].rename(columns=names)), Setups.of(pairs)
+
+
+def _unlike_mark(pairs: pd.DataFrame) -> str:
+    """What to add to a change in time that something other than the code could explain."""
+    before, after = setups_of_both(pairs)
+    parts = list(before.differences(after)) or ["mixed setups"] * bool(before.mixture)
+    return f"; not timed alike: {listing(parts)}" if parts else ""
+
+
 def scored_in_both(pairs: pd.DataFrame) -> pd.DataFrame:
     """The pairs, outside any scaling series, that gave a model in both sweeps."""
     return pairs[pairs["axis"].isna() & pairs["has_model"] & pairs["has_model_before"]]
@@ -140,8 +156,8 @@ def _status_changes(pairs: pd.DataFrame) -> Iterator[Change]:
 def _time_changes(pairs: pd.DataFrame, measure: str) -> list[Change]:
     """Changes in the time of each formulation, then of single configurations that differ from their formulation."""
     before, after = pairs[f"{measure}_before"].clip(lower=0), pairs[measure].clip(lower=0)
-    times = pairs[["formulation", "solver", "subject"]].assign(before=before, after=after)
-    times["log_ratio"] = np.log((after + _TIME_OFFSET) / (before + _TIME_OFFSET))
+    offset = pairs[["clock_tick", "clock_tick_before"]].assign(least=_TIME_OFFSET).max(axis=1)
+    times = pairs.assign(before=before, after=after, log_ratio=np.log((after + offset) / (before + offset)))
     overall, single = [], []
     for own in groups(times, ["formulation", "solver"]):
         name, configurations = method(own.iloc[0]), own.groupby("subject", sort=False)
@@ -177,12 +193,14 @@ def _time_change(
     # From the typical ratio and not the two totals, which one stalled solve could decide.
     seconds = np.minimum(times["before"], times["after"]).sum() * (factor - 1)
     medians = " -> ".join(cells.seconds(times[side].median()) for side in ("before", "after"))
+    large = factor >= threshold.ratio and seconds >= threshold.seconds
+    mark = _unlike_mark(times) if large else ""
     return Change(
         kind=kind,
         subject=subject,
-        description=f"{factor:.2f}x {'slower' if estimate.value > 0 else 'faster'} (median {medians})",
+        description=f"{factor:.2f}x {'slower' if estimate.value > 0 else 'faster'} (median {medians}){mark}",
         worse=SOLVE_SECONDS.is_worse(estimate.value),
-        large=factor >= threshold.ratio and seconds >= threshold.seconds,
+        large=large,
         p_value=estimate.p_value(beyond=0 if factor >= threshold.unmistakable else np.log(threshold.noise)),
     )
 
@@ -192,9 +210,10 @@ def _exponent_changes(pairs: pd.DataFrame) -> Iterator[Change]:
 
     The change is fitted as the slope of the paired time ratios, in which the difficulty of each problem cancels.
     """
-    pairs = pairs[pairs["series"].notna() & (pairs["solve_seconds"] > 0) & (pairs["solve_seconds_before"] > 0)]
+    pairs = pairs[pairs["series"].notna()]
     names = ["dataset", "axis", *(name for name in varying(pairs) if name not in ("axis", "size", "kernel", "base"))]
-    for _, own in pairs.groupby("series", sort=False):
+    for _, series in pairs.groupby("series", sort=False):
+        own = series[~_too_short(series, "") & ~_too_short(series, "_before")]
         if own["size"].nunique() < _LEAST_SIZES:
             continue
         sizes = own["size"].to_numpy(dtype=float)
@@ -203,11 +222,16 @@ def _exponent_changes(pairs: pd.DataFrame) -> Iterator[Change]:
         yield Change(
             kind="exponent",
             subject=method(own.iloc[0], names),
-            description=f"{before:.2f} -> {before + change.value:.2f}",
+            description=f"{before:.2f} -> {before + change.value:.2f}{_unlike_mark(own)}",
             worse=SOLVE_SECONDS.is_worse(change.value),
             large=abs(change.value) >= _LEAST_EXPONENT_CHANGE,
             p_value=change.p_value(beyond=np.log(_DRIFT_FACTOR) / np.log(sizes.max() / sizes.min())),
         )
+
+
+def _too_short(series: pd.DataFrame, side: str) -> pd.Series:
+    seconds = series[f"solve_seconds{side}"]
+    return too_small(series["size"], seconds, least_step(seconds, series[f"clock_tick{side}"]))
 
 
 def _accuracy_changes(pairs: pd.DataFrame) -> list[Change]:

@@ -1,6 +1,7 @@
 """Scaling exponents: the slope of log cost against log size, and what a reader should know before quoting one."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,12 +10,16 @@ import pandas as pd
 
 from marginbench._analysis.labels import group_numbers, listing, text
 from marginbench._analysis.power_law import PowerLaw, half_fits
+from marginbench._analysis.resolution import least_step, too_small
+from marginbench._analysis.setups import SETUP, Setups, latest_setup
 from marginbench._analysis.statistics import ALPHA
 from marginbench._store.columns import LABELS, selected_axes
 from marginbench._store.results import DTYPES, Results
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families.registry import CERTIFIED_FAMILIES, without_new_defaults
+from marginbench.tasks._released import format_1
+from marginbench.tasks._worker.measures import RISE_MB
 from marginbench.tasks._worker.records import MEASURES
 
 # The measures that get an exponent, each with its label in a figure.
@@ -73,13 +78,38 @@ def _series_id(labels: dict[Any, Any]) -> str:
     return hashlib.sha256(repr(sorted(named)).encode()).hexdigest()[:12]
 
 
+def series_rows(results: Results) -> defaultdict[str, pd.DataFrame]:
+    """The rows of each series, by its id, with the columns that a fit reads. One that has not begun has no rows."""
+    rows = results.rows[["size", "status", "clock_tick", "exact_peak", *SETUP, *COSTS]]
+    # Rows of the first release do not say whether they have a peak, so the driver's platform stands in.
+    on_linux = results.environment.get("platform", "Linux").startswith("Linux")
+    rows = rows.assign(exact_peak=rows["exact_peak"].fillna(on_linux).astype(bool))
+    return defaultdict(lambda: rows.iloc[:0], iter(rows.groupby(series_ids(results.rows))))
+
+
 def fitted_rows(rows: pd.DataFrame, measure: str) -> pd.DataFrame:
     """The rows of one series that are used in its fit.
 
     A size where any repeat hit a limit is left out whole, because the repeats that finished are the cheap ones.
     """
     censored = rows["size"].isin(rows.loc[rows["status"].isin(AT_A_LIMIT), "size"])
-    return rows[rows["status"].isin(_usable_statuses(measure)) & (rows[measure] > 0) & ~censored]
+    measured = _measured(rows, measure)
+    return measured[~_too_small(measured, measure) & ~censored[measured.index]]
+
+
+def _measured(rows: pd.DataFrame, measure: str) -> pd.DataFrame:
+    """The rows whose value of the measure means what its name says."""
+    return rows[rows["status"].isin(_usable_statuses(measure)) & (rows["exact_peak"] | (measure != RISE_MB.name))]
+
+
+def _too_small(rows: pd.DataFrame, measure: str) -> pd.Series:
+    values = rows[measure]
+    if measure != RISE_MB.name:
+        return too_small(rows["size"], values, least_step(values, rows["clock_tick"]))
+    if rows["timing_method"].isin([format_1.TIMING_METHOD]).all():
+        # The first release left out only the zeros. Its fits stand, since changing one would replace its MLflow run.
+        return ~(values > 0)
+    return too_small(rows["size"], values, least_step(values))
 
 
 def _usable_statuses(measure: str) -> tuple[str, ...]:
@@ -93,28 +123,28 @@ def fit_exponents(results: Results) -> pd.DataFrame:
     ``points`` counts the fold-solves in the fit and ``sizes`` their distinct sizes, from ``smallest`` to ``largest``.
     ``tail_exponent`` is the slope over the larger half. ``notes`` is "" when there is nothing to say.
     """
-    rows = results.rows[["size", "status", "cpu", *COSTS]]
-    recorded = rows.groupby(series_ids(results.rows)).indices
+    recorded, latest = series_rows(results), latest_setup(results.rows)
     records = []
     for series, planned in results.configurations.groupby(series_ids(results.configurations), sort=False):
         labels = planned.iloc[0][list(SERIES_LABELS)].to_dict()
-        own = rows.iloc[recorded.get(series, [])]
+        own = recorded[series]
         for measure in COSTS:
             if measure == "solve_seconds" or (own[measure] > 0).any():
-                fit = _fit(own, planned, measure, rough=bool(results.config.get("rough")))
+                fit = _fit(own, planned, measure, latest, rough=bool(results.config.get("rough")))
                 records.append({**labels, **fit, "measure": measure, "series": series})
     columns = {name: pd.Series([record.get(name) for record in records], dtype=_TYPES[name]) for name in _COLUMNS}
     return pd.DataFrame(columns)
 
 
-def _fit(rows: pd.DataFrame, planned: pd.DataFrame, measure: str, *, rough: bool) -> dict[str, Any]:
+def _fit(rows: pd.DataFrame, planned: pd.DataFrame, measure: str, latest: Setups, *, rough: bool) -> dict[str, Any]:
     used = fitted_rows(rows, measure)
     sizes, values = used["size"].to_numpy(dtype=float), used[measure].to_numpy(dtype=float)
     distinct = np.unique(sizes)
     fit: dict[str, Any] = {"points": len(used), "sizes": len(distinct), "rough": True}
     if measure == "solve_seconds":
         fit["published"] = PUBLISHED.get(planned["formulation"].iloc[0], {}).get(planned["axis"].iloc[0])
-    notes = [*_left_out_notes(rows, planned, measure), *_comparability_notes(used, planned["family"].iloc[0], measure)]
+    family = planned["family"].iloc[0]
+    notes = [*_left_out_notes(rows, planned, measure), *_comparability_notes(used, family, measure, latest)]
     if len(distinct) < 2:
         return {**fit, "notes": "; ".join(["no exponent: fewer than two sizes to fit", *notes])}
     line = PowerLaw(sizes, values)
@@ -165,17 +195,19 @@ def _left_out_notes(rows: pd.DataFrame, planned: pd.DataFrame, measure: str) -> 
     biased = sorted(set(rows.loc[usable, "size"]) & set(rows.loc[rows["status"].isin(AT_A_LIMIT), "size"]))
     if biased:
         yield f"the repeats that finished at size {listing(biased)} are biased low, and left out too"
-    zeros = rows[usable & ~(rows[measure] > 0)]
-    if len(zeros):
-        yield f"too small to measure at {at_sizes(zeros.groupby('size').size())}, left out"
+    measured = _measured(rows, measure)
+    if len(no_peak := rows[usable].drop(index=measured.index)):
+        yield f"the worker cannot measure a peak at {at_sizes(no_peak.groupby('size').size())}, left out"
+    if len(small := measured[_too_small(measured, measure)]):
+        yield f"too small to measure at {at_sizes(small.groupby('size').size())}, left out"
     waiting = expected - rows.groupby("size").size().reindex(expected.index, fill_value=0)
     if (waiting > 0).any():
         yield f"not run yet at {at_sizes(waiting[waiting > 0])}"
 
 
-def _comparability_notes(used: pd.DataFrame, family: str, measure: str) -> Iterator[str]:
-    if used["cpu"].nunique() > 1:
-        yield f"mixed hardware: {listing(used['cpu'].dropna().unique())}"
+def _comparability_notes(used: pd.DataFrame, family: str, measure: str, latest: Setups) -> Iterator[str]:
+    if note := Setups.of(used).note(latest):
+        yield note
     if measure == "solve_seconds" and family in CERTIFIED_FAMILIES and (used["status"] == "uncertified").any():
         yield "uncertified: the solver gave no multipliers, so its gaps may differ between sizes"
 

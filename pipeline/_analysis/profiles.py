@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 
 from marginbench._analysis.labels import group_numbers, method
+from marginbench._analysis.setups import SETUP, Setups
 from marginbench._analysis.statistics import performance_ratios, shifted_geometric_mean
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families.registry import CERTIFIED_FAMILIES
 
 SHIFT_SECONDS = 0.01  # added to each time in a geometric mean, so that very short solves do not dominate it
-_CLOCK_SECONDS = 1e-6  # shorter times are raised to this, so that no ratio divides by zero
+# A time below the clock's tick is raised to it, so that no ratio divides by zero. This is the tick if none is recorded.
+_CLOCK_SECONDS = 1e-6
 # A proof that a hard-margin problem is infeasible is its right answer.
 ANSWERED = ("solved", "infeasible")
 
@@ -23,6 +25,7 @@ class PerformanceProfile:
     Attributes:
         seconds: (problems, methods) solve times, inf where the answer was not certified.
         penalised_seconds: The same, with the time limit in place of inf, or the longest time here if that is more.
+        mixture: What differs in how the times were taken. Empty if nothing does.
     """
 
     family: str
@@ -31,6 +34,7 @@ class PerformanceProfile:
     formulations: list[str]
     seconds: Floats
     penalised_seconds: Floats
+    mixture: str
 
     @property
     def ratios(self) -> Floats:
@@ -45,6 +49,7 @@ class PerformanceProfile:
 def performance_profiles(rows: pd.DataFrame) -> list[PerformanceProfile]:
     """A profile for each set of two or more methods that share problems, the one with most problems first."""
     columns = ["problem", "tol", "family", "formulation", "solver", "status", "solve_seconds", "limit_seconds"]
+    columns += ["clock_tick", *SETUP]
     rows = rows.loc[rows["problem"].notna() & rows["family"].isin(CERTIFIED_FAMILIES), columns]
     if rows.empty:
         return []
@@ -64,7 +69,7 @@ def performance_profiles(rows: pd.DataFrame) -> list[PerformanceProfile]:
 
 def _profile(rows: pd.DataFrame) -> PerformanceProfile:
     answered = rows["status"].isin(ANSWERED) & rows["solve_seconds"].notna()
-    seconds = rows["solve_seconds"].clip(lower=_CLOCK_SECONDS)
+    seconds = rows["solve_seconds"].clip(lower=rows["clock_tick"].fillna(_CLOCK_SECONDS))
     penalty = rows[["solve_seconds", "limit_seconds"]].max().max()
     table = rows.assign(seconds=seconds.where(answered, np.inf)).pivot(
         index="problem_id", columns="method_id", values="seconds"
@@ -77,4 +82,5 @@ def _profile(rows: pd.DataFrame) -> PerformanceProfile:
         formulations=[row["formulation"] for row in methods],
         seconds=table.to_numpy(),
         penalised_seconds=table.replace(np.inf, penalty).to_numpy(),
+        mixture=Setups.of(rows).mixture,
     )

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from marginbench._analysis.setups import timing_notes
 from marginbench._analysis.statistics import corrected_margin
 from marginbench._store.results import Results
 from marginbench.tasks._families._base.measure import Aggregate
@@ -20,7 +21,8 @@ def summarize(results: Results) -> pd.DataFrame:
 
     ``recorded`` counts outcomes, ``models`` those that gave a model, ``failed`` those in FAILURES, and each status has
     a count of its own. Measures are aggregated over the fold-solves that gave a model. ``complete`` is true when every
-    planned one did; otherwise ``note`` says how many.
+    planned one did; otherwise ``note`` says how many. ``timing_note`` says why its times do not compare with the
+    sweep's latest, if they do not.
     """
     summary = results.configurations.set_index("configuration")
     rows = results.rows
@@ -36,6 +38,7 @@ def summarize(results: Results) -> pd.DataFrame:
         index=summary.index,
         dtype=object,
     )
+    summary["timing_note"] = timing_notes(rows)
     return summary.reset_index()
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from marginbench._analysis.forecast import forecast
+from marginbench._analysis.setups import timing_warnings
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
 from marginbench._outputs.console import print_table
@@ -47,7 +48,8 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
                 ledger.latest(), plan.settings.limits, lambda: expected_memory(plan.settings.cluster)
             )
     table = _count(plan.configurations, outcomes)
-    table = forecast(read_results(measured), table) if measured else table.assign(seconds=None, peak_mb=None)
+    results = read_results(measured) if measured else None
+    table = forecast(results, table) if results else table.assign(seconds=None, peak_mb=None)
     header = ["formulation", "configurations", "fold-solves", "to run", *(["CPU time", "peak MB"] if measured else [])]
     rows = [_line(str(name), part)[: len(header)] for name, part in table.groupby("formulation", sort=False)]
     print_table(terminal.console, f"Plan for {folder}", header, rows)
@@ -55,10 +57,12 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
     terminal.say(
         f"\n{total:,} fold-solves in {len(table):,} configurations: {total - missing:,} done, {missing:,} to run"
     )
-    if measured is None:
+    if results is None:
         terminal.say("To predict time and memory, add --measured FOLDER with a sweep that measured exponents.")
     elif missing:
         terminal.say(f"Predicted from {measured}: {_duration(table)} of CPU time, to be shared among the workers.")
+        for sentence in timing_warnings(results.rows):
+            terminal.say(sentence)
 
 
 class _PlannedRow(NamedTuple):

@@ -14,6 +14,7 @@ from marginbench._analysis.changes import (
     near_a_limit,
     pair_rows,
     scored_in_both,
+    setups_of_both,
 )
 from marginbench._analysis.labels import listing, text
 from marginbench._outputs.console import print_table
@@ -73,12 +74,15 @@ def _setup_differences(before: Results, after: Results, pairs: pd.DataFrame) -> 
     for name in pairs["dataset"].unique():
         if before.datasets.get(name, {}).get("digest") != after.datasets.get(name, {}).get("digest"):
             yield f"the data differ: {text(name)} does not have the same content in both."
-    first, second = (sorted(pairs[name].dropna().unique()) for name in ("cpu_before", "cpu"))
-    if first != second:
-        yield f"the hardware differs, so times may too: {listing(first)} -> {listing(second)}."
+    first, second = setups_of_both(pairs)
+    if unlike := [f"{name} {old} -> {new}" for name, (old, new) in first.differences(second).items()]:
+        yield f"the sweeps were not timed alike, so times may differ with the same code: {'; '.join(unlike)}."
+    for results, setups in ((before, first), (after, second)):
+        if setups.mixture:
+            yield f"{text(results.folder)} has {setups.mixture}."
     old, new = (own.environment.get("versions", {}) for own in (before, after))
     if moved := [f"{name} {old[name]} -> {new[name]}" for name in old if name in new and old[name] != new[name]]:
-        yield f"versions differ: {listing(moved)}."
+        yield f"the drivers' versions differ: {listing(moved)}."
 
 
 def _untested_notes(before: Results, after: Results, pairs: pd.DataFrame) -> Iterator[str]:

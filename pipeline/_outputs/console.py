@@ -13,6 +13,7 @@ from rich.text import Text
 from marginbench._analysis import cells
 from marginbench._analysis.exponents import fit_exponents, series_names
 from marginbench._analysis.labels import DATA_LABELS, group_numbers, groups, method, settings, text, varying
+from marginbench._analysis.setups import timing_warnings
 from marginbench._analysis.summary import summarize
 from marginbench._store.results import Results
 
@@ -30,6 +31,8 @@ def print_results(results: Results, console: Console) -> None:
     exponents = exponents[exponents["measure"] == "solve_seconds"]
     if len(exponents):
         _print_exponents(exponents, console)
+    for sentence in timing_warnings(results.rows):
+        console.print(Text(sentence))
 
 
 def print_table(
@@ -77,7 +80,7 @@ def _print_accuracy(summary: pd.DataFrame, console: Console) -> None:
     for head, *rows in map(table, datasets_by_table):
         title = "Accuracy, %: mean (standard deviation) over folds, and mean solve time"
         print_table(console, title, head, rows, left=len(header))
-    if legend := cells.legend(shown):
+    if legend := cells.legend(shown, times=True):
         console.print(Text(legend))
     if len(shown) < len(summary):
         console.print(Text(f"{len(summary) - len(shown):,} more configurations are in summary.csv."))
@@ -95,7 +98,7 @@ def _label_columns(lines: pd.DataFrame, names: list[str]) -> tuple[list[str], di
 def _accuracy_cells(line: Sequence[Mapping[Any, Any]], datasets: Sequence[str]) -> list[str]:
     by_dataset = {row["dataset"]: cells.accuracy(row) for row in line}
     seconds = pd.Series([row["solve_seconds"] for row in line], dtype=float).mean()
-    return [*(by_dataset.get(name, "") for name in datasets), cells.seconds(seconds)]
+    return [*(by_dataset.get(name, "") for name in datasets), cells.seconds(seconds) + cells.timing_mark(line)]
 
 
 def _print_exponents(exponents: pd.DataFrame, console: Console) -> None:

@@ -4,25 +4,23 @@ With sections named, it prints those and writes nothing.
 """
 
 import argparse
-import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from statistics import geometric_mean, median
-from typing import Any
+from statistics import median
 
 import pandas as pd
 import speed_cases as cases
 from page import installed, provenance, seconds, table, verdict
-from speed_cases import Measured
+from speed_conic import mkl, robust
+from speed_runs import BenchmarkSection, cell, measure
+
+from marginbench.tasks._worker.variables import ONE_THREAD
 
 HERE = Path(__file__).resolve().parent
-PATIENCE = 150  # seconds for a baseline, building included
 FIRST_FIT = """
 import time; start = time.perf_counter()
 import numpy as np, marginbench
@@ -30,52 +28,6 @@ x = np.random.default_rng(0).normal(size=(60, 3))
 marginbench.{}().fit(x, np.arange(60) % 3)
 print(time.perf_counter() - start)
 """
-
-
-@dataclass(frozen=True)
-class BenchmarkSection:
-    """Rows of the table of targets (work, target, measured, met), and the details behind them."""
-
-    targets: list[tuple[str, str, str, bool]]
-    text: str
-
-
-def measure(case: Callable[..., Measured], *arguments: Any, patience: float | None = None, **options: Any) -> Measured:
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        try:
-            result = pool.apply_async(case, arguments, options).get(patience)
-        except multiprocessing.TimeoutError:
-            result = Measured(seconds=float("inf"), status=f"stopped after {patience} s")
-    print(case.__name__, *arguments, result, file=sys.stderr, flush=True)
-    return result
-
-
-def cell(result: Measured) -> str:
-    if result.accuracy is None:
-        return result.status
-    status = "" if result.status in ("solved", "uncertified") else f", {result.status}"
-    return f"{seconds(result.seconds)} ({result.accuracy:.1%}{status})"
-
-
-def _against_conic(case: Any, tuned: str, literal: str, problems: list[tuple[str, int, int]]) -> tuple[float, str]:
-    rows, ratios = [], []
-    for name, n, count in problems:
-        ours = measure(case, name, n, count, tuned)
-        theirs = [measure(case, name, n, count, literal, solver, patience=PATIENCE) for solver in ("clarabel", "scs")]
-        fastest = min((result.seconds for result in theirs if result.status == "solved"), default=float("nan"))
-        ratios.append(fastest / ours.seconds if ours.status == "solved" else float("nan"))
-        rows.append([f"{name}, {n:,} rows", cell(ours), *map(cell, theirs), f"{ratios[-1]:,.0f}x"])
-    return geometric_mean(ratios), table(["data", f"`{tuned}`", "Clarabel", "SCS", "ratio"], rows)
-
-
-def robust() -> BenchmarkSection:
-    problems = [("digits", 1797, 50), ("segment", 2310, 50), ("satimage", 4435, 50)]
-    ratio, details = _against_conic(cases.robust, "robust_ipm", "socp_compact", problems)
-    return BenchmarkSection(
-        [("`robust_ipm` against `socp_compact`", "150x", f"{ratio:,.0f}x", ratio >= 150)],
-        "## robust_ipm against socp_compact\n\nOne RBF kernel, S = 50, nu = 0.05, radius 0.1, gap 1e-4. The target "
-        f"is the geometric mean of the ratios to the faster conic solver.\n\n{details}",
-    )
 
 
 def robust_large() -> BenchmarkSection:
@@ -95,16 +47,6 @@ def robust_large() -> BenchmarkSection:
     )
 
 
-def mkl() -> BenchmarkSection:
-    problems = [("wine", 178, 10), ("glass", 214, 10), ("digits", 300, 10)]
-    ratio, details = _against_conic(cases.mkl, "mkl_newton", "qcqp_unfolded", problems)
-    return BenchmarkSection(
-        [("`mkl_newton` against `qcqp_unfolded`", "1,500x", f"{ratio:,.0f}x", ratio >= 1500)],
-        "## mkl_newton against qcqp_unfolded\n\nTen RBF kernels, C = 1, gap 1e-3. The target is the geometric mean "
-        f"of the ratios to the faster conic solver.\n\n{details}",
-    )
-
-
 def peers() -> BenchmarkSection:
     ours, svc = measure(cases.mkl, "digits", 1797, 20, "mkl_newton"), measure(cases.svc_on_each, "digits", 1797, 20)
     ratio = svc.seconds / ours.seconds
@@ -115,14 +57,17 @@ def peers() -> BenchmarkSection:
         ["1,438 rows, 10 kernels", "`mkl_newton`", cell(ours), f"{ours.peak_mb:,.0f}"],
         ["", "`SVC` on each", cell(svc), ""],
     ]
-    measured, met = "not run: MKLpy is not installed", False
+    work, measured, met = "`mkl_newton` against EasyMKL", "not run: MKLpy is not installed", False
     if installed("MKLpy"):
-        easy = measure(cases.easy_mkl, "digits", 1438, 10)
+        learners = {"`SVC`": True, "its default": False}
+        tried = {name: measure(cases.easy_mkl, "digits", 1438, 10, with_svc=svc) for name, svc in learners.items()}
+        rows += [["", f"EasyMKL, {name} as learner", cell(own), f"{own.peak_mb:,.0f}"] for name, own in tried.items()]
+        name, easy = min(tried.items(), key=lambda pair: pair[1].seconds)
         ratio, share = easy.seconds / ours.seconds, ours.peak_mb / easy.peak_mb
+        work = f"{work} with {name} as learner"
         measured, met = f"{ratio:.0f}x, at {share:.2f} of its memory", ratio >= 30 and share <= 0.2
-        rows.append(["", "EasyMKL", cell(easy), f"{easy.peak_mb:,.0f}"])
     return BenchmarkSection(
-        [*targets, ("`mkl_newton` against EasyMKL", "30x, at 0.2 of its memory", measured, met)],
+        [*targets, (work, "30x, at 0.2 of its memory", measured, met)],
         "## mkl_newton against peers\n\nOn digits, from the same precomputed kernels. The peers solve different "
         "problems, to their own tolerances: `SVC` learns no weights and trains one-against-one (its accuracy is the "
         "best kernel's), and EasyMKL maximises a distance between class hulls, one-against-rest. A peak is the whole "
@@ -142,25 +87,23 @@ def mkl_large() -> BenchmarkSection:
 
 
 def components() -> BenchmarkSection:
-    ours, full = (measure(cases.components, "satimage", 6435, 0.99, full=full) for full in (False, True))
+    ours, full = (measure(cases.components, "satimage", 6435, 0.99, method) for method in ("ours", "eigh"))
+    leading = measure(cases.components, "satimage", 6435, 0.99, "eigsh", full.extra["count"])
     ratio, error = full.seconds / ours.seconds, abs(full.extra["r_t"] - ours.extra["r_t"])
     same = full.extra["count"] == ours.extra["count"]
     rows = [
         [name, seconds(result.seconds), result.extra["count"], f"{result.extra['r_t']:.6f}"]
-        for name, result in (("ours", ours), ("full `eigh`", full))
+        for name, result in (("ours", ours), ("full `eigh`", full), ("`eigsh`, told S", leading))
     ]
-    measured = f"{ratio:.0f}x, {'the same' if same else 'another'} S, R_t within {error:.0e}"
+    measured = (
+        f"{ratio:.0f}x ({leading.seconds / ours.seconds:.1f}x against `eigsh`), "
+        f"{'the same' if same else 'another'} S, R_t within {error:.0e}"
+    )
+    met = ratio >= 10 and same and error < 1e-3
     return BenchmarkSection(
-        [
-            (
-                "components against full `eigh`",
-                "10x, the same S, R_t within 1e-3",
-                measured,
-                ratio >= 10 and same and error < 1e-3,
-            )
-        ],
-        "## Components\n\nsatimage, 6,435 rows, R_a = 0.99, the kernel's time included.\n\n"
-        + table(["method", "time", "S", "R_t"], rows),
+        [("components against full `eigh`", "10x, the same S, R_t within 1e-3", measured, met)],
+        "## Components\n\nsatimage, 6,435 rows, R_a = 0.99, the kernel's time included. SciPy's `eigsh` finds only "
+        "the leading components, but has to be told how many.\n\n" + table(["method", "time", "S", "R_t"], rows),
     )
 
 
@@ -170,7 +113,12 @@ def paths() -> BenchmarkSection:
         warm, cold = (measure(cases.path, name, n, parameter, warm=warm) for warm in (True, False))
         ratio = cold.seconds / warm.seconds
         targets.append(
-            (f"a path of 10 values of {parameter}", "2x", f"{ratio:.1f}x", ratio >= 2 and warm.status == "solved")
+            (
+                f"a warm path of 10 values of {parameter} against cold fits",
+                "2x",
+                f"{ratio:.1f}x",
+                ratio >= 2 and warm.status == "solved",
+            )
         )
         rows.append([f"{parameter} on {name}, {n:,} rows", cell(warm), cell(cold)])
     return BenchmarkSection(
@@ -224,9 +172,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     chosen = parser.parse_args().sections
-    os.environ.update(
-        dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
-    )
+    os.environ.update(ONE_THREAD)
     start = time.monotonic()
     sections = [SECTIONS[name]() for name in chosen or SECTIONS]
     targets = [[*cells, verdict(met)] for section in sections for *cells, met in section.targets]

@@ -1,14 +1,17 @@
 """The measurements behind speed.md. Each runs in a process of its own, on one thread, after an untimed warm-up."""
 
+import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, TypeVar
 
 import numpy as np
 import scipy.linalg
+from scipy.sparse.linalg import eigsh
 from sklearn.svm import SVC
 
 import marginbench
@@ -16,6 +19,7 @@ from marginbench.tasks._data.load import load_dataset
 from marginbench.tasks._data.preparation import Prepared, prepare
 from marginbench.tasks._data.sampling import stratified_order
 from marginbench.tasks._data.spec import parse_dataset
+from marginbench.tasks._families._base.cvxpy_runner import CompiledModel
 from marginbench.tasks._families._base.formulation import shipped_formulation
 from marginbench.tasks._families.registry import solve_certified
 from marginbench.tasks._families.robust.ties import predict
@@ -55,15 +59,39 @@ def timed(work: Callable[[], T], seconds: Callable[[T], float] | None = None) ->
     return median(times), result
 
 
-def _solve(formulation: str, solver: str | None, tol: float, warm_up: object, problem: object) -> tuple[Measured, Any]:
-    options = {"solver": solver} if solver else {}
-    solve_certified(shipped_formulation(formulation), warm_up, tol=tol, **options)
-    seconds, outcome = timed(
-        lambda: solve_certified(shipped_formulation(formulation), problem, tol=tol, **options),
-        lambda outcome: outcome.solve_seconds,
+def _end_after(budget: float) -> None:
+    """End this process once one solve has spent ``budget`` CPU seconds inside the conic solver, even in C code."""
+    solve, spent = CompiledModel.solve, 0.0
+
+    def limited(model: CompiledModel, tolerance: float) -> None:
+        nonlocal spent
+        signal.setitimer(signal.ITIMER_PROF, max(budget - spent, 1e-6))  # by default its signal ends the process
+        before = model.solve_seconds
+        try:
+            solve(model, tolerance)
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            spent += model.solve_seconds - before
+
+    CompiledModel.solve = limited  # type: ignore[method-assign]
+
+
+def _solve(
+    formulation: str, solver: str | None, budget: float | None, tol: float, warm_up: object, problem: object
+) -> tuple[Measured, Any]:
+    """With a ``budget``, the problem is solved only once, and ``_end_after`` applies."""
+    solve = partial(
+        solve_certified, shipped_formulation(formulation), tol=tol, **({"solver": solver} if solver else {})
     )
-    status, extra = outcome.certificate.status.value, {"gap": outcome.certificate.gap}
-    return Measured(seconds=seconds, status=status, peak_mb=host.peak(), extra=extra), outcome.solution.model
+    solve(warm_up)
+    if budget is None:
+        seconds, outcome = timed(lambda: solve(problem), lambda outcome: outcome.solve_seconds)
+    else:
+        _end_after(budget)
+        seconds = (outcome := solve(problem)).solve_seconds
+    whole = seconds + outcome.solution.build_seconds + outcome.certify_seconds
+    measured = Measured(seconds=seconds, status=outcome.certificate.status.value, peak_mb=host.peak())
+    return replace(measured, extra={"whole": whole}), outcome.solution.model
 
 
 def _robust_problem(data: Prepared, count: int) -> tuple[Any, Any]:
@@ -76,14 +104,16 @@ def _robust_problem(data: Prepared, count: int) -> tuple[Any, Any]:
     return marginbench.RobustProblem(features=components.train, nu=0.05, radii=radii[0], **shared), components
 
 
-def robust(name: str, rows: int, count: int, formulation: str, solver: str | None = None) -> Measured:
+def robust(
+    name: str, rows: int, count: int, formulation: str, solver: str | None = None, budget: float | None = None
+) -> Measured:
     data, start = fold(name, rows), time.process_time()
     problem, components = _robust_problem(data, count)
     preparing = time.process_time() - start
-    measured, model = _solve(formulation, solver, 1e-4, _robust_problem(fold("iris", 60), 5)[0], problem)
+    measured, model = _solve(formulation, solver, budget, 1e-4, _robust_problem(fold("iris", 60), 5)[0], problem)
     scores = components.transform(data.test) @ model.weights.T + model.intercept
     accuracy = float(np.mean(predict(scores) == data.test_labels))
-    return replace(measured, accuracy=accuracy, extra={"preparing": preparing})
+    return replace(measured, accuracy=accuracy, extra={**measured.extra, "preparing": preparing})
 
 
 def _mkl_problem(data: Prepared, count: int) -> tuple[Any, Any]:
@@ -92,14 +122,16 @@ def _mkl_problem(data: Prepared, count: int) -> tuple[Any, Any]:
     return marginbench.MKLProblem(kernels=truncated.stack, c=1.0, **shared), truncated
 
 
-def mkl(name: str, rows: int, count: int, formulation: str, solver: str | None = None) -> Measured:
+def mkl(
+    name: str, rows: int, count: int, formulation: str, solver: str | None = None, budget: float | None = None
+) -> Measured:
     data, start = fold(name, rows), time.process_time()
     problem, truncated = _mkl_problem(data, count)
     preparing = time.process_time() - start
-    measured, model = _solve(formulation, solver, 1e-3, _mkl_problem(fold("iris", 30), 2)[0], problem)
+    measured, model = _solve(formulation, solver, budget, 1e-3, _mkl_problem(fold("iris", 30), 2)[0], problem)
     scores = truncated.cross_product(data.test, model.kernel_weights, model.dual_coef) + model.intercept
     accuracy = float(np.mean(scores.argmax(axis=1) == data.test_labels))
-    return replace(measured, accuracy=accuracy, extra={"preparing": preparing})
+    return replace(measured, accuracy=accuracy, extra={**measured.extra, "preparing": preparing})
 
 
 def svc_on_each(name: str, rows: int, count: int) -> Measured:
@@ -113,7 +145,8 @@ def svc_on_each(name: str, rows: int, count: int) -> Measured:
     return Measured(seconds=seconds, accuracy=accuracy, status="uncertified")
 
 
-def easy_mkl(name: str, rows: int, count: int) -> Measured:
+def easy_mkl(name: str, rows: int, count: int, *, with_svc: bool) -> Measured:
+    """EasyMKL, with ``SVC`` or its own slower default as the learner on the combined kernel."""
     import torch
     from MKLpy.algorithms import EasyMKL
 
@@ -121,7 +154,8 @@ def easy_mkl(name: str, rows: int, count: int) -> Measured:
 
     def fit(problem: Any) -> Any:
         kernels = [torch.from_numpy(kernel) for kernel in np.asarray(problem.kernels)]
-        return EasyMKL(multiclass_strategy="ova").fit(kernels, torch.from_numpy(problem.labels))
+        learner = {"learner": SVC(C=10)} if with_svc else {}
+        return EasyMKL(multiclass_strategy="ova", **learner).fit(kernels, torch.from_numpy(problem.labels))
 
     data = fold(name, rows)
     problem, truncated = _mkl_problem(data, count)
@@ -133,8 +167,8 @@ def easy_mkl(name: str, rows: int, count: int) -> Measured:
     return Measured(seconds=seconds, accuracy=accuracy, status="uncertified", peak_mb=peak)
 
 
-def components(name: str, rows: int, r_a: float, *, full: bool) -> Measured:
-    """From the features to the components, the kernel included."""
+def components(name: str, rows: int, r_a: float, method: str, count: int | None = None) -> Measured:
+    """From the features to the components, the kernel included. Only ``eigsh`` has to be told their ``count``."""
     data, kernel = fold(name, rows), parse_kernels("rbf")
 
     def ours() -> tuple[int, float]:
@@ -147,8 +181,13 @@ def components(name: str, rows: int, r_a: float, *, full: bool) -> Measured:
         count = int(np.searchsorted(shares, r_a)) + 1
         return count, float(shares[count - 1])
 
-    seconds, (count, r_t) = timed(whole if full else ours)
-    return Measured(seconds=seconds, extra={"count": count, "r_t": r_t})
+    def leading() -> tuple[int, float]:
+        matrix = FittedKernels(kernel, data.train).truncated(1.0).mean_train()
+        values, _ = eigsh(matrix, count)
+        return len(values), float(values.sum() / np.trace(matrix))
+
+    seconds, (found, r_t) = timed({"ours": ours, "eigh": whole, "eigsh": leading}[method])
+    return Measured(seconds=seconds, extra={"count": found, "r_t": r_t})
 
 
 def path(name: str, rows: int, parameter: str, *, warm: bool) -> Measured:

@@ -70,7 +70,7 @@ def _table(summary: pd.DataFrame, names: list[str]) -> Table:
     ]
     caption = (
         "Mean accuracy in % with its standard deviation over folds, and mean CPU time. Certified and attacked accuracy "
-        f"bound the worst case from below and above. {cells.legend(summary)}"
+        f"bound the worst case from below and above. {cells.legend(summary, times=True)}"
     )
     caption = caption.strip() + only_first(MOST_ROWS, len(summary), "rows of summary.csv")
     return Table(name="accuracy", caption=caption, rows=rows, words=labels)
@@ -79,7 +79,7 @@ def _table(summary: pd.DataFrame, names: list[str]) -> Table:
 def _cells(row: Mapping[Any, Any]) -> dict[str, str]:
     means = {
         **{measure.heading: cells.percent(row[name]) for name, measure in MEASURES.items() if measure.heading},
-        "solve time": cells.seconds(row["solve_seconds"]),
+        "solve time": cells.seconds(row["solve_seconds"]) + cells.timing_mark([row]),
     }
     return {
         "accuracy": cells.accuracy(row),
@@ -187,9 +187,13 @@ def _time_plot(scored: pd.DataFrame, names: list[str], palette: Palette) -> Iter
             x, y = points["solve_seconds"].to_numpy(), 100 * points["accuracy"].to_numpy()
             panel.plot(x, y, **looks[name])
             _mark_incomplete(panel, x, y, points["complete"].to_numpy(), looks[name])
+        for unlike in own[own["timing_note"].notna()].to_dict("records"):
+            place = (unlike["solve_seconds"], 100 * unlike["accuracy"])
+            panel.annotate(cells.timing_mark([unlike]), place, xytext=(3, 0), textcoords="offset points")
         panel.set(xlabel="solve time, s", ylabel="accuracy, %")
         log_axis(panel, "x")
     caption = "Mean accuracy against mean solve time, a point for each configuration. Up and to the left is better."
     caption += "" if shown["complete"].all() else _HOLLOW_NOTE
+    caption += f" {cells.UNLIKE}" if shown["timing_note"].notna().any() else ""
     caption += only_first(len(shown), sum(map(len, every)), "configurations")
     yield Plot(name="accuracy_by_time", caption=caption, figure=figure)

@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import pandas as pd
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
 from marginbench._analysis.labels import text
+from marginbench._analysis.setups import timing_warnings
 
 MOST_ROWS = 1000
 _LATEX = str.maketrans(
@@ -78,9 +80,12 @@ class Table:
 
 @dataclass(frozen=True, kw_only=True)
 class Plot:
+    """A figure. ``points`` is what it draws, if no other file of the sweep holds that."""
+
     name: str
     caption: str
     figure: Figure
+    points: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +95,11 @@ class Section:
     title: str
     findings: list[str] = field(default_factory=list)
     blocks: list[Table | Plot] = field(default_factory=list)
+
+
+def timing_caption(rows: pd.DataFrame) -> str:
+    """The sentences that a caption needs when it shows times of these rows that do not compare."""
+    return "".join(f" {sentence}" for sentence in timing_warnings(rows))
 
 
 def only_first(shown: int, total: int, what: str) -> str:

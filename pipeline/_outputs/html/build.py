@@ -78,6 +78,9 @@ def _export(sections: list[Section], folder: Path) -> list[str]:
             written.append(f"figures/{block.name}.pdf")
             with replacing(folder / written[-1]) as temporary:
                 save(block.figure, temporary, "pdf")
+            if block.points is not None:
+                written.append(f"tables/{block.name}.csv")
+                write_csv(block.points, folder / written[-1])
     return written
 
 

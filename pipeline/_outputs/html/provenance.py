@@ -6,11 +6,14 @@ import pandas as pd
 import yaml
 
 from marginbench._analysis import cells
-from marginbench._analysis.labels import listing, text
+from marginbench._analysis.labels import groups, listing, text
+from marginbench._analysis.setups import SETUP, timing_warnings
 from marginbench._analysis.summary import FAILURES, STATUSES
 from marginbench._config.tracking import redact
 from marginbench._outputs.html.blocks import MOST_ROWS, Section, Table, only_first
 from marginbench._store.results import Results
+
+_SOFTWARE_HEADINGS = {"python": "Python", "blas": "BLAS", "libraries": "libraries", "timing_method": "timing method"}
 
 
 def progress(summary: pd.DataFrame) -> list[str]:
@@ -32,8 +35,7 @@ def progress(summary: pd.DataFrame) -> list[str]:
 
 def provenance_section(results: Results) -> Section:
     tables = [_datasets(results), _hardware(results), _versions(results)]
-    cpus = results.rows["cpu"].dropna().unique()
-    findings = [f"Times come from mixed hardware: {listing(cpus)}."] if len(cpus) > 1 else []
+    findings = list(timing_warnings(results.rows))
     return Section(
         title="Data, hardware and versions", findings=findings, blocks=[table for table in tables if table.rows]
     )
@@ -63,17 +65,20 @@ def _datasets(results: Results) -> Table:
 
 
 def _hardware(results: Results) -> Table:
+    ran = results.rows.loc[results.rows["cpu"].notna(), [*SETUP, "host", "threads", "version"]]
     rows = [
         {
-            "processor": text(cpu),
+            "processor": text(own["cpu"].iloc[0]),
             "hosts": listing(own["host"].dropna().unique()),
             "threads per solve": listing(own["threads"].dropna().unique()),
             "marginbench": listing(own["version"].dropna().unique()),
+            **{heading: text(own[name].iloc[0]) for name, heading in _SOFTWARE_HEADINGS.items()},
             "fold-solves": f"{len(own):,}",
         }
-        for cpu, own in results.rows.groupby("cpu")
+        for own in groups(ran, SETUP)
     ]
-    return Table(name="hardware", caption="Where the fold-solves ran.", rows=rows, words=("processor", "hosts"))
+    caption = "Where the fold-solves ran. Times compare only within one row of this table."
+    return Table(name="hardware", caption=caption, rows=rows, words=("processor", "hosts", "BLAS", "libraries"))
 
 
 def _versions(results: Results) -> Table:

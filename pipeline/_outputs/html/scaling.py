@@ -10,10 +10,10 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
 from marginbench._analysis import cells
-from marginbench._analysis.exponents import AT_A_LIMIT, COSTS, fit_exponents, fitted_rows, series_ids, series_names
+from marginbench._analysis.exponents import AT_A_LIMIT, COSTS, fit_exponents, fitted_rows, series_names, series_rows
 from marginbench._analysis.labels import method
 from marginbench._analysis.power_law import PowerLaw
-from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
+from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first, timing_caption
 from marginbench._outputs.html.style import MOST_LINES, MOST_PANELS, Palette, log_axis, panels
 from marginbench._store.results import Results
 
@@ -86,8 +86,7 @@ def scaling_plot(
 
     ``exponents`` is ``fit_exponents(results)``, or those of its rows that are wanted.
     """
-    columns = ["size", "status", measure]
-    recorded = dict(iter(results.rows[columns].groupby(series_ids(results.rows))))
+    recorded = series_rows(results)
     fits = exponents[(exponents["measure"] == measure) & exponents["series"].isin(recorded)]
     if not any((recorded[series][measure] > 0).any() for series in fits["series"]):
         return None
@@ -112,6 +111,7 @@ def scaling_plot(
         "points are left out of the fit. At the top edge, an arrow marks a size that timed out or ran out of memory, "
         "and a cross one that failed otherwise."
     )
+    caption += timing_caption(results.rows[results.rows["axis"].notna()])
     caption += only_first(MOST_PANELS, len(every), "panels") + only_first(MOST_LINES, fits["line"].nunique(), "lines")
     return Plot(name=f"scaling_{measure}", caption=caption, figure=figure)
 

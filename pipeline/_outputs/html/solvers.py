@@ -7,20 +7,19 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from marginbench._analysis import cells
-from marginbench._analysis.labels import dataset_title, group_numbers, groups, method, varying
+from marginbench._analysis.labels import dataset_title, varying
 from marginbench._outputs.html.blocks import Plot, Section, only_first
-from marginbench._outputs.html.style import MOST_PANELS, Palette, log_axis, panels, shorten
-from marginbench.tasks._common.types import Floats
+from marginbench._outputs.html.convergence import convergence_plot
+from marginbench._outputs.html.style import MOST_PANELS, Palette, panels, shorten
 
 _MOST_KERNELS = 21
 _USUAL_PANELS = 6
-_TRACE_COLUMNS = ["family", "dataset", "kernel", "formulation", "solver", "problem", "tol", "solve_seconds", "trace"]
 
 
 def solvers_section(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Section:
     return Section(
         title="Kernel weights and convergence",
-        blocks=[*_weight_plot(summary, rows, palette), *_convergence_plot(rows, palette)],
+        blocks=[*_weight_plot(summary, rows, palette), *convergence_plot(rows, palette)],
     )
 
 
@@ -60,44 +59,3 @@ def _draw_weights(panel: Axes, weights: pd.DataFrame, look: dict) -> None:
     panel.set_yticks(places, [shorten(name, 20) for name in weights.columns], fontsize=7)
     panel.set(xlabel="weight", xlim=(0, None), ylim=(len(places) - 0.4, -0.6))
     panel.grid(False, axis="y")
-
-
-def _convergence_plot(rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
-    traced = rows.loc[rows["trace"].map(lambda trace: bool(trace) and len(_trace_points(trace)) > 1).astype(bool)]
-    every = groups(traced[_TRACE_COLUMNS], ["family", "dataset"])
-    if not every:
-        return
-    chosen = sorted(every[:MOST_PANELS], key=lambda own: own["family"].iloc[0])
-    shown = [_typical_problem(own).to_dict("records") for own in chosen]
-    looks = palette.lines({method(row): row["formulation"] for own in shown for row in own})
-    titles = [dataset_title(own[0], ["kernel"]) for own in shown]
-    figure, axes = panels(titles, looks)
-    for panel, own in zip(axes, shown, strict=True):
-        for row in own:
-            seconds, gaps = _trace_points(row["trace"]).T
-            panel.plot(seconds, gaps, **looks[method(row)], markersize=3, markevery=1 + len(gaps) // 30)
-        if pd.notna(own[0]["tol"]):
-            panel.axhline(own[0]["tol"], color="black", linewidth=0.6)
-        panel.set(xlabel="solve time, s", ylabel="gap", xlim=(0, None))
-        log_axis(panel, "y")
-    caption = (
-        "The solver's own gap after each iteration, on one problem of median difficulty for each dataset and family. "
-        "The black line is the tolerance."
-    )
-    yield Plot(name="convergence", caption=caption + only_first(MOST_PANELS, len(every), "panels"), figure=figure)
-
-
-def _trace_points(trace: list[list[float]]) -> Floats:
-    """A trace's (seconds, absolute gap) pairs, without the zero and non-finite gaps that a log axis cannot show."""
-    points = np.abs(np.array(trace, dtype=float))
-    return points[np.isfinite(points[:, 1]) & (points[:, 1] > 0)]
-
-
-def _typical_problem(rows: pd.DataFrame) -> pd.DataFrame:
-    """Among the problems that most methods traced, the rows of the one with the median total time."""
-    rows = rows.assign(problem_id=group_numbers(rows, ["problem", "tol"])).drop_duplicates(
-        ["problem_id", "formulation", "solver"]
-    )
-    totals = rows.groupby("problem_id")["solve_seconds"].agg(["size", "sum"])
-    ranked = totals[totals["size"] == totals["size"].max()].sort_values("sum")
-    return rows[rows["problem_id"] == ranked.index[len(ranked) // 2]]

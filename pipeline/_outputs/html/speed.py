@@ -32,6 +32,14 @@ def _title(profile: PerformanceProfile) -> str:
     return cells.counted(len(profile.seconds), f"{CERTIFIED_FAMILIES[profile.family].title} problem") + tolerance
 
 
+def _mixture_caption(profiles: list[PerformanceProfile]) -> str:
+    return "".join(
+        f" The times of the {_title(profile)} were not all taken alike ({profile.mixture})."
+        for profile in profiles
+        if profile.mixture
+    )
+
+
 def _fastest_finding(profile: PerformanceProfile) -> str | None:
     means, solved = profile.means, np.isfinite(profile.seconds).sum(axis=0)
     first, second = np.lexsort((means, solved == 0))[:2]
@@ -46,7 +54,7 @@ def _fastest_finding(profile: PerformanceProfile) -> str | None:
 
     return (
         f"Of the {len(profile.methods)} methods that ran the same {_title(profile)}, the fastest is {result(first)}, "
-        f"then {result(second)} (shifted geometric means)."
+        f"then {result(second)} (shifted geometric means).{_mixture_caption([profile])}"
     )
 
 
@@ -61,7 +69,7 @@ def _profile_plot(profiles: list[PerformanceProfile], palette: Palette) -> Plot:
     caption = (
         "Performance profiles: the share of problems that each method solved within a factor of the fastest one's "
         "time. Higher is better. A solve that failed or was not certified never counts as solved."
-    )
+    ) + _mixture_caption(shown)
     return Plot(
         name="profiles", caption=caption + only_first(_MOST_PROFILES, len(profiles), "sets of problems"), figure=figure
     )
@@ -98,7 +106,7 @@ def _means_table(profiles: list[PerformanceProfile]) -> Table:
         f"Geometric means of solve time, shifted by {cells.seconds(SHIFT_SECONDS)}, on problems that all attempted. "
         "A solve that failed or was not certified is charged the time limit, or the longest time if more."
     )
-    caption += only_first(MOST_ROWS, len(rows), "rows")
+    caption += _mixture_caption(profiles) + only_first(MOST_ROWS, len(rows), "rows")
     return Table(name="speed", caption=caption, rows=rows[:MOST_ROWS], words=("problems", "method"))
 
 

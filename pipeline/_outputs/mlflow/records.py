@@ -15,8 +15,9 @@ from typing import Any
 
 import pandas as pd
 
-from marginbench._analysis.exponents import fit_exponents, fitted_rows, series_ids, series_names
+from marginbench._analysis.exponents import fit_exponents, fitted_rows, series_names, series_rows
 from marginbench._analysis.labels import SCALING_LABELS, method, settings, text
+from marginbench._analysis.setups import SETUP
 from marginbench._analysis.summary import summarize
 from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
@@ -70,7 +71,7 @@ def configuration_records(results: Results, naming: Sequence[str], *, finished_o
     summary = summary[summary["recorded"] >= (summary["planned"] if finished_only else 1)]
     rows = results.rows[results.rows["configuration"].isin(summary["configuration"])].sort_values(["repeat", "fold"])
     folds = defaultdict(list)
-    for row in rows[["configuration", "finished", "wall_seconds", *_FOLD_COLUMNS]].to_dict("records"):
+    for row in rows[["configuration", "finished", "wall_seconds", *_FOLD_COLUMNS, *SETUP]].to_dict("records"):
         folds[row["configuration"]].append(row)
     return {
         summary_row["configuration"]: _configuration_record(
@@ -94,6 +95,7 @@ def _configuration_record(summary_row: Row, folds: Sequence[Row], naming: Sequen
         "configuration": summary_row["configuration"],
         "complete": str(bool(summary_row["complete"])).lower(),
         **_outcome_tags(folds),
+        **_setup_tags(folds),
         **{f"kernel_weight/{key_part(name)}": _clip(name) for name in weights if key_part(name) != name},
     }
     ended = _last_finished(fold["finished"] for fold in folds)
@@ -136,6 +138,16 @@ def _outcome_tags(folds: Sequence[Row]) -> dict[str, str]:
     if chosen:
         tags["selected"] = _clip(", ".join(f"{choice} ({count} of {len(folds)})" for choice, count in chosen.items()))
     return tags
+
+
+def _setup_tags(folds: Sequence[Row]) -> dict[str, str]:
+    """How the folds were timed, with every value if they differ.
+
+    Runs of the first release have none of these tags, and would be replaced if they gained them.
+    """
+    if not any(fold["python"] for fold in folds):
+        return {}
+    return {name: _clip(" | ".join(sorted({text(fold[name]) for fold in folds} - {""}))) for name in SETUP}
 
 
 def _mean_weights(folds: Sequence[Row]) -> dict[str, float]:
@@ -202,7 +214,7 @@ def _scaling_metrics(results: Results) -> tuple[list[MetricPoint], dict[str, str
     """Each exponent and its series of cost against size, and tags with the full names and the fits' notes."""
     exponents = fit_exponents(results)
     naming = series_names(exponents)
-    recorded = results.rows.groupby(series_ids(results.rows)).indices
+    recorded = series_rows(results)
     points: list[MetricPoint] = []
     tags = {}
     for fit in exponents.to_dict("records"):
@@ -211,7 +223,7 @@ def _scaling_metrics(results: Results) -> tuple[list[MetricPoint], dict[str, str
         key = f"exponent/{series}/{axis}" if measure == "solve_seconds" else f"exponent_{measure}/{series}/{axis}"
         details = ("ci_low", "ci_high", *(("points", "r_squared", "published") if measure == "solve_seconds" else ()))
         points += _metric_points({key: fit["exponent"], **{f"{key}_{detail}": fit[detail] for detail in details}})
-        used = fitted_rows(results.rows.iloc[recorded.get(fit["series"], [])], measure)
+        used = fitted_rows(recorded[fit["series"]], measure)
         for size, cost in used.groupby("size")[measure].median().items():
             points += _metric_points({f"cost/{series}/by_{axis}/{measure}": cost}, int(size))
         if measure == "solve_seconds":

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from marginbench._analysis.labels import listing
+from marginbench._analysis.setups import timing_warnings
 from marginbench._analysis.summary import summarize
 from marginbench._outputs.html.blocks import Plot, Section, Table, as_markdown
 from marginbench._outputs.html.provenance import progress
@@ -11,8 +12,9 @@ from marginbench._outputs.html.style import plotting, save
 from marginbench._outputs.studies.command import command
 from marginbench._store.files import replacing, write_text
 from marginbench._store.results import Results
+from marginbench.tasks._worker.software import NUMERICAL_LIBRARIES
 
-_PACKAGES = ("marginbench", "numpy", "scipy", "scikit-learn", "numba", "cvxpy", "scs", "clarabel")
+_PACKAGES = ("marginbench", *NUMERICAL_LIBRARIES)
 
 
 def write_document(
@@ -50,6 +52,7 @@ def _environment(results: Results) -> Iterator[str]:
     if rows["cpu"].notna().any():
         threads = listing(rows["threads"].dropna().unique())
         yield f"Solved on {listing(rows['cpu'].dropna().unique())}; threads per solve: {threads}."
+    yield from timing_warnings(rows)
     if driver:
         versions = [f"{name} {version}" for name, version in driver["versions"].items() if name in _PACKAGES]
         yield f"Driver: {driver['platform']}, {driver['cores']} cores, {driver['memory_gb']:g} GB."

@@ -16,6 +16,7 @@ from marginbench._outputs.html import failures
 from marginbench._outputs.html.accuracy import accuracy_section
 from marginbench._outputs.html.blocks import Table
 from marginbench._outputs.html.build import write_report
+from marginbench._outputs.html.convergence import convergence_plot
 from marginbench._outputs.html.provenance import config_text
 from marginbench._outputs.html.scaling import scaling_plot
 from marginbench._outputs.html.style import Palette, plotting
@@ -57,6 +58,39 @@ def test_files(full_report):
     assert (full_report.parent / "tables/accuracy.md").read_text(encoding="utf-8").count(r"\[4/5\]") == 3
     assert "marks a mean over only" in (full_report.parent / "tables/paired.md").read_text(encoding="utf-8")
     assert "timed out at size 320" in (full_report.parent / "tables/exponents.tex").read_text(encoding="utf-8")
+
+
+def test_a_solvers_own_gaps_are_marked_and_stand_beside_the_certified_one(sweep, tmp_path):
+    rows = sweep(tmp_path, recorded=1).rows
+    rows["trace"], rows["gap"], rows["solve_seconds"] = [[[0.1, 0.5], [0.2, 1e-7]]], 0.2, 0.25
+    with plotting():
+        (plot,) = convergence_plot(rows, Palette(rows["formulation"]))
+        (uncertified,) = convergence_plot(rows.assign(gap=float("nan")), Palette(rows["formulation"]))
+    stars = [line.get_xydata().tolist() for line in plot.figure.axes[0].lines if line.get_marker() == "*"]
+    assert stars == [[[0.25, 0.2]]]
+    assert [[words.get_text() for words in own.figure.legends[0].texts] for own in (plot, uncertified)] == [
+        ["robust_ipm, self-reported", "certified gap"],
+        ["robust_ipm, self-reported and uncertified", "certified gap"],
+    ]
+    assert plot.points[["source", "seconds", "gap"]].to_numpy().tolist() == [
+        ["self-reported", 0.1, 0.5],
+        ["self-reported", 0.2, 1e-7],
+        ["certified", 0.25, 0.2],
+    ]
+
+
+def test_the_points_of_the_convergence_curves_are_exported(full_report):
+    points = pd.read_csv(full_report.parent / "tables/convergence.csv")
+    assert set(points.groupby("key")["gap"].agg(tuple)) == {(0.5, 0.01, 0.0, -1e-9)}
+
+
+def test_times_from_unlike_workers_are_named_at_the_top_and_where_they_are_compared(sweep, tmp_path):
+    results = sweep(tmp_path)
+    results.rows.loc[results.rows["solver"] == "scs", "cpu"] = "Epyc"
+    lines = findings(write_report(results))
+    assert lines.count("taken alike (mixed hardware: Epyc, Xeon)") == 2
+    assert "mixed hardware" in (tmp_path / "tables/speed.md").read_text(encoding="utf-8")
+    assert (tmp_path / "tables/accuracy.md").read_text(encoding="utf-8").count("s^") == 3
 
 
 def test_text_stays_text_and_passwords_stay_out(full_report):

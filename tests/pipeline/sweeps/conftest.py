@@ -142,7 +142,8 @@ def running(new_cluster):
     options = ["--preload", "forked_solves"] if CAN_FORK else []
     path = os.pathsep.join(filter(None, [str(SUPPORT), os.environ.get("PYTHONPATH")]))
     with new_cluster() as cluster:
-        cluster.worker(*options, threads=2, PYTHONPATH=path, OMP_NUM_THREADS="8", OPENBLAS_NUM_THREADS="8")
+        careless = {"OMP_NUM_THREADS": "8", "OPENBLAS_NUM_THREADS": "8", "MALLOC_TRIM_THRESHOLD_": "65536"}
+        cluster.worker(*options, threads=2, PYTHONPATH=path, **careless)
         yield {"address": cluster.address}
 
 

@@ -1,9 +1,11 @@
 """A user's file of classifiers that behave, misbehave or keep count. Tests copy it beside their sweeps."""
 
 import ctypes
+import gc
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -58,7 +60,57 @@ def spawn():
     hang()
 
 
+def fork_and_raise():
+    if os.fork() == 0:
+        raise OSError
+
+
+def spin():
+    while True:
+        pass
+
+
+def churn():
+    """Allocates and frees 8 MB again and again. Raises if the pages had to be faulted in each time."""
+    import resource
+
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(50):
+        bytes(bytearray(4 * 10**6))
+    if (faults := resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before) > 10_000:
+        raise RuntimeError(f"{faults} page faults")
+
+
+def unsettle():
+    """Leaves the process unfit for timing, after checking that no earlier solve did."""
+    from threadpoolctl import threadpool_info, threadpool_limits
+
+    churn()
+    assert gc.isenabled() and gc.get_threshold()[0] > 1
+    assert {pool["num_threads"] for pool in threadpool_info()} == {1}
+    gc.disable()
+    gc.set_threshold(1)
+    threadpool_limits(2)
+    ctypes.CDLL(None).mallopt(-3, 4096)
+    ctypes.CDLL(None).mallopt(-1, 4096)
+
+
+def in_this_process():
+    import joblib
+
+    assert set(joblib.Parallel(n_jobs=2)(joblib.delayed(os.getpid)() for _ in range(4))) == {os.getpid()}
+
+
+BURN = "import time\nwhile time.process_time() < 0.3: pass"
+
 FAULTS = {
+    "fork": fork_and_raise,
+    "fork_and_return": os.fork,
+    "spin": lambda: threading.Thread(target=spin, daemon=True).start(),
+    "unsettle": unsettle,
+    "n_jobs": in_this_process,
+    "program": lambda: subprocess.run([sys.executable, "-S", "-c", BURN]),
+    "medium": lambda: [np.ones(10**6) for _ in range(3)],
     "hang": hang,
     "hog": hog,
     "spawn": spawn,

@@ -34,12 +34,15 @@ def test_exactly_the_bad_solves_fail_each_with_its_cause(lab, unforked):
 
 
 def test_peak_memory_is_each_solves_own(lab, unforked):
-    sweep = lab.sweep(formulations=[lab.faulty("large"), lab.faulty("leak"), lab.counting()], folds=3, cluster=unforked)
+    formulations = [*map(lab.faulty, ("large", "medium", "leak")), lab.counting()]
+    sweep = lab.sweep(formulations=formulations, folds=3, cluster=unforked)
     assert lab("run", sweep).status == 0
     rows = lab.table().groupby("formulation")
     assert rows["peak_mb"].min()["large"] - rows["peak_mb"].max()["counting"] > 280
     assert rows["rise_mb"].min()["large"] == pytest.approx(320, abs=15)
     assert rows["rise_mb"].max()["counting"] < 15
+    # The allocator keeps blocks of this size when they are freed, and they must not hide the next solve's.
+    assert rows.get_group("medium")["rise_mb"].tolist() == pytest.approx([24] * 3, abs=3)
 
 
 def test_preparing_a_fold_is_limited_too(lab, running):
