@@ -9,7 +9,7 @@ from marginbench._analysis.summary import STATUSES
 
 PARTIAL = "[7/10] marks a mean over only the 7 of 10 folds that gave a model."
 INACCURATE = "~ marks a mean with solves that missed the tolerance."
-UNLIKE = "^ marks a time that was not taken like the latest; timing_note in summary.csv says how."
+UNLIKE = "^ marks a mean of times that were not all taken like the latest; timing_note in summary.csv says how."
 
 
 def number(value: float, form: str = ".2f") -> str:

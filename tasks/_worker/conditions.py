@@ -63,11 +63,12 @@ class Conditions:
             numba.config.NUMBA_NUM_THREADS = numba_threads  # type: ignore[attr-defined]
 
 
-def release_memory() -> None:
+def release_memory(*, only_recent: bool = False) -> None:
     """Collect garbage, and hand freed memory back to the system.
 
-    The next step then pays for neither the garbage of an earlier one, nor hides its own memory in what that one freed.
+    The next step then neither pays for the garbage of an earlier one, nor hides its own memory in what that one freed.
+    ``only_recent`` skips the oldest objects, which is quicker, and enough soon after a full collection.
     """
-    gc.collect()
+    gc.collect(1 if only_recent else 2)
     if _GLIBC:
         _GLIBC.malloc_trim(0)

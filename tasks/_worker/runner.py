@@ -151,7 +151,7 @@ def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurem
     measures |= compute_measures(family, built)
     so_far.prepare_seconds, so_far.peak_mb = cpu_seconds() - start, host.peak()
 
-    release_memory()
+    release_memory(only_recent=True)
     so_far.baseline_mb = host.reset_peak()
     announce(Phase.SOLVING)
     fit = family.fit(built)
