@@ -1,5 +1,6 @@
 # One entry for each formulation. `axes` lists which of its family's optional axes it uses.
 # Raise `revision` whenever a change alters its results or its speed: sweeps then solve its cells again.
+# For a change to all the formulations of a family, raise the `revision` of the family's class instead.
 # `colour` gives each of the ten that are most often drawn together its own colour. The others reuse them.
 # `published` holds the exponents of solve time in the complexity table of Zien and Ong's slides.
 

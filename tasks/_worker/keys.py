@@ -9,7 +9,7 @@ import yaml
 
 from marginbench.tasks._families._base.axes import Stage
 from marginbench.tasks._families._base.formulation import Formulation, Method
-from marginbench.tasks._families.registry import ADDED_AXES, without_new_defaults
+from marginbench.tasks._families.registry import ADDED_AXES, FAMILIES, without_new_defaults
 from marginbench.tasks._released import format_1
 
 _LENGTH = 20  # hexadecimal digits
@@ -41,4 +41,7 @@ def formulation_identity(formulation: Formulation) -> str:
     # Ours go by name, so that moving a private module reruns nothing.
     code = formulation.name if formulation.shipped else formulation.target
     # As YAML, because the keys of a user's mappings need not be text.
-    return digest(formulation.family, code, yaml.safe_dump(dict(formulation.arguments)), formulation.revision)
+    parts = formulation.family, code, yaml.safe_dump(dict(formulation.arguments)), formulation.revision
+    # The release's keys hold no revision of the family.
+    revision = FAMILIES[formulation.family].revision
+    return digest(*parts) if revision == format_1.REVISION else digest(*parts, revision)

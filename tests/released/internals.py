@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 from marginbench._config.compose import compose
@@ -10,6 +10,7 @@ from marginbench._config.settings import parse_settings
 from marginbench._plan.plan import make_plan
 from marginbench.tasks._common.catalog import catalog, locate
 from marginbench.tasks._data import preparation
+from marginbench.tasks._families.registry import FAMILIES
 from marginbench.tasks._kernels import fitted
 
 
@@ -42,9 +43,10 @@ def planned_digest(*arguments):
 
 
 def revisions():
-    """The declared revisions: of each shipped formulation, of fold preparation and of the kernels."""
+    """The declared revisions: of each shipped formulation and family, of fold preparation and of the kernels."""
     formulations = {name: entry["revision"] for name, entry in catalog("formulations").items()}
-    return {**formulations, "preparation": preparation.REVISION, "kernels": fitted.REVISION}
+    families = {name: family.revision for name, family in FAMILIES.items()}
+    return {**formulations, **families, "preparation": preparation.REVISION, "kernels": fitted.REVISION}
 
 
 @contextmanager
@@ -56,7 +58,10 @@ def declaring(wanted):
         patch.dict(entries, changed),
         patch.object(preparation, "REVISION", wanted["preparation"]),
         patch.object(fitted, "REVISION", wanted["kernels"]),
+        ExitStack() as families,
     ):
+        for name in FAMILIES.keys() & wanted.keys():
+            families.enter_context(patch.object(FAMILIES[name], "revision", wanted[name]))
         yield
 
 

@@ -35,3 +35,12 @@ def test_our_own_code_named_by_target_has_the_released_keys(internals, released_
     assert keys() == released
     with internals.declaring({**released_revisions, "robust_ipm": 2}):
         assert {name for name, found in keys().items() if found != released[name]} == {"robust_ipm", "RobustSVC"}
+
+
+def test_raising_a_familys_revision_keeps_its_problems_and_other_families_keys(internals, released_revisions, expected):
+    released = expected["keys"]["keys_formulations.yaml"]
+    with internals.declaring({**released_revisions, "robust": 2}):
+        current = internals.planned("keys_formulations.yaml")
+    for id_, was in released.items():
+        assert current[id_]["problems"] == was["problems"]
+        assert (current[id_]["keys"] != was["keys"]) == (was["labels"]["family"] == "robust"), was["labels"]

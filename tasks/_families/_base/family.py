@@ -17,6 +17,7 @@ class Family(ABC, Generic[ProblemT]):
 
     Attributes:
         name: As catalogue entries and the column ``family`` spell it.
+        revision: Raise it when a change to the family alters the results of all its formulations, users' too.
         axes: The axes that all its formulations use, besides those of the fold. The last varies fastest in a grid.
         optional_axes: The axes that a formulation uses only if its entry lists them.
         default_user_axes: The optional axes of a user's formulation whose entry lists none.
@@ -28,6 +29,7 @@ class Family(ABC, Generic[ProblemT]):
     """
 
     name: str
+    revision = 1
     axes: tuple[Axis[Any], ...] = ()
     optional_axes: tuple[Axis[Any], ...] = ()
     default_user_axes: tuple[Axis[Any], ...] = ()
