@@ -25,6 +25,12 @@ FOLD_SOLVES = {
     "infeasible.yaml": {"robust_ipm": 1},
 }
 FROM_THE_USERS_FILE = {"centroids", "kernel_ridge", "least_squares"}
+BY_FAMILY = {
+    "robust": {"robust_ipm", "least_squares"},
+    "mkl": {"mkl_newton", "mkl_single", "qp_unfolded", "kernel_ridge"},
+    "baseline": {"svc"},
+    "classifier": {"centroids"},
+}
 
 
 def read_table(path):
@@ -54,7 +60,7 @@ def outdated(revisions, released_revisions):
         raised |= names - {"centroids"}
     if "mkl_newton" in raised:
         raised.add("mkl_single")  # the same solver, named by its _target_
-    return names & raised
+    return names & raised.union(*(members for family, members in BY_FAMILY.items() if family in raised))
 
 
 def assert_due(command, sweep_file, due):
@@ -72,7 +78,7 @@ def test_nothing_is_due_but_for_revisions_raised_since(sweep_file, moved_copy, c
     assert_due(command, sweep_file, outdated(internals.revisions(), released_revisions))
 
 
-@pytest.mark.parametrize("name", ["robust_ipm", "svc", "kernels", "preparation"])
+@pytest.mark.parametrize("name", ["robust_ipm", "svc", "robust", "mkl", "kernels", "preparation"])
 def test_raising_a_revision_makes_exactly_its_rows_due(name, moved_copy, command, internals, released_revisions):
     raised = {**released_revisions, name: released_revisions[name] + 1}
     with internals.declaring(raised):
@@ -103,15 +109,20 @@ def test_a_resume_solves_nothing(working_copy, at_released_revisions, release, c
 
 
 def test_rerun_gives_the_stored_accuracy(working_copy, release, command, internals, released_revisions):
-    """One row of each formulation in select.yaml, and one from the earlier run with sizes."""
+    """One row of each formulation in select.yaml, and one from the earlier run with sizes.
+
+    ``rerun`` says which rows have been revised since. Of those, one that is no optimum may have another accuracy.
+    """
+    revised = outdated(internals.revisions(), released_revisions)
     rows = read_table(release / "sweep" / "results.csv")
-    rows = rows[~rows["formulation"].isin(outdated(internals.revisions(), released_revisions))]
     chosen = [rows[rows["dataset"] == "plants"].groupby("formulation").tail(1), rows[rows["axis"] == "kernels"].tail(1)]
     for row in pd.concat(chosen).itertuples():
         output = command("rerun", "sweep", row.key)
         printed = dict(re.findall(r"^(\w+): (.*)$", output, re.MULTILINE))
-        assert "has changed" not in output
-        assert (printed["status"], float(printed["accuracy"])) == (row.status, pytest.approx(row.accuracy)), output
+        assert ("has changed" in output) == (row.formulation in revised), output
+        assert printed["status"] == row.status, output
+        if row.status == "solved" or row.formulation not in revised:
+            assert float(printed["accuracy"]) == pytest.approx(row.accuracy), output
         if row.status == "solved":
             assert float(printed["objective"]) == pytest.approx(row.objective, rel=2 * row.tol), output
 

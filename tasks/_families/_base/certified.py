@@ -14,9 +14,12 @@ from marginbench.tasks._common.jit import compile_seconds
 from marginbench.tasks._families._base.axes import TOL, Stage
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Formulation
-from marginbench.tasks._families._base.solution import Certificate, Solution
+from marginbench.tasks._families._base.solution import Certificate, Solution, Status
 from marginbench.tasks._families._base.steps import BuiltProblem, CertifiedSolution, Fit, Predictor, ProblemT
 from marginbench.tasks._kernels.stack import DenseStack
+
+# The objectives of two equally good models may differ by this share, through rounding.
+_ROUNDING = 1e-10
 
 
 class CertifiedFamily(Family[ProblemT]):
@@ -36,11 +39,9 @@ class CertifiedFamily(Family[ProblemT]):
     def predictor(self, built: BuiltProblem[ProblemT], model: Any) -> Predictor:
         """The solver's model as something that predicts new examples. A refit pickles it."""
 
-    def canonical(
-        self, problem: ProblemT, solution: Solution[Any, Any], certificate: Certificate, tol: float
-    ) -> tuple[Solution[Any, Any], Certificate]:
-        """Where the optimum is not unique, the one that all our own formulations should return."""
-        return solution, certificate
+    def canonical(self, problem: ProblemT, model: Any, objective: float, tol: float) -> tuple[Any, float]:
+        """Where the optimum is not unique, the model that stands for all the equally good ones, and its objective."""
+        return model, objective
 
     def fit(self, built: BuiltProblem[ProblemT]) -> Fit:
         certified = self.solve(built)
@@ -67,25 +68,50 @@ class CertifiedFamily(Family[ProblemT]):
         if not formulation.shipped:
             problem = replace(problem, **{name: _read_only(value) for name, value in vars(problem).items()})
         solve, arguments = locate(formulation.target), _arguments(formulation, tol, options)
-        # No warm-up reaches every compiled loop, so any time spent compiling is taken off the clock.
-        start = time.process_time() - compile_seconds()
+        start = _cpu_seconds()
         solution = solve(problem, **arguments)
-        solved = time.process_time()
-        seconds = solved - compile_seconds() - start
+        solved = _cpu_seconds()
         if not isinstance(solution, Solution):
             raise InputError(f"{formulation.name} returned a {type(solution).__name__}, not a marginbench.Solution")
-        certificate = self.certify(problem, solution, tol)
-        if formulation.shipped:
-            solution, certificate = self.canonical(problem, solution, certificate, tol)
+        solution, certificate = self._made_canonical(problem, solution, self.certify(problem, solution, tol), tol)
         return CertifiedSolution(
             solution=solution,
             certificate=certificate,
-            solve_seconds=max(0.0, seconds - solution.build_seconds - solution.check_seconds),
-            certify_seconds=time.process_time() - solved + solution.check_seconds,
+            solve_seconds=max(0.0, solved - start - solution.build_seconds - solution.check_seconds),
+            certify_seconds=max(0.0, _cpu_seconds() - solved) + solution.check_seconds,
         )
+
+    def _made_canonical(
+        self, problem: ProblemT, solution: Solution[Any, Any], certificate: Certificate, tol: float
+    ) -> tuple[Solution[Any, Any], Certificate]:
+        """The solution with its canonical model, and the certificate of that.
+
+        This chooses among equally good models, and must not mend a wrong answer. So a solver keeps its own model if the
+        canonical one is better by more than ``tol``, or would have another status.
+        """
+        own = certificate.objective
+        if solution.model is None or not own:
+            return solution, certificate
+        with np.errstate(over="ignore", invalid="ignore"):
+            model, objective = self.canonical(problem, solution.model, own, tol)
+        gain = 1 - objective / own
+        if model is solution.model or not gain >= -_ROUNDING:  # NaN, from an overflow, fails this too
+            return solution, certificate
+        verdict = Certificate.from_bounds(objective, certificate.bound, tol)
+        if verdict.status is certificate.status and (verdict.status is Status.SOLVED or gain <= tol):
+            return replace(solution, model=model), verdict
+        if certificate.status is Status.SOLVED:  # its gap was within rounding of tol
+            return solution, certificate
+        note = f"the solver's own intercepts are scored, though others lower the objective by {100 * gain:.3g}%"
+        return solution, replace(certificate, message=f"{certificate.message}; {note}")
 
     def check_target(self, formulation: Formulation) -> None:
         inspect.signature(locate(formulation.target)).bind(None, **_arguments(formulation, None, {}))
+
+
+def _cpu_seconds() -> float:
+    """The process's CPU time without the time spent compiling, since no warm-up reaches every compiled loop."""
+    return time.process_time() - compile_seconds()
 
 
 def _arguments(formulation: Formulation, tol: float | None, options: dict[str, Any]) -> dict[str, Any]:

@@ -88,12 +88,16 @@ def _objective(problem: MKLProblem, model: MKLModel, products: Floats) -> float:
     correct = scores[own]
     scores[own] = -np.inf
     # Every loss falls as the margin grows, so the wrong class with the best score has the largest loss.
-    margins = correct - scores.max(axis=1)
+    return float(regulariser + total_loss(problem, correct - scores.max(axis=1)))
+
+
+def total_loss(problem: MKLProblem, margins: Floats) -> float:
+    """The second term of P, given each example's least margin."""
     if problem.loss == "logistic":
         losses = np.logaddexp(0, -margins)
     else:
         losses = np.maximum(0, 1 - margins) ** (2 if problem.loss == "squared_hinge" else 1)
-    return float(regulariser + problem.c * (problem.sample_weight @ losses))
+    return float(problem.c * (problem.sample_weight @ losses))
 
 
 def _bound(problem: MKLProblem, alpha: Floats, products: Floats) -> float:

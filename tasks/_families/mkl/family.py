@@ -12,6 +12,7 @@ from marginbench.tasks._families._base.margins import certified_examples
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, HeldOutSet, TrainingSet
 from marginbench.tasks._families.mkl import certificate
+from marginbench.tasks._families.mkl.canonical import canonical
 from marginbench.tasks._families.mkl.predictor import MKLPredictor
 from marginbench.tasks._families.mkl.problem import MKLModel, MKLProblem
 from marginbench.tasks._families.mkl.scoring import pair_distances
@@ -33,6 +34,7 @@ class MKLFamily(CertifiedFamily[MKLProblem]):
 
     name = "mkl"
     title = "MKL"
+    revision = 2
     axes = (axis.KAPPA, axis.R_A, axis.N_COMPONENTS, axis.C, axis.TOL)
     optional_axes = (axis.LOSS, axis.NORM, axis.SOLVER)
     defaults = MappingProxyType({axis.R_A.name: 1.0, axis.TOL.name: 1e-3})
@@ -41,6 +43,7 @@ class MKLFamily(CertifiedFamily[MKLProblem]):
     measures = (KERNEL_WEIGHTS,)
 
     certify = staticmethod(certificate.certify)
+    canonical = staticmethod(canonical)
 
     def build(self, method: Method, training: TrainingSet) -> BuiltProblem[MKLProblem]:
         kernels = training.kernels.truncated(*method.truncation)

@@ -29,7 +29,7 @@ def certify(problem: RobustProblem, solution: RobustSolution, tol: float) -> Cer
     with np.errstate(over="ignore", invalid="ignore"):
         if model is None:
             return _judge_ray(problem, multipliers)
-        objective = _objective(problem, model)
+        objective = primal_objective(problem, model)
         if objective is None:
             return Certificate(status=Status.INACCURATE, message="the model does not separate the classes, and nu is 1")
         bound = None if multipliers is None else _dual_bound(problem, multipliers)
@@ -38,7 +38,7 @@ def certify(problem: RobustProblem, solution: RobustSolution, tol: float) -> Cer
     return Certificate.from_bounds(objective, bound, tol)
 
 
-def _objective(problem: RobustProblem, model: RobustModel) -> float | None:
+def primal_objective(problem: RobustProblem, model: RobustModel) -> float | None:
     """The primal objective P.
 
     A hard-margin model is first scaled so that its least margin is 1. The result is None if no scale does that.

@@ -17,6 +17,7 @@ from marginbench.tasks._families._base.margins import certified_examples
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, HeldOutSet, TrainingSet
 from marginbench.tasks._families.robust import certificate, ties
 from marginbench.tasks._families.robust.attack import attack
+from marginbench.tasks._families.robust.canonical import canonical
 from marginbench.tasks._families.robust.measures import FUSED_PAIRS, NEVER_PREDICTED, TIED
 from marginbench.tasks._families.robust.predictor import RobustPredictor
 from marginbench.tasks._families.robust.problem import RobustModel, RobustProblem
@@ -29,6 +30,7 @@ class RobustFamily(CertifiedFamily[RobustProblem]):
     """The robust multiclass SVM, on the leading components of the mean kernel."""
 
     name = title = "robust"
+    revision = 2
     axes = (axis.KAPPA, axis.R_A, axis.N_COMPONENTS, axis.NU, axis.TOL, axis.COMPONENTS_FROM, axis.TIES)
     optional_axes = (axis.RADIUS, axis.SOLVER)
     default_user_axes = (axis.RADIUS,)
@@ -37,7 +39,7 @@ class RobustFamily(CertifiedFamily[RobustProblem]):
     measures = (FUSED_PAIRS, TIED, NEVER_PREDICTED)
 
     certify = staticmethod(certificate.certify)
-    canonical = staticmethod(ties.tie_fused_classes)
+    canonical = staticmethod(canonical)
 
     def build(self, method: Method, training: TrainingSet) -> BuiltProblem[RobustProblem]:
         components = training.kernels.components(*method.truncation)

@@ -125,14 +125,16 @@ def test_kernels_on_demand_give_the_optimum_of_stored_ones(name, random_problem,
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
-def test_silp_traces_a_falling_gap_down_to_the_certified_one(solver, random_problem, solve):
-    outcome = solve("silp_unfolded", random_problem(0), solver, tol=1e-6)
-    seconds, gaps = np.transpose(outcome.solution.trace)
-    assert outcome.certificate.status == "solved"
-    assert outcome.solution.iterations == len(gaps) > 5
+def test_silp_traces_a_falling_gap_down_to_the_certified_one(solver, random_problem):
+    problem = random_problem(0)
+    solution = silp.silp_unfolded(problem, tol=1e-6, solver=solver)
+    certificate = certify(problem, solution, 1e-6)
+    seconds, gaps = np.transpose(solution.trace)
+    assert certificate.status == "solved"
+    assert solution.iterations == len(gaps) > 5
     assert (np.diff(gaps) <= 0).all()
     assert (np.diff(seconds) >= 0).all()
-    assert gaps[-1] == pytest.approx(outcome.certificate.gap, abs=1e-12)
+    assert gaps[-1] == pytest.approx(certificate.gap, abs=1e-12)
 
 
 def test_silp_tightens_subproblems_that_are_too_rough(random_problem, solve, monkeypatch):

@@ -8,7 +8,6 @@ from marginbench.tasks._families.registry import solve_certified
 from marginbench.tasks._families.robust import ties
 from marginbench.tasks._families.robust.certificate import certify
 from marginbench.tasks._families.robust.ipm.solver import robust_ipm
-from marginbench.tasks._families.robust.ties import tie_fused_classes
 
 TOL = 1e-4
 WAYS = [("robust_ipm", {}), ("socp_compact", {"solver": "scs"}), ("socp_dual", {"solver": "clarabel"})]
@@ -33,7 +32,7 @@ def test_formulations_agree_on_which_fused_classes_win(shipped, radius, tying):
 
 
 @pytest.mark.parametrize("unit", [1, 1000])
-def test_a_fused_pair_beside_another_class_is_tied_from_anywhere_on_the_flat(make_problem, unit):
+def test_a_fused_pair_beside_another_class_is_tied_from_anywhere_on_the_flat(make_problem, as_users, unit):
     features, labels = unit * np.array([[-3.0]] * 4 + [[1.0], [2.0]] * 4), [0] * 4 + [1, 1, 2, 2] * 2
     problem = make_problem(features, labels, nu=0.999, radius=0.1 * unit, sample_weight=unit**-2.0)
     optimum = robust_ipm(problem, tol=1e-8)
@@ -42,9 +41,9 @@ def test_a_fused_pair_beside_another_class_is_tied_from_anywhere_on_the_flat(mak
         solution = replace(optimum, model=model)
         certificate = certify(problem, solution, TOL)
         assert certificate.status == "solved"
-        tied, verdict = tie_fused_classes(problem, solution, certificate, TOL)
-        assert tied.model.intercept[1] == tied.model.intercept[2]
-        assert verdict.objective == pytest.approx(certificate.objective, rel=1e-7)
+        tied = as_users("robust", problem, solution, TOL)
+        assert tied.solution.model.intercept[1] == tied.solution.model.intercept[2]
+        assert tied.certificate.objective == pytest.approx(certificate.objective, rel=1e-7)
 
 
 def test_the_larger_of_two_fused_classes_still_wins(blobs):
