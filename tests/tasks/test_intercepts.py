@@ -85,6 +85,16 @@ def test_it_depends_on_neither_the_start_nor_any_order_and_moves_little_with_the
         assert moved == pytest.approx(wanted, abs=2e-6 * classes), seed
 
 
+@both_losses
+def test_weights_of_very_different_sizes_do_not_stall_the_search(worst_only):
+    rng = np.random.default_rng(0)
+    for seed in range(200):
+        scores, labels, _ = random_scores(seed, most_classes=25)
+        rest = labels, 10 ** rng.uniform(-6, 6, len(labels)), worst_only
+        least = loss(scores + centre(scores, *rest), *rest)
+        assert least <= loss(scores, *rest) * (1 + 1e-12), seed
+
+
 def test_a_class_with_room_is_centred_and_the_others_keep_their_margins():
     # Classes 0 and 1 hold each other in place. Class 2 may rise by 3 and fall by 1.
     margins = np.array([[np.inf, 1, 4], [1, np.inf, 9], [2, 7, np.inf]])

@@ -18,6 +18,10 @@ from marginbench.tasks._common.types import Floats, Ints
 
 # Weight below this share of the total is rounding error, such as `class_weight="balanced"` leaves between classes.
 _ROUNDING = 1e-9
+# A reduced cost below this share of its terms, which include the margin of 1, is rounding error.
+_COST_ROUNDING = 1e-13
+# The search gives up after this many paths for each example and class. About one is the most that it needs.
+_MOST_PATHS = 20
 
 # For each pair (u, v), at index u * K + v: the examples with weight that can move from u to v, the cheapest first.
 _Heaps = list[list[tuple[float, int]]]
@@ -47,7 +51,7 @@ def minimise_hinges(shortfalls: Floats, labels: Ints, weights: Floats, *, worst_
     """One optimal change x of the intercepts, and limits such that x is optimal just if x_v - x_u <= limits[u, v].
 
     ``shortfalls`` holds 1 less each margin, shape (n, K), and 0 for an example's own class. With ``worst_only``, an
-    example is charged for its largest hinge, and otherwise for all of them.
+    example is charged for its largest hinge, and otherwise for all of them. x is NaN if the search gives up.
     """
     classes = shortfalls.shape[1]
     # The arrays are copied to one type each, so that Numba compiles once.
@@ -74,7 +78,7 @@ def _balance(flow: _Flow, change: Floats) -> None:
     heaps = [[(0.0, 0)][:0] for _ in range(classes * classes)]
     excess, previous = np.zeros(classes), np.zeros(classes, np.intp)
     _place_on_best_classes(flow, heaps, excess)
-    while True:
+    for _ in range(_MOST_PATHS * flow.placed.size):
         sink = _shortest_path(flow, excess, change, previous)
         if sink < 0:
             return
@@ -89,6 +93,7 @@ def _balance(flow: _Flow, change: Floats) -> None:
         while sink != source:
             _move(flow, heaps, previous[sink], sink, amount)
             sink = previous[sink]
+    change.fill(np.nan)
 
 
 @jit
@@ -114,17 +119,18 @@ def _place_on_best_classes(flow: _Flow, heaps: _Heaps, excess: Floats) -> None:
 def _shortest_path(flow: _Flow, excess: Floats, change: Floats, previous: Ints) -> int:
     """The nearest class that lacks weight, from any with an excess, by Dijkstra's method; -1 if there is none.
 
-    It writes the path to ``previous``, and raises ``change`` so that every move along the path costs nothing.
+    It writes the path to ``previous``, and raises ``change`` so that every move along the path costs nothing. Of
+    equally cheap paths it takes the one with the fewest steps, or a detour could carry a heavy weight in tiny parts.
     """
     classes = len(excess)
-    distance, settled = np.empty(classes), np.zeros(classes, np.bool_)
+    distance, steps, settled = np.empty(classes), np.zeros(classes, np.intp), np.zeros(classes, np.bool_)
     for u in range(classes):
         distance[u], previous[u] = 0.0 if excess[u] > flow.negligible else np.inf, -1
     while True:
-        u, least = -1, np.inf
+        u, least, fewest = -1, np.inf, 0
         for v in range(classes):
-            if not settled[v] and distance[v] < least:
-                u, least = v, distance[v]
+            if not settled[v] and (distance[v], steps[v]) < (least, fewest):
+                u, least, fewest = v, distance[v], steps[v]
         if u < 0:
             return -1
         if excess[u] < -flow.negligible:
@@ -133,10 +139,10 @@ def _shortest_path(flow: _Flow, excess: Floats, change: Floats, previous: Ints) 
             return u
         settled[u] = True
         for v in range(classes):
-            # Only rounding can make the reduced cost negative.
-            through = least + max(flow.costs[u, v] + change[u] - change[v], 0.0)
-            if through < distance[v]:
-                distance[v], previous[v] = through, u
+            reduced = flow.costs[u, v] + change[u] - change[v]
+            through = least if reduced <= _COST_ROUNDING * (1 + change[u] + change[v]) else least + reduced
+            if (through, fewest + 1) < (distance[v], steps[v]):
+                distance[v], steps[v], previous[v] = through, fewest + 1, u
 
 
 @jit
