@@ -130,8 +130,10 @@ class Runner:
             import_module("sklearn.model_selection")  # it splits rows into folds, which the tiny problem does not need
         # A user's code may be slow whatever the size, so it runs an extra time only for an exponent, under the limits.
         solves = formulation.shipped or job.timed
-        identity = repr((formulation.name, formulation.target, warm_up_settings(method), solves))
-        if solves and identity not in self._warm:
+        identity = repr((formulation.name, formulation.target, warm_up_settings(method)))
+        if not solves:
+            method.family.load_compiled_code()
+        elif identity not in self._warm:
             if not formulation.shipped:
                 announce(Phase.WARMING_UP)
             with self._conditions.pinned(), suppress(Exception):  # the real solve reports what matters

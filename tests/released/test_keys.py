@@ -35,6 +35,8 @@ def test_our_own_code_named_by_target_has_the_released_keys(internals, released_
     assert keys() == released
     with internals.declaring({**released_revisions, "robust_ipm": 2}):
         assert {name for name, found in keys().items() if found != released[name]} == {"robust_ipm", "RobustSVC"}
+    with internals.declaring({**released_revisions, "mkl": 2}):
+        assert {"MKLClassifier", "interpolated"} <= {name for name, found in keys().items() if found != released[name]}
 
 
 def test_raising_a_familys_revision_keeps_its_problems_and_other_families_keys(internals, released_revisions, expected):

@@ -1,7 +1,6 @@
 """The base of the families whose formulations are solver functions, judged by an independent certificate."""
 
 import inspect
-import time
 from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
@@ -9,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from marginbench.tasks._common.catalog import locate
+from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.jit import compile_seconds
 from marginbench.tasks._families._base.axes import TOL, Stage
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Formulation
+from marginbench.tasks._families._base.hinge_flow import minimise_hinges
 from marginbench.tasks._families._base.solution import Certificate, Solution, Status
 from marginbench.tasks._families._base.steps import BuiltProblem, CertifiedSolution, Fit, Predictor, ProblemT
 from marginbench.tasks._kernels.stack import DenseStack
@@ -68,9 +68,9 @@ class CertifiedFamily(Family[ProblemT]):
         if not formulation.shipped:
             problem = replace(problem, **{name: _read_only(value) for name, value in vars(problem).items()})
         solve, arguments = locate(formulation.target), _arguments(formulation, tol, options)
-        start = _cpu_seconds()
+        start = cpu_seconds()
         solution = solve(problem, **arguments)
-        solved = _cpu_seconds()
+        solved = cpu_seconds()
         if not isinstance(solution, Solution):
             raise InputError(f"{formulation.name} returned a {type(solution).__name__}, not a marginbench.Solution")
         solution, certificate = self._made_canonical(problem, solution, self.certify(problem, solution, tol), tol)
@@ -78,7 +78,7 @@ class CertifiedFamily(Family[ProblemT]):
             solution=solution,
             certificate=certificate,
             solve_seconds=max(0.0, solved - start - solution.build_seconds - solution.check_seconds),
-            certify_seconds=max(0.0, _cpu_seconds() - solved) + solution.check_seconds,
+            certify_seconds=max(0.0, cpu_seconds() - solved) + solution.check_seconds,
         )
 
     def _made_canonical(
@@ -105,13 +105,11 @@ class CertifiedFamily(Family[ProblemT]):
         note = f"the solver's own intercepts are scored, though others lower the objective by {100 * gain:.3g}%"
         return solution, replace(certificate, message=f"{certificate.message}; {note}")
 
+    def load_compiled_code(self) -> None:
+        minimise_hinges(np.zeros((2, 2)), np.arange(2), np.ones(2), worst_only=True)
+
     def check_target(self, formulation: Formulation) -> None:
         inspect.signature(locate(formulation.target)).bind(None, **_arguments(formulation, None, {}))
-
-
-def _cpu_seconds() -> float:
-    """The process's CPU time without the time spent compiling, since no warm-up reaches every compiled loop."""
-    return time.process_time() - compile_seconds()
 
 
 def _arguments(formulation: Formulation, tol: float | None, options: dict[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ class MKLClassifier(KernelClassifier):
         The kernel weights have unit length in this norm. 1 makes them sparse, and larger values even them out.
     loss : {"hinge", "squared_hinge", "logistic"}, default="hinge"
         The loss on each example's worst margin.
-    solver : {"clarabel", "scs"}, default="clarabel"
+    solver : {"clarabel", "scs", "scs_mkl"}, default="clarabel"
         The conic solver. Only the CVXPY formulations use it.
     class_weight : dict or "balanced", default=None
         A weight for each class. "balanced" gives every class the same total weight.

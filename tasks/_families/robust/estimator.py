@@ -48,7 +48,7 @@ class RobustSVC(KernelClassifier):
         Any formulation of the robust family. "auto" is ``robust_ipm``.
     tol : float, default=1e-6
         The relative duality gap to certify.
-    solver : {"clarabel", "scs"}, default="clarabel"
+    solver : {"clarabel", "scs", "scs_mkl"}, default="clarabel"
         The conic solver. Only the CVXPY formulations use it.
     class_weight : dict or "balanced", default=None
         A weight for each class. "balanced" gives every class the same total weight.

@@ -68,7 +68,8 @@ def test_every_key_column_and_formulation_is_documented():
             yield from keys(value, f"{prefix}{key}.") if isinstance(value, dict) and value else [prefix + key]
 
     text = "".join(
-        (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8") for name in ("sweeps", "clusters", "formulations")
+        (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
+        for name in ("sweeps", "clusters", "formulations", "timing")
     )
     axes = {"dataset", "kernel", "formulation"}
     names = {*keys(defaults()), *COLUMNS, *catalog("formulations")} - axes - {"trace", "has_model"}

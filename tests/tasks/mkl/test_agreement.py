@@ -7,7 +7,6 @@ import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
 from marginbench.tasks._families._base.axes import LOSSES
-from marginbench.tasks._families._base.cvxpy_runner import SOLVERS
 
 TOL = 1e-3
 GENERAL = ("mkl_primal", "block_norm_primal", "conjugate_dual")
@@ -17,7 +16,7 @@ HINGE = ("qcqp_unfolded", "qcqp_compact", "silp_unfolded", "silp_compact", *GENE
 @pytest.fixture
 def agree(solve):
     def check(problem, names):
-        runs = [(name, solver) for name in names for solver in SOLVERS]
+        runs = [(name, solver) for name in names for solver in ("scs", "clarabel")]
         if problem.loss == "hinge":
             runs.append(("mkl_newton", None))
         outcomes = {run: solve(run[0], problem, run[1], TOL) for run in runs}

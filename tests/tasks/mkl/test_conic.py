@@ -14,7 +14,6 @@ import scs
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families._base import cvxpy_runner
 from marginbench.tasks._families._base.cvxpy_runner import (
-    SOLVERS,
     SolverFailedError,
     check_solver,
     installed_solvers,
@@ -56,7 +55,7 @@ def scs_calls(monkeypatch):
     return spy
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", installed_solvers())
 def test_it_stops_at_the_first_certified_attempt(solver):
     solution = run([0.1, 1e-4, 0], solver)
     assert (solution.model, solution.attempts) == ((1, "optimal"), 2)
@@ -80,7 +79,7 @@ def test_only_the_solver_counts_as_solving(scs_calls, monkeypatch):
     assert (solution.build_seconds, solution.check_seconds, sum(ticks)) == (1030, 3, 1333)
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", installed_solvers())
 def test_an_infeasible_model_is_still_read(solver):
     assert run([0], solver, floor=5).model == (0, "infeasible")
 
@@ -119,10 +118,27 @@ def test_clarabel_has_one_thread_and_one_more_try_with_short_steps_when_stuck(mo
 
 
 def test_a_missing_solver_is_refused_with_those_installed(monkeypatch):
-    assert installed_solvers() == list(SOLVERS)
-    monkeypatch.setattr(cvxpy_runner, "find_spec", lambda name: None if name == "clarabel" else object())
+    assert installed_solvers()[:2] == ["scs", "clarabel"]
+    monkeypatch.setattr(cvxpy_runner, "find_spec", lambda name: object() if name == "scs" else None)
     with pytest.raises(InputError, match=r"'clarabel' is not installed; installed: scs$"):
         check_solver("clarabel")
+    with pytest.raises(InputError, match=r"'scs_mkl' is not installed"):
+        check_solver("scs_mkl")
+
+
+@pytest.mark.parametrize(("solver", "words"), [("scs", "qdldl"), ("scs_mkl", "mkl")])
+def test_the_solvers_name_decides_the_linear_solver_of_scs(solver, words, monkeypatch):
+    if solver not in installed_solvers():
+        pytest.skip("this build of SCS has no MKL")
+    solve, used = scs.solve, []
+
+    def spy(*arguments, **settings):
+        used.append((raw := solve(*arguments, **settings))["info"]["lin_sys_solver"])
+        return raw
+
+    monkeypatch.setattr(scs, "solve", spy)
+    run([0], solver)
+    assert [words in name.lower() for name in used] == [True]
 
 
 def test_checking_a_name_does_not_import_cvxpy():

@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError, TooLargeError
 from marginbench.tasks._families._base import cvxpy_runner
-from marginbench.tasks._families._base.cvxpy_runner import SOLVERS, CompiledModel, SolverFailedError
+from marginbench.tasks._families._base.cvxpy_runner import CompiledModel, SolverFailedError, installed_solvers
 from marginbench.tasks._families.mkl.certificate import certify
 from marginbench.tasks._families.mkl.conic import silp
 from marginbench.tasks._families.mkl.conic.multipliers import DualVariableLayout
@@ -124,7 +124,7 @@ def test_kernels_on_demand_give_the_optimum_of_stored_ones(name, random_problem,
     assert lazy.objective == pytest.approx(stored.objective, rel=1e-3)
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", installed_solvers())
 def test_silp_traces_a_falling_gap_down_to_the_certified_one(solver, random_problem):
     problem = random_problem(0)
     solution = silp.silp_unfolded(problem, tol=1e-6, solver=solver)
