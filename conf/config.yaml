@@ -53,6 +53,11 @@ hydra:
   output_subdir: null
   job:
     chdir: false
+  callbacks:
+    require_basic:
+      _target_: marginbench._config.hydra_plugins.require_basic
+      launcher: ${oc.select:hydra.launcher._target_,null}
+      sweeper: ${oc.select:hydra.sweeper._target_,null}
   help:
     app_name: marginbench
     template: |

@@ -18,10 +18,11 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
-from hydra.errors import HydraException
+from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from marginbench._config import hydra_plugins
 from marginbench._config.defaults import AXIS_DEFAULTS, BLOCKS, check_dotted_key, check_keys, defaults, group_options
 from marginbench.tasks._common.errors import InputError, unknown
 
@@ -50,6 +51,7 @@ def compose(arguments: Sequence[str]) -> list[Composed]:
     overrides = [_parse(text) for text in texts]
     content = _read(path) if path else {}
     chosen = {group: content.pop(group) for group in GROUPS if isinstance(content.get(group), str)}
+    hydra_plugins.check_sweep_file(_leaves(content))
     check_keys(content, defaults())
     keys = {key for override in overrides for key in _keys_of(override)}
     if path is None and not {key.partition(".")[0] for key in keys} & {"experiment", "datasets", "sizes"}:
@@ -117,6 +119,8 @@ def _read(path: Path) -> dict[str, Any]:
 def _check_multirun(overrides: Sequence[Override]) -> None:
     sweeps = [override for override in overrides if override.is_discrete_sweep()]
     count = math.prod(len(list(itertools.islice(sweep.sweep_iterator(), MAX_MULTIRUN + 1))) for sweep in sweeps)
+    if not count:
+        raise InputError("--multirun was given an empty range of values, so nothing would run")
     if count > MAX_MULTIRUN:
         raise InputError(f"--multirun takes at most {MAX_MULTIRUN:,} jobs; give the values as a list, as in c=[1,10]")
 
@@ -162,6 +166,10 @@ def _run_hydra(overrides: Sequence[str], flags: Sequence[str]) -> list[tuple[dic
             with _as_command_line([*folders, *overrides, *flags]):
                 collect()
         except (HydraException, OmegaConfBaseException, ValueError, TypeError) as error:
+            if isinstance(error.__cause__, InputError):  # from our callback, which Hydra wraps
+                raise error.__cause__ from None
+            if isinstance(error, MissingConfigException):
+                hydra_plugins.check_missing(error)
             cause = f": {str(error.__cause__).splitlines()[0]}" if error.__cause__ else ""
             raise InputError(f"{str(error).strip()}{cause}") from error
     return collected

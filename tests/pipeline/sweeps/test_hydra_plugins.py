@@ -1,0 +1,59 @@
+"""Hydra's launchers and sweepers, other than the basic ones, are refused however they are chosen."""
+
+import pytest
+
+from marginbench._config.compose import compose
+
+WAY_OUT = {"launcher": "cluster=slurm", "sweeper": "select=[c]"}
+MULTIRUN = ["--multirun", "seed=0,1"]
+INSTALLED = ["--config-dir", "plugins"]
+
+
+@pytest.mark.parametrize("kind", WAY_OUT)
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [*MULTIRUN, *INSTALLED, "hydra/KIND=other"],
+        [*MULTIRUN, *INSTALLED, "experiment=choosing"],
+        [*INSTALLED, "hydra.mode=MULTIRUN", "hydra/KIND=other", "c=interval(1,10)"],
+        [*INSTALLED, "hydra/KIND=other"],
+        [*MULTIRUN, "hydra/KIND=other", "hydra.KIND.n_jobs=2"],
+        [*MULTIRUN, "hydra.KIND._target_=hydra_plugins.other.Plugin"],
+        [*MULTIRUN, "by_default.yaml"],
+        [*MULTIRUN, "by_target.yaml"],
+    ],
+    ids=" ".join,
+)
+def test_a_plugin_is_refused_by_name_with_the_way_that_works(lab, kind, arguments):
+    files = {
+        "plugins/hydra/KIND/other.yaml": "_target_: hydra_plugins.other.Plugin",
+        "plugins/experiment/choosing.yaml": "# @package _global_\ndefaults:\n  - override /hydra/KIND: other",
+        "by_default.yaml": "defaults:\n  - override hydra/KIND: other",
+        "by_target.yaml": "hydra: {KIND: {_target_: hydra_plugins.other.Plugin}}",
+    }
+    for name, text in files.items():
+        (path := lab.folder / name.replace("KIND", kind)).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text.replace("KIND", kind))
+    ran = lab("run", "datasets=[iris]", *(argument.replace("KIND", kind) for argument in arguments))
+    assert (ran.status, ran.out) == (2, "")
+    assert ran.err.startswith(f"marginbench: error: Hydra's {kind} ")
+    assert all(word in ran.err for word in ("other", WAY_OUT[kind]))
+    assert not (lab.folder / "sweeps").exists()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [*MULTIRUN, "hydra/launcher=basic", "hydra/sweeper=basic", "hydra.sweeper.max_batch_size=1"],
+        ["hydra.mode=MULTIRUN", "seed=0,1"],
+        ["--multirun", "+hydra.sweeper.params.seed='0,1'"],
+    ],
+    ids=" ".join,
+)
+def test_the_basic_launcher_and_sweeper_give_every_job(arguments):
+    assert [sweep.data["seed"] for sweep in compose(["datasets=[iris]", *arguments])] == [0, 1]
+
+
+def test_a_multirun_without_jobs_is_refused(lab):
+    ran = lab("run", "datasets=[iris]", "--multirun", "seed=range(0)")
+    assert (ran.status, "nothing would run" in ran.err) == (2, True)
