@@ -139,6 +139,8 @@ def _checked(override: Override, flags: Sequence[str]) -> Iterator[str]:
         yield text.lstrip("+")
     elif key in GROUPS:  # Hydra would look for a config of that name
         yield from (f"++{path}={_spell(value)}" for path, value in _leaves({key: override.value()}).items())
+    elif key.startswith("hydra.sweeper.params"):  # Hydra fails on it with an internal error
+        raise InputError(f"{text}: give the values themselves as overrides, as in --multirun seed=0,1,2")
     elif key.startswith("hydra"):
         yield text
     else:

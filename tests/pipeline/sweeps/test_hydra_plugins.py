@@ -46,7 +46,6 @@ def test_a_plugin_is_refused_by_name_with_the_way_that_works(lab, kind, argument
     [
         [*MULTIRUN, "hydra/launcher=basic", "hydra/sweeper=basic", "hydra.sweeper.max_batch_size=1"],
         ["hydra.mode=MULTIRUN", "seed=0,1"],
-        ["--multirun", "+hydra.sweeper.params.seed='0,1'"],
     ],
     ids=" ".join,
 )
@@ -54,6 +53,9 @@ def test_the_basic_launcher_and_sweeper_give_every_job(arguments):
     assert [sweep.data["seed"] for sweep in compose(["datasets=[iris]", *arguments])] == [0, 1]
 
 
-def test_a_multirun_without_jobs_is_refused(lab):
-    ran = lab("run", "datasets=[iris]", "--multirun", "seed=range(0)")
-    assert (ran.status, "nothing would run" in ran.err) == (2, True)
+@pytest.mark.parametrize(
+    ("override", "words"), [("seed=range(0)", "nothing would run"), ("+hydra.sweeper.params.seed=1", "seed=0,1,2")]
+)
+def test_a_multirun_that_gives_no_jobs_is_refused(lab, override, words):
+    ran = lab("run", "datasets=[iris]", "--multirun", override)
+    assert (ran.status, words in ran.err) == (2, True)
