@@ -1,7 +1,7 @@
 """The part of a config that says what to solve: one checked grid for each dataset and formulation."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +69,15 @@ def parse_grids(data: Mapping[str, Any]) -> list[Grid]:
             merged = _merged(merged, data["per_formulation"].get(formulation.name, {}))
             grids.append(_grid(dataset, formulation, merged))
     return grids
+
+
+def with_label_blind_rules(grid: Grid) -> Grid:
+    """The grid with the default beside each value that looks at the true label, so that a refit has rows to go by."""
+    axes = dict(grid.axes)
+    for name, values in grid.axes.items():
+        if set(values) & set(AXES[name].label_aware) and AXES[name].typed_default not in values:
+            axes[name] = (*values, AXES[name].typed_default)
+    return grid if grid.sizes else replace(grid, axes=axes)
 
 
 def _merged(general: Mapping[str, Any], special: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from dask.utils import parse_bytes
 from marginbench._config.cluster import ClusterSettings, parse_cluster
 from marginbench._config.compose import Composed
 from marginbench._config.defaults import BLOCKS, defaults, studies
-from marginbench._config.grids import Grid, parse_grids
+from marginbench._config.grids import Grid, parse_grids, with_label_blind_rules
 from marginbench._config.tracking import Tracking, parse_tracking, redact
 from marginbench.tasks._common.checks import flag, one_of, positive, text
 from marginbench.tasks._common.errors import InputError, unknown
@@ -45,6 +45,8 @@ def parse_settings(sweep: Composed) -> Settings:
     data = {**sweep.data, **_matched_blocks(sweep, grids)}
     if data["also"] is not None:
         grids += parse_grids({**defaults(text("also", data["also"])), "relative_to": data["relative_to"]})
+    if refit := flag("refit", data["refit"]):
+        grids = list(map(with_label_blind_rules, grids))
     flag("rough", data["rough"])
     if data["study"] is not None:
         one_of(*studies())("study", data["study"])
@@ -56,7 +58,7 @@ def parse_settings(sweep: Composed) -> Settings:
         output=output,
         grids=tuple(grids),
         code_folders=tuple(dict.fromkeys(map(Path, data["relative_to"].values()))),
-        refit=flag("refit", data["refit"]),
+        refit=refit,
         limits=_limits(data["limits"]),
         cluster=parse_cluster(data["cluster"]),
         tracking=parse_tracking(data["tracking"]),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from marginbench._plan.user_code import UserCode
 from marginbench._store.ledger import Entry
 from marginbench.tasks._data.folds import Split
 from marginbench.tasks._families._base.axes import KAPPA
-from marginbench.tasks._families.registry import AXES, without_new_defaults
+from marginbench.tasks._families.registry import AXES, label_blind_defaults, without_new_defaults
 from marginbench.tasks._worker.job import Fold, InnerFold, Job, Protocol, SweepMethod
 from marginbench.tasks._worker.keys import digest, formulation_identity
 
@@ -37,6 +37,8 @@ class Configuration:
         methods: One, or the candidates of inner cross-validation with their values in ``choices``.
         data: The name of its dataset's payload.
         entries: A hash of the content of each dataset, kernel and formulation that it names.
+        supersedes: The id that it would have if ``select`` also chose among values without effect, as it did in
+            release 0.1.0. A folder's rows under that id give way to this one's.
     """
 
     id: str
@@ -49,6 +51,7 @@ class Configuration:
     data: str
     shape: Shape
     entries: Mapping[str, str]
+    supersedes: str | None = None
 
     @property
     def selects(self) -> bool:
@@ -59,24 +62,44 @@ class Configuration:
         """Whether it belongs to a scaling sweep, so that its times are fitted."""
         return self.protocol.size is not None
 
+    @cached_property
+    def inner_methods(self) -> Sequence[SweepMethod]:
+        """The candidates as inner cross-validation scores them: by no rule that looks at the true label."""
+        if not (blind := label_blind_defaults(self.labels)):
+            return self.methods
+        return [replace(method, settings={**method.settings, **blind}) for method in self.methods]
+
     def job(self, fold: Fold, candidate: int = 0) -> Job:
         return Job(protocol=self.protocol, fold=fold, method=self.methods[candidate], data=self.data)
 
     def inner_jobs(self, fold: Fold, candidate: int) -> list[Job]:
         inner = [InnerFold(self.inner_folds, index) for index in range(self.inner_folds)]
-        return [self.job(replace(fold, inner=part), candidate) for part in inner]
+        method = self.inner_methods[candidate]
+        return [
+            Job(protocol=self.protocol, fold=replace(fold, inner=part), method=method, data=self.data) for part in inner
+        ]
+
+    @cached_property
+    def content(self) -> str:
+        """A hash of what it computes on a fold, whatever its parts are called."""
+        methods = list(self.methods)
+        if self.selects and self.inner_methods is not self.methods:
+            methods += self.inner_methods  # so that a folder keeps no choice that was scored by another rule
+        return digest(
+            self.protocol.identity, [method.identity for method in methods], self.selects and self.inner_folds
+        )
 
     def entry(self) -> Entry:
         """As the ledger stores it."""
         kernels = self.methods[0].kernels
-        methods = [method.identity for method in self.methods]
         return Entry(
             id=self.id,
             labels=self.labels,
-            content=digest(self.protocol.identity, methods, self.selects and self.inner_folds),
+            content=self.content,
             keys={(fold.repeat, fold.index or 0): None if self.selects else self.job(fold).key for fold in self.folds},
             entries=self.entries,
             kernel_names=[member.name for member in kernels.members] if kernels else (),
+            supersedes=self.supersedes,
         )
 
 
@@ -96,14 +119,18 @@ def _configurations_at(grid: Grid, point: KernelsAtSize, source: Source, bare: S
     for fold_values in expansion.combinations(expansion.fold_axes(grid)):
         protocol = _protocol(grid, point, source, fold_values)
         values = expansion.method_axes(grid, bare.kernels, fold_values)
-        candidates = expansion.candidates(grid, values)
-        choices, select = list(expansion.combinations(candidates)), _select_label(candidates)
-        for fixed in expansion.combinations({name: values[name] for name in values if name not in candidates}):
-            settings = {**fold_values, **expansion.without_overridden(fixed, fixed)}
-            labels = {**common, **settings, "select": select}
-            labels = {name: value for name, value in labels.items() if value is not None}
+        listed = expansion.candidates(grid, values)
+        distinct = {
+            name: expansion.with_distinct_effects(name, listed[name], fold_values, bare.kernels) for name in listed
+        }
+        for fixed in expansion.combinations({name: values[name] for name in values if name not in listed}):
+            given = {**fold_values, **expansion.without_overridden(fixed, fixed)}
+            remaining = expansion.without_overridden(distinct, fixed)
+            candidates = {name: own for name, own in remaining.items() if len(own) > 1}
+            settings = {**given, **{name: own[0] for name, own in remaining.items() if name not in candidates}}
+            labels, choices = _labels(common, settings, candidates), list(expansion.combinations(candidates))
             yield Configuration(
-                id=digest(without_new_defaults(labels)),
+                id=_id(labels),
                 labels=labels,
                 protocol=protocol,
                 folds=folds,
@@ -113,7 +140,17 @@ def _configurations_at(grid: Grid, point: KernelsAtSize, source: Source, bare: S
                 data=source.payload_name,
                 shape=shape,
                 entries=entries,
+                supersedes=None if candidates == listed else _id(_labels(common, given, listed)),
             )
+
+
+def _labels(common: Mapping[str, Any], settings: Mapping[str, Any], candidates: expansion.AxisValues) -> dict[str, Any]:
+    labels = {**common, **settings, "select": _select_label(candidates)}
+    return {name: value for name, value in labels.items() if value is not None}
+
+
+def _id(labels: Mapping[str, Any]) -> str:
+    return digest(without_new_defaults(labels))
 
 
 @cache

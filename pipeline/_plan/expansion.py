@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,6 +80,18 @@ def candidates(grid: Grid, values: AxisValues) -> AxisValues:
     """The axes to choose by inner cross-validation, each with its candidates from the smallest."""
     several = [name for name in grid.select if len(values.get(name, ())) > 1]
     return {name: sorted(values[name], key=lambda value: (value is not None, value)) for name in several}
+
+
+def with_distinct_effects(
+    name: str, values: Sequence[Any], fold_values: Mapping[str, Any], kernels: KernelSet | None
+) -> list[Any]:
+    """The values of an axis, less each that poses the same problem as an earlier one. The kernels must be bound."""
+    if (effect := AXES[name].effect) is None:
+        return list(values)
+    first: dict[Hashable, Any] = {}
+    for value in values:
+        first.setdefault(effect(value, fold_values, kernels), value)
+    return list(first.values())
 
 
 def fold_count(grid: Grid) -> int:

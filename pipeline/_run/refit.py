@@ -10,6 +10,7 @@ from typing import Any
 from marginbench._plan.configuration import Configuration
 from marginbench._plan.plan import Plan
 from marginbench._store.files import replacing
+from marginbench.tasks._families.registry import label_blind_defaults
 from marginbench.tasks._worker.job import Job
 from marginbench.tasks._worker.keys import digest
 
@@ -27,6 +28,14 @@ def withdraw(folder: Path, configurations: Collection[str] | None = None) -> Non
         configurations is None or json.loads(index.read_bytes())["configuration"] in configurations
     ):
         index.unlink()
+
+
+def withdraw_if_label_aware(folder: Path) -> bool:
+    """Withdraw a model that release 0.1.0 chose by a rule that looks at the true label, and return whether it did."""
+    index = folder / "model.json"
+    if found := index.is_file() and bool(label_blind_defaults(json.loads(index.read_bytes())["settings"])):
+        index.unlink()
+    return found
 
 
 def save(plan: Plan, configuration: Configuration, job: Job, model: bytes, *, selected: Mapping[str, Any]) -> None:

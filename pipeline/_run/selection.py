@@ -9,6 +9,7 @@ from marginbench._plan.configuration import Configuration
 from marginbench._run.resuming import Outcome
 from marginbench._store.ledger import Choice
 from marginbench.tasks._families._base.solution import Status
+from marginbench.tasks._families.registry import label_blind_defaults
 from marginbench.tasks._worker.job import Fold, Job
 from marginbench.tasks._worker.keys import digest
 
@@ -79,11 +80,13 @@ def best_candidate(configuration: Configuration, folds: Sequence[Fold], outcomes
 
 
 def best_configuration(configurations: Sequence[Configuration], outcomes: Outcomes) -> Configuration:
+    """The most accurate of those whose accuracy is their model's own, since no rule of theirs looks at the label."""
+
     def score(configuration: Configuration) -> float:
         keys = [outer_solve(configuration, fold, outcomes).key for fold in configuration.folds]
         return _mean_accuracy(keys, outcomes)
 
-    return max(configurations, key=score)
+    return max((own for own in configurations if not label_blind_defaults(own.labels)), key=score)
 
 
 def _mean_accuracy(keys: Sequence[str], outcomes: Outcomes) -> float:

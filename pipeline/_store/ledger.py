@@ -51,6 +51,7 @@ class Entry:
         content: A hash of what it computes, whatever its parts are called.
         entries: The content of each named part (dataset, kernel, formulation), to notice an edit under the same name.
         keys: Each (repeat, fold)'s key; None until inner cross-validation has chosen.
+        supersedes: The id of a stored configuration that it replaces, though their contents differ.
     """
 
     id: str
@@ -59,6 +60,7 @@ class Entry:
     keys: Mapping[tuple[int, int], str | None]
     entries: Mapping[str, str] = field(default_factory=dict)
     kernel_names: Sequence[str] = ()
+    supersedes: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,7 +164,7 @@ class Ledger:
     def _replaced(self, entries: Sequence[Entry]) -> list[str]:
         """The stored configurations that were edited or renamed."""
         content_by_id = {entry.id: entry.content for entry in entries}
-        contents = set(content_by_id.values())
+        contents, superseded = set(content_by_id.values()), {entry.supersedes for entry in entries}
         parts = {name: content for entry in entries for name, content in entry.entries.items()}
         replaced = []
         for id_, content, stored in self._db.execute("SELECT id, content, entries FROM configurations"):
@@ -170,7 +172,7 @@ class Ledger:
                 stale = content_by_id[id_] != content
             else:
                 edited = any(parts.get(name, old) != old for name, old in json.loads(stored).items())
-                stale = edited or content in contents
+                stale = edited or content in contents or id_ in superseded
             if stale:
                 replaced.append(id_)
         return replaced

@@ -75,3 +75,8 @@ def without_new_defaults(labels: Mapping[str, Any]) -> dict[str, Any]:
     """The labels without the added axes that are at their defaults, so that adding an axis changes no key or id."""
     unchanged = {axis.name for axis in ADDED_AXES if labels.get(axis.name) == default_value(axis, labels)}
     return {name: value for name, value in labels.items() if name not in unchanged}
+
+
+def label_blind_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The default of each axis whose value in ``settings`` looks at the true label. It is empty if none does."""
+    return {name: axis.typed_default for name, axis in AXES.items() if settings.get(name) in axis.label_aware}

@@ -11,6 +11,7 @@ from mlflow.entities import LoggedModelOutput
 from mlflow.models import Model
 
 from marginbench import __version__
+from marginbench.tasks._families.registry import label_blind_defaults
 from marginbench.tasks._worker import refitted
 
 if TYPE_CHECKING:
@@ -25,11 +26,10 @@ def publish_model(store: "Store", run_id: str, folder: Path, sweep_id: str) -> s
     client = store.client
     run = client.get_run(run_id)
     shown = run.data.tags.get(_URI_TAG)
-    if not ((folder / "model.pkl").is_file() and (folder / "model.json").is_file()):
+    if (about := _description(folder)) is None:
         if shown:
             client.delete_tag(run_id, _URI_TAG)
         return None
-    about = json.loads((folder / "model.json").read_text(encoding="utf-8"))
     tags = {"sweep_id": sweep_id, "key": about["key"], "configuration": about["configuration"]}
     model_id = _find(store, tags) or _log(store, run_id, folder, about, tags)
     uri = f"models:/{model_id}"
@@ -38,6 +38,14 @@ def publish_model(store: "Store", run_id: str, folder: Path, sweep_id: str) -> s
             client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
         store.tag(run_id, {_URI_TAG: uri})
     return uri
+
+
+def _description(folder: Path) -> dict[str, Any] | None:
+    """``model.json``. None without a model, or if release 0.1.0 chose it by a rule that looks at the true label."""
+    if not ((folder / "model.pkl").is_file() and (folder / "model.json").is_file()):
+        return None
+    about = json.loads((folder / "model.json").read_text(encoding="utf-8"))
+    return None if label_blind_defaults(about.get("settings", {})) else about
 
 
 def _find(store: "Store", tags: dict[str, str]) -> str | None:

@@ -4,7 +4,7 @@ The config's keys and their checks, result keys, caches, columns, printed names,
 curves all derive from these declarations. A family may declare further axes in its own folder.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Generic, TypeVar, get_args
@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar, get_args
 from marginbench.tasks._common.checks import Check, number, one_of, or_word, positive, text, whole
 from marginbench.tasks._data.preparation import FeatureScaling, NoiseOn
 from marginbench.tasks._families._base.cvxpy_runner import check_solver
+from marginbench.tasks._kernels.spec import KernelSet
 
 T = TypeVar("T")
 
@@ -38,6 +39,10 @@ class Axis(Generic[T]):
             ``defaults``, and is None if they lack it. The last two are called *automatic*.
         selectable: Whether ``select`` may choose it by inner cross-validation.
         overridden_by: The name of an axis whose value, unless it is None, makes this one unused.
+        effect: For an axis whose values can all come to the same. From a value, the fold's axes by name and the
+            kernels, it gives something that is equal for values that pose the same problem.
+        label_aware: The values that look at a test example's true label, as no model can. Selection and the refit go
+            by the default in their place.
         curve: Its label in a figure, if the report should draw accuracy against it. Such an axis is also in a
             configuration's printed name while it is at its default.
         worst_case: Whether the report draws certified accuracy against it too.
@@ -53,6 +58,8 @@ class Axis(Generic[T]):
     default: Any
     selectable: bool = False
     overridden_by: str | None = None
+    effect: Callable[[T, Mapping[str, Any], KernelSet | None], Hashable] | None = None
+    label_aware: tuple[T, ...] = ()
     curve: str | None = None
     worst_case: bool = False
     logarithmic: bool = False
@@ -88,15 +95,49 @@ def _unchanged(value: str) -> str:
     return value
 
 
+def _scaling_effect(scaling: str, fold: Mapping[str, Any], kernels: KernelSet | None) -> Hashable:
+    """Sequence kernels and precomputed ones read no features."""
+    return scaling if kernels is None or kernels.needs_features else None
+
+
+def _noise_on_effect(part: str, fold: Mapping[str, Any], kernels: KernelSet | None) -> Hashable:
+    return part if fold[NOISE.name] else None
+
+
+def _components_from_effect(rows: str, fold: Mapping[str, Any], kernels: KernelSet | None) -> Hashable:
+    """Without noise on the training rows, the noisy rows are the clean ones."""
+    return rows if fold[NOISE.name] and fold[NOISE_ON.name] != "test" else None
+
+
+def _radius_effect(radius: float, fold: Mapping[str, Any], kernels: KernelSet | None) -> Hashable:
+    """A kernel's own ``feature_radius`` stands for every radius above 0."""
+    return radius > 0 if kernels and all(member.feature_radius for member in kernels.members) else radius
+
+
+def _norm_effect(norm: float, fold: Mapping[str, Any], kernels: KernelSet | None) -> Hashable:
+    """A single kernel has the weight 1 in every norm."""
+    return None if kernels and len(kernels.members) == 1 else norm
+
+
 NOISE = Axis(
     name="noise", type=float, stage=Stage.FOLD, check=number(at_least=0), default=0, curve="noise", worst_case=True
 )
 SEED = Axis(name="seed", type=int, stage=Stage.FOLD, check=whole(0), default=0)
 FEATURE_SCALING: Axis[Any] = Axis(
-    name="feature_scaling", type=str, stage=Stage.FOLD, check=one_of(*get_args(FeatureScaling)), default="fold"
+    name="feature_scaling",
+    type=str,
+    stage=Stage.FOLD,
+    check=one_of(*get_args(FeatureScaling)),
+    default="fold",
+    effect=_scaling_effect,
 )
 NOISE_ON: Axis[Any] = Axis(
-    name="noise_on", type=str, stage=Stage.FOLD, check=one_of(*get_args(NoiseOn)), default="both"
+    name="noise_on",
+    type=str,
+    stage=Stage.FOLD,
+    check=one_of(*get_args(NoiseOn)),
+    default="both",
+    effect=_noise_on_effect,
 )
 
 R_A = Axis(
@@ -115,7 +156,12 @@ N_COMPONENTS = Axis(
     name="n_components", type=int, stage=Stage.KERNELS, check=whole(1), default=None, curve="components"
 )
 COMPONENTS_FROM = Axis(
-    name="components_from", type=str, stage=Stage.KERNELS, check=one_of("noisy", "clean"), default="noisy"
+    name="components_from",
+    type=str,
+    stage=Stage.KERNELS,
+    check=one_of("noisy", "clean"),
+    default="noisy",
+    effect=_components_from_effect,
 )
 
 RADIUS = Axis(
@@ -125,6 +171,7 @@ RADIUS = Axis(
     check=number(at_least=0),
     default=NOISE.name,
     selectable=True,
+    effect=_radius_effect,
     curve="radius",
     worst_case=True,
     warm_up=lambda _: 0.1,  # above 0, so that the problem has cones
@@ -156,6 +203,7 @@ NORM = Axis(
     check=number(at_least=1),
     default=1,
     selectable=True,
+    effect=_norm_effect,
     warm_up=lambda norm: 2.0 if norm > 1 else norm,
 )
 LOSSES = ("hinge", "squared_hinge", "logistic")
@@ -178,4 +226,11 @@ SOLVER = Axis(
 )
 TOL = Axis(name="tol", type=float, stage=Stage.SOLVER, check=number(above=0, below=1), default=None)
 
-TIES = Axis(name="ties", type=str, stage=Stage.SCORING, check=one_of("lowest", "correct", "wrong"), default="lowest")
+TIES = Axis(
+    name="ties",
+    type=str,
+    stage=Stage.SCORING,
+    check=one_of("lowest", "correct", "wrong"),
+    default="lowest",
+    label_aware=("correct", "wrong"),
+)

@@ -1,0 +1,58 @@
+"""What a plan tells the user before any solve, because it could make them misread the results."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from marginbench._config.grids import Grid
+from marginbench._plan.configuration import Configuration
+from marginbench.tasks._families._base.axes import FEATURE_SCALING
+from marginbench.tasks._families.registry import AXES, label_blind_defaults, learns_kernel_weights
+
+
+def plan_notes(grids: Sequence[Grid], configurations: Sequence[Configuration]) -> Iterator[str]:
+    for grid in grids:
+        for axis in grid.family.fixed_axes(grid.formulation):
+            if grid.axes[axis.name] != (axis.default,):
+                yield f"{grid.formulation.name} has no axis {axis.name}: it solves with {axis.name}={axis.default}."
+        if "global" in grid.axes[FEATURE_SCALING.name]:
+            yield "feature_scaling=global fits the scaling on test rows too."
+    chosen = {axis for configuration in configurations for axis in configuration.choices[0]}
+    for name in sorted({name for grid in grids for name in grid.select} - chosen):
+        yield f"select names {name}, but no formulation here has several values of it that differ in effect."
+    yield from _label_aware_notes(configurations)
+    yield from _repeated_problem_notes(configurations)
+    on_several = [
+        configuration.methods[0].formulation
+        for configuration in configurations
+        if configuration.shape.n_kernels > 1 and not configuration.timed
+    ]
+    if on_several and all(map(learns_kernel_weights, on_several)):
+        yield "Learned kernel weights often lose to the plain mean; add svc or qp_unfolded to formulations to see."
+
+
+def _label_aware_notes(configurations: Sequence[Configuration]) -> Iterator[str]:
+    for configuration in configurations:
+        for name, default in label_blind_defaults(configuration.labels).items():
+            yield (
+                f"{name}={configuration.labels[name]} looks at the true label, so its accuracy is a bound and not a "
+                f"model's. select and refit go by {name}={default}."
+            )
+
+
+def _repeated_problem_notes(configurations: Sequence[Configuration]) -> Iterator[str]:
+    """Name each axis whose values give some configurations different labels and the same problem."""
+    for name, axis in AXES.items():
+        if axis.effect is None or len({own.labels.get(name) for own in configurations} - {None}) < 2:
+            continue
+        first: dict[Hashable, Any] = {}
+        for own in configurations:
+            if (value := own.labels.get(name)) is None:
+                continue
+            others = frozenset(item for item in own.labels.items() if item[0] != name)
+            effect = axis.effect(value, own.protocol.settings, own.methods[0].kernels)
+            if (earlier := first.setdefault((others, effect), value)) != value:
+                yield (
+                    f"{name}={earlier} and {name}={value} pose the same problem in some configurations, such as "
+                    f"{own.labels['formulation']} on {own.labels['dataset']}, so those rows repeat each other."
+                )
+                break
