@@ -16,7 +16,7 @@ from marginbench._config.settings import parse_settings
 from marginbench._outputs.console import print_table
 from marginbench._outputs.terminal import Terminal
 from marginbench._plan.configuration import Configuration
-from marginbench._plan.plan import Plan, make_plan
+from marginbench._plan.plan import Plan, make_plans
 from marginbench._run import selection
 from marginbench._run.cluster.connection import expected_memory
 from marginbench._run.resuming import kept_outcomes
@@ -31,8 +31,8 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--measured", type=Path)
     flags, rest = parser.parse_known_args(arguments)
     terminal = Terminal()
-    for sweep in compose(rest):
-        _show(make_plan(parse_settings(sweep)), flags.measured, terminal)
+    for plan in make_plans([parse_settings(sweep) for sweep in compose(rest)]):
+        _show(plan, flags.measured, terminal)
     return 0
 
 

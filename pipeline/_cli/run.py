@@ -11,7 +11,7 @@ from marginbench._outputs.mlflow.publisher import Publisher
 from marginbench._outputs.tables import write_tables
 from marginbench._outputs.terminal import Terminal
 from marginbench._outputs.write import write_outputs
-from marginbench._plan.plan import Plan, make_plan
+from marginbench._plan.plan import Plan, make_plans
 from marginbench._run import refit
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.execution import Tally, execute
@@ -25,7 +25,7 @@ from marginbench.tasks._common.errors import InputError, MarginbenchError
 def main(arguments: Sequence[str]) -> int:
     terminal = Terminal()
     # Every job of a --multirun is checked before the first solve.
-    plans = [make_plan(parse_settings(sweep)) for sweep in compose(arguments)]
+    plans = make_plans([parse_settings(sweep) for sweep in compose(arguments)])
     clusters: dict[ClusterSettings, Cluster] = {}
     status = 0
     with ExitStack() as stack:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -38,11 +38,13 @@ class Composed:
         name: That of its file or experiment.
         optional: The (block, name) of each entry of ``per_dataset`` or ``per_formulation`` that need not match
             anything, because a later layer replaced the list of datasets or formulations.
+        without_experiment: By (block, name), each such entry with only what the file and the overrides set in it.
     """
 
     data: dict[str, Any]
     name: str | None = None
     optional: Collection[tuple[str, str]] = ()
+    without_experiment: Mapping[tuple[str, str], Any] = field(default_factory=dict)
 
 
 def compose(arguments: Sequence[str]) -> list[Composed]:
@@ -72,8 +74,14 @@ def compose(arguments: Sequence[str]) -> list[Composed]:
             for name in data[block]
             if _layer(listing, layers) > _layer(f"{block}.{name}", layers)
         ]
+        given = {
+            (block, name): _without_experiment(settings, f"{block}.{name}", layers)
+            for block in BLOCKS
+            for name, settings in data[block].items()
+        }
         _make_paths_absolute(data, path.parent if path else Path.cwd(), overridden=keys)
-        sweeps.append(Composed(data=data, name=path.stem if path else experiment, optional=optional))
+        title = path.stem if path else experiment
+        sweeps.append(Composed(data=data, name=title, optional=optional, without_experiment=given))
     return sweeps
 
 
@@ -206,6 +214,14 @@ def _layer(path: str, layers: Sequence[Collection[str]]) -> int:
     """The last layer that sets the key or one below it; -1 for the defaults and the experiment."""
     setting = (any(f"{key}.".startswith(f"{path}.") for key in keys) for keys in layers)
     return max((number for number, sets in enumerate(setting) if sets), default=-1)
+
+
+def _without_experiment(node: Any, path: str, layers: Sequence[Collection[str]]) -> Any:
+    """The part of the config at ``path``, with only the keys that one of the layers sets."""
+    if not isinstance(node, dict):
+        return node
+    given = (key for key in node if _layer(f"{path}.{key}", layers) >= 0)
+    return {key: _without_experiment(node[key], f"{path}.{key}", layers) for key in given}
 
 
 def _drop_overridden(data: dict[str, Any], layers: Sequence[Collection[str]]) -> None:

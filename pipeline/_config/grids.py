@@ -1,7 +1,7 @@
 """The part of a config that says what to solve: one checked grid for each dataset and formulation."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ class Grid:
     Attributes:
         axes: The values of every axis, by name, whether or not the formulation uses it.
         kernels: None means the family's default.
+        kernel_names: What to call a set of kernels in the results, where its own name stands for another too.
         sizes: The sizes on each scaling axis that has any.
         base: The size at which each scaling axis stays while another varies.
     """
@@ -43,21 +44,35 @@ class Grid:
     inner_folds: int
     sizes: Mapping[str, tuple[int, ...]]
     base: Mapping[str, int]
+    kernel_names: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def family(self) -> Family[Any]:
         return FAMILIES[self.formulation.family]
 
+    @property
+    def kernel_sets(self) -> tuple[KernelSet, ...]:
+        """The given kernels, or else the family's default. It is empty if the family uses none."""
+        default = self.family.default_kernels
+        return () if default is None else self.kernels or (parse_kernels(default),)
 
-def parse_grids(data: Mapping[str, Any]) -> list[Grid]:
+
+def parse_datasets(data: Mapping[str, Any]) -> list[DatasetSpec]:
     entries = data["datasets"]
     if entries is None:
         if not any(data["sizes"][axis] for axis in _LEAST_SIZES):
             raise InputError("the sweep names no datasets; add some, as in datasets=[iris,mine.csv]")
         entries = "synthetic"
     folder = Path(data["relative_to"]["datasets"])
-    datasets = _distinct("datasets", [parse_dataset(entry, folder=folder) for entry in listed(entries)])
-    formulations = _distinct("formulations", [parse_formulation(entry) for entry in listed(data["formulations"])])
+    return _distinct("datasets", [parse_dataset(entry, folder=folder) for entry in listed(entries)])
+
+
+def parse_formulations(data: Mapping[str, Any]) -> list[Formulation]:
+    return _distinct("formulations", [parse_formulation(entry) for entry in listed(data["formulations"])])
+
+
+def parse_grids(data: Mapping[str, Any]) -> list[Grid]:
+    datasets, formulations = parse_datasets(data), parse_formulations(data)
     grid_defaults = {key: value for key, value in defaults().items() if key in _GRID_KEYS}
     for block in BLOCKS:
         for name, settings in data[block].items():

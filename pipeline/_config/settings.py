@@ -1,12 +1,13 @@
 """A composed config, checked once and frozen."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dask.utils import parse_bytes
 
+from marginbench._config import names
 from marginbench._config.cluster import ClusterSettings, parse_cluster
 from marginbench._config.compose import Composed
 from marginbench._config.defaults import BLOCKS, defaults, studies
@@ -22,7 +23,12 @@ _LEAST_MEMORY = 10**6  # a smaller limit is surely a number that lacks its unit
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """One sweep. ``config`` is the data that it was parsed from, for the record."""
+    """One sweep.
+
+    Attributes:
+        config: The data that it was parsed from, for the record.
+        notes: What was done about names that stood for two things.
+    """
 
     config: Mapping[str, Any]
     output: Path
@@ -32,6 +38,7 @@ class Settings:
     limits: Limits
     cluster: ClusterSettings
     tracking: Tracking | None
+    notes: tuple[str, ...]
 
     def recorded_config(self) -> dict[str, Any]:
         """The config as a folder keeps it: without passwords, and with the MLflow ``store`` that it led to."""
@@ -41,16 +48,19 @@ class Settings:
 
 
 def parse_settings(sweep: Composed) -> Settings:
-    grids = parse_grids(sweep.data)
-    data = {**sweep.data, **_matched_blocks(sweep, grids)}
-    if data["also"] is not None:
-        grids += parse_grids({**defaults(text("also", data["also"])), "relative_to": data["relative_to"]})
+    data, ignored = names.without_misdirected_settings(sweep)
+    own, own_renamed = names.with_distinct_kernels(parse_grids(data), data)
+    data |= _matched_blocks(data, sweep.optional, own)
+    others = []
+    if (also := data["also"]) is not None:
+        others = parse_grids({**defaults(text("also", also)), "relative_to": data["relative_to"]})
+    grids, renamed = names.joined(own, others, also)
     if refit := flag("refit", data["refit"]):
         grids = list(map(with_label_blind_rules, grids))
     flag("rough", data["rough"])
     if data["study"] is not None:
         one_of(*studies())("study", data["study"])
-    name = sweep.name or "-".join(dict.fromkeys(grid.dataset.name for grid in grids))
+    name = sweep.name or "-".join(dict.fromkeys(grid.dataset.name for grid in (*own, *others)))
     folder = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)[:_FOLDER_NAME_LENGTH]
     output = Path(data["output"] or Path.cwd() / "sweeps" / folder)
     return Settings(
@@ -62,20 +72,23 @@ def parse_settings(sweep: Composed) -> Settings:
         limits=_limits(data["limits"]),
         cluster=parse_cluster(data["cluster"]),
         tracking=parse_tracking(data["tracking"]),
+        notes=(*ignored, *own_renamed, *renamed),
     )
 
 
-def _matched_blocks(sweep: Composed, grids: Sequence[Grid]) -> dict[str, Any]:
+def _matched_blocks(
+    data: Mapping[str, Any], optional: Collection[tuple[str, str]], grids: Sequence[Grid]
+) -> dict[str, Any]:
     """The settings for one dataset or formulation that match one. Any other is a mistake, unless it was inherited."""
-    names = {
+    present = {
         "per_dataset": dict.fromkeys(grid.dataset.name for grid in grids),
         "per_formulation": dict.fromkeys(grid.formulation.name for grid in grids),
     }
-    for block, known in names.items():
-        for name in sweep.data[block]:
-            if name not in known and (block, name) not in sweep.optional:
+    for block, known in present.items():
+        for name in data[block]:
+            if name not in known and (block, name) not in optional:
                 raise unknown(f"name under {block},", name, known)
-    return {block: {n: keys for n, keys in sweep.data[block].items() if n in names[block]} for block in BLOCKS}
+    return {block: {n: keys for n, keys in data[block].items() if n in present[block]} for block in BLOCKS}
 
 
 def _limits(data: Mapping[str, Any]) -> Limits:

@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from marginbench._config.grids import Grid
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families._base.axes import KAPPA
 from marginbench.tasks._families.registry import AXES, FOLD_AXES, FOLLOWED_AXES, learns_kernel_weights
-from marginbench.tasks._kernels.spec import BANK, KernelSet, bank, parse_kernels
+from marginbench.tasks._kernels.spec import BANK, KernelSet, bank
 from marginbench.tasks._worker.job import Size
 
 MAX_FOLD_SOLVES = 1_000_000
@@ -29,8 +29,12 @@ class KernelsAtSize:
 
 def kernels_at_sizes(grid: Grid) -> Iterator[KernelsAtSize]:
     """Each set of kernels at each size. A bank that a family uses by default has ``sizes.kernels`` widths."""
+
+    def named(kernels: KernelSet) -> KernelSet:
+        return replace(kernels, name=grid.kernel_names.get(kernels.name, kernels.name))
+
     default = grid.family.default_kernels
-    given = (None,) if default is None else grid.kernels or (parse_kernels(default),)
+    given = tuple(map(named, grid.kernel_sets)) or (None,)
     if not grid.sizes:
         yield from (KernelsAtSize(kernels=kernels) for kernels in given)
     for axis, values in grid.sizes.items():
@@ -41,7 +45,7 @@ def kernels_at_sizes(grid: Grid) -> Iterator[KernelsAtSize]:
         base = " ".join(f"{name}={grid.base[name]}" for name in fixed)
         for value in values:
             size = Size(axis=axis, **{**grid.base, axis: value})
-            sets = (KernelSet(BANK, bank(size.kernels).members),) if banked else given
+            sets = (named(KernelSet(BANK, bank(size.kernels).members)),) if banked else given
             yield from (KernelsAtSize(kernels=kernels, size=size, base=base) for kernels in sets)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from marginbench._config.settings import Settings
@@ -32,6 +33,24 @@ class Plan:
     notes: Sequence[str]
 
 
+def make_plans(sweeps: Sequence[Settings]) -> list[Plan]:
+    """The plans of a multirun. Refuses jobs that share a folder if the later would replace the earlier's rows."""
+    plans = [make_plan(settings) for settings in sweeps]
+    remedy = "let `output` vary between the jobs of --multirun"
+    meanings: dict[tuple[Path, str], str] = {}
+    by_id: dict[tuple[Path, str], Configuration] = {}
+    for plan in plans if len(plans) > 1 else ():
+        folder = plan.settings.output
+        for own in plan.configurations:
+            for name, content in own.entries.items():
+                if meanings.setdefault((folder, name), content) != content:
+                    raise InputError(
+                        f"the {name} differs between jobs for {folder}; give one another `name`, or {remedy}"
+                    )
+            _check_same(by_id.setdefault((folder, own.id), own), own, remedy=remedy)
+    return plans
+
+
 def make_plan(settings: Settings) -> Plan:
     check_count(settings.grids)
     code = read_user_code(settings.code_folders, settings.grids)
@@ -39,7 +58,10 @@ def make_plan(settings: Settings) -> Plan:
     by_id: dict[str, Configuration] = {}
     for grid in settings.grids:
         for configuration in configurations_of(grid, sources[grid.dataset.name], code):
-            by_id.setdefault(configuration.id, configuration)
+            earlier = by_id.setdefault(configuration.id, configuration)
+            if earlier is not configuration:
+                _check_same(earlier, configuration, remedy="run the experiment in `also` with an `output` of its own")
+                by_id[configuration.id] = max(earlier, configuration, key=lambda own: len(own.folds))
     if not (configurations := list(by_id.values())):
         raise InputError("nothing would run: only formulations that learn kernel weights have the axis sizes.kernels")
     if settings.refit:
@@ -50,8 +72,18 @@ def make_plan(settings: Settings) -> Plan:
         datasets={name: source.description() for name, source in sources.items()},
         payloads={**{source.payload_name: source.payload() for source in sources.values()}, **code.payloads},
         code=next(iter(code.payloads), None),
-        notes=list(dict.fromkeys(plan_notes(settings.grids, configurations))),
+        notes=list(dict.fromkeys([*settings.notes, *plan_notes(settings.grids, configurations)])),
     )
+
+
+def _check_same(first: Configuration, second: Configuration, *, remedy: str) -> None:
+    """Refuse two configurations that have the same labels and compute different things."""
+    if first.content != second.content:
+        differing = "inner_folds" if first.inner_folds != second.inner_folds else "settings"
+        raise InputError(
+            f"{first.labels['formulation']} on {first.labels['dataset']} is asked for twice with different "
+            f"{differing}, which no column would tell apart; make them equal, or {remedy}"
+        )
 
 
 def _check_refit(candidates: Sequence[Configuration]) -> None:

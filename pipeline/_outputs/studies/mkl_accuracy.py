@@ -11,6 +11,7 @@ from marginbench._analysis import cells
 from marginbench._analysis.labels import listing, text
 from marginbench._analysis.statistics import TIE_DECIMALS
 from marginbench._outputs.html.blocks import Section, Table
+from marginbench._outputs.studies.shipped import shipped_datasets
 from marginbench._outputs.studies.weighting import (
     LEARNED,
     ROLES,
@@ -71,10 +72,16 @@ def sections(results: Results) -> Iterator[Section]:
     yield Section(title="Protocol", findings=[_THEIR_PROTOCOL, ours, *selection_notes(by_dataset), _GUESSES, ROLES])
 
 
+def _published(results: Results, group: DatasetWeightings) -> _PublishedAccuracy | None:
+    """The published figures for the group's dataset, or for the one that it is a sample of."""
+    name = shipped_datasets(results, _PUBLISHED, samples=True).get(group.dataset)
+    return None if name is None else _PUBLISHED[name]
+
+
 def _sample_size(results: Results, group: DatasetWeightings) -> str:
     """Our number of rows, if it is not that of the published dataset."""
     rows = results.datasets[group.dataset]["rows"]
-    return f"{rows:,}" if group.dataset in _PUBLISHED and rows != _PUBLISHED[group.dataset].rows else ""
+    return f"{rows:,}" if (published := _published(results, group)) and rows != published.rows else ""
 
 
 def _l1_weightings(group: DatasetWeightings) -> Iterator[Weighting]:
@@ -85,10 +92,10 @@ def _l1_weightings(group: DatasetWeightings) -> Iterator[Weighting]:
 
 
 def _against_published(results: Results, by_dataset: list[DatasetWeightings]) -> Iterator[str]:
-    known = [group for group in by_dataset if group.dataset in _PUBLISHED]
+    known = [(group, published) for group in by_dataset if (published := _published(results, group))]
     records = [
-        {**weighting.summary, "title": group.title, "published": _PUBLISHED[group.dataset].l1 / 100}
-        for group in known
+        {**weighting.summary, "title": group.title, "published": published.l1 / 100}
+        for group, published in known
         for weighting in _l1_weightings(group)
         if not _sample_size(results, group)
     ]
@@ -105,7 +112,7 @@ def _against_published(results: Results, by_dataset: list[DatasetWeightings]) ->
                 f"Our 95% interval holds the published figure in {held} of {cells.counted(len(table), 'case')}. With "
                 "few splits it is wide, so read it in the table."
             )
-    if sampled := [group.title for group in known if _sample_size(results, group)]:
+    if sampled := [group.title for group, _ in known if _sample_size(results, group)]:
         yield f"Not comparable with the published figure, because we ran a sample of the rows: {listing(sampled)}."
 
 
@@ -131,7 +138,7 @@ def _accuracy_table(results: Results, by_dataset: list[DatasetWeightings]) -> Ta
     rows = []
     for group in by_dataset:
         ours = {weighting.name: cells.accuracy(weighting.summary) for weighting in group.weightings}
-        _, l1, best = _PUBLISHED.get(group.dataset, (0, nan, nan))
+        _, l1, best = _published(results, group) or (0, nan, nan)
         title = group.title + (f" ({sample} rows)" if (sample := _sample_size(results, group)) else "")
         rows.append(
             {"dataset": title, "splits": str(group.summary["planned"].max())}

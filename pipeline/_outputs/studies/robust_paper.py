@@ -1,18 +1,21 @@
 """The accuracies that Zhong and Fukushima publish, and our robust and ordinary configurations paired like theirs."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import pandas as pd
 
 from marginbench._analysis.labels import groups
 from marginbench._outputs.studies.paired import Row
+from marginbench._outputs.studies.shipped import shipped_datasets, shipped_kernels
 from marginbench._store.columns import LABELS
+from marginbench._store.results import Results
 
 CITATION = (
     'P. Zhong and M. Fukushima, "Second Order Cone Programming Formulations for Robust Multi-class Classification"'
 )
 MODELS = ("robust", "ordinary")
-_KERNEL_KAPPA_NU = ("rbf", 2, 0.05)  # the settings of both tables
+_KERNEL, _KAPPA_NU = "rbf", (2, 0.05)  # the settings of both tables
 _TABLE_2_NOISE = 0.3
 _ROUNDING = 0.005  # the paper gives percentages to two decimals
 
@@ -81,8 +84,9 @@ class RobustOrdinaryPair:
     paper_out_of_memory: bool
 
 
-def robust_ordinary_pairs(summary: pd.DataFrame) -> list[RobustOrdinaryPair]:
-    """A pair for each positive radius, in grid order."""
+def robust_ordinary_pairs(summary: pd.DataFrame, results: Results) -> list[RobustOrdinaryPair]:
+    """A pair for each positive radius in these rows of the results' summary, in grid order."""
+    datasets, kernels = shipped_datasets(results, _TABLE_2), shipped_kernels(results, _KERNEL)
     found = []
     own = summary[(summary["family"] == "robust") & summary["axis"].isna()]
     for alike in groups(own, [name for name in LABELS if name != "radius"]):
@@ -91,7 +95,7 @@ def robust_ordinary_pairs(summary: pd.DataFrame) -> list[RobustOrdinaryPair]:
         for robust in alike[is_robust].to_dict("records") or [None]:
             labels = robust or ordinary
             assert labels is not None
-            published, out_of_memory = _published_cell(labels)
+            published, out_of_memory = _published_cell(labels, datasets, kernels)
             found.append(
                 RobustOrdinaryPair(
                     labels=labels,
@@ -104,11 +108,16 @@ def robust_ordinary_pairs(summary: pd.DataFrame) -> list[RobustOrdinaryPair]:
     return found
 
 
-def _published_cell(labels: Row) -> tuple[PublishedCell | None, bool]:
-    """The paper's cell for these settings, and whether it left that cell empty."""
-    dataset, noise = labels["dataset"], labels["noise"]
+def _published_cell(
+    labels: Row, datasets: Mapping[str, str], kernels: Collection[str]
+) -> tuple[PublishedCell | None, bool]:
+    """The paper's cell for these settings, and whether it left that cell empty.
+
+    ``datasets`` maps our names for its datasets to its own, and ``kernels`` holds our names for its kernel.
+    """
+    dataset, noise = datasets.get(labels["dataset"], ""), labels["noise"]
     other_radius = labels["radius"] > 0 and labels["radius"] != noise
-    if (labels["kernel"], labels["kappa"], labels["nu"]) != _KERNEL_KAPPA_NU or other_radius:
+    if labels["kernel"] not in kernels or (labels["kappa"], labels["nu"]) != _KAPPA_NU or other_radius:
         return None, False
     if noise == _TABLE_2_NOISE and labels["r_a"] in _TABLE_2.get(dataset, {}):
         if (cell := _TABLE_2[dataset][labels["r_a"]]) is None:

@@ -56,7 +56,7 @@ class ProtocolVariant:
 
 def sections(results: Results) -> Iterator[Section]:
     summary = summarize(results)
-    variants = sorted(_variants(summary), key=lambda variant: (not variant.complete, variant.distance))
+    variants = sorted(_variants(summary, results), key=lambda variant: (not variant.complete, variant.distance))
     if not variants:
         yield Section(title="Findings", findings=["No result is at settings for which the paper gives a figure."])
         return
@@ -75,9 +75,9 @@ def sections(results: Results) -> Iterator[Section]:
     yield Section(title="Protocol", findings=protocol)
 
 
-def _variants(summary: pd.DataFrame) -> Iterator[ProtocolVariant]:
+def _variants(summary: pd.DataFrame, results: Results) -> Iterator[ProtocolVariant]:
     for own in groups(summary, _UNSTATED_SETTINGS):
-        found = [pair for pair in robust_ordinary_pairs(own) if pair.published]
+        found = [pair for pair in robust_ordinary_pairs(own, results) if pair.published]
         if len(table := published_accuracies(found)):
             sides = [side for pair in found for side in (pair.robust, pair.ordinary) if side]
             complete = all(side["complete"] for side in sides)

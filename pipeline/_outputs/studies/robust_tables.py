@@ -38,7 +38,7 @@ class RobustTable:
     def __init__(self, results: Results, axis: str) -> None:
         summary = summarize(results)
         self._summary, self._rows, self._axis = summary[summary["family"] == "robust"], results.rows, axis
-        self._pairs, self._folds = robust_ordinary_pairs(summary), FoldResults(results.rows)
+        self._pairs, self._folds = robust_ordinary_pairs(summary, results), FoldResults(results.rows)
         self._differences = [self._folds.difference(pair.robust, pair.ordinary) for pair in self._pairs]
         self._p_values = holm([difference.p_value() for difference in self._differences])
         self._pair_labels = pd.DataFrame([pair.labels for pair in self._pairs], columns=summary.columns)
