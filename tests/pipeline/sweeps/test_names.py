@@ -28,6 +28,11 @@ def labels(made, name):
     return {own.labels.get(name) for own in made.configurations} - {None}
 
 
+@pytest.fixture(scope="module")
+def default_keys():
+    return keys(plan("experiment=default", "also=null"))
+
+
 @pytest.mark.parametrize(
     ("own", "column", "expected"),
     [
@@ -52,9 +57,9 @@ def labels(made, name):
         (["datasets=[iris]", "repeats=2"], "dataset", {"iris", "wine", "glass"}),
     ],
 )
-def test_a_sweep_and_its_also_each_solve_what_they_would_alone(own, column, expected):
+def test_a_sweep_and_its_also_each_solve_what_they_would_alone(own, column, expected, default_keys):
     together = plan(*own, "also=default")
-    assert keys(together) == keys(plan(*own)) | keys(plan("experiment=default", "also=null"))
+    assert keys(together) == keys(plan(*own)) | default_keys
     assert labels(together, column) == expected
     assert any("are called" in note for note in together.notes) == any("(" in name for name in expected)
 
