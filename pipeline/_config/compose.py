@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +18,11 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
-from hydra.errors import HydraException
+from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from marginbench._config import hydra_plugins
 from marginbench._config.defaults import AXIS_DEFAULTS, BLOCKS, check_dotted_key, check_keys, defaults, group_options
 from marginbench.tasks._common.errors import InputError, unknown
 
@@ -37,11 +38,13 @@ class Composed:
         name: That of its file or experiment.
         optional: The (block, name) of each entry of ``per_dataset`` or ``per_formulation`` that need not match
             anything, because a later layer replaced the list of datasets or formulations.
+        without_experiment: By (block, name), each such entry with only what the file and the overrides set in it.
     """
 
     data: dict[str, Any]
     name: str | None = None
     optional: Collection[tuple[str, str]] = ()
+    without_experiment: Mapping[tuple[str, str], Any] = field(default_factory=dict)
 
 
 def compose(arguments: Sequence[str]) -> list[Composed]:
@@ -50,6 +53,7 @@ def compose(arguments: Sequence[str]) -> list[Composed]:
     overrides = [_parse(text) for text in texts]
     content = _read(path) if path else {}
     chosen = {group: content.pop(group) for group in GROUPS if isinstance(content.get(group), str)}
+    hydra_plugins.check_sweep_file(_leaves(content))
     check_keys(content, defaults())
     keys = {key for override in overrides for key in _keys_of(override)}
     if path is None and not {key.partition(".")[0] for key in keys} & {"experiment", "datasets", "sizes"}:
@@ -70,8 +74,14 @@ def compose(arguments: Sequence[str]) -> list[Composed]:
             for name in data[block]
             if _layer(listing, layers) > _layer(f"{block}.{name}", layers)
         ]
+        given = {
+            (block, name): _without_experiment(settings, f"{block}.{name}", layers)
+            for block in BLOCKS
+            for name, settings in data[block].items()
+        }
         _make_paths_absolute(data, path.parent if path else Path.cwd(), overridden=keys)
-        sweeps.append(Composed(data=data, name=path.stem if path else experiment, optional=optional))
+        title = path.stem if path else experiment
+        sweeps.append(Composed(data=data, name=title, optional=optional, without_experiment=given))
     return sweeps
 
 
@@ -117,6 +127,8 @@ def _read(path: Path) -> dict[str, Any]:
 def _check_multirun(overrides: Sequence[Override]) -> None:
     sweeps = [override for override in overrides if override.is_discrete_sweep()]
     count = math.prod(len(list(itertools.islice(sweep.sweep_iterator(), MAX_MULTIRUN + 1))) for sweep in sweeps)
+    if not count:
+        raise InputError("--multirun was given an empty range of values, so nothing would run")
     if count > MAX_MULTIRUN:
         raise InputError(f"--multirun takes at most {MAX_MULTIRUN:,} jobs; give the values as a list, as in c=[1,10]")
 
@@ -135,6 +147,8 @@ def _checked(override: Override, flags: Sequence[str]) -> Iterator[str]:
         yield text.lstrip("+")
     elif key in GROUPS:  # Hydra would look for a config of that name
         yield from (f"++{path}={_spell(value)}" for path, value in _leaves({key: override.value()}).items())
+    elif key.startswith("hydra.sweeper.params"):  # Hydra fails on it with an internal error
+        raise InputError(f"{text}: give the values themselves as overrides, as in --multirun seed=0,1,2")
     elif key.startswith("hydra"):
         yield text
     else:
@@ -162,6 +176,10 @@ def _run_hydra(overrides: Sequence[str], flags: Sequence[str]) -> list[tuple[dic
             with _as_command_line([*folders, *overrides, *flags]):
                 collect()
         except (HydraException, OmegaConfBaseException, ValueError, TypeError) as error:
+            if isinstance(error.__cause__, InputError):  # from our callback, which Hydra wraps
+                raise error.__cause__ from None
+            if isinstance(error, MissingConfigException):
+                hydra_plugins.check_missing(error)
             cause = f": {str(error.__cause__).splitlines()[0]}" if error.__cause__ else ""
             raise InputError(f"{str(error).strip()}{cause}") from error
     return collected
@@ -196,6 +214,14 @@ def _layer(path: str, layers: Sequence[Collection[str]]) -> int:
     """The last layer that sets the key or one below it; -1 for the defaults and the experiment."""
     setting = (any(f"{key}.".startswith(f"{path}.") for key in keys) for keys in layers)
     return max((number for number, sets in enumerate(setting) if sets), default=-1)
+
+
+def _without_experiment(node: Any, path: str, layers: Sequence[Collection[str]]) -> Any:
+    """The part of the config at ``path``, with only the keys that one of the layers sets."""
+    if not isinstance(node, dict):
+        return node
+    given = (key for key in node if _layer(f"{path}.{key}", layers) >= 0)
+    return {key: _without_experiment(node[key], f"{path}.{key}", layers) for key in given}
 
 
 def _drop_overridden(data: dict[str, Any], layers: Sequence[Collection[str]]) -> None:
