@@ -5,10 +5,13 @@ from typing import Any
 
 import pandas as pd
 
+from marginbench._analysis.labels import label_aware
 from marginbench._analysis.summary import STATUSES
+from marginbench.tasks._families.registry import label_blind_defaults
 
 PARTIAL = "[7/10] marks a mean over only the 7 of 10 folds that gave a model."
 INACCURATE = "~ marks a mean with solves that missed the tolerance."
+BOUND = "! marks a bound that no model can claim, since its rule for ties looks at the true label."
 UNLIKE = "^ marks a mean of times that were not all taken like the latest; timing_note in summary.csv says how."
 
 
@@ -57,12 +60,12 @@ def accuracy(summary: Mapping[Any, Any]) -> str:
     if not summary["models"]:
         return max(STATUSES, key=summary.__getitem__) if summary["recorded"] else "not run"
     spread = "" if pd.isna(summary["accuracy_std"]) else f" ({percent(summary['accuracy_std'])})"
-    return percent(summary["accuracy"]) + spread + marks(summary)
+    return percent(summary["accuracy"]) + spread + ("!" if label_blind_defaults(summary) else "") + marks(summary)
 
 
 def legend(summary: pd.DataFrame, *, times: bool = False) -> str:
     """The meaning of the marks that these rows of the summary carry, and with ``times`` that their times do."""
     shown = summary[summary["models"] > 0]
     needed = {PARTIAL: not shown["complete"].all(), INACCURATE: shown["inaccurate"].any()}
-    needed[UNLIKE] = times and shown["timing_note"].notna().any()
+    needed |= {BOUND: label_aware(shown).any(), UNLIKE: times and shown["timing_note"].notna().any()}
     return " ".join(sentence for sentence, present in needed.items() if present)

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from marginbench._store.columns import LABELS
-from marginbench.tasks._families.registry import FOLD_AXES, FOLLOWED_AXES
+from marginbench.tasks._families.registry import AXES, FOLD_AXES, FOLLOWED_AXES
 
 # These decide the training and test rows. Fold-solves that agree in them, in repeat and in fold can be paired.
 DATA_LABELS = tuple(name for name in LABELS if name in ("dataset", "split", *(axis.name for axis in FOLD_AXES)))
@@ -25,6 +25,12 @@ def group_numbers(frame: pd.DataFrame, names: Sequence[str]) -> pd.Series:
     if not names:
         return pd.Series(0, index=frame.index)
     return frame.groupby(list(names), dropna=False, sort=False).ngroup()
+
+
+def label_aware(frame: pd.DataFrame) -> pd.Series:
+    """Whether each row was scored by a rule that looks at the true label, so that its accuracy is only a bound."""
+    rules = {name: axis.label_aware for name, axis in AXES.items() if axis.label_aware}
+    return frame[list(rules)].isin(rules).any(axis=1)
 
 
 def varying(frame: pd.DataFrame, names: Iterable[str] = LABELS) -> list[str]:

@@ -12,6 +12,7 @@ from marginbench._analysis.labels import (
     dataset_title,
     group_numbers,
     groups,
+    label_aware,
     method,
     method_names,
     settings,
@@ -36,9 +37,13 @@ _HOLLOW_NOTE = " A hollow marker is a mean over only some folds."
 def accuracy_section(summary: pd.DataFrame, palette: Palette) -> Section:
     names = varying(summary)
     scored = summary[summary["models"] > 0]
-    plots = [*_curve_plots(scored, names, palette), *_time_plot(scored, names, palette)]
+    ranked = scored[~label_aware(scored)]
+    plots = [*_curve_plots(scored, names, palette), *_time_plot(ranked, names, palette)]
     table = [_table(summary, names)] if len(summary) else []
-    return Section(title="Accuracy", findings=list(_best_findings(scored, names)), blocks=[*plots, *table])
+    findings = list(_best_findings(ranked, names))
+    if len(ranked) < len(scored):
+        findings.append("Accuracies whose rule for ties looks at the true label are only bounds, and are not ranked.")
+    return Section(title="Accuracy", findings=findings, blocks=[*plots, *table])
 
 
 def _best_findings(scored: pd.DataFrame, names: list[str]) -> Iterator[str]:

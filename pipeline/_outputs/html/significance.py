@@ -15,7 +15,7 @@ from marginbench._analysis.comparisons import (
     rank_comparisons,
     with_conditions,
 )
-from marginbench._analysis.labels import listing, text
+from marginbench._analysis.labels import label_aware, listing, text
 from marginbench._analysis.statistics import ALPHA, holm
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
 from marginbench._outputs.html.style import MOST_LINES, Palette, panels, shorten
@@ -26,6 +26,7 @@ _BAR_SPACING = 0.4  # as a share of the distance between two methods' names
 
 def significance_section(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Section:
     section = Section(title="Is the difference real?")
+    summary = summary[~label_aware(summary)]
     if summary.empty:
         return section
     by_condition = with_conditions(summary)

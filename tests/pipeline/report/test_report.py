@@ -48,6 +48,18 @@ def test_a_tie_for_the_highest_accuracy_is_named(sweep, tmp_path):
     assert "by robust_ipm r_a=0.7, level with 1 other." in findings(write_report(results))
 
 
+def test_a_rule_that_looks_at_the_true_label_wins_nothing(sweep, tmp_path):
+    results = sweep(tmp_path, recorded=15)
+    for frame in (results.configurations, results.rows):
+        frame["ties"] = frame["configuration"].map({"c0": "correct", "c1": "lowest"})
+    results.rows.loc[results.rows["ties"] == "correct", "accuracy"] = 1.0
+    lines = findings(write_report(results))
+    assert re.search(r"the highest mean accuracy is (89|90)\.\d% .*, by mkl_newton", lines)
+    assert "are not ranked" in lines
+    assert "=correct" not in (tmp_path / "tables/paired.md").read_text(encoding="utf-8")
+    assert "100.0 (0.0)!" in (tmp_path / "tables/accuracy.md").read_text(encoding="utf-8")
+
+
 def test_files(full_report):
     figures = list((full_report.parent / "figures").iterdir())
     assert {path.stem for path in figures} == FIGURES
