@@ -114,9 +114,12 @@ def _finish(mirror: "Mirror", driver: DriverConnection) -> None:
 
 
 def _describe_error(error: BaseException) -> str:
-    """The error in one short line, with no password."""
+    """The error in one line, with no password. A library's message is cut short, and ours keep their advice."""
     from marginbench._config.tracking import redact
+    from marginbench.tasks._common.errors import MarginbenchError
 
+    if isinstance(error, MarginbenchError):
+        return redact(str(error))
     cause: BaseException | None = error
     while cause is not None:
         # "Connection refused" says more than the layers of HTTP client around it.

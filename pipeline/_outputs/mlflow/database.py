@@ -1,21 +1,25 @@
-"""The embedded MLflow store: a SQLite file, with its artifacts in a folder beside it.
+"""MLflow's database: checking its schema, and keeping a SQLite file with its artifacts in a folder beside it.
 
-This is the only module that uses MLflow's internals: its SQLAlchemy store and models, and its registry of artifact
-repositories. They can change in any release, which is why pyproject.toml bounds MLflow's version. Each function imports
-MLflow itself, because that takes seconds and the driver imports this module too.
+This is the only module that uses MLflow's internals: its SQLAlchemy store, models and migrations, and its registry of
+artifact repositories. They can change in any release, which is why pyproject.toml bounds MLflow's version. Each
+function imports MLflow itself, because that takes seconds and the driver imports this module too.
 """
 
+import shlex
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from filelock import FileLock, Timeout
-from sqlalchemy import URL, NullPool, Select, String, create_engine, func, select, update
+from sqlalchemy import URL, Connection, NullPool, Select, String, create_engine, func, inspect, select, update
 
-from marginbench._config.tracking import with_path
+from marginbench._config.tracking import redact, sqlite_path, with_path
+from marginbench.tasks._common.errors import InputError
 
 if TYPE_CHECKING:
     from mlflow.store.artifact.artifact_repo import ArtifactRepository
@@ -24,6 +28,10 @@ if TYPE_CHECKING:
 # Marks the experiments whose artifacts move with the file. Experiments without it are never changed.
 BESIDE_TAG = "marginbench.artifacts_beside_store"
 _BUSY_SECONDS = 10  # how long to wait for another process that is writing to the file
+
+
+class IncompatibleStoreError(InputError):
+    """A database that the installed MLflow would have to change before it could use it."""
 
 
 class LatestExperiment(NamedTuple):
@@ -35,6 +43,54 @@ class LatestExperiment(NamedTuple):
 
 def artifact_folder(path: Path) -> Path:
     return path.with_name(f"{path.name}-artifacts")
+
+
+def check_schema(uri: str) -> bool:
+    """Refuse a database that has other tables than the installed MLflow's. Returns False if it has no store yet.
+
+    Call this before MLflow opens the database. MLflow migrates any database that lacks one of its tables, and the MLflow
+    that made it then cannot open it. This only reads.
+    """
+    from alembic.migration import MigrationContext
+    from alembic.script import ScriptDirectory
+    from mlflow.store.db.utils import _get_alembic_config
+    from mlflow.store.tracking.dbmodels.initial_models import Base
+
+    options = {"timeout": _BUSY_SECONDS} if sqlite_path(uri) else {}
+    with create_engine(uri, poolclass=NullPool, connect_args=options).connect() as connection:
+        revisions = set(MigrationContext.configure(connection).get_current_heads())
+        tables = set(inspect(connection).get_table_names()) - {"alembic_version"}
+        if not revisions and all(_is_unused_initial_table(connection, name) for name in tables):
+            return False
+    migrations = ScriptDirectory.from_config(_get_alembic_config(""))
+    if revisions == set(migrations.get_heads()):
+        return True
+    ours, name = version("mlflow"), sqlite_path(uri) or redact(uri)
+    if not tables >= Base.metadata.tables.keys():
+        cause, remedy = "its tables are not MLflow's", ""
+    elif revisions <= {migration.revision for migration in migrations.walk_revisions()}:
+        upgrade = shlex.join([sys.executable, "-m", "mlflow", "db", "upgrade", redact(uri)])
+        cause = f"it was made by an MLflow older than {ours}"
+        remedy = f" Or back it up and upgrade it with `{upgrade}`; the older MLflow can then no longer open it."
+    else:
+        cause = f"it was made by an MLflow newer than {ours}"
+        remedy = " Or install that version of MLflow beside marginbench."
+    raise IncompatibleStoreError(
+        f"cannot open {name} as an MLflow store, and left it unchanged: {cause}. To use another store, give "
+        f"`tracking.uri=sqlite:///mlflow-{ours}.db` to `marginbench run` or `marginbench report FOLDER`, and then to "
+        f"`marginbench ui`.{remedy}"
+    )
+
+
+def _is_unused_initial_table(connection: Connection, name: str) -> bool:
+    """Whether this is an empty table of those that MLflow creates before it migrates, as a killed creation leaves."""
+    from mlflow.store.tracking.dbmodels.initial_models import Base
+
+    table = Base.metadata.tables.get(name)
+    columns = {column["name"] for column in inspect(connection).get_columns(name)}
+    if table is None or not columns >= set(table.columns.keys()):
+        return False
+    return connection.execute(select(table).limit(1)).first() is None
 
 
 def create(uri: str, path: Path, waiting: Callable[[], None]) -> None:

@@ -8,8 +8,9 @@ from pathlib import Path
 import mlflow
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
+from sqlalchemy.exc import OperationalError
 
-from marginbench._config.tracking import sqlite_path
+from marginbench._config.tracking import is_database, sqlite_path
 from marginbench._outputs.mlflow import database, view
 from marginbench._outputs.mlflow.records import RunRecord
 
@@ -36,6 +37,8 @@ def is_transient(error: Exception) -> bool:
     """Whether trying again may help, as with a server that is restarting or a database that is locked."""
     if isinstance(error, MlflowException):
         return error.get_http_status_code() >= 500 or error.get_http_status_code() == 429
+    if isinstance(error, OperationalError):
+        return True
     return isinstance(error, OSError) and not isinstance(error, PermissionError | NotADirectoryError | FileExistsError)
 
 
@@ -50,6 +53,8 @@ class Store:
         self._path = sqlite_path(uri)
         if self._path is not None:
             database.create(uri, self._path, alive)
+        if is_database(uri):
+            database.check_schema(uri)
         self.client = mlflow.MlflowClient(uri)
         if self._path is not None:
             database.follow_move(self._path)

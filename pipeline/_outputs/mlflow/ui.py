@@ -98,18 +98,25 @@ def _wait_until_listening(server: Popen[str], port: int) -> bool:
 
 
 def _open_store(uri: str) -> dict[str, str]:
-    """The helper's reply: the ``page`` of the experiment last published to, or the ``refusal`` of a SQLite file.
+    """The helper's reply: the ``page`` of the experiment last published to, or the ``refusal`` of a database.
 
     This needs MLflow, so it runs in the helper, which has to import MLflow anyway.
     """
     path = sqlite_path(uri)
-    if path is None:
-        return {"page": view.page()}
+    refusal = f"cannot open {path or redact(uri)} as an MLflow store"
     try:
+        if not database.check_schema(uri):
+            return {"refusal": f"{refusal}: it is empty; publish a sweep to it with `marginbench report FOLDER`"}
+        if path is None:
+            return {"page": view.page()}
         database.follow_move(path)
         latest = database.latest_experiment(path, view.VIEW_TAG)
+    except database.IncompatibleStoreError as error:
+        return {"refusal": str(error)}
     except DBAPIError as error:
-        return {"refusal": f"cannot open {path} as an MLflow store: {error.orig}"}
+        return {"refusal": redact(f"{refusal}: {error.orig}")}
+    except ImportError as error:  # of the database's driver
+        return {"refusal": f"{refusal}: {error}"}
     return {"page": view.page(latest.id, has_view=latest.has_tag) if latest else view.page()}
 
 
@@ -132,7 +139,7 @@ def _run_server() -> None:
     reply = _open_store(os.environ["MLFLOW_BACKEND_STORE_URI"])
     print(_REPLY_PREFIX + json.dumps(reply), flush=True)
     if "refusal" in reply:
-        os._exit(1)  # before the server, which would add its tables to the file
+        os._exit(1)  # before the server, which would migrate the database or add its tables to it
     from mlflow.cli import cli
 
     cli(["server", "--host", _HOST, "--port", str(port), "--workers", "1"])
