@@ -10,7 +10,7 @@ from marginbench._outputs.mlflow.publisher import Publisher
 from marginbench._outputs.terminal import Terminal
 from marginbench._outputs.write import write_outputs
 from marginbench._store.folder import BusyError, locked
-from marginbench._store.ledger import read_results
+from marginbench._store.ledger import ledger_path, read_results, repair_if_damaged
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -19,13 +19,22 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("overrides", nargs="*", default=[], metavar="tracking.KEY=VALUE")
     given = parser.parse_args(arguments)
     terminal = Terminal()
-    config = read_results(given.folder, configurations=()).config
-    tracking = tracking_of(config or None, given.folder, given.overrides)
+    ledger_path(given.folder)  # before the lock, which would create a mistyped folder
     with ExitStack() as stack:
         try:
             stack.enter_context(locked(given.folder))
         except BusyError:
+            running = True
+        else:
+            running = False
+            repair_if_damaged(given.folder, terminal.say)
+        config = read_results(given.folder, configurations=()).config
+        tracking = tracking_of(config or None, given.folder, given.overrides)
+        if running:
             terminal.say("The sweep is still running, so this is a view of it so far. Its driver publishes to MLflow.")
+            tracking = None
+        elif not config and not given.overrides:
+            terminal.say("The ledger has no config to name an MLflow store. To publish, add tracking.uri=URI.")
             tracking = None
         publisher = stack.enter_context(Publisher(given.folder, tracking)) if tracking else None
         write_outputs(given.folder, terminal)

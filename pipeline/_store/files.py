@@ -1,6 +1,7 @@
-"""Writing a sweep's derived files."""
+"""Writing a sweep's files so that neither a reader nor a kill meets half of one."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,3 +22,34 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, content: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(content, encoding="utf-8", errors="backslashreplace")
+
+
+def copy_durably(source: Path, target: Path) -> None:
+    """Copy a file and wait until the copy is on the disk, as is needed before the source is replaced."""
+    shutil.copyfile(source, target)
+    with target.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def scratch_folder(path: Path) -> Iterator[Path]:
+    """An empty folder that is removed afterwards. Its name is fixed, so the next use clears what a kill left."""
+    shutil.rmtree(path, ignore_errors=True)
+    path.mkdir(parents=True)
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def numbered_folder(parent: Path) -> Iterator[tuple[Path, Path]]:
+    """A folder to fill, and the path that it gets once filled: ``parent/1``, or the next unused number.
+
+    Only the holder of the sweep's lock may call this.
+    """
+    with scratch_folder(parent / ".draft") as draft:
+        numbers = [int(path.name) for path in parent.iterdir() if path.name.isdecimal()]
+        final = parent / str(max(numbers, default=0) + 1)
+        yield draft, final
+        draft.rename(final)

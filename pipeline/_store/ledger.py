@@ -5,9 +5,11 @@ keys the tables show, so a replaced result leaves the tables and stays on file.
 """
 
 import json
+import os
+import shlex
 import sqlite3
-import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,32 +17,32 @@ from typing import Any
 
 import yaml
 
+from marginbench._store import integrity, parsing
 from marginbench._store.columns import with_added_axes
+from marginbench._store.files import replacing
+from marginbench._store.repair import repair
 from marginbench._store.results import Results, configurations_frame, rows_frame
+from marginbench._store.schema import FILE, UNANSWERED, dump, journal_of, new_ledger, new_sweep_id
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 
-FILE = "ledger.sqlite"
-FORMAT = 1
 _BUSY_SECONDS = 120  # how long to wait for another process's transaction, which on NFS can be slow
 
-_SCHEMA = (
-    "CREATE TABLE sweep (id TEXT NOT NULL)",
-    # The config is kept as YAML too, for rerunning: JSON turns the keys of a user's arguments into text.
-    "CREATE TABLE runs (id INTEGER PRIMARY KEY, config TEXT NOT NULL, yaml TEXT NOT NULL, environment TEXT NOT NULL)",
-    "CREATE TABLE datasets (name TEXT PRIMARY KEY, description TEXT NOT NULL)",
-    """CREATE TABLE configurations (id TEXT PRIMARY KEY, run INTEGER NOT NULL, labels TEXT NOT NULL,
-        content TEXT NOT NULL, entries TEXT NOT NULL, kernel_names TEXT NOT NULL)""",
-    """CREATE TABLE cells (configuration TEXT NOT NULL, repeat INTEGER NOT NULL, fold INTEGER NOT NULL, key TEXT,
-        selected TEXT, note TEXT, PRIMARY KEY (configuration, repeat, fold)) WITHOUT ROWID""",
-    "CREATE TABLE results (id INTEGER PRIMARY KEY, key TEXT NOT NULL, record TEXT NOT NULL)",
-    "CREATE INDEX results_by_key ON results (key)",
-)
 _LATEST = "(SELECT max(id) FROM results WHERE results.key = cells.key)"
-_UNANSWERED = "NOT EXISTS (SELECT 1 FROM results WHERE results.key = cells.key)"
 
 
 class LedgerError(MarginbenchError):
     """The ledger cannot be read or written."""
+
+
+class DamagedLedgerError(InputError):
+    """The ledger is damaged, and whoever met the damage may not repair it."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(
+            f"{path} is damaged: {cause}. `marginbench report {shlex.quote(str(path.parent))}` keeps a copy of it and "
+            "saves every readable result. So does running the sweep again, which then solves only what was lost."
+        )
+        self.cause = cause
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,48 +78,107 @@ class Choice:
     note: str | None = None
 
 
-class Ledger:
-    """An open ledger. Only the driver that holds the folder's lock may write."""
+def ledger_path(folder: Path) -> Path:
+    """The ledger of a folder that must have one."""
+    if not (folder / FILE).is_file():
+        raise InputError(f"{folder} is not a sweep's folder: it has no {FILE}")
+    return folder / FILE
 
-    def __init__(self, folder: Path, *, create: bool = False) -> None:
-        self.path = folder / FILE
-        if not create and not self.path.is_file():
-            raise InputError(f"{folder} is not a sweep's folder: it has no {FILE}")
+
+def _warn(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+class Ledger:
+    """An open ledger. Only the holder of the folder's lock may write.
+
+    That holder passes ``create``. A missing ledger is then created, and a damaged one is repaired, which is told to
+    ``say``. The records are checked, and so repaired, when ``latest`` reads them. For anyone else, damage raises
+    ``DamagedLedgerError``.
+    """
+
+    def __init__(self, folder: Path, *, create: bool = False, say: Callable[[str], None] = _warn) -> None:
+        self.path = folder / FILE if create else ledger_path(folder)
+        self._holds_lock, self._say, self._checked = create, say, False
+        if not self.path.exists():
+            self._create()
+        self._connect()
+        try:
+            self._check_opening()
+        except LedgerError as error:
+            self.close()
+            raise InputError(str(error)) from error
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _create(self) -> None:
+        # By renaming, so that an empty file is always a damaged ledger and never a new one.
+        try:
+            journal_of(self.path).unlink(missing_ok=True)
+            with replacing(self.path) as temporary, new_ledger(temporary):
+                pass
+        except (sqlite3.Error, OSError) as error:
+            raise InputError(f"cannot write {self.path}: {error}") from error
+
+    def _connect(self) -> None:
         try:
             # SQLite's default rollback journal, not WAL: cluster homes are on NFS.
             self._db = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None)
         except sqlite3.Error as error:
             raise InputError(f"cannot open {self.path}: {error}") from error
+        self._db.text_factory = parsing.decoded
+
+    def _check_opening(self) -> None:
         try:
-            self._check_format(create)
-        except MarginbenchError as error:
-            self.close()
-            raise InputError(str(error)) from error
+            with self._transaction() as db:
+                integrity.check_format(db, self.path)
+            if self._holds_lock:
+                with self._explaining_errors():
+                    integrity.check_write_version(self.path)
+                self._check_tables()
+        except DamagedLedgerError as damage:
+            self._repair(damage)
 
-    def close(self) -> None:
-        self._db.close()
+    def _check_tables(self) -> None:
+        if not self._checked:
+            with self._transaction() as db:
+                integrity.check_tables(db)
+            self._checked = True
 
-    def _check_format(self, create: bool) -> None:
-        with self._transaction(write=create) as db:
-            (version,) = db.execute("PRAGMA user_version").fetchone()
-            if version == 0 and create:
-                for statement in _SCHEMA:
-                    db.execute(statement)
-                db.execute("INSERT INTO sweep VALUES (?)", (uuid.uuid4().hex,))
-                db.execute(f"PRAGMA user_version = {FORMAT}")
-            elif version == 0:
-                raise LedgerError(f"{self.path} holds no sweep yet")
-            elif version != FORMAT:
-                raise LedgerError(f"{self.path} has format {version}, and this marginbench reads {FORMAT}: upgrade it")
+    def _repair(self, damage: DamagedLedgerError) -> None:
+        if not self._holds_lock:
+            raise damage
+        self.close()
+        try:
+            if not os.access(self.path, os.W_OK):
+                raise PermissionError("it is read-only")
+            account = repair(self.path, damage.cause)
+        except (sqlite3.Error, OSError) as error:
+            raise LedgerError(
+                f"{self.path} is damaged and cannot be repaired now: {error}. It is unchanged."
+            ) from error
+        self._connect()
+        self._say(account)
+
+    @contextmanager
+    def _explaining_errors(self, action: str = "read") -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, parsing.DamageError, UnicodeDecodeError) as error:
+            if not integrity.is_damage(error):
+                raise LedgerError(f"cannot {action} {self.path}: {error}") from error
+            cause = str(error) if isinstance(error, parsing.DamageError) else "it is cut short or partly overwritten"
+            raise DamagedLedgerError(self.path, cause) from error
 
     @contextmanager
     def _transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        try:
-            with self._db:
-                self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                yield self._db
-        except sqlite3.Error as error:
-            raise LedgerError(f"cannot {'write' if write else 'read'} {self.path}: {error}") from error
+        with self._explaining_errors("write" if write else "read"), self._db:
+            self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield self._db
 
     def plan(
         self,
@@ -129,35 +190,40 @@ class Ledger:
     ) -> list[str]:
         """Add a run's configurations to the sweep. Take out those that they replace, and return their ids."""
         with self._transaction(write=True) as db:
-            described = (_dump(config), yaml.safe_dump(dict(config), sort_keys=False), _dump(environment))
-            run = db.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?)", described).lastrowid
-            db.executemany("REPLACE INTO datasets VALUES (?, ?)", [(name, _dump(d)) for name, d in datasets.items()])
+            run = self._add_run(config, environment)
+            db.executemany("REPLACE INTO datasets VALUES (?, ?)", [(name, dump(d)) for name, d in datasets.items()])
             replaced = self._replaced(entries)
             db.executemany("DELETE FROM cells WHERE configuration = ?", [(id_,) for id_ in replaced])
             # If an earlier run had more repeats, keep those that it finished and drop the rest.
             db.executemany(
                 f"""DELETE FROM cells WHERE configuration = ?1 AND repeat IN
-                (SELECT repeat FROM cells WHERE configuration = ?1 AND repeat > ?2 AND {_UNANSWERED})""",
+                (SELECT repeat FROM cells WHERE configuration = ?1 AND repeat > ?2 AND {UNANSWERED})""",
                 [(entry.id, max(repeat for repeat, _ in entry.keys)) for entry in entries],
             )
             db.executemany(
                 """INSERT INTO configurations VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
-                SET run = excluded.run, content = excluded.content, entries = excluded.entries,
-                kernel_names = excluded.kernel_names""",
-                ((e.id, run, _dump(e.labels), e.content, _dump(e.entries), _dump(e.kernel_names)) for e in entries),
+                SET run = excluded.run, labels = excluded.labels, content = excluded.content,
+                entries = excluded.entries, kernel_names = excluded.kernel_names""",
+                ((e.id, run, dump(e.labels), e.content, dump(e.entries), dump(e.kernel_names)) for e in entries),
             )
+            # A stored key differs only if it is damaged, and its fold would then never get a row.
             db.executemany(
-                "INSERT OR IGNORE INTO cells VALUES (?, ?, ?, ?, NULL, NULL)",
+                """INSERT INTO cells VALUES (?, ?, ?, ?, NULL, NULL) ON CONFLICT (configuration, repeat, fold)
+                DO UPDATE SET key = excluded.key WHERE excluded.key NOT NULL AND excluded.key IS NOT key""",
                 ((e.id, repeat, fold, key) for e in entries for (repeat, fold), key in e.keys.items()),
             )
             # What an earlier run planned and never began is no longer wanted.
             db.execute(
                 f"""DELETE FROM configurations WHERE run != ?
-                AND id NOT IN (SELECT configuration FROM cells WHERE NOT {_UNANSWERED})""",
+                AND id NOT IN (SELECT configuration FROM cells WHERE NOT {UNANSWERED})""",
                 (run,),
             )
             db.execute("DELETE FROM cells WHERE configuration NOT IN (SELECT id FROM configurations)")
         return replaced
+
+    def _add_run(self, config: Mapping[str, Any], environment: Mapping[str, Any]) -> int | None:
+        described = (dump(config), yaml.safe_dump(dict(config), sort_keys=False), dump(environment))
+        return self._db.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?)", described).lastrowid
 
     def _replaced(self, entries: Sequence[Entry]) -> list[str]:
         """The stored configurations that were edited or renamed."""
@@ -179,7 +245,7 @@ class Ledger:
         with self._transaction(write=True) as db:
             db.executemany(
                 "UPDATE cells SET key = ?, selected = ?, note = ? WHERE configuration = ? AND repeat = ? AND fold = ?",
-                ((c.key, _dump(c.selected), c.note, c.configuration, c.repeat, c.fold) for c in choices),
+                ((c.key, dump(c.selected), c.note, c.configuration, c.repeat, c.fold) for c in choices),
             )
 
     def record(self, records: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
@@ -189,17 +255,41 @@ class Ledger:
             db.executemany(
                 """INSERT INTO results SELECT NULL, ?1, ?2
                 WHERE ?2 IS NOT (SELECT record FROM results WHERE key = ?1 ORDER BY id DESC LIMIT 1)""",
-                ((key, _dump(data)) for key, data in records),
+                ((key, dump(data)) for key, data in records),
             )
 
     def latest(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """The latest record of every key, shown in the tables or not."""
+        last = ""
+        try:
+            for last, record in self._latest_after(""):
+                yield last, record
+        except DamagedLedgerError as damage:
+            self._repair(damage)
+            yield from self._latest_after(last)
+
+    def _latest_after(self, start: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The latest records in the order of their keys, from the key after ``start``."""
+        self._check_tables()
         with self._transaction() as db:
-            found = db.execute("SELECT key, record, max(id) FROM results GROUP BY key").fetchall()
-        return ((key, json.loads(record)) for key, record, _ in found)
+            found = db.execute("SELECT key, record, max(id) FROM results GROUP BY key ORDER BY key").fetchall()
+            kernel_counts = dict(
+                db.execute(
+                    """SELECT key, json_array_length(kernel_names) FROM configurations
+                    JOIN cells ON configuration = id"""
+                )
+            )
+        with self._explaining_errors():
+            for key, text, _ in found:
+                if not parsing.is_key(key):
+                    raise parsing.DamageError("a result's key cannot be read")
+                if key > start:
+                    parsing.check_weights(record := parsing.record(text), kernel_counts.get(key))
+                    yield key, record
 
     def origin(self, prefix: str) -> tuple[dict[str, Any], Choice]:
         """The config that planned the fold-solve whose key starts so, and its place in that grid."""
+        self._check_tables()
         with self._transaction() as db:
             found = db.execute(
                 """SELECT yaml, configuration, repeat, fold, key, selected FROM cells
@@ -218,36 +308,64 @@ class Ledger:
         )
 
     def results(self, configurations: Collection[str] | None = None) -> Results:
+        """The current results. Reading only some configurations is quick, and checks only the rows that it reads."""
+        if configurations is None:
+            self._check_tables()
         only = "" if configurations is None else "WHERE configurations.id IN (SELECT value FROM json_each(?))"
-        wanted = () if configurations is None else (_dump(list(configurations)),)
+        wanted = () if configurations is None else (dump(list(configurations)),)
         # Fetched whole and parsed afterwards, so that a reader holds up the driver for as short a time as it can.
         with self._transaction() as db:
-            (sweep_id,) = db.execute("SELECT id FROM sweep").fetchone()
-            latest_run = db.execute("SELECT config, environment FROM runs ORDER BY id DESC").fetchone()
-            config, environment = latest_run or ("{}", "{}")
-            datasets = db.execute("SELECT name, description FROM datasets").fetchall()
+            sweep_id = parsing.sweep_id(db.execute("SELECT * FROM sweep"))
+            config, environment = self._latest_run()
+            datasets = db.execute("SELECT * FROM datasets").fetchall()
             planned = db.execute(
-                f"""SELECT id, labels, kernel_names, (SELECT count(*) FROM cells WHERE configuration = id)
+                f"""SELECT (SELECT count(*) FROM cells WHERE configuration = id), *
                 FROM configurations {only} ORDER BY rowid""",
                 wanted,
             ).fetchall()
             cells = db.execute(
                 f"""SELECT configuration, repeat, fold, cells.key, selected, note, record FROM configurations
-                JOIN cells ON configuration = configurations.id JOIN results ON results.id = {_LATEST}
+                JOIN cells ON configuration = configurations.id
+                JOIN results ON results.id = {_LATEST} AND +results.key = cells.key
                 {only} ORDER BY configurations.rowid, repeat, fold""",
                 wanted,
             ).fetchall()
-        labels = {id_: {"configuration": id_, **with_added_axes(json.loads(text))} for id_, text, _, _ in planned}
-        kernel_names = {id_: json.loads(names) for id_, _, names, _ in planned}
-        return Results(
-            folder=self.path.parent,
-            sweep_id=sweep_id,
-            config=json.loads(config),
-            environment=json.loads(environment),
-            datasets={name: json.loads(description) for name, description in datasets},
-            configurations=configurations_frame({**labels[id_], "planned": count} for id_, _, _, count in planned),
-            rows=rows_frame(_row(labels[id_], kernel_names[id_], cell) for id_, *cell in cells),
-        )
+        with self._explaining_errors():
+            labels, kernel_names = {}, {}
+            for _, id_, *columns in planned:
+                stored, kernel_names[id_] = parsing.configuration((id_, *columns))
+                labels[id_] = {"configuration": id_, **with_added_axes(stored)}
+            return Results(
+                folder=self.path.parent,
+                sweep_id=sweep_id,
+                config=config,
+                environment=environment,
+                datasets={row[0]: parsing.dataset(row) for row in datasets},
+                configurations=configurations_frame({**labels[id_], "planned": count} for count, id_, *_ in planned),
+                rows=rows_frame(_row(labels[id_], kernel_names[id_], cell) for id_, *cell in cells),
+            )
+
+    def _latest_run(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        row = self._db.execute("SELECT * FROM runs ORDER BY id DESC LIMIT 1").fetchone()
+        return parsing.run(row) if row else ({}, {})
+
+    def copy_to(self, folder: Path) -> None:
+        """Copy the whole ledger into another folder, as of one moment."""
+        with self._explaining_errors("copy"), closing(sqlite3.connect(folder / FILE)) as copy:
+            self._db.backup(copy)
+
+    def detach(self) -> None:
+        """Make a copied ledger a sweep of its own, whose report replaces none of the original's outputs.
+
+        MLflow finds a sweep's runs by its id, so the copy gets another. It is published only on request, and writes a
+        study's page into its own folder.
+        """
+        with self._transaction(write=True) as db:
+            db.execute("UPDATE sweep SET id = ?", (new_sweep_id(),))
+            config, environment = self._latest_run()
+            if config:
+                tracking = {**config["tracking"], "enabled": False}
+                self._add_run({**config, "tracking": tracking, "study_output": None}, environment)
 
 
 def read_results(folder: Path, *, configurations: Collection[str] | None = None) -> Results:
@@ -256,18 +374,22 @@ def read_results(folder: Path, *, configurations: Collection[str] | None = None)
         return ledger.results(configurations)
 
 
+def repair_if_damaged(folder: Path, say: Callable[[str], None]) -> None:
+    """Check all that any command reads from the ledger, and repair it if need be. The caller must hold the lock."""
+    with closing(Ledger(folder, create=True, say=say)) as ledger:
+        for _ in ledger.latest():
+            pass
+
+
 def _row(labels: Mapping[str, Any], kernel_names: list[str], cell: Sequence[Any]) -> dict[str, Any]:
     repeat, fold, key, selected, note, record = cell
-    row = {**json.loads(record), **labels, "repeat": repeat, "fold": fold, "key": key}
+    parsing.check_weights(measures := parsing.record(record), len(kernel_names))
+    row = {**measures, **labels, "repeat": repeat, "fold": fold, "key": key}
     if note:
         row["message"] = "; ".join(filter(None, (row.get("message"), note)))
     if selected:
-        row["selected"] = json.loads(selected)
+        row["selected"] = parsing.selected(selected)
         row.update(row["selected"])
     if row.get("kernel_weights"):
         row["kernel_weights"] = dict(zip(kernel_names, row["kernel_weights"], strict=True))
     return row
-
-
-def _dump(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"))

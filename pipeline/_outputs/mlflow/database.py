@@ -48,8 +48,8 @@ def artifact_folder(path: Path) -> Path:
 def check_schema(uri: str) -> bool:
     """Refuse a database that has other tables than the installed MLflow's. Returns False if it has no store yet.
 
-    Call this before MLflow opens the database. MLflow migrates any database that lacks one of its tables, and the MLflow
-    that made it then cannot open it. This only reads.
+    Call this before MLflow opens the database. MLflow migrates any database that lacks one of its tables, and the
+    MLflow that made it then cannot open it. This only reads.
     """
     from alembic.migration import MigrationContext
     from alembic.script import ScriptDirectory

@@ -1,0 +1,187 @@
+"""Parsing the rows of the ledger's tables, and refusing those that marginbench cannot have written.
+
+Reading and repair use the same functions, so a repair removes exactly what a reader would refuse.
+"""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import lru_cache, wraps
+from itertools import chain
+from typing import Any, ParamSpec, TypeGuard, TypeVar
+
+import yaml
+
+from marginbench._store.columns import COLUMNS
+from marginbench._store.schema import dump
+from marginbench.tasks._families._base.solution import Status
+from marginbench.tasks._families.mkl.family import KERNEL_WEIGHTS
+from marginbench.tasks._worker.measures import ACCURACY, CONFUSION, FINISHED, HAS_MODEL, STATUS, TRACE
+
+Row = Sequence[Any]
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_NUMBERS = {int, float}
+_LARGEST_INTEGER = 2**63 - 1  # that a column of the results can hold
+_STATUSES = {status.value for status in Status}
+_REQUIRED_LABELS = {"dataset", "formulation", "family"}
+_DESCRIPTION = {"digest": str, "rows": int, "features": int, "class_names": list, "source": str}
+
+
+class DamageError(Exception):
+    """Part of a ledger is not as it was written. The message says which part."""
+
+
+def decoded(stored: bytes) -> str | bytes:
+    """A connection's ``text_factory``. Text that is not UTF-8 stays bytes, so that only its own row is refused."""
+    try:
+        return stored.decode()
+    except UnicodeDecodeError:
+        return stored
+
+
+def _parser(part: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Makes a function raise ``DamageError`` where a value is malformed, is missing or has the wrong type."""
+
+    def decorate(parse: Callable[P, T]) -> Callable[P, T]:
+        @wraps(parse)
+        def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+            try:
+                return parse(*args, **kwargs)
+            except (ValueError, TypeError, KeyError, OverflowError, RecursionError, yaml.YAMLError) as error:
+                raise DamageError(f"{part} cannot be read") from error
+
+        return checked
+
+    return decorate
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise ValueError
+
+
+def _loaded(text: object, kind: type[T]) -> T:
+    if not isinstance(text, str) or not isinstance(value := json.loads(text), kind):
+        raise TypeError
+    return value
+
+
+def is_key(value: object) -> TypeGuard[str]:
+    """Whether a value can be a result's key or a configuration's id."""
+    return isinstance(value, str) and value.isascii() and value.isprintable() and value != ""
+
+
+def _columns(text: object) -> dict[str, Any]:
+    """A JSON object whose values fit the columns of the results that they are named after."""
+    values = _loaded(text, dict)
+    for name in _whole_numbers(tuple(values), tuple(map(type, values.values()))):
+        _require(abs(values[name]) <= _LARGEST_INTEGER and values[name] % 1 == 0)
+    return values
+
+
+@lru_cache(maxsize=1024)  # a sweep's records come in a few shapes, so each shape is checked once
+def _whole_numbers(names: tuple[str, ...], types: tuple[type, ...]) -> list[str]:
+    """Check the types of the values with these names, and return the names of those that must be whole numbers."""
+    present = {name: kind for name, kind in zip(names, types, strict=True) if kind is not type(None)}
+    for name in present.keys() & COLUMNS.keys():
+        _require(present[name] in (_NUMBERS if COLUMNS[name] in _NUMBERS else {COLUMNS[name]}))
+    return [name for name in present if COLUMNS.get(name) is int]
+
+
+def _check_matrix(rows: list[list[Any]], types: set[type], least_width: int) -> None:
+    (width,) = set(map(len, rows))
+    _require(width >= least_width and set(map(type, chain.from_iterable(rows))) <= types)
+
+
+@_parser("a result")
+def record(text: object) -> dict[str, Any]:
+    """A fold-solve's measures. Those of a later version, which this one does not know, are accepted."""
+    measures = _columns(text)
+    if None in measures.values():
+        measures = {name: value for name, value in measures.items() if value is not None}
+    _require(measures[STATUS.name] in _STATUSES)
+    _require(ACCURACY.name in measures or not measures.get(HAS_MODEL.name))
+    _require(set(map(type, measures.get(KERNEL_WEIGHTS.name, ()))) <= _NUMBERS)
+    if confusion := measures.get(CONFUSION.name):
+        _require(all(true >= 0 and predicted >= 0 and count > 0 for true, predicted, count in confusion))
+        _check_matrix(confusion, {int}, 3)
+    if trace := measures.get(TRACE.name):
+        _check_matrix(trace, _NUMBERS, 2)
+    if FINISHED.name in measures:
+        datetime.fromisoformat(measures[FINISHED.name])
+    return measures
+
+
+def check_weights(measures: dict[str, Any], kernel_count: int | None) -> None:
+    """Check a record against the number of kernels of its configuration, which is None if it has no configuration."""
+    weights = measures.get(KERNEL_WEIGHTS.name)
+    if weights and kernel_count not in (None, len(weights)):
+        raise DamageError("a result's kernel weights do not match its kernels")
+
+
+@_parser("the sweep's id")
+def sweep_id(rows: Iterable[Row]) -> str:
+    ((id_,),) = rows
+    _require(re.fullmatch("[0-9a-f]{32}", id_))
+    return id_
+
+
+@_parser("a run's config")
+def run(row: Row) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A run's config, with keys as JSON has them, and its environment. The config's two copies must agree."""
+    _, as_json, as_yaml, described = row
+    config, environment = _loaded(as_json, dict), _loaded(described, dict)
+    _require(isinstance(as_yaml, str) and dump(_yaml(as_yaml)) == dump(config))
+    _require(isinstance(environment.get("versions", {}), dict))
+    return config, environment
+
+
+def _yaml(text: str) -> Any:
+    # The C parser is ten times as fast. It may be missing, and it refuses the surrogates of an undecodable file name.
+    with suppress(AttributeError, yaml.YAMLError):
+        return yaml.load(text, yaml.CSafeLoader)
+    return yaml.safe_load(text)
+
+
+@_parser("a dataset's description")
+def dataset(row: Row) -> dict[str, Any]:
+    name, text = row
+    description = _loaded(text, dict)
+    _require(isinstance(name, str) and all(isinstance(description[key], kind) for key, kind in _DESCRIPTION.items()))
+    _require(isinstance(description.get("notes", []), list))
+    return description
+
+
+@_parser("a configuration")
+def configuration(row: Row) -> tuple[dict[str, Any], list[str]]:
+    """A configuration's labels, and the names of its kernels."""
+    id_, run_id, labelled, content, entries, kernels = row
+    labels, kernel_names = _columns(labelled), _loaded(kernels, list)
+    _loaded(entries, dict)
+    _require(is_key(id_) and isinstance(run_id, int) and isinstance(content, str))
+    _require(all(labels[name] for name in _REQUIRED_LABELS) and all(isinstance(name, str) for name in kernel_names))
+    return labels, kernel_names
+
+
+@_parser("a fold's selected settings")
+def selected(text: object) -> dict[str, Any]:
+    return _columns(text)
+
+
+@_parser("a configuration's list of folds")
+def check_cells(rows: Iterable[Row]) -> None:
+    """Check all the cells of one configuration, in the table's order. Each repeat has the same folds, from 0."""
+    folds, choices = defaultdict(list), set()
+    for _, repeat, fold, key, choice, note in rows:
+        _require((key is None or is_key(key)) and type(fold) is int and not isinstance(note, bytes | int | float))
+        folds[repeat].append(fold)
+        choices.add(choice)
+    (numbers,) = set(map(tuple, folds.values()))
+    _require(numbers == tuple(range(len(numbers))) and all(type(repeat) is int and repeat >= 0 for repeat in folds))
+    for choice in choices - {None}:
+        _columns(choice)
