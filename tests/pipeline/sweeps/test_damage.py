@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 from marginbench._store import ledger as ledger_module
+from marginbench._store.folder import locked
 from marginbench._store.ledger import DamagedLedgerError, Ledger, read_results, repair_if_damaged
 from marginbench._store.schema import SCHEMA, dump
 from marginbench.tasks._common.errors import InputError
@@ -97,8 +98,9 @@ def test_run_repairs_and_solves_only_what_was_lost(lab, running):
     lost = int(re.search(r"Results lost: (\d+)\.", ran.out + ran.err)[1])
     assert 0 < lost == len(lab.fits()) - 41 == 40 - second.count(b'"finished":')
     pd.testing.assert_frame_equal(lab.table()[["key", "accuracy"]], before)
-    copies = [(lab.folder / f"out/damaged/{number}/ledger.sqlite.damaged").read_bytes() for number in (1, 2)]
-    assert (b"CREATE TABLE" in copies[0], copies[1]) == (True, second)
+    copies = [lab.folder / f"out/damaged/{number}/ledger.sqlite.damaged" for number in (1, 2)]
+    assert execute(copies[0], "SELECT record FROM results WHERE id = 7") == [("{",)]
+    assert copies[1].read_bytes() == second
     assert len(lab.table(output="out/damaged/1")) == 40
 
 
@@ -318,8 +320,6 @@ def test_a_repair_that_fails_changes_nothing_and_can_be_made_later(path, monkeyp
 
 
 def test_report_does_not_repair_beside_a_driver(lab, path):
-    from marginbench._store.folder import locked
-
     zero_root(path, "results")
     with locked(path.parent):
         ran = lab("report", "out")
