@@ -23,6 +23,7 @@ from marginbench._run.cluster.connection import expected_memory
 from marginbench._run.resuming import kept_outcomes
 from marginbench._store.ledger import FILE, Ledger, read_results
 from marginbench._store.results import configurations_frame
+from marginbench._store.superseded import upgrade_notice
 
 _LONGEST_SECONDS = 1e12  # a wild forecast is cut to this, which timedelta can still hold
 
@@ -44,6 +45,8 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
     if (folder / FILE).is_file():
         measured = measured or folder
         with closing(Ledger(folder)) as ledger:
+            if notice := upgrade_notice(ledger, map(Configuration.entry, plan.configurations)):
+                terminal.say(notice)
             outcomes = kept_outcomes(
                 ledger.latest(), plan.settings.limits, lambda: expected_memory(plan.settings.cluster)
             )

@@ -19,6 +19,7 @@ from marginbench._run.resuming import FAILED
 from marginbench._store.folder import environment, locked, write_config
 from marginbench._store.ledger import Ledger
 from marginbench._store.results import Results
+from marginbench._store.superseded import keep_superseded, upgrade_notice
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 
 
@@ -40,8 +41,8 @@ def main(arguments: Sequence[str]) -> int:
 def _run(plan: Plan, cluster: Cluster, terminal: Terminal) -> int:
     settings, folder = plan.settings, plan.settings.output
     terminal.introduce(plan.datasets, plan.notes)
-    with locked(folder), closing(Ledger(folder, create=True)) as ledger, ExitStack() as stack:
-        _register(plan, ledger)
+    with locked(folder), closing(Ledger(folder, create=True, say=terminal.say)) as ledger, ExitStack() as stack:
+        _register(plan, ledger, terminal)
         publisher = stack.enter_context(Publisher(folder, settings.tracking)) if settings.tracking else None
         tally = _execute(plan, ledger, cluster, terminal, publisher)
         _conclude(plan, tally, write_outputs(folder, terminal), terminal)
@@ -53,9 +54,12 @@ def _run(plan: Plan, cluster: Cluster, terminal: Terminal) -> int:
     return 1 if any(tally.statuses[status] for status in FAILED) or not tally.models else 0
 
 
-def _register(plan: Plan, ledger: Ledger) -> None:
+def _register(plan: Plan, ledger: Ledger, terminal: Terminal) -> None:
     config = plan.settings.recorded_config()
     entries = [configuration.entry() for configuration in plan.configurations]
+    if notice := upgrade_notice(ledger, entries):
+        kept = shlex.quote(str(keep_superseded(plan.settings.output)))
+        terminal.say(f"{notice} To see them as they were: marginbench report {kept}")
     replaced = ledger.plan(entries, config=config, environment=environment(), datasets=plan.datasets)
     refit.withdraw(plan.settings.output, replaced)
     write_config(plan.settings.output, config)

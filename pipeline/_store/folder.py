@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from marginbench._store.files import replacing
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._worker.host import cpu_name
+from marginbench.tasks._worker.keys import declared_revisions
 from marginbench.tasks._worker.software import NUMERICAL_LIBRARIES, installed_software, installed_versions
 
 _PACKAGES = ("marginbench", *NUMERICAL_LIBRARIES, "dask", "distributed", "mlflow", "hydra-core", "pandas")
@@ -54,6 +55,7 @@ def environment() -> dict[str, Any]:
     software = installed_software()
     return {
         "versions": installed_versions(*_PACKAGES),
+        "revisions": declared_revisions(),
         "python": software.python,
         "blas": software.blas,
         "platform": f"{platform.system()} {platform.machine()}",

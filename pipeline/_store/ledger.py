@@ -243,6 +243,23 @@ class Ledger:
                 replaced.append(id_)
         return replaced
 
+    def environments(self) -> dict[int, dict[str, Any]]:
+        """The environment of each run that planned a configuration of the tables, by the run's id."""
+        self._check_tables()
+        with self._transaction() as db:
+            runs = db.execute("SELECT id, environment FROM runs WHERE id IN (SELECT run FROM configurations)")
+            return {run: json.loads(environment) for run, environment in runs}
+
+    def replaced_results(self, entries: Sequence[Entry]) -> dict[int, int]:
+        """How many results ``plan`` would take out of the tables, by the id of the run that planned them."""
+        with self._transaction() as db:
+            counts = db.execute(
+                f"""SELECT run, count(*) FROM configurations JOIN cells ON configuration = id
+                WHERE id IN (SELECT value FROM json_each(?)) AND NOT {UNANSWERED} GROUP BY run""",
+                (dump(self._replaced(entries)),),
+            )
+            return dict(counts)
+
     def choose(self, choices: Iterable[Choice]) -> None:
         with self._transaction(write=True) as db:
             db.executemany(

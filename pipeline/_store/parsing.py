@@ -137,7 +137,7 @@ def run(row: Row) -> tuple[dict[str, Any], dict[str, Any]]:
     _, as_json, as_yaml, described = row
     config, environment = _loaded(as_json, dict), _loaded(described, dict)
     _require(isinstance(as_yaml, str) and dump(_yaml(as_yaml)) == dump(config))
-    _require(isinstance(environment.get("versions", {}), dict))
+    _require(all(isinstance(environment.get(name, {}), dict) for name in ("versions", "revisions")))
     return config, environment
 
 

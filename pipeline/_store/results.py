@@ -23,8 +23,8 @@ class Results:
     Attributes:
         sweep_id: Drawn when the ledger was made, so it survives a move of the folder.
         config: The composed config of the latest run, as plain data.
-        environment: The latest driver's ``versions`` (package to version), ``python``, ``platform``, ``cpu``,
-            ``cores`` and ``memory_gb``.
+        environment: The latest driver's ``versions`` (package to version), ``revisions`` (of our own code),
+            ``python``, ``blas``, ``platform``, ``cpu``, ``cores`` and ``memory_gb``.
         datasets: By name: ``digest``, ``rows``, ``features``, ``class_names``, ``class_counts``, ``source``, ``notes``.
         configurations: One row for each planned configuration, in grid order: ``configuration``, the LABELS (a
             selected axis is empty) and ``planned``, its number of fold-solves.

@@ -7,9 +7,12 @@ from typing import Any
 
 import yaml
 
+from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._data import preparation
 from marginbench.tasks._families._base.axes import Stage
 from marginbench.tasks._families._base.formulation import Formulation, Method
 from marginbench.tasks._families.registry import ADDED_AXES, FAMILIES, without_new_defaults
+from marginbench.tasks._kernels import fitted
 from marginbench.tasks._released import format_1
 
 _LENGTH = 20  # hexadecimal digits
@@ -35,6 +38,13 @@ def added_values(method: Method, stage: Stage) -> Mapping[str, Any]:
     """The method's value of each added axis of the stage that is off its default."""
     values = without_new_defaults({**method.settings, "family": method.formulation.family})
     return {axis.name: values[axis.name] for axis in ADDED_AXES if axis.stage is stage and axis.name in values}
+
+
+def declared_revisions() -> dict[str, int]:
+    """The revision of each shipped formulation and family, of fold preparation and of the kernels."""
+    formulations = {name: entry["revision"] for name, entry in catalog("formulations").items()}
+    families = {name: family.revision for name, family in FAMILIES.items()}
+    return {**formulations, **families, "preparation": preparation.REVISION, "kernels": fitted.REVISION}
 
 
 def formulation_identity(formulation: Formulation) -> str:

@@ -46,7 +46,7 @@ def _thinned_trace(solution: Solution[Any, Any]) -> list[list[float]] | None:
     """[seconds, gap] at evenly spaced iterations."""
     trace = solution.trace
     steps = np.unique(np.linspace(0, len(trace) - 1, min(len(trace), _TRACE_POINTS)).round())
-    return [[float(value) for value in trace[int(step)]] for step in steps] or None
+    return [[float(seconds), float(gap)] for seconds, gap, *_ in (trace[int(step)] for step in steps)] or None
 
 
 def _component_count(built: BuiltProblem[Any]) -> int | None:

@@ -8,10 +8,14 @@ from unittest.mock import patch
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
 from marginbench._plan.plan import make_plan
+from marginbench._run.execution import Tally
 from marginbench.tasks._common.catalog import catalog, locate
 from marginbench.tasks._data import preparation
 from marginbench.tasks._families.registry import FAMILIES
 from marginbench.tasks._kernels import fitted
+from marginbench.tasks._worker.keys import declared_revisions
+
+revisions = declared_revisions
 
 
 def planned(*arguments):
@@ -42,13 +46,6 @@ def planned_digest(*arguments):
     return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()
 
 
-def revisions():
-    """The declared revisions: of each shipped formulation and family, of fold preparation and of the kernels."""
-    formulations = {name: entry["revision"] for name, entry in catalog("formulations").items()}
-    families = {name: family.revision for name, family in FAMILIES.items()}
-    return {**formulations, **families, "preparation": preparation.REVISION, "kernels": fitted.REVISION}
-
-
 @contextmanager
 def declaring(wanted):
     """Make this process declare the ``wanted`` revisions, which are named as in ``revisions()``."""
@@ -68,6 +65,11 @@ def declaring(wanted):
 def without_drawing():
     """A context in which commands write no report.html and no figures, which take most of their time."""
     return patch("marginbench._outputs.html.build.write_report")
+
+
+def without_solving():
+    """A context in which ``run`` plans and writes its tables, but starts no cluster."""
+    return patch("marginbench._cli.run.execute", return_value=Tally())
 
 
 def forget_targets():

@@ -108,6 +108,20 @@ def test_a_resume_solves_nothing(working_copy, at_released_revisions, release, c
             assert (working_copy / "sweep" / name).read_bytes() == (release / "sweep" / name).read_bytes()
 
 
+def test_an_upgrade_says_what_it_solves_again_and_keeps_the_earlier_tables(moved_copy, release, command, internals):
+    released = read_table(release / "sweep" / "results.csv")
+    notice = f"since {(released['formulation'] == 'robust_ipm').sum()} of this folder's results were made"
+    assert notice in command("plan", "infeasible.yaml")
+    assert not (moved_copy / "sweep" / "superseded").exists()
+    with internals.without_drawing(), internals.without_solving():
+        assert notice in command("run", "infeasible.yaml", "tracking.enabled=false", status=1)
+        assert "revised" not in command("run", "infeasible.yaml", "tracking.enabled=false", status=1)
+        assert "robust_ipm" not in set(read_table(moved_copy / "sweep" / "results.csv")["formulation"])
+        (kept,) = (moved_copy / "sweep" / "superseded").iterdir()
+        command("report", str(kept))
+    assert read_table(kept / "results.csv")[released.columns].equals(released)
+
+
 def test_rerun_gives_the_stored_accuracy(working_copy, release, command, internals, released_revisions):
     """One row of each formulation in select.yaml, and one from the earlier run with sizes.
 

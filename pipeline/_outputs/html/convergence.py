@@ -60,7 +60,7 @@ def _draw_solve(panel: Axes, row: Mapping[Any, Any], look: Mapping[str, Any]) ->
 def _points(row: Mapping[Any, Any]) -> Iterator[dict[str, Any]]:
     """The solve's points as they were recorded, with those that a logarithmic axis cannot show."""
     labels = {name: row[name] for name in _LABELS}
-    for seconds, gap in row["trace"]:
+    for seconds, gap, *_ in row["trace"]:
         yield {**labels, "source": "self-reported", "seconds": seconds, "gap": gap}
     if pd.notna(row["gap"]):
         yield {**labels, "source": "certified", "seconds": row["solve_seconds"], "gap": row["gap"]}
@@ -68,7 +68,7 @@ def _points(row: Mapping[Any, Any]) -> Iterator[dict[str, Any]]:
 
 def _drawable(trace: list[list[float]]) -> Floats:
     """A trace's (seconds, absolute gap) pairs, without the zero and non-finite gaps that a log axis cannot show."""
-    points = np.abs(np.array(trace, dtype=float))
+    points = np.abs(np.array(trace, dtype=float))[:, :2]
     return points[np.isfinite(points[:, 1]) & (points[:, 1] > 0)]
 
 

@@ -82,7 +82,7 @@ def _hardware(results: Results) -> Table:
 
 
 def _versions(results: Results) -> Table:
-    machine = {name: value for name, value in results.environment.items() if name != "versions"}
+    machine = {name: value for name, value in results.environment.items() if name not in ("versions", "revisions")}
     facts = {**machine, **results.environment.get("versions", {})}
     rows = [{"driver": text(name), "value": text(value)} for name, value in facts.items()]
     return Table(
