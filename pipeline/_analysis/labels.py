@@ -29,8 +29,7 @@ def group_numbers(frame: pd.DataFrame, names: Sequence[str]) -> pd.Series:
 
 def label_aware(frame: pd.DataFrame) -> pd.Series:
     """Whether each row was scored by a rule that looks at the true label, so that its accuracy is only a bound."""
-    rules = {name: axis.label_aware for name, axis in AXES.items() if axis.label_aware}
-    return frame[list(rules)].isin(rules).any(axis=1)
+    return frame[list(AXES)].isin({name: axis.label_aware for name, axis in AXES.items()}).any(axis=1)
 
 
 def varying(frame: pd.DataFrame, names: Iterable[str] = LABELS) -> list[str]:

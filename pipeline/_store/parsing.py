@@ -18,7 +18,6 @@ import yaml
 from marginbench._store.columns import COLUMNS
 from marginbench._store.schema import dump
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._families.mkl.family import KERNEL_WEIGHTS
 from marginbench.tasks._worker.measures import ACCURACY, CONFUSION, FINISHED, HAS_MODEL, STATUS, TRACE
 
 Row = Sequence[Any]
@@ -106,7 +105,7 @@ def record(text: object) -> dict[str, Any]:
         measures = {name: value for name, value in measures.items() if value is not None}
     _require(measures[STATUS.name] in _STATUSES)
     _require(ACCURACY.name in measures or not measures.get(HAS_MODEL.name))
-    _require(set(map(type, measures.get(KERNEL_WEIGHTS.name, ()))) <= _NUMBERS)
+    _require(set(map(type, measures.get("kernel_weights", ()))) <= _NUMBERS)
     if confusion := measures.get(CONFUSION.name):
         _require(all(true >= 0 and predicted >= 0 and count > 0 for true, predicted, count in confusion))
         _check_matrix(confusion, {int}, 3)
@@ -119,7 +118,7 @@ def record(text: object) -> dict[str, Any]:
 
 def check_weights(measures: dict[str, Any], kernel_count: int | None) -> None:
     """Check a record against the number of kernels of its configuration, which is None if it has no configuration."""
-    weights = measures.get(KERNEL_WEIGHTS.name)
+    weights = measures.get("kernel_weights")
     if weights and kernel_count not in (None, len(weights)):
         raise DamageError("a result's kernel weights do not match its kernels")
 
