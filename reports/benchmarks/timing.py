@@ -29,7 +29,7 @@ from marginbench.tasks._worker.variables import ONE_THREAD
 HERE = Path(__file__).resolve().parent
 SWEEP = HERE / "timing.yaml"
 MARGINBENCH = (sys.executable, "-m", "marginbench")
-PLAIN, OTHER_WAYS = "plain", ("sweep", "rerun")
+PLAIN, AGAIN, OTHER_WAYS = "plain", "plain, again", ("sweep", "rerun")
 TIME_TOLERANCE, EXPONENT_TOLERANCE = 0.15, 0.05
 
 
@@ -46,14 +46,14 @@ def one_round(jobs: dict[str, Job], folder: Path, order: random.Random) -> Itera
             raise SystemExit(f"{method(row)} at size {row['size']} ended {row['status']}")
         (job_file := folder / "job.pkl").write_bytes(pickle.dumps(jobs[row["key"]]))
         printed = dict(re.findall(r"(?m)^(\w+): (.*)$", output(*MARGINBENCH, "rerun", folder, row["key"])))
-        plain = output(sys.executable, HERE / "timing_plain.py", job_file, **ONE_THREAD)
-        times = {"sweep": row["solve_seconds"], "rerun": float(printed["solve_seconds"]), PLAIN: float(plain)}
+        plain, again = map(float, output(sys.executable, HERE / "timing_plain.py", job_file, **ONE_THREAD).split())
+        times = {"sweep": row["solve_seconds"], "rerun": float(printed["solve_seconds"]), PLAIN: plain, AGAIN: again}
         print(method(row), row["size"], times, file=sys.stderr, flush=True)
         yield {"method": method(row), "size": row["size"], **times}
 
 
 def page(measured: pd.DataFrame, rounds: int) -> str:
-    ways = [PLAIN, *OTHER_WAYS]
+    ways = [PLAIN, *OTHER_WAYS, AGAIN]
     targets, details = [], []
     for name, own in measured.groupby("method"):
         by_size = own.groupby("size")[ways]
@@ -81,7 +81,9 @@ def page(measured: pd.DataFrame, rounds: int) -> str:
             "garbage collector left alone.",
             "## Times",
             f"Each is the least CPU time of {rounds} rounds, since other load on the machine only ever adds time. "
-            "The last column shows that noise: how far a median lies above its least time, at most.",
+            "The last column shows that noise: how far a median lies above its least time, at most. A solve that is "
+            "made again in the same process reuses memory that the first had to get from the system, which a sweep "
+            "never does.",
             table(["method", "examples", *ways, "noise"], details),
         ]
     )

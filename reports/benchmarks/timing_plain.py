@@ -1,6 +1,6 @@
-"""One solve as a user's script would make it, with nothing done to the process. Prints its CPU seconds.
+"""One solve as a user's script would make it, with nothing done to the process, and then the same again.
 
-Its argument is a file with a pickled job.
+Its argument is a file with a pickled job, and it prints the CPU seconds of both solves.
 """
 
 import pickle
@@ -21,4 +21,4 @@ def solve_seconds(job: Job) -> float:
 if __name__ == "__main__":
     wanted = pickle.loads(Path(sys.argv[1]).read_bytes())
     solve_seconds(warm_up_job(wanted.method))
-    print(solve_seconds(wanted))
+    print(solve_seconds(wanted), solve_seconds(wanted))
