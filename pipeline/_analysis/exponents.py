@@ -46,12 +46,12 @@ _LEFT_OUT = {
 }
 _FIRST = ("formulation", "axis", "exponent", "ci_low", "ci_high", "points", "published", "solver", "dataset", "measure")
 _FIT = ("r_squared", "sizes", "smallest", "largest", "tail_exponent", "standard_error", "freedom", "rough", "notes")
-_COLUMNS = (*_FIRST, *_FIT, *(name for name in SERIES_LABELS if name not in _FIRST), "series")
+_COLUMNS = (*_FIRST, *_FIT, *(name for name in SERIES_LABELS if name not in _FIRST), "series", "timing_method")
 _TYPES = {
     **dict.fromkeys(_COLUMNS, "float64"),
     **{name: DTYPES[LABELS[name]] for name in SERIES_LABELS},
     **dict.fromkeys(("points", "sizes", "smallest", "largest"), "Int64"),
-    **dict.fromkeys(("measure", "notes", "series"), "object"),
+    **dict.fromkeys(("measure", "notes", "series", "timing_method"), "object"),
     "rough": "bool",
 }
 
@@ -141,6 +141,7 @@ def _fit(rows: pd.DataFrame, planned: pd.DataFrame, measure: str, latest: Setups
     sizes, values = used["size"].to_numpy(dtype=float), used[measure].to_numpy(dtype=float)
     distinct = np.unique(sizes)
     fit: dict[str, Any] = {"points": len(used), "sizes": len(distinct), "rough": True}
+    fit["timing_method"] = listing(sorted(used["timing_method"].dropna().unique()))
     if measure == "solve_seconds":
         fit["published"] = PUBLISHED.get(planned["formulation"].iloc[0], {}).get(planned["axis"].iloc[0])
     family = planned["family"].iloc[0]

@@ -1,8 +1,11 @@
 """A row for each configuration: its folds' outcomes, and each measure aggregated as it is declared."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
+from marginbench._analysis.labels import listing
 from marginbench._analysis.setups import timing_notes
 from marginbench._analysis.statistics import corrected_margin
 from marginbench._store.results import Results
@@ -40,6 +43,16 @@ def summarize(results: Results) -> pd.DataFrame:
     )
     summary["timing_note"] = timing_notes(rows)
     return summary.reset_index()
+
+
+def outdated_warnings(results: Results) -> Iterator[str]:
+    """A sentence on the results that an upgrade has put out of date, if the tables hold any."""
+    rows = results.rows
+    if len(names := rows.loc[rows["configuration"].isin(results.outdated), "formulation"].unique()):
+        yield (
+            f"Results of {listing(names)} are from before an upgrade that revised their code, and may differ now. "
+            "Running their sweep again brings them up to date."
+        )
 
 
 def _counts(rows: pd.DataFrame, models: pd.DataFrame) -> pd.DataFrame:

@@ -33,16 +33,17 @@ def main(arguments: Sequence[str]) -> int:
     with closing(Ledger(given.folder)) as ledger:
         config, place = ledger.origin(given.key)
     plan = make_plan(parse_settings(Composed(data={**defaults(), **config, "tracking": {"enabled": False}})))
-    configuration = next((c for c in plan.configurations if c.id == place.configuration), None)
+    configuration = next((c for c in plan.configurations if place.configuration in (c.id, c.supersedes)), None)
     if configuration is None:
         raise InputError("the recorded config no longer leads to this fold-solve; run the sweep again first")
     fold = Fold(repeat=place.repeat, index=place.fold)
     # Where no candidate could be chosen, the failure lies in the inner solves.
-    unchosen = place.selected not in configuration.choices
+    selected = {name: value for name, value in place.selected.items() if name in configuration.choices[0]}
+    unchosen = selected not in configuration.choices
     job = (
         configuration.inner_jobs(fold, 0)[0]
         if unchosen
-        else configuration.job(fold, configuration.choices.index(place.selected))
+        else configuration.job(fold, configuration.choices.index(selected))
     )
     terminal.say(f"{terminal.name(configuration.labels)}, repeat {place.repeat}, fold {place.fold}")
     if job.key != place.key and not unchosen:

@@ -61,7 +61,9 @@ def _register(plan: Plan, ledger: Ledger, terminal: Terminal) -> None:
         kept = shlex.quote(str(keep_superseded(plan.settings.output)))
         terminal.say(f"{notice} To see them as they were: marginbench report {kept}")
     replaced = ledger.plan(entries, config=config, environment=environment(), datasets=plan.datasets)
-    refit.withdraw(plan.settings.output, replaced)
+    if reason := refit.objection(plan.settings.output, replaced):
+        refit.withdraw(plan.settings.output)
+        terminal.say(f"The folder's model.pkl is withdrawn: {reason}. refit=true makes a new one.")
     write_config(plan.settings.output, config)
 
 

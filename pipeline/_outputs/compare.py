@@ -17,6 +17,7 @@ from marginbench._analysis.changes import (
     setups_of_both,
 )
 from marginbench._analysis.labels import listing, text
+from marginbench._analysis.summary import outdated_warnings
 from marginbench._outputs.console import print_table
 from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
@@ -78,6 +79,7 @@ def _setup_differences(before: Results, after: Results, pairs: pd.DataFrame) -> 
     if unlike := [f"{name} {old} -> {new}" for name, (old, new) in first.differences(second).items()]:
         yield f"the sweeps were not timed alike, so times may differ with the same code: {'; '.join(unlike)}."
     for results, setups in ((before, first), (after, second)):
+        yield from (f"{text(results.folder)}: {sentence}" for sentence in outdated_warnings(results))
         if setups.mixture:
             yield f"{text(results.folder)} has {setups.mixture}."
     old, new = (own.environment.get("versions", {}) for own in (before, after))

@@ -14,7 +14,7 @@ from marginbench._analysis import cells
 from marginbench._analysis.exponents import fit_exponents, series_names
 from marginbench._analysis.labels import DATA_LABELS, group_numbers, groups, method, settings, text, varying
 from marginbench._analysis.setups import timing_warnings
-from marginbench._analysis.summary import summarize
+from marginbench._analysis.summary import outdated_warnings, summarize
 from marginbench._store.results import Results
 
 _MOST_ROWS = 60
@@ -31,7 +31,7 @@ def print_results(results: Results, console: Console) -> None:
     exponents = exponents[exponents["measure"] == "solve_seconds"]
     if len(exponents):
         _print_exponents(exponents, console)
-    for sentence in timing_warnings(results.rows):
+    for sentence in (*outdated_warnings(results), *timing_warnings(results.rows)):
         console.print(Text(sentence))
 
 

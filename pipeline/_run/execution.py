@@ -60,8 +60,6 @@ def execute(plan: Plan, ledger: Ledger, cluster: Cluster, display: Display, befo
     """Give every fold-solve of the plan an outcome: inner folds, then outer ones, the refit and timed solves."""
     run = _Execution(plan, ledger, cluster, display)
     configurations = plan.configurations
-    if refit.withdraw_if_label_aware(plan.settings.output):
-        display.say("The folder's model is withdrawn: it was chosen by a rule that looks at the true label.")
     run.stage("choosing", _inner_work(configurations))
     untimed = [configuration for configuration in configurations if not configuration.timed]
     models = run.stage("solving", run.outer_work(untimed))

@@ -21,21 +21,20 @@ def is_saved(plan: Plan, job: Job) -> bool:
     return index.is_file() and (folder / "model.pkl").is_file() and _key(job).encode() in index.read_bytes()
 
 
-def withdraw(folder: Path, configurations: Collection[str] | None = None) -> None:
-    """Stop offering the folder's model as the sweep's; with ``configurations``, only if it came from one of them."""
-    index = folder / "model.json"
-    if index.is_file() and (
-        configurations is None or json.loads(index.read_bytes())["configuration"] in configurations
-    ):
-        index.unlink()
+def withdraw(folder: Path) -> None:
+    """Stop offering the folder's model as the sweep's."""
+    (folder / "model.json").unlink(missing_ok=True)
 
 
-def withdraw_if_label_aware(folder: Path) -> bool:
-    """Withdraw a model that release 0.1.0 chose by a rule that looks at the true label, and return whether it did."""
+def objection(folder: Path, replaced: Collection[str] = ()) -> str | None:
+    """Why the folder's model is not to be offered as the sweep's, if it has one. ``replaced`` has configurations."""
     index = folder / "model.json"
-    if found := index.is_file() and bool(label_blind_defaults(json.loads(index.read_bytes())["settings"])):
-        index.unlink()
-    return found
+    if not index.is_file():
+        return None
+    about = json.loads(index.read_bytes())
+    if label_blind_defaults(about["settings"]):  # as release 0.1.0 allowed
+        return "it was chosen by a rule that looks at the true label"
+    return "its configuration has left the tables" if about["configuration"] in replaced else None
 
 
 def save(plan: Plan, configuration: Configuration, job: Job, model: bytes, *, selected: Mapping[str, Any]) -> None:

@@ -22,6 +22,7 @@ from marginbench._store.columns import with_added_axes
 from marginbench._store.files import replacing
 from marginbench._store.repair import repair
 from marginbench._store.results import Results, configurations_frame, rows_frame
+from marginbench._store.revisions import parts_used, revised_since
 from marginbench._store.schema import FILE, UNANSWERED, dump, journal_of, new_ledger, new_sweep_id
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 
@@ -228,37 +229,44 @@ class Ledger:
         return self._db.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?)", described).lastrowid
 
     def _replaced(self, entries: Sequence[Entry]) -> list[str]:
-        """The stored configurations that were edited or renamed."""
+        """The stored configurations that were edited or renamed, or whose code these run in a new revision."""
         content_by_id = {entry.id: entry.content for entry in entries}
         contents, superseded = set(content_by_id.values()), {entry.supersedes for entry in entries}
         parts = {name: content for entry in entries for name, content in entry.entries.items()}
+        earlier = self._before_upgrade()
+        used = {name for entry in entries for name in parts_used(entry.labels)} if earlier else set()
         replaced = []
         for id_, content, stored in self._db.execute("SELECT id, content, entries FROM configurations"):
             if id_ in content_by_id:
                 stale = content_by_id[id_] != content
             else:
                 edited = any(parts.get(name, old) != old for name, old in json.loads(stored).items())
-                stale = edited or content in contents or id_ in superseded
+                stale = edited or content in contents or id_ in superseded or bool(used & earlier.get(id_, set()))
             if stale:
                 replaced.append(id_)
         return replaced
 
-    def environments(self) -> dict[int, dict[str, Any]]:
-        """The environment of each run that planned a configuration of the tables, by the run's id."""
+    def _before_upgrade(self) -> dict[str, set[str]]:
+        """Each configuration that was planned under other revisions, with the revised parts that it rests on."""
+        runs = self._db.execute("SELECT * FROM runs WHERE id IN (SELECT run FROM configurations)").fetchall()
+        revised = {run[0]: names for run in runs if (names := revised_since(parsing.run(run)[1]))}
+        stored = self._db.execute(
+            "SELECT * FROM configurations WHERE run IN (SELECT value FROM json_each(?))", (dump(list(revised)),)
+        )
+        return {row[0]: revised[row[1]] & parts_used(parsing.configuration(row)[0]) for row in stored}
+
+    def replaced_after_upgrade(self, entries: Iterable[Entry]) -> tuple[int, set[str]]:
+        """How many results from before an upgrade ``plan`` would take out, and the revised parts that they rest on."""
         self._check_tables()
         with self._transaction() as db:
-            runs = db.execute("SELECT id, environment FROM runs WHERE id IN (SELECT run FROM configurations)")
-            return {run: json.loads(environment) for run, environment in runs}
-
-    def replaced_results(self, entries: Sequence[Entry]) -> dict[int, int]:
-        """How many results ``plan`` would take out of the tables, by the id of the run that planned them."""
-        with self._transaction() as db:
-            counts = db.execute(
-                f"""SELECT run, count(*) FROM configurations JOIN cells ON configuration = id
-                WHERE id IN (SELECT value FROM json_each(?)) AND NOT {UNANSWERED} GROUP BY run""",
-                (dump(self._replaced(entries)),),
-            )
-            return dict(counts)
+            earlier = self._before_upgrade()
+            replaced = earlier.keys() & self._replaced(list(entries)) if earlier else set()
+            (count,) = db.execute(
+                f"""SELECT count(*) FROM cells
+                WHERE configuration IN (SELECT value FROM json_each(?)) AND NOT {UNANSWERED}""",
+                (dump(list(replaced)),),
+            ).fetchone()
+        return count, {name for id_ in replaced for name in earlier[id_]}
 
     def choose(self, choices: Iterable[Choice]) -> None:
         with self._transaction(write=True) as db:
@@ -337,6 +345,7 @@ class Ledger:
             sweep_id = parsing.sweep_id(db.execute("SELECT * FROM sweep"))
             config, environment = self._latest_run()
             datasets = db.execute("SELECT * FROM datasets").fetchall()
+            earlier = self._before_upgrade() if configurations is None else {}
             planned = db.execute(
                 f"""SELECT (SELECT count(*) FROM cells WHERE configuration = id), *
                 FROM configurations {only} ORDER BY rowid""",
@@ -362,6 +371,7 @@ class Ledger:
                 datasets={row[0]: parsing.dataset(row) for row in datasets},
                 configurations=configurations_frame({**labels[id_], "planned": count} for count, id_, *_ in planned),
                 rows=rows_frame(_row(labels[id_], kernel_names[id_], cell) for id_, *cell in cells),
+                outdated={id_ for id_, parts in earlier.items() if parts},
             )
 
     def _latest_run(self) -> tuple[dict[str, Any], dict[str, Any]]:

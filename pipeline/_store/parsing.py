@@ -17,6 +17,7 @@ import yaml
 
 from marginbench._store.columns import COLUMNS
 from marginbench._store.schema import dump
+from marginbench.tasks._families._base.measure import LARGEST_INTEGER
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.measures import ACCURACY, CONFUSION, FINISHED, HAS_MODEL, STATUS, TRACE
 
@@ -25,7 +26,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _NUMBERS = {int, float}
-_LARGEST_INTEGER = 2**63 - 1  # that a column of the results can hold
 _STATUSES = {status.value for status in Status}
 _REQUIRED_LABELS = {"dataset", "formulation", "family"}
 _DESCRIPTION = {"digest": str, "rows": int, "features": int, "class_names": list, "source": str}
@@ -79,7 +79,7 @@ def _columns(text: object) -> dict[str, Any]:
     """A JSON object whose values fit the columns of the results that they are named after."""
     values = _loaded(text, dict)
     for name in _whole_numbers(tuple(values), tuple(map(type, values.values()))):
-        _require(abs(values[name]) <= _LARGEST_INTEGER and values[name] % 1 == 0)
+        _require(abs(values[name]) <= LARGEST_INTEGER and values[name] % 1 == 0)
     return values
 
 

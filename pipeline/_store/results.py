@@ -1,7 +1,7 @@
 """A sweep's current results, read from its ledger: the input of every table, report and MLflow run."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -30,6 +30,7 @@ class Results:
             selected axis is empty) and ``planned``, its number of fold-solves.
         rows: One row for each fold-solve that has an outcome, with the COLUMNS. ``has_model`` says which gave a
             model.
+        outdated: The configurations whose results came from an earlier revision of our code.
     """
 
     folder: Path
@@ -39,6 +40,7 @@ class Results:
     datasets: Mapping[str, Mapping[str, Any]]
     configurations: pd.DataFrame
     rows: pd.DataFrame
+    outdated: Collection[str] = ()
 
 
 def rows_frame(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:

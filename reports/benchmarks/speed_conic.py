@@ -22,7 +22,8 @@ MKL_BASELINES = (
 METHOD = (
     "Every CVXPY formulation of the problem runs once on every conic solver, and is stopped when its time in the "
     f"solver passes {BUDGET_FACTOR} times the best so far. The fastest is then timed again like the tuned solver. The "
-    "target is the geometric mean of the ratios. A whole call adds CVXPY's building and the certificate."
+    "target is the geometric mean of the ratios. The whole calls of those two add CVXPY's building and the "
+    "certificate; a baseline that was stopped may have the shorter whole call."
 )
 
 Problem = tuple[str, int, int]  # the dataset, its rows, and the number of components or kernels
@@ -48,7 +49,7 @@ def _section(
     *,
     target: int,
 ) -> BenchmarkSection:
-    rows, ratios, whole_ratios, winners, trials = [], [], [], [], {}
+    rows, ratios, winners, trials = [], [], [], {}
     for problem in problems:
         data = f"{problem[0]}, {problem[1]:,} rows"
         trials[data] = _try_each(case, formulations, problem)
@@ -56,13 +57,11 @@ def _section(
         fastest = min(certified, key=lambda baseline: certified[baseline].seconds)
         ours, theirs = measure(case, *problem, tuned), measure(case, *problem, *fastest)
         ratios.append(theirs.seconds / ours.seconds if ours.status == "solved" else float("nan"))
-        whole_ratios.append(theirs.extra["whole"] / ours.extra["whole"])
         winners.append(_name(fastest))
         wholes = f"{seconds(ours.extra['whole'])} and {seconds(theirs.extra['whole'])}"
         rows.append([data, cell(ours), winners[-1], cell(theirs), f"{ratios[-1]:,.0f}x", wholes])
     ratio = geometric_mean(ratios)
     work = f"`{tuned}` against {' or '.join(dict.fromkeys(winners))}"
-    measured = f"{ratio:,.0f}x ({geometric_mean(whole_ratios):,.0f}x for whole calls)"
     every = [[_name(baseline), *(cell(own[baseline]) for own in trials.values())] for baseline in trials[data]]
     parts = [
         f"## {tuned} against the fastest CVXPY formulation",
@@ -70,7 +69,7 @@ def _section(
         table(["data", f"`{tuned}`", "fastest baseline", "its time", "ratio", "whole calls"], rows),
         table(["baseline", *trials], every),
     ]
-    return BenchmarkSection([(work, f"{target}x", measured, ratio >= target)], "\n\n".join(parts))
+    return BenchmarkSection([(work, f"{target}x", f"{ratio:,.0f}x", ratio >= target)], "\n\n".join(parts))
 
 
 def _try_each(

@@ -108,18 +108,34 @@ def test_a_resume_solves_nothing(working_copy, at_released_revisions, release, c
             assert (working_copy / "sweep" / name).read_bytes() == (release / "sweep" / name).read_bytes()
 
 
-def test_an_upgrade_says_what_it_solves_again_and_keeps_the_earlier_tables(moved_copy, release, command, internals):
-    released = read_table(release / "sweep" / "results.csv")
-    notice = f"since {(released['formulation'] == 'robust_ipm').sum()} of this folder's results were made"
-    assert notice in command("plan", "infeasible.yaml")
-    assert not (moved_copy / "sweep" / "superseded").exists()
+def test_an_upgrade_mixes_no_revisions_and_keeps_the_earlier_tables(moved_copy, release, command, internals):
+    released, folder = read_table(release / "sweep" / "results.csv"), moved_copy / "sweep"
+    robust = released["family"] == "robust"
+    notice = (
+        f"{robust.sum()} results from before an upgrade leave the tables, since our code for them was revised (robust)"
+    )
+    other_formulation = ("infeasible.yaml", "formulations=[msvm_primal]", "tracking.enabled=false")
+    assert notice in command("plan", *other_formulation)
+    assert not (folder / "superseded").exists()
     with internals.without_drawing(), internals.without_solving():
-        assert notice in command("run", "infeasible.yaml", "tracking.enabled=false", status=1)
-        assert "revised" not in command("run", "infeasible.yaml", "tracking.enabled=false", status=1)
-        assert "robust_ipm" not in set(read_table(moved_copy / "sweep" / "results.csv")["formulation"])
-        (kept,) = (moved_copy / "sweep" / "superseded").iterdir()
+        output = " ".join(command("run", *other_formulation, status=1).split())
+        assert notice in output
+        assert re.search("Results of [^.]*mkl_newton[^.]* are from before an upgrade", output)
+        assert "leave the tables" not in command("run", *other_formulation, status=1)
+        assert set(read_table(folder / "results.csv")["key"]) == set(released.loc[~robust, "key"])
+        (kept,) = (folder / "superseded").iterdir()
         command("report", str(kept))
     assert read_table(kept / "results.csv")[released.columns].equals(released)
+    assert set(read_table(kept / "exponents.csv")["timing_method"]) == {1}
+    for name in ("model.pkl", "model.json", "model_code/my_methods.py"):
+        assert (kept / name).read_bytes() == (release / "sweep" / name).read_bytes()
+
+
+def test_an_edit_is_not_put_down_to_a_revision(moved_copy, command):
+    with (moved_copy / "my_methods.py").open("a") as file:
+        file.write("EDITED = True\n")
+    output = command("plan", "sizes.yaml", "formulations=[{name:centroids,_target_:my_methods.Centroids,power:1}]")
+    assert "from before an upgrade leave the tables. " in output
 
 
 def test_rerun_gives_the_stored_accuracy(working_copy, release, command, internals, released_revisions):

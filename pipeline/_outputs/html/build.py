@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from marginbench._analysis.summary import summarize
+from marginbench._analysis.summary import outdated_warnings, summarize
 from marginbench._outputs.html.accuracy import accuracy_section
 from marginbench._outputs.html.blocks import Plot, Section, Table
 from marginbench._outputs.html.failures import failure_table, shown_failures
@@ -55,7 +55,11 @@ def write_report(results: Results) -> Path:
     )
     page = templates.get_template("report.html.jinja").render(
         name=folder.resolve().name,
-        findings=[*progress(summary), *(line for section in sections for line in section.findings)],
+        findings=[
+            *progress(summary),
+            *outdated_warnings(results),
+            *(line for section in sections for line in section.findings),
+        ],
         sections=sections,
         images=images,
         failures=shown_failures(failures),

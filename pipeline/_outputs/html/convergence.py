@@ -45,7 +45,7 @@ def convergence_plot(rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
 
 
 def _line_name(row: Mapping[Any, Any]) -> str:
-    return f"{method(row)}, self-reported" + ("" if pd.notna(row["gap"]) else " and uncertified")
+    return f"{method(row)}, self-reported" + ("" if pd.notna(row["gap"]) else f" ({row['status']})")
 
 
 def _draw_solve(panel: Axes, row: Mapping[Any, Any], look: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """The report's section on scaling: log-log plots and tables of exponents."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,8 +32,13 @@ def scaling_section(results: Results, palette: Palette) -> Section:
         if plot := scaling_plot(results, exponents, palette, measure):
             section.blocks.append(plot)
         if chosen.any():
-            section.blocks.append(exponent_table(exponents[chosen], name))
+            table = exponent_table(exponents[chosen], name)
+            section.blocks.append(replace(table, caption=table.caption + _timing_caption(results)))
     return section
+
+
+def _timing_caption(results: Results) -> str:
+    return timing_caption(results.rows[results.rows["axis"].notna()])
 
 
 def _findings(exponents: pd.DataFrame) -> Iterator[str]:
@@ -111,7 +117,7 @@ def scaling_plot(
         "points are left out of the fit. At the top edge, an arrow marks a size that timed out or ran out of memory, "
         "and a cross one that failed otherwise."
     )
-    caption += timing_caption(results.rows[results.rows["axis"].notna()])
+    caption += _timing_caption(results)
     caption += only_first(MOST_PANELS, len(every), "panels") + only_first(MOST_LINES, fits["line"].nunique(), "lines")
     return Plot(name=f"scaling_{measure}", caption=caption, figure=figure)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from marginbench._analysis.labels import listing
 from marginbench._analysis.setups import timing_warnings
-from marginbench._analysis.summary import summarize
+from marginbench._analysis.summary import outdated_warnings, summarize
 from marginbench._outputs.html.blocks import Plot, Section, Table, as_markdown
 from marginbench._outputs.html.provenance import progress
 from marginbench._outputs.html.style import plotting, save
@@ -22,7 +22,7 @@ def write_document(
 ) -> Table | None:
     """Write the page, with its figures under ``figures`` beside it, and return its first table."""
     parts = [f"# {title}", "The latest command on this sweep's folder:", f"    {command(results.config)}"]
-    parts.append(as_markdown(progress(summarize(results))[0]))
+    parts.append(as_markdown(" ".join([progress(summarize(results))[0], *outdated_warnings(results)])))
     tables = []
     with plotting():
         for section in sections(results):

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import Any, Generic, TypeVar
 
 SourceT = TypeVar("SourceT")
+LARGEST_INTEGER = 2**63 - 1  # that a column of the results can hold
 
 
 class Aggregate(Enum):
@@ -58,6 +59,8 @@ class Measure(Generic[SourceT]):
     def value(self, source: SourceT) -> Any:
         """The measure as a plain Python value, or None."""
         value = self.compute(source) if self.compute else getattr(source, self.name)
+        if self.type is int and value is not None and abs(value) > LARGEST_INTEGER:
+            raise OverflowError(f"{self.name} is {value}, which is too large to record")
         return None if value is None else self.type(value)
 
     @property

@@ -77,12 +77,14 @@ def test_a_solvers_own_gaps_are_marked_and_stand_beside_the_certified_one(sweep,
     rows["trace"], rows["gap"], rows["solve_seconds"] = [[[0.1, 0.5], [0.2, 1e-7]]], 0.2, 0.25
     with plotting():
         (plot,) = convergence_plot(rows, Palette(rows["formulation"]))
-        (uncertified,) = convergence_plot(rows.assign(gap=float("nan")), Palette(rows["formulation"]))
+        (uncertified,) = convergence_plot(
+            rows.assign(gap=float("nan"), status="uncertified"), Palette(rows["formulation"])
+        )
     stars = [line.get_xydata().tolist() for line in plot.figure.axes[0].lines if line.get_marker() == "*"]
     assert stars == [[[0.25, 0.2]]]
     assert [[words.get_text() for words in own.figure.legends[0].texts] for own in (plot, uncertified)] == [
         ["robust_ipm, self-reported", "certified gap"],
-        ["robust_ipm, self-reported and uncertified", "certified gap"],
+        ["robust_ipm, self-reported (uncertified)", "certified gap"],
     ]
     assert plot.points[["source", "seconds", "gap"]].to_numpy().tolist() == [
         ["self-reported", 0.1, 0.5],

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -98,7 +99,9 @@ def unsettle():
 def in_this_process():
     import joblib
 
-    assert set(joblib.Parallel(n_jobs=2)(joblib.delayed(os.getpid)() for _ in range(4))) == {os.getpid()}
+    for backend in (None, "loky"):
+        pids = joblib.Parallel(n_jobs=2, backend=backend)(joblib.delayed(os.getpid)() for _ in range(4))
+        assert set(pids) == {os.getpid()}
 
 
 BURN = "import time\nwhile time.process_time() < 0.3: pass"
@@ -149,6 +152,10 @@ def zero_model(problem):
 
     weights = np.zeros((problem.n_classes, problem.features.shape[1]))
     return Solution(model=RobustModel(weights=weights, intercept=np.zeros(problem.n_classes)))
+
+
+def boastful(problem):
+    return replace(zero_model(problem), iterations=10**30)
 
 
 def picky(problem, least):

@@ -93,6 +93,13 @@ def test_the_driver_takes_only_answers_that_name_their_jobs(lab, running, monkey
     assert (len(forged), lab.table()["status"].tolist()) == (1, ["uncertified"] * 2)
 
 
+def test_a_value_that_no_column_can_hold_is_an_error_and_not_damage(lab, running):
+    solver = {"_target_": "specimens.boastful", "family": "robust"}
+    ran = lab("run", lab.sweep(formulations=[solver], cluster=running))
+    assert (ran.status, "damaged" in ran.err) == (1, False)
+    assert lab.table()["message"].str.contains("too large to record").tolist() == [True] * 2
+
+
 def test_rows_record_their_workers_software_and_a_difference_is_named_once(lab, running, monkeypatch):
     sweep = lab.sweep(formulations=["msvm_primal"], solver=["scs", "clarabel"], n_components=3, cluster=running)
     assert "not like the driver" not in lab("run", sweep).out
