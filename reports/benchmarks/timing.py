@@ -31,6 +31,9 @@ SWEEP = HERE / "timing.yaml"
 MARGINBENCH = (sys.executable, "-m", "marginbench")
 PLAIN, AGAIN, OTHER_WAYS = "plain", "plain, again", ("sweep", "rerun")
 TIME_TOLERANCE, EXPONENT_TOLERANCE = 0.15, 0.05
+# A virtual machine gives free memory back to its host after a few seconds, and touching it is then far slower. So after
+# a large solve there is a pause, or the next process would gain from the memory that this one has just freed.
+LARGE_MB, PAUSE_SECONDS = 1000, 4
 
 
 def output(*command: object, **variables: str) -> str:
@@ -46,6 +49,7 @@ def one_round(jobs: dict[str, Job], folder: Path, order: random.Random) -> Itera
             raise SystemExit(f"{method(row)} at size {row['size']} ended {row['status']}")
         (job_file := folder / "job.pkl").write_bytes(pickle.dumps(jobs[row["key"]]))
         printed = dict(re.findall(r"(?m)^(\w+): (.*)$", output(*MARGINBENCH, "rerun", folder, row["key"])))
+        time.sleep(PAUSE_SECONDS if row["peak_mb"] > LARGE_MB else 0)
         plain, again = map(float, output(sys.executable, HERE / "timing_plain.py", job_file, **ONE_THREAD).split())
         times = {"sweep": row["solve_seconds"], "rerun": float(printed["solve_seconds"]), PLAIN: plain, AGAIN: again}
         print(method(row), row["size"], times, file=sys.stderr, flush=True)
@@ -91,7 +95,7 @@ def page(measured: pd.DataFrame, rounds: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=12)
     rounds, start, order = parser.parse_args().rounds, time.monotonic(), random.Random(0)
     (sweep,) = compose([str(SWEEP)])
     planned = (own.job(fold) for own in make_plan(parse_settings(sweep)).configurations for fold in own.folds)

@@ -8,7 +8,9 @@ import ctypes
 import gc
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
 
 import joblib
 import numba
@@ -21,6 +23,7 @@ _GLIBC = _LIBC if hasattr(_LIBC, "malloc_trim") else None
 # at which that adaptation ends, by their numbers in malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _ALLOCATOR_SETTINGS = {_M_MMAP_THRESHOLD: 32 * 2**20, _M_TRIM_THRESHOLD: 64 * 2**20}
+_MADV_NOHUGEPAGE = 15  # from mman.h
 _GC_THRESHOLDS = gc.get_threshold()
 
 
@@ -72,3 +75,26 @@ def release_memory(*, only_recent: bool = False) -> None:
     gc.collect(1 if only_recent else 2)
     if _GLIBC:
         _GLIBC.malloc_trim(0)
+        _forget_huge_pages(_GLIBC)
+
+
+def _forget_huge_pages(glibc: ctypes.CDLL) -> None:
+    """Withdraw the requests for huge pages that earlier arrays made for the heap.
+
+    NumPy asks for them for each large array, and the request outlasts the array. Small arrays that later take its place
+    would then cost fewer page faults than in a new process.
+    """
+    if (start := _heap_start()) is not None:
+        glibc.sbrk.restype = ctypes.c_size_t
+        length = glibc.sbrk(ctypes.c_ssize_t(0)) - start
+        glibc.madvise(ctypes.c_size_t(start), ctypes.c_size_t(length), _MADV_NOHUGEPAGE)
+
+
+@cache
+def _heap_start() -> int | None:
+    """The heap's first address. None unless the system gives huge pages only on request, as no request matters then."""
+    with suppress(OSError):
+        if "[madvise]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
+            lines = Path("/proc/self/maps").read_bytes().splitlines()
+            return next((int(line.partition(b"-")[0], 16) for line in lines if line.endswith(b"[heap]")), None)
+    return None
