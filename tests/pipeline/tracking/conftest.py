@@ -13,6 +13,7 @@ from forking import preloaded
 from marginbench._config.tracking import resolve_uri
 from marginbench._outputs.mlflow import database, lifeline
 from marginbench._store.ledger import Entry, Ledger
+from marginbench.tasks._worker.keys import declared_revisions
 
 EXPERIMENT = "margins"
 PUBLISH_OFTEN = """
@@ -48,8 +49,9 @@ class Sweep:
         self.entries.update({entry.id: entry for entry in entries})
         about = {"digest": "ab" * 16, "rows": 178, "features": 13, "class_names": ["a", "b", "c"], "source": "UCI"}
         datasets = {entry.labels["dataset"]: about for entry in entries}
+        environment = {"versions": {"numpy": "2.1"}, "revisions": declared_revisions()}
         with closing(Ledger(self.folder)) as ledger:
-            ledger.plan(entries, config={}, environment={"versions": {"numpy": "2.1"}}, datasets=datasets)
+            ledger.plan(entries, config={}, environment=environment, datasets=datasets)
 
     def record(self, name, accuracies=(0.7, 0.8, 0.9), **measures):
         """Record a configuration's first folds. An accuracy of None is a timeout."""
