@@ -55,7 +55,8 @@ class Setups:
 def latest_setup(rows: pd.DataFrame) -> Setups:
     """The setup of the time that was taken last. In a sweep with several, the times of all the others are marked."""
     timed = _timed(rows)
-    return Setups.of(timed.loc[timed["finished"].fillna("").sort_values(kind="stable").index[-1:]])
+    finished = timed["finished"].fillna("")
+    return Setups.of(timed[finished == finished.max()].tail(1))
 
 
 def timing_notes(rows: pd.DataFrame) -> pd.Series:

@@ -9,7 +9,7 @@ from marginbench._cli.stores import tracking_of
 from marginbench._outputs.mlflow.publisher import Publisher
 from marginbench._outputs.terminal import Terminal
 from marginbench._outputs.write import write_outputs
-from marginbench._run import refit
+from marginbench._store import model
 from marginbench._store.folder import BusyError, locked
 from marginbench._store.ledger import ledger_path, read_results, repair_if_damaged
 
@@ -39,8 +39,8 @@ def main(arguments: Sequence[str]) -> int:
             tracking = None
         publisher = stack.enter_context(Publisher(given.folder, tracking)) if tracking else None
         write_outputs(given.folder, terminal)
-        if reason := refit.objection(given.folder):
-            terminal.say(f"Do not use the folder's model.pkl: {reason}. A run with refit=true makes a new one.")
+        if reason := model.reason_not_to_use(given.folder):
+            terminal.say(f"Do not use the folder's {model.PICKLE}: {reason}. A run with refit=true makes a new one.")
         if publisher is None:
             return 0
         published = publisher.finish(progress=terminal.publishing)

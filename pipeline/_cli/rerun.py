@@ -37,8 +37,9 @@ def main(arguments: Sequence[str]) -> int:
     if configuration is None:
         raise InputError("the recorded config no longer leads to this fold-solve; run the sweep again first")
     fold = Fold(repeat=place.repeat, index=place.fold)
-    # Where no candidate could be chosen, the failure lies in the inner solves.
+    # Release 0.1.0 also recorded a choice of values that had no effect, which are no longer candidates.
     selected = {name: value for name, value in place.selected.items() if name in configuration.choices[0]}
+    # Where no candidate could be chosen, the failure lies in the inner solves.
     unchosen = selected not in configuration.choices
     job = (
         configuration.inner_jobs(fold, 0)[0]

@@ -12,10 +12,10 @@ from marginbench._outputs.tables import write_tables
 from marginbench._outputs.terminal import Terminal
 from marginbench._outputs.write import write_outputs
 from marginbench._plan.plan import Plan, make_plans
-from marginbench._run import refit
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.execution import Tally, execute
 from marginbench._run.resuming import FAILED
+from marginbench._store import model
 from marginbench._store.folder import environment, locked, write_config
 from marginbench._store.ledger import Ledger
 from marginbench._store.results import Results
@@ -61,9 +61,9 @@ def _register(plan: Plan, ledger: Ledger, terminal: Terminal) -> None:
         kept = shlex.quote(str(keep_superseded(plan.settings.output)))
         terminal.say(f"{notice} To see them as they were: marginbench report {kept}")
     replaced = ledger.plan(entries, config=config, environment=environment(), datasets=plan.datasets)
-    if reason := refit.objection(plan.settings.output, replaced):
-        refit.withdraw(plan.settings.output)
-        terminal.say(f"The folder's model.pkl is withdrawn: {reason}. refit=true makes a new one.")
+    if reason := model.reason_not_to_use(plan.settings.output, replaced):
+        model.withdraw(plan.settings.output)
+        terminal.say(f"The folder's {model.PICKLE} is withdrawn: {reason}. refit=true makes a new one.")
     write_config(plan.settings.output, config)
 
 

@@ -17,6 +17,7 @@ from marginbench._run.cluster.backlog import Backlog, kind
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.cluster.dispatch import Answered, Dispatcher, SweepInputs
 from marginbench._run.resuming import Outcome, kept_outcomes
+from marginbench._store import model
 from marginbench._store.ledger import Ledger
 from marginbench.tasks._families._base.axes import SOLVER
 from marginbench.tasks._families._base.solution import Status
@@ -129,7 +130,7 @@ class _Execution:
         backlog = Backlog([job], {kind(job): _guess_seconds(best)})
         ((_, answer),) = [pair for answered in self._dispatcher(backlog) for pair in answered]
         if answer.refitted is None:
-            refit.withdraw(self._plan.settings.output)
+            model.withdraw(self._plan.settings.output)
             self._display.say(f"The refit gave no model: {answer.status}: {answer.message}")
             self.statuses[Status.ERROR] += 1
         else:

@@ -44,14 +44,14 @@ def create_tables(db: sqlite3.Connection) -> None:
 
 
 @contextmanager
-def new_ledger(path: Path, sweep_id: str | None = None) -> Iterator[sqlite3.Connection]:
+def new_ledger(path: Path) -> Iterator[sqlite3.Connection]:
     """Write a ledger at a temporary path, in one transaction. It is on the disk when the block ends."""
     path.unlink(missing_ok=True)
     with closing(sqlite3.connect(path, isolation_level=None)) as db, db:
         db.execute("PRAGMA journal_mode = MEMORY")  # an unfinished file is discarded whole
         db.execute("BEGIN")
         create_tables(db)
-        db.execute("INSERT INTO sweep VALUES (?)", (sweep_id or new_sweep_id(),))
+        db.execute("INSERT INTO sweep VALUES (?)", (new_sweep_id(),))
         yield db
 
 

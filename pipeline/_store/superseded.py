@@ -1,14 +1,12 @@
 """Keeping a folder's results, as a sweep's folder of their own, before new solves replace them."""
 
-import shutil
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
+from marginbench._store import model
 from marginbench._store.files import numbered_folder
 from marginbench._store.ledger import Entry, Ledger
-
-_MODEL_FILES = ("model.pkl", "model.json", "model_code")
 
 
 def upgrade_notice(ledger: Ledger, entries: Iterable[Entry]) -> str | None:
@@ -29,6 +27,5 @@ def keep_superseded(folder: Path) -> Path:
         ledger.copy_to(draft)
         with closing(Ledger(draft)) as copy:
             copy.detach()
-        for path in filter(Path.exists, (folder / name for name in _MODEL_FILES)):
-            (shutil.copytree if path.is_dir() else shutil.copyfile)(path, draft / path.name)
+        model.copy(folder, draft)
     return kept

@@ -1,6 +1,5 @@
 """The refitted model of a sweep, as an MLflow pyfunc model."""
 
-import json
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
@@ -11,7 +10,7 @@ from mlflow.entities import LoggedModelOutput
 from mlflow.models import Model
 
 from marginbench import __version__
-from marginbench.tasks._families.registry import label_blind_defaults
+from marginbench._store.model import PICKLE, description, reason_not_to_use
 from marginbench.tasks._worker import refitted
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ def publish_model(store: "Store", run_id: str, folder: Path, sweep_id: str) -> s
     client = store.client
     run = client.get_run(run_id)
     shown = run.data.tags.get(_URI_TAG)
-    if (about := _description(folder)) is None:
+    if (about := description(folder)) is None or reason_not_to_use(folder):
         if shown:
             client.delete_tag(run_id, _URI_TAG)
         return None
@@ -38,14 +37,6 @@ def publish_model(store: "Store", run_id: str, folder: Path, sweep_id: str) -> s
             client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
         store.tag(run_id, {_URI_TAG: uri})
     return uri
-
-
-def _description(folder: Path) -> dict[str, Any] | None:
-    """``model.json``. None without a model, or if release 0.1.0 chose it by a rule that looks at the true label."""
-    if not ((folder / "model.pkl").is_file() and (folder / "model.json").is_file()):
-        return None
-    about = json.loads((folder / "model.json").read_text(encoding="utf-8"))
-    return None if label_blind_defaults(about.get("settings", {})) else about
 
 
 def _find(store: "Store", tags: dict[str, str]) -> str | None:
@@ -67,7 +58,7 @@ def _log(store: "Store", run_id: str, folder: Path, about: dict[str, Any], tags:
         mlflow.pyfunc.save_model(
             str(saved),
             loader_module=refitted.__name__,
-            data_path=str(folder / "model.pkl"),
+            data_path=str(folder / PICKLE),
             code_paths=[str(folder / path) for path in about["code"]] or None,
             pip_requirements=[f"marginbench=={__version__}", *(f"{name}=={version(name)}" for name in _REQUIRED)],
             mlflow_model=Model(run_id=run_id),

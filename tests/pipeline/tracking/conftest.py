@@ -285,7 +285,7 @@ def refit():
         )
         (folder / "model.pkl").write_bytes(b"csign_rule\nRule\n(tR.")  # the pickle of sign_rule.Rule()
         about = {"configuration": "c0", "key": key, "feature_names": ["x", "y"], "code": ["code/sign_rule.py"]}
-        (folder / "model.json").write_text(json.dumps(about))
+        (folder / "model.json").write_text(json.dumps({**about, "settings": {}}))
 
     return write
 

@@ -1,0 +1,57 @@
+"""The files of a folder's refitted model: the pickle, its description, and any code of the user's that it needs."""
+
+import json
+import shutil
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from marginbench._store.files import replacing
+from marginbench.tasks._families.registry import label_blind_defaults
+
+PICKLE, _DESCRIPTION, _CODE = "model.pkl", "model.json", "model_code"
+
+
+def save(folder: Path, pickled: bytes, about: Mapping[str, Any], sources: Mapping[str, bytes]) -> None:
+    """Replace the folder's model. ``sources`` holds the user's Python files, by their relative paths."""
+    # The description is removed first and written last, so that it never describes another model.
+    withdraw(folder)
+    shutil.rmtree(folder / _CODE, ignore_errors=True)
+    code = sorted({f"{_CODE}/{name.partition('/')[0]}" for name in sources})
+    files = {f"{_CODE}/{name}": source for name, source in sources.items()}
+    files |= {PICKLE: pickled, _DESCRIPTION: json.dumps({**about, "code": code}, indent=2).encode()}
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(folder / name) as temporary:
+            temporary.write_bytes(content)
+
+
+def withdraw(folder: Path) -> None:
+    """Stop offering the folder's model as the sweep's. The pickle stays."""
+    (folder / _DESCRIPTION).unlink(missing_ok=True)
+
+
+def description(folder: Path) -> dict[str, Any] | None:
+    """What ``save`` was told about the folder's model. None if there is no model, or its description is unreadable."""
+    try:
+        return json.loads((folder / _DESCRIPTION).read_bytes()) if (folder / PICKLE).is_file() else None
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def reason_not_to_use(folder: Path, replaced: Collection[str] = ()) -> str | None:
+    """Why the folder's model must not be used, or None if it is sound or missing.
+
+    ``replaced`` holds the ids of the configurations that have just left the tables.
+    """
+    if (about := description(folder)) is None:
+        return None
+    if label_blind_defaults(about["settings"]):  # as release 0.1.0 allowed
+        return "it was chosen by a rule that looks at the true label"
+    return "its configuration has left the tables" if about["configuration"] in replaced else None
+
+
+def copy(folder: Path, destination: Path) -> None:
+    """Copy whichever of the model's files the folder has."""
+    for path in filter(Path.exists, (folder / name for name in (PICKLE, _DESCRIPTION, _CODE))):
+        (shutil.copytree if path.is_dir() else shutil.copyfile)(path, destination / path.name)
