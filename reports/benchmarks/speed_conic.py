@@ -54,6 +54,8 @@ def _section(
         data = f"{problem[0]}, {problem[1]:,} rows"
         trials[data] = _try_each(case, formulations, problem)
         certified = {baseline: result for baseline, result in trials[data].items() if result.status == "solved"}
+        if not certified:
+            raise SystemExit(f"no baseline for {tuned} was certified on {data} within {FIRST_BUDGET} s")
         fastest = min(certified, key=lambda baseline: certified[baseline].seconds)
         ours, theirs = measure(case, *problem, tuned), measure(case, *problem, *fastest)
         ratios.append(theirs.seconds / ours.seconds if ours.status == "solved" else float("nan"))

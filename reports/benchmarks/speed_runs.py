@@ -1,10 +1,12 @@
 """Running one measurement of speed.md in a process of its own, and showing it."""
 
+import math
 import multiprocessing
+import signal
 import sys
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from page import seconds
@@ -22,15 +24,22 @@ class BenchmarkSection:
 
 
 def measure(case: Callable[..., Measured], *arguments: Any, **options: Any) -> Measured:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        try:
-            result = pool.submit(case, *arguments, **options).result()
-        except BrokenExecutor:
-            result = Measured(seconds=float("inf"), status="stopped")
-        except MarginbenchError as error:
-            result = Measured(seconds=float("inf"), status="failed", extra={"error": str(error)})
+    context = multiprocessing.get_context("spawn")
+    results = context.SimpleQueue()
+    process = context.Process(target=_run, args=(partial(case, *arguments, **options), results.put))
+    process.start()
+    process.join()  # a result is small enough to wait in the pipe
+    ending = "stopped" if process.exitcode == -signal.SIGPROF else "crashed"  # that signal enforces a budget
+    result = Measured(seconds=math.inf, status=ending) if results.empty() else results.get()
     print(case.__name__, *arguments, result, file=sys.stderr, flush=True)
     return result
+
+
+def _run(case: Callable[[], Measured], send: Callable[[Measured], None]) -> None:
+    try:
+        send(case())
+    except MarginbenchError as error:
+        send(Measured(seconds=math.inf, status="failed", extra={"error": str(error)}))
 
 
 def cell(result: Measured) -> str:
