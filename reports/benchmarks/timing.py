@@ -1,6 +1,6 @@
 """Times the same solves in a sweep, under `rerun` and in a plain process, and writes reports/timing.md.
 
-Run it on a quiet machine.
+Run it on a quiet Linux machine with 6 GB free.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from pathlib import Path
 
 import pandas as pd
 from page import provenance, seconds, table, verdict
+from timing_memory import IDLE_SECONDS, steady_page_faults, touch_seconds_per_mb
 
 from marginbench._analysis.labels import method
 from marginbench._analysis.power_law import PowerLaw
@@ -31,9 +32,7 @@ SWEEP = HERE / "timing.yaml"
 MARGINBENCH = (sys.executable, "-m", "marginbench")
 PLAIN, AGAIN, OTHER_WAYS = "plain", "plain, again", ("sweep", "rerun")
 TIME_TOLERANCE, EXPONENT_TOLERANCE = 0.15, 0.05
-# A virtual machine gives free memory back to its host after a few seconds, and touching it is then far slower. So after
-# a large solve there is a pause, or the next process would gain from the memory that this one has just freed.
-LARGE_MB, PAUSE_SECONDS = 1000, 4
+FREE_MB = 5000  # more than the sweep and its largest solve need
 
 
 def output(*command: object, **variables: str) -> str:
@@ -49,7 +48,6 @@ def one_round(jobs: dict[str, Job], folder: Path, order: random.Random) -> Itera
             raise SystemExit(f"{method(row)} at size {row['size']} ended {row['status']}")
         (job_file := folder / "job.pkl").write_bytes(pickle.dumps(jobs[row["key"]]))
         printed = dict(re.findall(r"(?m)^(\w+): (.*)$", output(*MARGINBENCH, "rerun", folder, row["key"])))
-        time.sleep(PAUSE_SECONDS if row["peak_mb"] > LARGE_MB else 0)
         plain, again = map(float, output(sys.executable, HERE / "timing_plain.py", job_file, **ONE_THREAD).split())
         times = {"sweep": row["solve_seconds"], "rerun": float(printed["solve_seconds"]), PLAIN: plain, AGAIN: again}
         print(method(row), row["size"], times, file=sys.stderr, flush=True)
@@ -93,6 +91,21 @@ def page(measured: pd.DataFrame, rounds: int) -> str:
     )
 
 
+def memory_section(as_it_is: tuple[float, float], steady: tuple[float, float]) -> str:
+    costs = {"this machine as it is": as_it_is, "during this benchmark": steady}
+    rows = [[name, *(f"{1000 * cost:.2f} ms" for cost in pair)] for name, pair in costs.items()]
+    return "\n\n".join(
+        [
+            "## The cost of new memory",
+            "A virtual machine may hand free memory back to its host, and a solve that touches it then pays for "
+            "fetching it, in a sweep and in a plain process alike. That depends on what ran in the seconds before. So "
+            f"the times above are taken with huge pages off and with {FREE_MB / 1000:g} GB kept free in blocks too "
+            "small to hand back. This is the CPU time to fill 1 MB of new memory:",
+            table(["", f"after {IDLE_SECONDS} idle seconds", "straight after freeing it"], rows),
+        ]
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=12)
@@ -100,12 +113,13 @@ def main() -> None:
     (sweep,) = compose([str(SWEEP)])
     planned = (own.job(fold) for own in make_plan(parse_settings(sweep)).configurations for fold in own.folds)
     jobs = {job.key: job for job in planned}
-    with tempfile.TemporaryDirectory() as root:
+    as_it_is = touch_seconds_per_mb()
+    with tempfile.TemporaryDirectory() as root, steady_page_faults(FREE_MB):
+        steady = touch_seconds_per_mb()
         rows = [row for number in range(rounds) for row in one_round(jobs, Path(root, str(number)), order)]
     made = provenance("python reports/benchmarks/timing.py", [])
-    print(
-        text := f"{page(pd.DataFrame(rows), rounds)}\n\n{made} It took {(time.monotonic() - start) / 60:.0f} minutes."
-    )
+    took = f"It took {(time.monotonic() - start) / 60:.0f} minutes."
+    print(text := f"{page(pd.DataFrame(rows), rounds)}\n\n{memory_section(as_it_is, steady)}\n\n{made} {took}")
     (HERE.parent / "timing.md").write_text(text + "\n", encoding="utf-8")
 
 
