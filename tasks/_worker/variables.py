@@ -15,7 +15,7 @@ ONE_THREAD = dict.fromkeys(
         "RAYON_NUM_THREADS",
     ),
     "1",
-) | {"JOBLIB_MULTIPROCESSING": "0"}  # which holds even where code names a back end of joblib's
+) | {"JOBLIB_MULTIPROCESSING": "0"}  # for code that makes its own back end, or starts another Python
 # The order of a set of strings depends on this. It is the value that Dask's nanny gives its workers.
 _HASH_SEED = "6640"
 # Variables that tune or debug an allocator, or overrule the thread counts above. Dask's nanny sets the first kind.

@@ -99,9 +99,13 @@ def unsettle():
 def in_this_process():
     import joblib
 
-    for backend in (None, "loky"):
-        pids = joblib.Parallel(n_jobs=2, backend=backend)(joblib.delayed(os.getpid)() for _ in range(4))
-        assert set(pids) == {os.getpid()}
+    def place():
+        return os.getpid(), threading.get_ident()
+
+    for backend in (None, "loky", "multiprocessing", "threading"):
+        assert joblib.Parallel(n_jobs=2, backend=backend)([joblib.delayed(place)()] * 4) == [place()] * 4
+    with joblib.parallel_config(backend="loky", n_jobs=2, inner_max_num_threads=1):
+        assert list(joblib.Parallel(return_as="generator")([joblib.delayed(place)()] * 4)) == [place()] * 4
 
 
 BURN = "import time\nwhile time.process_time() < 0.3: pass"

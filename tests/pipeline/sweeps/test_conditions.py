@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from importlib.metadata import version
 
+import joblib
 import numpy as np
 import pytest
 
@@ -43,6 +44,14 @@ def test_each_solve_starts_from_the_same_state(lab, running):
     assert ran.status == 0, ran.out
     assert len({pid for pid, *_ in lab.fits()}) < 6  # so some solves did follow another
     assert set(lab.table()["threads"]) == {1}
+
+
+def test_rerun_keeps_joblibs_work_on_its_clock(lab, running):
+    assert lab("run", lab.sweep(formulations=[lab.faulty("n_jobs")], cluster=running)).status == 0
+    ran = lab("rerun", "out", lab.table()["key"][0])
+    assert ran.status == 0, ran.err
+    with joblib.parallel_config(backend="threading"):
+        assert joblib.effective_n_jobs(2) == 2
 
 
 @on_linux
