@@ -1,5 +1,6 @@
 """The files of a folder's refitted model: the pickle, its description, and any code of the user's that it needs."""
 
+import hashlib
 import json
 import shutil
 from collections.abc import Collection, Mapping
@@ -10,6 +11,7 @@ from marginbench._store.files import replacing
 from marginbench.tasks._families.registry import label_blind_defaults
 
 PICKLE, _DESCRIPTION, _CODE = "model.pkl", "model.json", "model_code"
+_FIELDS = {"configuration", "key", "settings", "feature_names", "code"}
 
 
 def save(folder: Path, pickled: bytes, about: Mapping[str, Any], sources: Mapping[str, bytes]) -> None:
@@ -19,7 +21,8 @@ def save(folder: Path, pickled: bytes, about: Mapping[str, Any], sources: Mappin
     shutil.rmtree(folder / _CODE, ignore_errors=True)
     code = sorted({f"{_CODE}/{name.partition('/')[0]}" for name in sources})
     files = {f"{_CODE}/{name}": source for name, source in sources.items()}
-    files |= {PICKLE: pickled, _DESCRIPTION: json.dumps({**about, "code": code}, indent=2).encode()}
+    described = {**about, "code": code, "sha256": hashlib.sha256(pickled).hexdigest()}
+    files |= {PICKLE: pickled, _DESCRIPTION: json.dumps(described, indent=2).encode()}
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with replacing(folder / name) as temporary:
@@ -27,16 +30,20 @@ def save(folder: Path, pickled: bytes, about: Mapping[str, Any], sources: Mappin
 
 
 def withdraw(folder: Path) -> None:
-    """Stop offering the folder's model as the sweep's. The pickle stays."""
+    """Stop offering the folder's model as the sweep's. The pickle stays, and ``reason_not_to_use`` warns of it."""
     (folder / _DESCRIPTION).unlink(missing_ok=True)
 
 
 def description(folder: Path) -> dict[str, Any] | None:
-    """What ``save`` was told about the folder's model. None if there is no model, or its description is unreadable."""
+    """What ``save`` was told about the folder's model. None if either of its two files is missing or damaged."""
     try:
-        return json.loads((folder / _DESCRIPTION).read_bytes()) if (folder / PICKLE).is_file() else None
+        about = json.loads((folder / _DESCRIPTION).read_bytes())
+        with (folder / PICKLE).open("rb") as file:
+            checksum = hashlib.file_digest(file, "sha256").hexdigest()
     except (FileNotFoundError, ValueError):
         return None
+    whole = isinstance(about, dict) and about.keys() >= _FIELDS
+    return about if whole and about.get("sha256", checksum) == checksum else None  # release 0.1.0 stored no checksum
 
 
 def reason_not_to_use(folder: Path, replaced: Collection[str] = ()) -> str | None:
@@ -44,8 +51,10 @@ def reason_not_to_use(folder: Path, replaced: Collection[str] = ()) -> str | Non
 
     ``replaced`` holds the ids of the configurations that have just left the tables.
     """
-    if (about := description(folder)) is None:
+    if not (folder / PICKLE).is_file():
         return None
+    if (about := description(folder)) is None:
+        return f"no {_DESCRIPTION} describes it, so it is out of date or damaged"
     if label_blind_defaults(about["settings"]):  # as release 0.1.0 allowed
         return "it was chosen by a rule that looks at the true label"
     return "its configuration has left the tables" if about["configuration"] in replaced else None

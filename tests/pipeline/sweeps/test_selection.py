@@ -140,3 +140,14 @@ def test_a_stored_model_that_gained_from_the_label_is_withdrawn_without_a_refit(
     assert model_of(lab)[0]["settings"]["ties"] == "correct"
     assert "withdrawn" in lab("run", sweep, "refit=false").out
     assert not (lab.folder / "out/model.json").exists()
+    assert "Do not use the folder's model.pkl" in lab("report", "out").out
+
+
+def test_a_damaged_model_is_named_and_made_again(lab, running):
+    sweep = lab.sweep(formulations="svc", refit=True, cluster=running)
+    assert "withdrawn" not in lab("run", sweep).out
+    for name, content in (("model.pkl", b"cut short"), ("model.json", b"{"), ("model.json", b"{}")):
+        (lab.folder / "out" / name).write_bytes(content)
+        ran = lab("run", sweep)
+        assert (ran.status, "out of date or damaged" in ran.out, model_of(lab)[1] > 0.9) == (0, True, True)
+    assert "Do not use" not in lab("report", "out").out
