@@ -13,6 +13,7 @@ from page import seconds
 from speed_cases import Measured
 
 from marginbench.tasks._common.errors import MarginbenchError
+from marginbench.tasks._worker import host
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ def measure(case: Callable[..., Measured], *arguments: Any, **options: Any) -> M
 
 
 def _run(case: Callable[[], Measured], send: Callable[[Measured], None]) -> None:
+    host.reset_peak()
     try:
         send(case())
     except MarginbenchError as error:

@@ -62,7 +62,10 @@ def reset_peak() -> float:
 
 
 def peak() -> float:
-    """The resident peak in MB since ``reset_peak``. Where the peak cannot be reset, this is the present size."""
+    """The resident peak in MB since ``reset_peak``, which must be called first.
+
+    Where the peak cannot be reset, this is the present size.
+    """
     return _status_mb(b"VmHWM:") if _has_peak() else psutil.Process().memory_info().rss / 1e6
 
 
