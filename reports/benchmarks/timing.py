@@ -117,7 +117,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as root, steady_page_faults(FREE_MB):
         steady = touch_seconds_per_mb()
         rows = [row for number in range(rounds) for row in one_round(jobs, Path(root, str(number)), order)]
-    made = provenance("python reports/benchmarks/timing.py", [])
+    made = provenance(f"python reports/benchmarks/timing.py --rounds {rounds}", [])
     took = f"It took {(time.monotonic() - start) / 60:.0f} minutes."
     print(text := f"{page(pd.DataFrame(rows), rounds)}\n\n{memory_section(as_it_is, steady)}\n\n{made} {took}")
     (HERE.parent / "timing.md").write_text(text + "\n", encoding="utf-8")
