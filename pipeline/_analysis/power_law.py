@@ -8,6 +8,8 @@ from marginbench.tasks._common.types import Floats
 
 # The line passes through a point of leverage 1 whatever its noise, so no error can be estimated.
 _FULL_LEVERAGE = 1 - 1e-9
+# Values within this share of each other count as equal. A cost is a difference of two readings, so it carries rounding.
+_EQUAL_VALUES = 1e-6
 
 
 class PowerLaw:
@@ -31,7 +33,8 @@ class PowerLaw:
 
     @property
     def r_squared(self) -> float:
-        return float(1 - self._residuals.var() / self._y.var()) if np.ptp(self._y) > 0 else np.nan
+        """The share of the variance that the line explains; NaN where the values are equal, and there is none."""
+        return float(1 - self._residuals.var() / self._y.var()) if np.ptp(self._y) > _EQUAL_VALUES else np.nan
 
     def log_value(self, size: float) -> Estimate:
         """The logarithm of the fitted value at a size."""

@@ -41,6 +41,9 @@ def assert_released_tables(folder, release):
     """The tables have the release's rows, and its columns in their order. Further columns may stand anywhere."""
     for name in TABLES:
         released, current = (read_table(root / "sweep" / name) for root in (release, folder))
+        if name == "other_exponents.csv":
+            # The release gave an R squared to five rises of one page each. It was rounding error, and varied by CPU.
+            released.loc[released.eval("formulation == 'centroids' and measure == 'rise_mb'"), "r_squared"] = None
         kept = current[[column for column in current if column in released]]
         pd.testing.assert_frame_equal(kept, released, rtol=1e-9, atol=1e-12, obj=name)
 

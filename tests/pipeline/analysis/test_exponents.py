@@ -34,6 +34,14 @@ def test_error_and_freedom_worked_example():
     assert slope.freedom == pytest.approx(4)
 
 
+def test_values_that_differ_only_by_rounding_have_no_r_squared():
+    sizes, resident = np.array([20, 30, 45, 70]), np.array([1.1, 20.2, 300.3, 4000.4])
+    one_page = (resident + 0.004096) - resident
+    assert np.ptp(np.log(one_page)) > 0
+    assert np.isnan(PowerLaw(sizes, one_page).r_squared)
+    assert PowerLaw(sizes, sizes**1e-4).r_squared == pytest.approx(1)
+
+
 def test_a_clean_series(results_of, series):
     rows = [{**row, "build_seconds": row["size"] / 100, "rise_mb": row["size"] ** 1.5} for row in series(square)]
     table = fit_exponents(results_of(rows)).set_index("measure")
