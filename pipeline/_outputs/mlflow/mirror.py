@@ -96,11 +96,14 @@ class Mirror:
         runs = self._read_runs(store, results)
         records = configuration_records(results, varying(results.configurations), finished_only=False)
         sweep = sweep_record(results)
-        parent = runs.parent_for(metrics_fingerprint(sweep))
+        parent = runs.parent_for(sweep)
         self._mark_running(store, parent.id)
         # The sweep's own run goes first: it has the report, which matters most if the rest is cut short.
-        store.tag(parent.id, {**sweep.tags, FINGERPRINT_TAG: metrics_fingerprint(sweep)})
-        store.fill(parent.id, sweep)
+        if _can_take_metrics(parent, sweep):
+            store.tag(parent.id, {**sweep.tags, FINGERPRINT_TAG: metrics_fingerprint(sweep)})
+            store.fill(parent.id, sweep)
+        else:  # it has them already, with other last digits
+            store.tag(parent.id, sweep.tags)
         self._upload(store, parent.id)
         self._write(runs, records)
         for run in runs.superseded(records):
@@ -188,14 +191,20 @@ class _SweepRuns:
                 self._children.setdefault(run.configuration, []).append(run)
 
     def parent(self) -> StoredRun:
-        return self._parents[0] if self._parents else self.parent_for("")
+        if not self._parents:
+            self._parents.append(self.store.create(self._name, self._tags))
+        return self._parents[0]
 
-    def parent_for(self, fingerprint: str) -> StoredRun:
-        """Choose a parent run whose metrics have this fingerprint or that has none, or else create one.
+    def parent_for(self, sweep: RunRecord) -> StoredRun:
+        """Choose a parent run that has the sweep's metrics or has none, or else create one.
 
-        Metrics cannot be removed from a run, so a parent with other exponents has to be replaced.
+        Metrics cannot be removed from a run, so a parent with other exponents has to be replaced. The last digits of a
+        fit vary between CPUs and can change its fingerprint, so the values are compared before a parent is given up.
         """
-        parent = next((run for run in self._parents if run.fingerprint in (fingerprint, "", None)), None)
+        suitable = (
+            run for run in self._parents if _can_take_metrics(run, sweep) or self.store.has_metrics_of(run, sweep)
+        )
+        parent = next(suitable, None)
         if parent is None:
             notes = self.store.notes(self._parents[0].id) if self._parents else {}
             parent = self.store.create(self._name, {**notes, **self._tags})
@@ -228,6 +237,11 @@ class _SweepRuns:
         """The runs of configurations that have left the tables, and the parents that were replaced."""
         gone = [run for name, runs in self._children.items() if name not in records for run in runs]
         return gone + self._parents[1:]
+
+
+def _can_take_metrics(parent: StoredRun, sweep: RunRecord) -> bool:
+    """Whether the parent has no metrics yet, or was last given these very ones."""
+    return parent.fingerprint in (metrics_fingerprint(sweep), "", None)
 
 
 def _matches(run: StoredRun, record: RunRecord) -> bool:

@@ -1,5 +1,6 @@
 """Reading and writing the runs of one MLflow experiment."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ FINGERPRINT_TAG = "marginbench.fingerprint"
 _NOTE_TAG = "mlflow.note.content"
 _RETIRED = "retired"  # in place of a fingerprint, so that such a run is never taken for a current one
 _RUNS_PER_REQUEST = 500
+_ROUNDING = 1e-9  # metrics that differ by less, absolutely or relatively, are the same result from another machine
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +122,22 @@ class Store:
         if record.datasets:
             self.client.log_inputs(run_id, [DatasetInput(Dataset(**dataset)) for dataset in record.datasets])
             self.alive()
+
+    def has_metrics_of(self, run: StoredRun, record: RunRecord) -> bool:
+        """Whether the run holds the record's metrics and no others, apart from rounding. A retired run never does."""
+        keys = {point.key for point in record.metrics}
+        if run.fingerprint == _RETIRED or keys != self.client.get_run(run.id).data.metrics.keys():
+            return False
+        wanted = {(point.key, point.step): point.value for point in record.metrics}
+        missing = set(wanted)
+        for key in keys:
+            for point in self.client.get_metric_history(run.id, key):
+                value = wanted.get((key, point.step), math.nan)
+                if not math.isclose(point.value, value, rel_tol=_ROUNDING, abs_tol=_ROUNDING):
+                    return False
+                missing.discard((key, point.step))
+            self.alive()
+        return not missing
 
     def update(self, run_id: str, *, name: str, status: str | None = None) -> None:
         self.client.update_run(run_id, status, name)

@@ -2,6 +2,7 @@ import json
 import random
 import shutil
 from contextlib import closing
+from dataclasses import replace
 from functools import cache, partial
 
 import pytest
@@ -10,8 +11,8 @@ from mlflow.utils.validation import _validate_metric_name
 
 from marginbench._config.tracking import resolve_uri
 from marginbench._outputs.mlflow import mirror as mirror_module
-from marginbench._outputs.mlflow.records import key_part
-from marginbench._store.ledger import Choice, Ledger
+from marginbench._outputs.mlflow.records import key_part, sweep_record
+from marginbench._store.ledger import Choice, Ledger, read_results
 from marginbench.tasks._common.errors import MarginbenchError
 
 WRITES = ("create_run", "log_batch", "log_inputs", "set_terminated", "update_run", "delete_run")
@@ -126,6 +127,43 @@ def test_new_timings_leave_no_old_exponent_in_view(sweep, view, publish):
     assert view.parent().data.tags["mlflow.note.content"] == "for the paper"
     assert view.children()["c0"].info.run_id == untouched
     assert not view.running()
+
+
+def publish_with_metrics(change, sweep, view, publish, monkeypatch):
+    """Publish, with ``change`` applied to the list of the metrics of the sweep's own run."""
+    record = sweep_record(read_results(sweep.folder))
+    monkeypatch.setattr(mirror_module, "sweep_record", lambda _: replace(record, metrics=change(record.metrics)))
+    publish(sweep.folder, view)
+    return view.parent()
+
+
+def shifted(by):
+    return lambda points: [replace(point, value=point.value + by) for point in points]
+
+
+def test_the_last_digits_of_a_fit_do_not_replace_the_parent(sweep, view, publish, monkeypatch):
+    sweep.scale(0, sizes=(100, 200))  # an exponent of zero, which has no digits but rounding error
+    first = publish_with_metrics(shifted(0), sweep, view, publish, monkeypatch)
+    again = publish_with_metrics(shifted(1e-15), sweep, view, publish, monkeypatch)
+    assert again.info.run_id == first.info.run_id
+    assert view.history(again, "exponent/robust_ipm/examples") == [(0, pytest.approx(0))]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        shifted(1e-6),
+        lambda points: [replace(point, value=9.0) if point.step == 100 else point for point in points],
+        lambda points: [point for point in points if point.step != 100],
+        lambda points: [*points, replace(points[-1], step=50)],
+        lambda points: points[1:],
+    ],
+    ids=["values", "an earlier step", "a step less", "a step more", "a metric less"],
+)
+def test_any_other_change_of_metrics_replaces_the_parent(sweep, view, publish, monkeypatch, change):
+    sweep.scale(2, sizes=(100, 200))
+    first = publish_with_metrics(list, sweep, view, publish, monkeypatch)
+    assert publish_with_metrics(change, sweep, view, publish, monkeypatch).info.run_id != first.info.run_id
 
 
 def test_the_parent_holds_the_folders_current_files_without_passwords(sweep, view, publish, tmp_path):
