@@ -101,7 +101,10 @@ class Mirror:
         # The sweep's own run goes first: it has the report, which matters most if the rest is cut short.
         if _can_take_metrics(parent, sweep):
             store.tag(parent.id, {**sweep.tags, FINGERPRINT_TAG: metrics_fingerprint(sweep)})
-            store.fill(parent.id, sweep)
+            # MLflow drops a repeated point only if every digit agrees, so fitted values (step 0) are logged once.
+            logged = store.metric_keys(parent.id)
+            points = [point for point in sweep.metrics if point.step or point.key not in logged]
+            store.fill(parent.id, replace(sweep, metrics=points))
         else:  # it has them already, with other last digits
             store.tag(parent.id, sweep.tags)
         self._upload(store, parent.id)

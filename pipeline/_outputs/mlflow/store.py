@@ -123,10 +123,13 @@ class Store:
             self.client.log_inputs(run_id, [DatasetInput(Dataset(**dataset)) for dataset in record.datasets])
             self.alive()
 
+    def metric_keys(self, run_id: str) -> set[str]:
+        return set(self.client.get_run(run_id).data.metrics)
+
     def has_metrics_of(self, run: StoredRun, record: RunRecord) -> bool:
         """Whether the run holds the record's metrics and no others, apart from rounding. A retired run never does."""
         keys = {point.key for point in record.metrics}
-        if run.fingerprint == _RETIRED or keys != self.client.get_run(run.id).data.metrics.keys():
+        if run.fingerprint == _RETIRED or keys != self.metric_keys(run.id):
             return False
         wanted = {(point.key, point.step): point.value for point in record.metrics}
         missing = set(wanted)

@@ -141,12 +141,15 @@ def shifted(by):
     return lambda points: [replace(point, value=point.value + by) for point in points]
 
 
-def test_the_last_digits_of_a_fit_do_not_replace_the_parent(sweep, view, publish, monkeypatch):
-    sweep.scale(0, sizes=(100, 200))  # an exponent of zero, which has no digits but rounding error
+@pytest.mark.parametrize(
+    "power", [0, 2]
+)  # the fingerprint changes for an exponent of zero, which is all rounding error
+def test_the_last_digits_of_a_fit_neither_replace_the_parent_nor_add_to_it(sweep, view, publish, monkeypatch, power):
+    sweep.scale(power, sizes=(100, 200))
     first = publish_with_metrics(shifted(0), sweep, view, publish, monkeypatch)
     again = publish_with_metrics(shifted(1e-15), sweep, view, publish, monkeypatch)
     assert again.info.run_id == first.info.run_id
-    assert view.history(again, "exponent/robust_ipm/examples") == [(0, pytest.approx(0))]
+    assert view.history(again, "exponent/robust_ipm/examples") == [(0, pytest.approx(power))]
 
 
 @pytest.mark.parametrize(
