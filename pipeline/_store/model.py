@@ -20,9 +20,9 @@ def save(folder: Path, pickled: bytes, about: Mapping[str, Any], sources: Mappin
     withdraw(folder)
     shutil.rmtree(folder / _CODE, ignore_errors=True)
     code = sorted({f"{_CODE}/{name.partition('/')[0]}" for name in sources})
-    files = {f"{_CODE}/{name}": source for name, source in sources.items()}
-    described = {**about, "code": code, "sha256": hashlib.sha256(pickled).hexdigest()}
-    files |= {PICKLE: pickled, _DESCRIPTION: json.dumps(described, indent=2).encode()}
+    files = {f"{_CODE}/{name}": source for name, source in sources.items()} | {PICKLE: pickled}
+    checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    files[_DESCRIPTION] = json.dumps({**about, "code": code, "sha256": checksums}, indent=2).encode()
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with replacing(folder / name) as temporary:
@@ -35,15 +35,21 @@ def withdraw(folder: Path) -> None:
 
 
 def description(folder: Path) -> dict[str, Any] | None:
-    """What ``save`` was told about the folder's model. None if either of its two files is missing or damaged."""
+    """What ``save`` was told about the folder's model. None if any of its files is missing or damaged."""
     try:
         about = json.loads((folder / _DESCRIPTION).read_bytes())
-        with (folder / PICKLE).open("rb") as file:
-            checksum = hashlib.file_digest(file, "sha256").hexdigest()
     except (FileNotFoundError, ValueError):
         return None
-    whole = isinstance(about, dict) and about.keys() >= _FIELDS
-    return about if whole and about.get("sha256", checksum) == checksum else None  # release 0.1.0 stored no checksum
+    if not isinstance(about, dict) or not about.keys() >= _FIELDS:
+        return None
+    checksums = about.get("sha256", {})  # release 0.1.0 stored none
+    present = all((folder / name).exists() for name in (PICKLE, *about["code"], *checksums))
+    return about if present and all(_checksum(folder / name) == checksums[name] for name in checksums) else None
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def reason_not_to_use(folder: Path, replaced: Collection[str] = ()) -> str | None:
@@ -54,7 +60,7 @@ def reason_not_to_use(folder: Path, replaced: Collection[str] = ()) -> str | Non
     if not (folder / PICKLE).is_file():
         return None
     if (about := description(folder)) is None:
-        return f"no {_DESCRIPTION} describes it, so it is out of date or damaged"
+        return f"it is out of date or damaged, since {_DESCRIPTION} is missing or does not match the model's files"
     if label_blind_defaults(about["settings"]):  # as release 0.1.0 allowed
         return "it was chosen by a rule that looks at the true label"
     return "its configuration has left the tables" if about["configuration"] in replaced else None
