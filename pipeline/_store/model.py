@@ -52,6 +52,11 @@ def _checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def chosen_with_true_labels(about: Mapping[str, Any]) -> bool:
+    """Whether the described model was chosen by a rule that looks at the true label, as release 0.1.0 allowed."""
+    return bool(label_blind_defaults(about["settings"]))
+
+
 def reason_not_to_use(folder: Path, replaced: Collection[str] = ()) -> str | None:
     """Why the folder's model must not be used, or None if it is sound or missing.
 
@@ -61,7 +66,7 @@ def reason_not_to_use(folder: Path, replaced: Collection[str] = ()) -> str | Non
         return None
     if (about := description(folder)) is None:
         return f"it is out of date or damaged, since {_DESCRIPTION} is missing or does not match the model's files"
-    if label_blind_defaults(about["settings"]):  # as release 0.1.0 allowed
+    if chosen_with_true_labels(about):
         return "it was chosen by a rule that looks at the true label"
     return "its configuration has left the tables" if about["configuration"] in replaced else None
 

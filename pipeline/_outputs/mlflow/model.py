@@ -10,7 +10,7 @@ from mlflow.entities import LoggedModelOutput
 from mlflow.models import Model
 
 from marginbench import __version__
-from marginbench._store.model import PICKLE, description, reason_not_to_use
+from marginbench._store.model import PICKLE, chosen_with_true_labels, description
 from marginbench.tasks._worker import refitted
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def publish_model(store: "Store", run_id: str, folder: Path, sweep_id: str) -> s
     client = store.client
     run = client.get_run(run_id)
     shown = run.data.tags.get(_URI_TAG)
-    if (about := description(folder)) is None or reason_not_to_use(folder):
+    if (about := description(folder)) is None or chosen_with_true_labels(about):
         if shown:
             client.delete_tag(run_id, _URI_TAG)
         return None
