@@ -33,7 +33,7 @@ class PowerLaw:
 
     @property
     def r_squared(self) -> float:
-        """The share of the variance that the line explains; NaN where the values are equal, and there is none."""
+        """The share of the variance that the line explains; NaN if the values are all equal, apart from rounding."""
         return float(1 - self._residuals.var() / self._y.var()) if np.ptp(self._y) > _EQUAL_VALUES else np.nan
 
     def log_value(self, size: float) -> Estimate:

@@ -99,14 +99,7 @@ class Mirror:
         parent = runs.parent_for(sweep)
         self._mark_running(store, parent.id)
         # The sweep's own run goes first: it has the report, which matters most if the rest is cut short.
-        if _can_take_metrics(parent, sweep):
-            store.tag(parent.id, {**sweep.tags, FINGERPRINT_TAG: metrics_fingerprint(sweep)})
-            # MLflow drops a repeated point only if every digit agrees, so fitted values (step 0) are logged once.
-            logged = store.metric_keys(parent.id)
-            points = [point for point in sweep.metrics if point.step or point.key not in logged]
-            store.fill(parent.id, replace(sweep, metrics=points))
-        else:  # it has them already, with other last digits
-            store.tag(parent.id, sweep.tags)
+        runs.fill_parent(sweep)
         self._upload(store, parent.id)
         self._write(runs, records)
         for run in runs.superseded(records):
@@ -213,6 +206,19 @@ class _SweepRuns:
             parent = self.store.create(self._name, {**notes, **self._tags})
         self._parents = [parent, *(run for run in self._parents if run.id != parent.id)]
         return parent
+
+    def fill_parent(self, sweep: RunRecord) -> None:
+        """Write the sweep's tags and metrics to the run that ``parent_for`` chose, without repeating a point."""
+        parent = self.parent()
+        if not _can_take_metrics(parent, sweep):  # then it was chosen because it has them already, apart from rounding
+            self.store.tag(parent.id, sweep.tags)
+            return
+        self.store.tag(parent.id, {**sweep.tags, FINGERPRINT_TAG: metrics_fingerprint(sweep)})
+        # MLflow ignores a repeated point only if every digit agrees. That holds for the measured costs, whose step is
+        # their size. It does not hold for fitted values, at step 0, so those that the run has are not sent again.
+        logged = self.store.metric_keys(parent.id)
+        points = [point for point in sweep.metrics if point.step > 0 or point.key not in logged]
+        self.store.fill(parent.id, replace(sweep, metrics=points))
 
     def is_current(self, configuration: str, record: RunRecord) -> bool:
         runs = self._children.get(configuration, [])

@@ -141,9 +141,8 @@ def shifted(by):
     return lambda points: [replace(point, value=point.value + by) for point in points]
 
 
-@pytest.mark.parametrize(
-    "power", [0, 2]
-)  # the fingerprint changes for an exponent of zero, which is all rounding error
+# A shift of 1e-15 changes the fingerprint where the exponent is 0, and leaves it as it is where the exponent is 2.
+@pytest.mark.parametrize("power", [0, 2])
 def test_the_last_digits_of_a_fit_neither_replace_the_parent_nor_add_to_it(sweep, view, publish, monkeypatch, power):
     sweep.scale(power, sizes=(100, 200))
     first = publish_with_metrics(shifted(0), sweep, view, publish, monkeypatch)
