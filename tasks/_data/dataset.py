@@ -23,6 +23,7 @@ class Dataset:
         groups: Each row's group. The rows of a group stay in one fold.
         n_test: The last ``n_test`` rows are a fixed test set.
         views: Named sets of columns.
+        sampled_from: If it is a sample, each row's position in the whole dataset.
         source: The file or the credit line.
         notes: What to tell the user before any solve, such as which column was taken as the label.
     """
@@ -37,6 +38,7 @@ class Dataset:
     n_test: int = 0
     sequences: tuple[str, ...] | None = None
     views: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    sampled_from: Ints | None = None
     source: str = ""
     notes: tuple[str, ...] = ()
 

@@ -98,6 +98,7 @@ def _take(dataset: Dataset, rows: Ints) -> Dataset:
         class_names=tuple(dataset.class_names[code] for code in kept),
         groups=None if dataset.groups is None else _renumber(dataset.groups[rows])[0],
         sequences=None if dataset.sequences is None else tuple(dataset.sequences[row] for row in rows),
+        sampled_from=rows if dataset.sampled_from is None else dataset.sampled_from[rows],
     )
 
 
