@@ -18,9 +18,11 @@ kernels: null
 folds: 10
 holdout: null
 repeats: 1
+metric: accuracy
 select: []
 inner_folds: 3
 refit: false
+save: []
 
 sizes:
   examples: []

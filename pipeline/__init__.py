@@ -1,9 +1,10 @@
 """A distributed benchmarking pipeline for multiclass margin classifiers.
 
-The names in ``__all__`` are the whole public Python interface, and ``tasks/__init__.pyi`` lists them. Every worker
-imports this module, so they load on first use.
+The names in ``__all__`` are the whole public Python interface: ``run``, ``load`` and those that ``tasks/__init__.pyi``
+lists. Every worker imports this module, so they load on first use.
 """
 
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from marginbench import tasks as _tasks
@@ -12,14 +13,16 @@ from marginbench.tasks._released import import_paths as _import_paths
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from marginbench._api.interface import load as load
+    from marginbench._api.interface import run as run
     from marginbench.tasks import *  # noqa: F403
 else:
-    __all__ = list(_tasks.__all__)
+    __all__ = [*_tasks.__all__, "load", "run"]
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'marginbench' has no attribute {name!r}")
-        return getattr(_tasks, name)
+        return getattr(_tasks if name in _tasks.__all__ else _import_module("marginbench._api.interface"), name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -7,7 +7,9 @@ import pandas as pd
 
 from marginbench._analysis.labels import label_aware
 from marginbench._analysis.summary import STATUSES
+from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families.registry import label_blind_defaults
+from marginbench.tasks._worker.measures import ACCURACY
 
 PARTIAL = "[7/10] marks a mean over only the 7 of 10 folds that gave a model."
 INACCURATE = "~ marks a mean with solves that missed the tolerance."
@@ -55,12 +57,36 @@ def timing_mark(summaries: Iterable[Mapping[Any, Any]]) -> str:
     return "^" if any(pd.notna(summary["timing_note"]) for summary in summaries) else ""
 
 
-def accuracy(summary: Mapping[Any, Any]) -> str:
+def score(value: float, metric: Measure[Any], sign: str = "") -> str:
+    """A metric's value or a difference in it: in % or points, or as it is."""
+    return number(scale(metric) * value, f"{sign}z.{1 if metric.percent else 3}f")
+
+
+def scale(metric: Measure[Any]) -> int:
+    return 100 if metric.percent else 1
+
+
+def unit(metric: Measure[Any], prefix: str = "") -> str:
+    return f"{prefix}%" if metric.percent else ""
+
+
+def score_interval(low: float, high: float, metric: Measure[Any]) -> str:
+    return "" if pd.isna(low) else f"{score(low, metric)} to {score(high, metric)}"
+
+
+def capitalised(words: str | None) -> str:
+    """With a capital first letter, and the others as they are."""
+    return (words or "")[:1].upper() + (words or "")[1:]
+
+
+def mean_score(summary: Mapping[Any, Any], metric: Measure[Any] = ACCURACY) -> str:
     """``95.3 (4.1)``, the mean and standard deviation with their marks, or why there is none."""
     if not summary["models"]:
         return max(STATUSES, key=summary.__getitem__) if summary["recorded"] else "not run"
-    spread = "" if pd.isna(summary["accuracy_std"]) else f" ({percent(summary['accuracy_std'])})"
-    return percent(summary["accuracy"]) + spread + ("!" if label_blind_defaults(summary) else "") + marks(summary)
+    if pd.isna(mean := summary[metric.name]):
+        return "none"
+    std = score(summary[f"{metric.name}_std"], metric)
+    return score(mean, metric) + (std and f" ({std})") + ("!" if label_blind_defaults(summary) else "") + marks(summary)
 
 
 def legend(summary: pd.DataFrame, *, times: bool = False) -> str:

@@ -1,7 +1,8 @@
-"""Finding the changes in status, time, exponent and accuracy between two sweeps that noise does not explain."""
+"""Finding the changes in status, time, exponent and score between two sweeps that noise does not explain."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,10 @@ from marginbench._analysis.resolution import least_step, too_small
 from marginbench._analysis.setups import SETUP, Setups
 from marginbench._analysis.statistics import ALPHA, corrected_mean, holm, trimmed_mean
 from marginbench._analysis.summary import FAILURES
-from marginbench._store.columns import LABELS
+from marginbench._store.columns import LABELS, SELECTED_BY
 from marginbench._store.results import Results
-from marginbench.tasks._worker.measures import ACCURACY, SOLVE_SECONDS
+from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._worker.measures import SOLVE_SECONDS
 
 # The sizes below are judgements of what matters and of how noisy timings are, not derived values.
 _DRIFT_FACTOR = 1.3  # a whole sweep may be this much slower or faster only because of the machine's load
@@ -27,13 +29,13 @@ _OUTLIER_LOG_RATIO = np.log(2)
 # Seconds added to each time, so that a time of zero has a finite logarithm. A coarser clock's tick takes its place.
 _TIME_OFFSET = 1e-5
 _LEAST_EXPONENT_CHANGE = 0.3
-_LEAST_ACCURACY_CHANGE = 0.01
+_LEAST_SCORE_CHANGE = 0.01
 _LEAST_SIZES = 3  # a line through two sizes says too little about a change in slope
 _NEAR_MEMORY_LIMIT = 1.1  # memory varies far less between runs than time does
 _SEVERITY = {"solved": 0, "uncertified": 1, "inaccurate": 2, "infeasible": 3, **dict.fromkeys(FAILURES, 4)}
 _TIMES = {"solve_seconds": "solve time", "build_seconds": "build time"}
 _LIMITS = ("wall_seconds", "limit_seconds", "peak_mb", "limit_mb")
-_PAIRED = ("status", "has_model", "accuracy", *_TIMES, *_LIMITS, "n_test", "n_train", "clock_tick", *SETUP)
+_PAIRED = ("status", "has_model", "score", *_TIMES, *_LIMITS, "n_test", "n_train", "clock_tick", *SETUP)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,17 +85,19 @@ def match_configurations(before: Results, after: Results) -> pd.DataFrame:
 
     ``configuration_before`` and ``configuration`` are the two ids, and ``subject`` is a name to print.
     """
-    matched = before.configurations.merge(after.configurations, on=list(LABELS), suffixes=("_before", ""))
+    labels = [name for name in LABELS if name != SELECTED_BY]  # a folder has a configuration under one metric only
+    matched = before.configurations.merge(after.configurations, on=labels, suffixes=("_before", ""))
     names = ["dataset", *varying(matched)]
     return matched.assign(subject=[method(row, names) for row in matched.to_dict("records")])
 
 
-def pair_rows(before: Results, after: Results, matched: pd.DataFrame) -> pd.DataFrame:
-    """A row for each fold-solve that both recorded. The earlier sweep's measures end in ``_before``."""
+def pair_rows(before: Results, after: Results, matched: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
+    """A row for each fold-solve that both recorded, with the metric as ``score``. The earlier's end in ``_before``."""
     columns = ["configuration", "repeat", "fold", *_PAIRED]
-    earlier = before.rows[columns].rename(columns={name: f"{name}_before" for name in ("configuration", *_PAIRED)})
+    earlier, later = (own.rows.assign(score=own.rows[metric.name])[columns] for own in (before, after))
+    earlier = earlier.rename(columns={name: f"{name}_before" for name in ("configuration", *_PAIRED)})
     pairs = matched.assign(series=series_ids(matched)).merge(earlier, on="configuration_before")
-    return pairs.merge(after.rows[columns], on=["configuration", "repeat", "fold"])
+    return pairs.merge(later, on=["configuration", "repeat", "fold"])
 
 
 def setups_of_both(pairs: pd.DataFrame) -> tuple[Setups, Setups]:
@@ -110,11 +114,11 @@ def _unlike_mark(pairs: pd.DataFrame) -> str:
 
 
 def scored_in_both(pairs: pd.DataFrame) -> pd.DataFrame:
-    """The pairs, outside any scaling series, that gave a model in both sweeps."""
-    return pairs[pairs["axis"].isna() & pairs["has_model"] & pairs["has_model_before"]]
+    """The pairs, outside any scaling series, that have the metric in both sweeps."""
+    return pairs[pairs["axis"].isna() & pairs["score"].notna() & pairs["score_before"].notna()]
 
 
-def find_changes(pairs: pd.DataFrame) -> list[Change]:
+def find_changes(pairs: pd.DataFrame, metric: Measure[Any]) -> list[Change]:
     """The changes that are both large and significant, with Holm's correction among the tests of each kind."""
     timed = pairs[(pairs["status"] == pairs["status_before"]) & ~pairs["status"].isin(FAILURES)]
     scored = scored_in_both(pairs)
@@ -122,7 +126,7 @@ def find_changes(pairs: pd.DataFrame) -> list[Change]:
     for measure in _TIMES:
         changes += _time_changes(timed[timed[measure] + timed[f"{measure}_before"] > 0], measure)
     changes += _significant(list(_exponent_changes(timed[timed["status"].isin(("solved", "uncertified"))])))
-    return changes + _accuracy_changes(scored)
+    return changes + _score_changes(scored, metric)
 
 
 def near_a_limit(pairs: pd.DataFrame) -> pd.Series:
@@ -234,33 +238,34 @@ def _too_short(series: pd.DataFrame, side: str) -> pd.Series:
     return too_small(series["size"], seconds, least_step(seconds, series[f"clock_tick{side}"]))
 
 
-def _accuracy_changes(pairs: pd.DataFrame) -> list[Change]:
-    """Changes in the accuracy of each formulation on each dataset, then of single configurations.
+def _score_changes(pairs: pd.DataFrame, metric: Measure[Any]) -> list[Change]:
+    """Changes in the metric of each formulation on each dataset, then of single configurations.
 
-    Those with the same accuracy on every fold are not tested, so they do not count in Holm's correction.
+    Those with the same score on every fold are not tested, so they do not count in Holm's correction.
     """
-    pairs = pairs.assign(moved=pairs["accuracy"] != pairs["accuracy_before"])
+    pairs = pairs.assign(moved=pairs["score"] != pairs["score_before"])
     overall, single = [], []
     for own in groups(pairs, ["formulation", "solver", "dataset"]):
         if not own["moved"].any():
             continue
         name = method(own.iloc[0], ["dataset"])
-        overall.append(_accuracy_change(own, name))
+        overall.append(_score_change(own, name, metric))
         if own["subject"].nunique() > 1:
-            single += [(name, _accuracy_change(one, key)) for key, one in own.groupby("subject") if one["moved"].any()]
+            moved = ((key, one) for key, one in own.groupby("subject") if one["moved"].any())
+            single += [(name, _score_change(one, key, metric)) for key, one in moved]
     return _significant_without_repeats(overall, single)
 
 
-def _accuracy_change(pairs: pd.DataFrame, subject: str) -> Change:
+def _score_change(pairs: pd.DataFrame, subject: str, metric: Measure[Any]) -> Change:
     # Configurations share their folds, so each fold is one observation however many of them there are.
-    folds = pairs.groupby(["repeat", "fold"])[["accuracy_before", "accuracy"]].mean()
+    folds = pairs.groupby(["repeat", "fold"])[["score_before", "score"]].mean()
     test_ratio = (pairs["n_test"] / pairs["n_train"]).astype(float).mean()
-    change = corrected_mean(folds["accuracy"] - folds["accuracy_before"], test_ratio, pairs["n_test"].mean())
+    change = corrected_mean(folds["score"] - folds["score_before"], test_ratio, pairs["n_test"].mean())
     return Change(
-        kind="accuracy",
+        kind=metric.name,
         subject=subject,
-        description=" -> ".join(f"{cells.percent(share)}%" for share in folds.mean()),
-        worse=ACCURACY.is_worse(change.value),
-        large=abs(change.value) >= _LEAST_ACCURACY_CHANGE,
+        description=" -> ".join(cells.score(mean, metric) + cells.unit(metric) for mean in folds.mean()),
+        worse=metric.is_worse(change.value),
+        large=abs(change.value) >= _LEAST_SCORE_CHANGE,
         p_value=change.p_value(),
     )

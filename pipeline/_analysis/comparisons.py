@@ -1,4 +1,4 @@
-"""Which method is most accurate: paired tests on one dataset's folds, and ranks across datasets."""
+"""Which method is best by a metric: paired tests on one dataset's folds, and ranks across datasets."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,11 +11,13 @@ import pandas as pd
 
 from marginbench._analysis.labels import DATA_LABELS, group_numbers, method_names, settings, varying
 from marginbench._analysis.statistics import ALPHA, Estimate, Ranking, corrected_mean, holm, rank_methods
+from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._worker.measures import ACCURACY
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PairedDifference:
-    """One method's accuracy minus the leader's, on the folds where both have a model.
+    """One method's score minus the leader's, on the folds where both have one.
 
     ``summary`` is the method's row of the summary. ``p_value`` has Holm's correction.
     """
@@ -32,7 +34,7 @@ class PairedDifference:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PairedComparison:
-    """Methods that ran on the same folds, each tested against the leader: the one with the best mean accuracy."""
+    """Methods that ran on the same folds, each tested against the leader: the one with the best mean score."""
 
     leader: Mapping[Any, Any]
     others: list[PairedDifference]
@@ -80,18 +82,22 @@ def with_conditions(summary: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def paired_comparisons(summary: pd.DataFrame, rows: pd.DataFrame) -> Iterator[PairedComparison]:
-    """A comparison for each dataset and condition in which at least two methods have models.
+def paired_comparisons(
+    summary: pd.DataFrame, rows: pd.DataFrame, metric: Measure[Any] = ACCURACY
+) -> Iterator[PairedComparison]:
+    """A comparison for each dataset and condition in which at least two methods have scores.
 
     ``summary`` comes from ``with_conditions``.
     """
-    scored = rows[rows["has_model"]]
+    scored = rows[rows["has_model"] & rows[metric.name].notna()]
     fold_numbers = group_numbers(scored, ["repeat", "fold"]).to_numpy()
-    positions, accuracy = scored.groupby("configuration").indices, scored["accuracy"].to_numpy()
-    summary = summary[summary["models"] > 0]
+    positions, scores = scored.groupby("configuration").indices, scored[metric.name].to_numpy()
+    summary = summary[summary[metric.name].notna()]
     summary = summary.assign(comparison=group_numbers(summary, [*DATA_LABELS, "condition"]))
     # Prefer a complete configuration as the leader: a mean over only the folds that finished may be biased.
-    summary = summary.sort_values(["comparison", "complete", "accuracy"], ascending=[True, False, False], kind="stable")
+    summary = summary.sort_values(
+        ["comparison", "complete", metric.name], ascending=[True, False, False], kind="stable"
+    )
     for _, (leader, *other_rows) in groupby(summary.to_dict("records"), key=itemgetter("comparison")):
         if not other_rows:
             continue
@@ -99,7 +105,7 @@ def paired_comparisons(summary: pd.DataFrame, rows: pd.DataFrame) -> Iterator[Pa
         for other in other_rows:
             theirs = positions[other["configuration"]]
             _, first, second = np.intersect1d(fold_numbers[ours], fold_numbers[theirs], return_indices=True)
-            differences.append(accuracy[theirs[second]] - accuracy[ours[first]])
+            differences.append(scores[theirs[second]] - scores[ours[first]])
         test_ratio = leader["n_test"] / leader["n_train"]
         estimates = [corrected_mean(values, test_ratio, leader["n_test"]) for values in differences]
         # The data chose the leader, so Holm's correction counts every pair of methods, not only the leader's.
@@ -113,13 +119,15 @@ def paired_comparisons(summary: pd.DataFrame, rows: pd.DataFrame) -> Iterator[Pa
         yield PairedComparison(leader=leader, others=others)
 
 
-def rank_comparisons(summary: pd.DataFrame) -> Iterator[RankComparison]:
+def rank_comparisons(summary: pd.DataFrame, metric: Measure[Any] = ACCURACY) -> Iterator[RankComparison]:
     """A ranking for each condition, of the methods planned on all its datasets, over the datasets that finished.
 
-    ``summary`` comes from ``with_conditions``. A fold that gave no model scores zero. Noise levels and seeds of one
-    dataset never count as further datasets.
+    ``summary`` comes from ``with_conditions``. A fold that gave no model has the metric's worst value, and a method
+    that cannot give the metric is left out. Noise levels and seeds of one dataset never count as further datasets.
     """
-    score = summary["accuracy"].fillna(0) * summary["models"] / summary["planned"].astype(float)
+    summary = summary[summary[metric.name].notna() | (summary["models"] == 0)]
+    above_worst = (summary[metric.name] - metric.least).fillna(0)
+    score = above_worst * summary["models"] / summary["planned"].astype(float)
     summary = summary.assign(score=score.where(summary["recorded"] >= summary["planned"]))
     for condition, own in summary.groupby("condition", sort=False):
         everywhere = own[own.groupby("method")["dataset"].transform("nunique") == own["dataset"].nunique()]

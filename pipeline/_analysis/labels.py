@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from marginbench._config.argument_grids import spelt
 from marginbench._store.columns import LABELS
 from marginbench.tasks._families.registry import AXES, FOLD_AXES, FOLLOWED_AXES
 
@@ -12,7 +13,7 @@ from marginbench.tasks._families.registry import AXES, FOLD_AXES, FOLLOWED_AXES
 DATA_LABELS = tuple(name for name in LABELS if name in ("dataset", "split", *(axis.name for axis in FOLD_AXES)))
 SCALING_LABELS = ("axis", "size", "base")
 # These often differ between formulations, so they are named only when they vary within one.
-_FOLLOW_THE_FORMULATION = ("tol", "select")
+_FOLLOW_THE_FORMULATION = ("tol", "select", "selected_by", "arguments")
 
 
 def groups(frame: pd.DataFrame, names: Sequence[str]) -> list[pd.DataFrame]:
@@ -75,7 +76,21 @@ def text(value: Any) -> str:
 
 def settings(row: Mapping[Any, Any], names: Iterable[str]) -> str:
     """``noise=0.3 kernel=rbf``, leaving out the labels that are empty."""
-    return " ".join(f"{name}={text(row[name])}" for name in names if pd.notna(row[name]))
+    return " ".join(setting(name, text(row[name])) for name in names if pd.notna(row[name]))
+
+
+def setting(name: str, value: object) -> str:
+    """``c=10``. The label ``arguments`` has its own names in it."""
+    return str(value) if name == "arguments" else f"{name}={value}"
+
+
+def choice_text(selected: Mapping[str, Any]) -> str:
+    """``c=10 max_depth=null``: a value of the column ``selected``."""
+    return " ".join(f"{name}={chosen_text(value)}" for name, value in selected.items())
+
+
+def chosen_text(value: Any) -> str:
+    return text(value) if isinstance(value, float | str) else spelt(value)
 
 
 def method(row: Mapping[Any, Any], names: Iterable[str] = ()) -> str:

@@ -12,7 +12,7 @@ from marginbench._store.results import Results
 from marginbench.tasks._families._base.measure import Aggregate
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._released.format_1 import SUMMARY_MEASURES, in_order
-from marginbench.tasks._worker.records import MEASURES
+from marginbench.tasks._worker.records import MEASURES, joined_reasons
 
 STATUSES = tuple(status.value for status in Status)
 FAILURES = ("timeout", "out_of_memory", "crashed", "error")
@@ -25,7 +25,7 @@ def summarize(results: Results) -> pd.DataFrame:
     ``recorded`` counts outcomes, ``models`` those that gave a model, ``failed`` those in FAILURES, and each status has
     a count of its own. Measures are aggregated over the fold-solves that gave a model. ``complete`` is true when every
     planned one did; otherwise ``note`` says how many. ``timing_note`` says why its times do not compare with the
-    sweep's latest, if they do not.
+    sweep's latest, if they do not. ``why_empty`` has the reasons of all its folds.
     """
     summary = results.configurations.set_index("configuration")
     rows = results.rows
@@ -42,6 +42,9 @@ def summarize(results: Results) -> pd.DataFrame:
         dtype=object,
     )
     summary["timing_note"] = timing_notes(rows)
+    reasons = models[["configuration", "why_empty"]].dropna().drop_duplicates().set_index("configuration")["why_empty"]
+    several = reasons.index.duplicated(keep=False)
+    summary["why_empty"] = pd.concat([reasons[~several], reasons[several].groupby(level=0).agg(joined_reasons)])
     return summary.reset_index()
 
 
@@ -75,10 +78,9 @@ def _aggregates(models: pd.DataFrame) -> pd.DataFrame:
     for measure in _AGGREGATED:
         name = measure.name
         columns[name] = (means if measure.aggregate is Aggregate.MEAN else largest)[name]
-        if measure.spread:
+        if measure.title:
             columns[f"{name}_std"] = folds[name].std()
-        if measure.interval:
             margin = corrected_margin(folds[name].std(), folds[name].count(), test_ratio, means["n_test"])
-            columns[f"{name}_low"] = np.clip(means[name] - margin, 0, 1)
-            columns[f"{name}_high"] = np.clip(means[name] + margin, 0, 1)
+            columns[f"{name}_low"] = np.clip(means[name] - margin, measure.least, 1)
+            columns[f"{name}_high"] = np.clip(means[name] + margin, measure.least, 1)
     return pd.DataFrame({name: columns[name] for name in in_order(columns, SUMMARY_MEASURES)})

@@ -1,4 +1,4 @@
-"""The ``marginbench`` command. Local Dask workers import this module again, so it stays light."""
+"""The ``marginbench`` command. It imports only the subcommand that is asked for."""
 
 import io
 import os
@@ -13,6 +13,7 @@ from marginbench.tasks._common.errors import InputError, MarginbenchError, unkno
 _COMMANDS = {
     "run": ("[SWEEP.yaml] [KEY=VALUE ...]", "run, resume or extend a sweep"),
     "plan": ("[SWEEP.yaml] [KEY=VALUE ...]", "count what would run; run nothing"),
+    "status": ("FOLDER", "what is done, failed and left; time left"),
     "report": ("FOLDER", "remake the tables, report and MLflow runs"),
     "compare": ("FOLDER FOLDER", "what got slower, faster, better or worse"),
     "rerun": ("FOLDER KEY", "one fold-solve in the foreground"),

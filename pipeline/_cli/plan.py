@@ -18,9 +18,10 @@ from marginbench._outputs.console import print_table
 from marginbench._outputs.terminal import Terminal
 from marginbench._plan.configuration import Configuration
 from marginbench._plan.plan import Plan, make_plans
+from marginbench._plan.saved_sizes import size_notes
 from marginbench._run import selection
 from marginbench._run.cluster.connection import expected_memory
-from marginbench._run.resuming import kept_outcomes
+from marginbench._run.resuming import is_due, kept_outcomes
 from marginbench._store.ledger import FILE, Ledger, read_results
 from marginbench._store.results import configurations_frame
 from marginbench._store.superseded import upgrade_notice
@@ -47,9 +48,7 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
         with closing(Ledger(folder)) as ledger:
             if notice := upgrade_notice(ledger, map(Configuration.entry, plan.configurations)):
                 terminal.say(notice)
-            outcomes = kept_outcomes(
-                ledger.latest(), plan.settings.limits, lambda: expected_memory(plan.settings.cluster)
-            )
+            outcomes = kept_outcomes(ledger.latest(), plan.settings, lambda: expected_memory(plan.settings.cluster))
     table = _count(plan.configurations, outcomes)
     results = read_results(measured) if measured else None
     table = forecast(results, table) if results else table.assign(seconds=None, peak_mb=None)
@@ -60,6 +59,8 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
     terminal.say(
         f"\n{total:,} fold-solves in {len(table):,} configurations: {total - missing:,} done, {missing:,} to run"
     )
+    for sentence in size_notes(plan.configurations):
+        terminal.say(sentence)
     if results is None:
         terminal.say("To predict time and memory, add --measured FOLDER with a sweep that measured exponents.")
     elif missing:
@@ -95,13 +96,13 @@ def _count(configurations: Sequence[Configuration], outcomes: selection.Outcomes
 def _rows(configuration: Configuration, outcomes: selection.Outcomes) -> Iterator[_PlannedRow]:
     for fold in configuration.folds:
         jobs = selection.inner_jobs(configuration, [fold])
-        inner = [_PlannedRow(key := job.key, job.solve, key not in outcomes) for job in jobs]
+        inner = [_PlannedRow(key := job.key, job.solve, is_due(job, outcomes.get(key))) for job in jobs]
         yield from inner
         if any(row.to_run for row in inner):  # the fold's own key is not known until its inner solves have run
             yield _PlannedRow(f"{configuration.id} {fold}", configuration.job(fold).solve, to_run=True)
         else:
             outer = selection.outer_solve(configuration, fold, outcomes)
-            to_run = outer.job is not None and outer.key not in outcomes
+            to_run = outer.job is not None and is_due(outer.job, outcomes.get(outer.key))
             yield _PlannedRow(outer.key, outer.job and outer.job.solve, to_run)
 
 

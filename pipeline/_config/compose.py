@@ -4,25 +4,21 @@ import itertools
 import math
 import os
 import re
-import sys
-import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
-from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
-from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig, OmegaConf
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from marginbench._config import hydra_plugins
+from marginbench._config import hydra_calls, hydra_plugins
 from marginbench._config.defaults import AXIS_DEFAULTS, BLOCKS, check_dotted_key, check_keys, defaults, group_options
 from marginbench.tasks._common.errors import InputError, unknown
 
@@ -49,22 +45,42 @@ class Composed:
 
 def compose(arguments: Sequence[str]) -> list[Composed]:
     """The sweeps that the arguments ask for: several under --multirun, and none for a flag such as --cfg."""
-    path, texts, flags = _sort_arguments(arguments)
+    path, overrides, flags = _sort_arguments(arguments)
+    return _compose(path, overrides, flags, partial(hydra_calls.as_application, flags=flags))
+
+
+def compose_in_python(config: Path | dict[str, Any] | None, overrides: Sequence[str]) -> Composed:
+    """The sweep of a file, or of what one would hold. It leaves the calling program's Hydra and logging alone."""
+    for text in overrides:
+        if "=" not in text or text.lstrip("+").startswith(("-", "hydra")) or _parse(text).is_sweep_override():
+            raise InputError(f"an override is KEY=VALUE with one value or a list, as in seed=[0,1], not {text!r}")
+    (sweep,) = _compose(config, overrides, (), hydra_calls.as_library)
+    return sweep
+
+
+def _compose(
+    config: Path | dict[str, Any] | None,
+    texts: Sequence[str],
+    flags: Sequence[str],
+    call_hydra: Callable[[Sequence[str]], hydra_calls.Configs],
+) -> list[Composed]:
     overrides = [_parse(text) for text in texts]
-    content = _read(path) if path else {}
+    path = config if isinstance(config, Path) else None
+    content = _read(config) if isinstance(config, Path) else dict(config or {})
     chosen = {group: content.pop(group) for group in GROUPS if isinstance(content.get(group), str)}
     hydra_plugins.check_sweep_file(_leaves(content))
     check_keys(content, defaults())
     keys = {key for override in overrides for key in _keys_of(override)}
-    if path is None and not {key.partition(".")[0] for key in keys} & {"experiment", "datasets", "sizes"}:
+    if config is None and not {key.partition(".")[0] for key in keys} & {"experiment", "datasets", "sizes"}:
         chosen["experiment"] = "default"
     overrides = [_parse(f"{group}={name}") for group, name in chosen.items() if group not in keys] + overrides
     _check_multirun(overrides)
     for_hydra = [text for override in overrides for text in _checked(override, flags)]
     ConfigStore.instance().store(name="axis_defaults", node=AXIS_DEFAULTS)
-    ConfigStore.instance().store(group="sweep_file", name="given", node=content, package="_global_")
+    with hydra_calls.explaining_errors():
+        ConfigStore.instance().store(group="sweep_file", name="given", node=content, package="_global_")
     sweeps = []
-    for data, experiment in _run_hydra(["sweep_file=given", *for_hydra], flags):
+    for data, experiment in call_hydra(["sweep_file=given", *for_hydra]):
         check_keys(data, defaults())
         layers = (set(_leaves(content)), keys)
         _drop_overridden(data, layers)
@@ -158,44 +174,6 @@ def _checked(override: Override, flags: Sequence[str]) -> Iterator[str]:
 
 def _spell(value: object) -> str:
     return yaml.safe_dump([value], default_flow_style=True, width=math.inf).strip()[1:-1]
-
-
-def _run_hydra(overrides: Sequence[str], flags: Sequence[str]) -> list[tuple[dict[str, Any], str | None]]:
-    """Let Hydra act on its flags, and collect each config that it would run with the name of its experiment."""
-    collected = []
-
-    @hydra.main(version_base="1.3", config_path="pkg://marginbench.conf", config_name="config")
-    def collect(config: DictConfig) -> None:
-        data: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-        collected.append((data, HydraConfig.get().runtime.choices["experiment"]))
-
-    # Hydra makes folders for its own files, which would litter the working folder.
-    with tempfile.TemporaryDirectory() as scratch:
-        folders = [f"hydra.{kind}.dir='{Path(scratch).as_posix()}'" for kind in ("run", "sweep")]
-        try:
-            with _as_command_line([*folders, *overrides, *flags]):
-                collect()
-        except (HydraException, OmegaConfBaseException, ValueError, TypeError) as error:
-            if isinstance(error.__cause__, InputError):  # from our callback, which Hydra wraps
-                raise error.__cause__ from None
-            if isinstance(error, MissingConfigException):
-                hydra_plugins.check_missing(error)
-            cause = f": {str(error.__cause__).splitlines()[0]}" if error.__cause__ else ""
-            raise InputError(f"{str(error).strip()}{cause}") from error
-    return collected
-
-
-@contextmanager
-def _as_command_line(arguments: Sequence[str]) -> Iterator[None]:
-    """Set what ``hydra.main`` reads: ``sys.argv``, and the variable that makes it raise errors and not exit."""
-    argv, environment = sys.argv, dict(os.environ)
-    sys.argv, os.environ["HYDRA_FULL_ERROR"] = ["marginbench", *arguments], "1"
-    try:
-        yield
-    finally:
-        sys.argv = argv
-        del os.environ["HYDRA_FULL_ERROR"]
-        os.environ.update(environment)
 
 
 def _keys_of(override: Override) -> Iterator[str]:

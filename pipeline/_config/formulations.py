@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from marginbench._config.argument_grids import argument_grid
 from marginbench.tasks._common.checks import listed, one_of, text
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families._base.axes import Stage
@@ -15,7 +16,10 @@ def parse_formulation(entry: Any) -> Formulation:
     if not isinstance(entry, dict):
         return shipped_formulation(text("a formulation", entry))
     if "_target_" not in entry:
-        raise InputError(f"formulation {entry!r} needs a _target_; one of ours is given by its name alone")
+        raise InputError(
+            f"formulation {entry!r} needs a _target_; one of ours is given by its name alone, and its own settings "
+            "under per_formulation"
+        )
     arguments = dict(entry)
     target = text("a formulation's _target_", arguments.pop("_target_"))
     name = text("a formulation's name", arguments.pop("name", target.rpartition(".")[2]))
@@ -25,4 +29,17 @@ def parse_formulation(entry: Any) -> Formulation:
     optional = [axis.name for axis in family.optional_axes if axis.stage is not Stage.SOLVER]
     listed_axes = listed(arguments.pop("axes", [axis.name for axis in family.default_user_axes])) if optional else []
     axes = tuple(one_of(*optional)(f"axis of {name!r},", axis) for axis in listed_axes)
-    return Formulation(name=name, family=family.name, target=target, axes=axes, arguments=arguments)
+    formulation = Formulation(name=name, family=family.name, target=target, axes=axes, arguments=arguments)
+    _check_grid(formulation)
+    return formulation
+
+
+def _check_grid(formulation: Formulation) -> None:
+    """Refuse a malformed ``_grid_``, and an argument in it whose name the family's own settings have."""
+    family = FAMILIES[formulation.family]
+    own = {axis.name for axis in family.axes_of(formulation)} | {"kernels"} if family is not DEFAULT_FAMILY else set()
+    try:
+        if taken := sorted(own & argument_grid(formulation.arguments).keys()):
+            raise InputError(f"{taken[0]} is a key of the sweep, so list its values there or under per_formulation")
+    except InputError as error:
+        raise InputError(f"formulation {formulation.name!r}: {error}") from None

@@ -1,13 +1,14 @@
 """The part of a config that says what to solve: one checked grid for each dataset and formulation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from marginbench._config.argument_grids import argument_grid
 from marginbench._config.defaults import BLOCKS, check_keys, defaults
 from marginbench._config.formulations import parse_formulation
-from marginbench.tasks._common.checks import each, listed, number, one_of, optional, whole
+from marginbench.tasks._common.checks import Check, each, listed, number, one_of, optional, whole
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.folds import Split
 from marginbench.tasks._data.spec import DatasetSpec, parse_dataset
@@ -19,7 +20,8 @@ from marginbench.tasks._kernels.spec import KernelSet, parse_kernels
 _LEAST_SIZES = {"examples": 2, "classes": 2, "kernels": 1}
 # The keys that may also be set for one dataset or formulation.
 _GRID_KEYS = (*AXES, "kernels", "folds", "holdout", "repeats", "select", "inner_folds", "sizes")
-_SELECTABLE = one_of(*(axis.name for axis in AXES.values() if axis.selectable))
+KERNELS = "kernels"
+_SELECTABLE = (*(axis.name for axis in AXES.values() if axis.selectable), KERNELS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,7 @@ class Grid:
 
     Attributes:
         axes: The values of every axis, by name, whether or not the formulation uses it.
+        arguments: The values of each argument under the formulation's ``_grid_``, by name.
         kernels: None means the family's default.
         kernel_names: What to call a set of kernels in the results, where its own name stands for another too.
         sizes: The sizes on each scaling axis that has any.
@@ -37,6 +40,7 @@ class Grid:
     dataset: DatasetSpec
     formulation: Formulation
     axes: Mapping[str, tuple[Any, ...]]
+    arguments: Mapping[str, Sequence[Any]]
     kernels: tuple[KernelSet, ...] | None
     split: Split
     repeats: int
@@ -77,12 +81,14 @@ def parse_grids(data: Mapping[str, Any]) -> list[Grid]:
     for block in BLOCKS:
         for name, settings in data[block].items():
             check_keys({name: settings}, {name: grid_defaults}, f"{block}.")
+    arguments = [name for formulation in formulations for name in argument_grid(formulation.arguments)]
+    selectable = one_of(*dict.fromkeys([*_SELECTABLE, *arguments]))
     grids = []
     for dataset in datasets:
         for formulation in formulations:
             merged = _merged(data, data["per_dataset"].get(dataset.name, {}))
             merged = _merged(merged, data["per_formulation"].get(formulation.name, {}))
-            grids.append(_grid(dataset, formulation, merged))
+            grids.append(_grid(dataset, formulation, merged, selectable))
     return grids
 
 
@@ -111,7 +117,7 @@ def _distinct(key: str, entries: list[Any]) -> list[Any]:
     return list(by_name.values())
 
 
-def _grid(dataset: DatasetSpec, formulation: Formulation, data: Mapping[str, Any]) -> Grid:
+def _grid(dataset: DatasetSpec, formulation: Formulation, data: Mapping[str, Any], selectable: Check[str]) -> Grid:
     kernels = None
     if data["kernels"] is not None:
         folder = Path(data["relative_to"]["kernels"])
@@ -121,7 +127,7 @@ def _grid(dataset: DatasetSpec, formulation: Formulation, data: Mapping[str, Any
         base[axis] = whole(least)(f"sizes.base.{axis}", data["sizes"]["base"][axis])
         if values := each(f"sizes.{axis}", data["sizes"][axis], whole(least), may_be_empty=True):
             sizes[axis] = values
-    select = each("select", data["select"] or [], _SELECTABLE, may_be_empty=True)
+    select = each("select", data["select"] or [], selectable, may_be_empty=True)
     if select and sizes:
         raise InputError("select cannot be combined with sizes: an exponent is measured at fixed settings")
     holdout = optional(number(above=0, below=1))("holdout", data["holdout"])
@@ -129,6 +135,7 @@ def _grid(dataset: DatasetSpec, formulation: Formulation, data: Mapping[str, Any
         dataset=dataset,
         formulation=formulation,
         axes={name: each(name, data[name], axis.check_config) for name, axis in AXES.items()},
+        arguments=argument_grid(formulation.arguments),
         kernels=None if kernels is None else tuple(kernels),
         split=Split(folds=whole(2)("folds", data["folds"]), holdout=holdout),
         repeats=whole(1)("repeats", data["repeats"]),

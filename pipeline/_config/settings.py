@@ -13,8 +13,11 @@ from marginbench._config.compose import Composed
 from marginbench._config.defaults import BLOCKS, defaults, studies
 from marginbench._config.grids import Grid, parse_grids, with_label_blind_rules
 from marginbench._config.tracking import Tracking, parse_tracking, redact
-from marginbench.tasks._common.checks import flag, one_of, positive, text
+from marginbench.tasks._common.checks import each, flag, one_of, positive, text
 from marginbench.tasks._common.errors import InputError, unknown
+from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._worker.job import SAVED_KINDS
+from marginbench.tasks._worker.records import parse_metric
 from marginbench.tasks._worker.supervisor import Limits
 
 _FOLDER_NAME_LENGTH = 60
@@ -34,7 +37,9 @@ class Settings:
     output: Path
     grids: tuple[Grid, ...]
     code_folders: tuple[Path, ...]
+    metric: Measure[Any]
     refit: bool
+    save: frozenset[str]
     limits: Limits
     cluster: ClusterSettings
     tracking: Tracking | None
@@ -68,7 +73,9 @@ def parse_settings(sweep: Composed) -> Settings:
         output=output,
         grids=tuple(grids),
         code_folders=tuple(dict.fromkeys(map(Path, data["relative_to"].values()))),
+        metric=parse_metric(data["metric"]),
         refit=refit,
+        save=frozenset(each("save", data["save"] or [], one_of(*SAVED_KINDS), may_be_empty=True)),
         limits=_limits(data["limits"]),
         cluster=parse_cluster(data["cluster"]),
         tracking=parse_tracking(data["tracking"]),

@@ -6,7 +6,7 @@ import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
-from marginbench._analysis.cells import counted
+from marginbench._analysis.cells import counted, score
 from marginbench._analysis.changes import (
     Change,
     find_changes,
@@ -28,25 +28,29 @@ _LEAST_FOLD_SOLVES = 3  # with fewer, a t-test has at most one degree of freedom
 
 
 def compare(before: Results, after: Results, console: Console) -> int:
-    """Print the significant changes, and return the exit status: 1 when something is worse."""
+    """Print the significant changes, and return the exit status: 1 when something is worse.
+
+    Scores are compared by the later sweep's metric.
+    """
+    metric = after.metric
     matched = match_configurations(before, after)
     if matched.empty:
         raise InputError(
             f"{before.folder} and {after.folder} have no configuration in common{_mismatch_hint(before, after)}"
         )
-    pairs = pair_rows(before, after, matched)
+    pairs = pair_rows(before, after, matched, metric)
     if pairs.empty:
         raise InputError(f"no fold-solve has an outcome in both {before.folder} and {after.folder}: finish both sweeps")
     scope = f"{counted(len(pairs), 'fold-solve')} in {counted(pairs['configuration'].nunique(), 'configuration')}"
     console.print(Text(f"Compared {scope}: {text(before.folder)} -> {text(after.folder)}"))
     for note in (*_setup_differences(before, after, pairs), *_untested_notes(before, after, pairs)):
         console.print(Text(f"Note: {note}"))
-    changes = find_changes(pairs)
+    changes = find_changes(pairs, metric)
     worse = [change for change in changes if change.worse]
     _print_changes(console, "Worse", worse)
     _print_changes(console, "Better", [change for change in changes if not change.worse])
     if not changes:
-        console.print("No significant change in time, exponent, accuracy or status.")
+        console.print(f"No significant change in time, exponent, {metric.name} or status.")
     return 1 if worse else 0
 
 
@@ -75,6 +79,11 @@ def _setup_differences(before: Results, after: Results, pairs: pd.DataFrame) -> 
     for name in pairs["dataset"].unique():
         if before.datasets.get(name, {}).get("digest") != after.datasets.get(name, {}).get("digest"):
             yield f"the data differ: {text(name)} does not have the same content in both."
+    if before.metric is not after.metric:
+        yield f"the sweeps go by {before.metric.name} and {after.metric.name}; they are compared by the second."
+    for old_metric, new_metric in pairs[["selected_by_before", "selected_by"]].dropna().drop_duplicates().to_numpy():
+        if old_metric != new_metric:
+            yield f"select chose by {old_metric} in the first, and by {new_metric} in the second."
     first, second = setups_of_both(pairs)
     if unlike := [f"{name} {old} -> {new}" for name, (old, new) in first.differences(second).items()]:
         yield f"the sweeps were not timed alike, so times may differ with the same code: {'; '.join(unlike)}."
@@ -94,13 +103,16 @@ def _untested_notes(before: Results, after: Results, pairs: pd.DataFrame) -> Ite
             yield f"left out {counted(alone, 'fold-solve')} that only {text(results.folder)} has."
     if near := near_a_limit(pairs).sum():
         yield f"{counted(near, 'fold-solve')} hit a limit in one sweep and came near it in the other: no change."
-    scored = scored_in_both(pairs)
+    scored, metric = scored_in_both(pairs), after.metric
+    if lacking := (pairs["axis"].isna() & pairs["has_model"] & pairs["has_model_before"]).sum() - len(scored):
+        yield f"{counted(lacking, 'fold-solve')} with a model in both lack {metric.name} in one or both; see why_empty."
     single = scored.drop_duplicates("configuration", keep=False)
-    if len(steps := (single["accuracy"] - single["accuracy_before"]).loc[lambda step: step != 0]):
+    if len(steps := (single["score"] - single["score_before"]).loc[lambda step: step != 0]):
         largest = steps.abs().idxmax()
         yield (
-            f"accuracy moved in {counted(len(steps), 'configuration')} with one fold, which cannot be tested; most in "
-            f"{single.at[largest, 'subject']}, by {100 * steps[largest]:+.1f} points: raise repeats."
+            f"{metric.name} moved in {counted(len(steps), 'configuration')} with one fold, which cannot be tested; "
+            f"most in {single.at[largest, 'subject']}, by {score(steps[largest], metric, '+')}"
+            f"{' points' * metric.percent}: raise repeats."
         )
     if too_small := (pairs.groupby(["formulation", "solver"], dropna=False).size() < _LEAST_FOLD_SOLVES).sum():
         yield f"too few fold-solves for a dependable test of {counted(too_small, 'formulation')}: raise repeats."

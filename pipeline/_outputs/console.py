@@ -1,4 +1,4 @@
-"""The accuracy and exponent tables that a run prints."""
+"""The tables of scores and exponents that a run prints."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -11,11 +11,13 @@ from rich.table import Table
 from rich.text import Text
 
 from marginbench._analysis import cells
+from marginbench._analysis.caveats import caveats
 from marginbench._analysis.exponents import fit_exponents, series_names
 from marginbench._analysis.labels import DATA_LABELS, group_numbers, groups, method, settings, text, varying
 from marginbench._analysis.setups import timing_warnings
 from marginbench._analysis.summary import outdated_warnings, summarize
 from marginbench._store.results import Results
+from marginbench.tasks._families._base.measure import Measure
 
 _MOST_ROWS = 60
 _MOST_DATASETS = 12
@@ -26,7 +28,9 @@ def print_results(results: Results, console: Console) -> None:
     summary = summarize(results)
     summary = summary[summary["axis"].isna()]
     if len(summary):
-        _print_accuracy(summary, console)
+        _print_scores(summary, results.metric, console)
+    for sentence in caveats(results, summary):
+        console.print(Text(sentence), soft_wrap=True)
     exponents = fit_exponents(results)
     exponents = exponents[exponents["measure"] == "solve_seconds"]
     if len(exponents):
@@ -54,7 +58,7 @@ def _width(rows: Sequence[Sequence[str]], *, gap: int) -> int:
     return sum(max(map(cell_len, column)) + gap for column in zip(*rows, strict=True)) - gap
 
 
-def _print_accuracy(summary: pd.DataFrame, console: Console) -> None:
+def _print_scores(summary: pd.DataFrame, metric: Measure[Any], console: Console) -> None:
     """Settings down and datasets across, in as many tables as the width needs."""
     names = varying(summary)
     datasets = summary["dataset"].unique()[:_MOST_DATASETS]
@@ -68,7 +72,7 @@ def _print_accuracy(summary: pd.DataFrame, console: Console) -> None:
     def table(chosen: list[str]) -> list[list[str]]:
         """The header, then the rows."""
         here = {line: [row for row in own if row["dataset"] in chosen] for line, own in lines.items()}
-        rows = [[*labels[line], *_accuracy_cells(own, chosen)] for line, own in here.items() if own]
+        rows = [[*labels[line], *_score_cells(own, chosen, metric)] for line, own in here.items() if own]
         return [[*header, *map(text, chosen), "time"], *rows]
 
     datasets_by_table: list[list[str]] = []
@@ -78,7 +82,8 @@ def _print_accuracy(summary: pd.DataFrame, console: Console) -> None:
         else:
             datasets_by_table.append([dataset])
     for head, *rows in map(table, datasets_by_table):
-        title = "Accuracy, %: mean (standard deviation) over folds, and mean solve time"
+        name = cells.capitalised(metric.title) + cells.unit(metric, ", ")
+        title = f"{name}: mean (standard deviation) over folds, and mean solve time"
         print_table(console, title, head, rows, left=len(header))
     if legend := cells.legend(shown, times=True):
         console.print(Text(legend))
@@ -95,8 +100,8 @@ def _label_columns(lines: pd.DataFrame, names: list[str]) -> tuple[list[str], di
     return header, {row["line"]: [text(row[name]) for name in header] for row in records}
 
 
-def _accuracy_cells(line: Sequence[Mapping[Any, Any]], datasets: Sequence[str]) -> list[str]:
-    by_dataset = {row["dataset"]: cells.accuracy(row) for row in line}
+def _score_cells(line: Sequence[Mapping[Any, Any]], datasets: Sequence[str], metric: Measure[Any]) -> list[str]:
+    by_dataset = {row["dataset"]: cells.mean_score(row, metric) for row in line}
     seconds = pd.Series([row["solve_seconds"] for row in line], dtype=float).mean()
     return [*(by_dataset.get(name, "") for name in datasets), cells.seconds(seconds) + cells.timing_mark(line)]
 

@@ -15,18 +15,27 @@ from marginbench.tasks._worker.records import MEASURES
 
 def write_tables(results: Results) -> None:
     """Write results.csv and summary.csv, and exponents.csv and other_exponents.csv where sizes were varied."""
-    rows = results.rows.drop(columns=[name for name, measure in MEASURES.items() if not measure.exported])
+    rows = exported_rows(results)
     for name in rows.columns.intersection(STRUCTURED):
         rows[name] = rows[name].map(lambda value: json.dumps(value, ensure_ascii=False), na_action="ignore")
     write_csv(rows, results.folder / "results.csv")
     write_csv(summarize(results), results.folder / "summary.csv")
-    exponents = fit_exponents(results)
-    solving = exponents["measure"] == "solve_seconds"
-    for name, table in (("exponents.csv", exponents[solving]), ("other_exponents.csv", exponents[~solving])):
+    for name, table in zip(("exponents.csv", "other_exponents.csv"), exponent_tables(results), strict=True):
         if table.empty:
             (results.folder / name).unlink(missing_ok=True)
         else:
             write_csv(table, results.folder / name)
+
+
+def exported_rows(results: Results) -> pd.DataFrame:
+    return results.rows.drop(columns=[name for name, measure in MEASURES.items() if not measure.exported])
+
+
+def exponent_tables(results: Results) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The exponents of solve time, and those of the other costs."""
+    exponents = fit_exponents(results)
+    solving = exponents["measure"] == "solve_seconds"
+    return exponents[solving], exponents[~solving]
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

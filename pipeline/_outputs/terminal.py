@@ -8,6 +8,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
+from marginbench._analysis.labels import setting
 from marginbench._store.columns import LABELS
 from marginbench.tasks._families._base.axes import SOLVER
 from marginbench.tasks._families._base.solution import Status
@@ -24,7 +25,8 @@ _QUIET = (Status.SOLVED, Status.UNCERTIFIED)
 
 class Terminal:
     def __init__(self) -> None:
-        self.console = Console(markup=False, highlight=False, emoji=False)
+        # In a notebook, plain lines: Rich's display there needs widgets, and gives each line a block of its own.
+        self.console = Console(markup=False, highlight=False, emoji=False, force_jupyter=False)
         self._failures = 0
         self._published_at = 0.0
 
@@ -47,7 +49,9 @@ class Terminal:
     @staticmethod
     def name(labels: Mapping[str, Any]) -> str:
         """A name that no other configuration has, such as ``svc on iris (noise=0.3, kernel=rbf, c=1.0, ...)``."""
-        settings = ", ".join(f"{name}={labels[name]}" for name in LABELS if name in labels and _is_shown(name, labels))
+        settings = ", ".join(
+            setting(name, labels[name]) for name in LABELS if name in labels and _is_shown(name, labels)
+        )
         return f"{labels['formulation']} on {labels['dataset']} ({settings})"
 
     def outcome(self, labels: Mapping[str, Any], fold: Fold, answer: Answer) -> None:

@@ -12,11 +12,11 @@ from marginbench._store.ledger import read_results
 from marginbench._store.results import Results
 
 
-def write_outputs(folder: Path, terminal: Terminal) -> Results:
-    """Write and print the tables, and then write the report and any study's page."""
+def write_outputs(folder: Path, terminal: Terminal, metric: str | None = None) -> Results:
+    """Write and print the tables, and then write the report and any study's page, by ``metric`` if it is given."""
     # `report` may run beside a driver, and its older view must not land after the driver's final one.
     with FileLock(folder / ".outputs.lock"):
-        results = read_results(folder)
+        results = read_results(folder).by_metric(metric)
         write_tables(results)
         print_results(results, terminal.console)
         from marginbench._outputs.html.build import write_report  # matplotlib is slow to import

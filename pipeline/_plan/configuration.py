@@ -7,24 +7,35 @@ from typing import Any
 
 import numpy as np
 
+from marginbench._config.argument_grids import arguments_label, with_values
 from marginbench._config.grids import Grid
+from marginbench._config.settings import Settings
 from marginbench._plan import expansion
+from marginbench._plan.candidates import Candidate, Variants, candidates_on_fold
 from marginbench._plan.expansion import KernelsAtSize
 from marginbench._plan.inputs import Source
-from marginbench._plan.user_code import UserCode
+from marginbench._plan.user_code import UserCode, variants_of
+from marginbench._store.choices import stored_choice
+from marginbench._store.columns import SELECTED_BY
 from marginbench._store.ledger import Entry
 from marginbench.tasks._data.folds import Split
-from marginbench.tasks._families._base.axes import KAPPA
-from marginbench.tasks._families.registry import AXES, label_blind_defaults, without_new_defaults
+from marginbench.tasks._data.sampling import TEST_ROWS
+from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._families.registry import label_blind_defaults, without_new_defaults
 from marginbench.tasks._worker.job import Fold, InnerFold, Job, Protocol, SweepMethod
 from marginbench.tasks._worker.keys import digest, formulation_identity
+from marginbench.tasks._worker.measures import ACCURACY
+
+_NOTHING: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
-    """About how large each of a configuration's problems is."""
+    """About how large each of a configuration's problems is. ``n_features`` counts one for each category."""
 
     n_train: int
+    n_test: int
+    n_features: int
     n_classes: int
     n_kernels: int
 
@@ -34,7 +45,8 @@ class Configuration:
     """One row of the summary.
 
     Attributes:
-        methods: One, or the candidates of inner cross-validation with their values in ``choices``.
+        candidates: One, or those that inner cross-validation chooses among, by ``metric``.
+        save: What its fold-solves send back besides their measures.
         data: The name of its dataset's payload.
         entries: A hash of the content of each dataset, kernel and formulation that it names.
         supersedes: The id that it would have if ``select`` also chose among values without effect, as it did in
@@ -45,17 +57,22 @@ class Configuration:
     labels: Mapping[str, Any]
     protocol: Protocol
     folds: Sequence[Fold]
-    methods: Sequence[SweepMethod]
-    choices: Sequence[Mapping[str, Any]]
+    candidates: Sequence[Candidate]
+    metric: Measure[Any]
     inner_folds: int
+    save: frozenset[str]
     data: str
     shape: Shape
     entries: Mapping[str, str]
     supersedes: str | None = None
 
+    @cached_property
+    def methods(self) -> Sequence[SweepMethod]:
+        return [candidate.method for candidate in self.candidates]
+
     @property
     def selects(self) -> bool:
-        return len(self.methods) > 1
+        return len(self.candidates) > 1
 
     @property
     def timed(self) -> bool:
@@ -70,7 +87,7 @@ class Configuration:
         return [replace(method, settings={**method.settings, **blind}) for method in self.methods]
 
     def job(self, fold: Fold, candidate: int = 0) -> Job:
-        return Job(protocol=self.protocol, fold=fold, method=self.methods[candidate], data=self.data)
+        return Job(protocol=self.protocol, fold=fold, method=self.methods[candidate], data=self.data, save=self.save)
 
     def inner_jobs(self, fold: Fold, candidate: int) -> list[Job]:
         inner = [InnerFold(self.inner_folds, index) for index in range(self.inner_folds)]
@@ -79,74 +96,85 @@ class Configuration:
             Job(protocol=self.protocol, fold=replace(fold, inner=part), method=method, data=self.data) for part in inner
         ]
 
+    def stored_choice(self, candidate: int) -> dict[str, Any]:
+        """What the ledger keeps of a fold for which this candidate was chosen."""
+        own = self.candidates[candidate]
+        return stored_choice(own.selected, own.labels, _kernel_names(own.method))
+
     @cached_property
     def content(self) -> str:
         """A hash of what it computes on a fold, whatever its parts are called."""
         methods = list(self.methods)
         if self.selects and self.inner_methods is not self.methods:
             methods += self.inner_methods  # so that a folder keeps no choice that was scored by another rule
-        return digest(
-            self.protocol.identity, [method.identity for method in methods], self.selects and self.inner_folds
-        )
+        identities, inner_folds = [method.identity for method in methods], self.selects and self.inner_folds
+        return digest(self.protocol.identity, identities, inner_folds, *self._other_metric.values())
+
+    @property
+    def _other_metric(self) -> dict[str, str]:
+        """The label of the metric that it selects by. Stored configurations have none for accuracy."""
+        return {SELECTED_BY: self.metric.name} if self.selects and self.metric is not ACCURACY else {}
 
     def entry(self) -> Entry:
         """As the ledger stores it."""
-        kernels = self.methods[0].kernels
         return Entry(
             id=self.id,
-            labels=self.labels,
+            labels={**self.labels, **self._other_metric},
             content=self.content,
             keys={(fold.repeat, fold.index or 0): None if self.selects else self.job(fold).key for fold in self.folds},
             entries=self.entries,
-            kernel_names=[member.name for member in kernels.members] if kernels else (),
+            kernel_names=_kernel_names(self.methods[0]) if "kernel" in self.labels else (),
             supersedes=self.supersedes,
         )
 
 
-def configurations_of(grid: Grid, source: Source, code: UserCode) -> Iterator[Configuration]:
-    formulation = code.with_revision(grid.formulation)
-    for point in expansion.kernels_at_sizes(grid):
-        kernels = point.kernels and source.bound[point.kernels]
-        kernel_code = code.revision(kernels.targets) if kernels else ""
-        bare = SweepMethod(formulation=formulation, kernels=kernels, kernel_code=kernel_code, settings={})
-        yield from _configurations_at(grid, point, source, bare)
+def configurations_of(grid: Grid, source: Source, code: UserCode, settings: Settings) -> Iterator[Configuration]:
+    # A wider `_grid_` must not look like an edit, so the entry itself is known by its other arguments and its code.
+    whole = code.with_revision(grid.formulation)
+    formulation = replace(whole, arguments=with_values(whole.arguments, {}))
+    variants = {arguments_label(values): code.with_revision(own) for values, own in variants_of(grid)}
+    for points in expansion.kernel_choices(grid):
+        bare = []
+        for point in points:
+            kernels = point.kernels and source.bound[point.kernels]
+            kernel_code = code.revision(kernels.targets) if kernels else ""
+            bare.append(SweepMethod(formulation=formulation, kernels=kernels, kernel_code=kernel_code, settings={}))
+        yield from _configurations_at(grid, points[0], source, bare, variants, settings)
 
 
-def _configurations_at(grid: Grid, point: KernelsAtSize, source: Source, bare: SweepMethod) -> Iterator[Configuration]:
-    """The configurations with one set of kernels at one size. ``bare`` is their method before it has any settings."""
-    common, shape = _common_labels(grid, point), _shape(grid, point, source, bare)
+def _configurations_at(
+    grid: Grid,
+    point: KernelsAtSize,
+    source: Source,
+    bare: Sequence[SweepMethod],
+    variants: Variants,
+    settings: Settings,
+) -> Iterator[Configuration]:
+    """The configurations at one size. ``bare`` has their method without settings, for each kernel that they may use."""
+    common, shape = _common_labels(grid, point, chooses_kernel=len(bare) > 1), _shape(grid, point, source, bare)
     entries, folds = _entries(grid, point, source, bare), _folds(grid.repeats, expansion.fold_count(grid))
     for fold_values in expansion.combinations(expansion.fold_axes(grid)):
         protocol = _protocol(grid, point, source, fold_values)
-        values = expansion.method_axes(grid, bare.kernels, fold_values)
-        listed = expansion.candidates(grid, values)
-        distinct = {
-            name: expansion.with_distinct_effects(name, listed[name], fold_values, bare.kernels) for name in listed
-        }
-        for fixed in expansion.combinations({name: values[name] for name in values if name not in listed}):
-            given = {**fold_values, **expansion.without_overridden(fixed, fixed)}
-            remaining = expansion.without_overridden(distinct, fixed)
-            candidates = {name: own for name, own in remaining.items() if len(own) > 1}
-            settings = {**given, **{name: own[0] for name, own in remaining.items() if name not in candidates}}
-            labels, choices = _labels(common, settings, candidates), list(expansion.combinations(candidates))
+        for candidates in candidates_on_fold(grid, bare, variants, fold_values):
+            labels, released = _labels(common, candidates.labels), candidates.released_labels
             yield Configuration(
                 id=_id(labels),
                 labels=labels,
                 protocol=protocol,
                 folds=folds,
-                methods=[_with_settings(bare, {**settings, **choice}) for choice in choices],
-                choices=choices,
+                candidates=candidates.each,
+                metric=settings.metric,
                 inner_folds=grid.inner_folds,
+                save=_NOTHING if point.size else settings.save,  # a scaling sweep's few test rows show nothing
                 data=source.payload_name,
                 shape=shape,
                 entries=entries,
-                supersedes=None if candidates == listed else _id(_labels(common, given, listed)),
+                supersedes=None if released is None else _id(_labels(common, released)),
             )
 
 
-def _labels(common: Mapping[str, Any], settings: Mapping[str, Any], candidates: expansion.AxisValues) -> dict[str, Any]:
-    labels = {**common, **settings, "select": _select_label(candidates)}
-    return {name: value for name, value in labels.items() if value is not None}
+def _labels(common: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in {**common, **own}.items() if value is not None}
 
 
 def _id(labels: Mapping[str, Any]) -> str:
@@ -158,20 +186,18 @@ def _folds(repeats: int, count: int) -> list[Fold]:
     return [Fold(repeat=repeat, index=index) for repeat in range(repeats) for index in range(count)]
 
 
-def _with_settings(bare: SweepMethod, settings: Mapping[str, Any]) -> SweepMethod:
-    kappa = settings.get(KAPPA.name)
-    kernels = bare.kernels.with_kappa(kappa) if bare.kernels and kappa is not None else bare.kernels
-    return replace(bare, kernels=kernels, settings=settings)
+def _kernel_names(method: SweepMethod) -> list[str]:
+    return [member.name for member in method.kernels.members] if method.kernels else []
 
 
-def _entries(grid: Grid, point: KernelsAtSize, source: Source, bare: SweepMethod) -> dict[str, str]:
+def _entries(grid: Grid, point: KernelsAtSize, source: Source, bare: Sequence[SweepMethod]) -> dict[str, str]:
     entries = {
         f"dataset {grid.dataset.name}": source.digest,
-        f"formulation {grid.formulation.name}": formulation_identity(bare.formulation),
+        f"formulation {grid.formulation.name}": formulation_identity(bare[0].formulation),
     }
     # A bank that is generated for each size differs between sizes, which must not look like an edit.
-    if bare.kernels is not None and (point.size is None or (grid.kernels and point.size.axis != "kernels")):
-        entries[f"kernel {bare.kernels.name} on {grid.dataset.name}"] = bare.kernels_identity
+    if point.size is None or (grid.kernels and point.size.axis != "kernels"):
+        entries |= {f"kernel {m.kernels.name} on {grid.dataset.name}": m.kernels_identity for m in bare if m.kernels}
     return entries
 
 
@@ -190,12 +216,12 @@ def _protocol(grid: Grid, point: KernelsAtSize, source: Source, fold_values: Map
     )
 
 
-def _common_labels(grid: Grid, point: KernelsAtSize) -> dict[str, Any]:
+def _common_labels(grid: Grid, point: KernelsAtSize, *, chooses_kernel: bool) -> dict[str, Any]:
     labels = {
         "dataset": grid.dataset.name,
         "formulation": grid.formulation.name,
         "family": grid.formulation.family,
-        "kernel": point.kernels and point.kernels.name,
+        "kernel": None if chooses_kernel else point.kernels and point.kernels.name,
     }
     if point.size is not None:
         return {**labels, "axis": point.size.axis, "size": getattr(point.size, point.size.axis), "base": point.base}
@@ -203,23 +229,14 @@ def _common_labels(grid: Grid, point: KernelsAtSize) -> dict[str, Any]:
     return {**labels, "split": "fixed test" if grid.dataset.test else split}
 
 
-def _select_label(candidates: expansion.AxisValues) -> str | None:
-    """Such as ``c=0.1|1|10 kappa=scale|2``."""
-
-    def spelt(name: str, value: Any) -> str:
-        if value is None:
-            return AXES[name].default or "null"
-        return f"{value:.12g}" if isinstance(value, float) else str(value)
-
-    parts = [f"{name}={'|'.join(spelt(name, value) for value in values)}" for name, values in candidates.items()]
-    return " ".join(parts) or None
-
-
-def _shape(grid: Grid, point: KernelsAtSize, source: Source, bare: SweepMethod) -> Shape:
-    n_kernels = len(bare.kernels.members) if bare.kernels else 0
-    if point.size is not None:
-        return Shape(n_train=point.size.examples, n_classes=point.size.classes, n_kernels=n_kernels)
-    dataset = source.dataset
+def _shape(grid: Grid, point: KernelsAtSize, source: Source, bare: Sequence[SweepMethod]) -> Shape:
+    dataset, size = source.dataset, point.size
     rows = len(dataset.labels)
-    n_test = dataset.n_test or rows * (grid.split.holdout or 1 / grid.split.folds)
-    return Shape(n_train=int(np.round(rows - n_test)), n_classes=len(dataset.class_names), n_kernels=n_kernels)
+    n_train = int(np.round(rows - (dataset.n_test or rows * (grid.split.holdout or 1 / grid.split.folds))))
+    return Shape(
+        n_train=size.examples if size else n_train,
+        n_test=TEST_ROWS if size else rows - n_train,
+        n_features=dataset.features.shape[1] + sum(len(words) - 1 for words in dataset.categories.values()),
+        n_classes=size.classes if size else len(dataset.class_names),
+        n_kernels=max(len(_kernel_names(method)) for method in bare),
+    )

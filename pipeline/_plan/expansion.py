@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from marginbench._config.grids import Grid
+from marginbench._config.grids import KERNELS, Grid
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families._base.axes import KAPPA
 from marginbench.tasks._families.registry import AXES, FOLD_AXES, FOLLOWED_AXES, learns_kernel_weights
@@ -47,6 +47,17 @@ def kernels_at_sizes(grid: Grid) -> Iterator[KernelsAtSize]:
             size = Size(axis=axis, **{**grid.base, axis: value})
             sets = (named(KernelSet(BANK, bank(size.kernels).members)),) if banked else given
             yield from (KernelsAtSize(kernels=kernels, size=size, base=base) for kernels in sets)
+
+
+def kernel_choices(grid: Grid) -> list[list[KernelsAtSize]]:
+    """``kernels_at_sizes``, with those that ``select`` chooses among in one list."""
+    points = list(kernels_at_sizes(grid))
+    return [points] if KERNELS in grid.select else [[point] for point in points]
+
+
+def argument_candidates(grid: Grid) -> AxisValues:
+    """The arguments under ``_grid_`` to choose by inner cross-validation, each with its values as they were listed."""
+    return {name: grid.arguments[name] for name in grid.select if len(grid.arguments.get(name, ())) > 1}
 
 
 def combinations(values: AxisValues) -> Iterator[dict[str, Any]]:
@@ -118,11 +129,14 @@ def check_count(grids: Sequence[Grid]) -> None:
     """Refuse too large a sweep by arithmetic, before any data is read or any configuration is made."""
     total = 0
     for grid in grids:
-        for point in kernels_at_sizes(grid):
-            for protocols, values in distinct_method_axes(grid, point.kernels):
-                methods, choices = _count(values), _count(candidates(grid, values))
-                solves = methods * grid.inner_folds + methods // choices if choices > 1 else methods
-                total += protocols * grid.repeats * fold_count(grid) * solves
+        for points in kernel_choices(grid):
+            for point in points:
+                for protocols, values in distinct_method_axes(grid, point.kernels):
+                    methods = _count(values) * _count(grid.arguments)
+                    choices = _count(candidates(grid, values)) * _count(argument_candidates(grid))
+                    outer = methods // choices if point is points[0] else 0
+                    solves = methods * grid.inner_folds + outer if choices * len(points) > 1 else methods
+                    total += protocols * grid.repeats * fold_count(grid) * solves
     if total > MAX_FOLD_SOLVES:
         raise InputError(f"this grid has {total:,} fold-solves, and the limit is {MAX_FOLD_SOLVES:,}; split the sweep")
 

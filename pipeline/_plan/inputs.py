@@ -1,7 +1,7 @@
 """The datasets that a sweep names, each read once and checked against its grids and kernels before any solve."""
 
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,6 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.folds import check_split, inner_rows, split_rows
-from marginbench.tasks._data.load import load_dataset
 from marginbench.tasks._data.preparation import check_noise
 from marginbench.tasks._data.sampling import check_sized
 from marginbench.tasks._data.spec import DatasetSpec
@@ -66,6 +65,7 @@ class Source:
             "rows": len(self.dataset.labels),
             "features": self.dataset.features.shape[1],
             "feature_names": list(self.dataset.feature_names),
+            "categories": {str(column): list(words) for column, words in self.dataset.categories.items()},
             "class_names": list(self.dataset.class_names),
             "class_counts": np.bincount(self.dataset.labels).tolist(),
             "source": self.dataset.source,
@@ -73,15 +73,15 @@ class Source:
         }
 
 
-def read_sources(grids: Sequence[Grid]) -> dict[str, Source]:
+def read_sources(grids: Sequence[Grid], load: Callable[[DatasetSpec], Dataset]) -> dict[str, Source]:
     """Each dataset by name."""
     names = dict.fromkeys(grid.dataset.name for grid in grids)
-    return {name: _read_source([grid for grid in grids if grid.dataset.name == name]) for name in names}
+    return {name: _read_source([grid for grid in grids if grid.dataset.name == name], load) for name in names}
 
 
-def _read_source(grids: Sequence[Grid]) -> Source:
+def _read_source(grids: Sequence[Grid], load: Callable[[DatasetSpec], Dataset]) -> Source:
     spec = grids[0].dataset
-    dataset = load_dataset(spec) if spec.synthetic is None else synthetic(**spec.synthetic, seed=0)
+    dataset = load(spec) if spec.synthetic is None else synthetic(**spec.synthetic, seed=0)
     notes = list(dataset.notes)
     bound: dict[KernelSet, KernelSet] = {}
     matrices: dict[str, Floats] = {}

@@ -1,12 +1,15 @@
 """What a plan tells the user before any solve, because it could make them misread the results."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from marginbench._config.grids import Grid
 from marginbench._plan.configuration import Configuration
+from marginbench.tasks._data.imbalance import imbalance
 from marginbench.tasks._families._base.axes import FEATURE_SCALING
+from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families.registry import AXES, label_blind_defaults, learns_kernel_weights
+from marginbench.tasks._worker.measures import ACCURACY
 
 
 def plan_notes(grids: Sequence[Grid], configurations: Sequence[Configuration]) -> Iterator[str]:
@@ -16,7 +19,9 @@ def plan_notes(grids: Sequence[Grid], configurations: Sequence[Configuration]) -
                 yield f"{grid.formulation.name} has no axis {axis.name}: it solves with {axis.name}={axis.default}."
         if "global" in grid.axes[FEATURE_SCALING.name]:
             yield "feature_scaling=global fits the scaling on test rows too."
-    chosen = {axis for configuration in configurations for axis in configuration.choices[0]}
+        if grid.select and (fixed := [n for n, own in grid.arguments.items() if len(own) > 1 and n not in grid.select]):
+            yield f"select does not name {', '.join(fixed)} of {grid.formulation.name}, so each value has its own row."
+    chosen = {name for configuration in configurations for own in configuration.candidates for name in own.selected}
     for name in sorted({name for grid in grids for name in grid.select} - chosen):
         yield f"select names {name}, but no formulation here has several values of it that differ in effect."
     yield from _label_aware_notes(configurations)
@@ -28,6 +33,15 @@ def plan_notes(grids: Sequence[Grid], configurations: Sequence[Configuration]) -
     ]
     if on_several and all(map(learns_kernel_weights, on_several)):
         yield "Learned kernel weights often lose to the plain mean; add svc or qp_unfolded to formulations to see."
+
+
+def imbalance_notes(
+    datasets: Mapping[str, Mapping[str, Any]], configurations: Sequence[Configuration], metric: Measure[Any]
+) -> Iterator[str]:
+    for name in dict.fromkeys(own.labels["dataset"] for own in configurations) if metric is ACCURACY else ():
+        if cause := imbalance(datasets[name]["class_counts"]):
+            remedy = "Consider metric=balanced_accuracy and class_weight=balanced."
+            yield f"Accuracy can mislead on {name}: {cause}. {remedy}"
 
 
 def _label_aware_notes(configurations: Sequence[Configuration]) -> Iterator[str]:

@@ -1,17 +1,23 @@
 """Everything that a sweep will compute, checked before any solve."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from marginbench._config.settings import Settings
+from marginbench._plan import abilities
 from marginbench._plan.configuration import Configuration, configurations_of
 from marginbench._plan.expansion import check_count
 from marginbench._plan.inputs import read_sources
-from marginbench._plan.notes import plan_notes
+from marginbench._plan.notes import imbalance_notes, plan_notes
 from marginbench._plan.user_code import read_user_code
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.load import load_dataset
+from marginbench.tasks._data.spec import DatasetSpec
+from marginbench.tasks._worker.job import MODELS
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,7 +41,8 @@ class Plan:
 
 def make_plans(sweeps: Sequence[Settings]) -> list[Plan]:
     """The plans of a multirun. Refuses jobs that share a folder if the later would replace the earlier's rows."""
-    plans = [make_plan(settings) for settings in sweeps]
+    load = cache(load_dataset)  # a dataset's function is called once, however many jobs name it
+    plans = [make_plan(settings, load) for settings in sweeps]
     remedy = "let `output` vary between the jobs of --multirun"
     meanings: dict[tuple[Path, str], str] = {}
     by_id: dict[tuple[Path, str], Configuration] = {}
@@ -51,45 +58,53 @@ def make_plans(sweeps: Sequence[Settings]) -> list[Plan]:
     return plans
 
 
-def make_plan(settings: Settings) -> Plan:
+def make_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset] = load_dataset) -> Plan:
     check_count(settings.grids)
     code = read_user_code(settings.code_folders, settings.grids)
-    sources = read_sources(settings.grids)
+    grids, notes = [], list(settings.notes)
+    for grid, unusable in map(abilities.without_unusable_axes, settings.grids):
+        grids.append(grid)
+        notes += [*unusable, *abilities.list_argument_notes(grid)]
+    sources = read_sources(grids, load)
     by_id: dict[str, Configuration] = {}
-    for grid in settings.grids:
-        for configuration in configurations_of(grid, sources[grid.dataset.name], code):
+    for grid in grids:
+        for configuration in configurations_of(grid, sources[grid.dataset.name], code, settings):
             earlier = by_id.setdefault(configuration.id, configuration)
             if earlier is not configuration:
                 _check_same(earlier, configuration, remedy="run the experiment in `also` with an `output` of its own")
                 by_id[configuration.id] = max(earlier, configuration, key=lambda own: len(own.folds))
     if not (configurations := list(by_id.values())):
         raise InputError("nothing would run: only formulations that learn kernel weights have the axis sizes.kernels")
-    if settings.refit:
-        _check_refit([configuration for configuration in configurations if not configuration.timed])
+    untimed = [configuration for configuration in configurations if not configuration.timed]
+    if settings.refit and len(names := {configuration.labels["dataset"] for configuration in untimed}) != 1:
+        raise InputError(f"refit needs a sweep over exactly one dataset, without sizes; this one has {len(names)}")
+    if settings.refit or MODELS in settings.save:
+        _check_features(untimed, "refit" if settings.refit else f"save={MODELS}")
+    notes += [*abilities.metric_notes(grids, untimed, settings.metric), *plan_notes(grids, configurations)]
+    if settings.save and len(untimed) < len(configurations):
+        notes.append("save keeps nothing of the solves that measure exponents.")
+    datasets = {name: source.description() for name, source in sources.items()}
     return Plan(
         settings=settings,
         configurations=configurations,
-        datasets={name: source.description() for name, source in sources.items()},
+        datasets=datasets,
         payloads={**{source.payload_name: source.payload() for source in sources.values()}, **code.payloads},
         code=next(iter(code.payloads), None),
-        notes=list(dict.fromkeys([*settings.notes, *plan_notes(settings.grids, configurations)])),
+        notes=list(dict.fromkeys([*notes, *imbalance_notes(datasets, untimed, settings.metric)])),
     )
 
 
 def _check_same(first: Configuration, second: Configuration, *, remedy: str) -> None:
     """Refuse two configurations that have the same labels and compute different things."""
     if first.content != second.content:
-        differing = "inner_folds" if first.inner_folds != second.inner_folds else "settings"
+        differing = next((key for key in ("inner_folds", "metric") if getattr(first, key) != getattr(second, key)), "")
         raise InputError(
             f"{first.labels['formulation']} on {first.labels['dataset']} is asked for twice with different "
-            f"{differing}, which no column would tell apart; make them equal, or {remedy}"
+            f"{differing or 'settings'}, which no column would tell apart; make them equal, or {remedy}"
         )
 
 
-def _check_refit(candidates: Sequence[Configuration]) -> None:
-    if len(names := {configuration.labels["dataset"] for configuration in candidates}) != 1:
-        raise InputError(f"refit needs a sweep over exactly one dataset, without sizes; this one has {len(names)}")
-    for configuration in candidates:
-        kernels = configuration.methods[0].kernels
+def _check_features(configurations: Sequence[Configuration], key: str) -> None:
+    for kernels in (method.kernels for configuration in configurations for method in configuration.methods):
         if kernels and not all(member.needs_features for member in kernels.members):
-            raise InputError(f"refit makes a model that predicts from features, which kernel {kernels.name!r} cannot")
+            raise InputError(f"{key} makes a model that predicts from features, which kernel {kernels.name!r} cannot")

@@ -7,19 +7,24 @@ import pickle
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from marginbench._config.argument_grids import with_values
 from marginbench._config.grids import Grid
-from marginbench._plan.expansion import kernels_at_sizes
+from marginbench._plan import live_objects
+from marginbench._plan.expansion import combinations, kernels_at_sizes
 from marginbench.tasks._common.catalog import catalog, locate
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families._base.formulation import Formulation
 from marginbench.tasks._kernels import fitted
 from marginbench.tasks._released import format_1
-from marginbench.tasks._worker.keys import digest
+from marginbench.tasks._worker.keys import declared_revisions, digest
+from marginbench.tasks._worker.shipped_code import OBJECTS_FILE
 
 _INSTALLED = {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")}
 
@@ -54,23 +59,59 @@ def read_user_code(folders: Sequence[Path], grids: Sequence[Grid]) -> UserCode:
     sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
     hashes: dict[str, str] = {}
     travelling: dict[str, bytes] = {}
+    objects: dict[str, bytes] = {}
+
+    def module_hash(module: str, sent: Sequence[Path]) -> str:
+        sources = _sources(module)
+        travelling.update({name: text for (root, name), text in sources.items() if root in sent})
+        return digest({name: _sha256(text) for (_, name), text in sources.items()})
+
     for target in dict.fromkeys(target for grid in grids for target in _grid_targets(grid)):
         found = locate(target)
         module = target.replace(":", ".")
-        if _root(module.partition(".")[0]) is not None:
-            sources = _sources(module)
-            travelling |= {name: text for (root, name), text in sources.items() if root in folders}
-            hashes[target] = digest({name: _sha256(text) for (_, name), text in sources.items()})
+        if live_objects.is_live(target):
+            objects[target], code, imported = live_objects.packed(target, found)
+            sent = [*folders, *live_objects.script_folders()]
+            hashes[target] = digest(code, {name: (module_hash(name, sent), _version(name)) for name in imported})
+        elif _root(module.partition(".")[0]) is not None:
+            hashes[target] = module_hash(module, folders)
         else:
             hashes[target] = _declared_hash(found) or _installed_hash(target, found)
-    for grid in grids:
-        try:
-            if not grid.formulation.shipped:
-                grid.family.check_target(grid.formulation)
-        except Exception as error:  # the user's constructor can raise anything
-            raise InputError(f"formulation {grid.formulation.name!r}: {error}") from error
+    for grid in {grid.formulation.name: grid for grid in grids if not grid.formulation.shipped}.values():
+        with blaming(grid.formulation):
+            for _, formulation in variants_of(grid):
+                grid.family.check_target(formulation)
+    if objects:
+        travelling[OBJECTS_FILE] = pickle.dumps(objects)
     payload = pickle.dumps(dict(sorted(travelling.items())))
     return UserCode(hashes=hashes, payloads={f"code-{_sha256(payload)[:20]}": payload} if travelling else {})
+
+
+def variants_of(grid: Grid) -> Iterator[tuple[dict[str, Any], Formulation]]:
+    """Each combination of the values under the formulation's ``_grid_``, with the formulation that has them."""
+    for values in combinations(grid.arguments):
+        yield values, replace(grid.formulation, arguments=with_values(grid.formulation.arguments, values))
+
+
+@contextmanager
+def blaming(formulation: Formulation) -> Iterator[None]:
+    """Report whatever the user's constructor raises as a fault of its entry."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise InputError(f"formulation {formulation.name!r}: {error}") from error
+
+
+def _version(module: str) -> object:
+    """The version of the library that a module belongs to; for marginbench, the revisions of its results."""
+    package = module.partition(".")[0]
+    if package == "marginbench":
+        return declared_revisions()
+    if package in sys.stdlib_module_names or _root(package) is not None:
+        return None
+    with suppress(ImportError):
+        return str(getattr(import_module(package), "__version__", ""))
+    return None
 
 
 def _declared_hash(found: Any) -> str | None:

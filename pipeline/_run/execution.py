@@ -3,10 +3,11 @@
 import time
 import typing
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import zip_longest
 from statistics import fmean
 from typing import Any
 
@@ -16,10 +17,11 @@ from marginbench._run import refit, selection
 from marginbench._run.cluster.backlog import Backlog, kind
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.cluster.dispatch import Answered, Dispatcher, SweepInputs
-from marginbench._run.resuming import Outcome, kept_outcomes
-from marginbench._store import model
+from marginbench._run.pace import guess_seconds
+from marginbench._run.resuming import FAILED, Outcome, is_due, kept_outcomes
+from marginbench._run.tracker import ProgressTracker
+from marginbench._store import model, saved
 from marginbench._store.ledger import Ledger
-from marginbench.tasks._families._base.axes import SOLVER
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.answer import Answer
 from marginbench.tasks._worker.job import Fold, Job, sharing_solves
@@ -27,11 +29,6 @@ from marginbench.tasks._worker.measures import STATUS
 from marginbench.tasks._worker.records import Record, records_of
 
 _COMMIT_SECONDS = 0.2  # results are committed together, at most this often
-# A rough model of a solve's seconds, until one of its kind has been measured. Only the order of the guesses matters.
-_OVERHEAD_SECONDS = 1e-3
-_SECONDS_PER_KERNEL_VALUE = 3e-8
-_SECONDS_PER_UNKNOWN = 1e-6  # the tuned solvers and classifiers grow about linearly
-_CONIC_SECONDS, _CONIC_EXPONENT = 1e-7, 2.3  # a conic solver grows a little faster than the square
 
 Work = tuple[Configuration, Job]
 
@@ -50,26 +47,36 @@ class Display(typing.Protocol):
 
 @dataclass
 class Tally:
-    """The statuses of all the solves that a plan needed, how many gave a model, and how many ran this time."""
+    """The statuses of all the solves that a plan needed, how many gave a model, and how many ran this time.
+
+    ``kept`` counts those that ran again for what they lacked and gave no model, so that the earlier result stands.
+    ``unchosen`` counts the folds that ended in an error because ``select`` had nothing to choose by.
+    """
 
     statuses: Counter[Status] = field(default_factory=Counter)
     models: int = 0
     ran: int = 0
+    kept: int = 0
+    unchosen: int = 0
+
+    @property
+    def succeeded(self) -> bool:
+        return self.models > 0 and not any((self.kept, self.unchosen, *(self.statuses[status] for status in FAILED)))
 
 
 def execute(plan: Plan, ledger: Ledger, cluster: Cluster, display: Display, before_timing: Callable[[], None]) -> Tally:
     """Give every fold-solve of the plan an outcome: inner folds, then outer ones, the refit and timed solves."""
     run = _Execution(plan, ledger, cluster, display)
-    configurations = plan.configurations
+    configurations, tally = plan.configurations, run.tally
     run.stage("choosing", _inner_work(configurations))
     untimed = [configuration for configuration in configurations if not configuration.timed]
-    models = run.stage("solving", run.outer_work(untimed))
-    if plan.settings.refit and models:
+    tally.models += run.stage("solving", run.outer_work(untimed))
+    if plan.settings.refit and tally.models:
         run.refit_best(untimed)
     if timed := [configuration for configuration in configurations if configuration.timed]:
         before_timing()
-        models += run.stage("timing", run.outer_work(timed))
-    return Tally(statuses=run.statuses, models=models, ran=run.ran)
+        tally.models += run.stage("timing", run.outer_work(timed))
+    return tally
 
 
 def _inner_work(configurations: Sequence[Configuration]) -> Iterable[Work]:
@@ -82,10 +89,11 @@ class _Execution:
 
     def __init__(self, plan: Plan, ledger: Ledger, cluster: Cluster, display: Display) -> None:
         self._plan, self._ledger, self._cluster, self._display = plan, ledger, cluster, display
+        self._folder = plan.settings.output
         self._inputs = SweepInputs(payloads=plan.payloads, code=plan.code, limits=plan.settings.limits)
-        self._outcomes = kept_outcomes(ledger.latest(), plan.settings.limits, cache(cluster.default_memory))
-        self.statuses: Counter[Status] = Counter()
-        self.ran = 0
+        self._outcomes = kept_outcomes(ledger.latest(), plan.settings, cache(cluster.default_memory))
+        self._tracker = ProgressTracker(self._folder, plan.configurations)
+        self.tally = Tally()
 
     def outer_work(self, configurations: Sequence[Configuration]) -> list[Work]:
         """Record what inner cross-validation chose for each fold, and return the solves that follow."""
@@ -97,10 +105,12 @@ class _Execution:
                     choices.append(solve.choice)
                 if solve.job is None:
                     unchosen.append((solve.key, {STATUS.name: solve.status}))
+                    self.tally.unchosen += solve.status is Status.ERROR
                 else:
                     work.append((configuration, solve.job))
         self._ledger.record(unchosen)
         self._ledger.choose(choices)
+        self._tracker.pace.forget(configurations)
         return work
 
     def stage(self, title: str, work: Iterable[Work]) -> int:
@@ -110,31 +120,44 @@ class _Execution:
         for configuration, job in work:
             jobs.setdefault(job.key, job)
             owners[kind(job)] = configuration
-        if missing := [job for key, job in jobs.items() if key not in self._outcomes]:
+        missing = []
+        for key, job in jobs.items():
+            earlier = self._outcomes.get(key)
+            if due := is_due(job, earlier):
+                # The new record takes the place of the earlier one, so it needs that one's files too.
+                missing.append(replace(job, save=job.save | earlier.saved) if earlier else job)
+            self._tracker.expect(owners[kind(job)], job, earlier, due=due)
+        self._tracker.write(now=True)
+        if missing:
             timed = missing[0].timed
             backlog = Backlog(sharing_solves(missing), self._estimates(jobs, owners), shuffle=timed)
             dispatcher = self._dispatcher(backlog, exclusive=timed and self._cluster.settings.time_alone)
             with self._display.progress(title, total=len(jobs), done=len(jobs) - len(missing)) as advance:
                 self._record(iter(dispatcher), owners, advance)
-        self.statuses.update(self._outcomes[key].status for key in jobs)
+        self.tally.statuses.update(self._outcomes[key].status for key in jobs)
         return sum(self._outcomes[key].has_model for key in jobs)
 
     def refit_best(self, configurations: Sequence[Configuration]) -> None:
-        """Fit the most accurate configuration on all rows, unless the folder has that model already."""
-        best = selection.best_configuration(configurations, self._outcomes)
+        """Fit the best configuration on all rows, unless the folder has that model already."""
+        if (best := selection.best_configuration(configurations, self._outcomes)) is None:
+            self._fail_refit(f"no configuration has {self._plan.settings.metric.name} to choose by")
+            return
         candidate = selection.best_candidate(best, best.folds, self._outcomes)
         job = best.job(Fold(repeat=0, index=None), candidate)
         if refit.is_saved(self._plan, job):
             return
         self._display.say(f"Refitting the best configuration on all rows: {self._display.name(best.labels)}")
-        backlog = Backlog([job], {kind(job): _guess_seconds(best)})
+        backlog = Backlog([job], {kind(job): guess_seconds(best)})
         ((_, answer),) = [pair for answered in self._dispatcher(backlog) for pair in answered]
         if answer.refitted is None:
-            model.withdraw(self._plan.settings.output)
-            self._display.say(f"The refit gave no model: {answer.status}: {answer.message}")
-            self.statuses[Status.ERROR] += 1
+            self._fail_refit(f"{answer.status}: {answer.message}")
         else:
-            refit.save(self._plan, best, job, answer.refitted, selected=best.choices[candidate])
+            refit.save(self._plan, best, best.candidates[candidate], job, answer.refitted)
+
+    def _fail_refit(self, cause: str) -> None:
+        model.withdraw(self._folder)
+        self._display.say(f"The refit gave no model: {cause}")
+        self.tally.statuses[Status.ERROR] += 1
 
     def _dispatcher(self, backlog: Backlog, *, exclusive: bool = False) -> Dispatcher:
         return Dispatcher(self._cluster, self._inputs, backlog, self._display.say, exclusive=exclusive)
@@ -142,22 +165,37 @@ class _Execution:
     def _record(
         self, answers: Iterable[Answered], owners: dict[Hashable, Configuration], advance: Callable[[int], None]
     ) -> None:
-        unsaved: list[tuple[str, Record]] = []
-        saved = 0.0
+        uncommitted: list[tuple[str, Record]] = []
+        committed = 0.0
         try:
             for answered in answers:
-                rows = [(row, record, answer) for job, answer in answered for row, record in records_of(job, answer)]
-                for row, record, answer in rows:
-                    unsaved.append((key := row.key, record))
-                    self._outcomes[key] = Outcome.of(record)
-                    self._display.outcome(owners[kind(row)].labels, row.fold, answer)
-                if unsaved and time.monotonic() - saved > _COMMIT_SECONDS:
-                    self._ledger.record(unsaved)
-                    unsaved, saved = [], time.monotonic()
-                self.ran += len(rows)
-                advance(len(rows))
+                ran = self.tally.ran
+                for job, answer in answered:
+                    uncommitted += self._accept(job, answer, owners)
+                if uncommitted and time.monotonic() - committed > _COMMIT_SECONDS:
+                    self._ledger.record(uncommitted)
+                    uncommitted, committed = [], time.monotonic()
+                advance(self.tally.ran - ran)
+                self._tracker.write()
         finally:
-            self._ledger.record(unsaved)
+            self._ledger.record(uncommitted)
+            self._tracker.write(now=True)
+
+    def _accept(self, job: Job, answer: Answer, owners: dict[Hashable, Configuration]) -> Iterator[tuple[str, Record]]:
+        """Take note of an answer, write its files, and give the records to commit."""
+        for (row, record), files in zip_longest(records_of(job, answer), answer.files):
+            key, configuration = row.key, owners[kind(row)]
+            earlier = self._outcomes.get(key)
+            self._display.outcome(configuration.labels, row.fold, answer)
+            self._tracker.observe(configuration, row, answer, again=earlier is not None)
+            self.tally.ran += 1
+            if earlier is not None and not answer.has_model:
+                self.tally.kept += 1
+                continue
+            if files:
+                record[saved.FIELD] = saved.write_all(self._folder, files)
+            self._outcomes[key] = Outcome.of(record, self._plan.settings)
+            yield key, record
 
     def _estimates(self, jobs: dict[str, Job], owners: dict[Hashable, Configuration]) -> dict[Hashable, float]:
         """The seconds that each kind of job takes: the mean of its finished folds, or else a guess."""
@@ -165,13 +203,4 @@ class _Execution:
         for key, job in jobs.items():
             if key in self._outcomes:
                 measured[kind(job)].append(self._outcomes[key].seconds)
-        return {key: fmean(measured[key]) if key in measured else _guess_seconds(owners[key]) for key in owners}
-
-
-def _guess_seconds(configuration: Configuration) -> float:
-    shape = configuration.shape
-    unknowns = shape.n_train * shape.n_classes
-    solving = _SECONDS_PER_UNKNOWN * unknowns
-    if configuration.methods[0].get(SOLVER) is not None:
-        solving = _CONIC_SECONDS * unknowns**_CONIC_EXPONENT * max(shape.n_kernels, 1)
-    return _OVERHEAD_SECONDS + _SECONDS_PER_KERNEL_VALUE * shape.n_kernels * shape.n_train**2 + solving
+        return {key: fmean(measured[key]) if key in measured else guess_seconds(owners[key]) for key in owners}

@@ -1,14 +1,14 @@
 """Saving the model of a plan's refit, and telling whether the folder has it already."""
 
 import pickle
-from collections.abc import Mapping
-from typing import Any
 
+from marginbench._plan.candidates import Candidate
 from marginbench._plan.configuration import Configuration
 from marginbench._plan.plan import Plan
 from marginbench._store import model
 from marginbench.tasks._worker.job import Job
 from marginbench.tasks._worker.keys import digest
+from marginbench.tasks._worker.shipped_code import OBJECTS_FILE
 
 
 def is_saved(plan: Plan, job: Job) -> bool:
@@ -16,14 +16,15 @@ def is_saved(plan: Plan, job: Job) -> bool:
     return about is not None and about["key"] == _key(job)
 
 
-def save(plan: Plan, configuration: Configuration, job: Job, pickled: bytes, *, selected: Mapping[str, Any]) -> None:
+def save(plan: Plan, configuration: Configuration, candidate: Candidate, job: Job, pickled: bytes) -> None:
     about = {
         "configuration": configuration.id,
         "key": _key(job),
-        "settings": {**configuration.labels, **selected},
+        "settings": {**configuration.labels, **candidate.labels},
         "feature_names": plan.datasets[configuration.labels["dataset"]]["feature_names"],
     }
     sources = pickle.loads(plan.payloads[plan.code]) if plan.code else {}
+    sources.pop(OBJECTS_FILE, None)  # the model's pickle holds those that it needs
     model.save(plan.settings.output, pickled, about, sources)
 
 

@@ -1,13 +1,17 @@
 """What the ledger already knows about a plan's solves, and so which of them must run."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
+from marginbench._config.settings import Settings
+from marginbench._store import saved
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker import measures
-from marginbench.tasks._worker.records import completed
-from marginbench.tasks._worker.supervisor import Limits
+from marginbench.tasks._worker.job import Job
+from marginbench.tasks._worker.records import PREDATES, completed, reason_in
 
 FAILED = (Status.ERROR, Status.CRASHED)
 # Job queues round the memory that they pass to a worker, so a default limit counts as raised only beyond that.
@@ -16,23 +20,35 @@ _ROUNDING = 0.98
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Outcome:
-    """The few measures of a record that the driver needs, to keep its memory small. ``accuracy`` is 0 with no model."""
+    """The few measures of a record that the driver needs, to keep its memory small.
+
+    Attributes:
+        score: The sweep's metric. If a model has none, ``no_score`` says why.
+        saved: The kinds of file that the folder has for it, or that could not be made.
+    """
 
     status: Status
     has_model: bool
-    accuracy: float
+    score: float | None
+    no_score: str | None
+    saved: frozenset[str]
     message: str | None
     seconds: float
     limit_seconds: float
     limit_mb: float
 
     @classmethod
-    def of(cls, record: Mapping[str, Any]) -> Self:
-        record = completed(record)
+    def of(cls, record: Mapping[str, Any], settings: Settings) -> Self:
+        metric = settings.metric
+        record = completed(record, only=metric)
+        lost = {kind for kind, file in saved.files_of(record).items() if not file.is_in(settings.output)}
+        reason = None if metric.name in record else reason_in(record.get(measures.WHY_EMPTY.name), metric)
         return cls(
             status=Status(record[measures.STATUS.name]),
             has_model=record[measures.HAS_MODEL.name],
-            accuracy=record.get(measures.ACCURACY.name, 0.0),
+            score=record.get(metric.name),
+            no_score=reason and sys.intern(reason),
+            saved=_shared(frozenset(record.get(saved.FIELD, ())) - lost),
             message=record.get(measures.MESSAGE.name),
             seconds=record.get(measures.WALL_SECONDS.name, 0.0),
             limit_seconds=record.get(measures.LIMIT_SECONDS.name, 0.0),
@@ -40,13 +56,26 @@ class Outcome:
         )
 
 
+@cache
+def _shared(kinds: frozenset[str]) -> frozenset[str]:
+    """One object for all equal sets, since each takes more memory than the rest of an outcome."""
+    return kinds
+
+
+def is_due(job: Job, outcome: Outcome | None) -> bool:
+    """Whether the job must run: it has no outcome, or its model left no file or no score that is now wanted."""
+    return outcome is None or (outcome.has_model and (outcome.no_score == PREDATES or not job.save <= outcome.saved))
+
+
 def kept_outcomes(
-    records: Iterable[tuple[str, Mapping[str, Any]]], limits: Limits, default_memory: Callable[[], float]
+    records: Iterable[tuple[str, Mapping[str, Any]]], settings: Settings, default_memory: Callable[[], float]
 ) -> dict[str, Outcome]:
-    """The outcomes that need no new solve, by key.
+    """The outcomes that stand, by key.
 
     Errors and crashes are solved again, and so is a timeout or a lack of memory whose limit has since been raised.
     """
+
+    limits = settings.limits
 
     def is_kept(outcome: Outcome) -> bool:
         if outcome.status is Status.TIMEOUT:
@@ -55,5 +84,5 @@ def kept_outcomes(
             return (limits.memory or _ROUNDING * default_memory()) / 1e6 <= outcome.limit_mb
         return outcome.status not in FAILED
 
-    outcomes = ((key, Outcome.of(record)) for key, record in records)
+    outcomes = ((key, Outcome.of(record, settings)) for key, record in records)
     return {key: outcome for key, outcome in outcomes if is_kept(outcome)}

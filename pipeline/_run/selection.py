@@ -1,13 +1,15 @@
-"""Choosing by accuracy: a fold's settings from its inner folds, and a sweep's best configuration."""
+"""Choosing by the sweep's metric: a fold's settings from its inner folds, and a sweep's best configuration."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 from marginbench._analysis.statistics import TIE_DECIMALS
 from marginbench._plan.configuration import Configuration
 from marginbench._run.resuming import Outcome
 from marginbench._store.ledger import Choice
+from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.registry import label_blind_defaults
 from marginbench.tasks._worker.job import Fold, Job
@@ -22,8 +24,8 @@ class OuterSolve:
 
     Attributes:
         key: The key of that row.
-        job: The solve to run. None if no inner solve gave a model, since there is then nothing to choose by.
-        status: In that case the row's status, which is that of the first inner solve.
+        job: The solve to run. None if no inner solve gave a score, since there is then nothing to choose by.
+        status: In that case the row's status, which is that of the first inner solve that failed.
         choice: What inner cross-validation chose, if the configuration has candidates.
     """
 
@@ -49,46 +51,52 @@ def outer_solve(configuration: Configuration, fold: Fold, outcomes: Outcomes) ->
         return OuterSolve(key=job.key, job=job)
     inner = [outcomes[inner_job.key] for inner_job in inner_jobs(configuration, [fold])]
     failed = [outcome for outcome in inner if not outcome.has_model]
-    chosen, note = len(failed) < len(inner), None
+    chosen, note = any(outcome.score is not None for outcome in inner), None
     if failed:
         first = f"first {failed[0].status}: {failed[0].message}"
         note = f"{len(failed)} of {len(inner)} inner solves gave no model, {first}"
+    if not chosen and (reason := next((outcome.no_score for outcome in inner if outcome.no_score), None)):
+        note = f"no inner solve gave {configuration.metric.name}: {reason}"
     choice = Choice(
         configuration=configuration.id,
         repeat=fold.repeat,
         fold=fold.index or 0,
         # A failure gets a separate key, so that a sweep without `select` does not take it for that solve's result.
         key=job.key if chosen else digest(job.key, configuration.id),
-        selected=configuration.choices[candidate] if chosen else {},
+        selected=configuration.stored_choice(candidate) if chosen else {},
         note=note,
     )
     if chosen:
         return OuterSolve(key=choice.key, job=job, choice=choice)
-    return OuterSolve(key=choice.key, job=None, status=failed[0].status, choice=choice)
+    return OuterSolve(key=choice.key, job=None, status=failed[0].status if failed else Status.ERROR, choice=choice)
 
 
 def best_candidate(configuration: Configuration, folds: Sequence[Fold], outcomes: Outcomes) -> int:
-    """The candidate with the best mean accuracy on the inner folds of ``folds``; the first of any that tie."""
+    """The candidate with the best mean score on the inner folds of ``folds``; the first of any that tie."""
     if not configuration.selects:
         return 0
 
     def score(candidate: int) -> float:
         keys = [job.key for fold in folds for job in configuration.inner_jobs(fold, candidate)]
-        return _mean_accuracy(keys, outcomes)
+        return _mean_score(keys, outcomes, configuration.metric)
 
-    return max(range(len(configuration.methods)), key=score)
-
-
-def best_configuration(configurations: Sequence[Configuration], outcomes: Outcomes) -> Configuration:
-    """The most accurate of those whose accuracy is their model's own, since no rule of theirs looks at the label."""
-
-    def score(configuration: Configuration) -> float:
-        keys = [outer_solve(configuration, fold, outcomes).key for fold in configuration.folds]
-        return _mean_accuracy(keys, outcomes)
-
-    return max((own for own in configurations if not label_blind_defaults(own.labels)), key=score)
+    return max(range(len(configuration.candidates)), key=score)
 
 
-def _mean_accuracy(keys: Sequence[str], outcomes: Outcomes) -> float:
-    """A solve that gave no model counts as all wrong. Rounded, so that the order of a sum cannot break a tie."""
-    return round(fmean(outcomes[key].accuracy if key in outcomes else 0.0 for key in keys), TIE_DECIMALS)
+def best_configuration(configurations: Sequence[Configuration], outcomes: Outcomes) -> Configuration | None:
+    """The best of those whose score is their model's own, since no rule of theirs looks at the label.
+
+    It is None if none has a score.
+    """
+    scores = {}
+    for own in (own for own in configurations if not label_blind_defaults(own.labels)):
+        keys = [outer_solve(own, fold, outcomes).key for fold in own.folds]
+        if any(key in outcomes and outcomes[key].score is not None for key in keys):
+            scores[own] = _mean_score(keys, outcomes, own.metric)
+    return max(scores, key=scores.__getitem__, default=None)
+
+
+def _mean_score(keys: Sequence[str], outcomes: Outcomes, metric: Measure[Any]) -> float:
+    """A solve without a score counts as the worst. Rounded, so that the order of a sum cannot break a tie."""
+    scores = (outcomes[key].score if key in outcomes else None for key in keys)
+    return round(fmean(metric.least if score is None else score for score in scores), TIE_DECIMALS)

@@ -7,7 +7,10 @@ from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._families._base.axes import Axis, Stage
 from marginbench.tasks._families.registry import ADDED_AXES, AXES, FAMILIES, default_value
 from marginbench.tasks._released.format_1 import RESULT_COLUMNS, in_order
+from marginbench.tasks._worker.measures import ACCURACY
 from marginbench.tasks._worker.records import MEASURES
+
+SELECTED_BY = "selected_by"
 
 # `key` identifies the solve, and `configuration` the labels.
 _IDENTITY: dict[str, type] = {"key": str, "configuration": str, "repeat": int, "fold": int}
@@ -20,6 +23,8 @@ _PARTS: dict[str, type] = {
     "family": str,
     "split": str,  # "10 folds", "holdout 0.2" or "fixed test"
     "select": str,  # the candidates of inner cross-validation, "c=0.1|1|10 nu=0.05|0.5"; rows hold the chosen values
+    SELECTED_BY: str,  # the metric that chose among them
+    "arguments": str,  # the values of a user's arguments under `_grid_`, "criterion=gini max_depth=3"
     "axis": str,  # in a scaling sweep, the size that varies: examples, classes or kernels
     "size": int,  # its value
     "base": str,  # the sizes held fixed, "classes=3 kernels=3"
@@ -56,7 +61,8 @@ def with_added_axes(labels: Mapping[str, Any]) -> dict[str, Any]:
     """Stored labels, with the default of each axis that was added since, if the formulation uses it."""
     known = labels.keys() | selected_axes(labels.get("select"))
     missing = [axis for axis in ADDED_AXES if axis.name not in known and _is_used(axis, labels)]
-    return {**{axis.name: default_value(axis, labels) for axis in missing}, **labels}
+    by_accuracy = {SELECTED_BY: ACCURACY.name} if "select" in labels else {}
+    return {**{axis.name: default_value(axis, labels) for axis in missing}, **by_accuracy, **labels}
 
 
 def _is_used(axis: Axis[Any], labels: Mapping[str, Any]) -> bool:

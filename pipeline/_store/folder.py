@@ -39,6 +39,17 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
+def is_held(folder: Path) -> bool:
+    """Whether a driver has the folder now. One that is just starting waits out this test."""
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            return False
+    except Timeout:
+        return True
+    except OSError:  # someone else's folder, or a read-only one
+        return False
+
+
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:
     path = folder / "config.yaml"
     text = yaml.safe_dump(

@@ -17,7 +17,7 @@ from typing import Any
 
 import yaml
 
-from marginbench._store import integrity, parsing
+from marginbench._store import choices, integrity, parsing
 from marginbench._store.columns import with_added_axes
 from marginbench._store.files import replacing
 from marginbench._store.repair import repair
@@ -268,11 +268,11 @@ class Ledger:
             ).fetchone()
         return count, {name for id_ in replaced for name in earlier[id_]}
 
-    def choose(self, choices: Iterable[Choice]) -> None:
+    def choose(self, chosen: Iterable[Choice]) -> None:
         with self._transaction(write=True) as db:
             db.executemany(
                 "UPDATE cells SET key = ?, selected = ?, note = ? WHERE configuration = ? AND repeat = ? AND fold = ?",
-                ((c.key, dump(c.selected), c.note, c.configuration, c.repeat, c.fold) for c in choices),
+                ((c.key, dump(c.selected), c.note, c.configuration, c.repeat, c.fold) for c in chosen),
             )
 
     def record(self, records: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
@@ -313,6 +313,17 @@ class Ledger:
                 if key > start:
                     parsing.check_weights(record := parsing.record(text), kernel_counts.get(key))
                     yield key, record
+
+    def count_folds(self, statuses: Collection[str]) -> tuple[int, int, int]:
+        """How many folds the tables plan, how many have an outcome, and how many of those have one of the statuses."""
+        # By text, since SQLite's JSON functions refuse a record that holds an infinite number.
+        has_status = " OR ".join("instr(record, ?)" for _ in statuses)
+        with self._transaction() as db:
+            return db.execute(
+                f"""SELECT count(*), count(record), count(*) FILTER (WHERE {has_status})
+                FROM cells LEFT JOIN results ON results.id = {_LATEST}""",
+                [dump({"status": status})[1:-1] for status in statuses],
+            ).fetchone()
 
     def origin(self, prefix: str) -> tuple[dict[str, Any], Choice]:
         """The config that planned the fold-solve whose key starts so, and its place in that grid."""
@@ -412,13 +423,14 @@ def repair_if_damaged(folder: Path, say: Callable[[str], None]) -> None:
 
 def _row(labels: Mapping[str, Any], kernel_names: list[str], cell: Sequence[Any]) -> dict[str, Any]:
     repeat, fold, key, selected, note, record = cell
+    choice = parsing.selected(selected) if selected else {}
+    kernel_names = choice.get(choices.KERNEL_NAMES, kernel_names)
     parsing.check_weights(measures := parsing.record(record), len(kernel_names))
     row = {**measures, **labels, "repeat": repeat, "fold": fold, "key": key}
     if note:
         row["message"] = "; ".join(filter(None, (row.get("message"), note)))
     if selected:
-        row["selected"] = parsing.selected(selected)
-        row.update(row["selected"])
-    if row.get("kernel_weights"):
+        row |= choices.choice_columns(choice)
+    if row.get("kernel_weights") and kernel_names:
         row["kernel_weights"] = dict(zip(kernel_names, row["kernel_weights"], strict=True))
     return row

@@ -15,6 +15,7 @@ from typing import Any, ParamSpec, TypeGuard, TypeVar
 
 import yaml
 
+from marginbench._store import choices, saved
 from marginbench._store.columns import COLUMNS
 from marginbench._store.schema import dump
 from marginbench.tasks._families._base.measure import LARGEST_INTEGER
@@ -27,6 +28,7 @@ T = TypeVar("T")
 
 _NUMBERS = {int, float}
 _STATUSES = {status.value for status in Status}
+_MALFORMED = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError, yaml.YAMLError)
 _REQUIRED_LABELS = {"dataset", "formulation", "family"}
 _DESCRIPTION = {"digest": str, "rows": int, "features": int, "class_names": list, "source": str}
 
@@ -51,7 +53,7 @@ def _parser(part: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
         def checked(*args: P.args, **kwargs: P.kwargs) -> T:
             try:
                 return parse(*args, **kwargs)
-            except (ValueError, TypeError, KeyError, OverflowError, RecursionError, yaml.YAMLError) as error:
+            except _MALFORMED as error:
                 raise DamageError(f"{part} cannot be read") from error
 
         return checked
@@ -111,15 +113,17 @@ def record(text: object) -> dict[str, Any]:
         _check_matrix(confusion, {int}, 3)
     if trace := measures.get(TRACE.name):
         _check_matrix(trace, _NUMBERS, 2)
+    for file in saved.files_of(measures).values():
+        _require(re.fullmatch("[0-9a-f]{64}", file.checksum) and type(file.size) is int)
     if FINISHED.name in measures:
         datetime.fromisoformat(measures[FINISHED.name])
     return measures
 
 
 def check_weights(measures: dict[str, Any], kernel_count: int | None) -> None:
-    """Check a record against the number of kernels of its configuration, which is None if it has no configuration."""
+    """Check a record against the number of kernels of its configuration, if it has one that names its kernels."""
     weights = measures.get("kernel_weights")
-    if weights and kernel_count not in (None, len(weights)):
+    if weights and kernel_count and kernel_count != len(weights):
         raise DamageError("a result's kernel weights do not match its kernels")
 
 
@@ -169,18 +173,21 @@ def configuration(row: Row) -> tuple[dict[str, Any], list[str]]:
 
 @_parser("a fold's selected settings")
 def selected(text: object) -> dict[str, Any]:
-    return _columns(text)
+    stored = _columns(text)
+    _require(isinstance(stored.get(choices.SELECTED, {}), dict))
+    _require(all(isinstance(name, str) for name in stored.get(choices.KERNEL_NAMES, ())))
+    return stored
 
 
 @_parser("a configuration's list of folds")
 def check_cells(rows: Iterable[Row]) -> None:
     """Check all the cells of one configuration, in the table's order. Each repeat has the same folds, from 0."""
-    folds, choices = defaultdict(list), set()
+    folds, chosen = defaultdict(list), set()
     for _, repeat, fold, key, choice, note in rows:
         _require((key is None or is_key(key)) and type(fold) is int and not isinstance(note, bytes | int | float))
         folds[repeat].append(fold)
-        choices.add(choice)
+        chosen.add(choice)
     (numbers,) = set(map(tuple, folds.values()))
     _require(numbers == tuple(range(len(numbers))) and all(type(repeat) is int and repeat >= 0 for repeat in folds))
-    for choice in choices - {None}:
-        _columns(choice)
+    for choice in chosen - {None}:
+        selected(choice)

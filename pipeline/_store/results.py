@@ -2,15 +2,17 @@
 
 import sys
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
 from marginbench._store.columns import COLUMNS, LABELS
-from marginbench.tasks._worker.records import completed
+from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._worker.measures import ACCURACY
+from marginbench.tasks._worker.records import completed, parse_metric
 
 DTYPES = {float: "float64", int: "Int64", bool: "boolean", str: "object", list: "object", dict: "object"}
 _PART_ROWS = 5000
@@ -41,6 +43,15 @@ class Results:
     configurations: pd.DataFrame
     rows: pd.DataFrame
     outdated: Collection[str] = ()
+
+    @property
+    def metric(self) -> Measure[Any]:
+        """What the tables, tests and findings go by."""
+        return parse_metric(self.config.get("metric", ACCURACY.name))
+
+    def by_metric(self, name: str | None) -> Self:
+        """The same results, to be shown by another metric if one is named."""
+        return self if name is None else replace(self, config={**self.config, "metric": parse_metric(name).name})
 
 
 def rows_frame(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._families.registry import FAMILIES
 from marginbench.tasks._released import format_1
 from marginbench.tasks._worker.keys import declared_revisions
 
@@ -17,4 +18,6 @@ def revised_since(environment: Mapping[str, Any]) -> set[str]:
 def parts_used(labels: Mapping[str, Any]) -> set[str]:
     """The parts of our code that a configuration's results rest on, named as in ``declared_revisions``."""
     shipped = catalog("formulations").keys() & {labels["formulation"]}
-    return {*shipped, labels["family"], "preparation", *(["kernels"] if "kernel" in labels else [])}
+    family = FAMILIES.get(labels["family"])
+    on_kernels = "kernel" in labels or (family is not None and family.default_kernels is not None)
+    return {*shipped, labels["family"], "preparation", *(["kernels"] if on_kernels else [])}

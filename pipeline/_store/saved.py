@@ -7,7 +7,7 @@ the record is committed, and is never changed. So a record always goes with the 
 import hashlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,11 @@ def write(folder: Path, content: bytes) -> SavedFile:
         stream.flush()
         os.fsync(stream.fileno())
     return file
+
+
+def write_all(folder: Path, contents: Mapping[str, bytes | None]) -> dict[str, Any]:
+    """Write a solve's files, and return the record's ``FIELD``."""
+    return {kind: None if content is None else astuple(write(folder, content)) for kind, content in contents.items()}
 
 
 def files_of(record: Mapping[str, Any]) -> dict[str, SavedFile]:

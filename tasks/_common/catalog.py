@@ -1,6 +1,7 @@
 """The shipped catalogues under ``conf/catalog``, and the dotted names that they and users' entries point to."""
 
 import pkgutil
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -8,6 +9,10 @@ from typing import Any
 import yaml
 
 from marginbench.tasks._common.errors import InputError
+
+# The targets that cannot be imported in this process, such as a notebook's classes on a worker. Each name has a
+# function that gives the object.
+UNIMPORTABLE: dict[str, Callable[[], Any]] = {}
 
 
 @cache
@@ -20,6 +25,7 @@ def catalog(kind: str) -> dict[str, Any]:
 def locate(target: str) -> Any:
     """The object that a ``_target_`` names."""
     try:
-        return pkgutil.resolve_name(target)
+        return UNIMPORTABLE[target]() if target in UNIMPORTABLE else pkgutil.resolve_name(target)
     except (Exception, SystemExit) as error:  # importing a user's module runs it, so anything can be raised
-        raise InputError(f"cannot import _target_ {target!r}: {type(error).__name__}: {error}") from error
+        where = ". Only the script or notebook that defines it can run it" if target.startswith("__main__") else ""
+        raise InputError(f"cannot import _target_ {target!r}: {type(error).__name__}: {error}{where}") from error

@@ -50,6 +50,7 @@ class Answer:
         peak_mb: The process's resident peak.
         rise_mb: How far building and solving raised it.
         refitted: The pickled model, if the job was a refit that gave one.
+        files: For each of the job's rows, what it asked to save, by kind. None stands for what could not be.
         instruments: None until the supervisor adds it, and if the process died before it could say.
         provenance: None until the supervisor adds it, and if the solve never reached a worker.
     """
@@ -66,5 +67,6 @@ class Answer:
     peak_mb: float | None = None
     rise_mb: float | None = None
     refitted: bytes | None = None
+    files: Sequence[Mapping[str, bytes | None]] = ()
     instruments: Instruments | None = None
     provenance: Provenance | None = None

@@ -30,6 +30,7 @@ def main() -> None:
 
 def _serve(commands: BinaryIO, replies: BinaryIO) -> None:
     # Imported only now: libraries may print as they load, and a user's file must not shadow one of them.
+    from marginbench.tasks._worker import shipped_code
     from marginbench.tasks._worker.host import instruments
     from marginbench.tasks._worker.runner import Runner
 
@@ -46,7 +47,8 @@ def _serve(commands: BinaryIO, replies: BinaryIO) -> None:
         send(Progress(number=run.number, key=key, news=news))
 
     send(instruments())
-    sys.path[:0] = sys.argv[1:]
+    for folder in sys.argv[1:]:
+        shipped_code.use(folder)
     del sys.argv[1:]  # a user's module may parse the command line when it is imported
     runner = Runner()
     while True:

@@ -17,11 +17,21 @@ from marginbench.tasks._data.folds import inner_rows, split_rows
 from marginbench.tasks._data.preparation import Prepared, prepare
 from marginbench.tasks._data.sampling import sized
 from marginbench.tasks._data.synthetic import synthetic
-from marginbench.tasks._families._base.axes import COMPONENTS_FROM, FEATURE_SCALING, NOISE, NOISE_ON, SEED, Stage
-from marginbench.tasks._families._base.steps import HeldOutSet, TrainingSet
+from marginbench.tasks._families._base.axes import (
+    CLASS_WEIGHT,
+    COMPONENTS_FROM,
+    FEATURE_SCALING,
+    NOISE,
+    NOISE_ON,
+    SEED,
+    Stage,
+)
+from marginbench.tasks._families._base.sample_weights import example_weights
+from marginbench.tasks._families._base.steps import Evaluation, HeldOutSet, TrainingSet
 from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._worker.job import DataPayload, Job, Protocol
 from marginbench.tasks._worker.keys import added_values, digest
+from marginbench.tasks._worker.predictions import Predictions
 
 T = TypeVar("T")
 
@@ -38,6 +48,21 @@ class FoldData:
     classes: Ints
     training: TrainingSet
     test: HeldOutSet
+
+    def predictions(self, evaluation: Evaluation) -> Predictions:
+        """What a model said of the test rows, in the dataset's own numbers for rows and classes."""
+        rows, sampled_from, scores = self.prepared.test.index, self.dataset.sampled_from, None
+        assert rows is not None
+        if evaluation.scores is not None:
+            scores = np.full((len(rows), len(self.dataset.class_names)), np.nan)
+            scores[:, self.classes] = evaluation.scores
+        return Predictions(
+            rows=rows if sampled_from is None else sampled_from[rows],
+            true=self.prepared.test_labels,
+            predicted=self.classes[evaluation.predicted],
+            scores=scores,
+            no_scores=evaluation.no_scores if scores is None else None,
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -90,7 +115,7 @@ class FoldCache:
             examples=prepared.train,
             labels=labels,
             n_classes=len(classes),
-            sample_weight=np.ones(len(labels)),
+            sample_weight=example_weights(labels, None, method.get(CLASS_WEIGHT)),
             fitted_kernels=fitted,
             timed=job.timed,
         )

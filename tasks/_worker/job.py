@@ -19,6 +19,8 @@ from marginbench.tasks._worker.keys import digest, formulation_identity, stage_v
 
 T = TypeVar("T")
 
+PREDICTIONS, MODELS = SAVED_KINDS = ("predictions", "models")
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DataPayload:
@@ -138,6 +140,7 @@ class Job:
     Attributes:
         data: The name of the payload that holds its rows.
         also_scored: Methods that differ from ``method`` only in scoring. Each gets a row from the same solve.
+        save: What to send back besides the measures, of ``SAVED_KINDS``. It is no part of the key.
     """
 
     protocol: Protocol
@@ -145,6 +148,7 @@ class Job:
     method: SweepMethod
     data: str
     also_scored: tuple[SweepMethod, ...] = ()
+    save: frozenset[str] = frozenset()
 
     @property
     def key(self) -> str:
@@ -183,5 +187,8 @@ def sharing_solves(jobs: Iterable[Job]) -> list[Job]:
     joined: dict[Hashable, Job] = {}
     for job in jobs:
         first = joined.get(solve := job.solve)
-        joined[solve] = job if first is None else replace(first, also_scored=(*first.also_scored, job.method))
+        if first is None:
+            joined[solve] = job
+        else:
+            joined[solve] = replace(first, also_scored=(*first.also_scored, job.method), save=first.save | job.save)
     return list(joined.values())

@@ -4,7 +4,8 @@ The ledger's records, the columns of the results and the summary, MLflow's metri
 these declarations. A family may declare further measures in its own folder.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,12 +27,20 @@ from marginbench.tasks._kernels.truncated import WholeKernels
 from marginbench.tasks._worker.answer import Answer, Instruments, Provenance
 from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.job import Job
+from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.software import Software
+
+T = TypeVar("T")
 
 _TRACE_POINTS = 40  # enough to draw a convergence curve, and few enough to keep a record small
 
 MEAN, LARGEST = Aggregate.MEAN, Aggregate.LARGEST
 HIGHER, LOWER = Better.HIGHER, Better.LOWER
+
+
+def _metric(name: str, title: str, of: type[T], compute: Callable[[T], Any], **fields: Any) -> Measure[T]:
+    """A score on the test examples, which a sweep can go by."""
+    return Measure(name=name, title=title, type=float, of=of, compute=compute, aggregate=MEAN, better=HIGHER, **fields)
 
 
 def _share_correct_and(evaluation: Evaluation, also: Bools | None) -> float | None:
@@ -64,35 +73,50 @@ TRACEBACK = Measure(name="traceback", type=str, of=Answer)
 
 # Scores on the test examples.
 CONFUSION = Measure(name="confusion", type=list, of=Confusion, compute=lambda confusion: confusion.cells)
-ACCURACY = Measure(
-    name="accuracy",
-    type=float,
-    of=Confusion,
-    compute=lambda confusion: np.average(confusion.true == confusion.predicted, weights=confusion.counts),
-    aggregate=MEAN,
-    better=HIGHER,
-    interval=True,
-    spread=True,
+ACCURACY = _metric("accuracy", "accuracy", Confusion, Confusion.accuracy, heading="accuracy")
+BALANCED_ACCURACY = _metric(
+    "balanced_accuracy", "balanced accuracy", Confusion, Confusion.balanced_accuracy, heading="balanced"
 )
-CERTIFIED_ACCURACY = Measure(
-    name="certified_accuracy",
-    type=float,
-    of=Evaluation,
-    compute=lambda evaluation: _share_correct_and(evaluation, evaluation.certified),
-    aggregate=MEAN,
-    better=HIGHER,
-    interval=True,
+F1_MACRO = _metric("f1_macro", "macro F1", Confusion, Confusion.f1_macro, heading="macro F1")
+MATTHEWS_CORRCOEF = _metric(
+    "matthews_corrcoef",
+    "Matthews correlation",
+    Confusion,
+    Confusion.matthews_corrcoef,
+    least=-1.0,
+    percent=False,
+    heading="MCC",
+)
+ROC_AUC = _metric(
+    "roc_auc",
+    "ROC AUC",
+    Predictions,
+    Predictions.roc_auc,
+    needs="scores",
+    reason=Predictions.why_no_roc_auc,
+    percent=False,
+    heading="AUC",
+)
+CERTIFIED_ACCURACY = _metric(
+    "certified_accuracy",
+    "certified accuracy",
+    Evaluation,
+    lambda evaluation: _share_correct_and(evaluation, evaluation.certified),
+    needs="certified",
+    reason=lambda _: "there is no bound for this model or kernel",
     heading="certified",
 )
-ATTACKED_ACCURACY = Measure(
-    name="attacked_accuracy",
-    type=float,
-    of=Evaluation,
-    compute=lambda evaluation: _share_correct_and(evaluation, evaluation.survived),
-    aggregate=MEAN,
-    better=HIGHER,
+ATTACKED_ACCURACY = _metric(
+    "attacked_accuracy",
+    "attacked accuracy",
+    Evaluation,
+    lambda evaluation: _share_correct_and(evaluation, evaluation.survived),
+    needs="survived",
+    reason=lambda _: "there is no attack on this model or kernel",
     heading="attacked",
 )
+# "NAME: reason; NAME: reason", for the measures that a scored model could not give. `compute_measures` fills it in.
+WHY_EMPTY = Measure(name="why_empty", type=str, of=Evaluation, compute=lambda _: None)
 
 # The problem.
 PROBLEM = Measure(

@@ -1,8 +1,9 @@
 """A fold-solve's record: the value of each declared measure, by name, as the ledger stores it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from marginbench.tasks._common.checks import one_of
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families._base.solution import Certificate, Solution
@@ -20,7 +21,8 @@ from marginbench.tasks._worker import measures
 from marginbench.tasks._worker.answer import Answer, Instruments, Provenance
 from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.job import Job
-from marginbench.tasks._worker.measures import ACCURACY, CONFUSION, HAS_MODEL, PREPARE_SECONDS, TIMING_METHOD
+from marginbench.tasks._worker.measures import ACCURACY, CONFUSION, HAS_MODEL, PREPARE_SECONDS, TIMING_METHOD, WHY_EMPTY
+from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.software import Software
 
 Record = dict[str, Any]
@@ -28,27 +30,52 @@ Record = dict[str, Any]
 # What a measure can be computed from, in the order in which a fold-solve produces them.
 SOURCES = (
     *(Job, TrainingSet, HeldOutSet, BuiltProblem, Fit, CertifiedSolution, Solution, Certificate),
-    *(Evaluation, Confusion, Answer, Instruments, Software, Provenance),
+    *(Evaluation, Predictions, Confusion, Answer, Instruments, Software, Provenance),
 )
 
 _SHARED = declared_in(measures, Measure)
 _OF_FAMILIES = [measure for family in FAMILIES.values() for measure in family.measures]
 MEASURES: dict[str, Measure[Any]] = by_name(_SHARED + _OF_FAMILIES)
+METRICS = {name: measure for name, measure in MEASURES.items() if measure.title}
 _FROM_CONFUSION = [measure for measure in _SHARED if measure.of is Confusion]
+# The measures that a stored record may lack only because it is older than they are. A newer one would give a reason.
+_ADDED = [measure for measure in _SHARED if measure.reason and measure.name not in format_1.RESULT_COLUMNS]
+PREDATES = "it was solved before this measure existed, and a run with it as `metric` solves it again"
+_BETWEEN_REASONS = "; "
 
 if _never_computed := [name for name, measure in MEASURES.items() if measure.of not in SOURCES]:
     raise TypeError(f"the measure {_never_computed[0]!r} is computed from none of SOURCES")
 
 
+def parse_metric(name: Any) -> Measure[Any]:
+    return METRICS[one_of(*METRICS)("metric", name)]
+
+
 def compute_measures(family: Family[Any], *sources: object) -> Record:
     """The family's measures that are computed from these values. Those that come out as None are left out."""
-    values = (
-        (measure.name, measure.value(source))
-        for measure in (*_SHARED, *family.measures)
-        for source in sources
-        if isinstance(source, measure.of)
+    record, reasons = {}, []
+    for measure in (*_SHARED, *family.measures):
+        for source in sources:
+            if not isinstance(source, measure.of):
+                continue
+            if (value := measure.value(source)) is not None:
+                record[measure.name] = value
+            elif measure.reason:
+                reasons.append(f"{measure.name}: {measure.reason(source).replace(_BETWEEN_REASONS, ', ')}")
+    return {**record, WHY_EMPTY.name: _BETWEEN_REASONS.join(reasons)} if reasons else record
+
+
+def reason_in(why_empty: str | None, measure: Measure[Any]) -> str | None:
+    """The first reason that a value of the column ``why_empty`` gives for the measure."""
+    reasons = (part.partition(": ") for part in (why_empty or "").split(_BETWEEN_REASONS))
+    return next((reason for name, _, reason in reasons if name == measure.name), None)
+
+
+def joined_reasons(values: Iterable[str]) -> str:
+    """Several values of the column ``why_empty`` as one, with each reason once."""
+    return _BETWEEN_REASONS.join(
+        dict.fromkeys(part for text in values for part in text.split(_BETWEEN_REASONS) if part)
     )
-    return {name: value for name, value in values if value is not None}
 
 
 def records_of(job: Job, answer: Answer) -> list[tuple[Job, Record]]:
@@ -60,14 +87,17 @@ def records_of(job: Job, answer: Answer) -> list[tuple[Job, Record]]:
     return [(row, {**shared, **scores}) for row, scores in zip(rows, answer.scores or [{}] * len(rows), strict=True)]
 
 
-def completed(record: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A stored record, with the measures that it predates but that follow from what it holds."""
+def completed(record: Mapping[str, Any], only: Measure[Any] | None = None) -> Mapping[str, Any]:
+    """A stored record, with the measures that it predates but that follow from what it holds; or ``only`` one."""
     if HAS_MODEL.name not in record:  # the first release showed that there was a model by giving an accuracy
         record = {**record, HAS_MODEL.name: record.get(ACCURACY.name) is not None}
     if TIMING_METHOD.name not in record and record.get(PREPARE_SECONDS.name) is not None:
         record = {**record, TIMING_METHOD.name: format_1.TIMING_METHOD}
-    missing = [measure for measure in _FROM_CONFUSION if measure.name not in record]
+    missing = [measure for measure in _FROM_CONFUSION if measure.name not in record and only in (None, measure)]
     if missing and record.get(CONFUSION.name):
         confusion = Confusion.of_cells(record[CONFUSION.name])
         record = {**record, **{measure.name: measure.value(confusion) for measure in missing}}
+    for measure in _ADDED if record.get(CONFUSION.name) else ():
+        if measure.name not in record and not reason_in(reasons := record.get(WHY_EMPTY.name, ""), measure):
+            record = {**record, WHY_EMPTY.name: joined_reasons([f"{measure.name}: {PREDATES}", reasons])}
     return record

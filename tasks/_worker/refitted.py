@@ -1,4 +1,4 @@
-"""A sweep's best model, fitted on every row, with all that it needs to predict from raw features."""
+"""A fitted model with all that it needs to predict from raw features: a sweep's refit, or one that ``save`` kept."""
 
 import pickle
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from marginbench.tasks._common.types import Ints
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._data.preparation import Encoder
@@ -16,6 +17,28 @@ from marginbench.tasks._families._base.steps import Predictor
 
 if TYPE_CHECKING:
     from marginbench.tasks._data.raw import RawFeatures
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FoldModel:
+    """What ``save`` keeps of a fold's model. Users keep these files, so its fields and their parts may not change.
+
+    It holds no names, since a result goes on answering when classes or columns are renamed. ``classes`` has the
+    dataset's number for each of the predictor's classes.
+    """
+
+    encoder: Encoder
+    predictor: Predictor
+    classes: Ints
+
+    def named(self, raw: "RawFeatures", class_names: tuple[str, ...]) -> "Refitted":
+        names = np.array(class_names)[self.classes]
+        return Refitted(raw=raw, encoder=self.encoder, predictor=self.predictor, class_names=names)
+
+    def of_dataset(self, dataset: Dataset) -> "Refitted":
+        from marginbench.tasks._data.raw import RawFeatures  # pandas is slow to import, and only a refit needs it
+
+        return self.named(RawFeatures.of(dataset), dataset.class_names)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,17 +50,24 @@ class Refitted:
     predictor: Predictor
     class_names: NDArray[np.str_]
 
-    @classmethod
-    def of(cls, dataset: Dataset, encoder: Encoder, predictor: Predictor, classes: Ints) -> "Refitted":
-        from marginbench.tasks._data.raw import RawFeatures  # pandas is slow to import, and only a refit needs it
-
-        names = np.array(dataset.class_names)[classes]
-        return cls(raw=RawFeatures.of(dataset), encoder=encoder, predictor=predictor, class_names=names)
+    @property
+    def classes_(self) -> NDArray[np.str_]:
+        """The names of the classes that it was trained on, sorted as in scikit-learn."""
+        return np.sort(self.class_names)
 
     def predict(self, rows: Any) -> NDArray[np.str_]:
         """The class of each row of a DataFrame or an array, given as in the dataset's file."""
-        features = self.encoder.transform(self.raw.transform(rows))
-        return self.class_names[self.predictor(Examples(features=features, origins=self.encoder.origins))]
+        return self.class_names[self.predictor(self._examples(rows))]
+
+    def decision_function(self, rows: Any) -> Floats:
+        """Each row's score for each of ``classes_``. With two classes, the second's score less the first's."""
+        if not hasattr(self.predictor, "scores"):
+            raise InputError("this model's family gives no scores")
+        scores = self.predictor.scores(self._examples(rows))[:, np.argsort(self.class_names)]
+        return scores[:, 1] - scores[:, 0] if len(self.class_names) == 2 else scores
+
+    def _examples(self, rows: Any) -> Examples:
+        return Examples(features=self.encoder.transform(self.raw.transform(rows)), origins=self.encoder.origins)
 
 
 def _load_pyfunc(path: str) -> Refitted:

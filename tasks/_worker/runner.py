@@ -1,7 +1,6 @@
 """One fold-solve from end to end: fold, kernels, solve, certificate, scores."""
 
 import math
-import pickle
 import random
 import threading
 import time
@@ -11,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 
+import cloudpickle
 import numpy as np
 
 from marginbench.tasks._common.catalog import locate
@@ -22,10 +22,12 @@ from marginbench.tasks._worker.answer import Answer
 from marginbench.tasks._worker.conditions import Conditions, release_memory
 from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.fold_cache import FoldCache
-from marginbench.tasks._worker.job import DataPayload, Job
+from marginbench.tasks._worker.job import MODELS, PREDICTIONS, DataPayload, Job
 from marginbench.tasks._worker.messages import Finished, Phase
+from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.records import Record, compute_measures
-from marginbench.tasks._worker.refitted import Refitted
+from marginbench.tasks._worker.refitted import FoldModel
+from marginbench.tasks._worker.shipped_code import pickled_with_code
 from marginbench.tasks._worker.warm_up import warm_up_job, warm_up_settings
 
 # A user's code that leaves this much more memory in use than it found is taken to leak.
@@ -98,10 +100,9 @@ class Runner:
         try:
             answer = self._run(job, data, so_far, announce)
         except Exception as error:
-            text = str(error) if isinstance(error, MarginbenchError) else f"{type(error).__name__}: {error}"
             answer = so_far.answer(
                 Status.OUT_OF_MEMORY if isinstance(error, MemoryError) else Status.ERROR,
-                text[:_MESSAGE_CHARACTERS],
+                _describe(error),
                 traceback=traceback.format_exc(limit=-_TRACEBACK_FRAMES)[-_TRACEBACK_CHARACTERS:],
             )
         leaked = not job.method.formulation.shipped and (_left_memory(so_far.baseline_mb) or _left_busy(threads))
@@ -165,17 +166,39 @@ def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurem
 
     if fit.predictor is None:
         return so_far.answer(fit.status, message)
+    model = FoldModel(encoder=fold.prepared.encoder, predictor=fit.predictor, classes=fold.classes)
     if job.fold.index is None:
-        model = Refitted.of(fold.dataset, fold.prepared.encoder, fit.predictor, fold.classes)
-        return so_far.answer(fit.status, message, has_model=True, refitted=pickle.dumps(model))
+        refitted = cloudpickle.dumps(model.of_dataset(fold.dataset))
+        return so_far.answer(fit.status, message, has_model=True, refitted=refitted)
+
     scores: list[Record] = []
+    predictions: list[Predictions] = []
     for method in (job.method, *job.also_scored):
         if scores:
             announce(Phase.SCORING)
         evaluation = family.evaluate(replace(built, method=method), fit.predictor, fold.test)
-        confusion = Confusion.of_labels(fold.prepared.test_labels, fold.classes[evaluation.predicted])
-        scores.append(compute_measures(family, evaluation, confusion))
-    return so_far.answer(fit.status, message, has_model=True, scores=scores)
+        predictions.append(own := fold.predictions(evaluation))
+        scores.append(compute_measures(family, evaluation, own, Confusion.of_labels(own.true, own.predicted)))
+    answer = so_far.answer(fit.status, message, has_model=True, scores=scores)
+    return _with_files(answer, job, model, predictions) if job.save else answer
+
+
+def _with_files(answer: Answer, job: Job, model: FoldModel, predictions: Sequence[Predictions]) -> Answer:
+    """The answer with what the job saves. A model that cannot be pickled keeps its result."""
+    shared: dict[str, bytes | None] = {}
+    if MODELS in job.save:
+        try:
+            shared[MODELS] = pickled_with_code(replace(model, predictor=job.method.family.compact(model.predictor)))
+        except Exception as error:  # a user's classifier may hold anything
+            shared[MODELS], note = None, f"the model was not saved: {_describe(error)}"
+            answer = replace(answer, message="; ".join(filter(None, (answer.message, note))))
+    wanted = PREDICTIONS in job.save
+    return replace(answer, files=[{**shared, PREDICTIONS: own.to_bytes()} if wanted else shared for own in predictions])
+
+
+def _describe(error: Exception) -> str:
+    text = str(error) if isinstance(error, MarginbenchError) else f"{type(error).__name__}: {error}"
+    return text[:_MESSAGE_CHARACTERS]
 
 
 def _seed_global_generators(job: Job) -> None:

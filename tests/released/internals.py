@@ -69,7 +69,7 @@ def without_drawing():
 
 def without_solving():
     """A context in which ``run`` plans and writes its tables, but starts no cluster."""
-    return patch("marginbench._cli.run.execute", return_value=Tally())
+    return patch("marginbench._api.running.execute", return_value=Tally())
 
 
 def forget_targets():

@@ -1,4 +1,4 @@
-"""The report's section on accuracy: every configuration, and curves against the settings that were varied."""
+"""The report's section on the sweep's metric: every configuration, and curves against the settings that were varied."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -22,10 +22,12 @@ from marginbench._analysis.labels import (
 from marginbench._analysis.statistics import TIE_DECIMALS
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
 from marginbench._outputs.html.style import MOST_LINES, MOST_PANELS, Palette, log_axis, panels
+from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families.registry import AXES, FOLLOWED_AXES
+from marginbench.tasks._worker.measures import ACCURACY, CERTIFIED_ACCURACY
 from marginbench.tasks._worker.records import MEASURES
 
-# The axes that accuracy is drawn against, each with its label.
+# The axes that the metric is drawn against, each with its label.
 _CURVES = {name: axis.curve for name, axis in AXES.items() if axis.curve}
 _MOST_FINDINGS = 5
 _MOST_LINES_UNSPLIT = 6
@@ -34,74 +36,80 @@ _MOST_TICKS = 6  # with up to this many values of a setting, each has its own ti
 _HOLLOW_NOTE = " A hollow marker is a mean over only some folds."
 
 
-def accuracy_section(summary: pd.DataFrame, palette: Palette) -> Section:
+def accuracy_section(summary: pd.DataFrame, palette: Palette, metric: Measure[Any] = ACCURACY) -> Section:
     names = varying(summary)
-    scored = summary[summary["models"] > 0]
+    scored = summary[summary[metric.name].notna()]
     ranked = scored[~label_aware(scored)]
-    plots = [*_curve_plots(scored, names, palette), *_time_plot(ranked, names, palette)]
-    table = [_table(summary, names)] if len(summary) else []
-    findings = list(_best_findings(ranked, names))
+    plots = [*_curve_plots(scored, names, palette, metric), *_time_plot(ranked, names, palette, metric)]
+    table = [_table(summary, names, metric)] if len(summary) else []
+    findings = list(_best_findings(ranked, names, metric))
     if len(ranked) < len(scored):
         findings.append("Accuracies whose rule for ties looks at the true label are only bounds, and are not ranked.")
-    return Section(title="Accuracy", findings=findings, blocks=[*plots, *table])
+    return Section(title=cells.capitalised(metric.title), findings=findings, blocks=[*plots, *table])
 
 
-def _best_findings(scored: pd.DataFrame, names: list[str]) -> Iterator[str]:
-    """The most accurate configuration on each dataset, at its lowest noise, since more noise is a harder problem."""
+def _best_findings(scored: pd.DataFrame, names: list[str], metric: Measure[Any]) -> Iterator[str]:
+    """The best configuration on each dataset, at its lowest noise, since more noise is a harder problem."""
     datasets = groups(scored, ["dataset"])
     for own in datasets[:_MOST_FINDINGS]:
-        order = own[["noise", "complete", "accuracy"]].fillna(0).round(TIE_DECIMALS)
+        order = own[["noise", "complete", metric.name]].fillna(0).round(TIE_DECIMALS)
         order = order.sort_values(list(order), ascending=[True, False, False], kind="stable")
         row, equals = own.loc[order.index[0]], (order == order.iloc[0]).all(axis=1).sum() - 1
         where = settings(row, ["noise"] if "noise" in names else [])
         named = method(row, [name for name in names if name != "noise"])
         named += f", level with {cells.counted(equals, 'other')}" if equals else ""
-        spread = cells.interval(100 * row["accuracy_low"], 100 * row["accuracy_high"], ".1f")
+        spread = _interval(row, metric)
         remarks = [spread and f"95% interval {spread}", row["note"], row["inaccurate"] and "not all certified"]
         remark = "; ".join(part for part in remarks if isinstance(part, str) and part)
         yield (
-            f"On {text(row['dataset'])}{where and f' at {where}'}, the highest mean accuracy is "
-            f"{cells.percent(row['accuracy'])}%{remark and f' ({remark})'}, by {named}."
+            f"On {text(row['dataset'])}{where and f' at {where}'}, the highest mean {metric.title} is "
+            f"{cells.score(row[metric.name], metric)}{cells.unit(metric)}{remark and f' ({remark})'}, by {named}."
         )
-    if len(datasets) > _MOST_FINDINGS:
-        yield f"For {cells.counted(len(datasets) - _MOST_FINDINGS, 'more dataset')}, see the table under Accuracy."
+    if (more := len(datasets) - _MOST_FINDINGS) > 0:
+        yield f"For {cells.counted(more, 'more dataset')}, see the table under {cells.capitalised(metric.title)}."
 
 
-def _table(summary: pd.DataFrame, names: list[str]) -> Table:
+def _interval(row: Mapping[Any, Any], metric: Measure[Any]) -> str:
+    return cells.score_interval(row[f"{metric.name}_low"], row[f"{metric.name}_high"], metric)
+
+
+def _table(summary: pd.DataFrame, names: list[str], metric: Measure[Any]) -> Table:
     labels = ["dataset", "formulation", *names]
     rows = [
-        {**{name: text(row[name]) for name in labels}, **_cells(row)}
+        {**{name: text(row[name]) for name in labels}, **_cells(row, metric)}
         for row in summary.head(MOST_ROWS).to_dict("records")
     ]
     caption = (
-        "Mean accuracy in % with its standard deviation over folds, and mean CPU time. Certified and attacked accuracy "
-        f"bound the worst case from below and above. {cells.legend(summary, times=True)}"
+        f"Mean {metric.title} with its standard deviation over folds, the means of the other measures, and mean CPU "
+        "time. Accuracies and F1 are in %. Certified and attacked accuracy bound the worst case from below and above. "
+        f"why_empty in summary.csv gives the reason for an empty score. {cells.legend(summary, times=True)}"
     )
     caption = caption.strip() + only_first(MOST_ROWS, len(summary), "rows of summary.csv")
     return Table(name="accuracy", caption=caption, rows=rows, words=labels)
 
 
-def _cells(row: Mapping[Any, Any]) -> dict[str, str]:
+def _cells(row: Mapping[Any, Any], metric: Measure[Any]) -> dict[str, str]:
+    others = [measure for measure in MEASURES.values() if measure.heading and measure is not metric]
     means = {
-        **{measure.heading: cells.percent(row[name]) for name, measure in MEASURES.items() if measure.heading},
+        **{str(measure.heading): cells.score(row[measure.name], measure) for measure in others},
         "solve time": cells.seconds(row["solve_seconds"]) + cells.timing_mark([row]),
     }
     return {
-        "accuracy": cells.accuracy(row),
-        "95% interval": cells.interval(100 * row["accuracy_low"], 100 * row["accuracy_high"], ".1f"),
+        str(metric.title): cells.mean_score(row, metric),
+        "95% interval": _interval(row, metric),
         **{name: cell and cell + cells.marks(row) for name, cell in means.items()},
         "largest gap": cells.number(row["gap"], ".1e"),
     }
 
 
-def _curve_plots(scored: pd.DataFrame, names: list[str], palette: Palette) -> Iterator[Plot]:
+def _curve_plots(scored: pd.DataFrame, names: list[str], palette: Palette, metric: Measure[Any]) -> Iterator[Plot]:
     for setting in (name for name in _CURVES if name in names):
         table = scored
         for follower in (name for name, followed in FOLLOWED_AXES.items() if followed == setting):
             table = _relabel_follower(table, follower, setting)
         others = [name for name in names if name != setting]
-        for measure in ("accuracy", "certified_accuracy") if AXES[setting].worst_case else ("accuracy",):
-            known = table.dropna(subset=[setting, measure])
+        for measure in dict.fromkeys((metric, CERTIFIED_ACCURACY) if AXES[setting].worst_case else (metric,)):
+            known = table.dropna(subset=[setting, measure.name])
             curve = group_numbers(known, ["dataset", "formulation", *others])
             known = known[known[setting].groupby(curve).transform("nunique") > 1]
             if len(known):
@@ -121,7 +129,7 @@ def _relabel_follower(scored: pd.DataFrame, follower: str, setting: str) -> pd.D
     return pd.concat([relabelled, scored[~follows | fixed]]).sort_index().reset_index(drop=True)
 
 
-def _curve_plot(table: pd.DataFrame, setting: str, measure: str, others: list[str], palette: Palette) -> Plot:
+def _curve_plot(table: pd.DataFrame, setting: str, measure: Measure[Any], others: list[str], palette: Palette) -> Plot:
     split = ["kernel"] if "kernel" in others and _needs_panel_per_kernel(table, others) else []
     every = groups(table, ["dataset", *split])
     shown = pd.concat(every[:MOST_PANELS])
@@ -132,17 +140,20 @@ def _curve_plot(table: pd.DataFrame, setting: str, measure: str, others: list[st
     datasets = shown["dataset"].nunique()
     titles = [dataset_title(own.iloc[0], split) for own in parts]
     figure, axes = panels(titles, looks, columns=datasets if 1 < datasets <= 4 else 3)
-    words = measure.replace("_", " ")
     by_dataset: dict[str, Axes] = {}
     for panel, own in zip(axes, parts, strict=True):
         if (first := by_dataset.setdefault(own["dataset"].iloc[0], panel)) is not panel:
             panel.sharey(first)
         _draw_curves(panel, own[own["line"].isin(looks)], setting, measure, looks)
-        panel.set(xlabel=_CURVES[setting], ylabel=f"{words}, %")
-    caption = f"Mean {words} against {_CURVES[setting]}, with 95% intervals."
+        panel.set(xlabel=_CURVES[setting], ylabel=_axis_label(measure))
+    caption = f"Mean {measure.title} against {_CURVES[setting]}, with 95% intervals."
     caption += "" if shown["complete"].all() else _HOLLOW_NOTE
     caption += only_first(MOST_PANELS, len(every), "panels") + only_first(MOST_LINES, shown["line"].nunique(), "lines")
-    return Plot(name=f"{measure}_by_{setting}", caption=caption, figure=figure)
+    return Plot(name=f"{measure.name}_by_{setting}", caption=caption, figure=figure)
+
+
+def _axis_label(metric: Measure[Any]) -> str:
+    return f"{metric.title}{cells.unit(metric, ', ')}"
 
 
 def _needs_panel_per_kernel(table: pd.DataFrame, others: list[str]) -> bool:
@@ -151,19 +162,25 @@ def _needs_panel_per_kernel(table: pd.DataFrame, others: list[str]) -> bool:
     return together and group_numbers(table, ["formulation", *others]).nunique() > _MOST_LINES_UNSPLIT
 
 
-def _draw_curves(panel: Axes, table: pd.DataFrame, setting: str, measure: str, looks: Mapping[str, Any]) -> None:
+def _draw_curves(
+    panel: Axes, table: pd.DataFrame, setting: str, measure: Measure[Any], looks: Mapping[str, Any]
+) -> None:
     values = np.unique(table[setting].to_numpy(dtype=float))
     logarithmic = AXES[setting].logarithmic and len(values) > 1 and values[0] > 0
     lines = table.sort_values(setting).groupby("line")
     for place, name in enumerate(name for name in looks if name in lines.groups):
         own = lines.get_group(name)
-        x, y, low, high = own[[setting, measure, f"{measure}_low", f"{measure}_high"]].to_numpy(dtype=float).T
+        columns = [measure.name + suffix for suffix in ("", "_low", "_high")]
+        x, (y, low, high) = (
+            own[setting].to_numpy(dtype=float),
+            cells.scale(measure) * own[columns].to_numpy(dtype=float).T,
+        )
         # Shifted a little sideways, or the intervals would hide one another.
         shift = (place - (lines.ngroups - 1) / 2) * min(0.025, 0.2 / lines.ngroups / max(len(values) - 1, 1))
         x = x * (values[-1] / values[0]) ** shift if logarithmic else x + shift * np.ptp(values)
-        panel.vlines(x, 100 * low, 100 * high, color=looks[name]["color"], linewidth=0.8, alpha=0.6)
-        panel.plot(x, 100 * y, **looks[name])
-        _mark_incomplete(panel, x, 100 * y, own["complete"].to_numpy(), looks[name])
+        panel.vlines(x, low, high, color=looks[name]["color"], linewidth=0.8, alpha=0.6)
+        panel.plot(x, y, **looks[name])
+        _mark_incomplete(panel, x, y, own["complete"].to_numpy(), looks[name])
     if logarithmic:
         log_axis(panel, "x", values if len(values) <= _MOST_TICKS else None)
     elif len(values) <= _MOST_TICKS:
@@ -176,7 +193,7 @@ def _mark_incomplete(panel: Axes, x: Any, y: Any, complete: Any, look: Mapping[s
         panel.plot(x[~complete], y[~complete], **{**look, "linestyle": "none"}, markerfacecolor="white", markersize=6)
 
 
-def _time_plot(scored: pd.DataFrame, names: list[str], palette: Palette) -> Iterator[Plot]:
+def _time_plot(scored: pd.DataFrame, names: list[str], palette: Palette, metric: Measure[Any]) -> Iterator[Plot]:
     split = ["noise"] if "noise" in names else []
     every = [own for own in groups(scored[scored["solve_seconds"] > 0], ["dataset", *split]) if len(own) > 1]
     if not every:
@@ -189,16 +206,17 @@ def _time_plot(scored: pd.DataFrame, names: list[str], palette: Palette) -> Iter
     figure, axes = panels(titles, looks)
     for panel, own in zip(axes, parts, strict=True):
         for name, points in own.groupby("formulation"):
-            x, y = points["solve_seconds"].to_numpy(), 100 * points["accuracy"].to_numpy()
+            x, y = points["solve_seconds"].to_numpy(), cells.scale(metric) * points[metric.name].to_numpy()
             panel.plot(x, y, **looks[name])
             _mark_incomplete(panel, x, y, points["complete"].to_numpy(), looks[name])
         for unlike in own[own["timing_note"].notna()].to_dict("records"):
-            place = (unlike["solve_seconds"], 100 * unlike["accuracy"])
+            place = (unlike["solve_seconds"], cells.scale(metric) * unlike[metric.name])
             panel.annotate(cells.timing_mark([unlike]), place, xytext=(3, 0), textcoords="offset points")
-        panel.set(xlabel="solve time, s", ylabel="accuracy, %")
+        panel.set(xlabel="solve time, s", ylabel=_axis_label(metric))
         log_axis(panel, "x")
-    caption = "Mean accuracy against mean solve time, a point for each configuration. Up and to the left is better."
+    caption = f"Mean {metric.title} against mean solve time, a point for each configuration."
+    caption += " Up and to the left is better."
     caption += "" if shown["complete"].all() else _HOLLOW_NOTE
     caption += f" {cells.UNLIKE}" if shown["timing_note"].notna().any() else ""
     caption += only_first(len(shown), sum(map(len, every)), "configurations")
-    yield Plot(name="accuracy_by_time", caption=caption, figure=figure)
+    yield Plot(name=f"{metric.name}_by_time", caption=caption, figure=figure)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jinja2
 
+from marginbench._analysis.caveats import caveats
 from marginbench._analysis.summary import outdated_warnings, summarize
 from marginbench._outputs.html.accuracy import accuracy_section
 from marginbench._outputs.html.blocks import Plot, Section, Table
@@ -32,8 +33,8 @@ def write_report(results: Results) -> Path:
     grid = summary[summary["axis"].isna()]
     with plotting():
         sections = [
-            accuracy_section(grid, palette),
-            significance_section(grid, results.rows, palette),
+            accuracy_section(grid, palette, results.metric),
+            significance_section(grid, results.rows, palette, results.metric),
             speed_section(summary, results.rows, palette),
             scaling_section(results, palette),
             solvers_section(grid, results.rows, palette),
@@ -58,6 +59,7 @@ def write_report(results: Results) -> Path:
         findings=[
             *progress(summary),
             *outdated_warnings(results),
+            *caveats(results, summary),
             *(line for section in sections for line in section.findings),
         ],
         sections=sections,

@@ -1,6 +1,7 @@
-"""The report's section on whether differences in accuracy are real."""
+"""The report's section on whether differences in the metric are real."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,67 +20,68 @@ from marginbench._analysis.labels import label_aware, listing, text
 from marginbench._analysis.statistics import ALPHA, holm
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
 from marginbench._outputs.html.style import MOST_LINES, Palette, panels, shorten
+from marginbench.tasks._families._base.measure import Measure
 
 _MOST_DIAGRAMS = 8
 _BAR_SPACING = 0.4  # as a share of the distance between two methods' names
 
 
-def significance_section(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Section:
+def significance_section(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette, metric: Measure[Any]) -> Section:
     section = Section(title="Is the difference real?")
     summary = summary[~label_aware(summary)]
     if summary.empty:
         return section
     by_condition = with_conditions(summary)
-    if paired := list(paired_comparisons(by_condition, rows)):
-        section.findings.append(_paired_finding(paired))
-        section.blocks.append(_paired_table(paired))
-    if ranked := list(rank_comparisons(by_condition)):
+    if paired := list(paired_comparisons(by_condition, rows, metric)):
+        section.findings.append(_paired_finding(paired, metric))
+        section.blocks.append(_paired_table(paired, metric))
+    if ranked := list(rank_comparisons(by_condition, metric)):
         section.findings.append(_rank_finding(ranked))
-        section.blocks.extend([_diagrams(ranked, palette), _rank_table(ranked)])
+        section.blocks.extend([_diagrams(ranked, palette), _rank_table(ranked, metric)])
     return section
 
 
-def _paired_finding(paired: list[PairedComparison]) -> str:
+def _paired_finding(paired: list[PairedComparison], metric: Measure[Any]) -> str:
     conclusive = [comparison for comparison in paired if comparison.leader_beats_all]
     others = [other for comparison in paired for other in comparison.others]
     beaten = sum(other.significantly_worse for other in others)
     scope = f"{cells.counted(len(paired), 'comparison')} on the same folds"
     if all(np.isnan(other.p_value) for other in others):
-        return "No difference in accuracy can be tested: that takes at least two folds or repeats."
+        return f"No difference in {metric.title} can be tested: that takes at least two folds or repeats."
     if conclusive:
         leaders = Counter(comparison.leader["formulation"] for comparison in conclusive).most_common()
         winners = listing(f"{name} in {count}" for name, count in leaders)
-        return f"One method is significantly the most accurate in {len(conclusive)} of {scope}: {winners}."
+        return f"One method is significantly the best by {metric.title} in {len(conclusive)} of {scope}: {winners}."
     scope = f"any of the {scope}" if len(paired) > 1 else "the comparison on the same folds"
     return (
-        f"No method is significantly more accurate than all its rivals in {scope}. "
+        f"No method is significantly better by {metric.title} than all its rivals in {scope}. "
         f"The leader is significantly ahead in {beaten:,} of {cells.counted(len(others), 'pair')}."
     )
 
 
-def _paired_table(paired: list[PairedComparison]) -> Table:
+def _paired_table(paired: list[PairedComparison], metric: Measure[Any]) -> Table:
     every = [(comparison.leader, other) for comparison in paired for other in comparison.others]
     rows = []
     for leader, other in every[:MOST_ROWS]:
-        mean, margin = 100 * other.difference.value, 100 * other.difference.margin
+        mean, margin = other.difference.value, other.difference.margin
         verdict = "worse" if mean < 0 else "better"
-        rounded = round(mean, 1) + 0.0  # adding zero turns -0.0 into 0.0
         rows.append(
             {
                 "data": f"{text(leader['dataset'])} {leader['condition']}".strip(),
                 "leader": leader["method"] + cells.marks(leader),
                 "rival": other.summary["method"] + cells.marks(other.summary),
-                "difference": cells.number(rounded, "+.1f"),
-                "95% interval": cells.interval(mean - margin, mean + margin, ".1f"),
+                "difference": cells.score(mean, metric, "+"),
+                "95% interval": cells.score_interval(mean - margin, mean + margin, metric),
                 "folds": str(other.n_folds),
                 "p": cells.p_value(other.p_value),
                 "verdict": verdict if other.p_value < ALPHA else "untested" if np.isnan(other.p_value) else "unclear",
             }
         )
     caption = (
-        "Each method's accuracy less that of the leader on the same folds, in points, by the t-test with Nadeau and "
-        "Bengio's correction. p has Holm's correction over all pairs of methods on that data; the intervals do not. "
-        "Unclear does not mean equal. The leader was chosen on these test folds, so its own accuracy is optimistic."
+        f"Each method's {metric.title} less that of the leader on the same folds{', in points' * metric.percent}, by "
+        "the t-test with Nadeau and Bengio's correction. "
+        "p has Holm's correction over all pairs of methods on that data; the intervals do not. "
+        "Unclear does not mean equal. The leader was chosen on these test folds, so its own score is optimistic."
     )
     summary_rows = pd.DataFrame([own for leader, other in every[:MOST_ROWS] for own in (leader, other.summary)])
     caption = f"{caption} {cells.legend(summary_rows)}".strip() + only_first(MOST_ROWS, len(every), "pairs")
@@ -100,7 +102,7 @@ def _rank_finding(ranked: list[RankComparison]) -> str:
     return f"{across} finds that the methods rank differently in {len(different)}. The best mean rank: {winners}."
 
 
-def _rank_table(ranked: list[RankComparison]) -> Table:
+def _rank_table(ranked: list[RankComparison], metric: Measure[Any]) -> Table:
     rows = []
     for comparison in ranked:
         best, *_ = order = np.argsort(comparison.ranking.ranks, kind="stable")
@@ -115,7 +117,9 @@ def _rank_table(ranked: list[RankComparison]) -> Table:
             }
             for place in order
         ]
-    caption = "Mean ranks of accuracy across the finished datasets. A fold that gave no model scores zero."
+    caption = (
+        f"Mean ranks of {metric.title} across the finished datasets. A fold that gave no model scores {metric.least:g}."
+    )
     caption += only_first(MOST_ROWS, len(rows), "rows")
     return Table(name="ranks", caption=caption, rows=rows[:MOST_ROWS], words=("condition", "method"))
 

@@ -231,9 +231,13 @@ class _SweepRuns:
         parent = self.parent().id
         runs = self._children.get(configuration, [])
         kept = next((run for run in runs if _matches(run, record)), None)
+        # A run from before a measure or a label was added keeps its id, and gains them.
+        kept = kept or next((run for run in runs if _matches(run, record.within(run.names))), None)
         for run in runs:
             if run is not kept:
                 self.store.retire(run)
+        if kept is not None and kept.fingerprint != record.fingerprint:
+            kept = self.store.extend(kept, record)
         if kept is None:
             kept = self.store.write(record, {**self._tags, PARENT_TAG: parent})
         if kept.name != record.name:  # a wider grid needs longer names

@@ -5,22 +5,23 @@ import json
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
 from marginbench._analysis.exponents import fit_exponents, fitted_rows, series_names, series_rows
-from marginbench._analysis.labels import SCALING_LABELS, method, settings, text
+from marginbench._analysis.labels import SCALING_LABELS, choice_text, method, settings, text
 from marginbench._analysis.setups import SETUP
 from marginbench._analysis.summary import summarize
 from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
+from marginbench.tasks._families._base.axes import KAPPA
 from marginbench.tasks._released.format_1 import MLFLOW_METRICS, in_order
 from marginbench.tasks._worker.records import MEASURES
 
@@ -58,6 +59,11 @@ class RunRecord:
     def fingerprint(self) -> str:
         """A hash of the run's content, apart from its name and dates."""
         return _digest([self.status, self.tags, self.params, self.datasets, _metric_strings(self.metrics)])
+
+    def within(self, names: Collection[str]) -> Self:
+        """The record with only the metrics and parameters that have these names, as an earlier release wrote it."""
+        params = {name: value for name, value in self.params.items() if name in names}
+        return replace(self, metrics=[point for point in self.metrics if point.key in names], params=params)
 
 
 def metrics_fingerprint(record: RunRecord) -> str:
@@ -132,12 +138,17 @@ def _outcome_tags(folds: Sequence[Row]) -> dict[str, str]:
         for fold in folds
         if not fold["has_model"]
     ]
-    chosen = Counter(settings(fold["selected"], fold["selected"]) for fold in folds if fold["selected"])
+    chosen = Counter(_choice(fold["selected"]) for fold in folds if fold["selected"])
     if failures:
         tags["failures"] = _clip("; ".join(failures))
     if chosen:
         tags["selected"] = _clip(", ".join(f"{choice} ({count} of {len(folds)})" for choice, count in chosen.items()))
     return tags
+
+
+def _choice(selected: Row) -> str:
+    """A chosen ``kappa=scale`` is stored as null. The first release's runs leave it out, and must stay as they are."""
+    return choice_text({name: value for name, value in selected.items() if (name, value) != (KAPPA.name, None)})
 
 
 def _setup_tags(folds: Sequence[Row]) -> dict[str, str]:
@@ -161,7 +172,7 @@ def _mean_weights(folds: Sequence[Row]) -> dict[str, float]:
 def _fold_metrics(folds: Sequence[Row]) -> Iterator[MetricPoint]:
     per_repeat = max(fold["fold"] for fold in folds) + 1
     for fold in folds:
-        selected = {f"selected/{axis}": value for axis, value in (fold["selected"] or {}).items()}
+        selected = {f"selected/{key_part(name)}": value for name, value in (fold["selected"] or {}).items()}
         yield from _metric_points(
             {"fold_accuracy": fold["accuracy"], **selected}, fold["repeat"] * per_repeat + fold["fold"]
         )

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import mlflow
@@ -25,7 +26,10 @@ _ROUNDING = 1e-9  # metrics that differ by less, absolutely or relatively, are t
 
 @dataclass(frozen=True, kw_only=True)
 class StoredRun:
-    """A run that is in the store. ``configuration`` and ``parent`` are None for a sweep's own run."""
+    """A run that is in the store. ``configuration`` and ``parent`` are None for a sweep's own run.
+
+    ``names`` has the names of its metrics and parameters.
+    """
 
     id: str
     name: str
@@ -33,6 +37,7 @@ class StoredRun:
     configuration: str | None
     parent: str | None
     fingerprint: str | None
+    names: frozenset[str]
 
 
 def is_transient(error: Exception) -> bool:
@@ -116,12 +121,18 @@ class Store:
 
     def fill(self, run_id: str, record: RunRecord) -> None:
         """Log parameters, metrics and datasets. The same record can be logged again, to no effect."""
-        metrics = [Metric(point.key, point.value, record.ended, point.step) for point in record.metrics]
-        self.client.log_batch(run_id, metrics, [Param(*item) for item in record.params.items()])
+        self.client.log_batch(run_id, *_entities(record))
         self.alive()
         if record.datasets:
             self.client.log_inputs(run_id, [DatasetInput(Dataset(**dataset)) for dataset in record.datasets])
             self.alive()
+
+    def extend(self, run: StoredRun, record: RunRecord) -> StoredRun:
+        """Add the record's metrics and parameters that the run lacks, in one request with the new fingerprint."""
+        added = record.within({*(point.key for point in record.metrics), *record.params} - run.names)
+        self.client.log_batch(run.id, *_entities(added), [RunTag(FINGERPRINT_TAG, record.fingerprint)])
+        self.alive()
+        return replace(run, fingerprint=record.fingerprint)
 
     def metric_keys(self, run_id: str) -> set[str]:
         return set(self.client.get_run(run_id).data.metrics)
@@ -185,6 +196,11 @@ class Store:
             self.alive()
 
 
+def _entities(record: RunRecord) -> tuple[list[Metric], list[Param]]:
+    metrics = [Metric(point.key, point.value, record.ended, point.step) for point in record.metrics]
+    return metrics, [Param(*item) for item in record.params.items()]
+
+
 def _stored_run(run: Run) -> StoredRun:
     tags = run.data.tags
     return StoredRun(
@@ -194,4 +210,11 @@ def _stored_run(run: Run) -> StoredRun:
         configuration=tags.get("configuration"),
         parent=tags.get(PARENT_TAG),
         fingerprint=tags.get(FINGERPRINT_TAG),
+        names=_shared(frozenset({*run.data.metrics, *run.data.params})),
     )
+
+
+@cache
+def _shared(names: frozenset[str]) -> frozenset[str]:
+    """One object for all the runs that have the same names."""
+    return names

@@ -8,6 +8,7 @@ _WIDTHS = {
     _NAME_COLUMN: 480,
     "metrics.`accuracy`": 110,
     "metrics.`accuracy_std`": 130,
+    "metrics.`balanced_accuracy`": 160,
     "metrics.`certified_accuracy`": 160,
     # Wide enough for every digit: cut short, 3.1e-7 would read as 3.1.
     "metrics.`solve_seconds`": 210,

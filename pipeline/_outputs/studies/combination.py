@@ -85,7 +85,7 @@ def _main_table(group: DatasetWeightings, scores: dict[Weighting, pd.DataFrame])
     for weighting in group.weightings:
         means = scores[weighting].mean() if weighting in scores else {}
         rows.append(
-            {"weights": weighting.name, "accuracy, %": cells.accuracy(weighting.summary)}
+            {"weights": weighting.name, "accuracy, %": cells.mean_score(weighting.summary)}
             | {name: marked(weighting.summary, cells.number(means.get(name, np.nan), ".3f")) for name in ("F1", "MCC")}
             | {"C (folds)": weighting.chosen("c")}
         )

@@ -137,7 +137,7 @@ def _accuracy_table(results: Results, by_dataset: list[DatasetWeightings]) -> Ta
     names = list(dict.fromkeys(weighting.name for group in by_dataset for weighting in group.weightings))
     rows = []
     for group in by_dataset:
-        ours = {weighting.name: cells.accuracy(weighting.summary) for weighting in group.weightings}
+        ours = {weighting.name: cells.mean_score(weighting.summary) for weighting in group.weightings}
         _, l1, best = _published(results, group) or (0, nan, nan)
         title = group.title + (f" ({sample} rows)" if (sample := _sample_size(results, group)) else "")
         rows.append(

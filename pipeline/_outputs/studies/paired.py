@@ -35,7 +35,7 @@ class FoldResults:
             return ""
         repeats = self.of(summary)["accuracy"].groupby("repeat").agg(["mean", "size"])
         whole = repeats.loc[repeats["size"] == repeats["size"].max(), "mean"]
-        return cells.accuracy({**summary, "accuracy_std": whole.std()})
+        return cells.mean_score({**summary, "accuracy_std": whole.std()})
 
 
 def format_difference(difference: Estimate) -> str:

@@ -2,11 +2,13 @@
 
 import logging
 import math
+import sys
 import tempfile
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
+from importlib.machinery import ModuleSpec
 from typing import Any
 
 import dask
@@ -23,26 +25,38 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._worker.host import release
 from marginbench.tasks._worker.software import Software, installed_software
 
-_NOISY_LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado.application", "asyncio", "bokeh")
+NOISY_LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado.application", "asyncio", "bokeh")
 # The terminal's Ctrl-C reaches local workers too, and it is for the driver to stop them.
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 class Cluster:
-    """Connects when it is first needed, so that a sweep with nothing left to solve starts no worker."""
+    """Connects when it is first needed, so that a sweep with nothing left to solve starts no worker.
 
-    def __init__(self, settings: ClusterSettings, say: Callable[[str], None]) -> None:
+    ``given`` is the user's own client. It replaces the settings that start or join a cluster, and stays open.
+    """
+
+    def __init__(self, settings: ClusterSettings, say: Callable[[str], None], given: Client | None = None) -> None:
         self.settings = settings
-        self._say = say
+        self._say, self._given = say, given
         self._stack = ExitStack()
         self._queue: JobQueue | None = None
         self._software: set[Software] = set()
 
     @cached_property
     def client(self) -> Client:
+        client = self._connect() if self._given is None else self._given
+        self._stack.callback(_clear_workers, client)
+        if others := _other_releases(client):
+            raise InputError("; ".join(others.values()) + ". Install the driver's marginbench on every worker")
+        if (self.settings.address or self.settings.dashboard) and client.dashboard_link:
+            self._say(f"Dask dashboard: {client.dashboard_link}")
+        return client
+
+    def _connect(self) -> Client:
         settings = self.settings
         # Dask logs each lost worker and failed task at length. The sweep reports what matters in its own words.
-        for name in _NOISY_LOGGERS:
+        for name in NOISY_LOGGERS:
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         warnings.filterwarnings("ignore", message="Sending large graph")
         try:
@@ -54,11 +68,7 @@ class Cluster:
             what = f"reach the Dask scheduler at {settings.address}" if settings.address else "start the cluster"
             cause = f" ({_first_line(error.__cause__)})" if error.__cause__ else ""
             raise InputError(f"cannot {what}: {str(error).strip() or type(error).__name__}{cause}") from error
-        self._stack.callback(_leave, client)
-        if others := _other_releases(client):
-            raise InputError("; ".join(others.values()) + ". Install the driver's marginbench on every worker")
-        if (settings.address or settings.dashboard) and client.dashboard_link:
-            self._say(f"Dask dashboard: {client.dashboard_link}")
+        self._stack.callback(client.close, timeout=5)
         return client
 
     def close(self) -> None:
@@ -79,7 +89,7 @@ class Cluster:
 
     def default_memory(self) -> float:
         """The most memory that any worker gives a solve when ``limits.memory`` is null; infinite if none can say."""
-        if not self.settings.address:
+        if not self.settings.address and self._given is None:
             return expected_memory(self.settings)
         shares = _ask(self.client, task.default_memory, threads=self.client.nthreads())
         return max((share for share in shares.values() if not isinstance(share, Exception)), default=math.inf)
@@ -98,6 +108,7 @@ class Cluster:
         workers = self.settings.workers or CPU_COUNT
         scratch = self._stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         self._stack.enter_context(dask.config.set({"temporary-directory": scratch}))
+        self._stack.enter_context(_main_not_imported_again())
         cluster = LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
@@ -114,6 +125,20 @@ class Cluster:
     def _job_queue(self) -> DaskCluster:
         self._queue = JobQueue(self.settings, self._stack, self._say)
         return self._queue.cluster
+
+
+@contextmanager
+def _main_not_imported_again() -> Iterator[None]:
+    """Keep new worker processes from running the user's script, which would start its sweep again in each of them.
+
+    ``multiprocessing`` imports the main module in every process that it spawns, unless its spec is called ``__main__``.
+    """
+    main = sys.modules["__main__"]
+    spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec
 
 
 def expected_memory(settings: ClusterSettings) -> float:
@@ -149,11 +174,10 @@ def _ask(client: Client, function: Callable[..., Any], **arguments: Any) -> dict
     return {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}
 
 
-def _leave(client: Client) -> None:
+def _clear_workers(client: Client) -> None:
     if client.status == "running":
         with suppress(OSError, TimeoutError):
             _ask(client, task.clear_pool)
-    client.close(timeout=5)
 
 
 def _first_line(error: BaseException) -> str:

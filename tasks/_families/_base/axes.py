@@ -209,6 +209,10 @@ NORM = Axis(
 LOSSES = ("hinge", "squared_hinge", "logistic")
 LOSS = Axis(name="loss", type=str, stage=Stage.PROBLEM, check=one_of(*LOSSES), default="hinge", warm_up=_unchanged)
 
+# Its value reaches a family as the training set's `sample_weight`.
+CLASS_WEIGHT = Axis(
+    name="class_weight", type=str, stage=Stage.PROBLEM, check=one_of("balanced"), default=None, selectable=True
+)
 # Its value is written into the RBF kernels that have no width of their own, and reaches a key through them.
 KAPPA = Axis(
     name="kappa",

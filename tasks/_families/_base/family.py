@@ -1,7 +1,7 @@
 """What a family of models must declare and do. Sweeps and estimators fit through the same family object."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Generic
 
@@ -24,6 +24,7 @@ class Family(ABC, Generic[ProblemT]):
         defaults: The value of each axis that the config leaves null, by the name of the axis.
         default_kernels: The catalogue's kernel to use if the sweep names none. None means that it uses no kernels.
         learns_kernel_weights: Whether it weights several kernels itself. Other families take their mean.
+        compacts: Whether ``compact`` leaves a model no larger than one on whole kernels.
         takes_user_code: Whether a sweep may add a formulation to it by ``_target_``.
         measures: The measures that only this family records.
     """
@@ -36,6 +37,7 @@ class Family(ABC, Generic[ProblemT]):
     defaults: Mapping[str, Any] = MappingProxyType({})
     default_kernels: str | None = None
     learns_kernel_weights = False
+    compacts = False
     takes_user_code = True
     measures: tuple[Measure[Any], ...] = ()
 
@@ -51,9 +53,21 @@ class Family(ABC, Generic[ProblemT]):
         """Predict the test examples. A family that has scores or worst-case bounds adds them."""
         return Evaluation(built=built, predictor=predictor, test=test, predicted=predictor(test.examples))
 
+    def never_evaluated(self, formulation: Formulation) -> Collection[str]:
+        """The fields of ``Evaluation`` that are known, before any solve, to stay None."""
+        return ()
+
+    def compact(self, predictor: Any) -> Any:
+        """The predictor without what only fitting and evaluating need, since ``save`` keeps one for every fold."""
+        return predictor
+
     @abstractmethod
     def check_target(self, formulation: Formulation) -> None:
         """Before any solve, raise an error if a user's ``_target_`` cannot be called as this family calls it."""
+
+    def unusable_axes(self, formulation: Formulation) -> Mapping[str, str]:
+        """Those of the family's axes that a user's ``_target_`` cannot follow, by name, each with the reason."""
+        return {}
 
     def check_kernels(self, formulation: Formulation, kernels: KernelSet, values: Mapping[str, Sequence[Any]]) -> None:
         """Before any solve, raise InputError if the kernels cannot serve the axes' ``values``."""

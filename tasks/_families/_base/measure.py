@@ -35,11 +35,15 @@ class Measure(Generic[SourceT]):
         compute: Takes that value, and returns the measure or None. By default, its attribute called ``name``.
         aggregate: None keeps it out of the summary and MLflow.
         better: Whether a higher or a lower value is better. ``is_worse`` judges a change by it.
-        interval: Whether the summary has its 95% interval, as ``NAME_low`` and ``NAME_high``. Only for shares of 1.
-        spread: Whether the summary has its standard deviation, as ``NAME_std``. MLflow then gets that and any interval.
+        title: If it can be a sweep's ``metric``, what a sentence calls it. Higher must then be better. The summary and
+            MLflow also get its standard deviation and 95% interval, as ``NAME_std``, ``NAME_low`` and ``NAME_high``.
+        least: A metric's worst value, which a fold without a model scores. The best is 1.
+        percent: Whether that table and the terminal show it in %.
+        needs: The field of ``Evaluation`` that it rests on, if a family may lack that. A plan can then warn of it.
+        reason: Takes the same value as ``compute`` where that gave None, and says why, for the column ``why_empty``.
         logged: Whether its aggregate is an MLflow metric.
         exported: Whether it is in ``results.csv``.
-        heading: If the report's accuracy table should show it, as a percentage, the heading of its column.
+        heading: If the report's accuracy table should show it, the heading of its column.
         cost: If its scaling exponent should be fitted, its label in a figure, as "words, unit".
     """
 
@@ -49,8 +53,11 @@ class Measure(Generic[SourceT]):
     compute: Callable[[SourceT], Any] | None = None
     aggregate: Aggregate | None = None
     better: Better | None = None
-    interval: bool = False
-    spread: bool = False
+    title: str | None = None
+    least: float = 0.0
+    percent: bool = True
+    needs: str | None = None
+    reason: Callable[[SourceT], str] | None = None
     logged: bool = True
     exported: bool = True
     heading: str | None = None
@@ -68,8 +75,7 @@ class Measure(Generic[SourceT]):
         """The columns of the summary that MLflow gets for it."""
         if self.aggregate is None or not self.logged:
             return []
-        suffixes = ["_std", *(["_low", "_high"] if self.interval else [])] if self.spread else []
-        return [self.name + suffix for suffix in ("", *suffixes)]
+        return [self.name + suffix for suffix in (("", "_std", "_low", "_high") if self.title else ("",))]
 
     def is_worse(self, change: float) -> bool:
         return self.better is not None and self.better.value * change < 0

@@ -1,11 +1,10 @@
-"""The numbers that an estimator takes for each example."""
+"""The numbers that a fit takes for each example."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.class_weight import compute_sample_weight
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
@@ -25,6 +24,8 @@ def example_weights(y: np.ndarray, sample_weight: ArrayLike | None, class_weight
     """Each example's weight times its class's. ``balanced`` gives every class the same total."""
     weights = per_example("sample_weight", 1.0 if sample_weight is None else sample_weight, len(y))
     if isinstance(class_weight, Mapping):
+        from sklearn.utils.class_weight import compute_sample_weight  # slow to import, and no sweep needs it
+
         weights *= per_example("class_weight", compute_sample_weight(dict(class_weight), y), len(y))
     elif isinstance(class_weight, str) and class_weight == "balanced":
         labels = np.unique(y, return_inverse=True)[1]

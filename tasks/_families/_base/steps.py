@@ -106,10 +106,11 @@ class HeldOutSet:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Evaluation:
-    """What a model does on a fold's test examples. The last three are None where the family cannot give them.
+    """What a model does on a fold's test examples. What the family cannot give is None.
 
     Attributes:
         scores: Each class's score, shape (m, K).
+        no_scores: Why there are none.
         certified: Which examples provably keep their class under any move as large as the noise level.
         survived: Which examples were still classified correctly after an attack of that size.
     """
@@ -119,6 +120,7 @@ class Evaluation:
     test: HeldOutSet
     predicted: Ints
     scores: Floats | None = None
+    no_scores: str = "its family gives no scores"
     certified: Bools | None = None
     survived: Bools | None = None
 

@@ -1,8 +1,8 @@
 """The two families that have no certificate: a user's classifier, and the baseline on the mean kernel."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from types import MappingProxyType
 from typing import Any
@@ -12,13 +12,21 @@ from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data.examples import Examples
-from marginbench.tasks._families._base.axes import KAPPA, N_COMPONENTS, R_A, C
+from marginbench.tasks._families._base.axes import CLASS_WEIGHT, KAPPA, N_COMPONENTS, R_A, Axis, C
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Formulation, Method
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._families._base.steps import BuiltProblem, Fit, TrainingSet
-from marginbench.tasks._families.classifier.predictor import ClassifierPredictor
+from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, Fit, HeldOutSet, TrainingSet
+from marginbench.tasks._families.classifier.arguments import (
+    apply_weights,
+    instantiate,
+    refuse_lists_of_candidates,
+    why_not_weighted,
+)
+from marginbench.tasks._families.classifier.predictor import SCORING_METHODS, ClassifierPredictor
 from marginbench.tasks._kernels.spec import BANK
+
+_REASON_CHARACTERS = 200
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -34,10 +42,11 @@ class ClassifierFamily(Family[ClassifierProblem]):
     """Anything with ``fit`` and ``predict``, on the encoded features."""
 
     name = "classifier"
+    axes: tuple[Axis[Any], ...] = (CLASS_WEIGHT,)
 
     def build(self, method: Method, training: TrainingSet) -> BuiltProblem[ClassifierProblem]:
         problem = ClassifierProblem(
-            classifier=_classifier(method.formulation),
+            classifier=instantiate(_entry(method.formulation)),
             train=training.examples.features.copy(),  # a classifier may write to it, and later solves share the fold
             inputs=attrgetter("features"),
         )
@@ -45,26 +54,51 @@ class ClassifierFamily(Family[ClassifierProblem]):
 
     def fit(self, built: BuiltProblem[ClassifierProblem]) -> Fit:
         problem, training = built.problem, built.training
+        weighted = built.method.get(CLASS_WEIGHT)
+        weights = apply_weights(problem.classifier, weighted, training.sample_weight) if weighted else {}
         start = cpu_seconds()
-        problem.classifier.fit(problem.train, training.labels)
+        problem.classifier.fit(problem.train, training.labels, **weights)
         seconds = cpu_seconds() - start
         fitted = ClassifierPredictor(classifier=problem.classifier, inputs=problem.inputs, n_classes=training.n_classes)
         return Fit(status=Status.UNCERTIFIED, predictor=fitted, solve_seconds=seconds)
+
+    def evaluate(
+        self, built: BuiltProblem[ClassifierProblem], predictor: ClassifierPredictor, test: HeldOutSet
+    ) -> Evaluation:
+        inputs = predictor.inputs(test.examples)
+        evaluation = Evaluation(built=built, predictor=predictor, test=test, predicted=predictor.classes_of(inputs))
+        try:
+            return replace(evaluation, scores=predictor.scores_of(inputs))
+        except Exception as error:  # a classifier needs only `predict`, so its accuracy stands whatever this raises
+            cause = (
+                str(error) if isinstance(error, InputError) else f"its scores raised {type(error).__name__}: {error}"
+            )
+            return replace(evaluation, no_scores=cause.partition("\n")[0][:_REASON_CHARACTERS])
 
     def check_target(self, formulation: Formulation) -> None:
         target = locate(formulation.target)
         if inspect.isfunction(target) and "problem" in inspect.signature(target).parameters:
             raise InputError("a solver function needs its family, such as `family: robust` or `family: mkl`")
-        classifier = _classifier(formulation)
+        classifier = instantiate(_entry(formulation))
         if not (hasattr(classifier, "fit") and hasattr(classifier, "predict")):
             raise InputError(f"{formulation.target} has no fit and predict methods")
+        refuse_lists_of_candidates(_entry(formulation))
+
+    def never_evaluated(self, formulation: Formulation) -> Collection[str]:
+        classifier = instantiate(_entry(formulation))
+        has_scores = any(hasattr(classifier, name) for name in SCORING_METHODS)
+        return ("certified", "survived", *([] if has_scores else ["scores"]))
+
+    def unusable_axes(self, formulation: Formulation) -> Mapping[str, str]:
+        reason = why_not_weighted(instantiate(_entry(formulation)))
+        return {CLASS_WEIGHT.name: reason} if reason else {}
 
 
 class BaselineFamily(ClassifierFamily):
     """A scikit-learn SVM on the unweighted mean of the kernels."""
 
     name = "baseline"
-    axes = (KAPPA, R_A, N_COMPONENTS, C)
+    axes = (KAPPA, R_A, N_COMPONENTS, C, CLASS_WEIGHT)
     defaults = MappingProxyType({R_A.name: 1.0})
     default_kernels = BANK
     takes_user_code = False
@@ -79,18 +113,8 @@ class BaselineFamily(ClassifierFamily):
         return BuiltProblem(method=method, training=training, problem=problem, basis=kernels)
 
 
-def _classifier(formulation: Formulation) -> Any:
-    return _instantiate({"_target_": formulation.target, **formulation.arguments})
-
-
-def _instantiate(node: Any) -> Any:
-    """Config as objects: a mapping with a ``_target_`` is called with its other keys, at any depth."""
-    if isinstance(node, list):
-        return [_instantiate(item) for item in node]
-    if not isinstance(node, Mapping):
-        return node
-    arguments = {key: _instantiate(value) for key, value in node.items() if key != "_target_"}
-    return locate(node["_target_"])(**arguments) if "_target_" in node else arguments
+def _entry(formulation: Formulation) -> dict[str, Any]:
+    return {"_target_": formulation.target, **formulation.arguments}
 
 
 CLASSIFIER = ClassifierFamily()

@@ -1,5 +1,6 @@
 """The MKL family: how its problem is built, certified and scored."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from types import MappingProxyType
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from marginbench.tasks._families._base import axes as axis
 from marginbench.tasks._families._base.certified import CertifiedFamily
-from marginbench.tasks._families._base.formulation import Method
+from marginbench.tasks._families._base.formulation import Formulation, Method
 from marginbench.tasks._families._base.margins import certified_examples
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, HeldOutSet, TrainingSet
@@ -35,7 +36,7 @@ class MKLFamily(CertifiedFamily[MKLProblem]):
     name = "mkl"
     title = "MKL"
     revision = 2
-    axes = (axis.KAPPA, axis.R_A, axis.N_COMPONENTS, axis.C, axis.TOL)
+    axes = (axis.KAPPA, axis.R_A, axis.N_COMPONENTS, axis.C, axis.CLASS_WEIGHT, axis.TOL)
     optional_axes = (axis.LOSS, axis.NORM, axis.SOLVER)
     defaults = MappingProxyType({axis.R_A.name: 1.0, axis.TOL.name: 1e-3})
     default_kernels = BANK
@@ -81,6 +82,9 @@ class MKLFamily(CertifiedFamily[MKLProblem]):
             scores=scores,
             certified=certified_examples(scores, pair_distances(built.problem, model), radii),
         )
+
+    def never_evaluated(self, formulation: Formulation) -> Collection[str]:
+        return ("survived",)
 
 
 MKL = MKLFamily()

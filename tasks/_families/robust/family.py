@@ -31,11 +31,21 @@ class RobustFamily(CertifiedFamily[RobustProblem]):
 
     name = title = "robust"
     revision = 2
-    axes = (axis.KAPPA, axis.R_A, axis.N_COMPONENTS, axis.NU, axis.TOL, axis.COMPONENTS_FROM, axis.TIES)
+    axes = (
+        axis.KAPPA,
+        axis.R_A,
+        axis.N_COMPONENTS,
+        axis.NU,
+        axis.CLASS_WEIGHT,
+        axis.TOL,
+        axis.COMPONENTS_FROM,
+        axis.TIES,
+    )
     optional_axes = (axis.RADIUS, axis.SOLVER)
     default_user_axes = (axis.RADIUS,)
     defaults = MappingProxyType({axis.R_A.name: 0.99, axis.TOL.name: 1e-4})
     default_kernels = "rbf"
+    compacts = True
     measures = (FUSED_PAIRS, TIED, NEVER_PREDICTED)
 
     certify = staticmethod(certificate.certify)
@@ -88,6 +98,9 @@ class RobustFamily(CertifiedFamily[RobustProblem]):
             certified=certified_examples(scores, pair_distances(predictor.model), radii),
             survived=survived,
         )
+
+    def compact(self, predictor: RobustPredictor) -> RobustPredictor:
+        return predictor.compact()
 
     def check_kernels(self, formulation: Formulation, kernels: KernelSet, values: Mapping[str, Sequence[Any]]) -> None:
         if not kernels.bounded and any(values.get(axis.RADIUS.name, ())):

@@ -1,6 +1,10 @@
 """A robust model together with its components, which is all that it needs to predict new examples."""
 
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
 
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
@@ -20,6 +24,13 @@ class RobustPredictor:
     def component_scores(self, features: Floats) -> Floats:
         """The scores of examples that are already given by their components."""
         return features @ self.model.weights.T + self.model.intercept
+
+    def compact(self) -> Self:
+        """The same scores from one component for each class, so that a pickle holds n x K numbers and not n x S."""
+        weights, components = self.model.weights, copy(self.components)
+        components.train, components.coef = components.train @ weights.T, components.coef @ weights.T
+        components.count = len(weights)
+        return replace(self, components=components, model=replace(self.model, weights=np.eye(len(weights))))
 
     def __call__(self, examples: Examples) -> Ints:
         return ties.predict(self.scores(examples))

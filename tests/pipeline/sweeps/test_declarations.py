@@ -40,6 +40,7 @@ OTHER_VALUES = {
     "solver": "scs",
     "tol": 0.01,
     "ties": "wrong",
+    "class_weight": "balanced",
 }
 
 

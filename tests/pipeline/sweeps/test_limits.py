@@ -4,10 +4,11 @@ import psutil
 import pytest
 
 from marginbench._config.cluster import parse_cluster
+from marginbench._config.compose import compose
 from marginbench._config.defaults import defaults
+from marginbench._config.settings import parse_settings
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.resuming import kept_outcomes
-from marginbench.tasks._worker.supervisor import Limits
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="limits are exact only on Linux")
 
@@ -86,9 +87,10 @@ def test_only_a_raised_limit_retries_what_hit_it(lab, unforked):
 
 def test_more_memory_for_each_job_counts_as_a_raised_limit():
     record = {"status": "out_of_memory", "limit_mb": 539.9}
+    settings = parse_settings(compose(["datasets=[iris]"])[0])
     for memory, stands in (("600MB", True), ("3GB", False)):
         cluster = parse_cluster(
             {**defaults()["cluster"], "backend": "slurm", "workers": 1, "options": {"cores": 1, "memory": memory}}
         )
-        kept = kept_outcomes([("key", record)], Limits(seconds=1, memory=None), Cluster(cluster, print).default_memory)
+        kept = kept_outcomes([("key", record)], settings, Cluster(cluster, print).default_memory)
         assert bool(kept) == stands

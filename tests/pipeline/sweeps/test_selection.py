@@ -22,6 +22,10 @@ def plan(*arguments):
     return make_plan(parse_settings(sweep))
 
 
+def choices(configuration):
+    return [candidate.selected for candidate in configuration.candidates]
+
+
 def model_of(lab):
     """The refitted model's description, and its accuracy on iris."""
     iris, model = load_iris(), pickle.loads((lab.folder / "out/model.pkl").read_bytes())
@@ -51,8 +55,8 @@ def test_an_axis_without_effect_is_not_selected(common, listed, plain):
     selecting = {own.id: own for own in plan(*common, *listed).configurations}
     for expected in plan(*common, *plain.split()).configurations:
         found = selecting.pop(expected.id)
-        assert (found.labels, found.choices, found.entry().keys) == (expected.labels, [{}], expected.entry().keys)
-    assert all(len(own.choices) == 2 for own in selecting.values())
+        assert (found.labels, choices(found), found.entry().keys) == (expected.labels, [{}], expected.entry().keys)
+    assert all(len(own.candidates) == 2 for own in selecting.values())
 
 
 def test_the_candidates_that_matter_stay():
@@ -63,7 +67,7 @@ def test_the_candidates_that_matter_stay():
         ).configurations
         if "n_components" in own.labels
     ]
-    assert (overridden.labels["select"], overridden.choices) == ("c=1|2", [{"c": 1}, {"c": 2}])
+    assert (overridden.labels["select"], choices(overridden)) == ("c=1|2", [{"c": 1}, {"c": 2}])
     (bounded,) = plan("formulations=robust_ipm", FUNCTION, "select=radius", "radius=[0.3,0,0.1]").configurations
     assert bounded.labels["select"] == "radius=0|0.1"
 
@@ -125,7 +129,7 @@ def test_choices_and_a_model_that_gained_from_the_label_are_not_kept(lab, runnin
     run_while_ties_may_choose(lab, sweep)
     assert (set(lab.table()["radius"]), model_of(lab)[1]) == ({3}, pytest.approx(1 / 3))
 
-    with patch("marginbench._cli.run.execute", side_effect=KeyboardInterrupt):
+    with patch("marginbench._api.running.execute", side_effect=KeyboardInterrupt):
         assert lab("run", sweep).status == 1
     assert (len(lab.table()), (lab.folder / "out/model.json").exists()) == (0, False)
 

@@ -1,0 +1,127 @@
+"""What a reader must know before trusting a sweep's scores: unequal classes, narrow grids and missing values."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from marginbench._analysis import cells
+from marginbench._analysis.labels import DATA_LABELS, groups, label_aware, listing, method, text, varying
+from marginbench._analysis.statistics import TIE_DECIMALS
+from marginbench._store.results import Results
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._data.imbalance import imbalance
+from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._families.registry import AXES, FAMILIES
+from marginbench.tasks._worker.measures import ACCURACY, BALANCED_ACCURACY
+from marginbench.tasks._worker.records import reason_in
+
+_MOST_OF_A_KIND = 8
+
+
+def caveats(results: Results, summary: pd.DataFrame) -> list[str]:
+    """Sentences on the rows of the summary that have models, outside scaling series."""
+    scored, metric = summary[summary["axis"].isna() & (summary["models"] > 0)], results.metric
+    kinds = {
+        "empty values": _empty_metric(scored, metric),
+        "choices by other metrics": _chosen_by_another_metric(scored, metric),
+        "unequal classes": _misleading_accuracy(results, scored) if metric is ACCURACY else (),
+        "the edges of grids": grid_edges(results.rows),
+    }
+    sentences = []
+    for kind, found in kinds.items():
+        sentences += (own := list(found))[:_MOST_OF_A_KIND]
+        if len(own) > _MOST_OF_A_KIND:
+            sentences.append(f"Notes on {kind} that are not shown: {len(own) - _MOST_OF_A_KIND:,}.")
+    return sentences
+
+
+def _empty_metric(scored: pd.DataFrame, metric: Measure[Any]) -> Iterator[str]:
+    lacking = scored.dropna(subset="why_empty").assign(wholly=scored[metric.name].isna())
+    names = defaultdict(list)
+    for row in lacking[["formulation", "why_empty", "wholly"]].drop_duplicates().itertuples():
+        if reason := reason_in(row.why_empty, metric):
+            names[reason, row.wholly].append(row.formulation)
+    for (reason, wholly), own in names.items():
+        which = listing(dict.fromkeys(own))
+        where = (
+            f"for {which}, which is not ranked" if wholly else f"in some folds of {which}, whose mean leaves them out"
+        )
+        yield f"{cells.capitalised(metric.title)} is empty {where}: {text(reason)}."
+
+
+def _chosen_by_another_metric(scored: pd.DataFrame, metric: Measure[Any]) -> Iterator[str]:
+    for other, own in scored[scored["selected_by"] != metric.name].groupby("selected_by"):
+        yield f"The settings of {listing(own['formulation'].unique())} were selected by {other}, not by {metric.name}."
+
+
+def _misleading_accuracy(results: Results, scored: pd.DataFrame) -> Iterator[str]:
+    for own in groups(scored[~label_aware(scored)], ["dataset"]):
+        name = own["dataset"].iloc[0]
+        if (counts := results.datasets.get(name, {}).get("class_counts")) and (cause := imbalance(counts)):
+            yield f"Accuracy can mislead on {text(name)}: {cause}.{_other_leader(own)} See metric=balanced_accuracy."
+
+
+def _other_leader(own: pd.DataFrame) -> str:
+    """A sentence on the first comparison whose leader is another by balanced accuracy, if there is one."""
+    names, balanced = varying(own), BALANCED_ACCURACY.name
+    for rivals in groups(own[own["complete"]].dropna(subset=balanced), DATA_LABELS):
+        scores = rivals[[ACCURACY.name, balanced]].round(TIE_DECIMALS)
+        first, best = (scores.sort_values(order, kind="stable").index[-1] for order in (list(scores), balanced))
+        if scores.at[best, balanced] > scores.at[first, balanced]:
+            shown = [
+                f"{cells.percent(scores.at[at, balanced])}% for {method(own.loc[at], names)}" for at in (first, best)
+            ]
+            return f" Balanced accuracy is {shown[0]}, the most accurate, and {shown[1]}."
+    return ""
+
+
+def grid_edges(rows: pd.DataFrame) -> Iterator[str]:
+    """Name each value at an end of its candidates that ``select`` keeps choosing, since a better one may lie beyond."""
+    chosen = rows.loc[rows["selected"].map(bool, na_action="ignore").fillna(False).astype(bool)]
+    found = defaultdict(list)
+    for own in groups(
+        chosen[["dataset", "formulation", "family", "select", "selected"]], ["dataset", "formulation", "select"]
+    ):
+        first, choices = own.iloc[0], own["selected"].tolist()
+        for name in dict.fromkeys(name for choice in choices for name in choice):
+            values = [choice[name] for choice in choices if name in choice]
+            if edge := _edge(name, values, first):
+                end, value, count = edge
+                found[first["formulation"], name, end, value].append(
+                    f"{text(first['dataset'])} ({count} of {len(values)} folds)"
+                )
+    for (formulation, name, end, value), places in found.items():
+        yield (
+            f"{text(formulation)} keeps choosing {name}={text(value)}, the {end} value in its grid, on "
+            f"{listing(places)}. A better one may lie beyond that edge."
+        )
+
+
+def _edge(name: str, values: Sequence[Any], labels: Mapping[str, Any]) -> tuple[str, float, int] | None:
+    """The end of the grid that most folds chose, its value, and how many did. Of two candidates, all must agree."""
+    listed = re.search(rf"(?:^| ){re.escape(name)}=(\S+)", labels["select"] or "")
+    candidates = listed[1].split("|") if listed else []
+    numbers = [float(word) for word in candidates if re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", word)]
+    counts = Counter(float(f"{value:.12g}") for value in values if type(value) in (int, float))
+    if len(numbers) < 2 or not counts:
+        return None
+    ((value, count),) = counts.most_common(1)
+    if count < max(2, len(values) // 2 + 1 if len(candidates) > 2 else len(values)):
+        return None
+    family = FAMILIES.get(labels["family"])
+    axis = AXES[name] if family and name in (own.name for own in (*family.axes, *family.optional_axes)) else None
+    for end, edge, outwards in (("smallest", min(numbers), -np.inf), ("largest", max(numbers), np.inf)):
+        if not np.isclose(value, edge, rtol=1e-9, atol=0):
+            continue
+        if axis is None:
+            # An argument seldom goes below 0, and null usually stands for no limit.
+            return (end, value, count) if value != 0 and not (end == "largest" and "null" in candidates) else None
+        with suppress(InputError):  # nothing lies beyond the end of an axis's range, such as a radius of 0
+            axis.check(name, float(np.nextafter(edge, outwards)))
+            return end, value, count
+    return None

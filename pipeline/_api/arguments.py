@@ -1,0 +1,73 @@
+"""The arguments of ``marginbench.run``, checked and turned into what a sweep file and a command line would give."""
+
+import inspect
+import os
+from collections.abc import Mapping
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from distributed import Client
+from omegaconf import DictConfig, ListConfig, OmegaConf
+
+from marginbench._config.hydra_calls import explaining_errors
+from marginbench._plan.live_objects import name_for
+from marginbench.tasks._common.errors import InputError
+
+
+def config_of(config: object) -> Path | dict[str, Any] | None:
+    if config is None:
+        return None
+    if isinstance(config, str | os.PathLike):
+        return Path(config).expanduser().absolute()
+    if not isinstance(config, Mapping):
+        raise InputError(f"config is a dict of keys or the path of a sweep file, not {config!r}")
+    return {str(key): value for key, value in _plain(config, "config").items()}
+
+
+def _plain(value: Any, place: str) -> Any:
+    """The value as YAML could hold it, since the folder keeps the config."""
+    if isinstance(value, DictConfig | ListConfig):
+        with explaining_errors():
+            value = OmegaConf.to_container(value, resolve=True)
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {
+            _plain(key, place): name_for(item)
+            if key == "_target_" and callable(item)
+            else _plain(item, f"{place}.{key}")
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple | range):
+        return [_plain(item, f"{place}.{position}") for position, item in enumerate(value)]
+    if isinstance(value, os.PathLike | Enum):
+        return _plain(value.value if isinstance(value, Enum) else os.fspath(value), place)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    kind = value if inspect.isclass(value) or inspect.isroutine(value) else type(value)
+    raise InputError(
+        f"{place} must be text, a number, a list or a dict, not {kind.__name__}. Give a classifier, or a function that "
+        'returns a dataset, as in {"name": "mine", "_target_": MyClassifier, "an_argument": 1}'
+    )
+
+
+def overrides_of(overrides: object) -> list[str]:
+    if overrides is None:
+        return []
+    if not isinstance(overrides, list | tuple) or not all(isinstance(text, str) for text in overrides):
+        raise InputError(f'overrides is a list of texts, as in ["folds=5"], not {overrides!r}')
+    return list(overrides)
+
+
+def client_of(client: object) -> Client | None:
+    if client is None:
+        return None
+    if not isinstance(client, Client):
+        raise InputError(f"client must be a distributed.Client, not {client!r}; give an address as cluster.address")
+    if client.asynchronous:
+        raise InputError("client is asynchronous, and run waits for its answers; pass Client(client.scheduler.address)")
+    if client.status != "running":
+        raise InputError(f"client is {client.status}")
+    return client

@@ -1,0 +1,103 @@
+"""Running, resuming or extending sweeps, from their composed configs to their tables."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from distributed import Client
+
+from marginbench._config.cluster import ClusterSettings
+from marginbench._config.compose import Composed
+from marginbench._config.settings import Settings, parse_settings
+from marginbench._outputs.mlflow.publisher import Publisher
+from marginbench._outputs.tables import write_tables
+from marginbench._outputs.terminal import Terminal
+from marginbench._outputs.write import write_outputs
+from marginbench._plan.plan import Plan, make_plans
+from marginbench._run.cluster.connection import Cluster
+from marginbench._run.execution import Tally, execute
+from marginbench._store import model
+from marginbench._store.folder import environment, locked, write_config
+from marginbench._store.ledger import Ledger
+from marginbench._store.results import Results
+from marginbench._store.superseded import keep_superseded, upgrade_notice
+from marginbench.tasks._common.errors import InputError, MarginbenchError
+
+
+def run_sweeps(sweeps: Sequence[Composed], client: Client | None = None) -> list[tuple[Path, Tally]]:
+    """Run each sweep, and return its folder with how it ended. All are checked before the first solve."""
+    terminal = Terminal()
+    plans = make_plans([parse_settings(sweep) for sweep in sweeps])
+    clusters: dict[ClusterSettings, Cluster] = {}
+    ended = []
+    with ExitStack() as stack:
+        for plan in plans:
+            wanted = plan.settings.cluster
+            if wanted not in clusters:
+                clusters[wanted] = stack.enter_context(closing(Cluster(wanted, terminal.say, client)))
+            ended.append((plan.settings.output, _run(plan, clusters[wanted], terminal)))
+    return ended
+
+
+def _run(plan: Plan, cluster: Cluster, terminal: Terminal) -> Tally:
+    settings, folder = plan.settings, plan.settings.output
+    terminal.introduce(plan.datasets, plan.notes)
+    with locked(folder), closing(Ledger(folder, create=True, say=terminal.say)) as ledger, ExitStack() as stack:
+        _register(plan, ledger, terminal)
+        publisher = stack.enter_context(Publisher(folder, settings.tracking)) if settings.tracking else None
+        tally = _execute(plan, ledger, cluster, terminal, publisher)
+        _conclude(plan, tally, write_outputs(folder, terminal), terminal)
+        if publisher:
+            published = publisher.finish(patient=False, progress=terminal.publishing)
+            terminal.say(published.message)
+            if published.ok:
+                terminal.say(f"Open MLflow with: {_ui_command(settings)}")
+    return tally
+
+
+def _register(plan: Plan, ledger: Ledger, terminal: Terminal) -> None:
+    config = plan.settings.recorded_config()
+    entries = [configuration.entry() for configuration in plan.configurations]
+    if notice := upgrade_notice(ledger, entries):
+        kept = shlex.quote(str(keep_superseded(plan.settings.output)))
+        terminal.say(f"{notice} To see them as they were: marginbench report {kept}")
+    replaced = ledger.plan(entries, config=config, environment=environment(), datasets=plan.datasets)
+    if reason := model.reason_not_to_use(plan.settings.output, replaced):
+        model.withdraw(plan.settings.output)
+        terminal.say(f"The folder's {model.PICKLE} is withdrawn: {reason}. refit=true makes a new one.")
+    write_config(plan.settings.output, config)
+
+
+def _execute(plan: Plan, ledger: Ledger, cluster: Cluster, terminal: Terminal, publisher: Publisher | None) -> Tally:
+    try:
+        return execute(plan, ledger, cluster, terminal, publisher.pause if publisher else lambda: None)
+    except InputError:
+        raise
+    except (KeyboardInterrupt, MarginbenchError):
+        terminal.say(f"Stopping. What has been solved is kept in {plan.settings.output}, and the same command resumes.")
+        with suppress(OSError, MarginbenchError):  # a full disk may be the very reason for stopping
+            write_tables(ledger.results())
+        raise
+
+
+def _conclude(plan: Plan, tally: Tally, results: Results, terminal: Terminal) -> None:
+    folder = plan.settings.output
+    counts = ", ".join(f"{count:,} {status}" for status, count in tally.statuses.most_common())
+    terminal.say(f"{tally.statuses.total():,} fold-solves ({tally.ran:,} run now): {counts}")
+    if tally.kept:
+        terminal.say(
+            f"{tally.kept:,} were solved again for what they lack and gave no model; their earlier results stand."
+        )
+    if tally.unchosen:
+        terminal.say(f"In {tally.unchosen:,} folds select had nothing to choose by; `message` in results.csv says why.")
+    if earlier := len(results.rows) - sum(len(configuration.folds) for configuration in plan.configurations):
+        terminal.say(f"The tables also hold {earlier:,} fold-solves of earlier runs; a new `output` leaves them out.")
+    tables = [name for name in ("results.csv", "summary.csv", "exponents.csv") if (folder / name).exists()]
+    terminal.say(f"Results are in {folder}: {', '.join(tables)}")
+
+
+def _ui_command(settings: Settings) -> str:
+    """The folder is needed only when the sweep named its own store."""
+    named = settings.config["tracking"]["uri"] is not None
+    return "marginbench ui" + (f" {shlex.quote(str(settings.output))}" if named else "")

@@ -1,0 +1,134 @@
+"""A sweep's results as Python objects."""
+
+import pickle
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from marginbench._analysis.summary import summarize
+from marginbench._outputs.tables import exponent_tables, exported_rows
+from marginbench._store import saved
+from marginbench._store.ledger import Ledger
+from marginbench.tasks._common.errors import InputError, MarginbenchError
+from marginbench.tasks._data.raw import RawFeatures
+from marginbench.tasks._worker.job import MODELS, PREDICTIONS
+from marginbench.tasks._worker.predictions import Predictions
+from marginbench.tasks._worker.refitted import Refitted
+
+
+class Sweep:
+    """A sweep's results at the moment when they were loaded.
+
+    Attributes
+    ----------
+    folder : Path
+        The sweep's folder.
+    results, summary, exponents : DataFrame
+        The tables of results.csv, summary.csv and exponents.csv. What those hold as JSON is here a dict or a list.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        with closing(Ledger(folder)) as ledger:
+            self._results = ledger.results()
+            records = ledger.latest() if (folder / saved.FOLDER).is_dir() else ()
+            self._files = {key: files for key, record in records if (files := saved.files_of(record))}
+
+    def __repr__(self) -> str:
+        counts = ", ".join(
+            f"{count:,} {status}" for status, count in self._results.rows["status"].value_counts().items()
+        )
+        return f"<Sweep in {self.folder}: {counts or 'no results'}>"
+
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        return exported_rows(self._results)
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        return summarize(self._results)
+
+    @cached_property
+    def exponents(self) -> pd.DataFrame:
+        return exponent_tables(self._results)[0].reset_index(drop=True)
+
+    def predictions(self, keys: str | Iterable[str] | None = None) -> pd.DataFrame:
+        """What each fold's model said of each of its test rows. It needs ``save: [predictions]``.
+
+        Parameters
+        ----------
+        keys : str, list of str or None, default=None
+            Keys from ``results``. None takes every fold-solve whose predictions were saved.
+
+        Returns
+        -------
+        predictions : DataFrame
+            ``key``; ``row``, the position in the dataset from 0; ``true`` and ``predicted``, as the names of classes;
+            and ``score_NAME`` for each class. A score is empty if the model has none, or never saw that class.
+        """
+        if keys is None:
+            wanted = [key for key in self._rows.index if PREDICTIONS in self._files.get(key, ())]
+        else:
+            wanted = list(dict.fromkeys(keys)) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
+        if not wanted:
+            raise InputError(
+                f"there are no predictions to give; a run in {self.folder} with save=[predictions] keeps them"
+            )
+        return pd.concat(map(self._predictions, wanted), ignore_index=True)
+
+    def model(self, key: str) -> Refitted:
+        """The model of one fold-solve. It needs ``save: [models]``, and is a pickle, so trust the folder first.
+
+        Parameters
+        ----------
+        key : str
+            A key from ``results``.
+
+        Returns
+        -------
+        model : object
+            Its ``predict`` and ``decision_function`` take raw features, as a DataFrame or an array. ``classes_`` names
+            the columns of the scores.
+        """
+        content, dataset = self._read(key, MODELS), self._dataset(key)
+        try:
+            model = pickle.loads(content)
+        except Exception as error:  # opening a pickle runs the user's code
+            raise MarginbenchError(f"cannot open the model of {key}: {type(error).__name__}: {error}") from error
+        categories = {int(column): tuple(words) for column, words in dataset.get("categories", {}).items()}
+        raw = RawFeatures(names=tuple(dataset["feature_names"]), categories=categories)
+        return model.named(raw, tuple(dataset["class_names"]))
+
+    @cached_property
+    def _rows(self) -> pd.DataFrame:
+        """By key. Several configurations may share one, as when ``select`` chooses what another has fixed."""
+        return (
+            self._results.rows[["key", "dataset", "status", "has_model", "message"]]
+            .drop_duplicates("key")
+            .set_index("key")
+        )
+
+    def _dataset(self, key: str) -> Mapping[str, Any]:
+        return self._results.datasets[self._rows.at[key, "dataset"]]
+
+    def _read(self, key: str, kind: str) -> bytes:
+        if not isinstance(key, str) or key not in self._rows.index:
+            raise InputError(f"no fold-solve in {self.folder} has the key {key!r}")
+        if file := self._files.get(key, {}).get(kind):
+            return file.read(self.folder)
+        row = self._rows.loc[key]
+        said = f" Its message is: {row['message']}" if row["message"] else ""
+        remedy = f"A run with save=[{kind}] keeps them." if row["has_model"] else f"It ended as {row['status']}."
+        raise InputError(f"the fold-solve {key} has no saved {kind}. {remedy}{said}")
+
+    def _predictions(self, key: str) -> pd.DataFrame:
+        own = Predictions.from_bytes(self._read(key, PREDICTIONS))
+        names = np.array(self._dataset(key)["class_names"], dtype=object)
+        scores = np.full((len(own.rows), len(names)), np.nan) if own.scores is None else own.scores
+        columns = {"key": key, "row": own.rows, "true": names[own.true], "predicted": names[own.predicted]}
+        return pd.DataFrame({**columns, **{f"score_{names[at]}": scores[:, at] for at in np.argsort(names)}})

@@ -1,0 +1,91 @@
+"""From a user's entry to a classifier, and what can be told about it before it is fitted."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from marginbench.tasks._common.catalog import locate
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._families._base.axes import CLASS_WEIGHT
+from marginbench.tasks._families._base.list_arguments import grid_advice, list_arguments
+
+_SAMPLE_WEIGHT = "sample_weight"
+
+
+def instantiate(node: Any) -> Any:
+    """Config as objects: a mapping with a ``_target_`` is called with its other keys, at any depth.
+
+    A key such as ``svc__C``, which the target does not take, names a parameter of a part as in scikit-learn.
+    """
+    if isinstance(node, list):
+        return [instantiate(item) for item in node]
+    if not isinstance(node, Mapping):
+        return node
+    arguments = {key: instantiate(value) for key, value in node.items() if key != "_target_"}
+    if "_target_" not in node:
+        return arguments
+    target = locate(node["_target_"])
+    of_parts = {key: arguments.pop(key) for key in list(arguments) if "__" in str(key) and not _takes(target, key)}
+    made = target(**arguments)
+    if of_parts:
+        made.set_params(**of_parts)
+    return made
+
+
+def _takes(function: Any, name: str) -> bool:
+    parameters = inspect.signature(function).parameters
+    return name in parameters or any(own.kind is own.VAR_KEYWORD for own in parameters.values())
+
+
+def last_step(classifier: Any) -> tuple[str, Any]:
+    """A Pipeline's final classifier, with the prefix of its parameters. Anything else is its own last step."""
+    if not hasattr(type(classifier), "named_steps"):
+        return "", classifier
+    name, step = classifier.steps[-1]
+    prefix, final = last_step(step)
+    return f"{name}__{prefix}", final
+
+
+def why_not_weighted(classifier: Any) -> str | None:
+    """Why the axis ``class_weight`` cannot reach the classifier. None if it can."""
+    final = last_step(classifier)[1]
+    if getattr(final, CLASS_WEIGHT.name, None) is not None:
+        return "it sets its own class_weight"
+    if _has_class_weight(final) or _SAMPLE_WEIGHT in inspect.signature(final.fit).parameters:
+        return None
+    return "it takes neither class_weight nor sample_weight"
+
+
+def apply_weights(classifier: Any, class_weight: str, sample_weight: Any) -> dict[str, Any]:
+    """Set the classifier's own ``class_weight`` if it has one. Otherwise return the arguments that weight its fit."""
+    prefix, final = last_step(classifier)
+    if not _has_class_weight(final):
+        return {prefix + _SAMPLE_WEIGHT: sample_weight}
+    final.class_weight = class_weight
+    return {}
+
+
+def _has_class_weight(classifier: Any) -> bool:
+    return (
+        hasattr(classifier, CLASS_WEIGHT.name) and CLASS_WEIGHT.name in inspect.signature(type(classifier)).parameters
+    )
+
+
+def refuse_lists_of_candidates(entry: Mapping[str, Any]) -> None:
+    """Refuse a list that scikit-learn would refuse in every fit, as it would ``C: [0.1, 10]``."""
+    for node, name in list_arguments(entry):
+        made, own = instantiate(node), name.rpartition("__")
+        owner = made.get_params().get(own[0]) if own[0] and hasattr(made, "get_params") else made
+        if _is_refused(owner, own[2]):
+            raise InputError(f"{name} takes one value, not a list. {grid_advice(name, node[name])}")
+
+
+def _is_refused(estimator: Any, name: str) -> bool:
+    """Whether the check that a scikit-learn estimator runs when it is fitted blames this parameter."""
+    try:
+        estimator._validate_params()
+    except AttributeError:  # it has no such check
+        return False
+    except ValueError as error:
+        return f"{name!r} parameter" in str(error)
+    return False
