@@ -17,7 +17,7 @@ from marginbench.tasks._data.roles import ColumnRoles, assign_roles, checked_num
 from marginbench.tasks._data.spec import DatasetSpec
 
 # A rule of thumb: a label with more whole numbers than this may be a quantity, such as an age, and gets a note.
-_MANY_CLASSES = 30
+MANY_CLASSES = 30
 
 
 def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dataset:
@@ -124,7 +124,7 @@ def _data_notes(dataset: Dataset) -> list[str]:
             notes.append(
                 f"kept as separate categories of {names[at]!r}, though spelt almost alike: {quoted_list(alike)}"
             )
-    if len(classes) > _MANY_CLASSES and all(name.isdigit() for name in classes):
+    if len(classes) > MANY_CLASSES and all(name.isdigit() for name in classes):
         notes.append(f"the label's {len(classes)} whole numbers are taken as classes, though they may be a quantity")
     return notes
 

@@ -24,7 +24,7 @@ class Dataset:
         n_test: The last ``n_test`` rows are a fixed test set.
         views: Named sets of columns.
         sampled_from: If it is a sample, each row's position in the whole dataset.
-        source: The file or the credit line.
+        source: The file, the credit line or the function's dotted name.
         notes: What to tell the user before any solve, such as which column was taken as the label.
     """
 

@@ -18,6 +18,7 @@ from marginbench.tasks._data.formats.cells import as_column
 from marginbench.tasks._data.formats.dispatch import is_fasta, read_table
 from marginbench.tasks._data.formats.options import ColumnHints
 from marginbench.tasks._data.formats.table import DataTable
+from marginbench.tasks._data.function_dataset import function_dataset
 from marginbench.tasks._data.sampling import subsample
 from marginbench.tasks._data.spec import DatasetSpec
 from marginbench.tasks._data.synthetic import synthetic
@@ -28,12 +29,17 @@ def load_dataset(spec: DatasetSpec) -> Dataset:
     """Read and check the data. Synthetic data is drawn anew for each repeat; here it is drawn with seed 0."""
     if spec.synthetic is not None:
         return replace(synthetic(**spec.synthetic, seed=0), name=spec.name)
-    dataset = _from_files(spec) if spec.shipped is None else _shipped(spec, spec.shipped)
+    if spec.function is not None:
+        dataset = function_dataset(spec, spec.function)
+        what, advice = f"dataset {spec.name!r}", "a sweep needs two classes"
+    else:
+        dataset = _from_files(spec) if spec.shipped is None else _shipped(spec, spec.shipped)
+        what, advice = dataset.source, "is label set right?"
     classes = len(np.unique(dataset.labels[: len(dataset.labels) - dataset.n_test]))
     if classes < 2:
-        raise InputError(f"{dataset.source}: every row has the class {dataset.class_names[0]!r}; is label set right?")
+        raise InputError(f"{what}: every row has the class {dataset.class_names[0]!r}; {advice}")
     if classes > limits.MAX_CLASSES:
-        raise InputError(f"{dataset.source} has {classes:,} classes, and the limit is {limits.MAX_CLASSES:,}")
+        raise InputError(f"{what} has {classes:,} classes, and the limit is {limits.MAX_CLASSES:,}")
     dataset = dataset if spec.rows is None else subsample(dataset, spec.rows)
     return dataset if spec.shipped else replace(dataset, notes=(*dataset.notes, *_duplicate_notes(dataset)))
 

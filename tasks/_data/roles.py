@@ -56,16 +56,18 @@ def assign_roles(table: DataTable, spec: DatasetSpec) -> ColumnRoles:
     if spec.label is None:
         label, reason = _choose_label(table, candidates)
     else:
-        label, reason = table.find(spec.label, "label"), "as asked"
+        label, reason = table.find(spec.label, "label"), "the function's y" if spec.function else "as asked"
     if label == groups or label in dropped:
         raise InputError(f"{table.source}: {table.title(label)} is the label, so it cannot be under groups or drop")
-    if label not in forced | table.nominal and (problem := _why_not_classes(table, label)):
+    if label not in forced | table.nominal and (problem := why_not_classes(table, label)):
         raise InputError(
             f"{table.source}: the label, {table.title(label)} ({reason}), {problem}; "
             "set label to the column of classes, or list this one under categorical if these are classes"
         )
     notes = [f"the label is {table.title(label)}, {reason}"]
-    if named := [table.names[at] for at in sorted(empty) if table.header and not table.names[at].startswith("Unnamed")]:
+    # In a file, an empty column without a name is only a stray separator. A function returned it as a feature.
+    named = [table.names[at] for at in sorted(empty) if table.header]
+    if named := [name for name in named if spec.function or not name.startswith("Unnamed")]:
         notes.append(f"empty columns are left out: {quoted_list(named)}")
     features, categorical = [], set()
     for at in candidates:
@@ -149,18 +151,18 @@ def _choose_label(table: DataTable, candidates: list[int]) -> tuple[int, str]:
         likely = [at for at in candidates if table.names[at].casefold() in LIKELY_LABELS]
         # Beside an x, y is a coordinate.
         coordinate = table.look_up("y") if table.look_up("x") is not None else None
-        named = [at for at in likely if at != coordinate and not _why_not_classes(table, at)]
+        named = [at for at in likely if at != coordinate and not why_not_classes(table, at)]
     if len(named) == 1:
         return named[0], "by its name"
     last = candidates[-1]
-    texts = [at for at in candidates if _holds_text(table, at) and not _why_not_classes(table, at)]
-    if len(texts) == 1 and _why_not_classes(table, last):
+    texts = [at for at in candidates if _holds_text(table, at) and not why_not_classes(table, at)]
+    if len(texts) == 1 and why_not_classes(table, last):
         return texts[0], "the only one with text"
     alternatives = [table.names[at] for at in named or (texts if len(texts) == 1 else []) if at != last]
     return last, "the last one" + (f"; set label if it should be {quoted_list(alternatives)}" if alternatives else "")
 
 
-def _why_not_classes(table: DataTable, column: int) -> str | None:
+def why_not_classes(table: DataTable, column: int) -> str | None:
     """The reason why a column cannot hold classes; None if it can."""
     distinct = len(set(table.words(column)))
     values, is_word = table.numbers(column)

@@ -114,6 +114,8 @@ def _encoding(key: str, value: Any) -> str:
 
 VALUE_CHECKS: dict[str, _ValueCheck] = {
     "name": _name,
+    "_target_": _of_type(str, "a function's dotted name, such as sklearn.datasets.load_iris"),
+    "arguments": _of_type(Mapping, "a mapping of the function's arguments"),
     "synthetic": _of_type(Mapping, "a mapping of examples, classes and features"),
     **dict.fromkeys(("rows", "examples", "classes", "features"), _count),
     **dict.fromkeys(("label", "groups"), _of_type(str | int, "a column's name or number")),

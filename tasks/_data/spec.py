@@ -1,6 +1,7 @@
 """One entry of the config's ``datasets``, checked and with its paths resolved."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.errors import InputError, unknown
 from marginbench.tasks._data.formats.options import Column, Dialect, stem
+from marginbench.tasks._data.function import DatasetFunction
 from marginbench.tasks._data.settings import VALUE_CHECKS, check_keys, column_list, find_files, is_list
 from marginbench.tasks._data.synthetic import check_synthetic
 
@@ -16,27 +18,35 @@ _SYNTHETIC_KEYS = ("name", "synthetic")
 _SHIPPED_KEYS = ("name", "shipped", "rows", "groups", "drop", "views")
 _DIALECT_KEYS = tuple(item.name for item in fields(Dialect))
 _FILE_KEYS = ("name", "path", "label", "drop", "groups", "test", "rows", "views", "categorical", "keep", *_DIALECT_KEYS)
+# Beside ``_target_``, every other key is an argument of the function.
+_FUNCTION_KEYS = ("name", "_target_", "arguments", "rows", "groups", "drop", "categorical", "keep", "views")
+
+# The entry of a function's Bunch that holds its groups.
+RETURNED_GROUPS = "groups"
 
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetSpec:
-    """Where a dataset comes from: one of ``shipped``, ``synthetic``, ``paths`` and ``view_files``.
+    """Where a dataset comes from: one of ``shipped``, ``synthetic``, ``function``, ``paths`` and ``view_files``.
 
     Attributes:
         synthetic: The arguments of ``synthetic`` other than the seed.
         paths, test: One table, or a FASTA file for each class.
         keep: Columns to use even if they look like row ids.
+        returned_groups: Whether to use any groups that the function returns; false once the entry sets ``groups``.
     """
 
     name: str
     shipped: str | None = None
     synthetic: Mapping[str, int] | None = field(default=None, hash=False)
+    function: DatasetFunction | None = None
     paths: tuple[Path, ...] = ()
     view_files: Mapping[str, Path] = field(default_factory=dict, hash=False)
     view_columns: Mapping[str, tuple[Column, ...]] = field(default_factory=dict, hash=False)
     test: tuple[Path, ...] = ()
     label: Column | None = None
     groups: Column | None = None
+    returned_groups: bool = False
     drop: tuple[Column, ...] = ()
     categorical: tuple[Column, ...] = ()
     keep: tuple[Column, ...] = ()
@@ -51,17 +61,20 @@ def parse_dataset(entry: str | Mapping[str, Any], *, folder: Path) -> DatasetSpe
     if not isinstance(entry, Mapping):
         raise InputError(f"a dataset is a name, a path or a mapping, not {entry!r}")
     try:
-        check_keys(entry, dict.fromkeys((*_FILE_KEYS, *_SHIPPED_KEYS, *_SYNTHETIC_KEYS)), "key")
+        if "_target_" in entry:
+            return _function_spec(entry)
+        check_keys(entry, dict.fromkeys((*_FILE_KEYS, *_SHIPPED_KEYS, *_SYNTHETIC_KEYS, "_target_")), "key")
         if entry.get("path") is not None or _views_are_files(entry.get("views")):
             return _files_spec(entry, folder)
         source = "synthetic" if "synthetic" in entry else entry.get("shipped", entry.get("name"))
         if source is None:
-            raise InputError("it needs a path, or the name of a shipped dataset")
+            raise InputError("it needs a path, a _target_, or the name of a shipped dataset")
         if not isinstance(source, str) or source not in catalog("datasets"):
             raise InputError(f"no path is given, and {unknown('dataset', source, catalog('datasets'))}")
         return _synthetic_spec(entry) if source == "synthetic" else _shipped_spec(entry, source)
     except InputError as error:
-        raise InputError(f"dataset {entry.get('name') or entry.get('path') or dict(entry)!r}: {error}") from None
+        called = entry.get("name") or entry.get("_target_") or entry.get("path") or dict(entry)
+        raise InputError(f"dataset {called!r}: {error}") from None
 
 
 def _from_text(text: str, folder: Path) -> dict[str, str]:
@@ -94,6 +107,29 @@ def _shipped_spec(entry: Mapping[str, Any], shipped: str) -> DatasetSpec:
         drop=column_list("drop", entry.get("drop")) + ((own_groups,) if own_groups else ()),
         view_columns=_view_columns(entry),
         **_given(entry, "rows"),
+    )
+
+
+def _function_spec(entry: Mapping[str, Any]) -> DatasetSpec:
+    target = VALUE_CHECKS["_target_"]("_target_", entry["_target_"])
+    if _views_are_files(entry.get("views")):
+        raise InputError("a function's views are lists of its columns, as in views: {size: [length, mass]}")
+    inline = {key: value for key, value in entry.items() if key not in _FUNCTION_KEYS}
+    arguments = {**inline, **_given(entry, "arguments").get("arguments", {})}
+    default_name = re.split("[.:]", target)[-1]
+    if default_name == "fetch_openml":
+        # Its argument and our key both name the dataset, so either stands for the other.
+        if entry.get("name") is not None and "name" not in arguments and arguments.get("data_id") is None:
+            arguments["name"] = _name(entry, default_name)
+        default_name = str(arguments.get("name") or f"openml-{arguments.get('data_id')}")
+    withheld = tuple(key for key in _FUNCTION_KEYS if key in entry)
+    return DatasetSpec(
+        name=_name(entry, default_name),
+        function=DatasetFunction(target=target, arguments=arguments, withheld=withheld),
+        groups=_groups(entry, RETURNED_GROUPS) if "groups" in entry else None,
+        returned_groups="groups" not in entry,
+        view_columns=_view_columns(entry),
+        **_given(entry, "drop", "categorical", "keep", "rows"),
     )
 
 
@@ -146,7 +182,7 @@ def _view_columns(entry: Mapping[str, Any]) -> dict[str, tuple[Column, ...]]:
 
 
 def _groups(entry: Mapping[str, Any], default: str | None) -> Column | None:
-    """The column of groups. ``default`` is a shipped dataset's own, which ``groups: false`` switches off."""
+    """The column of groups. ``default`` is the dataset's own, which ``groups: false`` switches off."""
     if "groups" not in entry or (entry["groups"] is True and default):
         return default
     return None if entry["groups"] is False else _given(entry, "groups").get("groups")
