@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from marginbench.tasks._common.errors import InputError, MarginbenchError, unknown
+from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families._base.solution import Certificate, Solution, Status
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ _MAX_ATTEMPTS = 4
 # it. For Clarabel it is never looser than its default.
 _INFEASIBILITY_DIVISOR = 100
 _CLARABEL_INFEASIBILITY_TOLERANCE = 1e-8
+# Both solvers may hold their limit on iterations in 32 bits.
+_LARGEST_LIMIT = 2**31 - 1
 # The status with which SCS reports Ctrl-C.
 _SCS_INTERRUPTED = -5
 # With its default steps Clarabel can stall at the boundary of an exponential or power cone. These empirical settings
@@ -87,9 +90,17 @@ class CompiledModel:
         stalled: Whether a tighter tolerance would only repeat the last run.
     """
 
-    def __init__(self, model: "cp.Problem", solver: str, *, warm_start: "CompiledModel | None" = None) -> None:
+    def __init__(
+        self,
+        model: "cp.Problem",
+        solver: str,
+        *,
+        warm_start: "CompiledModel | None" = None,
+        monitor: IterationMonitor | None = None,
+    ) -> None:
         """``warm_start`` is a solved model with the same variables and constraints."""
         check_solver(solver)
+        self._monitor = monitor or IterationMonitor()
         self._model, self._solver, self._is_scs = model, solver, solver in SCS_LINEAR_SOLVERS
         # Clarabel's last iterate is often good when it stops for lack of progress, and the certificate will judge it.
         name, options = ("SCS", {}) if self._is_scs else ("CLARABEL", {"accept_unknown": True})
@@ -106,11 +117,15 @@ class CompiledModel:
 
     def solve(self, tolerance: float) -> None:
         """Run the solver, and leave its answer in the model's variables, constraints and status."""
+        if self._monitor.exhausted:
+            raise SolverFailedError(f"{self._solver} has no iterations left")
         start = time.process_time()
         raw = self._run_scs(tolerance) if self._is_scs else self._run_clarabel(tolerance)
         self.solve_seconds += time.process_time() - start
         answer = self._chain.invert(raw, self._inverse)
-        self.iterations += int(answer.attr["num_iters"])
+        iterations = int(answer.attr["num_iters"])
+        self.iterations += iterations
+        self._monitor.count += iterations
         if answer.status == "solver_error":
             cause = raw["info"]["status"] if self._is_scs else raw.status
             raise SolverFailedError(f"{self._solver} failed ({cause}); scale the data, or try another solver")
@@ -124,9 +139,14 @@ class CompiledModel:
             "eps_rel": tolerance,
             "eps_infeas": tolerance / _INFEASIBILITY_DIVISOR,
             "linear_solver": SCS_LINEAR_SOLVERS[self._solver],
+            **self._iteration_limit("max_iters"),
         }
         raw = self._chain.solver.solve_via_data(
-            self._data, warm_start=True, verbose=False, solver_opts=options, solver_cache=self._solver_cache
+            self._data,
+            warm_start=True,
+            verbose=self._monitor.verbose,
+            solver_opts=options,
+            solver_cache=self._solver_cache,
         )
         if raw["info"]["status_val"] == _SCS_INTERRUPTED:  # SCS takes over Ctrl-C while it runs
             raise KeyboardInterrupt
@@ -138,14 +158,21 @@ class CompiledModel:
     def _run_clarabel(self, tolerance: float) -> Any:
         options = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), tolerance)
         infeasibility = min(tolerance / _INFEASIBILITY_DIVISOR, _CLARABEL_INFEASIBILITY_TOLERANCE)
-        options |= {"tol_infeas_rel": infeasibility, "max_threads": 1}
+        options |= {"tol_infeas_rel": infeasibility, "max_threads": 1, **self._iteration_limit("max_iter")}
         if self._short_steps:
             options |= _SHORT_STEPS
-        raw = self._chain.solver.solve_via_data(self._data, warm_start=False, verbose=False, solver_opts=options)
+        raw = self._chain.solver.solve_via_data(
+            self._data, warm_start=False, verbose=self._monitor.verbose, solver_opts=options
+        )
         if str(raw.status) not in ("Solved", "PrimalInfeasible", "DualInfeasible"):
             # Clarabel cannot resume, so with the same steps it would stop at the same point. Try short steps once.
             self.stalled, self._short_steps = self._short_steps, True
         return raw
+
+    def _iteration_limit(self, option: str) -> dict[str, int]:
+        """The solver's ``option`` set to what is left of ``max_iter``; nothing if that is not set."""
+        remaining = self._monitor.remaining
+        return {} if remaining is None else {option: min(remaining, _LARGEST_LIMIT)}
 
 
 def solve_until_certified(
@@ -156,6 +183,7 @@ def solve_until_certified(
     solver: str,
     tol: float,
     started: float,
+    monitor: IterationMonitor | None = None,
 ) -> Solution[Any, Any]:
     """Solve at ever tighter tolerances until ``certify`` accepts, and return the attempt with the least gap.
 
@@ -171,15 +199,17 @@ def solve_until_certified(
         solver: One of ``SOLVERS``.
         tol: The certified gap to reach.
         started: ``time.process_time()`` from before the model was built.
+        monitor: Limits the iterations of all attempts together, and turns on the solver's own log.
 
     Raises:
         SolverFailedError: No attempt gave an answer.
     """
-    compiled = CompiledModel(model, solver)
+    monitor = monitor or IterationMonitor()
+    compiled = CompiledModel(model, solver, monitor=monitor)
     best: Solution[Any, Any] | None = None
     least_gap, attempts, check_seconds, failure = math.inf, 0, 0.0, ""
     for tolerance in tolerances(tol):
-        if compiled.stalled or least_gap == 0:
+        if compiled.stalled or least_gap == 0 or monitor.exhausted:
             break
         attempts += 1
         try:

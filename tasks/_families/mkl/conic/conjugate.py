@@ -5,13 +5,16 @@ import time
 import cvxpy as cp
 
 from marginbench.tasks._common.types import Floats
+from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families.mkl.conic.modelling import DualRegulariser, check_loss_and_norm, solve_model
 from marginbench.tasks._families.mkl.conic.multipliers import DualVariableLayout
 from marginbench.tasks._families.mkl.conic.scaled import scale_problem
 from marginbench.tasks._families.mkl.problem import MKLProblem, MKLSolution
 
 
-def conjugate_dual(problem: MKLProblem, *, tol: float, solver: str) -> MKLSolution:
+def conjugate_dual(
+    problem: MKLProblem, *, tol: float, solver: str, monitor: IterationMonitor | None = None
+) -> MKLSolution:
     """The dual for any of the losses.
 
     It minimises gamma + sum_iu eta_iu * conjugate(-alpha~_iu / eta_iu), with each example's eta on the simplex. Here
@@ -27,7 +30,9 @@ def conjugate_dual(problem: MKLProblem, *, tol: float, solver: str) -> MKLSoluti
     balance = layout.balance(folded)
     constraints = [*domain, layout.per_example(eta) == 1, balance, *regulariser.constraints]
     model = cp.Problem(cp.Minimize(regulariser.gamma + perspective), constraints)
-    return solve_model(problem, model, lambda: regulariser.solution(balance), solver=solver, tol=tol, started=started)
+    return solve_model(
+        problem, model, lambda: regulariser.solution(balance), solver=solver, tol=tol, started=started, monitor=monitor
+    )
 
 
 def _perspective(

@@ -9,6 +9,7 @@ import numpy as np
 from marginbench.tasks._common.errors import InputError, unknown
 from marginbench.tasks._families._base.axes import LOSSES
 from marginbench.tasks._families._base.cvxpy_runner import SolverFailedError, has_solution, solve_until_certified
+from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families.mkl.certificate import certify
 from marginbench.tasks._families.mkl.conic.multipliers import DualVariableLayout, intercept_from
 from marginbench.tasks._families.mkl.conic.scaled import ScaledProblem
@@ -85,7 +86,14 @@ class DualRegulariser:
 
 
 def solve_model(
-    problem: MKLProblem, model: cp.Problem, read: Callable[[], MKLSolution], *, solver: str, tol: float, started: float
+    problem: MKLProblem,
+    model: cp.Problem,
+    read: Callable[[], MKLSolution],
+    *,
+    solver: str,
+    tol: float,
+    started: float,
+    monitor: IterationMonitor | None,
 ) -> MKLSolution:
     """Solve ``model`` until the certificate of ``problem`` accepts what ``read`` makes of its variables."""
 
@@ -94,7 +102,13 @@ def solve_model(
         return read()
 
     return solve_until_certified(
-        model, read_solution, lambda found: certify(problem, found, tol), solver=solver, tol=tol, started=started
+        model,
+        read_solution,
+        lambda found: certify(problem, found, tol),
+        solver=solver,
+        tol=tol,
+        started=started,
+        monitor=monitor,
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import cvxpy as cp
 import numpy as np
 
+from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families.mkl.conic.modelling import check_loss_and_norm, norm_at_most, solve_model
 from marginbench.tasks._families.mkl.conic.multipliers import DualVariableLayout
 from marginbench.tasks._families.mkl.conic.scaled import scale_problem
@@ -15,14 +16,16 @@ from marginbench.tasks._families.mkl.problem import MKLProblem, MKLSolution
 _Regulariser = Callable[[list[cp.Variable], float], tuple[cp.Expression, list[cp.Constraint]]]
 
 
-def mkl_primal(problem: MKLProblem, *, tol: float, solver: str) -> MKLSolution:
+def mkl_primal(problem: MKLProblem, *, tol: float, solver: str, monitor: IterationMonitor | None = None) -> MKLSolution:
     """The convex primal, the slides' (4): minimise 1/2 sum_k |v_k|^2 / beta_k plus the loss, over v, b and beta."""
-    return _solve(problem, _weighted_squares, tol=tol, solver=solver)
+    return _solve(problem, _weighted_squares, tol=tol, solver=solver, monitor=monitor)
 
 
-def block_norm_primal(problem: MKLProblem, *, tol: float, solver: str) -> MKLSolution:
+def block_norm_primal(
+    problem: MKLProblem, *, tol: float, solver: str, monitor: IterationMonitor | None = None
+) -> MKLSolution:
     """The block-norm primal: minimise 1/2 (sum_k |v_k|)^2 plus the loss, over v and b."""
-    return _solve(problem, _block_norm, tol=tol, solver=solver)
+    return _solve(problem, _block_norm, tol=tol, solver=solver, monitor=monitor)
 
 
 def _weighted_squares(blocks: list[cp.Variable], norm: float) -> tuple[cp.Expression, list[cp.Constraint]]:
@@ -37,7 +40,9 @@ def _block_norm(blocks: list[cp.Variable], norm: float) -> tuple[cp.Expression, 
     return cp.square(total) / 2, [*cones, *norm_at_most(lengths, 2 / (1 + 1 / norm), total)]
 
 
-def _solve(problem: MKLProblem, regulariser: _Regulariser, *, tol: float, solver: str) -> MKLSolution:
+def _solve(
+    problem: MKLProblem, regulariser: _Regulariser, *, tol: float, solver: str, monitor: IterationMonitor | None
+) -> MKLSolution:
     started = time.process_time()
     check_loss_and_norm(problem)
     n, classes = len(problem.labels), problem.n_classes
@@ -60,7 +65,7 @@ def _solve(problem: MKLProblem, regulariser: _Regulariser, *, tol: float, solver
         values = [np.asarray(block.value) for block in blocks]
         return scaled.solution_from_blocks(values, np.asarray(intercept.value), alpha)
 
-    return solve_model(problem, model, read, solver=solver, tol=tol, started=started)
+    return solve_model(problem, model, read, solver=solver, tol=tol, started=started, monitor=monitor)
 
 
 def _losses(loss: str, margins: cp.Variable) -> cp.Expression:

@@ -15,6 +15,7 @@ from scipy.optimize import linprog
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families._base.cvxpy_runner import CompiledModel, SolverFailedError, tolerances
+from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.mkl.certificate import certify
 from marginbench.tasks._families.mkl.conic.modelling import check_hinge, require_solution
@@ -34,16 +35,20 @@ _CONVERGENCE_DIVISOR = 10
 _RESTART_DIVISOR = 4
 
 
-def silp_unfolded(problem: MKLProblem, *, tol: float, solver: str) -> MKLSolution:
+def silp_unfolded(
+    problem: MKLProblem, *, tol: float, solver: str, monitor: IterationMonitor | None = None
+) -> MKLSolution:
     """Column generation with ``qp_unfolded`` as the subproblem."""
     check_hinge(problem, "silp_unfolded")
-    return _ColumnGeneration(problem, compact=False, tol=tol, solver=solver).run()
+    return _ColumnGeneration(problem, compact=False, tol=tol, solver=solver, monitor=monitor).run()
 
 
-def silp_compact(problem: MKLProblem, *, tol: float, solver: str) -> MKLSolution:
+def silp_compact(
+    problem: MKLProblem, *, tol: float, solver: str, monitor: IterationMonitor | None = None
+) -> MKLSolution:
     """Column generation with ``qp_compact`` as the subproblem."""
     check_hinge(problem, "silp_compact")
-    return _ColumnGeneration(problem, compact=True, tol=tol, solver=solver).run()
+    return _ColumnGeneration(problem, compact=True, tol=tol, solver=solver, monitor=monitor).run()
 
 
 class _WeightedKernelQP:
@@ -135,9 +140,12 @@ class _MasterLP:
 class _ColumnGeneration:
     """The SILP's main loop. It keeps the best model and multipliers so far, since a round can make either worse."""
 
-    def __init__(self, problem: MKLProblem, *, compact: bool, tol: float, solver: str) -> None:
+    def __init__(
+        self, problem: MKLProblem, *, compact: bool, tol: float, solver: str, monitor: IterationMonitor | None
+    ) -> None:
         self._started = time.process_time()
         self._problem, self._tol = problem, tol
+        self._monitor = monitor or IterationMonitor()
         self._subproblem = _WeightedKernelQP(problem, compact=compact, solver=solver)
         self._master = _MasterLP()
         self._model: MKLModel | None = None
@@ -174,7 +182,7 @@ class _ColumnGeneration:
         """Add columns until the gap is closed, or what is left of it is due to the subproblems' ``tolerance``."""
         # The optimal theta lies between the best value that a QP has had and the master's theta.
         best_value = -math.inf
-        while len(self._trace) < MAX_ROUNDS:
+        while len(self._trace) < (self._monitor.max_iter or MAX_ROUNDS):
             found = self._subproblem.solve(weights, tolerance)
             assert found.multipliers is not None
             column = self._subproblem.column(found.multipliers.alpha)
@@ -204,6 +212,7 @@ class _ColumnGeneration:
         if certificate.bound > self._bound:
             self._bound, self._multipliers = certificate.bound, candidate.multipliers
         self._trace.append((time.process_time() - self._started - self._subproblem.build_seconds, self._gap()))
+        self._monitor.record(self._gap())
 
     def _gap(self) -> float:
         return (self._objective - self._bound) / self._objective

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.mkl.newton.control import LOOSEST_ACCURACY, SVM_SHARE_OF_TOL, WeightStepControl
 from marginbench.tasks._families.mkl.newton.iterate import MKLDualPoint, MKLIterate
@@ -26,7 +27,9 @@ _STALL_RATIO = 0.97
 _STOPPING_SHARE_OF_TOL = 0.98
 
 
-def mkl_newton(problem: MKLProblem, *, tol: float, warm_start: MKLSolution | None = None) -> MKLSolution:
+def mkl_newton(
+    problem: MKLProblem, *, tol: float, warm_start: MKLSolution | None = None, monitor: IterationMonitor | None = None
+) -> MKLSolution:
     """Solve ``problem`` to a relative duality gap of ``tol``, or as near as rounding allows.
 
     ``warm_start`` is a solution for the same examples and number of kernels, usually at a neighbouring C.
@@ -42,9 +45,9 @@ def mkl_newton(problem: MKLProblem, *, tol: float, warm_start: MKLSolution | Non
     control = WeightStepControl(tol)
     # With one kernel the weights cannot change, so the first SVM may as well be the last.
     iterate = svm.solve(weights, LOOSEST_ACCURACY if len(weights) > 1 else SVM_SHARE_OF_TOL * tol)
-    best = _BestMKLBounds(iterate, problem.norm, started)
+    best = _BestMKLBounds(iterate, problem.norm, started, monitor or IterationMonitor())
 
-    while best.gap > _STOPPING_SHARE_OF_TOL * tol and not best.stalled:
+    while best.gap > _STOPPING_SHARE_OF_TOL * tol and not best.stalled and not best.out_of_iterations:
         previous = iterate
         # Reduce the larger part of the gap: the SVM's by solving it again, or the weights' by a Newton step.
         if iterate.svm_gap > iterate.weights_gap or control.smoothing_raised:
@@ -80,11 +83,12 @@ def _load_compiled_code() -> None:
 class _BestMKLBounds:
     """The model with the least P and the multipliers with the greatest D so far, which need not share an iteration."""
 
-    def __init__(self, first: MKLIterate, order: float, started: float) -> None:
-        self._order, self._started = order, started
+    def __init__(self, first: MKLIterate, order: float, started: float, monitor: IterationMonitor) -> None:
+        self._order, self._started, self._monitor = order, started, monitor
         self._objective, self._model = first.objective, first.model()
         self._dual: MKLDualPoint = first
         self._trace = [(time.process_time() - started, self.gap)]
+        monitor.record(self.gap)
 
     @property
     def gap(self) -> float:
@@ -92,11 +96,14 @@ class _BestMKLBounds:
 
     @property
     def stalled(self) -> bool:
-        iterations = len(self._trace)
-        if iterations <= _STALL_ITERATIONS:
+        if len(self._trace) <= _STALL_ITERATIONS:
             return False
         _, earlier_gap = self._trace[-_STALL_ITERATIONS]
-        return iterations >= _MAX_ITERATIONS or self.gap >= _STALL_RATIO * earlier_gap
+        return self.gap >= _STALL_RATIO * earlier_gap
+
+    @property
+    def out_of_iterations(self) -> bool:
+        return len(self._trace) >= (self._monitor.max_iter or _MAX_ITERATIONS)
 
     def record(self, iterate: MKLIterate) -> None:
         if iterate.objective < self._objective:
@@ -104,13 +111,15 @@ class _BestMKLBounds:
         if iterate.bound > -math.inf:
             self._dual = self._dual.best_mixture(iterate, self._order) if self._dual.bound > -math.inf else iterate
         self._trace.append((time.process_time() - self._started, self.gap))
+        self._monitor.record(self.gap)
 
     def solution(self, tol: float) -> MKLSolution:
+        gave_up = not (self.gap <= tol or self._monitor.exhausted)
         return Solution(
             model=self._model,
             multipliers=MKLMultipliers(alpha=self._dual.alpha),
             iterations=len(self._trace),
             variables=self._dual.alpha.size,
             trace=tuple(self._trace),
-            message="" if self.gap <= tol else f"mkl_newton stopped making progress at a gap of {self.gap:.2g}",
+            message=f"mkl_newton stopped making progress at a gap of {self.gap:.2g}" if gave_up else "",
         )

@@ -5,19 +5,24 @@ import time
 import cvxpy as cp
 import numpy as np
 
+from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.robust.conic.matrices import ConstraintMatrices
 from marginbench.tasks._families.robust.conic.solving import require_zero_radii, solve_conic
 from marginbench.tasks._families.robust.problem import RobustProblem, RobustSolution
 
 
-def msvm_dual(problem: RobustProblem, *, tol: float, solver: str) -> RobustSolution:
+def msvm_dual(
+    problem: RobustProblem, *, tol: float, solver: str, monitor: IterationMonitor | None = None
+) -> RobustSolution:
     """The ordinary M-SVM's dual (38), with the alpha >= 0 that the paper omits."""
     require_zero_radii(problem, "msvm_dual")
-    return socp_dual(problem, tol=tol, solver=solver)
+    return socp_dual(problem, tol=tol, solver=solver, monitor=monitor)
 
 
-def socp_dual(problem: RobustProblem, *, tol: float, solver: str) -> RobustSolution:
+def socp_dual(
+    problem: RobustProblem, *, tol: float, solver: str, monitor: IterationMonitor | None = None
+) -> RobustSolution:
     """The dual cone programme (21), which on kernel components is (35).
 
     A constraint of radius 0 needs no vector s, so with every radius 0 this is the ordinary M-SVM's dual (38).
@@ -58,4 +63,4 @@ def socp_dual(problem: RobustProblem, *, tol: float, solver: str) -> RobustSolut
         )
 
     model = cp.Problem(cp.Maximize(cp.sum(alpha) - (sigma + tau[0])), [definition, *constraints])
-    return solve_conic(problem, model, read_solution, solver=solver, tol=tol, started=started)
+    return solve_conic(problem, model, read_solution, solver=solver, tol=tol, started=started, monitor=monitor)

@@ -9,6 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from marginbench.tasks._common.types import Floats
+from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.robust.conic.matrices import ConstraintMatrices
 from marginbench.tasks._families.robust.conic.solving import require_zero_radii, solve_conic
@@ -47,13 +48,17 @@ class _RobustPrimalTerms:
         return Solution(model=model, multipliers=self.matrices.to_multipliers(alpha, pair_vectors))
 
 
-def msvm_primal(problem: RobustProblem, *, tol: float, solver: str) -> RobustSolution:
+def msvm_primal(
+    problem: RobustProblem, *, tol: float, solver: str, monitor: IterationMonitor | None = None
+) -> RobustSolution:
     """The ordinary M-SVM's quadratic programme (1)."""
     require_zero_radii(problem, "msvm_primal")
-    return socp_compact(problem, tol=tol, solver=solver)
+    return socp_compact(problem, tol=tol, solver=solver, monitor=monitor)
 
 
-def socp_compact(problem: RobustProblem, *, tol: float, solver: str) -> RobustSolution:
+def socp_compact(
+    problem: RobustProblem, *, tol: float, solver: str, monitor: IterationMonitor | None = None
+) -> RobustSolution:
     """The robust problem (7), with one cone t_ij >= |w^i - w^j| for each class pair that has a positive radius.
 
     With every radius 0 there are no cones, and this is the ordinary M-SVM (1).
@@ -76,10 +81,12 @@ def socp_compact(problem: RobustProblem, *, tol: float, solver: str) -> RobustSo
 
     objective = cp.Minimize(problem.nu * primal.regulariser() + primal.loss)
     model = cp.Problem(objective, [primal.definition, margins, *cones])
-    return solve_conic(problem, model, read_solution, solver=solver, tol=tol, started=started)
+    return solve_conic(problem, model, read_solution, solver=solver, tol=tol, started=started, monitor=monitor)
 
 
-def socp_primal(problem: RobustProblem, *, tol: float, solver: str) -> RobustSolution:
+def socp_primal(
+    problem: RobustProblem, *, tol: float, solver: str, monitor: IterationMonitor | None = None
+) -> RobustSolution:
     """The paper's primal cone programme (17), with a cone for the regulariser and one for each margin constraint.
 
     A cone of radius 0 is written as a linear constraint.
@@ -109,4 +116,4 @@ def socp_primal(problem: RobustProblem, *, tol: float, solver: str) -> RobustSol
         return primal.solution(alpha, pair_vectors)
 
     model = cp.Problem(cp.Minimize(problem.nu * t[0] + primal.loss), [primal.definition, epigraph, *cones, *linear])
-    return solve_conic(problem, model, read_solution, solver=solver, tol=tol, started=started)
+    return solve_conic(problem, model, read_solution, solver=solver, tol=tol, started=started, monitor=monitor)

@@ -14,6 +14,7 @@ from marginbench.tasks._families._base.cvxpy_runner import (
     has_solution,
     solve_until_certified,
 )
+from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.robust.certificate import RAY_TOLERANCE, certify
 from marginbench.tasks._families.robust.conic.matrices import ConstraintMatrices
@@ -37,6 +38,7 @@ def solve_conic(
     solver: str,
     tol: float,
     started: float,
+    monitor: IterationMonitor | None,
 ) -> RobustSolution:
     """Solve ``model`` to a certified gap or, if it is a hard margin that has no solution, look for the proof of that.
 
@@ -53,11 +55,17 @@ def solve_conic(
             raise SolverFailedError(
                 f"{solver} called a problem with an optimum {model.status}; scale the data, or try another solver"
             )
-        search = search or _RaySearch(problem, solver)
+        search = search or _RaySearch(problem, solver, monitor)
         return search.solution
 
     solution = solve_until_certified(
-        model, read_solution_or_ray, partial(certify, problem, tol=tol), solver=solver, tol=tol, started=started
+        model,
+        read_solution_or_ray,
+        partial(certify, problem, tol=tol),
+        solver=solver,
+        tol=tol,
+        started=started,
+        monitor=monitor,
     )
     if search is None:
         return solution
@@ -80,7 +88,7 @@ class _RaySearch:
         solution: No model, and the multipliers found, if any.
     """
 
-    def __init__(self, problem: RobustProblem, solver: str) -> None:
+    def __init__(self, problem: RobustProblem, solver: str, monitor: IterationMonitor | None) -> None:
         matrices = ConstraintMatrices.from_problem(problem)
         alpha = cp.Variable(len(matrices.rows), nonneg=True)
         pair_vectors = cp.Variable((matrices.incidence.shape[0], problem.features.shape[1]))
@@ -92,7 +100,7 @@ class _RaySearch:
             cp.SOC(matrices.by_pair(matrices.radii).T @ alpha, pair_vectors, axis=1),
         ]
         objective = cp.Minimize(cp.norm(matrices.incidence.T @ pair_gradients / spread, "fro"))
-        self.compiled = CompiledModel(cp.Problem(objective, constraints), solver)
+        self.compiled = CompiledModel(cp.Problem(objective, constraints), solver, monitor=monitor)
         self.compiled.solve(_RAY_SEARCH_TOLERANCE)
         ray = None
         if alpha.value is not None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families._base.solution import Solution, Status
 from marginbench.tasks._families.robust.certificate import RAY_TOLERANCE, certify
 from marginbench.tasks._families.robust.ipm.constraints import MarginConstraints
@@ -34,26 +35,37 @@ _MAX_RADIUS = 1e150
 _FLOATS_PER_CONSTRAINT = 24
 
 
-def robust_ipm(problem: RobustProblem, *, tol: float, warm_start: RobustSolution | None = None) -> RobustSolution:
-    """Solve to a certified gap of ``tol``, or return the best iterate if rounding prevents that.
+def robust_ipm(
+    problem: RobustProblem,
+    *,
+    tol: float,
+    warm_start: RobustSolution | None = None,
+    monitor: IterationMonitor | None = None,
+) -> RobustSolution:
+    """Solve to a certified gap of ``tol``, or return the best iterate if rounding or ``max_iter`` prevents that.
 
     ``warm_start`` is a solution for the same examples at other radii, nu, sample weights or number of components.
     It changes only the time taken, and is ignored if it is for other examples or lacks a model or multipliers.
     """
     started = time.process_time()
     _check_problem(problem)
+    monitor = monitor or IterationMonitor()
     trace: list[tuple[float, float]] = []
     best, least_gap, attempts = None, np.inf, 0
     with np.errstate(all="ignore"):  # A path that overflows ends, and the next attempt takes over.
         for path in _paths_to_try(problem, warm_start):
             attempts += 1
-            for iterate in path:
+            for steps, iterate in enumerate(path):
                 gap = iterate.gap(hard_margin=problem.nu == 1)
                 trace.append((time.process_time() - started, gap))
+                monitor.record(gap, iterations=1 if steps else 0)  # A path's first point is its start.
                 if (answer := _certified_answer(problem, iterate, gap, tol)) is not None:
                     return _with_statistics(answer, iterate, trace, attempts)
                 if best is None or gap < least_gap:
                     best, least_gap = iterate, gap
+                if monitor.exhausted:
+                    # A gap above 1 says nothing about a model, so until there is a smaller one take the latest.
+                    return _with_statistics(_solution(best if least_gap < 1 else iterate), iterate, trace, attempts)
     if best is None:
         raise InputError("robust_ipm cannot represent this problem in floating point; scale the features and weights")
     return _with_statistics(_solution(best), best, trace, attempts)
