@@ -67,6 +67,13 @@ class Truncated(ABC):
         """``sum_k weights[k] * K_k(examples, train) @ coef``."""
 
     @abstractmethod
+    def on_whole_kernels(self, weights: Floats, coef: Floats) -> tuple[Floats, Floats]:
+        """The coefficients and the offset that give ``cross_product`` from the kernels as they are.
+
+        The coefficients have shape (n, K) if all kernels share them, and else (p, n, K). The offset has shape (K,).
+        """
+
+    @abstractmethod
     def _build_stack(self) -> KernelStack: ...
 
     @abstractmethod
@@ -95,6 +102,9 @@ class WholeKernels(Truncated):
 
     def cross_product(self, examples: Examples, weights: Floats, coef: Floats) -> Floats:
         return self._gram.cross(examples, weights, coef)
+
+    def on_whole_kernels(self, weights: Floats, coef: Floats) -> tuple[Floats, Floats]:
+        return coef, np.zeros(coef.shape[1])
 
     def _build_mean(self) -> Floats:
         return self._gram.matrix(self._gram.uniform)
@@ -144,6 +154,14 @@ class LeadingKernels(Truncated):
         for k in np.flatnonzero(weights).tolist():
             total += weights[k] * self._components(examples, k) @ (self._projections[k].train.T @ coef)
         return total
+
+    def on_whole_kernels(self, weights: Floats, coef: Floats) -> tuple[Floats, Floats]:
+        coefs, offset = [], np.zeros(coef.shape[1])
+        for weight, projection in zip(weights, self._projections, strict=True):
+            on_components = projection.train.T @ coef
+            coefs.append(projection.coef @ on_components)
+            offset -= weight * projection.offset @ on_components
+        return np.stack(coefs), offset
 
     def _components(self, examples: Examples, k: int) -> Floats:
         projection = self._projections[k]

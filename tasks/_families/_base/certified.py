@@ -2,6 +2,7 @@
 
 import inspect
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -54,20 +55,25 @@ class CertifiedFamily(Family[ProblemT]):
             certified=certified,
         )
 
-    def solve(self, built: BuiltProblem[ProblemT], warm_start: Solution[Any, Any] | None = None) -> CertifiedSolution:
-        """Run the method's solver, with its axes of the solver stage as keyword arguments, and judge its answer."""
+    def solve(
+        self, built: BuiltProblem[ProblemT], warm_start: Solution[Any, Any] | None = None, **extra: Any
+    ) -> CertifiedSolution:
+        """Run the method's solver, with its axes of the solver stage as keyword arguments, and judge its answer.
+
+        ``extra`` holds further keyword arguments for the solver.
+        """
         method = built.method
         formulation = method.formulation
         options = {axis.name: method[axis] for axis in self.axes_of(formulation) if axis.stage is Stage.SOLVER}
-        if warm_start is not None and "warm_start" in inspect.signature(locate(formulation.target)).parameters:
+        if warm_start is not None and "warm_start" in inspect.signature(_solver(formulation)).parameters:
             options["warm_start"] = warm_start
-        return self.solve_problem(formulation, built.problem, **options)
+        return self.solve_problem(formulation, built.problem, **options, **extra)
 
     def solve_problem(self, formulation: Formulation, problem: Any, *, tol: float, **options: Any) -> CertifiedSolution:
         """Call ``target(problem, tol=tol, **options)`` and judge what it returns."""
         if not formulation.shipped:
             problem = replace(problem, **{name: _read_only(value) for name, value in vars(problem).items()})
-        solve, arguments = locate(formulation.target), _arguments(formulation, tol, options)
+        solve, arguments = _solver(formulation), _arguments(formulation, tol, options)
         start = cpu_seconds()
         solution = solve(problem, **arguments)
         solved = cpu_seconds()
@@ -109,12 +115,16 @@ class CertifiedFamily(Family[ProblemT]):
         minimise_hinges(np.zeros((2, 2)), np.arange(2), np.ones(2), worst_only=True)
 
     def check_target(self, formulation: Formulation) -> None:
-        inspect.signature(locate(formulation.target)).bind(None, **_arguments(formulation, None, {}))
+        inspect.signature(_solver(formulation)).bind(None, **_arguments(formulation, None, {}))
+
+
+def _solver(formulation: Formulation) -> Callable[..., Any]:
+    return locate(formulation.target) if formulation.function is None else formulation.function
 
 
 def _arguments(formulation: Formulation, tol: float | None, options: dict[str, Any]) -> dict[str, Any]:
     """The keyword arguments of a solver function. One with no use for ``tol`` may leave it out."""
-    parameters = inspect.signature(locate(formulation.target)).parameters.values()
+    parameters = inspect.signature(_solver(formulation)).parameters.values()
     takes_tol = any(parameter.name == TOL.name or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
     return {**formulation.arguments, **options, **({TOL.name: tol} if takes_tol else {})}
 

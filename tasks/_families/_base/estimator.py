@@ -1,7 +1,7 @@
 """What both estimators share: checking input, warm starts, fitting through the family, and scoring."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -17,14 +17,17 @@ from marginbench.tasks._common.checks import number
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
-from marginbench.tasks._families._base import estimator_inputs
-from marginbench.tasks._families._base.axes import SOLVER, TOL, Axis
+from marginbench.tasks._families._base import estimator_arguments, estimator_inputs
+from marginbench.tasks._families._base.axes import N_COMPONENTS, SOLVER, TOL, Axis
 from marginbench.tasks._families._base.certified import CertifiedFamily
+from marginbench.tasks._families._base.cvxpy_runner import SolverFailedError
 from marginbench.tasks._families._base.formulation import Formulation, Method
+from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families._base.sample_weights import example_weights, per_example
 from marginbench.tasks._families._base.solution import Solution, Status
-from marginbench.tasks._families._base.steps import CertifiedSolution, TrainingSet
+from marginbench.tasks._families._base.steps import BuiltProblem, CertifiedSolution, TrainingSet
 from marginbench.tasks._kernels.fitted import FittedKernels
+from marginbench.tasks._kernels.linear import NotLinearError, feature_weights
 from marginbench.tasks._kernels.spec import KernelSet
 
 # Values that are not finite get through here, to be refused later with the name of their kernel.
@@ -60,12 +63,16 @@ class _LastFit:
 
 
 class KernelClassifier(ClassifierMixin, BaseEstimator):
-    """Scores are ``sum_k weight_k K_k(X, train) @ coef + intercept_``, whichever family found them."""
+    """Scores are ``sum_k weight_k K_k(X, train) @ coef + intercept_``, whichever family found them.
+
+    Truncated kernels each have a ``coef`` of their own.
+    """
 
     _family: ClassVar[CertifiedFamily[Any]]
     # A warm start is dropped when one of these changes, since the last solution is then no guide to the next.
     _cold_axes: ClassVar[tuple[Axis[Any], ...]]
 
+    formulation: str | Callable[..., Solution[Any, Any]]
     tol: float
     solver: str
     class_weight: Mapping[Any, float] | str | None
@@ -73,11 +80,27 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
     classes_: np.ndarray
     intercept_: Floats
     _last: _LastFit | None = None
+    # An estimator that release 0.1.0 pickled lacks these arguments, and so reads these defaults.
+    n_components: int | None = None
+    max_iter: int | None = None
+    verbose: bool | int = False
 
     @property
     def _precomputed(self) -> bool:
         """Whether X holds kernel values, and not features."""
         raise NotImplementedError
+
+    @property
+    def coef_(self) -> Floats:
+        """Each class's weights on the features, shape (n_classes, n_features), if every kernel is linear.
+
+        The classes' scores are ``X @ coef_.T + intercept_``. Where they cannot be, this raises AttributeError.
+        """
+        check_is_fitted(self)
+        try:
+            return feature_weights(self._gram, self._weights, self._coef, self.n_features_in_)
+        except NotLinearError as error:
+            raise AttributeError(f"coef_ is not available: {error}") from None
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """Compute each class's score.
@@ -109,7 +132,8 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
     def _method(self, formulation: Formulation, settings: Mapping[str, Any]) -> Method:
         """The formulation with the subclass's settings and those that both estimators have."""
         # Unlike a sweep, an estimator takes tol=1, which asks for any model at all.
-        shared = {TOL.name: number(above=0, at_most=1)("tol", self.tol), SOLVER.name: self.solver}
+        shared: dict[str, Any] = {TOL.name: number(above=0, at_most=1)("tol", self.tol), SOLVER.name: self.solver}
+        shared[N_COMPONENTS.name] = estimator_arguments.optional_count(N_COMPONENTS.name, self.n_components)
         return Method(formulation=formulation, settings={**settings, **shared})
 
     def _fit_data(
@@ -168,11 +192,26 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
 
     def _fit(self, method: Method, data: FitData) -> Any:
         """Build and solve the problem as a sweep does, and return the family's predictor."""
+        monitor = estimator_arguments.checked_monitor(method.formulation, self.max_iter, self.verbose)
         built = self._family.build(method, data.training)
-        certified = self._family.solve(built, self._warm_solution(method, data))
-        self._record_verdict(method.formulation.name, certified)
+        certified = self._solve(built, self._warm_solution(method, data), monitor)
+        self._record_verdict(certified, monitor)
         self._last = _LastFit(data=data, method=method, solution=certified.solution) if self.warm_start else None
         return self._family.predictor(built, certified.solution.model)
+
+    def _solve(
+        self, built: BuiltProblem[Any], start: Solution[Any, Any] | None, monitor: IterationMonitor
+    ) -> CertifiedSolution:
+        formulation = built.method.formulation
+        try:
+            certified = self._family.solve(built, start, **estimator_arguments.monitor_arguments(formulation, monitor))
+        except SolverFailedError as error:
+            if monitor.exhausted:
+                raise SolverFailedError(_no_model_in_time(monitor)) from error
+            raise
+        if not formulation.shipped:  # a user's solver counts its iterations itself
+            monitor.count = certified.solution.iterations or 0
+        return certified
 
     def _warm_solution(self, method: Method, data: FitData) -> Solution[Any, Any] | None:
         """The last solution, if the solver may start from it."""
@@ -184,26 +223,26 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         )
         return last.solution if same else None
 
-    def _record_verdict(self, name: str, certified: CertifiedSolution) -> None:
+    def _record_verdict(self, certified: CertifiedSolution, monitor: IterationMonitor) -> None:
         """Put the certificate's verdict in the fitted attributes. Raise if there is no model, and warn of a gap."""
-        solution, certificate = certified.solution, certified.certificate
+        name, solution, certificate = monitor.name, certified.solution, certified.certificate
         if certificate.status is Status.INFEASIBLE:
             raise InputError(
                 "the hard-margin problem (nu=1) is infeasible: no model separates the classes at this radius; "
                 "use nu < 1, a smaller radius or a larger r_a"
             )
         if solution.model is None or certificate.status is Status.ERROR:
-            raise MarginbenchError(f"{name} found no model: {certified.message}")
+            cause = _no_model_in_time(monitor) if monitor.exhausted else f"{name} found no model"
+            raise MarginbenchError(f"{cause}: {certified.message}")
         if certificate.status is not Status.SOLVED:
-            advice = "Scale the features, raise tol, or try another formulation or solver."
-            message = f"{name} ended {certificate.status}: {certified.message}. {advice}"
+            message = f"{name} ended {certificate.status}: {certified.message}. {_advice(certificate.status, monitor)}"
             warnings.warn(message, ConvergenceWarning, _WARNING_DEPTH)
         self.formulation_, self.status_, self.n_iter_ = name, str(certificate.status), solution.iterations
         self.objective_, self.gap_ = certificate.objective, certificate.gap
 
     def _keep(self, data: FitData, weights: Floats, coef: Floats, intercept: Floats) -> None:
         """Keep the scoring rule. It is all that a pickle needs, and holds no n x n matrix."""
-        self._gram, self._weights, self._coef = data.training.kernels.gram, weights, coef
+        self._gram, self._weights, self._coef = data.training.kernels.gram, weights, coef.copy()
         self._from_matrices = data.kernels is None
         self.classes_, self.intercept_ = data.classes, intercept.copy()
 
@@ -215,4 +254,23 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         return estimator_inputs.matrix_examples(values, self.n_features_in_, len(self._weights), type(self).__name__)
 
     def _scores(self, examples: Examples) -> Floats:
-        return self._gram.cross(examples, self._weights, self._coef) + self.intercept_
+        gram, weights, coef = self._gram, self._weights, self._coef
+        if coef.ndim == 2:
+            return gram.cross(examples, weights, coef) + self.intercept_
+        scores = np.zeros((len(examples), len(self.classes_))) + self.intercept_
+        for k in np.flatnonzero(weights).tolist():
+            scores += weights[k] * gram.cross(examples, gram.only(k), coef[k])
+        return scores
+
+
+def _no_model_in_time(monitor: IterationMonitor) -> str:
+    return f"{monitor.name} found no model within max_iter={monitor.max_iter} iterations"
+
+
+def _advice(status: Status, monitor: IterationMonitor) -> str:
+    """What a user can do about a fit that did not end ``solved``."""
+    if monitor.exhausted:
+        return f"It stopped at max_iter={monitor.max_iter}; raise max_iter or tol."
+    if status is Status.UNCERTIFIED:
+        return "Return multipliers in the Solution to have the model certified."
+    return "Scale the features, raise tol, or try another formulation or solver."

@@ -1,6 +1,6 @@
 """A named way to fit a model, and the same with a value for each of its axes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,6 +23,7 @@ class Formulation:
         revision: Changes whenever its results would: declared for ours, a hash of the source for a user's.
         mean_kernel: It solves for one kernel, and so is given the unweighted mean of several.
         shipped: Whether it is one of ours.
+        function: The solver itself, if an estimator was given it. It may have no dotted name, so ``target`` is empty.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Formulation:
     revision: str = ""
     mean_kernel: bool = False
     shipped: bool = False
+    function: Callable[..., Any] | None = None
 
 
 def shipped_formulation(name: str, family: str | None = None) -> Formulation:

@@ -1,6 +1,6 @@
 """Multiclass multiple kernel learning as a scikit-learn classifier."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,9 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families._base import axes
 from marginbench.tasks._families._base.estimator import KernelClassifier
-from marginbench.tasks._families._base.formulation import Method, shipped_formulation
+from marginbench.tasks._families._base.estimator_arguments import checked_formulation
+from marginbench.tasks._families._base.formulation import Method
+from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.mkl.family import MKL
 from marginbench.tasks._kernels.spec import parse_kernels
 
@@ -27,9 +29,12 @@ class MKLClassifier(KernelClassifier):
         (n_samples, n_train, n_kernels) and is used as given.
     C : float, default=1.0
         The weight of the loss. Positive.
-    formulation : str, default="auto"
-        Any formulation of the MKL family. "auto" is ``mkl_newton`` for the hinge loss, and ``conjugate_dual`` for the
-        others.
+    n_components : int, default=None
+        Centre each kernel and keep this many of its leading components, or all of them if its rank is lower. None
+        uses the kernels as they are.
+    formulation : str or callable, default="auto"
+        Any formulation of the MKL family, or your own solver ``solve(problem[, tol])``, from an ``MKLProblem`` to a
+        ``Solution``. "auto" is ``mkl_newton`` for the hinge loss, and ``conjugate_dual`` for the others.
     tol : float, default=1e-3
         The relative duality gap to certify.
     norm : float, default=1.0
@@ -42,6 +47,10 @@ class MKLClassifier(KernelClassifier):
         A weight for each class. "balanced" gives every class the same total weight.
     warm_start : bool, default=False
         Keep the kernels and the solution, and start from them in the next fit on the same data.
+    max_iter : int, default=None
+        The most iterations of the solver, over all its attempts. None leaves it to its own limits.
+    verbose : bool or int, default=False
+        Print the solver's progress as it runs.
 
     Attributes
     ----------
@@ -52,13 +61,16 @@ class MKLClassifier(KernelClassifier):
     kernel_weights_ : ndarray of shape (n_kernels,)
         The learned weight of each kernel: beta in [1]_.
     dual_coef_ : ndarray of shape (n_train, n_classes)
-        Alpha in [1]_. The scores are ``sum_k kernel_weights_[k] * K_k @ dual_coef_ + intercept_``.
+        Alpha in [1]_. The scores are ``sum_k kernel_weights_[k] * K_k @ dual_coef_ + intercept_``. With
+        ``n_components``, K_k is the kernel projected on its components.
+    coef_ : ndarray of shape (n_classes, n_features)
+        Only if every kernel is linear. The classes' scores are ``X @ coef_.T + intercept_``.
     intercept_ : ndarray of shape (n_classes,)
         Each class's intercept.
     objective_ : float
         The primal objective, as the certificate computed it.
     gap_ : float
-        The certified relative duality gap.
+        The certified relative duality gap. None if there is no bound, as when a solver gives no multipliers.
     status_ : str
         "solved" if the gap is within ``tol``. Anything else comes with a ``ConvergenceWarning``.
     formulation_ : str
@@ -93,7 +105,7 @@ class MKLClassifier(KernelClassifier):
     """
 
     _family = MKL
-    _cold_axes = (axes.NORM, axes.LOSS)
+    _cold_axes = (axes.NORM, axes.LOSS, axes.N_COMPONENTS)
 
     kernel_names_: np.ndarray
     kernel_weights_: Floats
@@ -104,16 +116,20 @@ class MKLClassifier(KernelClassifier):
         *,
         kernels: Any = MKL.default_kernels,
         C: float = axes.C.typed_default,
-        formulation: str = "auto",
+        n_components: int | None = None,
+        formulation: str | Callable[..., Solution[Any, Any]] = "auto",
         tol: float = MKL.defaults[axes.TOL.name],
         norm: float = axes.NORM.typed_default,
         loss: str = axes.LOSS.default,
         solver: str = axes.SOLVER.default,
         class_weight: Mapping[Any, float] | str | None = None,
         warm_start: bool = False,
+        max_iter: int | None = None,
+        verbose: bool | int = False,
     ) -> None:
         self.kernels = kernels
         self.C = C
+        self.n_components = n_components
         self.formulation = formulation
         self.tol = tol
         self.norm = norm
@@ -121,6 +137,8 @@ class MKLClassifier(KernelClassifier):
         self.solver = solver
         self.class_weight = class_weight
         self.warm_start = warm_start
+        self.max_iter = max_iter
+        self.verbose = verbose
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model.
@@ -141,12 +159,14 @@ class MKLClassifier(KernelClassifier):
         """
         method = self._checked_method()
         data = self._fit_data(X, y, None if self._precomputed else parse_kernels(self.kernels), sample_weight)
-        model = self._fit(method, data).model
+        predictor = self._fit(method, data)
+        model = predictor.model
         self.kernel_names_ = np.array(data.training.kernels.names, dtype=object)
         self.kernel_weights_ = model.kernel_weights.copy()
         self.dual_coef_ = np.zeros((len(data.X), len(data.classes)))
         self.dual_coef_[data.rows] = model.dual_coef
-        self._keep(data, self.kernel_weights_, model.dual_coef, model.intercept)
+        coef, offset = predictor.truncated.on_whole_kernels(model.kernel_weights, model.dual_coef)
+        self._keep(data, self.kernel_weights_, coef, model.intercept + offset)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -176,7 +196,7 @@ class MKLClassifier(KernelClassifier):
             axes.LOSS.name: axes.LOSS.check("loss", self.loss),
         }
         automatic = "mkl_newton" if self.loss == "hinge" else "conjugate_dual"
-        formulation = shipped_formulation(automatic if self.formulation == "auto" else self.formulation, MKL.name)
+        formulation = checked_formulation(self.formulation, MKL, auto=automatic)
         for axis in MKL.fixed_axes(formulation):
             if settings[axis.name] != axis.default:
                 raise InputError(f"{formulation.name} takes only {axis.name}={axis.default!r}; use formulation='auto'")

@@ -10,8 +10,9 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families._base import axes
 from marginbench.tasks._families._base.estimator import KernelClassifier
-from marginbench.tasks._families._base.formulation import shipped_formulation
+from marginbench.tasks._families._base.estimator_arguments import checked_formulation
 from marginbench.tasks._families._base.margins import safe_radius
+from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.robust import ties
 from marginbench.tasks._families.robust.family import ROBUST
 from marginbench.tasks._families.robust.scoring import pair_distances
@@ -44,8 +45,11 @@ class RobustSVC(KernelClassifier):
         ordinary multiclass SVM.
     r_a : float, default=0.99
         The share of the kernel's trace that its leading components must hold: R_a in [1]_.
-    formulation : str, default="auto"
-        Any formulation of the robust family. "auto" is ``robust_ipm``.
+    n_components : int, default=None
+        Keep this many components, in place of ``r_a``, or all of them if the kernel's rank is lower.
+    formulation : str or callable, default="auto"
+        Any formulation of the robust family, or your own solver ``solve(problem[, tol])``, from a ``RobustProblem`` to
+        a ``Solution``. "auto" is ``robust_ipm``.
     tol : float, default=1e-6
         The relative duality gap to certify.
     solver : {"clarabel", "scs", "scs_mkl"}, default="clarabel"
@@ -54,11 +58,17 @@ class RobustSVC(KernelClassifier):
         A weight for each class. "balanced" gives every class the same total weight.
     warm_start : bool, default=False
         Keep the components and the solution, and start from them in the next fit on the same data.
+    max_iter : int, default=None
+        The most iterations of the solver, over all its attempts. None leaves it to its own limits.
+    verbose : bool or int, default=False
+        Print the solver's progress as it runs.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
         The labels of the classes that had any weight.
+    coef_ : ndarray of shape (n_classes, n_features)
+        Only if every kernel is linear. The classes' scores are ``X @ coef_.T + intercept_``.
     intercept_ : ndarray of shape (n_classes,)
         Each class's intercept.
     n_components_ : int
@@ -70,7 +80,7 @@ class RobustSVC(KernelClassifier):
     objective_ : float
         The primal objective, as the certificate computed it.
     gap_ : float
-        The certified relative duality gap.
+        The certified relative duality gap. None if there is no bound, as when a solver gives no multipliers.
     status_ : str
         "solved" if the gap is within ``tol``. Anything else comes with a ``ConvergenceWarning``.
     formulation_ : str
@@ -104,7 +114,7 @@ class RobustSVC(KernelClassifier):
     """
 
     _family = ROBUST
-    _cold_axes = (axes.R_A,)
+    _cold_axes = (axes.R_A, axes.N_COMPONENTS)
 
     n_components_: int
     r_t_: float
@@ -119,11 +129,14 @@ class RobustSVC(KernelClassifier):
         nu: float = axes.NU.default,
         radius: float = 0.0,  # a sweep's default follows its noise, and an estimator adds none
         r_a: float = ROBUST.defaults[axes.R_A.name],
-        formulation: str = "auto",
+        n_components: int | None = None,
+        formulation: str | Callable[..., Solution[Any, Any]] = "auto",
         tol: float = 1e-6,  # tighter than a sweep's default, since one fit can afford it
         solver: str = axes.SOLVER.default,
         class_weight: Mapping[Any, float] | str | None = None,
         warm_start: bool = False,
+        max_iter: int | None = None,
+        verbose: bool | int = False,
     ) -> None:
         self.kernel = kernel
         self.kappa = kappa
@@ -131,11 +144,14 @@ class RobustSVC(KernelClassifier):
         self.nu = nu
         self.radius = radius
         self.r_a = r_a
+        self.n_components = n_components
         self.formulation = formulation
         self.tol = tol
         self.solver = solver
         self.class_weight = class_weight
         self.warm_start = warm_start
+        self.max_iter = max_iter
+        self.verbose = verbose
 
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, sample_radius: ArrayLike | None = None
@@ -161,7 +177,9 @@ class RobustSVC(KernelClassifier):
         settings = {
             axis.name: axis.check(axis.name, getattr(self, axis.name)) for axis in (axes.NU, axes.R_A, axes.RADIUS)
         }
-        formulation = shipped_formulation("robust_ipm" if self.formulation == "auto" else self.formulation, ROBUST.name)
+        if self.n_components is not None:
+            del settings[axes.R_A.name]
+        formulation = checked_formulation(self.formulation, ROBUST, auto="robust_ipm")
         method = self._method(formulation, settings)
         data = self._fit_data(X, y, self._kernel_set(), sample_weight, sample_radius)
         moves = self.radius if sample_radius is None else data.training.sample_radius
