@@ -1,6 +1,7 @@
 from ._common.errors import InputError as InputError
 from ._common.errors import MarginbenchError as MarginbenchError
 from ._families._base.solution import Solution as Solution
+from ._families.certification import certify as certify
 from ._families.mkl.estimator import MKLClassifier as MKLClassifier
 from ._families.mkl.problem import MKLModel as MKLModel
 from ._families.mkl.problem import MKLMultipliers as MKLMultipliers

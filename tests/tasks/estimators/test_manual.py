@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 
 from marginbench import MKLClassifier, RobustSVC
 
@@ -15,6 +16,11 @@ def test_the_examples_run():
         exec(block, names)
     assert names["search"].best_score_ > 0.9
     assert names["model"].status_ == "solved"
+    assert names["probabilities"].sum(axis=1) == pytest.approx(1)
+    assert names["calibrated"].score(names["X"], names["y"]) > 0.9
+    assert names["certificate"].status == "uncertified"
+    with pytest.warns(ConvergenceWarning, match="uncertified"):
+        assert names["own"].fit(names["X"], names["y"]).score(names["X"], names["y"]) > 0.9
 
 
 @pytest.mark.parametrize("estimator", [RobustSVC, MKLClassifier])
