@@ -16,6 +16,7 @@ _COMMANDS = {
     "status": ("FOLDER", "what is done, failed and left; time left"),
     "report": ("FOLDER", "remake the tables, report and MLflow runs"),
     "compare": ("FOLDER FOLDER", "what got slower, faster, better or worse"),
+    "merge": ("FOLDER ... --into FOLDER", "one folder that answers for all their results"),
     "rerun": ("FOLDER KEY", "one fold-solve in the foreground"),
     "ui": ("[FOLDER]", "MLflow's UI, on loopback"),
     "list": ("", "experiments, datasets, kernels, formulations"),

@@ -10,7 +10,7 @@ import shlex
 import sqlite3
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -182,6 +182,10 @@ class Ledger:
         with self._explaining_errors("write" if write else "read"), self._db:
             self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield self._db
+
+    def writing(self) -> AbstractContextManager[sqlite3.Connection]:
+        """One transaction, for a change that spans all the tables, as a merge does."""
+        return self._transaction(write=True)
 
     def plan(
         self,
@@ -404,8 +408,12 @@ class Ledger:
             db.execute("UPDATE sweep SET id = ?", (new_sweep_id(),))
             config, environment = self._latest_run()
             if config:
-                tracking = {**config["tracking"], "enabled": False}
-                self._add_run({**config, "tracking": tracking, "study_output": None}, environment)
+                self._add_run(detached(config), environment)
+
+
+def detached(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Another folder's config, changed so that it replaces neither that folder's MLflow runs nor its study's page."""
+    return {**config, "tracking": {**config["tracking"], "enabled": False}, "study_output": None}
 
 
 def read_results(folder: Path, *, configurations: Collection[str] | None = None) -> Results:

@@ -1,0 +1,1 @@
+"""Joining the ledgers of several folders into one. Start at ``merge.py``."""
