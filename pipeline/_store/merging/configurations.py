@@ -7,7 +7,7 @@ from marginbench._store import parsing
 from marginbench._store.merging.findings import Conflict, ConflictKind, MergeFindings, Renaming
 from marginbench._store.merging.layout import Layout
 from marginbench._store.merging.preference import has_model
-from marginbench._store.merging.reader import FolderReader, StoredCell, StoredConfiguration, StoredRun
+from marginbench._store.merging.reader import CellRow, FolderReader, RunRow, StoredConfiguration
 
 _LOST_RUN = 0  # an id that no run has, for a configuration whose run a repair lost
 
@@ -40,7 +40,7 @@ def merge_configurations(target: FolderReader, layout: Layout, findings: MergeFi
         if own.reader is target:
             target.db.execute("DELETE FROM configurations WHERE id = ?", (own.id,))
             target.db.execute("DELETE FROM cells WHERE configuration = ?", (own.id,))
-    run_ids = {StoredRun(*columns): id_ for id_, *columns in target.db.execute("SELECT * FROM runs")}
+    run_ids = {RunRow(*columns): id_ for id_, *columns in target.db.execute("SELECT * FROM runs")}
     described = set()
     for own, twins in layout.shown.items():
         if own.reader is not target:
@@ -59,7 +59,7 @@ def merge_configurations(target: FolderReader, layout: Layout, findings: MergeFi
         _unite_cells(target, own, twins, findings)
 
 
-def add_run(target: FolderReader, run: StoredRun) -> int | None:
+def add_run(target: FolderReader, run: RunRow) -> int | None:
     return target.db.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?)", run).lastrowid
 
 
@@ -89,17 +89,17 @@ def _unite_cells(
                 )
 
 
-def _rank(target: FolderReader, cell: StoredCell) -> tuple[bool, ...]:
+def _rank(target: FolderReader, cell: CellRow) -> tuple[bool, ...]:
     """Only ``select`` makes the cells of a fold differ. A note means that some of its inner solves failed."""
     return _gave_model(target, cell), target.record(cell.key) is not None, cell.key is not None, cell.note is None
 
 
-def _gave_model(target: FolderReader, cell: StoredCell) -> bool:
+def _gave_model(target: FolderReader, cell: CellRow) -> bool:
     text = target.record(cell.key)
     return text is not None and has_model(parsing.record(text))
 
 
-def _holder(target: FolderReader, offered: Mapping[StoredConfiguration, StoredCell], best: StoredCell) -> Path:
+def _holder(target: FolderReader, offered: Mapping[StoredConfiguration, CellRow], best: CellRow) -> Path:
     sources = (member.folder for member, cell in offered.items() if cell == best and member.reader is not target)
     return next(sources, target.folder)
 

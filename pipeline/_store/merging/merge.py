@@ -17,7 +17,7 @@ from marginbench._store.merging.configurations import (
 )
 from marginbench._store.merging.findings import MergeFindings
 from marginbench._store.merging.layout import arrange
-from marginbench._store.merging.reader import FolderReader, StoredRun
+from marginbench._store.merging.reader import FolderReader, RunRow
 from marginbench._store.merging.records import merge_records
 from marginbench._store.merging.snapshot import snapshot
 from marginbench._store.schema import FILE, dump
@@ -88,10 +88,10 @@ def _merge(target: FolderReader, sources: Sequence[FolderReader]) -> tuple[Merge
     return findings, removed
 
 
-def _adopt_config(target: FolderReader, sources: Sequence[FolderReader]) -> StoredRun | None:
+def _adopt_config(target: FolderReader, sources: Sequence[FolderReader]) -> RunRow | None:
     """Give a target with no config the first source's, detached from that source's MLflow store and study page."""
     if (first := next(filter(None, (source.latest_run() for source in sources)), None)) is None:
         return None
     config = detached(yaml.safe_load(first.yaml))
     write_config(target.folder, config)
-    return StoredRun(dump(config), yaml.safe_dump(config, sort_keys=False), first.environment)
+    return RunRow(dump(config), yaml.safe_dump(config, sort_keys=False), first.environment)

@@ -14,7 +14,7 @@ from marginbench.tasks._released import format_1
 from marginbench.tasks._worker.keys import declared_revisions
 
 
-class StoredRun(NamedTuple):
+class RunRow(NamedTuple):
     """A row of ``runs``, without its id."""
 
     config: str
@@ -22,7 +22,7 @@ class StoredRun(NamedTuple):
     environment: str
 
 
-class StoredCell(NamedTuple):
+class CellRow(NamedTuple):
     """What a row of ``cells`` says of its fold."""
 
     key: str | None
@@ -42,7 +42,7 @@ class StoredConfiguration:
 
     reader: "FolderReader"
     id: str
-    run: StoredRun | None
+    run: RunRow | None
     labels: Mapping[str, Any]
     content: str
     entries: Mapping[str, str]
@@ -53,10 +53,10 @@ class StoredConfiguration:
     def folder(self) -> Path:
         return self.reader.folder
 
-    def cells(self) -> dict[tuple[int, int], StoredCell]:
+    def cells(self) -> dict[tuple[int, int], CellRow]:
         """By (repeat, fold)."""
         query = "SELECT repeat, fold, key, selected, note FROM cells WHERE configuration = ?"
-        return {(repeat, fold): StoredCell(*rest) for repeat, fold, *rest in self.reader.db.execute(query, (self.id,))}
+        return {(repeat, fold): CellRow(*rest) for repeat, fold, *rest in self.reader.db.execute(query, (self.id,))}
 
     def count_rows(self) -> int:
         """How many rows it has in its own folder's results.csv."""
@@ -73,7 +73,7 @@ class FolderReader:
 
     def configurations(self) -> list[StoredConfiguration]:
         """In the order of the tables."""
-        runs = {id_: StoredRun(*columns) for id_, *columns in self.db.execute("SELECT * FROM runs")}
+        runs = {id_: RunRow(*columns) for id_, *columns in self.db.execute("SELECT * FROM runs")}
         revisions = {id_: json.loads(run.environment).get("revisions", {}) for id_, run in runs.items()}
         found = []
         for row in self.db.execute("SELECT * FROM configurations ORDER BY rowid"):
@@ -95,9 +95,9 @@ class FolderReader:
             )
         return found
 
-    def latest_run(self) -> StoredRun | None:
+    def latest_run(self) -> RunRow | None:
         row = self.db.execute("SELECT config, yaml, environment FROM runs ORDER BY id DESC LIMIT 1").fetchone()
-        return StoredRun(*row) if row else None
+        return RunRow(*row) if row else None
 
     def dataset(self, name: str) -> str | None:
         """The dataset's description, which a repair may have lost."""
