@@ -44,7 +44,7 @@ def test_an_estimator_documents_its_defaults_and_fitted_attributes(estimator):
 
 def test_a_type_checker_sees_the_real_types(tmp_path):
     (package := tmp_path / "marginbench").mkdir()
-    for path in (ROOT / "pipeline/__init__.py", ROOT / "tasks"):
+    for path in (ROOT / "pipeline/__init__.py", ROOT / "pipeline/_api", ROOT / "tasks"):
         (package / path.name).symlink_to(path)
     lines = [f"reveal_type(marginbench.{name})" for name in marginbench.__all__]
     (tmp_path / "user.py").write_text("\n".join(["import marginbench", *lines, "marginbench.RobustSVM"]))
@@ -56,5 +56,5 @@ def test_a_type_checker_sees_the_real_types(tmp_path):
     returned = re.findall(r'Revealed type is "def .*-> [\w.]*?(\w+)(?:\[.*\])?"', checked.stdout)
     # Calling a class gives an instance of it, and a function what it is annotated with.
     expected = [own if inspect.isclass(own) else inspect.signature(own).return_annotation for own in PUBLIC]
-    assert returned == [kind.__name__ for kind in expected], checked.stdout
+    assert returned == [getattr(kind, "__name__", kind) for kind in expected], checked.stdout
     assert 'Module has no attribute "RobustSVM"' in checked.stdout

@@ -41,7 +41,7 @@ def caveats(results: Results, summary: pd.DataFrame) -> list[str]:
 
 
 def _empty_metric(scored: pd.DataFrame, metric: Measure[Any]) -> Iterator[str]:
-    lacking = scored.dropna(subset="why_empty").assign(wholly=scored[metric.name].isna())
+    lacking = scored.assign(wholly=scored[metric.name].isna()).dropna(subset="why_empty")
     names = defaultdict(list)
     for row in lacking[["formulation", "why_empty", "wholly"]].drop_duplicates().itertuples():
         if reason := reason_in(row.why_empty, metric):

@@ -44,6 +44,10 @@ def run(
     MarginbenchError
         If the sweep cannot go on, as when the disk is full. What has been solved is kept.
 
+    References
+    ----------
+    .. [1] docs/python.md, and docs/sweeps.md for the keys.
+
     Examples
     --------
     >>> import marginbench, tempfile
@@ -82,6 +86,10 @@ def load(folder: "str | os.PathLike[str]") -> "Sweep":
     ------
     InputError
         If the folder is not a sweep's, or its ledger is damaged.
+
+    References
+    ----------
+    .. [1] docs/python.md, and docs/sweeps.md for the columns.
 
     Examples
     --------

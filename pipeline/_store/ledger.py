@@ -432,13 +432,13 @@ def repair_if_damaged(folder: Path, say: Callable[[str], None]) -> None:
 def _row(labels: Mapping[str, Any], kernel_names: list[str], cell: Sequence[Any]) -> dict[str, Any]:
     repeat, fold, key, selected, note, record = cell
     choice = parsing.selected(selected) if selected else {}
-    kernel_names = choice.get(choices.KERNEL_NAMES, kernel_names)
     parsing.check_weights(measures := parsing.record(record), len(kernel_names))
     row = {**measures, **labels, "repeat": repeat, "fold": fold, "key": key}
     if note:
         row["message"] = "; ".join(filter(None, (row.get("message"), note)))
     if selected:
         row |= choices.choice_columns(choice)
-    if row.get("kernel_weights") and kernel_names:
-        row["kernel_weights"] = dict(zip(kernel_names, row["kernel_weights"], strict=True))
+    if weights := row.get("kernel_weights"):
+        names = choice.get(choices.KERNEL_NAMES, kernel_names)
+        row["kernel_weights"] = dict(zip(names, weights, strict=True)) if len(names) == len(weights) else None
     return row

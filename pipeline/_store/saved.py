@@ -6,6 +6,7 @@ the record is committed, and is never changed. So a record always goes with the 
 
 import hashlib
 import os
+import shutil
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from pathlib import Path
@@ -57,6 +58,19 @@ def write(folder: Path, content: bytes) -> SavedFile:
 def write_all(folder: Path, contents: Mapping[str, bytes | None]) -> dict[str, Any]:
     """Write a solve's files, and return the record's ``FIELD``."""
     return {kind: None if content is None else astuple(write(folder, content)) for kind, content in contents.items()}
+
+
+def share(folder: Path, destination: Path) -> None:
+    """Give another folder all the files. They never change, so a hard link serves where the file system has those."""
+
+    def link_or_copy(source: str, target: str) -> None:
+        try:
+            os.link(source, target)
+        except OSError:
+            shutil.copyfile(source, target)
+
+    if (folder / FOLDER).is_dir():
+        shutil.copytree(folder / FOLDER, destination / FOLDER, copy_function=link_or_copy)
 
 
 def files_of(record: Mapping[str, Any]) -> dict[str, SavedFile]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-from marginbench._store import model
+from marginbench._store import model, saved
 from marginbench._store.files import numbered_folder
 from marginbench._store.ledger import Entry, Ledger
 
@@ -19,7 +19,7 @@ def upgrade_notice(ledger: Ledger, entries: Iterable[Entry]) -> str | None:
 
 
 def keep_superseded(folder: Path) -> Path:
-    """Copy the ledger and any model into ``superseded/N``, and return that folder. The caller must hold the lock.
+    """Copy the ledger, any model and saved files into ``superseded/N``, and return that folder. The caller must hold the lock.
 
     ``report`` and ``compare`` work on the copy, and change nothing that belongs to the original.
     """
@@ -28,4 +28,5 @@ def keep_superseded(folder: Path) -> Path:
         with closing(Ledger(draft)) as copy:
             copy.detach()
         model.copy(folder, draft)
+        saved.share(folder, draft)
     return kept

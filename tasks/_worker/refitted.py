@@ -66,6 +66,10 @@ class Refitted:
         scores = self.predictor.scores(self._examples(rows))[:, np.argsort(self.class_names)]
         return scores[:, 1] - scores[:, 0] if len(self.class_names) == 2 else scores
 
+    def get_raw_model(self) -> "Refitted":
+        """Called by MLflow's wrapper, which itself offers only ``predict``."""
+        return self
+
     def _examples(self, rows: Any) -> Examples:
         return Examples(features=self.encoder.transform(self.raw.transform(rows)), origins=self.encoder.origins)
 

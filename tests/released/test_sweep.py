@@ -8,6 +8,9 @@ from importlib.metadata import version
 import distributed
 import pandas as pd
 import pytest
+from sklearn.metrics import f1_score
+
+import marginbench
 
 TABLES = ("results.csv", "summary.csv", "exponents.csv", "other_exponents.csv")
 # The fold-solves, inner ones included, that each sweep file plans. error.yaml is apart: its one row is always due.
@@ -177,9 +180,32 @@ def test_report_remakes_the_tables_and_keeps_the_mlflow_runs_and_model(moved_cop
     runs = client.search_runs(experiments, run_view_type=mlflow.entities.ViewType.ALL)
     assert {run.info.run_id: run.info.run_name for run in runs} == released["runs"]
     assert {run.info.lifecycle_stage for run in runs} == {"active"}
+    summary = read_table(moved_copy / "sweep" / "summary.csv").set_index("configuration")["balanced_accuracy"].dropna()
+    gained = {run.data.tags.get("configuration"): run.data.metrics.get("balanced_accuracy") for run in runs}
+    assert {name: gained[name] for name in summary.index} == pytest.approx(summary.to_dict()) != {}
     (sweep_run,) = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
     assert sweep_run.data.tags["model_uri"] == f"models:/{released['model_id']}"
 
     (logged,) = client.search_logged_models(experiments)
     model = mlflow.pyfunc.load_model(logged.artifact_location)
     assert list(model.predict(pd.read_csv("new_plants.csv"))) == released["predictions"]
+    scores = model.get_raw_model().decision_function(pd.read_csv("new_plants.csv"))
+    assert list(model.get_raw_model().classes_[scores.argmax(axis=1)]) == released["predictions"]
+
+
+def test_the_measures_that_follow_from_confusion_counts_appear_without_a_solve(moved_copy, command):
+    rows = marginbench.load("sweep").results.dropna(subset="accuracy")
+    for row in rows.itertuples():
+        true, predicted, counts = zip(*row.confusion, strict=True)
+        assert row.f1_macro == pytest.approx(f1_score(true, predicted, sample_weight=counts, average="macro"))
+    assert rows["roc_auc"].isna().all()
+    assert rows["why_empty"].str.contains("roc_auc: it was solved before").all()
+    assert set(rows.dropna(subset="select")["selected_by"]) == {"accuracy"}
+    assert f"{len(marginbench.load('sweep').results) - 1} done, 1 failed, 0 left" in command("status", "sweep")
+
+
+def test_only_roc_auc_as_the_metric_makes_released_rows_due(moved_copy, at_released_revisions, command):
+    arguments = ("plan", "select.yaml", "formulations=[svc]")
+    assert "10 done, 0 to run" in command(*arguments)
+    assert re.search(r"(10 done, 0|9 done, 1|8 done, 2) to run", command(*arguments, "metric=f1_macro"))
+    assert "0 done, 10 to run" in command(*arguments, "metric=roc_auc")

@@ -40,7 +40,7 @@ def public_name(value):
     """The name under which marginbench exports the class of ``value``."""
     import marginbench
 
-    return next(name for name in marginbench.__all__ if isinstance(value, getattr(marginbench, name)))
+    return next(name for name in marginbench.__all__ if type(value) is getattr(marginbench, name))
 
 
 def use_estimator(estimator, path):

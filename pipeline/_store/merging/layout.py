@@ -103,5 +103,5 @@ def _clash(
         return Exclusion(ConflictKind.NAME, by_name[edited[0]], edited)
     if namesake is None:
         return None
-    example = ", such as inner_folds" if own.labels.get("select") else ""
+    example = ", such as inner_folds or the metric" if own.labels.get("select") else ""
     return Exclusion(ConflictKind.NAME, namesake, [f"a setting that no column shows{example}"])

@@ -20,6 +20,7 @@ from marginbench._store.merging.layout import arrange
 from marginbench._store.merging.reader import FolderReader, RunRow
 from marginbench._store.merging.records import merge_records
 from marginbench._store.merging.snapshot import snapshot
+from marginbench._store.progress import RunProgress, write_progress
 from marginbench._store.schema import FILE, dump
 from marginbench._store.superseded import keep_superseded
 from marginbench.tasks._common.errors import InputError
@@ -38,6 +39,8 @@ def merged(folders: Sequence[Path], into: Path, say: Callable[[str], None]) -> I
             _make_sound(into, say)
             with closing(Ledger(into)) as ledger, ledger.writing() as db:
                 findings, removed = _merge(FolderReader(into, db), sources)
+        if findings.added or findings.improved:
+            write_progress(into, RunProgress())  # what its latest run had left may now be answered
         if removed and (reason := model.reason_not_to_use(into, removed)):
             model.withdraw(into)
             findings.withdrawn = reason

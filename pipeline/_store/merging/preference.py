@@ -14,7 +14,7 @@ Measures = Mapping[str, Any]
 _ROUNDING = 1e-6  # relative; far above what another processor or BLAS changes, and below any default `tol`
 _SHARES = (measures.ACCURACY.name, measures.CERTIFIED_ACCURACY.name, measures.ATTACKED_ACCURACY.name)
 _LIMITS = {Status.TIMEOUT: measures.LIMIT_SECONDS.name, Status.OUT_OF_MEMORY: measures.LIMIT_MB.name}
-_ROC_AUC = "roc_auc"  # it needs the scores, so it cannot be filled in for a record that predates it
+_ROC_AUC = measures.ROC_AUC.name  # it needs the scores, so it cannot be filled in for a record that predates it
 _STATUS = measures.STATUS.name
 
 

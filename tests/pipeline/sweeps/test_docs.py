@@ -1,12 +1,14 @@
 """The manual's commands and examples run, and it names every key and column."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
 import pytest
 
 from marginbench._config.defaults import defaults
+from marginbench._outputs.html.build import write_report
 from marginbench._store.columns import COLUMNS
 from marginbench.tasks._common.catalog import catalog
 
@@ -28,11 +30,15 @@ def commands(page):
     ]
 
 
-def follow(page, lab, running):
-    """Save the page's files and run its commands. A shipped experiment takes minutes, so it is only planned."""
+def save_files(page, lab):
     for text in blocks(page, "python") + blocks(page, "yaml"):
         if name := re.match(r"# (\w+\.(py|yaml))\n", text):
             (lab.folder / name[1]).write_text(text)
+
+
+def follow(page, lab, running):
+    """Save the page's files and run its commands. A shipped experiment takes minutes, so it is only planned."""
+    save_files(page, lab)
     for command, *arguments in commands(page):
         if command == "ui":
             continue
@@ -47,7 +53,7 @@ def follow(page, lab, running):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if commands(p) and p.stem != "extending"], ids=lambda page: page.name
+    "page", [p for p in PAGES if commands(p) and p.stem not in ("extending", "guide")], ids=lambda page: page.name
 )
 def test_commands_run(page, lab, running):
     follow(page, lab, running)
@@ -60,6 +66,24 @@ def test_the_examples_of_extending_do_what_it_says(lab, running):
     objectives = rows["objective"].sum()
     assert objectives["mean_dual", "rbf"] == pytest.approx(objectives["mkl_newton", "rbf"], rel=1e-3)
     assert rows["accuracy"].mean()["centroids", ""] > 0.85
+    tuned = lab.table(output="sweeps/tuned")
+    assert tuned["formulation"].value_counts().to_dict() == {"tree": 6, "svc": 3, "reduced": 3}
+    assert tuned["selected"].iloc[-1].count(":") == 2
+
+
+def test_the_guide_leads_from_a_csv_file_to_a_table(lab, running, monkeypatch):
+    monkeypatch.setattr("marginbench._outputs.html.build.write_report", write_report)
+    save_files(page := ROOT / "docs/guide.md", lab)
+    for program, *arguments in map(shlex.split, "".join(blocks(page, "sh")).splitlines()):
+        if program == "python":
+            runpy.run_path(*arguments)
+        else:
+            here = [f"cluster.address='{running['address']}'", "tracking.enabled=false"] * (arguments[0] == "run")
+            assert lab(*arguments, *here).status == 0, arguments
+    table = (lab.folder / "table.tex").read_text()
+    assert len(re.findall(r"^[\w\\]+( & 0\.\d{3}){3} ", table, re.M)) == 5
+    assert "Is the difference real?" in (lab.folder / "sweeps/visits/report.html").read_text(encoding="utf-8")
+    assert all((lab.folder / "sweeps/visits/tables" / name).is_file() for name in ("accuracy.tex", "paired.tex"))
 
 
 def test_every_key_column_and_formulation_is_documented():

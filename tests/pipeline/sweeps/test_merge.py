@@ -341,8 +341,8 @@ def test_a_source_in_any_state_gives_its_committed_results_and_is_untouched(cond
         (lambda: Path("bad/ledger.sqlite").write_text("no ledger" * 99), "is damaged"),
         (lambda: execute("bad", "UPDATE results SET record = '{' WHERE id = 2"), "is damaged"),
         (
-            lambda: execute("bad", "UPDATE results SET record = json_set(record, '$.kernel_weights', json('[1]'))"),
-            "dam",
+            lambda: execute("bad", "UPDATE results SET record = json_set(record, '$.saved', json('[1]'))"),
+            "is damaged",
         ),
         (lambda: execute("bad", "PRAGMA user_version = 2"), "has format 2"),
     ],

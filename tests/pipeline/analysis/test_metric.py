@@ -1,0 +1,109 @@
+"""Tables, tests, ranks and ``compare`` go by the sweep's metric, and say what could mislead."""
+
+import io
+
+import pytest
+from rich.console import Console
+
+from marginbench._analysis.caveats import caveats, grid_edges
+from marginbench._analysis.comparisons import paired_comparisons, rank_comparisons, with_conditions
+from marginbench._analysis.summary import summarize
+from marginbench._outputs.compare import compare
+from marginbench._outputs.console import print_results
+from marginbench._outputs.html.build import write_report
+from marginbench.tasks._worker.records import METRICS
+
+# 90 and 10 test rows. The first is the more accurate, and the second is better by every other measure.
+MAJORITY, EVEN = [[0, 0, 90], [1, 0, 10]], [[0, 0, 75], [0, 1, 15], [1, 1, 10]]
+DATASETS = {name: {"class_counts": [900, 100]} for name in "ab"}
+
+
+def rows_of(confusions, **extra):
+    return [
+        {"dataset": dataset, "formulation": name, "fold": fold, "confusion": cells, "n_test": 100, "n_train": 900}
+        | {"accuracy": sum(n for true, said, n in cells if true == said) / 100, **extra.get(name, {})}
+        for dataset in DATASETS
+        for name, cells in confusions.items()
+        for fold in range(5)
+    ]
+
+
+def printed(show):
+    console = Console(file=io.StringIO(), width=200)
+    return show(console), console.file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("metric", "leader", "cell"),
+    [
+        ("accuracy", "majority", "90.0 (0.0)"),
+        ("balanced_accuracy", "even", "91.7"),
+        ("matthews_corrcoef", "even", "0.577"),
+    ],
+)
+def test_the_leader_ranks_and_table_follow_the_metric(results_of, metric, leader, cell):
+    results = results_of(rows_of({"majority": MAJORITY, "even": EVEN}), config={"metric": metric}, datasets=DATASETS)
+    summary = with_conditions(summarize(results))
+    assert {own.leader["method"] for own in paired_comparisons(summary, results.rows, results.metric)} == {leader}
+    (ranked,) = rank_comparisons(summary, results.metric)
+    assert ranked.methods[ranked.ranking.ranks.argmin()] == leader
+    _, text = printed(lambda console: print_results(results, console))
+    assert cell in text
+    assert ("50.0% for majority, the most accurate, and 91.7% for even" in text) == (metric == "accuracy")
+
+
+def test_the_reports_findings_follow_the_metric_and_name_a_method_without_it(results_of):
+    extra = {"majority": {"roc_auc": 0.6}, "even": {"roc_auc": 0.9}, "blind": {"why_empty": "roc_auc: no scores"}}
+    rows = rows_of({"majority": MAJORITY, "even": EVEN, "blind": EVEN}, **extra)
+    results = results_of(rows, config={"metric": "roc_auc"})
+    page = write_report(results).read_text(encoding="utf-8")
+    assert "On a, the highest mean ROC AUC is 0.900" in page
+    assert "significantly the best by ROC AUC in 2 of 2" in page
+    assert "ROC AUC is empty for blind, which is not ranked: no scores." in page
+    assert "blind" not in (results.folder / "tables/ranks.md").read_text()
+
+
+def test_a_fold_without_a_model_ranks_below_a_negative_correlation(results_of):
+    wrong = [[0, 1, 80], [0, 0, 10], [1, 0, 10]]
+    rows = rows_of({"wrong": wrong, "failing": EVEN}, failing={"status": "error", "confusion": None})
+    (ranked,) = rank_comparisons(with_conditions(summarize(results_of(rows))), METRICS["matthews_corrcoef"])
+    assert dict(zip(ranked.methods, ranked.ranking.ranks, strict=True)) == {"wrong": 1, "failing": 2}
+
+
+@pytest.mark.parametrize(
+    ("metric", "status", "change"), [("accuracy", 0, "85.0% -> 90.0%"), ("f1_macro", 1, "-> 47.4%")]
+)
+def test_compare_goes_by_the_metric(results_of, metric, status, change):
+    before, after = (results_of(rows_of({"own": cells}), config={"metric": metric}) for cells in (EVEN, MAJORITY))
+    returned, text = printed(lambda console: compare(before, after, console))
+    assert (returned, change in text) == (status, True)
+
+
+def test_a_choice_by_another_metric_is_named(results_of):
+    chosen = {"own": {"select": "c=1|2", "selected_by": "accuracy"}}
+    results = results_of(rows_of({"own": EVEN}, **chosen), config={"metric": "f1_macro"})
+    assert caveats(results, summarize(results)) == ["The settings of own were selected by accuracy, not by f1_macro."]
+
+
+@pytest.mark.parametrize(
+    ("family", "select", "chosen", "edge"),
+    [
+        ("mkl", "c=0.1|1|10", [10.0, 10.0, 1.0], "c=10, the largest"),
+        ("mkl", "c=1e-05|1|10", [1e-5] * 3, "c=1e-05, the smallest"),
+        ("mkl", "c=0.1|1|10", [1.0] * 3, None),
+        ("mkl", "c=0.1|1|10", [0.1, 10.0, 1.0, 10.0], None),
+        ("mkl", "c=1|10", [10.0, 10.0, 1.0], None),
+        ("mkl", "c=0.1|1|10", [10.0], None),
+        ("mkl", "norm=1|2|4", [1.0] * 3, None),
+        ("robust", "radius=0|0.1|0.3", [0.0] * 3, None),
+        ("robust", "kappa=scale|1|2", [2.0, None, 2.0], "kappa=2, the largest"),
+        ("classifier", "max_depth=3|10|null", [10] * 3, None),
+        ("classifier", "max_depth=10|3|null", [3] * 3, "max_depth=3, the smallest"),
+        ("classifier", "nu=0.1|0.5|1", [1] * 3, "nu=1, the largest"),
+        ("classifier", "solver=a|b", ["a"] * 3, None),
+    ],
+)
+def test_a_value_that_keeps_landing_on_the_edge_is_named(results_of, family, select, chosen, edge):
+    name = select.partition("=")[0]
+    rows = [{"family": family, "select": select, "selected": {name: own}, "fold": at} for at, own in enumerate(chosen)]
+    assert [edge in sentence for sentence in grid_edges(results_of(rows).rows)] == [True] * bool(edge)

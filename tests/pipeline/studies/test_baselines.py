@@ -1,0 +1,25 @@
+from marginbench._config.defaults import defaults
+from marginbench.tasks._common.catalog import catalog
+
+SMALL = ["experiment=baselines", "datasets=[iris,wine]"]
+
+
+def test_every_method_has_as_many_candidates_on_every_real_dataset(plan_of):
+    plan = plan_of("experiment=baselines")
+    assert set(plan.datasets) == set(catalog("datasets")) - {"synthetic"}
+    assert len(plan.configurations) == len(plan.datasets) * len(defaults("baselines")["formulations"])
+    assert {
+        (len({own.identity for own in each.methods}), each.labels["class_weight"]) for each in plan.configurations
+    } == {(12, "balanced")}
+
+
+def test_the_page_names_whoever_wins(results_of, page_of):
+    def outcome(row):
+        score = {"forest": 0.95, "robust_ipm": 0.6}.get(row["formulation"], 0.8)
+        return {"balanced_accuracy": score, "accuracy": 1 - score}
+
+    page, rows = page_of(results_of(SMALL, outcome))
+    assert (rows[0]["dataset"], rows[0]["forest"], rows[0]["robust_ipm"]) == ("iris", "95.0 (0.0)", "60.0 (0.0)")
+    assert "by balanced accuracy on 2 datasets, best first: forest 1.00," in page
+    assert "by accuracy on 2 datasets, best first: robust_ipm 1.00," in page
+    assert "ties included: forest in 2." in page
