@@ -19,9 +19,9 @@ def upgrade_notice(ledger: Ledger, entries: Iterable[Entry]) -> str | None:
 
 
 def keep_superseded(folder: Path) -> Path:
-    """Copy the ledger, any model and saved files into ``superseded/N``, and return that folder. The caller must hold the lock.
+    """Copy the ledger, any model and saved files into ``superseded/N``, and return that folder.
 
-    ``report`` and ``compare`` work on the copy, and change nothing that belongs to the original.
+    The caller must hold the lock. ``report`` and ``compare`` work on the copy, and change nothing of the original's.
     """
     with closing(Ledger(folder)) as ledger, numbered_folder(folder / "superseded") as (draft, kept):
         ledger.copy_to(draft)

@@ -100,9 +100,10 @@ def _table(compared: pd.DataFrame, metric: Measure[Any]) -> Table:
 
 def _protocol(results: Results, summary: pd.DataFrame) -> Iterator[str]:
     weights = listing(summary["class_weight"].fillna("none").unique())
+    chosen_by = listing(summary["selected_by"].dropna().unique()) or "nothing"
     yield (
         f"Nested cross-validation: {listing(summary['split'].unique())}, with {results.config['inner_folds']} inner "
-        f"folds that choose each method's settings by {listing(summary['selected_by'].dropna().unique()) or 'nothing'}. "
+        f"folds that choose each method's settings by {chosen_by}. "
         f"Class weights: {weights}. All methods get the same folds and the same scaled features."
     )
     sizes = (f"{text(name)} {results.datasets[name]['rows']:,}" for name in summary["dataset"].unique())

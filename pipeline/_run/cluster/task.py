@@ -21,6 +21,8 @@ from marginbench.tasks._worker.supervisor import Attempt, Limits, Workload
 
 # A batch hands back its unstarted solves after this long, which bounds the finished work that a kill can lose.
 BATCH_SECONDS = 0.5
+# It also does so once it holds this much of what `save` keeps, since the driver holds a whole reply in memory.
+_BATCH_FILE_BYTES = 2 * 10**6
 # By default solves may use this share of the memory. The rest is for the workers themselves.
 MEMORY_SHARE = 0.9
 # A child that began a solve holding this much more than when it was new may be to blame for a lack of memory.
@@ -86,16 +88,19 @@ def _host_lock(worker: Worker) -> Lock:
 
 
 def _run(batch: Batch, payloads: Mapping[str, bytes], memory: int, cancelled: Callable[[], bool]) -> list[Attempt]:
-    """Run the batch's jobs in turn, until its time is up or one fails."""
+    """Run the batch's jobs in turn, until its time is up, its reply is full or one fails."""
     work = Workload(jobs=batch.jobs, keys=batch.keys, data=payloads[batch.data], data_name=batch.data)
     attempts: list[Attempt] = []
     with POOL.child(batch.code, payloads) as child:
-        deadline = time.monotonic() + BATCH_SECONDS
+        deadline, file_bytes = time.monotonic() + BATCH_SECONDS, 0
         for index in range(len(batch.keys)):
             attempt = child.run(work, index, batch.limits.seconds, memory, cancelled)
             if attempt.answer.status is Status.OUT_OF_MEMORY and not child.alive and child.inherited > _INHERITED_BYTES:
                 break  # what earlier solves left may be the cause, so it is handed back, to run in a new child
             attempts.append(attempt)
+            file_bytes += sum(len(content or b"") for files in attempt.answer.files for content in files.values())
+            if file_bytes > _BATCH_FILE_BYTES:
+                break
             if time.monotonic() > deadline or attempt.answer.traceback or not child.alive:
                 break
     return attempts

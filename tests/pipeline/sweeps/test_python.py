@@ -177,8 +177,10 @@ def test_the_callers_logging_hydra_and_import_path_are_left_alone(lab, running):
     assert (sys.path, logging.getLogger("distributed").level) == (path, logging.INFO)
 
 
-def test_a_client_whose_workers_are_threads_works(lab):
-    with Client(processes=False, n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+def test_a_client_whose_workers_are_threads_works(lab, monkeypatch):
+    monkeypatch.setattr("distributed.comm.inproc.get_ip", lambda: "127.0.0.1")
+    loopback = dict.fromkeys(("dashboard_address", "worker_dashboard_address"), "127.0.0.1:0")
+    with Client(processes=False, n_workers=1, threads_per_worker=1, **loopback) as client:
         assert marginbench.run({**BASE, "formulations": "svc"}, client=client).summary["models"].tolist() == [2]
     with pytest.raises(InputError, match="client is closed"):
         marginbench.run(BASE, client=client)

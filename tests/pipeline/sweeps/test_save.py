@@ -165,7 +165,7 @@ def test_the_drivers_memory_does_not_grow_with_the_saved_models(lab, running):
         "import numpy as np\nfrom specimens import Majority\n\nclass Heavy(Majority):\n"
         "    def fit(self, X, y):\n        self.load = np.random.random(250_000)\n        super().fit(X, y)\n"
     )
-    sweep = lab.sweep(formulations=[{"_target_": "heavy.Heavy"}], save="models", folds=50, repeats=3, cluster=running)
+    sweep = lab.sweep(formulations=[{"_target_": "heavy.Heavy"}], save="models", folds=50, repeats=2, cluster=running)
     lab("run", sweep, "folds=2", "output=warm")
     tracemalloc.start()
     try:

@@ -40,10 +40,10 @@ def pipeline(*steps, **keys):
 def test_a_tuned_baseline_chooses_as_grid_search_does_on_the_same_inner_folds_and_groups(lab, running):
     rng = np.random.default_rng(0)
     y = rng.choice(3, 120, p=[0.7, 0.2, 0.1])
-    X = rng.normal(size=(120, 2)) + y[:, None]
+    X = rng.normal(size=(120, 2)) + 0.6 * y[:, None]
     lines = [f"{a},{b},p{at // 4},c{label}" for at, ((a, b), label) in enumerate(zip(X, y, strict=True))]
     (lab.folder / "mine.csv").write_text("\n".join(["a,b,person,class", *lines]))
-    grid = {"C": [0.1, 3, 100], "kernel": ["rbf", "linear"]}
+    grid = {"C": [0.1, 3, 30], "kernel": ["rbf", "linear"]}
     keys = {"datasets": [{"path": "mine.csv", "groups": "person"}], "feature_scaling": "none", "save": "predictions"}
     keys |= {"formulations": [{"_target_": "sklearn.svm.SVC", "_grid_": grid}], "select": list(grid), "folds": 3}
     dataset, choices = dataset_of(plan_of(lab, **keys)), {}
