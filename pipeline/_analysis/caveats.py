@@ -98,7 +98,7 @@ def grid_edges(rows: pd.DataFrame) -> Iterator[str]:
     for (formulation, name, end, value), places in found.items():
         yield (
             f"{text(formulation)} keeps choosing {name}={text(value)}, the {end} value in its grid, on "
-            f"{listing(places)}. A better one may lie beyond that edge."
+            f"{listing(places)}. A better one may lie beyond that edge, if the method takes any."
         )
 
 

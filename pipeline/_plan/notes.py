@@ -6,10 +6,12 @@ from typing import Any
 from marginbench._config.grids import Grid
 from marginbench._plan.configuration import Configuration
 from marginbench.tasks._data.imbalance import imbalance
-from marginbench.tasks._families._base.axes import FEATURE_SCALING
+from marginbench.tasks._families._base.axes import FEATURE_SCALING, NORM
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families.registry import AXES, label_blind_defaults, learns_kernel_weights
 from marginbench.tasks._worker.measures import ACCURACY
+
+_EVEN_NORM = 1000  # from this norm on the kernel weights are all but equal, so the plain mean is in the sweep
 
 
 def plan_notes(grids: Sequence[Grid], configurations: Sequence[Configuration]) -> Iterator[str]:
@@ -26,12 +28,10 @@ def plan_notes(grids: Sequence[Grid], configurations: Sequence[Configuration]) -
         yield f"select names {name}, but no formulation here has several values of it that differ in effect."
     yield from _label_aware_notes(configurations)
     yield from _repeated_problem_notes(configurations)
-    on_several = [
-        configuration.methods[0].formulation
-        for configuration in configurations
-        if configuration.shape.n_kernels > 1 and not configuration.timed
-    ]
-    if on_several and all(map(learns_kernel_weights, on_several)):
+    on_several = [own.methods[0] for own in configurations if own.shape.n_kernels > 1 and not own.timed]
+    if on_several and all(
+        learns_kernel_weights(own.formulation) and (own.get(NORM) or 1) < _EVEN_NORM for own in on_several
+    ):
         yield "Learned kernel weights often lose to the plain mean; add svc or qp_unfolded to formulations to see."
 
 

@@ -46,7 +46,7 @@ def sections(results: Results) -> Iterator[Section]:
         blocks=[_table(compared, metric), *(block for block in tests.blocks if block.name != "paired")],
     )
     if metric is not ACCURACY:
-        note = f"The same models. Their settings were chosen by {metric.title}, so each could score higher here."
+        note = f"The same models, which were tuned for {metric.title} and not for this."
         yield Section(
             title="Accuracy", findings=[note, *_ranks(compared, ACCURACY)], blocks=[_table(compared, ACCURACY)]
         )
@@ -107,7 +107,7 @@ def _protocol(results: Results, summary: pd.DataFrame) -> Iterator[str]:
         f"Class weights: {weights}. All methods get the same folds and the same scaled features."
     )
     sizes = (f"{text(name)} {results.datasets[name]['rows']:,}" for name in summary["dataset"].unique())
-    yield f"Rows: {', '.join(sizes)}. A sample is smaller than its dataset, so published scores on it can be higher."
+    yield f"Rows: {', '.join(sizes)}. Scores on a sample do not compare with published ones on all the rows."
 
 
 def _methods(compared: pd.DataFrame) -> Table:
@@ -119,8 +119,8 @@ def _methods(compared: pd.DataFrame) -> Table:
             {
                 "method": first["method"],
                 "what it is": _ROLES.get(first["formulation"], ""),
-                "candidates": str(math.prod(part.count("|") + 1 for part in grid.split())),
-                "grid": grid.replace("|", ", "),
+                "combinations": str(math.prod(part.count("|") + 1 for part in grid.split())),
+                "grid": "; ".join(grid.split()).replace("|", ", "),
                 "fit": cells.seconds((own["prepare_seconds"] + own["solve_seconds"]).mean()),
             }
         )
