@@ -10,6 +10,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 output: null
+keep_earlier: true
 
 datasets: null
 formulations: [robust_ipm, mkl_newton, svc]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -41,17 +41,17 @@ def caveats(results: Results, summary: pd.DataFrame) -> list[str]:
 
 
 def _empty_metric(scored: pd.DataFrame, metric: Measure[Any]) -> Iterator[str]:
-    lacking = scored.assign(wholly=scored[metric.name].isna()).dropna(subset="why_empty")
-    names = defaultdict(list)
-    for row in lacking[["formulation", "why_empty", "wholly"]].drop_duplicates().itertuples():
-        if reason := reason_in(row.why_empty, metric):
-            names[reason, row.wholly].append(row.formulation)
-    for (reason, wholly), own in names.items():
-        which = listing(dict.fromkeys(own))
-        where = (
-            f"for {which}, which is not ranked" if wholly else f"in some folds of {which}, whose mean leaves them out"
-        )
-        yield f"{cells.capitalised(metric.title)} is empty {where}: {text(reason)}."
+    reasons = scored["why_empty"].astype(object).map(lambda text: reason_in(text, metric), na_action="ignore")
+    if reasons.isna().all():
+        return
+    names, counts = varying(scored), scored["formulation"].value_counts()
+    for (reason, wholly), own in scored.groupby([reasons, scored[metric.name].isna()], sort=False):
+        which: list[str] = []
+        for formulation, rows in own.groupby("formulation", sort=False):
+            each = (f"{method(row, names)} on {row['dataset']}" for row in rows.to_dict("records"))
+            which += [str(formulation)] if len(rows) == counts[formulation] else each
+        where = "for {}, which is not ranked" if wholly else "in some folds of {}, whose mean leaves them out"
+        yield f"{cells.capitalised(metric.title)} is empty {where.format(listing(which))}: {text(reason)}."
 
 
 def _chosen_by_another_metric(scored: pd.DataFrame, metric: Measure[Any]) -> Iterator[str]:
@@ -82,19 +82,21 @@ def _other_leader(own: pd.DataFrame) -> str:
 
 def grid_edges(rows: pd.DataFrame) -> Iterator[str]:
     """Name each value at an end of its candidates that ``select`` keeps choosing, since a better one may lie beyond."""
-    chosen = rows.loc[rows["selected"].map(bool, na_action="ignore").fillna(False).astype(bool)]
+    has_choice = rows["selected"].map(bool, na_action="ignore").fillna(False).astype(bool)
+    chosen = rows.loc[has_choice, ["dataset", "formulation", "family", "select", "selected"]]
     found = defaultdict(list)
-    for own in groups(
-        chosen[["dataset", "formulation", "family", "select", "selected"]], ["dataset", "formulation", "select"]
-    ):
-        first, choices = own.iloc[0], own["selected"].tolist()
-        for name in dict.fromkeys(name for choice in choices for name in choice):
-            values = [choice[name] for choice in choices if name in choice]
-            if edge := _edge(name, values, first):
-                end, value, count = edge
-                found[first["formulation"], name, end, value].append(
-                    f"{text(first['dataset'])} ({count} of {len(values)} folds)"
-                )
+    for alike in groups(chosen, ["dataset", "formulation"]):
+        grids = alike["select"].unique()
+        for own in groups(alike, ["select"]):
+            first, choices = own.iloc[0], own["selected"].tolist()
+            for name in dict.fromkeys(name for choice in choices for name in choice):
+                values = [choice[name] for choice in choices if name in choice]
+                candidates = _candidates(name, first["select"])
+                widened = any(candidates < _candidates(name, grid) for grid in grids)  # a later run has seen to it
+                if not widened and (edge := _edge(name, values, candidates, first["family"])):
+                    end, value, count = edge
+                    place = f"{text(first['dataset'])} ({count} of {len(values)} folds)"
+                    found[first["formulation"], name, end, value].append(place)
     for (formulation, name, end, value), places in found.items():
         yield (
             f"{text(formulation)} keeps choosing {name}={text(value)}, the {end} value in its grid, on "
@@ -102,10 +104,14 @@ def grid_edges(rows: pd.DataFrame) -> Iterator[str]:
         )
 
 
-def _edge(name: str, values: Sequence[Any], labels: Mapping[str, Any]) -> tuple[str, float, int] | None:
+def _candidates(name: str, select: str | None) -> set[str]:
+    """The name's values, as the label ``select`` spells them."""
+    listed = re.search(rf"(?:^| ){re.escape(name)}=(\S+)", select or "")
+    return set(listed[1].split("|")) if listed else set()
+
+
+def _edge(name: str, values: Sequence[Any], candidates: set[str], family_name: str) -> tuple[str, float, int] | None:
     """The end of the grid that most folds chose, its value, and how many did. Of two candidates, all must agree."""
-    listed = re.search(rf"(?:^| ){re.escape(name)}=(\S+)", labels["select"] or "")
-    candidates = listed[1].split("|") if listed else []
     numbers = [float(word) for word in candidates if re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", word)]
     counts = Counter(float(f"{value:.12g}") for value in values if type(value) in (int, float))
     if len(numbers) < 2 or not counts:
@@ -113,7 +119,7 @@ def _edge(name: str, values: Sequence[Any], labels: Mapping[str, Any]) -> tuple[
     ((value, count),) = counts.most_common(1)
     if count < max(2, len(values) // 2 + 1 if len(candidates) > 2 else len(values)):
         return None
-    family = FAMILIES.get(labels["family"])
+    family = FAMILIES.get(family_name)
     axis = AXES[name] if family and name in (own.name for own in (*family.axes, *family.optional_axes)) else None
     for end, edge, outwards in (("smallest", min(numbers), -np.inf), ("largest", max(numbers), np.inf)):
         if not np.isclose(value, edge, rtol=1e-9, atol=0):

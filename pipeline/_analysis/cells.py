@@ -11,7 +11,7 @@ from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families.registry import label_blind_defaults
 from marginbench.tasks._worker.measures import ACCURACY
 
-PARTIAL = "[7/10] marks a mean over only the 7 of 10 folds that gave a model."
+PARTIAL = "[7/10] marks a mean over only 7 of the 10 folds."
 INACCURATE = "~ marks a mean with solves that missed the tolerance."
 BOUND = "! marks a bound that no model can claim, since its rule for ties looks at the true label."
 UNLIKE = "^ marks a mean of times that were not all taken like the latest; timing_note in summary.csv says how."

@@ -35,7 +35,7 @@ _NEAR_MEMORY_LIMIT = 1.1  # memory varies far less between runs than time does
 _SEVERITY = {"solved": 0, "uncertified": 1, "inaccurate": 2, "infeasible": 3, **dict.fromkeys(FAILURES, 4)}
 _TIMES = {"solve_seconds": "solve time", "build_seconds": "build time"}
 _LIMITS = ("wall_seconds", "limit_seconds", "peak_mb", "limit_mb")
-_PAIRED = ("status", "has_model", "score", *_TIMES, *_LIMITS, "n_test", "n_train", "clock_tick", *SETUP)
+_PAIRED = ("status", "has_model", "score", "steps", *_TIMES, *_LIMITS, "n_test", "n_train", "clock_tick", *SETUP)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +94,10 @@ def match_configurations(before: Results, after: Results) -> pd.DataFrame:
 def pair_rows(before: Results, after: Results, matched: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
     """A row for each fold-solve that both recorded, with the metric as ``score``. The earlier's end in ``_before``."""
     columns = ["configuration", "repeat", "fold", *_PAIRED]
-    earlier, later = (own.rows.assign(score=own.rows[metric.name])[columns] for own in (before, after))
+    earlier, later = (
+        own.rows.assign(score=own.rows[metric.name], steps=own.rows[metric.steps].astype(float))[columns]
+        for own in (before, after)
+    )
     earlier = earlier.rename(columns={name: f"{name}_before" for name in ("configuration", *_PAIRED)})
     pairs = matched.assign(series=series_ids(matched)).merge(earlier, on="configuration_before")
     return pairs.merge(later, on=["configuration", "repeat", "fold"])
@@ -260,7 +263,7 @@ def _score_change(pairs: pd.DataFrame, subject: str, metric: Measure[Any]) -> Ch
     # Configurations share their folds, so each fold is one observation however many of them there are.
     folds = pairs.groupby(["repeat", "fold"])[["score_before", "score"]].mean()
     test_ratio = (pairs["n_test"] / pairs["n_train"]).astype(float).mean()
-    change = corrected_mean(folds["score"] - folds["score_before"], test_ratio, pairs["n_test"].mean())
+    change = corrected_mean(folds["score"] - folds["score_before"], test_ratio, pairs["steps"].mean())
     return Change(
         kind=metric.name,
         subject=subject,

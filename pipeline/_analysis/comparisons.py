@@ -107,7 +107,7 @@ def paired_comparisons(
             _, first, second = np.intersect1d(fold_numbers[ours], fold_numbers[theirs], return_indices=True)
             differences.append(scores[theirs[second]] - scores[ours[first]])
         test_ratio = leader["n_test"] / leader["n_train"]
-        estimates = [corrected_mean(values, test_ratio, leader["n_test"]) for values in differences]
+        estimates = [corrected_mean(values, test_ratio, leader[metric.steps]) for values in differences]
         # The data chose the leader, so Holm's correction counts every pair of methods, not only the leader's.
         p_values = holm(
             [estimate.p_value() for estimate in estimates], unseen=len(other_rows) * (len(other_rows) - 1) // 2

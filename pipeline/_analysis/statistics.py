@@ -53,7 +53,7 @@ class Ranking:
 def corrected_error(std: Any, count: Any, test_ratio: Any, test_rows: Any = np.inf) -> Any:
     """Nadeau and Bengio's standard error of a mean over folds whose training rows overlap.
 
-    ``test_ratio`` is the number of test rows over the number of training rows. An accuracy moves in steps of
+    ``test_ratio`` is the number of test rows over the number of training rows. A score moves in steps of
     1 / ``test_rows``, so a few folds often agree exactly by chance. That must not give an error of zero, so ``std``
     is raised to the standard deviation of rounding to such a step, which is the step over sqrt(12).
     """

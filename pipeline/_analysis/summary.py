@@ -48,6 +48,17 @@ def summarize(results: Results) -> pd.DataFrame:
     return summary.reset_index()
 
 
+def summarize_for_metric(results: Results) -> pd.DataFrame:
+    """The summary to show and rank. A fold that lacks the metric counts as missing, unless all its others do too."""
+    summary, metric = summarize(results), results.metric
+    scored = summary["configuration"].map(results.rows.groupby("configuration")[metric.name].count()).fillna(0)
+    short = scored.between(1, summary["models"] - 1)
+    summary.loc[short, "models"] = scored[short].astype(int)
+    summary.loc[short, "complete"] = False
+    summary.loc[short, "note"] = [f"only {count} folds have {metric.title}" for count in summary.loc[short, "models"]]
+    return summary
+
+
 def outdated_warnings(results: Results) -> Iterator[str]:
     """A sentence on the results that an upgrade has put out of date, if the tables hold any."""
     rows = results.rows
@@ -80,7 +91,7 @@ def _aggregates(models: pd.DataFrame) -> pd.DataFrame:
         columns[name] = (means if measure.aggregate is Aggregate.MEAN else largest)[name]
         if measure.title:
             columns[f"{name}_std"] = folds[name].std()
-            margin = corrected_margin(folds[name].std(), folds[name].count(), test_ratio, means["n_test"])
+            margin = corrected_margin(folds[name].std(), folds[name].count(), test_ratio, means[measure.steps])
             columns[f"{name}_low"] = np.clip(means[name] - margin, measure.least, 1)
             columns[f"{name}_high"] = np.clip(means[name] + margin, measure.least, 1)
     return pd.DataFrame({name: columns[name] for name in in_order(columns, SUMMARY_MEASURES)})

@@ -2,7 +2,9 @@
 
 import inspect
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,10 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from marginbench._config.hydra_calls import explaining_errors
 from marginbench._plan.live_objects import name_for
+from marginbench.tasks._common.catalog import UNIMPORTABLE
 from marginbench.tasks._common.errors import InputError
+
+_IS_DATASET = re.compile(r"config\.datasets(\.\d+)*")
 
 
 def config_of(config: object) -> Path | dict[str, Any] | None:
@@ -32,6 +37,8 @@ def _plain(value: Any, place: str) -> Any:
         with explaining_errors():
             value = OmegaConf.to_container(value, resolve=True)
     if isinstance(value, np.ndarray | np.generic):
+        if value.ndim > 1 and _IS_DATASET.fullmatch(place):
+            raise _not_plain(value, place)
         value = value.tolist()
     if isinstance(value, Mapping):
         return {
@@ -46,11 +53,29 @@ def _plain(value: Any, place: str) -> Any:
         return _plain(value.value if isinstance(value, Enum) else os.fspath(value), place)
     if value is None or type(value) in (bool, int, float, str):
         return value
-    kind = value if inspect.isclass(value) or inspect.isroutine(value) else type(value)
-    raise InputError(
-        f"{place} must be text, a number, a list or a dict, not {kind.__name__}. Give a classifier, or a function that "
-        'returns a dataset, as in {"name": "mine", "_target_": MyClassifier, "an_argument": 1}'
+    raise _not_plain(value, place)
+
+
+def _not_plain(value: Any, place: str) -> InputError:
+    what = (
+        f"{value.__name__} itself"
+        if inspect.isclass(value) or inspect.isroutine(value)
+        else f"a {type(value).__name__}"
     )
+    if _IS_DATASET.fullmatch(place):
+        remedy = 'Give data by a function that returns (X, y), as in {"name": "mine", "_target_": lambda: (X, y)}'
+    else:
+        remedy = 'Write an object as {"_target_": ItsClass, "an_argument": 1}, or as {"_target_": lambda: the_object}'
+    return InputError(f"{place} is {what}, and a config holds only text, numbers, lists and dicts. {remedy}")
+
+
+@contextmanager
+def forgetting_targets() -> Iterator[None]:
+    """Afterwards, drop the names that ``config_of`` gave to classes and functions."""
+    try:
+        yield
+    finally:
+        UNIMPORTABLE.clear()
 
 
 def overrides_of(overrides: object) -> list[str]:

@@ -63,9 +63,10 @@ def run(
     from marginbench._api.surroundings import left_as_found
     from marginbench._config.compose import compose_in_python
 
-    with _as_our_error(), left_as_found():
+    with _as_our_error(), arguments.forgetting_targets():
         sweep = compose_in_python(arguments.config_of(config), arguments.overrides_of(overrides))
-        ((folder, _),) = run_sweeps([sweep], arguments.client_of(client))
+        with left_as_found(sweep.data["relative_to"].values()):
+            ((folder, _),) = run_sweeps([sweep], arguments.client_of(client))
     return load(folder)
 
 

@@ -57,12 +57,14 @@ def _run(plan: Plan, cluster: Cluster, terminal: Terminal) -> Tally:
 
 
 def _register(plan: Plan, ledger: Ledger, terminal: Terminal) -> None:
-    config = plan.settings.recorded_config()
+    config, keep_earlier = plan.settings.recorded_config(), plan.settings.keep_earlier
     entries = [configuration.entry() for configuration in plan.configurations]
-    if notice := upgrade_notice(ledger, entries):
+    if notice := upgrade_notice(ledger, entries, keep_earlier):
         kept = shlex.quote(str(keep_superseded(plan.settings.output)))
         terminal.say(f"{notice} To see them as they were: marginbench report {kept}")
-    replaced = ledger.plan(entries, config=config, environment=environment(), datasets=plan.datasets)
+    replaced = ledger.plan(
+        entries, config=config, environment=environment(), datasets=plan.datasets, keep_earlier=keep_earlier
+    )
     if reason := model.reason_not_to_use(plan.settings.output, replaced):
         model.withdraw(plan.settings.output)
         terminal.say(f"The folder's {model.PICKLE} is withdrawn: {reason}. refit=true makes a new one.")
@@ -92,7 +94,9 @@ def _conclude(plan: Plan, tally: Tally, results: Results, terminal: Terminal) ->
     if tally.unchosen:
         terminal.say(f"In {tally.unchosen:,} folds select had nothing to choose by; `message` in results.csv says why.")
     if earlier := len(results.rows) - sum(len(configuration.folds) for configuration in plan.configurations):
-        terminal.say(f"The tables also hold {earlier:,} fold-solves of earlier runs; a new `output` leaves them out.")
+        terminal.say(
+            f"The tables also hold {earlier:,} fold-solves of earlier runs; keep_earlier=false leaves them out."
+        )
     tables = [name for name in ("results.csv", "summary.csv", "exponents.csv") if (folder / name).exists()]
     terminal.say(f"Results are in {folder}: {', '.join(tables)}")
 

@@ -46,7 +46,9 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
     if (folder / FILE).is_file():
         measured = measured or folder
         with closing(Ledger(folder)) as ledger:
-            if notice := upgrade_notice(ledger, map(Configuration.entry, plan.configurations)):
+            if notice := upgrade_notice(
+                ledger, map(Configuration.entry, plan.configurations), plan.settings.keep_earlier
+            ):
                 terminal.say(notice)
             outcomes = kept_outcomes(ledger.latest(), plan.settings, lambda: expected_memory(plan.settings.cluster))
     table = _count(plan.configurations, outcomes)

@@ -35,6 +35,7 @@ class Settings:
 
     config: Mapping[str, Any]
     output: Path
+    keep_earlier: bool
     grids: tuple[Grid, ...]
     code_folders: tuple[Path, ...]
     metric: Measure[Any]
@@ -71,6 +72,7 @@ def parse_settings(sweep: Composed) -> Settings:
     return Settings(
         config={**data, "output": str(output)},
         output=output,
+        keep_earlier=flag("keep_earlier", data["keep_earlier"]),
         grids=tuple(grids),
         code_folders=tuple(dict.fromkeys(map(Path, data["relative_to"].values()))),
         metric=parse_metric(data["metric"]),

@@ -15,7 +15,7 @@ from marginbench._analysis.caveats import caveats
 from marginbench._analysis.exponents import fit_exponents, series_names
 from marginbench._analysis.labels import DATA_LABELS, group_numbers, groups, method, settings, text, varying
 from marginbench._analysis.setups import timing_warnings
-from marginbench._analysis.summary import outdated_warnings, summarize
+from marginbench._analysis.summary import outdated_warnings, summarize_for_metric
 from marginbench._store.results import Results
 from marginbench.tasks._families._base.measure import Measure
 
@@ -25,7 +25,7 @@ _MOST_LABEL_COLUMNS = 5
 
 
 def print_results(results: Results, console: Console) -> None:
-    summary = summarize(results)
+    summary = summarize_for_metric(results)
     summary = summary[summary["axis"].isna()]
     if len(summary):
         _print_scores(summary, results.metric, console)

@@ -129,9 +129,8 @@ class Configuration:
 
 
 def configurations_of(grid: Grid, source: Source, code: UserCode, settings: Settings) -> Iterator[Configuration]:
-    # A wider `_grid_` must not look like an edit, so the entry itself is known by its other arguments and its code.
-    whole = code.with_revision(grid.formulation)
-    formulation = replace(whole, arguments=with_values(whole.arguments, {}))
+    # A wider `_grid_` must not look like an edit, so the entry itself is known by its other arguments and their code.
+    formulation = code.with_revision(replace(grid.formulation, arguments=with_values(grid.formulation.arguments, {})))
     variants = {arguments_label(values): code.with_revision(own) for values, own in variants_of(grid)}
     for points in expansion.kernel_choices(grid):
         bare = []
@@ -139,7 +138,7 @@ def configurations_of(grid: Grid, source: Source, code: UserCode, settings: Sett
             kernels = point.kernels and source.bound[point.kernels]
             kernel_code = code.revision(kernels.targets) if kernels else ""
             bare.append(SweepMethod(formulation=formulation, kernels=kernels, kernel_code=kernel_code, settings={}))
-        yield from _configurations_at(grid, points[0], source, bare, variants, settings)
+        yield from _configurations_at(grid, points[0], source, bare, variants, settings, code.of_values(grid.arguments))
 
 
 def _configurations_at(
@@ -149,10 +148,11 @@ def _configurations_at(
     bare: Sequence[SweepMethod],
     variants: Variants,
     settings: Settings,
+    grid_code: dict[str, str],
 ) -> Iterator[Configuration]:
     """The configurations at one size. ``bare`` has their method without settings, for each kernel that they may use."""
     common, shape = _common_labels(grid, point, chooses_kernel=len(bare) > 1), _shape(grid, point, source, bare)
-    entries, folds = _entries(grid, point, source, bare), _folds(grid.repeats, expansion.fold_count(grid))
+    entries, folds = _entries(grid, point, source, bare) | grid_code, _folds(grid.repeats, expansion.fold_count(grid))
     for fold_values in expansion.combinations(expansion.fold_axes(grid)):
         protocol = _protocol(grid, point, source, fold_values)
         for candidates in candidates_on_fold(grid, bare, variants, fold_values):

@@ -20,6 +20,7 @@ import cloudpickle
 
 from marginbench.tasks._common.catalog import UNIMPORTABLE
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._worker.shipped_code import pickled_by_value
 
 # What Python adds to a class by itself, some of it only once the class has been used.
 _BOOKKEEPING = {
@@ -68,7 +69,7 @@ def packed(target: str, value: Any) -> tuple[bytes, str, set[str]]:
     """The object's pickle, the hash of its code, and the modules and importable objects that it refers to."""
     fingerprint = _Fingerprint()
     try:
-        pickled = cloudpickle.dumps(value)
+        pickled = pickled_by_value(value)
         return pickled, fingerprint.of(value), fingerprint.imported
     except Exception as error:  # pickling runs the user's code
         raise InputError(
@@ -108,7 +109,11 @@ class _Fingerprint:
             yield from (value.__name__, value.__bases__)
             yield from sorted(item for item in vars(value).items() if item[0] not in _BOOKKEEPING)
         elif isinstance(value, FunctionType):
-            yield from (value.__code__, value.__defaults__, value.__kwdefaults__, _variables(value))
+            yield from (value.__code__, value.__defaults__, value.__kwdefaults__, _variables(value), vars(value))
+        elif type(value).__module__.startswith("numba.") and hasattr(value, "__wrapped__"):
+            # A compiled function's pickle has an id that is new in every process.
+            self.imported.add("numba")
+            yield from (value.__wrapped__, getattr(value, "targetoptions", None))
         elif isinstance(value, CodeType):
             self.imported |= {own.argval for own in dis.get_instructions(value) if own.opname == "IMPORT_NAME"}
             yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)

@@ -48,6 +48,8 @@ def make_plans(sweeps: Sequence[Settings]) -> list[Plan]:
     by_id: dict[tuple[Path, str], Configuration] = {}
     for plan in plans if len(plans) > 1 else ():
         folder = plan.settings.output
+        if not plan.settings.keep_earlier and sum(other.settings.output == folder for other in plans) > 1:
+            raise InputError(f"with keep_earlier=false, each job would take the others out of {folder}; {remedy}")
         for own in plan.configurations:
             for name, content in own.entries.items():
                 if meanings.setdefault((folder, name), content) != content:

@@ -45,6 +45,10 @@ class UserCode:
         hashes = [self.hashes[target] for target in targets]
         return digest(hashes) if hashes else ""
 
+    def of_values(self, values: Mapping[str, Sequence[Any]]) -> dict[str, str]:
+        """The hash of each target among the values of a ``_grid_``, as the ledger's ``entries`` hold it."""
+        return {f"code {target}": self.hashes[target] for target in _targets(list(values.values()))}
+
     def with_revision(self, formulation: Formulation) -> Formulation:
         """A user's formulation with the hash of its source as its revision. One of ours declares its own."""
         if formulation.shipped:

@@ -194,12 +194,13 @@ class Ledger:
         config: Mapping[str, Any],
         environment: Mapping[str, Any],
         datasets: Mapping[str, Mapping[str, Any]],
+        keep_earlier: bool = True,
     ) -> list[str]:
         """Add a run's configurations to the sweep. Take out those that they replace, and return their ids."""
         with self._transaction(write=True) as db:
             run = self._add_run(config, environment)
             db.executemany("REPLACE INTO datasets VALUES (?, ?)", [(name, dump(d)) for name, d in datasets.items()])
-            replaced = self._replaced(entries)
+            replaced = self._replaced(entries, keep_earlier)
             db.executemany("DELETE FROM cells WHERE configuration = ?", [(id_,) for id_ in replaced])
             # If an earlier run had more repeats, keep those that it finished and drop the rest.
             db.executemany(
@@ -232,8 +233,11 @@ class Ledger:
         described = (dump(config), yaml.safe_dump(dict(config), sort_keys=False), dump(environment))
         return self._db.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?)", described).lastrowid
 
-    def _replaced(self, entries: Sequence[Entry]) -> list[str]:
-        """The stored configurations that were edited or renamed, or whose code these run in a new revision."""
+    def _replaced(self, entries: Sequence[Entry], keep_earlier: bool) -> list[str]:
+        """The stored configurations that were edited or renamed, or whose code these run in a new revision.
+
+        Without ``keep_earlier``, also all others that are not among the entries.
+        """
         content_by_id = {entry.id: entry.content for entry in entries}
         contents, superseded = set(content_by_id.values()), {entry.supersedes for entry in entries}
         parts = {name: content for entry in entries for name, content in entry.entries.items()}
@@ -243,6 +247,8 @@ class Ledger:
         for id_, content, stored in self._db.execute("SELECT id, content, entries FROM configurations"):
             if id_ in content_by_id:
                 stale = content_by_id[id_] != content
+            elif not keep_earlier:
+                stale = True
             else:
                 edited = any(parts.get(name, old) != old for name, old in json.loads(stored).items())
                 stale = edited or content in contents or id_ in superseded or bool(used & earlier.get(id_, set()))
@@ -259,12 +265,12 @@ class Ledger:
         )
         return {row[0]: revised[row[1]] & parts_used(parsing.configuration(row)[0]) for row in stored}
 
-    def replaced_after_upgrade(self, entries: Iterable[Entry]) -> tuple[int, set[str]]:
+    def replaced_after_upgrade(self, entries: Iterable[Entry], keep_earlier: bool) -> tuple[int, set[str]]:
         """How many results from before an upgrade ``plan`` would take out, and the revised parts that they rest on."""
         self._check_tables()
         with self._transaction() as db:
             earlier = self._before_upgrade()
-            replaced = earlier.keys() & self._replaced(list(entries)) if earlier else set()
+            replaced = earlier.keys() & self._replaced(list(entries), keep_earlier) if earlier else set()
             (count,) = db.execute(
                 f"""SELECT count(*) FROM cells
                 WHERE configuration IN (SELECT value FROM json_each(?)) AND NOT {UNANSWERED}""",

@@ -9,9 +9,9 @@ from marginbench._store.files import numbered_folder
 from marginbench._store.ledger import Entry, Ledger
 
 
-def upgrade_notice(ledger: Ledger, entries: Iterable[Entry]) -> str | None:
+def upgrade_notice(ledger: Ledger, entries: Iterable[Entry], keep_earlier: bool = True) -> str | None:
     """What to say of the results from before an upgrade that these entries replace, if there are any."""
-    count, revised = ledger.replaced_after_upgrade(entries)
+    count, revised = ledger.replaced_after_upgrade(entries, keep_earlier)
     if not count:
         return None
     cause = f", since our code for them was revised ({', '.join(sorted(revised))})" if revised else ""

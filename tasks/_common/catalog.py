@@ -27,5 +27,6 @@ def locate(target: str) -> Any:
     try:
         return UNIMPORTABLE[target]() if target in UNIMPORTABLE else pkgutil.resolve_name(target)
     except (Exception, SystemExit) as error:  # importing a user's module runs it, so anything can be raised
-        where = ". Only the script or notebook that defines it can run it" if target.startswith("__main__") else ""
+        elsewhere = target.startswith("__main__") and target not in UNIMPORTABLE
+        where = ". Only the script or notebook that defines it can run it" if elsewhere else ""
         raise InputError(f"cannot import _target_ {target!r}: {type(error).__name__}: {error}{where}") from error

@@ -59,6 +59,11 @@ class Confusion:
         variances = (total**2 - true @ true) * (total**2 - predicted @ predicted)
         return (correct.sum() * total - true @ predicted) / np.sqrt(variances) if variances else 0.0
 
+    def n_test_balanced(self) -> int:
+        """The examples that there would be if every class had as few as the smallest."""
+        true = self._totals[1]
+        return int(np.count_nonzero(true) * true[true > 0].min())
+
     @cached_property
     def _totals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each class: its examples that were predicted correctly, all its examples, and all its predictions."""

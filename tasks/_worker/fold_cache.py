@@ -5,11 +5,12 @@ a solve is charged for never holds another fold's kernels.
 """
 
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Generic, TypeVar
 
 import numpy as np
 
+from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Ints
 from marginbench.tasks._data.dataset import Dataset
@@ -29,6 +30,7 @@ from marginbench.tasks._families._base.axes import (
 from marginbench.tasks._families._base.sample_weights import example_weights
 from marginbench.tasks._families._base.steps import Evaluation, HeldOutSet, TrainingSet
 from marginbench.tasks._kernels.fitted import FittedKernels
+from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._worker.job import DataPayload, Job, Protocol
 from marginbench.tasks._worker.keys import added_values, digest
 from marginbench.tasks._worker.predictions import Predictions
@@ -62,6 +64,7 @@ class FoldData:
             predicted=self.classes[evaluation.predicted],
             scores=scores,
             no_scores=evaluation.no_scores if scores is None else None,
+            positive=names.index(max(names)) if len(names := self.dataset.class_names) == 2 else None,
         )
 
 
@@ -110,7 +113,9 @@ class FoldCache:
         fitted = None
         if (kernels := method.kernels) is not None:
             examples = prepared.clean_train if method.get(COMPONENTS_FROM) == "clean" else prepared.train
-            fitted = self._kernels.get(_kernels_identity(job), lambda: FittedKernels(kernels, examples))
+            fitted = self._kernels.get(
+                _kernels_identity(job), lambda: FittedKernels(_with_functions(kernels), examples)
+            )
         training = TrainingSet(
             examples=prepared.train,
             labels=labels,
@@ -134,6 +139,14 @@ class FoldCache:
             self._prepared.drop()
         if not same_fold or (job.method.kernels is not None and not self._kernels.holds(_kernels_identity(job))):
             self._kernels.drop()
+
+
+def _with_functions(kernels: KernelSet) -> KernelSet:
+    """With a user's functions in place of their names, so that a pickled model cannot find others by those names."""
+    members = (
+        replace(own, target=locate(own.target)) if isinstance(own.target, str) else own for own in kernels.members
+    )
+    return replace(kernels, members=tuple(members))
 
 
 def _fold_identity(job: Job) -> object:

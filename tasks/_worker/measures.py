@@ -5,6 +5,7 @@ these declarations. A family may declare further measures in its own folder.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -74,11 +75,16 @@ TRACEBACK = Measure(name="traceback", type=str, of=Answer)
 # Scores on the test examples.
 CONFUSION = Measure(name="confusion", type=list, of=Confusion, compute=lambda confusion: confusion.cells)
 ACCURACY = _metric("accuracy", "accuracy", Confusion, Confusion.accuracy, heading="accuracy")
-BALANCED_ACCURACY = _metric(
+# One example of the smallest class moves a mean over classes by about one over this.
+N_TEST_BALANCED = Measure(
+    name="n_test_balanced", type=int, of=Confusion, compute=Confusion.n_test_balanced, aggregate=MEAN, logged=False
+)
+_by_class = partial(_metric, steps=N_TEST_BALANCED.name)
+BALANCED_ACCURACY = _by_class(
     "balanced_accuracy", "balanced accuracy", Confusion, Confusion.balanced_accuracy, heading="balanced"
 )
-F1_MACRO = _metric("f1_macro", "macro F1", Confusion, Confusion.f1_macro, heading="macro F1")
-MATTHEWS_CORRCOEF = _metric(
+F1_MACRO = _by_class("f1_macro", "macro F1", Confusion, Confusion.f1_macro, heading="macro F1")
+MATTHEWS_CORRCOEF = _by_class(
     "matthews_corrcoef",
     "Matthews correlation",
     Confusion,
@@ -87,7 +93,7 @@ MATTHEWS_CORRCOEF = _metric(
     percent=False,
     heading="MCC",
 )
-ROC_AUC = _metric(
+ROC_AUC = _by_class(
     "roc_auc",
     "ROC AUC",
     Predictions,

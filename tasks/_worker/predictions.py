@@ -21,6 +21,7 @@ class Predictions:
         rows: Each test row's position in the dataset.
         scores: Shape (rows, classes), with NaN for a class that the training part lacks. None if the model has none.
         no_scores: Why it has none.
+        positive: In a dataset of two classes, the one whose scores alone give the area under the ROC curve.
     """
 
     rows: Ints
@@ -28,13 +29,15 @@ class Predictions:
     predicted: Ints
     scores: Floats | None = None
     no_scores: str | None = None
+    positive: int | None = None
 
     def roc_auc(self) -> float | None:
         """The mean area under the ROC curve of each class that has test rows, against the rest."""
         present = np.unique(self.true)
         if self.scores is None or len(present) < 2:
             return None
-        return float(np.mean([_area(self.scores[:, own], self.true == own) for own in present]))
+        classes = present if self.positive is None else [self.positive]
+        return float(np.mean([_area(self.scores[:, own], self.true == own) for own in classes]))
 
     def why_no_roc_auc(self) -> str:
         return self.no_scores or "the test rows are all of one class"

@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 
-import cloudpickle
 import numpy as np
 
 from marginbench.tasks._common.catalog import locate
@@ -27,7 +26,7 @@ from marginbench.tasks._worker.messages import Finished, Phase
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.records import Record, compute_measures
 from marginbench.tasks._worker.refitted import FoldModel
-from marginbench.tasks._worker.shipped_code import pickled_with_code
+from marginbench.tasks._worker.shipped_code import pickled_by_value, pickled_with_code
 from marginbench.tasks._worker.warm_up import warm_up_job, warm_up_settings
 
 # A user's code that leaves this much more memory in use than it found is taken to leak.
@@ -168,7 +167,7 @@ def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurem
         return so_far.answer(fit.status, message)
     model = FoldModel(encoder=fold.prepared.encoder, predictor=fit.predictor, classes=fold.classes)
     if job.fold.index is None:
-        refitted = cloudpickle.dumps(model.of_dataset(fold.dataset))
+        refitted = pickled_by_value(model.of_dataset(fold.dataset))
         return so_far.answer(fit.status, message, has_model=True, refitted=refitted)
 
     scores: list[Record] = []

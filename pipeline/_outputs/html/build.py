@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 
 from marginbench._analysis.caveats import caveats
-from marginbench._analysis.summary import outdated_warnings, summarize
+from marginbench._analysis.summary import outdated_warnings, summarize_for_metric
 from marginbench._outputs.html.accuracy import accuracy_section
 from marginbench._outputs.html.blocks import Plot, Section, Table
 from marginbench._outputs.html.failures import failure_table, shown_failures
@@ -28,7 +28,7 @@ _MANIFEST = ".report-files"
 
 def write_report(results: Results) -> Path:
     """Write the report of a sweep in any state, and return its path."""
-    folder, summary = results.folder, summarize(results)
+    folder, summary = results.folder, summarize_for_metric(results)
     palette = Palette(summary["formulation"])
     grid = summary[summary["axis"].isna()]
     with plotting():

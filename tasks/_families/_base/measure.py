@@ -38,6 +38,7 @@ class Measure(Generic[SourceT]):
         title: If it can be a sweep's ``metric``, what a sentence calls it. Higher must then be better. The summary and
             MLflow also get its standard deviation and 95% interval, as ``NAME_std``, ``NAME_low`` and ``NAME_high``.
         least: A metric's worst value, which a fold without a model scores. The best is 1.
+        steps: The measure that says in how many steps a metric can move on a fold. It sets the least standard error.
         percent: Whether that table and the terminal show it in %.
         needs: The field of ``Evaluation`` that it rests on, if a family may lack that. A plan can then warn of it.
         reason: Takes the same value as ``compute`` where that gave None, and says why, for the column ``why_empty``.
@@ -55,6 +56,7 @@ class Measure(Generic[SourceT]):
     better: Better | None = None
     title: str | None = None
     least: float = 0.0
+    steps: str = "n_test"
     percent: bool = True
     needs: str | None = None
     reason: Callable[[SourceT], str] | None = None

@@ -6,16 +6,13 @@ from typing import Any
 
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._families._base.axes import CLASS_WEIGHT
 from marginbench.tasks._families._base.list_arguments import grid_advice, list_arguments
-
-_SAMPLE_WEIGHT = "sample_weight"
 
 
 def instantiate(node: Any) -> Any:
     """Config as objects: a mapping with a ``_target_`` is called with its other keys, at any depth.
 
-    A key such as ``svc__C``, which the target does not take, names a parameter of a part as in scikit-learn.
+    A key that the target does not take, such as ``svc__C`` or a step's name, goes to ``set_params`` as in scikit-learn.
     """
     if isinstance(node, list):
         return [instantiate(item) for item in node]
@@ -25,7 +22,12 @@ def instantiate(node: Any) -> Any:
     if "_target_" not in node:
         return arguments
     target = locate(node["_target_"])
-    of_parts = {key: arguments.pop(key) for key in list(arguments) if "__" in str(key) and not _takes(target, key)}
+    has_parts = hasattr(target, "set_params")
+    of_parts = {
+        key: arguments.pop(key)
+        for key in list(arguments)
+        if (has_parts or "__" in str(key)) and not _takes(target, key)
+    }
     made = target(**arguments)
     if of_parts:
         made.set_params(**of_parts)
@@ -33,8 +35,20 @@ def instantiate(node: Any) -> Any:
 
 
 def _takes(function: Any, name: str) -> bool:
-    parameters = inspect.signature(function).parameters
-    return name in parameters or any(own.kind is own.VAR_KEYWORD for own in parameters.values())
+    """Whether it may be called with that argument. One whose signature cannot be read is left to say so itself."""
+    parameters = _parameters(function)
+    return parameters is None or name in parameters or any(own.kind is own.VAR_KEYWORD for own in parameters.values())
+
+
+def _parameters(function: Any) -> Mapping[str, inspect.Parameter] | None:
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return None
+
+
+def has_parameter(function: Any, name: str) -> bool:
+    return name in (_parameters(function) or ())
 
 
 def last_step(classifier: Any) -> tuple[str, Any]:
@@ -44,31 +58,6 @@ def last_step(classifier: Any) -> tuple[str, Any]:
     name, step = classifier.steps[-1]
     prefix, final = last_step(step)
     return f"{name}__{prefix}", final
-
-
-def why_not_weighted(classifier: Any) -> str | None:
-    """Why the axis ``class_weight`` cannot reach the classifier. None if it can."""
-    final = last_step(classifier)[1]
-    if getattr(final, CLASS_WEIGHT.name, None) is not None:
-        return "it sets its own class_weight"
-    if _has_class_weight(final) or _SAMPLE_WEIGHT in inspect.signature(final.fit).parameters:
-        return None
-    return "it takes neither class_weight nor sample_weight"
-
-
-def apply_weights(classifier: Any, class_weight: str, sample_weight: Any) -> dict[str, Any]:
-    """Set the classifier's own ``class_weight`` if it has one. Otherwise return the arguments that weight its fit."""
-    prefix, final = last_step(classifier)
-    if not _has_class_weight(final):
-        return {prefix + _SAMPLE_WEIGHT: sample_weight}
-    final.class_weight = class_weight
-    return {}
-
-
-def _has_class_weight(classifier: Any) -> bool:
-    return (
-        hasattr(classifier, CLASS_WEIGHT.name) and CLASS_WEIGHT.name in inspect.signature(type(classifier)).parameters
-    )
 
 
 def refuse_lists_of_candidates(entry: Mapping[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from types import MappingProxyType
 from typing import Any
@@ -17,13 +17,9 @@ from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Formulation, Method
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, Fit, HeldOutSet, TrainingSet
-from marginbench.tasks._families.classifier.arguments import (
-    apply_weights,
-    instantiate,
-    refuse_lists_of_candidates,
-    why_not_weighted,
-)
+from marginbench.tasks._families.classifier.arguments import instantiate, refuse_lists_of_candidates
 from marginbench.tasks._families.classifier.predictor import SCORING_METHODS, ClassifierPredictor
+from marginbench.tasks._families.classifier.weights import weighted, why_not_weighted
 from marginbench.tasks._kernels.spec import BANK
 
 _REASON_CHARACTERS = 200
@@ -36,6 +32,7 @@ class ClassifierProblem:
     classifier: Any
     train: Floats
     inputs: Callable[[Examples], Floats]
+    fit_arguments: Mapping[str, Any] = field(default_factory=dict)
 
 
 class ClassifierFamily(Family[ClassifierProblem]):
@@ -45,8 +42,13 @@ class ClassifierFamily(Family[ClassifierProblem]):
     axes: tuple[Axis[Any], ...] = (CLASS_WEIGHT,)
 
     def build(self, method: Method, training: TrainingSet) -> BuiltProblem[ClassifierProblem]:
+        entry, class_weight = _entry(method.formulation), method.get(CLASS_WEIGHT)
+        classifier, fit_arguments = (
+            weighted(entry, class_weight, training.sample_weight) if class_weight else (instantiate(entry), {})
+        )
         problem = ClassifierProblem(
-            classifier=instantiate(_entry(method.formulation)),
+            classifier=classifier,
+            fit_arguments=fit_arguments,
             train=training.examples.features.copy(),  # a classifier may write to it, and later solves share the fold
             inputs=attrgetter("features"),
         )
@@ -54,10 +56,8 @@ class ClassifierFamily(Family[ClassifierProblem]):
 
     def fit(self, built: BuiltProblem[ClassifierProblem]) -> Fit:
         problem, training = built.problem, built.training
-        weighted = built.method.get(CLASS_WEIGHT)
-        weights = apply_weights(problem.classifier, weighted, training.sample_weight) if weighted else {}
         start = cpu_seconds()
-        problem.classifier.fit(problem.train, training.labels, **weights)
+        problem.classifier.fit(problem.train, training.labels, **problem.fit_arguments)
         seconds = cpu_seconds() - start
         fitted = ClassifierPredictor(classifier=problem.classifier, inputs=problem.inputs, n_classes=training.n_classes)
         return Fit(status=Status.UNCERTIFIED, predictor=fitted, solve_seconds=seconds)
@@ -90,7 +90,7 @@ class ClassifierFamily(Family[ClassifierProblem]):
         return ("certified", "survived", *([] if has_scores else ["scores"]))
 
     def unusable_axes(self, formulation: Formulation) -> Mapping[str, str]:
-        reason = why_not_weighted(instantiate(_entry(formulation)))
+        reason = why_not_weighted(_entry(formulation))
         return {CLASS_WEIGHT.name: reason} if reason else {}
 
 
@@ -107,6 +107,7 @@ class BaselineFamily(ClassifierFamily):
         kernels = training.kernels.truncated(*method.truncation)
         problem = ClassifierProblem(
             classifier=locate(method.formulation.target)(kernel="precomputed", C=method[C]),
+            fit_arguments={"sample_weight": training.sample_weight} if method.get(CLASS_WEIGHT) else {},
             train=kernels.mean_train(),
             inputs=kernels.mean_cross,
         )

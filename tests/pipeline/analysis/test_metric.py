@@ -107,3 +107,24 @@ def test_a_value_that_keeps_landing_on_the_edge_is_named(results_of, family, sel
     name = select.partition("=")[0]
     rows = [{"family": family, "select": select, "selected": {name: own}, "fold": at} for at, own in enumerate(chosen)]
     assert [edge in sentence for sentence in grid_edges(results_of(rows).rows)] == [True] * bool(edge)
+
+
+def test_one_row_of_a_rare_class_in_each_fold_is_no_significant_lead(results_of):
+    both, one = [[0, 0, 98], [1, 1, 2]], [[0, 0, 98], [1, 1, 1], [1, 0, 1]]
+    results = results_of([row for row in rows_of({"both": both, "one": one}) if row["fold"] < 3])
+    summary = with_conditions(summarize(results))
+    (other,) = next(paired_comparisons(summary, results.rows, METRICS["balanced_accuracy"])).others
+    # A step of 1/4, and so a standard deviation of at least 1/4 over the root of 12.
+    assert other.difference.error == pytest.approx((1 / 3 + 1 / 9) ** 0.5 / 4 / 12**0.5)
+    assert other.p_value > 0.03
+
+
+def test_a_mean_over_the_few_folds_that_have_the_metric_is_marked_and_does_not_lead(results_of):
+    rows = rows_of({"whole": EVEN, "part": EVEN}, whole={"roc_auc": 0.8})
+    rows[5]["roc_auc"] = 1.0  # the others of `part` predate the measure
+    results = results_of(rows, config={"metric": "roc_auc"})
+    _, text = printed(lambda console: print_results(results, console))
+    assert "1.000 [1/5]" in text
+    assert "in some folds of part on a, whose mean" in text
+    assert "empty for part on b, which is not ranked" in text
+    assert "On a, the highest mean ROC AUC is 0.800" in write_report(results).read_text(encoding="utf-8")

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client
+from sklearn.datasets import load_wine
 from sklearn.linear_model import LogisticRegression
 
 import marginbench
@@ -21,11 +22,13 @@ from marginbench._plan.live_objects import packed
 
 BASE = {"datasets": ["wine"], "folds": 2, "output": "out", "tracking": {"enabled": False}}
 CELL = """
+import functools
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 WORDS = {"a", "b", "c"}
 
+@functools.cache
 def label():
     return LABEL if "a" in WORDS and "b" in {"b", "c", "d"} else None
 
@@ -101,6 +104,9 @@ def test_the_hash_of_a_scripts_class_is_the_same_in_every_process():
     [
         "def f(x={}): pass",
         "def f(*, x={}): pass",
+        "def f(): pass\nf.n = {}",
+        "import numba\n@numba.njit\ndef g(): return {}\ndef f(): return g()",
+        "import functools\n@functools.cache\ndef g(): return {}\ndef f(): return g()",
         "f = (lambda k: lambda: k)({})",
         "import numpy as np\nA = np.arange(5000.0)\nA[2500] = {}\ndef f(): return [A for _ in 'a']",
         "class Base:\n    def g(self): return {}\nclass f(Base):\n    def g(self): return super().g()",
@@ -202,10 +208,11 @@ class Exits:
         ({"config": {**BASE, "output": "${oops"}}, "oops"),
         (
             {"config": {**BASE, "formulations": [LogisticRegression()]}},
-            "formulations.0 must be .* not LogisticRegression",
+            "formulations.0 is a LogisticRegression, .* Write an object as",
         ),
         ({"config": {**BASE, "formulations": [{"_target_": Exits}]}}, "Exits"),
-        ({"config": {**BASE, "datasets": [pd.DataFrame()]}}, "not DataFrame"),
+        ({"config": {**BASE, "datasets": [pd.DataFrame()]}}, "is a DataFrame, .* returns"),
+        ({"config": {**BASE, "datasets": [(np.eye(3), [0, 1, 0])]}}, "is a ndarray, .* returns"),
         ({"overrides": "folds=3"}, "list of texts"),
         ({"overrides": ["--help"]}, "KEY=VALUE"),
         ({"overrides": ["seed=0,1"]}, r"seed=\[0,1\]"),
@@ -228,3 +235,24 @@ def test_load_refuses_what_is_no_folder_and_changes_nothing(lab, running):
     before = {path: path.stat().st_mtime_ns for path in (lab.folder / "out").rglob("*")}
     assert len(marginbench.load(Path("out")).predictions()) == 150
     assert before == {path: path.stat().st_mtime_ns for path in (lab.folder / "out").rglob("*")}
+
+
+def test_a_saved_model_keeps_its_own_kernel_function(lab, client, notebook):
+    main = notebook("def kernel(X, Y): return (X @ Y.T + 1) ** 2")
+    config = {**BASE, "formulations": "svc", "kernels": [{"_target_": "__main__.kernel"}], "save": "models"}
+    sweep = marginbench.run({**config, "refit": True}, client=client)
+    notebook("def kernel(X, Y): return 0 * X @ Y.T")
+    X, y = load_wine(return_X_y=True)
+    for model in (sweep.model(sweep.results["key"][0]), pd.read_pickle("out/model.pkl")):
+        assert np.mean(model.predict(X) == np.char.add("class_", y.astype(str))) > 0.9
+    assert not main.kernel(X, X).any()
+
+
+def test_an_edit_to_a_datasets_module_is_seen_though_its_folder_is_on_the_path(lab, client):
+    sys.path.append(str(lab.folder))
+    for rows in (20, 100):
+        (lab.folder / "mine.py").write_text(
+            f"def load(): return [[i % 7] for i in range({rows})], [0, 1] * ({rows} // 2)"
+        )
+        sweep = marginbench.run({**BASE, "datasets": [{"_target_": "mine.load"}], "formulations": "svc"}, client=client)
+        assert sweep.results["n_test"].sum() == rows

@@ -197,3 +197,17 @@ def test_status_follows_a_sweep_and_a_kill_loses_no_file_of_a_result(lab, runnin
     lab("run", sweep)
     assert "out: finished\n72 fold-solves: 60 done, 12 failed, 0 left" in lab("status", "out").out
     assert len(marginbench.load("out").predictions()) == 150
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_with_two_classes_and_probabilities_that_round_to_1_roc_auc_is_scikit_learns(lab, running, names):
+    rng, codes = np.random.default_rng(0), np.arange(120) % 2
+    copies = rng.normal(codes)[:, None] + rng.normal(0, 0.01, (120, 60))  # which make naive Bayes overconfident
+    pd.DataFrame(copies).add_prefix("x").assign(label=np.array([*names])[codes]).to_csv("mine.csv", index=False)
+    bayes = {"_target_": "sklearn.naive_bayes.GaussianNB"}
+    lab("run", lab.sweep(datasets="mine.csv", formulations=[bayes], save="predictions", cluster=running))
+    done = marginbench.load("out")
+    for row in done.results.itertuples():
+        own = done.predictions(row.key)
+        assert row.roc_auc == pytest.approx(metrics.roc_auc_score(own["true"], own["score_b"]))
+    assert (done.predictions()[["score_a", "score_b"]] == 1).any(axis=None)

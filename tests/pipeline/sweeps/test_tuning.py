@@ -131,7 +131,7 @@ def test_class_weights_reach_every_method_that_takes_them(lab, running):
     keys = {"datasets": [UNEQUAL], "formulations": entries, "kernels": "linear", "r_a": 1, "feature_scaling": "none"}
     keys |= {"class_weight": [None, "balanced"], "save": "predictions", "cluster": running, "tol": 1e-7}
     planned = lab("plan", sweep := lab.sweep(**keys)).out
-    assert "knn cannot follow class_weight, since it takes neither" in planned
+    assert "knn cannot follow class_weight, since it names neither" in planned
     assert "own cannot follow class_weight, since it sets its own" in planned
     assert "Accuracy can mislead on unequal" in planned
     assert lab("run", sweep).status == 0
@@ -196,7 +196,7 @@ def test_scores_that_raise_cost_no_accuracy_and_leave_select_nothing_to_go_by(la
         ({"formulations": [pipeline(("last", {"_target_": LOGISTIC["_target_"]}), last__C=[1, 2])]}, "{last__C:"),
         ({"formulations": [{**LOGISTIC, "_grid_": [1, 2]}]}, "maps arguments to their values"),
         ({"formulations": [{**LOGISTIC, "_grid_": {"C": []}}]}, "empty list for C"),
-        ({"formulations": [{**LOGISTIC, "_grid_": {"c": [1]}}]}, "unexpected keyword argument 'c'"),
+        ({"formulations": [{**LOGISTIC, "_grid_": {"c": [1]}}]}, "Invalid parameter 'c'"),
         ({"formulations": [{**LOGISTIC, "_grid_": {"a.b": [1]}}]}, "as in svc__C"),
         ({"formulations": [{**LOGISTIC, "C": 1, "_grid_": {"C": [1]}}]}, "both an argument and under"),
         (
@@ -225,3 +225,43 @@ def test_a_list_stays_one_argument_and_gets_a_note_only_where_a_number_is_usual(
     ran = lab("plan", lab.sweep(formulations=[layers, lab.counting(seconds=[0, 1])]))
     assert (ran.status, ran.out.count("_grid_"), "4 fold-solves in 2" in ran.out) == (0, 1, True)
     assert "write `_grid_: {seconds: [0, 1]}`" in ran.out
+
+
+def test_weights_reach_a_wrappers_constructor_and_the_parts_of_an_ensemble(lab, running):
+    (lab.folder / "wrapper.py").write_text(
+        "from sklearn.linear_model import LogisticRegression\n\nclass Wrapper:\n"
+        "    def __init__(self, class_weight=None):\n        inner = LogisticRegression(class_weight=class_weight)\n"
+        "        self.fit, self.predict = inner.fit, inner.predict\n"
+    )
+    part = {"_target_": LOGISTIC["_target_"]}
+    voting = {"_target_": "sklearn.ensemble.VotingClassifier", "estimators": [["only", part]]}
+    entries = [LOGISTIC, {"_target_": "wrapper.Wrapper"}, voting, pipeline(("last", {"_target_": "wrapper.Wrapper"}))]
+    sweep = lab.sweep(datasets=[UNEQUAL], formulations=entries, class_weight=[None, "balanced"], cluster=running)
+    assert lab("run", sweep).status == 0
+    scores = lab.table("summary")["balanced_accuracy"].tolist()
+    assert scores == scores[:2] * 4
+    assert scores[0] < scores[1]
+
+
+def test_a_step_is_swapped_and_more_targets_or_a_dict_by_target_cost_no_rows(lab, running):
+    scalers = ["passthrough", {"_target_": "sklearn.preprocessing.StandardScaler"}]
+    steps = ("scale", "passthrough"), ("knn", {"_target_": "sklearn.neighbors.KNeighborsClassifier"})
+    for values in (scalers[:1], scalers[1:]):
+        entry = pipeline(*steps, _grid_={"scale": values})
+        lab("run", lab.sweep(datasets="wine", feature_scaling="none", formulations=[entry], cluster=running))
+    scores = lab.table("summary").set_index("arguments")["accuracy"]
+    assert scores["scale=passthrough"] < 0.8 < 0.9 < scores["scale=StandardScaler()"]
+    search = {"_target_": "sklearn.model_selection.GridSearchCV", "estimator": {"_target_": "sklearn.svm.SVC"}}
+    search["param_grid"] = {"_target_": "builtins.dict", "svc__C": [1, 10]}
+    assert lab("plan", lab.sweep(formulations=[search])).status == 0
+
+
+def test_a_wider_choice_silences_the_edge_and_replaces_the_narrow_one_on_request(lab, running):
+    sweep = lab.sweep(formulations="svc", select="c", c=[0.001, 0.1], cluster=running)
+    assert "keeps choosing c=0.1, the largest" in lab("run", sweep).out
+    assert "c=0.1," not in lab("run", sweep, "c=[0.001,0.1,1,1000]").out
+    assert len(lab.table("summary")) == 2
+    for values in ("0.001|0.1|1|1000", "0.001|0.1"):
+        assert "(0 run now)" in lab("run", sweep, f"c=[{values.replace('|', ',')}]", "keep_earlier=false").out
+        assert lab.table("summary")["select"].tolist() == [f"c={values}"]
+    assert "take the others out" in lab("run", sweep, "--multirun", "seed=0,1", "keep_earlier=false").err
