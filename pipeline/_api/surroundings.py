@@ -17,8 +17,8 @@ from marginbench.tasks._common.catalog import locate
 def left_as_found(code_folders: Iterable[str]) -> Iterator[None]:
     """Restore the import path, Dask's log levels and the warning filters, and forget the user's code.
 
-    Before the next run, a class may be defined again, a module in ``code_folders`` may be edited, and another folder may
-    bring a module of the same name. Modules that the program imported itself stay as they are.
+    Before the next run, a class may be defined again, a module in ``code_folders`` may be edited, and another folder
+    may bring a module of the same name. Modules that the program imported itself stay as they are.
     """
     path, modules = list(sys.path), set(sys.modules)
     levels = {logger: logger.level for logger in map(logging.getLogger, NOISY_LOGGERS)}
@@ -28,7 +28,7 @@ def left_as_found(code_folders: Iterable[str]) -> Iterator[None]:
         with warnings.catch_warnings():
             yield
     finally:
-        folders = {Path(folder).resolve() for folder in (*code_folders, *script_folders())}
+        folders = {Path(folder).resolve() for folder in code_folders}.union(script_folders())
         for name in [name for name in sys.modules.keys() - modules if _comes_from(name, folders)]:
             del sys.modules[name]
         sys.path[:] = path

@@ -36,7 +36,7 @@ def test_findings(full_report):
     lines = findings(full_report)
     assert "All 132 fold-solves have an outcome: 130 solved, 1 timed out, 1 ended in an error." in lines
     assert re.search(r"On wine at noise=0, the highest mean accuracy is (89|90)\.\d% .*, by mkl_newton", lines)
-    assert "significantly the most accurate in 6 of 6 comparisons on the same folds: mkl_newton in 6" in lines
+    assert "significantly the best by accuracy in 6 of 6 comparisons on the same folds: mkl_newton in 6" in lines
     assert "2 methods that ran the same 30 MKL problems at tol 0.001, the fastest is mkl_newton" in lines
     assert "exponent 2.0 (qcqp_unfolded/scs) in examples" in lines
     assert "inside our 95% interval in 0 of 1 case." in lines

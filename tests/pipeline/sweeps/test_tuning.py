@@ -235,7 +235,7 @@ def test_weights_reach_a_wrappers_constructor_and_the_parts_of_an_ensemble(lab, 
     )
     part = {"_target_": LOGISTIC["_target_"]}
     voting = {"_target_": "sklearn.ensemble.VotingClassifier", "estimators": [["only", part]]}
-    entries = [LOGISTIC, {"_target_": "wrapper.Wrapper"}, voting, pipeline(("last", {"_target_": "wrapper.Wrapper"}))]
+    entries = [LOGISTIC, {"_target_": "wrapper.Wrapper"}, voting, pipeline(("last", part))]
     sweep = lab.sweep(datasets=[UNEQUAL], formulations=entries, class_weight=[None, "balanced"], cluster=running)
     assert lab("run", sweep).status == 0
     scores = lab.table("summary")["balanced_accuracy"].tolist()
