@@ -133,8 +133,9 @@ def overhead_targets(root: Path) -> tuple[list[tuple[str, str, str, bool]], str,
 
 
 def worker_targets(root: Path, per_solve: float) -> tuple[list[tuple[str, str, str, bool]], str]:
-    # One configuration each, so that the reports cost the same and drop out of the difference.
-    runs = {count: [sweep(root, n, burner(1.0), folds=n, workers=count) for n in (4, 40)] for count in (1, 2)}
+    # One configuration each, so that the reports cost the same and drop out of the difference. Start-up varies by two
+    # or three seconds between runs, so the larger must be long enough for that to matter little.
+    runs = {count: [sweep(root, n, burner(1.0), folds=n, workers=count) for n in (4, 150)] for count in (1, 2)}
     one, two = (many.each_beyond(few) for few, many in runs.values())
     efficiency = one / (2 * two)
     # Each of these solves is a task of its own. The driver's idle ticks count too, so this is an upper bound.

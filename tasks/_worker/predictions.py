@@ -33,7 +33,7 @@ class Predictions:
 
     def roc_auc(self) -> float | None:
         """The mean area under the ROC curve of each class that has test rows, against the rest."""
-        present = np.unique(self.true)
+        present = np.flatnonzero(np.bincount(self.true))
         if self.scores is None or len(present) < 2:
             return None
         classes = present if self.positive is None else [self.positive]
@@ -66,5 +66,5 @@ def _area(scores: Floats, positive: np.ndarray) -> float:
     spends longer checking its input than a small solve takes.
     """
     positives, negatives = scores[positive], np.sort(scores[~positive])
-    below, not_above = (np.searchsorted(negatives, positives, side).sum() for side in ("left", "right"))
+    below, not_above = (negatives.searchsorted(positives, side).sum() for side in ("left", "right"))
     return (below + not_above) / (2 * len(positives) * len(negatives))

@@ -1,6 +1,7 @@
 """A fold-solve's record: the value of each declared measure, by name, as the ledger stores it."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
 from marginbench.tasks._common.checks import one_of
@@ -54,15 +55,19 @@ def parse_metric(name: Any) -> Measure[Any]:
 def compute_measures(family: Family[Any], *sources: object) -> Record:
     """The family's measures that are computed from these values. Those that come out as None are left out."""
     record, reasons = {}, []
-    for measure in (*_SHARED, *family.measures):
-        for source in sources:
-            if not isinstance(source, measure.of):
-                continue
-            if (value := measure.value(source)) is not None:
-                record[measure.name] = value
-            elif measure.reason:
-                reasons.append(f"{measure.name}: {measure.reason(source).replace(_BETWEEN_REASONS, ', ')}")
+    for measure, position in _measures_of(family, *map(type, sources)):
+        if (value := measure.value(sources[position])) is not None:
+            record[measure.name] = value
+        elif measure.reason:
+            reasons.append(f"{measure.name}: {measure.reason(sources[position]).replace(_BETWEEN_REASONS, ', ')}")
     return {**record, WHY_EMPTY.name: _BETWEEN_REASONS.join(reasons)} if reasons else record
+
+
+@cache
+def _measures_of(family: Family[Any], *kinds: type) -> list[tuple[Measure[Any], int]]:
+    """The family's measures that are computed from values of these classes, each with the position of its class."""
+    measures = (*_SHARED, *family.measures)
+    return [(measure, at) for measure in measures for at, kind in enumerate(kinds) if issubclass(kind, measure.of)]
 
 
 def reason_in(why_empty: str | None, measure: Measure[Any]) -> str | None:

@@ -32,8 +32,8 @@ class ClassifierPredictor:
         predicted = np.ravel(self.classifier.predict(inputs.copy()))
         if len(predicted) != len(inputs):
             raise InputError(f"predict returned {len(predicted)} values for {len(inputs)} examples")
-        if not (known := np.isin(predicted, np.arange(self.n_classes))).all():
-            raise InputError(f"predict returned {predicted[~known][0]}, which is not a label that fit was given")
+        if unknown := [label for label in dict.fromkeys(predicted.tolist()) if label not in range(self.n_classes)]:
+            raise InputError(f"predict returned {unknown[0]}, which is not a label that fit was given")
         return predicted.astype(np.intp)
 
     def scores_of(self, inputs: Floats) -> Floats:
