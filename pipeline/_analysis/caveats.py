@@ -92,7 +92,8 @@ def grid_edges(rows: pd.DataFrame) -> Iterator[str]:
             for name in dict.fromkeys(name for choice in choices for name in choice):
                 values = [choice[name] for choice in choices if name in choice]
                 candidates = _candidates(name, first["select"])
-                widened = any(candidates < _candidates(name, grid) for grid in grids)  # a later run has seen to it
+                # No warning is needed if the sweep also has a grid with these candidates and more.
+                widened = any(candidates < _candidates(name, grid) for grid in grids)
                 if not widened and (edge := _edge(name, values, candidates, first["family"])):
                     end, value, count = edge
                     place = f"{text(first['dataset'])} ({count} of {len(values)} folds)"

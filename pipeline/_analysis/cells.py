@@ -66,8 +66,13 @@ def scale(metric: Measure[Any]) -> int:
     return 100 if metric.percent else 1
 
 
-def unit(metric: Measure[Any], prefix: str = "") -> str:
-    return f"{prefix}%" if metric.percent else ""
+def unit(metric: Measure[Any]) -> str:
+    return "%" if metric.percent else ""
+
+
+def title_with_unit(metric: Measure[Any]) -> str:
+    """The metric's name for an axis or a caption, such as "balanced accuracy, %"."""
+    return ", ".join(filter(None, (metric.title, unit(metric))))
 
 
 def score_interval(low: float, high: float, metric: Measure[Any]) -> str:

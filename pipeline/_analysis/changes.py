@@ -92,7 +92,10 @@ def match_configurations(before: Results, after: Results) -> pd.DataFrame:
 
 
 def pair_rows(before: Results, after: Results, matched: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
-    """A row for each fold-solve that both recorded, with the metric as ``score``. The earlier's end in ``_before``."""
+    """A row for each fold-solve that both recorded, with the metric as ``score``.
+
+    The names of the earlier sweep's columns end in ``_before``.
+    """
     columns = ["configuration", "repeat", "fold", *_PAIRED]
     earlier, later = (
         own.rows.assign(score=own.rows[metric.name], steps=own.rows[metric.steps].astype(float))[columns]

@@ -28,7 +28,7 @@ def main(arguments: Sequence[str]) -> int:
     if inner := progress.inner_done + progress.inner_failed + progress.inner_left:
         say(f"{inner:,} of them are the latest run's inner solves, which have no row in the tables.")
     if left and not progress.seconds_left:
-        say("Time left: unknown until a run has ended a solve of them.")
+        say("Time left: unknown until a run has finished one of these solves.")
     elif left and progress.seconds_left:
         pace = "" if running else ", at the latest run's pace, once it is run again"
         say(f"Time left: about {timedelta(seconds=round(progress.seconds_left))}{pace}.")

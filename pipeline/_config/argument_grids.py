@@ -51,7 +51,10 @@ def _with_grids(node: Any) -> Iterator[Mapping[str, Any]]:
 
 
 def with_values(node: Any, values: Mapping[str, Any]) -> Any:
-    """The arguments as if they had been written with these values, and no ``_grid_``. Any other in it is left out."""
+    """The arguments as if they had been written with these values, and no ``_grid_``.
+
+    An argument of a ``_grid_`` that ``values`` does not name gets no value from it.
+    """
     if isinstance(node, list):
         return [with_values(item, values) for item in node]
     if not isinstance(node, Mapping):

@@ -82,7 +82,7 @@ def _print_scores(summary: pd.DataFrame, metric: Measure[Any], console: Console)
         else:
             datasets_by_table.append([dataset])
     for head, *rows in map(table, datasets_by_table):
-        name = cells.capitalised(metric.title) + cells.unit(metric, ", ")
+        name = cells.capitalised(cells.title_with_unit(metric))
         title = f"{name}: mean (standard deviation) over folds, and mean solve time"
         print_table(console, title, head, rows, left=len(header))
     if legend := cells.legend(shown, times=True):

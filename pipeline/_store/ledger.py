@@ -23,10 +23,8 @@ from marginbench._store.files import replacing
 from marginbench._store.repair import repair
 from marginbench._store.results import Results, configurations_frame, rows_frame
 from marginbench._store.revisions import parts_used, revised_since
-from marginbench._store.schema import FILE, UNANSWERED, dump, journal_of, new_ledger, new_sweep_id
+from marginbench._store.schema import BUSY_SECONDS, FILE, UNANSWERED, dump, journal_of, new_ledger, new_sweep_id
 from marginbench.tasks._common.errors import InputError, MarginbenchError
-
-_BUSY_SECONDS = 120  # how long to wait for another process's transaction, which on NFS can be slow
 
 _LATEST = "(SELECT max(id) FROM results WHERE results.key = cells.key)"
 
@@ -130,7 +128,7 @@ class Ledger:
     def _connect(self) -> None:
         try:
             # SQLite's default rollback journal, not WAL: cluster homes are on NFS.
-            self._db = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None)
+            self._db = sqlite3.connect(self.path, timeout=BUSY_SECONDS, isolation_level=None)
         except sqlite3.Error as error:
             raise InputError(f"cannot open {self.path}: {error}") from error
         self._db.text_factory = parsing.decoded

@@ -9,6 +9,7 @@ from pathlib import Path
 
 FILE = "ledger.sqlite"
 FORMAT = 1
+BUSY_SECONDS = 120  # how long to wait for another process's transaction, which on NFS can be slow
 
 # Each table and index by name, in the order of their creation.
 SCHEMA = {

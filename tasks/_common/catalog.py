@@ -1,7 +1,8 @@
 """The shipped catalogues under ``conf/catalog``, and the dotted names that they and users' entries point to."""
 
+import inspect
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -30,3 +31,11 @@ def locate(target: str) -> Any:
         elsewhere = target.startswith("__main__") and target not in UNIMPORTABLE
         where = ". Only the script or notebook that defines it can run it" if elsewhere else ""
         raise InputError(f"cannot import _target_ {target!r}: {type(error).__name__}: {error}{where}") from error
+
+
+def parameters_of(function: Any) -> Mapping[str, inspect.Parameter] | None:
+    """The parameters of a function or class, by name. None if it has no signature, as compiled code may not."""
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return None

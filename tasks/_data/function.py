@@ -14,7 +14,7 @@ from urllib.error import URLError
 import numpy as np
 from sklearn.datasets import make_circles, make_moons
 
-from marginbench.tasks._common.catalog import locate
+from marginbench.tasks._common.catalog import locate, parameters_of
 from marginbench.tasks._common.errors import InputError, unknown
 
 # Changing it would change the content, and so the keys, of every dataset that is drawn without a seed of its own.
@@ -48,7 +48,7 @@ class DatasetFunction:
         function = locate(self.target)
         if not callable(function):
             raise InputError(f"_target_ {self.target!r} is not a function")
-        parameters = _parameters(function)
+        parameters = parameters_of(function) or {}
         self._check_arguments(parameters)
         # A copy, since a function that changed a list in place would change this object's hash.
         arguments = _with_tuples(deepcopy(dict(self.arguments)), function, parameters)
@@ -60,7 +60,7 @@ class DatasetFunction:
 
     def notes(self) -> Iterator[str]:
         """A note on each key that the user may have meant for the function."""
-        parameters = _parameters(locate(self.target))
+        parameters = parameters_of(locate(self.target)) or {}
         for key in self.withheld:
             # An OpenML dataset that is chosen by its id needs no name.
             if key in parameters and key not in self.arguments and (key != "name" or "data_id" not in self.arguments):
@@ -88,13 +88,6 @@ def _hashable(value: object) -> Hashable:
     if isinstance(value, Mapping):
         return frozenset((repr(key), _hashable(item)) for key, item in value.items())
     return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else repr(value)
-
-
-def _parameters(function: Callable[..., object]) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(function).parameters
-    except (TypeError, ValueError):  # a compiled function may have no signature
-        return {}
 
 
 def _with_tuples(

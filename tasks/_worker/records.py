@@ -93,7 +93,10 @@ def records_of(job: Job, answer: Answer) -> list[tuple[Job, Record]]:
 
 
 def completed(record: Mapping[str, Any], only: Measure[Any] | None = None) -> Mapping[str, Any]:
-    """A stored record, with the measures that it predates but that follow from what it holds; or ``only`` one."""
+    """A stored record, with the measures that it predates but that follow from what it holds.
+
+    With ``only``, no other measure is computed from the confusion counts, which saves time.
+    """
     if HAS_MODEL.name not in record:  # the first release showed that there was a model by giving an accuracy
         record = {**record, HAS_MODEL.name: record.get(ACCURACY.name) is not None}
     if TIMING_METHOD.name not in record and record.get(PREPARE_SECONDS.name) is not None:

@@ -145,15 +145,11 @@ def _curve_plot(table: pd.DataFrame, setting: str, measure: Measure[Any], others
         if (first := by_dataset.setdefault(own["dataset"].iloc[0], panel)) is not panel:
             panel.sharey(first)
         _draw_curves(panel, own[own["line"].isin(looks)], setting, measure, looks)
-        panel.set(xlabel=_CURVES[setting], ylabel=_axis_label(measure))
+        panel.set(xlabel=_CURVES[setting], ylabel=cells.title_with_unit(measure))
     caption = f"Mean {measure.title} against {_CURVES[setting]}, with 95% intervals."
     caption += "" if shown["complete"].all() else _HOLLOW_NOTE
     caption += only_first(MOST_PANELS, len(every), "panels") + only_first(MOST_LINES, shown["line"].nunique(), "lines")
     return Plot(name=f"{measure.name}_by_{setting}", caption=caption, figure=figure)
-
-
-def _axis_label(metric: Measure[Any]) -> str:
-    return f"{metric.title}{cells.unit(metric, ', ')}"
 
 
 def _needs_panel_per_kernel(table: pd.DataFrame, others: list[str]) -> bool:
@@ -212,7 +208,7 @@ def _time_plot(scored: pd.DataFrame, names: list[str], palette: Palette, metric:
         for unlike in own[own["timing_note"].notna()].to_dict("records"):
             place = (unlike["solve_seconds"], cells.scale(metric) * unlike[metric.name])
             panel.annotate(cells.timing_mark([unlike]), place, xytext=(3, 0), textcoords="offset points")
-        panel.set(xlabel="solve time, s", ylabel=_axis_label(metric))
+        panel.set(xlabel="solve time, s", ylabel=cells.title_with_unit(metric))
         log_axis(panel, "x")
     caption = f"Mean {metric.title} against mean solve time, a point for each configuration."
     caption += " Up and to the left is better."

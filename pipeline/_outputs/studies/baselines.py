@@ -92,7 +92,7 @@ def _table(compared: pd.DataFrame, metric: Measure[Any]) -> Table:
         title = f"{dataset_title(own.iloc[0], ())} {own['condition'].iloc[0]}".strip()
         rows.append({"dataset": title, **{name: scores.get(name, "not run") for name in methods}})
     caption = (
-        f"{cells.capitalised(metric.title)}{cells.unit(metric, ', ')}: the mean (standard deviation) over the outer "
+        f"{cells.capitalised(cells.title_with_unit(metric))}: the mean (standard deviation) over the outer "
         f"folds. {cells.legend(compared)}"
     )
     return Table(name=metric.name, caption=caption.strip(), rows=rows, words=("dataset",))

@@ -19,7 +19,7 @@ _STATUS = measures.STATUS.name
 
 
 def has_model(record: Measures) -> bool:
-    return completed(record)[measures.HAS_MODEL.name]
+    return completed(record, only=measures.HAS_MODEL)[measures.HAS_MODEL.name]
 
 
 def preferred(records: Sequence[Measures], is_intact: Callable[[saved.SavedFile], bool]) -> int:

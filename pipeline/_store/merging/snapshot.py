@@ -11,10 +11,9 @@ from marginbench._store import integrity, parsing
 from marginbench._store.ledger import DamagedLedgerError, LedgerError, ledger_path
 from marginbench._store.merging.reader import FolderReader
 from marginbench._store.pages import MAGIC, read_header
-from marginbench._store.schema import FILE
+from marginbench._store.schema import BUSY_SECONDS, FILE
 from marginbench.tasks._common.errors import InputError
 
-_BUSY_SECONDS = 120  # how long to wait for a running driver's transaction, which on NFS can be slow
 _ATTEMPTS = 3  # another is needed only if a process starts on the ledger in the middle of a copy
 _JOURNAL_MODE = slice(18, 20)  # two bytes of SQLite's header, which are 1 with a rollback journal
 # A journal comes before the ledger: if it is being rolled back meanwhile, the copy then still has it.
@@ -53,7 +52,7 @@ def _copy_under_lock(path: Path, copy: Path) -> bool:
     if not header.startswith(MAGIC) or header[_JOURNAL_MODE] != b"\x01\x01":
         return False
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=_BUSY_SECONDS)) as db:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=BUSY_SECONDS)) as db:
             # Take the read lock here, where the timeout applies: a backup would wait for ever.
             db.execute("BEGIN")
             db.execute("PRAGMA user_version").fetchone()

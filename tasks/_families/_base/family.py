@@ -24,7 +24,7 @@ class Family(ABC, Generic[ProblemT]):
         defaults: The value of each axis that the config leaves null, by the name of the axis.
         default_kernels: The catalogue's kernel to use if the sweep names none. None means that it uses no kernels.
         learns_kernel_weights: Whether it weights several kernels itself. Other families take their mean.
-        compacts: Whether ``compact`` leaves a model no larger than one on whole kernels.
+        compacts: Whether ``compact`` makes a saved model's size independent of the number of components.
         takes_user_code: Whether a sweep may add a formulation to it by ``_target_``.
         measures: The measures that only this family records.
     """

@@ -1,10 +1,9 @@
 """From a user's entry to a classifier, and what can be told about it before it is fitted."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from marginbench.tasks._common.catalog import locate
+from marginbench.tasks._common.catalog import locate, parameters_of
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families._base.list_arguments import grid_advice, list_arguments
 
@@ -36,19 +35,12 @@ def instantiate(node: Any) -> Any:
 
 def _takes(function: Any, name: str) -> bool:
     """Whether it may be called with that argument. One whose signature cannot be read is left to say so itself."""
-    parameters = _parameters(function)
+    parameters = parameters_of(function)
     return parameters is None or name in parameters or any(own.kind is own.VAR_KEYWORD for own in parameters.values())
 
 
-def _parameters(function: Any) -> Mapping[str, inspect.Parameter] | None:
-    try:
-        return inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return None
-
-
 def has_parameter(function: Any, name: str) -> bool:
-    return name in (_parameters(function) or ())
+    return name in (parameters_of(function) or ())
 
 
 def last_step(classifier: Any) -> tuple[str, Any]:

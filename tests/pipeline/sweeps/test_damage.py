@@ -271,7 +271,7 @@ def test_any_cut_or_overwrite_keeps_the_untouched_results_and_invents_none(path,
 
 
 def test_a_busy_ledger_is_not_damaged(path, monkeypatch):
-    monkeypatch.setattr(ledger_module, "_BUSY_SECONDS", 0.01)
+    monkeypatch.setattr(ledger_module, "BUSY_SECONDS", 0.01)
     with closing(sqlite3.connect(path)) as other:
         other.execute("BEGIN EXCLUSIVE")
         with pytest.raises(InputError, match="database is locked"):
