@@ -1,4 +1,4 @@
-"""What a reader must know before trusting a sweep's scores: unequal classes, narrow grids and missing values."""
+"""What a reader must know before trusting a sweep's scores: collapsed models, missing values and so on."""
 
 import re
 from collections import Counter, defaultdict
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from marginbench._analysis import cells
+from marginbench._analysis.collapse import collapse_warnings
 from marginbench._analysis.labels import DATA_LABELS, groups, label_aware, listing, method, text, varying
 from marginbench._analysis.statistics import TIE_DECIMALS
 from marginbench._store.results import Results
@@ -21,12 +22,18 @@ from marginbench.tasks._worker.measures import ACCURACY, BALANCED_ACCURACY
 from marginbench.tasks._worker.records import reason_in
 
 _MOST_OF_A_KIND = 8
+_SCORING_REMEDIES = {
+    "timeout": "raise limits.seconds and run again",
+    "out_of_memory": "raise limits.memory and run again",
+}
 
 
 def caveats(results: Results, summary: pd.DataFrame) -> list[str]:
     """Sentences on the rows of the summary that have models, outside scaling series."""
     scored, metric = summary[summary["axis"].isna() & (summary["models"] > 0)], results.metric
     kinds = {
+        "collapsed models": collapse_warnings(scored),
+        "worst cases": _doubtful_worst_cases(results.rows),
         "empty values": _empty_metric(scored, metric),
         "choices by other metrics": _chosen_by_another_metric(scored, metric),
         "unequal classes": _misleading_accuracy(results, scored) if metric is ACCURACY else (),
@@ -38,6 +45,24 @@ def caveats(results: Results, summary: pd.DataFrame) -> list[str]:
         if len(own) > _MOST_OF_A_KIND:
             sentences.append(f"Notes on {kind} that are not shown: {len(own) - _MOST_OF_A_KIND:,}.")
     return sentences
+
+
+def _doubtful_worst_cases(rows: pd.DataFrame) -> Iterator[str]:
+    lacking = rows.loc[
+        rows["has_model"] & (rows["attack_radius"] > 0) & rows["score_seconds"].isna(),
+        ["formulation", "scoring_failure"],
+    ]
+    for failure, own in lacking.groupby("scoring_failure")["formulation"]:
+        remedy = _SCORING_REMEDIES.get(str(failure), "why_empty in results.csv has the cause")
+        yield (
+            f"Scoring the worst case ended in {failure} for {cells.counted(len(own), 'fold')} of {listing(own.unique())}. "
+            f"They keep their accuracy, and the worst-case means leave them out; {remedy}."
+        )
+    if len(names := lacking.loc[lacking["scoring_failure"].isna(), "formulation"].unique()):
+        yield (
+            f"The worst cases of {listing(names)} are from an earlier release, and so are looser or missing. "
+            "Running their sweep with metric=certified_accuracy solves them again."
+        )
 
 
 def _empty_metric(scored: pd.DataFrame, metric: Measure[Any]) -> Iterator[str]:

@@ -9,11 +9,14 @@ from marginbench._analysis.labels import label_aware
 from marginbench._analysis.summary import STATUSES
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families.registry import label_blind_defaults
-from marginbench.tasks._worker.measures import ACCURACY
+from marginbench.tasks._worker.measures import ACCURACY, ATTACKED_ACCURACY
+from marginbench.tasks._worst_case.bracket import WEAK_ATTACKS
 
 PARTIAL = "[7/10] marks a mean over only 7 of the 10 folds."
 INACCURATE = "~ marks a mean with solves that missed the tolerance."
 BOUND = "! marks a bound that no model can claim, since its rule for ties looks at the true label."
+COLLAPSED = "* marks a mean with collapsed models, which cannot tell some classes apart."
+WEAK = "? marks a weaker attack, by queries alone, which can leave attacked accuracy far above the worst case."
 UNLIKE = "^ marks a mean of times that were not all taken like the latest; timing_note in summary.csv says how."
 
 
@@ -47,9 +50,23 @@ def counted(count: int, noun: str) -> str:
 
 
 def marks(summary: Mapping[Any, Any]) -> str:
-    """The marks for a mean from this summary row: ``~`` for inaccurate solves, ``[7/10]`` for missing folds."""
+    """The marks for a mean from this summary row: ``~``, ``*`` and ``[7/10]``, as ``legend`` explains them."""
     partial = "" if summary["complete"] else f" [{summary['models']}/{summary['planned']}]"
-    return ("~" if summary["inaccurate"] else "") + partial
+    return ("~" if summary["inaccurate"] else "") + ("*" if summary["collapsed"] > 0 else "") + partial
+
+
+def attack_mark(summary: Mapping[Any, Any], measure: Measure[Any] = ATTACKED_ACCURACY) -> str:
+    """``?`` if the measure's mean comes from the weaker attack."""
+    return "?" if measure is ATTACKED_ACCURACY and summary["attack"] in WEAK_ATTACKS else ""
+
+
+def worst_case(summary: Mapping[Any, Any]) -> str:
+    """``80.7-82.0``: certified and attacked accuracy in %, with their marks. ``<=82.0`` if there is no bound."""
+    low, high = (percent(summary[name]) for name in ("certified_accuracy", "attacked_accuracy"))
+    if not low and not high:
+        return "none" if summary["models"] else mean_score(summary)
+    both = f"{low}-{high}" if low and high else f"<={high}" if high else f">={low}"
+    return both + attack_mark(summary) + marks(summary)
 
 
 def timing_mark(summaries: Iterable[Mapping[Any, Any]]) -> str:
@@ -91,12 +108,14 @@ def mean_score(summary: Mapping[Any, Any], metric: Measure[Any] = ACCURACY) -> s
     if pd.isna(mean := summary[metric.name]):
         return "none"
     std = score(summary[f"{metric.name}_std"], metric)
-    return score(mean, metric) + (std and f" ({std})") + ("!" if label_blind_defaults(summary) else "") + marks(summary)
+    own_marks = ("!" if label_blind_defaults(summary) else "") + attack_mark(summary, metric)
+    return score(mean, metric) + (std and f" ({std})") + own_marks + marks(summary)
 
 
 def legend(summary: pd.DataFrame, *, times: bool = False) -> str:
     """The meaning of the marks that these rows of the summary carry, and with ``times`` that their times do."""
     shown = summary[summary["models"] > 0]
     needed = {PARTIAL: not shown["complete"].all(), INACCURATE: shown["inaccurate"].any()}
+    needed |= {COLLAPSED: (shown["collapsed"] > 0).any(), WEAK: shown["attack"].isin(WEAK_ATTACKS).any()}
     needed |= {BOUND: label_aware(shown).any(), UNLIKE: times and shown["timing_note"].notna().any()}
     return " ".join(sentence for sentence, present in needed.items() if present)

@@ -9,8 +9,11 @@ from marginbench._config.argument_grids import spelt
 from marginbench._store.columns import LABELS
 from marginbench.tasks._families.registry import AXES, FOLD_AXES, FOLLOWED_AXES
 
-# These decide the training and test rows. Fold-solves that agree in them, in repeat and in fold can be paired.
-DATA_LABELS = tuple(name for name in LABELS if name in ("dataset", "split", *(axis.name for axis in FOLD_AXES)))
+_TASK_AXES = [axis.name for axis in AXES.values() if axis in FOLD_AXES or axis.sets_task]
+# These decide the rows and what is asked of a model. Fold-solves that agree in them, repeat and fold can be paired.
+DATA_LABELS = tuple(name for name in LABELS if name in ("dataset", "split", *_TASK_AXES))
+# Those of them that make the task harder as they grow, such as noise.
+DIFFICULTY_LABELS = tuple(name for name in DATA_LABELS if LABELS[name] is float)
 SCALING_LABELS = ("axis", "size", "base")
 # These often differ between formulations, so they are named only when they vary within one.
 _FOLLOW_THE_FORMULATION = ("tol", "select", "selected_by", "arguments")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from marginbench._analysis.collapse import collapse_notes
 from marginbench._analysis.labels import listing
 from marginbench._analysis.setups import timing_notes
 from marginbench._analysis.statistics import corrected_margin
@@ -13,6 +14,7 @@ from marginbench.tasks._families._base.measure import Aggregate
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._released.format_1 import SUMMARY_MEASURES, in_order
 from marginbench.tasks._worker.records import MEASURES, joined_reasons
+from marginbench.tasks._worst_case.bracket import AttackKind
 
 STATUSES = tuple(status.value for status in Status)
 FAILURES = ("timeout", "out_of_memory", "crashed", "error")
@@ -25,7 +27,8 @@ def summarize(results: Results) -> pd.DataFrame:
     ``recorded`` counts outcomes, ``models`` those that gave a model, ``failed`` those in FAILURES, and each status has
     a count of its own. Measures are aggregated over the fold-solves that gave a model. ``complete`` is true when every
     planned one did; otherwise ``note`` says how many. ``timing_note`` says why its times do not compare with the
-    sweep's latest, if they do not. ``why_empty`` has the reasons of all its folds.
+    sweep's latest, if they do not. ``why_empty`` has the reasons of all its folds. ``attack`` is the weakest kind that
+    a fold had, and ``collapse_note`` says what is wrong with any models that cannot tell classes apart.
     """
     summary = results.configurations.set_index("configuration")
     rows = results.rows
@@ -45,6 +48,10 @@ def summarize(results: Results) -> pd.DataFrame:
     reasons = models[["configuration", "why_empty"]].dropna().drop_duplicates().set_index("configuration")["why_empty"]
     several = reasons.index.duplicated(keep=False)
     summary["why_empty"] = pd.concat([reasons[~several], reasons[several].groupby(level=0).agg(joined_reasons)])
+    attacks = models[["configuration", "attack"]].dropna().drop_duplicates()
+    by_strength = attacks.sort_values("attack", key=lambda kinds: kinds.map(list(AttackKind).index))
+    summary["attack"] = by_strength.groupby("configuration")["attack"].last()
+    summary["collapse_note"] = collapse_notes(models)
     return summary.reset_index()
 
 

@@ -1,6 +1,7 @@
 """The tables of scores and exponents that a run prints."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -22,6 +23,8 @@ from marginbench.tasks._families._base.measure import Measure
 _MOST_ROWS = 60
 _MOST_DATASETS = 12
 _MOST_LABEL_COLUMNS = 5
+
+Row = Mapping[Any, Any]
 
 
 def print_results(results: Results, console: Console) -> None:
@@ -59,7 +62,24 @@ def _width(rows: Sequence[Sequence[str]], *, gap: int) -> int:
 
 
 def _print_scores(summary: pd.DataFrame, metric: Measure[Any], console: Console) -> None:
-    """Settings down and datasets across, in as many tables as the width needs."""
+    name = cells.capitalised(cells.title_with_unit(metric))
+    title = f"{name}: mean (standard deviation) over folds, and mean solve time"
+    shown = _print_by_dataset(console, title, summary, partial(cells.mean_score, metric=metric), _solve_time)
+    if len(attacked := summary[summary["attack_radius"] > 0]):
+        radii = attacked["attack_radius"].unique()
+        radius = f"={text(radii[0])}" if len(radii) == 1 else "" if "attack_radius" in varying(attacked) else "=noise"
+        title = f"Worst-case accuracy at attack_radius{radius}, %: certified-attacked, and mean scoring time"
+        _print_by_dataset(console, title, attacked, cells.worst_case, _scoring_time)
+    if legend := cells.legend(shown, times=True):
+        console.print(Text(legend))
+    if len(shown) < len(summary):
+        console.print(Text(f"{len(summary) - len(shown):,} more configurations are in summary.csv."))
+
+
+def _print_by_dataset(
+    console: Console, title: str, summary: pd.DataFrame, cell: Callable[[Row], str], time: Callable[[list[Row]], str]
+) -> pd.DataFrame:
+    """Settings down and datasets across, in as many tables as the width needs. Returns the rows that were shown."""
     names = varying(summary)
     datasets = summary["dataset"].unique()[:_MOST_DATASETS]
     line = group_numbers(summary, ["formulation", *names])
@@ -71,9 +91,12 @@ def _print_scores(summary: pd.DataFrame, metric: Measure[Any], console: Console)
 
     def table(chosen: list[str]) -> list[list[str]]:
         """The header, then the rows."""
-        here = {line: [row for row in own if row["dataset"] in chosen] for line, own in lines.items()}
-        rows = [[*labels[line], *_score_cells(own, chosen, metric)] for line, own in here.items() if own]
-        return [[*header, *map(text, chosen), "time"], *rows]
+        rows = [[*header, *map(text, chosen), "time"]]
+        for line, own in lines.items():
+            if here := {row["dataset"]: row for row in own if row["dataset"] in chosen}:
+                by_dataset = [cell(here[name]) if name in here else "" for name in chosen]
+                rows.append([*labels[line], *by_dataset, time(list(here.values()))])
+        return rows
 
     datasets_by_table: list[list[str]] = []
     for dataset in shown["dataset"].unique():
@@ -82,13 +105,8 @@ def _print_scores(summary: pd.DataFrame, metric: Measure[Any], console: Console)
         else:
             datasets_by_table.append([dataset])
     for head, *rows in map(table, datasets_by_table):
-        name = cells.capitalised(cells.title_with_unit(metric))
-        title = f"{name}: mean (standard deviation) over folds, and mean solve time"
         print_table(console, title, head, rows, left=len(header))
-    if legend := cells.legend(shown, times=True):
-        console.print(Text(legend))
-    if len(shown) < len(summary):
-        console.print(Text(f"{len(summary) - len(shown):,} more configurations are in summary.csv."))
+    return shown
 
 
 def _label_columns(lines: pd.DataFrame, names: list[str]) -> tuple[list[str], dict[int, list[str]]]:
@@ -100,10 +118,14 @@ def _label_columns(lines: pd.DataFrame, names: list[str]) -> tuple[list[str], di
     return header, {row["line"]: [text(row[name]) for name in header] for row in records}
 
 
-def _score_cells(line: Sequence[Mapping[Any, Any]], datasets: Sequence[str], metric: Measure[Any]) -> list[str]:
-    by_dataset = {row["dataset"]: cells.mean_score(row, metric) for row in line}
-    seconds = pd.Series([row["solve_seconds"] for row in line], dtype=float).mean()
-    return [*(by_dataset.get(name, "") for name in datasets), cells.seconds(seconds) + cells.timing_mark(line)]
+def _solve_time(line: Sequence[Row]) -> str:
+    return cells.seconds(pd.Series([row["solve_seconds"] for row in line], dtype=float).mean()) + cells.timing_mark(
+        line
+    )
+
+
+def _scoring_time(line: Sequence[Row]) -> str:
+    return cells.seconds(pd.Series([row["score_seconds"] for row in line], dtype=float).mean())
 
 
 def _print_exponents(exponents: pd.DataFrame, console: Console) -> None:

@@ -12,7 +12,7 @@ from marginbench._analysis.labels import setting
 from marginbench._store.columns import LABELS
 from marginbench.tasks._families._base.axes import SOLVER
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._families.registry import AXES, default_value
+from marginbench.tasks._families.registry import ADDED_AXES, AXES, default_value
 from marginbench.tasks._worker.answer import Answer
 from marginbench.tasks._worker.job import Fold
 
@@ -56,13 +56,16 @@ class Terminal:
 
     def outcome(self, labels: Mapping[str, Any], fold: Fold, answer: Answer) -> None:
         """Show a solve that did not end well, as it happens."""
-        if answer.status in _QUIET:
+        status, message = str(answer.status), answer.message or ""
+        if failure := answer.scoring_failure:
+            status, message = f"{status}, but no worst case", failure.message
+        elif answer.status in _QUIET:
             return
         self._failures += 1
         if self._failures <= _MOST_FAILURES:
             inner = f", inner fold {fold.inner.position}" if fold.inner else ""
             place = f"repeat {fold.repeat}, fold {fold.index}{inner}"
-            self.say(f"{answer.status}: {self.name(labels)}, {place}: {answer.message or ''}")
+            self.say(f"{status}: {self.name(labels)}, {place}: {message}")
         elif self._failures == _MOST_FAILURES + 1:
             self.say("Further failures are not shown here; results.csv and the report will list them.")
 
@@ -93,4 +96,5 @@ def _is_shown(name: str, labels: Mapping[str, Any]) -> bool:
     """Whether a label is in a configuration's name. The less usual axes are left out while at their defaults."""
     if (axis := AXES.get(name)) is None:
         return name not in ("formulation", "dataset", "family")
-    return axis.curve is not None or axis is SOLVER or labels[name] != default_value(axis, labels)
+    usual = axis is SOLVER or (axis.curve is not None and axis not in ADDED_AXES)
+    return usual or labels[name] != default_value(axis, labels)

@@ -13,8 +13,6 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families._base.list_arguments import grid_advice, list_arguments
 from marginbench.tasks._families._base.measure import Measure
 
-_IN_WORDS: dict[str | None, str] = {"scores": "scores", "certified": "bound", "survived": "attack"}
-
 
 def without_unusable_axes(grid: Grid) -> tuple[Grid, list[str]]:
     """The grid with each axis that a user's code cannot follow at its default, and a sentence on each."""
@@ -45,10 +43,10 @@ def metric_notes(grids: Sequence[Grid], configurations: Sequence[Configuration],
     for configuration in configurations if lacking else ():
         if configuration.selects and (name := configuration.labels["formulation"]) in lacking:
             raise InputError(
-                f"{name} has no {_IN_WORDS[metric.needs]}, so select cannot choose its settings by {metric.name}; "
+                f"{name} has no {metric.needs}, so select cannot choose its settings by {metric.name}; "
                 f"take another metric, or set per_formulation.{name}.select=[]"
             )
-    return [f"{name} has no {_IN_WORDS[metric.needs]}, so its {metric.name} is empty." for name in lacking]
+    return [f"{name} has no {metric.needs}, so its {metric.name} is empty." for name in lacking]
 
 
 def list_argument_notes(grid: Grid) -> Iterator[str]:

@@ -20,11 +20,12 @@ from marginbench._store.columns import SELECTED_BY
 from marginbench._store.ledger import Entry
 from marginbench.tasks._data.folds import Split
 from marginbench.tasks._data.sampling import TEST_ROWS
+from marginbench.tasks._families._base.axes import ATTACK_RADIUS, NOISE
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families.registry import label_blind_defaults, without_new_defaults
 from marginbench.tasks._worker.job import Fold, InnerFold, Job, Protocol, SweepMethod
 from marginbench.tasks._worker.keys import digest, formulation_identity
-from marginbench.tasks._worker.measures import ACCURACY
+from marginbench.tasks._worker.measures import ACCURACY, WORST_CASE
 
 _NOTHING: frozenset[str] = frozenset()
 
@@ -81,19 +82,32 @@ class Configuration:
 
     @cached_property
     def inner_methods(self) -> Sequence[SweepMethod]:
-        """The candidates as inner cross-validation scores them: by no rule that looks at the true label."""
-        if not (blind := label_blind_defaults(self.labels)):
+        """The candidates as inner cross-validation scores them: by no rule that looks at the true label.
+
+        Unless the metric depends on it, ``attack_radius`` is at its default, so that all its values share one choice.
+        """
+        changed = label_blind_defaults(self.labels)
+        if self.metric not in WORST_CASE and self.methods[0].attack_radius != self.protocol[NOISE]:
+            changed[ATTACK_RADIUS.name] = self.protocol[NOISE]
+        if not changed:
             return self.methods
-        return [replace(method, settings={**method.settings, **blind}) for method in self.methods]
+        return [replace(method, settings={**method.settings, **changed}) for method in self.methods]
 
     def job(self, fold: Fold, candidate: int = 0) -> Job:
         return Job(protocol=self.protocol, fold=fold, method=self.methods[candidate], data=self.data, save=self.save)
 
     def inner_jobs(self, fold: Fold, candidate: int) -> list[Job]:
         inner = [InnerFold(self.inner_folds, index) for index in range(self.inner_folds)]
-        method = self.inner_methods[candidate]
+        method, attacks = self.inner_methods[candidate], self.metric in WORST_CASE
         return [
-            Job(protocol=self.protocol, fold=replace(fold, inner=part), method=method, data=self.data) for part in inner
+            Job(
+                protocol=self.protocol,
+                fold=replace(fold, inner=part),
+                method=method,
+                data=self.data,
+                worst_case=attacks,
+            )
+            for part in inner
         ]
 
     def stored_choice(self, candidate: int) -> dict[str, Any]:

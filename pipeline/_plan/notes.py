@@ -9,7 +9,7 @@ from marginbench.tasks._data.imbalance import imbalance
 from marginbench.tasks._families._base.axes import FEATURE_SCALING, NORM
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families.registry import AXES, label_blind_defaults, learns_kernel_weights
-from marginbench.tasks._worker.measures import ACCURACY
+from marginbench.tasks._worker.measures import ACCURACY, WORST_CASE
 
 _EVEN_NORM = 1000  # from this norm on the kernel weights are all but equal, so the plain mean is in the sweep
 
@@ -42,6 +42,11 @@ def imbalance_notes(
         if cause := imbalance(datasets[name]["class_counts"]):
             remedy = "Consider metric=balanced_accuracy and class_weight=balanced."
             yield f"Accuracy can mislead on {name}: {cause}. {remedy}"
+
+
+def attack_notes(configurations: Sequence[Configuration], metric: Measure[Any]) -> Iterator[str]:
+    if metric in WORST_CASE and configurations and not any(own.methods[0].attack_radius for own in configurations):
+        yield f"attack_radius is 0, so {metric.name} says no more than accuracy; set attack_radius, such as to 0.1."
 
 
 def _label_aware_notes(configurations: Sequence[Configuration]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from marginbench._plan import abilities
 from marginbench._plan.configuration import Configuration, configurations_of
 from marginbench._plan.expansion import check_count
 from marginbench._plan.inputs import read_sources
-from marginbench._plan.notes import imbalance_notes, plan_notes
+from marginbench._plan.notes import attack_notes, imbalance_notes, plan_notes
 from marginbench._plan.user_code import read_user_code
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.dataset import Dataset
@@ -83,6 +83,7 @@ def make_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset] = load_
     if settings.refit or MODELS in settings.save:
         _check_features(untimed, "refit" if settings.refit else f"save={MODELS}")
     notes += [*abilities.metric_notes(grids, untimed, settings.metric), *plan_notes(grids, configurations)]
+    notes += attack_notes(untimed, settings.metric)
     if settings.save and len(untimed) < len(configurations):
         notes.append("save keeps nothing of the solves that measure exponents.")
     datasets = {name: source.description() for name, source in sources.items()}

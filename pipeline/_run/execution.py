@@ -25,7 +25,7 @@ from marginbench._store.ledger import Ledger
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.answer import Answer
 from marginbench.tasks._worker.job import Fold, Job, sharing_solves
-from marginbench.tasks._worker.measures import STATUS
+from marginbench.tasks._worker.measures import SCORING_FAILURE, STATUS
 from marginbench.tasks._worker.records import Record, records_of
 
 _COMMIT_SECONDS = 0.2  # results are committed together, at most this often
@@ -186,7 +186,10 @@ class _Execution:
         for (row, record), files in zip_longest(records_of(job, answer), answer.files):
             key, configuration = row.key, owners[kind(row)]
             earlier = self._outcomes.get(key)
-            self._display.outcome(configuration.labels, row.fold, answer)
+            spared = answer.scoring_failure and SCORING_FAILURE.name not in record  # scored before the failure
+            self._display.outcome(
+                configuration.labels, row.fold, replace(answer, scoring_failure=None) if spared else answer
+            )
             self._tracker.observe(configuration, row, answer, again=earlier is not None)
             self.tally.ran += 1
             if earlier is not None and not answer.has_model:

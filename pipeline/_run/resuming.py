@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Self
 
@@ -24,6 +24,8 @@ class Outcome:
 
     Attributes:
         score: The sweep's metric. If a model has none, ``no_score`` says why.
+        outdated: Whether solving it again would give a wanted score that it lacks, or has only from a looser bound.
+        scoring_failure: What kept a model from getting its worst-case scores.
         saved: The kinds of file that the folder has for it, or that could not be made.
     """
 
@@ -31,6 +33,8 @@ class Outcome:
     has_model: bool
     score: float | None
     no_score: str | None
+    outdated: bool
+    scoring_failure: Status | None
     saved: frozenset[str]
     message: str | None
     seconds: float
@@ -43,11 +47,15 @@ class Outcome:
         record = completed(record, only=metric)
         lost = {kind for kind, file in saved.files_of(record).items() if not file.is_in(settings.output)}
         reason = None if metric.name in record else reason_in(record.get(measures.WHY_EMPTY.name), metric)
+        failure = record.get(measures.SCORING_FAILURE.name)
+        unscored = metric in measures.WORST_CASE and not failure and measures.SCORE_SECONDS.name not in record
         return cls(
             status=Status(record[measures.STATUS.name]),
             has_model=record[measures.HAS_MODEL.name],
             score=record.get(metric.name),
             no_score=reason and sys.intern(reason),
+            outdated=reason == PREDATES or unscored,
+            scoring_failure=Status(failure) if failure else None,
             saved=_shared(frozenset(record.get(saved.FIELD, ())) - lost),
             message=record.get(measures.MESSAGE.name),
             seconds=record.get(measures.WALL_SECONDS.name, 0.0),
@@ -64,7 +72,7 @@ def _shared(kinds: frozenset[str]) -> frozenset[str]:
 
 def is_due(job: Job, outcome: Outcome | None) -> bool:
     """Whether the job must run: it has no outcome, or its model left no file or no score that is now wanted."""
-    return outcome is None or (outcome.has_model and (outcome.no_score == PREDATES or not job.save <= outcome.saved))
+    return outcome is None or (outcome.has_model and (outcome.outdated or not job.save <= outcome.saved))
 
 
 def kept_outcomes(
@@ -73,16 +81,21 @@ def kept_outcomes(
     """The outcomes that stand, by key.
 
     Errors and crashes are solved again, and so is a timeout or a lack of memory whose limit has since been raised.
+    By the same rule, a model whose worst case was not found is solved again. Its outcome stands until then.
     """
 
     limits = settings.limits
 
-    def is_kept(outcome: Outcome) -> bool:
-        if outcome.status is Status.TIMEOUT:
+    def stands(status: Status | None, outcome: Outcome) -> bool:
+        if status is Status.TIMEOUT:
             return limits.seconds <= outcome.limit_seconds
-        if outcome.status is Status.OUT_OF_MEMORY:
+        if status is Status.OUT_OF_MEMORY:
             return (limits.memory or _ROUNDING * default_memory()) / 1e6 <= outcome.limit_mb
-        return outcome.status not in FAILED
+        return status not in FAILED
 
     outcomes = ((key, Outcome.of(record, settings)) for key, record in records)
-    return {key: outcome for key, outcome in outcomes if is_kept(outcome)}
+    return {
+        key: outcome if stands(outcome.scoring_failure, outcome) else replace(outcome, outdated=True)
+        for key, outcome in outcomes
+        if stands(outcome.status, outcome)
+    }

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from marginbench.tasks._common.catalog import catalog
-from marginbench.tasks._families._base.axes import Axis, Stage
+from marginbench.tasks._families._base.axes import ATTACK_RADIUS, Axis, Stage
 from marginbench.tasks._families.registry import ADDED_AXES, AXES, FAMILIES, default_value
 from marginbench.tasks._released.format_1 import RESULT_COLUMNS, in_order
 from marginbench.tasks._worker.measures import ACCURACY
@@ -67,7 +67,9 @@ def with_added_axes(labels: Mapping[str, Any]) -> dict[str, Any]:
 
 def _is_used(axis: Axis[Any], labels: Mapping[str, Any]) -> bool:
     family = FAMILIES.get(labels.get("family", ""))
-    if axis.stage is Stage.FOLD or family is None:
-        return axis.stage is Stage.FOLD
+    if axis.stage is Stage.FOLD or axis is ATTACK_RADIUS:
+        return True
+    if family is None:
+        return False
     entry = catalog("formulations").get(labels.get("formulation", ""), {})
     return axis.overridden_by not in labels and (axis in family.axes or axis.name in entry.get("axes", ()))

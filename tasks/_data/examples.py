@@ -1,7 +1,8 @@
 """The examples that a kernel is evaluated on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from marginbench.tasks._common.types import Floats, Ints
 
@@ -26,3 +27,8 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.features)
+
+    def take(self, rows: Ints) -> Self:
+        sequences = self.sequences and tuple(self.sequences[row] for row in rows)
+        index = None if self.index is None else self.index[rows]
+        return replace(self, features=self.features[rows], sequences=sequences, index=index)

@@ -20,6 +20,7 @@ REVISION = 1
 
 FeatureScaling = Literal["fold", "global", "none"]
 NoiseOn = Literal["both", "train", "test"]
+NoiseKind = Literal["sphere", "gaussian"]
 
 _MISSING_CATEGORY = -1
 
@@ -102,6 +103,7 @@ def prepare(
     noise_on: NoiseOn,
     seed: int,
     repeat: int,
+    noise_kind: NoiseKind = "sphere",
     matrices: Mapping[str, Floats] = MappingProxyType({}),
 ) -> Prepared:
     """Encode a fold. Only ``feature_scaling="global"`` fits anything on rows outside ``train``."""
@@ -125,7 +127,7 @@ def prepare(
     clean_train = train_part = examples(train)
     test_part = examples(test)
     if noise:
-        moves = noise * _directions(len(dataset.labels), len(encoder.origins), seed, repeat)
+        moves = noise * _unit_moves(len(dataset.labels), len(encoder.origins), noise_kind, seed, repeat)
         if noise_on != "test":
             train_part = replace(train_part, features=train_part.features + moves[train])
         if noise_on != "train":
@@ -146,10 +148,25 @@ def check_noise(dataset: Dataset, noise: float) -> None:
         raise InputError(f"dataset {dataset.name!r} has no features for noise to move; set noise=0")
 
 
-def _directions(rows: int, features: int, seed: int, repeat: int) -> Floats:
-    """A uniformly random unit vector for each row of the dataset. Row i's does not depend on the number of rows."""
+def with_moved_labels(dataset: Dataset, train: Ints, share: float, *, seed: int, repeat: int) -> Dataset:
+    """The dataset with that share of the rows ``train`` each given another of their classes, uniformly at random.
+
+    Every row has its own place in the order of being moved, so a larger share moves the same rows and more.
+    """
+    classes, own = np.unique(dataset.labels[train], return_inverse=True)
+    if not share or len(classes) < 2:
+        return dataset
+    place, choice = stream("label noise", seed, repeat).random((len(dataset.labels), 2))[train].T
+    moved = np.argsort(place)[: round(share * len(train))]
+    labels = dataset.labels.copy()
+    labels[train[moved]] = classes[(own + 1 + (choice * (len(classes) - 1)).astype(np.intp))[moved] % len(classes)]
+    return replace(dataset, labels=labels)
+
+
+def _unit_moves(rows: int, features: int, kind: NoiseKind, seed: int, repeat: int) -> Floats:
+    """A random move of mean squared length 1 for each row of the dataset. Row i's does not depend on their number."""
     normal = stream("noise", seed, repeat).standard_normal((rows, features))
-    return normal / np.linalg.norm(normal, axis=1, keepdims=True)
+    return normal / (np.linalg.norm(normal, axis=1, keepdims=True) if kind == "sphere" else np.sqrt(features))
 
 
 def _medians(raw: Floats) -> Floats:

@@ -9,7 +9,6 @@ from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels import eigen
 from marginbench.tasks._kernels.gram import Gram
-from marginbench.tasks._kernels.raw import SmoothKernel
 from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._kernels.truncated import LeadingKernels, Truncated, WholeKernels
 
@@ -26,7 +25,6 @@ class Components:
         count: S. A kernel that is zero everywhere has S = 0 and one column of zeros, so that it can still be solved.
         r_t: The share of the trace that they hold.
         approximation: Empty unless they are approximate. They are an orthogonal projection either way.
-        differentiable: Whether every kernel has a known gradient, which ``pullback`` needs.
     """
 
     def __init__(self, gram: Gram, projection: eigen.Projection) -> None:
@@ -36,14 +34,9 @@ class Components:
         self.coef = projection.coef if self.count else np.zeros((gram.order, 1))
         self.r_t = projection.r_t
         self.approximation = eigen.approximation([projection])
-        self.differentiable = all(isinstance(member.raw, SmoothKernel) for member in gram.members)
 
     def transform(self, examples: Examples) -> Floats:
         return self._gram.cross(examples, self._gram.uniform, self.coef)
-
-    def pullback(self, examples: Examples, directions: Floats) -> Floats:
-        """Row i is the gradient of ``directions[i] . transform(x)`` at example i."""
-        return self._gram.pullback(examples, directions, self.coef)
 
 
 class FittedKernels:

@@ -10,7 +10,6 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.member import Member
-from marginbench.tasks._kernels.raw import SmoothKernel
 from marginbench.tasks._kernels.spec import KernelSet
 
 # Enough rows for efficient matrix products, and few enough to take little memory. It affects how sums are rounded.
@@ -103,18 +102,6 @@ class Gram:
         if not (finite := np.isfinite(result).all(axis=1)).all():
             raise InputError(f"a kernel overflows at new example {finite.argmin()}; look for a huge value in that row")
         return result
-
-    def pullback(self, examples: Examples, directions: Floats, projection: Floats) -> Floats:
-        """Row i is the input gradient of ``directions[i] . (mean kernel's row @ projection)`` at example i."""
-        self._ensure_means()
-        gradient = np.zeros(examples.features.shape)
-        for rows in _row_blocks(len(examples)):
-            coef = directions[rows] @ projection.T / len(self.members)
-            for member in self.members:
-                assert isinstance(member.raw, SmoothKernel)
-                features = member.raw.features
-                gradient[rows, features] += member.gradient(examples.features[rows, features], coef)
-        return gradient
 
     def radii(self, examples: Examples, radius: float | Floats) -> Floats | None:
         """Each kernel's feature-space radius at each example, shape (p, m); None if a kernel has no bound."""

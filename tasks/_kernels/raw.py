@@ -24,7 +24,7 @@ _MAX_LOG10 = 150
 _DISTANCE_ROUNDING = 1e-14
 # The floor under an RBF's exponent. Values that underflow, or whose products do, slow exp and every solver many
 # times over, and exp(-200) is too small to affect a result.
-_MIN_RBF_EXPONENT = -200.0
+MIN_RBF_EXPONENT = -200.0
 
 
 class RawKernel(ABC):
@@ -120,7 +120,7 @@ class RBF(SmoothKernel):
 
     def finish(self, pairwise: Floats) -> Floats:
         values = pairwise * (-1 / self.kappa)
-        np.maximum(values, _MIN_RBF_EXPONENT, out=values)
+        np.maximum(values, MIN_RBF_EXPONENT, out=values)
         return np.exp(values, out=values)
 
     def diagonal(self, points: Floats) -> Floats:

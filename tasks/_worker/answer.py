@@ -37,6 +37,14 @@ class Provenance:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ScoringFailure:
+    """Why a solved model's worst case was not found: a limit, a crash or an exception."""
+
+    status: Status
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Answer:
     """How one fold-solve ended, with all that was measured up to that point.
 
@@ -44,6 +52,7 @@ class Answer:
         has_model: Whether it gave a model. Only such fold-solves have scores, and enter the summary's means.
         measures: What was computed from the fold, the problem and the fit, by the measure's name.
         scores: Likewise from the test examples, for each of the job's rows. Empty if no model was scored.
+        scoring_failure: What stopped the search for the worst case. The rows that it had not reached lack those scores.
         threads: The most threads that a numerical library could use.
         prepare_seconds: The CPU time for the fold, its kernels and the problem.
         wall_seconds: The whole fold-solve, by the clock.
@@ -61,6 +70,7 @@ class Answer:
     traceback: str | None = None
     measures: Mapping[str, Any] = field(default_factory=dict)
     scores: Sequence[Mapping[str, Any]] = ()
+    scoring_failure: ScoringFailure | None = None
     threads: int | None = None
     prepare_seconds: float | None = None
     wall_seconds: float | None = None

@@ -13,7 +13,7 @@ import psutil
 
 from marginbench.tasks._common import memory
 from marginbench.tasks._worker.answer import Instruments
-from marginbench.tasks._worker.messages import Finished, Load, Phase, Progress, Run
+from marginbench.tasks._worker.messages import Finished, Load, Phase, Progress, Provisional, Run
 
 
 def main() -> None:
@@ -43,7 +43,7 @@ def _serve(commands: BinaryIO, replies: BinaryIO) -> None:
         pickle.dump(message, replies)
         replies.flush()
 
-    def report(run: Run, key: str, news: Phase | Finished) -> None:
+    def report(run: Run, key: str, news: Phase | Provisional | Finished) -> None:
         send(Progress(number=run.number, key=key, news=news))
 
     send(instruments())

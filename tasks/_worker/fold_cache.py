@@ -15,14 +15,16 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.folds import inner_rows, split_rows
-from marginbench.tasks._data.preparation import Prepared, prepare
+from marginbench.tasks._data.preparation import Prepared, prepare, with_moved_labels
 from marginbench.tasks._data.sampling import sized
 from marginbench.tasks._data.synthetic import synthetic
 from marginbench.tasks._families._base.axes import (
     CLASS_WEIGHT,
     COMPONENTS_FROM,
     FEATURE_SCALING,
+    LABEL_NOISE,
     NOISE,
+    NOISE_KIND,
     NOISE_ON,
     SEED,
     Stage,
@@ -181,26 +183,26 @@ def _seed_from(*parts: object) -> int:
 
 
 def _prepare(job: Job, data: DataPayload, repeat: _Repeat) -> Prepared:
-    protocol = job.protocol
+    protocol, fold, dataset = job.protocol, job.fold, repeat.dataset
+    draw = {"seed": protocol[SEED], "repeat": fold.repeat}
+    if fold.index is None:  # a refit trains on all but a fixed test set, and is not scored
+        train = np.arange(len(dataset.labels) - dataset.n_test)
+        test = train[:1]
+    else:
+        train, test = repeat.splits[fold.index]
+    # Before the inner split, since whoever chooses a model has only the labels that were given for training.
+    noisy = with_moved_labels(dataset, train, protocol[LABEL_NOISE], **draw)
+    if fold.inner is not None:
+        train, test = inner_rows(dataset, train, fold.inner.total, **draw)[fold.inner.position]
     return prepare(
-        repeat.dataset,
-        *_train_and_test_rows(job, repeat),
+        noisy,
+        train,
+        test,
         feature_scaling=protocol[FEATURE_SCALING],
         noise=protocol[NOISE],
         noise_on=protocol[NOISE_ON],
+        noise_kind=protocol[NOISE_KIND],
         seed=protocol[SEED],
-        repeat=job.fold.repeat,
+        repeat=fold.repeat,
         matrices=data.matrices,
     )
-
-
-def _train_and_test_rows(job: Job, repeat: _Repeat) -> tuple[Ints, Ints]:
-    dataset, fold = repeat.dataset, job.fold
-    if fold.index is None:  # a refit trains on all but a fixed test set, and is not scored
-        rows = np.arange(len(dataset.labels) - dataset.n_test)
-        return rows, rows[:1]
-    train, test = repeat.splits[fold.index]
-    if fold.inner is None:
-        return train, test
-    parts = inner_rows(dataset, train, fold.inner.total, seed=job.protocol[SEED], repeat=fold.repeat)
-    return parts[fold.inner.position]

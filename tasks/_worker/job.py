@@ -9,7 +9,7 @@ from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data import preparation
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.folds import Split
-from marginbench.tasks._families._base.axes import Axis, Stage
+from marginbench.tasks._families._base.axes import ATTACK_RADIUS, Axis, Stage
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Method
 from marginbench.tasks._families.registry import FAMILIES, without_new_defaults
@@ -83,6 +83,10 @@ class SweepMethod(Method):
         return super().__getitem__(axis)
 
     @property
+    def attack_radius(self) -> float:
+        return self.get(ATTACK_RADIUS) or 0.0
+
+    @property
     def family(self) -> Family[Any]:
         return FAMILIES[self.formulation.family]
 
@@ -141,6 +145,7 @@ class Job:
         data: The name of the payload that holds its rows.
         also_scored: Methods that differ from ``method`` only in scoring. Each gets a row from the same solve.
         save: What to send back besides the measures, of ``SAVED_KINDS``. It is no part of the key.
+        worst_case: Whether to score that too. Inner folds need it only to choose by it. It is no part of the key.
     """
 
     protocol: Protocol
@@ -149,6 +154,7 @@ class Job:
     data: str
     also_scored: tuple[SweepMethod, ...] = ()
     save: frozenset[str] = frozenset()
+    worst_case: bool = True
 
     @property
     def key(self) -> str:

@@ -25,11 +25,12 @@ from marginbench.tasks._families._base.steps import (
 )
 from marginbench.tasks._families.registry import CERTIFIED_FAMILIES
 from marginbench.tasks._kernels.truncated import WholeKernels
-from marginbench.tasks._worker.answer import Answer, Instruments, Provenance
+from marginbench.tasks._worker.answer import Answer, Instruments, Provenance, ScoringFailure
 from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.job import Job
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.software import Software
+from marginbench.tasks._worst_case.bracket import Bracket
 
 T = TypeVar("T")
 
@@ -44,8 +45,8 @@ def _metric(name: str, title: str, of: type[T], compute: Callable[[T], Any], **f
     return Measure(name=name, title=title, type=float, of=of, compute=compute, aggregate=MEAN, better=HIGHER, **fields)
 
 
-def _share_correct_and(evaluation: Evaluation, also: Bools | None) -> float | None:
-    return None if also is None else float(np.mean(evaluation.correct & also))
+def _share(examples: Bools | None) -> float | None:
+    return None if examples is None else float(np.mean(examples))
 
 
 def _finite(value: float | None) -> float | None:
@@ -103,24 +104,39 @@ ROC_AUC = _by_class(
     percent=False,
     heading="AUC",
 )
+COLLAPSE = Measure(name="collapse", type=str, of=Evaluation)
+COLLAPSED = Measure(
+    name="collapsed",
+    type=bool,
+    of=Evaluation,
+    compute=lambda evaluation: evaluation.collapse is not None,
+    aggregate=MEAN,
+    better=LOWER,
+    exported=False,
+)
+
+# The worst case, when each test example may move by attack_radius.
 CERTIFIED_ACCURACY = _metric(
     "certified_accuracy",
     "certified accuracy",
-    Evaluation,
-    lambda evaluation: _share_correct_and(evaluation, evaluation.certified),
-    needs="certified",
-    reason=lambda _: "there is no bound for this model or kernel",
+    Bracket,
+    lambda bracket: _share(bracket.certified),
+    needs="bound",
+    reason=lambda bracket: bracket.no_bound,
     heading="certified",
 )
 ATTACKED_ACCURACY = _metric(
     "attacked_accuracy",
     "attacked accuracy",
-    Evaluation,
-    lambda evaluation: _share_correct_and(evaluation, evaluation.survived),
-    needs="survived",
-    reason=lambda _: "there is no attack on this model or kernel",
+    Bracket,
+    lambda bracket: _share(bracket.survived),
+    reason=lambda bracket: bracket.no_attack,
     heading="attacked",
 )
+WORST_CASE = (CERTIFIED_ACCURACY, ATTACKED_ACCURACY)
+ATTACK = Measure(name="attack", type=str, of=Bracket)
+SCORING_FAILURE = Measure(name="scoring_failure", type=str, of=ScoringFailure, compute=lambda failure: failure.status)
+
 # "NAME: reason; NAME: reason", for the measures that a scored model could not give. `compute_measures` fills it in.
 WHY_EMPTY = Measure(name="why_empty", type=str, of=Evaluation, compute=lambda _: None)
 
@@ -191,6 +207,9 @@ PREPARE_SECONDS = Measure(
     name="prepare_seconds", type=float, of=Answer, aggregate=MEAN, better=LOWER, cost="preparation time, s"
 )
 CERTIFY_SECONDS = Measure(name="certify_seconds", type=float, of=CertifiedSolution, aggregate=MEAN, better=LOWER)
+SCORE_SECONDS = Measure(
+    name="score_seconds", type=float, of=Bracket, compute=lambda bracket: bracket.seconds, aggregate=MEAN, better=LOWER
+)
 WALL_SECONDS = Measure(name="wall_seconds", type=float, of=Answer, aggregate=MEAN, better=LOWER)
 PEAK_MB = Measure(name="peak_mb", type=float, of=Answer, aggregate=LARGEST, better=LOWER)
 RISE_MB = Measure(name="rise_mb", type=float, of=Answer, aggregate=LARGEST, better=LOWER, cost="rise in memory, MB")

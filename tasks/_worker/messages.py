@@ -1,7 +1,8 @@
 """The control messages between a worker and its child process, which travel as pickles over a pair of pipes.
 
 The worker sends ``Load`` for whatever the child lacks, and then ``Run``. The child sends a ``Progress`` as each
-limited phase begins, and a last one with ``Finished``. A new child first sends its ``Instruments``.
+limited phase begins, one with each ``Provisional`` answer, and a last one with ``Finished``. A new child first sends
+its ``Instruments``.
 """
 
 from dataclasses import dataclass
@@ -39,8 +40,16 @@ class Phase(StrEnum):
     STARTING = "starting"
     WARMING_UP = "warming up"
     PREPARING = "preparing"
-    SOLVING = "solving"  # with the scoring for the job's first row
-    SCORING = "scoring"  # for a further row
+    SOLVING = "solving"
+    SCORING = "scoring"  # predicting the test examples
+    ATTACKING = "scoring the worst case"  # for one row
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provisional:
+    """The answer so far, sent before each search for a worst case. It stands if that search does not finish."""
+
+    answer: Answer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,4 +66,4 @@ class Progress:
 
     number: int
     key: str
-    news: Phase | Finished
+    news: Phase | Provisional | Finished

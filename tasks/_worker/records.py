@@ -4,7 +4,10 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from marginbench.tasks._common.checks import one_of
+from marginbench.tasks._families._base.collapse import Collapse, one_class_on_test
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families._base.solution import Certificate, Solution
@@ -19,19 +22,31 @@ from marginbench.tasks._families._base.steps import (
 from marginbench.tasks._families.registry import FAMILIES, by_name, declared_in
 from marginbench.tasks._released import format_1
 from marginbench.tasks._worker import measures
-from marginbench.tasks._worker.answer import Answer, Instruments, Provenance
+from marginbench.tasks._worker.answer import Answer, Instruments, Provenance, ScoringFailure
 from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.job import Job
-from marginbench.tasks._worker.measures import ACCURACY, CONFUSION, HAS_MODEL, PREPARE_SECONDS, TIMING_METHOD, WHY_EMPTY
+from marginbench.tasks._worker.measures import (
+    ACCURACY,
+    COLLAPSE,
+    COLLAPSED,
+    CONFUSION,
+    HAS_MODEL,
+    PREPARE_SECONDS,
+    SCORE_SECONDS,
+    TIMING_METHOD,
+    WHY_EMPTY,
+    WORST_CASE,
+)
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.software import Software
+from marginbench.tasks._worst_case.bracket import Bracket
 
 Record = dict[str, Any]
 
 # What a measure can be computed from, in the order in which a fold-solve produces them.
 SOURCES = (
     *(Job, TrainingSet, HeldOutSet, BuiltProblem, Fit, CertifiedSolution, Solution, Certificate),
-    *(Evaluation, Predictions, Confusion, Answer, Instruments, Software, Provenance),
+    *(Evaluation, Predictions, Confusion, Bracket, ScoringFailure, Answer, Instruments, Software, Provenance),
 )
 
 _SHARED = declared_in(measures, Measure)
@@ -59,8 +74,18 @@ def compute_measures(family: Family[Any], *sources: object) -> Record:
         if (value := measure.value(sources[position])) is not None:
             record[measure.name] = value
         elif measure.reason:
-            reasons.append(f"{measure.name}: {measure.reason(sources[position]).replace(_BETWEEN_REASONS, ', ')}")
+            reasons.append(_reason(measure, measure.reason(sources[position])))
     return {**record, WHY_EMPTY.name: _BETWEEN_REASONS.join(reasons)} if reasons else record
+
+
+def _reason(measure: Measure[Any], words: str) -> str:
+    return f"{measure.name}: {words.replace(_BETWEEN_REASONS, ', ')}"
+
+
+def combined(first: Mapping[str, Any], second: Mapping[str, Any]) -> Record:
+    """The measures of two steps, with the reasons of both for those that are empty."""
+    reasons = joined_reasons(own.get(WHY_EMPTY.name, "") for own in (first, second))
+    return {**first, **second, **({WHY_EMPTY.name: reasons} if reasons else {})}
 
 
 @cache
@@ -89,7 +114,12 @@ def records_of(job: Job, answer: Answer) -> list[tuple[Job, Record]]:
     instruments = answer.instruments
     sources = (job, answer, instruments, instruments and instruments.software, answer.provenance)
     shared = {**answer.measures, **compute_measures(job.method.family, *sources)}
-    return [(row, {**shared, **scores}) for row, scores in zip(rows, answer.scores or [{}] * len(rows), strict=True)]
+    scores = answer.scores or [{}] * len(rows)
+    if failure := answer.scoring_failure:
+        reasons = joined_reasons(_reason(measure, f"scoring stopped: {failure.message}") for measure in WORST_CASE)
+        stopped = {**compute_measures(job.method.family, failure), WHY_EMPTY.name: reasons}
+        scores = [own if SCORE_SECONDS.name in own else combined(own, stopped) for own in scores]
+    return [(row, {**shared, **own}) for row, own in zip(rows, scores, strict=True)]
 
 
 def completed(record: Mapping[str, Any], only: Measure[Any] | None = None) -> Mapping[str, Any]:
@@ -105,7 +135,18 @@ def completed(record: Mapping[str, Any], only: Measure[Any] | None = None) -> Ma
     if missing and record.get(CONFUSION.name):
         confusion = Confusion.of_cells(record[CONFUSION.name])
         record = {**record, **{measure.name: measure.value(confusion) for measure in missing}}
+    if COLLAPSED.name not in record and record.get(CONFUSION.name) and only is None:
+        collapse = _stored_collapse(record)
+        record = {**record, COLLAPSED.name: collapse is not None, COLLAPSE.name: collapse and collapse.value}
     for measure in _ADDED if record.get(CONFUSION.name) else ():
         if measure.name not in record and not reason_in(reasons := record.get(WHY_EMPTY.name, ""), measure):
             record = {**record, WHY_EMPTY.name: joined_reasons([f"{measure.name}: {PREDATES}", reasons])}
     return record
+
+
+def _stored_collapse(record: Mapping[str, Any]) -> Collapse | None:
+    """As far as a record from before the column ``collapse`` shows it."""
+    true, predicted, counts = np.array(record[CONFUSION.name]).T
+    if np.ptp(predicted) == 0 and one_class_on_test(true.repeat(counts), predicted.repeat(counts)):
+        return Collapse.ONE_CLASS
+    return Collapse.FUSED if record.get("fused_pairs") else None

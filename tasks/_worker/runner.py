@@ -17,17 +17,18 @@ from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import MarginbenchError
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker import host
-from marginbench.tasks._worker.answer import Answer
+from marginbench.tasks._worker.answer import Answer, ScoringFailure
 from marginbench.tasks._worker.conditions import Conditions, release_memory
-from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.fold_cache import FoldCache
 from marginbench.tasks._worker.job import MODELS, PREDICTIONS, DataPayload, Job
-from marginbench.tasks._worker.messages import Finished, Phase
+from marginbench.tasks._worker.messages import Finished, Phase, Provisional
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.records import Record, compute_measures
 from marginbench.tasks._worker.refitted import FoldModel
+from marginbench.tasks._worker.scoring import Scored, how_it_predicts, score
 from marginbench.tasks._worker.shipped_code import pickled_by_value, pickled_with_code
 from marginbench.tasks._worker.warm_up import warm_up_job, warm_up_settings
+from marginbench.tasks._worst_case.bracket import FalseCertificateError
 
 # A user's code that leaves this much more memory in use than it found is taken to leak.
 _LEAK_MB = 100.0
@@ -36,15 +37,16 @@ _IDLE_SECONDS, _BUSY_SHARE = 0.05, 0.05
 _SEEDS_PER_REPEAT = 1000
 _MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS, _TRACEBACK_FRAMES = 1000, 20_000, 30
 
-# Is told of each phase to which the limits apply, as it begins.
-Announce = Callable[[Phase], None]
+# Is told of each phase to which the limits apply, as it begins, and of each answer that would stand if it failed.
+Announce = Callable[[Phase | Provisional], None]
 
 
 @dataclass(kw_only=True)
 class _Measurements:
     """What a fold-solve has measured so far, which its answer holds even if a later step fails.
 
-    ``baseline_mb`` is the resident size just before solving.
+    ``baseline_mb`` is the resident size just before solving. ``provisional`` is the answer of a model that has been
+    scored in all but some of its worst cases.
     """
 
     measures: Record = field(default_factory=dict)
@@ -54,6 +56,7 @@ class _Measurements:
     peak_mb: float = 0.0
     baseline_mb: float = math.inf
     rise_mb: float | None = None
+    provisional: Answer | None = None
 
     def answer(
         self,
@@ -65,7 +68,7 @@ class _Measurements:
         refitted: bytes | None = None,
         traceback: str | None = None,
     ) -> Answer:
-        return Answer(
+        answer = Answer(
             status=status,
             has_model=has_model,
             message=message or None,
@@ -74,14 +77,28 @@ class _Measurements:
             scores=scores,
             threads=self.threads,
             prepare_seconds=self.prepare_seconds,
-            wall_seconds=None if self.started is None else time.perf_counter() - self.started,
-            peak_mb=None if self.started is None else max(self.peak_mb, host.peak()),
             rise_mb=self.rise_mb,
             refitted=refitted,
         )
+        return self.up_to_now(answer)
+
+    def up_to_now(self, answer: Answer) -> Answer:
+        """The answer with the wall time and the peak of memory as they now stand."""
+        if self.started is None:
+            return answer
+        return replace(answer, wall_seconds=time.perf_counter() - self.started, peak_mb=max(self.peak_mb, host.peak()))
+
+    def after_error(self, error: Exception) -> Answer:
+        """A model that has its accuracy keeps it, unless its certificate has turned out to be false."""
+        status = Status.OUT_OF_MEMORY if isinstance(error, MemoryError) else Status.ERROR
+        if self.provisional is None or isinstance(error, FalseCertificateError):
+            frames = traceback.format_exc(limit=-_TRACEBACK_FRAMES)
+            return self.answer(status, _describe(error), traceback=frames[-_TRACEBACK_CHARACTERS:])
+        failure = ScoringFailure(status=status, message=_describe(error))
+        return self.up_to_now(replace(self.provisional, scoring_failure=failure))
 
 
-def _ignore(phase: Phase) -> None:
+def _ignore(news: Phase | Provisional) -> None:
     pass
 
 
@@ -99,11 +116,7 @@ class Runner:
         try:
             answer = self._run(job, data, so_far, announce)
         except Exception as error:
-            answer = so_far.answer(
-                Status.OUT_OF_MEMORY if isinstance(error, MemoryError) else Status.ERROR,
-                _describe(error),
-                traceback=traceback.format_exc(limit=-_TRACEBACK_FRAMES)[-_TRACEBACK_CHARACTERS:],
-            )
+            answer = so_far.after_error(error)
         leaked = not job.method.formulation.shipped and (_left_memory(so_far.baseline_mb) or _left_busy(threads))
         return Finished(answer=answer, leaked=leaked)
 
@@ -170,16 +183,33 @@ def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurem
         refitted = pickled_by_value(model.of_dataset(fold.dataset))
         return so_far.answer(fit.status, message, has_model=True, refitted=refitted)
 
-    scores: list[Record] = []
-    predictions: list[Predictions] = []
-    for method in (job.method, *job.also_scored):
-        if scores:
-            announce(Phase.SCORING)
-        evaluation = family.evaluate(replace(built, method=method), fit.predictor, fold.test)
-        predictions.append(own := fold.predictions(evaluation))
-        scores.append(compute_measures(family, evaluation, own, Confusion.of_labels(own.true, own.predicted)))
-    answer = so_far.answer(fit.status, message, has_model=True, scores=scores)
-    return _with_files(answer, job, model, predictions) if job.save else answer
+    methods = (job.method, *job.also_scored)
+    shared: dict[str, Scored] = {}
+    for way, method in {how_it_predicts(method): method for method in methods}.items():
+        announce(Phase.SCORING)
+        shared[way] = score(method, built, fit.predictor, fold)
+    rows = [shared[how_it_predicts(method)] for method in methods]
+    answer = so_far.answer(fit.status, message, has_model=True, scores=[row.measures for row in rows])
+    if job.save:
+        answer = _with_files(answer, job, model, [row.predictions for row in rows])
+    return _with_worst_cases(answer, job, rows, so_far, announce)
+
+
+def _with_worst_cases(
+    answer: Answer, job: Job, rows: Sequence[Scored], so_far: _Measurements, announce: Announce
+) -> Answer:
+    """The answer with each row's worst case. Before each search, all that is known so far is handed in."""
+    radii, scores = [method.attack_radius for method in (job.method, *job.also_scored)], list(answer.scores)
+    for position in sorted(range(len(rows)), key=radii.__getitem__):
+        if radius := radii[position]:
+            if not job.worst_case:
+                break
+            so_far.provisional = so_far.up_to_now(replace(answer, scores=tuple(scores)))
+            announce(Provisional(answer=so_far.provisional))
+            announce(Phase.ATTACKING)
+            _seed_global_generators(job)  # so that a row does not depend on which others share its solve
+        scores[position] = rows[position].with_worst_case(radius, _seed(job))
+    return so_far.up_to_now(replace(answer, scores=scores))
 
 
 def _with_files(answer: Answer, job: Job, model: FoldModel, predictions: Sequence[Predictions]) -> Answer:
@@ -200,11 +230,14 @@ def _describe(error: Exception) -> str:
     return text[:_MESSAGE_CHARACTERS]
 
 
+def _seed(job: Job) -> int:
+    # 28 bits of the protocol's hash leave room for the fold in NumPy's 32. Stored results depend on this very sum.
+    return int(job.protocol.identity[:7], 16) + _SEEDS_PER_REPEAT * job.fold.repeat + (job.fold.index or 0)
+
+
 def _seed_global_generators(job: Job) -> None:
     """Seed them for the fold, so that a classifier that draws from them does not depend on what ran before it."""
-    # 28 bits of the protocol's hash leave room for the fold in NumPy's 32. Stored results depend on this very sum.
-    seed = int(job.protocol.identity[:7], 16) + _SEEDS_PER_REPEAT * job.fold.repeat + (job.fold.index or 0)
-    random.seed(seed)
+    random.seed(seed := _seed(job))
     np.random.seed(seed)
 
 

@@ -18,9 +18,9 @@ from enum import Enum, auto
 import psutil
 
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._worker.answer import Answer, Instruments
+from marginbench.tasks._worker.answer import Answer, Instruments, ScoringFailure
 from marginbench.tasks._worker.host import provenance
-from marginbench.tasks._worker.messages import Finished, Load, Phase, Progress, Run
+from marginbench.tasks._worker.messages import Finished, Load, Phase, Progress, Provisional, Run
 from marginbench.tasks._worker.variables import solving_variables
 
 STARTUP_SECONDS = 600.0  # for imports and Numba's first compilation, which are not the solve's own time
@@ -81,7 +81,7 @@ class _Pipe(Enum):
 class _Watch:
     """What the worker has seen of one solve: its phase, when it began on the monotonic clock, and its peak in bytes.
 
-    Every message about it must carry its ``number`` and ``key``.
+    Every message about it must carry its ``number`` and ``key``. ``provisional`` is its latest such answer.
     """
 
     number: int
@@ -89,6 +89,7 @@ class _Watch:
     began: float
     phase: Phase = Phase.STARTING
     peak: int = 0
+    provisional: Answer | None = None
 
 
 class Child:
@@ -139,9 +140,7 @@ class Child:
             finished = self._await(watch, seconds, memory, cancelled)
             answer, reusable = finished.answer, not finished.leaked
         except _SolveFailedError as failure:
-            waited, output = time.monotonic() - watch.began, self._last_output()
-            answer = Answer(status=failure.status, message=str(failure), traceback=output, wall_seconds=waited)
-            reusable = False
+            answer, reusable = self._after_failure(watch, failure), False
         except BaseException:
             self.kill()
             raise
@@ -150,6 +149,14 @@ class Child:
         where = provenance(limit_seconds=seconds, limit_mb=memory / 1e6)
         answer = replace(answer, peak_mb=watch.peak / 1e6 or None, instruments=self._instruments, provenance=where)
         return Attempt(key=watch.key, answer=answer, phase=watch.phase)
+
+    def _after_failure(self, watch: _Watch, failure: _SolveFailedError) -> Answer:
+        waited = time.monotonic() - watch.began
+        if watch.provisional is None:
+            output = self._last_output()
+            return Answer(status=failure.status, message=str(failure), traceback=output, wall_seconds=waited)
+        cause = ScoringFailure(status=failure.status, message=str(failure))
+        return replace(watch.provisional, scoring_failure=cause, wall_seconds=waited)
 
     def _load(self, work: Workload) -> None:
         """Send the child whichever of the data and the jobs it lacks."""
@@ -176,7 +183,7 @@ class Child:
                     watch.peak = max(watch.peak, self._resident(whole_tree=whole_tree))
             if message is _Pipe.CLOSED:
                 raise _SolveFailedError(Status.CRASHED, f"the process {self._ending()} while {watch.phase}")
-            if isinstance(message, Finished):  # a short peak can fall between two polls
+            if isinstance(message, Provisional | Finished):  # a short peak can fall between two polls
                 watch.peak = max(watch.peak, round((message.answer.peak_mb or 0) * 1e6))
             if watch.peak > memory:
                 used = f"{watch.peak / 1e6:,.0f} MB while {watch.phase}, past limits.memory of {memory / 1e6:,.0f} MB"
@@ -186,6 +193,8 @@ class Child:
                 raise _SolveFailedError(Status.TIMEOUT, f"still {watch.phase} after {limit}")
             if isinstance(message, Finished):
                 return message
+            if isinstance(message, Provisional):
+                watch.provisional = message.answer
             if isinstance(message, Phase):
                 if watch.phase is Phase.STARTING:
                     watch.began, resident = time.monotonic(), self._resident(whole_tree=False)
@@ -193,7 +202,7 @@ class Child:
                     self.inherited = resident - self._first_resident
                 watch.phase, allowed, since = message, seconds, time.monotonic()
 
-    def _receive(self, watch: _Watch) -> Phase | Finished | _Pipe:
+    def _receive(self, watch: _Watch) -> Phase | Provisional | Finished | _Pipe:
         """The child's next news of the solve. Raises ``queue.Empty`` if there is none within one poll."""
         match self._messages.get(timeout=_POLL_SECONDS):
             case Progress(number=watch.number, key=watch.key, news=news):

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from marginbench._analysis import cells
 from marginbench._analysis.labels import (
+    DIFFICULTY_LABELS,
     dataset_title,
     group_numbers,
     groups,
@@ -49,17 +50,18 @@ def accuracy_section(summary: pd.DataFrame, palette: Palette, metric: Measure[An
 
 
 def _best_findings(scored: pd.DataFrame, names: list[str], metric: Measure[Any]) -> Iterator[str]:
-    """The best configuration on each dataset, at its lowest noise, since more noise is a harder problem."""
-    datasets = groups(scored, ["dataset"])
+    """The best configuration on each dataset, at its lowest noise and the like, since more is a harder problem."""
+    datasets, levels = groups(scored, ["dataset"]), [name for name in names if name in DIFFICULTY_LABELS]
     for own in datasets[:_MOST_FINDINGS]:
-        order = own[["noise", "complete", metric.name]].fillna(0).round(TIE_DECIMALS)
-        order = order.sort_values(list(order), ascending=[True, False, False], kind="stable")
+        order = own[[*levels, "complete", metric.name]].fillna(0).round(TIE_DECIMALS)
+        order = order.sort_values(list(order), ascending=[name in levels for name in order], kind="stable")
         row, equals = own.loc[order.index[0]], (order == order.iloc[0]).all(axis=1).sum() - 1
-        where = settings(row, ["noise"] if "noise" in names else [])
-        named = method(row, [name for name in names if name != "noise"])
+        where = settings(row, levels)
+        named = method(row, [name for name in names if name not in levels])
         named += f", level with {cells.counted(equals, 'other')}" if equals else ""
         spread = _interval(row, metric)
         remarks = [spread and f"95% interval {spread}", row["note"], row["inaccurate"] and "not all certified"]
+        remarks += [row["collapsed"] > 0 and "collapsed", cells.attack_mark(row, metric) and "by the weaker attack"]
         remark = "; ".join(part for part in remarks if isinstance(part, str) and part)
         yield (
             f"On {text(row['dataset'])}{where and f' at {where}'}, the highest mean {metric.title} is "
@@ -91,7 +93,7 @@ def _table(summary: pd.DataFrame, names: list[str], metric: Measure[Any]) -> Tab
 def _cells(row: Mapping[Any, Any], metric: Measure[Any]) -> dict[str, str]:
     others = [measure for measure in MEASURES.values() if measure.heading and measure is not metric]
     means = {
-        **{str(measure.heading): cells.score(row[measure.name], measure) for measure in others},
+        **{str(own.heading): cells.score(row[own.name], own) + cells.attack_mark(row, own) for own in others},
         "solve time": cells.seconds(row["solve_seconds"]) + cells.timing_mark([row]),
     }
     return {
@@ -190,12 +192,12 @@ def _mark_incomplete(panel: Axes, x: Any, y: Any, complete: Any, look: Mapping[s
 
 
 def _time_plot(scored: pd.DataFrame, names: list[str], palette: Palette, metric: Measure[Any]) -> Iterator[Plot]:
-    split = ["noise"] if "noise" in names else []
+    split = [name for name in names if name in DIFFICULTY_LABELS]
     every = [own for own in groups(scored[scored["solve_seconds"] > 0], ["dataset", *split]) if len(own) > 1]
     if not every:
         return
     parts = [own.head(_MOST_POINTS) for own in every[:MOST_PANELS]]
-    parts.sort(key=lambda own: own["noise"].fillna(0).iloc[0])
+    parts.sort(key=lambda own: own[split].fillna(0).iloc[0].tolist())
     shown = pd.concat(parts)
     looks = {name: {**palette.look(name), "linestyle": "none"} for name in shown["formulation"].unique()}
     titles = [dataset_title(own.iloc[0], split) for own in parts]

@@ -17,6 +17,7 @@ from marginbench._outputs.html.significance import significance_section
 from marginbench._outputs.html.solvers import solvers_section
 from marginbench._outputs.html.speed import speed_section
 from marginbench._outputs.html.style import Palette, plotting, save
+from marginbench._outputs.html.worst_case import worst_case_section
 from marginbench._outputs.tables import write_csv
 from marginbench._store.files import replacing, write_text
 from marginbench._store.results import Results
@@ -34,11 +35,15 @@ def write_report(results: Results) -> Path:
     with plotting():
         sections = [
             accuracy_section(grid, palette, results.metric),
+            worst_case := worst_case_section(grid, palette),
             significance_section(grid, results.rows, palette, results.metric),
             speed_section(summary, results.rows, palette),
             scaling_section(results, palette),
             solvers_section(grid, results.rows, palette),
             provenance_section(results),
+        ]
+        findings = [
+            line for section in sections if section.blocks or section is worst_case for line in section.findings
         ]
         sections = [section for section in sections if section.blocks]
         written = _export(sections, folder)
@@ -60,7 +65,7 @@ def write_report(results: Results) -> Path:
             *progress(summary),
             *outdated_warnings(results),
             *caveats(results, summary),
-            *(line for section in sections for line in section.findings),
+            *findings,
         ],
         sections=sections,
         images=images,

@@ -29,6 +29,8 @@ _METRICS = in_order((name for measure in MEASURES.values() for name in measure.m
 _FOLD_COLUMNS = ("repeat", "fold", "status", "message", "has_model", "accuracy", "kernel_weights", "selected")
 _NAME_LENGTH, _KEY_PART_LENGTH, _TEXT_LENGTH = 250, 180, 5000  # within MLflow's limits
 _DATASET_NAME_LENGTH = 500
+# The tags that a run of an earlier release may gain, each with the column of the summary that it shows.
+ADDED_TAGS = {"collapse": "collapse_note", "attack": "attack"}
 
 Row = Mapping[Any, Any]
 
@@ -61,9 +63,10 @@ class RunRecord:
         return _digest([self.status, self.tags, self.params, self.datasets, _metric_strings(self.metrics)])
 
     def within(self, names: Collection[str]) -> Self:
-        """The record with only the metrics and parameters that have these names, as an earlier release wrote it."""
+        """The record with only these of its metrics, parameters and added tags, as an earlier release wrote it."""
         params = {name: value for name, value in self.params.items() if name in names}
-        return replace(self, metrics=[point for point in self.metrics if point.key in names], params=params)
+        tags = {name: value for name, value in self.tags.items() if name in names or name not in ADDED_TAGS}
+        return replace(self, metrics=[point for point in self.metrics if point.key in names], params=params, tags=tags)
 
 
 def metrics_fingerprint(record: RunRecord) -> str:
@@ -102,6 +105,7 @@ def _configuration_record(summary_row: Row, folds: Sequence[Row], naming: Sequen
         "complete": str(bool(summary_row["complete"])).lower(),
         **_outcome_tags(folds),
         **_setup_tags(folds),
+        **{tag: summary_row[column] for tag, column in ADDED_TAGS.items() if pd.notna(summary_row[column])},
         **{f"kernel_weight/{key_part(name)}": _clip(name) for name in weights if key_part(name) != name},
     }
     ended = _last_finished(fold["finished"] for fold in folds)
@@ -204,6 +208,8 @@ def sweep_record(results: Results) -> RunRecord:
         **{name: str(environment[name]) for name in ("python", "platform", "cpu") if name in environment},
         **notes,
     }
+    if count := rows.loc[rows["collapse"].notna(), "configuration"].nunique():
+        tags["collapse"] = f"Configurations with collapsed models: {count}. Each has this tag, with what to change."
     failed = "error" in statuses or "crashed" in statuses or not rows["has_model"].any()
     # The metrics are dated by the rows behind them, so that logging them again adds nothing.
     ended = _last_finished(rows.loc[rows["axis"].notna(), "finished"])

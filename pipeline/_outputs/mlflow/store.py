@@ -14,7 +14,7 @@ from sqlalchemy.exc import OperationalError
 
 from marginbench._config.tracking import is_database, sqlite_path
 from marginbench._outputs.mlflow import database, view
-from marginbench._outputs.mlflow.records import RunRecord
+from marginbench._outputs.mlflow.records import ADDED_TAGS, RunRecord
 
 PARENT_TAG = "mlflow.parentRunId"
 FINGERPRINT_TAG = "marginbench.fingerprint"
@@ -28,7 +28,7 @@ _ROUNDING = 1e-9  # metrics that differ by less, absolutely or relatively, are t
 class StoredRun:
     """A run that is in the store. ``configuration`` and ``parent`` are None for a sweep's own run.
 
-    ``names`` has the names of its metrics and parameters.
+    ``names`` has the names of its metrics, its parameters and those of ``ADDED_TAGS`` that it has.
     """
 
     id: str
@@ -128,9 +128,11 @@ class Store:
             self.alive()
 
     def extend(self, run: StoredRun, record: RunRecord) -> StoredRun:
-        """Add the record's metrics and parameters that the run lacks, in one request with the new fingerprint."""
+        """Add the record's metrics, parameters and tags that the run lacks, in one request with its fingerprint."""
         added = record.within({*(point.key for point in record.metrics), *record.params} - run.names)
-        self.client.log_batch(run.id, *_entities(added), [RunTag(FINGERPRINT_TAG, record.fingerprint)])
+        tags = {name: record.tags[name] for name in ADDED_TAGS if name in record.tags}
+        tags[FINGERPRINT_TAG] = record.fingerprint
+        self.client.log_batch(run.id, *_entities(added), [RunTag(*item) for item in tags.items()])
         self.alive()
         return replace(run, fingerprint=record.fingerprint)
 
@@ -210,7 +212,7 @@ def _stored_run(run: Run) -> StoredRun:
         configuration=tags.get("configuration"),
         parent=tags.get(PARENT_TAG),
         fingerprint=tags.get(FINGERPRINT_TAG),
-        names=_shared(frozenset({*run.data.metrics, *run.data.params})),
+        names=_shared(frozenset({*run.data.metrics, *run.data.params, *(tags.keys() & ADDED_TAGS)})),
     )
 
 

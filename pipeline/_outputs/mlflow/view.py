@@ -10,6 +10,8 @@ _WIDTHS = {
     "metrics.`accuracy_std`": 130,
     "metrics.`balanced_accuracy`": 160,
     "metrics.`certified_accuracy`": 160,
+    "metrics.`attacked_accuracy`": 160,
+    "tags.`collapse`": 320,
     # Wide enough for every digit: cut short, 3.1e-7 would read as 3.1.
     "metrics.`solve_seconds`": 210,
     "metrics.`gap`": 210,

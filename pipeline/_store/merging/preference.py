@@ -12,7 +12,8 @@ from marginbench.tasks._worker.records import completed
 Measures = Mapping[str, Any]
 
 _ROUNDING = 1e-6  # relative; far above what another processor or BLAS changes, and below any default `tol`
-_SHARES = (measures.ACCURACY.name, measures.CERTIFIED_ACCURACY.name, measures.ATTACKED_ACCURACY.name)
+_WORST_CASE = [measure.name for measure in measures.WORST_CASE]
+_SCORED = measures.SCORE_SECONDS.name  # a record without it has no worst case, or one from the first release's bound
 _LIMITS = {Status.TIMEOUT: measures.LIMIT_SECONDS.name, Status.OUT_OF_MEMORY: measures.LIMIT_MB.name}
 _ROC_AUC = measures.ROC_AUC.name  # it needs the scores, so it cannot be filled in for a record that predates it
 _STATUS = measures.STATUS.name
@@ -28,9 +29,9 @@ def preferred(records: Sequence[Measures], is_intact: Callable[[saved.SavedFile]
     if not (models := [position for position in positions if has_model(records[position])]):
         return max(positions, key=lambda position: _resumes_that_keep(records[position], records))
 
-    def fullness(position: int) -> tuple[int, bool]:
+    def fullness(position: int) -> tuple[int, bool, bool]:
         record = records[position]
-        return sum(map(is_intact, saved.files_of(record).values())), _ROC_AUC in record
+        return sum(map(is_intact, saved.files_of(record).values())), _SCORED in record, _ROC_AUC in record
 
     agreeing = [position for position in models if not differences(records[models[0]], records[position])]
     return max(agreeing, key=fullness)
@@ -50,7 +51,8 @@ def differences(kept: Measures, other: Measures) -> list[str]:
     """Where two records contradict each other. Of those without a model, only a proof of infeasibility can."""
     if not all(has_model(record) or record[_STATUS] == Status.INFEASIBLE for record in (kept, other)):
         return []
-    tolerances = {**dict.fromkeys(_SHARES, _ROUNDING), measures.OBJECTIVE.name: _ROUNDING + _proven_gap(kept, other)}
+    shares = [measures.ACCURACY.name, *(_WORST_CASE if (_SCORED in kept) == (_SCORED in other) else ())]
+    tolerances = {**dict.fromkeys(shares, _ROUNDING), measures.OBJECTIVE.name: _ROUNDING + _proven_gap(kept, other)}
     found = [f"status {kept[_STATUS]} and {other[_STATUS]}"] if kept[_STATUS] != other[_STATUS] else []
     counts = [sorted(record.get(measures.CONFUSION.name, ())) for record in (kept, other)]
     if all(counts) and counts[0] != counts[1]:

@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import Any, Generic, TypeVar, get_args
 
 from marginbench.tasks._common.checks import Check, number, one_of, or_word, positive, text, whole
-from marginbench.tasks._data.preparation import FeatureScaling, NoiseOn
+from marginbench.tasks._data.preparation import FeatureScaling, NoiseKind, NoiseOn
 from marginbench.tasks._families._base.cvxpy_runner import check_solver
 from marginbench.tasks._kernels.spec import KernelSet
 
@@ -43,8 +43,9 @@ class Axis(Generic[T]):
             kernels, it gives something that is equal for values that pose the same problem.
         label_aware: The values that look at a test example's true label, as no model can. Selection and the refit go
             by the default in their place.
-        curve: Its label in a figure, if the report should draw accuracy against it. Such an axis is also in a
-            configuration's printed name while it is at its default.
+        sets_task: Whether it says what is asked of a model, as the fold's axes all do, and not how one is fitted.
+            Methods are compared only where they agree in it.
+        curve: Its label in a figure, if the report should draw accuracy against it.
         worst_case: Whether the report draws certified accuracy against it too.
         logarithmic: Whether that figure has a log scale.
         warm_up: Gives the untimed warm-up solve's value from the real one's, so that both run the same code. Without
@@ -60,6 +61,7 @@ class Axis(Generic[T]):
     overridden_by: str | None = None
     effect: Callable[[T, Mapping[str, Any], KernelSet | None], Hashable] | None = None
     label_aware: tuple[T, ...] = ()
+    sets_task: bool = False
     curve: str | None = None
     worst_case: bool = False
     logarithmic: bool = False
@@ -100,8 +102,8 @@ def _scaling_effect(scaling: str, fold: Mapping[str, Any], kernels: KernelSet | 
     return scaling if kernels is None or kernels.needs_features else None
 
 
-def _noise_on_effect(part: str, fold: Mapping[str, Any], kernels: KernelSet | None) -> Hashable:
-    return part if fold[NOISE.name] else None
+def _effect_with_noise(value: str, fold: Mapping[str, Any], kernels: KernelSet | None) -> Hashable:
+    return value if fold[NOISE.name] else None
 
 
 def _components_from_effect(rows: str, fold: Mapping[str, Any], kernels: KernelSet | None) -> Hashable:
@@ -137,7 +139,18 @@ NOISE_ON: Axis[Any] = Axis(
     stage=Stage.FOLD,
     check=one_of(*get_args(NoiseOn)),
     default="both",
-    effect=_noise_on_effect,
+    effect=_effect_with_noise,
+)
+NOISE_KIND: Axis[Any] = Axis(
+    name="noise_kind",
+    type=str,
+    stage=Stage.FOLD,
+    check=one_of(*get_args(NoiseKind)),
+    default="sphere",
+    effect=_effect_with_noise,
+)
+LABEL_NOISE = Axis(
+    name="label_noise", type=float, stage=Stage.FOLD, check=number(at_least=0, below=1), default=0, curve="label noise"
 )
 
 R_A = Axis(
@@ -237,4 +250,14 @@ TIES = Axis(
     check=one_of("lowest", "correct", "wrong"),
     default="lowest",
     label_aware=("correct", "wrong"),
+)
+# Every family has it.
+ATTACK_RADIUS = Axis(
+    name="attack_radius",
+    type=float,
+    stage=Stage.SCORING,
+    check=number(at_least=0),
+    default=NOISE.name,
+    sets_task=True,
+    warm_up=lambda radius: 0.5 if radius else 0.0,  # large enough to need the attack and the bound
 )

@@ -5,11 +5,18 @@ from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Generic
 
-from marginbench.tasks._families._base.axes import Axis, Stage
+from marginbench.tasks._families._base.axes import ATTACK_RADIUS, Axis, Stage
+from marginbench.tasks._families._base.collapse import Collapse, one_class_on_test, one_class_on_training
 from marginbench.tasks._families._base.formulation import Formulation, Method
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, Fit, HeldOutSet, ProblemT, TrainingSet
 from marginbench.tasks._kernels.spec import KernelSet
+from marginbench.tasks._worst_case.bracket import AttackTarget
+
+SVM_COLLAPSE_ADVICE = (
+    "The intercepts outweigh the kernels, since C is too small or the kernels are too narrow or too wide for the data; "
+    "raise C, change kappa, or set class_weight=balanced."
+)
 
 
 class Family(ABC, Generic[ProblemT]):
@@ -18,7 +25,8 @@ class Family(ABC, Generic[ProblemT]):
     Attributes:
         name: As catalogue entries and the column ``family`` spell it.
         revision: Raise it when a change to the family alters the results of all its formulations, users' too.
-        axes: The axes that all its formulations use, besides those of the fold. The last varies fastest in a grid.
+        axes: The axes that all its formulations use, besides those of the fold and ``attack_radius``. The last varies
+            fastest in a grid.
         optional_axes: The axes that a formulation uses only if its entry lists them.
         default_user_axes: The optional axes of a user's formulation whose entry lists none.
         defaults: The value of each axis that the config leaves null, by the name of the axis.
@@ -50,12 +58,43 @@ class Family(ABC, Generic[ProblemT]):
         """Solve the problem, and time that."""
 
     def evaluate(self, built: BuiltProblem[ProblemT], predictor: Any, test: HeldOutSet) -> Evaluation:
-        """Predict the test examples. A family that has scores or worst-case bounds adds them."""
+        """Predict the test examples. A family that has scores adds them."""
         return Evaluation(built=built, predictor=predictor, test=test, predicted=predictor(test.examples))
 
+    def attack_target(self, evaluation: Evaluation) -> AttackTarget:
+        """The model as something to query. A family on kernels adds what the gradient attack and the bound need."""
+        predictor, training, test = evaluation.predictor, evaluation.built.training, evaluation.test
+        members = training.kernels.gram.members if training.fitted_kernels else ()
+        return AttackTarget(
+            examples=test.examples,
+            labels=test.labels,
+            correct=evaluation.correct,
+            classify=lambda examples, _: predictor(examples),
+            scores=None if evaluation.scores is None else getattr(predictor, "scores", None),
+            training=(training.examples.features, training.labels),
+            reads_features=test.examples.features.size > 0 and all(own.spec.needs_features for own in members),
+        )
+
     def never_evaluated(self, formulation: Formulation) -> Collection[str]:
-        """The fields of ``Evaluation`` that are known, before any solve, to stay None."""
-        return ()
+        """The values of ``Measure.needs`` that it is known, before any solve, not to give."""
+        return () if self.default_kernels else ("bound",)
+
+    def collapse(self, built: BuiltProblem[ProblemT], predictor: Any, tested: Evaluation | None) -> Collapse | None:
+        """How the model fails to tell classes apart, if it does. An estimator is not ``tested``."""
+        if tested is not None and one_class_on_test(tested.test.labels, tested.predicted):
+            return Collapse.ONE_CLASS
+        undecided = tested is None or len(set(tested.predicted.tolist())) == 1
+        if undecided and one_class_on_training(predictor, built.training):
+            return Collapse.ONE_CLASS
+        return Collapse.FUSED if self.fuses_classes(built, predictor) else None
+
+    def fuses_classes(self, built: BuiltProblem[ProblemT], predictor: Any) -> bool:
+        """Whether the model has two classes whose scores differ by the same amount on every example."""
+        return False
+
+    def collapse_advice(self, settings: Mapping[str, Any]) -> str:
+        """The likely cause, and what to change, when a model with these settings cannot tell classes apart."""
+        return "It may be regularised too strongly, or favour a large class; try other settings or class weights."
 
     def compact(self, predictor: Any) -> Any:
         """The predictor without what only fitting and evaluating need, since ``save`` keeps one for every fold."""
@@ -78,7 +117,7 @@ class Family(ABC, Generic[ProblemT]):
     def axes_of(self, formulation: Formulation) -> tuple[Axis[Any], ...]:
         """The axes that a formulation uses, besides those of the fold."""
         optional = {axis.name: axis for axis in self.optional_axes}
-        return (*self.axes, *(optional[name] for name in formulation.axes))
+        return (*self.axes, *(optional[name] for name in formulation.axes), ATTACK_RADIUS)
 
     def fixed_axes(self, formulation: Formulation) -> list[Axis[Any]]:
         """The optional axes of the problem that a formulation cannot vary. It solves with their defaults."""

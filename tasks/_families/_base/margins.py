@@ -1,8 +1,16 @@
 """By how much a prediction wins, and how far its example can move before it stops winning."""
 
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
 import numpy as np
 
 from marginbench.tasks._common.types import Bools, Floats, Ints
+from marginbench.tasks._families._base.axes import NOISE, RADIUS
+from marginbench.tasks._families._base.steps import Evaluation
+from marginbench.tasks._worst_case.bracket import AttackTarget
 
 # Two scores closer than this differ only by the solver's rounding. The unit is the training margin, which is 1.
 SCORE_TOLERANCE = 1e-4
@@ -27,6 +35,26 @@ def safe_radius(scores: Floats, classes: Ints, distances: Floats) -> Floats:
         return np.where(room > 0, room / distances[classes], 0.0).min(axis=1)
 
 
-def certified_examples(scores: Floats, distances: Floats, radii: Floats | None) -> Bools | None:
-    """Which rows keep their best class under any move of ``radii`` in feature space. None if the radii are unknown."""
-    return None if radii is None else safe_radius(scores, scores.argmax(axis=1), distances) > radii
+def with_norm_bound(
+    target: AttackTarget, evaluation: Evaluation, distances: Callable[[], Floats], kernel_weights: Floats
+) -> AttackTarget:
+    """The target with the bound that lets an example move in any direction of the weighted kernels' feature space.
+
+    ``distances`` computes the |w_i - w_j| there.
+    """
+    training, method, scores = evaluation.built.training, evaluation.built.method, evaluation.scores
+    assert scores is not None
+
+    @cache
+    def safe() -> Floats:
+        return safe_radius(scores, scores.argmax(axis=1), distances())
+
+    def norm_bound(radius: float) -> Bools | None:
+        radii = training.feature_radii(target.examples, radius, kernel_weights)
+        return None if radii is None else safe() > radii
+
+    members = (training.kernels.gram.members[k] for k in np.flatnonzero(kernel_weights))
+    declared = any(member.spec.feature_radius is not None for member in members)
+    # A feature_radius is one number, which was given for the move that the sweep adds or guards against.
+    stands_for = max(method[NOISE], method.get(RADIUS) or 0.0) if declared else math.inf
+    return replace(target, norm_bound=norm_bound, declared_radius=stands_for)

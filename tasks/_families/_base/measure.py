@@ -40,7 +40,7 @@ class Measure(Generic[SourceT]):
         least: A metric's worst value, which a fold without a model scores. The best is 1.
         steps: The measure that says in how many steps a metric can move on a fold. It sets the least standard error.
         percent: Whether the report and the terminal show it in %.
-        needs: The field of ``Evaluation`` that it rests on, if a family may lack that. A plan can then warn of it.
+        needs: What it rests on that a family may lack, "scores" or "bound". A plan can then warn of it.
         reason: Takes the same value as ``compute`` where that gave None, and says why, for the column ``why_empty``.
         logged: Whether its aggregate is an MLflow metric.
         exported: Whether it is in ``results.csv``.

@@ -111,8 +111,7 @@ class Evaluation:
     Attributes:
         scores: Each class's score, shape (m, K).
         no_scores: Why there are none.
-        certified: Which examples provably keep their class under any move as large as the noise level.
-        survived: Which examples were still classified correctly after an attack of that size.
+        collapse: How the model fails to tell classes apart, if it does. The runner fills it in.
     """
 
     built: BuiltProblem[Any]
@@ -121,8 +120,7 @@ class Evaluation:
     predicted: Ints
     scores: Floats | None = None
     no_scores: str = "its family gives no scores"
-    certified: Bools | None = None
-    survived: Bools | None = None
+    collapse: str | None = None
 
     @property
     def correct(self) -> Bools:

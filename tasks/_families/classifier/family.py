@@ -13,14 +13,17 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._families._base.axes import CLASS_WEIGHT, KAPPA, N_COMPONENTS, R_A, Axis, C
-from marginbench.tasks._families._base.family import Family
+from marginbench.tasks._families._base.family import SVM_COLLAPSE_ADVICE, Family
 from marginbench.tasks._families._base.formulation import Formulation, Method
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, Fit, HeldOutSet, TrainingSet
 from marginbench.tasks._families.classifier.arguments import instantiate, refuse_lists_of_candidates
+from marginbench.tasks._families.classifier.libsvm import libsvm_expansion
 from marginbench.tasks._families.classifier.predictor import SCORING_METHODS, ClassifierPredictor
 from marginbench.tasks._families.classifier.weights import weighted, why_not_weighted
 from marginbench.tasks._kernels.spec import BANK
+from marginbench.tasks._kernels.truncated import Truncated
+from marginbench.tasks._worst_case.bracket import AttackTarget
 
 _REASON_CHARACTERS = 200
 
@@ -87,7 +90,7 @@ class ClassifierFamily(Family[ClassifierProblem]):
     def never_evaluated(self, formulation: Formulation) -> Collection[str]:
         classifier = instantiate(_entry(formulation))
         has_scores = any(hasattr(classifier, name) for name in SCORING_METHODS)
-        return ("certified", "survived", *([] if has_scores else ["scores"]))
+        return (*super().never_evaluated(formulation), *([] if has_scores else ["scores"]))
 
     def unusable_axes(self, formulation: Formulation) -> Mapping[str, str]:
         reason = why_not_weighted(_entry(formulation))
@@ -112,6 +115,15 @@ class BaselineFamily(ClassifierFamily):
             inputs=kernels.mean_cross,
         )
         return BuiltProblem(method=method, training=training, problem=problem, basis=kernels)
+
+    def attack_target(self, evaluation: Evaluation) -> AttackTarget:
+        built = evaluation.built
+        assert isinstance(built.basis, Truncated)
+        expansion = libsvm_expansion(evaluation.predictor.classifier, built.training.kernels.gram, built.basis)
+        return replace(super().attack_target(evaluation), expansion=expansion)
+
+    def collapse_advice(self, settings: Mapping[str, Any]) -> str:
+        return SVM_COLLAPSE_ADVICE
 
 
 def _entry(formulation: Formulation) -> dict[str, Any]:

@@ -1,15 +1,17 @@
 """The MKL family: how its problem is built, certified and scored."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import replace
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
 from marginbench.tasks._families._base import axes as axis
 from marginbench.tasks._families._base.certified import CertifiedFamily
-from marginbench.tasks._families._base.formulation import Formulation, Method
-from marginbench.tasks._families._base.margins import certified_examples
+from marginbench.tasks._families._base.family import SVM_COLLAPSE_ADVICE
+from marginbench.tasks._families._base.formulation import Method
+from marginbench.tasks._families._base.margins import with_norm_bound
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, HeldOutSet, TrainingSet
 from marginbench.tasks._families.mkl import certificate
@@ -20,6 +22,8 @@ from marginbench.tasks._families.mkl.scoring import pair_distances
 from marginbench.tasks._kernels.spec import BANK
 from marginbench.tasks._kernels.stack import DenseStack
 from marginbench.tasks._kernels.truncated import Truncated
+from marginbench.tasks._worst_case.bracket import AttackTarget
+from marginbench.tasks._worst_case.expansion import DecisionRule, KernelExpansion
 
 # Stored as a list. Reading the ledger pairs it with the kernels' names, which are no part of a key.
 KERNEL_WEIGHTS = Measure(
@@ -70,21 +74,24 @@ class MKLFamily(CertifiedFamily[MKLProblem]):
         return MKLPredictor(truncated=built.basis, model=plain)
 
     def evaluate(self, built: BuiltProblem[MKLProblem], predictor: MKLPredictor, test: HeldOutSet) -> Evaluation:
-        model, scores = predictor.model, predictor.scores(test.examples)
-        radii = built.training.feature_radii(test.examples, built.method[axis.NOISE], model.kernel_weights)
-        if built.method.formulation.mean_kernel:  # the problem holds one kernel, the mean, which has all the weight
-            model = replace(model, kernel_weights=model.kernel_weights.sum(keepdims=True))
-        return Evaluation(
-            built=built,
-            predictor=predictor,
-            test=test,
-            predicted=scores.argmax(axis=1),
-            scores=scores,
-            certified=certified_examples(scores, pair_distances(built.problem, model), radii),
-        )
+        scores = predictor.scores(test.examples)
+        return Evaluation(built=built, predictor=predictor, test=test, predicted=scores.argmax(axis=1), scores=scores)
 
-    def never_evaluated(self, formulation: Formulation) -> Collection[str]:
-        return ("survived",)
+    def attack_target(self, evaluation: Evaluation) -> AttackTarget:
+        built, model = evaluation.built, evaluation.predictor.model
+        coef, offset = evaluation.predictor.truncated.on_whole_kernels(model.kernel_weights, model.dual_coef)
+        expansion = KernelExpansion(
+            gram=built.training.kernels.gram,
+            weights=model.kernel_weights,
+            coef=coef,
+            intercept=model.intercept + offset,
+            rule=DecisionRule.highest_score(np.zeros((len(offset), len(offset)))),
+        )
+        target = replace(super().attack_target(evaluation), expansion=expansion)
+        return with_norm_bound(target, evaluation, lambda: pair_distances(built.problem, model), model.kernel_weights)
+
+    def collapse_advice(self, settings: Mapping[str, Any]) -> str:
+        return SVM_COLLAPSE_ADVICE
 
 
 MKL = MKLFamily()

@@ -8,15 +8,12 @@ from typing import Any
 import numpy as np
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.types import Ints
-from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._families._base import axes as axis
 from marginbench.tasks._families._base.certified import CertifiedFamily
 from marginbench.tasks._families._base.formulation import Formulation, Method
-from marginbench.tasks._families._base.margins import certified_examples
+from marginbench.tasks._families._base.margins import with_norm_bound
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, HeldOutSet, TrainingSet
 from marginbench.tasks._families.robust import certificate, ties
-from marginbench.tasks._families.robust.attack import attack
 from marginbench.tasks._families.robust.canonical import canonical
 from marginbench.tasks._families.robust.measures import FUSED_PAIRS, NEVER_PREDICTED, TIED
 from marginbench.tasks._families.robust.predictor import RobustPredictor
@@ -24,6 +21,8 @@ from marginbench.tasks._families.robust.problem import RobustModel, RobustProble
 from marginbench.tasks._families.robust.scoring import pair_distances
 from marginbench.tasks._kernels.fitted import Components
 from marginbench.tasks._kernels.spec import KernelSet
+from marginbench.tasks._worst_case.bracket import AttackTarget
+from marginbench.tasks._worst_case.expansion import DecisionRule, KernelExpansion
 
 
 class RobustFamily(CertifiedFamily[RobustProblem]):
@@ -78,25 +77,36 @@ class RobustFamily(CertifiedFamily[RobustProblem]):
         return RobustPredictor(components=built.basis, model=plain)
 
     def evaluate(self, built: BuiltProblem[RobustProblem], predictor: RobustPredictor, test: HeldOutSet) -> Evaluation:
-        method, training, noise = built.method, built.training, built.method[axis.NOISE]
-        is_true = test.labels[:, None] == np.arange(training.n_classes)
         scores = predictor.scores(test.examples)
-        predicted = ties.predict_by_rule(scores, is_true, method[axis.TIES])
-        radii = training.feature_radii(test.examples, noise, training.kernels.gram.uniform)
-        survived = None
-        if not noise:
-            survived = predicted == test.labels
-        elif predictor.components.differentiable:
-            attacked = predictor.scores(_attacked(predictor, test.examples, predicted, noise, method[axis.SEED]))
-            survived = ties.predict_by_rule(attacked, is_true, method[axis.TIES]) == test.labels
-        return Evaluation(
-            built=built,
-            predictor=predictor,
-            test=test,
-            predicted=predicted,
-            scores=scores,
-            certified=certified_examples(scores, pair_distances(predictor.model), radii),
-            survived=survived,
+        predicted = ties.predict_by_rule(scores, test.labels, built.method[axis.TIES])
+        return Evaluation(built=built, predictor=predictor, test=test, predicted=predicted, scores=scores)
+
+    def attack_target(self, evaluation: Evaluation) -> AttackTarget:
+        predictor, built = evaluation.predictor, evaluation.built
+        model, gram, rule = predictor.model, built.training.kernels.gram, built.method[axis.TIES]
+        target = replace(
+            super().attack_target(evaluation),
+            classify=lambda examples, labels: ties.predict_by_rule(predictor.scores(examples), labels, rule),
+            expansion=KernelExpansion(
+                gram=gram,
+                weights=gram.uniform,
+                coef=predictor.components.coef @ model.weights.T,
+                intercept=model.intercept,
+                rule=DecisionRule.highest_score(ties.needed_leads(len(model.intercept), rule)),
+            ),
+        )
+        return with_norm_bound(target, evaluation, lambda: pair_distances(model), gram.uniform)
+
+    def fuses_classes(self, built: BuiltProblem[RobustProblem], predictor: RobustPredictor) -> bool:
+        return ties.fuses_classes(predictor.model, built.problem.features)
+
+    def collapse_advice(self, settings: Mapping[str, Any]) -> str:
+        more_components = f"raise {'n_components' if settings.get(axis.N_COMPONENTS.name) else 'r_a'}"
+        if not settings.get(axis.RADIUS.name):
+            return f"The kept components do not separate those classes; {more_components}, or lower nu."
+        return (
+            "The radius is too large for the kernel, so the classes' balls overlap in its feature space; lower radius, "
+            f"take a wider kernel (a larger kappa, and no narrow one in a set), or {more_components}."
         )
 
     def compact(self, predictor: RobustPredictor) -> RobustPredictor:
@@ -108,21 +118,6 @@ class RobustFamily(CertifiedFamily[RobustProblem]):
                 f"kernel {kernels.name!r} gives no bound on a move in its feature space, which {formulation.name!r} "
                 "needs; give the kernel a feature_radius, or set radius=0"
             )
-
-
-def _attacked(predictor: RobustPredictor, examples: Examples, predicted: Ints, radius: float, seed: int) -> Examples:
-    """The examples, each moved by up to ``radius`` to the worst point that the attack finds."""
-    components = predictor.components
-    worst = attack(
-        predictor.model,
-        examples.features,
-        predicted,
-        radius,
-        lambda inputs: components.transform(replace(examples, features=inputs)),
-        lambda inputs, directions: components.pullback(replace(examples, features=inputs), directions),
-        seed=seed,
-    )
-    return replace(examples, features=worst)
 
 
 ROBUST = RobustFamily()

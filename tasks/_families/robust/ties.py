@@ -15,6 +15,8 @@ from marginbench.tasks._families.robust.problem import RobustModel
 
 # Weight vectors this close are reported as a fused pair.
 _FUSED_DISTANCE = 1e-4
+# On large, unscaled features even such vectors can tell classes apart. They do if the gap in score varies by this much.
+_FUSED_SCORE_RANGE = 1e-2
 # Fused classes whose intercepts differ by less than this are tried with one intercept.
 _NEAR_INTERCEPTS = 0.05
 
@@ -29,21 +31,34 @@ def predict(scores: Floats) -> Ints:
     return tied(scores).argmax(axis=1)
 
 
-def predict_by_rule(scores: Floats, is_true: Bools, rule: str) -> Ints:
-    """Each test row's class under a value of the axis ``ties``. ``is_true`` marks its true class, shape (m, K).
+def predict_by_rule(scores: Floats, labels: Ints, rule: str) -> Ints:
+    """Each test row's class under a value of the axis ``ties``. ``labels`` are the true ones.
 
     A tie that includes the true class goes to it under ``correct``, and to another class under ``wrong``.
     """
     if rule == "lowest":
         return predict(scores)
-    best = tied(scores)
+    best, is_true = tied(scores), labels[:, None] == np.arange(scores.shape[1])
     preferred = best & (is_true if rule == "correct" else ~is_true)
     return np.where(preferred.any(axis=1, keepdims=True), preferred, best).argmax(axis=1)
+
+
+def needed_leads(n_classes: int, rule: str) -> Floats:
+    """The lead over class j above which a true class i is sure not to lose to it under that rule, shape (K, K)."""
+    own, rival = np.indices((n_classes, n_classes))
+    wins_tie = own < rival if rule == "lowest" else np.full(own.shape, rule == "correct")
+    return np.where(wins_tie, -SCORE_TOLERANCE, SCORE_TOLERANCE)
 
 
 def fused_pairs(model: RobustModel) -> int:
     """The number of class pairs that share their weights, which no example can tell apart."""
     return int((pdist(model.weights) <= _FUSED_DISTANCE).sum())
+
+
+def fuses_classes(model: RobustModel, features: Floats) -> bool:
+    """Whether a fused pair's scores differ by the same amount on all these examples, given by their components."""
+    pairs = np.column_stack(np.triu_indices(len(model.weights), 1))[pdist(model.weights) <= _FUSED_DISTANCE]
+    return any(np.ptp(features @ (model.weights[i] - model.weights[j])) < _FUSED_SCORE_RANGE for i, j in pairs)
 
 
 def fused_candidates(coef: Floats, fused: Bools) -> Iterator[Floats]:

@@ -1,0 +1,80 @@
+"""The report's section on worst-case accuracy: who leads, and the bracket against the attack's radius."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from marginbench._analysis import cells
+from marginbench._analysis.labels import (
+    DATA_LABELS,
+    dataset_title,
+    group_numbers,
+    groups,
+    label_aware,
+    method,
+    method_names,
+    text,
+    varying,
+)
+from marginbench._analysis.statistics import TIE_DECIMALS
+from marginbench._outputs.html.blocks import Plot, Section, only_first
+from marginbench._outputs.html.style import MOST_LINES, MOST_PANELS, Palette, panels
+
+_RADIUS, _LOW, _HIGH = "attack_radius", "certified_accuracy", "attacked_accuracy"
+_MOST_FINDINGS = 5
+
+
+def worst_case_section(summary: pd.DataFrame, palette: Palette) -> Section:
+    scored = summary[summary[_HIGH].notna() | summary[_LOW].notna()]
+    names = [name for name in varying(scored) if name != _RADIUS]
+    curve = group_numbers(scored, ["dataset", "formulation", *names])
+    curves = scored[scored[_RADIUS].groupby(curve).transform("nunique") > 1]
+    conditions = [name for name in names if name in DATA_LABELS]
+    lines = method_names(curves, [name for name in names if name not in conditions])
+    plots = [band_plot(curves.assign(line=lines), conditions, palette)] if len(curves) else []
+    return Section(title="Worst case", findings=list(_leaders(scored[~label_aware(scored)])), blocks=[*plots])
+
+
+def _leaders(scored: pd.DataFrame) -> Iterator[str]:
+    """For each dataset, the configuration with the highest certified accuracy at the largest radius."""
+    names = varying(scored)
+    bounded = scored[(scored[_RADIUS] > 0) & scored["complete"] & scored[_LOW].notna()]
+    for own in groups(bounded, ["dataset"])[:_MOST_FINDINGS]:
+        rivals = groups(own[own[_RADIUS] == own[_RADIUS].max()], DATA_LABELS)[0]
+        row = rivals.loc[rivals[_LOW].round(TIE_DECIMALS).idxmax()]
+        where = dataset_title(row, [name for name in names if name in DATA_LABELS and name != _RADIUS])
+        yield (
+            f"On {where}, when test examples may move by {text(row[_RADIUS])}, the highest certified accuracy is "
+            f"{cells.percent(row[_LOW])}%{' (collapsed)' if row['collapsed'] > 0 else ''}, by "
+            f"{method(row, [name for name in names if name not in DATA_LABELS])}. "
+            f"Its accuracy without that move is {cells.percent(row['accuracy'])}%."
+        )
+
+
+def band_plot(summary: pd.DataFrame, conditions: list[str], palette: Palette) -> Plot:
+    """A panel for each dataset and condition, with a band for each value of the column ``line``."""
+    every = groups(summary, ["dataset", *conditions])
+    shown = pd.concat(every[:MOST_PANELS])
+    lines = shown.drop_duplicates("line").head(MOST_LINES)
+    looks = palette.lines(dict(zip(lines["line"], lines["formulation"], strict=True)))
+    figure, axes = panels([dataset_title(own.iloc[0], conditions) for own in every[:MOST_PANELS]], looks)
+    for panel, own in zip(axes, every, strict=False):
+        for name, points in own[own["line"].isin(looks)].sort_values(_RADIUS).groupby("line"):
+            look, radii = looks[str(name)], points[_RADIUS].to_numpy(dtype=float)
+            low, high = 100 * points[[_LOW, _HIGH]].to_numpy(dtype=float).T
+            panel.fill_between(radii, low, high, color=look["color"], alpha=0.25, linewidth=0)
+            panel.plot(radii, low, **look)
+            unbounded = np.isnan(low[radii > 0]).all()
+            panel.plot(
+                radii, high, **look | ({"markerfacecolor": "white"} if unbounded else {"marker": ""}), linewidth=0.6
+            )
+        panel.set(xlabel="attack radius", ylabel="worst-case accuracy, %")
+    caption = (
+        "Mean worst-case accuracy lies in the band between certified accuracy (thick line) and attacked accuracy (thin "
+        "line). Where the two agree, the band is a line."
+    )
+    if shown.loc[shown[_RADIUS] > 0, _LOW].isna().any():
+        caption += " Hollow markers show an attack with no bound below it."
+    caption += only_first(MOST_PANELS, len(every), "panels") + only_first(MOST_LINES, shown["line"].nunique(), "lines")
+    return Plot(name="worst_case_by_attack_radius", caption=caption, figure=figure)

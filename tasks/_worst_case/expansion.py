@@ -1,0 +1,179 @@
+"""A fitted model written as sums of kernel values, which is the form that the attack and the bound work on."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._kernels.gram import Gram
+from marginbench.tasks._kernels.member import Member
+from marginbench.tasks._kernels.raw import RBF, SmoothKernel
+from marginbench.tasks._worst_case.groups.base import KernelGroup, Terms
+from marginbench.tasks._worst_case.groups.cosine import CosineGroup
+from marginbench.tasks._worst_case.groups.polynomial import PolynomialGroup
+from marginbench.tasks._worst_case.groups.rbf import RBFGroup
+
+# The most numbers in one array of kernel values. It keeps the memory small, and the work in the processor's cache.
+BLOCK_NUMBERS = 2**17
+_LEAST_BLOCK_ROWS = 32  # fewer would make matrix products slow
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DecisionRule:
+    """How a model's F decision functions choose among K classes.
+
+    Class a's *lead* over class b is the function ``plus[a, b]`` less the function ``minus[a, b]``. Class a beats b where
+    that exceeds ``needed[a, b]``, and a class that beats all others is predicted.
+    """
+
+    plus: Ints
+    minus: Ints
+    needed: Floats
+
+    @classmethod
+    def highest_score(cls, needed: Floats) -> Self:
+        """One function for each class."""
+        plus, minus = np.indices(needed.shape)
+        return cls(plus=plus, minus=minus, needed=needed)
+
+    @classmethod
+    def one_against_one(cls, n_classes: int) -> Self:
+        """One function for each pair a < b in the order of ``triu_indices``, positive for a; and a last that is 0."""
+        pairs = np.triu_indices(n_classes, 1)
+        plus = np.full((n_classes, n_classes), len(pairs[0]))
+        plus[pairs] = np.arange(len(pairs[0]))
+        return cls(plus=plus, minus=plus.T, needed=np.zeros(plus.shape))
+
+
+class GroupExpansion:
+    """The part of the decision functions that one group of kernels gives.
+
+    Attributes:
+        train: The training examples that have a coefficient.
+        offset: The constant that centring adds to each function.
+        squared_norms, sizes: For each kernel and pair of classes, the squared norm of their lead in feature space,
+            and the sum of its coefficients' absolute values. Shape (p, K, K).
+    """
+
+    def __init__(self, group: KernelGroup, weights: Floats, coef: Floats, rule: DecisionRule) -> None:
+        """``coef`` has shape (p, F, n), or (1, F, n) if the kernels share it. It refers to the finished kernels."""
+        self.group, self._rule, self.offset = group, rule, np.zeros(coef.shape[1])
+        self._scales = (weights * [member.scale for member in group.members])[:, None, None]
+        if group.takes_raw_coef and any(member.spec.center for member in group.members):
+            coef = np.array(np.broadcast_to(coef, (len(weights), *coef.shape[1:])))
+            for member, own, scale in zip(group.members, coef, self._scales.flat, strict=True):
+                if member.spec.center:
+                    own -= own.mean(axis=1, keepdims=True)
+                    self.offset -= scale * own @ member.row_means
+        used = self._used(coef)
+        self.train, self._coef = group.train[used], np.ascontiguousarray(coef[:, :, used])
+        self._training_rounding = group.rounding(group.train, np.zeros(len(group.train))).max(axis=1, keepdims=True)
+        self.squared_norms, self.sizes = self._norms()
+
+    def functions(self, points: Floats) -> Floats:
+        """Its part of each decision function at each point, without the offset, shape (m, F)."""
+        parts = [self._by_kernel(points[rows], self._coef).sum(axis=0) for rows in self._row_blocks(len(points))]
+        return np.concatenate(parts)
+
+    def slack(self, rounding: Floats, winners: Ints, losers: Ints) -> Floats:
+        """What rounding can take from the squared norms of these leads, given the group's ``rounding`` at the points."""
+        return (rounding + self._training_rounding) * self.sizes[:, winners, losers] ** 2
+
+    def terms(self, winners: Ints, losers: Ints, slack: Floats) -> Terms:
+        """Its part of each winner's lead over its loser, on only the training examples that any of them uses."""
+        coef = self._coef[:, self._rule.plus[winners, losers]] - self._coef[:, self._rule.minus[winners, losers]]
+        used = self._used(coef)
+        return Terms(
+            train=self.train[used],
+            coef=self._scales * np.ascontiguousarray(coef[:, :, used]),
+            squared_norms=self.squared_norms[:, winners, losers],
+            slack=slack,
+        )
+
+    def _used(self, coef: Floats) -> np.ndarray | slice:
+        used = coef.any(axis=(0, 1))
+        return used if self.group.takes_raw_coef and used.any() and not used.all() else slice(None)
+
+    def _by_kernel(self, points: Floats, coef: Floats) -> Floats:
+        """Each kernel's values on the first training examples times their ``coef``, shape (p, m, F)."""
+        return self._scales * (self.group.values(points, self.train[: coef.shape[2]]) @ coef.transpose(0, 2, 1))
+
+    def _norms(self) -> tuple[Floats, Floats]:
+        rule, pairs = self._rule, np.triu_indices(len(self._rule.needed), 1)
+        plus, minus = rule.plus[pairs], rule.minus[pairs]
+        totals = np.zeros((2, len(self._scales), len(plus)))
+        for rows in self._row_blocks(len(self.train)):
+            # Subtracting before multiplying keeps the digits of a small lead between large scores.
+            own = self._coef[:, plus, rows] - self._coef[:, minus, rows]
+            active = np.flatnonzero(own.any(axis=(0, 2)))
+            needed, places = np.unique([plus[active], minus[active]], return_inverse=True)
+            coef = self._coef[:, needed, : rows.stop]
+            coef[:, :, : rows.start] *= 2  # for the other triangle of the kernel
+            products, (first, second) = self._by_kernel(self.train[rows], coef), places.reshape(2, -1)
+            own = self._scales * own[:, active]
+            totals[0][:, active] += np.einsum("kdi,kid->kd", own, products[:, :, first] - products[:, :, second])
+            totals[1][:, active] += np.abs(own).sum(axis=2)
+        square = np.zeros((*totals.shape[:2], *rule.needed.shape))
+        square[:, :, pairs[0], pairs[1]] = square[:, :, pairs[1], pairs[0]] = np.maximum(totals, 0)
+        return square[0], square[1]
+
+    def _row_blocks(self, count: int) -> list[slice]:
+        step = max(_LEAST_BLOCK_ROWS, BLOCK_NUMBERS // (len(self._scales) * len(self.train)))
+        return [slice(start, start + step) for start in range(0, count, step)]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class KernelExpansion:
+    """Decision functions ``sum_k weights[k] * K_k(x, train) @ coef + intercept``, and the rule that reads them.
+
+    ``coef`` has shape (n, F), or (p, n, F) if each kernel has its own. Nothing is computed until it is needed.
+    """
+
+    gram: Gram
+    weights: Floats
+    coef: Floats
+    intercept: Floats
+    rule: DecisionRule
+
+    @property
+    def smooth(self) -> bool:
+        """Whether every kernel that it uses has known derivatives. All else here needs that."""
+        return all(isinstance(self.gram.members[k].raw, SmoothKernel) for k in np.flatnonzero(self.weights))
+
+    @cached_property
+    def parts(self) -> Sequence[GroupExpansion]:
+        self.gram.scales()  # gives the members their statistics
+        grouped: dict[tuple[Any, Hashable], list[int]] = defaultdict(list)
+        for k in np.flatnonzero(self.weights).tolist():
+            grouped[_group_of(self.gram.members[k], k)].append(k)
+        coef = np.swapaxes(np.asarray(self.coef, dtype=float), -1, -2)
+        return [
+            GroupExpansion(
+                kind([self.gram.members[k] for k in own]),
+                self.weights[own],
+                coef[None] if coef.ndim == 2 else coef[own],
+                self.rule,
+            )
+            for (kind, _), own in grouped.items()
+        ]
+
+    @cached_property
+    def constants(self) -> Floats:
+        """Each decision function's constant term, centring included."""
+        return self.intercept + sum(part.offset for part in self.parts)
+
+    def functions(self, points: Floats) -> Floats:
+        """Each decision function at each point, shape (m, F)."""
+        start = np.broadcast_to(self.constants, (len(points), len(self.constants)))
+        return sum((part.functions(points[:, part.group.columns]) for part in self.parts), start)
+
+
+def _group_of(member: Member, position: int) -> tuple[type[KernelGroup], Hashable]:
+    """The member's kind of group, and a key that is equal for the members that can share one."""
+    if member.cosine:
+        return CosineGroup, position
+    return (RBFGroup, member.raw.space) if isinstance(member.raw, RBF) else (PolynomialGroup, position)

@@ -1,0 +1,1 @@
+"""For each kind of kernel, the gradient of a weighted sum of its values, and a quadratic below that sum."""

@@ -1,0 +1,93 @@
+"""What the attack and the bound need from each kind of kernel."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._kernels.member import Member
+from marginbench.tasks._worst_case.quadratic import Quadratic
+
+# A sum of n products is off by at most about n * eps times the sum of their sizes. The factor leaves room for the few
+# operations around each sum.
+_ROUNDING_PER_TERM = 8 * float(np.finfo(float).eps)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effort:
+    """How hard to try for a proof.
+
+    Attributes:
+        order: 1 or 2: the highest power of the move that is kept exactly.
+        local: Whether to bound the rest by a norm that discounts distant training examples. It costs n^2.
+        rounds: The most expansions, each about a smaller ball than the last.
+    """
+
+    order: int
+    local: bool = False
+    rounds: int = 1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Terms:
+    """B sums ``sum_k sum_i coef[k, b, i] * kernel_k(x, train[i])``, over the p kernels of one group.
+
+    Attributes:
+        coef: Shape (p, B, n).
+        squared_norms: Of each kernel's part of each sum, in that kernel's feature space, shape (p, B).
+        slack: The most that rounding can have taken from such a squared norm.
+    """
+
+    train: Floats
+    coef: Floats
+    squared_norms: Floats
+    slack: Floats
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, **{name: vars(self)[name][:, rows] for name in ("coef", "squared_norms", "slack")})
+
+
+class KernelGroup(ABC):
+    """Kernels of one kind that read the same columns. Points are given with only those columns.
+
+    Attributes:
+        raw: The members' kernel functions, before centring and normalisation.
+        takes_raw_coef: Whether coefficients refer to those, so that rows without a coefficient can be left out.
+    """
+
+    takes_raw_coef = True
+
+    def __init__(self, members: Sequence[Member]) -> None:
+        self.members = members
+        self.raw: list[Any] = [member.raw for member in members]
+        self.columns: Ints | slice = self.raw[0].features
+        self.train: Floats = self.raw[0].train
+        self._relative_rounding = _ROUNDING_PER_TERM * sum(self.train.shape)
+
+    def values(self, points: Floats, train: Floats) -> Floats:
+        """Each kernel between the points and those training examples, shape (p, m, n)."""
+        return self.raw[0].finish(self.raw[0].pairwise(points, train))[None]
+
+    def shifts(self, points: Floats, radius: Floats) -> Floats:
+        """How far a move of ``radius`` can shift each point in each kernel's feature space, shape (p, m)."""
+        return np.array([raw.radii(points, radius) for raw in self.raw])
+
+    @abstractmethod
+    def rounding(self, points: Floats, radius: Floats) -> Floats:
+        """The most that rounding changes a sum within ``radius`` of each point, for each unit of sum |coef|: (p, m)."""
+
+    @abstractmethod
+    def evaluate(self, terms: Terms, points: Floats) -> tuple[Floats, Floats]:
+        """The value and the gradient of sum b at point b."""
+
+    @abstractmethod
+    def lower_quadratic(self, terms: Terms, points: Floats, radius: Floats, effort: Effort) -> Quadratic:
+        """A quadratic in the move from point b that sum b does not go below, for any move up to ``radius[b]``."""
+
+
+def second_moments(weights: Floats, vectors: Floats) -> Floats:
+    """``sum_i weights[k, b, i] * v v'`` for v = ``vectors[b, i]``, shape (p, B, d, d). All b may share the vectors."""
+    return np.array([(vectors * own[:, :, None]).transpose(0, 2, 1) @ vectors for own in weights])

@@ -1,0 +1,193 @@
+"""RBF kernels exp(-gamma |x - x_i|^2), bounded by orders, and term by term where that is tighter.
+
+The symbols are those of ``docs/worst-case.md``: the point x moves by delta, u_i = x_i - x, and
+c_i = coef_i exp(-gamma |u_i|^2).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import gammainc
+
+from marginbench.tasks._common.types import Floats
+from marginbench.tasks._kernels.member import Member
+from marginbench.tasks._kernels.raw import MIN_RBF_EXPONENT
+from marginbench.tasks._worst_case.groups.base import Effort, KernelGroup, Terms, second_moments
+from marginbench.tasks._worst_case.quadratic import Quadratic
+
+# A kernel is narrow if kappa is below the mean squared distance between rows divided by this. Only then is most of its
+# norm far from any one point, so that the costlier bounds that look only nearby can pay.
+_NARROW = 3.0
+# The values of eta that the local norm tries. On the shipped datasets, more values certified under a point more.
+_DISCOUNTS = (0.55, 0.25)
+_BLOCK_ROWS = 128  # of a training kernel at a time
+
+
+class RBFGroup(KernelGroup):
+    """RBF kernels of several widths, which share their distances."""
+
+    def __init__(self, members: Sequence[Member]) -> None:
+        super().__init__(members)
+        self._gamma = np.array([1 / raw.kappa for raw in self.raw])[:, None]
+        self._mean = self.raw[0].mean
+        squares = ((self.train - self._mean) ** 2).sum(axis=1)
+        self._reach = np.sqrt(squares.max())
+        self._narrow = np.flatnonzero(self._gamma[:, 0] * 2 * squares.mean() > _NARROW)
+
+    def values(self, points: Floats, train: Floats) -> Floats:
+        return _kernel_values(self._gamma, _squared_distances(points - self._mean, train - self._mean))
+
+    def rounding(self, points: Floats, radius: Floats) -> Floats:
+        # A squared distance is off by eps times the squared lengths that it came from, and exp multiplies by gamma.
+        lengths = np.linalg.norm(points - self._mean, axis=1) + radius + self._reach
+        return self._relative_rounding * (1 + self._gamma * lengths**2)
+
+    def evaluate(self, terms: Terms, points: Floats) -> tuple[Floats, Floats]:
+        around = self._around(terms, points)
+        weighted = around.weighted
+        slopes = (2 * self._gamma.T @ weighted.reshape(len(weighted), -1)).reshape(weighted.shape[1:])
+        return weighted.sum(axis=(0, 2)), around.first_moments(slopes)
+
+    def lower_quadratic(self, terms: Terms, points: Floats, radius: Floats, effort: Effort) -> Quadratic:
+        around, narrow = self._around(terms, points), self._narrow
+        bounds = _by_orders(around, radius, effort, narrow)
+        if len(narrow):
+            # Either bound is valid for any kernel. Take the higher one where the sum is likely to be least.
+            others, slope = _term_by_term(around, radius, effort.order, narrow), bounds.linear.sum(axis=0)
+            probe = -slope * (radius / np.linalg.norm(slope, axis=1))[:, None]
+            kernels, rows = np.nonzero(others.at(np.nan_to_num(probe)) > bounds.at(np.nan_to_num(probe))[narrow])
+            for name, array in vars(bounds).items():
+                if array is not None:
+                    array[narrow[kernels], rows] = getattr(others, name)[kernels, rows]
+        return Quadratic(**{name: array.sum(axis=0) for name, array in vars(bounds).items() if array is not None})
+
+    def _around(self, terms: Terms, points: Floats) -> "_Neighbourhood":
+        return _Neighbourhood(terms, self._gamma, points - self._mean, terms.train - self._mean)
+
+
+@dataclass(eq=False)
+class _Neighbourhood:
+    """The training examples as each point sees them. Both are given less their mean, which saves digits."""
+
+    terms: Terms
+    gamma: Floats
+    points: Floats
+    train: Floats
+
+    def __post_init__(self) -> None:
+        self.distances = _squared_distances(self.points, self.train)  # |u_i|^2, shape (B, n)
+        self.weighted = _kernel_values(self.gamma, self.distances)  # c_i, shape (p, B, n)
+        self.weighted *= self.terms.coef
+
+    @cached_property
+    def offsets(self) -> Floats:
+        """u_i, shape (B, n, d)."""
+        return self.train - self.points[:, None]
+
+    def first_moments(self, weights: Floats) -> Floats:
+        """The sum over i of ``weights[..., b, i] * u_i``."""
+        return weights @ self.train - weights.sum(axis=-1, keepdims=True) * self.points
+
+
+def _by_orders(around: _Neighbourhood, radius: Floats, effort: Effort, narrow: np.ndarray) -> Quadratic:
+    """For each kernel: its series in delta up to the effort's order, less a bound on the rest by Cauchy-Schwarz."""
+    gamma, squared_radius, terms = around.gamma, radius**2, around.terms
+    value, slope = around.weighted.sum(axis=2), 2 * gamma[:, None] * around.first_moments(around.weighted)
+    slope_norm = np.linalg.norm(slope, axis=2)
+    # N_m, the squared norm of each kept order in feature space, and the most that orders 1 and up reach in the ball.
+    kept_norms, reach, matrix = [value**2, slope_norm**2 / (2 * gamma)], slope_norm * radius, None
+    if effort.order == 2:
+        matrix = 2 * gamma[:, None, None] ** 2 * second_moments(around.weighted, around.offsets)
+        matrix_norm = np.linalg.norm(matrix, axis=(2, 3))
+        kept_norms.append(matrix_norm**2 / (2 * gamma**2))
+        reach = reach + matrix_norm * squared_radius
+    spread = 2 * gamma * squared_radius
+    rest = _rest(terms.squared_norms + terms.slack, kept_norms, spread, discount=1.0)
+    for discount in _DISCOUNTS if effort.local and len(narrow) else ():
+        total = _discounted_norms(around, narrow, discount) + terms.slack[narrow]
+        rest[narrow] = np.fmin(
+            rest[narrow], _rest(total, [own[narrow] for own in kept_norms], spread[narrow], discount)
+        )
+    # The series has the factor exp(-gamma |delta|^2). Take it on the sphere, and allow for its rise further in.
+    factor, chord = np.exp(-gamma * squared_radius), -np.expm1(-gamma * squared_radius) / squared_radius
+    inward = value * np.where(value > 0, gamma * factor, chord) - chord * reach
+    return _with_inward_term(
+        factor * value - rest,
+        factor[:, :, None] * slope,
+        None if matrix is None else factor[:, :, None, None] * matrix,
+        inward,
+        radius,
+    )
+
+
+def _rest(total: Floats, kept_norms: Sequence[Floats], spread: Floats, discount: float) -> Floats:
+    """A bound on the orders that are not kept. ``total`` is the sum of discount^m N_m over all orders m."""
+    left = total - sum(discount**order * norm for order, norm in enumerate(kept_norms))
+    # The sum of p_m / discount^m over those orders, where p_m is Poisson's probability for the mean `spread`.
+    tail = np.exp(spread / discount - spread) * gammainc(len(kept_norms), spread / discount)
+    return np.sqrt(np.maximum(left, np.finfo(float).tiny) * tail)
+
+
+def _discounted_norms(around: _Neighbourhood, kernels: np.ndarray, discount: float) -> Floats:
+    """The sum of discount^m N_m over all orders: a squared norm under a wider kernel, with distant terms made small."""
+    gamma, train = around.gamma[kernels], around.train
+    vectors = around.terms.coef[kernels] * _kernel_values((1 - discount) * gamma, around.distances)
+    total = np.zeros(vectors.shape[:2])
+    for start in range(0, len(train), _BLOCK_ROWS):
+        stop = start + _BLOCK_ROWS
+        lower = _kernel_values(discount * gamma, _squared_distances(train[:stop], train[start:stop]))
+        lower[:, :start] *= 2  # for the other triangle
+        total += ((vectors[:, :, :stop] @ lower) * vectors[:, :, start:stop]).sum(axis=2)
+    return total
+
+
+def _term_by_term(around: _Neighbourhood, radius: Floats, order: int, kernels: np.ndarray) -> Quadratic:
+    """For each of these kernels: the sum of a line or a parabola below each of its terms.
+
+    A term is coef_i exp(-gamma (middle_i + y)), where middle_i = |u_i|^2 + radius^2 and y is linear in delta and
+    |delta|^2. In the ball, y stays between ``lowest`` and ``highest``.
+    """
+    gamma, coef, squared_radius = around.gamma[kernels], around.terms.coef[kernels], radius[:, None] ** 2
+    middle, swing = around.distances + squared_radius, 2 * radius[:, None] * np.sqrt(around.distances)
+    lowest = np.where(around.distances < squared_radius, -middle, -swing)
+    highest = np.maximum(swing, squared_radius)  # no closer to 0, since it is divided by
+    values = around.weighted[kernels] * np.exp(-gamma * radius**2)[:, :, None]
+    slopes = -gamma[:, :, None] * values
+    if order == 1:
+        # A positive term lies above its tangent, and a negative one above its chord.
+        at_lowest, at_highest = (coef * _kernel_values(gamma, middle + end) for end in (lowest, highest))
+        slopes = np.where(coef > 0, slopes, (at_highest - at_lowest) / (highest - lowest))
+        values = np.where(coef > 0, values, at_lowest - slopes * lowest)
+        matrix, inward = None, -slopes.sum(axis=2)
+    else:
+        # The parabola that is tangent at y = 0 and meets the term at one end. The third derivative's sign says which.
+        end = np.where(coef > 0, highest, lowest)
+        bends = (coef * _kernel_values(gamma, middle + end) - values - slopes * end) / end**2
+        matrix = 4 * second_moments(bends, around.offsets)
+        cross_term = 4 * radius * np.linalg.norm(around.first_moments(bends), axis=2)
+        inward = -slopes.sum(axis=2) + np.minimum(bends.sum(axis=2), 0) * radius**2 - cross_term
+    return _with_inward_term(values.sum(axis=2), -2 * around.first_moments(slopes), matrix, inward, radius)
+
+
+def _with_inward_term(
+    constant: Floats, linear: Floats, matrix: Floats | None, inward: Floats, radius: Floats
+) -> Quadratic:
+    """A quadratic that holds on the sphere, plus ``inward * (radius^2 - |delta|^2)`` so that it holds inside too."""
+    return Quadratic(constant=constant + inward * radius**2, linear=linear, diagonal=-inward[:, :, None], matrix=matrix)
+
+
+def _squared_distances(left: Floats, right: Floats) -> Floats:
+    distances = -2 * left @ right.T
+    distances += np.einsum("ij,ij->i", left, left)[:, None]
+    distances += np.einsum("ij,ij->i", right, right)
+    return np.maximum(distances, 0, out=distances)
+
+
+def _kernel_values(gamma: Floats, distances: Floats) -> Floats:
+    """exp(-gamma * distances) for each row of ``gamma``, with the kernels' own floor, shape (p, B, n)."""
+    exponents = -gamma[:, :, None] * distances
+    if distances.size and gamma.max() * distances.max() > -MIN_RBF_EXPONENT:
+        np.maximum(exponents, MIN_RBF_EXPONENT, out=exponents)
+    return np.exp(exponents, out=exponents)
