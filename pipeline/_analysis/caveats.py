@@ -32,7 +32,7 @@ def caveats(results: Results, summary: pd.DataFrame) -> list[str]:
     """Sentences on the rows of the summary that have models, outside scaling series."""
     scored, metric = summary[summary["axis"].isna() & (summary["models"] > 0)], results.metric
     kinds = {
-        "collapsed models": collapse_warnings(scored),
+        "collapsed models": collapse_warnings(results.rows, scored),
         "worst cases": _doubtful_worst_cases(results.rows),
         "empty values": _empty_metric(scored, metric),
         "choices by other metrics": _chosen_by_another_metric(scored, metric),
@@ -55,8 +55,8 @@ def _doubtful_worst_cases(rows: pd.DataFrame) -> Iterator[str]:
     for failure, own in lacking.groupby("scoring_failure")["formulation"]:
         remedy = _SCORING_REMEDIES.get(str(failure), "why_empty in results.csv has the cause")
         yield (
-            f"Scoring the worst case ended in {failure} for {cells.counted(len(own), 'fold')} of {listing(own.unique())}. "
-            f"They keep their accuracy, and the worst-case means leave them out; {remedy}."
+            f"Worst-case scoring ended in {failure} for {cells.counted(len(own), 'fold')} of {listing(own.unique())}. "
+            f"Accuracy is not affected, but the worst-case means leave those folds out; {remedy}."
         )
     if len(names := lacking.loc[lacking["scoring_failure"].isna(), "formulation"].unique()):
         yield (

@@ -1,47 +1,63 @@
 """Saying which models cannot tell classes apart, why, and what to change."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import pandas as pd
 
-from marginbench._analysis.labels import method, text, varying
+from marginbench._analysis.labels import listing, method, text, varying
 from marginbench.tasks._families._base.collapse import Collapse
 from marginbench.tasks._families.registry import AXES, FAMILIES
 
-_MOST_NAMED = 4
+_MOST_NAMED, _MOST_SENTENCES = 3, 6
 
 
 def collapse_notes(models: pd.DataFrame) -> pd.Series:
     """For each configuration with a collapsed model: what it does and in how many folds, the cause and the remedy."""
-    collapsed, folds = models[models["collapse"].notna()], models["configuration"].value_counts()
-    counts = collapsed.groupby(["configuration", "collapse"]).size()
-    notes = {}
-    for row in collapsed.drop_duplicates("configuration").to_dict("records"):
-        id_ = row["configuration"]
-        symptoms = [f"{Collapse(kind).symptom} in {count} of {folds[id_]} folds" for kind, count in counts[id_].items()]
-        notes[id_] = f"It {', and '.join(symptoms)}. {_advice(row)}".strip()
+    symptoms, advice = defaultdict(list), {}
+    for found in _collapses(models):
+        symptoms[found.configuration].append(f"{found.kind.symptom} in {found.folds}")
+        advice[found.configuration] = found.advice
+    notes = {id_: f"It {', and '.join(own)}. {advice[id_]}".strip() for id_, own in symptoms.items()}
     return pd.Series(notes, dtype=object)
 
 
-def _advice(row: Mapping[Any, Any]) -> str:
-    family = FAMILIES.get(row["family"])
-    return family.collapse_advice({name: row[name] for name in AXES if pd.notna(row[name])}) if family else ""
+def collapse_warnings(rows: pd.DataFrame, summary: pd.DataFrame) -> Iterator[str]:
+    """For each remedy, a paragraph that names the collapsed configurations of the summary, dataset by dataset."""
+    names, labels = varying(summary), summary.set_index("configuration")
+    by_advice: dict[str, dict[tuple[str, Collapse], list[str]]] = defaultdict(lambda: defaultdict(list))
+    for found in _collapses(rows[rows["has_model"] & rows["configuration"].isin(labels.index)]):
+        row = labels.loc[found.configuration]
+        by_advice[found.advice][row["dataset"], found.kind].append(f"{method(row, names)} ({found.folds})")
+    for advice, places in by_advice.items():
+        sentences = [
+            f"On {text(dataset)}, the model {kind.symptom} for {listing(which, _MOST_NAMED)}."
+            for (dataset, kind), which in places.items()
+        ]
+        more = ["collapse_note in summary.csv has the others."] if len(sentences) > _MOST_SENTENCES else []
+        yield " ".join(["Some models have collapsed.", advice, *sentences[:_MOST_SENTENCES], *more])
 
 
-def collapse_warnings(scored: pd.DataFrame) -> Iterator[str]:
-    """A few sentences for each dataset and remedy, the most often collapsed configurations first."""
-    names, found = varying(scored), defaultdict(list)
-    for row in (
-        scored[scored["collapsed"] > 0].sort_values("collapsed", ascending=False, kind="stable").to_dict("records")
-    ):
-        symptoms, _, advice = row["collapse_note"].removeprefix("It ").partition(". ")
-        found[row["dataset"], advice].append(f"{method(row, names)} {symptoms}")
-    for (dataset, advice), which in found.items():
-        more = (
-            f"; so do {len(which) - _MOST_NAMED} more, as collapse_note in summary.csv says"
-            if len(which) > _MOST_NAMED
-            else ""
+@dataclass(frozen=True, kw_only=True)
+class _CollapsedFolds:
+    """A configuration's folds that collapsed in one way. ``folds`` counts them, in words."""
+
+    configuration: str
+    kind: Collapse
+    folds: str
+    advice: str
+
+
+def _collapses(models: pd.DataFrame) -> Iterator[_CollapsedFolds]:
+    keys = ["configuration", "collapse"]
+    collapsed, totals = models[models["collapse"].notna()], models["configuration"].value_counts()
+    counts = collapsed.groupby(keys).size().to_dict()
+    for row in collapsed.drop_duplicates(keys)[[*keys, "family", *AXES]].to_dict("records"):
+        id_, family = row["configuration"], FAMILIES.get(row["family"])
+        yield _CollapsedFolds(
+            configuration=id_,
+            kind=Collapse(row["collapse"]),
+            folds=f"{counts[id_, row['collapse']]} of {totals[id_]} folds",
+            advice=family.collapse_advice({name: row[name] for name in AXES if pd.notna(row[name])}) if family else "",
         )
-        yield f"Collapsed on {text(dataset)}: {'; '.join(which[:_MOST_NAMED])}{more}. {advice}"

@@ -129,11 +129,12 @@ def page(results: pd.DataFrame) -> str:
         "# The worst-case bracket: its width and its cost",
         provenance("python reports/benchmarks/worst_case.py", ()),
         "The [bracket](../docs/worst-case.md) runs from certified to attacked accuracy, and its width is in points.\n"
-        f"Each model has a sweep's defaults and no noise, on as many of the 10 folds as hold {TEST_ROWS} test rows. The\n"
-        "robust model has `radius=0.1`, and the ordinary one on `rbf_bank` has 100 components.\n\n"
-        "The cost is the CPU time of scoring at one radius, over that of the same model's whole fit in the same process,\n"
-        "on one thread. The fit is the fold, its kernels, the solve and its certificate. Scoring is the predictions, the\n"
-        "attack and the bound. Neither reuses anything from another fit or radius. The typical cost is a geometric mean.",
+        f"Each model has a sweep's defaults and no noise, on as many of the 10 folds as hold {TEST_ROWS} test rows.\n"
+        "The robust model has `radius=0.1`, and the ordinary one on `rbf_bank` has 100 components.\n\n"
+        "The cost is the CPU time of scoring at one radius, over that of the same model's whole fit in the same\n"
+        "process, on one thread. The fit is the fold, its kernels, the solve and its certificate. Scoring is the\n"
+        "predictions, the attack and the bound. Neither reuses anything from another fit or radius. The typical cost\n"
+        "is a geometric mean.",
         "## Targets",
         targets(results),
         "## Every case",

@@ -144,8 +144,8 @@ def _attacked(target: AttackTarget, radius: float, rng: np.random.Generator) -> 
 
 
 def _with_norm_bound(found: Bracket, target: AttackTarget, radius: float) -> Bracket:
-    """Add what the family's own bound certifies. It is the only one for some kernels, and needs no room for rounding."""
-    closed = found.certified is not None and np.array_equal(found.certified, found.survived)  # type: ignore[arg-type]
+    """Add what the family's own bound certifies, which for some kernels is the only one."""
+    closed = found.certified is not None and bool(np.all(found.certified == found.survived))
     if closed or target.norm_bound is None:
         return found
     if radius > target.declared_radius:

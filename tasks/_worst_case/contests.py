@@ -18,7 +18,7 @@ _LEAST_BLOCK = 16  # contests; with fewer, picking out their coefficients would 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Margins:
-    """A block of contests as functions of the input. Each is the winner's lead, less what it needs and less rounding."""
+    """A block of contests as functions of the input. Each is the winner's lead, less what it needs and rounding."""
 
     constant: Floats
     parts: Sequence[tuple[KernelGroup, Terms]]
@@ -109,7 +109,7 @@ class Contests:
 
     def take(self, rows: np.ndarray) -> Self:
         arrays = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return replace(self, slacks=[slack[:, rows] for slack in self.slacks], **arrays)  # type: ignore[arg-type]
+        return replace(self, slacks=[slack[:, rows] for slack in self.slacks], **arrays)
 
     @property
     def safety(self) -> Floats:

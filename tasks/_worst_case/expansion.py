@@ -26,8 +26,8 @@ _LEAST_BLOCK_ROWS = 32  # fewer would make matrix products slow
 class DecisionRule:
     """How a model's F decision functions choose among K classes.
 
-    Class a's *lead* over class b is the function ``plus[a, b]`` less the function ``minus[a, b]``. Class a beats b where
-    that exceeds ``needed[a, b]``, and a class that beats all others is predicted.
+    Class a's *lead* over class b is the function ``plus[a, b]`` less the function ``minus[a, b]``. Class a beats b
+    where that exceeds ``needed[a, b]``, and a class that beats all others is predicted.
     """
 
     plus: Ints
@@ -37,8 +37,8 @@ class DecisionRule:
     @classmethod
     def highest_score(cls, needed: Floats) -> Self:
         """One function for each class."""
-        plus, minus = np.indices(needed.shape)
-        return cls(plus=plus, minus=minus, needed=needed)
+        plus = np.arange(len(needed))[:, None].repeat(len(needed), axis=1)
+        return cls(plus=plus, minus=plus.T, needed=needed)
 
     @classmethod
     def one_against_one(cls, n_classes: int) -> Self:
@@ -80,7 +80,7 @@ class GroupExpansion:
         return np.concatenate(parts)
 
     def slack(self, rounding: Floats, winners: Ints, losers: Ints) -> Floats:
-        """What rounding can take from the squared norms of these leads, given the group's ``rounding`` at the points."""
+        """What rounding can take from these leads' squared norms, given the group's ``rounding`` at the points."""
         return (rounding + self._training_rounding) * self.sizes[:, winners, losers] ** 2
 
     def terms(self, winners: Ints, losers: Ints, slack: Floats) -> Terms:
@@ -95,7 +95,7 @@ class GroupExpansion:
         )
 
     def _used(self, coef: Floats) -> np.ndarray | slice:
-        used = coef.any(axis=(0, 1))
+        used = np.asarray(coef.any(axis=(0, 1)))
         return used if self.group.takes_raw_coef and used.any() and not used.all() else slice(None)
 
     def _by_kernel(self, points: Floats, coef: Floats) -> Floats:

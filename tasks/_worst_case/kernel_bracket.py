@@ -47,7 +47,7 @@ def certify_and_attack(
     starts[:: 1 + _RANDOM_STARTS] = 0
     attack.run(again, THOROUGH_STEPS, starts)
     attack.judge_survivors()
-    return ~unproved.reshape(-1, rivals).any(axis=1), attack.survived
+    return np.bincount(every.examples[unproved], minlength=len(points)) == 0, attack.survived
 
 
 class _Attack:

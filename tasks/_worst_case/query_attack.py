@@ -32,12 +32,11 @@ def survivors(
     """Which points kept their class at every point that was tried. Without ``lead``, only labels guide the search."""
     survived, dimensions = np.ones(len(points), dtype=bool), points.shape[1]
     sample = rng.permutation(len(training[1]))[:_MOST_TRAINING_ROWS]
+    train, train_classes = training[0][sample], training[1][sample]
     step = max(1, _BLOCK_NUMBERS // max(_DIRECTIONS * dimensions, len(sample)))
     for start in range(0, len(points), step):
         search = _Search(np.arange(start, min(start + step, len(points))), points, radius, judge, lead, survived)
-        towards = _towards_other_classes(
-            points[search.examples], classes[search.examples], *(a[sample] for a in training)
-        )
+        towards = _towards_other_classes(points[search.examples], classes[search.examples], train, train_classes)
         search.try_moves(np.concatenate([within_unit_ball(towards / radius), unit_rows(towards)], axis=1))
         for number in range(_ROUNDS):
             if not len(search.examples):

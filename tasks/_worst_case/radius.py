@@ -18,7 +18,7 @@ _DOUBLINGS, _HALVINGS = 20, 11
 
 
 def largest_radius(holds: Callable[[Floats], Bools], count: int) -> Floats:
-    """For each of ``count`` examples, the largest radius at which a cheap test holds, if it does at all smaller ones."""
+    """For each of ``count`` examples, the largest radius that passes a cheap test, which all smaller ones pass."""
     low, high = np.full(count, -_LARGEST_EXPONENT), np.full(count, _LARGEST_EXPONENT)
     with np.errstate(all="ignore"):
         never, always = ~holds(np.exp2(low)), holds(np.exp2(high))

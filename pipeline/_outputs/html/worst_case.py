@@ -1,6 +1,7 @@
 """The report's section on worst-case accuracy: who leads, and the bracket against the attack's radius."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -66,9 +67,8 @@ def band_plot(summary: pd.DataFrame, conditions: list[str], palette: Palette) ->
             panel.fill_between(radii, low, high, color=look["color"], alpha=0.25, linewidth=0)
             panel.plot(radii, low, **look)
             unbounded = np.isnan(low[radii > 0]).all()
-            panel.plot(
-                radii, high, **look | ({"markerfacecolor": "white"} if unbounded else {"marker": ""}), linewidth=0.6
-            )
+            thin: dict[str, Any] = {"markerfacecolor": "white"} if unbounded else {"marker": ""}
+            panel.plot(radii, high, **look | thin, linewidth=0.6)
         panel.set(xlabel="attack radius", ylabel="worst-case accuracy, %")
     caption = (
         "Mean worst-case accuracy lies in the band between certified accuracy (thick line) and attacked accuracy (thin "

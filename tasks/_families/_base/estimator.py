@@ -18,10 +18,11 @@ from marginbench.tasks._common.errors import InputError, MarginbenchError
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._families._base import estimator_arguments, estimator_inputs
-from marginbench.tasks._families._base.axes import N_COMPONENTS, SOLVER, TOL, Axis
+from marginbench.tasks._families._base.axes import N_COMPONENTS, RADIUS, SOLVER, TOL, Axis
 from marginbench.tasks._families._base.certified import CertifiedFamily
 from marginbench.tasks._families._base.cvxpy_runner import SolverFailedError
 from marginbench.tasks._families._base.formulation import Formulation, Method
+from marginbench.tasks._families._base.margins import SCORE_TOLERANCE, safe_radius
 from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families._base.sample_weights import example_weights, per_example
 from marginbench.tasks._families._base.solution import Solution, Status
@@ -29,10 +30,12 @@ from marginbench.tasks._families._base.steps import BuiltProblem, CertifiedSolut
 from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.linear import NotLinearError, feature_weights
 from marginbench.tasks._kernels.spec import KernelSet
+from marginbench.tasks._worst_case.expansion import DecisionRule, KernelExpansion
+from marginbench.tasks._worst_case.radius import certified_radii, largest_radius
 
 # Values that are not finite get through here, to be refused later with the name of their kernel.
 _MATRICES: dict[str, Any] = {"dtype": np.float64, "allow_nd": True, "ensure_all_finite": False}
-# From the user's call of fit, through _fit and _record_verdict, to the warning.
+# From the user's call of fit, through _fit and the method that it calls, to the warning.
 _WARNING_DEPTH = 4
 
 
@@ -84,6 +87,8 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
     n_components: int | None = None
     max_iter: int | None = None
     verbose: bool | int = False
+    # The |w_i - w_j| in feature space, where they are cheap to keep or the only bound.
+    _distances: Floats | None = None
 
     @property
     def _precomputed(self) -> bool:
@@ -117,6 +122,46 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         """
         scores = self._scores(self._examples(X))
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def certified_radius(self, X: ArrayLike) -> Floats:
+        """Compute, for each example, a radius within which no move changes its prediction.
+
+        It is a proof for the whole ball. The nearest point with another prediction may lie a little further out.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The examples, or with precomputed kernels their values against the training examples.
+
+        Returns
+        -------
+        radii : ndarray of shape (n_samples,)
+            In input space, or with precomputed kernels in feature space. It is 0 at a tie, and may be infinite.
+        """
+        examples = self._examples(X)
+        scores = self._scores(examples)
+        classes, distances = scores.argmax(axis=1), self._distances
+        safe = None if distances is None else safe_radius(scores, classes, distances)
+        if self._from_matrices:
+            if safe is None:
+                raise InputError("this model was saved without what certified_radius needs; fit it again")
+            return safe
+        needed = np.full((len(self.classes_),) * 2, SCORE_TOLERANCE)  # so that it holds however ties are broken
+        model = KernelExpansion(
+            gram=self._gram,
+            weights=self._weights,
+            coef=self._coef,
+            intercept=self.intercept_,
+            rule=DecisionRule.highest_score(needed),
+        )
+        if not model.smooth:
+            raise InputError("certified_radius needs rbf, linear, poly or precomputed kernels, not a kernel function")
+        return certified_radii(model, examples.features, classes, 0.0 if safe is None else self._moves(examples, safe))
+
+    def _moves(self, examples: Examples, safe: Floats) -> Floats:
+        """The largest moves in input space that stay within ``safe`` in the mean kernel's feature space."""
+        moves = largest_radius(lambda radius: self._gram.mean_radii(examples, radius) <= safe, len(safe))
+        return np.where(safe > 0, moves, 0.0)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -190,14 +235,23 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(X.shape[1])])
         return estimator_inputs.from_features(kernels, X, rows, tuple(names))
 
-    def _fit(self, method: Method, data: FitData) -> Any:
-        """Build and solve the problem as a sweep does, and return the family's predictor."""
+    def _fit(self, method: Method, data: FitData) -> tuple[BuiltProblem[Any], Any]:
+        """Build and solve the problem as a sweep does, and return it with the family's predictor."""
         monitor = estimator_arguments.checked_monitor(method.formulation, self.max_iter, self.verbose)
         built = self._family.build(method, data.training)
         certified = self._solve(built, self._warm_solution(method, data), monitor)
         self._record_verdict(certified, monitor)
         self._last = _LastFit(data=data, method=method, solution=certified.solution) if self.warm_start else None
-        return self._family.predictor(built, certified.solution.model)
+        predictor = self._family.predictor(built, certified.solution.model)
+        self._warn_of_collapse(built, predictor)
+        return built, predictor
+
+    def _warn_of_collapse(self, built: BuiltProblem[Any], predictor: Any) -> None:
+        if collapse := self._family.collapse(built, predictor, None):
+            own_radii = built.training.sample_radius
+            settings = {**built.method.settings, **({} if own_radii is None else {RADIUS.name: own_radii.max()})}
+            message = f"The model has collapsed: it {collapse.symptom}. {self._family.collapse_advice(settings)}"
+            warnings.warn(message, UserWarning, _WARNING_DEPTH)
 
     def _solve(
         self, built: BuiltProblem[Any], start: Solution[Any, Any] | None, monitor: IterationMonitor

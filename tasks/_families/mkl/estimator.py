@@ -14,6 +14,7 @@ from marginbench.tasks._families._base.estimator_arguments import checked_formul
 from marginbench.tasks._families._base.formulation import Method
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.mkl.family import MKL
+from marginbench.tasks._families.mkl.scoring import pair_distances
 from marginbench.tasks._kernels.spec import parse_kernels
 
 
@@ -102,6 +103,8 @@ class MKLClassifier(KernelClassifier):
     1.0
     >>> model.predict(X[[0, 50, 100]]).tolist()
     [0, 1, 2]
+    >>> (model.certified_radius(X[[0, 50, 100]]) > 0.1).tolist()
+    [True, True, True]
     """
 
     _family = MKL
@@ -159,13 +162,14 @@ class MKLClassifier(KernelClassifier):
         """
         method = self._checked_method()
         data = self._fit_data(X, y, None if self._precomputed else parse_kernels(self.kernels), sample_weight)
-        predictor = self._fit(method, data)
+        built, predictor = self._fit(method, data)
         model = predictor.model
         self.kernel_names_ = np.array(data.training.kernels.names, dtype=object)
         self.kernel_weights_ = model.kernel_weights.copy()
         self.dual_coef_ = np.zeros((len(data.X), len(data.classes)))
         self.dual_coef_[data.rows] = model.dual_coef
         coef, offset = predictor.truncated.on_whole_kernels(model.kernel_weights, model.dual_coef)
+        self._distances = pair_distances(built.problem, model) if self._precomputed else None
         self._keep(data, self.kernel_weights_, coef, model.intercept + offset)
         return self
 

@@ -7,21 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families._base import axes
 from marginbench.tasks._families._base.estimator import KernelClassifier
 from marginbench.tasks._families._base.estimator_arguments import checked_formulation
-from marginbench.tasks._families._base.margins import safe_radius
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.robust import ties
 from marginbench.tasks._families.robust.family import ROBUST
 from marginbench.tasks._families.robust.scoring import pair_distances
-from marginbench.tasks._kernels.spec import VECTOR_TYPES, KernelSet, KernelSpec, parse_kernels
-
-# certified_radius searches from 2^-400 to 2^400, whose squares still fit in a float. Each step halves that range of
-# exponents, and this many leave a relative error of about 1e-13.
-_LARGEST_EXPONENT = 400.0
-_BISECTION_STEPS = 52
+from marginbench.tasks._kernels.spec import KernelSet, KernelSpec, parse_kernels
 
 
 class RobustSVC(KernelClassifier):
@@ -185,7 +178,7 @@ class RobustSVC(KernelClassifier):
         moves = self.radius if sample_radius is None else data.training.sample_radius
         if np.any(np.asarray(moves)) and axes.RADIUS.name not in formulation.axes:
             raise InputError(f"{formulation.name} is the ordinary M-SVM and has no radius; use formulation='auto'")
-        predictor = self._fit(method, data)
+        _, predictor = self._fit(method, data)
         components, model = predictor.components, predictor.model
         self.n_components_, self.r_t_, self.approximation_ = components.count, components.r_t, components.approximation
         self._distances = pair_distances(model)
@@ -210,28 +203,6 @@ class RobustSVC(KernelClassifier):
         best = ties.predict(self._scores(self._examples(X)))
         return self.classes_[best]
 
-    def certified_radius(self, X: ArrayLike) -> Floats:
-        """Compute, for each example, a radius within which no move changes its prediction.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The examples, or with precomputed kernels their values against the training examples.
-
-        Returns
-        -------
-        radii : ndarray of shape (n_samples,)
-            In input space, or with precomputed kernels in feature space. It is 0 at a tie, and may be infinite.
-        """
-        examples = self._examples(X)
-        scores = self._scores(examples)
-        safe = safe_radius(scores, ties.predict(scores), self._distances)
-        if self._from_matrices:
-            return safe
-        if any(member.spec.type not in VECTOR_TYPES for member in self._gram.members):
-            raise InputError("certified_radius needs rbf, linear, poly or precomputed kernels, not a kernel function")
-        return _largest_within(lambda moves: self._gram.mean_radii(examples, moves), safe)
-
     @property
     def _precomputed(self) -> bool:
         return isinstance(self.kernel, str) and self.kernel == "precomputed"
@@ -241,15 +212,3 @@ class RobustSVC(KernelClassifier):
             return None
         poly = isinstance(self.kernel, str) and self.kernel == "poly"
         return parse_kernels({"type": "poly", "degree": self.degree} if poly else self.kernel).with_kappa(self.kappa)
-
-
-def _largest_within(increasing: Callable[[Floats], Any], limits: Floats) -> Floats:
-    """The largest x with ``increasing(x) <= limits``, entry by entry, by bisection on the exponent of x."""
-    low, high = np.full(len(limits), -_LARGEST_EXPONENT), np.full(len(limits), _LARGEST_EXPONENT)
-    with np.errstate(over="ignore"):
-        unlimited = increasing(np.exp2(high)) <= limits
-        for _ in range(_BISECTION_STEPS):
-            middle = (low + high) / 2
-            within = increasing(np.exp2(middle)) <= limits
-            low, high = np.where(within, middle, low), np.where(within, high, middle)
-    return np.select([limits == 0, unlimited], [0.0, np.inf], np.exp2(low))
