@@ -9,7 +9,8 @@ from marginbench.tasks._worst_case.quadratic import BallMinimum
 
 # Each effort is spent only on the contests that the one before it left open.
 FIRST_ORDER = Effort(order=1)
-SECOND_ORDER = Effort(order=2, local=True, rounds=12)
+SECOND_ORDER = Effort(order=2, rounds=12)
+LOCAL = Effort(order=2, local=True, rounds=12)
 
 # The second order takes a d x d matrix for each contest. With more features than this, the first order stands in.
 MOST_FEATURES = 200
@@ -22,7 +23,7 @@ _WIDENING = 1e-6
 def proved(contests: Contests, effort: Effort) -> Bools:
     """Which of the claims hold, as far as this effort can show."""
     if contests.balls.points.shape[1] > MOST_FEATURES:
-        effort = Effort(order=1, local=effort.local, rounds=effort.rounds)
+        effort = Effort(order=1, rounds=effort.rounds)
     result = np.zeros(len(contests), dtype=bool)
     for rows, points, radius, margins in contests.blocks():
         result[rows] = _positive_throughout(margins, points, radius, effort)

@@ -4,6 +4,7 @@ import numpy as np
 
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._worst_case.contests import Contests
+from marginbench.tasks._worst_case.moves import unit_rows, within_unit_ball
 
 # The length of each step, in radii. The first ones are long enough to cross the ball, since the worst point is nearly
 # always on its surface, and the last ones refine the position there. The schedules are empirical.
@@ -29,16 +30,3 @@ def descend(contests: Contests, steps: tuple[float, ...], starts: Floats | None 
         best = np.nan_to_num(found, nan=np.inf).argmin(axis=0), np.arange(len(rows))
         least[rows], worst[rows] = found[best], tried[best]
     return least, worst
-
-
-def unit_rows(vectors: Floats) -> Floats:
-    """Each vector scaled to length 1, along the last axis. A zero vector stays."""
-    return vectors / np.maximum(_lengths(vectors), np.finfo(float).tiny)
-
-
-def within_unit_ball(vectors: Floats) -> Floats:
-    return vectors / np.maximum(_lengths(vectors), 1.0)
-
-
-def _lengths(vectors: Floats) -> Floats:
-    return np.sqrt((vectors * vectors).sum(axis=-1, keepdims=True))

@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from marginbench.tasks._common.types import Bools, Floats, Ints
-from marginbench.tasks._worst_case.bound import FIRST_ORDER, SECOND_ORDER, proved
+from marginbench.tasks._worst_case.bound import FIRST_ORDER, LOCAL, SECOND_ORDER, proved
 from marginbench.tasks._worst_case.contests import Balls, Contests
 from marginbench.tasks._worst_case.expansion import KernelExpansion
-from marginbench.tasks._worst_case.gradient_attack import QUICK_STEPS, THOROUGH_STEPS, descend, unit_rows
+from marginbench.tasks._worst_case.gradient_attack import QUICK_STEPS, THOROUGH_STEPS, descend
 from marginbench.tasks._worst_case.groups.base import Effort
+from marginbench.tasks._worst_case.moves import unit_rows
 
 _RANDOM_STARTS = 4  # for each contest that no proof settled
 
@@ -46,6 +47,7 @@ def certify_and_attack(
     starts = unit_rows(rng.standard_normal((len(again), points.shape[1])))
     starts[:: 1 + _RANDOM_STARTS] = 0
     attack.run(again, THOROUGH_STEPS, starts)
+    prove(LOCAL, open_contests())
     attack.judge_survivors()
     return np.bincount(every.examples[unproved], minlength=len(points)) == 0, attack.survived
 

@@ -7,8 +7,8 @@ from scipy.spatial.distance import cdist
 
 from marginbench.tasks._common.types import Bools, Floats, Ints
 from marginbench.tasks._worst_case.expansion import BLOCK_NUMBERS
-from marginbench.tasks._worst_case.gradient_attack import unit_rows, within_unit_ball
 from marginbench.tasks._worst_case.kernel_bracket import Judge
+from marginbench.tasks._worst_case.moves import unit_rows, within_unit_ball
 
 # An example that survives them all costs at most about 200 queries. The split is empirical.
 _NEIGHBOURS = 8  # training examples of other classes to move towards

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from marginbench.tasks._common.types import Bools, Floats, Ints
-from marginbench.tasks._worst_case.bound import FIRST_ORDER, SECOND_ORDER, proved
+from marginbench.tasks._worst_case.bound import FIRST_ORDER, LOCAL, SECOND_ORDER, proved
 from marginbench.tasks._worst_case.contests import Balls
 from marginbench.tasks._worst_case.expansion import KernelExpansion
 
@@ -41,7 +41,7 @@ def certified_radii(model: KernelExpansion, points: Floats, classes: Ints, at_le
         own = replace(balls, points=points[rows], functions=balls.functions[rows], radius=radius)
         contests = own.against_rivals(np.arange(len(rows)), classes[rows])
         contests = contests.take(~(contests.safety > 1))
-        for effort in () if by_norm_alone else (FIRST_ORDER, SECOND_ORDER):
+        for effort in () if by_norm_alone else (FIRST_ORDER, SECOND_ORDER, LOCAL):
             contests = contests.take(~proved(contests, effort))
         return np.bincount(contests.examples, minlength=len(rows)) == 0
 

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 from marginbench.tasks._common.checks import number
 from marginbench.tasks._common.errors import InputError, MarginbenchError
-from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._common.types import Bools, Floats, Ints
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._families._base import estimator_arguments, estimator_inputs
 from marginbench.tasks._families._base.axes import N_COMPONENTS, RADIUS, SOLVER, TOL, Axis
@@ -160,8 +160,13 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
 
     def _moves(self, examples: Examples, safe: Floats) -> Floats:
         """The largest moves in input space that stay within ``safe`` in the mean kernel's feature space."""
-        moves = largest_radius(lambda radius: self._gram.mean_radii(examples, radius) <= safe, len(safe))
-        return np.where(safe > 0, moves, 0.0)
+
+        def stays_within(radius: Floats) -> Bools:
+            shifts = self._gram.mean_radii(examples, radius)
+            assert shifts is not None
+            return (shifts <= safe) & (safe > 0)
+
+        return largest_radius(stays_within, len(safe))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -22,7 +22,8 @@ class Effort:
 
     Attributes:
         order: 1 or 2: the highest power of the move that is kept exactly.
-        local: Whether to bound the rest by a norm that discounts distant training examples. It costs n^2.
+        local: Whether to bound the rest of a narrow kernel by what lies near the point, direction by direction. It
+            needs order 2, and costs n^2 d.
         rounds: The most expansions, each about a smaller ball than the last.
     """
 

@@ -11,17 +11,18 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammainc
 
-from marginbench.tasks._common.types import Floats
+from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._kernels.member import Member
 from marginbench.tasks._kernels.raw import MIN_RBF_EXPONENT
 from marginbench.tasks._worst_case.groups.base import Effort, KernelGroup, Terms, second_moments
+from marginbench.tasks._worst_case.moves import unit_rows
 from marginbench.tasks._worst_case.quadratic import Quadratic
 
 # A kernel is narrow if kappa is below the mean squared distance between rows divided by this. Only then is most of its
 # norm far from any one point, so that the costlier bounds that look only nearby can pay.
 _NARROW = 3.0
-# The values of eta that the local norm tries. On the shipped datasets, more values certified under a point more.
-_DISCOUNTS = (0.55, 0.25)
+# Eta in the local bound, whose proof needs at most 0.6. Trying several values certified no more on the shipped datasets.
+_DISCOUNT = 0.38
 _BLOCK_ROWS = 128  # of a training kernel at a time
 
 
@@ -52,12 +53,11 @@ class RBFGroup(KernelGroup):
 
     def lower_quadratic(self, terms: Terms, points: Floats, radius: Floats, effort: Effort) -> Quadratic:
         around, narrow = self._around(terms, points), self._narrow
-        bounds = _by_orders(around, radius, effort, narrow)
+        bounds, probe = _by_orders(around, radius, effort, narrow)
         if len(narrow):
             # Either bound is valid for any kernel. Take the higher one where the sum is likely to be least.
-            others, slope = _term_by_term(around, radius, effort.order, narrow), bounds.linear.sum(axis=0)
-            probe = -slope * (radius / np.linalg.norm(slope, axis=1))[:, None]
-            kernels, rows = np.nonzero(others.at(np.nan_to_num(probe)) > bounds.at(np.nan_to_num(probe))[narrow])
+            others = _term_by_term(around, radius, effort.order, narrow)
+            kernels, rows = np.nonzero(others.at(probe) > bounds.at(probe)[narrow])
             for name, array in vars(bounds).items():
                 if array is not None:
                     array[narrow[kernels], rows] = getattr(others, name)[kernels, rows]
@@ -91,8 +91,11 @@ class _Neighbourhood:
         return weights @ self.train - weights.sum(axis=-1, keepdims=True) * self.points
 
 
-def _by_orders(around: _Neighbourhood, radius: Floats, effort: Effort, narrow: np.ndarray) -> Quadratic:
-    """For each kernel: its series in delta up to the effort's order, less a bound on the rest by Cauchy-Schwarz."""
+def _by_orders(around: _Neighbourhood, radius: Floats, effort: Effort, narrow: Ints) -> tuple[Quadratic, Floats]:
+    """For each kernel: its series in delta up to the effort's order, less a bound on the rest by Cauchy-Schwarz.
+
+    It also gives the *probe*: the move down the slope of all the kernels together, where their sum is likely least.
+    """
     gamma, squared_radius, terms = around.gamma, radius**2, around.terms
     value, slope = around.weighted.sum(axis=2), 2 * gamma[:, None] * around.first_moments(around.weighted)
     slope_norm = np.linalg.norm(slope, axis=2)
@@ -103,47 +106,63 @@ def _by_orders(around: _Neighbourhood, radius: Floats, effort: Effort, narrow: n
         matrix_norm = np.linalg.norm(matrix, axis=(2, 3))
         kept_norms.append(matrix_norm**2 / (2 * gamma**2))
         reach = reach + matrix_norm * squared_radius
-    spread = 2 * gamma * squared_radius
-    rest = _rest(terms.squared_norms + terms.slack, kept_norms, spread, discount=1.0)
-    for discount in _DISCOUNTS if effort.local and len(narrow) else ():
-        total = _discounted_norms(around, narrow, discount) + terms.slack[narrow]
-        rest[narrow] = np.fmin(
-            rest[narrow], _rest(total, [own[narrow] for own in kept_norms], spread[narrow], discount)
-        )
+    left = np.maximum(terms.squared_norms + terms.slack - sum(kept_norms), 0)
+    rest = np.sqrt(left * gammainc(len(kept_norms), 2 * gamma * squared_radius))  # a tail of Poisson's distribution
     # The series has the factor exp(-gamma |delta|^2). Take it on the sphere, and allow for its rise further in.
     factor, chord = np.exp(-gamma * squared_radius), -np.expm1(-gamma * squared_radius) / squared_radius
     inward = value * np.where(value > 0, gamma * factor, chord) - chord * reach
-    return _with_inward_term(
-        factor * value - rest,
-        factor[:, :, None] * slope,
-        None if matrix is None else factor[:, :, None, None] * matrix,
-        inward,
-        radius,
-    )
+    linear, bend = factor[:, :, None] * slope, None if matrix is None else factor[:, :, None, None] * matrix
+    probe = -radius[:, None] * unit_rows(linear.sum(axis=0))
+    if effort.local and matrix is not None and bend is not None and len(narrow):
+        form = _rest_form(around, radius, narrow, slope[narrow], matrix[narrow])
+        rest[narrow], lowered = _local_rest(form, rest[narrow], probe)
+        bend[narrow] -= lowered
+    return _with_inward_term(factor * value - rest, linear, bend, inward, radius), probe
 
 
-def _rest(total: Floats, kept_norms: Sequence[Floats], spread: Floats, discount: float) -> Floats:
-    """A bound on the orders that are not kept. ``total`` is the sum of discount^m N_m over all orders m."""
-    left = total - sum(discount**order * norm for order, norm in enumerate(kept_norms))
-    # The sum of p_m / discount^m over those orders, where p_m is Poisson's probability for the mean `spread`.
-    tail = np.exp(spread / discount - spread) * gammainc(len(kept_norms), spread / discount)
-    return np.sqrt(np.maximum(left, np.finfo(float).tiny) * tail)
+def _rest_form(around: _Neighbourhood, radius: Floats, kernels: Ints, slope: Floats, matrix: Floats) -> Floats:
+    """For these kernels, the matrices M for which orders 3 and up come to at most sqrt(delta' M delta) in the ball.
+
+    ``slope`` and ``matrix`` are their orders 1 and 2.
+    """
+    gamma = around.gamma[kernels]
+    weights = around.terms.coef[kernels] * _kernel_values((1 - _DISCOUNT) * gamma, around.distances)
+    moments = np.array([_moments_under_kernel(weights[k], around, _DISCOUNT * gamma[k]) for k in range(len(kernels))])
+    slack = around.terms.slack[kernels] * around.distances.max(axis=1)
+    moments += slack[:, :, None, None] * np.eye(slope.shape[2])
+    gammas, scaled = gamma[:, :, None, None], 2 * gamma * radius**2 / _DISCOUNT
+    kept = slope[..., None] * slope[..., None, :] + 2 * _DISCOUNT / gammas * matrix @ matrix
+    reach = 4 / 3 * np.exp((1 - _DISCOUNT) * scaled) * gammainc(4, scaled) / scaled**2
+    return reach[:, :, None, None] * (4 * gammas**2 * moments - kept)
 
 
-def _discounted_norms(around: _Neighbourhood, kernels: np.ndarray, discount: float) -> Floats:
-    """The sum of discount^m N_m over all orders: a squared norm under a wider kernel, with distant terms made small."""
-    gamma, train = around.gamma[kernels], around.train
-    vectors = around.terms.coef[kernels] * _kernel_values((1 - discount) * gamma, around.distances)
-    total = np.zeros(vectors.shape[:2])
+def _moments_under_kernel(weights: Floats, around: _Neighbourhood, gamma: Floats) -> Floats:
+    """The sum over i and j of weights_i weights_j exp(-gamma |x_i - x_j|^2) u_i u_j', shape (B, d, d)."""
+    train, vectors = around.train, (weights[:, :, None] * around.offsets).transpose(0, 2, 1).copy()
+    rows, half = vectors.reshape(-1, len(train)), np.zeros((*vectors.shape[:2], train.shape[1]))
     for start in range(0, len(train), _BLOCK_ROWS):
         stop = start + _BLOCK_ROWS
-        lower = _kernel_values(discount * gamma, _squared_distances(train[:stop], train[start:stop]))
-        lower[:, :start] *= 2  # for the other triangle
-        total += ((vectors[:, :, :stop] @ lower) * vectors[:, :, start:stop]).sum(axis=2)
-    return total
+        (lower,) = _kernel_values(gamma[None], _squared_distances(train[:stop], train[start:stop]))
+        lower[start:] /= 2  # adding the transpose counts this block on the diagonal twice
+        half += (rows[:, :stop] @ lower).reshape(*vectors.shape[:2], -1) @ vectors[:, :, start:stop].transpose(0, 2, 1)
+    return half + half.transpose(0, 2, 1)
 
 
-def _term_by_term(around: _Neighbourhood, radius: Floats, order: int, kernels: np.ndarray) -> Quadratic:
+def _local_rest(form: Floats, rest: Floats, probe: Floats) -> tuple[Floats, Floats]:
+    """A constant and a matrix whose quadratic bounds the rest: by ``form`` where that looks lower, else by ``rest``.
+
+    It uses sqrt(y) <= t / 2 + y / (2 t), which holds for any t > 0 and is exact at y = t^2.
+    """
+    at_probe = np.einsum("bi,kbij,bj->kb", probe, form, probe)
+    on_average = np.trace(form, axis1=2, axis2=3) * (probe**2).mean(axis=1)
+    # The average keeps t away from 0, which would make the bound steep in every other direction.
+    level = np.sqrt(0.9 * at_probe + 0.1 * on_average)
+    lower = (level > 0) & (level < rest)
+    matrix = np.where(lower[:, :, None, None], form / (2 * level[:, :, None, None]), 0)
+    return np.where(lower, level / 2, rest), matrix
+
+
+def _term_by_term(around: _Neighbourhood, radius: Floats, order: int, kernels: Ints) -> Quadratic:
     """For each of these kernels: the sum of a line or a parabola below each of its terms.
 
     A term is coef_i exp(-gamma (middle_i + y)), where middle_i = |u_i|^2 + radius^2 and y is linear in delta and

@@ -1,0 +1,18 @@
+"""Scaling moves to lie on or in the unit ball. Each move is along the last axis."""
+
+import numpy as np
+
+from marginbench.tasks._common.types import Floats
+
+
+def unit_rows(vectors: Floats) -> Floats:
+    """Each vector scaled to length 1. A zero vector stays."""
+    return vectors / np.maximum(_lengths(vectors), np.finfo(float).tiny)
+
+
+def within_unit_ball(vectors: Floats) -> Floats:
+    return vectors / np.maximum(_lengths(vectors), 1.0)
+
+
+def _lengths(vectors: Floats) -> Floats:
+    return np.sqrt((vectors * vectors).sum(axis=-1, keepdims=True))
