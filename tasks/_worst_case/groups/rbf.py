@@ -21,7 +21,7 @@ from marginbench.tasks._worst_case.quadratic import Quadratic
 # A kernel is narrow if kappa is below the mean squared distance between rows divided by this. Only then is most of its
 # norm far from any one point, so that the costlier bounds that look only nearby can pay.
 _NARROW = 3.0
-# Eta in the local bound, whose proof needs at most 0.6. Trying several values certified no more on the shipped datasets.
+# Eta in the local bound, whose proof needs at most 0.6. Other values certified no more on the shipped datasets.
 _DISCOUNT = 0.38
 _BLOCK_ROWS = 128  # of a training kernel at a time
 
