@@ -16,7 +16,7 @@ LOCAL = Effort(order=2, local=True, rounds=12)
 MOST_FEATURES = 200
 # Another round is tried only if it is on a ball of at most this share of the last one's radius.
 _SHRINKAGE = 0.995
-# A smaller ball is widened by this share of the first one, which covers the rounding of its centre and its radius.
+# A smaller ball is widened by this share of the first one, which covers the rounding in finding it.
 _WIDENING = 1e-6
 
 
@@ -44,7 +44,8 @@ def _positive_throughout(margins: Margins, points: Floats, radius: Floats, effor
         if positive.all() or not rounds_left:
             break
         centre, smaller = minimum.ball_with_nonpositive_part()
-        smaller += _WIDENING * radius
+        rounded = (points + centre) - points  # far from the origin, a float cannot hold every small move
+        centre, smaller = rounded, smaller + _WIDENING * radius + np.linalg.norm(rounded - centre, axis=1)
         if not (again := ~positive & (smaller < _SHRINKAGE * suspect_radius)).any():
             break
         margins, points, radius, unsettled = margins.take(again), points[again], radius[again], unsettled[again]

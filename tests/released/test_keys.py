@@ -20,7 +20,11 @@ def test_a_grid_has_the_released_ids_keys_and_problems(grid, internals, expected
 
 
 def test_the_shipped_experiments_have_the_released_keys(internals, expected):
-    current = {name: internals.planned_digest(f"experiment={name}") for name in expected["experiments"]}
+    without_additions = {"default": ["radius=noise"]}
+    current = {
+        name: internals.planned_digest(f"experiment={name}", *without_additions.get(name, ()))
+        for name in expected["experiments"]
+    }
     assert current == expected["experiments"]
 
 

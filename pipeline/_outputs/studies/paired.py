@@ -22,11 +22,13 @@ class FoldResults:
     def of(self, summary: Row) -> pd.DataFrame:
         return self._rows.iloc[self._positions.get(summary["configuration"], [])]
 
-    def difference(self, first: Row | None, second: Row | None) -> Estimate:
-        """The first's accuracy less the second's on the folds that both have, with Nadeau and Bengio's error."""
+    def difference(
+        self, first: Row | None, second: Row | None, columns: tuple[str, str] = ("accuracy", "accuracy")
+    ) -> Estimate:
+        """The first's score less the second's on the folds that have both, with Nadeau and Bengio's error."""
         if first is None or second is None or not (first["models"] and second["models"]):
             return Estimate(value=np.nan)
-        differences = (self.of(first)["accuracy"] - self.of(second)["accuracy"]).dropna()
+        differences = (self.of(first)[columns[0]] - self.of(second)[columns[1]]).dropna()
         return corrected_mean(differences, first["n_test"] / first["n_train"], first["n_test"])
 
     def over_repeats(self, summary: Row | None) -> str:

@@ -27,7 +27,7 @@ def test_the_files_and_their_columns(sweep, tmp_path):
     results.rows["build_seconds"] = results.rows["solve_seconds"]
     write_tables(results)
     rows = read(tmp_path / "results.csv")
-    assert list(rows[0]) == [name for name in COLUMNS if name not in ("trace", "has_model")]
+    assert list(rows[0]) == [name for name in COLUMNS if name not in ("trace", "has_model", "collapsed")]
     assert json.loads(rows[10]["kernel_weights"]) == {"narrow": 0.25, "wide": 0.75}
     assert (len(rows), rows[0]["gap"], rows[-1]["size"]) == (26, "-1e-09", "40")
     assert len(read(tmp_path / "summary.csv")) == 7

@@ -104,7 +104,9 @@ def test_a_files_paths_start_from_it_and_an_overrides_from_here(lab):
 
 def test_the_default_sweep_runs_only_when_nothing_is_named(lab):
     default = plan("folds=10").configurations
-    assert sum(len(c.folds) for c in default if c.protocol.size is None) == 3 * 2 * 2 * 2 * 3 * 10
+    control = [c for c in default if c.labels.get("radius") == 0 and c.labels["noise"] == 0.3]
+    assert len(control) == 3 * 2 * 2
+    assert sum(len(c.folds) for c in default if c.protocol.size is None) == (3 * 2 * 2 * 2 * 3 + len(control)) * 10
     timed = {(c.labels["formulation"], c.labels["axis"]) for c in default if c.protocol.size}
     assert len(timed) == 11
     assert {c.labels["dataset"] for c in plan("datasets=wine").configurations} == {"wine"}

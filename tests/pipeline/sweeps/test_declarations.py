@@ -41,6 +41,9 @@ OTHER_VALUES = {
     "tol": 0.01,
     "ties": "wrong",
     "class_weight": "balanced",
+    "attack_radius": 0.4,
+    "noise_kind": "gaussian",
+    "label_noise": 0.1,
 }
 
 

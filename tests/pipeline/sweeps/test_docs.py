@@ -96,7 +96,7 @@ def test_every_key_column_and_formulation_is_documented():
         for name in ("sweeps", "clusters", "formulations", "timing")
     )
     axes = {"dataset", "kernel", "formulation"}
-    names = {*keys(defaults()), *COLUMNS, *catalog("formulations")} - axes - {"trace", "has_model"}
+    names = {*keys(defaults()), *COLUMNS, *catalog("formulations")} - axes - {"trace", "has_model", "collapsed"}
     assert {name for name in names if f"`{name}`" not in text} == set()
 
 

@@ -13,7 +13,7 @@ from marginbench._store.columns import LABELS
 SEEDS = range(int(os.environ.get("MARGINBENCH_TEST_GRIDS", "2")))
 PLACE = ["configuration", "repeat", "fold"]
 # The columns that say how long a solve took, and where and when it ran. All others must be equal.
-CIRCUMSTANCES = r".*_seconds|.*_mb|finished"
+CIRCUMSTANCES = r".*_seconds|.*_mb|finished|clock_tick"
 DATASETS = [
     {"name": "iris", "rows": 30},
     {"name": "glass", "rows": 40},
@@ -45,6 +45,9 @@ VALUES = {
     "c": [1, 10],
     "norm": [1, 2],
     "ties": ["lowest", "correct", "wrong"],
+    "attack_radius": ["noise", 0.2],
+    "noise_kind": ["sphere", "gaussian"],
+    "label_noise": [0, 0.1],
 }
 SELECTABLE = ["r_a", "kappa", "radius", "nu", "c", "norm"]
 # In turn by seed: the axes that take two values, and the settings under which those matter. So two seeds reach every

@@ -94,11 +94,12 @@ def test_a_class_absent_from_training_counts_as_wrong(lab, running):
 
 def test_ties_can_be_counted_three_ways(lab, running):
     solver = {"_target_": "specimens.zero_model", "family": "robust"}
-    sweep = lab.sweep(formulations=[solver], ties=["lowest", "correct", "wrong"], cluster=running)
+    sweep = lab.sweep(formulations=[solver], ties=["lowest", "correct", "wrong"], attack_radius=0.5, cluster=running)
     assert lab("run", sweep).status == 0
-    assert lab.table("summary")["accuracy"].tolist() == pytest.approx([1 / 3, 1, 0])
-    columns = ["status", "fused_pairs", "tied", "never_predicted", "certified_accuracy"]
-    assert lab.table()[columns].drop_duplicates().values.tolist() == [["uncertified", 3, 75, 2, 0]]
+    for name in ("accuracy", "certified_accuracy", "attacked_accuracy"):  # no move changes a constant model
+        assert lab.table("summary")[name].tolist() == pytest.approx([1 / 3, 1, 0])
+    columns = ["status", "fused_pairs", "tied", "never_predicted"]
+    assert lab.table()[columns].drop_duplicates().values.tolist() == [["uncertified", 3, 75, 2]]
 
 
 def test_a_hard_margin_on_overlapping_classes_is_infeasible(lab, running):

@@ -209,7 +209,10 @@ def test_scores_that_raise_cost_no_accuracy_and_leave_select_nothing_to_go_by(la
         ),
         ({"formulations": [{"name": "svc", "_grid_": {"C": [1]}}]}, "under per_formulation"),
         ({"formulations": [{**LOGISTIC, "_grid_": {"max_iter": [1, 2]}}], "select": "maxiter"}, "mean 'max_iter'"),
-        ({"formulations": "svc", "c": [1, 2], "select": "c", "metric": "certified_accuracy"}, "svc has no bound"),
+        (
+            {"formulations": [{**LOGISTIC, "_grid_": {"C": [1, 2]}}], "select": "C", "metric": "certified_accuracy"},
+            "has no bound",
+        ),
         ({"metric": "f1"}, "unknown metric 'f1'"),
         ({"class_weight": {"setosa": 2}}, "allowed: balanced; it may also be null"),
         ({"save": ["scores"]}, "allowed: predictions, models"),

@@ -139,7 +139,7 @@ def solves(monkeypatch):
 
 def test_a_warm_path_reuses_its_work_and_reaches_the_cold_optima(make, iris, solves):
     calls = []
-    warm = make({"_target_": lambda X, Y: calls.append(1) or rbf_kernel(X, Y)}, warm_start=True).fit(*iris)
+    warm = make({"_target_": lambda X, Y: calls.append(len(X)) or rbf_kernel(X, Y)}, warm_start=True).fit(*iris)
     calls.clear()
     ((name, values),) = make.grid.items()
     for value in values:
@@ -147,7 +147,7 @@ def test_a_warm_path_reuses_its_work_and_reaches_the_cold_optima(make, iris, sol
         assert "warm_start" in solves[-1]
         cold = make({"_target_": rbf_kernel}, **{name: value}).fit(*iris)
         assert warm.objective_ == pytest.approx(cold.objective_, rel=2 * warm.tol)
-    assert not calls
+    assert calls == [3] * len(values)  # only the check for collapse, on a row of each class
 
 
 @pytest.mark.parametrize("change", ["X in place", "labels", "kernel", "rows", "switched off"])

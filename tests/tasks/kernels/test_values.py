@@ -1,4 +1,4 @@
-"""Kernel values, radii and gradients against their definitions."""
+"""Kernel values and radii against their definitions."""
 
 from collections import Counter
 from dataclasses import replace
@@ -148,22 +148,6 @@ def test_a_kernel_without_a_bound_needs_the_users(cloud, fit):
         {"_target_": lambda X, Y: 4 * laplacian_kernel(X, Y), "feature_radius": 0.5, "normalize": "trace"}, train
     )
     np.testing.assert_allclose(scaled.radii(train, 0.1), 0.25)
-    assert not scaled.components(0.9).differentiable
-
-
-@every_finish
-def test_pullback_is_the_gradient(finish, cloud, fit):
-    test, step = cloud(5, seed=1), 1e-6
-    entries = ["rbf", {"type": "poly", "columns": [3, 1]}, "linear"]
-    components = fit({"kernels": entries, **finish}, cloud(40)).components(0.99)
-    directions = np.random.default_rng(0).normal(size=(5, components.count))
-
-    def value(shift):
-        return (components.transform(Examples(features=test.features + shift)) * directions).sum(axis=1)
-
-    numeric = np.column_stack([(value(shift) - value(-shift)) / (2 * step) for shift in step * np.eye(4)])
-    assert components.differentiable
-    np.testing.assert_allclose(components.pullback(test, directions), numeric, atol=1e-6)
 
 
 def sequences(count, seed):
