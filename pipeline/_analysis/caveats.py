@@ -13,6 +13,7 @@ from marginbench._analysis import cells
 from marginbench._analysis.collapse import collapse_warnings
 from marginbench._analysis.labels import DATA_LABELS, groups, label_aware, listing, method, text, varying
 from marginbench._analysis.statistics import TIE_DECIMALS
+from marginbench._analysis.summary import once_for_all_attacks
 from marginbench._store.results import Results
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.imbalance import imbalance
@@ -31,6 +32,7 @@ _SCORING_REMEDIES = {
 def caveats(results: Results, summary: pd.DataFrame) -> list[str]:
     """Sentences on the rows of the summary that have models, outside scaling series."""
     scored, metric = summary[summary["axis"].isna() & (summary["models"] > 0)], results.metric
+    scored = once_for_all_attacks(scored, metric)
     kinds = {
         "collapsed models": collapse_warnings(results.rows, scored),
         "worst cases": _doubtful_worst_cases(results.rows),

@@ -1,18 +1,21 @@
 """A row for each configuration: its folds' outcomes, and each measure aggregated as it is declared."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from marginbench._analysis.collapse import collapse_notes
-from marginbench._analysis.labels import listing
+from marginbench._analysis.labels import group_numbers, listing
 from marginbench._analysis.setups import timing_notes
 from marginbench._analysis.statistics import corrected_margin
+from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
-from marginbench.tasks._families._base.measure import Aggregate
+from marginbench.tasks._families._base.measure import Aggregate, Measure
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._released.format_1 import SUMMARY_MEASURES, in_order
+from marginbench.tasks._worker.measures import WORST_CASE
 from marginbench.tasks._worker.records import MEASURES, joined_reasons
 from marginbench.tasks._worst_case.bracket import AttackKind
 
@@ -64,6 +67,19 @@ def summarize_for_metric(results: Results) -> pd.DataFrame:
     summary.loc[short, "complete"] = False
     summary.loc[short, "note"] = [f"only {count} folds have {metric.title}" for count in summary.loc[short, "models"]]
     return summary
+
+
+def once_for_all_attacks(summary: pd.DataFrame, measure: Measure[Any]) -> pd.DataFrame:
+    """One row for those that differ only in ``attack_radius``, which is left empty, if the measure cannot depend on it.
+
+    Otherwise the same scores would be shown, and counted in tests, once for each radius.
+    """
+    if measure in WORST_CASE or summary["selected_by"].isin([own.name for own in WORST_CASE]).any():
+        return summary
+    models = group_numbers(summary, [name for name in LABELS if name != "attack_radius"])
+    if models.is_unique:
+        return summary
+    return summary.loc[summary["models"].groupby(models).idxmax()].assign(attack_radius=np.nan)
 
 
 def outdated_warnings(results: Results) -> Iterator[str]:

@@ -16,7 +16,7 @@ from marginbench._analysis.caveats import caveats
 from marginbench._analysis.exponents import fit_exponents, series_names
 from marginbench._analysis.labels import DATA_LABELS, group_numbers, groups, method, settings, text, varying
 from marginbench._analysis.setups import timing_warnings
-from marginbench._analysis.summary import outdated_warnings, summarize_for_metric
+from marginbench._analysis.summary import once_for_all_attacks, outdated_warnings, summarize_for_metric
 from marginbench._store.results import Results
 from marginbench.tasks._families._base.measure import Measure
 
@@ -64,16 +64,19 @@ def _width(rows: Sequence[Sequence[str]], *, gap: int) -> int:
 def _print_scores(summary: pd.DataFrame, metric: Measure[Any], console: Console) -> None:
     name = cells.capitalised(cells.title_with_unit(metric))
     title = f"{name}: mean (standard deviation) over folds, and mean solve time"
-    shown = _print_by_dataset(console, title, summary, partial(cells.mean_score, metric=metric), _solve_time)
+    distinct = once_for_all_attacks(summary, metric)
+    shown = _print_by_dataset(console, title, distinct, partial(cells.mean_score, metric=metric), _solve_time)
+    hidden = len(distinct) - len(shown)
     if len(attacked := summary[summary["attack_radius"] > 0]):
         radii = attacked["attack_radius"].unique()
         radius = f"={text(radii[0])}" if len(radii) == 1 else "" if "attack_radius" in varying(attacked) else "=noise"
         title = f"Worst-case accuracy at attack_radius{radius}, %: certified-attacked, and mean scoring time"
-        _print_by_dataset(console, title, attacked, cells.worst_case, _scoring_time)
+        bracketed = _print_by_dataset(console, title, attacked, cells.worst_case, _scoring_time)
+        shown, hidden = pd.concat([shown, bracketed]), max(hidden, len(attacked) - len(bracketed))
     if legend := cells.legend(shown, times=True):
         console.print(Text(legend))
-    if len(shown) < len(summary):
-        console.print(Text(f"{len(summary) - len(shown):,} more configurations are in summary.csv."))
+    if hidden:
+        console.print(Text(f"{hidden:,} more configurations are in summary.csv."))
 
 
 def _print_by_dataset(

@@ -21,6 +21,7 @@ from marginbench._analysis.labels import (
     varying,
 )
 from marginbench._analysis.statistics import TIE_DECIMALS
+from marginbench._analysis.summary import once_for_all_attacks
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
 from marginbench._outputs.html.style import MOST_LINES, MOST_PANELS, Palette, log_axis, panels
 from marginbench.tasks._families._base.measure import Measure
@@ -40,11 +41,11 @@ _HOLLOW_NOTE = " A hollow marker is a mean over only some folds."
 def accuracy_section(summary: pd.DataFrame, palette: Palette, metric: Measure[Any] = ACCURACY) -> Section:
     names = varying(summary)
     scored = summary[summary[metric.name].notna()]
-    ranked = scored[~label_aware(scored)]
+    ranked = once_for_all_attacks(scored[~label_aware(scored)], metric)
     plots = [*_curve_plots(scored, names, palette, metric), *_time_plot(ranked, names, palette, metric)]
     table = [_table(summary, names, metric)] if len(summary) else []
     findings = list(_best_findings(ranked, names, metric))
-    if len(ranked) < len(scored):
+    if label_aware(scored).any():
         findings.append("Accuracies whose rule for ties looks at the true label are only bounds, and are not ranked.")
     return Section(title=cells.capitalised(metric.title), findings=findings, blocks=[*plots, *table])
 
@@ -111,7 +112,7 @@ def _curve_plots(scored: pd.DataFrame, names: list[str], palette: Palette, metri
             table = _relabel_follower(table, follower, setting)
         others = [name for name in names if name != setting]
         for measure in dict.fromkeys((metric, CERTIFIED_ACCURACY) if AXES[setting].worst_case else (metric,)):
-            known = table.dropna(subset=[setting, measure.name])
+            known = once_for_all_attacks(table.dropna(subset=[setting, measure.name]), measure)
             curve = group_numbers(known, ["dataset", "formulation", *others])
             known = known[known[setting].groupby(curve).transform("nunique") > 1]
             if len(known):

@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 
 from marginbench._analysis.caveats import caveats
-from marginbench._analysis.summary import outdated_warnings, summarize_for_metric
+from marginbench._analysis.summary import once_for_all_attacks, outdated_warnings, summarize_for_metric
 from marginbench._outputs.html.accuracy import accuracy_section
 from marginbench._outputs.html.blocks import Plot, Section, Table
 from marginbench._outputs.html.failures import failure_table, shown_failures
@@ -36,7 +36,7 @@ def write_report(results: Results) -> Path:
         sections = [
             accuracy_section(grid, palette, results.metric),
             worst_case := worst_case_section(grid, palette),
-            significance_section(grid, results.rows, palette, results.metric),
+            significance_section(once_for_all_attacks(grid, results.metric), results.rows, palette, results.metric),
             speed_section(summary, results.rows, palette),
             scaling_section(results, palette),
             solvers_section(grid, results.rows, palette),

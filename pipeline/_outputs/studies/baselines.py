@@ -11,7 +11,7 @@ from marginbench._analysis.caveats import grid_edges
 from marginbench._analysis.comparisons import paired_comparisons, with_conditions
 from marginbench._analysis.labels import dataset_title, groups, label_aware
 from marginbench._analysis.statistics import TIE_DECIMALS
-from marginbench._analysis.summary import summarize_for_metric
+from marginbench._analysis.summary import once_for_all_attacks, summarize_for_metric
 from marginbench._outputs.html.blocks import Section, Table
 from marginbench._outputs.html.significance import significance_section
 from marginbench._outputs.html.style import Palette
@@ -34,7 +34,7 @@ _ROLES = {
 
 def sections(results: Results) -> Iterator[Section]:
     summary, metric = summarize_for_metric(results), results.metric
-    summary = summary[summary["axis"].isna() & ~label_aware(summary)]
+    summary = once_for_all_attacks(summary[summary["axis"].isna() & ~label_aware(summary)], metric)
     if not summary[metric.name].notna().any():
         yield Section(title="Findings", findings=[f"No {metric.title} has been measured."])
         return

@@ -170,3 +170,16 @@ def picky(problem, least):
 
 def meddling(problem):
     (problem.features if hasattr(problem, "features") else np.asarray(problem.kernels))[:] = 0
+
+
+class FaultyUnderAttack(Faulty):
+    """Fits and predicts its test rows, and misbehaves when it is asked about more rows than that."""
+
+    def fit(self, X, y):
+        self.rows = len(X)
+        return Majority.fit(self, X, y)
+
+    def predict(self, X):
+        if len(X) > self.rows and not (self.unless and Path(self.unless).exists()):
+            FAULTS[self.fault]()
+        return super().predict(X)

@@ -362,3 +362,18 @@ def test_a_folder_has_one_publisher_at_a_time(sweep, view, new_mirror, publish):
         with pytest.raises(MarginbenchError, match="another marginbench"):
             publish(sweep.folder, view)
     assert view.parent().info.status == "KILLED"
+
+
+def test_a_collapsed_model_and_a_weak_attack_are_tagged(sweep, view, publish):
+    sweep.plan({"a": {"noise": 0.3, "radius": 0.3}, "b": {"noise": 0.3, "radius": 0.0}})
+    sweep.record("a", collapse="one class", collapsed=True)
+    sweep.record("b", collapsed=False, attacked_accuracy=0.6, attack="labels")
+    publish(sweep.folder, view)
+
+    collapsed, sound = (view.children()[name].data for name in "ab")
+    assert (collapsed.metrics["collapsed"], sound.metrics["collapsed"]) == (1, 0)
+    assert (
+        "only one class in 3 of 3 folds" in collapsed.tags["collapse"] and "lower radius" in collapsed.tags["collapse"]
+    )
+    assert "collapse" not in sound.tags and sound.tags["attack"] == "labels"
+    assert "collapsed models: 1" in view.parent().data.tags["collapse"]

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data.preparation import prepare
+from marginbench.tasks._data.preparation import prepare, with_moved_labels
 from marginbench.tasks._data.raw import RawFeatures
 
 
@@ -116,3 +116,25 @@ def test_bad_raw_rows(read, trees):
     ]:
         with pytest.raises(InputError, match=message):
             raw.transform(rows)
+
+
+def test_gaussian_noise_has_the_spheres_mean_squared_length(dataset_of):
+    dataset = dataset_of([0, 1] * 1000, np.zeros((2000, 5)))
+    moves = {
+        kind: prepared(dataset, range(1999), [1999], feature_scaling="none", noise=0.3, noise_kind=kind).train.features
+        for kind in ("sphere", "gaussian")
+    }
+    assert_allclose(np.linalg.norm(moves["sphere"], axis=1), 0.3)
+    assert kstest(moves["gaussian"].ravel() / (0.3 / np.sqrt(5)), "norm").pvalue > 0.01
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_label_noise_moves_its_share_of_the_training_labels_evenly_to_other_classes(dataset_of, seed):
+    dataset, train = dataset_of([0, 1, 2, 3] * 500 + [4], np.zeros((2001, 1))), np.arange(1600)
+    few, many = (with_moved_labels(dataset, train, share, seed=seed, repeat=0).labels for share in (0.1, 0.5))
+    moved = many != dataset.labels
+    assert ((few != dataset.labels).sum(), moved[train].sum(), moved.sum()) == (160, 800, 800)
+    assert (few == many)[few != dataset.labels].all()
+    assert 4 not in many[train]
+    assert_allclose(np.bincount((many - dataset.labels)[moved] % 4)[1:], 800 / 3, rtol=0.2)
+    assert (with_moved_labels(dataset, train, 0.5, seed=seed, repeat=1).labels != many).any()
