@@ -63,7 +63,7 @@ def _doubtful_worst_cases(rows: pd.DataFrame) -> Iterator[str]:
     if len(names := lacking.loc[lacking["scoring_failure"].isna(), "formulation"].unique()):
         yield (
             f"The worst cases of {listing(names)} are from an earlier release, and so are looser or missing. "
-            "Running their sweep with metric=certified_accuracy solves them again."
+            "Running their sweep with metric=certified_accuracy solves them again; select and refit then go by it too."
         )
 
 

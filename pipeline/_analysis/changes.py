@@ -14,10 +14,12 @@ from marginbench._analysis.power_law import PowerLaw
 from marginbench._analysis.resolution import least_step, too_small
 from marginbench._analysis.setups import SETUP, Setups
 from marginbench._analysis.statistics import ALPHA, corrected_mean, holm, trimmed_mean
-from marginbench._analysis.summary import FAILURES
+from marginbench._analysis.summary import FAILURES, depends_on_attack
 from marginbench._store.columns import LABELS, SELECTED_BY
 from marginbench._store.results import Results
+from marginbench.tasks._families._base.axes import ATTACK_RADIUS, Stage
 from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._families.registry import AXES
 from marginbench.tasks._worker.measures import SOLVE_SECONDS
 
 # The sizes below are judgements of what matters and of how noisy timings are, not derived values.
@@ -34,6 +36,7 @@ _LEAST_SIZES = 3  # a line through two sizes says too little about a change in s
 _NEAR_MEMORY_LIMIT = 1.1  # memory varies far less between runs than time does
 _SEVERITY = {"solved": 0, "uncertified": 1, "inaccurate": 2, "infeasible": 3, **dict.fromkeys(FAILURES, 4)}
 _TIMES = {"solve_seconds": "solve time", "build_seconds": "build time"}
+_PLACE = (*LABELS, "repeat", "fold")
 _LIMITS = ("wall_seconds", "limit_seconds", "peak_mb", "limit_mb")
 _PAIRED = ("status", "has_model", "score", "steps", *_TIMES, *_LIMITS, "n_test", "n_train", "clock_tick", *SETUP)
 
@@ -126,13 +129,21 @@ def scored_in_both(pairs: pd.DataFrame) -> pd.DataFrame:
 
 def find_changes(pairs: pd.DataFrame, metric: Measure[Any]) -> list[Change]:
     """The changes that are both large and significant, with Holm's correction among the tests of each kind."""
-    timed = pairs[(pairs["status"] == pairs["status_before"]) & ~pairs["status"].isin(FAILURES)]
+    timed = _once_for_each_solve(pairs[(pairs["status"] == pairs["status_before"]) & ~pairs["status"].isin(FAILURES)])
     scored = scored_in_both(pairs)
+    if not depends_on_attack(scored, metric):
+        scored = scored.drop_duplicates([name for name in _PLACE if name != ATTACK_RADIUS.name])
     changes = list(_status_changes(pairs))
     for measure in _TIMES:
         changes += _time_changes(timed[timed[measure] + timed[f"{measure}_before"] > 0], measure)
     changes += _significant(list(_exponent_changes(timed[timed["status"].isin(("solved", "uncertified"))])))
     return changes + _score_changes(scored, metric)
+
+
+def _once_for_each_solve(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Rows that differ only in scoring can share a solve, and its time must not count as several observations."""
+    solve = [name for name in _PLACE if name not in AXES or AXES[name].stage is not Stage.SCORING]
+    return pairs[~(pairs.duplicated([*solve, "solve_seconds"]) | pairs.duplicated([*solve, "solve_seconds_before"]))]
 
 
 def near_a_limit(pairs: pd.DataFrame) -> pd.Series:

@@ -69,12 +69,17 @@ def summarize_for_metric(results: Results) -> pd.DataFrame:
     return summary
 
 
+def depends_on_attack(configurations: pd.DataFrame, measure: Measure[Any]) -> bool:
+    """Whether ``attack_radius`` can change the measure: it is a worst case, or models were chosen by one."""
+    return measure in WORST_CASE or bool(configurations["selected_by"].isin([own.name for own in WORST_CASE]).any())
+
+
 def once_for_all_attacks(summary: pd.DataFrame, measure: Measure[Any]) -> pd.DataFrame:
     """One row for those that differ only in ``attack_radius``, which is left empty, if the measure cannot depend on it.
 
     Otherwise the same scores would be shown, and counted in tests, once for each radius.
     """
-    if measure in WORST_CASE or summary["selected_by"].isin([own.name for own in WORST_CASE]).any():
+    if depends_on_attack(summary, measure):
         return summary
     models = group_numbers(summary, [name for name in LABELS if name != "attack_radius"])
     if models.is_unique:

@@ -88,9 +88,7 @@ def _conclude(plan: Plan, tally: Tally, results: Results, terminal: Terminal) ->
     counts = ", ".join(f"{count:,} {status}" for status, count in tally.statuses.most_common())
     terminal.say(f"{tally.statuses.total():,} fold-solves ({tally.ran:,} run now): {counts}")
     if tally.kept:
-        terminal.say(
-            f"{tally.kept:,} were solved again for what they lack and gave no model; their earlier results stand."
-        )
+        terminal.say(f"{tally.kept:,} were solved again for what they lack and failed; their earlier results stand.")
     if tally.unchosen:
         terminal.say(f"In {tally.unchosen:,} folds select had nothing to choose by; `message` in results.csv says why.")
     if earlier := len(results.rows) - sum(len(configuration.folds) for configuration in plan.configurations):

@@ -69,8 +69,9 @@ def _print_scores(summary: pd.DataFrame, metric: Measure[Any], console: Console)
     hidden = len(distinct) - len(shown)
     if len(attacked := summary[summary["attack_radius"] > 0]):
         radii = attacked["attack_radius"].unique()
-        radius = f"={text(radii[0])}" if len(radii) == 1 else "" if "attack_radius" in varying(attacked) else "=noise"
-        title = f"Worst-case accuracy at attack_radius{radius}, %: certified-attacked, and mean scoring time"
+        radius = text(radii[0]) if len(radii) == 1 else "noise"
+        where = "" if "attack_radius" in varying(attacked) else f" at attack_radius={radius}"
+        title = f"Worst-case accuracy{where}, %: certified-attacked, and mean scoring time"
         bracketed = _print_by_dataset(console, title, attacked, cells.worst_case, _scoring_time)
         shown, hidden = pd.concat([shown, bracketed]), max(hidden, len(attacked) - len(bracketed))
     if legend := cells.legend(shown, times=True):

@@ -58,7 +58,7 @@ class Terminal:
         """Show a solve that did not end well, as it happens."""
         status, message = str(answer.status), answer.message or ""
         if failure := answer.scoring_failure:
-            status, message = f"{status}, but no worst case", failure.message
+            status, message = "no worst case", failure.message
         elif answer.status in _QUIET:
             return
         self._failures += 1

@@ -49,7 +49,7 @@ class Display(typing.Protocol):
 class Tally:
     """The statuses of all the solves that a plan needed, how many gave a model, and how many ran this time.
 
-    ``kept`` counts those that ran again for what they lacked and gave no model, so that the earlier result stands.
+    ``kept`` counts those that ran again for what they lacked and failed, so that the earlier result stands.
     ``unchosen`` counts the folds that ended in an error because ``select`` had nothing to choose by.
     """
 
@@ -186,13 +186,12 @@ class _Execution:
         for (row, record), files in zip_longest(records_of(job, answer), answer.files):
             key, configuration = row.key, owners[kind(row)]
             earlier = self._outcomes.get(key)
-            spared = answer.scoring_failure and SCORING_FAILURE.name not in record  # scored before the failure
-            self._display.outcome(
-                configuration.labels, row.fold, replace(answer, scoring_failure=None) if spared else answer
-            )
+            stopped = SCORING_FAILURE.name in record  # other rows of the solve may have been scored before that
+            shown = replace(answer, scoring_failure=None) if answer.scoring_failure and not stopped else answer
+            self._display.outcome(configuration.labels, row.fold, shown)
             self._tracker.observe(configuration, row, answer, again=earlier is not None)
             self.tally.ran += 1
-            if earlier is not None and not answer.has_model:
+            if earlier is not None and (not answer.has_model or (stopped and earlier.has_worst_case)):
                 self.tally.kept += 1
                 continue
             if files:

@@ -25,6 +25,7 @@ class Outcome:
     Attributes:
         score: The sweep's metric. If a model has none, ``no_score`` says why.
         outdated: Whether solving it again would give a wanted score that it lacks, or has only from a looser bound.
+        has_worst_case: Whether it has a certified or an attacked accuracy.
         scoring_failure: What kept a model from getting its worst-case scores.
         saved: The kinds of file that the folder has for it, or that could not be made.
     """
@@ -34,6 +35,7 @@ class Outcome:
     score: float | None
     no_score: str | None
     outdated: bool
+    has_worst_case: bool
     scoring_failure: Status | None
     saved: frozenset[str]
     message: str | None
@@ -55,6 +57,7 @@ class Outcome:
             score=record.get(metric.name),
             no_score=reason and sys.intern(reason),
             outdated=reason == PREDATES or unscored,
+            has_worst_case=any(record.get(measure.name) is not None for measure in measures.WORST_CASE),
             scoring_failure=Status(failure) if failure else None,
             saved=_shared(frozenset(record.get(saved.FIELD, ())) - lost),
             message=record.get(measures.MESSAGE.name),

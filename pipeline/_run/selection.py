@@ -14,6 +14,7 @@ from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.registry import label_blind_defaults
 from marginbench.tasks._worker.job import Fold, Job
 from marginbench.tasks._worker.keys import digest
+from marginbench.tasks._worker.measures import WORST_CASE
 
 Outcomes = Mapping[str, Outcome]
 
@@ -55,6 +56,8 @@ def outer_solve(configuration: Configuration, fold: Fold, outcomes: Outcomes) ->
     if failed:
         first = f"first {failed[0].status}: {failed[0].message}"
         note = f"{len(failed)} of {len(inner)} inner solves gave no model, {first}"
+    elif stopped := [outcome.scoring_failure for outcome in inner if outcome.scoring_failure]:
+        note = f"{len(stopped)} of {len(inner)} inner solves gave no worst case, first {stopped[0]}"
     if not chosen and (reason := next((outcome.no_score for outcome in inner if outcome.no_score), None)):
         note = f"no inner solve gave {configuration.metric.name}: {reason}"
     choice = Choice(
@@ -86,13 +89,15 @@ def best_candidate(configuration: Configuration, folds: Sequence[Fold], outcomes
 def best_configuration(configurations: Sequence[Configuration], outcomes: Outcomes) -> Configuration | None:
     """The best of those whose score is their model's own, since no rule of theirs looks at the label.
 
-    It is None if none has a score.
+    By a worst-case metric it is the best under the largest attack, since the smallest would always win. It is None if
+    none has a score.
     """
     scores = {}
     for own in (own for own in configurations if not label_blind_defaults(own.labels)):
         keys = [outer_solve(own, fold, outcomes).key for fold in own.folds]
         if any(key in outcomes and outcomes[key].score is not None for key in keys):
-            scores[own] = _mean_score(keys, outcomes, own.metric)
+            radius = own.methods[0].attack_radius if own.metric in WORST_CASE else 0.0
+            scores[own] = radius, _mean_score(keys, outcomes, own.metric)
     return max(scores, key=scores.__getitem__, default=None)
 
 

@@ -149,8 +149,8 @@ def _with_norm_bound(found: Bracket, target: AttackTarget, radius: float) -> Bra
     if closed or target.norm_bound is None:
         return found
     if radius > target.declared_radius:
-        reason = f"the kernel's feature_radius stands for a move of {target.declared_radius:g}, and no larger one"
-        return replace(found, no_bound=reason)
+        stands_for = f"the larger of noise and radius, here {target.declared_radius:g}"
+        return replace(found, no_bound=f"the kernel's feature_radius stands for {stands_for}, and for no larger move")
     if (safe := target.norm_bound(radius)) is None:
         return found
     safe = safe & target.correct

@@ -13,6 +13,7 @@ from marginbench._analysis.labels import (
     group_numbers,
     groups,
     label_aware,
+    listing,
     method,
     method_names,
     text,
@@ -76,5 +77,9 @@ def band_plot(summary: pd.DataFrame, conditions: list[str], palette: Palette) ->
     )
     if shown.loc[shown[_RADIUS] > 0, _LOW].isna().any():
         caption += " Hollow markers show an attack with no bound below it."
+    if len(collapsed := shown.loc[shown["collapsed"] > 0, "line"].unique()):
+        caption += (
+            f" Some points of {listing(collapsed)} are of collapsed models, which cannot tell some classes apart."
+        )
     caption += only_first(MOST_PANELS, len(every), "panels") + only_first(MOST_LINES, shown["line"].nunique(), "lines")
     return Plot(name="worst_case_by_attack_radius", caption=caption, figure=figure)

@@ -31,7 +31,7 @@ from marginbench.tasks._worker.measures import ATTACKED_ACCURACY, CERTIFIED_ACCU
 
 TITLE = "Worst-case accuracy: what the robust model gains, and what it costs"
 _ROLES = {
-    "robust_ipm": "the robust M-SVM",
+    "robust_ipm": "the robust M-SVM; nu stays at its default unless the grid lists it",
     "ordinary": "the ordinary M-SVM: robust_ipm with radius 0",
     "mkl_newton": "multiclass MKL",
     "svc": "one-against-one LIBSVM",
@@ -110,7 +110,10 @@ class _RobustnessPage:
             ],
         )
         yield Section(title="Paired tests", blocks=[self._test_table()])
-        caption = "Accuracy without an attack, %, of the models in the first table: the mean (standard deviation)."
+        caption = (
+            "Accuracy without an attack, %, of the models in the first table: the mean (standard deviation). The tests "
+            "above are paired, and Holm-corrected among themselves."
+        )
         yield Section(
             title="The cost in clean accuracy",
             findings=[self._cost(*names, leads) for names, leads in pairs.items()],
@@ -118,7 +121,7 @@ class _RobustnessPage:
         )
         yield Section(
             title="Protocol",
-            findings=list(protocol(self._results, summary)),
+            findings=[*protocol(self._results, summary), self._largest_classes()],
             blocks=[methods_table(summary, _ROLES)],
         )
         yield Section(title="Cautions", findings=caveats(self._results, summary))
@@ -127,13 +130,17 @@ class _RobustnessPage:
         significant = [lead for lead in leads if self._p_values[lead] < ALPHA]
         wins, losses = (_places([lead for lead in significant if lead.sign == sign]) for sign in (1, -1))
         signs = [lead.sign for lead in leads]
+        collapsed = sum(lead.robust["collapsed"] > 0 for lead in significant if lead.sign > 0)
+        caution = (
+            f" In {collapsed} of those wins it has collapsed, and cannot tell some classes apart." if collapsed else ""
+        )
         means = _at_each_radius(
             leads, lambda own: _range(*(mean(getattr(lead, end).value for lead in own) for end in ("least", "most")))
         )
         return (
-            f"Against {other}, {robust} is significantly safer {wins}, and significantly less safe {losses}. Of "
-            f"{cells.counted(len(leads), 'case')}, its bracket is the higher in {signs.count(1)} and the lower in "
-            f"{signs.count(-1)}; the rest meet. Its mean lead, in points, is {means}."
+            f"Against {other}, {robust} is significantly safer {wins}, and significantly less safe {losses}.{caution} "
+            f"Of {cells.counted(len(leads), 'case')}, its bracket is the higher in {signs.count(1)}, the lower in "
+            f"{signs.count(-1)}, and level in {signs.count(0)}. Its mean lead, in points, is {means}."
         )
 
     def _cost(self, robust: str, other: str, leads: Sequence[RobustLead]) -> str:
@@ -146,6 +153,11 @@ class _RobustnessPage:
             f"is {format_difference(worst.clean)}, {_places([worst])}. It is significantly less accurate {losses}, and "
             f"significantly more accurate {gains}."
         )
+
+    def _largest_classes(self) -> str:
+        counts = {name: self._results.datasets[name]["class_counts"] for name in self._summary["dataset"].unique()}
+        shares = (f"{text(name)} {cells.percent(max(own) / sum(own))}%" for name, own in counts.items())
+        return f"No attack moves a model that always predicts the largest class. Its share is: {', '.join(shares)}."
 
     def _by_method(self, name: str, caption: str, cell: Callable[[Row], str]) -> Table:
         summary, rows = self._summary, []
@@ -165,7 +177,7 @@ class _RobustnessPage:
                 "robust": lead.robust["method"] if several else "",
                 "against": lead.other["method"],
                 "least lead": format_difference(lead.least),
-                "greatest lead": format_difference(lead.most),
+                "greatest lead": format_difference(lead.most) if lead.most.value != lead.least.value else "",
                 "p": cells.p_value(p_value),
                 "safer": ("robust" if lead.sign > 0 else lead.other["method"]) if p_value < ALPHA else "",
                 "clean accuracy": format_difference(lead.clean),
@@ -175,8 +187,8 @@ class _RobustnessPage:
         caption = (
             "The robust model less the other, in points, fold by fold, with Nadeau and Bengio's 95% interval. The "
             "least lead is its certified accuracy less the other's attacked accuracy, and the greatest is the other "
-            "way round. p tests the one that is nearer to 0, and is 1 if 0 lies between them, so a loose bound cannot "
-            "make a winner. It is Holm-corrected over the table, as are the tests of clean accuracy among themselves."
+            "way round; it is shown where it differs. p tests the one that is nearer to 0, and is 1 if 0 lies between "
+            "them, so a loose bound cannot make a winner. p is Holm-corrected over the table; the intervals are not."
         )
         return Table(name="paired", caption=caption, rows=rows, words=("dataset", "robust", "against", "safer"))
 

@@ -15,7 +15,7 @@ from marginbench.tasks._worst_case.bracket import AttackTarget
 
 SVM_COLLAPSE_ADVICE = (
     "The intercepts outweigh the kernels, since C is too small or the kernels are too narrow or too wide for the data; "
-    "raise C, change kappa, or set class_weight=balanced."
+    "raise c (an estimator's C), try other kernels, or set class_weight=balanced."
 )
 
 

@@ -101,12 +101,15 @@ class RobustFamily(CertifiedFamily[RobustProblem]):
         return ties.fuses_classes(predictor.model, built.problem.features)
 
     def collapse_advice(self, settings: Mapping[str, Any]) -> str:
-        more_components = f"raise {'n_components' if settings.get(axis.N_COMPONENTS.name) else 'r_a'}"
+        if settings.get(axis.N_COMPONENTS.name):
+            more_components = ", or raise n_components"
+        else:
+            more_components = "" if settings.get(axis.R_A.name) == 1 else ", or raise r_a"
         if not settings.get(axis.RADIUS.name):
-            return f"The kept components do not separate those classes; {more_components}, or lower nu."
+            return f"The components do not separate those classes; lower nu, try another kernel{more_components}."
         return (
             "The radius is too large for the kernel, so the classes' balls overlap in its feature space; lower radius, "
-            f"take a wider kernel (a larger kappa, and no narrow one in a set), or {more_components}."
+            f"widen any RBF kernel (a larger kappa, and no narrow one in a set){more_components}."
         )
 
     def compact(self, predictor: RobustPredictor) -> RobustPredictor:

@@ -122,3 +122,13 @@ def test_a_change_in_accuracy_that_cannot_be_tested_is_named(run):
     assert status == 0
     assert "2 configurations with one fold" in output
     assert "dataset=b, by -60.0 points" in output
+
+
+@pytest.mark.parametrize(("axis", "values"), [("attack_radius", range(8)), ("ties", ("lowest", "correct", "wrong"))])
+def test_rows_that_share_a_solve_count_its_time_once(run, axis, values):
+    def rows(seconds):
+        return [
+            {axis: value, "fold": fold, "solve_seconds": seconds + fold / 1e5} for value in values for fold in (0, 1)
+        ]
+
+    assert run(rows(0.002), rows(0.008))[0] == 0  # 12 ms in all is too little to report

@@ -57,7 +57,7 @@ def test_every_model_is_scored_at_each_radius_from_one_solve(lab, running, with_
     on_kernels = still["kernel"].notna()
     assert still.loc[on_kernels, BRACKET].eq(still.loc[on_kernels, "accuracy"], axis=0).all(axis=None)
     assert still.loc[~on_kernels, BRACKET].isna().all(axis=None)
-    accuracies, _, worst_cases = " ".join(ran.out.split()).partition("Worst-case accuracy at attack_radius")
+    accuracies, _, worst_cases = " ".join(ran.out.split()).partition("Worst-case accuracy, %")
     assert "? marks a weaker attack" in worst_cases
     # Plain accuracy is the same at every radius, so it is shown and tested once.
     assert (accuracies.count("logistic"), worst_cases.count("logistic")) == (1, 2)
@@ -74,6 +74,12 @@ def test_choosing_by_certified_accuracy_takes_a_radius_that_accuracy_would_not(l
     plain, safe = lab.table(output="accuracy"), lab.table(output="certified_accuracy")
     assert plain["radius"].max() < 0.3 == safe["radius"].min()
     assert safe["certified_accuracy"].mean() > plain["attacked_accuracy"].mean() + 0.1
+
+
+def test_a_refit_by_a_worst_case_is_for_the_largest_attack(lab, running):
+    grid = {"datasets": "glass", "formulations": "robust_ipm", "radius": [0, 0.3], "attack_radius": [0, 0.3]}
+    assert lab("run", lab.sweep(**grid, metric="certified_accuracy", refit=True, cluster=running)).status == 0
+    assert '"radius": 0.3' in (lab.folder / "out/model.json").read_text()
 
 
 def test_a_choice_by_accuracy_can_be_made_again_by_certified_accuracy_in_the_same_folder(lab, running):
@@ -100,11 +106,15 @@ def test_a_failure_while_scoring_costs_only_the_worst_case_and_a_resume_mends_it
 
     ran = lab("run", sweep)
     assert failures() == causes
-    assert "but no worst case" in ran.out + ran.err and "raise limits.seconds" in ran.out
+    assert "no worst case: hang" in ran.out + ran.err and "raise limits.seconds" in ran.out
     (lab.folder / "mended").touch()
     lab("run", sweep)
     assert failures() == {"hang": "timeout", "hog": "out_of_memory"}
     lab("run", sweep, "limits.seconds=60", "limits.memory=2GB")
+    assert failures() == {}
+    # Solving again for a file, and then failing to score, leaves the figures that the folder has.
+    (lab.folder / "mended").unlink()
+    assert lab("run", sweep, "save=[predictions]", "limits.seconds=2").status == 1
     assert failures() == {}
 
 

@@ -44,7 +44,7 @@ def test_a_kernel_function_has_no_certified_radius(make, iris):
     [
         (RobustSVC(radius=50), "predicts only one class. The radius is too large.*lower radius"),
         (RobustSVC(radius=0.6), "cannot tell some classes apart. The radius is too large"),
-        (MKLClassifier(C=1e-4, class_weight={"setosa": 3}), "predicts only one class.*raise C"),
+        (MKLClassifier(C=1e-4, class_weight={"setosa": 3}), "predicts only one class.*raise c"),
     ],
 )
 def test_a_collapsed_model_warns_at_the_users_line(model, words, iris):

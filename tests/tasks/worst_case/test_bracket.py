@@ -125,7 +125,7 @@ def test_a_false_proof_is_an_error(target, monkeypatch):
 
 @pytest.mark.parametrize(
     ("declared", "radius", "reason"),
-    [(None, 0.1, "no bound"), (0.6, 0.1, None), (0.6, 0.2, "no larger one"), (1e-6, 0.1, "too small")],
+    [(None, 0.1, "no bound"), (0.6, 0.1, None), (0.6, 0.2, "no larger move"), (1e-6, 0.1, "too small")],
 )
 def test_a_users_kernel_is_certified_only_as_far_as_its_feature_radius_goes(declared, radius, reason, target_of):
     kernel = {"_target_": laplacian_kernel, **({"feature_radius": declared} if declared else {})}
