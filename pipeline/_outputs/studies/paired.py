@@ -1,15 +1,40 @@
 """Accuracies of configurations that ran on the same folds: their spread over repeats, and their differences."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from marginbench._analysis import cells
-from marginbench._analysis.statistics import Estimate, corrected_mean
+from marginbench._analysis.statistics import TIE_DECIMALS, Estimate, corrected_mean
+from marginbench.tasks._worker.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY
 
 Row = Mapping[Any, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorstCaseLead:
+    """The two ends of one model's lead over another in worst-case accuracy.
+
+    ``least`` is its certified accuracy less the other's attacked accuracy, and ``most`` is the other way round.
+    """
+
+    least: Estimate
+    most: Estimate
+
+    @property
+    def sign(self) -> int:
+        """1 if it is ahead wherever the two worst cases lie in their brackets, -1 if behind, and else 0."""
+        return (round(self.least.value, TIE_DECIMALS) > 0) - (round(self.most.value, TIE_DECIMALS) < 0)
+
+    @property
+    def p_value(self) -> float:
+        """Of the end that is nearer to no lead, so that a loose bound cannot make a difference significant."""
+        if np.isnan(self.least.value + self.most.value):
+            return np.nan
+        return (self.least if self.sign > 0 else self.most).p_value() if self.sign else 1.0
 
 
 class FoldResults:
@@ -30,6 +55,12 @@ class FoldResults:
             return Estimate(value=np.nan)
         differences = (self.of(first)[columns[0]] - self.of(second)[columns[1]]).dropna()
         return corrected_mean(differences, first["n_test"] / first["n_train"], first["n_test"])
+
+    def worst_case_lead(self, first: Row | None, second: Row | None) -> WorstCaseLead:
+        low, high = CERTIFIED_ACCURACY.name, ATTACKED_ACCURACY.name
+        return WorstCaseLead(
+            least=self.difference(first, second, (low, high)), most=self.difference(first, second, (high, low))
+        )
 
     def over_repeats(self, summary: Row | None) -> str:
         """The mean accuracy, and the standard deviation of the repeats' means. A repeat that lacks folds has none."""

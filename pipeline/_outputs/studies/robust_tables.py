@@ -12,7 +12,7 @@ from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, holm
 from marginbench._analysis.summary import summarize
 from marginbench._outputs.html.blocks import Plot, Section, Table
 from marginbench._outputs.html.style import MOST_PANELS, panels
-from marginbench._outputs.studies.paired import FoldResults, Row, format_difference, marked, repeats_of
+from marginbench._outputs.studies.paired import FoldResults, Row, WorstCaseLead, format_difference, marked, repeats_of
 from marginbench._outputs.studies.robust_paper import (
     CITATION,
     MODELS,
@@ -41,6 +41,7 @@ class RobustTable:
         self._pairs, self._folds = robust_ordinary_pairs(summary, results), FoldResults(results.rows)
         self._differences = [self._folds.difference(pair.robust, pair.ordinary) for pair in self._pairs]
         self._p_values = holm([difference.p_value() for difference in self._differences])
+        self._safer = _safer([self._folds.worst_case_lead(pair.robust, pair.ordinary) for pair in self._pairs])
         self._pair_labels = pd.DataFrame([pair.labels for pair in self._pairs], columns=summary.columns)
         self._names = [name for name in varying(self._pair_labels) if name != axis]
 
@@ -119,12 +120,11 @@ class RobustTable:
             )
 
     def _worst_case_findings(self) -> Iterator[str]:
-        verdicts = [_safer(pair) for pair in self._pairs]
+        verdicts = self._safer
         if judged := sum(map(bool, verdicts)):
             yield (
-                f"In the worst case, the robust model is the safer in {verdicts.count('robust')} of "
-                f"{cells.counted(judged, 'cell')} and the ordinary one in {verdicts.count('ordinary')}. The brackets "
-                f"overlap in {verdicts.count('overlap')}."
+                f"In the worst case, the robust model is significantly safer in {verdicts.count('robust')} of "
+                f"{cells.counted(judged, 'cell')} and the ordinary one in {verdicts.count('ordinary')}."
             )
 
     def _fused_class_findings(self) -> Iterator[str]:
@@ -165,17 +165,19 @@ class RobustTable:
             | {"robust less ordinary": format_difference(difference), "p": cells.p_value(p_value)}
             | {f"{model}, worst case": _worst_case_range(getattr(pair, model)) for model in MODELS}
             | {
-                "safer": _safer(pair),
+                "safer": safer,
                 "fused pairs": _both_means(pair, "fused_pairs"),
                 "ties, %": _both_means(pair, "tied"),
             }
-            for pair, difference, p_value in zip(self._pairs, self._differences, self._p_values, strict=True)
+            for pair, difference, p_value, safer in zip(
+                self._pairs, self._differences, self._p_values, self._safer, strict=True
+            )
         ]
         caption = (
             "The difference is in points, over the folds where both have a model, with Nadeau and Bengio's 95% "
             "interval; p is Holm-corrected over the table. The worst case runs from mean certified to mean attacked "
-            "accuracy, for moves as large as the noise. A model counts as safer only if the brackets do not overlap, "
-            "which is no test of significance. Fused pairs and ties are means, robust / ordinary."
+            "accuracy, for moves as large as the noise. A model is safer if its certified accuracy is above the "
+            "other's attacked accuracy by that same test. Fused pairs and ties are means, robust / ordinary."
         )
         return Table(name="paired", caption=caption, rows=rows, words=("dataset", "settings", "safer"))
 
@@ -221,14 +223,12 @@ def _worst_case_range(side: Row | None) -> str:
     return marked(side, cells.interval(100 * side["certified_accuracy"], 100 * side["attacked_accuracy"], ".1f"))
 
 
-def _safer(pair: RobustOrdinaryPair) -> str:
-    """The model whose certified accuracy is above the other's attacked accuracy. Empty if either is unknown."""
-    if not (pair.robust and pair.ordinary and _worst_case_range(pair.robust) and _worst_case_range(pair.ordinary)):
-        return ""
-    for model, ours, theirs in (("robust", pair.robust, pair.ordinary), ("ordinary", pair.ordinary, pair.robust)):
-        if ours["certified_accuracy"] > theirs["attacked_accuracy"] + 10.0**-TIE_DECIMALS:
-            return model
-    return "overlap"
+def _safer(leads: Sequence[WorstCaseLead]) -> list[str]:
+    """For each of the robust model's leads, the model that is significantly safer. Empty if there is no test."""
+    return [
+        "" if np.isnan(p_value) else "unclear" if p_value >= ALPHA else "robust" if lead.sign > 0 else "ordinary"
+        for lead, p_value in zip(leads, holm([lead.p_value for lead in leads]), strict=True)
+    ]
 
 
 def _both_means(pair: RobustOrdinaryPair, column: str) -> str:

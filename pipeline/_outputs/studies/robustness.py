@@ -19,13 +19,13 @@ from marginbench._analysis.labels import (
     text,
     varying,
 )
-from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, Estimate, holm
+from marginbench._analysis.statistics import ALPHA, Estimate, holm
 from marginbench._analysis.summary import summarize
 from marginbench._outputs.html.blocks import Section, Table
 from marginbench._outputs.html.style import Palette
 from marginbench._outputs.html.worst_case import band_plot
 from marginbench._outputs.studies.nested import methods_table, protocol, rank_findings
-from marginbench._outputs.studies.paired import FoldResults, Row, format_difference
+from marginbench._outputs.studies.paired import FoldResults, Row, WorstCaseLead, format_difference
 from marginbench._store.results import Results
 from marginbench.tasks._worker.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY
 
@@ -41,29 +41,12 @@ _RADIUS, _LOW, _HIGH = "attack_radius", CERTIFIED_ACCURACY.name, ATTACKED_ACCURA
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RobustLead:
-    """The robust model less another, on the same folds at one attack radius.
-
-    Attributes:
-        least, most: The two ends of its lead in worst-case accuracy: its certified accuracy less the other's attacked
-            accuracy, and the other way round.
-        clean: Its lead in plain accuracy.
-    """
+    """The robust model less another on the same folds, in the worst case at one radius and in ``clean`` accuracy."""
 
     robust: Row
     other: Row
-    least: Estimate
-    most: Estimate
+    worst: WorstCaseLead
     clean: Estimate
-
-    @property
-    def sign(self) -> int:
-        """1 if it is ahead wherever the two worst cases lie in their brackets, -1 if behind, and else 0."""
-        return (round(self.least.value, TIE_DECIMALS) > 0) - (round(self.most.value, TIE_DECIMALS) < 0)
-
-    @property
-    def p_value(self) -> float:
-        """Of the end that is nearer to no lead, so that a loose bound cannot make a difference significant."""
-        return (self.least if self.sign > 0 else self.most).p_value() if self.sign else 1.0
 
 
 def sections(results: Results) -> Iterator[Section]:
@@ -84,7 +67,7 @@ class _RobustnessPage:
             place=[dataset_title(row, self._conditions) for row in summary.to_dict("records")],
         )
         self._leads = list(_leads(self._summary, FoldResults(results.rows)))
-        self._p_values = dict(zip(self._leads, holm([lead.p_value for lead in self._leads]), strict=True))
+        self._p_values = dict(zip(self._leads, holm([lead.worst.p_value for lead in self._leads]), strict=True))
         clean = holm([lead.clean.p_value() for lead in self._leads])
         self._clean_p_values = dict(zip(self._leads, clean, strict=True))
 
@@ -128,14 +111,16 @@ class _RobustnessPage:
 
     def _verdict(self, robust: str, other: str, leads: Sequence[RobustLead]) -> str:
         significant = [lead for lead in leads if self._p_values[lead] < ALPHA]
-        wins, losses = (_places([lead for lead in significant if lead.sign == sign]) for sign in (1, -1))
-        signs = [lead.sign for lead in leads]
-        collapsed = sum(lead.robust["collapsed"] > 0 for lead in significant if lead.sign > 0)
+        wins, losses = (_places([lead for lead in significant if lead.worst.sign == sign]) for sign in (1, -1))
+        signs = [lead.worst.sign for lead in leads]
+        collapsed = [lead.robust["collapsed"] > 0 for lead in significant if lead.worst.sign > 0]
         caution = (
-            f" In {collapsed} of those wins it has collapsed, and cannot tell some classes apart." if collapsed else ""
+            f" It cannot tell some classes apart in {sum(collapsed)} of its {cells.counted(len(collapsed), 'win')}."
         )
+        caution *= any(collapsed)
         means = _at_each_radius(
-            leads, lambda own: _range(*(mean(getattr(lead, end).value for lead in own) for end in ("least", "most")))
+            leads,
+            lambda own: _range(*(mean(getattr(lead.worst, end).value for lead in own) for end in ("least", "most"))),
         )
         return (
             f"Against {other}, {robust} is significantly safer {wins}, and significantly less safe {losses}.{caution} "
@@ -147,11 +132,11 @@ class _RobustnessPage:
         significant = [lead for lead in leads if self._clean_p_values[lead] < ALPHA]
         gains, losses = (_places([lead for lead in significant if sign * lead.clean.value > 0]) for sign in (1, -1))
         means = _at_each_radius(leads, lambda own: _points(mean(lead.clean.value for lead in own)))
-        worst = min(leads, key=lambda lead: lead.clean.value)
+        lowest = min(leads, key=lambda lead: lead.clean.value)
         return (
             f"Without an attack, the mean accuracy of {robust} less that of {other}, in points, is {means}. The lowest "
-            f"is {format_difference(worst.clean)}, {_places([worst])}. It is significantly less accurate {losses}, and "
-            f"significantly more accurate {gains}."
+            f"is {format_difference(lowest.clean)}, {_places([lowest])}. It is significantly less accurate {losses}, "
+            f"and significantly more accurate {gains}."
         )
 
     def _largest_classes(self) -> str:
@@ -176,10 +161,12 @@ class _RobustnessPage:
             | {
                 "robust": lead.robust["method"] if several else "",
                 "against": lead.other["method"],
-                "least lead": format_difference(lead.least),
-                "greatest lead": format_difference(lead.most) if lead.most.value != lead.least.value else "",
+                "least lead": format_difference(lead.worst.least),
+                "greatest lead": format_difference(lead.worst.most)
+                if lead.worst.most.value != lead.worst.least.value
+                else "",
                 "p": cells.p_value(p_value),
-                "safer": ("robust" if lead.sign > 0 else lead.other["method"]) if p_value < ALPHA else "",
+                "safer": ("robust" if lead.worst.sign > 0 else lead.other["method"]) if p_value < ALPHA else "",
                 "clean accuracy": format_difference(lead.clean),
             }
             for lead, p_value in self._p_values.items()
@@ -199,10 +186,9 @@ def _leads(summary: pd.DataFrame, folds: FoldResults) -> Iterator[RobustLead]:
     for own in groups(summary[summary[_RADIUS] > 0], DATA_LABELS):
         for robust in own[has_radius[own.index]].to_dict("records"):
             for other in own[~has_radius[own.index]].to_dict("records"):
-                least = folds.difference(robust, other, (_LOW, _HIGH))
-                if pd.notna(least.value):
-                    most, clean = folds.difference(robust, other, (_HIGH, _LOW)), folds.difference(robust, other)
-                    yield RobustLead(robust=robust, other=other, least=least, most=most, clean=clean)
+                worst, clean = folds.worst_case_lead(robust, other), folds.difference(robust, other)
+                if pd.notna(worst.least.value):
+                    yield RobustLead(robust=robust, other=other, worst=worst, clean=clean)
 
 
 def _row_labels(row: Row | pd.Series) -> dict[str, str]:

@@ -45,7 +45,9 @@ def test_the_findings_follow_the_results(results_of, page_of, sign, counts):
 
     page, _ = page_of(results_of(TABLE_2, outcome))
     assert counts in page
-    assert f"the robust model is the safer in {1 + sign} of 2 cells and the ordinary one in {1 - sign}" in page
+    assert (
+        f"the robust model is significantly safer in {1 + sign} of 2 cells and the ordinary one in {1 - sign}" in page
+    )
 
 
 @pytest.mark.parametrize("override", ["kappa=8", "nu=0.5", "noise=0.2", "radius=[0.1,0]", "kernels=[linear]"])
