@@ -38,6 +38,7 @@ def test_the_bracket_lies_within_the_prototypes(name, radius, target_of):
         # On a set of kernels, the norm bound depends on whether they are taken one by one.
         assert (target.norm_bound(radius) & target.correct).sum() == by_norm or kernels == "rbf_bank"
         assert low <= found.certified.sum() <= found.survived.sum() <= high
+        assert found.survived.sum() - found.certified.sum() <= 2
 
 
 @pytest.mark.parametrize(("name", "radius"), [("iris", 0.3), ("glass", 0.1)])
