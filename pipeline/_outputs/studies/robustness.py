@@ -196,7 +196,7 @@ def _row_labels(row: Row | pd.Series) -> dict[str, str]:
 
 
 def _places(leads: Sequence[RobustLead]) -> str:
-    """``on glass (0.2, 0.3), wine (0.3)``: the datasets with their attack radii."""
+    """``on glass (radius 0.2, 0.3), wine (radius 0.3)``: the datasets with their attack radii."""
     radii: dict[str, list[float]] = {}
     for lead in leads:
         radii.setdefault(lead.robust["place"], []).append(lead.robust[_RADIUS])
