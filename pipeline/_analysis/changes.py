@@ -36,7 +36,7 @@ _LEAST_SIZES = 3  # a line through two sizes says too little about a change in s
 _NEAR_MEMORY_LIMIT = 1.1  # memory varies far less between runs than time does
 _SEVERITY = {"solved": 0, "uncertified": 1, "inaccurate": 2, "infeasible": 3, **dict.fromkeys(FAILURES, 4)}
 _TIMES = {"solve_seconds": "solve time", "build_seconds": "build time"}
-_PLACE = (*LABELS, "repeat", "fold")
+_ROW_LABELS = (*LABELS, "repeat", "fold")  # together they tell one row of results from all others
 _LIMITS = ("wall_seconds", "limit_seconds", "peak_mb", "limit_mb")
 _PAIRED = ("status", "has_model", "score", "steps", *_TIMES, *_LIMITS, "n_test", "n_train", "clock_tick", *SETUP)
 
@@ -132,7 +132,7 @@ def find_changes(pairs: pd.DataFrame, metric: Measure[Any]) -> list[Change]:
     timed = _once_for_each_solve(pairs[(pairs["status"] == pairs["status_before"]) & ~pairs["status"].isin(FAILURES)])
     scored = scored_in_both(pairs)
     if not depends_on_attack(scored, metric):
-        scored = scored.drop_duplicates([name for name in _PLACE if name != ATTACK_RADIUS.name])
+        scored = scored.drop_duplicates([name for name in _ROW_LABELS if name != ATTACK_RADIUS.name])
     changes = list(_status_changes(pairs))
     for measure in _TIMES:
         changes += _time_changes(timed[timed[measure] + timed[f"{measure}_before"] > 0], measure)
@@ -142,7 +142,7 @@ def find_changes(pairs: pd.DataFrame, metric: Measure[Any]) -> list[Change]:
 
 def _once_for_each_solve(pairs: pd.DataFrame) -> pd.DataFrame:
     """Rows that differ only in scoring can share a solve, and its time must not count as several observations."""
-    solve = [name for name in _PLACE if name not in AXES or AXES[name].stage is not Stage.SCORING]
+    solve = [name for name in _ROW_LABELS if name not in AXES or AXES[name].stage is not Stage.SCORING]
     return pairs[~(pairs.duplicated([*solve, "solve_seconds"]) | pairs.duplicated([*solve, "solve_seconds_before"]))]
 
 

@@ -75,16 +75,17 @@ def depends_on_attack(configurations: pd.DataFrame, measure: Measure[Any]) -> bo
 
 
 def once_for_all_attacks(summary: pd.DataFrame, measure: Measure[Any]) -> pd.DataFrame:
-    """One row for those that differ only in ``attack_radius``, which is left empty, if the measure cannot depend on it.
+    """The summary without the rows that only repeat the measure at another ``attack_radius``.
 
-    Otherwise the same scores would be shown, and counted in tests, once for each radius.
+    They would be shown, and counted in tests, once for each radius. Of each such set the row with the most models
+    stays, and ``attack_radius`` is emptied, so that methods still compare.
     """
     if depends_on_attack(summary, measure):
         return summary
-    models = group_numbers(summary, [name for name in LABELS if name != "attack_radius"])
-    if models.is_unique:
+    same_model = group_numbers(summary, [name for name in LABELS if name != "attack_radius"])
+    if same_model.is_unique:
         return summary
-    return summary.loc[summary["models"].groupby(models).idxmax()].assign(attack_radius=np.nan)
+    return summary.loc[summary["models"].groupby(same_model).idxmax()].assign(attack_radius=np.nan)
 
 
 def outdated_warnings(results: Results) -> Iterator[str]:

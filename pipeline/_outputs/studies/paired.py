@@ -31,7 +31,7 @@ class WorstCaseLead:
 
     @property
     def p_value(self) -> float:
-        """Of the end that is nearer to no lead, so that a loose bound cannot make a difference significant."""
+        """The test of whichever end is nearer to 0, so that a loose bound cannot make a lead significant."""
         if np.isnan(self.least.value + self.most.value):
             return np.nan
         return (self.least if self.sign > 0 else self.most).p_value() if self.sign else 1.0
@@ -50,7 +50,10 @@ class FoldResults:
     def difference(
         self, first: Row | None, second: Row | None, columns: tuple[str, str] = ("accuracy", "accuracy")
     ) -> Estimate:
-        """The first's score less the second's on the folds that have both, with Nadeau and Bengio's error."""
+        """The first's score less the second's on the folds that have both, with Nadeau and Bengio's error.
+
+        ``columns`` names the score to take from each.
+        """
         if first is None or second is None or not (first["models"] and second["models"]):
             return Estimate(value=np.nan)
         differences = (self.of(first)[columns[0]] - self.of(second)[columns[1]]).dropna()

@@ -41,7 +41,8 @@ class RobustTable:
         self._pairs, self._folds = robust_ordinary_pairs(summary, results), FoldResults(results.rows)
         self._differences = [self._folds.difference(pair.robust, pair.ordinary) for pair in self._pairs]
         self._p_values = holm([difference.p_value() for difference in self._differences])
-        self._safer = _safer([self._folds.worst_case_lead(pair.robust, pair.ordinary) for pair in self._pairs])
+        leads = [self._folds.worst_case_lead(pair.robust, pair.ordinary) for pair in self._pairs]
+        self._safer = list(map(_safer, leads, holm([lead.p_value for lead in leads])))
         self._pair_labels = pd.DataFrame([pair.labels for pair in self._pairs], columns=summary.columns)
         self._names = [name for name in varying(self._pair_labels) if name != axis]
 
@@ -120,11 +121,10 @@ class RobustTable:
             )
 
     def _worst_case_findings(self) -> Iterator[str]:
-        verdicts = self._safer
-        if judged := sum(map(bool, verdicts)):
+        if judged := sum(map(bool, self._safer)):
             yield (
-                f"In the worst case, the robust model is significantly safer in {verdicts.count('robust')} of "
-                f"{cells.counted(judged, 'cell')} and the ordinary one in {verdicts.count('ordinary')}."
+                f"In the worst case, the robust model is significantly safer in {self._safer.count('robust')} of "
+                f"{cells.counted(judged, 'cell')} and the ordinary one in {self._safer.count('ordinary')}."
             )
 
     def _fused_class_findings(self) -> Iterator[str]:
@@ -223,12 +223,13 @@ def _worst_case_range(side: Row | None) -> str:
     return marked(side, cells.interval(100 * side["certified_accuracy"], 100 * side["attacked_accuracy"], ".1f"))
 
 
-def _safer(leads: Sequence[WorstCaseLead]) -> list[str]:
-    """For each of the robust model's leads, the model that is significantly safer. Empty if there is no test."""
-    return [
-        "" if np.isnan(p_value) else "unclear" if p_value >= ALPHA else "robust" if lead.sign > 0 else "ordinary"
-        for lead, p_value in zip(leads, holm([lead.p_value for lead in leads]), strict=True)
-    ]
+def _safer(robust_lead: WorstCaseLead, p_value: float) -> str:
+    """The model that is significantly safer. Empty if there is no test."""
+    if np.isnan(p_value):
+        return ""
+    if p_value >= ALPHA:
+        return "unclear"
+    return "robust" if robust_lead.sign > 0 else "ordinary"
 
 
 def _both_means(pair: RobustOrdinaryPair, column: str) -> str:

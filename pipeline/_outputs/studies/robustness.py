@@ -26,6 +26,7 @@ from marginbench._outputs.html.style import Palette
 from marginbench._outputs.html.worst_case import band_plot
 from marginbench._outputs.studies.nested import methods_table, protocol, rank_findings
 from marginbench._outputs.studies.paired import FoldResults, Row, WorstCaseLead, format_difference
+from marginbench._store.columns import selected_axes
 from marginbench._store.results import Results
 from marginbench.tasks._worker.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY
 
@@ -111,21 +112,18 @@ class _RobustnessPage:
 
     def _verdict(self, robust: str, other: str, leads: Sequence[RobustLead]) -> str:
         significant = [lead for lead in leads if self._p_values[lead] < ALPHA]
-        wins, losses = (_places([lead for lead in significant if lead.worst.sign == sign]) for sign in (1, -1))
-        signs = [lead.worst.sign for lead in leads]
-        collapsed = [lead.robust["collapsed"] > 0 for lead in significant if lead.worst.sign > 0]
-        caution = (
-            f" It cannot tell some classes apart in {sum(collapsed)} of its {cells.counted(len(collapsed), 'win')}."
+        wins = [lead for lead in significant if lead.worst.sign > 0]
+        losses = [lead for lead in significant if lead.worst.sign < 0]
+        verdict = (
+            f"Against {other}, {robust} is significantly safer {_places(wins)}, and significantly less safe "
+            f"{_places(losses)}."
         )
-        caution *= any(collapsed)
-        means = _at_each_radius(
-            leads,
-            lambda own: _range(*(mean(getattr(lead.worst, end).value for lead in own) for end in ("least", "most"))),
-        )
+        if collapsed := sum(lead.robust["collapsed"] > 0 for lead in wins):
+            verdict += f" It cannot tell some classes apart in {collapsed} of its {cells.counted(len(wins), 'win')}."
+        signs, means = [lead.worst.sign for lead in leads], _at_each_radius(leads, _mean_worst_case_lead)
         return (
-            f"Against {other}, {robust} is significantly safer {wins}, and significantly less safe {losses}.{caution} "
-            f"Of {cells.counted(len(leads), 'case')}, its bracket is the higher in {signs.count(1)}, the lower in "
-            f"{signs.count(-1)}, and level in {signs.count(0)}. Its mean lead, in points, is {means}."
+            f"{verdict} Of {cells.counted(len(leads), 'case')}, its bracket is the higher in {signs.count(1)}, the "
+            f"lower in {signs.count(-1)}, and level in {signs.count(0)}. Its mean lead, in points, is {means}."
         )
 
     def _cost(self, robust: str, other: str, leads: Sequence[RobustLead]) -> str:
@@ -182,7 +180,7 @@ class _RobustnessPage:
 
 def _leads(summary: pd.DataFrame, folds: FoldResults) -> Iterator[RobustLead]:
     """Each configuration that trains with a radius against each that does not, under each attack."""
-    has_radius = (summary["radius"] > 0) | summary["select"].fillna("").str.contains(r"(?:^| )radius=")
+    has_radius = (summary["radius"] > 0) | summary["select"].map(lambda select: "radius" in selected_axes(text(select)))
     for own in groups(summary[summary[_RADIUS] > 0], DATA_LABELS):
         for robust in own[has_radius[own.index]].to_dict("records"):
             for other in own[~has_radius[own.index]].to_dict("records"):
@@ -215,5 +213,8 @@ def _points(share: float) -> str:
     return cells.number(100 * share, "+z.1f")
 
 
-def _range(least: float, most: float) -> str:
-    return " to ".join(dict.fromkeys([_points(least), _points(most)]))
+def _mean_worst_case_lead(leads: Sequence[RobustLead]) -> str:
+    """``+1.4 to +1.5``, or one figure if the two ends round alike."""
+    least = _points(mean(lead.worst.least.value for lead in leads))
+    most = _points(mean(lead.worst.most.value for lead in leads))
+    return least if least == most else f"{least} to {most}"

@@ -54,7 +54,8 @@ class RBFGroup(KernelGroup):
     def lower_quadratic(self, terms: Terms, points: Floats, radius: Floats, effort: Effort) -> Quadratic:
         around, narrow = self._around(terms, points), self._narrow
         bounds, probe = _by_orders(around, radius, effort, narrow)
-        # The probe often favours the bound by terms over the local one, though it is far lower in other directions.
+        # The local bound is never swapped for the term-by-term one, which can be higher at the probe and yet far lower
+        # elsewhere in the ball.
         if len(narrow) and not effort.local:
             # Either bound is valid for any kernel. Take the higher one where the sum is likely to be least.
             others = _term_by_term(around, radius, effort.order, narrow)

@@ -41,9 +41,12 @@ class Faulty(Majority):
 
     def fit(self, X, y):
         super().fit(X, y)
+        self.misbehave()
+        return self
+
+    def misbehave(self):
         if not (self.unless and Path(self.unless).exists()):
             FAULTS[self.fault]()
-        return self
 
 
 def hang():
@@ -180,6 +183,6 @@ class FaultyUnderAttack(Faulty):
         return Majority.fit(self, X, y)
 
     def predict(self, X):
-        if len(X) > self.rows and not (self.unless and Path(self.unless).exists()):
-            FAULTS[self.fault]()
+        if len(X) > self.rows:
+            self.misbehave()
         return super().predict(X)
