@@ -52,7 +52,19 @@ def jit(function: FunctionT) -> FunctionT:
     Numba compiles again only when the function's own file changes. So call only compiled functions of the same file,
     and keep the constants that you may want to tune there too.
     """
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+    return _compiled(function, {"contract"})
+
+
+def jit_reordering(function: FunctionT) -> FunctionT:
+    """Like ``jit``, but sums may be reordered, which lets a loop that adds up many terms use SIMD.
+
+    The order is fixed when the function is compiled, so every run on one machine rounds alike.
+    """
+    return _compiled(function, {"contract", "reassoc"})
+
+
+def _compiled(function: FunctionT, liberties: set[str]) -> FunctionT:
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": liberties}
     try:
         return cast(FunctionT, numba.njit(cache=True, **options)(function))
     except RuntimeError:

@@ -26,7 +26,7 @@ class Examples:
     matrices: Mapping[str, Floats] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(self.features)
+        return self.features.shape[0]
 
     def take(self, rows: Ints) -> Self:
         sequences = self.sequences and tuple(self.sequences[row] for row in rows)

@@ -1,8 +1,7 @@
 """A kernel's leading principal components: exact for few examples, and from a block Krylov space for many.
 
-S is the number of components kept, R_a (``r_a``) the share of the kernel's trace that is asked for, and R_t (``r_t``)
-the share that they hold. The Krylov space is spanned by B, KB, K^2 B, ... for a random block B of vectors. The leading
-eigenvectors of K soon lie almost within it, and building it needs only products with K.
+``spectrum.py`` defines S, R_a and R_t. The Krylov space is spanned by B, KB, K^2 B, ... for a random block B.
+The leading eigenvectors of K soon lie almost within it, and building it needs only products with K.
 """
 
 from collections.abc import Iterator
@@ -12,8 +11,10 @@ import numpy as np
 from scipy import linalg
 
 from marginbench.tasks._common import memory
-from marginbench.tasks._common.types import Floats
+from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._kernels.gram import Gram
+from marginbench.tasks._kernels.linear import explicit_features
+from marginbench.tasks._kernels.spectrum import Eigenpairs, held_share, kept_count
 
 # The sizes and thresholds below are practical choices, not derived ones. Changing one can change results.
 # Up to this many examples, a full eigendecomposition takes only seconds.
@@ -34,9 +35,6 @@ _GROWTH_DIVISOR = 6
 _CONVERGED_GAIN = 1e-4
 # The relative size of the noise in each new block, which keeps it independent once the kernel's range is spanned.
 _BLOCK_NOISE = 1e-12
-# Shares of the trace are trusted to this many decimals. The rest is rounding.
-_SHARE_DECIMALS = 12
-_SHARE_ROUNDING = 10.0**-_SHARE_DECIMALS
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -46,22 +44,16 @@ class Projection:
     Attributes:
         train: The training examples' components, shape (n, S).
         r_t: The share of the kernel's trace that they hold.
-        basis_size: The size of the Krylov space that they came from; None if they are exact.
+        basis_size: The size of the Krylov space that they came from, if they did.
+        support: The training examples that ``coef`` has rows for, if they are the landmarks of ``landmarks.py``.
     """
 
     train: Floats
     coef: Floats
     offset: Floats
     r_t: float
-    basis_size: int | None
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class _Eigenpairs:
-    """Eigenvalues in decreasing order, and their vectors as columns. Ritz vectors are in the Krylov basis."""
-
-    values: Floats
-    vectors: Floats
+    basis_size: int | None = None
+    support: Ints | None = None
 
 
 def may_store(size: float) -> bool:
@@ -76,14 +68,6 @@ def centred(matrix: Floats) -> Floats:
     return matrix
 
 
-def rounding_level(order: int, largest: float, mean_diagonal: float) -> float:
-    """The size up to which an eigenvalue is only rounding: n * eps * lambda_1.
-
-    Centring can shrink lambda_1 but not the entries' errors, so the uncentred mean diagonal is a floor under it.
-    """
-    return order * float(np.finfo(float).eps) * max(largest, mean_diagonal)
-
-
 class Eigenbasis:
     """The eigenvectors of a weighted sum of a set's kernels, computed as far as they are asked for, and kept.
 
@@ -94,8 +78,8 @@ class Eigenbasis:
     def __init__(self, gram: Gram, weights: Floats, *, center: bool) -> None:
         self._gram, self._weights, self._center = gram, weights, center
         self._order = gram.order
-        self._exact: _Eigenpairs | None = None
-        self._ritz: dict[int, _Eigenpairs] = {}
+        self._exact: Eigenpairs | None = None
+        self._ritz: dict[int, Eigenpairs] = {}
         # An orthonormal basis of the Krylov space, and the kernel matrix times that basis.
         self._basis = self._image = np.empty((self._order, 0))
         # The kernel matrix is large, so it is dropped at the end of each request.
@@ -107,12 +91,27 @@ class Eigenbasis:
         computed = [*self._ritz.values(), *filter(None, [self._exact])]
         return self._basis.nbytes + self._image.nbytes + sum(pairs.vectors.nbytes for pairs in computed)
 
-    def leading(self, r_a: float, count: int | None) -> Projection:
+    def leading(self, r_a: float, count: int | None, *, exact: bool = False) -> Projection:
         """``count`` components, or else the fewest that hold the share ``r_a`` of the trace; at most the rank."""
         try:
-            return self._from_krylov(r_a, count) or self._from_exact(r_a, count)
+            return (None if exact else self._from_krylov(r_a, count)) or self._from_exact(r_a, count)
         finally:
             self._matrix = None
+
+    def from_features(self, r_a: float, count: int | None) -> Projection | None:
+        """The same for a linear kernel with fewer features than examples, which is exact and quick; else None.
+
+        With the features F, the kernel F F' has the eigenvalues of the small matrix F'F.
+        """
+        if (features := explicit_features(self._gram, self._weights)) is None:
+            return None
+        if self._center:
+            self._means = features @ features.mean(axis=0)
+            features = features - features.mean(axis=0)
+        pairs = self._above_rounding(*linalg.eigh(features.T @ features, check_finite=False, driver="evd"))
+        kept, share = self._kept(pairs, r_a, count)
+        train = features @ pairs.vectors[:, :kept]
+        return self._projection(train, train / pairs.values[:kept], share, None)
 
     def _from_exact(self, r_a: float, count: int | None) -> Projection:
         if self._exact is None:
@@ -126,9 +125,9 @@ class Eigenbasis:
             self._exact = self._above_rounding(
                 *linalg.eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
             )
-        kept = self._kept(self._exact, r_a, count)
+        kept, share = self._kept(self._exact, r_a, count)
         vectors, roots = self._exact.vectors[:, :kept], np.sqrt(self._exact.values[:kept])
-        return self._projection(vectors * roots, vectors / roots, self._share(self._exact, kept), None)
+        return self._projection(vectors * roots, vectors / roots, share, None)
 
     def _from_krylov(self, r_a: float, count: int | None) -> Projection | None:
         """The components from the first Krylov space in which they converge; None if a full decomposition is better."""
@@ -140,8 +139,7 @@ class Eigenbasis:
         last_size, last_kept, last_share = 0, -1, 0.0
         for size in _sizes(largest):
             pairs = self._ritz_pairs(size)
-            kept = self._kept(pairs, r_a, count)
-            share = self._share(pairs, kept)
+            kept, share = self._kept(pairs, r_a, count)
             if kept == last_kept and share - last_share < _CONVERGED_GAIN:
                 vectors = pairs.vectors[:, :kept]
                 return self._projection(self._image[:, :size] @ vectors, self._basis[:, :size] @ vectors, share, size)
@@ -152,7 +150,7 @@ class Eigenbasis:
             last_size, last_kept, last_share = size, kept, share
         return None
 
-    def _ritz_pairs(self, size: int) -> _Eigenpairs:
+    def _ritz_pairs(self, size: int) -> Eigenpairs:
         """The principal axes of the examples within the part of feature space that ``size`` basis vectors span."""
         if size not in self._ritz:
             # The basis, its image and the examples' coordinates.
@@ -166,7 +164,7 @@ class Eigenbasis:
             whitening = inner.vectors / np.sqrt(inner.values)
             coordinates = image @ whitening
             axes = self._above_rounding(*np.linalg.eigh(coordinates.T @ coordinates))
-            self._ritz[size] = _Eigenpairs(values=axes.values, vectors=whitening @ axes.vectors)
+            self._ritz[size] = Eigenpairs(values=axes.values, vectors=whitening @ axes.vectors)
         return self._ritz[size]
 
     def _extend(self) -> None:
@@ -201,30 +199,18 @@ class Eigenbasis:
         return self._means
 
     def _mean_diagonal(self) -> float:
-        chosen = np.flatnonzero(self._weights).tolist()
-        return float(sum(self._weights[k] * self._gram.diagonal(k).mean() for k in chosen))
+        return float(self._gram.diagonal(self._weights).mean())
 
     def _trace(self) -> float:
         return self._order * self._mean_diagonal() - float(self._row_means().sum())
 
-    def _above_rounding(self, values: Floats, vectors: Floats) -> _Eigenpairs:
-        """The result of ``eigh``, in decreasing order and without the eigenvalues that are only rounding."""
-        level = rounding_level(self._order, values.max(initial=0), self._mean_diagonal())
-        rank = np.count_nonzero(values > level)
-        return _Eigenpairs(values=values[::-1][:rank], vectors=vectors[:, ::-1][:, :rank])
+    def _above_rounding(self, values: Floats, vectors: Floats) -> Eigenpairs:
+        return Eigenpairs.above_rounding(values, vectors, order=self._order, mean_diagonal=self._mean_diagonal())
 
-    def _kept(self, pairs: _Eigenpairs, r_a: float, count: int | None) -> int:
-        """S: the number of components to keep."""
-        if count is None and r_a < 1:
-            # A share that falls short of r_a only by rounding counts as reaching it.
-            count = int(np.searchsorted(np.cumsum(pairs.values), (r_a - _SHARE_ROUNDING) * self._trace())) + 1
-        return len(pairs.values[:count])
-
-    def _share(self, pairs: _Eigenpairs, kept: int) -> float:
-        """R_t: the share of the trace that the first ``kept`` components hold."""
-        held = float(pairs.values[:kept].sum())
-        # Rounded, so that all the components hold 1 and not 0.9999999999999997.
-        return round(held / max(held, self._trace()), _SHARE_DECIMALS) if kept else 1.0
+    def _kept(self, pairs: Eigenpairs, r_a: float, count: int | None) -> tuple[int, float]:
+        """S and R_t."""
+        kept = kept_count(pairs.values, self._trace(), r_a, count)
+        return kept, held_share(pairs.values[:kept], self._trace())
 
     def _projection(self, train: Floats, coef: Floats, r_t: float, basis_size: int | None) -> Projection:
         if self._center:
@@ -235,6 +221,8 @@ class Eigenbasis:
 
 def approximation(projections: list[Projection]) -> str:
     """The text of a result's ``approximation`` column, which is empty if the components are exact."""
+    if landmarks := [len(projection.support) for projection in projections if projection.support is not None]:
+        return f"components from a randomly pivoted Cholesky factor of {max(landmarks)} columns"
     sizes = [projection.basis_size for projection in projections if projection.basis_size is not None]
     return f"components from a randomised block Krylov space of {max(sizes)} vectors" if sizes else ""
 

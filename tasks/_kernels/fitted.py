@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from marginbench.tasks._common.types import Floats
+from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
-from marginbench.tasks._kernels import eigen
-from marginbench.tasks._kernels.gram import Gram
+from marginbench.tasks._kernels import eigen, landmarks
+from marginbench.tasks._kernels.gram import Gram, spread_rows
 from marginbench.tasks._kernels.spec import KernelSet
+from marginbench.tasks._kernels.stack import KernelStack
 from marginbench.tasks._kernels.truncated import LeadingKernels, Truncated, WholeKernels
 
 # Part of every result's key. Raise it whenever a change to this package alters results.
@@ -22,13 +23,16 @@ class Components:
     Attributes:
         train: The training examples' components, shape (n, S). It is shared: do not write to it.
         coef: An example's components are its row of the mean kernel times this, shape (n, S).
+        support: If not None, ``coef`` has rows for these training examples only, and the others' are zero.
         count: S. A kernel that is zero everywhere has S = 0 and one column of zeros, so that it can still be solved.
         r_t: The share of the trace that they hold.
         approximation: Empty unless they are approximate. They are an orthogonal projection either way.
     """
 
+    support: Ints | None = None
+
     def __init__(self, gram: Gram, projection: eigen.Projection) -> None:
-        self._gram = gram
+        self._gram, self.support = gram, projection.support
         self.count = projection.train.shape[1]
         self.train = projection.train if self.count else np.zeros((gram.order, 1))
         self.coef = projection.coef if self.count else np.zeros((gram.order, 1))
@@ -36,21 +40,27 @@ class Components:
         self.approximation = eigen.approximation([projection])
 
     def transform(self, examples: Examples) -> Floats:
-        return self._gram.cross(examples, self._gram.uniform, self.coef)
+        return self._gram.cross(examples, self._gram.uniform, self.coef, self.support)
+
+    def dual_coef(self, weights: Floats) -> Floats:
+        """Each training example's coefficient, shape (n, K), in the scores that have these (K, S) ``weights``."""
+        coef = self.coef @ weights.T
+        return coef if self.support is None else spread_rows(coef, self.support, self._gram.order)
 
 
 class FittedKernels:
     """A set of kernels on one training set, in the forms that the families solve on.
 
     Nothing is computed until it is asked for. Eigenvectors are cached, and so is the latest result of ``components``
-    and of ``truncated``. A pickle leaves the caches out.
+    and of ``truncated``. A pickle leaves the caches out. ``stack`` is the kernels' training matrices, if the caller
+    already has them.
     """
 
-    def __init__(self, kernels: KernelSet, train: Examples) -> None:
+    def __init__(self, kernels: KernelSet, train: Examples, stack: KernelStack | None = None) -> None:
         self.names = tuple(member.name for member in kernels.members)
-        self._kernels, self._train = kernels, train
+        self._kernels, self._train, self._stack = kernels, train, stack
         self._bases: dict[int | None, eigen.Eigenbasis] = {}
-        self._components: dict[tuple[float, int | None], Components] = {}
+        self._components: dict[tuple[float, int | None, bool], Components] = {}
         self._truncated: dict[tuple[float, int | None], Truncated] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -69,14 +79,21 @@ class FittedKernels:
         matrices = sum(kept.nbytes for kept in self._truncated.values())
         return components + matrices + sum(basis.nbytes for basis in self._bases.values())
 
-    def components(self, r_a: float, count: int | None = None) -> Components:
+    def components(self, r_a: float, count: int | None = None, *, exact: bool = False) -> Components:
         """The mean kernel's leading components, for the robust family.
 
         They hold the share ``r_a`` of its trace. If ``count`` is given, there are that many instead, up to the rank.
+        Unless ``exact``, they come from the quickest method that is close enough.
         """
-        if (r_a, count) not in self._components:
-            self._components = {(r_a, count): Components(self.gram, self._basis(None).leading(r_a, count))}
-        return self._components[r_a, count]
+        if (r_a, count, exact) not in self._components:
+            self._components.clear()
+            projection = (
+                self._basis(None).from_features(r_a, count)
+                or (None if exact else landmarks.leading(self.gram, r_a, count))
+                or self._basis(None).leading(r_a, count, exact=exact)
+            )
+            self._components[r_a, count, exact] = Components(self.gram, projection)
+        return self._components[r_a, count, exact]
 
     def truncated(self, r_a: float, count: int | None = None) -> Truncated:
         """Each kernel cut to its leading components, for the MKL family. The arguments are as in ``components``."""
@@ -94,10 +111,10 @@ class FittedKernels:
 
     def _truncate(self, r_a: float, count: int | None) -> Truncated:
         if r_a >= 1 and count is None:
-            return WholeKernels(self.gram)
+            return WholeKernels(self.gram, self._stack)
         projections = []
         for k in range(len(self.names)):
-            projections.append(self._basis(k).leading(r_a, count))
+            projections.append(self._basis(k).from_features(r_a, count) or self._basis(k).leading(r_a, count))
             if not eigen.may_store(self.nbytes):
                 del self._bases[k]
         return LeadingKernels(self.gram, projections)

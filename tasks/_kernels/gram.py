@@ -1,27 +1,35 @@
 """A set's kernel values, computed a block of rows at a time so that no caller needs a whole matrix."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.types import Floats
+from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
+from marginbench.tasks._kernels import exponentials
 from marginbench.tasks._kernels.member import Member
+from marginbench.tasks._kernels.on_demand import OnDemandRBF
+from marginbench.tasks._kernels.pairwise import slices, tiles
+from marginbench.tasks._kernels.raw import RBF
 from marginbench.tasks._kernels.spec import KernelSet
 
 # Enough rows for efficient matrix products, and few enough to take little memory. It affects how sums are rounded.
 _BLOCK_ROWS = 256
+
+# The points of some examples, for each ``space`` of the members.
+_Points = dict[Hashable, Any]
 
 
 class Gram:
     """The kernels of a set on one training set. It holds their statistics and no matrix, so it is small to pickle.
 
     Some members need the row means of their raw training kernel (see ``Member``). Every public method here computes
-    those that are still missing, so the methods can be called in any order. Training values always come from the
-    same blocks of the lower triangle. That halves the work, and the means round alike whichever method found them.
+    those that are still missing, so the methods can be called in any order. The means always come from the same
+    blocks of the lower triangle. That halves the work, and they round alike whichever method found them.
 
     Attributes:
         order: n, the number of training examples.
@@ -43,6 +51,7 @@ class Gram:
         """The training matrices of the chosen members, shape (len(chosen), n, n)."""
         size = memory.FLOAT_BYTES * len(chosen) * self.order**2
         memory.require(size, f"storing {len(chosen)} kernels on {self.order:,} examples")
+        self._ensure_rbf_means()
         stack = np.empty((len(chosen), self.order, self.order))
         matrices = dict(zip(chosen, stack, strict=True))
         for k, rows, values in self._raw_lower_with_means(chosen):
@@ -64,6 +73,19 @@ class Gram:
             matrix[rows, : rows.stop] = values
         return _mirror(matrix)
 
+    def block(self, weights: Floats, rows: Ints | slice, columns: Ints | slice) -> Floats:
+        """Those rows and columns of ``matrix(weights)``, as a new array."""
+        self._ensure_means()
+        chosen = np.flatnonzero(weights).tolist()
+        left, right = self._train_points(chosen, rows), self._train_points(chosen, columns)
+        return self._weighted(weights, left, right, lambda member, values: member.finish_train(values, rows, columns))
+
+    def on_demand(self) -> OnDemandRBF | None:
+        """The members as kernels that need no matrices, if they are uncentred RBF kernels on the same columns."""
+        if not (rbfs := self._rbf_bank(range(len(self.members)))):
+            return None
+        return OnDemandRBF(rbfs[0].train, np.array([raw.kappa for raw in rbfs]), self.scales())
+
     def product(self, weights: Floats, vectors: Floats) -> Floats:
         """``matrix(weights) @ vectors``, without the matrix."""
         result = np.zeros_like(vectors)
@@ -72,32 +94,42 @@ class Gram:
             result[: rows.start] += values[:, : rows.start].T @ vectors[rows]
         return result
 
-    def diagonal(self, k: int) -> Floats:
-        """The diagonal of member k's training matrix."""
-        if k in self._unmeasured:
+    def diagonal(self, weights: Floats) -> Floats:
+        """The diagonal of ``matrix(weights)``."""
+        chosen = np.flatnonzero(weights).tolist()
+        if self._unmeasured.intersection(chosen):
             self._ensure_means()
-        return self.members[k].diagonal()
+        return np.sum([weights[k] * self.members[k].diagonal() for k in chosen], axis=0)
 
     def scales(self) -> Floats:
         """The factor that trace or variance normalisation puts on each member."""
         self._ensure_means()
         return np.array([member.scale for member in self.members])
 
-    def cross(self, examples: Examples, weights: Floats, coef: Floats | None = None) -> Floats:
-        """The weighted sum of the kernels between ``examples`` and the training set, times ``coef`` if given."""
+    def cross(
+        self, examples: Examples, weights: Floats, coef: Floats | None = None, support: Ints | None = None
+    ) -> Floats:
+        """The weighted sum of the kernels between ``examples`` and the training set, times ``coef`` if given.
+
+        ``coef`` has a row for each training example, or for each of those in ``support``. Its zero rows cost nothing,
+        unless a kernel is centred.
+        """
         self._ensure_means()
         width = self.order if coef is None else coef.shape[1]
         size = memory.FLOAT_BYTES * len(examples) * width
         memory.require(size, f"a kernel between {len(examples):,} and {self.order:,} examples")
-        result = np.empty((len(examples), width))
         chosen = np.flatnonzero(weights).tolist()
-        points = self._points(examples, chosen)
-        for rows in _row_blocks(len(examples)):
-            total = np.zeros((rows.stop - rows.start, self.order))
-            for k, values in self._raw_block(chosen, points, rows, slice(None)):
-                member = self.members[k]
-                total += weights[k] * member.finish_cross(values, points[member.raw.space][rows])
-            result[rows] = total if coef is None else total @ coef
+        members, points = [self.members[k] for k in chosen], self._points(examples, chosen)
+        if coef is not None and support is not None:
+            coef = spread_rows(coef, support, self.order) if any(m.spec.center for m in members) else coef
+        result = np.zeros((len(examples), width))
+        with np.errstate(over="ignore", invalid="ignore"):
+            if coef is None or any(member.spec.center for member in members):
+                for rows, values in self._cross_blocks(weights, points, len(examples), slice(None)):
+                    result[rows] = values if coef is None else values @ coef
+            else:
+                used = np.flatnonzero(coef.any(axis=1))
+                self._add_expansion(weights, points, coef[used], used if support is None else support[used], result)
         # Refuse NaN scores here, since an argmax would silently turn them into a prediction of the first class.
         if not (finite := np.isfinite(result).all(axis=1)).all():
             raise InputError(f"a kernel overflows at new example {finite.argmin()}; look for a huge value in that row")
@@ -123,17 +155,82 @@ class Gram:
         radii = self.radii(examples, radius)
         return None if radii is None else np.sqrt(np.mean(radii**2, axis=0))
 
+    def _add_expansion(self, weights: Floats, points: _Points, coef: Floats, support: Ints, out: Floats) -> None:
+        """Add the uncentred kernels between ``points`` and the ``support``, times ``coef``, to ``out``."""
+        weights = weights.copy()
+        for k in np.flatnonzero(weights).tolist():
+            member = self.members[k]
+            if member.spec.type == "linear" and member.scaled_only:
+                # Multiplying from the right first saves forming the kernel.
+                out += weights[k] * member.scale * (points[member.raw.space] @ (member.raw.train[support].T @ coef))
+                weights[k] = 0
+        if weights.any():
+            rbfs = self._rbf_bank(np.flatnonzero(weights).tolist())
+            for part in tiles(rbfs[0].train, 0, len(support))[1] if rbfs else slices(len(support), self.order):
+                for rows, values in self._cross_blocks(weights, points, len(out), support[part]):
+                    out[rows] += values @ coef[part]
+
+    def _cross_blocks(
+        self, weights: Floats, points: _Points, count: int, columns: Ints | slice
+    ) -> Iterator[tuple[slice, Floats]]:
+        """The weighted sum of the kernels between ``count`` points and those training examples, by blocks of rows."""
+        right = self._train_points(np.flatnonzero(weights).tolist(), columns)
+        for rows in _row_blocks(count):
+            left = {space: own[rows] for space, own in points.items()}
+
+            def finish(member: Member, values: Floats, left: _Points = left) -> Floats:
+                return member.finish_cross(values, left[member.raw.space], columns)
+
+            yield rows, self._weighted(weights, left, right, finish)
+
+    def _weighted(
+        self, weights: Floats, left: _Points, right: _Points, finish: Callable[[Member, Floats], Floats]
+    ) -> Floats:
+        """The weighted sum of the kernels between two sets of points. ``finish`` centres and normalises in place."""
+        chosen = np.flatnonzero(weights).tolist()
+        if rbfs := self._rbf_bank(chosen):
+            factors = weights[chosen] * [self.members[k].scale for k in chosen]
+            order = exponentials.width_order(np.array([raw.kappa for raw in rbfs]), factors)
+            values = rbfs[0].pairwise(left[rbfs[0].space], right[rbfs[0].space])
+            exponentials.to_weighted_sum(values, order, factors)
+            return values
+        total: Any = 0.0
+        for k, values in self._raw_block(chosen, left, right):
+            total += np.multiply(finish(self.members[k], values), weights[k], out=values)
+        return total
+
+    def _rbf_bank(self, chosen: Sequence[int]) -> list[RBF]:
+        """The chosen members' raw kernels if they are all uncentred RBF kernels on the same columns, or else none."""
+        members = [self.members[k] for k in chosen]
+        rbfs = [member.raw for member in members if isinstance(member.raw, RBF) and member.scaled_only]
+        return rbfs if len(rbfs) == len(members) and len({raw.space for raw in rbfs}) == 1 else []
+
     def _ensure_means(self) -> None:
         """Compute the row means of every member that still lacks them."""
+        self._ensure_rbf_means()
         if self._unmeasured:
             for _ in self._raw_lower_with_means(sorted(self._unmeasured)):
                 pass
+
+    def _ensure_rbf_means(self) -> None:
+        """Compute the missing row means of the RBF kernels, in one pass for all that share their distances."""
+        banks: dict[Hashable, dict[int, RBF]] = defaultdict(dict)
+        for k in sorted(self._unmeasured):
+            if isinstance(raw := self.members[k].raw, RBF):
+                banks[raw.space][k] = raw
+        for bank in banks.values():
+            kappas = np.array([raw.kappa for raw in bank.values()])
+            means = OnDemandRBF(bank[min(bank)].train, kappas, np.ones(len(bank))).row_means()
+            for k, own in zip(bank, means, strict=True):
+                self.members[k].row_means = own
+                self._unmeasured.remove(k)
 
     def _raw_lower_with_means(self, chosen: Sequence[int]) -> Iterator[tuple[int, slice, Floats]]:
         """Each member's raw lower triangle, block by block. After the last block, the members have their row means."""
         sums = {k: np.zeros(self.order) for k in self._unmeasured.intersection(chosen)}
         for rows in _row_blocks(self.order):
-            for k, values in self._raw_lower(chosen, rows):
+            left, right = self._train_points(chosen, rows), self._train_points(chosen, slice(rows.stop))
+            for k, values in self._raw_block(chosen, left, right):
                 if k in sums:
                     sums[k][rows] += values.sum(axis=1)
                     sums[k][: rows.start] += values[:, : rows.start].sum(axis=0)
@@ -144,39 +241,35 @@ class Gram:
 
     def _summed_lower(self, weights: Floats) -> Iterator[tuple[slice, Floats]]:
         """The lower triangle of the weighted sum of the finished kernels, a block of rows at a time."""
-        self._ensure_means()
-        chosen = np.flatnonzero(weights).tolist()
-        for rows in _row_blocks(self.order):
-            total = np.zeros((rows.stop - rows.start, rows.stop))
-            for k, values in self._raw_lower(chosen, rows):
-                self.members[k].finish_train(values, rows, slice(rows.stop))
-                total += np.multiply(values, weights[k], out=values)
-            yield rows, total
+        return ((rows, self.block(weights, rows, slice(rows.stop))) for rows in _row_blocks(self.order))
 
-    def _raw_lower(self, chosen: Sequence[int], rows: slice) -> Iterator[tuple[int, Floats]]:
-        """Each chosen member's raw training values in these rows, up to the diagonal block."""
-        points = {self.members[k].raw.space: self.members[k].raw.train for k in chosen}
-        return self._raw_block(chosen, points, rows, slice(rows.stop))
-
-    def _raw_block(
-        self, chosen: Sequence[int], points: dict[Hashable, Any], rows: slice, columns: slice
-    ) -> Iterator[tuple[int, Floats]]:
+    def _raw_block(self, chosen: Sequence[int], left: _Points, right: _Points) -> Iterator[tuple[int, Floats]]:
         """Each chosen member's raw values in one block. Neighbours with one ``space`` share their pairwise values."""
         space = None
         for k in chosen:
             raw = self.members[k].raw
             if raw.space != space:
-                space, pairwise = raw.space, raw.pairwise(points[raw.space][rows], raw.train[columns])
+                space, pairwise = raw.space, raw.pairwise(left[raw.space], right[raw.space])
             yield k, raw.finish(pairwise)
 
-    def _points(self, examples: Examples, chosen: Sequence[int]) -> dict[Hashable, Any]:
-        """The examples as the chosen members' points, by ``space``."""
+    def _points(self, examples: Examples, chosen: Sequence[int]) -> _Points:
         kernels = {self.members[k].raw.space: self.members[k].raw for k in chosen}
         return {space: raw.points(examples) for space, raw in kernels.items()}
 
+    def _train_points(self, chosen: Sequence[int], rows: Ints | slice) -> _Points:
+        kernels = {self.members[k].raw.space: self.members[k].raw for k in chosen}
+        return {space: raw.train[rows] for space, raw in kernels.items()}
+
+
+def spread_rows(values: Floats, rows: Ints, count: int) -> Floats:
+    """An array of ``count`` rows that holds ``values`` at ``rows``, and zeros elsewhere."""
+    spread = np.zeros((count, values.shape[1]))
+    spread[rows] = values
+    return spread
+
 
 def _row_blocks(count: int) -> list[slice]:
-    return [slice(start, min(start + _BLOCK_ROWS, count)) for start in range(0, count, _BLOCK_ROWS)]
+    return slices(count, _BLOCK_ROWS)
 
 
 def _mirror(matrix: Floats) -> Floats:

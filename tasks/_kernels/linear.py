@@ -1,12 +1,14 @@
-"""A model on linear kernels, written as weights on the features."""
+"""Linear kernels by their features, and a model on them as weights on the features."""
 
 import numpy as np
+from scipy import sparse
 
+from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import MarginbenchError
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._kernels.gram import Gram
 from marginbench.tasks._kernels.member import Member
-from marginbench.tasks._kernels.raw import Polynomial
+from marginbench.tasks._kernels.raw import Polynomial, RawKernel
 
 # A feature's mean counts as 0 below this share of its largest value. Standardising leaves far less, through rounding.
 _ZERO_MEAN = 1e-10
@@ -14,6 +16,24 @@ _ZERO_MEAN = 1e-10
 
 class NotLinearError(MarginbenchError):
     """A kernel's values are not a linear function of the new example's features."""
+
+
+def explicit_features(gram: Gram, weights: Floats) -> Floats | None:
+    """A matrix F with fewer columns than rows for which F F' is the weighted sum of the kernels, if they are linear."""
+    chosen = np.flatnonzero(weights).tolist()
+    members = [gram.members[k] for k in chosen]
+    if not all(member.spec.type == "linear" and not member.cosine for member in members):
+        return None
+    if (width := sum(member.raw.train.shape[1] for member in members)) >= gram.order:
+        return None
+    memory.require(memory.FLOAT_BYTES * gram.order * width, f"{width:,} dense features of {gram.order:,} examples")
+    roots = np.sqrt(weights * gram.scales())[chosen]
+    return np.hstack([root * _finished_features(member.raw) for root, member in zip(roots, members, strict=True)])
+
+
+def _finished_features(kernel: RawKernel) -> Floats:
+    train = kernel.train.toarray() if sparse.issparse(kernel.train) else kernel.train
+    return train - train.mean(axis=0) if kernel.spec.center else train
 
 
 def feature_weights(gram: Gram, weights: Floats, coef: Floats, n_features: int) -> Floats:
@@ -28,8 +48,9 @@ def feature_weights(gram: Gram, weights: Floats, coef: Floats, n_features: int) 
     coefs = np.broadcast_to(coef, (len(kernels), *coef.shape[-2:]))
     total = np.zeros((coef.shape[-1], n_features))
     for kernel, factor, own_coef in zip(kernels, weights * gram.scales(), coefs, strict=True):
-        train = kernel.train - kernel.train.mean(axis=0) if kernel.spec.center else kernel.train
-        total[:, kernel.features] += factor * own_coef.T @ train
+        # Centring the coefficients equals centring the features, and leaves sparse ones sparse.
+        centred = own_coef - own_coef.mean(axis=0) if kernel.spec.center else own_coef
+        total[:, kernel.features] += factor * centred.T @ kernel.train
     return total
 
 
@@ -41,7 +62,7 @@ def _linear_kernel(member: Member) -> Polynomial:
     assert isinstance(raw, Polynomial)
     if member.cosine:
         raise NotLinearError(f"kernel {spec.name!r} has cosine normalisation, which is not linear in the features")
-    if spec.center and (np.abs(raw.train.mean(axis=0)) > _ZERO_MEAN * np.abs(raw.train).max(axis=0)).any():
+    if spec.center and (np.abs(raw.train.mean(axis=0)) > _ZERO_MEAN * abs(raw.train).max(axis=0)).sum():
         raise NotLinearError(
             f"kernel {spec.name!r} subtracts the features' mean, which adds a constant to the scores that is not in "
             "intercept_; centre the features first, as StandardScaler does"

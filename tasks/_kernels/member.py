@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marginbench.tasks._common.types import Floats
+from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.raw import RBF, Polynomial, Precomputed, RawKernel, SmoothKernel, UserFunction
 from marginbench.tasks._kernels.sequences import MotifSpectrum
@@ -47,6 +47,11 @@ class Member:
         # An RBF's diagonal is 1 already.
         self.cosine = spec.normalize == "cosine" and (spec.center or spec.type != "rbf")
 
+    @property
+    def scaled_only(self) -> bool:
+        """Whether the finished kernel is just the raw one times ``scale``."""
+        return not self.spec.center and not self.cosine
+
     @cached_property
     def scale(self) -> float:
         """The factor that trace or variance normalisation puts on the kernel."""
@@ -61,16 +66,16 @@ class Member:
         squares = self._squared_lengths(self.raw_diagonal, self._train_means())
         return squares * (self._train_inverses**2 if self.cosine else self.scale)
 
-    def finish_train(self, values: Floats, rows: slice, columns: slice) -> Floats:
+    def finish_train(self, values: Floats, rows: Ints | slice, columns: Ints | slice) -> Floats:
         """Finish that block of the raw training kernel, in place."""
         inverses = self._train_inverses[rows] if self.cosine else None
         return self._finish(values, self._train_means()[rows], inverses, columns)
 
-    def finish_cross(self, values: Floats, points: Any) -> Floats:
-        """Finish the raw kernel between ``points`` and all the training examples, in place."""
+    def finish_cross(self, values: Floats, points: Any, columns: Ints | slice = slice(None)) -> Floats:
+        """Finish the raw kernel between ``points`` and those training examples, in place. Centring needs them all."""
         means = values.mean(axis=1) if self.spec.center else np.zeros(len(values))
         inverses = self._inverse_lengths(self.raw.diagonal(points), means) if self.cosine else None
-        return self._finish(values, means, inverses, slice(None))
+        return self._finish(values, means, inverses, columns)
 
     def radii(self, points: Any, radius: Floats) -> Floats | None:
         """How far a move of ``radius`` can shift each point in the finished kernel's feature space."""
@@ -103,7 +108,7 @@ class Member:
         assert self.row_means is not None, "Gram supplies the row means before it asks for values"
         return self.row_means
 
-    def _finish(self, values: Floats, means: Floats, inverses: Floats | None, columns: slice) -> Floats:
+    def _finish(self, values: Floats, means: Floats, inverses: Floats | None, columns: Ints | slice) -> Floats:
         """Centre and normalise ``values`` in place, given its rows' ``means`` and ``inverses`` of their lengths."""
         if self.spec.center:
             values -= means[:, None]

@@ -6,12 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._common.types import Features, Floats, Ints
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.checks import checked_block, checked_kernel
+from marginbench.tasks._kernels.exponentials import to_weighted_sum, width_order
+from marginbench.tasks._kernels.pairwise import NormedRows, inner_products, origin_of, squared_norms
 from marginbench.tasks._kernels.spec import KernelSpec
 
 # The most rows on which a user's function is checked to be a kernel. The check's cost grows with their cube.
@@ -20,11 +24,6 @@ _CHECKED_ROWS = 4000
 _DIAGONAL_BLOCK_ROWS = 64
 # Numbers that will be squared must stay below 10 to this power, since floats end near 1e308.
 _MAX_LOG10 = 150
-# A squared distance below this share of the point's squared norm is only rounding, and is set to 0.
-_DISTANCE_ROUNDING = 1e-14
-# The floor under an RBF's exponent. Values that underflow, or whose products do, slow exp and every solver many
-# times over, and exp(-200) is too small to affect a result.
-MIN_RBF_EXPONENT = -200.0
 
 
 class RawKernel(ABC):
@@ -99,32 +98,23 @@ class RBF(SmoothKernel):
     def __init__(self, spec: KernelSpec, train: Examples) -> None:
         super().__init__(spec, train)
         self.space = ("distances", spec.columns)
-        if np.abs(self.train).max(initial=0) > 10.0**_MAX_LOG10:
+        if self.train.size and max(self.train.max(), -self.train.min()) > 10.0**_MAX_LOG10:
             raise InputError(f"kernel {spec.name!r} overflows; scale the features")
-        self.mean = self.train.mean(axis=0)
-        # The mean squared distance between rows is twice their variance. Subtracting the first row makes it exactly 0
-        # when all rows are equal. Any width gives the same kernel then, so take 1.
-        scale = 2 * float((self.train - self.train[0]).var(axis=0).sum()) or 1.0
-        self.kappa = spec.width * (spec.kappa or scale)
+        self.mean = origin_of(self.train)
+        # The mean squared distance between rows is twice their variance. If all rows are equal, any width gives the
+        # same kernel, so take 1.
+        self.kappa = spec.width * (spec.kappa or 2 * _total_variance(self.train) or 1.0)
 
-    def pairwise(self, left: Floats, right: Floats) -> Floats:
-        # |a|^2 + |b|^2 - 2 a.b as one matrix product. It loses digits far from the origin, so subtract the mean first.
-        left, right = left - self.mean, right - self.mean
-        left_norms, right_norms = _squared_norms(left), _squared_norms(right)
-        distances = (
-            np.column_stack([-2 * left, left_norms, np.ones(len(left))])
-            @ np.column_stack([right, np.ones(len(right)), right_norms]).T
-        )
-        np.copyto(distances, 0.0, where=distances < _DISTANCE_ROUNDING * left_norms[:, None])
-        return distances
+    def pairwise(self, left: Features, right: Features) -> Floats:
+        return NormedRows.about(self.mean, left).distances(NormedRows.about(self.mean, right))
 
     def finish(self, pairwise: Floats) -> Floats:
-        values = pairwise * (-1 / self.kappa)
-        np.maximum(values, MIN_RBF_EXPONENT, out=values)
-        return np.exp(values, out=values)
+        values, one = pairwise.copy(), np.ones(1)
+        to_weighted_sum(values, width_order(np.array([self.kappa]), one), one)
+        return values
 
     def diagonal(self, points: Floats) -> Floats:
-        return np.ones(len(points))
+        return np.ones(points.shape[0])
 
     def radii(self, points: Floats, radius: Floats) -> Floats:
         return np.sqrt(-2 * np.expm1(-(radius**2) / self.kappa))
@@ -145,21 +135,21 @@ class Polynomial(SmoothKernel):
         self.space = ("products", spec.columns)
         self.degree, self.offset = (1, 0.0) if spec.type == "linear" else (spec.degree, 1.0)
         # The diagonal holds the largest values, and solvers square them.
-        if self.degree * np.log10(1 + _squared_norms(self.train).max()) > _MAX_LOG10:
+        if self.degree * np.log10(1 + squared_norms(self.train).max()) > _MAX_LOG10:
             raise InputError(f"kernel {spec.name!r} overflows; scale the features or lower the degree")
 
     def pairwise(self, left: Floats, right: Floats) -> Floats:
-        return left @ right.T
+        return inner_products(left, right)
 
     def finish(self, pairwise: Floats) -> Floats:
         return (pairwise + self.offset) ** self.degree
 
     def diagonal(self, points: Floats) -> Floats:
-        return self.finish(_squared_norms(points))
+        return self.finish(squared_norms(points))
 
     def lengths(self, points: Floats) -> Floats:
         """sqrt(|x|^2 + offset) for each point: the r in the bound (r + rho)^d - r^d on its feature-space radius."""
-        return np.sqrt(_squared_norms(points) + self.offset)
+        return np.sqrt(squared_norms(points) + self.offset)
 
     def radii(self, points: Floats, radius: Floats) -> Floats:
         # (r + rho)^d - r^d, factored so that a small rho loses no digits.
@@ -170,7 +160,7 @@ class Polynomial(SmoothKernel):
         return (coef * self._slope(points @ self.train.T)) @ self.train
 
     def diagonal_gradient(self, points: Floats) -> Floats:
-        return 2 * self._slope(_squared_norms(points))[:, None] * points
+        return 2 * self._slope(squared_norms(points))[:, None] * points
 
     def _slope(self, products: Floats) -> Floats:
         return self.degree * (products + self.offset) ** (self.degree - 1)
@@ -208,7 +198,7 @@ class _MatrixRows:
     index: Ints
     matrix: Floats
 
-    def __getitem__(self, rows: slice) -> "_MatrixRows":
+    def __getitem__(self, rows: Ints | slice) -> "_MatrixRows":
         return replace(self, index=self.index[rows])
 
 
@@ -236,5 +226,11 @@ class Precomputed(RawKernel):
         return points.matrix[points.index, points.index]
 
 
-def _squared_norms(points: Floats) -> Floats:
-    return np.einsum("ij,ij->i", points, points)
+def _total_variance(points: Features) -> float:
+    """The sum of the features' variances, which is exactly 0 when all rows are equal."""
+    if not sparse.issparse(points):
+        return float((points - points[0]).var(axis=0).sum())
+    if not points.size:
+        return 0.0
+    varying = (points.max(axis=0) != points.min(axis=0)).toarray().ravel()
+    return float(mean_variance_axis(points, axis=0)[1][varying].sum())

@@ -12,8 +12,7 @@ from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels import eigen
 from marginbench.tasks._kernels.gram import Gram
-from marginbench.tasks._kernels.on_demand import OnDemandRBF
-from marginbench.tasks._kernels.raw import RBF
+from marginbench.tasks._kernels.spectrum import rounding_level
 from marginbench.tasks._kernels.stack import DenseStack, KernelStack
 
 # Finding the ranks of p kernels on n examples takes about p n^3 operations. No solver needs them, so above this
@@ -85,7 +84,12 @@ class Truncated(ABC):
 
 
 class WholeKernels(Truncated):
-    """R_a = 1: the kernels as they are."""
+    """R_a = 1: the kernels as they are. ``stack`` is their training matrices, if the caller already has them."""
+
+    def __init__(self, gram: Gram, stack: KernelStack | None = None) -> None:
+        super().__init__(gram)
+        if stack is not None:
+            self.stack = stack
 
     @cached_property
     def count(self) -> int | None:
@@ -94,7 +98,7 @@ class WholeKernels(Truncated):
         total = 0
         for matrix in np.asarray(self.stack):
             values = np.linalg.eigvalsh(eigen.centred(matrix.copy()))
-            total += int(np.sum(values > eigen.rounding_level(len(matrix), values[-1], matrix.diagonal().mean())))
+            total += int(np.sum(values > rounding_level(len(matrix), values[-1], matrix.diagonal().mean())))
         return total
 
     def mean_cross(self, examples: Examples) -> Floats:
@@ -110,15 +114,11 @@ class WholeKernels(Truncated):
         return self._gram.matrix(self._gram.uniform)
 
     def _build_stack(self) -> KernelStack:
-        members = self._gram.members
-        uncentred_rbfs = [m.raw for m in members if isinstance(m.raw, RBF) and not m.spec.center]
-        # OnDemandRBF serves only uncentred RBF kernels that are all on the same columns.
-        on_demand = len(uncentred_rbfs) == len(members) and len({raw.space for raw in uncentred_rbfs}) == 1
-        if not on_demand or eigen.may_store(memory.FLOAT_BYTES * len(members) * self._gram.order**2):
-            return DenseStack(self._gram.stack(range(len(members))))
-        return OnDemandRBF(
-            uncentred_rbfs[0].train, np.array([raw.kappa for raw in uncentred_rbfs]), self._gram.scales()
-        )
+        count = len(self._gram.members)
+        if (on_demand := self._gram.on_demand()) is None:
+            return DenseStack(self._gram.stack(range(count)))
+        stored = eigen.may_store(memory.FLOAT_BYTES * count * self._gram.order**2)
+        return DenseStack(np.asarray(on_demand)) if stored else on_demand
 
 
 class LeadingKernels(Truncated):

@@ -182,7 +182,7 @@ class RobustSVC(KernelClassifier):
         components, model = predictor.components, predictor.model
         self.n_components_, self.r_t_, self.approximation_ = components.count, components.r_t, components.approximation
         self._distances = pair_distances(model)
-        self._keep(data, data.training.kernels.gram.uniform, components.coef @ model.weights.T, model.intercept)
+        self._keep(data, data.training.kernels.gram.uniform, components.dual_coef(model.weights), model.intercept)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:

@@ -90,7 +90,7 @@ class RobustFamily(CertifiedFamily[RobustProblem]):
             expansion=KernelExpansion(
                 gram=gram,
                 weights=gram.uniform,
-                coef=predictor.components.coef @ model.weights.T,
+                coef=predictor.components.dual_coef(model.weights),
                 intercept=model.intercept,
                 rule=DecisionRule.highest_score(ties.needed_leads(len(model.intercept), rule)),
             ),

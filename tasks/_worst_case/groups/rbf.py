@@ -12,8 +12,8 @@ import numpy as np
 from scipy.special import gammainc
 
 from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._kernels.exponentials import MIN_RBF_EXPONENT
 from marginbench.tasks._kernels.member import Member
-from marginbench.tasks._kernels.raw import MIN_RBF_EXPONENT
 from marginbench.tasks._worst_case.groups.base import Effort, KernelGroup, Terms, second_moments
 from marginbench.tasks._worst_case.moves import unit_rows
 from marginbench.tasks._worst_case.quadratic import Quadratic
