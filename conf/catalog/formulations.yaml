@@ -5,11 +5,11 @@
 # `published` holds the exponents of solve time in the complexity table of Zien and Ong's slides.
 
 robust_ipm:
-  about: tuned structured interior point
+  about: tuned coordinate ascent and interior point
   family: robust
   _target_: marginbench.tasks._families.robust.ipm.solver.robust_ipm
   axes: [radius]
-  revision: 1
+  revision: 2
   colour: 1
 
 socp_primal:

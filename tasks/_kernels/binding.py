@@ -1,6 +1,7 @@
 """Matching a set of kernels to a dataset, before any solve."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 from marginbench.tasks._common.errors import InputError, unknown
@@ -38,7 +39,7 @@ def bind(kernels: KernelSet, dataset: Dataset, *, scale: bool = True) -> tuple[K
     return named_set(kernels.name, members), matrices
 
 
-def with_positions(spec: KernelSpec, names: tuple[str, ...]) -> KernelSpec:
+def with_positions(spec: KernelSpec, names: Sequence[str]) -> KernelSpec:
     """``spec`` with each of its columns as a position among ``names``."""
     if spec.columns is None:
         return spec

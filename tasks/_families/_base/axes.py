@@ -168,6 +168,7 @@ R_A = Axis(
 N_COMPONENTS = Axis(
     name="n_components", type=int, stage=Stage.KERNELS, check=whole(1), default=None, curve="components"
 )
+EIGEN_SOLVER = Axis(name="eigen_solver", type=str, stage=Stage.KERNELS, check=one_of("auto", "exact"), default="auto")
 COMPONENTS_FROM = Axis(
     name="components_from",
     type=str,

@@ -209,8 +209,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
             X, examples, fitted = last.X, last.training.examples, last.training.kernels
         else:
             self._last = None  # the kernels are refitted, so the last solution is dropped too
-            kernel_set, examples = self._kernel_inputs(kernels, X, rows)
-            fitted = FittedKernels(kernel_set, examples)
+            fitted, examples = self._kernel_inputs(kernels, X, rows)
             # A copy, or changing X in place would look like the same data.
             X = X.copy() if self.warm_start else X
         training = TrainingSet(
@@ -234,7 +233,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         check_classification_targets(y)
         return X, y
 
-    def _kernel_inputs(self, kernels: KernelSet | None, X: Floats, rows: Ints) -> tuple[KernelSet, Examples]:
+    def _kernel_inputs(self, kernels: KernelSet | None, X: Floats, rows: Ints) -> tuple[FittedKernels, Examples]:
         if kernels is None:
             return estimator_inputs.from_matrices(X, rows)
         names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(X.shape[1])])

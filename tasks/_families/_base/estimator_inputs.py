@@ -1,19 +1,22 @@
 """From an estimator's X, which holds features or precomputed kernels, to kernels and examples."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._common.types import Features, Floats, Ints
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.binding import with_positions
-from marginbench.tasks._kernels.checks import checked_block, checked_kernel
+from marginbench.tasks._kernels.checks import checked_block, checked_kernels
+from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.spec import KernelSet, KernelSpec
+from marginbench.tasks._kernels.stack import DenseStack
 
 
-def from_features(kernels: KernelSet, X: Floats, rows: Ints, names: tuple[str, ...]) -> tuple[KernelSet, Examples]:
-    """The kernels with their columns as positions among ``names``, and those rows of X as training examples."""
+def from_features(kernels: KernelSet, X: Features, rows: Ints, names: Sequence[str]) -> tuple[FittedKernels, Examples]:
+    """The kernels, with their columns as positions among ``names``, and those rows of X as their training examples."""
     for spec in kernels.members:
         if not spec.needs_features or spec.view is not None:
             raise InputError(
@@ -21,20 +24,23 @@ def from_features(kernels: KernelSet, X: Floats, rows: Ints, names: tuple[str, .
                 "give each kernel its columns, or pass the matrices as X with 'precomputed'"
             )
     members = tuple(with_positions(spec, names) for spec in kernels.members)
-    return replace(kernels, members=members), Examples(features=X[rows])
+    train = Examples(features=X[rows])
+    return FittedKernels(replace(kernels, members=members), train), train
 
 
-def from_matrices(X: Floats, rows: Ints) -> tuple[KernelSet, Examples]:
-    """A kernel for each precomputed matrix in X, and those rows as training examples."""
-    matrices = {name: checked_kernel(name, layer, len(X)) for name, layer in _layers(X).items()}
-    members = tuple(KernelSpec(name=name, type="precomputed", digest=name) for name in matrices)
-    train = Examples(features=np.empty((len(rows), 0)), index=rows, matrices=matrices)
-    return KernelSet("precomputed", members), train
+def from_matrices(X: Floats, rows: Ints) -> tuple[FittedKernels, Examples]:
+    """A kernel for each precomputed matrix in X, and those rows as their training examples."""
+    names = list(_layers(X))
+    stack = checked_kernels(names, np.atleast_3d(X))
+    members = tuple(KernelSpec(name=name, type="precomputed", digest=name) for name in names)
+    train = Examples(features=np.empty((len(rows), 0)), index=rows, matrices=dict(zip(names, stack, strict=True)))
+    whole = DenseStack(stack) if len(rows) == len(X) else None
+    return FittedKernels(KernelSet("precomputed", members), train, whole), train
 
 
 def check_training_matrices(X: Floats, count: int) -> None:
-    _check_finite(X)
     if X.shape[:2] != (count, count) or not X.size:
+        _check_finite(X)  # scikit-learn's estimators report that first
         raise InputError(
             f"precomputed kernels for {count} labels: expected shape {(count, count)}, "
             f"or ({count}, {count}, p) for p kernels, received {X.shape}"

@@ -40,6 +40,9 @@ class RobustSVC(KernelClassifier):
         The share of the kernel's trace that its leading components must hold: R_a in [1]_.
     n_components : int, default=None
         Keep this many components, in place of ``r_a``, or all of them if the kernel's rank is lower.
+    eigen_solver : {"auto", "exact"}, default="auto"
+        On more than 600 examples, "auto" approximates the components where that is quicker, and may keep up to 5% more
+        of them. "exact" always decomposes the whole kernel.
     formulation : str or callable, default="auto"
         Any formulation of the robust family, or your own solver ``solve(problem[, tol])``, from a ``RobustProblem`` to
         a ``Solution``. "auto" is ``robust_ipm``.
@@ -107,8 +110,10 @@ class RobustSVC(KernelClassifier):
     """
 
     _family = ROBUST
-    _cold_axes = (axes.R_A, axes.N_COMPONENTS)
+    _cold_axes = (axes.R_A, axes.N_COMPONENTS, axes.EIGEN_SOLVER)
 
+    # An estimator that release 0.1.0 pickled lacks this argument, and so reads this default.
+    eigen_solver: str = axes.EIGEN_SOLVER.default
     n_components_: int
     r_t_: float
     approximation_: str
@@ -123,6 +128,7 @@ class RobustSVC(KernelClassifier):
         radius: float = 0.0,  # a sweep's default follows its noise, and an estimator adds none
         r_a: float = ROBUST.defaults[axes.R_A.name],
         n_components: int | None = None,
+        eigen_solver: str = axes.EIGEN_SOLVER.default,
         formulation: str | Callable[..., Solution[Any, Any]] = "auto",
         tol: float = 1e-6,  # tighter than a sweep's default, since one fit can afford it
         solver: str = axes.SOLVER.default,
@@ -138,6 +144,7 @@ class RobustSVC(KernelClassifier):
         self.radius = radius
         self.r_a = r_a
         self.n_components = n_components
+        self.eigen_solver = eigen_solver
         self.formulation = formulation
         self.tol = tol
         self.solver = solver
@@ -167,9 +174,8 @@ class RobustSVC(KernelClassifier):
         self : RobustSVC
             The fitted estimator.
         """
-        settings = {
-            axis.name: axis.check(axis.name, getattr(self, axis.name)) for axis in (axes.NU, axes.R_A, axes.RADIUS)
-        }
+        own_axes = (axes.NU, axes.R_A, axes.RADIUS, axes.EIGEN_SOLVER)
+        settings = {axis.name: axis.check(axis.name, getattr(self, axis.name)) for axis in own_axes}
         if self.n_components is not None:
             del settings[axes.R_A.name]
         formulation = checked_formulation(self.formulation, ROBUST, auto="robust_ipm")

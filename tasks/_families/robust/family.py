@@ -29,11 +29,12 @@ class RobustFamily(CertifiedFamily[RobustProblem]):
     """The robust multiclass SVM, on the leading components of the mean kernel."""
 
     name = title = "robust"
-    revision = 2
+    revision = 3
     axes = (
         axis.KAPPA,
         axis.R_A,
         axis.N_COMPONENTS,
+        axis.EIGEN_SOLVER,
         axis.NU,
         axis.CLASS_WEIGHT,
         axis.TOL,
@@ -51,7 +52,7 @@ class RobustFamily(CertifiedFamily[RobustProblem]):
     canonical = staticmethod(canonical)
 
     def build(self, method: Method, training: TrainingSet) -> BuiltProblem[RobustProblem]:
-        components = training.kernels.components(*method.truncation)
+        components = training.kernels.components(*method.truncation, exact=method[axis.EIGEN_SOLVER] == "exact")
         radius = (method.get(axis.RADIUS) or 0.0) if training.sample_radius is None else training.sample_radius
         radii = training.feature_radii(training.examples, radius, training.kernels.gram.uniform)
         if radii is None:

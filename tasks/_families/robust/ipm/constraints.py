@@ -1,8 +1,4 @@
-"""The margin constraints in the form that `robust_ipm` uses: one flat list, sorted by class pair, and well scaled.
-
-The features are centred and scaled to unit mean square norm, and the objective is divided so that it reads
-``|W|^2 / 2 + sum(cost * slack)``. A model is an array ``coef`` (K, S + 1), whose last column is the intercept.
-"""
+"""The margin constraints as the interior-point method uses them: one flat list, sorted by class pair."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -11,7 +7,8 @@ import numpy as np
 
 from marginbench.tasks._common.jit import jit
 from marginbench.tasks._common.types import Floats, Ints
-from marginbench.tasks._families.robust.problem import RobustModel, RobustMultipliers, RobustProblem
+from marginbench.tasks._families.robust.ipm.standard_form import StandardForm
+from marginbench.tasks._families.robust.problem import RobustMultipliers
 
 # A working set gets its own copy of the rows that it uses only if they are at most this share of all rows. Above it,
 # copying would cost more than the smaller products save. Empirical.
@@ -36,17 +33,17 @@ class MarginConstraints:
     """Constraint c asks that example ``rows[c]`` beat the other class of its pair by a robust margin of 1.
 
     Attributes:
-        design: The scaled features with a last column of ones, shape (n, S + 1).
+        form: The problem that they come from.
+        design: Its design, or the rows of it that these constraints use.
         first, second: The two classes of each pair, with first < second.
         n_cones: The number of pairs in which some example has a positive radius. They come first, and have a cone each.
         starts: Pair k owns the constraints from ``starts[k]`` to ``starts[k + 1]``.
         rows: Each constraint's row of ``design``.
         signs: 1 where the example is of its pair's first class, else -1.
-        radii, costs: Each constraint's radius and the cost of its slack, in the scaled units.
-        centre, feature_scale: What was subtracted from the features, and what they were then divided by.
-        objective_scale: The given problem's objective and alpha are this many times the scaled ones.
+        radii, costs: Each constraint's radius and the cost of its slack.
     """
 
+    form: StandardForm
     design: Floats
     n_classes: int
     first: Ints
@@ -57,23 +54,12 @@ class MarginConstraints:
     signs: Floats
     radii: Floats
     costs: Floats
-    centre: Floats
-    feature_scale: float
-    objective_scale: float
 
     @classmethod
-    def from_problem(cls, problem: RobustProblem) -> "MarginConstraints":
-        centre = problem.features.mean(axis=0)
-        design = np.ones((len(problem.labels), len(centre) + 1))
-        centred = np.subtract(problem.features, centre, out=design[:, :-1])
-        scale = float(np.sqrt(np.einsum("ps,ps->", centred, centred) / len(design) + np.mean(problem.radii**2))) or 1.0
-        centred /= scale
-        # At the optimum the w_i sum to 0, and the regulariser is then nu (K + 1) |W|^2 / 2.
-        objective_scale = problem.nu * (problem.n_classes + 1) / scale**2
-
-        members = [np.flatnonzero(problem.labels == label) for label in range(problem.n_classes)]
-        has_radius = np.array([problem.radii[rows].any() for rows in members])
-        first, second = np.triu_indices(problem.n_classes, 1)
+    def from_form(cls, form: StandardForm) -> "MarginConstraints":
+        members = [np.flatnonzero(form.labels == label) for label in range(form.n_classes)]
+        has_radius = np.array([form.radii[rows].any() for rows in members])
+        first, second = np.triu_indices(form.n_classes, 1)
         has_cone = has_radius[first] | has_radius[second]
         order = np.argsort(~has_cone, kind="stable")
         first, second = first[order], second[order]
@@ -82,19 +68,17 @@ class MarginConstraints:
         run_lengths = [len(run) for run in runs]
         rows = np.concatenate(runs)
         return cls(
-            design=design,
-            n_classes=problem.n_classes,
+            form=form,
+            design=form.design,
+            n_classes=form.n_classes,
             first=first,
             second=second,
             n_cones=int(has_cone.sum()),
             starts=np.cumsum([0, *run_lengths], dtype=np.intp)[::2].copy(),
             rows=rows,
             signs=np.repeat([1.0, -1.0] * len(first), run_lengths),
-            radii=problem.radii[rows] / scale,
-            costs=problem.sample_weight[rows] * ((1 - problem.nu) / objective_scale),
-            centre=centre,
-            feature_scale=scale,
-            objective_scale=objective_scale,
+            radii=form.radii[rows],
+            costs=form.costs[rows],
         )
 
     def subset(self, index: Ints) -> "MarginConstraints":
@@ -144,28 +128,17 @@ class MarginConstraints:
         """
         _add_to_pairs(target, np.ascontiguousarray(vectors), self.first, self.second)
 
-    def to_model(self, coef: Floats) -> RobustModel:
-        """The model for the features as they were given."""
-        weights = coef[:, :-1] / self.feature_scale
-        intercept = coef[:, -1] - weights @ self.centre
-        return RobustModel(weights=weights, intercept=intercept - intercept.mean())
-
-    def to_coef(self, model: RobustModel) -> Floats:
-        """The inverse of ``to_model``."""
-        coef = np.column_stack([model.weights * self.feature_scale, model.intercept + model.weights @ self.centre])
-        return coef - coef.mean(axis=0)
-
     def to_multipliers(self, alpha: Floats, vectors: Floats) -> RobustMultipliers:
         """The given problem's multipliers, from each constraint's alpha and each cone's s_ij."""
         table = np.zeros((len(self.design), self.n_classes))
-        table[self.rows, self._other_classes()] = alpha * self.objective_scale
-        pair_vectors = np.zeros((len(self.first), len(self.centre)))
-        pair_vectors[self._cone_positions()] = vectors * (self.objective_scale * self.feature_scale)
-        return RobustMultipliers(alpha=table, pair_vectors=pair_vectors)
+        table[self.rows, self._other_classes()] = alpha
+        pair_vectors = np.zeros((len(self.first), vectors.shape[1]))
+        pair_vectors[self._cone_positions()] = vectors
+        return self.form.to_multipliers(table, pair_vectors)
 
     def to_alpha(self, multipliers: RobustMultipliers) -> Floats:
         """Each constraint's alpha in the scaled units, from the given problem's multipliers."""
-        return multipliers.alpha[self.rows, self._other_classes()] / self.objective_scale
+        return multipliers.alpha[self.rows, self._other_classes()] / self.form.objective_scale
 
     def _other_classes(self) -> Ints:
         """The class that each constraint's example is compared with."""

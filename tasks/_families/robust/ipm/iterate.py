@@ -8,6 +8,7 @@ from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families.robust.ipm import cones, hinges
 from marginbench.tasks._families.robust.ipm.constraints import MarginConstraints
 from marginbench.tasks._families.robust.ipm.hinges import DUAL, PRIMAL
+from marginbench.tasks._families.robust.problem import RobustSolution
 
 # At a cold start each multiplier is this share of its cost. It is empirical, and below a half because most
 # multipliers end at 0.
@@ -96,12 +97,14 @@ def cold_start(constraints: MarginConstraints) -> InteriorPointIterate:
     )
 
 
-def warm_start_from(constraints: MarginConstraints, coef: Floats, alpha: Floats) -> InteriorPointIterate:
-    """A start at a neighbouring problem's model ``coef``, whose multipliers were ``alpha``.
+def warm_start_from(constraints: MarginConstraints, earlier: RobustSolution) -> InteriorPointIterate:
+    """A start at a rough solution, or at that of a neighbouring problem.
 
     An optimum lies on the boundary, where the method cannot move. So only the model is kept, and every other variable
     is put on the central path around it.
     """
+    assert earlier.model is not None and earlier.multipliers is not None
+    coef, alpha = constraints.form.to_coef(earlier.model), constraints.to_alpha(earlier.multipliers)
     shares = np.clip(alpha / constraints.costs, 0, 1)
     typical_share = hinges.typical_share(shares)
     mu = _WARM_MU * typical_share

@@ -1,5 +1,6 @@
-"""`robust_ipm`: a primal-dual interior-point method for the robust M-SVM. docs/robust-solver.md derives it."""
+"""`robust_ipm`: coordinate ascent, then an interior-point method if need be. docs/robust-solver.md derives both."""
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,14 +10,15 @@ import numpy as np
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families._base.monitor import IterationMonitor
-from marginbench.tasks._families._base.solution import Solution, Status
+from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.robust.certificate import RAY_TOLERANCE, certify
+from marginbench.tasks._families.robust.ipm.ascent import CoordinateAscent
+from marginbench.tasks._families.robust.ipm.candidates import CandidateAnswer, PathCandidate
 from marginbench.tasks._families.robust.ipm.constraints import MarginConstraints
-from marginbench.tasks._families.robust.ipm.evaluation import EvaluatedIterate
-from marginbench.tasks._families.robust.ipm.fusing import fused_coef
 from marginbench.tasks._families.robust.ipm.iterate import InteriorPointIterate, cold_start, warm_start_from
 from marginbench.tasks._families.robust.ipm.path import PathStrategy, follow_path
-from marginbench.tasks._families.robust.problem import RobustModel, RobustProblem, RobustSolution
+from marginbench.tasks._families.robust.ipm.standard_form import StandardForm
+from marginbench.tasks._families.robust.problem import RobustProblem, RobustSolution
 
 # The widths and the iteration limits are empirical. A path that converges usually takes 10 to 40 iterations.
 _FAST = PathStrategy(screening_width=2.0, equal_step_lengths=False, prefer_cholesky=False, max_iterations=80)
@@ -31,8 +33,11 @@ _TEXTBOOK = PathStrategy(screening_width=None, equal_step_lengths=True, prefer_c
 _HARD_MARGIN_COSTS = (1e10, 100 / RAY_TOLERANCE**2)
 # Radii are squared, and a float overflows just above 1e308.
 _MAX_RADIUS = 1e150
-# An estimate of the numbers held for each constraint: its data, the iterate, two steps and temporary arrays.
-_FLOATS_PER_CONSTRAINT = 24
+# Estimates of the numbers held for each constraint: its data, the iterates, any steps and temporary arrays.
+_ASCENT_FLOATS_PER_CONSTRAINT = 8
+_PATH_FLOATS_PER_CONSTRAINT = 24
+# The interior-point method starts from the ascent's model if its gap is below this. A rougher one is no help.
+_USEFUL_GAP = 0.01
 
 
 def robust_ipm(
@@ -51,101 +56,101 @@ def robust_ipm(
     _check_problem(problem)
     monitor = monitor or IterationMonitor()
     trace: list[tuple[float, float]] = []
-    best, least_gap, attempts = None, np.inf, 0
-    with np.errstate(all="ignore"):  # A path that overflows ends, and the next attempt takes over.
-        for path in _paths_to_try(problem, warm_start):
+    best: CandidateAnswer | None = None
+    attempts = 0
+    with np.errstate(all="ignore"):  # An attempt that overflows ends, and the next takes over.
+        for attempt in _attempts(problem, _if_usable(warm_start, problem), tol):
             attempts += 1
-            for steps, iterate in enumerate(path):
-                gap = iterate.gap(hard_margin=problem.nu == 1)
-                trace.append((time.process_time() - started, gap))
-                monitor.record(gap, iterations=1 if steps else 0)  # A path's first point is its start.
-                if (answer := _certified_answer(problem, iterate, gap, tol)) is not None:
-                    return _with_statistics(answer, iterate, trace, attempts)
-                if best is None or gap < least_gap:
-                    best, least_gap = iterate, gap
+            for steps, iterate in enumerate(attempt):
+                trace.append((time.process_time() - started, iterate.gap))
+                monitor.record(iterate.gap, iterations=1 if steps else 0)  # An attempt's first point is its start.
+                if (answer := _certified_answer(problem, iterate, tol)) is not None:
+                    return _with_statistics(answer, problem, trace, attempts)
+                if not np.isnan(iterate.gap) and (best is None or iterate.gap < best.gap):
+                    best = iterate
                 if monitor.exhausted:
-                    # A gap above 1 says nothing about a model, so until there is a smaller one take the latest.
-                    return _with_statistics(_solution(best if least_gap < 1 else iterate), iterate, trace, attempts)
+                    # A gap of 1 says nothing about a model, so until there is a smaller one take the latest.
+                    chosen = best if best and best.gap < 1 else iterate
+                    return _with_statistics(chosen.solution(), problem, trace, attempts)
     if best is None:
         raise InputError("robust_ipm cannot represent this problem in floating point; scale the features and weights")
-    return _with_statistics(_solution(best), best, trace, attempts)
+    return _with_statistics(best.solution(), problem, trace, attempts)
 
 
 def _check_problem(problem: RobustProblem) -> None:
-    (examples, dimension), other_classes = problem.features.shape, problem.n_classes - 1
-    if other_classes < 1 or not np.bincount(problem.labels, minlength=problem.n_classes).all():
+    if problem.n_classes < 2 or not np.bincount(problem.labels, minlength=problem.n_classes).all():
         raise InputError("robust_ipm needs at least two classes, and an example of each")
     if problem.radii.max() > _MAX_RADIUS:
         raise InputError("the radius overflows in the kernel's feature space; lower it")
-    floats = examples * (dimension + 1 + other_classes * _FLOATS_PER_CONSTRAINT)
     memory.require(
-        memory.FLOAT_BYTES * floats,
-        f"robust_ipm on {examples:,} examples, {problem.n_classes} classes and {dimension:,} components "
-        "(a lower r_a keeps fewer)",
+        _bytes(problem, _ASCENT_FLOATS_PER_CONSTRAINT if problem.nu < 1 else _PATH_FLOATS_PER_CONSTRAINT),
+        f"robust_ipm on {len(problem.labels):,} examples, {problem.n_classes} classes and "
+        f"{problem.features.shape[1]:,} components (a lower r_a keeps fewer)",
     )
 
 
-def _paths_to_try(problem: RobustProblem, warm_start: RobustSolution | None) -> Iterator[Iterator[EvaluatedIterate]]:
-    """One run of the method for each attempt, from the quickest to the most reliable."""
-    given = MarginConstraints.from_problem(problem)
-    soft_problems = [given]
-    if problem.nu == 1:
-        soft_problems = [replace(given, costs=np.full(len(given.rows), cost)) for cost in _HARD_MARGIN_COSTS]
-    if warm_start is not None and (start := _start_from_solution(soft_problems[0], warm_start)) is not None:
-        yield follow_path(soft_problems[0], start, _WARM)
-    for constraints in soft_problems:
-        for strategy in (_FAST, _TEXTBOOK):
-            yield follow_path(constraints, cold_start(constraints), strategy)
+def _bytes(problem: RobustProblem, floats_per_constraint: int) -> int:
+    examples, dimension = problem.features.shape
+    return memory.FLOAT_BYTES * examples * (dimension + 1 + (problem.n_classes - 1) * floats_per_constraint)
 
 
-def _start_from_solution(constraints: MarginConstraints, earlier: RobustSolution) -> InteriorPointIterate | None:
-    """The warm start that an earlier solution gives, or None if it is incomplete or of the wrong shape."""
-    model, multipliers = earlier.model, earlier.multipliers
-    if (
-        model is None
-        or multipliers is None
-        or multipliers.alpha.shape != (len(constraints.design), constraints.n_classes)
-    ):
+def _if_usable(earlier: RobustSolution | None, problem: RobustProblem) -> RobustSolution | None:
+    """The earlier solution, unless it is incomplete or for other examples."""
+    if earlier is None or earlier.model is None or earlier.multipliers is None:
         return None
-    # Components come in order, so a model with more or fewer of them shares the leading ones.
-    weights = np.zeros((constraints.n_classes, len(constraints.centre)))
-    weights[:, : model.weights.shape[1]] = model.weights[:, : weights.shape[1]]
-    coef = constraints.to_coef(RobustModel(weights=weights, intercept=model.intercept))
-    return warm_start_from(constraints, coef, constraints.to_alpha(multipliers))
+    return earlier if earlier.multipliers.alpha.shape == (len(problem.labels), problem.n_classes) else None
 
 
-def _certified_answer(
-    problem: RobustProblem, iterate: EvaluatedIterate, gap: float, tol: float
-) -> RobustSolution | None:
+def _attempts(problem: RobustProblem, start: RobustSolution | None, tol: float) -> Iterator[Iterator[CandidateAnswer]]:
+    """The iterates of each attempt, from the quickest method to the most reliable."""
+    form, hard_margin = StandardForm.from_problem(problem), problem.nu == 1
+    if hard_margin:
+        soft_forms = [replace(form, costs=np.full(len(form.costs), cost)) for cost in _HARD_MARGIN_COSTS]
+    else:
+        path_fits = _bytes(problem, _PATH_FLOATS_PER_CONSTRAINT) <= memory.limit()
+        ascent = CoordinateAscent(form, start)
+        yield ascent.rounds(tol, to_the_end=not path_fits)
+        if not path_fits:
+            return
+        soft_forms, start = [form], ascent.best.solution() if ascent.best.gap < _USEFUL_GAP else start
+
+    def path(constraints: MarginConstraints, point: InteriorPointIterate, how: PathStrategy) -> Iterator[PathCandidate]:
+        return (PathCandidate(iterate, hard_margin) for iterate in follow_path(constraints, point, how))
+
+    for soft_form in soft_forms:
+        constraints = MarginConstraints.from_form(soft_form)
+        if start is not None and soft_form is soft_forms[0]:
+            yield path(constraints, warm_start_from(constraints, start), _WARM)
+        for strategy in (_FAST, _TEXTBOOK):
+            yield path(constraints, cold_start(constraints), strategy)
+
+
+def _certified_answer(problem: RobustProblem, iterate: CandidateAnswer, tol: float) -> RobustSolution | None:
     """The iterate as a solution, or as a proof that there is no hard margin, if the certificate accepts it.
 
     The certificate takes time, so it is called only when the iterate's own estimates say that it should pass.
     """
-    if gap <= tol:
-        answer = _solution(iterate)
-    elif problem.nu == 1 and np.linalg.norm(iterate.gradient) <= RAY_TOLERANCE * iterate.alpha.sum():
-        answer = replace(_solution(iterate), model=None)
+    if iterate.gap <= tol:
+        answer = iterate.solution()
+    elif iterate.suggests_ray:
+        answer = replace(iterate.solution(), model=None)
     else:
         return None
     return answer if certify(problem, answer, tol).status in (Status.SOLVED, Status.INFEASIBLE) else None
 
 
-def _solution(iterate: EvaluatedIterate) -> RobustSolution:
-    constraints = iterate.constraints
-    multipliers = constraints.to_multipliers(iterate.alpha, iterate.point.pair_vectors)
-    return Solution(model=constraints.to_model(fused_coef(iterate)), multipliers=multipliers)
-
-
 def _with_statistics(
-    solution: RobustSolution, iterate: EvaluatedIterate, trace: list[tuple[float, float]], attempts: int
+    solution: RobustSolution, problem: RobustProblem, trace: list[tuple[float, float]], attempts: int
 ) -> RobustSolution:
-    constraints = iterate.constraints
+    (examples, dimension), classes = problem.features.shape, problem.n_classes
+    without_radii = classes - len(np.unique(problem.labels[problem.radii > 0]))
+    cones = math.comb(classes, 2) - math.comb(without_radii, 2)
     return replace(
         solution,
         iterations=max(len(trace) - attempts, 0),  # Each attempt's first point is its start.
         attempts=attempts,
-        variables=iterate.point.coef.size + constraints.n_cones + len(constraints.rows),
-        nonzeros=int(np.count_nonzero(constraints.design)),
+        variables=classes * (dimension + 1) + cones + examples * (classes - 1),
+        nonzeros=int(np.count_nonzero(problem.features)) + examples,
         # Until a hard-margin iterate separates the classes it has no gap.
         trace=tuple((seconds, gap) for seconds, gap in trace if np.isfinite(gap)),
     )
