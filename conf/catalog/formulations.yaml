@@ -54,8 +54,8 @@ mkl_newton:
   about: tuned second-order method on the kernel weights
   family: mkl
   _target_: marginbench.tasks._families.mkl.newton.solver.mkl_newton
-  axes: [norm]
-  revision: 1
+  axes: [loss, norm]
+  revision: 2
   colour: 2
 
 qp_unfolded:

@@ -92,14 +92,23 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
 prefetch = cast(Callable[[np.ndarray, int | np.integer], None], _prefetch)
 
 
+def thread_parts(count: int, work: float | np.integer) -> list[slice]:
+    """Slices of ``count`` equal tasks, one for each thread that ``in_threads`` would use for so much ``work``."""
+    threads = _threads(count, work)
+    return [slice(count * part // threads, count * (part + 1) // threads) for part in range(threads)]
+
+
+def _threads(parts: int, work: float | np.integer) -> int:
+    return max(min(numba.config.NUMBA_NUM_THREADS, parts), 1) if work >= _THREADED_WORK else 1  # type: ignore[attr-defined]
+
+
 def in_threads(function: Callable[[PartT], object], parts: Sequence[PartT], *, work: float | np.integer) -> None:
     """Call ``function`` on each part, on up to ``NUMBA_NUM_THREADS`` threads if the work is large enough.
 
     ``work`` is the total number of arithmetic operations. These are plain threads because, unlike Numba's own pool,
     they are safe after a fork and when several fits run at once.
     """
-    threads = min(numba.config.NUMBA_NUM_THREADS, len(parts))  # type: ignore[attr-defined]
-    if threads <= 1 or work < _THREADED_WORK:
+    if (threads := _threads(len(parts), work)) == 1:
         for part in parts:
             function(part)
         return

@@ -72,6 +72,9 @@ class OnDemandRBF(KernelStack):
     def weighted_product(self, weights: Floats, coef: Floats) -> Floats:
         return self._products(coef, weights)[0]
 
+    def subset(self, rows: Ints) -> "OnDemandRBF":
+        return OnDemandRBF(self.features[rows], self.kappas, self.scales)
+
     def _order(self, weights: Floats | None = None) -> exponentials.WidthOrder:
         return exponentials.width_order(self.kappas, np.ones(len(self)) if weights is None else weights)
 

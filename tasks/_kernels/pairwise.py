@@ -1,7 +1,7 @@
 """Inner products and squared distances between rows of features, dense or sparse."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -38,7 +38,7 @@ def squared_norms(points: Features) -> Floats:
 
 def inner_products(left: Features, right: Features) -> Floats:
     """A new dense array in C order."""
-    products = left @ right.T
+    products: Any = left @ right.T
     return products.toarray(order="C") if sparse.issparse(products) else np.ascontiguousarray(products)
 
 

@@ -5,14 +5,13 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import DTypeLike
 
-from marginbench.tasks._common.jit import in_threads, jit
+from marginbench.tasks._common.jit import in_threads, jit, thread_parts
 from marginbench.tasks._common.types import Floats, Ints
 
-# The rows that a thread fills at a time: enough to repay handing them over, and few enough to share the work evenly.
-_ROWS_PER_PART = 256
-# The non-zeros that a column of coefficients gathers before they are applied. A multiple of the four rows that
-# _add_rows takes at once, and small, so that the rows stay in the processor's cache.
-_BATCH = 8
+# The rows of a matrix that are added to a product at once, which saves loads and stores.
+_BATCH = 4
+# A block with more than this share of the columns is quicker to take from the sum of whole rows.
+_WHOLE_ROW_SHARE = 0.25
 
 
 class KernelStack(ABC):
@@ -46,9 +45,9 @@ class KernelStack(ABC):
         """Write the square ``block`` on ``rows`` to ``out``."""
         out[:] = self.block(weights, rows, rows)
 
-    def fill_rows(self, weights: Floats, rows: Ints, out: Floats) -> None:
-        """Write those rows of the weighted sum of the kernels to the same rows of ``out``, shape (n, n)."""
-        out[rows] = self.block(weights, rows, np.arange(len(out)))
+    @abstractmethod
+    def subset(self, rows: Ints) -> "KernelStack":
+        """The kernels on those examples."""
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -81,83 +80,92 @@ class DenseStack(KernelStack):
         coef = np.ascontiguousarray(coef, dtype=np.float64)
         out = np.zeros((count, coef.shape[1], order))
         work = count * order * np.count_nonzero(coef)
-        in_threads(lambda k: _add_product(self.matrices[k], coef, out[k]), range(count), work=work)
+        in_threads(lambda part: _products(self.matrices[part], coef, out[part]), thread_parts(count, work), work=work)
         return out.transpose(0, 2, 1)
 
     def weighted_product(self, weights: Floats, coef: Floats) -> Floats:
-        out = np.zeros(coef.shape[::-1])
-        for k in weights.nonzero()[0]:
-            _add_product(self.matrices[k], np.ascontiguousarray(weights[k] * coef), out)
-        return out.T
+        return _weighted_product(self.matrices, weights, np.ascontiguousarray(coef, dtype=np.float64)).T
 
     def fill_block(self, weights: Floats, rows: Ints, out: Floats) -> None:
         _gather(self.matrices, weights, rows, rows, out)
 
-    def fill_rows(self, weights: Floats, rows: Ints, out: Floats) -> None:
-        parts = [rows[start : start + _ROWS_PER_PART] for start in range(0, len(rows), _ROWS_PER_PART)]
-        used, stacked = weights.nonzero()[0], self.matrices.reshape(-1, len(out))
-        work = len(used) * len(rows) * len(out)
-        in_threads(lambda part: _fill_rows(stacked, used * len(out), weights[used], part, out), parts, work=work)
+    def subset(self, rows: Ints) -> "DenseStack":
+        return DenseStack(self.matrices[:, rows[:, None], rows])
 
 
 @jit
-def _add_rows(matrix: Floats, rows: Ints, factors: Floats, count: int, out: Floats) -> None:
-    """Add to ``out`` the first ``count`` of ``rows`` times their factors, four at once to save loads and stores."""
-    for a in range(0, count - 3, 4):
-        i0, i1, i2, i3 = rows[a], rows[a + 1], rows[a + 2], rows[a + 3]
-        f0, f1, f2, f3 = factors[a], factors[a + 1], factors[a + 2], factors[a + 3]
-        for j in range(len(out)):
-            out[j] = out[j] + f0 * matrix[i0, j] + f1 * matrix[i1, j] + f2 * matrix[i2, j] + f3 * matrix[i3, j]
-    for a in range(count - count % 4, count):
-        i0, f0 = rows[a], factors[a]
-        for j in range(len(out)):
-            out[j] += f0 * matrix[i0, j]
+def _products(matrices: Floats, coef: Floats, out: Floats) -> None:
+    """Add ``(matrices[k] @ coef).T`` to ``out[k]``, for each kernel."""
+    columns, rows, factors = _batches(coef)
+    for k in range(len(matrices)):
+        _add_batches(matrices[k], columns, rows, factors, 1.0, out[k])
 
 
 @jit
-def _add_product(matrix: Floats, coef: Floats, out: Floats) -> None:
-    """``out += (matrix @ coef).T`` for a symmetric matrix, reading only the rows that a non-zero of ``coef`` needs.
+def _weighted_product(matrices: Floats, weights: Floats, coef: Floats) -> Floats:
+    columns, rows, factors = _batches(coef)
+    out = np.zeros((coef.shape[1], len(coef)))
+    for k in range(len(matrices)):
+        if weights[k] != 0:
+            _add_batches(matrices[k], columns, rows, factors, weights[k], out)
+    return out
 
-    The columns of ``coef`` advance together in small batches of non-zeros, so that a row of the matrix that one
-    column has read is still in the processor's cache when the others need it.
+
+@jit
+def _batches(coef: Floats) -> tuple[Ints, Ints, Floats]:
+    """The non-zeros of ``coef`` in batches from one column: each batch's column, and its rows and values.
+
+    The columns advance together, so that a row of a matrix that one of them has read is still in the processor's cache
+    when the others need it. A column's last batch is filled up with zeros.
     """
     width = coef.shape[1]
-    rows, factors, counts = np.zeros((width, _BATCH), np.intp), np.zeros((width, _BATCH)), np.zeros(width, np.intp)
+    most = np.count_nonzero(coef) // _BATCH + width
+    columns, rows, factors = np.zeros(most, np.intp), np.zeros((most, _BATCH), np.intp), np.zeros((most, _BATCH))
+    open_batch, filled, count = np.zeros(width, np.intp), np.zeros(width, np.intp), 0
     for i in range(len(coef)):
         for u in range(width):
-            # Always write, and count only a non-zero. That avoids a branch which would be hard to predict.
-            rows[u, counts[u]], factors[u, counts[u]] = i, coef[i, u]
-            counts[u] += coef[i, u] != 0
-            if counts[u] == _BATCH:
-                _add_rows(matrix, rows[u], factors[u], counts[u], out[u])
-                counts[u] = 0
-    for u in range(width):
-        _add_rows(matrix, rows[u], factors[u], counts[u], out[u])
+            if coef[i, u] != 0:
+                if not filled[u]:
+                    open_batch[u], columns[count] = count, u
+                    count += 1
+                rows[open_batch[u], filled[u]], factors[open_batch[u], filled[u]] = i, coef[i, u]
+                filled[u] = (filled[u] + 1) % _BATCH
+    return columns[:count], rows, factors
 
 
 @jit
-def _fill_rows(stacked: Floats, starts: Ints, weights: Floats, rows: Ints, out: Floats) -> None:
-    """Write those ``rows`` of a weighted sum of kernels to ``out``.
+def _add_batches(matrix: Floats, columns: Ints, rows: Ints, factors: Floats, weight: float, out: Floats) -> None:
+    """``out += weight * (matrix @ coef).T`` for a symmetric matrix, reading only the rows that ``coef`` needs.
 
-    ``stacked`` holds the kernels one below another. The kernel with ``weights[k]`` begins at its row ``starts[k]``.
+    Unsigned indices skip Numba's test for negative ones.
     """
-    sources = np.zeros(len(starts), np.intp)
-    for i in rows:
-        for j in range(out.shape[1]):
-            out[i, j] = 0.0
-        for k in range(len(starts)):
-            sources[k] = starts[k] + i
-        _add_rows(stacked, sources, weights, len(starts), out[i])
+    for b in range(len(columns)):
+        u = np.uintp(columns[b])
+        i0, i1, i2, i3 = np.uintp(rows[b, 0]), np.uintp(rows[b, 1]), np.uintp(rows[b, 2]), np.uintp(rows[b, 3])
+        f0, f1, f2, f3 = weight * factors[b, 0], weight * factors[b, 1], weight * factors[b, 2], weight * factors[b, 3]
+        for j in range(np.uintp(len(matrix))):
+            out[u, j] += (f0 * matrix[i0, j] + f1 * matrix[i1, j]) + (f2 * matrix[i2, j] + f3 * matrix[i3, j])
 
 
 @jit
 def _gather(matrices: Floats, weights: Floats, rows: Ints, columns: Ints, out: Floats) -> None:
-    """Write a block of the weighted sum of ``matrices`` to ``out``. Unsigned indices skip Numba's test for < 0."""
-    for a, i in enumerate(rows):
-        for b in range(len(columns)):
-            out[a, b] = weights[0] * matrices[0, i, np.uintp(columns[b])]
-        for k in range(1, len(weights)):
-            weight = weights[k]
-            if weight != 0:
-                for b in range(len(columns)):
-                    out[a, b] += weight * matrices[k, i, np.uintp(columns[b])]
+    """Write a block of the weighted sum of ``matrices`` to ``out``."""
+    used, order = np.flatnonzero(weights), matrices.shape[2]
+    whole_rows, total = len(used) > 1 and len(columns) > _WHOLE_ROW_SHARE * order, np.zeros(order)
+    for a in range(np.uintp(len(rows))):
+        i = np.uintp(rows[a])
+        if whole_rows:
+            total.fill(0.0)
+            for k in used:
+                weight = weights[k]
+                for j in range(np.uintp(order)):
+                    total[j] += weight * matrices[np.uintp(k), i, j]
+            for b in range(np.uintp(len(columns))):
+                out[a, b] = total[np.uintp(columns[b])]
+        else:
+            for b in range(np.uintp(len(columns))):
+                out[a, b] = 0.0
+            for k in used:
+                weight = weights[k]
+                for b in range(np.uintp(len(columns))):
+                    out[a, b] += weight * matrices[np.uintp(k), i, np.uintp(columns[b])]

@@ -207,3 +207,6 @@ class FactorStack(KernelStack):
 
     def products(self, coef: Floats) -> Floats:
         return np.stack([factor @ (factor.T @ coef) for factor in self.factors])
+
+    def subset(self, rows: Ints) -> "FactorStack":
+        return FactorStack([factor[rows] for factor in self.factors])

@@ -199,8 +199,7 @@ class MKLClassifier(KernelClassifier):
             axes.NORM.name: axes.NORM.check("norm", self.norm),
             axes.LOSS.name: axes.LOSS.check("loss", self.loss),
         }
-        automatic = "mkl_newton" if self.loss == "hinge" else "conjugate_dual"
-        formulation = checked_formulation(self.formulation, MKL, auto=automatic)
+        formulation = checked_formulation(self.formulation, MKL, auto="mkl_newton")
         for axis in MKL.fixed_axes(formulation):
             if settings[axis.name] != axis.default:
                 raise InputError(f"{formulation.name} takes only {axis.name}={axis.default!r}; use formulation='auto'")

@@ -10,12 +10,14 @@ from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families.mkl.newton.layout import WorkingSetLayout
 from marginbench.tasks._families.mkl.newton.numerics import TINY
 
-# Each step goes this much further than the exact minimiser. As in successive over-relaxation, that saves epochs.
-_OVER_RELAXATION = 1.15
+# Nesterov's momentum grows from zero after this many epochs in a row that agree with it, up to the limit. It saves
+# most of the epochs of an ill-conditioned problem. Without the limit, the random order's noise would build up.
+_PLAIN_EPOCHS = 3
+_MAX_MOMENTUM = 0.9
 # The share of their usual step that the multipliers take. After a single epoch, the full step can make them cycle.
 _MULTIPLIER_STEP = 0.5
 # Applying a step costs far more than finding it, so skip one that gains less than this share of the last epoch's mean.
-_MIN_GAIN_SHARE = 0.25
+_MIN_GAIN_SHARE = 0.5
 # A 32-bit linear congruential generator shuffles the examples, so that the order is the same on every run.
 _LCG_MULTIPLIER = 1664525
 _LCG_INCREMENT = 1013904223
@@ -33,6 +35,7 @@ def coordinate_descent(
     flat_blocks: Floats,
     diagonal: Floats,
     upper: Floats,
+    curvatures: Floats,
     penalty: float,
     own_sum_outside: float,
     accuracy: float,
@@ -51,9 +54,16 @@ def coordinate_descent(
     for r in range(n_examples):
         order[r] = r
     for e in range(len(alpha)):
-        step_sizes[e] = _OVER_RELAXATION / diagonal[e]
+        step_sizes[e] = 1 / diagonal[e]
     random, min_gain = 1, 0.0
+    state = (alpha, gradient, imbalance, shifts)
+    last_state, streak = (alpha.copy(), gradient.copy(), imbalance.copy(), shifts.copy()), 0
     for _ in range(epochs):
+        # Go on in the direction of the last epoch. An example that so leaves its bounds returns with its own step.
+        momentum = min(max(streak - _PLAIN_EPOCHS, 0) / (streak + _PLAIN_EPOCHS), _MAX_MOMENTUM)
+        for part in range(len(state)):
+            _extrapolate(state[part], last_state[part], momentum)
+        epoch_start = alpha.copy()
         total_gain = 0.0
         for position in range(n_examples):
             # Draw the next example by one step of a Fisher-Yates shuffle.
@@ -71,11 +81,12 @@ def coordinate_descent(
                 target[j] = alpha[e] - (gradient[e] - base) * step_sizes[e]
                 scales[j], bounds[j] = step_sizes[e], upper[e]
             _project_example(count, target, scales, bounds, new)
-            gain = 0.0
+            gain, outside = 0.0, False
             for j in range(count):
+                outside |= alpha[by_example[first + j]] > bounds[j]
                 gain += (new[j] - alpha[by_example[first + j]]) ** 2 * diagonal[by_example[first + j]]
             total_gain += gain
-            if gain <= min_gain:
+            if gain <= min_gain and not outside:
                 continue
 
             # Take the step. Each changed entry adds one row of its class's block to the gradient.
@@ -91,20 +102,39 @@ def coordinate_descent(
                         gradient[class_start + k] += change * flat_blocks[row_start + k]
         min_gain = _MIN_GAIN_SHARE * total_gain / n_examples
 
+        # The momentum starts afresh when the steps have turned against it.
+        agreement = 0.0
+        for e in range(len(alpha)):
+            agreement += (alpha[e] - epoch_start[e]) * (alpha[e] - last_state[0][e]) * diagonal[e]
+        streak = streak + 1 if agreement >= 0 else 0
+
         # Update the Lagrange multipliers of the class sums.
         for u in range(len(imbalance)):
             shift = _MULTIPLIER_STEP * penalty * imbalance[u]
             shifts[u] += shift
             for e in range(class_starts[u], class_starts[u + 1]):
                 gradient[e] += shift
-        if relative_error(layout, alpha, gradient, imbalance, upper, own_sum_outside) <= accuracy:
+        if relative_error(layout, alpha, gradient, imbalance, upper, curvatures, own_sum_outside) <= accuracy:
             return True
     return False
 
 
 @jit
+def _extrapolate(values: Floats, last: Floats, momentum: float) -> None:
+    """Add to ``values`` that share of their change since ``last``, and keep them as they were in ``last``."""
+    for e in range(len(values)):
+        values[e], last[e] = values[e] + momentum * (values[e] - last[e]), values[e]
+
+
+@jit
 def relative_error(
-    layout: WorkingSetLayout, alpha: Floats, gradient: Floats, imbalance: Floats, upper: Floats, own_sum_outside: float
+    layout: WorkingSetLayout,
+    alpha: Floats,
+    gradient: Floats,
+    imbalance: Floats,
+    upper: Floats,
+    curvatures: Floats,
+    own_sum_outside: float,
 ) -> float:
     """The working set's relative gap, as ``selection.py`` estimates the whole SVM's, plus the classes' imbalance."""
     example_starts, by_example = layout.example_starts, layout.by_example
@@ -120,7 +150,7 @@ def relative_error(
                 wrong_gap += slack * shortfall
             else:
                 own_sum += alpha[e]
-                own_gap += slack * shortfall
+                own_gap += min(slack, shortfall / (2 * curvatures[e] + TINY)) * shortfall
                 own_violation = max(own_violation, shortfall * (slack > 0))
     for amount in imbalance:
         wrong_gap += abs(amount)

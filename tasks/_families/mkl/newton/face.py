@@ -28,7 +28,7 @@ _STEP_RESIDUAL_RATIO = 1e-3
 _STEP_ITERATIONS = 300
 # Conjugate gradients for J's Hessian. A rough one is enough, and takes few iterations unless the QP is ill-conditioned.
 _FORM_RESIDUAL_RATIO = 0.03
-_FORM_ITERATIONS = 6
+_FORM_ITERATIONS = 4
 _FORM_ITERATIONS_ILL_CONDITIONED = 200
 # When J's Hessian comes from a factor, this share of the mean diagonal makes a singular kernel definite, and this
 # multiple of the penalty stands in for the constraints on the class sums.
@@ -72,7 +72,7 @@ class WorkingSetFace:
         """``vectors' H^-1 vectors``, with the Hessian H restricted to the moves that keep the classes' sums too."""
         qp = self._qp
         vectors = _project_on_face(qp.layout, vectors, self._loose)
-        cancel_class_sums(qp.layout, self._loose, vectors, np.zeros(len(qp.blocks)))
+        cancel_class_sums(qp.layout, self._loose, vectors, np.zeros(len(qp.imbalance)))
         if self._factorable and (ill_conditioned or self._size <= _CHEAP_FACTOR_SIZE):
             factor = self._factor(_FORM_RIDGE_SHARE * qp.diagonal.mean(), _FORM_PENALTY_FACTOR * qp.penalty)
             root, _ = lapack.dtrtrs(factor, vectors[self._entries] - vectors[self._pivots], lower=1)

@@ -12,7 +12,7 @@ from marginbench.tasks._families.mkl.newton.numerics import TINY
 # Most examples end with few non-zero entries, so a pass adds only this many wrong classes to one that has few.
 _NEW_WRONG_CLASSES = 3
 # An entry this close to moving, in units of the margin, is likely to move once others have.
-_NEAR_VIOLATION = 0.05
+_NEAR_VIOLATION = 0.02
 # The entries that any pass may add: a few for each pair of classes, within these limits. A smaller set would cost
 # more in passes than it saves in each.
 _ALLOWANCE_PER_CLASS_PAIR = 3
@@ -25,6 +25,19 @@ _TRIM_RATIO = 0.95
 # The fractional parts of the golden ratio and of the root of 2, whose multiples spread evenly modulo 1.
 _GOLDEN_FRACTION = 0.6180339887498949
 _ROOT_TWO_FRACTION = 0.4142135623730951
+
+
+class DualQuadratic(NamedTuple):
+    """Minus the SVM's dual objective, as a quadratic about ``alpha``. The first three have shape (n, K).
+
+    Attributes:
+        curvatures: What the loss adds to the Hessian's diagonal at each example's own entry.
+    """
+
+    alpha: Floats
+    gradient: Floats
+    upper: Floats
+    curvatures: Floats
 
 
 class OptimalityCheck(NamedTuple):
@@ -43,10 +56,11 @@ class OptimalityCheck(NamedTuple):
     free: Bools
 
 
-def check_optimality(alpha: Floats, gradient: Floats, upper: Floats, near: float = _NEAR_VIOLATION) -> OptimalityCheck:
-    """Check ``alpha``. Entries within ``near`` of violating the condition are wanted too."""
+def check_optimality(point: DualQuadratic, near: float = _NEAR_VIOLATION) -> OptimalityCheck:
+    """Check the point's alpha. Entries within ``near`` of violating the condition are wanted too."""
+    alpha = point.alpha
     wanted, violations, free = np.empty(alpha.shape, bool), np.empty(len(alpha)), np.empty(len(alpha), bool)
-    return OptimalityCheck(_check(alpha, gradient, upper, near, wanted, violations, free), wanted, violations, free)
+    return OptimalityCheck(_check(point, near, wanted, violations, free), wanted, violations, free)
 
 
 class WorkingSetSelector:
@@ -57,25 +71,24 @@ class WorkingSetSelector:
         trimmed: Whether the latest set was cut down to fit in the budget.
     """
 
-    def __init__(self, upper: Floats, budget: float) -> None:
-        self._upper, self._budget = upper, budget
-        self._chosen = np.zeros(upper.shape, dtype=bool)
-        n_classes = upper.shape[1]
+    def __init__(self, shape: tuple[int, ...], budget: float) -> None:
+        self._budget, self._chosen = budget, np.zeros(shape, dtype=bool)
+        n_classes = shape[1]
         self._allowance = max(_MIN_ALLOWANCE, min(_ALLOWANCE_PER_CLASS_PAIR * n_classes**2, _MAX_ALLOWANCE), n_classes)
         self._passes = 0
         self.growing = self.trimmed = False
 
-    def choose(self, check: OptimalityCheck, alpha: Floats, gradient: Floats) -> Bools:
+    def choose(self, check: OptimalityCheck, point: DualQuadratic) -> Bools:
         """The next working set, shape (n, K). It at most doubles, since fixing the worst violations removes most."""
         chosen = self._chosen | check.wanted
         self._passes += 1
         self.growing = self.trimmed = False
         size = np.count_nonzero(chosen)
-        if size > max(self._allowance, np.count_nonzero(alpha)):
+        if size > max(self._allowance, int(np.count_nonzero(point.alpha))):
             self._postpone_mildest(chosen, check)
         # The first test is a cheap upper bound on the second.
         if FLOAT_BYTES * size**2 > self._budget and _block_bytes(chosen) > self._budget:
-            self._fit_budget(chosen, check_optimality(alpha, gradient, self._upper, near=0.0))
+            self._fit_budget(chosen, check_optimality(point, near=0.0))
         if not chosen.any():
             chosen[check.violations.argmax()] = True
         self._chosen = chosen
@@ -127,10 +140,9 @@ def _block_bytes(chosen: Bools) -> float:
 
 
 @jit
-def _check(
-    alpha: Floats, gradient: Floats, upper: Floats, near: float, wanted: Bools, violations: Floats, free: Bools
-) -> float:
+def _check(point: DualQuadratic, near: float, wanted: Bools, violations: Floats, free: Bools) -> float:
     """Fill in the arrays of an ``OptimalityCheck``, and return its error."""
+    alpha, gradient, upper, curvatures = point
     n_classes = alpha.shape[1]
     own_sum = wrong_gap = own_gap = own_violation = 0.0
     largest = np.zeros(n_classes + _NEW_WRONG_CLASSES)
@@ -154,7 +166,8 @@ def _check(
                     largest[rank], value = max(largest[rank], value), min(largest[rank], value)
         threshold = largest[entering - 1]
 
-        # The duality gap is the sum, over the entries, of the slack times the gradient's shortfall.
+        # The duality gap is the sum, over the entries, of the slack times the gradient's shortfall. A loss with
+        # curvature stops an own entry before its bound.
         greatest_at_bound = -np.inf
         for u in range(n_classes):
             slack, shortfall = upper[i, u] - alpha[i, u], greatest - gradient[i, u]
@@ -164,7 +177,7 @@ def _check(
                 wrong_gap += slack * shortfall
             else:
                 own_sum += alpha[i, u]
-                own_gap += slack * shortfall
+                own_gap += min(slack, shortfall / (2 * curvatures[i] + TINY)) * shortfall
                 own_violation = max(own_violation, shortfall * (slack > 0))
 
         free[i] = n_loose > 1

@@ -2,17 +2,17 @@
 
 import math
 import time
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
-from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.mkl.newton.control import LOOSEST_ACCURACY, SVM_SHARE_OF_TOL, WeightStepControl
 from marginbench.tasks._families.mkl.newton.iterate import MKLDualPoint, MKLIterate
 from marginbench.tasks._families.mkl.newton.line_search import line_search
 from marginbench.tasks._families.mkl.newton.numerics import normalise
+from marginbench.tasks._families.mkl.newton.sampling import start_from_sample
 from marginbench.tasks._families.mkl.newton.svm import WeightedSVM
 from marginbench.tasks._families.mkl.newton.weights import candidate_kernels, newton_target
 from marginbench.tasks._families.mkl.problem import MKLMultipliers, MKLProblem, MKLSolution
@@ -20,6 +20,8 @@ from marginbench.tasks._kernels.stack import DenseStack
 
 # A safeguard only: a smooth problem takes about ten iterations.
 _MAX_ITERATIONS = 300
+# A sample's optimum is only near the whole problem's, so it need not be found precisely.
+_SAMPLE_TOL = 0.02
 # Give up when this many iterations leave the gap above this share of what it was, as when tol is below rounding.
 _STALL_ITERATIONS = 20
 _STALL_RATIO = 0.97
@@ -34,14 +36,12 @@ def mkl_newton(
 
     ``warm_start`` is a solution for the same examples and number of kernels, usually at a neighbouring C.
     """
-    if problem.loss != "hinge":
-        raise InputError(f"mkl_newton solves the hinge loss only; for {problem.loss!r} use conjugate_dual")
     _load_compiled_code()
     started = time.process_time()
     svm = WeightedSVM(problem)
     weights = normalise(np.ones(len(problem.kernels)), problem.norm)
-    if warm_start is not None:
-        weights = svm.start_from(warm_start, weights)
+    if start := warm_start or start_from_sample(problem, partial(mkl_newton, tol=_SAMPLE_TOL)):
+        weights = svm.start_from(start, weights)
     control = WeightStepControl(tol)
     # With one kernel the weights cannot change, so the first SVM may as well be the last.
     iterate = svm.solve(weights, LOOSEST_ACCURACY if len(weights) > 1 else SVM_SHARE_OF_TOL * tol)

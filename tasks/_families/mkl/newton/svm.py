@@ -5,13 +5,20 @@ import numpy as np
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats, Ints
-from marginbench.tasks._families.mkl.newton.cache import WeightedKernelCache
 from marginbench.tasks._families.mkl.newton.face import WorkingSetFace
 from marginbench.tasks._families.mkl.newton.iterate import MKLIterate, evaluate, weighted_scores
+from marginbench.tasks._families.mkl.newton.losses import dual_loss
 from marginbench.tasks._families.mkl.newton.minimise import minimise
 from marginbench.tasks._families.mkl.newton.numerics import PROGRESS_RATIO, TINY, normalise
-from marginbench.tasks._families.mkl.newton.selection import WorkingSetSelector, check_optimality, quasi_random, trim
+from marginbench.tasks._families.mkl.newton.selection import (
+    DualQuadratic,
+    WorkingSetSelector,
+    check_optimality,
+    quasi_random,
+    trim,
+)
 from marginbench.tasks._families.mkl.newton.subproblem import WorkingSetQP
+from marginbench.tasks._families.mkl.newton.weighted_kernel import WeightedKernel
 from marginbench.tasks._families.mkl.problem import MKLProblem, MKLSolution
 
 # A working set's blocks may take this many bytes, or this share of the memory limit, leaving room for the kernels.
@@ -28,10 +35,12 @@ _MAX_IDLE_PASSES_TRIMMED = 24
 _WORKING_SET_SHARE_OF_ACCURACY = 0.5
 # While the set still grows its optimum will move, so it is enough to reduce the error to this share.
 _GROWING_ERROR_RATIO = 0.1
+# Products are updated, and not computed anew, if fewer than this share of the non-zero entries have changed.
+_FEW_CHANGES_SHARE = 0.7
 
 
 class WeightedSVM:
-    """Maximises ``sum_i alpha[i, y_i] - tr(alpha' K alpha) / 2 - ridge * |alpha - centre|^2 / 2``.
+    """Maximises ``gain(alpha) - tr(alpha' K alpha) / 2 - ridge * |alpha - centre|^2 / 2``.
 
     K is the weighted sum of the kernels. Each solve starts from the one before. The last term is the proximal term:
     it starts at zero, and ``recentre`` sets it. It makes the maximiser unique, and so J smooth.
@@ -45,10 +54,10 @@ class WeightedSVM:
         product_bytes = _PRODUCT_COPIES * memory.FLOAT_BYTES * n_kernels * n_examples * problem.n_classes
         if product_bytes > self._budget:
             memory.require(product_bytes, "mkl_newton's table of scores for each kernel")
-        self._cache = WeightedKernelCache(problem.kernels, self._budget)
+        self._kernel, self._loss = WeightedKernel(problem.kernels, self._budget), dual_loss(problem)
         self._own = np.zeros(shape)
-        self._own[np.arange(n_examples), problem.labels] = 1
-        self._upper = self._own * (problem.c * problem.sample_weight)[:, None]
+        self._own.put(self._loss.own_indices, 1)
+        self._upper = self._own * self._loss.upper()[:, None]
         self._alpha, self._centre, self._ridge = np.zeros(shape), np.zeros(shape), 0.0
         self._products = np.zeros((n_kernels, problem.n_classes, n_examples)).transpose(0, 2, 1)
         # The next solve starts from each class's mean score, not from the intercept. With uncentred kernels the
@@ -72,7 +81,7 @@ class WeightedSVM:
             return weights
         alpha += self._own * totals[:, None]
         products = self.problem.kernels.products(alpha)
-        scores = weighted_scores(weights, products).T
+        scores = weighted_scores(weights, products)
         # Of all multiples of alpha, alpha / overshoot has the best dual objective. Shrink it further to fit the bounds.
         overshoot = np.vdot(alpha, scores) / totals.sum()
         scale = 1 / max((totals / self._upper.max(axis=1)).max(), overshoot)
@@ -89,16 +98,14 @@ class WeightedSVM:
 
     def solve(self, weights: Floats, accuracy: float) -> MKLIterate:
         """The maximiser for ``weights``, to a relative gap of about ``accuracy``."""
-        cache, upper, ridge = self._cache, self._upper, self._ridge
-        alpha = self._alpha.copy()
-        scores = np.ascontiguousarray(weighted_scores(weights, self._products).T)
+        self._kernel.set_weights(weights)
+        alpha, scores = self._alpha.copy(), weighted_scores(weights, self._products)
         intercept = self._mean_scores - self._averager @ scores
-        linear_term = self._own + ridge * self._centre
-        selector = WorkingSetSelector(upper, self._budget)
+        selector = WorkingSetSelector(alpha.shape, self._budget)
         least_error, idle_passes, used_newton = np.inf, 0, False
         for passes in range(_MAX_PASSES):
-            gradient = scores + intercept - linear_term + ridge * alpha
-            check = check_optimality(alpha, gradient, upper)
+            point = self._quadratic_at(alpha, scores + intercept)
+            check = check_optimality(point)
             error = check.error
             idle_passes = 0 if error < PROGRESS_RATIO * least_error or selector.growing else idle_passes + 1
             least_error = min(least_error, error)
@@ -107,7 +114,7 @@ class WeightedSVM:
             if passes and (error <= accuracy or stalled):
                 break
 
-            qp = WorkingSetQP(cache, weights, selector.choose(check, alpha, gradient), alpha, gradient, upper, ridge)
+            qp = WorkingSetQP(self._kernel, selector.choose(check, point), point, self._ridge)
             if not np.isfinite(error + qp.gradient.sum()):
                 raise InputError("a kernel contains NaN or infinity, or values so large that they overflow")
             rough_goal = _GROWING_ERROR_RATIO * min(error, 1) if selector.growing else 0
@@ -116,18 +123,18 @@ class WeightedSVM:
             change = np.zeros(alpha.shape)
             change.put(qp.flat_indices, entries - alpha.take(qp.flat_indices))
             alpha.put(qp.flat_indices, entries)
-            scores += cache.product(weights, change, qp.examples)
+            scores += self._kernel.product(change)
             intercept += qp.intercept_change(entries)
-        products = self.problem.kernels.products(alpha)
-        self._alpha, self._products, self._mean_scores = alpha, products, self._averager @ scores + intercept
+        self._products = self._products_at(alpha)
+        self._alpha, self._mean_scores = alpha, self._averager @ scores + intercept
         return evaluate(
-            self.problem,
+            self._loss,
+            self.problem.norm,
             weights,
             alpha,
             intercept,
-            products,
-            ridge=ridge,
-            centre=self._centre,
+            self._products,
+            proximal_term=self._ridge * float(np.square(alpha - self._centre).sum()) / 2 if self._ridge else 0.0,
             ill_conditioned=used_newton,
         )
 
@@ -142,8 +149,26 @@ class WeightedSVM:
         n_loose = np.count_nonzero(loose)
         if memory.FLOAT_BYTES * n_loose**2 > self._budget:
             trim(loose, quasi_random(len(loose)).argsort(), self._budget)
-        gradient = np.zeros(loose.shape)  # only the QP's Hessian is used
-        qp = WorkingSetQP(self._cache, iterate.weights, loose, iterate.alpha, gradient, self._upper, iterate.ridge)
+        point = self._quadratic_at(
+            iterate.alpha, weighted_scores(iterate.weights, iterate.products) + iterate.intercept
+        )
+        self._kernel.set_weights(iterate.weights)
+        qp = WorkingSetQP(self._kernel, loose, point, self._ridge)
         face = WorkingSetFace(qp, np.ones(len(qp.alpha), dtype=bool))
         vectors = iterate.products[kernels[None], qp.rows[:, None], qp.classes[:, None]]
         return face.inverse_form(vectors, iterate.ill_conditioned) * (n_loose / len(qp.alpha))
+
+    def _quadratic_at(self, alpha: Floats, scores: Floats) -> DualQuadratic:
+        """The quadratic that the next pass minimises. It overwrites ``scores``, which include the intercept."""
+        slopes, curvatures = self._loss.model(self._loss.own_entries(alpha), scores)
+        scores.ravel()[self._loss.own_indices] -= slopes
+        if self._ridge:
+            scores += self._ridge * (alpha - self._centre)
+        return DualQuadratic(alpha, scores, self._upper, curvatures)
+
+    def _products_at(self, alpha: Floats) -> Floats:
+        """``K_k @ alpha`` for each kernel. If few examples have changed since the last, only they are multiplied."""
+        change = alpha - self._alpha
+        if np.count_nonzero(change) < _FEW_CHANGES_SHARE * np.count_nonzero(alpha):
+            return self._products + self.problem.kernels.products(change)
+        return self.problem.kernels.products(alpha)
