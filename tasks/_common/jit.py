@@ -7,9 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from llvmlite import ir
 from numba.core import event
-from numba.extending import intrinsic
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 PartT = TypeVar("PartT")
@@ -51,8 +49,8 @@ def jit(function: FunctionT) -> FunctionT:
     The compiled code releases the GIL, divides by zero as NumPy does, and may fuse a product with a sum but not
     reorder sums.
 
-    Numba compiles again only when the function's own file changes. So call only compiled functions of the same file,
-    and keep the constants that you may want to tune there too.
+    Numba compiles again only when the function's own file changes. So call only compiled functions of the same file
+    or of ``loop_helpers.py``, and keep the constants that you may want to tune in the same file too.
     """
     return _compiled(function, {"contract"})
 
@@ -72,24 +70,6 @@ def _compiled(function: FunctionT, liberties: set[str]) -> FunctionT:
     except RuntimeError:
         # Neither the install nor the user's cache folder is writable, so each process compiles for itself.
         return cast(FunctionT, numba.njit(**options)(function))
-
-
-@intrinsic
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        hint = builder.module.declare_intrinsic(
-            "llvm.prefetch", [pointer], ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        )
-        # For reading, into the nearest cache, as data.
-        builder.call(hint, [builder.bitcast(builder.gep(start, [arguments[1]]), pointer), word(0), word(3), word(1)])
-
-    return numba.void(array, index), generate
-
-
-# In compiled code, ``prefetch(array, flat_index)`` asks the processor to load that entry, and does not wait for it.
-prefetch = cast(Callable[[np.ndarray, int | np.integer], None], _prefetch)
 
 
 def thread_parts(count: int, work: float | np.integer) -> list[slice]:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from marginbench.tasks._common.jit import jit
-from marginbench.tasks._common.types import Floats
-from marginbench.tasks._families.mkl.newton.layout import WorkingSetLayout
+from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._families.mkl.newton.layout import WorkingSetLayout, arrange, movable_entries
 from marginbench.tasks._families.mkl.newton.subproblem import WorkingSetQP
 
 # The class sums that may remain, as a share of the own entries' sum. It is a tenth of what ``iterate.py`` accepts.
@@ -17,13 +17,43 @@ _MIN_RIDGE = 1e-100
 
 def balanced_alpha(qp: WorkingSetQP) -> Floats | None:
     """Alpha after the least move, weighted by the entries' slack, that balances the classes; None if that fails."""
-    slack, column = qp.upper - qp.alpha, np.zeros((len(qp.alpha), 1))
-    remainder = cancel_class_sums(qp.layout, slack, column, qp.imbalance)
-    change = column.ravel()
-    own_sum = qp.own_sum_outside + np.abs(qp.alpha).sum() / 2
-    if not (remainder <= _BALANCE_TOLERANCE * own_sum and (change <= slack).all()):
-        return None
-    return np.minimum(qp.alpha + change, qp.upper)
+    alpha = qp.alpha.copy()
+    return alpha if _balance(qp.layout, alpha, qp.upper, qp.imbalance, qp.own_sum_outside) else None
+
+
+def balance_table(alpha: Floats, upper: Floats) -> bool:
+    """The same for all of alpha, shape (n, K), in place. It says whether it succeeded."""
+    rows, _, layout = arrange(movable_entries(alpha, upper))
+    return _balance_table(layout, rows, alpha, upper)
+
+
+@jit
+def _balance_table(layout: WorkingSetLayout, rows: Ints, alpha: Floats, upper: Floats) -> bool:
+    imbalance, own_sum_outside = np.zeros(alpha.shape[1]), 0.0
+    for i in range(len(alpha)):
+        for u in range(alpha.shape[1]):
+            imbalance[u] += alpha[i, u]
+            own_sum_outside += alpha[i, u] * (alpha[i, u] == upper[i, u])
+    entries, bounds = np.empty(len(rows)), np.empty(len(rows))
+    for e, u in enumerate(layout.classes):
+        entries[e], bounds[e] = alpha[rows[e], u], upper[rows[e], u]
+    balanced = _balance(layout, entries, bounds, imbalance, own_sum_outside)
+    for e, u in enumerate(layout.classes):
+        alpha[rows[e], u] = entries[e]
+    return balanced
+
+
+@jit
+def _balance(layout: WorkingSetLayout, alpha: Floats, upper: Floats, imbalance: Floats, own_sum_outside: float) -> bool:
+    slack, change, own_sum = np.empty(len(alpha)), np.zeros((len(alpha), 1)), own_sum_outside
+    for e in range(len(alpha)):
+        slack[e] = upper[e] - alpha[e]
+        own_sum += max(alpha[e], 0.0)
+    balanced = cancel_class_sums(layout, slack, change, imbalance) <= _BALANCE_TOLERANCE * own_sum
+    for e in range(len(alpha)):
+        balanced &= change[e, 0] <= slack[e]
+        alpha[e] = min(alpha[e] + change[e, 0], upper[e])
+    return balanced
 
 
 @jit
@@ -39,19 +69,21 @@ def cancel_class_sums(layout: WorkingSetLayout, weights: Floats, vectors: Floats
     classes, example_starts, by_example = layout.classes, layout.example_starts, layout.by_example
     n_classes, n_columns = len(imbalance), vectors.shape[1]
     laplacian, sums = np.zeros((n_classes, n_classes)), np.zeros((n_classes, n_columns))
-    totals = np.zeros(len(example_starts))
+    shares = np.zeros(len(classes))  # of each entry in its example's weight
     for r in range(len(example_starts) - 1):
+        total = 0.0
         for m in range(example_starts[r], example_starts[r + 1]):
-            totals[r] += weights[by_example[m]]
-        for m in range(example_starts[r], example_starts[r + 1]):
+            total += weights[by_example[m]]
+        for m in range(example_starts[r], example_starts[r + 1] if total > 0 else 0):
             e = by_example[m]
-            for k in range(n_columns):
-                sums[classes[e], k] += vectors[e, k]
+            shares[e] = weights[e] / total
             for other in range(example_starts[r], example_starts[r + 1]):
-                if other != m and weights[e] > 0:
-                    edge = weights[e] * weights[by_example[other]] / totals[r]
-                    laplacian[classes[e], classes[e]] += edge
-                    laplacian[classes[e], classes[by_example[other]]] -= edge
+                edge = shares[e] * weights[by_example[other]] * (other != m)
+                laplacian[classes[e], classes[e]] += edge
+                laplacian[classes[e], classes[by_example[other]]] -= edge
+    for e, u in enumerate(classes):
+        for k in range(n_columns):
+            sums[u, k] += vectors[e, k]
 
     potentials = np.zeros((n_classes, n_columns))
     for u in range(n_classes):
@@ -61,14 +93,16 @@ def cancel_class_sums(layout: WorkingSetLayout, weights: Floats, vectors: Floats
 
     for r in range(len(example_starts) - 1):
         for m in range(example_starts[r], example_starts[r + 1]):
-            e = by_example[m]
-            for other in range(example_starts[r], example_starts[r + 1] if weights[e] > 0 else 0):
-                edge = weights[e] * weights[by_example[other]] / totals[r]
-                u, v = classes[e], classes[by_example[other]]
-                for k in range(n_columns):
+            e = np.uintp(by_example[m])
+            for other in range(example_starts[r], m):
+                f = np.uintp(by_example[other])
+                edge, u, v = shares[e] * weights[f], np.uintp(classes[e]), np.uintp(classes[f])
+                for k in range(np.uintp(n_columns)):
                     flow = edge * (potentials[u, k] - potentials[v, k])
                     vectors[e, k] -= flow
+                    vectors[f, k] += flow
                     sums[u, k] -= flow
+                    sums[v, k] += flow
     remainder = 0.0
     for amount in sums.ravel():
         remainder = max(remainder, abs(amount))

@@ -6,6 +6,7 @@ The arguments are the attributes of ``WorkingSetQP`` that have the same names.
 import numpy as np
 
 from marginbench.tasks._common.jit import jit
+from marginbench.tasks._common.loop_helpers import project_on_simplex, shuffle
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families.mkl.newton.layout import WorkingSetLayout
 from marginbench.tasks._families.mkl.newton.numerics import TINY
@@ -18,11 +19,6 @@ _MAX_MOMENTUM = 0.9
 _MULTIPLIER_STEP = 0.5
 # Applying a step costs far more than finding it, so skip one that gains less than this share of the last epoch's mean.
 _MIN_GAIN_SHARE = 0.5
-# A 32-bit linear congruential generator shuffles the examples, so that the order is the same on every run.
-_LCG_MULTIPLIER = 1664525
-_LCG_INCREMENT = 1013904223
-_LCG_BITS = 32
-_LCG_MASK = 2**_LCG_BITS - 1
 
 
 @jit
@@ -48,14 +44,12 @@ def coordinate_descent(
     classes, class_starts, row_starts = layout.classes, layout.class_starts, layout.row_starts
     example_starts, by_example = layout.example_starts, layout.by_example
     n_examples = len(example_starts) - 1
-    order, step_sizes = np.zeros(n_examples, np.intp), np.zeros(len(alpha))
+    order, step_sizes = np.arange(n_examples).astype(np.uintp), np.zeros(len(alpha))
     scratch = np.zeros((4, len(class_starts)))
     target, scales, bounds, new = scratch[0], scratch[1], scratch[2], scratch[3]
-    for r in range(n_examples):
-        order[r] = r
     for e in range(len(alpha)):
         step_sizes[e] = 1 / diagonal[e]
-    random, min_gain = 1, 0.0
+    seed, min_gain = 1, 0.0
     state = (alpha, gradient, imbalance, shifts)
     last_state, streak = (alpha.copy(), gradient.copy(), imbalance.copy(), shifts.copy()), 0
     for _ in range(epochs):
@@ -65,13 +59,10 @@ def coordinate_descent(
             _extrapolate(state[part], last_state[part], momentum)
         epoch_start = alpha.copy()
         total_gain = 0.0
-        for position in range(n_examples):
-            # Draw the next example by one step of a Fisher-Yates shuffle.
-            random = (random * _LCG_MULTIPLIER + _LCG_INCREMENT) & _LCG_MASK
-            other = position + (random * (n_examples - position) >> _LCG_BITS)
-            order[position], order[other] = order[other], order[position]
-            first = example_starts[order[position]]
-            count = example_starts[order[position] + 1] - first
+        seed = shuffle(order, seed)
+        for r in order:
+            first = example_starts[r]
+            count = example_starts[np.intp(r) + 1] - first
 
             # Find its projected gradient step. The projection ignores a constant in the gradient, and removing one
             # first keeps more digits.
@@ -80,7 +71,7 @@ def coordinate_descent(
                 e = by_example[first + j]
                 target[j] = alpha[e] - (gradient[e] - base) * step_sizes[e]
                 scales[j], bounds[j] = step_sizes[e], upper[e]
-            _project_example(count, target, scales, bounds, new)
+            project_on_simplex(count, target, scales, bounds, new)
             gain, outside = 0.0, False
             for j in range(count):
                 outside |= alpha[by_example[first + j]] > bounds[j]
@@ -167,38 +158,7 @@ def project_examples(layout: WorkingSetLayout, vector: Floats, upper: Floats) ->
         first, count = example_starts[r], example_starts[r + 1] - example_starts[r]
         for j in range(count):
             target[j], scales[j], bounds[j] = vector[by_example[first + j]], 1.0, upper[by_example[first + j]]
-        _project_example(count, target, scales, bounds, new)
+        project_on_simplex(count, target, scales, bounds, new)
         for j in range(count):
             out[by_example[first + j]] = new[j]
     return out
-
-
-@jit
-def _project_example(count: int, target: Floats, scales: Floats, upper: Floats, out: Floats) -> None:
-    """Set the first ``count`` values of ``out`` to ``min(upper, target - level * scales)``, summing to zero.
-
-    This is a projection on a shifted simplex. Michelot's method finds the level.
-    """
-    level, previous_loose = np.inf, -1
-    for _ in range(count + 1):
-        total = weight = 0.0
-        n_loose = 0
-        for j in range(count):
-            below = target[j] - level * scales[j] < upper[j]
-            total += target[j] if below else upper[j]
-            weight += scales[j] if below else 0.0
-            n_loose += below
-        if n_loose == previous_loose or n_loose == 0:
-            break
-        level, previous_loose = total / weight, n_loose
-    # The entry with the most slack takes the rounding error, so that an example at a corner is exactly there.
-    total, most_slack, loosest = 0.0, -np.inf, 0
-    for j in range(count):
-        out[j] = target[j] - level * scales[j]
-        if upper[j] - out[j] > most_slack:
-            most_slack, loosest = upper[j] - out[j], j
-        out[j] = min(out[j], upper[j])
-    out[loosest] = 0.0
-    for j in range(count):
-        total += out[j]
-    out[loosest] = min(-total, upper[loosest])

@@ -22,37 +22,29 @@ class MKLDualPoint:
     """Multipliers ``alpha`` within their bounds, with the terms of the dual objective.
 
     Attributes:
-        products: ``K_k @ alpha`` for each kernel, shape (p, n, K).
         squares: The q_k = |w_k(alpha)|^2.
         gain: The first term of D. For a mixture of two points it may be a little less, since the term is concave.
         bound: The dual objective D, or minus infinity if the classes do not balance.
     """
 
     alpha: Floats
-    products: Floats
     squares: Floats
     gain: float
     bound: float
 
-    def best_mixture(self, other: "MKLDualPoint", order: float) -> "MKLDualPoint":
+    def best_mixture(self, other: "MKLIterate", order: float) -> "MKLDualPoint":
         """The convex combination of this point and ``other`` with the greatest D, for weights in that norm.
 
         It needs no kernel values, and cancels most of the error of two iterates on either side of the optimum.
         """
-        cross = _inner_products(self.products, other.alpha)
+        cross = _inner_products(other.products, self.alpha)
         mix = _best_mix(self.gain, other.gain, self.squares, cross, other.squares, dual_order(order))
         squares = np.maximum((1 - mix) ** 2 * self.squares + 2 * mix * (1 - mix) * cross + mix**2 * other.squares, 0)
         gain = (1 - mix) * self.gain + mix * other.gain
         bound = gain - norm(squares, dual_order(order)) / 2
         if bound <= max(self.bound, other.bound):
             return self if self.bound >= other.bound else other
-        return MKLDualPoint(
-            alpha=(1 - mix) * self.alpha + mix * other.alpha,
-            products=(1 - mix) * self.products + mix * other.products,
-            squares=squares,
-            gain=gain,
-            bound=bound,
-        )
+        return MKLDualPoint(alpha=(1 - mix) * self.alpha + mix * other.alpha, squares=squares, gain=gain, bound=bound)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,6 +52,7 @@ class MKLIterate(MKLDualPoint):
     """The SVM's solution at ``weights`` (beta).
 
     Attributes:
+        products: ``K_k @ alpha`` for each kernel, shape (p, n, K).
         normal: The gradient of the weights' norm, which is normal to the unit ball.
         value: The SVM's dual objective with its proximal term: J(beta), which the weights minimise.
         model_scale: The multiple of the model that has the least primal objective.
@@ -71,6 +64,7 @@ class MKLIterate(MKLDualPoint):
 
     weights: Floats
     intercept: Floats
+    products: Floats
     normal: Floats
     value: float
     model_scale: float
@@ -99,11 +93,12 @@ def evaluate(
     alpha: Floats,
     intercept: Floats,
     products: Floats,
+    scores: Floats,
     *,
     proximal_term: float,
     ill_conditioned: bool,
 ) -> MKLIterate:
-    """The iterate for an SVM's solution, with ``weights`` of unit norm of that ``order``."""
+    """The iterate for an SVM's solution, with ``weights`` of unit norm of that ``order``, and these ``scores``."""
     squares = np.maximum(_inner_products(products, alpha), 0)
     own = loss.own_entries(alpha)
     gain = loss.gain(own)
@@ -111,7 +106,7 @@ def evaluate(
     svm_square = float(weights @ squares)
     dual_square = norm(squares, dual_order(order))
     primal_square = norm(weights * np.sqrt(squares), 2 / (1 + 1 / order)) ** 2
-    scale, total_loss = loss.at_best_scale(weighted_scores(weights, products) + intercept, primal_square)
+    scale, total_loss = loss.at_best_scale(scores, primal_square)
     objective = primal_square * scale**2 / 2 + total_loss
     balanced = np.abs(np.ones(len(alpha)) @ alpha).max() <= _BALANCE_TOLERANCE * own.sum()
     return MKLIterate(

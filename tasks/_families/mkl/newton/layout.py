@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marginbench.tasks._common.jit import jit
-from marginbench.tasks._common.types import Bools, Ints
+from marginbench.tasks._common.types import Bools, Floats, Ints
 
 
 class WorkingSetLayout(NamedTuple):
@@ -27,8 +27,8 @@ class WorkingSetLayout(NamedTuple):
 
 
 @jit
-def arrange(chosen: Bools) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints]:
-    """For the entries ``chosen`` (n, K): each one's example, the examples that have any, and the layout's fields."""
+def arrange(chosen: Bools) -> tuple[Ints, Ints, WorkingSetLayout]:
+    """For the entries ``chosen`` (n, K): each one's example, the examples that have any, and their layout."""
     n_examples, n_classes = chosen.shape
     class_starts, next_entry = np.zeros(n_classes + 1, np.intp), np.zeros(n_classes, np.intp)
     for u in range(n_classes):
@@ -54,4 +54,18 @@ def arrange(chosen: Bools) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints]:
     row_starts = np.zeros(size, np.intp)
     for e in range(1, size):
         row_starts[e] = row_starts[e - 1] + class_starts[classes[e - 1] + 1] - class_starts[classes[e - 1]]
-    return rows, examples[:used], classes, class_starts, row_starts, example_starts[: used + 1], by_example
+    layout = WorkingSetLayout(classes, class_starts, row_starts, example_starts[: used + 1], by_example)
+    return rows, examples[:used], layout
+
+
+@jit
+def movable_entries(alpha: Floats, upper: Floats) -> Bools:
+    """The loose entries of the free examples. An example's only loose entry cannot move, since its sum is fixed."""
+    movable = np.empty(alpha.shape, np.bool_)
+    for i in range(len(alpha)):
+        n_loose = 0
+        for u in range(alpha.shape[1]):
+            n_loose += alpha[i, u] < upper[i, u]
+        for u in range(alpha.shape[1]):
+            movable[i, u] = (n_loose > 1) & (alpha[i, u] < upper[i, u])
+    return movable

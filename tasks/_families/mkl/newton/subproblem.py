@@ -21,6 +21,11 @@ _SMALL_C_PENALTY = 0.1
 _CENTRING_ROWS = 64
 
 
+def small_c_penalty(upper: Floats) -> float:
+    """The part of the penalty that does not depend on the kernel. ``upper`` has a row for each example."""
+    return float(_SMALL_C_PENALTY / (upper.max() * len(upper) ** 0.5))
+
+
 class WorkingSetQP:
     """A quadratic to minimise over ``alpha <= upper``, where each example's entries and each class's have fixed sums.
 
@@ -44,8 +49,7 @@ class WorkingSetQP:
     def __init__(self, kernel: WeightedKernel, chosen: Bools, point: DualQuadratic, ridge: float) -> None:
         """``chosen`` has shape (n, K). ``ridge`` is the coefficient of the SVM's proximal term."""
         (n_examples, n_classes), alpha, upper = chosen.shape, point.alpha, point.upper
-        self.rows, self.examples, *indices = arrange(chosen)
-        self.layout = WorkingSetLayout(*indices)
+        self.rows, self.examples, self.layout = arrange(chosen)
         self.classes, self.budget = self.layout.classes, kernel.budget
         self.flat_indices = flat = self.rows * n_classes + self.classes
         self.alpha, self.gradient, self.upper = alpha.take(flat), point.gradient.take(flat), upper.take(flat)
@@ -59,8 +63,7 @@ class WorkingSetQP:
         self.flat_blocks = kernel.blocks(self.layout, self.rows, self.examples)
         self._row_means, self._block_means = np.zeros(len(flat)), np.zeros(n_classes)
         self.diagonal = np.empty(len(flat))
-        least_penalty = _PENALTY_SHARE * (ridge + point.curvatures.min())
-        least_penalty += _SMALL_C_PENALTY / (upper.max() * n_examples**0.5)
+        least_penalty = _PENALTY_SHARE * (ridge + point.curvatures.min()) + small_c_penalty(upper)
         self.penalty = _centre_blocks(
             self.layout,
             self.flat_blocks,

@@ -7,6 +7,7 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._families.mkl.newton.face import WorkingSetFace
 from marginbench.tasks._families.mkl.newton.iterate import MKLIterate, evaluate, weighted_scores
+from marginbench.tasks._families.mkl.newton.layout import movable_entries
 from marginbench.tasks._families.mkl.newton.losses import dual_loss
 from marginbench.tasks._families.mkl.newton.minimise import minimise
 from marginbench.tasks._families.mkl.newton.numerics import PROGRESS_RATIO, TINY, normalise
@@ -19,12 +20,13 @@ from marginbench.tasks._families.mkl.newton.selection import (
 )
 from marginbench.tasks._families.mkl.newton.subproblem import WorkingSetQP
 from marginbench.tasks._families.mkl.newton.weighted_kernel import WeightedKernel
+from marginbench.tasks._families.mkl.newton.whole_table import WholeTableSVM
 from marginbench.tasks._families.mkl.problem import MKLProblem, MKLSolution
 
 # A working set's blocks may take this many bytes, or this share of the memory limit, leaving room for the kernels.
 _MAX_BLOCK_BYTES = 2e9
 _BLOCK_SHARE_OF_MEMORY = 0.45
-# About this many arrays of shape (p, n, K) exist at once: those of the iterates, the best dual point and their mixture.
+# About this many arrays of shape (p, n, K) exist at once: those of the iterates, and an update.
 _PRODUCT_COPIES = 5.0
 # A safeguard only: a solve ends at its accuracy or after idle passes.
 _MAX_PASSES = 500
@@ -58,6 +60,7 @@ class WeightedSVM:
         self._own = np.zeros(shape)
         self._own.put(self._loss.own_indices, 1)
         self._upper = self._own * self._loss.upper()[:, None]
+        self._whole_table = WholeTableSVM(problem, self._upper)
         self._alpha, self._centre, self._ridge = np.zeros(shape), np.zeros(shape), 0.0
         self._products = np.zeros((n_kernels, problem.n_classes, n_examples)).transpose(0, 2, 1)
         # The next solve starts from each class's mean score, not from the intercept. With uncentred kernels the
@@ -94,13 +97,57 @@ class WeightedSVM:
     def recentre(self, iterate: MKLIterate, smoothing: float) -> None:
         """Centre the proximal term on ``iterate``, with ``ridge * |alpha|^2 = smoothing * sum_i alpha[i, y_i]``."""
         self._centre = alpha = iterate.alpha
+        self._whole_table.usable &= not smoothing
         self._ridge = smoothing * np.abs(alpha).sum() / 2 / max(np.vdot(alpha, alpha), TINY)
 
     def solve(self, weights: Floats, accuracy: float) -> MKLIterate:
         """The maximiser for ``weights``, to a relative gap of about ``accuracy``."""
-        self._kernel.set_weights(weights)
         alpha, scores = self._alpha.copy(), weighted_scores(weights, self._products)
-        intercept = self._mean_scores - self._averager @ scores
+        intercept, used_newton = self._mean_scores - self._averager @ scores, False
+        if (found := self._whole_table.solve(weights, alpha, scores, intercept, accuracy)) is not None:
+            intercept = found
+        else:
+            used_newton = self._pass_over_working_sets(weights, alpha, scores, intercept, accuracy)
+        self._products = self._products_at(alpha)
+        scores = weighted_scores(weights, self._products) + intercept
+        self._alpha, self._mean_scores = alpha, self._averager @ scores
+        return evaluate(
+            self._loss,
+            self.problem.norm,
+            weights,
+            alpha,
+            intercept,
+            self._products,
+            scores,
+            proximal_term=self._ridge * float(np.square(alpha - self._centre).sum()) / 2 if self._ridge else 0.0,
+            ill_conditioned=used_newton,
+        )
+
+    def hessian(self, iterate: MKLIterate, kernels: Ints) -> Floats:
+        """J's Hessian at ``iterate``, in the rows and columns of those ``kernels``."""
+        if self._whole_table.usable:
+            return self._whole_table.hessian(iterate.alpha, iterate.products, kernels)
+        loose = movable_entries(iterate.alpha, self._upper)
+        if not loose.any():
+            return np.zeros((len(kernels), len(kernels)))
+        # If the loose entries' blocks do not fit in memory, use a sample of the examples and scale the result up.
+        n_loose = np.count_nonzero(loose)
+        if memory.FLOAT_BYTES * n_loose**2 > self._budget:
+            trim(loose, quasi_random(len(loose)).argsort(), self._budget)
+        point = self._quadratic_at(
+            iterate.alpha, weighted_scores(iterate.weights, iterate.products) + iterate.intercept
+        )
+        self._kernel.set_weights(iterate.weights)
+        qp = WorkingSetQP(self._kernel, loose, point, self._ridge)
+        face = WorkingSetFace(qp, np.ones(len(qp.alpha), dtype=bool))
+        vectors = iterate.products[kernels[None], qp.rows[:, None], qp.classes[:, None]]
+        return face.inverse_form(vectors, iterate.ill_conditioned) * (n_loose / len(qp.alpha))
+
+    def _pass_over_working_sets(
+        self, weights: Floats, alpha: Floats, scores: Floats, intercept: Floats, accuracy: float
+    ) -> bool:
+        """Move the three arrays to the maximiser, in place, and say whether the last pass took Newton's method."""
+        self._kernel.set_weights(weights)
         selector = WorkingSetSelector(alpha.shape, self._budget)
         least_error, idle_passes, used_newton = np.inf, 0, False
         for passes in range(_MAX_PASSES):
@@ -125,38 +172,7 @@ class WeightedSVM:
             alpha.put(qp.flat_indices, entries)
             scores += self._kernel.product(change)
             intercept += qp.intercept_change(entries)
-        self._products = self._products_at(alpha)
-        self._alpha, self._mean_scores = alpha, self._averager @ scores + intercept
-        return evaluate(
-            self._loss,
-            self.problem.norm,
-            weights,
-            alpha,
-            intercept,
-            self._products,
-            proximal_term=self._ridge * float(np.square(alpha - self._centre).sum()) / 2 if self._ridge else 0.0,
-            ill_conditioned=used_newton,
-        )
-
-    def hessian(self, iterate: MKLIterate, kernels: Ints) -> Floats:
-        """J's Hessian at ``iterate``, in the rows and columns of those ``kernels``."""
-        loose = iterate.alpha < self._upper
-        # An example's only loose entry cannot move, since the example's sum is fixed.
-        loose[loose @ np.ones(loose.shape[1]) < 2] = False
-        if not loose.any():
-            return np.zeros((len(kernels), len(kernels)))
-        # If the loose entries' blocks do not fit in memory, use a sample of the examples and scale the result up.
-        n_loose = np.count_nonzero(loose)
-        if memory.FLOAT_BYTES * n_loose**2 > self._budget:
-            trim(loose, quasi_random(len(loose)).argsort(), self._budget)
-        point = self._quadratic_at(
-            iterate.alpha, weighted_scores(iterate.weights, iterate.products) + iterate.intercept
-        )
-        self._kernel.set_weights(iterate.weights)
-        qp = WorkingSetQP(self._kernel, loose, point, self._ridge)
-        face = WorkingSetFace(qp, np.ones(len(qp.alpha), dtype=bool))
-        vectors = iterate.products[kernels[None], qp.rows[:, None], qp.classes[:, None]]
-        return face.inverse_form(vectors, iterate.ill_conditioned) * (n_loose / len(qp.alpha))
+        return used_newton
 
     def _quadratic_at(self, alpha: Floats, scores: Floats) -> DualQuadratic:
         """The quadratic that the next pass minimises. It overwrites ``scores``, which include the intercept."""

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from marginbench.tasks._common.jit import jit, jit_reordering, prefetch
+from marginbench.tasks._common.jit import jit, jit_reordering
+from marginbench.tasks._common.loop_helpers import prefetch, shuffle
 from marginbench.tasks._common.types import Floats, Ints
 
 # The five values below are empirical.
@@ -20,9 +21,6 @@ _INTERCEPT_STEP = 0.5
 _SHRINKING_WIDTH = 3.0
 # The pairs' directions are updated after this many steps for each pair. Stale ones make fused classes oscillate.
 _STEPS_PER_PAIR = 4
-# A 32-bit linear congruential generator shuffles the examples, so that the order is the same on every run.
-_LCG_MULTIPLIER, _LCG_INCREMENT, _LCG_BITS = 1664525, 1013904223, 32
-_LCG_MASK = 2**_LCG_BITS - 1
 # A design with more values than this does not stay in the processor's cache, and is loaded this many examples ahead.
 _CACHED_VALUES, _PREFETCH_DISTANCE = 200_000, 4
 _VALUES_PER_CACHE_LINE = 8
@@ -84,7 +82,7 @@ def ascend(data: AscentData, state: AscentState, epochs: int, violation: float, 
     examples, width = np.flatnonzero(n_rivals).astype(np.uintp), np.uintp(weights.shape[1])
     visits = 0
     for _ in range(epochs):
-        seed = _shuffle(examples, seed)
+        seed = shuffle(examples, seed)
         remaining, steps, squared_errors, limit = 0, 0, 0.0, _SHRINKING_WIDTH * violation
         next_turn = _STEPS_PER_PAIR * len(directions)
         for position, p in enumerate(examples):
@@ -131,16 +129,6 @@ def ascend(data: AscentData, state: AscentState, epochs: int, violation: float, 
             intercept[u] += _INTERCEPT_STEP * _PENALTY * imbalance[u]
         violation = np.sqrt(squared_errors / max(steps, 1))
     return visits, violation
-
-
-@jit
-def _shuffle(examples: NDArray[np.uintp], seed: int) -> int:
-    """Shuffle in place by the Fisher-Yates method, and return the generator's next seed."""
-    for position in range(len(examples)):
-        seed = (seed * _LCG_MULTIPLIER + _LCG_INCREMENT) & _LCG_MASK
-        drawn = position + (seed * (len(examples) - position) >> _LCG_BITS)
-        examples[position], examples[drawn] = examples[drawn], examples[position]
-    return seed
 
 
 @jit
