@@ -10,10 +10,9 @@ from marginbench._analysis.exponents import fit_exponents
 from marginbench._analysis.labels import group_numbers, groups, method
 from marginbench._store.results import Results
 from marginbench.tasks._common.catalog import catalog
-from marginbench.tasks._common.memory import FLOAT_BYTES
+from marginbench.tasks._common.memory import FLOAT_BYTES, STORED_BYTES
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families.registry import FAMILIES
-from marginbench.tasks._kernels.eigen import STORED_BYTES
 
 _AXES = {"examples": "n_train", "classes": "n_classes", "kernels": "n_kernels"}
 _SIZES = list(_AXES.values())

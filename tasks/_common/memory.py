@@ -8,6 +8,10 @@ from marginbench.tasks._common.errors import TooLargeError
 
 # The size of one float64, for estimates of an array's bytes.
 FLOAT_BYTES = 8
+# The most bytes of kernel values that are stored and not recomputed, and the most as a share of the memory limit.
+# The rest of the memory is left to the solver.
+STORED_BYTES = 1e9
+_STORED_SHARE = 0.25
 
 _limit: int | None = None
 
@@ -26,6 +30,11 @@ def limit() -> int:
 @cache
 def _machine_memory() -> int:
     return psutil.virtual_memory().total
+
+
+def may_store(size: float) -> bool:
+    """Whether that many bytes of kernel values are better kept than computed again."""
+    return size <= min(STORED_BYTES, limit() * _STORED_SHARE)
 
 
 def require(size: float, what: str) -> None:

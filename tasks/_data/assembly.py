@@ -18,6 +18,7 @@ from marginbench.tasks._data.spec import DatasetSpec
 
 # A rule of thumb: a label with more whole numbers than this may be a quantity, such as an age, and gets a note.
 MANY_CLASSES = 30
+NO_FEATURES_NOTE = "there are labels and no features, which suits only precomputed kernels"
 
 
 def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dataset:
@@ -104,7 +105,7 @@ def _data_notes(dataset: Dataset) -> list[str]:
     notes = []
     names, classes = dataset.feature_names, dataset.class_names
     if not names:
-        notes.append("there are labels and no features, which suits only precomputed kernels")
+        notes.append(NO_FEATURES_NOTE)
     if dataset.categories:
         notes.append(f"categorical, and one-hot encoded: {quoted_list([names[at] for at in dataset.categories])}")
     if (missing := np.isnan(dataset.features)).any():

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._common.types import Features, Ints
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -19,6 +19,7 @@ class Dataset:
 
     Attributes:
         features: Shape (n, d), NaN where missing. d is 0 for sequences, and where only labels were given.
+            Sparse ones are all numbers, and none is missing.
         categories: For each categorical column, the text of each of its codes.
         groups: Each row's group. The rows of a group stay in one fold.
         n_test: The last ``n_test`` rows are a fixed test set.
@@ -29,7 +30,7 @@ class Dataset:
     """
 
     name: str
-    features: Floats
+    features: Features
     labels: Ints
     class_names: tuple[str, ...]
     feature_names: tuple[str, ...]
@@ -46,8 +47,12 @@ class Dataset:
     def digest(self) -> str:
         """A hash of the content that can affect a result. Names are no part of it."""
         content = hashlib.sha256(repr((self.features.shape, sorted(self.categories), self.n_test)).encode())
-        # Equal values must have equal bytes: adding zero turns -0.0 into 0.0, and every kind of NaN becomes inf.
-        content.update(np.nan_to_num(self.features + 0.0, nan=np.inf).astype("<f8").tobytes())
+        if isinstance(features := self.features, np.ndarray):
+            # Equal values must have equal bytes: adding zero turns -0.0 into 0.0, and every kind of NaN becomes inf.
+            content.update(np.nan_to_num(features + 0.0, nan=np.inf).astype("<f8").tobytes())
+        else:
+            for part, kind in ((features.indptr, "<i8"), (features.indices, "<i8"), (features.data, "<f8")):
+                content.update(b"sparse" + part.astype(kind).tobytes())
         content.update(self.labels.astype("<i8").tobytes())
         if self.groups is not None:
             content.update(self.groups.astype("<i8").tobytes())

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from importlib.resources import as_file, files
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import sklearn.datasets
 
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Features
 from marginbench.tasks._data.assembly import assemble
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.fasta_dataset import fasta_dataset
@@ -20,6 +22,7 @@ from marginbench.tasks._data.formats.options import ColumnHints
 from marginbench.tasks._data.formats.table import DataTable
 from marginbench.tasks._data.function_dataset import function_dataset
 from marginbench.tasks._data.sampling import subsample
+from marginbench.tasks._data.sparse_dataset import sparse_dataset
 from marginbench.tasks._data.spec import DatasetSpec
 from marginbench.tasks._data.synthetic import synthetic
 from marginbench.tasks._data.views import join_views
@@ -48,15 +51,20 @@ def _duplicate_notes(dataset: Dataset) -> Iterator[str]:
     """A note on repeated rows, such as oversampling leaves. Testing on a training row inflates every accuracy."""
     if not (dataset.sequences or dataset.features.size):
         return
-    unit, rows = (
-        ("sequences", dataset.sequences) if dataset.sequences else ("rows", map(np.ndarray.tobytes, dataset.features))
-    )
+    unit, rows = ("sequences", dataset.sequences) if dataset.sequences else ("rows", _row_bytes(dataset.features))
     hashes = np.fromiter(map(hash, rows), dtype=np.int64)
     if dataset.n_test:
         if shared := np.isin(hashes[-dataset.n_test :], hashes[: -dataset.n_test]).sum():
             yield f"test {unit} that are also in the training set: {shared:,}"
     elif repeats := len(hashes) - len(np.unique(hashes)):
         yield f"{unit} that repeat an earlier one, and may be both trained on and tested: {repeats:,}"
+
+
+def _row_bytes(features: Features) -> Iterator[bytes]:
+    if isinstance(features, np.ndarray):
+        return map(np.ndarray.tobytes, features)
+    rows = (slice(*ends) for ends in pairwise(features.indptr))
+    return (features.indices[row].tobytes() + features.data[row].tobytes() for row in rows)
 
 
 def _shipped(spec: DatasetSpec, name: str) -> Dataset:
@@ -73,7 +81,10 @@ def _shipped(spec: DatasetSpec, name: str) -> Dataset:
 
 def _from_files(spec: DatasetSpec) -> Dataset:
     if spec.view_files:
-        return join_views({name: _read_table(path, spec) for name, path in spec.view_files.items()}, spec)
+        if spec.dialect.sparse:
+            raise InputError(f"dataset {spec.name!r}: views need dense columns, so leave out sparse")
+        dense = _with_sparse(spec, False)
+        return join_views({name: _read_table(path, dense) for name, path in spec.view_files.items()}, spec)
     if all(is_fasta(path, spec.dialect) for path in spec.paths):
         return fasta_dataset(spec)
     for paths in (spec.paths, spec.test):
@@ -83,8 +94,23 @@ def _from_files(spec: DatasetSpec) -> Dataset:
                 "or use views for tables that describe the same rows"
             )
     table = _read_table(spec.paths[0], spec)
-    test = _read_table(spec.test[0], spec, table.names) if spec.test else None
-    return assemble(table, test, spec)
+    is_sparse = table.sparse_features is not None
+    if spec.dialect.sparse and not is_sparse:
+        raise InputError(f"dataset {spec.name!r}: sparse is only for LIBSVM files, and {table.source} is not one")
+    if not spec.test:
+        return sparse_dataset(table, None, spec) if is_sparse else assemble(table, None, spec)
+    test = _read_table(spec.test[0], _with_sparse(spec, True) if is_sparse else spec, table.names)
+    if table.sparse and test.sparse_features is None and spec.dialect.sparse is None:
+        too_many = (len(table) + len(test)) * (len(table.names) - 1) > limits.MAX_CELLS
+    else:
+        too_many = not is_sparse and test.sparse_features is not None
+    if too_many:  # with the test file, the features no longer fit as dense ones
+        return _from_files(_with_sparse(spec, True))
+    return (sparse_dataset if is_sparse else assemble)(table, test, spec)
+
+
+def _with_sparse(spec: DatasetSpec, stays_sparse: bool) -> DatasetSpec:
+    return replace(spec, dialect=replace(spec.dialect, sparse=stays_sparse))
 
 
 def _read_table(path: Path, spec: DatasetSpec, known_names: Collection[str] = ()) -> DataTable:

@@ -6,12 +6,13 @@ from types import MappingProxyType
 from typing import Literal, Self, get_args
 
 import numpy as np
+from scipy import sparse
 
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError, unknown
-from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._common.types import Features, Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
-from marginbench.tasks._data.examples import Examples
+from marginbench.tasks._data.examples import Examples, dense_rows
 from marginbench.tasks._data.sampling import in_order_of_appearance
 from marginbench.tasks._data.streams import stream
 
@@ -36,7 +37,7 @@ class Encoder:
         fill: For each raw column, what stands for a missing cell: the median, or a category of its own.
         indicators: The features that are one-hot.
         levels: The code that each of those indicates. A category that was not seen sets none of them.
-        centre, half_range: Of each feature; None without scaling. An infinite range maps a constant feature to 0.
+        centre, half_range: Of each feature; None without scaling.
     """
 
     origins: Ints
@@ -45,6 +46,8 @@ class Encoder:
     levels: Ints
     centre: Floats | None = None
     half_range: Floats | None = None
+    # What ``transform`` leaves out. See SparseEncoder.
+    shift = None
 
     @classmethod
     def fit(cls, raw: Floats, categorical: list[int], *, scale: bool) -> Self:
@@ -63,13 +66,13 @@ class Encoder:
         )
         if not scale:
             return encoder
-        encoded = encoder.transform(raw)
-        low, high = encoded.min(axis=0) / 2, encoded.max(axis=0) / 2  # halved first, so that nothing overflows
-        return replace(encoder, centre=low + high, half_range=np.where(high > low, high - low, np.inf))
+        unscaled = encoder.transform(raw)
+        centre, half_range = _scaling(unscaled.min(axis=0), unscaled.max(axis=0))
+        return replace(encoder, centre=centre, half_range=half_range)
 
-    def transform(self, raw: Floats) -> Floats:
-        if raw.ndim != 2 or raw.shape[1] != len(self.fill):
-            raise InputError(f"expected rows of {len(self.fill)} features, received shape {raw.shape}")
+    def transform(self, raw: Features) -> Floats:
+        _check_width(raw, len(self.fill))
+        raw = dense_rows(raw)
         features = np.where(np.isnan(raw), self.fill, raw)
         if len(self.indicators):
             size = memory.FLOAT_BYTES * len(raw) * len(self.origins)
@@ -82,6 +85,58 @@ class Encoder:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class SparseEncoder:
+    """The same for sparse features, which are all numbers. It stretches each feature as ``Encoder`` does.
+
+    Attributes:
+        factors: What each feature is multiplied by.
+        shift: What ``Encoder`` would then add to every row. That would fill in the zeros, so it is left to the kernels.
+    """
+
+    origins: Ints
+    factors: Floats
+    shift: Floats | None
+
+    @classmethod
+    def fit(cls, raw: sparse.csr_array, *, scale: bool) -> Self:
+        origins = np.arange(raw.shape[1])
+        if not scale:
+            return cls(origins=origins, factors=np.ones(len(origins)), shift=None)
+        centre, half_range = _scaling(raw.min(axis=0).toarray().ravel(), raw.max(axis=0).toarray().ravel())
+        return cls(origins=origins, factors=1 / half_range, shift=-centre / half_range)
+
+    def transform(self, raw: Features) -> sparse.csr_array:
+        _check_width(raw, len(self.origins))
+        features = sparse.csr_array(raw, dtype=np.float64, copy=True)
+        if not np.isfinite(features.data).all():
+            raise InputError("a model of sparse features takes only finite values, and none may be missing")
+        features.data *= self.factors[features.indices]
+        return features
+
+
+def fit_encoder(dataset: Dataset, rows: Ints | slice, *, scale: bool) -> Encoder | SparseEncoder:
+    """The encoder that suits the dataset, fitted on those rows."""
+    if isinstance(raw := dataset.features[rows], np.ndarray):
+        return Encoder.fit(raw, sorted(dataset.categories), scale=scale)
+    return SparseEncoder.fit(raw, scale=scale)
+
+
+def encoded(encoder: Encoder | SparseEncoder, raw: Features) -> Examples:
+    return Examples(features=encoder.transform(raw), shift=encoder.shift, origins=encoder.origins)
+
+
+def _check_width(raw: Features, width: int) -> None:
+    if raw.ndim != 2 or raw.shape[1] != width:
+        raise InputError(f"expected rows of {width} features, received shape {raw.shape}")
+
+
+def _scaling(least: Floats, greatest: Floats) -> tuple[Floats, Floats]:
+    """Each feature's centre and half range. An infinite range maps a constant feature to 0."""
+    low, high = least / 2, greatest / 2  # halved first, so that nothing overflows
+    return low + high, np.where(high > low, high - low, np.inf)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Prepared:
     """One fold. ``clean_train`` is ``train`` without its noise; the labels are the dataset's codes."""
 
@@ -90,7 +145,7 @@ class Prepared:
     clean_train: Examples
     train_labels: Ints
     test_labels: Ints
-    encoder: Encoder
+    encoder: Encoder | SparseEncoder
 
 
 def prepare(
@@ -112,13 +167,13 @@ def prepare(
     if noise_on not in get_args(NoiseOn):
         raise unknown("noise_on", noise_on, get_args(NoiseOn))
     check_noise(dataset, noise)
-    fitted_on = dataset.features if feature_scaling == "global" else dataset.features[train]
-    encoder = Encoder.fit(fitted_on, sorted(dataset.categories), scale=feature_scaling != "none")
+    encoder = fit_encoder(
+        dataset, slice(None) if feature_scaling == "global" else train, scale=feature_scaling != "none"
+    )
 
     def examples(rows: Ints) -> Examples:
-        return Examples(
-            features=encoder.transform(dataset.features[rows]),
-            origins=encoder.origins,
+        return replace(
+            encoded(encoder, dataset.features[rows]),
             sequences=None if dataset.sequences is None else tuple(dataset.sequences[row] for row in rows),
             index=rows,
             matrices=dict(matrices),
@@ -146,6 +201,11 @@ def check_noise(dataset: Dataset, noise: float) -> None:
     """Refuse noise on a dataset without features, whose results would record a noise that was never added."""
     if noise and not dataset.features.shape[1]:
         raise InputError(f"dataset {dataset.name!r} has no features for noise to move; set noise=0")
+    if noise and sparse.issparse(dataset.features):
+        raise InputError(
+            f"dataset {dataset.name!r} has sparse features, and noise needs dense rows, since it moves every feature; "
+            "set noise=0, and radius for the robust model"
+        )
 
 
 def with_moved_labels(dataset: Dataset, train: Ints, share: float, *, seed: int, repeat: int) -> Dataset:

@@ -7,10 +7,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.types import Floats
+from marginbench.tasks._common.types import Features
 from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.examples import dense_rows
 from marginbench.tasks._data.formats.cells import MISSING, as_column, canonical, infer_notation
 from marginbench.tasks._data.formats.table import DataTable, quoted_list, unique_names
 from marginbench.tasks._data.roles import checked_numbers
@@ -27,8 +29,12 @@ class RawFeatures:
     def of(cls, dataset: Dataset) -> Self:
         return cls(names=dataset.feature_names, categories=dict(dataset.categories))
 
-    def transform(self, rows: pd.DataFrame | ArrayLike) -> Floats:
+    def transform(self, rows: pd.DataFrame | ArrayLike) -> Features:
         """Rows as in ``Dataset.features``: a DataFrame's columns are taken by name, and an array's by position."""
+        if sparse.issparse(rows):
+            if not self.categories:
+                return sparse.csr_array(rows, dtype=np.float64)
+            rows = dense_rows(rows)
         frame = self._select(rows)
         features = np.empty(frame.shape)
         if not features.size:

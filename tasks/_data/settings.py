@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from marginbench.tasks._common.checks import one_of
+from marginbench.tasks._common.checks import flag, one_of
 from marginbench.tasks._common.errors import InputError, unknown
 from marginbench.tasks._data.formats.options import SUFFIXES, WHITESPACE, Column, Dialect, format_of_name
 
@@ -126,4 +126,5 @@ VALUE_CHECKS: dict[str, _ValueCheck] = {
     "header": lambda key, value: value if isinstance(value, bool) else _count(key, value),
     "encoding": _encoding,
     "sheet": _of_type(str | int, "a sheet's name or number"),
+    "sparse": flag,
 }

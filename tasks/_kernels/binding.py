@@ -8,7 +8,7 @@ from marginbench.tasks._common.errors import InputError, unknown
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.examples import Examples
-from marginbench.tasks._data.preparation import Encoder
+from marginbench.tasks._data.preparation import encoded, fit_encoder
 from marginbench.tasks._kernels.files import read_kernels
 from marginbench.tasks._kernels.raw import UserFunction
 from marginbench.tasks._kernels.spec import EVERY_VIEW, KernelSet, KernelSpec, named_set
@@ -84,9 +84,8 @@ def _by_view(spec: KernelSpec, dataset: Dataset) -> list[KernelSpec]:
 
 
 def _trial_examples(dataset: Dataset, scale: bool) -> Examples:
-    raw = dataset.features[:: 1 + (len(dataset.labels) - 1) // _TRIAL_ROWS]
-    encoder = Encoder.fit(raw, sorted(dataset.categories), scale=scale)
-    return Examples(features=encoder.transform(raw), origins=encoder.origins)
+    rows = slice(None, None, 1 + (len(dataset.labels) - 1) // _TRIAL_ROWS)
+    return encoded(fit_encoder(dataset, rows, scale=scale), dataset.features[rows])
 
 
 def _try_function(spec: KernelSpec, examples: Examples) -> None:

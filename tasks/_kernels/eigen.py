@@ -19,10 +19,6 @@ from marginbench.tasks._kernels.spectrum import Eigenpairs, held_share, kept_cou
 # The sizes and thresholds below are practical choices, not derived ones. Changing one can change results.
 # Up to this many examples, a full eigendecomposition takes only seconds.
 EXACT_ORDER = 2000
-# The most bytes of kernel values that are stored and not recomputed, and the most as a share of the memory limit.
-# The rest of the memory is left to the solver.
-STORED_BYTES = 1e9
-_STORED_SHARE = 0.25
 # The vectors added to the Krylov space at a time. Each step may compute the whole kernel, so the block is wide.
 _BLOCK = 96
 # The Krylov space has at most one vector for this many examples. Past that it saves little on a full decomposition.
@@ -54,11 +50,6 @@ class Projection:
     r_t: float
     basis_size: int | None = None
     support: Ints | None = None
-
-
-def may_store(size: float) -> bool:
-    """Whether that many bytes of kernel values are better kept than computed again."""
-    return size <= min(STORED_BYTES, memory.limit() * _STORED_SHARE)
 
 
 def centred(matrix: Floats) -> Floats:
@@ -182,7 +173,7 @@ class Eigenbasis:
         self._basis, self._image = np.hstack([self._basis, block]), np.hstack([self._image, image])
 
     def _product(self, vectors: Floats) -> Floats:
-        if may_store(memory.FLOAT_BYTES * self._order**2):
+        if memory.may_store(memory.FLOAT_BYTES * self._order**2):
             return self._stored() @ vectors
         return self._gram.product(self._weights, vectors)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from marginbench.tasks._common import memory
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels import eigen, landmarks
@@ -115,7 +116,7 @@ class FittedKernels:
         projections = []
         for k in range(len(self.names)):
             projections.append(self._basis(k).from_features(r_a, count) or self._basis(k).leading(r_a, count))
-            if not eigen.may_store(self.nbytes):
+            if not memory.may_store(self.nbytes):
                 del self._bases[k]
         return LeadingKernels(self.gram, projections)
 

@@ -13,7 +13,7 @@ from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels import exponentials
 from marginbench.tasks._kernels.member import Member
 from marginbench.tasks._kernels.on_demand import OnDemandRBF
-from marginbench.tasks._kernels.pairwise import slices, tiles
+from marginbench.tasks._kernels.pairwise import ShiftedRows, slices, tiles
 from marginbench.tasks._kernels.raw import RBF
 from marginbench.tasks._kernels.spec import KernelSet
 
@@ -160,7 +160,7 @@ class Gram:
         weights = weights.copy()
         for k in np.flatnonzero(weights).tolist():
             member = self.members[k]
-            if member.spec.type == "linear" and member.scaled_only:
+            if member.spec.type == "linear" and member.scaled_only and not isinstance(member.raw.train, ShiftedRows):
                 # Multiplying from the right first saves forming the kernel.
                 out += weights[k] * member.scale * (points[member.raw.space] @ (member.raw.train[support].T @ coef))
                 weights[k] = 0

@@ -1,13 +1,14 @@
 """Linear kernels by their features, and a model on them as weights on the features."""
 
 import numpy as np
-from scipy import sparse
 
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import MarginbenchError
 from marginbench.tasks._common.types import Floats
+from marginbench.tasks._data.examples import dense_rows
 from marginbench.tasks._kernels.gram import Gram
 from marginbench.tasks._kernels.member import Member
+from marginbench.tasks._kernels.pairwise import ShiftedRows
 from marginbench.tasks._kernels.raw import Polynomial, RawKernel
 
 # A feature's mean counts as 0 below this share of its largest value. Standardising leaves far less, through rounding.
@@ -32,7 +33,8 @@ def explicit_features(gram: Gram, weights: Floats) -> Floats | None:
 
 
 def _finished_features(kernel: RawKernel) -> Floats:
-    train = kernel.train.toarray() if sparse.issparse(kernel.train) else kernel.train
+    points = kernel.train
+    train = dense_rows(points.rows) + points.shift if isinstance(points, ShiftedRows) else dense_rows(points)
     return train - train.mean(axis=0) if kernel.spec.center else train
 
 
@@ -62,7 +64,8 @@ def _linear_kernel(member: Member) -> Polynomial:
     assert isinstance(raw, Polynomial)
     if member.cosine:
         raise NotLinearError(f"kernel {spec.name!r} has cosine normalisation, which is not linear in the features")
-    if spec.center and (np.abs(raw.train.mean(axis=0)) > _ZERO_MEAN * abs(raw.train).max(axis=0)).sum():
+    largest = abs(raw.train).max(axis=0)
+    if spec.center and (np.abs(raw.train.mean(axis=0)) > _ZERO_MEAN * dense_rows(largest.reshape(1, -1))).any():
         raise NotLinearError(
             f"kernel {spec.name!r} subtracts the features' mean, which adds a constant to the scores that is not in "
             "intercept_; centre the features first, as StandardScaler does"

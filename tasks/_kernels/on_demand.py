@@ -10,10 +10,12 @@ from marginbench.tasks._common.jit import in_threads
 from marginbench.tasks._common.types import Features, Floats, Ints
 from marginbench.tasks._kernels import exponentials
 from marginbench.tasks._kernels.pairwise import NormedRows, origin_of, tiles
-from marginbench.tasks._kernels.stack import KernelStack
+from marginbench.tasks._kernels.stack import DenseStack, KernelStack
 
 # Roughly the arithmetic operations in one kernel value, for deciding whether threads pay.
 _VALUE_WORK = 10
+# A subset is used only once, so it is stored only if it is this many times smaller than other kernels may be.
+_SUBSET_WEIGHT = 8
 
 
 class OnDemandRBF(KernelStack):
@@ -72,8 +74,10 @@ class OnDemandRBF(KernelStack):
     def weighted_product(self, weights: Floats, coef: Floats) -> Floats:
         return self._products(coef, weights)[0]
 
-    def subset(self, rows: Ints) -> "OnDemandRBF":
-        return OnDemandRBF(self.features[rows], self.kappas, self.scales)
+    def subset(self, rows: Ints) -> KernelStack:
+        kernels = OnDemandRBF(self.features[rows], self.kappas, self.scales)
+        size = memory.FLOAT_BYTES * len(self) * len(rows) ** 2
+        return DenseStack(np.asarray(kernels)) if memory.may_store(_SUBSET_WEIGHT * size) else kernels
 
     def _order(self, weights: Floats | None = None) -> exponentials.WidthOrder:
         return exponentials.width_order(self.kappas, np.ones(len(self)) if weights is None else weights)

@@ -30,15 +30,38 @@ def origin_of(points: Features) -> Floats:
     return np.zeros(points.shape[1]) if sparse.issparse(points) else points.mean(axis=0)
 
 
-def squared_norms(points: Features) -> Floats:
-    if sparse.issparse(points):
-        return points.multiply(points).sum(axis=1)  # type: ignore[union-attr]
-    return np.einsum("ij,ij->i", points, points)
+@dataclass(frozen=True, eq=False)
+class ShiftedRows:
+    """Sparse ``rows`` with ``shift`` added to each. The sum would be dense, so it is never formed."""
+
+    rows: sparse.csr_array
+    shift: Floats
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.shape
+
+    def __getitem__(self, chosen: Ints | slice) -> "ShiftedRows":
+        return ShiftedRows(self.rows[chosen], self.shift)
+
+    def terms(self) -> Floats:
+        """The t for which the inner product of rows a and b is a . b + t_a + t_b."""
+        return self.rows @ self.shift + self.shift @ self.shift / 2
 
 
-def inner_products(left: Features, right: Features) -> Floats:
-    """A new dense array in C order."""
-    products: Any = left @ right.T
+def squared_norms(points: Features | ShiftedRows) -> Floats:
+    if isinstance(points, ShiftedRows):
+        return np.maximum(squared_norms(points.rows) + 2 * points.terms(), 0)
+    if isinstance(points, np.ndarray):
+        return np.einsum("ij,ij->i", points, points)
+    return points.multiply(points).sum(axis=1)
+
+
+def inner_products(left: Any, right: Any) -> Floats:
+    """A new dense array in C order, from two sets of rows of one kind: dense, sparse or shifted."""
+    if isinstance(left, ShiftedRows):
+        return inner_products(left.rows, right.rows) + left.terms()[:, None] + right.terms()
+    products = left @ right.T
     return products.toarray(order="C") if sparse.issparse(products) else np.ascontiguousarray(products)
 
 

@@ -12,10 +12,17 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Features, Floats, Ints
-from marginbench.tasks._data.examples import Examples
+from marginbench.tasks._data.examples import Examples, dense_rows
 from marginbench.tasks._kernels.checks import checked_block, checked_kernel
 from marginbench.tasks._kernels.exponentials import to_weighted_sum, width_order
-from marginbench.tasks._kernels.pairwise import NormedRows, inner_products, origin_of, squared_norms
+from marginbench.tasks._kernels.pairwise import (
+    NormedRows,
+    ShiftedRows,
+    inner_products,
+    origin_of,
+    slices,
+    squared_norms,
+)
 from marginbench.tasks._kernels.spec import KernelSpec
 
 # The most rows on which a user's function is checked to be a kernel. The check's cost grows with their cube.
@@ -67,6 +74,9 @@ class RawKernel(ABC):
 class FeatureKernel(RawKernel):
     """A kernel on some or all of the features."""
 
+    # A kernel that release 0.1.0 pickled lacks this.
+    is_sparse = False
+
     def __init__(self, spec: KernelSpec, train: Examples) -> None:
         super().__init__(spec)
         self.features: Ints | slice = slice(None)
@@ -74,10 +84,13 @@ class FeatureKernel(RawKernel):
             origins = np.arange(train.features.shape[1]) if train.origins is None else train.origins
             # In the order given, which a user's function may rely on.
             self.features = np.concatenate([np.flatnonzero(origins == column) for column in spec.columns])
+        self.is_sparse = sparse.issparse(train.features)
         self.train = self.points(train)
 
-    def points(self, examples: Examples) -> Floats:
-        return examples.features[:, self.features]
+    def points(self, examples: Examples) -> Any:
+        """The kernel's columns of the features, sparse or dense as the training examples' are."""
+        columns = examples.features[:, self.features]
+        return sparse.csr_array(columns) if self.is_sparse else dense_rows(columns)
 
 
 class SmoothKernel(FeatureKernel):
@@ -138,6 +151,10 @@ class Polynomial(SmoothKernel):
         if self.degree * np.log10(1 + squared_norms(self.train).max()) > _MAX_LOG10:
             raise InputError(f"kernel {spec.name!r} overflows; scale the features or lower the degree")
 
+    def points(self, examples: Examples) -> Any:
+        rows = super().points(examples)
+        return rows if examples.shift is None else ShiftedRows(rows, examples.shift[self.features])
+
     def pairwise(self, left: Floats, right: Floats) -> Floats:
         return inner_products(left, right)
 
@@ -172,7 +189,7 @@ class UserFunction(FeatureKernel):
     def __init__(self, spec: KernelSpec, train: Examples) -> None:
         super().__init__(spec, train)
         sample = self.train[:: 1 + (len(train) - 1) // _CHECKED_ROWS]
-        checked_kernel(spec.name, self.pairwise(sample, sample), len(sample))
+        checked_kernel(spec.name, self.pairwise(sample, sample), sample.shape[0])
 
     def pairwise(self, left: Floats, right: Floats) -> Floats:
         name, target = self.spec.name, self.spec.target
@@ -184,10 +201,11 @@ class UserFunction(FeatureKernel):
             raise
         except Exception as error:  # a user's code can raise anything
             raise InputError(f"kernel {name!r}, called as f(X, Y), raised {type(error).__name__}: {error}") from error
-        return checked_block(name, values, (len(left), len(right)))
+        values = values.toarray() if sparse.issparse(values) and self.is_sparse else values
+        return checked_block(name, values, (left.shape[0], right.shape[0]))
 
     def diagonal(self, points: Floats) -> Floats:
-        parts = np.array_split(points, 1 + len(points) // _DIAGONAL_BLOCK_ROWS)
+        parts = [points[rows] for rows in slices(points.shape[0], _DIAGONAL_BLOCK_ROWS)] or [points]
         return np.concatenate([self.pairwise(part, part).diagonal() for part in parts])
 
 

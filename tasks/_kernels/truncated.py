@@ -117,7 +117,7 @@ class WholeKernels(Truncated):
         count = len(self._gram.members)
         if (on_demand := self._gram.on_demand()) is None:
             return DenseStack(self._gram.stack(range(count)))
-        stored = eigen.may_store(memory.FLOAT_BYTES * count * self._gram.order**2)
+        stored = memory.may_store(memory.FLOAT_BYTES * count * self._gram.order**2)
         return DenseStack(np.asarray(on_demand)) if stored else on_demand
 
 
@@ -175,7 +175,7 @@ class LeadingKernels(Truncated):
     def _build_stack(self) -> KernelStack:
         stack = FactorStack([projection.train for projection in self._projections])
         size = memory.FLOAT_BYTES * len(stack) * self._gram.order**2
-        return DenseStack(np.asarray(stack)) if eigen.may_store(size) else stack
+        return DenseStack(np.asarray(stack)) if memory.may_store(size) else stack
 
 
 class FactorStack(KernelStack):

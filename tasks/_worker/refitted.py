@@ -12,7 +12,7 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.examples import Examples
-from marginbench.tasks._data.preparation import Encoder
+from marginbench.tasks._data.preparation import Encoder, SparseEncoder, encoded
 from marginbench.tasks._families._base.steps import Predictor
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class FoldModel:
     dataset's number for each of the predictor's classes.
     """
 
-    encoder: Encoder
+    encoder: Encoder | SparseEncoder
     predictor: Predictor
     classes: Ints
 
@@ -46,7 +46,7 @@ class Refitted:
     """What ``model.pkl`` holds. Users keep those files, so the fields of this class and its parts may not change."""
 
     raw: "RawFeatures"
-    encoder: Encoder
+    encoder: Encoder | SparseEncoder
     predictor: Predictor
     class_names: NDArray[np.str_]
 
@@ -56,7 +56,7 @@ class Refitted:
         return np.sort(self.class_names)
 
     def predict(self, rows: Any) -> NDArray[np.str_]:
-        """The class of each row of a DataFrame or an array, given as in the dataset's file."""
+        """The class of each row of a DataFrame, an array or a sparse matrix, given as in the dataset's file."""
         return self.class_names[self.predictor(self._examples(rows))]
 
     def decision_function(self, rows: Any) -> Floats:
@@ -71,7 +71,7 @@ class Refitted:
         return self
 
     def _examples(self, rows: Any) -> Examples:
-        return Examples(features=self.encoder.transform(self.raw.transform(rows)), origins=self.encoder.origins)
+        return encoded(self.encoder, self.raw.transform(rows))
 
 
 def _load_pyfunc(path: str) -> Refitted:

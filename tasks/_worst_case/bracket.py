@@ -110,6 +110,8 @@ def bracket(target: AttackTarget, radius: float, seed: int) -> Bracket:
 
 def _attacked(target: AttackTarget, radius: float, rng: np.random.Generator) -> Bracket:
     """The attack's side, and the bound's too if the model is an expansion in smooth kernels."""
+    if not isinstance(target.examples.features, np.ndarray):
+        return Bracket(no_attack="an attack needs dense rows, and this dataset's features are sparse")
     points, classes = target.examples.features[target.correct], target.labels[target.correct]
 
     def as_examples(moved: Floats) -> Examples:

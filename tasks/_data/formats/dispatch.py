@@ -39,7 +39,7 @@ def read_table(path: Path, dialect: Dialect, hints: ColumnHints, known_names: Co
         case "arff":
             return read_arff(text, path)
         case "libsvm":
-            return read_libsvm(text, path)
+            return read_libsvm(text, path, keep_sparse=dialect.sparse)
         case "fasta":
             raise InputError(f"{path} is a FASTA file, where a table is needed")
     return read_delimited(text, path, dialect, header_names)

@@ -4,7 +4,7 @@ from io import BytesIO
 from pathlib import Path
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array, csr_matrix
 from sklearn.datasets import load_svmlight_file
 
 from marginbench.tasks._common.errors import InputError
@@ -15,8 +15,8 @@ from marginbench.tasks._data.formats.files import lines_of
 from marginbench.tasks._data.formats.table import DataTable
 
 
-def read_libsvm(text: str, path: Path) -> DataTable:
-    """Features are named by their indices, and the label comes last."""
+def read_libsvm(text: str, path: Path, *, keep_sparse: bool | None) -> DataTable:
+    """Features are named by their indices, and the label comes last. ``keep_sparse`` is ``Dialect.sparse``."""
     lines = {number: line for number, line in enumerate(lines_of(text, path), 1) if line.partition("#")[0].strip()}
     if not lines:
         raise InputError(f"{path} has no rows of data")
@@ -26,6 +26,11 @@ def read_libsvm(text: str, path: Path) -> DataTable:
         raise InputError(
             f"{path}, line {list(lines)[row]}: index {matrix.shape[1] - 1:,} is past the limit of "
             f"{limits.MAX_COLUMNS:,} columns"
+        )
+    if keep_sparse or (keep_sparse is None and len(lines) * matrix.shape[1] > limits.MAX_CELLS):
+        columns, features = (as_column(labels),), csr_array(matrix)
+        return DataTable(
+            source=str(path), names=("label",), columns=columns, lines=list(lines), sparse_features=features
         )
     limits.check_shape(len(lines), matrix.shape[1], path)
     indices = range(0 if 0 in matrix.indices else 1, matrix.shape[1])

@@ -31,6 +31,7 @@ class Dialect:
     Attributes:
         header: The line that names the columns, counted from 1; True for the table's first row, False for none.
         sheet: A workbook's sheet, by name or counted from 1.
+        sparse: Whether a LIBSVM file's features stay sparse. By default they do if they are too many to be dense.
     """
 
     format: str | None = None
@@ -39,6 +40,7 @@ class Dialect:
     header: bool | int | None = None
     encoding: str = "utf-8-sig"
     sheet: str | int | None = None
+    sparse: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.sparse import csr_array
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Bools, Floats
@@ -38,6 +39,7 @@ class DataTable:
         header: Whether the names are the file's own, not just the positions.
         nominal, numeric: The columns whose type the file declares.
         sparse: Whether a column that the file lacks counts as zeros, as in LIBSVM's format.
+        sparse_features: Features that stay sparse, with column i for LIBSVM's index i. They are not among ``columns``.
     """
 
     source: str
@@ -49,6 +51,7 @@ class DataTable:
     nominal: frozenset[int] = frozenset()
     numeric: frozenset[int] = frozenset()
     sparse: bool = False
+    sparse_features: csr_array | None = None
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

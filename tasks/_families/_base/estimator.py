@@ -15,8 +15,8 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 from marginbench.tasks._common.checks import number
 from marginbench.tasks._common.errors import InputError, MarginbenchError
-from marginbench.tasks._common.types import Bools, Floats, Ints
-from marginbench.tasks._data.examples import Examples
+from marginbench.tasks._common.types import Bools, Features, Floats, Ints
+from marginbench.tasks._data.examples import Examples, dense_rows
 from marginbench.tasks._families._base import estimator_arguments, estimator_inputs
 from marginbench.tasks._families._base.axes import N_COMPONENTS, RADIUS, SOLVER, TOL, Axis
 from marginbench.tasks._families._base.certified import CertifiedFamily
@@ -29,10 +29,12 @@ from marginbench.tasks._families._base.solution import Solution, Status
 from marginbench.tasks._families._base.steps import BuiltProblem, CertifiedSolution, TrainingSet
 from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.linear import NotLinearError, feature_weights
+from marginbench.tasks._kernels.raw import FeatureKernel
 from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._worst_case.expansion import DecisionRule, KernelExpansion
 from marginbench.tasks._worst_case.radius import certified_radii, largest_radius
 
+_FEATURES: dict[str, Any] = {"dtype": np.float64, "accept_sparse": "csr"}
 # Values that are not finite get through here, to be refused later with the name of their kernel.
 _MATRICES: dict[str, Any] = {"dtype": np.float64, "allow_nd": True, "ensure_all_finite": False}
 # From the user's call of fit, through _fit and the method that it calls, to the warning.
@@ -49,7 +51,7 @@ class FitData:
         classes: The label that each class's number stands for.
     """
 
-    X: Floats
+    X: Features
     kernels: KernelSet | None
     rows: Ints
     classes: np.ndarray
@@ -112,7 +114,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The examples, or with precomputed kernels their values against the training examples.
 
         Returns
@@ -130,7 +132,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The examples, or with precomputed kernels their values against the training examples.
 
         Returns
@@ -156,7 +158,13 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         )
         if not model.smooth:
             raise InputError("certified_radius needs rbf, linear, poly or precomputed kernels, not a kernel function")
-        return certified_radii(model, examples.features, classes, 0.0 if safe is None else self._moves(examples, safe))
+        if any(member.raw.is_sparse for member in self._gram.members if isinstance(member.raw, FeatureKernel)):
+            raise InputError(
+                "certified_radius needs dense rows, and this model was fitted on sparse ones; fit X.toarray()"
+            )
+        return certified_radii(
+            model, dense_rows(examples.features), classes, 0.0 if safe is None else self._moves(examples, safe)
+        )
 
     def _moves(self, examples: Examples, safe: Floats) -> Floats:
         """The largest moves in input space that stay within ``safe`` in the mean kernel's feature space."""
@@ -171,6 +179,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self._precomputed
+        tags.input_tags.sparse = not self._precomputed
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -205,7 +214,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         if len(classes) < 2:
             raise InputError(f"fitting needs examples of at least 2 classes, and there is only one class: {classes[0]}")
         last = self._last.data if self.warm_start and self._last else None
-        if last and last.kernels == kernels and np.array_equal(last.rows, rows) and np.array_equal(last.X, X):
+        if last and last.kernels == kernels and np.array_equal(last.rows, rows) and estimator_inputs.same(last.X, X):
             X, examples, fitted = last.X, last.training.examples, last.training.kernels
         else:
             self._last = None  # the kernels are refitted, so the last solution is dropped too
@@ -218,14 +227,15 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
             n_classes=len(classes),
             sample_weight=weights[rows],
             fitted_kernels=fitted,
-            sample_radius=None if sample_radius is None else per_example("sample_radius", sample_radius, len(X))[rows],
+            sample_radius=None if sample_radius is None else per_example("sample_radius", sample_radius, len(y))[rows],
             radii_in_feature_space=kernels is None,
         )
         return FitData(X=X, kernels=kernels, rows=rows, classes=classes, training=training)
 
-    def _checked(self, X: Any, y: Any) -> tuple[Floats, np.ndarray]:
+    def _checked(self, X: Any, y: Any) -> tuple[Features, np.ndarray]:
         if not self._precomputed:
-            X, y = validate_data(self, X, y, dtype=np.float64)
+            X, y = validate_data(self, X, y, **_FEATURES)
+            X = estimator_inputs.as_features(X)
         else:
             X, y = validate_data(self, X, y, validate_separately=(_MATRICES, {"dtype": None, "ensure_2d": False}))
             y = column_or_1d(y, warn=True)
@@ -233,7 +243,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         check_classification_targets(y)
         return X, y
 
-    def _kernel_inputs(self, kernels: KernelSet | None, X: Floats, rows: Ints) -> tuple[FittedKernels, Examples]:
+    def _kernel_inputs(self, kernels: KernelSet | None, X: Features, rows: Ints) -> tuple[FittedKernels, Examples]:
         if kernels is None:
             return estimator_inputs.from_matrices(X, rows)
         names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(X.shape[1])])
@@ -307,7 +317,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
     def _examples(self, X: ArrayLike) -> Examples:
         check_is_fitted(self)
         if not self._from_matrices:
-            return Examples(features=validate_data(self, X, dtype=np.float64, reset=False))
+            return Examples(features=estimator_inputs.as_features(validate_data(self, X, reset=False, **_FEATURES)))
         values = check_array(X, **_MATRICES)
         return estimator_inputs.matrix_examples(values, self.n_features_in_, len(self._weights), type(self).__name__)
 

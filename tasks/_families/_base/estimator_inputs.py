@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Features, Floats, Ints
@@ -13,6 +15,21 @@ from marginbench.tasks._kernels.checks import checked_block, checked_kernels
 from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.spec import KernelSet, KernelSpec
 from marginbench.tasks._kernels.stack import DenseStack
+
+
+def as_features(X: Any) -> Features:
+    """A checked X as an array, or as a sparse array in which no entry is stored twice."""
+    if not sparse.issparse(X):
+        return X
+    features = sparse.csr_array(X, copy=not X.has_canonical_format)
+    features.sum_duplicates()
+    return features
+
+
+def same(one: Features, other: Features) -> bool:
+    if isinstance(one, np.ndarray) or isinstance(other, np.ndarray):
+        return type(one) is type(other) and np.array_equal(one, other)
+    return one.shape == other.shape and not (one != other).nnz
 
 
 def from_features(kernels: KernelSet, X: Features, rows: Ints, names: Sequence[str]) -> tuple[FittedKernels, Examples]:

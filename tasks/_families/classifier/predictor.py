@@ -30,8 +30,8 @@ class ClassifierPredictor:
 
     def classes_of(self, inputs: Floats) -> Ints:
         predicted = np.ravel(self.classifier.predict(inputs.copy()))
-        if len(predicted) != len(inputs):
-            raise InputError(f"predict returned {len(predicted)} values for {len(inputs)} examples")
+        if len(predicted) != inputs.shape[0]:
+            raise InputError(f"predict returned {len(predicted)} values for {inputs.shape[0]} examples")
         if unknown := [label for label in dict.fromkeys(predicted.tolist()) if label not in range(self.n_classes)]:
             raise InputError(f"predict returned {unknown[0]}, which is not a label that fit was given")
         return predicted.astype(np.intp)
@@ -40,10 +40,10 @@ class ClassifierPredictor:
         """Each class's score, shape (m, K). One value for two classes is split evenly between them."""
         name = self._scoring_method()
         scores = np.asarray(getattr(self.classifier, name)(inputs.copy()), dtype=float)
-        if self.n_classes == 2 and scores.shape in ((len(inputs),), (len(inputs), 1)):
+        if self.n_classes == 2 and scores.shape in ((inputs.shape[0],), (inputs.shape[0], 1)):
             scores = np.column_stack([-scores, scores]) / 2
-        if scores.shape != (len(inputs), self.n_classes):
-            raise InputError(f"{name} returned shape {scores.shape}, not {(len(inputs), self.n_classes)}")
+        if scores.shape != (inputs.shape[0], self.n_classes):
+            raise InputError(f"{name} returned shape {scores.shape}, not {(inputs.shape[0], self.n_classes)}")
         if np.isnan(scores).any():
             raise InputError(f"{name} returned NaN")
         order = np.ravel(getattr(self.classifier, "classes_", ()))

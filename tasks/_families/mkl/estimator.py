@@ -148,7 +148,7 @@ class MKLClassifier(KernelClassifier):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The training examples, or their precomputed kernels.
         y : array-like of shape (n_samples,)
             Their labels.
@@ -166,7 +166,7 @@ class MKLClassifier(KernelClassifier):
         model = predictor.model
         self.kernel_names_ = np.array(data.training.kernels.names, dtype=object)
         self.kernel_weights_ = model.kernel_weights.copy()
-        self.dual_coef_ = np.zeros((len(data.X), len(data.classes)))
+        self.dual_coef_ = np.zeros((data.X.shape[0], len(data.classes)))
         self.dual_coef_[data.rows] = model.dual_coef
         coef, offset = predictor.truncated.on_whole_kernels(model.kernel_weights, model.dual_coef)
         self._distances = pair_distances(built.problem, model) if self._precomputed else None
@@ -178,7 +178,7 @@ class MKLClassifier(KernelClassifier):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The examples, or with precomputed kernels their values against the training examples.
 
         Returns

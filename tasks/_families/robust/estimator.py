@@ -160,7 +160,7 @@ class RobustSVC(KernelClassifier):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The training examples, or their precomputed kernels.
         y : array-like of shape (n_samples,)
             Their labels.
@@ -198,7 +198,7 @@ class RobustSVC(KernelClassifier):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The examples, or with precomputed kernels their values against the training examples.
 
         Returns

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import TooLargeError
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._data.load import load_dataset
@@ -98,7 +99,7 @@ def test_many_real_examples_get_the_same_components_from_a_partial_decomposition
 @pytest.mark.parametrize("entry", ["rbf", "linear", ["rbf", {"type": "poly", "normalize": "variance"}]], ids=str)
 @pytest.mark.parametrize("stored", [True, False])
 def test_partial_components_are_an_orthogonal_projection(entry, stored, krylov, monkeypatch, cloud, fit):
-    monkeypatch.setattr(eigen, "STORED_BYTES", 1e9 * stored)
+    monkeypatch.setattr(memory, "STORED_BYTES", 1e9 * stored)
     train = cloud(400)
     fitted = fit(entry, train)
     components, matrix = fitted.components(0.99), fitted.truncated(1).mean_train()

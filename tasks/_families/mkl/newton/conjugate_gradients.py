@@ -15,7 +15,7 @@ from marginbench.tasks._families.mkl.newton.numerics import TINY
 
 # J's Hessian may be rough, and then takes few iterations unless the QP is ill-conditioned.
 _FORM_RESIDUAL_RATIO = 0.03
-_FORM_ITERATIONS = 3
+_FORM_ITERATIONS = 4
 _FORM_ITERATIONS_ILL_CONDITIONED = 200
 # Eigenvalues below this many roundings of the largest come from moves that are linearly dependent.
 _EIGENVALUE_ROUNDINGS = 400

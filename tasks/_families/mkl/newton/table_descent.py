@@ -44,15 +44,15 @@ def centred_kernel(matrices: Floats, weights: Floats, least_penalty: float, out:
     for i in sample:
         mean += row_means[i] / len(sample)
     penalty = _PENALTY_SHARE * max(variance - mean, 0.0) + least_penalty
-    for i in range(order):
+    for r in range(order):
         for j in range(order):
-            row[j] = (mean + penalty - row_means[i]) - row_means[j]
+            row[j] = (mean + penalty - row_means[r]) - row_means[j]
         for k in used:
             weight = weights[k]
             for j in range(order):
-                row[j] += weight * matrices[k, i, j]
+                row[j] += weight * matrices[k, r, j]
         for j in range(order):
-            out[i, j] = row[j]
+            out[r, j] = row[j]
     return CentredKernel(out, row_means, penalty)
 
 

@@ -23,7 +23,7 @@ _TIGHTEST_ACCURACY = 1e-5
 # The error is only estimated, so descent aims at this share of the accuracy.
 _SHARE_OF_ACCURACY = 0.5
 # A problem that takes more epochs is ill-conditioned, and is left to the methods of the working sets.
-_MAX_EPOCHS = 100
+_MAX_EPOCHS = 200
 # The matrix and the classes' blocks may take this share of the memory limit.
 _SHARE_OF_MEMORY = 0.1
 
