@@ -14,6 +14,12 @@ datasets:
   - {name: vowel, rows: 400}
   - {name: pendigits, rows: 400}
   - {name: letter, rows: 400}
+  # The hard cases of speed.md, smaller. Both are large enough for landmarks and for a start from a sample.
+  - {name: blobs, _target_: sklearn.datasets.make_blobs, n_samples: 1000, n_features: 10, centers: 100, cluster_std: 3, random_state: 0}
+  - {name: wrong_labels, shipped: satimage, rows: 1000}
+per_dataset:
+  blobs: {c: [1], nu: [0.05], radius: [0, 0.03], class_weight: null}
+  wrong_labels: {label_noise: 0.3, c: [1000], class_weight: null}
 formulations: [robust_ipm, mkl_newton]
 holdout: 0.2
 tol: [null, 1.0e-6]
@@ -28,5 +34,7 @@ per_formulation:
     kernels:
       - rbf_bank
       - {name: near_singular, kernels: [linear, linear, {type: rbf, kappa: 100000}]}
+class_weight: [null, balanced]
+loss: [hinge, squared_hinge, logistic]
 limits: {seconds: 60}
 tracking: {enabled: false}

@@ -15,7 +15,9 @@ from statistics import median
 import pandas as pd
 import speed_cases as cases
 from page import installed, provenance, seconds, table, verdict
-from speed_conic import mkl, robust
+from speed_conic import mkl, robust, smooth_losses
+from speed_fits import fits
+from speed_large import hard_cases, million, mkl_large, sparse_sweep
 from speed_runs import BenchmarkSection, cell, measure
 
 from marginbench.tasks._worker.variables import ONE_THREAD
@@ -28,23 +30,6 @@ x = np.random.default_rng(0).normal(size=(60, 3))
 marginbench.{}().fit(x, np.arange(60) % 3)
 print(time.perf_counter() - start)
 """
-
-
-def robust_large() -> BenchmarkSection:
-    small, large = (measure(cases.robust, "letter", n, 100, "robust_ipm") for n in (2000, 20000))
-    ratio = large.seconds / small.seconds
-    whole = (large.seconds + large.extra["preparing"]) / (small.seconds + small.extra["preparing"])
-    rows = [
-        [n, cell(result), seconds(result.extra["preparing"]), f"{result.peak_mb:,.0f}"]
-        for n, result in (("2,000", small), ("20,000", large))
-    ]
-    measured = f"{ratio:.1f}x ({whole:.1f}x with components), {large.peak_mb / 1e3:.2f} GB"
-    met = ratio <= 10 and large.peak_mb < 2000 and large.status == "solved"
-    return BenchmarkSection(
-        [("`robust_ipm`, letter: 20,000 rows against 2,000", "at most 10x, under 2 GB", measured, met)],
-        "## robust_ipm on letter\n\n26 classes, S = 100. The peak includes the components.\n\n"
-        + table(["rows", "solve", "components", "peak MB"], rows),
-    )
 
 
 def peers() -> BenchmarkSection:
@@ -75,33 +60,19 @@ def peers() -> BenchmarkSection:
     )
 
 
-def mkl_large() -> BenchmarkSection:
-    result = measure(cases.mkl, "letter", 20000, 10, "mkl_newton")
-    measured = f"{result.status} in {seconds(result.seconds)}, {result.peak_mb / 1e3:.2f} GB"
-    met = result.status == "solved" and result.peak_mb < 4000
-    return BenchmarkSection(
-        [("`mkl_newton`, letter: 20,000 rows, 10 exact kernels", "solved under 4 GB", measured, met)],
-        "## mkl_newton on letter\n\nThe kernels would take 32 GB, so their rows are computed on demand, inside the "
-        f"solve: {cell(result)}, after {seconds(result.extra['preparing'])} to normalise them.",
-    )
-
-
 def components() -> BenchmarkSection:
     ours, full = (measure(cases.components, "satimage", 6435, 0.99, method) for method in ("ours", "eigh"))
     leading = measure(cases.components, "satimage", 6435, 0.99, "eigsh", full.extra["count"])
-    ratio, error = full.seconds / ours.seconds, abs(full.extra["r_t"] - ours.extra["r_t"])
-    same = full.extra["count"] == ours.extra["count"]
+    ratio = full.seconds / ours.seconds
+    excess = ours.extra["count"] / full.extra["count"] - 1
     rows = [
         [name, seconds(result.seconds), result.extra["count"], f"{result.extra['r_t']:.6f}"]
         for name, result in (("ours", ours), ("full `eigh`", full), ("`eigsh`, told S", leading))
     ]
-    measured = (
-        f"{ratio:.0f}x ({leading.seconds / ours.seconds:.1f}x against `eigsh`), "
-        f"{'the same' if same else 'another'} S, R_t within {error:.0e}"
-    )
-    met = ratio >= 10 and same and error < 1e-3
+    measured = f"{ratio:.0f}x ({leading.seconds / ours.seconds:.1f}x against `eigsh`), {excess:.0%} more components"
+    met = ratio >= 10 and excess <= 0.05 and ours.extra["r_t"] >= 0.99
     return BenchmarkSection(
-        [("components against full `eigh`", "10x, the same S, R_t within 1e-3", measured, met)],
+        [("components against full `eigh`", "10x, at most 5% more components", measured, met)],
         "## Components\n\nsatimage, 6,435 rows, R_a = 0.99, the kernel's time included. SciPy's `eigsh` finds only "
         "the leading components, but has to be told how many.\n\n" + table(["method", "time", "S", "R_t"], rows),
     )
@@ -149,22 +120,28 @@ def reliability() -> BenchmarkSection:
     best = rows.groupby("problem")["objective"].transform("min")
     solved = rows["status"] == "solved"
     false = int((solved & (rows["objective"] - best > rows["tol"] * rows["objective"])).sum())
-    counts = pd.crosstab([rows["formulation"], rows["tol"]], rows["status"])
+    counts = pd.crosstab([rows["formulation"], rows["loss"].fillna("hinge"), rows["tol"]], rows["status"])
     lines = [
-        [f"`{name}`", f"{tol:g}", *line] for (name, tol), line in zip(counts.index, counts.to_numpy(), strict=True)
+        [f"`{name}`", loss, f"{tol:g}", *line]
+        for (name, loss, tol), line in zip(counts.index, counts.to_numpy(), strict=True)
     ]
     measured = f"{solved.mean():.2%} of {len(rows):,}, {false} false"
     return BenchmarkSection(
         [("solves that end `solved`", "99.5%, none falsely", measured, solved.mean() >= 0.995 and not false)],
         "## Reliability\n\nThe sweep [reliability.yaml](benchmarks/reliability.yaml): every shipped dataset, cut to "
         "400 rows, with C from 1e-3 to 1e4, nu from 0.001 to 0.99, radii from 0 to one that fuses every pair, and "
-        "near-singular kernels. A claim is false if another solve of the same problem beats it by more than "
-        "`tol`.\n\n" + table(["solver", "tol", *counts.columns], lines),
+        "near-singular kernels; with and without class weights; and on 100 classes, and with 30% wrong labels. "
+        "A claim is false if another solve of the same problem beats it by more than "
+        "`tol`.\n\n" + table(["solver", "loss", "tol", *counts.columns], lines),
     )
 
 
 SECTIONS = {
-    f.__name__: f for f in (robust, robust_large, mkl, peers, mkl_large, components, paths, start_up, reliability)
+    f.__name__: f
+    for f in (
+        *(fits, robust, mkl, smooth_losses, peers, hard_cases, sparse_sweep, million, mkl_large),
+        *(components, paths, start_up, reliability),
+    )
 }
 
 

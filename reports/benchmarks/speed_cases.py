@@ -107,31 +107,36 @@ def _robust_problem(data: Prepared, count: int) -> tuple[Any, Any]:
 def robust(
     name: str, rows: int, count: int, formulation: str, solver: str | None = None, budget: float | None = None
 ) -> Measured:
-    data, start = fold(name, rows), time.process_time()
+    data = fold(name, rows)
     problem, components = _robust_problem(data, count)
-    preparing = time.process_time() - start
     measured, model = _solve(formulation, solver, budget, 1e-4, _robust_problem(fold("iris", 60), 5)[0], problem)
     scores = components.transform(data.test) @ model.weights.T + model.intercept
     accuracy = float(np.mean(predict(scores) == data.test_labels))
-    return replace(measured, accuracy=accuracy, extra={**measured.extra, "preparing": preparing})
+    return replace(measured, accuracy=accuracy)
 
 
-def _mkl_problem(data: Prepared, count: int) -> tuple[Any, Any]:
+def _mkl_problem(data: Prepared, count: int, loss: str = "hinge") -> tuple[Any, Any]:
     truncated, labels = FittedKernels(bank(count), data.train).truncated(1.0), data.train_labels
     shared = {"labels": labels, "n_classes": labels.max() + 1, "sample_weight": np.ones(len(labels))}
-    return marginbench.MKLProblem(kernels=truncated.stack, c=1.0, **shared), truncated
+    return marginbench.MKLProblem(kernels=truncated.stack, c=1.0, loss=loss, **shared), truncated
 
 
 def mkl(
-    name: str, rows: int, count: int, formulation: str, solver: str | None = None, budget: float | None = None
+    name: str,
+    rows: int,
+    count: int,
+    formulation: str,
+    solver: str | None = None,
+    budget: float | None = None,
+    *,
+    loss: str = "hinge",
 ) -> Measured:
-    data, start = fold(name, rows), time.process_time()
-    problem, truncated = _mkl_problem(data, count)
-    preparing = time.process_time() - start
-    measured, model = _solve(formulation, solver, budget, 1e-3, _mkl_problem(fold("iris", 30), 2)[0], problem)
+    data = fold(name, rows)
+    problem, truncated = _mkl_problem(data, count, loss)
+    measured, model = _solve(formulation, solver, budget, 1e-3, _mkl_problem(fold("iris", 30), 2, loss)[0], problem)
     scores = truncated.cross_product(data.test, model.kernel_weights, model.dual_coef) + model.intercept
     accuracy = float(np.mean(scores.argmax(axis=1) == data.test_labels))
-    return replace(measured, accuracy=accuracy, extra={**measured.extra, "preparing": preparing})
+    return replace(measured, accuracy=accuracy)
 
 
 def svc_on_each(name: str, rows: int, count: int) -> Measured:

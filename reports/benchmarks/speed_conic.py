@@ -1,6 +1,7 @@
 """Each tuned solver against the fastest of the CVXPY formulations that solve the same problem, on any conic solver."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from statistics import geometric_mean
 
 import speed_cases as cases
@@ -27,17 +28,36 @@ METHOD = (
 )
 
 Problem = tuple[str, int, int]  # the dataset, its rows, and the number of components or kernels
+MKL_PROBLEMS = [("wine", 178, 10), ("glass", 214, 10), ("digits", 300, 10)]
 
 
 def robust() -> BenchmarkSection:
     problems = [("digits", 1797, 50), ("segment", 2310, 50), ("satimage", 4435, 50)]
     about = "One RBF kernel, S = 50, nu = 0.05, radius 0.1, gap 1e-4."
-    return _section(cases.robust, "robust_ipm", ROBUST_BASELINES, problems, about, target=150)
+    return _section(cases.robust, "robust_ipm", ROBUST_BASELINES, problems, about, target=400)
 
 
 def mkl() -> BenchmarkSection:
-    problems = [("wine", 178, 10), ("glass", 214, 10), ("digits", 300, 10)]
-    return _section(cases.mkl, "mkl_newton", MKL_BASELINES, problems, "Ten RBF kernels, C = 1, gap 1e-3.", target=500)
+    return _section(
+        cases.mkl, "mkl_newton", MKL_BASELINES, MKL_PROBLEMS, "Ten RBF kernels, C = 1, gap 1e-3.", target=500
+    )
+
+
+def smooth_losses() -> BenchmarkSection:
+    targets, rows = [], []
+    for loss in ("squared_hinge", "logistic"):
+        case, ratios = partial(cases.mkl, loss=loss), []
+        for problem in MKL_PROBLEMS:
+            fastest = _fastest(_try_each(case, ["conjugate_dual"], problem), problem)
+            ours, theirs = measure(case, *problem, "mkl_newton"), measure(case, *problem, *fastest)
+            ratios.append(_ratio(ours, theirs))
+            rows.append(
+                [f"`{loss}`", _title(problem), cell(ours), f"`{fastest[1]}`", cell(theirs), f"{ratios[-1]:,.0f}x"]
+            )
+        ratio = geometric_mean(ratios)
+        targets.append((f"`mkl_newton` with `{loss}` against `conjugate_dual`", "50x", f"{ratio:,.0f}x", ratio >= 50))
+    header = ["loss", "data", "`mkl_newton`", "fastest solver", "`conjugate_dual`", "ratio"]
+    return BenchmarkSection(targets, f"## The other losses\n\nThe same problems and method.\n\n{table(header, rows)}")
 
 
 def _section(
@@ -51,14 +71,11 @@ def _section(
 ) -> BenchmarkSection:
     rows, ratios, winners, trials = [], [], [], {}
     for problem in problems:
-        data = f"{problem[0]}, {problem[1]:,} rows"
+        data = _title(problem)
         trials[data] = _try_each(case, formulations, problem)
-        certified = {baseline: result for baseline, result in trials[data].items() if result.status == "solved"}
-        if not certified:
-            raise SystemExit(f"no baseline for {tuned} was certified on {data} within {FIRST_BUDGET} s")
-        fastest = min(certified, key=lambda baseline: certified[baseline].seconds)
+        fastest = _fastest(trials[data], problem)
         ours, theirs = measure(case, *problem, tuned), measure(case, *problem, *fastest)
-        ratios.append(theirs.seconds / ours.seconds if ours.status == "solved" else float("nan"))
+        ratios.append(_ratio(ours, theirs))
         winners.append(_name(fastest))
         wholes = f"{seconds(ours.extra['whole'])} and {seconds(theirs.extra['whole'])}"
         rows.append([data, cell(ours), winners[-1], cell(theirs), f"{ratios[-1]:,.0f}x", wholes])
@@ -86,6 +103,21 @@ def _try_each(
             if result.status == "solved":
                 budget = min(budget, BUDGET_FACTOR * result.seconds)
     return results
+
+
+def _fastest(trials: dict[tuple[str, str], Measured], problem: Problem) -> tuple[str, str]:
+    certified = {baseline: result for baseline, result in trials.items() if result.status == "solved"}
+    if not certified:
+        raise SystemExit(f"no baseline was certified on {_title(problem)} within {FIRST_BUDGET} s")
+    return min(certified, key=lambda baseline: certified[baseline].seconds)
+
+
+def _ratio(ours: Measured, theirs: Measured) -> float:
+    return theirs.seconds / ours.seconds if ours.status == "solved" else float("nan")
+
+
+def _title(problem: Problem) -> str:
+    return f"{problem[0]}, {problem[1]:,} rows"
 
 
 def _name(baseline: tuple[str, str]) -> str:

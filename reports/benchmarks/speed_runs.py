@@ -32,7 +32,7 @@ def measure(case: Callable[..., Measured], *arguments: Any, **options: Any) -> M
     process.join()  # a result is small enough to wait in the pipe
     ending = "stopped" if process.exitcode == -signal.SIGPROF else "crashed"  # that signal enforces a budget
     result = Measured(seconds=math.inf, status=ending) if results.empty() else results.get()
-    print(case.__name__, *arguments, result, file=sys.stderr, flush=True)
+    print(getattr(case, "func", case).__name__, *arguments, result, file=sys.stderr, flush=True)
     return result
 
 

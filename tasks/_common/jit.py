@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
@@ -14,6 +15,8 @@ PartT = TypeVar("PartT")
 
 # Below about this many arithmetic operations, starting threads costs more than it saves. The value is empirical.
 _THREADED_WORK = 5e6
+# By the solver's id, since a user's solver need not be hashable.
+_LOADERS: dict[int, Callable[[], None]] = {}
 
 
 class _CompileClock(event.Listener):
@@ -70,6 +73,21 @@ def _compiled(function: FunctionT, liberties: set[str]) -> FunctionT:
     except RuntimeError:
         # Neither the install nor the user's cache folder is writable, so each process compiles for itself.
         return cast(FunctionT, numba.njit(**options)(function))
+
+
+def loads_loops_of(solver: Callable[..., Any]) -> Callable[[Callable[[], None]], None]:
+    """Declare the function that runs all of a solver's compiled loops once, of which few problems need all."""
+
+    def declare(load: Callable[[], None]) -> None:
+        _LOADERS[id(solver)] = cache(load)
+
+    return declare
+
+
+def load_loops_of(solver: object) -> None:
+    """Run the function that was declared for this solver, if any, and if it has not run yet."""
+    if load := _LOADERS.get(id(solver)):
+        load()
 
 
 def thread_parts(count: int, work: float | np.integer) -> list[slice]:

@@ -73,7 +73,8 @@ def default_value(axis: Axis[Any], labels: Mapping[str, Any]) -> Any:
 
 def without_new_defaults(labels: Mapping[str, Any]) -> dict[str, Any]:
     """The labels without the added axes that are at their defaults, so that adding an axis changes no key or id."""
-    unchanged = {axis.name for axis in ADDED_AXES if labels.get(axis.name) == default_value(axis, labels)}
+    gained = [AXES[name] for name in format_1.GAINED_AXES.get(labels.get("formulation", ""), ())]
+    unchanged = {axis.name for axis in (*ADDED_AXES, *gained) if labels.get(axis.name) == default_value(axis, labels)}
     return {name: value for name, value in labels.items() if name not in unchanged}
 
 

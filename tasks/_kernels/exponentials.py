@@ -130,6 +130,15 @@ def add_products(distances: Floats, order: WidthOrder, coef: Floats, out: Floats
 
 
 @jit
+def add_product(values: Floats, coef: Floats, out: Floats) -> None:
+    """Add ``coef.T @ values`` to ``out``. Most of ``coef`` is zero, so this is quicker than BLAS."""
+    for i in range(len(values)):
+        for u in range(coef.shape[1]):
+            if coef[i, u] != 0:
+                _add_multiple(values[i], coef[i, u], out[u], values.shape[1])
+
+
+@jit
 def add_sums(distances: Floats, order: WidthOrder, row_sums: Floats, column_sums: Floats) -> None:
     """Add each kernel's sums along the rows and the columns of a tile of squared ``distances`` to those arrays."""
     values, scratch = np.empty(distances.shape[1]), np.empty(distances.shape[1])

@@ -111,7 +111,7 @@ class OnDemandRBF(KernelStack):
                     exponentials.add_products(left.distances(right), order, coef[tile], total)
                 else:
                     exponentials.to_weighted_sum(values := left.distances(right), order, weights * self.scales)
-                    total[0] += coef[tile].T @ values
+                    exponentials.add_product(values, coef[tile], total[0])
             out[:, :, part] = total
 
         in_threads(fill, column_parts, work=_VALUE_WORK * size * len(support))

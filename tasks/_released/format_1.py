@@ -11,6 +11,9 @@ KEY_PLACES: dict[str, dict[str, object]] = {
     "scoring": {"ties": "lowest"},
 }
 
+# The axes that a formulation has gained since. Like an added axis, each is left out of an id while at its default.
+GAINED_AXES = {"mkl_newton": ("loss",)}
+
 # A sweep may name one of our own solvers or estimators by `_target_`, as the `protein` experiment does. The release
 # put a hash of the defining file into such keys. That hash stands until a revision that the target rests on is raised.
 REVISION = 1

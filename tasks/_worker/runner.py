@@ -144,9 +144,8 @@ class Runner:
         # A user's code may be slow whatever the size, so it runs an extra time only for an exponent, under the limits.
         solves = formulation.shipped or job.timed
         identity = repr((formulation.name, formulation.target, warm_up_settings(method)))
-        if not solves:
-            method.family.load_compiled_code()
-        elif identity not in self._warm:
+        method.family.load_compiled_code(formulation)
+        if solves and identity not in self._warm:
             if not formulation.shipped:
                 announce(Phase.WARMING_UP)
             with self._conditions.pinned(), suppress(Exception):  # the real solve reports what matters

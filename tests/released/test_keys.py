@@ -12,10 +12,15 @@ pytestmark = pytest.mark.usefixtures("moved_copy", "at_released_revisions")
 @pytest.mark.parametrize("grid", ["axes", "formulations", "kernels", "datasets"])
 def test_a_grid_has_the_released_ids_keys_and_problems(grid, internals, expected):
     released, current = expected["keys"][f"keys_{grid}.yaml"], internals.planned(f"keys_{grid}.yaml")
-    assert [was["labels"] for id_, was in released.items() if id_ not in current] == [], "these lost their ids"
-    assert [now["labels"] for id_, now in current.items() if id_ not in released] == [], "these are new"
+    lost = [was["labels"] for id_, was in released.items() if id_ not in current]
+    new = [now["labels"] for id_, now in current.items() if id_ not in released]
+    # The release's mkl_newton solved the hinge loss whatever a grid asked for.
+    assert [
+        labels for labels in lost if (labels["formulation"], labels["dataset"]) != ("mkl_newton", "everything")
+    ] == []
+    assert [labels for labels in new if labels["formulation"] != "mkl_newton" or labels["loss"] == "hinge"] == []
     for kind in ("problems", "keys", "inner_keys"):
-        changed = [was["labels"] for id_, was in released.items() if current[id_][kind] != was[kind]]
+        changed = [was["labels"] for id_, was in released.items() if current.get(id_, was)[kind] != was[kind]]
         assert changed == [], f"the {kind} of {len(changed)} of {len(released)} configurations have changed"
 
 

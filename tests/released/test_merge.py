@@ -29,7 +29,7 @@ def test_its_outdated_rows_give_way_and_are_kept_with_their_model(moved_copy, co
         command("run", "select.yaml", "output=new", "refit=false", "tracking.enabled=false", status=1)
         output = command("merge", "new", "--into", "sweep", status=1)
         command("report", "sweep/superseded/1")
-    assert "robust revision 2 and 1: kept new, not sweep" in output
+    assert "robust revision 3 and 1: kept new, not sweep" in output
     current = ~released["family"].isin(["robust", "mkl"])
     assert f"the merged tables lack: {(~current).sum()}." in output
     assert list(read_table(folder)["key"]) == list(released.loc[current, "key"])

@@ -48,6 +48,9 @@ def assert_released_tables(folder, release):
             # The release gave an R squared to five rises of one page each. It was rounding error, and varied by CPU.
             released.loc[released.eval("formulation == 'centroids' and measure == 'rise_mb'"), "r_squared"] = None
         kept = current[[column for column in current if column in released]]
+        if "loss" in kept:  # a run fills in the loss that the release's mkl_newton always had
+            filled = kept["formulation"].eq("mkl_newton") & kept["loss"].eq("hinge")
+            kept = kept.assign(loss=kept["loss"].mask(filled).astype(released["loss"].dtype))
         pd.testing.assert_frame_equal(kept, released, rtol=1e-9, atol=1e-12, obj=name)
 
 
@@ -118,7 +121,7 @@ def test_an_upgrade_mixes_no_revisions_and_keeps_the_earlier_tables(moved_copy, 
     released, folder = read_table(release / "sweep" / "results.csv"), moved_copy / "sweep"
     robust = released["family"] == "robust"
     notice = (
-        f"{robust.sum()} results from before an upgrade leave the tables, since our code for them was revised (robust)"
+        f"{robust.sum()} results from before an upgrade leave the tables, since our code for them was revised (robust"
     )
     other_formulation = ("infeasible.yaml", "formulations=[msvm_primal]", "tracking.enabled=false")
     assert notice in command("plan", *other_formulation)

@@ -31,6 +31,7 @@ OTHER_VALUES = {
     "r_a": 0.5,
     "n_components": 3,
     "components_from": "clean",
+    "eigen_solver": "exact",
     "radius": 0.7,
     "c": 2,
     "nu": 0.5,

@@ -114,7 +114,6 @@ def test_arff_quotes_gaps_and_sparse_rows(read):
         ("t.svm", "1 1:2\n\n2 1:3\n1 1:x\n2 1:1\n", "line 4: could not convert"),
         ("t.svm", "1 1:2\n2 2000000000:1\n", "line 2: index 2,000,000,000 is past the limit"),
         ("t.svm", "1 1:2\n2 99999999999999999999:1\n", "line 2: an index is past the limit"),
-        ("t.svm", "1 99999:1\n" * 2000, "cells, and the limit"),
         ("t.npz", saved(np.savez, X=np.ones((2, 2)), y=np.array(["a", 1], dtype=object)), "pickles are never loaded"),
         ("t.npz", saved(np.savez, X=np.ones((3, 2)), y=[0, 1]), r"found X \(3, 2\), y \(2,\)"),
         ("t.npz", saved(np.savez, a=np.ones((2, 2)), b=np.ones((2, 2)), y=[0, 1]), "which of 'a', 'b'"),
@@ -150,7 +149,7 @@ def test_every_format_keeps_to_the_limits(read, files, monkeypatch, limit, value
     monkeypatch.setattr(limits, limit, value)
     for name, content in files.items():
         with pytest.raises(InputError, match="limit"):
-            read(content, name)
+            read(content, name, sparse=False)
 
 
 def test_packed_files_are_measured_unpacked(read, monkeypatch):

@@ -96,7 +96,7 @@ def test_unscaled_wine_is_solved_or_says_that_it_is_not(c, kernels):
         ({"C": 0}, "C must be a finite number above 0"),
         ({"norm": 0.5}, "norm must be a finite number of at least 1"),
         ({"loss": "hing"}, "did you mean 'hinge'"),
-        ({"loss": "logistic", "formulation": "mkl_newton"}, "mkl_newton takes only loss='hinge'"),
+        ({"loss": "logistic", "formulation": "silp_compact"}, "silp_compact takes only loss='hinge'"),
         ({"norm": 2, "formulation": "silp_compact"}, "silp_compact takes only norm=1"),
     ],
 )

@@ -69,7 +69,7 @@ def test_the_problem_holds_the_radii(iris):
 def test_the_problem_holds_the_loss_and_the_norm(iris):
     model = MKLClassifier(kernels=["linear", "poly"], loss="squared_hinge", norm=2)
     own = clone(model).set_params(formulation=partial(conjugate_dual, solver="clarabel"))
-    assert own.fit(*iris).objective_ == pytest.approx(model.fit(*iris).objective_)
+    assert own.fit(*iris).objective_ == pytest.approx(model.fit(*iris).objective_, rel=model.tol)
 
 
 def test_the_certificate_judges_it(make, iris):

@@ -23,8 +23,9 @@ pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWa
 
 FIXED = {"type": "rbf", "kappa": 2}
 FEATURE_FAILURES = {
-    "check_sample_weight_equivalence_on_dense_data": "a weight multiplies the loss, while a repeated row also moves "
-    "kappa='scale' and the components; and the check wants 1e-7, which is tighter than tol",
+    f"check_sample_weight_equivalence_on_{kind}_data": "a weight multiplies the loss, while a repeated row also moves "
+    "kappa='scale' and the components; and the check wants 1e-7, which is tighter than tol"
+    for kind in ("dense", "sparse")
 }
 PRECOMPUTED_FAILURES = {
     "check_positive_only_tag_during_fit": "it subtracts the kernel's mean entry, which makes the kernel indefinite",

@@ -11,7 +11,7 @@ from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._data.load import load_dataset
 from marginbench.tasks._data.preparation import Encoder
 from marginbench.tasks._data.spec import parse_dataset
-from marginbench.tasks._kernels import eigen
+from marginbench.tasks._kernels import eigen, landmarks
 from marginbench.tasks._kernels.on_demand import OnDemandRBF
 from marginbench.tasks._kernels.stack import DenseStack
 from marginbench.tasks._kernels.truncated import FactorStack
@@ -84,19 +84,69 @@ def test_ranks_are_not_recorded_where_that_is_slow(cloud, fit):
     assert fit("rbf", cloud(1100)).truncated(1).count is None
 
 
-def test_many_real_examples_get_the_same_components_from_a_partial_decomposition(fit):
-    train = scaled("segment")
-    fitted = fit("rbf", train)
+@pytest.mark.parametrize("name", ["segment", "vehicle", "yeast"])
+def test_landmarks_keep_at_most_a_twentieth_more_components_and_a_true_share(name, fit):
+    fitted = fit("rbf", scaled(name))
+    matrix = fitted.truncated(1).mean_train()
+    reached = np.cumsum(np.linalg.eigvalsh(matrix)[::-1]) / matrix.trace()
+    for r_a in (0.5, 0.7, 0.9, 0.95, 0.99, 0.995):
+        components, least = fitted.components(r_a), np.argmax(reached >= r_a) + 1
+        assert "pivoted Cholesky" in components.approximation
+        assert least <= components.count <= 1.05 * least
+        assert r_a <= components.r_t == pytest.approx((components.train**2).sum() / matrix.trace())
+        assert components.r_t <= reached[components.count - 1] + 1e-12
+    assert fitted.components(1, 40).r_t == pytest.approx(reached[39], abs=2e-3)
+
+
+def test_exact_components_can_be_asked_for(fit):
+    fitted = fit("rbf", scaled("vehicle"))
     values = np.linalg.eigvalsh(fitted.truncated(1).mean_train())[::-1]
-    reached = np.cumsum(values) / values.sum()
-    for r_a in (0.7, 0.9, 0.99, 0.999):
-        components = fitted.components(r_a)
-        assert "Krylov" in components.approximation
-        assert components.count == np.argmax(reached >= r_a) + 1
-        assert components.r_t == pytest.approx(reached[components.count - 1], abs=1e-5)
+    components = fitted.components(0.99, exact=True)
+    assert fitted.components(0.99).approximation and not components.approximation
+    np.testing.assert_allclose((components.train**2).sum(axis=0), values[: components.count])
 
 
-@pytest.mark.parametrize("entry", ["rbf", "linear", ["rbf", {"type": "poly", "normalize": "variance"}]], ids=str)
+def test_the_reference_components_of_digits_are_exact(fit):
+    assert not fit({"type": "rbf", "kappa": 32}, scaled("digits")).components(0.7).approximation
+
+
+@pytest.mark.parametrize("sample", [400, 20_000])
+@pytest.mark.parametrize(("r_a", "count"), [(0.99, None), (1, 12)])
+@pytest.mark.parametrize(
+    "entry", ["rbf", ["rbf", {"type": "poly", "center": True, "normalize": "cosine"}, "linear"]], ids=str
+)
+def test_landmarks_give_an_orthogonal_projection(entry, r_a, count, sample, monkeypatch, cloud, fit):
+    monkeypatch.setattr(landmarks, "SAMPLE_ORDER", sample)
+    train = cloud(900, 3)
+    fitted = fit(entry, train)
+    components, matrix = fitted.components(r_a, count), fitted.truncated(1).mean_train()
+    coef = components.dual_coef(np.eye(components.count))
+    assert len(components.support) < 300 and (components.count == count or components.r_t >= r_a)
+    np.testing.assert_allclose(coef.T @ matrix @ coef, np.eye(components.count), atol=1e-7)
+    np.testing.assert_allclose(components.transform(train), components.train, atol=1e-8)
+    assert components.r_t == pytest.approx((components.train**2).sum() / matrix.trace())
+
+
+def test_a_sample_that_misses_a_rare_cluster_still_reaches_the_share(monkeypatch, cloud, fit):
+    monkeypatch.setattr(landmarks, "SAMPLE_ORDER", 400)
+    features = cloud(3000, 2).features
+    features[:45] += 50 * np.arange(1, 46)[:, None]
+    assert fit({"type": "rbf", "kappa": 1}, Examples(features=features)).components(0.99).r_t >= 0.99
+
+
+@pytest.mark.parametrize("entry", ["linear", [{"type": "linear", "center": True, "normalize": "variance"}, "linear"]])
+def test_linear_kernels_need_no_matrix(entry, set_limit, cloud, fit):
+    train, test = Examples(features=cloud(500, 6).features + 1), cloud(5, 6, seed=1)
+    whole = fit(entry, train).truncated(1)
+    matrix, cross = whole.mean_train(), whole.mean_cross(test)
+    set_limit(8 * 500**2 / 2)
+    components = fit(entry, train).components(1)
+    assert (components.r_t, components.approximation) == (1, "")
+    np.testing.assert_allclose(components.train @ components.train.T, matrix, atol=1e-10)
+    np.testing.assert_allclose(components.transform(test) @ components.train.T, cross, atol=1e-9)
+
+
+@pytest.mark.parametrize("entry", ["rbf", "poly", ["rbf", {"type": "poly", "normalize": "variance"}]], ids=str)
 @pytest.mark.parametrize("stored", [True, False])
 def test_partial_components_are_an_orthogonal_projection(entry, stored, krylov, monkeypatch, cloud, fit):
     monkeypatch.setattr(memory, "STORED_BYTES", 1e9 * stored)

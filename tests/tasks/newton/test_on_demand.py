@@ -5,6 +5,7 @@ from scipy.spatial.distance import cdist
 
 from marginbench.tasks._common import jit
 from marginbench.tasks._common.errors import TooLargeError
+from marginbench.tasks._kernels.exponentials import to_weighted_sum, width_order
 from marginbench.tasks._kernels.on_demand import OnDemandRBF
 from marginbench.tasks._kernels.stack import DenseStack
 
@@ -27,9 +28,8 @@ def test_every_method_matches_numpy(monkeypatch, stored, threads):
     weights, rows, columns = np.array([0.2, 0, 0.7, 0.1]), random.permutation(600)[:300], random.integers(600, size=550)
     coef = random.normal(size=(600, 5)) * (random.random((600, 5)) < 0.2)
     total = np.tensordot(weights, expected, axes=1)
-    block, filled = np.empty((300, 300)), np.zeros((600, 600))
+    block = np.empty((300, 300))
     stack.fill_block(weights, rows, block)
-    stack.fill_rows(weights, rows, filled)
     for ours, theirs in [
         (np.asarray(stack), expected),
         (stack.diagonals(), np.einsum("kii->ki", expected)),
@@ -38,7 +38,8 @@ def test_every_method_matches_numpy(monkeypatch, stored, threads):
         (stack.products(0 * coef), np.zeros((4, 600, 5))),
         (stack.weighted_product(weights, coef), total @ coef),
         (block, total[np.ix_(rows, rows)]),
-        (filled, total * np.isin(np.arange(600), rows)[:, None]),
+        (np.asarray(stack.subset(rows)), expected[:, rows][:, :, rows]),
+        (OnDemandRBF(features, KAPPAS, SCALES).row_means(), expected.mean(axis=2)),
     ]:
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-11)
 
@@ -46,7 +47,19 @@ def test_every_method_matches_numpy(monkeypatch, stored, threads):
 def test_the_exponential_is_right_to_rounding():
     positions = np.arange(-512, 513) / 32
     row = OnDemandRBF(positions[:, None], np.ones(1), np.ones(1)).block(np.ones(1), np.array([512]), np.arange(1025))
-    np.testing.assert_allclose(row[0], np.exp(-(positions**2)), rtol=1e-15)
+    np.testing.assert_allclose(row[0], np.exp(np.maximum(-(positions**2), -200)), rtol=1e-15)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_widths_that_share_an_exponential_give_the_same_values(seed):
+    random = np.random.default_rng(seed)
+    kappas = random.choice([0.7, 1.0, 1.0000001], 12) * 2.0 ** random.integers(-9, 9, 12)
+    weights, distances = random.random(12) * (random.random(12) < 0.7), random.exponential(3, (3, 700))
+    expected = np.tensordot(weights, np.exp(np.maximum(-distances / kappas[:, None, None], -200)), axes=1)
+    order = width_order(kappas, weights)
+    assert order.squarings.any() and sorted(order.kernels) == np.flatnonzero(weights).tolist()
+    to_weighted_sum(distances, order, weights)
+    np.testing.assert_allclose(distances, expected, rtol=1e-13)
 
 
 def test_storing_everything_is_refused_past_the_limit(memory_limit):
@@ -55,8 +68,8 @@ def test_storing_everything_is_refused_past_the_limit(memory_limit):
         np.asarray(OnDemandRBF(np.zeros((1000, 2)), KAPPAS, SCALES))
 
 
-# The limits leave room for all rows of the sum, for the working set only, and for part of the working set.
-@pytest.mark.parametrize("limit", [None, 4_000_000, 600_000])
+# The second limit leaves room for only a part of the working set.
+@pytest.mark.parametrize("limit", [None, 600_000])
 def test_on_demand_equals_dense(data, problem, solve, memory_limit, limit):
     features, labels = data("vehicle", 300)
     expected = solve(problem(matrices(features), labels), 1e-5)[1]

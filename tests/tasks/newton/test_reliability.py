@@ -1,8 +1,11 @@
 """Seeded problems that are hard for an SVM solver. The certificate is the judge of each."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from marginbench.tasks._families._base.axes import LOSSES
 from marginbench.tasks._families.mkl.certificate import certify
 from marginbench.tasks._families.mkl.newton.solver import mkl_newton
 
@@ -35,18 +38,20 @@ def kernels(bank):
     return build
 
 
+@pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", DATASETS)
-def test_shipped_data(data, kernels, problem, solve, name, kind):
+def test_shipped_data(data, kernels, problem, solve, name, kind, loss):
     seed = DATASETS.index(name) * len(KINDS) + KINDS.index(kind)
     random = np.random.default_rng(seed)
     features, labels = data(name, 70, seed=seed)
     posed = problem(kernels(kind, features), labels, 10.0 ** random.integers(-3, 5), norm=random.choice([1, 1, 1.5]))
-    solve(posed, random.choice([1e-3, 1e-6]))
+    solve(replace(posed, loss=loss), random.choice([1e-3, 1e-6]))
 
 
+@pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("seed", range(60))
-def test_awkward_problems(kernels, problem, solve, seed):
+def test_awkward_problems(kernels, problem, solve, seed, loss):
     """Few examples, classes of one, equal rows with different labels, and weights over four orders of magnitude."""
     random = np.random.default_rng(seed)
     classes = random.integers(2, 6)
@@ -55,7 +60,14 @@ def test_awkward_problems(kernels, problem, solve, seed):
     features[2:] = features[random.integers(len(labels), size=len(labels) - 2)]
     weights = 10 ** random.uniform(-2, 2, len(labels)) if seed % 2 else None
     norm = random.choice([1, 1, 1.01, 2, 20])
-    solve(problem(kernels(random.choice(KINDS), features), labels, 10.0 ** random.integers(-3, 5), weights, norm=norm))
+    matrices, c = kernels(random.choice(KINDS), features), 10.0 ** random.integers(-3, 5)
+    solve(problem(matrices, labels, c, weights, norm=norm, loss=loss))
+
+
+def test_a_large_c_with_many_wrong_labels(data, bank, problem, solve):
+    features, labels = data("satimage", 600)
+    labels[::3] = np.random.default_rng(0).integers(6, size=200)
+    assert solve(problem(bank(features, 7), labels, 1e3))[0].model.kernel_weights.argmax() == 0
 
 
 @pytest.mark.parametrize("value", [0.0, 1.0, 1e6])

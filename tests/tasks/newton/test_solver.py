@@ -3,11 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
+from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
 from marginbench.tasks._common.errors import InputError, TooLargeError
 from marginbench.tasks._families.mkl.certificate import certify
-from marginbench.tasks._families.mkl.newton import face, minimise
+from marginbench.tasks._families.mkl.conic.conjugate import conjugate_dual
+from marginbench.tasks._families.mkl.newton import face, minimise, sampling, whole_table
 from marginbench.tasks._families.mkl.newton.solver import mkl_newton
 from marginbench.tasks._families.mkl.newton.svm import WeightedSVM
 from marginbench.tasks._kernels.stack import DenseStack
@@ -91,11 +93,12 @@ def test_the_trace_falls_to_the_certified_gap(data, bank, problem, solve):
     assert gaps[-1] == pytest.approx(certify(posed, solution, 1e-5).gap, abs=1e-8)
 
 
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
 @pytest.mark.parametrize(("exact", "slack"), [(True, 1e-3), (False, 0.2)])
-def test_the_hessian_matches_finite_differences(data, bank, problem, monkeypatch, exact, slack):
+def test_the_hessian_matches_finite_differences(data, bank, problem, monkeypatch, exact, slack, loss):
     features, labels = data("wine", 60)
     monkeypatch.setattr(face, "_CHEAP_FACTOR_SIZE", 1000 if exact else 0)
-    svm, weights = WeightedSVM(problem(bank(features, 3), labels)), np.array([0.5, 0.3, 0.2])
+    svm, weights = WeightedSVM(problem(bank(features, 3), labels, loss=loss)), np.array([0.5, 0.3, 0.2])
     iterate = svm.solve(weights, 1e-12)
     hessian = svm.hessian(iterate, np.arange(3))
     differences = [(iterate.squares - svm.solve(weights + step, 1e-12).squares) / 2e-6 for step in 1e-6 * np.eye(3)]
@@ -113,9 +116,57 @@ def test_conjugate_gradients_stand_in_for_a_face_too_large_to_factor(data, probl
 @pytest.mark.parametrize("seed", [1, 4, 5, 6])
 def test_descent_does_not_cycle_on_small_classes(data, bank, problem, solve, monkeypatch, seed):
     features, labels = data("yeast", 300, seed=seed)
-    solve(problem([np.eye(2)], np.arange(2)))  # the first solve of a process runs Newton's method to load it
+    monkeypatch.setattr(whole_table, "_MAX_EXAMPLES", 0)
     monkeypatch.setattr(minimise, "semismooth_newton", lambda *_: pytest.fail("descent did not converge"))
     solve(problem(bank(features, 10), labels))
+
+
+@pytest.mark.parametrize("name", ["glass", "vowel", "yeast"])
+def test_the_whole_table_and_working_sets_reach_the_same_optimum(data, bank, problem, solve, monkeypatch, name):
+    features, labels = data(name, 200)
+    posed = problem(bank(features, 5) + 1e5, labels, sample_weight=np.random.default_rng(0).uniform(0.2, 2, 200))
+    with monkeypatch.context() as patch:
+        patch.setattr(minimise, "balanced_alpha", lambda _: pytest.fail("it needed a working set"))
+        quick = solve(posed, 1e-2)[1]
+    monkeypatch.setattr(whole_table, "_MAX_EXAMPLES", 0)
+    assert quick == pytest.approx(solve(posed, 1e-5)[1], rel=1e-2)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge", "logistic"])
+def test_a_start_from_a_sample_reaches_the_same_optimum(data, bank, problem, solve, monkeypatch, loss):
+    features, labels = data("vehicle", 600)
+    labels[0] = 4  # a class of one, which the sample must keep
+    posed = problem(bank(features, 5), labels, loss=loss)
+    sampled, objective = solve(posed)
+    monkeypatch.setattr(sampling, "_MIN_EXAMPLES", 601)
+    cold, expected = solve(posed)
+    assert objective == pytest.approx(expected, rel=1e-3)
+    assert sampled.trace[0][1] != cold.trace[0][1]
+
+
+def test_the_sample_does_not_follow_a_pattern_in_the_rows(problem):
+    posed, seen = problem([np.diag(np.arange(800.0) % 8)] * 2, np.arange(800) % 2), []
+    sampling.start_from_sample(posed, lambda sample: seen.append(sample) or mkl_newton(sample, tol=0.1))
+    assert np.bincount(seen[0].kernels.diagonals()[0].astype(int), minlength=8).min() > 12
+
+
+@pytest.mark.parametrize("loss", ["squared_hinge", "logistic"])
+@pytest.mark.parametrize(("c", "norm"), [(0.05, 1.0), (1.0, 2.0), (50.0, 1.0)])
+def test_smooth_losses_agree_with_the_conic_dual(data, bank, problem, solve, loss, c, norm):
+    features, labels = data("wine", 40)
+    posed = problem(bank(features, 3), labels, c, np.random.default_rng(0).uniform(0.2, 3, 40), loss=loss, norm=norm)
+    reference = certify(posed, conjugate_dual(posed, tol=1e-5, solver="clarabel"), 1e-5)
+    assert reference.status == "solved"
+    assert solve(posed, 1e-6)[1] == pytest.approx(reference.objective, rel=2e-5)
+
+
+def test_the_logistic_loss_on_two_classes_is_logistic_regression(data, problem, solve):
+    features, labels = data("wine")
+    labels = (labels == 1).astype(np.intp)
+    posed = problem([features @ features.T], labels, c=0.5, loss="logistic")
+    ours = scores(posed, solve(posed, 1e-9)[0].model)
+    theirs = LogisticRegression(C=1, tol=1e-10, max_iter=1000).fit(features, labels).decision_function(features)
+    np.testing.assert_allclose(ours[:, 1] - ours[:, 0], theirs, atol=2e-3)
 
 
 def test_warm_starts_reach_the_same_optima_with_less_work(data, bank, problem, solve):
@@ -162,19 +213,19 @@ def test_stored_kernels_multiply_and_sum_as_numpy_does(data, bank, count, densit
     kernels = bank(data("iris", 37)[0], count)
     coef = random.normal(size=(37, 3)) * (random.random((37, 3)) < density)
     np.testing.assert_allclose(DenseStack(kernels).products(coef), kernels @ coef, atol=1e-12)
-    weights, rows, out = random.random(count) * (random.random(count) < density), np.arange(0, 37, 3), np.ones((37, 37))
-    expected = out.copy()
-    expected[rows] = np.tensordot(weights, kernels, axes=1)[rows]
-    DenseStack(kernels).fill_rows(weights, rows, out)
-    np.testing.assert_allclose(out, expected, atol=1e-12)
+    weights = random.random(count) * (random.random(count) < density)
+    total, stack = np.tensordot(weights, kernels, axes=1), DenseStack(kernels)
+    np.testing.assert_allclose(stack.weighted_product(weights, coef), total @ coef, atol=1e-12)
+    for rows in (np.arange(0, 37, 2), np.arange(0, 37, 9)):
+        np.testing.assert_allclose(stack.block(weights, rows, rows), total[np.ix_(rows, rows)], atol=1e-12)
 
 
 def test_bad_input_is_named(data, bank, problem, solve, memory_limit):
     features, labels = data("iris", 40)
     kernels = bank(features, 2)
     posed = problem(kernels, labels)
-    with pytest.raises(InputError, match="hinge loss only"):
-        mkl_newton(replace(posed, loss="logistic"), tol=1e-3)
+    with pytest.raises(InputError, match="did you mean 'logistic'"):
+        mkl_newton(replace(posed, loss="logisitc"), tol=1e-3)
     with pytest.raises(InputError, match="warm_start"):
         mkl_newton(problem(kernels[:1], labels), tol=1e-3, warm_start=solve(posed)[0])
     with pytest.raises(InputError, match="NaN or infinity"):

@@ -5,15 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from marginbench.tasks._data.sampling import stratified_order
 from marginbench.tasks._families.mkl.problem import MKLProblem, MKLSolution
 
 # With fewer examples, the sample's solve costs about as much as it saves.
 _MIN_EXAMPLES = 500
-# The sample has one in this many examples of each class, and so costs about a sixteenth.
-_STRIDE = 4
-# With so few examples for each class that the sample would hold more than this share of them, none is taken.
-_MAX_SAMPLE_SHARE = 0.5
-# Each sampled example's loss counts this many times. The full stride would make the sample's problem much harder.
+# The sample has one in this many examples, and some of each class, and so costs about a sixteenth.
+_EXAMPLES_PER_SAMPLED = 4
+# Each sampled example's loss counts this many times. The full ratio would make the sample's problem much harder.
 _WEIGHT_FACTOR = 2.0
 
 
@@ -24,11 +23,10 @@ def start_from_sample(problem: MKLProblem, solve: Callable[[MKLProblem], MKLSolu
     ill-conditioned. Its scores also tell the first working set which examples matter.
     """
     labels = problem.labels
-    if len(labels) < _MIN_EXAMPLES or len(problem.kernels) == 1:
+    if len(labels) < max(_MIN_EXAMPLES, _EXAMPLES_PER_SAMPLED * problem.n_classes) or len(problem.kernels) == 1:
         return None
-    rows = np.sort(np.concatenate([np.flatnonzero(labels == label)[::_STRIDE] for label in range(problem.n_classes)]))
-    if len(rows) > _MAX_SAMPLE_SHARE * len(labels):
-        return None
+    # At random, since rows often come in a pattern that a fixed stride would follow.
+    rows = np.sort(stratified_order(labels, np.random.default_rng(0))[: len(labels) // _EXAMPLES_PER_SAMPLED])
     weights = _WEIGHT_FACTOR * problem.sample_weight[rows]
     solution = solve(replace(problem, kernels=problem.kernels.subset(rows), labels=labels[rows], sample_weight=weights))
     assert solution.model is not None

@@ -22,9 +22,10 @@ _MAX_ALLOWANCE = 5000
 _TIE_BREAKING = 1e-3
 # Each round of trimming keeps this share of the examples, so that the set ends only a little below its budget.
 _TRIM_RATIO = 0.95
-# The fractional parts of the golden ratio and of the root of 2, whose multiples spread evenly modulo 1.
+# A set that is cut down to fit has about this many examples from a sample for each of the worst.
+_SAMPLED_PER_WORST = 3
+# The fractional part of the golden ratio, whose multiples spread evenly modulo 1.
 _GOLDEN_FRACTION = 0.6180339887498949
-_ROOT_TWO_FRACTION = 0.4142135623730951
 
 
 class DualQuadratic(NamedTuple):
@@ -110,16 +111,17 @@ class WorkingSetSelector:
     def _fit_budget(self, chosen: Bools, check: OptimalityCheck) -> None:
         """Keep only the entries that ``check`` wants, and of those only as many as fit in memory."""
         chosen &= check.wanted
-        # The worst examples cannot move alone, since the classes must balance: mix in a sample of the free ones.
-        ranks = np.argsort(_worst_first(check.violations)) / len(chosen)
-        sampled_ranks = quasi_random(len(chosen), self._passes)
-        trim(chosen, np.argsort(np.where(check.free, np.minimum(ranks, sampled_ranks), ranks)), self._budget)
+        # The worst examples alone would overshoot, since those that would hold them back are fixed. So they take only
+        # a part of the room, and a sample of all the wanted examples takes the rest.
+        ranks = np.argsort(_worst_first(check.violations)) / max(int(chosen.any(axis=1).sum()), 1)
+        sampled_ranks = np.random.default_rng(self._passes).random(len(chosen))
+        trim(chosen, np.argsort(np.minimum(_SAMPLED_PER_WORST * ranks, sampled_ranks)), self._budget)
         self.growing, self.trimmed = False, True
 
 
-def quasi_random(count: int, seed: int = 0) -> Floats:
+def quasi_random(count: int) -> Floats:
     """A sequence in [0, 1), of which any run of consecutive terms is spread evenly."""
-    return (np.arange(count) * _GOLDEN_FRACTION + seed * _ROOT_TWO_FRACTION) % 1
+    return np.arange(count) * _GOLDEN_FRACTION % 1
 
 
 def trim(chosen: Bools, order: Ints, budget: float) -> None:

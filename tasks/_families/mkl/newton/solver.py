@@ -1,19 +1,23 @@
 """The tuned MKL solver: Newton steps on the kernel weights around a multiclass SVM. docs/mkl-solver.md derives it."""
 
 import math
-import time
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
+from marginbench.tasks._common.clock import cpu_seconds
+from marginbench.tasks._common.jit import loads_loops_of
 from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families._base.solution import Solution
+from marginbench.tasks._families.mkl.newton.conjugate_gradients import rough_inverse_form
 from marginbench.tasks._families.mkl.newton.control import LOOSEST_ACCURACY, SVM_SHARE_OF_TOL, WeightStepControl
 from marginbench.tasks._families.mkl.newton.iterate import MKLDualPoint, MKLIterate
+from marginbench.tasks._families.mkl.newton.layout import arrange
 from marginbench.tasks._families.mkl.newton.line_search import line_search
 from marginbench.tasks._families.mkl.newton.numerics import normalise
 from marginbench.tasks._families.mkl.newton.sampling import start_from_sample
 from marginbench.tasks._families.mkl.newton.svm import WeightedSVM
+from marginbench.tasks._families.mkl.newton.weighted_kernel import WeightedKernel
 from marginbench.tasks._families.mkl.newton.weights import candidate_kernels, newton_target
 from marginbench.tasks._families.mkl.problem import MKLMultipliers, MKLProblem, MKLSolution
 from marginbench.tasks._kernels.stack import DenseStack
@@ -36,8 +40,7 @@ def mkl_newton(
 
     ``warm_start`` is a solution for the same examples and number of kernels, usually at a neighbouring C.
     """
-    _load_compiled_code()
-    started = time.process_time()
+    started = cpu_seconds()
     svm = WeightedSVM(problem)
     weights = normalise(np.ones(len(problem.kernels)), problem.norm)
     if start := warm_start or start_from_sample(problem, partial(mkl_newton, tol=_SAMPLE_TOL)):
@@ -63,21 +66,21 @@ def mkl_newton(
     return best.solution(tol)
 
 
-@cache
-def _load_compiled_code() -> None:
-    """Run every compiled loop once on a tiny problem.
-
-    Few problems need all of the loops. Without this, a timed solve could have to compile one that the warm-up missed.
-    """
-    positions = np.arange(6.0)
-    kernels = DenseStack(np.exp(-np.square(positions - positions[:, None]))[None])
-    svm = WeightedSVM(
-        MKLProblem(kernels=kernels, labels=np.arange(6) % 3, n_classes=3, c=9.0, sample_weight=np.ones(6))
-    )
-    # Coordinate descent cannot reach this accuracy, so semismooth Newton runs too.
-    iterate = svm.solve(np.ones(1), accuracy=1e-30)
-    svm.hessian(iterate, np.arange(1))
+@loads_loops_of(mkl_newton)
+def _solve_tiny_problem() -> None:
+    positions, labels = np.arange(6.0), np.arange(6) % 3
+    kernels = DenseStack(np.exp(-np.square(positions - positions[:, None]) / np.array([[[1.0]], [[4.0]]])))
+    problem = MKLProblem(kernels=kernels, labels=labels, n_classes=3, c=9.0, sample_weight=np.ones(6))
+    svm, weights = WeightedSVM(problem), np.full(2, 0.5)
+    # Only the whole table serves the first accuracy, and only semismooth Newton the second.
+    for accuracy in (0.1, 1e-30):
+        iterate = svm.solve(weights, accuracy)
+        svm.hessian(iterate, np.arange(2))
     iterate.best_mixture(iterate, order=1.0)
+    # What is left serves only problems that are large.
+    rows, _, layout = arrange(np.ones((6, 3), dtype=bool))
+    blocks = WeightedKernel(kernels, np.inf).dealt_blocks(layout, rows, np.arange(6), np.empty(3 * 6**2))
+    rough_inverse_form(layout, blocks, np.ones((len(rows), 2)), False)
 
 
 class _BestMKLBounds:
@@ -87,7 +90,7 @@ class _BestMKLBounds:
         self._order, self._started, self._monitor = order, started, monitor
         self._objective, self._model = first.objective, first.model()
         self._dual: MKLDualPoint = first
-        self._trace = [(time.process_time() - started, self.gap)]
+        self._trace = [(cpu_seconds() - started, self.gap)]
         monitor.record(self.gap)
 
     @property
@@ -110,7 +113,7 @@ class _BestMKLBounds:
             self._objective, self._model = iterate.objective, iterate.model()
         if iterate.bound > -math.inf:
             self._dual = self._dual.best_mixture(iterate, self._order) if self._dual.bound > -math.inf else iterate
-        self._trace.append((time.process_time() - self._started, self.gap))
+        self._trace.append((cpu_seconds() - self._started, self.gap))
         self._monitor.record(self.gap)
 
     def solution(self, tol: float) -> MKLSolution:

@@ -24,7 +24,7 @@ from marginbench.tasks._families.mkl.newton.whole_table import WholeTableSVM
 from marginbench.tasks._families.mkl.problem import MKLProblem, MKLSolution
 
 # A working set's blocks may take this many bytes, or this share of the memory limit, leaving room for the kernels.
-_MAX_BLOCK_BYTES = 2e9
+_MAX_BLOCK_BYTES = 8e8
 _BLOCK_SHARE_OF_MEMORY = 0.45
 # About this many arrays of shape (p, n, K) exist at once: those of the iterates, and an update.
 _PRODUCT_COPIES = 5.0

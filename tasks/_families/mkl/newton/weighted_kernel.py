@@ -58,12 +58,17 @@ class WeightedKernel:
             for first, block in zip(layout.class_starts, split_blocks(layout, flat), strict=False):
                 kernels.fill_block(weights, rows[first : first + len(block)], block)
             return flat
+        return self.dealt_blocks(layout, rows, examples, flat)
+
+    def dealt_blocks(self, layout: WorkingSetLayout, rows: Ints, examples: Ints, flat: Floats) -> Floats:
+        """Fill ``flat`` with the blocks, computing the kernel only once for each two of the set's examples."""
+        kernels, weights = self._source, self._source_weights
         positions = np.searchsorted(examples, rows).astype(np.uint32)
 
         def fill(tile: slice) -> None:
             _deal_rows(layout, positions, tile.start, kernels.block(weights, examples[tile], examples), flat)
 
-        in_threads(fill, slices(len(examples), _TILE_ROWS), work=_VALUE_WORK * size)
+        in_threads(fill, slices(len(examples), _TILE_ROWS), work=_VALUE_WORK * len(flat))
         return flat
 
 

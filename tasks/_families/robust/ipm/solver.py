@@ -1,14 +1,15 @@
 """`robust_ipm`: coordinate ascent, then an interior-point method if need be. docs/robust-solver.md derives both."""
 
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from marginbench.tasks._common import memory
+from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.jit import loads_loops_of
 from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.robust.certificate import RAY_TOLERANCE, certify
@@ -52,7 +53,7 @@ def robust_ipm(
     ``warm_start`` is a solution for the same examples at other radii, nu, sample weights or number of components.
     It changes only the time taken, and is ignored if it is for other examples or lacks a model or multipliers.
     """
-    started = time.process_time()
+    started = cpu_seconds()
     _check_problem(problem)
     monitor = monitor or IterationMonitor()
     trace: list[tuple[float, float]] = []
@@ -62,7 +63,7 @@ def robust_ipm(
         for attempt in _attempts(problem, _if_usable(warm_start, problem), tol):
             attempts += 1
             for steps, iterate in enumerate(attempt):
-                trace.append((time.process_time() - started, iterate.gap))
+                trace.append((cpu_seconds() - started, iterate.gap))
                 monitor.record(iterate.gap, iterations=1 if steps else 0)  # An attempt's first point is its start.
                 if (answer := _certified_answer(problem, iterate, tol)) is not None:
                     return _with_statistics(answer, problem, trace, attempts)
@@ -75,6 +76,17 @@ def robust_ipm(
     if best is None:
         raise InputError("robust_ipm cannot represent this problem in floating point; scale the features and weights")
     return _with_statistics(best.solution(), problem, trace, attempts)
+
+
+@loads_loops_of(robust_ipm)
+def _solve_tiny_problems() -> None:
+    """One that the ascent solves, and a hard margin, which goes to the interior-point method."""
+    ones = np.ones(3)
+    for nu in (0.5, 1.0):
+        problem = RobustProblem(
+            features=np.eye(3), labels=np.arange(3), n_classes=3, nu=nu, radii=ones / 10, sample_weight=ones
+        )
+        robust_ipm(problem, tol=1e-3)
 
 
 def _check_problem(problem: RobustProblem) -> None:
