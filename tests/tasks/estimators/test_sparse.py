@@ -25,7 +25,7 @@ def counts(rows, columns, density=0.2):
     return X, np.arange(rows) % 3
 
 
-@pytest.mark.parametrize("kernel", KERNELS, ids=str)
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_it_gives_the_dense_result(kernel, make):
     X, y = counts(60, 25)
     ours, dense = make(kernel, tol=1e-8).fit(X, y), make(kernel, tol=1e-8).fit(X.toarray(), y)

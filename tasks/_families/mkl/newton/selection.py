@@ -121,7 +121,7 @@ class WorkingSetSelector:
 
 def quasi_random(count: int) -> Floats:
     """A sequence in [0, 1), of which any run of consecutive terms is spread evenly."""
-    return np.arange(count) * _GOLDEN_FRACTION % 1
+    return np.arange(count, dtype=np.float64) * _GOLDEN_FRACTION % 1
 
 
 def trim(chosen: Bools, order: Ints, budget: float) -> None:
