@@ -64,6 +64,20 @@ def test_awkward_problems(kernels, problem, solve, seed, loss):
     solve(problem(matrices, labels, c, weights, norm=norm, loss=loss))
 
 
+@pytest.mark.parametrize(
+    ("name", "kind", "c", "loss", "tol"),
+    [
+        ("ecoli", "bank", 1e4, "logistic", 1e-3),
+        ("pendigits", "linear", 1e3, "logistic", 1e-3),
+        ("yeast", "bank", 1e-3, "squared_hinge", 1e-6),
+    ],
+)
+def test_smooth_losses_at_an_extreme_c(data, kernels, problem, solve, name, kind, c, loss, tol):
+    """A large C drives logistic multipliers to their bounds, and a small one leaves many wrong classes tied."""
+    features, labels = data(name, 300)
+    solve(problem(kernels(kind, features), labels, c, loss=loss), tol)
+
+
 def test_a_large_c_with_many_wrong_labels(data, bank, problem, solve):
     features, labels = data("satimage", 600)
     labels[::3] = np.random.default_rng(0).integers(6, size=200)

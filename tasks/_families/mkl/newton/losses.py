@@ -20,8 +20,9 @@ _MAX_MODEL_SCALE = 2.0
 _SCALE_BISECTIONS = 36
 # Added to the multiple, so that margins of exactly 1 do not fall short through rounding in the certificate.
 _SCALE_ALLOWANCE = 1e-10
-# The logistic gain's slope is infinite where t / C is 0 or 1. Margins beyond this size are modelled as this size.
-_MAX_LOGIT = 30.0
+# A logistic t / C below this share of the accuracy, times the mean t / C, is modelled as that. Rounding sets the least.
+_NEGLIGIBLE_SHARE = 0.01
+_LEAST_SHARE = 1e-14
 # A secant between two logits closer than this would lose its digits, and the tangent stands in.
 _MIN_SECANT_WIDTH = 1e-3
 
@@ -58,7 +59,8 @@ class DualLoss(ABC):
         """The first term of D."""
 
     @abstractmethod
-    def model(self, own: Floats, scores: Floats) -> GainModel: ...
+    def model(self, own: Floats, scores: Floats, accuracy: float) -> GainModel:
+        """The quadratic for a pass of an SVM that is to be solved to the relative gap ``accuracy``."""
 
     @abstractmethod
     def at_best_scale(self, scores: Floats, square: float) -> tuple[float, float]:
@@ -74,7 +76,7 @@ class HingeLoss(DualLoss):
     def gain(self, own: Floats) -> float:
         return float(own.sum())
 
-    def model(self, own: Floats, scores: Floats) -> GainModel:
+    def model(self, own: Floats, scores: Floats, accuracy: float) -> GainModel:
         return GainModel(np.ones(len(own)), np.zeros(len(own)))
 
     def at_best_scale(self, scores: Floats, square: float) -> tuple[float, float]:
@@ -92,7 +94,7 @@ class SquaredHingeLoss(DualLoss):
     def gain(self, own: Floats) -> float:
         return float(own @ (1 - own / (4 * self.costs)))
 
-    def model(self, own: Floats, scores: Floats) -> GainModel:
+    def model(self, own: Floats, scores: Floats, accuracy: float) -> GainModel:
         return GainModel(1 - own / (2 * self.costs), 1 / (2 * self.costs))
 
     def at_best_scale(self, scores: Floats, square: float) -> tuple[float, float]:
@@ -106,18 +108,19 @@ class LogisticLoss(DualLoss):
         shares = np.clip(own / self.costs, 0, 1)
         return float(self.costs @ (entr(shares) + entr(1 - shares)))
 
-    def model(self, own: Floats, scores: Floats) -> GainModel:
+    def model(self, own: Floats, scores: Floats, accuracy: float) -> GainModel:
         """The quadratic whose slope is right at t, and also at the t that the example's margin asks for.
 
-        The optimum lies between the two, so this is safe where a tangent would overshoot. At a bound the slope is
-        infinite, and the model is the tangent at the second point.
+        The optimum lies between the two, so this is safe where a tangent would overshoot. The slope is infinite at the
+        bounds, so both points are kept a little inside them, by too little to matter at this accuracy.
         """
-        shares, wanted_logits = own / self.costs, np.clip(-self._margins(scores), -_MAX_LOGIT, _MAX_LOGIT)
-        wanted, inside = expit(wanted_logits), (shares > expit(-_MAX_LOGIT)) & (shares < expit(_MAX_LOGIT))
-        widths = np.where(inside, wanted_logits - logit(np.where(inside, shares, 0.5)), 0)
-        curvatures = 1 / (wanted * expit(-wanted_logits))
+        total = self.costs.sum()
+        least = max(_NEGLIGIBLE_SHARE * accuracy * (own.sum() or total) / total, _LEAST_SHARE)
+        shares, wanted = (np.clip(each, least, 1 - least) for each in (own / self.costs, expit(-self._margins(scores))))
+        widths = logit(wanted) - logit(shares)
+        curvatures = 1 / (shares * (1 - shares))
         np.divide(widths, wanted - shares, out=curvatures, where=np.abs(widths) > _MIN_SECANT_WIDTH)
-        return GainModel(curvatures * (wanted - shares) - wanted_logits, curvatures / self.costs)
+        return GainModel(-logit(shares), curvatures / self.costs)
 
     def at_best_scale(self, scores: Floats, square: float) -> tuple[float, float]:
         return 1.0, float(self.costs @ np.logaddexp(0, -self._margins(scores)))

@@ -22,7 +22,7 @@ _RIDGE_GROWTH = 10
 _FIRST_RIDGE_FACTOR = 10
 # The size of alpha is taken as at least this share of C, since alpha may be zero.
 _MIN_ALPHA_SHARE = 1e-9
-# A ridge below this share of the Hessian's mean diagonal would be lost to rounding.
+# A ridge below this share of the Hessian's median diagonal would be lost to rounding.
 _MIN_RIDGE_SHARE = 1e-13
 # The fewer Newton steps a round took, the more the ridge is divided by: (at most this many steps, the divisor).
 _RIDGE_DECAYS = ((3, 10), (8, 4), (_MAX_NEWTON_STEPS, 1.5))
@@ -42,7 +42,7 @@ def semismooth_newton(qp: WorkingSetQP, accuracy: float) -> None:
     """Move ``qp`` by ever longer proximal steps, until it reaches ``accuracy`` or stops making progress."""
     error = least_error = qp.error()
     alpha_size = max(np.abs(qp.alpha).max(), _MIN_ALPHA_SHARE * qp.upper.max())
-    min_ridge = _MIN_RIDGE_SHARE * qp.diagonal.mean()
+    min_ridge = _MIN_RIDGE_SHARE * np.median(qp.diagonal)
     ridge = max(_FIRST_RIDGE_FACTOR * min(error, 1.0) / alpha_size, min_ridge)
     idle_rounds = 0
     for _ in range(_MAX_ROUNDS):

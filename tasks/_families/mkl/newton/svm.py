@@ -37,6 +37,9 @@ _MAX_IDLE_PASSES_TRIMMED = 24
 _WORKING_SET_SHARE_OF_ACCURACY = 0.5
 # While the set still grows its optimum will move, so it is enough to reduce the error to this share.
 _GROWING_ERROR_RATIO = 0.1
+# Where the loss's curvature is this many times the kernel's diagonal, as at a small C, moves between wrong classes are
+# far cheaper than any other. The Hessian is then ill-conditioned.
+_STIFF_CURVATURE = 3
 # Products are updated, and not computed anew, if fewer than this share of the non-zero entries have changed.
 _FEW_CHANGES_SHARE = 0.7
 
@@ -63,6 +66,7 @@ class WeightedSVM:
         self._whole_table = WholeTableSVM(problem, self._upper)
         self._alpha, self._centre, self._ridge = np.zeros(shape), np.zeros(shape), 0.0
         self._products = np.zeros((n_kernels, problem.n_classes, n_examples)).transpose(0, 2, 1)
+        self._accuracy = 1.0  # of the latest solve
         # The next solve starts from each class's mean score, not from the intercept. With uncentred kernels the
         # intercept changes much with the weights, and the mean scores little.
         self._mean_scores = np.zeros(problem.n_classes)
@@ -103,6 +107,7 @@ class WeightedSVM:
     def solve(self, weights: Floats, accuracy: float) -> MKLIterate:
         """The maximiser for ``weights``, to a relative gap of about ``accuracy``."""
         alpha, scores = self._alpha.copy(), weighted_scores(weights, self._products)
+        self._accuracy = accuracy
         intercept, used_newton = self._mean_scores - self._averager @ scores, False
         if (found := self._whole_table.solve(weights, alpha, scores, intercept, accuracy)) is not None:
             intercept = found
@@ -141,7 +146,8 @@ class WeightedSVM:
         qp = WorkingSetQP(self._kernel, loose, point, self._ridge)
         face = WorkingSetFace(qp, np.ones(len(qp.alpha), dtype=bool))
         vectors = iterate.products[kernels[None], qp.rows[:, None], qp.classes[:, None]]
-        return face.inverse_form(vectors, iterate.ill_conditioned) * (n_loose / len(qp.alpha))
+        stiff = point.curvatures.min() > _STIFF_CURVATURE * np.median((qp.diagonal - qp.curvatures) - qp.penalty)
+        return face.inverse_form(vectors, iterate.ill_conditioned or stiff) * (n_loose / len(qp.alpha))
 
     def _pass_over_working_sets(
         self, weights: Floats, alpha: Floats, scores: Floats, intercept: Floats, accuracy: float
@@ -176,7 +182,7 @@ class WeightedSVM:
 
     def _quadratic_at(self, alpha: Floats, scores: Floats) -> DualQuadratic:
         """The quadratic that the next pass minimises. It overwrites ``scores``, which include the intercept."""
-        slopes, curvatures = self._loss.model(self._loss.own_entries(alpha), scores)
+        slopes, curvatures = self._loss.model(self._loss.own_entries(alpha), scores, self._accuracy)
         scores.ravel()[self._loss.own_indices] -= slopes
         if self._ridge:
             scores += self._ridge * (alpha - self._centre)
