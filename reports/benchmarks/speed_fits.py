@@ -97,9 +97,9 @@ def precomputed_fit(name: str) -> Measured:
     data = fold(name, DATASETS[name])
     X, solves = data.train.features, []
     kappas = BANK_WIDTHS * mean_squared_distance(X)
-    train, test = (
-        np.exp(-euclidean_distances(rows, X, squared=True)[:, :, None] / kappas) for rows in (X, data.test.features)
-    )
+    train, test = (euclidean_distances(rows, X, squared=True)[:, :, None] / -kappas for rows in (X, data.test.features))
+    for exponents in (train, test):
+        np.exp(exponents, out=exponents)  # in place, since the largest takes 4 GB
     variances = 1 - train.mean(axis=(0, 1))
     train /= variances
     solve = CertifiedFamily.solve
