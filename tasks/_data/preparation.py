@@ -10,6 +10,7 @@ from scipy import sparse
 
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError, unknown
+from marginbench.tasks._common.sparse_rows import less_vector
 from marginbench.tasks._common.types import Features, Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.examples import Examples, dense_rows
@@ -89,11 +90,13 @@ class SparseEncoder:
     """The same for sparse features, which are all numbers. It stretches each feature as ``Encoder`` does.
 
     Attributes:
-        factors: What each feature is multiplied by.
+        centre: What is subtracted from each feature first. It is 0 for a feature whose range includes 0.
+        factors: What each feature is then multiplied by.
         shift: What ``Encoder`` would then add to every row. That would fill in the zeros, so it is left to the kernels.
     """
 
     origins: Ints
+    centre: Floats
     factors: Floats
     shift: Floats | None
 
@@ -101,16 +104,23 @@ class SparseEncoder:
     def fit(cls, raw: sparse.csr_array, *, scale: bool) -> Self:
         origins = np.arange(raw.shape[1])
         if not scale:
-            return cls(origins=origins, factors=np.ones(len(origins)), shift=None)
-        centre, half_range = _scaling(raw.min(axis=0).toarray().ravel(), raw.max(axis=0).toarray().ravel())
-        return cls(origins=origins, factors=1 / half_range, shift=-centre / half_range)
+            return cls(origins=origins, centre=np.zeros(len(origins)), factors=np.ones(len(origins)), shift=None)
+        least, greatest = raw.min(axis=0).toarray().ravel(), raw.max(axis=0).toarray().ravel()
+        centre, half_range = _scaling(least, greatest)
+        # A feature without zeros may lie far from 0, and would lose its digits in the kernels. Any other's shift is
+        # at most 1.
+        subtracted = np.where((least > 0) | (greatest < 0), centre, 0.0)
+        return cls(origins=origins, centre=subtracted, factors=1 / half_range, shift=(subtracted - centre) / half_range)
 
     def transform(self, raw: Features) -> sparse.csr_array:
         _check_width(raw, len(self.origins))
-        features = sparse.csr_array(raw, dtype=np.float64, copy=True)
+        features = less_vector(sparse.csr_array(raw, dtype=np.float64), self.centre)
         if not np.isfinite(features.data).all():
             raise InputError("a model of sparse features takes only finite values, and none may be missing")
         features.data *= self.factors[features.indices]
+        features.sort_indices()
+        # Most of scikit-learn refuses 64-bit indices. The limits on a file's size keep these within 32 bits.
+        features.indices, features.indptr = features.indices.astype(np.int32), features.indptr.astype(np.int32)
         return features
 
 

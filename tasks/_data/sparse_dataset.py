@@ -23,7 +23,7 @@ def sparse_dataset(table: DataTable, test: DataTable | None, spec: DatasetSpec) 
         matrix.resize(matrix.shape[0], width)
     features = sparse.vstack(matrices, format="csr")[:, first:]
     features.eliminate_zeros()
-    labelled = assemble(table, test, spec)
+    labelled = assemble(table, test, replace(spec, keep=()))  # every column is kept
     notes = [note for note in labelled.notes if note != NO_FEATURES_NOTE]
     notes.append(f"the features stay sparse, with {features.nnz:,} values that are not zero")
     if len(extra):

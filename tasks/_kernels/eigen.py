@@ -89,20 +89,19 @@ class Eigenbasis:
         finally:
             self._matrix = None
 
-    def from_features(self, r_a: float, count: int | None) -> Projection | None:
+    def from_features(self, r_a: float, count: int | None, *, exact: bool = False) -> Projection | None:
         """The same for a linear kernel with fewer features than examples, which is exact and quick; else None.
 
-        With the features F, the kernel F F' has the eigenvalues of the small matrix F'F.
+        With the features F, the kernel F F' has the left singular vectors of F. Finding them from F'F would be quicker,
+        but would lose twice as many digits when the features lie far from 0.
         """
-        if (features := explicit_features(self._gram, self._weights)) is None:
+        if (features := explicit_features(self._gram, self._weights, any_size=exact or count is None)) is None:
             return None
         if self._center:
             self._means = features @ features.mean(axis=0)
             features = features - features.mean(axis=0)
-        pairs = self._above_rounding(*linalg.eigh(features.T @ features, check_finite=False, driver="evd"))
-        kept, share = self._kept(pairs, r_a, count)
-        train = features @ pairs.vectors[:, :kept]
-        return self._projection(train, train / pairs.values[:kept], share, None)
+        vectors, roots, _ = linalg.svd(features, full_matrices=False, check_finite=False)
+        return self._from_pairs(self._above_rounding(roots[::-1] ** 2, vectors[:, ::-1]), r_a, count)
 
     def _from_exact(self, r_a: float, count: int | None) -> Projection:
         if self._exact is None:
@@ -116,8 +115,11 @@ class Eigenbasis:
             self._exact = self._above_rounding(
                 *linalg.eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
             )
-        kept, share = self._kept(self._exact, r_a, count)
-        vectors, roots = self._exact.vectors[:, :kept], np.sqrt(self._exact.values[:kept])
+        return self._from_pairs(self._exact, r_a, count)
+
+    def _from_pairs(self, pairs: Eigenpairs, r_a: float, count: int | None) -> Projection:
+        kept, share = self._kept(pairs, r_a, count)
+        vectors, roots = pairs.vectors[:, :kept], np.sqrt(pairs.values[:kept])
         return self._projection(vectors * roots, vectors / roots, share, None)
 
     def _from_krylov(self, r_a: float, count: int | None) -> Projection | None:

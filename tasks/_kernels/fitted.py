@@ -14,7 +14,8 @@ from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._kernels.stack import KernelStack
 from marginbench.tasks._kernels.truncated import LeadingKernels, Truncated, WholeKernels
 
-# Part of every result's key. Raise it whenever a change to this package alters results.
+# Part of every result's key. Raise it when a change to this package alters results by more than rounding.
+# If only one family's change, raise that family's revision instead.
 REVISION = 1
 
 
@@ -89,7 +90,7 @@ class FittedKernels:
         if (r_a, count, exact) not in self._components:
             self._components.clear()
             projection = (
-                self._basis(None).from_features(r_a, count)
+                self._basis(None).from_features(r_a, count, exact=exact)
                 or (None if exact else landmarks.leading(self.gram, r_a, count))
                 or self._basis(None).leading(r_a, count, exact=exact)
             )

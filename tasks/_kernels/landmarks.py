@@ -24,6 +24,8 @@ MIN_ORDER = 600
 _BLOCK = 64
 # A drawn landmark is dropped if those before it leave less than this share of the mean residual, as it adds little.
 _LEAST_PIVOT = 0.25
+# Each drawn landmark counts this much less than the one before, so that rounding does not choose among equal pivots.
+_TIE_BREAK = 1e-6
 # A residual below this share of the trace is too near rounding to be trusted.
 _LEAST_RESIDUAL = 1e-9
 # Each eigenvalue falls short of the exact one by about the residual for each landmark. Landmarks are added until that
@@ -186,10 +188,12 @@ class _PivotedCholesky:
         drawn = np.unique(self._random.choice(self.order, _BLOCK, p=self._residuals / self.residual))
         known, positions = self.columns[:, drawn], self._positions[drawn]
         square = self._gram.block(self._gram.uniform, positions, positions) - known.T @ known
-        root, order, rank, _ = lapack.dpstrf(square, tol=_LEAST_PIVOT * self.residual / self.order, lower=True)
+        scales, least_pivot = 1 - _TIE_BREAK * np.arange(len(drawn)), _LEAST_PIVOT * self.residual / self.order
+        root, order, rank, _ = lapack.dpstrf(square * np.outer(scales, scales), tol=least_pivot, lower=True)
         if not rank:
             return 0
         chosen = order[:rank] - 1  # LAPACK counts from 1
+        root = root[:rank, :rank] / scales[chosen, None]
         size = len(self._pivots)
         self._reserve(size + rank)
         new = self._storage[size : size + rank]
@@ -197,7 +201,7 @@ class _PivotedCholesky:
         # The transposes are in Fortran's order, so BLAS works in place.
         if size:
             blas.dgemm(-1.0, self.columns.T, known[:, chosen], beta=1.0, c=new.T, overwrite_c=True)
-        blas.dtrsm(1.0, root[:rank, :rank], new.T, side=1, lower=True, trans_a=True, overwrite_b=True)
+        blas.dtrsm(1.0, root, new.T, side=1, lower=True, trans_a=True, overwrite_b=True)
         self._pivots = np.concatenate([self._pivots, drawn[chosen]])
         self._residuals = np.maximum(self._residuals - np.einsum("ri,ri->i", new, new), 0)
         self._residuals[self._pivots] = 0

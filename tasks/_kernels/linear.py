@@ -13,21 +13,30 @@ from marginbench.tasks._kernels.raw import Polynomial, RawKernel
 
 # A feature's mean counts as 0 below this share of its largest value. Standardising leaves far less, through rounding.
 _ZERO_MEAN = 1e-10
+# Sparse features with more cells than this, 160 MB as dense ones, are not made dense for a few components.
+_MAX_DENSE_CELLS = 2e7
 
 
 class NotLinearError(MarginbenchError):
     """A kernel's values are not a linear function of the new example's features."""
 
 
-def explicit_features(gram: Gram, weights: Floats) -> Floats | None:
-    """A matrix F with fewer columns than rows for which F F' is the weighted sum of the kernels, if they are linear."""
+def explicit_features(gram: Gram, weights: Floats, *, any_size: bool) -> Floats | None:
+    """A matrix F with fewer columns than rows for which F F' is the weighted sum of the kernels, if they are linear.
+
+    Unless ``any_size``, it is None for sparse features that would make a large F.
+    """
     chosen = np.flatnonzero(weights).tolist()
     members = [gram.members[k] for k in chosen]
     if not all(member.spec.type == "linear" and not member.cosine for member in members):
         return None
     if (width := sum(member.raw.train.shape[1] for member in members)) >= gram.order:
         return None
-    memory.require(memory.FLOAT_BYTES * gram.order * width, f"{width:,} dense features of {gram.order:,} examples")
+    is_sparse = not isinstance(members[0].raw.train, np.ndarray)
+    if is_sparse and gram.order * width > _MAX_DENSE_CELLS and not any_size:
+        return None
+    # F, and its decomposition's copy and result.
+    memory.require(3 * memory.FLOAT_BYTES * gram.order * width, f"{width:,} dense features of {gram.order:,} examples")
     roots = np.sqrt(weights * gram.scales())[chosen]
     return np.hstack([root * _finished_features(member.raw) for root, member in zip(roots, members, strict=True)])
 

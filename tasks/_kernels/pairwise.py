@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from marginbench.tasks._common.sparse_rows import less_vector
 from marginbench.tasks._common.types import Features, Floats, Ints
 from marginbench.tasks._kernels.exponentials import to_distances
 
@@ -27,7 +28,11 @@ def slices(count: int, size: int) -> list[slice]:
 
 def origin_of(points: Features) -> Floats:
     """The origin from which to compute distances between such points: see ``NormedRows.about``."""
-    return np.zeros(points.shape[1]) if sparse.issparse(points) else points.mean(axis=0)
+    if isinstance(points, np.ndarray):
+        return points.mean(axis=0)
+    # A column that is zero in half of the rows has a mean no larger than its spread, so it can stay as sparse as it is.
+    mostly_filled = 2 * (points != 0).sum(axis=0) > points.shape[0]
+    return np.where(mostly_filled, points.mean(axis=0), 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,12 +79,10 @@ class NormedRows:
 
     @classmethod
     def about(cls, origin: Floats, points: Features) -> Self:
-        """The points less ``origin``, since inner products lose the digits of a distance far from the origin.
-
-        Sparse points would become dense, so their origin is 0.
-        """
-        rows = points - origin if origin.any() else points
-        return cls(rows, squared_norms(rows))
+        """The points less ``origin``, since inner products lose the digits of a distance far from the origin."""
+        if origin.any():
+            points = less_vector(points, origin) if sparse.issparse(points) else points - origin
+        return cls(points, squared_norms(points))
 
     def __getitem__(self, chosen: Ints | slice) -> "NormedRows":
         return NormedRows(self.rows[chosen], self.norms[chosen])

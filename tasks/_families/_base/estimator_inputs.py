@@ -56,7 +56,7 @@ def from_matrices(X: Floats, rows: Ints) -> tuple[FittedKernels, Examples]:
 
 
 def check_training_matrices(X: Floats, count: int) -> None:
-    if X.shape[:2] != (count, count) or not X.size:
+    if X.shape[:2] != (count, count) or X.ndim > 3 or not X.size:
         _check_finite(X)  # scikit-learn's estimators report that first
         raise InputError(
             f"precomputed kernels for {count} labels: expected shape {(count, count)}, "

@@ -35,7 +35,7 @@ class MKLClassifier(KernelClassifier):
         uses the kernels as they are.
     formulation : str or callable, default="auto"
         Any formulation of the MKL family, or your own solver ``solve(problem[, tol])``, from an ``MKLProblem`` to a
-        ``Solution``. "auto" is ``mkl_newton`` for the hinge loss, and ``conjugate_dual`` for the others.
+        ``Solution``. "auto" is ``mkl_newton``.
     tol : float, default=1e-3
         The relative duality gap to certify.
     norm : float, default=1.0

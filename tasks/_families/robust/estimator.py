@@ -41,8 +41,8 @@ class RobustSVC(KernelClassifier):
     n_components : int, default=None
         Keep this many components, in place of ``r_a``, or all of them if the kernel's rank is lower.
     eigen_solver : {"auto", "exact"}, default="auto"
-        On more than 600 examples, "auto" approximates the components where that is quicker, and may keep up to 5% more
-        of them. "exact" always decomposes the whole kernel.
+        On more than 600 examples, "auto" approximates the components where that is quicker, and aims to keep at most
+        5% more of them. "exact" never approximates.
     formulation : str or callable, default="auto"
         Any formulation of the robust family, or your own solver ``solve(problem[, tol])``, from a ``RobustProblem`` to
         a ``Solution``. "auto" is ``robust_ipm``.

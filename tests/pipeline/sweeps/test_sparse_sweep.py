@@ -12,23 +12,25 @@ from sklearn.datasets import dump_svmlight_file
 def words(lab):
     rng, y = np.random.default_rng(0), np.arange(60) % 3
     X = rng.poisson(0.2 + 0.6 * (np.arange(30) % 3 == y[:, None])) * rng.uniform(1, 2, (60, 30)).round(2)
+    X[:, 0] = 1.7e9 + rng.integers(20, size=60)  # a time in seconds
     dump_svmlight_file(X, y, str(lab.folder / "words.svm"), zero_based=False)
     return X, y
 
 
 def entry(stays_sparse):
-    return {"name": str(stays_sparse), "path": "words.svm", "sparse": stays_sparse}
+    return {"name": str(stays_sparse), "path": "words.svm", "sparse": stays_sparse, "keep": ["1"]}
 
 
 def test_it_gives_the_dense_result(lab, words):
     neighbours = {"name": "neighbours", "_target_": "sklearn.neighbors.KNeighborsClassifier"}
-    formulations = ["robust_ipm", "mkl_newton", "svc", neighbours]
+    libsvm = {"name": "libsvm", "_target_": "sklearn.svm.SVC", "gamma": 0.1}
+    formulations = ["robust_ipm", "mkl_newton", "svc", neighbours, libsvm]
     kernels = ["rbf_bank", "linear", {"name": "cubic", "type": "poly", "normalize": "cosine"}]
     keys = {"formulations": formulations, "kernels": kernels, "radius": 0.05, "r_a": [1, 0.9], "tol": 1e-7}
     assert lab("run", lab.sweep(datasets=[entry(True), entry(False)], **keys)).status == 0
     rows = lab.table().sort_values(["formulation", "kernel", "r_a", "fold"])
     ours, dense = rows[rows["dataset"]], rows[~rows["dataset"]]
-    assert len(ours) == 2 * (3 * 3 * 2 + 1) and set(ours["status"]) == {"solved", "uncertified"}
+    assert len(ours) == 2 * (3 * 3 * 2 + 2) and set(ours["status"]) == {"solved", "uncertified"}
     for column in ("objective", "components", "r_t", "accuracy"):
         np.testing.assert_allclose(ours[column], dense[column], rtol=1e-6)
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from sklearn.datasets import load_iris, load_wine
+from sklearn.datasets import load_iris, load_wine, make_classification
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import minmax_scale
 
@@ -111,3 +111,17 @@ def test_a_kernel_function_certifies_no_input_radius(iris):
     model = RobustSVC(kernel={"_target_": rbf_kernel, "feature_radius": 0.1}, radius=0.1).fit(*iris)
     with pytest.raises(InputError, match="certified_radius needs"):
         model.certified_radius(iris[0])
+
+
+@pytest.mark.parametrize("offset", [1e4, 1e5])
+def test_a_linear_model_scores_as_it_was_solved_on_features_far_from_zero(offset):
+    X, y = make_classification(700, 6, n_informative=4, n_classes=4, random_state=0)
+    near, far = (
+        RobustSVC(kernel="linear", r_a=1, tol=1e-9).fit(X + o, y).decision_function(X + o) for o in (0, offset)
+    )
+    np.testing.assert_allclose(far, near, atol=1e-3)
+
+
+def test_precomputed_kernels_with_too_many_axes_are_refused():
+    with pytest.raises(InputError, match="expected shape"):
+        RobustSVC(kernel="precomputed").fit(np.eye(6)[:, :, None, None], np.arange(6) % 2)
