@@ -83,10 +83,10 @@ def _factors_in_single_precision(symmetric: Floats, size: float, work: NDArray[n
 
     It uses half of the slack, which leaves the other half for its own rounding.
     """
-    _lower_triangle(symmetric, size, work)
+    _upper_triangle(symmetric, size, work)
     work.flat[:: len(work) + 1] += _ROUNDING / 2
     # The transpose is in Fortran's order, so LAPACK works in place. An overflow leaves NaN, and no report of failure.
-    factor, failed = linalg.lapack.spotrf(work.T, lower=False, clean=False, overwrite_a=True)
+    factor, failed = linalg.lapack.spotrf(work.T, lower=True, clean=False, overwrite_a=True)
     return not failed and bool(np.isfinite(factor.diagonal()).all())
 
 
@@ -122,9 +122,9 @@ def _symmetrise(layers: Floats, out: Floats, asymmetries: Floats, largest: Float
 
 
 @jit
-def _lower_triangle(matrix: Floats, size: float, out: NDArray[np.float32]) -> None:
-    """Write the lower triangle of ``matrix / size`` to ``out``."""
-    for i in range(len(matrix)):
-        for j in range(i + 1):
+def _upper_triangle(matrix: Floats, size: float, out: NDArray[np.float32]) -> None:
+    """Write the upper triangle of ``matrix / size`` to ``out``."""
+    for i in range(np.uintp(len(matrix))):
+        for j in range(i, np.uintp(len(matrix))):
             value = matrix[i, j] / size
             out[i, j] = value if abs(value) > _NEGLIGIBLE else 0.0

@@ -37,8 +37,8 @@ from marginbench.tasks._worst_case.radius import certified_radii, largest_radius
 _FEATURES: dict[str, Any] = {"dtype": np.float64, "accept_sparse": "csr"}
 # Values that are not finite get through here, to be refused later with the name of their kernel.
 _MATRICES: dict[str, Any] = {"dtype": np.float64, "allow_nd": True, "ensure_all_finite": False}
-# From the user's call of fit, through _fit and the method that it calls, to the warning.
-_WARNING_DEPTH = 4
+# From the user's call of fit, through its decorator, _fit and the method that that calls, to the warning.
+_WARNING_DEPTH = 5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from marginbench.tasks._common.blas_threads import numpy_on_one_thread
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families._base import axes
@@ -143,6 +144,7 @@ class MKLClassifier(KernelClassifier):
         self.max_iter = max_iter
         self.verbose = verbose
 
+    @numpy_on_one_thread
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model.
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from marginbench.tasks._common.blas_threads import numpy_on_one_thread
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families._base import axes
 from marginbench.tasks._families._base.estimator import KernelClassifier
@@ -153,6 +154,7 @@ class RobustSVC(KernelClassifier):
         self.max_iter = max_iter
         self.verbose = verbose
 
+    @numpy_on_one_thread
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, sample_radius: ArrayLike | None = None
     ) -> Self:
