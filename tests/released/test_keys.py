@@ -25,9 +25,12 @@ def test_a_grid_has_the_released_ids_keys_and_problems(grid, internals, expected
 
 
 def test_the_shipped_experiments_have_the_released_keys(internals, expected):
-    without_additions = {"default": ["radius=noise"]}
+    as_released = {
+        "default": ["experiment=default", "radius=noise"],
+        "complexity": [str(HERE / "keys_complexity.yaml")],
+    }
     current = {
-        name: internals.planned_digest(f"experiment={name}", *without_additions.get(name, ()))
+        name: internals.planned_digest(*as_released.get(name, [f"experiment={name}"]))
         for name in expected["experiments"]
     }
     assert current == expected["experiments"]
