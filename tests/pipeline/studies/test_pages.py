@@ -28,7 +28,7 @@ def test_the_complexity_experiment_can_give_every_published_exponent():
 
 def test_the_complexity_page_shows_slopes_and_what_was_left_out(results_of, page_of):
     def outcome(row):
-        if (row["solver"], row["size"]) == ("scs", 400):
+        if (row["solver"], row["size"]) == ("scs", 640):
             return {"status": "timeout"}
         return {"solve_seconds": row["size"] ** 2 * (1 + row["repeat"] / 100), "rise_mb": row["size"] ** 0.5}
 
@@ -38,7 +38,7 @@ def test_the_complexity_page_shows_slopes_and_what_was_left_out(results_of, page
         *[("qp_unfolded/scs", "2.00", "*", "2.5 -"), ("qp_unfolded/clarabel", "2.00", ")", "2.5 -")],
         ("mkl_newton", "2.00", ")", ""),
     ]
-    assert "timed out at size 400 (3 of 3)" in page
+    assert "timed out at size 640 (3 of 3)" in page
     assert "mkl_newton has 2.00; the least that the slides give for MKL is 2.4" in page
     assert "in 0 of 1 case, lies below it in 1" in page
     assert "0.50" in page.partition("## Memory")[2]
