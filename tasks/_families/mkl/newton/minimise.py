@@ -4,6 +4,7 @@ import numpy as np
 
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families.mkl.newton.balancing import balanced_alpha
+from marginbench.tasks._families.mkl.newton.duplicates import step_duplicates
 from marginbench.tasks._families.mkl.newton.semismooth import semismooth_newton
 from marginbench.tasks._families.mkl.newton.subproblem import WorkingSetQP
 
@@ -33,6 +34,7 @@ def minimise(qp: WorkingSetQP, accuracy: float) -> tuple[Floats, bool]:
     Coordinate descent goes on while its rate suggests that it is the cheaper. Costs are counted, not timed, so that
     results do not depend on the machine's load.
     """
+    step_duplicates(qp.layout, qp.alpha, qp.gradient, qp.flat_blocks, qp.upper)
     spent, epochs, error, goal = 0, _FIRST_EPOCHS, np.inf, accuracy
     while True:
         if qp.descend(goal, epochs):

@@ -17,7 +17,7 @@ _WORKSPACE_HEADROOM = 8
 # The kernel is computed on this many of the set's examples at a time, and then dealt out to the classes' blocks.
 _TILE_ROWS = 128
 # If the blocks have fewer values than this share of the kernel on all the set's examples, as with many classes, each
-# block is computed by itself. So it is if the values need only be looked up.
+# block is computed by itself. So it is if the values need only be looked up in the processor's cache.
 _SEPARATE_SHARE = 0.7
 # Roughly the arithmetic operations for each value, for deciding whether threads pay.
 _VALUE_WORK = 10
@@ -53,7 +53,7 @@ class WeightedKernel:
             self._memory = np.empty(0)  # the old memory goes before the new is taken
             self._memory = np.empty(max(size, min(_WORKSPACE_HEADROOM * size, int(self.budget) // FLOAT_BYTES)))
         flat, kernels, weights = self._memory[:size], self._source, self._source_weights
-        looked_up = isinstance(kernels, DenseStack) and np.count_nonzero(weights) == 1
+        looked_up = isinstance(kernels, DenseStack) and kernels.shape[1] <= _STORED_ORDER
         if looked_up or size < _SEPARATE_SHARE * len(examples) ** 2:
             for first, block in zip(layout.class_starts, split_blocks(layout, flat), strict=False):
                 kernels.fill_block(weights, rows[first : first + len(block)], block)
