@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.folds import check_split, inner_rows, split_rows
 from marginbench.tasks._data.preparation import check_noise
-from marginbench.tasks._data.sampling import check_sized
+from marginbench.tasks._data.sampling import check_sized, most_examples
 from marginbench.tasks._data.spec import DatasetSpec
 from marginbench.tasks._data.synthetic import synthetic
 from marginbench.tasks._families._base.axes import FEATURE_SCALING, NOISE
@@ -85,7 +85,11 @@ def _read_source(grids: Sequence[Grid], load: Callable[[DatasetSpec], Dataset]) 
     notes = list(dataset.notes)
     bound: dict[KernelSet, KernelSet] = {}
     matrices: dict[str, Floats] = {}
-    for grid in grids:
+    for asked in grids:
+        grid = with_reachable_sizes(asked, dataset)
+        for axis, sizes in asked.sizes.items():
+            if beyond := [f"{size:,}" for size in sizes if size not in grid.sizes[axis]]:
+                notes.append(f"sizes.{axis} leaves out {' and '.join(beyond)}: the dataset is too small")
         notes += _check_rows(grid, dataset, drawn=spec.synthetic is not None)
         for point in kernels_at_sizes(grid):
             if (size := point.size) is not None:
@@ -97,6 +101,19 @@ def _read_source(grids: Sequence[Grid], load: Callable[[DatasetSpec], Dataset]) 
                 bound[kernels], stored = bind(kernels, dataset, scale=grid.axes[FEATURE_SCALING.name] != ("none",))
                 matrices |= stored
     return Source(spec=spec, dataset=dataset, notes=list(dict.fromkeys(notes)), bound=bound, matrices=matrices)
+
+
+def with_reachable_sizes(grid: Grid, dataset: Dataset) -> Grid:
+    """The grid without the sizes that are too large for the dataset, on each axis where two or more others remain."""
+    if grid.dataset.synthetic is not None:
+        return grid
+
+    def reachable(axis: str, size: int) -> bool:
+        point = {**grid.base, axis: size}
+        return point["examples"] <= most_examples(dataset, point["classes"])
+
+    kept = {axis: tuple(size for size in sizes if reachable(axis, size)) for axis, sizes in grid.sizes.items()}
+    return replace(grid, sizes={axis: own if len(own) >= 2 else grid.sizes[axis] for axis, own in kept.items()})
 
 
 def _check_rows(grid: Grid, dataset: Dataset, *, drawn: bool) -> Iterator[str]:

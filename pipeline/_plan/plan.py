@@ -10,7 +10,7 @@ from marginbench._config.settings import Settings
 from marginbench._plan import abilities
 from marginbench._plan.configuration import Configuration, configurations_of
 from marginbench._plan.expansion import check_count
-from marginbench._plan.inputs import read_sources
+from marginbench._plan.inputs import read_sources, with_reachable_sizes
 from marginbench._plan.notes import attack_notes, imbalance_notes, plan_notes
 from marginbench._plan.user_code import read_user_code
 from marginbench.tasks._common.errors import InputError
@@ -68,6 +68,7 @@ def make_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset] = load_
         grids.append(grid)
         notes += [*unusable, *abilities.list_argument_notes(grid)]
     sources = read_sources(grids, load)
+    grids = [with_reachable_sizes(grid, sources[grid.dataset.name].dataset) for grid in grids]
     by_id: dict[str, Configuration] = {}
     for grid in grids:
         for configuration in configurations_of(grid, sources[grid.dataset.name], code, settings):

@@ -71,14 +71,20 @@ def check_sized(dataset: Dataset | None, *, examples: int, classes: int) -> None
     if dataset is None:
         check_synthetic(examples=examples + TEST_ROWS, classes=classes)
         return
-    counts = np.sort(np.bincount(dataset.labels))
+    counts = np.bincount(dataset.labels)
     if classes > len(counts):
         raise InputError(f"dataset {dataset.name!r} has {len(counts)} classes, and the sizes ask for {classes}")
-    if examples > (most := counts[-classes:].sum() - 1):
+    if examples > (most := most_examples(dataset, classes)):
         raise InputError(
             f"dataset {dataset.name!r} can give at most {most:,} training examples of {classes} classes, "
             f"and the sizes ask for {examples:,}"
         )
+
+
+def most_examples(dataset: Dataset, classes: int) -> int:
+    """The most training rows of this many classes that leave one to test on. It is 0 if there are too few classes."""
+    counts = np.sort(np.bincount(dataset.labels))
+    return int(counts[-classes:].sum()) - 1 if classes <= len(counts) else 0
 
 
 def _take(dataset: Dataset, rows: Ints) -> Dataset:

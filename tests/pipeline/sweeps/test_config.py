@@ -210,3 +210,12 @@ def test_an_edit_to_a_library_of_the_users_changes_the_key(lab, tmp_path_factory
         (elsewhere / "far_away.py").write_text(f"K = {value}")
         found.append(keys("datasets=iris", "formulations=[{_target_:mine.Majority}]"))
     assert not found[0] & found[1]
+
+
+def test_sizes_that_a_dataset_cannot_fill_are_left_out_with_a_note():
+    common = ("datasets=[iris]", "formulations=[mkl_newton]")
+    beyond = (*common, "sizes.examples=[50,149,150,1000]", "sizes.classes=[2,3,4]", "sizes.base.examples=60")
+    assert keys(*beyond) == keys(*common, "sizes.examples=[50,149]", "sizes.classes=[2,3]", "sizes.base.examples=60")
+    notes = " ".join(plan(*beyond).datasets["iris"]["notes"])
+    assert "sizes.examples leaves out 150 and 1,000:" in notes
+    assert "sizes.classes leaves out 4:" in notes
