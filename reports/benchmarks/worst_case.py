@@ -1,6 +1,6 @@
 """Measures the width and the cost of the worst-case bracket, and writes reports/worst_case.md. Use a quiet machine.
 
-It takes about 25 minutes, most of them on letter. With datasets named, it prints their rows and writes nothing.
+It takes about 20 minutes, most of them on letter. With datasets named, it prints their rows and writes nothing.
 """
 
 import argparse
