@@ -20,7 +20,7 @@ from marginbench._plan.configuration import Configuration
 from marginbench._plan.plan import Plan, make_plans
 from marginbench._plan.saved_sizes import size_notes
 from marginbench._run import selection
-from marginbench._run.cluster.connection import expected_memory
+from marginbench._run.cluster.memory import expected_memory
 from marginbench._run.resuming import is_due, kept_outcomes
 from marginbench._store.ledger import FILE, Ledger, read_results
 from marginbench._store.results import configurations_frame

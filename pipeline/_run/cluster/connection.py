@@ -2,32 +2,25 @@
 
 import logging
 import math
-import sys
-import tempfile
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from functools import cached_property
-from importlib.machinery import ModuleSpec
 from typing import Any
 
-import dask
-from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
-from distributed import Client, LocalCluster
+from distributed import Client
 from distributed.deploy import Cluster as DaskCluster
-from distributed.system import MEMORY_LIMIT
 
-from marginbench._config.cluster import LOOPBACK, ClusterSettings
+from marginbench._config.cluster import ClusterSettings
 from marginbench._run.cluster import task
 from marginbench._run.cluster.job_queue import JobQueue
+from marginbench._run.cluster.local import local_cluster
+from marginbench._run.cluster.memory import default_memory, expected_memory
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._worker.host import release
 from marginbench.tasks._worker.software import Software, installed_software
 
 NOISY_LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado.application", "asyncio", "bokeh")
-# The terminal's Ctrl-C reaches local workers too, and it is for the driver to stop them.
-_IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 class Cluster:
@@ -60,7 +53,9 @@ class Cluster:
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         warnings.filterwarnings("ignore", message="Sending large graph")
         try:
-            target = settings.address or (self._job_queue() if settings.backend else self._local())
+            target = settings.address or (
+                self._job_queue() if settings.backend else local_cluster(settings, self._stack)
+            )
             client = Client(target, timeout=settings.connect_seconds, set_as_default=False)
         except InputError:
             raise
@@ -91,7 +86,7 @@ class Cluster:
         """The most memory that any worker gives a solve when ``limits.memory`` is null; infinite if none can say."""
         if not self.settings.address and self._given is None:
             return expected_memory(self.settings)
-        shares = _ask(self.client, task.default_memory, threads=self.client.nthreads())
+        shares = _ask(self.client, default_memory, threads=self.client.nthreads())
         return max((share for share in shares.values() if not isinstance(share, Exception)), default=math.inf)
 
     def note_software(self, worker: str, software: Software) -> None:
@@ -104,52 +99,9 @@ class Cluster:
                     "records its worker's software, and times are marked where they come from unlike workers."
                 )
 
-    def _local(self) -> DaskCluster:
-        workers = self.settings.workers or CPU_COUNT
-        scratch = self._stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        self._stack.enter_context(dask.config.set({"temporary-directory": scratch}))
-        self._stack.enter_context(_main_not_imported_again())
-        cluster = LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            memory_limit=MEMORY_LIMIT // workers,
-            host=LOOPBACK,
-            # Without a dashboard the scheduler still serves HTTP, by default on every interface.
-            dashboard_address=self.settings.dashboard or f"{LOOPBACK}:0",
-            scheduler_kwargs={"dashboard": self.settings.dashboard is not None},
-            preload=[_IGNORE_INTERRUPTS],
-            silence_logs=logging.CRITICAL,
-        )
-        return self._stack.enter_context(cluster)
-
     def _job_queue(self) -> DaskCluster:
         self._queue = JobQueue(self.settings, self._stack, self._say)
         return self._queue.cluster
-
-
-@contextmanager
-def _main_not_imported_again() -> Iterator[None]:
-    """Keep new worker processes from running the user's script, which would start its sweep again in each of them.
-
-    ``multiprocessing`` imports the main module in every process that it spawns, unless its spec is called ``__main__``.
-    """
-    main = sys.modules["__main__"]
-    spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
-    try:
-        yield
-    finally:
-        main.__spec__ = spec
-
-
-def expected_memory(settings: ClusterSettings) -> float:
-    """A solve's default memory on a cluster that we start; 0 on one that we join, whose workers decide."""
-    if settings.address:
-        return 0
-    if settings.backend:
-        with suppress(KeyError, ValueError, TypeError):  # set in Dask's own config, or refused when the cluster starts
-            return task.MEMORY_SHARE * parse_bytes(settings.options["memory"]) / settings.options["cores"]
-        return math.inf
-    return task.MEMORY_SHARE * MEMORY_LIMIT / (settings.workers or CPU_COUNT)
 
 
 def _other_releases(client: Client) -> dict[str, str]:

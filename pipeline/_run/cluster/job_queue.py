@@ -1,8 +1,6 @@
 """Workers as jobs of a queue such as Slurm's, through dask-jobqueue."""
 
 import getpass
-import pkgutil
-import shutil
 import subprocess
 import time
 from collections.abc import Callable
@@ -11,8 +9,9 @@ from contextlib import ExitStack
 import dask
 from dask.utils import parse_timedelta
 
-from marginbench._config.cluster import BACKENDS, LOOPBACK, ClusterSettings
-from marginbench.tasks._common.errors import InputError, MarginbenchError
+from marginbench._config.cluster import ClusterSettings
+from marginbench._run.cluster.job_options import backend_and_options
+from marginbench.tasks._common.errors import MarginbenchError
 
 _QUEUE_SECONDS = 30.0  # between calls of squeue, which busy sites ask users to spare
 _SQUEUE_TIMEOUT_SECONDS = 20
@@ -24,19 +23,9 @@ class JobQueue:
     """An adaptive cluster, closed with ``stack``. ``most_slots`` is its worker threads at its largest."""
 
     def __init__(self, settings: ClusterSettings, stack: ExitStack, say: Callable[[str], None]) -> None:
-        assert settings.backend is not None
         assert settings.workers is not None
-        backend = pkgutil.resolve_name(f"dask_jobqueue.{BACKENDS[settings.backend]}")
-        if settings.backend != "local" and not shutil.which(command := backend.job_cls.submit_command.split()[0]):
-            raise InputError(f"cluster.backend is {settings.backend}, but its command {command} is not on the PATH")
-        options = dict(settings.options)
-        scheduler = {"dashboard_address": settings.dashboard or f"{LOOPBACK}:0", **options.pop("scheduler_options", {})}
-        if not options.get("interface") and not scheduler.keys() & {"host", "interface"}:
-            scheduler["host"] = LOOPBACK
-            say("The scheduler listens on loopback. For jobs on other machines, set cluster.options.interface.")
-        # One worker for each core, so that each can be retired alone; the back ends' default is fewer, with threads.
-        options.setdefault("processes", options.get("cores"))
-        self.cluster = stack.enter_context(backend(scheduler_options=scheduler, **options))
+        backend, options = backend_and_options(settings, say)
+        self.cluster = stack.enter_context(backend(**options))
         self.cluster.sync(self._submit_first)
         # With so short a target, every waiting task asks for a worker. One is retired after 15 idle checks.
         self.cluster.adapt(

@@ -7,11 +7,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
 
-import psutil
 from distributed import Lock, Worker, get_worker
-from distributed.comm import get_address_host
 
 from marginbench._run.cluster import worker_state
+from marginbench._run.cluster.memory import default_memory
 from marginbench._run.cluster.pool import POOL
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.answer import Answer
@@ -23,8 +22,6 @@ from marginbench.tasks._worker.supervisor import Attempt, Limits, Workload
 BATCH_SECONDS = 0.5
 # It also does so once it holds this much of what `save` keeps, since the driver holds a whole reply in memory.
 _BATCH_FILE_BYTES = 2 * 10**6
-# By default solves may use this share of the memory. The rest is for the workers themselves.
-MEMORY_SHARE = 0.9
 # A child that began a solve holding this much more than when it was new may be to blame for a lack of memory.
 _INHERITED_BYTES = 50 * 10**6
 
@@ -104,17 +101,6 @@ def _run(batch: Batch, payloads: Mapping[str, bytes], memory: int, cancelled: Ca
             if time.monotonic() > deadline or attempt.answer.traceback or not child.alive:
                 break
     return attempts
-
-
-def default_memory(dask_worker: Worker, threads: Mapping[str, int]) -> int:
-    """One solve's share of the host's memory, and of the worker's own limit where it has one.
-
-    ``Client.run`` passes the worker to a parameter of this name.
-    """
-    host = get_address_host(dask_worker.address)
-    sharing = sum(count for address, count in threads.items() if get_address_host(address) == host)
-    of_host = psutil.virtual_memory().total / max(sharing, 1)
-    return int(MEMORY_SHARE * min(of_host, worker_state.memory_per_thread(dask_worker)))
 
 
 def clear_pool() -> None:
