@@ -1,5 +1,6 @@
 """Running, resuming or extending sweeps, from their composed configs to their tables."""
 
+import gc
 import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
@@ -24,6 +25,9 @@ from marginbench._store.results import Results
 from marginbench._store.superseded import keep_superseded, upgrade_notice
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 
+# The tables of a larger ledger take too long to write for a driver that is stopping.
+_QUICK_LEDGER_BYTES = 20 * 10**6
+
 
 def run_sweeps(sweeps: Sequence[Composed], client: Client | None = None) -> list[tuple[Path, Tally]]:
     """Run each sweep, and return its folder with how it ended. All are checked before the first solve."""
@@ -32,11 +36,11 @@ def run_sweeps(sweeps: Sequence[Composed], client: Client | None = None) -> list
     clusters: dict[ClusterSettings, Cluster] = {}
     ended = []
     with ExitStack() as stack:
-        for plan in plans:
-            wanted = plan.settings.cluster
+        while plans:  # each is taken out, so that a large one is not still in memory when its tables are made
+            wanted, folder = plans[0].settings.cluster, plans[0].settings.output
             if wanted not in clusters:
                 clusters[wanted] = stack.enter_context(closing(Cluster(wanted, terminal.say, client)))
-            ended.append((plan.settings.output, _run(plan, clusters[wanted], terminal)))
+            ended.append((folder, _run(plans.pop(0), clusters[wanted], terminal)))
     return ended
 
 
@@ -47,7 +51,10 @@ def _run(plan: Plan, cluster: Cluster, terminal: Terminal) -> Tally:
         _register(plan, ledger, terminal)
         publisher = stack.enter_context(Publisher(folder, settings.tracking)) if settings.tracking else None
         tally = _execute(plan, ledger, cluster, terminal, publisher)
-        _conclude(plan, tally, write_outputs(folder, terminal), terminal)
+        planned = sum(len(configuration.folds) for configuration in plan.configurations)
+        del plan
+        gc.collect()
+        _conclude(planned, tally, write_outputs(folder, terminal), terminal)
         if publisher:
             published = publisher.finish(patient=False, progress=terminal.publishing)
             terminal.say(published.message)
@@ -77,21 +84,25 @@ def _execute(plan: Plan, ledger: Ledger, cluster: Cluster, terminal: Terminal, p
     except InputError:
         raise
     except (KeyboardInterrupt, MarginbenchError):
-        terminal.say(f"Stopping. What has been solved is kept in {plan.settings.output}, and the same command resumes.")
+        folder = plan.settings.output
+        terminal.say(f"Stopping. What has been solved is kept in {folder}, and the same command resumes.")
         with suppress(OSError, MarginbenchError):  # a full disk may be the very reason for stopping
-            write_tables(ledger.results())
+            if ledger.path.stat().st_size <= _QUICK_LEDGER_BYTES:
+                write_tables(ledger.results())
+            else:
+                terminal.say(f"To bring its tables up to date now: marginbench report {shlex.quote(str(folder))}")
         raise
 
 
-def _conclude(plan: Plan, tally: Tally, results: Results, terminal: Terminal) -> None:
-    folder = plan.settings.output
+def _conclude(planned: int, tally: Tally, results: Results, terminal: Terminal) -> None:
+    folder = results.folder
     counts = ", ".join(f"{count:,} {status}" for status, count in tally.statuses.most_common())
     terminal.say(f"{tally.statuses.total():,} fold-solves ({tally.ran:,} run now): {counts}")
     if tally.kept:
         terminal.say(f"{tally.kept:,} were solved again for what they lack and failed; their earlier results stand.")
     if tally.unchosen:
         terminal.say(f"In {tally.unchosen:,} folds select had nothing to choose by; `message` in results.csv says why.")
-    if earlier := len(results.rows) - sum(len(configuration.folds) for configuration in plan.configurations):
+    if earlier := len(results.rows) - planned:
         terminal.say(
             f"The tables also hold {earlier:,} fold-solves of earlier runs; keep_earlier=false leaves them out."
         )

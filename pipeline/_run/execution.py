@@ -2,13 +2,12 @@
 
 import time
 import typing
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import zip_longest
-from statistics import fmean
 from typing import Any
 
 from marginbench._plan.configuration import Configuration
@@ -28,7 +27,10 @@ from marginbench.tasks._worker.job import Fold, Job, sharing_solves
 from marginbench.tasks._worker.measures import SCORING_FAILURE, STATUS
 from marginbench.tasks._worker.records import Record, records_of
 
-_COMMIT_SECONDS = 0.2  # results are committed together, at most this often
+# Results are committed together. Where a commit is slow, as on NFS, the wait between two grows to keep their share of
+# the driver's time.
+_LEAST_COMMIT_SECONDS, MOST_COMMIT_SECONDS = 0.2, 3.0
+_COMMIT_SHARE = 0.05
 
 Work = tuple[Configuration, Job]
 
@@ -59,6 +61,10 @@ class Tally:
     kept: int = 0
     unchosen: int = 0
 
+    def count(self, job: Job, outcome: Outcome) -> None:
+        self.statuses[outcome.status] += 1
+        self.models += outcome.has_model and job.fold.inner is None
+
     @property
     def succeeded(self) -> bool:
         return self.models > 0 and not any((self.kept, self.unchosen, *(self.statuses[status] for status in FAILED)))
@@ -70,18 +76,29 @@ def execute(plan: Plan, ledger: Ledger, cluster: Cluster, display: Display, befo
     configurations, tally = plan.configurations, run.tally
     run.stage("choosing", _inner_work(configurations))
     untimed = [configuration for configuration in configurations if not configuration.timed]
-    tally.models += run.stage("solving", run.outer_work(untimed))
+    run.stage("solving", run.outer_work(untimed))
     if plan.settings.refit and tally.models:
         run.refit_best(untimed)
     if timed := [configuration for configuration in configurations if configuration.timed]:
         before_timing()
-        tally.models += run.stage("timing", run.outer_work(timed))
+        run.stage("timing", run.outer_work(timed))
     return tally
 
 
 def _inner_work(configurations: Sequence[Configuration]) -> Iterable[Work]:
     for configuration in configurations:
         yield from ((configuration, job) for job in selection.inner_jobs(configuration, configuration.folds))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Stage:
+    """The solves of one stage. ``owners`` has the configuration of each ``kind`` of job."""
+
+    backlog: Backlog
+    owners: Mapping[Hashable, Configuration]
+    total: int
+    done: int
+    timed: bool
 
 
 class _Execution:
@@ -95,11 +112,15 @@ class _Execution:
         self._tracker = ProgressTracker(self._folder, plan.configurations)
         self.tally = Tally()
 
-    def outer_work(self, configurations: Sequence[Configuration]) -> list[Work]:
-        """Record what inner cross-validation chose for each fold, and return the solves that follow."""
-        work, choices, unchosen = [], [], []
+    def outer_work(self, configurations: Sequence[Configuration]) -> Iterator[Work]:
+        """The solves that follow from what inner cross-validation chose for each fold. The choices are recorded."""
+        self._tracker.pace.forget(configurations)
+        choices, unchosen = [], []
         for configuration in configurations:
             for fold in configuration.folds:
+                if not configuration.selects:
+                    yield configuration, configuration.job(fold)
+                    continue
                 solve = selection.outer_solve(configuration, fold, self._outcomes)
                 if solve.choice is not None:
                     choices.append(solve.choice)
@@ -107,35 +128,47 @@ class _Execution:
                     unchosen.append((solve.key, {STATUS.name: solve.status}))
                     self.tally.unchosen += solve.status is Status.ERROR
                 else:
-                    work.append((configuration, solve.job))
+                    yield configuration, solve.job
         self._ledger.record(unchosen)
         self._ledger.choose(choices)
-        self._tracker.pace.forget(configurations)
-        return work
 
-    def stage(self, title: str, work: Iterable[Work]) -> int:
-        """Give each job an outcome, and return how many have a model."""
-        jobs: dict[str, Job] = {}
+    def stage(self, title: str, work: Iterable[Work]) -> None:
+        """Give each job an outcome."""
+        stage = self._sort_out(work)
+        self._tracker.write(now=True)
+        if stage.backlog:
+            dispatcher = self._dispatcher(stage.backlog, exclusive=stage.timed and self._cluster.settings.time_alone)
+            with (
+                self._display.progress(title, total=stage.total, done=stage.done) as advance,
+                closing(dispatcher.answers()) as answers,
+            ):
+                self._record(answers, stage.owners, advance)
+
+    def _sort_out(self, work: Iterable[Work]) -> _Stage:
+        """Count the jobs whose outcomes stand, and make a backlog of the others."""
+        keys: set[str] = set()
         owners: dict[Hashable, Configuration] = {}
-        for configuration, job in work:
-            jobs.setdefault(job.key, job)
-            owners[kind(job)] = configuration
+        seconds: dict[Hashable, float] = {}
         missing = []
-        for key, job in jobs.items():
+        for configuration, job in work:
+            owners[kind(job)] = configuration
+            if (key := job.key) in keys:
+                continue
+            keys.add(key)
             earlier = self._outcomes.get(key)
+            if earlier is not None:
+                seconds[kind(job)] = earlier.seconds
             if due := is_due(job, earlier):
                 # The new record takes the place of the earlier one, so it needs that one's files too.
                 missing.append(replace(job, save=job.save | earlier.saved) if earlier else job)
-            self._tracker.expect(owners[kind(job)], job, earlier, due=due)
-        self._tracker.write(now=True)
-        if missing:
-            timed = missing[0].timed
-            backlog = Backlog(sharing_solves(missing), self._estimates(jobs, owners), shuffle=timed)
-            dispatcher = self._dispatcher(backlog, exclusive=timed and self._cluster.settings.time_alone)
-            with self._display.progress(title, total=len(jobs), done=len(jobs) - len(missing)) as advance:
-                self._record(iter(dispatcher), owners, advance)
-        self.tally.statuses.update(self._outcomes[key].status for key in jobs)
-        return sum(self._outcomes[key].has_model for key in jobs)
+            elif earlier is not None:
+                self.tally.count(job, earlier)
+            self._tracker.expect(configuration, job, earlier, due=due)
+        total, timed = len(keys), bool(missing) and missing[0].timed
+        keys.clear()  # a million of them take as much memory as sorting the backlog will
+        guesses = {own: guess_seconds(configuration) for own, configuration in owners.items()}
+        backlog = Backlog(sharing_solves(missing), guesses, seconds, shuffle=timed)
+        return _Stage(backlog=backlog, owners=owners, total=total, done=total - len(missing), timed=timed)
 
     def refit_best(self, configurations: Sequence[Configuration]) -> None:
         """Fit the best configuration on all rows, unless the folder has that model already."""
@@ -148,7 +181,7 @@ class _Execution:
             return
         self._display.say(f"Refitting the best configuration on all rows: {self._display.name(best.labels)}")
         backlog = Backlog([job], {kind(job): guess_seconds(best)})
-        ((_, answer),) = [pair for answered in self._dispatcher(backlog) for pair in answered]
+        ((_, answer),) = [pair for answered in self._dispatcher(backlog).answers() for pair in answered]
         if answer.refitted is None:
             self._fail_refit(f"{answer.status}: {answer.message}")
         else:
@@ -163,25 +196,28 @@ class _Execution:
         return Dispatcher(self._cluster, self._inputs, backlog, self._display.say, exclusive=exclusive)
 
     def _record(
-        self, answers: Iterable[Answered], owners: dict[Hashable, Configuration], advance: Callable[[int], None]
+        self, answers: Iterable[Answered], owners: Mapping[Hashable, Configuration], advance: Callable[[int], None]
     ) -> None:
         uncommitted: list[tuple[str, Record]] = []
-        committed = 0.0
+        next_commit = 0.0
         try:
             for answered in answers:
                 ran = self.tally.ran
                 for job, answer in answered:
                     uncommitted += self._accept(job, answer, owners)
-                if uncommitted and time.monotonic() - committed > _COMMIT_SECONDS:
+                if uncommitted and (start := time.monotonic()) > next_commit:
                     self._ledger.record(uncommitted)
-                    uncommitted, committed = [], time.monotonic()
+                    wait = max((time.monotonic() - start) / _COMMIT_SHARE, _LEAST_COMMIT_SECONDS)
+                    uncommitted, next_commit = [], time.monotonic() + min(wait, MOST_COMMIT_SECONDS)
                 advance(self.tally.ran - ran)
                 self._tracker.write()
         finally:
             self._ledger.record(uncommitted)
             self._tracker.write(now=True)
 
-    def _accept(self, job: Job, answer: Answer, owners: dict[Hashable, Configuration]) -> Iterator[tuple[str, Record]]:
+    def _accept(
+        self, job: Job, answer: Answer, owners: Mapping[Hashable, Configuration]
+    ) -> Iterator[tuple[str, Record]]:
         """Take note of an answer, write its files, and give the records to commit."""
         for (row, record), files in zip_longest(records_of(job, answer), answer.files):
             key, configuration = row.key, owners[kind(row)]
@@ -193,16 +229,10 @@ class _Execution:
             self.tally.ran += 1
             if earlier is not None and (not answer.has_model or (stopped and earlier.has_worst_case)):
                 self.tally.kept += 1
+                self.tally.count(row, earlier)
                 continue
             if files:
                 record[saved.FIELD] = saved.write_all(self._folder, files)
             self._outcomes[key] = Outcome.of(record, self._plan.settings)
+            self.tally.count(row, self._outcomes[key])
             yield key, record
-
-    def _estimates(self, jobs: dict[str, Job], owners: dict[Hashable, Configuration]) -> dict[Hashable, float]:
-        """The seconds that each kind of job takes: the mean of its finished folds, or else a guess."""
-        measured = defaultdict(list)
-        for key, job in jobs.items():
-            if key in self._outcomes:
-                measured[kind(job)].append(self._outcomes[key].seconds)
-        return {key: fmean(measured[key]) if key in measured else guess_seconds(owners[key]) for key in owners}

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from marginbench._config.settings import Settings
 from marginbench._store import saved
@@ -12,6 +12,8 @@ from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker import measures
 from marginbench.tasks._worker.job import Job
 from marginbench.tasks._worker.records import PREDATES, completed, reason_in
+
+T = TypeVar("T")
 
 FAILED = (Status.ERROR, Status.CRASHED)
 # Job queues round the memory that they pass to a worker, so a default limit counts as raised only beyond that.
@@ -62,15 +64,15 @@ class Outcome:
             saved=_shared(frozenset(record.get(saved.FIELD, ())) - lost),
             message=record.get(measures.MESSAGE.name),
             seconds=record.get(measures.WALL_SECONDS.name, 0.0),
-            limit_seconds=record.get(measures.LIMIT_SECONDS.name, 0.0),
-            limit_mb=record.get(measures.LIMIT_MB.name, 0.0),
+            limit_seconds=_shared(record.get(measures.LIMIT_SECONDS.name, 0.0)),
+            limit_mb=_shared(record.get(measures.LIMIT_MB.name, 0.0)),
         )
 
 
 @cache
-def _shared(kinds: frozenset[str]) -> frozenset[str]:
-    """One object for all equal sets, since each takes more memory than the rest of an outcome."""
-    return kinds
+def _shared(value: T) -> T:
+    """One object for all equal values, which saves most of an outcome's memory."""
+    return value
 
 
 def is_due(job: Job, outcome: Outcome | None) -> bool:

@@ -27,6 +27,8 @@ STARTUP_SECONDS = 600.0  # for imports and Numba's first compilation, which are 
 _POLL_SECONDS = 0.02
 _POLLS_PER_TREE = 25  # listing the child's own children reads all of /proc, so it is done less often
 _EXIT_SECONDS = 1.5  # for a child that has closed its pipe to end, so that its exit status can be named
+_KILL_SECONDS = 10.0  # for a killed child to end. One that waits for a hung file system cannot
+_STALL_SECONDS = 1.0  # a poll that took longer than this means that the worker itself was stopped
 _OUTPUT_BYTES = 4000  # how much of a failed child's last output is kept
 _READ_BYTES = 40_000  # how much is read first, which leaves room for the list that `_last_output` drops
 
@@ -127,15 +129,19 @@ class Child:
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return not self._log.closed and self._process.poll() is None
 
     def run(self, work: Workload, index: int, seconds: float, memory: int, cancelled: Callable[[], bool]) -> Attempt:
         """Run the job at ``index`` under those limits, and return its answer whatever happens to the process."""
-        self._load(work)
         self._log.truncate(0)
         self._runs += 1
         watch = _Watch(number=self._runs, key=work.keys[index], began=time.monotonic())
-        self._send(Run(number=watch.number, index=index, memory=memory))
+        run = Run(number=watch.number, index=index, memory=memory)
+        if load := self._lacking(work):
+            # It may not fit in the pipe, and a child that does not read must still meet its time limit.
+            threading.Thread(target=self._send, args=(load, run), name="marginbench-load", daemon=True).start()
+        else:
+            self._send(run)
         try:
             finished = self._await(watch, seconds, memory, cancelled)
             answer, reusable = finished.answer, not finished.leaked
@@ -158,16 +164,16 @@ class Child:
         cause = ScoringFailure(status=failure.status, message=str(failure))
         return replace(watch.provisional, scoring_failure=cause, wall_seconds=waited)
 
-    def _load(self, work: Workload) -> None:
-        """Send the child whichever of the data and the jobs it lacks."""
+    def _lacking(self, work: Workload) -> Load | None:
+        """Whichever of the data and the jobs the child has yet to be sent."""
         data = None if work.data_name == self._loaded_data else work.data
         jobs = None if work.jobs == self._loaded_jobs else work.jobs
-        if data is not None or jobs is not None:
-            self._send(Load(data=data, jobs=jobs))
-            self._loaded_data, self._loaded_jobs = work.data_name, work.jobs
+        self._loaded_data, self._loaded_jobs = work.data_name, work.jobs
+        return None if data is None and jobs is None else Load(data=data, jobs=jobs)
 
     def _await(self, watch: _Watch, seconds: float, memory: int, cancelled: Callable[[], bool]) -> Finished:
         allowed, since, polls = STARTUP_SECONDS, time.monotonic(), 0
+        looked = since
         while True:
             try:
                 message = self._receive(watch)
@@ -188,7 +194,10 @@ class Child:
             if watch.peak > memory:
                 used = f"{watch.peak / 1e6:,.0f} MB while {watch.phase}, past limits.memory of {memory / 1e6:,.0f} MB"
                 raise _SolveFailedError(Status.OUT_OF_MEMORY, f"reached {used}")
-            if time.monotonic() - since > allowed:
+            before, looked = looked, time.monotonic()
+            if looked - before > _STALL_SECONDS:  # the child may have finished in time, or have been stopped too
+                since += looked - before
+            if looked - since > allowed:
                 limit = f"{allowed:g} s" if watch.phase is Phase.STARTING else f"limits.seconds of {allowed:g}"
                 raise _SolveFailedError(Status.TIMEOUT, f"still {watch.phase} after {limit}")
             if isinstance(message, Finished):
@@ -225,18 +234,24 @@ class Child:
         else:
             with suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-        assert self._process.stdin is not None
-        with suppress(OSError):
-            self._process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=_KILL_SECONDS)
+        threading.Thread(target=self._close_input, name="marginbench-close", daemon=True).start()
         os.close(self._lifeline)
         self._log.close()
 
-    def _send(self, message: Load | Run) -> None:
+    def _send(self, *messages: Load | Run) -> None:
         assert self._process.stdin is not None
-        with suppress(OSError):  # it has died, which _await reports
-            pickle.dump(message, self._process.stdin)
+        with suppress(OSError, ValueError):  # it has died, which _await reports
+            for message in messages:
+                pickle.dump(message, self._process.stdin)
             self._process.stdin.flush()
+
+    def _close_input(self) -> None:
+        """This waits for any write that is under way."""
+        assert self._process.stdin is not None
+        with suppress(OSError):
+            self._process.stdin.close()
 
     def _listen(self) -> None:
         assert self._process.stdout is not None

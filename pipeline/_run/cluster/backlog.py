@@ -2,22 +2,37 @@
 
 import random
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
-from marginbench._run.cluster.task import BATCH_SECONDS
 from marginbench.tasks._worker.job import Job
 
+# A task costs the driver and the scheduler some milliseconds each. Batches last long enough that a whole cluster asks
+# for no more than this many in a second. Their length is also the most finished work that a kill can lose on a thread.
+_TASKS_PER_SECOND = 50
+_LEAST_BATCH_SECONDS, _MOST_BATCH_SECONDS = 0.5, 30.0
 _LONG_SECONDS = 1.0  # solves that take this long start first, so that none is left to run alone at the end
 _MOST_IN_BATCH = 500
+_MOST_ON_A_GUESS = 20  # sent in one batch while no solve like them has been measured
 _LEAST_BATCHES_PER_SLOT = 2  # what is left must make this many batches for every slot, so that all finish together
 _MISJUDGED_FACTOR = 2  # an estimate that was further off than this may have put solves in the wrong order
 _SORTING_SHARE = 0.02  # the most of the driver's time that sorting again may take
+_LATEST_WEIGHT = 0.2  # of the latest solve, in the running mean of how far off the guesses are
+
+
+def batch_seconds(slots: int) -> float:
+    """After how long a batch hands back its unstarted solves, when that many run at a time."""
+    return min(max(slots / _TASKS_PER_SECOND, _LEAST_BATCH_SECONDS), _MOST_BATCH_SECONDS)
 
 
 def kind(job: Job) -> Hashable:
     """Equal for the folds of one configuration, which take about as long as each other."""
     return job.protocol, job.method
+
+
+def _likeness(job: Job) -> Hashable:
+    """Equal for the jobs whose guesses are likely to be off by the same factor."""
+    return job.data, job.method.formulation.name
 
 
 def _group(job: Job) -> Hashable:
@@ -26,36 +41,51 @@ def _group(job: Job) -> Hashable:
 
 
 class Backlog:
-    """``estimates`` gives the seconds for each ``kind``, until one has been measured."""
+    """``guesses`` has seconds for every ``kind``, and ``measured`` for those of which a solve has ended."""
 
-    def __init__(self, jobs: Sequence[Job], estimates: Mapping[Hashable, float], *, shuffle: bool = False) -> None:
+    def __init__(
+        self,
+        jobs: Iterable[Job],
+        guesses: Mapping[Hashable, float],
+        measured: Mapping[Hashable, float] | None = None,
+        *,
+        shuffle: bool = False,
+    ) -> None:
         self._jobs = deque(jobs)
-        self._seconds = dict(estimates)
+        self._guesses, self._measured = guesses, dict(measured or {})
+        self._corrections: dict[Hashable, float] = {}
         self._shuffled = shuffle
         self._misjudged = False
         self._next_sort = 0.0
         if shuffle:  # so that a machine's drift cannot follow the sizes
-            self._jobs = deque(random.Random(0).sample(jobs, len(jobs)))
+            self._jobs = deque(random.Random(0).sample(list(self._jobs), len(self._jobs)))
         else:
             self._sort()
 
     def __len__(self) -> int:
         return len(self._jobs)
 
-    def take(self, slots: int) -> list[Job]:
-        """The next batch: enough to be worth a task, but never so much that other slots would run out of work."""
+    def take(self, slots: int) -> tuple[list[Job], int]:
+        """The next jobs for one slot, and how many of them should fill a batch's time.
+
+        They are enough to be worth a task, but never so many that other slots would run out of work.
+        """
         if self._misjudged and time.monotonic() > self._next_sort:
             self._sort()
-        most = min(_MOST_IN_BATCH, max(1, len(self._jobs) // (_LEAST_BATCHES_PER_SLOT * slots)))
-        batch = [self._jobs.popleft()]
-        seconds = self._seconds[kind(batch[0])]
-        while self._jobs and len(batch) < most and (job := self._jobs[0]).data == batch[0].data:
-            # A group stays together, so that what a worker hands back returns to the kernels that it has cached.
-            if seconds + self._seconds[kind(job)] > BATCH_SECONDS and _group(job) != _group(batch[-1]):
+        waiting, left = self._jobs, batch_seconds(slots)
+        most = min(_MOST_IN_BATCH, max(1, len(waiting) // (_LEAST_BATCHES_PER_SLOT * slots)))
+        jobs = [waiting.popleft()]
+        left -= self._seconds(jobs[0])
+        due = most if _likeness(jobs[0]) in self._corrections else min(most, _MOST_ON_A_GUESS)
+        while waiting and len(jobs) < due and waiting[0].data == jobs[0].data:
+            if (left := left - self._seconds(waiting[0])) < 0:
                 break
-            seconds += self._seconds[kind(job)]
-            batch.append(self._jobs.popleft())
-        return batch
+            jobs.append(waiting.popleft())
+        count, group = len(jobs), _group(jobs[-1])
+        # A group stays together, so that the rest of it comes to the worker that has its kernels cached.
+        while waiting and len(jobs) < most and waiting[0].data == jobs[0].data and _group(waiting[0]) == group:
+            jobs.append(waiting.popleft())
+        return jobs, count
 
     def put_back(self, jobs: Sequence[Job]) -> None:
         self._jobs.extendleft(reversed(jobs))
@@ -70,30 +100,33 @@ class Backlog:
 
     def observe(self, job: Job, seconds: float) -> None:
         """Learn how long this kind of job takes. If the estimate for a long one was far off, sort again soon."""
-        expected = self._seconds[kind(job)]
-        self._seconds[kind(job)] = seconds
-        shorter, longer = sorted((expected, seconds))
+        shorter, longer = sorted((self._seconds(job), seconds))
         self._misjudged |= not self._shuffled and longer >= _LONG_SECONDS and longer > _MISJUDGED_FACTOR * shorter
+        self._measured[kind(job)] = seconds
+        factor, likeness = seconds / self._guesses[kind(job)], _likeness(job)
+        before = self._corrections.get(likeness, factor)
+        self._corrections[likeness] = before + _LATEST_WEIGHT * (factor - before)
+
+    def _seconds(self, job: Job) -> float:
+        measured = self._measured.get(own := kind(job))
+        return self._guesses[own] * self._corrections.get(_likeness(job), 1.0) if measured is None else measured
 
     def _sort(self) -> None:
         start = time.monotonic()
-        groups: dict[Hashable, list[Job]] = defaultdict(list)
-        longest: dict[str, float] = defaultdict(float)
-        for job in self._jobs:
-            groups[_group(job)].append(job)
-            longest[job.data] = max(longest[job.data], self._seconds[kind(job)])
-
-        def cost(job: Job) -> float:
-            return self._seconds[kind(job)]
-
-        def rank(jobs: Iterable[Job]) -> tuple[object, ...]:
-            job = max(jobs, key=cost)
-            # Short solves keep to the order of their folds, which saves more than sorting them would.
-            long = cost(job) if cost(job) >= _LONG_SECONDS else 0
-            fold = (job.fold.repeat, job.fold.index or 0, job.fold.inner or ())
-            return -long, -longest[job.data], job.data, job.protocol.identity, fold
-
-        ordered = sorted(groups.values(), key=rank)
-        self._jobs = deque(job for jobs in ordered for job in sorted(jobs, key=cost, reverse=True))
+        jobs = sorted(self._jobs, key=self._seconds, reverse=True)
+        by_length: dict[str, int] = {}
+        long_groups: dict[Hashable, float] = {}
+        for job in jobs:
+            by_length.setdefault(job.data, len(by_length))
+            if (seconds := self._seconds(job)) >= _LONG_SECONDS:
+                long_groups.setdefault(_group(job), seconds)
+        # From the least important order to the most. One key for all of them would take far more memory.
+        jobs.sort(key=lambda job: job.method.kernels_identity)
+        jobs.sort(key=lambda job: (job.fold.repeat, job.fold.index or 0, job.fold.inner or ()))
+        jobs.sort(key=lambda job: job.protocol.identity)
+        jobs.sort(key=lambda job: by_length[job.data])
+        if long_groups:  # short solves keep to the order of their folds, which saves more than sorting them would
+            jobs.sort(key=lambda job: long_groups.get(_group(job), 0.0), reverse=True)
+        self._jobs = deque(jobs)
         self._misjudged = False
         self._next_sort = start + (time.monotonic() - start) / _SORTING_SHARE

@@ -1,9 +1,9 @@
-"""Starting or joining a Dask cluster, and checking that its workers run this release."""
+"""Starting or joining a Dask cluster, checking that its workers run this release, and telling of its troubles."""
 
 import logging
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import Any
@@ -13,14 +13,23 @@ from distributed.deploy import Cluster as DaskCluster
 
 from marginbench._config.cluster import ClusterSettings
 from marginbench._run.cluster import task
+from marginbench._run.cluster.heartbeats import SILENT_SECONDS, Census, Heartbeats
 from marginbench._run.cluster.job_queue import JobQueue
 from marginbench._run.cluster.local import local_cluster
 from marginbench._run.cluster.memory import default_memory, expected_memory
-from marginbench.tasks._common.errors import InputError
+from marginbench._run.cluster.scheduler import Scheduler
+from marginbench.tasks._common.errors import InputError, MarginbenchError
 from marginbench.tasks._worker.host import release
 from marginbench.tasks._worker.software import Software, installed_software
 
 NOISY_LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado.application", "asyncio", "bokeh")
+_LOST_SECONDS = 300.0  # for which a connected scheduler may be silent, unless cluster.connect_seconds is longer
+_CLEAR_SECONDS = 2.0  # for the workers to end their idle children. They do so unasked a little later
+_MOST_NAMED = 10  # workers in one message
+
+
+class ClusterLostError(MarginbenchError):
+    """The scheduler has gone."""
 
 
 class Cluster:
@@ -35,16 +44,29 @@ class Cluster:
         self._stack = ExitStack()
         self._queue: JobQueue | None = None
         self._software: set[Software] = set()
+        self._heartbeats: Heartbeats
+        self._census = Census()
+        self._releases: dict[str, Any] = {}
+        self._in_touch = True
 
     @cached_property
-    def client(self) -> Client:
+    def scheduler(self) -> Scheduler:
         client = self._connect() if self._given is None else self._given
-        self._stack.callback(_clear_workers, client)
-        if others := _other_releases(client):
+        scheduler = Scheduler(client)
+        try:
+            self._heartbeats = Heartbeats(scheduler, max(self.settings.connect_seconds, SILENT_SECONDS))
+        except OSError as error:
+            raise ClusterLostError(f"the Dask scheduler does not list its workers ({_first_line(error)})") from error
+        self._stack.callback(self._heartbeats.close)
+        self._stack.callback(lambda: scheduler.tell(task.clear_pool, self._heartbeats.census.answering, _CLEAR_SECONDS))
+        self._take_in(self._heartbeats.census)
+        if others := self._other_releases(scheduler):
             raise InputError("; ".join(others.values()) + ". Install the driver's marginbench on every worker")
+        if late := self._census.answering - self._releases.keys():
+            self._say(f"No answer yet from {_workers(late)}. The sweep starts all the same.")
         if (self.settings.address or self.settings.dashboard) and client.dashboard_link:
             self._say(f"Dask dashboard: {client.dashboard_link}")
-        return client
+        return scheduler
 
     def _connect(self) -> Client:
         settings = self.settings
@@ -70,23 +92,61 @@ class Cluster:
         with suppress(Exception):  # results are safe by now, whatever state Dask is in
             self._stack.close()
 
-    def wanted_tasks(self, slots: int) -> int:
-        """How many tasks to keep at the scheduler. An adaptive cluster grows only while some are waiting."""
-        return max(slots, self._queue.most_slots if self._queue else 1)
+    @property
+    def connected(self) -> bool:
+        return self.scheduler.client.status == "running"
 
-    def replace_lost_jobs(self) -> None:
-        """On a job queue, submit again the jobs that have ended. Call it now and then while work remains."""
+    def census(self) -> Census:
+        """The workers as last listed. Call it often while work remains, since it also looks after a job queue."""
+        status, unanswered = self.scheduler.client.status, self._heartbeats.unanswered
+        if status not in ("running", "connecting"):
+            raise ClusterLostError("lost the Dask scheduler; cluster.connect_seconds is how long it is waited for")
+        if unanswered > max(_LOST_SECONDS, self.settings.connect_seconds):
+            raise ClusterLostError(f"lost the Dask scheduler: it has not answered for {unanswered:.0f} s")
+        if (in_touch := status == "running" and unanswered < SILENT_SECONDS) != self._in_touch:
+            self._in_touch = in_touch
+            self._say(f"The Dask scheduler {'answers again' if in_touch else 'does not answer. Waiting for it'}.")
+        if (census := self._heartbeats.census) is not self._census:
+            self._take_in(census)
+            if self._queue is not None:
+                self._queue.replace_lost_jobs()
+        return census
+
+    def _take_in(self, census: Census) -> None:
+        before, self._census = self._census, census
+        if silent := census.silent - before.silent:
+            self._say(f"No heartbeat for {SILENT_SECONDS:g} s from {_workers(silent)}: the solves there go to others.")
+        if back := before.silent & census.answering:
+            self._say(f"Back at work: {_workers(back)}.")
+        # A job queue's workers come and go by design.
+        if self._queue is None and (gone := before.threads.keys() - census.threads.keys()):
+            self._say(f"Lost {_workers(gone)}: the solves there go to others.")
+
+    def demand(self, threads: int) -> None:
+        """Tell a job queue how many worker threads could be used now."""
         if self._queue is not None:
-            self._queue.replace_lost_jobs()
+            self._queue.demand(threads)
 
     def other_releases(self) -> dict[str, str]:
-        return _other_releases(self.client)
+        """The workers whose marginbench is not the driver's, each with a sentence that says so."""
+        return self._other_releases(self.scheduler)
+
+    def _other_releases(self, scheduler: Scheduler) -> dict[str, str]:
+        census = self._census
+        self._releases = {address: own for address, own in self._releases.items() if address in census.threads}
+        self._releases |= scheduler.ask(release, census.answering - self._releases.keys())
+        return {
+            address: f"worker {address} has {_release_name(own)}, and the driver has marginbench {release()}"
+            for address, own in self._releases.items()
+            if own != release()
+        }
 
     def default_memory(self) -> float:
         """The most memory that any worker gives a solve when ``limits.memory`` is null; infinite if none can say."""
         if not self.settings.address and self._given is None:
             return expected_memory(self.settings)
-        shares = _ask(self.client, default_memory, threads=self.client.nthreads())
+        census = self.census()
+        shares = self.scheduler.ask(default_memory, census.answering, threads=census.threads_by_host())
         return max((share for share in shares.values() if not isinstance(share, Exception)), default=math.inf)
 
     def note_software(self, worker: str, software: Software) -> None:
@@ -104,32 +164,13 @@ class Cluster:
         return self._queue.cluster
 
 
-def _other_releases(client: Client) -> dict[str, str]:
-    """The workers whose marginbench is not the driver's, each with a sentence that says so."""
-    others = {}
-    for address, answer in _ask(client, release).items():
-        if answer != release():
-            theirs = (
-                f"marginbench {answer}" if isinstance(answer, str) else f"no such marginbench ({_first_line(answer)})"
-            )
-            others[address] = f"worker {address} has {theirs}, and the driver has marginbench {release()}"
-    return others
+def _workers(addresses: Collection[str]) -> str:
+    named, more = ", ".join(sorted(addresses)[:_MOST_NAMED]), len(addresses) - _MOST_NAMED
+    return f"worker{'s' if len(addresses) > 1 else ''} {named}{f' and {more:,} more' if more > 0 else ''}"
 
 
-def _ask(client: Client, function: Callable[..., Any], **arguments: Any) -> dict[str, Any]:
-    """Run a function on every worker that can be reached, and return each one's result or exception.
-
-    It must be a module's own function, which travels by name. Any other travels as bytecode, which another version of
-    Python cannot run.
-    """
-    answers = client.run(function, on_error="return", **arguments)
-    return {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}
-
-
-def _clear_workers(client: Client) -> None:
-    if client.status == "running":
-        with suppress(OSError, TimeoutError):
-            _ask(client, task.clear_pool)
+def _release_name(answer: str | BaseException) -> str:
+    return f"marginbench {answer}" if isinstance(answer, str) else f"no such marginbench ({_first_line(answer)})"
 
 
 def _first_line(error: BaseException) -> str:

@@ -1,20 +1,21 @@
 """Feeding a backlog to the cluster until every solve has an answer, whatever happens to the workers."""
 
-import math
 import pickle
 import queue
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError, Future
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from distributed import KilledWorker
 
-from marginbench._run.cluster.backlog import Backlog
+from marginbench._run.cluster.backlog import Backlog, batch_seconds
 from marginbench._run.cluster.connection import Cluster
+from marginbench._run.cluster.deliveries import Deliveries
 from marginbench._run.cluster.roster import Roster
-from marginbench._run.cluster.task import Batch, Reply, run_batch
+from marginbench._run.cluster.scheduler import RemoteTask, TaskLostError
+from marginbench._run.cluster.task import Batch, Reply, receive, run_batch
 from marginbench.tasks._common.errors import MarginbenchError
 from marginbench.tasks._families._base.axes import Stage
 from marginbench.tasks._families._base.solution import Status
@@ -26,7 +27,11 @@ from marginbench.tasks._worker.messages import Phase
 from marginbench.tasks._worker.supervisor import Attempt, Limits
 
 _TICK_SECONDS = 0.25
-_TRIES = 3  # of a Dask task, before its first job is recorded as crashed
+# A solve whose task has failed or been lost so often travels alone, to show whether it is the cause.
+_TRIES_IN_COMPANY = 2
+_TRIES = 5  # after which it is recorded as crashed
+_ERRORS_IN_A_ROW = 3  # of one worker's tasks, before the worker is avoided. Fewer than _TRIES, to spare the solves
+_LOST = "its worker died or fell silent"
 Answered = list[tuple[Job, Answer]]
 
 
@@ -40,108 +45,149 @@ class SweepInputs:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _SubmittedBatch:
-    """A task under way, the workers that it prefers, and the payloads that it carries to them."""
+class _Assignment:
+    """What a task was given to do, and when. A delivery has no jobs.
 
-    jobs: Sequence[Job]
-    workers: Sequence[str]
-    payloads: Sequence[str]
+    Attributes:
+        jobs: The jobs that are set aside for this worker.
+        keys: Of the first of them, which were sent.
+    """
+
+    worker: str
     time: float
+    jobs: Sequence[Job] = ()
+    keys: Sequence[str] = ()
 
 
 class Dispatcher:
-    """Keeps one task for each worker thread at the scheduler, so the driver's memory does not grow with the sweep."""
+    """Keeps one task on each worker thread, so the driver's memory does not grow with the sweep.
+
+    A job is in the backlog or in one open task, and only an open task's reply is read. So none is answered twice.
+    """
 
     def __init__(
         self, cluster: Cluster, inputs: SweepInputs, backlog: Backlog, say: Callable[[str], None], *, exclusive: bool
     ) -> None:
-        self._cluster, self._client, self._roster = cluster, cluster.client, Roster(cluster, say)
+        self._cluster, self._scheduler = cluster, cluster.scheduler
         self._inputs, self._backlog, self._exclusive = inputs, backlog, exclusive
-        self._submitted: dict[Future[Reply], _SubmittedBatch] = {}
-        self._done: queue.SimpleQueue[Future[Reply]] = queue.SimpleQueue()
-        self._failures: Counter[str] = Counter()
-        # When each (worker, payload)'s delivery ended: infinite while it is under way.
-        self._delivered: dict[tuple[str, str], float] = {}
+        self._roster, self._deliveries = Roster(cluster, say, exclusive=exclusive), Deliveries(inputs.payloads)
+        self._open: dict[RemoteTask, _Assignment] = {}
+        self._done: queue.SimpleQueue[RemoteTask] = queue.SimpleQueue()
+        self._held: list[str] = []  # a worker for each thread that waits for a delivery
+        self._host_threads: Mapping[str, int] = {}
+        self._failures: Counter[str] = Counter()  # by key
+        self._errors: Counter[str] = Counter()  # by worker
         self._unstartable: set[str] = set()
 
-    def __iter__(self) -> Iterator[Answered]:
+    def answers(self) -> Generator[Answered, None, None]:
         """The solves that have just ended. Yields a few times a second, even when none has."""
         try:
-            self._fill()
-            while self._submitted or self._backlog:
+            answered: Answered = []
+            while True:
+                try:
+                    answered += self._follow_cluster()
+                    self._fill()  # first, so that workers do not wait while the ledger is written
+                finally:
+                    yield answered
+                if not self._backlog and not any(own.jobs for own in self._open.values()):
+                    return
                 try:
                     answered = self._collect(self._done.get(timeout=_TICK_SECONDS))
                 except queue.Empty:
                     answered = []
-                try:
-                    self._fill()  # first, so that workers do not wait while the ledger is written
-                finally:
-                    yield answered
         finally:
-            for future in list(self._submitted):
-                future.cancel()
+            self._cluster.demand(0)
+            for task in self._open:
+                task.close()
+
+    def _follow_cluster(self) -> Answered:
+        """Take back the tasks of workers that have gone, and those on silent workers if any other could run them."""
+        roster = self._roster
+        if not roster.refresh():
+            return []
+        census, answered = roster.census, []
+        self._host_threads = census.threads_by_host()
+        for task, own in list(self._open.items()):
+            stranded = own.worker in census.silent or task.key in census.stranded
+            if (own.worker not in census.threads or (stranded and roster.threads)) and not task.ended:
+                answered += self._retry(self._close(task), _LOST)
+        self._free_held_threads()
+        unusable = sum(census.threads.values()) - sum(roster.threads.values())
+        self._cluster.demand(len(self._backlog) + sum(len(own.jobs) for own in self._open.values()) + unusable)
+        return answered
 
     def _fill(self) -> None:
-        """Submit batches until every slot has one."""
-        roster = self._roster
-        if roster.refresh():
-            self._recall_from_lost_workers()
-        slots = roster.slots(exclusive=self._exclusive)
-        while self._backlog and len(self._submitted) < slots:
-            self._submit(self._backlog.take(slots), workers=list(roster.threads) if roster.avoids_some else [])
+        """Give every free thread a task."""
+        while self._backlog and self._cluster.connected and (worker := self._roster.free_worker()):
+            if not self._deliveries.awaited_by(worker):
+                self._submit_batch(worker)
+            elif delivery := self._deliveries.begin(worker):
+                self._submit(receive, delivery, _Assignment(worker=worker, time=time.monotonic()))
+            else:
+                self._held.append(worker)
 
-    def _recall_from_lost_workers(self) -> None:
-        """Put back the batches whose preferred workers have all gone.
+    def _free_held_threads(self) -> None:
+        while self._held:
+            self._roster.release(self._held.pop())
 
-        Once a task has had no worker at all, Dask waits for those that it prefers, even if they are dead.
-        """
-        for future, sent in list(self._submitted.items()):
-            if sent.workers and self._roster.threads.keys().isdisjoint(sent.workers) and future.cancel():
-                self._backlog.put_back(self._close(future).jobs)
-
-    def _submit(self, jobs: Sequence[Job], *, workers: Sequence[str], payloads: Sequence[str] = ()) -> None:
-        inputs = self._inputs
+    def _submit_batch(self, worker: str) -> None:
+        jobs, count = self._backlog.take(self._roster.slots)
+        keys = [job.key for job in jobs[:count]]
+        suspects = (at for at, key in enumerate(keys) if self._failures[key] >= _TRIES_IN_COMPANY)
+        if self._failures and (position := next(suspects, None)) is not None:
+            keys = keys[: position or 1]
+            self._backlog.put_back(jobs[len(keys) :])
+            jobs = jobs[: len(keys)]
         batch = Batch(
             release=release(),
-            jobs=pickle.dumps(jobs),
-            keys=[job.key for job in jobs],
+            jobs=pickle.dumps(jobs[: len(keys)]),
+            keys=keys,
             data=jobs[0].data,
-            code=inputs.code,
-            limits=inputs.limits,
+            code=self._inputs.code,
+            limits=self._inputs.limits,
+            host_threads=self._host_threads,
+            seconds=batch_seconds(self._roster.slots),
             exclusive=self._exclusive,
-            payloads={name: inputs.payloads[name] for name in payloads},
         )
-        placement = {"workers": workers, "allow_other_workers": True} if workers else {}
-        future = self._client.get_executor(pure=False, **placement).submit(run_batch, batch)
-        self._submitted[future] = _SubmittedBatch(jobs=jobs, workers=workers, payloads=payloads, time=time.monotonic())
-        self._delivered.update({(workers[0], name): math.inf for name in payloads})
-        future.add_done_callback(self._done.put)
+        self._submit(run_batch, batch, _Assignment(worker=worker, time=time.monotonic(), jobs=jobs, keys=keys))
 
-    def _close(self, future: Future[Reply]) -> _SubmittedBatch:
-        sent = self._submitted.pop(future)
-        self._delivered.update({(sent.workers[0], name): time.monotonic() for name in sent.payloads})
-        return sent
+    def _submit(self, function: Callable[[Any], Any], argument: object, assignment: _Assignment) -> None:
+        # An avoided worker looks idle, so Dask would choose it for any task that it may move.
+        movable = not self._roster.avoids_some
+        task = self._scheduler.submit(function, argument, assignment.worker, movable=movable, done=self._done.put)
+        self._open[task] = assignment
 
-    def _collect(self, future: Future[Reply]) -> Answered:
+    def _close(self, task: RemoteTask) -> _Assignment:
+        own = self._open.pop(task)
+        task.close()
+        if not own.jobs:
+            self._deliveries.end(own.worker)
+            self._free_held_threads()
+        self._roster.release(own.worker)
+        return own
+
+    def _collect(self, task: RemoteTask) -> Answered:
         """The answers in a finished task. Its other jobs go back to the backlog."""
-        if future not in self._submitted:  # it was recalled
+        if task not in self._open:  # it was taken back just as it ended
             return []
-        sent = self._close(future)
-        try:
-            reply = future.result()
-        except (Exception, CancelledError) as error:
-            return self._retry(sent.jobs, error)
-        # If the payload reached the worker after this batch was sent, it is no longer missing: just try again.
-        wanted = [name for name in reply.missing if self._delivered.get((reply.worker, name), 0) <= sent.time]
-        if wanted:
-            self._submit(sent.jobs, workers=[reply.worker], payloads=wanted)
+        own = self._close(task)
+        if isinstance(task.error, TaskLostError | KilledWorker):
+            return self._retry(own, _LOST)
+        if task.error is not None:
+            return self._retry_after_error(own, f"{type(task.error).__name__}: {task.error}")
+        if not own.jobs:
             return []
-        attempted = sent.jobs[: len(reply.attempts)]
-        if [attempt.key for attempt in reply.attempts] != [job.key for job in attempted]:
-            return self._retry(sent.jobs, MarginbenchError(f"worker {reply.worker} answered for other jobs"))
-        self._backlog.put_back(sent.jobs[len(attempted) :])
+        reply: Reply = task.result
+        if [attempt.key for attempt in reply.attempts] != own.keys[: len(reply.attempts)]:
+            return self._retry_after_error(own, f"worker {reply.worker} answered for other jobs")
+        if reply.missing:
+            needed = [name for name in (own.jobs[0].data, self._inputs.code) if name]
+            self._deliveries.request(reply.worker, reply.missing, needed, since=own.time)
+        else:
+            del self._errors[own.worker]
+        self._backlog.put_back(own.jobs[len(reply.attempts) :])
         answered: Answered = []
-        for job, attempt in zip(attempted, reply.attempts, strict=True):
+        for job, attempt in zip(own.jobs, reply.attempts, strict=False):
             answered += self._accept(job, attempt, reply.worker)
         return answered
 
@@ -165,17 +211,27 @@ class Dispatcher:
         shared = replace(answer, message=f"{answer.message}, in a solve with the same kernels", wall_seconds=None)
         return [(job, answer), *((other, shared) for other in others)]
 
-    def _retry(self, jobs: Sequence[Job], error: BaseException) -> Answered:
-        """Try again after the Dask task itself failed. Solves run in a child, so they are unlikely to be the cause."""
-        first = jobs[0]
-        if not self._roster.find_other_releases() or isinstance(error, KilledWorker):
-            self._failures[first.key] += 1
-        if self._failures[first.key] < _TRIES:
-            self._backlog.put_back(jobs)
+    def _retry_after_error(self, own: _Assignment, cause: str) -> Answered:
+        """Try again after the Dask task itself raised. Solves run in a child, so they are unlikely to be the cause."""
+        if self._roster.has_other_release(own.worker):
+            self._backlog.put_back(own.jobs)
             return []
-        self._backlog.put_back(jobs[1:])
-        message = f"its Dask task failed {_TRIES} times: {type(error).__name__}: {error}"
-        return [(first, Answer(status=Status.CRASHED, message=message))]
+        self._errors[own.worker] += 1
+        if self._errors[own.worker] >= _ERRORS_IN_A_ROW:
+            self._roster.exclude_unfit(own.worker, cause)
+        if not own.jobs and self._errors[own.worker] >= _TRIES and own.worker in self._roster.threads:
+            raise MarginbenchError(f"the data cannot be sent to worker {own.worker}: {cause}")
+        return self._retry(own, cause)
+
+    def _retry(self, own: _Assignment, cause: str) -> Answered:
+        """Put back the jobs of a task that gave no reply, unless it was the last try of a single one."""
+        self._failures.update(own.keys)
+        if len(own.keys) == 1 and self._failures[own.keys[0]] >= _TRIES:
+            self._backlog.put_back(own.jobs[1:])
+            message = f"its Dask task failed {_TRIES} times: {cause}"
+            return [(own.jobs[0], Answer(status=Status.CRASHED, message=message))]
+        self._backlog.put_back(own.jobs)
+        return []
 
 
 def _preparation(job: Job) -> str:

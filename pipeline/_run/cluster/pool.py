@@ -1,24 +1,19 @@
 """What a Dask worker keeps between tasks: idle child processes, datasets and the user's Python files."""
 
 import atexit
-import math
 import pickle
 import tempfile
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from distributed import Worker
-
-from marginbench._run.cluster import worker_state
 from marginbench.tasks._worker.supervisor import Child
 
 _IDLE_SECONDS = 20.0  # without a task, before the children are ended and the payloads forgotten
 _PAYLOAD_BYTES = 10**9  # beyond this, the payloads that were used longest ago are forgotten
-_THREAD_COUNT_SECONDS = 10.0  # how old the count of the cluster's threads may be
 
 
 class WorkerPool:
@@ -32,10 +27,8 @@ class WorkerPool:
         self._busy = 0
         self._used = time.monotonic()
         self._cleaner: threading.Thread | None = None
-        self._threads: Mapping[str, int] = {}
-        self._asked = -math.inf
 
-    def payloads(self, names: list[str], received: Mapping[str, bytes]) -> dict[str, bytes]:
+    def payloads(self, names: Sequence[str], received: Mapping[str, bytes]) -> dict[str, bytes]:
         """Keep the payloads that were just ``received``, and return those of ``names`` that are here."""
         with self._lock:
             self._touch()
@@ -66,12 +59,6 @@ class WorkerPool:
                 self._touch()
                 if child is not None:
                     self._idle.append(child)
-
-    def cluster_threads(self, worker: Worker) -> Mapping[str, int]:
-        """Every worker's threads by address, a few seconds old at most."""
-        if time.monotonic() - self._asked > _THREAD_COUNT_SECONDS:
-            self._threads, self._asked = worker_state.cluster_threads(worker), time.monotonic()
-        return self._threads
 
     def clear(self) -> None:
         with self._lock:

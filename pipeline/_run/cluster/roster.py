@@ -1,91 +1,110 @@
-"""Which of a cluster's workers may be given work."""
+"""Which of a cluster's workers may be given work, and which of their threads are free."""
 
-import math
-import time
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
 
 from distributed.comm import get_address_host
 
 from marginbench._run.cluster.connection import Cluster
-from marginbench.tasks._common.errors import MarginbenchError
+from marginbench._run.cluster.heartbeats import Census
 
-_REFRESH_SECONDS = 1.0
-
-
-class ClusterLostError(MarginbenchError):
-    """The scheduler has gone."""
+_MOST_NAMED = 10  # workers that cannot start a solve; on a large cluster, all may fail in the same way
 
 
 class Roster:
-    """``threads`` has the usable workers: not those with another release, nor those that could not start a solve."""
+    """``threads`` has the usable workers: not the silent or paused, nor those with another release, nor the unfit.
 
-    def __init__(self, cluster: Cluster, say: Callable[[str], None]) -> None:
-        self._cluster, self._say = cluster, say
+    With ``exclusive``, each host has only one task at a time.
+    """
+
+    def __init__(self, cluster: Cluster, say: Callable[[str], None], *, exclusive: bool) -> None:
+        self._cluster, self._say, self._exclusive = cluster, say, exclusive
+        self.census = Census()
         self.threads: dict[str, int] = {}
+        self.slots = 0
         self._other_release: set[str] = set()
         self._unfit: set[str] = set()
-        self._refreshed = -math.inf
+        self._named = 0
+        self._tasks: Counter[str] = Counter()
+        self._free: deque[str] = deque()
         self._waiting = False
-        self.refresh()
 
     @property
     def avoids_some(self) -> bool:
-        """Whether some worker must be avoided."""
-        return bool(self._other_release or self._unfit)
+        return len(self.threads) < len(self.census.threads)
 
-    def slots(self, *, exclusive: bool) -> int:
-        """How many tasks to keep at the scheduler."""
-        if self.avoids_some and not self.threads:
-            return 0
-        present = sum(self.threads.values())
-        wanted = self._cluster.wanted_tasks(present)
-        # On a single host, a second exclusive task would only wait for the host's lock.
-        return 1 if exclusive and wanted == present and len(set(map(get_address_host, self.threads))) == 1 else wanted
-
-    def refresh(self, *, now: bool = False) -> bool:
-        """Ask the scheduler for its workers, unless it was asked a moment ago. Returns whether it was asked."""
-        client = self._cluster.client
-        if not now and time.monotonic() - self._refreshed < _REFRESH_SECONDS and client.status == "running":
+    def refresh(self) -> bool:
+        """Take in the latest census, and return whether there was a new one."""
+        if (census := self._cluster.census()) is self.census:
             return False
-        try:
-            if client.status != "running":
-                raise OSError(f"the client is {client.status}")
-            threads = client.nthreads()
-        except OSError as error:
-            raise ClusterLostError(f"lost the Dask scheduler ({error})") from error
-        self._cluster.replace_lost_jobs()
-        self._other_release &= threads.keys()
-        self._unfit &= threads.keys()
-        self.threads = {address: threads[address] for address in threads.keys() - self._other_release - self._unfit}
-        self._refreshed = time.monotonic()
+        self.census = census
+        self._other_release &= census.threads.keys()
+        self._unfit &= census.threads.keys()
+        self._recount()
         if not self.threads and not self._waiting:
             self._say("No workers at present. Waiting for some to join; Ctrl-C stops the sweep and keeps its results.")
         self._waiting = not self.threads
         return True
 
-    def find_other_releases(self) -> bool:
-        """Name and avoid the workers with another release. Returns whether there are any."""
-        self.refresh(now=True)
+    def free_worker(self) -> str | None:
+        """A worker with a free thread, which counts as taken until it is given to ``release``."""
+        if not self._free:
+            return None
+        self._tasks[worker := self._free.popleft()] += 1
+        return worker
+
+    def release(self, worker: str) -> None:
+        """Its thread is the next to be given work, so that solves which it handed back find their kernels cached."""
+        self._tasks[worker] -= 1
+        if self._exclusive:
+            self._recount(first=worker)
+        elif worker in self.threads:
+            self._free.appendleft(worker)
+
+    def has_other_release(self, worker: str) -> bool:
+        """Name and avoid the workers with another release, and return whether this is one of them."""
         found = self._cluster.other_releases()
         for address in found.keys() - self._other_release:
             self._say(f"{found[address]}: it gets no work.")
         self._other_release = set(found)
-        self.refresh(now=True)
-        return bool(found)
+        self._recount()
+        return worker in found
 
     def exclude_unfit(self, worker: str, message: str) -> bool:
         """Avoid a worker that could not start a solve, and return whether another is left to try.
 
         If none is, the fault lies with the solve and not the workers, so all of them are used again.
         """
-        self.refresh(now=True)
         if worker in self._unfit:
             return True
         others = bool(self.threads.keys() - {worker})
         if others:
             self._unfit.add(worker)
-            self._say(f"worker {worker} cannot start a solve, so the others are tried: {message}")
+            self._named += 1
+            if self._named <= _MOST_NAMED:
+                self._say(f"worker {worker} cannot start a solve, so the others are tried: {message}")
+            elif self._named == _MOST_NAMED + 1:
+                self._say("Further workers that cannot start a solve are not named.")
         else:
             self._unfit.clear()
-        self.refresh(now=True)
+        self._recount()
         return others
+
+    def _recount(self, first: str | None = None) -> None:
+        census = self.census
+        avoided = census.silent | census.not_running | self._other_release | self._unfit
+        self.threads = {address: count for address, count in census.threads.items() if address not in avoided}
+        self._tasks = +self._tasks
+        if self._exclusive:
+            by_host = _by_host(sorted(self.threads, key=lambda address: address == first))
+            busy = _by_host(self._tasks)
+            self.slots, self._free = len(by_host), deque(own for host, own in by_host.items() if host not in busy)
+        else:
+            # Each worker's first thread, then each one's second, so that a few tasks spread over all workers.
+            turns = [(turn, own) for own, count in self.threads.items() for turn in range(self._tasks[own], count)]
+            self.slots, self._free = sum(self.threads.values()), deque(address for _, address in sorted(turns))
+
+
+def _by_host(workers: Iterable[str]) -> dict[str, str]:
+    """The last of these workers on each host."""
+    return {get_address_host(address): address for address in workers}

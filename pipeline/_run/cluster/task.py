@@ -1,9 +1,9 @@
-"""The Dask task: a batch of fold-solves, handed one by one to a killable child of the worker."""
+"""The Dask tasks: a batch of fold-solves, handed one by one to a killable child, and a delivery of their data."""
 
 import socket
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -16,14 +16,13 @@ from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.answer import Answer
 from marginbench.tasks._worker.host import release
 from marginbench.tasks._worker.messages import Phase
-from marginbench.tasks._worker.supervisor import Attempt, Limits, Workload
+from marginbench.tasks._worker.supervisor import Attempt, CancelledError, Limits, Workload
 
-# A batch hands back its unstarted solves after this long, which bounds the finished work that a kill can lose.
-BATCH_SECONDS = 0.5
-# It also does so once it holds this much of what `save` keeps, since the driver holds a whole reply in memory.
+# A batch also ends once it holds this much of what `save` keeps, since the driver holds a whole reply in memory.
 _BATCH_FILE_BYTES = 2 * 10**6
 # A child that began a solve holding this much more than when it was new may be to blame for a lack of memory.
 _INHERITED_BYTES = 50 * 10**6
+_LOCK_SECONDS = 2  # between looks at whether a batch that waits for its host is still wanted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +34,8 @@ class Batch:
         keys: Their keys, in the same order.
         data: The name of the dataset's payload.
         code: The name of the payload with the user's Python files, if there are any.
-        payloads: Payloads by name. Empty until a worker asks, so that each travels to each worker once.
+        host_threads: The worker threads on each host, among which its memory is shared.
+        seconds: After this long it hands back its unstarted solves.
         exclusive: Whether to wait until no other such batch runs on the host.
     """
 
@@ -45,8 +45,17 @@ class Batch:
     data: str
     code: str | None
     limits: Limits
+    host_threads: Mapping[str, int]
+    seconds: float
     exclusive: bool
-    payloads: Mapping[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delivery:
+    """The payloads that a worker asked for, by name. It must keep all that are ``needed`` together with them."""
+
+    payloads: Mapping[str, bytes]
+    needed: Sequence[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,19 +73,36 @@ def run_batch(batch: Batch) -> Reply:
         raise RuntimeError(f"worker {worker.address} has marginbench {release()}, not {batch.release}")
     cancelled = worker_state.cancellation_test(worker)
     names = [name for name in (batch.data, batch.code) if name]
-    payloads = POOL.payloads(names, batch.payloads)
+    payloads = POOL.payloads(names, {})
     if missing := tuple(name for name in names if name not in payloads):
         return Reply(worker=worker.address, missing=missing)
-    memory = batch.limits.memory or default_memory(worker, POOL.cluster_threads(worker))
+    memory = batch.limits.memory or default_memory(worker, batch.host_threads)
     with ExitStack() as stack:
         if batch.exclusive:
-            stack.enter_context(_host_lock(worker))
+            stack.enter_context(_alone_on_host(worker, cancelled))
         try:
             attempts = _run(batch, payloads, memory, cancelled)
         except OSError as error:  # such as a full temporary folder
             answer = Answer(status=Status.CRASHED, message=f"no process to solve in: {error}")
             attempts = [Attempt(key=batch.keys[0], answer=answer, phase=Phase.STARTING)]
     return Reply(worker=worker.address, attempts=attempts)
+
+
+def receive(delivery: Delivery) -> None:
+    POOL.payloads(delivery.needed, delivery.payloads)
+
+
+@contextmanager
+def _alone_on_host(worker: Worker, cancelled: Callable[[], bool]) -> Iterator[None]:
+    """The scheduler takes the lock away from a worker that has fallen silent."""
+    lock = _host_lock(worker)
+    while not lock.acquire(timeout=_LOCK_SECONDS):
+        if cancelled():
+            raise CancelledError
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @cache
@@ -89,7 +115,7 @@ def _run(batch: Batch, payloads: Mapping[str, bytes], memory: int, cancelled: Ca
     work = Workload(jobs=batch.jobs, keys=batch.keys, data=payloads[batch.data], data_name=batch.data)
     attempts: list[Attempt] = []
     with POOL.child(batch.code, payloads) as child:
-        deadline, file_bytes = time.monotonic() + BATCH_SECONDS, 0
+        deadline, file_bytes = time.monotonic() + batch.seconds, 0
         for index in range(len(batch.keys)):
             attempt = child.run(work, index, batch.limits.seconds, memory, cancelled)
             if attempt.answer.status is Status.OUT_OF_MEMORY and not child.alive and child.inherited > _INHERITED_BYTES:
@@ -98,7 +124,7 @@ def _run(batch: Batch, payloads: Mapping[str, bytes], memory: int, cancelled: Ca
             file_bytes += sum(len(content or b"") for files in attempt.answer.files for content in files.values())
             if file_bytes > _BATCH_FILE_BYTES:
                 break
-            if time.monotonic() > deadline or attempt.answer.traceback or not child.alive:
+            if time.monotonic() > deadline or attempt.answer.traceback or not child.alive or cancelled():
                 break
     return attempts
 

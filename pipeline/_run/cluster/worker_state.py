@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 
 from distributed import Lock, Worker
-from distributed.utils import sync
 
 
 def cancellation_test(worker: Worker) -> Callable[[], bool]:
@@ -18,11 +17,6 @@ def memory_per_thread(worker: Worker) -> float:
     return (worker.memory_manager.memory_limit or math.inf) / worker.state.nthreads
 
 
-def cluster_threads(worker: Worker) -> dict[str, int]:
-    """Every worker's number of threads, by address, asked of the scheduler without making a client."""
-    return sync(worker.loop, worker.scheduler.ncores)
-
-
 def cluster_lock(worker: Worker, name: str) -> Lock:
-    """A lock that the scheduler holds, likewise without a client."""
+    """A lock that the scheduler holds, without making a client."""
     return Lock(name, scheduler_rpc=worker.scheduler, loop=worker.loop)

@@ -13,7 +13,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import marginbench
+from marginbench._run.cluster import dispatch
 from marginbench._run.cluster.dispatch import Dispatcher
+from marginbench._run.cluster.roster import Roster
 
 
 @pytest.fixture
@@ -141,14 +143,12 @@ def test_a_missing_job_queue_is_named(lab, monkeypatch):
 
 def test_a_dataset_travels_to_a_worker_once_and_long_solves_start_first(lab, own_cluster, monkeypatch):
     cluster = own_cluster()
-    cluster.worker()
-    # As on a job queue that has yet to grow, where several tasks wait for one worker.
-    monkeypatch.setattr("marginbench._run.cluster.connection.Cluster.wanted_tasks", lambda self, slots: 3)
+    cluster.worker(threads=2)
     sent, submit = [], Dispatcher._submit
 
-    def spy(self, jobs, **keys):
-        sent.extend(keys.get("payloads", ()))
-        submit(self, jobs, **keys)
+    def spy(self, function, argument, assignment):
+        sent.extend(getattr(argument, "payloads", ()))
+        submit(self, function, argument, assignment)
 
     monkeypatch.setattr(Dispatcher, "_submit", spy)
     keys = {"datasets": ["iris", "digits"], "folds": 10, "cluster": {"address": cluster.address}}
@@ -158,8 +158,8 @@ def test_a_dataset_travels_to_a_worker_once_and_long_solves_start_first(lab, own
 
 
 def test_timed_solves_have_their_host_to_themselves(lab, running, monkeypatch):
-    # As on a cluster of several hosts, where the driver keeps every worker supplied.
-    monkeypatch.setattr("marginbench._run.cluster.connection.Cluster.wanted_tasks", lambda self, slots: 4)
+    # As with a second driver, or a host with two addresses: the workers themselves must then take turns.
+    monkeypatch.setattr(dispatch, "Roster", lambda cluster, say, exclusive: Roster(cluster, say, exclusive=False))
     sizes = {"examples": [20, 30, 40, 50, 60, 70]}
     assert lab("run", lab.sweep(formulations=[lab.counting(seconds=0.2)], sizes=sizes, cluster=running)).status == 0
     starts = [float(start) for *_, start in lab.fits()]

@@ -9,9 +9,11 @@ from importlib.metadata import version
 import joblib
 import numpy as np
 import pytest
+from distributed import Client
 
 from marginbench._run.cluster import connection
 from marginbench._run.cluster.dispatch import Dispatcher
+from marginbench._run.cluster.scheduler import Scheduler
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker import host, software
 from marginbench.tasks._worker.answer import Answer
@@ -79,7 +81,7 @@ def test_a_classifier_that_forks_changes_no_row(lab, running):
 
 @pytest.mark.parametrize(("number", "key", "status"), [(1, "a", "solved"), (1, "b", "crashed"), (0, "a", "crashed")])
 def test_a_worker_takes_only_an_answer_that_names_its_job(number, key, status, monkeypatch):
-    monkeypatch.setattr(Child, "_send", lambda self, message: None)
+    monkeypatch.setattr(Child, "_send", lambda self, *messages: None)
     child = Child()
     finished = Finished(answer=Answer(status=Status.SOLVED), leaked=False)
     child._messages.put(Progress(number=number, key=key, news=finished))
@@ -91,11 +93,11 @@ def test_a_worker_takes_only_an_answer_that_names_its_job(number, key, status, m
 def test_the_driver_takes_only_answers_that_name_their_jobs(lab, running, monkeypatch):
     collect, forged = Dispatcher._collect, []
 
-    def forge_the_first_reply(self, future):
-        if not forged and (attempts := future.result().attempts):
+    def forge_the_first_reply(self, task):
+        if not forged and task.result and (attempts := task.result.attempts):
             forged.append(replace(attempts[0], key="another", answer=Answer(status=Status.INFEASIBLE)))
             attempts[0] = forged[0]
-        return collect(self, future)
+        return collect(self, task)
 
     monkeypatch.setattr(Dispatcher, "_collect", forge_the_first_reply)
     assert lab("run", lab.sweep(formulations=[lab.counting()], cluster=running)).status == 0
@@ -125,8 +127,8 @@ def test_rows_record_their_workers_software_and_a_difference_is_named_once(lab, 
 
 
 def test_only_functions_that_any_python_can_load_are_sent_to_workers(lab, running, monkeypatch):
-    sent, ask = [], connection._ask
-    monkeypatch.setattr(connection, "_ask", lambda *given, **more: sent.append(given[1]) or ask(*given, **more))
+    sent, run = [], Client.run
+    monkeypatch.setattr(Client, "run", lambda *given, **more: sent.append(given[1]) or run(*given, **more))
     sweep = lab.sweep(formulations=[lab.counting()], cluster=running)
     lab("run", sweep, "limits.memory=1MB")
     assert lab("run", sweep).status == 0
@@ -135,8 +137,8 @@ def test_only_functions_that_any_python_can_load_are_sent_to_workers(lab, runnin
 
 
 def test_a_worker_whose_probe_fails_is_named(lab, running, monkeypatch):
-    ask = connection._ask
-    monkeypatch.setattr(connection, "_ask", lambda client, function: ask(client, os.getenv))  # it lacks its argument
+    ask = Scheduler.ask  # and os.getenv lacks its argument
+    monkeypatch.setattr(Scheduler, "ask", lambda self, function, workers: ask(self, os.getenv, workers))
     ran = lab("run", lab.sweep(formulations=[lab.counting()], cluster=running))
     assert (ran.status, lab.fits()) == (2, [])
     assert "worker tcp://127.0.0.1" in ran.err
