@@ -1,5 +1,6 @@
 """Compiling hot loops with Numba, and running them on several cores."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,9 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import event
+
+from marginbench.tasks._common import allowance
+from marginbench.tasks._common.jit_cache import keep_variants_apart
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 PartT = TypeVar("PartT")
@@ -69,9 +73,11 @@ def jit_reordering(function: FunctionT) -> FunctionT:
 def _compiled(function: FunctionT, liberties: set[str]) -> FunctionT:
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": liberties}
     try:
-        return cast(FunctionT, numba.njit(cache=True, **options)(function))
-    except RuntimeError:
-        # Neither the install nor the user's cache folder is writable, so each process compiles for itself.
+        compiled = numba.njit(cache=True, **options)(function)
+        keep_variants_apart(compiled)
+        return cast(FunctionT, compiled)
+    except (RuntimeError, AttributeError):
+        # No cache folder is writable, or this Numba's cache is not the one we know. Each process compiles for itself.
         return cast(FunctionT, numba.njit(**options)(function))
 
 
@@ -97,7 +103,12 @@ def thread_parts(count: int, work: float | np.integer) -> list[slice]:
 
 
 def _threads(parts: int, work: float | np.integer) -> int:
-    return max(min(numba.config.NUMBA_NUM_THREADS, parts), 1) if work >= _THREADED_WORK else 1  # type: ignore[attr-defined]
+    if work < _THREADED_WORK:
+        return 1
+    threads = min(numba.config.NUMBA_NUM_THREADS, parts)  # type: ignore[attr-defined]
+    if "NUMBA_NUM_THREADS" not in os.environ:  # Numba's default overlooks a container's quota
+        threads = min(threads, allowance.granted_cores())
+    return max(threads, 1)
 
 
 def in_threads(function: Callable[[PartT], object], parts: Sequence[PartT], *, work: float | np.integer) -> None:

@@ -2,8 +2,7 @@
 
 from functools import cache
 
-import psutil
-
+from marginbench.tasks._common import allowance
 from marginbench.tasks._common.errors import TooLargeError
 
 # The size of one float64, for estimates of an array's bytes.
@@ -17,19 +16,19 @@ _limit: int | None = None
 
 
 def set_limit(size: int | None) -> None:
-    """Set the limit in bytes; None means the machine's memory."""
+    """Set the limit in bytes; None means all that the system allows this process."""
     global _limit
     _limit = size
 
 
 def limit() -> int:
     """The limit in bytes."""
-    return _limit if _limit is not None else _machine_memory()
+    return _limit if _limit is not None else _allowed()
 
 
 @cache
-def _machine_memory() -> int:
-    return psutil.virtual_memory().total
+def _allowed() -> int:
+    return int(min(allowance.shared_memory(), allowance.process_memory()))
 
 
 def may_store(size: float) -> bool:

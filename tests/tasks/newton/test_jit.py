@@ -1,10 +1,12 @@
 import os
+import runpy
 import subprocess
 import sys
 import threading
 
 import numba
 import pytest
+from numba.core.caching import IndexDataCacheFile
 
 from marginbench.tasks._common.jit import in_threads
 
@@ -40,9 +42,31 @@ def test_a_read_only_install_works_with_or_without_a_writable_home(tmp_path):
     assert run(tmp_path, HOME=str(tmp_path), XDG_CACHE_HOME=str(tmp_path)) == ["42", "0", "True"]
 
 
+def test_two_cpu_types_that_save_at_once_each_load_their_own_code(tmp_path, monkeypatch):
+    (tmp_path / "loop.py").write_text(SCRIPT.partition("print")[0])
+    files = runpy.run_path(str(tmp_path / "loop.py"))["double"]._cache._cache_file
+    old, new = (((numba.int64,), ("x86_64", cpu, "")) for cpu in ("haswell", "znver4"))
+    save_index = IndexDataCacheFile._save_index
+
+    def overtaken(self, index):
+        """The other process does all its saving between this one's index and its code."""
+        monkeypatch.undo()
+        monkeypatch.setattr(IndexDataCacheFile, "_load_index", lambda _: {})  # it looked before this one wrote
+        save_index(self, index)
+        files.save(new, "new code")
+        monkeypatch.undo()
+
+    monkeypatch.setattr(IndexDataCacheFile, "_save_index", overtaken)
+    files.save(old, "old code")
+    assert (files.load(old), files.load(new)) == ("old code", "new code")
+    files.flush()
+    assert files.load(old) is None
+
+
 @pytest.mark.parametrize(("threads", "work", "here"), [(1, 1e9, True), (2, 10, True), (2, 1e9, False)])
 def test_threads_are_used_only_when_allowed_and_worthwhile(monkeypatch, threads, work, here):
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", str(threads))
     seen = {}
     in_threads(lambda part: seen.update({part: threading.get_ident()}), range(5), work=work)
     assert sorted(seen) == list(range(5))
