@@ -8,6 +8,7 @@ from marginbench.tasks._common.checks import Check, flag, one_of, optional, posi
 from marginbench.tasks._common.errors import InputError
 
 LOOPBACK = "127.0.0.1"
+ANY_LOOPBACK_PORT = f"{LOOPBACK}:0"
 # Each back end's class in dask_jobqueue. `local` runs its job scripts on this machine, to try a set-up.
 BACKENDS = {
     "slurm": "SLURMCluster",

@@ -18,12 +18,13 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from marginbench._config import hydra_calls, hydra_plugins
+from marginbench._config import hydra_calls, hydra_plugins, spelling
 from marginbench._config.defaults import AXIS_DEFAULTS, BLOCKS, check_dotted_key, check_keys, defaults, group_options
 from marginbench.tasks._common.errors import InputError, unknown
 
 MAX_MULTIRUN = 1000
 GROUPS = ("experiment", "cluster")
+_RECORDED = "# The config of the latest run in this folder."  # how the config.yaml of a sweep's folder starts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +85,7 @@ def _compose(
         check_keys(data, defaults())
         layers = (set(_leaves(content)), keys)
         _drop_overridden(data, layers)
+        _spell_queue_options(data["cluster"]["options"], layers, flags)
         optional = [
             (block, name)
             for block, listing in BLOCKS.items()
@@ -132,12 +134,43 @@ def _parse(text: str) -> Override:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        content = OmegaConf.to_container(OmegaConf.create(path.read_text(encoding="utf-8-sig")))
+        text = path.read_text(encoding="utf-8-sig")
+        content = OmegaConf.to_container(OmegaConf.create(text))
     except (OSError, ValueError, AssertionError, RecursionError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise InputError(f"cannot read the sweep file {path}: {error or 'it is not a mapping'}") from error
     if not isinstance(content, dict):
         raise InputError(f"the sweep file {path} must be a mapping of keys to values")
+    options = spelling.nested(content, ["cluster", "options"])
+    for name in spelling.TEXT_OPTIONS:
+        # A recorded wall time may have been misread before it was recorded, so it stays a number, to be checked.
+        if spelling.is_number(spelling.nested(options, [name])) and not (
+            name == "walltime" and text.startswith(_RECORDED)
+        ):
+            options[name] = spelling.written(text, ["cluster", "options", name]) or options[name]
     return {str(key): value for key, value in content.items()}
+
+
+def _spell_queue_options(options: dict[str, Any], layers: Sequence[Collection[str]], flags: Sequence[str]) -> None:
+    """Turn back into text the numbers that an override, or a file under --config-dir, gave for text options."""
+    in_file, overridden = layers
+    for name in spelling.TEXT_OPTIONS:
+        key, value = f"cluster.options.{name}", options.get(name)
+        if not spelling.is_number(value):
+            continue
+        if key in overridden:
+            options[name] = str(value)
+        elif key not in in_file:
+            places = [["options", name], key.split(".")]
+            options[name] = spelling.written_in(_group_files(flags), places, value) or value
+
+
+def _group_files(flags: Sequence[str]) -> Iterator[Path]:
+    """The user's own experiments and clusters."""
+    words = [word for flag in flags for word in (flag.split("=", 1) if flag.startswith("-") else [flag])]
+    for flag, folder in itertools.pairwise(words):
+        if flag in ("--config-dir", "-cd"):
+            for group in GROUPS:
+                yield from sorted(Path(folder, group).rglob("*.yaml"))
 
 
 def _check_multirun(overrides: Sequence[Override]) -> None:

@@ -12,25 +12,37 @@ from dask.system import CPU_COUNT
 from distributed import LocalCluster
 from distributed.system import MEMORY_LIMIT
 
-from marginbench._config.cluster import LOOPBACK, ClusterSettings
+from marginbench._config.cluster import ANY_LOOPBACK_PORT, LOOPBACK, ClusterSettings
+from marginbench._run.cluster import open_files
+from marginbench.tasks._common import allowance
 
 # The terminal's Ctrl-C reaches local workers too, and it is for the driver to stop them.
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
+def local_workers(settings: ClusterSettings) -> int:
+    return settings.workers or int(min(CPU_COUNT, allowance.granted_cores()))
+
+
+def local_memory() -> int:
+    """The bytes that local workers share. Dask's own figure overlooks a cgroup below the root, such as a job's."""
+    return min(MEMORY_LIMIT, allowance.shared_memory())
+
+
 def local_cluster(settings: ClusterSettings, stack: ExitStack) -> LocalCluster:
     """Start the workers. They end with ``stack``."""
-    workers = settings.workers or CPU_COUNT
+    workers = local_workers(settings)
+    open_files.make_room(workers, each=open_files.FOR_LOCAL_WORKER)
     scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
     stack.enter_context(dask.config.set({"temporary-directory": scratch}))
     stack.enter_context(_main_not_imported_again())
     cluster = LocalCluster(
         n_workers=workers,
         threads_per_worker=1,
-        memory_limit=MEMORY_LIMIT // workers,
+        memory_limit=local_memory() // workers,
         host=LOOPBACK,
         # Without a dashboard the scheduler still serves HTTP, by default on every interface.
-        dashboard_address=settings.dashboard or f"{LOOPBACK}:0",
+        dashboard_address=settings.dashboard or ANY_LOOPBACK_PORT,
         scheduler_kwargs={"dashboard": settings.dashboard is not None},
         preload=[_IGNORE_INTERRUPTS],
         silence_logs=logging.CRITICAL,

@@ -1,40 +1,165 @@
-"""The memory that a solve gets by default."""
+"""The memory that a solve gets by default, and warnings about a limit that the memory cannot meet."""
 
 import math
-from collections.abc import Mapping
+import os
+import socket
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
 
 import psutil
-from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
 from distributed import Worker
-from distributed.comm import get_address_host
-from distributed.system import MEMORY_LIMIT
 
 from marginbench._config.cluster import ClusterSettings
 from marginbench._run.cluster import worker_state
+from marginbench._run.cluster.job_options import job_size
+from marginbench._run.cluster.local import local_memory, local_workers
+from marginbench.tasks._common import allowance, cgroups
+from marginbench.tasks._common.errors import InputError
 
 # By default solves may use this share of the memory. The rest is for the workers themselves.
 MEMORY_SHARE = 0.9
+_NAMED_HOSTS = 3  # in a warning; the others are counted
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerMemory:
+    """What bounds the memory of one worker's solves, in bytes.
+
+    Attributes:
+        shared: The host's memory and each cgroup's, by a name that is the same for all of a host's workers in it.
+        each: The most for any one process.
+    """
+
+    host: str
+    threads: int
+    shared: Mapping[str, int]
+    each: float
+
+
+@dataclass(frozen=True, order=True)
+class _Room:
+    """So many bytes for so many solves at once."""
+
+    size: float
+    solves: int
+
+    @property
+    def share(self) -> float:
+        return self.size / self.solves
 
 
 def expected_memory(settings: ClusterSettings) -> float:
     """A solve's default memory on a cluster that we start; 0 on one that we join, whose workers decide."""
-    if settings.address:
-        return 0
-    if settings.backend:
-        with suppress(KeyError, ValueError, TypeError):  # set in Dask's own config, or refused when the cluster starts
-            return MEMORY_SHARE * parse_bytes(settings.options["memory"]) / settings.options["cores"]
-        return math.inf
-    return MEMORY_SHARE * MEMORY_LIMIT / (settings.workers or CPU_COUNT)
+    return 0 if settings.address else MEMORY_SHARE * _planned_room(settings, alone=False).share
 
 
 def default_memory(dask_worker: Worker, threads: Mapping[str, int]) -> int:
-    """One solve's share of the host's memory, and of the worker's own limit where it has one.
+    """One solve's share of the host's memory, of each cgroup around the worker, and of the worker's own limit.
 
     ``Client.run`` passes the worker to a parameter of this name.
     """
-    host = get_address_host(dask_worker.address)
-    sharing = sum(count for address, count in threads.items() if get_address_host(address) == host)
-    of_host = psutil.virtual_memory().total / max(sharing, 1)
-    return int(MEMORY_SHARE * min(of_host, worker_state.memory_per_thread(dask_worker)))
+    host, _, port = dask_worker.address.rpartition(":")
+    prefix = f"{host}:"
+    here = {address.removeprefix(prefix): count for address, count in threads.items() if address.startswith(prefix)}
+    if port not in here:  # it joined after they were counted
+        here[port] = dask_worker.identity()["nthreads"]
+    return int(MEMORY_SHARE * _share(port, frozenset(here.items()), worker_state.memory_per_thread(dask_worker)))
+
+
+def memory_warnings(settings: ClusterSettings, limit: int | None, *, alone: bool = False) -> Iterator[str]:
+    """For a cluster that we start. ``limit`` is ``limits.memory``; ``alone`` means one solve at a time on a host."""
+    if limit and not settings.address and limit > (room := _planned_room(settings, alone=alone)).share:
+        if settings.backend:
+            yield _warning(limit, room, "in each job", "raise cluster.options.memory")
+        else:
+            yield _warning(limit, room, "on this machine", "lower cluster.workers" if room.solves > 1 else None)
+
+
+def worker_memory(dask_worker: Worker) -> WorkerMemory:
+    """What each worker of a cluster that we join runs, for ``joined_memory_warnings``."""
+    # Every container calls its own cgroup by the same path, so they are told apart by inode.
+    shared = {f"cgroup {os.stat(group).st_ino}": size for group, size in cgroups.memory_limits().items()}
+    return WorkerMemory(
+        host=socket.gethostname(),
+        threads=dask_worker.identity()["nthreads"],
+        shared={"host": psutil.virtual_memory().total, **shared},
+        each=allowance.process_memory(),
+    )
+
+
+def joined_memory_warnings(answers: Mapping[str, object], limit: int | None, *, alone: bool = False) -> Iterator[str]:
+    """At most one warning, from each worker's answer to ``worker_memory``. A worker that failed is left out."""
+    if not limit:
+        return
+    by_host = defaultdict(list)
+    for answer in answers.values():
+        if isinstance(answer, WorkerMemory):
+            by_host[answer.host].append(answer)
+    rooms = {host: _tightest_room(workers, alone=alone) for host, workers in by_host.items()}
+    if short := sorted((room.share, host) for host, room in rooms.items() if limit > room.share):
+        tightest, *others = (host for _, host in short)
+        room = rooms[tightest]
+        warning = _warning(limit, room, f"on {tightest}", "run fewer worker threads" if room.solves > 1 else None)
+        if others:
+            unnamed = f" and {len(others) - _NAMED_HOSTS:,} more" if len(others) > _NAMED_HOSTS else ""
+            warning += f" Memory is also short on {', '.join(others[:_NAMED_HOSTS])}{unnamed}."
+        yield warning
+
+
+def _planned_room(settings: ClusterSettings, *, alone: bool) -> _Room:
+    if not settings.backend:
+        shared = _Room(local_memory(), 1 if alone else local_workers(settings))
+        return min(shared, _Room(allowance.process_memory(), 1), key=lambda room: room.share)
+    try:
+        job = job_size(settings)
+    except InputError:  # it is raised again when the cluster starts
+        return _Room(math.inf, 1)
+    return _Room(job.memory, 1 if alone else job.threads)
+
+
+def _tightest_room(workers: list[WorkerMemory], *, alone: bool) -> _Room:
+    """Of all that bounds the workers of one host, what leaves a solve the least."""
+    solves: Counter[tuple[str, int]] = Counter()
+    for worker in workers:
+        solves.update(dict.fromkeys(worker.shared.items(), worker.threads))
+    rooms = [_Room(size, 1 if alone else count) for (_, size), count in solves.items()]
+    return min(*rooms, *(_Room(worker.each, 1) for worker in workers), key=lambda room: room.share)
+
+
+def _warning(limit: int, room: _Room, place: str, other_remedy: str | None) -> str:
+    users = f"{room.solves:,} solves at once share" if room.solves > 1 else "a solve can have at most"
+    return (
+        f"Warning: limits.memory is {_size(limit)}, but {users} {_size(room.size)} {place}. The system may kill a "
+        f"solve or its worker before the limit does. Lower it to {_size(MEMORY_SHARE * room.share)}"
+        f"{f', or {other_remedy}' if other_remedy else ''}."
+    )
+
+
+def _size(size: float) -> str:
+    unit, scale = next((pair for pair in (("TB", 1e12), ("GB", 1e9)) if size >= pair[1]), ("MB", 1e6))
+    return f"{round(size / scale, 2):g} {unit}"
+
+
+@lru_cache(maxsize=8)  # every batch asks, and the answer changes only as workers come and go
+def _share(own_port: str, here: frozenset[tuple[str, int]], own_limit: float) -> float:
+    """``here`` has the port and the threads of each worker on this host."""
+    everyone = sum(count for _, count in here)
+    share = min(psutil.virtual_memory().total / everyone, own_limit, allowance.process_memory())
+    if tight := {group: size for group, size in cgroups.memory_limits().items() if size / everyone < share}:
+        # The host's other workers may belong to other jobs, each with a cgroup of its own.
+        groups = {port: cgroups.groups("memory", process) for port, process in _listeners(dict(here)).items()}
+        for group, size in tight.items():
+            inside = sum(count for port, count in here if port == own_port or group in groups.get(port, ()))
+            share = min(share, size / inside)
+    return share
+
+
+def _listeners(ports: Mapping[str, object]) -> dict[str, int]:
+    """The process that listens on each of the ports, where this one may know."""
+    with suppress(psutil.Error, OSError):
+        listening = [each for each in psutil.net_connections("tcp") if each.status == psutil.CONN_LISTEN and each.pid]
+        return {port: each.pid for each in listening if (port := str(each.laddr.port)) in ports}
+    return {}

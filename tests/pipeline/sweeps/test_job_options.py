@@ -1,0 +1,199 @@
+"""What a job queue is asked for, given the user's options and the site's."""
+
+import os
+import re
+from contextlib import ExitStack
+from copy import deepcopy
+
+import dask
+import psutil
+import pytest
+from dask_jobqueue.slurm import SLURMJob
+
+from marginbench import InputError
+from marginbench._config.cluster import parse_cluster
+from marginbench._config.compose import compose
+from marginbench._config.defaults import defaults
+from marginbench._run.cluster import open_files
+from marginbench._run.cluster.job_options import backend_and_options
+from marginbench._run.cluster.local import local_cluster
+from marginbench._run.cluster.memory import expected_memory
+from marginbench._store.folder import write_config
+
+SIZE = {"cores": 1, "memory": "1GB"}
+
+
+@pytest.fixture(autouse=True)
+def site(tmp_path, monkeypatch):
+    """Gives Dask a jobqueue.yaml with those lines for Slurm, in place of this machine's own files."""
+    (tmp_path / "sbatch").touch(mode=0o755)
+    (tmp_path / "dask").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    paths, config = list(dask.config.paths), deepcopy(dask.config.config)
+    dask.config.paths[:] = [str(tmp_path / "dask")]
+
+    def write(*lines):
+        text = "".join(f"    {line}\n" for line in lines)
+        (tmp_path / "dask/jobqueue.yaml").write_text(f"jobqueue:\n  slurm:\n{text}" if lines else "")
+        dask.config.refresh()
+
+    write()
+    yield write
+    dask.config.paths[:] = paths
+    dask.config.config.clear()
+    dask.config.config.update(config)
+
+
+def composed(*arguments):
+    return parse_cluster(compose([str(argument) for argument in arguments])[0].data["cluster"])
+
+
+def slurm(dashboard="127.0.0.1:0", workers=4, **options):
+    given = {"backend": "slurm", "workers": workers, "dashboard": dashboard, "options": options}
+    return parse_cluster(defaults()["cluster"] | given)
+
+
+def script(settings):
+    options = backend_and_options(settings, print)[1]
+    del options["scheduler_options"]
+    return SLURMJob("tcp://127.0.0.1:1", name="worker", **options).job_script()
+
+
+def directives(settings):
+    return dict(re.findall(r"^#SBATCH (\S+?)[ =](.*)$", script(settings), re.M))
+
+
+@pytest.mark.parametrize("walltime", ["12:00:00", "30:00", "60", "4320"])
+def test_a_sweep_files_options_reach_the_queue_as_written(tmp_path, walltime):
+    options = f"{{walltime: {walltime}, account: 0123, queue: on, cores: 2, memory: 1GB, death_timeout: 1:30}}"
+    (tmp_path / "a.yaml").write_text(f"cluster: {{backend: slurm, workers: 2, options: {options}}}")
+    settings = composed("a.yaml")
+    assert directives(settings).items() >= {"-t": walltime, "-A": "0123", "-p": "on"}.items()
+    assert "--death-timeout 90 " in script(settings)
+
+
+def test_a_file_under_config_dir_is_read_as_written_and_an_override_wins(tmp_path):
+    (tmp_path / "own/cluster").mkdir(parents=True)
+    (tmp_path / "own/cluster/ours.yaml").write_text("defaults: [slurm]\noptions: {walltime: 30:00}")
+    arguments = ["--config-dir", tmp_path / "own", "cluster=ours"]
+    assert directives(composed(*arguments))["-t"] == "30:00"
+    assert directives(composed(*arguments, "cluster.options.walltime=1800"))["-t"] == "1800"
+    (tmp_path / "own/cluster/theirs.yaml").write_text("options: {walltime: 1800}")
+    with pytest.raises(InputError, match=r"30:00 in .*ours.yaml and 1800 in .*quotes"):
+        composed(*arguments)
+
+
+def test_a_recorded_wall_time_that_was_misread_is_refused(tmp_path):
+    cluster = {"backend": "slurm", "workers": 1}
+    write_config(tmp_path, {"cluster": cluster | {"options": SIZE | {"walltime": 43200}}})
+    with pytest.raises(InputError, match='in quotes: "12:00:00", or "43200" if you mean so many minutes'):
+        script(composed("config.yaml"))
+    for walltime in (60, "43200", "12:00:00"):
+        write_config(tmp_path, {"cluster": cluster | {"options": SIZE | {"walltime": walltime}}})
+        assert directives(composed("config.yaml"))["-t"] == str(walltime)
+
+
+def test_the_user_wins_over_the_site_and_the_site_over_the_fallback(site):
+    def asked(settings):
+        found = directives(settings)
+        return found["--cpus-per-task"], found["--mem"], found["-t"]
+
+    shipped = composed("cluster=slurm")
+    assert asked(shipped) == ("1", "4G", "08:00:00")
+    assert asked(slurm(**SIZE))[2] == "00:30:00"  # without cluster=slurm, dask-jobqueue's default
+    site("cores: 8", "memory: 16GiB", "walltime: 12:00:00", "account: 0123")
+    assert asked(shipped) == asked(slurm()) == ("8", "16G", "12:00:00")
+    assert directives(shipped)["-A"] == "0123"
+    assert "--nthreads 1 --memory-limit 2.00GiB --nworkers 8" in script(shipped)
+    assert expected_memory(shipped) == 0.9 * 2**31
+    assert asked(slurm(cores=2, walltime="1:00:00")) == ("2", "16G", "1:00:00")
+    site("walltime: '00:30:00'")  # which is also dask-jobqueue's default
+    assert asked(shipped) == ("1", "4G", "00:30:00")
+    site("walltime: 4320")
+    assert asked(shipped)[2] == "4320"
+
+
+def test_the_sites_processes_hold_as_far_as_there_are_cores(site):
+    site("cores: 9", "processes: 4", "memory: 8GB")
+    assert re.search("--nthreads 2 .* --nworkers 4", script(slurm()))
+    assert expected_memory(slurm()) == 0.9e9
+    assert re.search("--nthreads 1 .* --nworkers 2", script(slurm(cores=2)))
+
+
+LOCAL = {"dashboard_address": "127.0.0.1:0"}
+THEIRS = "scheduler-options: {interface: ib1, port: 8786, dashboard_address: ':8787'}"
+MERGED = {"interface": "ib1", "port": 8786, "dashboard_address": ":8787"}
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "expected"),
+    [
+        ("queue: a", {}, LOCAL | {"host": "127.0.0.1"}),
+        ("queue: a", {"scheduler_options": {"host": None}}, LOCAL | {"host": "127.0.0.1"}),
+        ("scheduler-options: {port: 8786}", {}, LOCAL | {"host": "127.0.0.1", "port": 8786}),
+        ("interface: ib0", {}, LOCAL),
+        (THEIRS, {}, MERGED),
+        (THEIRS, {"scheduler_options": {"host": "head"}}, {"host": "head", "port": 8786, "dashboard_address": ":8787"}),
+        (THEIRS, {"dashboard": "127.0.0.1:9"}, MERGED | {"dashboard_address": "127.0.0.1:9"}),
+        (THEIRS, {"dashboard": None}, MERGED | LOCAL | {"dashboard": False}),
+    ],
+)
+def test_the_scheduler_listens_where_it_was_told_and_else_on_loopback(site, line, options, expected):
+    site(line, "worker-extra-args: [--lifetime, 1h]")
+    said, settings = [], slurm(**SIZE, **options)
+    assert backend_and_options(settings, said.append)[1]["scheduler_options"] == expected
+    on_loopback = expected.get("host") == "127.0.0.1"
+    assert bool(said) == on_loopback == ("--dashboard-address 127.0.0.1:0" in script(settings))
+    assert "--lifetime 1h" in script(settings)
+    assert ("--interface ib0" in script(settings)) == (line == "interface: ib0")
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "words"),
+    [
+        ("memory: 1GB", {}, "set cluster.options.cores$"),
+        ("cores: many", {"memory": "1GB"}, "jobqueue.slurm.cores in Dask's config must be a whole number"),
+        ("cores: 2", {"memory": 16}, "cluster.options.memory must be a size"),
+        ("cores: 2", {"memory": "1GB", "processes": 3}, "more than a job's 2 cores"),
+        ("cores: 2", {"memory": "1GB", "scheduler_options": "ib0"}, "scheduler_options must be a mapping"),
+    ],
+)
+def test_bad_options_are_named(site, line, options, words):
+    site(line)
+    with pytest.raises(InputError, match=words):
+        script(slurm(**options))
+
+
+@pytest.fixture
+def few_files():
+    """This process with a soft limit on open files just above what it has open."""
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 100, before[1]))
+    yield resource
+    resource.setrlimit(resource.RLIMIT_NOFILE, before)
+
+
+def test_the_limit_on_open_files_is_raised_to_fit_the_workers(few_files, monkeypatch):
+    def spare():
+        return few_files.getrlimit(few_files.RLIMIT_NOFILE)[0] - psutil.Process().num_fds()
+
+    script(slurm(workers=40, **SIZE))
+    assert spare() > 40 * 4
+    monkeypatch.setattr("marginbench._run.cluster.local.LocalCluster", lambda **_: ExitStack())
+    with ExitStack() as stack:
+        local_cluster(parse_cluster(defaults()["cluster"] | {"workers": 80}), stack)
+    assert (raised := spare()) > 80 * 11
+    open_files.make_room(1, each=11)
+    assert spare() >= raised
+
+
+def test_a_hard_limit_that_is_too_low_says_how_many_workers_fit(monkeypatch):
+    resource = pytest.importorskip("resource")
+    monkeypatch.setattr(psutil.Process, "num_fds", lambda _: 10)
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (256, 256))
+    monkeypatch.setattr(resource, "setrlimit", lambda *_: int("a process may not raise its hard limit"))
+    with pytest.raises(InputError, match=r"the system allows 256.*ulimit -Hn.*at most 18$"):
+        open_files.make_room(19, each=11)
+    open_files.make_room(18, each=11)

@@ -1,0 +1,183 @@
+"""The memory and cores that a container or a job allows, on made-up trees of cgroups."""
+
+import math
+import os
+import socket
+import sys
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import numba
+import psutil
+import pytest
+
+from marginbench._config.cluster import parse_cluster
+from marginbench._config.defaults import defaults
+from marginbench._run.cluster import local, memory
+from marginbench._run.cluster.memory import WorkerMemory
+from marginbench.tasks._common import allowance, cgroups, jit
+from marginbench.tasks._common import memory as own_memory
+from marginbench.tasks._common.errors import TooLargeError
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has cgroups")
+GB = 10**9
+UNLIMITED = 2**63 - 4096  # how version 1 says it
+
+
+@pytest.fixture(autouse=True)
+def tree(tmp_path, monkeypatch):
+    """Puts this process in a made-up cgroup, on a host with 64 GB and 32 cores."""
+    monkeypatch.setattr(cgroups, "PROC", tmp_path / "proc")
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=64 * GB))
+    monkeypatch.setattr(local, "MEMORY_LIMIT", 64 * GB)
+    monkeypatch.setattr(local, "CPU_COUNT", 32)
+    monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
+
+    def lay_out(membership, files, mounts=(("/", "", "cgroup2 none rw"),)):
+        table = "".join(f"1 0 0:1 {root} {tmp_path}/c\\040g/{at} rw shared:1 - {kind}\n" for root, at, kind in mounts)
+        texts = {"proc/self/cgroup": membership, f"proc/{os.getpid()}/cgroup": membership, "proc/self/mountinfo": table}
+        for name, text in (texts | {f"c g/{name}": text for name, text in files.items()}).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n")
+
+    caches = (allowance.granted_cores, own_memory._allowed, memory._share)
+    for cached in caches:
+        cached.cache_clear()
+    yield lay_out
+    for cached in caches:
+        cached.cache_clear()
+
+
+def cluster(**keys):
+    return parse_cluster(defaults()["cluster"] | keys)
+
+
+def worker(port, threads=1, limit=None):
+    return SimpleNamespace(
+        address=f"tcp://127.0.0.1:{port}",
+        identity=lambda: {"nthreads": threads},
+        state=SimpleNamespace(nthreads=threads),
+        memory_manager=SimpleNamespace(memory_limit=limit),
+    )
+
+
+VERSION_1 = (("/", "memory", "cgroup none rw,memory"), ("/", "cpu", "cgroup none rw,cpu,cpuacct"))
+LAYOUTS = {
+    "version 2, nested": (
+        "0::/slurm/job/step",
+        {
+            "slurm/memory.max": 32 * GB,
+            "slurm/job/memory.max": 8 * GB,
+            "slurm/job/step/memory.max": "max",
+            "slurm/other/memory.max": GB,
+            "slurm/cpu.max": "350000 100000",
+            "slurm/job/cpu.max": "max 100000",
+        },
+    ),
+    "version 2, in a container": ("0::/", {"memory.max": 9 * GB, "memory.high": 8 * GB, "cpu.max": "200000 50000"}),
+    "version 1, beside an empty version 2": (
+        "4:memory:/job/step\n2:cpu,cpuacct:/job\n0::/",
+        {
+            "memory/job/memory.limit_in_bytes": 8 * GB,
+            "memory/job/step/memory.limit_in_bytes": UNLIMITED,
+            "cpu/cpu.cfs_quota_us": -1,
+            "cpu/cpu.cfs_period_us": 100000,
+            "cpu/job/cpu.cfs_quota_us": 400000,
+            "cpu/job/cpu.cfs_period_us": 100000,
+        },
+        (*VERSION_1, ("/", "unified", "cgroup2 none rw")),
+    ),
+    "version 1, in a container whose pod has the limit": (
+        "4:memory:/pod/box\n2:cpu,cpuacct:/pod/box",
+        {
+            "memory/memory.limit_in_bytes": UNLIMITED,
+            "memory/memory.stat": f"rss 5\nhierarchical_memory_limit {8 * GB}",
+            "cpu/cpu.cfs_quota_us": 400000,
+            "cpu/cpu.cfs_period_us": 100000,
+        },
+        [("/pod/box", *mount[1:]) for mount in VERSION_1],
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_local_cluster_and_an_estimator_keep_to_the_least_limit_around_them(tree, layout, monkeypatch):
+    tree(*LAYOUTS[layout])
+    started = {}
+    monkeypatch.setattr(local, "LocalCluster", lambda **arguments: started.update(arguments) or ExitStack())
+    with ExitStack() as stack:
+        local.local_cluster(cluster(), stack)
+    assert (started["n_workers"], started["memory_limit"]) == (4, 2 * GB)
+    assert memory.expected_memory(cluster()) == 1.8 * GB
+    with pytest.raises(TooLargeError, match="the limit is 8,000 MB"):
+        own_memory.require(9 * GB, "a kernel")
+
+
+def test_without_cgroups_the_host_counts_and_a_slurm_jobs_cores(monkeypatch):
+    assert (own_memory.limit(), local.local_workers(cluster())) == (64 * GB, 32)
+    allowance.granted_cores.cache_clear()
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "3")
+    assert (local.local_workers(cluster()), local.local_workers(cluster(workers=5))) == (3, 5)
+
+
+@pytest.mark.parametrize(("name", "share"), [("RLIMIT_AS", 8), ("RLIMIT_DATA", 8), ("RLIMIT_RSS", 2)])
+def test_ulimit_bounds_each_process_and_slurms_limit_the_whole_job(monkeypatch, name, share):
+    import resource
+
+    def limits(kind):
+        return (8 * GB if kind == getattr(resource, name) else resource.RLIM_INFINITY, resource.RLIM_INFINITY)
+
+    monkeypatch.setattr(resource, "getrlimit", limits)
+    assert (own_memory.limit(), memory.expected_memory(cluster(workers=4))) == (8 * GB, 0.9 * share * GB)
+
+
+def test_a_fit_starts_no_more_threads_than_its_quota_unless_told_to(tree, monkeypatch):
+    tree("0::/", {"cpu.max": "150000 100000"})
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 32)
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    assert len(jit.thread_parts(100, work=1e9)) == 2
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "32")
+    assert len(jit.thread_parts(100, work=1e9)) == 32
+
+
+def test_a_cgroup_is_shared_only_among_the_workers_in_it(tree):
+    tree("0::/job", {"job/memory.max": 6 * GB})
+    with socket.create_server(("127.0.0.1", 0)) as neighbour:  # in this process, and so in its cgroup
+        threads = {"tcp://127.0.0.1:1": 1, f"tcp://127.0.0.1:{neighbour.getsockname()[1]}": 2}
+        others = {"tcp://127.0.0.1:2": 5, "tcp://127.0.0.10:1": 100}
+        assert memory.default_memory(worker(1), threads | others) == 0.9 * 6 * GB / 3
+        assert memory.default_memory(worker(1, limit=GB), threads | others) == 0.9 * GB
+        assert memory.default_memory(worker(1), threads | {"tcp://127.0.0.1:2": 61}) == 0.9 * GB
+
+
+def test_a_limit_that_a_cluster_of_ours_cannot_meet_gets_a_warning():
+    four, jobs = cluster(workers=4), cluster(backend="slurm", workers=9, options={"cores": 2, "memory": "4GB"})
+    for settings, limit in [(four, None), (four, 16 * GB), (jobs, 2 * GB), (cluster(address="tcp://a:1"), 999 * GB)]:
+        assert list(memory.memory_warnings(settings, limit)) == []
+    assert list(memory.memory_warnings(four, 17 * GB, alone=True)) == []
+    (warning,) = memory.memory_warnings(four, 17 * GB)
+    assert "is 17 GB, but 4 solves at once share 64 GB on this machine" in warning
+    assert "to 14.4 GB, or lower cluster.workers" in warning
+    (warning,) = memory.memory_warnings(cluster(workers=1), 1000 * GB)
+    assert "is 1 TB, but a solve can have at most 64 GB" in warning
+    (warning,) = memory.memory_warnings(jobs, 3 * GB)
+    assert "2 solves at once share 4 GB in each job" in warning
+
+
+def test_a_joined_cluster_gets_one_warning_for_all_its_hosts(tree):
+    def answer(host, **limits):
+        return WorkerMemory(host=host, threads=2, shared={"host": 64 * GB, **limits}, each=math.inf)
+
+    answers = {f"{n}": answer(f"node{n // 4:03}") for n in range(500)} | {"broken": OSError()}
+    assert list(memory.joined_memory_warnings(answers, 8 * GB)) == []
+    assert list(memory.joined_memory_warnings(answers, 9 * GB, alone=True)) == []
+    (warning,) = memory.joined_memory_warnings(answers, 9 * GB)
+    assert "8 solves at once share 64 GB on node000" in warning
+    assert warning.endswith("node001, node002, node003 and 121 more.")
+
+    tree("0::/job", {"job/memory.max": 6 * GB})
+    in_job = {port: memory.worker_memory(worker(port, threads=3)) for port in "12"}
+    other_job = {"3": answer(socket.gethostname(), other=6 * GB)}
+    assert list(memory.joined_memory_warnings(in_job | other_job, GB)) == []
+    (warning,) = memory.joined_memory_warnings(in_job | other_job, 2 * GB)
+    assert f"6 solves at once share 6 GB on {socket.gethostname()}" in warning
