@@ -1,17 +1,18 @@
 """The limits that Linux's control groups, of version 1 or 2, put on a process in a container or a batch job."""
 
 import math
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-PROC = Path("/proc")
+PROC = Path("/proc/self")
 
 
 def memory_limits() -> dict[Path, int]:
     """The limit in bytes of each group around this process that has one. All processes in a group share it."""
     limits = {}
-    visible = groups("memory")
+    visible = _groups("memory")
     for group in visible:
         # Past memory.high a process is not killed, but it nearly stops.
         texts = [_read(group / name) for name in ("memory.max", "memory.high", "memory.limit_in_bytes")]
@@ -25,7 +26,7 @@ def memory_limits() -> dict[Path, int]:
 def cpu_quota() -> float:
     """The least quota of the groups around this process, in cores; infinite if there is none."""
     least = math.inf
-    for group in groups("cpu"):
+    for group in _groups("cpu"):
         words = _read(group / "cpu.max").split() or [
             _read(group / f"cpu.cfs_{kind}_us") for kind in ("quota", "period")
         ]
@@ -34,10 +35,16 @@ def cpu_quota() -> float:
     return least
 
 
-def groups(controller: str, process: int | str = "self") -> list[Path]:
-    """The folders of a process's own group and of those around it. There are none on other systems."""
+def processes(group: Path) -> list[int]:
+    """The ids of the processes in a group, and in those inside it."""
+    listed = (_read(Path(folder, "cgroup.procs")) for folder, _, _ in os.walk(group))
+    return [int(process) for text in listed for process in text.split()]
+
+
+def _groups(controller: str) -> list[Path]:
+    """The folders of this process's own group and of those around it. There are none on other systems."""
     paths = {}
-    for line in _read(PROC / str(process) / "cgroup").splitlines():
+    for line in _read(PROC / "cgroup").splitlines():
         controllers, _, path = line.partition(":")[2].partition(":")
         paths.update(dict.fromkeys(controllers.split(","), PurePosixPath(path)))
     # Version 2 has one tree, listed without a name, for all the controllers that version 1 has not taken.
@@ -51,7 +58,7 @@ def groups(controller: str, process: int | str = "self") -> list[Path]:
 
 def _mounts(tree: str) -> Iterator[tuple[str, Path]]:
     """For each mount of the tree, the group that it starts at, and its folder. A container sees only its own part."""
-    for line in _read(PROC / "self" / "mountinfo").splitlines():
+    for line in _read(PROC / "mountinfo").splitlines():
         mount, _, filesystem = line.partition(" - ")
         kind, options = filesystem.partition(" ")[0], filesystem.rpartition(" ")[2].split(",")
         if (kind == "cgroup" and tree in options) if tree else kind == "cgroup2":

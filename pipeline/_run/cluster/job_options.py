@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import re
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from marginbench.tasks._common.errors import InputError
 # The site's settings that are needed here. dask-jobqueue reads the others itself.
 _FROM_SITE = ("cores", "memory", "interface")
 _WORKER_COMMAND = "distributed.cli.dask_worker"
+_PLACING_FLAG = re.compile("--(host|interface|listen-address|contact-address)")
 _LISTENING = {"host", "interface"}
 # The queues that misread a time which YAML has turned into a number: their unit, and the least number to distrust.
 # YAML makes 3600 of 1:00:00, and 120 of 2:00. The other queues count in the unit of the time's last part.
@@ -48,10 +50,7 @@ def backend_and_options(settings: ClusterSettings, say: Callable[[str], None]) -
     scheduler = options["scheduler_options"] = _scheduler_options(settings, options, site)
     if "interface" not in options and not scheduler.keys() & _LISTENING:
         scheduler["host"] = LOOPBACK
-        # Dask's worker would serve its status page on every interface. A later flag of the user's wins.
-        if (both := site | options).get("worker_command", _WORKER_COMMAND) == _WORKER_COMMAND:
-            extra = both.get("worker_extra_args") or both.get("extra", [])
-            options["worker_extra_args"] = ["--dashboard-address", ANY_LOOPBACK_PORT, *listed(extra)]
+        options |= _workers_on_loopback(site | options)
         say("The scheduler listens on loopback. For jobs on other machines, set cluster.options.interface.")
     open_files.make_room(settings.workers, each=open_files.FOR_QUEUED_WORKER)
     return backend, options
@@ -102,6 +101,14 @@ def _scheduler_options(
     elif settings.dashboard != ANY_LOOPBACK_PORT or "dashboard_address" not in merged:
         merged["dashboard_address"] = settings.dashboard
     return merged | given
+
+
+def _workers_on_loopback(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The option that keeps the workers on loopback too. Left alone, Dask's listen on every interface."""
+    extra = listed(options.get("worker_extra_args") or options.get("extra", []))
+    if options.get("worker_command", _WORKER_COMMAND) != _WORKER_COMMAND or _PLACING_FLAG.search(str(extra)):
+        return {}
+    return {"worker_extra_args": ["--host", LOOPBACK, "--dashboard-address", ANY_LOOPBACK_PORT, *extra]}
 
 
 def _mapping(key: str, value: object) -> dict[str, Any]:

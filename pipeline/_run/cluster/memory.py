@@ -2,12 +2,14 @@
 
 import math
 import os
+import re
 import socket
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 
 import psutil
 from distributed import Worker
@@ -21,6 +23,7 @@ from marginbench.tasks._common.errors import InputError
 
 # By default solves may use this share of the memory. The rest is for the workers themselves.
 MEMORY_SHARE = 0.9
+_WORKER_LOCK = re.compile(r"/worker-[^/]+\.dirlock$")
 _NAMED_HOSTS = 3  # in a warning; the others are counted
 
 
@@ -59,14 +62,12 @@ def expected_memory(settings: ClusterSettings) -> float:
 def default_memory(dask_worker: Worker, threads: Mapping[str, int]) -> int:
     """One solve's share of the host's memory, of each cgroup around the worker, and of the worker's own limit.
 
-    ``Client.run`` passes the worker to a parameter of this name.
+    ``threads`` has the cluster's threads, each under an address on their host. ``Client.run`` passes the worker to a
+    parameter of this name.
     """
-    host, _, port = dask_worker.address.rpartition(":")
-    prefix = f"{host}:"
-    here = {address.removeprefix(prefix): count for address, count in threads.items() if address.startswith(prefix)}
-    if port not in here:  # it joined after they were counted
-        here[port] = dask_worker.identity()["nthreads"]
-    return int(MEMORY_SHARE * _share(port, frozenset(here.items()), worker_state.memory_per_thread(dask_worker)))
+    host = dask_worker.address.rpartition(":")[0] + ":"
+    on_host = sum(count for address, count in threads.items() if address.startswith(host))
+    return int(MEMORY_SHARE * _share(dask_worker, on_host))
 
 
 def memory_warnings(settings: ClusterSettings, limit: int | None, *, alone: bool = False) -> Iterator[str]:
@@ -143,23 +144,20 @@ def _size(size: float) -> str:
     return f"{round(size / scale, 2):g} {unit}"
 
 
-@lru_cache(maxsize=8)  # every batch asks, and the answer changes only as workers come and go
-def _share(own_port: str, here: frozenset[tuple[str, int]], own_limit: float) -> float:
-    """``here`` has the port and the threads of each worker on this host."""
-    everyone = sum(count for _, count in here)
-    share = min(psutil.virtual_memory().total / everyone, own_limit, allowance.process_memory())
-    if tight := {group: size for group, size in cgroups.memory_limits().items() if size / everyone < share}:
-        # The host's other workers may belong to other jobs, each with a cgroup of its own.
-        groups = {port: cgroups.groups("memory", process) for port, process in _listeners(dict(here)).items()}
-        for group, size in tight.items():
-            inside = sum(count for port, count in here if port == own_port or group in groups.get(port, ()))
-            share = min(share, size / inside)
-    return share
+@lru_cache(maxsize=1)  # every batch asks, and the answer changes only as workers come and go
+def _share(worker: Worker, on_host: int) -> float:
+    own, total = worker.identity()["nthreads"], psutil.virtual_memory().total
+    # The host's other workers may belong to other jobs, each with a cgroup of its own.
+    of_groups = [size / _workers_in(group) / own for group, size in cgroups.memory_limits().items() if size < total]
+    return min(
+        total / max(on_host, own), *of_groups, worker_state.memory_per_thread(worker), allowance.process_memory()
+    )
 
 
-def _listeners(ports: Mapping[str, object]) -> dict[str, int]:
-    """The process that listens on each of the ports, where this one may know."""
-    with suppress(psutil.Error, OSError):
-        listening = [each for each in psutil.net_connections("tcp") if each.status == psutil.CONN_LISTEN and each.pid]
-        return {port: each.pid for each in listening if (port := str(each.laddr.port)) in ports}
-    return {}
+def _workers_in(group: Path) -> int:
+    """The number of Dask workers in a cgroup. Each holds a lock file open beside its scratch folder."""
+    locks = set()
+    for process in cgroups.processes(group):
+        with suppress(psutil.Error, OSError):  # it has ended, or is another user's
+            locks |= {file.path for file in psutil.Process(process).open_files() if _WORKER_LOCK.search(file.path)}
+    return max(len(locks), 1)

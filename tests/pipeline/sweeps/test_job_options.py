@@ -144,7 +144,7 @@ def test_the_scheduler_listens_where_it_was_told_and_else_on_loopback(site, line
     said, settings = [], slurm(**SIZE, **options)
     assert backend_and_options(settings, said.append)[1]["scheduler_options"] == expected
     on_loopback = expected.get("host") == "127.0.0.1"
-    assert bool(said) == on_loopback == ("--dashboard-address 127.0.0.1:0" in script(settings))
+    assert bool(said) == on_loopback == ("--host 127.0.0.1 --dashboard-address 127.0.0.1:0" in script(settings))
     assert "--lifetime 1h" in script(settings)
     assert ("--interface ib0" in script(settings)) == (line == "interface: ib0")
 

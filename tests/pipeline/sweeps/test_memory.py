@@ -6,10 +6,12 @@ import socket
 import sys
 from contextlib import ExitStack
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numba
 import psutil
 import pytest
+from distributed.diskutils import WorkSpace
 
 from marginbench._config.cluster import parse_cluster
 from marginbench._config.defaults import defaults
@@ -35,7 +37,7 @@ def tree(tmp_path, monkeypatch):
 
     def lay_out(membership, files, mounts=(("/", "", "cgroup2 none rw"),)):
         table = "".join(f"1 0 0:1 {root} {tmp_path}/c\\040g/{at} rw shared:1 - {kind}\n" for root, at, kind in mounts)
-        texts = {"proc/self/cgroup": membership, f"proc/{os.getpid()}/cgroup": membership, "proc/self/mountinfo": table}
+        texts = {"proc/cgroup": membership, "proc/mountinfo": table}
         for name, text in (texts | {f"c g/{name}": text for name, text in files.items()}).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
@@ -53,7 +55,7 @@ def cluster(**keys):
 
 
 def worker(port, threads=1, limit=None):
-    return SimpleNamespace(
+    return Mock(
         address=f"tcp://127.0.0.1:{port}",
         identity=lambda: {"nthreads": threads},
         state=SimpleNamespace(nthreads=threads),
@@ -140,14 +142,16 @@ def test_a_fit_starts_no_more_threads_than_its_quota_unless_told_to(tree, monkey
     assert len(jit.thread_parts(100, work=1e9)) == 32
 
 
-def test_a_cgroup_is_shared_only_among_the_workers_in_it(tree):
-    tree("0::/job", {"job/memory.max": 6 * GB})
-    with socket.create_server(("127.0.0.1", 0)) as neighbour:  # in this process, and so in its cgroup
-        threads = {"tcp://127.0.0.1:1": 1, f"tcp://127.0.0.1:{neighbour.getsockname()[1]}": 2}
-        others = {"tcp://127.0.0.1:2": 5, "tcp://127.0.0.10:1": 100}
-        assert memory.default_memory(worker(1), threads | others) == 0.9 * 6 * GB / 3
-        assert memory.default_memory(worker(1, limit=GB), threads | others) == 0.9 * GB
-        assert memory.default_memory(worker(1), threads | {"tcp://127.0.0.1:2": 61}) == 0.9 * GB
+def test_a_cgroup_is_shared_only_among_the_workers_in_it(tree, tmp_path):
+    tree("0::/job/step", {"job/memory.max": 6 * GB, "job/step/cgroup.procs": f"{os.getpid()}\n99999999"})
+    folders = [WorkSpace(str(tmp_path)).new_work_dir(prefix="worker-") for _ in range(3)]  # as a worker makes its own
+    threads = {"tcp://127.0.0.1:2": 16, "tcp://127.0.0.10:1": 100}
+    assert memory.default_memory(worker(1), threads) == 0.9 * 6 * GB / 3
+    assert memory.default_memory(worker(1, threads=4), threads) == 0.9 * 6 * GB / 12
+    assert memory.default_memory(worker(1, limit=GB), threads) == 0.9 * GB
+    assert memory.default_memory(worker(1), {"tcp://127.0.0.1:2": 64}) == 0.9 * GB
+    for folder in folders:
+        folder.release()
 
 
 def test_a_limit_that_a_cluster_of_ours_cannot_meet_gets_a_warning():
