@@ -17,7 +17,7 @@ from marginbench._run.cluster.heartbeats import SILENT_SECONDS, Census, Heartbea
 from marginbench._run.cluster.job_queue import JobQueue
 from marginbench._run.cluster.local import local_cluster
 from marginbench._run.cluster.memory import default_memory, expected_memory
-from marginbench._run.cluster.scheduler import Scheduler
+from marginbench._run.cluster.scheduler import Scheduler, connect
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 from marginbench.tasks._worker.host import release
 from marginbench.tasks._worker.software import Software, installed_software
@@ -78,7 +78,7 @@ class Cluster:
             target = settings.address or (
                 self._job_queue() if settings.backend else local_cluster(settings, self._stack)
             )
-            client = Client(target, timeout=settings.connect_seconds, set_as_default=False)
+            client = connect(target, settings.connect_seconds)
         except InputError:
             raise
         except Exception as error:  # Dask's back ends raise many kinds, most of them about the settings

@@ -5,8 +5,9 @@ can be given up alone. pyproject.toml bounds Dask's version for the sake of this
 """
 
 import asyncio
+import threading
 from collections.abc import Callable, Collection, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ import distributed
 T = TypeVar("T")
 
 _ASK_SECONDS = 5.0  # for a worker to answer a question
+_GREETING_SECONDS = 10.0  # for a scheduler that has accepted the connection to take on a client
 _MOST_CALLS = 32  # under way at once, each with a connection of its own
 
 
@@ -52,6 +54,31 @@ class RemoteTask:
 
     def close(self) -> None:
         self.watching.cancel()
+
+
+def connect(target: object, seconds: float) -> distributed.Client:
+    """A new client. Dask's own timeout does not cover a scheduler that accepts the connection and then says nothing."""
+    connected: Future[distributed.Client] = Future()
+
+    def attempt() -> None:
+        try:
+            client = distributed.Client(target, timeout=seconds, set_as_default=False)
+        except Exception as error:
+            if connected.set_running_or_notify_cancel():
+                connected.set_exception(error)
+        else:
+            if connected.set_running_or_notify_cancel():
+                connected.set_result(client)
+            else:
+                client.close()
+
+    threading.Thread(target=attempt, name="marginbench-connect", daemon=True).start()
+    try:
+        if not wait([connected], seconds + _GREETING_SECONDS).done:
+            raise TimeoutError("it does not answer")
+        return connected.result()
+    finally:
+        connected.cancel()
 
 
 class Scheduler:
