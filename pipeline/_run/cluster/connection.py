@@ -25,6 +25,7 @@ from marginbench.tasks._worker.software import Software, installed_software
 NOISY_LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado.application", "asyncio", "bokeh")
 _LOST_SECONDS = 300.0  # for which a connected scheduler may be silent, unless cluster.connect_seconds is longer
 _CLEAR_SECONDS = 2.0  # for the workers to end their idle children. They do so unasked a little later
+_CLOSE_SECONDS = 3.0  # for the scheduler to take leave of the client
 _MOST_NAMED = 10  # workers in one message
 
 
@@ -85,7 +86,7 @@ class Cluster:
             what = f"reach the Dask scheduler at {settings.address}" if settings.address else "start the cluster"
             cause = f" ({_first_line(error.__cause__)})" if error.__cause__ else ""
             raise InputError(f"cannot {what}: {str(error).strip() or type(error).__name__}{cause}") from error
-        self._stack.callback(client.close, timeout=5)
+        self._stack.callback(client.close, timeout=_CLOSE_SECONDS)
         return client
 
     def close(self) -> None:

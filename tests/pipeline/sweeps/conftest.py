@@ -137,14 +137,20 @@ def own_cluster(new_cluster):
 
 
 @pytest.fixture(scope="session")
-def running(new_cluster):
-    """The ``cluster`` of most tests: one worker with two threads, started as a careless user would."""
+def shared_cluster(new_cluster):
+    """One worker with two threads, started as a careless user would."""
     options = ["--preload", "forked_solves"] if CAN_FORK else []
     path = os.pathsep.join(filter(None, [str(SUPPORT), os.environ.get("PYTHONPATH")]))
     with new_cluster() as cluster:
         careless = {"OMP_NUM_THREADS": "8", "OPENBLAS_NUM_THREADS": "8", "MALLOC_TRIM_THRESHOLD_": "65536"}
         cluster.worker(*options, threads=2, PYTHONPATH=path, **careless)
-        yield {"address": cluster.address}
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def running(shared_cluster):
+    """The ``cluster`` of most tests."""
+    return {"address": shared_cluster.address}
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,216 @@
+"""The dispatcher against a simulated cluster, whose faults come in any order and take no time."""
+
+import pickle
+import random
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+
+from marginbench._config.compose import compose
+from marginbench._config.settings import parse_settings
+from marginbench._plan.plan import make_plan
+from marginbench._run.cluster import deliveries, dispatch
+from marginbench._run.cluster.backlog import Backlog, batch_seconds, kind
+from marginbench._run.cluster.dispatch import Dispatcher, SweepInputs
+from marginbench._run.cluster.heartbeats import Census, Silences
+from marginbench._run.cluster.scheduler import RemoteTask, TaskLostError, WorkerStatus
+from marginbench._run.cluster.task import Batch, Reply
+from marginbench.tasks._common.errors import MarginbenchError
+from marginbench.tasks._families._base.solution import Status
+from marginbench.tasks._worker.answer import Answer
+from marginbench.tasks._worker.messages import Phase
+from marginbench.tasks._worker.supervisor import Attempt
+
+
+@pytest.fixture(scope="module")
+def plan():
+    (sweep,) = compose(["datasets=[iris,wine]", "formulations=svc", "c=[1,2,3,4,5]", "seed=[0,1,2,3]"])
+    return make_plan(parse_settings(sweep))
+
+
+@pytest.fixture(scope="module")
+def jobs(plan):
+    return [own.job(fold) for own in plan.configurations for fold in own.folds]
+
+
+class SimulatedCluster:
+    """Stands in for the cluster and its scheduler. One task ends at each look, and ``fault`` may act before that."""
+
+    connected = True
+
+    def __init__(self, threads, seed=0):
+        self.scheduler, self.random = self, random.Random(seed)
+        self.threads, self.silent, self.payloads = dict(threads), set(), {}
+        self.tasks, self.sent, self.said, self.most_delivering, self.looks = [], [], [], 0, 0
+        self.fault = lambda: None
+        self.outcome = self.reply
+
+    def submit(self, function, argument, worker, *, movable, done):
+        assert worker not in self.silent
+        assert movable or self.avoided()
+        self.sent.append(argument)
+        self.tasks.append(own := SimpleNamespace(task=RemoteTask(str(len(self.sent))), argument=argument))
+        own.worker, own.done = worker, done
+        assert sum(other.worker == worker for other in self.open()) <= self.threads[worker]
+        self.most_delivering = max(self.most_delivering, sum(not isinstance(t.argument, Batch) for t in self.open()))
+        return own.task
+
+    def avoided(self):
+        return self.silent or any("cannot start" in line for line in self.said)
+
+    def open(self):
+        return [own for own in self.tasks if not own.task.watching.cancelled()]
+
+    def census(self):
+        self.looks += 1
+        assert self.looks < 20_000, "the sweep does not end"
+        self.fault()
+        # Tasks that were given up end too, as on a worker that wakes.
+        if ready := [own for own in self.tasks if own.worker in self.threads.keys() - self.silent]:
+            self.tasks.remove(own := self.random.choice(ready))
+            outcome = self.outcome(own.worker, own.argument)
+            setattr(own.task, "error" if isinstance(outcome, Exception) else "result", outcome)
+            own.task.ended = True
+            own.done(own.task)
+        return Census(threads=dict(self.threads), silent=frozenset(self.silent))
+
+    def reply(self, worker, argument):
+        held = self.payloads.setdefault(worker, set())
+        if not isinstance(argument, Batch):
+            return held.update(argument.payloads)
+        if argument.data not in held:
+            return Reply(worker=worker, missing=(argument.data,))
+        keys = [job.key for job in pickle.loads(argument.jobs)][: self.random.randint(1, 30)]
+        answers = [Answer(status=Status.SOLVED, wall_seconds=0.01, message=key) for key in keys]
+        attempts = [Attempt(key=own.message, answer=own, phase=Phase.SCORING) for own in answers]
+        return Reply(worker=worker, attempts=attempts)
+
+    def demand(self, threads):
+        pass
+
+    def other_releases(self):
+        return {}
+
+
+@pytest.fixture
+def solve(plan, jobs, monkeypatch):
+    monkeypatch.setattr(dispatch, "_TICK_SECONDS", 0)
+
+    def solve(cluster, *, exclusive=False):
+        inputs = SweepInputs(payloads=plan.payloads, code=None, limits=plan.settings.limits)
+        backlog = Backlog(jobs, dict.fromkeys(map(kind, jobs), 0.01))
+        dispatcher = Dispatcher(cluster, inputs, backlog, cluster.said.append, exclusive=exclusive)
+        answered = [pair for pairs in dispatcher.answers() for pair in pairs]
+        assert Counter(job.key for job, _ in answered) == Counter(job.key for job in jobs)
+        assert not cluster.open()
+        return {job.key: answer for job, answer in answered}
+
+    return solve
+
+
+def workers(count, threads=1, hosts=1):
+    return {f"tcp://host{number % hosts}:{number}": threads for number in range(count)}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_every_job_is_answered_once_whatever_befalls_the_workers(solve, seed, monkeypatch):
+    monkeypatch.setattr(dispatch, "_TRIES", 1000)  # so that bad luck alone fails none
+    cluster, draw = SimulatedCluster(workers(4, threads=1 + seed % 3, hosts=2), seed), random.Random(seed)
+    faults = Counter()
+
+    def fault():
+        faults[name := draw.choice(["die", "freeze", "wake", "join", "forget", *[None] * 15])] += 1
+        victim = draw.choice(sorted(cluster.threads) or [None])
+        if name == "die":
+            cluster.threads.pop(victim, None)
+        elif name == "freeze" and victim:
+            cluster.silent.add(victim)
+        elif name == "wake":
+            cluster.silent.discard(victim)
+        elif name == "join":
+            cluster.threads[f"tcp://host{cluster.looks % 3}:{cluster.looks + 10}"] = 2
+        elif name == "forget":
+            cluster.payloads.pop(victim, None)
+        cluster.silent &= cluster.threads.keys()
+
+    cluster.fault = fault
+    cluster.outcome = lambda *task: TaskLostError() if draw.random() < 0.05 else cluster.reply(*task)
+    assert all(answer.message == key for key, answer in solve(cluster, exclusive=seed % 4 == 3).items())
+    assert faults["die"] + faults["freeze"] > 0
+
+
+def test_only_the_solve_that_kills_its_workers_is_recorded_as_crashed(solve, jobs):
+    cluster, deadly = SimulatedCluster(workers(3)), jobs[37].key
+
+    def outcome(worker, argument):
+        reply = cluster.reply(worker, argument)
+        return TaskLostError() if reply and not reply.missing and deadly in argument.keys else reply
+
+    cluster.outcome = outcome
+    failed = {key: answer.message for key, answer in solve(cluster).items() if answer.status is Status.CRASHED}
+    assert failed == {deadly: "its Dask task failed 5 times: its worker died or fell silent"}
+
+
+def test_a_worker_whose_tasks_all_raise_is_named_and_fails_no_solve(solve):
+    cluster = SimulatedCluster(workers(2))
+    cluster.outcome = lambda worker, task: ImportError("x") if worker[-1] == "0" else cluster.reply(worker, task)
+    assert {answer.status for answer in solve(cluster).values()} == {Status.SOLVED}
+    assert cluster.said == ["worker tcp://host0:0 cannot start a solve, so the others are tried: ImportError: x"]
+
+
+def test_data_that_cannot_be_delivered_stops_the_sweep(solve):
+    cluster = SimulatedCluster(workers(2))
+    cluster.outcome = lambda worker, task: cluster.reply(worker, task) if isinstance(task, Batch) else MemoryError()
+    with pytest.raises(MarginbenchError, match=r"the data cannot be sent to worker .* MemoryError"):
+        solve(cluster)
+
+
+def test_large_data_goes_to_few_workers_at_a_time_and_to_each_once(solve, plan, monkeypatch):
+    monkeypatch.setattr(deliveries, "_MOST_BYTES", 2 * min(map(len, plan.payloads.values())))
+    solve(cluster := SimulatedCluster(workers(10, threads=3)))
+    assert cluster.most_delivering <= 2
+    assert sum(not isinstance(own, Batch) for own in cluster.sent) == sum(map(len, cluster.payloads.values())) > 10
+
+
+def test_timed_solves_run_one_on_each_host(solve):
+    cluster, at_once = SimulatedCluster(workers(6, threads=2, hosts=2)), set()
+    cluster.fault = lambda: at_once.add(tuple(sorted(own.worker[6:11] for own in cluster.open())))
+    solve(cluster, exclusive=True)
+    assert ("host0", "host1") in at_once <= {(), ("host0",), ("host1",), ("host0", "host1")}
+
+
+def test_batches_grow_with_the_cluster_and_learn_from_other_configurations(jobs):
+    assert [batch_seconds(slots) for slots in (2, 100, 500, 10**5)] == [0.5, 2, 10, 30]
+    many = [job for job in jobs if job.data == jobs[0].data]
+    backlog = Backlog(many * 100, dict.fromkeys(map(kind, many), 0.001))
+    assert backlog.take(500)[1] <= 20
+    backlog.observe(many[0], 0.99)
+    assert (backlog.take(500)[1], backlog.take(100)[1], backlog.take(2)[1]) == (10, 2, 1)
+
+
+def test_long_solves_come_first_and_a_folds_solves_stay_together(jobs):
+    def seconds(job):
+        return (
+            5.0
+            if job.data == jobs[0].data and (job.method.settings["c"], job.protocol.settings["seed"]) == (3, 2)
+            else 0.01
+        )
+
+    backlog = Backlog(jobs, {kind(job): seconds(job) for job in jobs})
+    for fold in range(10):
+        taken, count = backlog.take(2)
+        assert ([seconds(job) for job in taken], count) == ([5.0, *[0.01] * 4], 1)
+        assert {job.fold.index for job in taken} == {fold}
+
+
+def test_silence_is_counted_between_listings_and_not_by_any_clock():
+    def listing(**last_seen):
+        return {name: WorkerStatus(threads=1, last_seen=seen, running=True) for name, seen in last_seen.items()}
+
+    silences = Silences()
+    assert silences.update(listing(old=900, stuck=1000, sound=1000), 0) == {"old"}
+    assert silences.update(listing(old=900, stuck=1000, sound=1000), 3600) == {"old"}  # the driver was suspended
+    found = [silences.update(listing(old=900, stuck=1000, sound=1001 + step), 5) for step in range(4)]
+    assert found == [{"old"}] * 3 + [{"old", "stuck"}]
+    assert silences.update(listing(old=2000, stuck=1000, new=0), 1) == {"stuck"}
