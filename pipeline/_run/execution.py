@@ -193,6 +193,7 @@ class _Execution:
         self.tally.statuses[Status.ERROR] += 1
 
     def _dispatcher(self, backlog: Backlog, *, exclusive: bool = False) -> Dispatcher:
+        self._cluster.check_memory(self._inputs.limits.memory, alone=exclusive)
         return Dispatcher(self._cluster, self._inputs, backlog, self._display.say, exclusive=exclusive)
 
     def _record(

@@ -12,11 +12,10 @@ from distributed import Client
 from distributed.deploy import Cluster as DaskCluster
 
 from marginbench._config.cluster import ClusterSettings
-from marginbench._run.cluster import task
+from marginbench._run.cluster import memory, task
 from marginbench._run.cluster.heartbeats import SILENT_SECONDS, Census, Heartbeats
 from marginbench._run.cluster.job_queue import JobQueue
 from marginbench._run.cluster.local import local_cluster
-from marginbench._run.cluster.memory import default_memory, expected_memory
 from marginbench._run.cluster.scheduler import Scheduler, connect
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 from marginbench.tasks._worker.host import release
@@ -49,6 +48,8 @@ class Cluster:
         self._census = Census()
         self._releases: dict[str, Any] = {}
         self._in_touch = True
+        self._joins = given is not None or settings.address is not None
+        self._checked_limits: set[tuple[int, bool]] = set()
 
     @cached_property
     def scheduler(self) -> Scheduler:
@@ -144,11 +145,24 @@ class Cluster:
 
     def default_memory(self) -> float:
         """The most memory that any worker gives a solve when ``limits.memory`` is null; infinite if none can say."""
-        if not self.settings.address and self._given is None:
-            return expected_memory(self.settings)
+        if not self._joins:
+            return memory.expected_memory(self.settings)
         census = self.census()
-        shares = self.scheduler.ask(default_memory, census.answering, threads=census.threads_by_host())
+        shares = self.scheduler.ask(memory.default_memory, census.answering, threads=census.threads_by_host())
         return max((share for share in shares.values() if not isinstance(share, Exception)), default=math.inf)
+
+    def check_memory(self, limit: int | None, *, alone: bool) -> None:
+        """Warn, once, if the workers' memory cannot meet the limit. ``alone`` means one solve at a time on a host."""
+        if not limit or (limit, alone) in self._checked_limits:
+            return
+        self._checked_limits.add((limit, alone))
+        if self._joins:
+            answers = self.scheduler.ask(memory.worker_memory, self.census().answering)
+            found = memory.joined_memory_warnings(answers, limit, alone=alone)
+        else:
+            found = memory.memory_warnings(self.settings, limit, alone=alone)
+        for warning in found:
+            self._say(warning)
 
     def note_software(self, worker: str, software: Software) -> None:
         """Say how a worker's software differs from the driver's, unless that was said of another worker."""
