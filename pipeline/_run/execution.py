@@ -91,7 +91,7 @@ def _inner_work(configurations: Sequence[Configuration]) -> Iterable[Work]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Stage:
+class _StageWork:
     """The solves of one stage. ``owners`` has the configuration of each ``kind`` of job."""
 
     backlog: Backlog
@@ -144,7 +144,7 @@ class _Execution:
             ):
                 self._record(answers, stage.owners, advance)
 
-    def _sort_out(self, work: Iterable[Work]) -> _Stage:
+    def _sort_out(self, work: Iterable[Work]) -> _StageWork:
         """Count the jobs whose outcomes stand, and make a backlog of the others."""
         keys: set[str] = set()
         owners: dict[Hashable, Configuration] = {}
@@ -168,7 +168,7 @@ class _Execution:
         keys.clear()  # a million of them take as much memory as sorting the backlog will
         guesses = {own: guess_seconds(configuration) for own, configuration in owners.items()}
         backlog = Backlog(sharing_solves(missing), guesses, seconds, shuffle=timed)
-        return _Stage(backlog=backlog, owners=owners, total=total, done=total - len(missing), timed=timed)
+        return _StageWork(backlog=backlog, owners=owners, total=total, done=total - len(missing), timed=timed)
 
     def refit_best(self, configurations: Sequence[Configuration]) -> None:
         """Fit the best configuration on all rows, unless the folder has that model already."""

@@ -1,21 +1,24 @@
 """Measures the pipeline's own cost beside its peers' and writes reports/scale.md. Run it on a quiet machine."""
 
 import os
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
+import scale_busy
+import scale_million
 import scale_peers
-import yaml
 from page import installed, provenance, seconds, table, verdict
+from scale_driver import Ran, command, sweep_folder
 
-from marginbench._run.cluster.task import BATCH_SECONDS
+from marginbench._run.cluster.backlog import batch_seconds
+from marginbench._run.execution import MOST_COMMIT_SECONDS
 
+Targets = list[tuple[str, str, str, bool]]
+
+MILLION = 1_000_000
+# Workers, the seconds of a solve, and solves.
+CROWDS = ((500, 1.0, 100_000), (100, 0.1, 100_000))
 TRIVIAL = {"_target_": "sklearn.dummy.DummyClassifier"}
 SMALL = {"_target_": "sklearn.naive_bayes.GaussianNB"}
 BURNER = """
@@ -36,74 +39,51 @@ class Burner(DummyClassifier):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ran:
-    """One whole command. The driver's process holds the scheduler too."""
-
+class Swept:
     solves: int
-    wall: float
-    driver_cpu: float
-    driver_mb: float
+    ran: Ran
 
-    def each_beyond(self, smaller: "Ran") -> float:
+    def each_beyond(self, smaller: "Swept") -> float:
         """Wall time for each further solve, which leaves out start-up."""
-        return (self.wall - smaller.wall) / (self.solves - smaller.solves)
+        return (self.ran.wall - smaller.ran.wall) / (self.solves - smaller.solves)
 
 
 def sweep(
     root: Path, solves: int, formulation: object, *, folds: int = 10, workers: int = 2, tracking: bool = False
-) -> Ran:
+) -> Swept:
     """Configurations on iris, one for each seed."""
-    folder = Path(tempfile.mkdtemp(dir=root))
+    grid = {"formulations": [formulation], "folds": folds, "seed": list(range(solves // folds))}
+    folder = sweep_folder(root, {**grid, "cluster": {"workers": workers}, "tracking": {"enabled": tracking}})
     (folder / "burner.py").write_text(BURNER)
-    config = {
-        "datasets": "iris",
-        "formulations": [formulation],
-        "folds": folds,
-        "seed": list(range(solves // folds)),
-        "cluster": {"workers": workers},
-        "tracking": {"enabled": tracking},
-    }
-    (folder / "sweep.yaml").write_text(yaml.safe_dump(config))
-    start, peak, cpu = time.perf_counter(), 0, 0.0
-    driver = psutil.Popen(
-        [sys.executable, "-m", "marginbench", "run", "sweep.yaml"], cwd=folder, stdout=subprocess.DEVNULL
-    )
-    while driver.poll() is None:
-        with suppress(psutil.Error):
-            peak, cpu = max(peak, driver.memory_info().rss), sum(driver.cpu_times()[:2])
-        time.sleep(0.05)
-    if driver.returncode:
-        raise SystemExit(f"the sweep ended with status {driver.returncode}")
-    ran = Ran(solves=solves, wall=time.perf_counter() - start, driver_cpu=cpu, driver_mb=peak / 1e6)
-    print(formulation, ran, file=sys.stderr, flush=True)
-    return ran
+    return Swept(solves=solves, ran=command(folder))
 
 
 def burner(length: float) -> dict[str, object]:
     return {"_target_": "burner.Burner", "seconds": length}
 
 
-def size_targets(root: Path) -> tuple[list[tuple[str, str, str, bool]], str]:
+def size_targets(root: Path) -> tuple[Targets, str]:
     tiny, small, large = (sweep(root, solves, SMALL) for solves in (100, 10_000, 100_000))
     ratio = large.each_beyond(tiny) / small.each_beyond(tiny)
     rows = [
-        [f"{r.solves:,}", seconds(r.wall), seconds(r.each_beyond(tiny)), f"{r.driver_mb:,.0f}"] for r in (small, large)
+        [f"{r.solves:,}", seconds(r.ran.wall), seconds(r.each_beyond(tiny)), f"{r.ran.driver_mb:,.0f}"]
+        for r in (small, large)
     ]
     targets = [
         (
             "driver's memory at 100,000 fold-solves",
             "under 1 GB",
-            f"{large.driver_mb / 1e3:.2f} GB",
-            large.driver_mb < 1000,
+            f"{large.ran.driver_mb / 1e3:.2f} GB",
+            large.ran.driver_mb < 1000,
         ),
         ("time per solve, 100,000 against 10,000", "at most 1.3x", f"{ratio:.2f}x", ratio <= 1.3),
     ]
-    return targets, "## Large sweeps\n\nGaussian naive Bayes, without tracking.\n\n" + table(
+    return targets, "## Growth with size\n\nGaussian naive Bayes, without tracking.\n\n" + table(
         ["fold-solves", "wall time", "per solve", "driver's peak MB"], rows
     )
 
 
-def overhead_targets(root: Path) -> tuple[list[tuple[str, str, str, bool]], str, float]:
+def overhead_targets(root: Path) -> tuple[Targets, str]:
     few, many = (sweep(root, solves, TRIVIAL) for solves in (100, 10_000))
     plain = many.each_beyond(few)
     tracked = sweep(root, 5000, TRIVIAL, tracking=True).each_beyond(sweep(root, 100, TRIVIAL, tracking=True))
@@ -129,56 +109,107 @@ def overhead_targets(root: Path) -> tuple[list[tuple[str, str, str, bool]], str,
     text = "## One trivial cell\n\nOurs is a fold-solve of a classifier that predicts the commonest class.\n\n" + table(
         ["tool", "wall time"], [[name, seconds(value)] for name, value in times.items()]
     )
-    return targets, text, (many.driver_cpu - few.driver_cpu) / (many.solves - few.solves)
+    return targets, text
 
 
-def worker_targets(root: Path, per_solve: float) -> tuple[list[tuple[str, str, str, bool]], str]:
+def worker_targets(root: Path) -> tuple[Targets, str]:
     # One configuration each, so that the reports cost the same and drop out of the difference. Start-up varies by two
     # or three seconds between runs, so the larger must be long enough for that to matter little.
     runs = {count: [sweep(root, n, burner(1.0), folds=n, workers=count) for n in (4, 150)] for count in (1, 2)}
     one, two = (many.each_beyond(few) for few, many in runs.values())
     efficiency = one / (2 * two)
-    # Each of these solves is a task of its own. The driver's idle ticks count too, so this is an upper bound.
-    few, many = runs[2]
-    per_task = (many.driver_cpu - few.driver_cpu) / (many.solves - few.solves)
-    lengths = (0.01, 0.1, 1.0, 10.0, 60.0)
-    rows = [[seconds(s), f"{int(1 / (per_task / max(s, BATCH_SECONDS) + per_solve / s)):,}"] for s in lengths]
     text = (
-        f"## Workers\n\nA solve of one CPU second takes {seconds(one)} of the sweep's time on one worker, and "
-        f"{seconds(two)} on two.\n\nThe driver and scheduler together use at most {seconds(per_task)} of CPU for each "
-        f"Dask task, and {seconds(per_solve)} for each solve, tables and report included. A worker needs a task every "
-        f"{BATCH_SECONDS:g} s, or for each longer solve. So one core for both should keep at least these numbers of "
-        "workers busy. They are computed from those costs, in which the driver's idle polling counts too, and were not "
-        f"tried:\n\n{table(['time per solve', 'workers'], rows)}"
+        f"## Two workers\n\nA solve of one CPU second takes {seconds(one)} of the sweep's time on one worker, and "
+        f"{seconds(two)} on two, which share the two cores with the driver."
     )
-    return [
-        ("two workers against twice one, on 1 s solves", "at least 90%", f"{efficiency:.0%}", efficiency >= 0.9)
-    ], text
+    target = ("two workers against twice one, on 1 s solves", "at least 90%", f"{efficiency:.0%}", efficiency >= 0.9)
+    return [target], text
+
+
+def busy_targets(root: Path) -> tuple[Targets, str]:
+    crowds = [scale_busy.measure(root, workers=n, solve_seconds=length, solves=solves) for n, length, solves in CROWDS]
+    targets = [
+        (
+            f"{own.workers} workers busy on {seconds(own.solve_seconds)} solves",
+            "at least 90%",
+            f"{own.share_of(own.span):.1%}",
+            own.share_of(own.span) >= 0.9,
+        )
+        for own in crowds
+    ]
+    measures = {
+        "solves": lambda own: f"{own.solves:,} of {seconds(own.solve_seconds)}",
+        "from the first solve to the last": lambda own: seconds(own.span),
+        "busy in that time": lambda own: f"{own.share_of(own.span):.1%}",
+        "the whole command, with planning, tables and report": lambda own: seconds(own.ran.wall),
+        "busy in the whole command": lambda own: f"{own.share_of(own.ran.wall):.1%}",
+        "driver's CPU time": lambda own: seconds(own.ran.driver_cpu),
+        "scheduler's CPU time": lambda own: seconds(own.scheduler_cpu),
+        "driver's peak MB": lambda own: f"{own.ran.driver_mb:,.0f}",
+        "a batch's time": lambda own: seconds(batch_seconds(own.workers)),
+    }
+    rows = [[name, *map(cell, crowds)] for name, cell in measures.items()]
+    return targets, "\n\n".join(
+        [
+            "## Hundreds of workers",
+            "The driver, its ledger, a `dask scheduler` and the workers are real, and all share this machine. Each "
+            "worker has one thread and its own connections; they live in four processes, with Dask's sampling of "
+            "itself turned down. A solve is a stand-in that sleeps, with no child process, and returns a real answer "
+            "of `robust_ipm`. Only the time that it was asked to sleep counts as busy.",
+            table(["", *(f"{own.workers} workers" for own in crowds)], rows),
+            "A killed worker loses at most a batch's time of finished work. A killed driver loses that on every "
+            f"worker, and at most {MOST_COMMIT_SECONDS:g} s more that it had yet to commit.",
+        ]
+    )
+
+
+def million_targets(root: Path) -> tuple[Targets, str]:
+    own = scale_million.measure(root, MILLION)
+    peak, size = max(ran.driver_mb for ran in own.runs), f"{own.solves:,} fold-solves"
+    targets = [
+        (f"{size}, with kills", "every key once", f"{own.keys:,} keys, {own.records:,} records", own.exactly_once),
+        (f"driver's memory at {size}", "under 1.5 GB", f"{peak / 1e3:.2f} GB", peak < 1500),
+        (f"`plan` for {size}", "under 10 s", seconds(own.plan.wall), own.plan.wall < 10),
+    ]
+    names = ["`plan`", "`run`, killed", "`run` again, killed", "`run` to the end, with tables and report"]
+    commands = zip(names, [own.plan, *own.runs], strict=True)
+    return targets, "\n\n".join(
+        [
+            "## A million fold-solves",
+            "Gaussian naive Bayes with 100 values of `var_smoothing` and 1,000 seeds, without tracking. The driver's "
+            f"process holds the scheduler too. {own.faults['driver']} drivers and {own.faults['killed']} workers were "
+            f"killed with SIGKILL. {own.faults['frozen']} workers were stopped with SIGSTOP and later woken, and "
+            f"{own.named} were named as silent.",
+            table(
+                ["command", "wall time", "driver's peak MB"],
+                [[name, seconds(ran.wall), f"{ran.driver_mb:,.0f}"] for name, ran in commands],
+            ),
+            f"results.csv has {own.rows:,} rows with a model. {own.checked:,} of them were solved again in an "
+            f"undisturbed sweep, and {own.equal:,} had the same status, accuracy, ROC AUC and confusion counts.",
+        ]
+    )
 
 
 def main() -> None:
     os.environ.update(MLFLOW_DISABLE_TELEMETRY="true")
     os.environ.pop("MLFLOW_TRACKING_URI", None)
-    with tempfile.TemporaryDirectory() as name:
-        root = Path(name)
-        overhead, overhead_text, per_solve = overhead_targets(root)
-        workers, workers_text = worker_targets(root, per_solve)
-        size, size_text = size_targets(root)
+    targets, texts = [], []
+    for section in (busy_targets, million_targets, size_targets, overhead_targets, worker_targets):
+        with tempfile.TemporaryDirectory() as root:
+            found, text = section(Path(root))
+        print(text, flush=True)
+        targets += found
+        texts.append(text)
     parts = [
         "# Scale",
-        table(
-            ["work", "target", "measured", ""], [[*cells, verdict(met)] for *cells, met in size + overhead + workers]
-        ),
+        table(["work", "target", "measured", ""], [[*cells, verdict(met)] for *cells, met in targets]),
         "Each sweep is a whole `marginbench run` on iris, in configurations of 10 folds on two local workers unless "
         "stated. A time per solve is the difference between a larger and a smaller run, so it leaves out start-up "
         "and includes planning, the ledger, the tables and the report.",
-        size_text,
-        overhead_text,
-        workers_text,
+        *texts,
         provenance("python reports/benchmarks/scale.py", ["benchopt"]),
     ]
-    print(page := "\n\n".join(parts))
-    (Path(__file__).resolve().parents[1] / "scale.md").write_text(page + "\n", encoding="utf-8")
+    (Path(__file__).resolve().parents[1] / "scale.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

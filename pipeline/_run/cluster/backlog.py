@@ -52,6 +52,7 @@ class Backlog:
         shuffle: bool = False,
     ) -> None:
         self._jobs = deque(jobs)
+        self._retried: deque[Job] = deque()
         self._guesses, self._measured = guesses, dict(measured or {})
         self._corrections: dict[Hashable, float] = {}
         self._shuffled = shuffle
@@ -63,7 +64,7 @@ class Backlog:
             self._sort()
 
     def __len__(self) -> int:
-        return len(self._jobs)
+        return len(self._retried) + len(self._jobs)
 
     def take(self, slots: int) -> tuple[list[Job], int]:
         """The next jobs for one slot, and how many of them should fill a batch's time.
@@ -72,8 +73,8 @@ class Backlog:
         """
         if self._misjudged and time.monotonic() > self._next_sort:
             self._sort()
-        waiting, left = self._jobs, batch_seconds(slots)
-        most = min(_MOST_IN_BATCH, max(1, len(waiting) // (_LEAST_BATCHES_PER_SLOT * slots)))
+        waiting, left = self._retried or self._jobs, batch_seconds(slots)
+        most = min(_MOST_IN_BATCH, max(1, len(self) // (_LEAST_BATCHES_PER_SLOT * slots)))
         jobs = [waiting.popleft()]
         left -= self._seconds(jobs[0])
         due = most if _likeness(jobs[0]) in self._corrections else min(most, _MOST_ON_A_GUESS)
@@ -90,12 +91,15 @@ class Backlog:
     def put_back(self, jobs: Sequence[Job]) -> None:
         self._jobs.extendleft(reversed(jobs))
 
+    def retry(self, jobs: Sequence[Job]) -> None:
+        """Put back the jobs of a failed task. They go before those that workers hand back, which keep coming."""
+        self._retried.extendleft(reversed(jobs))
+
     def remove(self, matches: Callable[[Job], bool]) -> list[Job]:
-        kept: deque[Job] = deque()
         removed: list[Job] = []
-        for job in self._jobs:
-            (removed if matches(job) else kept).append(job)
-        self._jobs = kept
+        for waiting in (self._retried, self._jobs):
+            for _ in range(len(waiting)):
+                (removed if matches(job := waiting.popleft()) else waiting).append(job)
         return removed
 
     def observe(self, job: Job, seconds: float) -> None:

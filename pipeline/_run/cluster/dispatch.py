@@ -136,7 +136,7 @@ class Dispatcher:
         suspects = (at for at, key in enumerate(keys) if self._failures[key] >= _TRIES_IN_COMPANY)
         if self._failures and (position := next(suspects, None)) is not None:
             keys = keys[: position or 1]
-            self._backlog.put_back(jobs[len(keys) :])
+            self._backlog.retry(jobs[len(keys) :])
             jobs = jobs[: len(keys)]
         batch = Batch(
             release=release(),
@@ -214,7 +214,7 @@ class Dispatcher:
     def _retry_after_error(self, own: _Assignment, cause: str) -> Answered:
         """Try again after the Dask task itself raised. Solves run in a child, so they are unlikely to be the cause."""
         if self._roster.has_other_release(own.worker):
-            self._backlog.put_back(own.jobs)
+            self._backlog.retry(own.jobs)
             return []
         self._errors[own.worker] += 1
         if self._errors[own.worker] >= _ERRORS_IN_A_ROW:
@@ -227,10 +227,10 @@ class Dispatcher:
         """Put back the jobs of a task that gave no reply, unless it was the last try of a single one."""
         self._failures.update(own.keys)
         if len(own.keys) == 1 and self._failures[own.keys[0]] >= _TRIES:
-            self._backlog.put_back(own.jobs[1:])
+            self._backlog.retry(own.jobs[1:])
             message = f"its Dask task failed {_TRIES} times: {cause}"
             return [(own.jobs[0], Answer(status=Status.CRASHED, message=message))]
-        self._backlog.put_back(own.jobs)
+        self._backlog.retry(own.jobs)
         return []
 
 

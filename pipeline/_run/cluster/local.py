@@ -18,6 +18,9 @@ from marginbench.tasks._common import allowance
 
 # The terminal's Ctrl-C reaches local workers too, and it is for the driver to stop them.
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+# Dask would wake each process 150 times a second to sample it, on the cores that the solves need. They run in a child,
+# which it cannot see.
+_UNSAMPLED = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
 
 
 def local_workers(settings: ClusterSettings) -> int:
@@ -34,7 +37,7 @@ def local_cluster(settings: ClusterSettings, stack: ExitStack) -> LocalCluster:
     workers = local_workers(settings)
     open_files.make_room(workers, each=open_files.FOR_LOCAL_WORKER)
     scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-    stack.enter_context(dask.config.set({"temporary-directory": scratch}))
+    stack.enter_context(dask.config.set({"temporary-directory": scratch, **_UNSAMPLED}))
     stack.enter_context(_main_not_imported_again())
     cluster = LocalCluster(
         n_workers=workers,

@@ -204,6 +204,14 @@ def test_long_solves_come_first_and_a_folds_solves_stay_together(jobs):
         assert {job.fold.index for job in taken} == {fold}
 
 
+def test_the_jobs_of_a_lost_task_go_before_those_that_are_handed_back(jobs):
+    backlog = Backlog(jobs, dict.fromkeys(map(kind, jobs), 5.0))
+    (lost, _), (handed_back, _) = backlog.take(2), backlog.take(2)
+    backlog.retry(lost)
+    backlog.put_back(handed_back)
+    assert (len(backlog), backlog.take(2)[0], backlog.take(2)[0]) == (len(jobs), lost, handed_back)
+
+
 def test_silence_is_counted_between_listings_and_not_by_any_clock():
     def listing(**last_seen):
         return {name: WorkerStatus(threads=1, last_seen=seen, running=True) for name, seen in last_seen.items()}
