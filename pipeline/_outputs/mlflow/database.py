@@ -1,14 +1,16 @@
 """MLflow's database: checking its schema, and keeping a SQLite file with its artifacts in a folder beside it.
 
-This is the only module that uses MLflow's internals: its SQLAlchemy store, models and migrations, and its registry of
-artifact repositories. They can change in any release, which is why pyproject.toml bounds MLflow's version. Each
-function imports MLflow itself, because that takes seconds and the driver imports this module too.
+Only this module and ``database_runs.py`` use MLflow's internals: its SQLAlchemy store, models and migrations, and its
+registry of artifact repositories. They can change in any release, which is why pyproject.toml bounds MLflow's version.
+Each function imports MLflow itself, because that takes seconds and the driver imports this module too.
 """
 
 import shlex
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,10 +18,24 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from filelock import FileLock, Timeout
-from sqlalchemy import URL, Connection, NullPool, Select, String, create_engine, func, inspect, select, update
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    NullPool,
+    Select,
+    String,
+    create_engine,
+    func,
+    inspect,
+    make_url,
+    select,
+    update,
+)
+from sqlalchemy.exc import NoSuchModuleError
 
 from marginbench._config.tracking import redact, sqlite_path, with_path
-from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.errors import InputError, MarginbenchError
 
 if TYPE_CHECKING:
     from mlflow.store.artifact.artifact_repo import ArtifactRepository
@@ -27,7 +43,12 @@ if TYPE_CHECKING:
 
 # Marks the experiments whose artifacts move with the file. Experiments without it are never changed.
 BESIDE_TAG = "marginbench.artifacts_beside_store"
-_BUSY_SECONDS = 10  # how long to wait for another process that is writing to the file
+_BUSY_SECONDS = 10  # how long to wait for another process that is writing to the file, or for a connection
+_CREATION_SECONDS = 120  # how long to wait for another process that is creating the file, which takes it a few seconds
+# The argument that limits how long a connection may take, by kind of database.
+_TIMEOUT_ARGUMENTS = {"sqlite": "timeout", "postgresql": "connect_timeout", "mysql": "connect_timeout"}
+# The package to install for a driver, where it has another name.
+_DRIVER_PACKAGES = {"psycopg": "psycopg[binary]", "psycopg2": "psycopg2-binary", "mysqldb": "mysqlclient"}
 
 
 class IncompatibleStoreError(InputError):
@@ -52,23 +73,20 @@ def check_schema(uri: str) -> bool:
     MLflow that made it then cannot open it. This only reads.
     """
     from alembic.migration import MigrationContext
-    from alembic.script import ScriptDirectory
-    from mlflow.store.db.utils import _get_alembic_config
     from mlflow.store.tracking.dbmodels.initial_models import Base
 
-    options = {"timeout": _BUSY_SECONDS} if sqlite_path(uri) else {}
-    with create_engine(uri, poolclass=NullPool, connect_args=options).connect() as connection:
+    with _engine(uri).connect() as connection:
         revisions = set(MigrationContext.configure(connection).get_current_heads())
         tables = set(inspect(connection).get_table_names()) - {"alembic_version"}
         if not revisions and all(_is_unused_initial_table(connection, name) for name in tables):
             return False
-    migrations = ScriptDirectory.from_config(_get_alembic_config(""))
-    if revisions == set(migrations.get_heads()):
+    latest, known = _migrations()
+    if revisions == latest:
         return True
     ours, name = version("mlflow"), sqlite_path(uri) or redact(uri)
     if not tables >= Base.metadata.tables.keys():
         cause, remedy = "its tables are not MLflow's", ""
-    elif revisions <= {migration.revision for migration in migrations.walk_revisions()}:
+    elif revisions <= known:
         upgrade = shlex.join([sys.executable, "-m", "mlflow", "db", "upgrade", redact(uri)])
         cause = f"it was made by an MLflow older than {ours}"
         remedy = f" Or back it up and upgrade it with `{upgrade}`; the older MLflow can then no longer open it."
@@ -80,6 +98,34 @@ def check_schema(uri: str) -> bool:
         f"`tracking.uri=sqlite:///mlflow-{ours}.db` to `marginbench run` or `marginbench report FOLDER`, and then to "
         f"`marginbench ui`.{remedy}"
     )
+
+
+def _engine(uri: str) -> Engine:
+    """An engine whose connections have a deadline. Says what to install if the database's driver is missing."""
+    url = make_url(uri)
+    timeout = _TIMEOUT_ARGUMENTS.get(url.get_backend_name())
+    try:
+        driver = url.get_driver_name()
+        # pg8000 has a name of its own for the limit.
+        options = {timeout: _BUSY_SECONDS} if timeout and timeout not in url.query and driver != "pg8000" else {}
+        return create_engine(url, poolclass=NullPool, connect_args=options)
+    except ImportError as error:
+        install = shlex.join([sys.executable, "-m", "pip", "install", _DRIVER_PACKAGES.get(driver, driver)])
+        extra = ", or install marginbench with its extra `postgresql`" if driver == "psycopg" else ""
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise InputError(f"the database's driver is missing ({cause}): run `{install}`{extra}") from None
+    except NoSuchModuleError:
+        raise InputError(f"SQLAlchemy has no driver for {url.drivername}://; check tracking.uri") from None
+
+
+@cache
+def _migrations() -> tuple[set[str], set[str]]:
+    """The installed MLflow's latest revisions of the schema, and all that it knows."""
+    from alembic.script import ScriptDirectory
+    from mlflow.store.db.utils import _get_alembic_config
+
+    migrations = ScriptDirectory.from_config(_get_alembic_config(""))
+    return set(migrations.get_heads()), {migration.revision for migration in migrations.walk_revisions()}
 
 
 def _is_unused_initial_table(connection: Connection, name: str) -> bool:
@@ -100,12 +146,15 @@ def create(uri: str, path: Path, waiting: Callable[[], None]) -> None:
     So they run under a lock, on a temporary file that is then renamed.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
+    deadline = time.monotonic() + _CREATION_SECONDS
     while not (path.exists() and path.stat().st_size):
         try:
             with FileLock(f"{path}.lock", timeout=1):
                 if not (path.exists() and path.stat().st_size):
                     _migrate(uri, path)
         except Timeout:
+            if time.monotonic() > deadline:
+                raise MarginbenchError(f"another process has been creating {path} for minutes; end it") from None
             waiting()
 
 

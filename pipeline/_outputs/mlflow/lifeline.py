@@ -7,7 +7,10 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TextIO
+
+_KILLED_SECONDS = 2
 
 
 def start(module: str, environment: Mapping[str, str]) -> subprocess.Popen[str]:
@@ -49,4 +52,5 @@ def stop(process: subprocess.Popen[str], seconds: float) -> None:
         process.wait(seconds)
     except (OSError, subprocess.TimeoutExpired):
         process.kill()
-        process.wait()
+        with suppress(subprocess.TimeoutExpired):  # a process that waits for a dead disk cannot even be killed
+            process.wait(_KILLED_SECONDS)

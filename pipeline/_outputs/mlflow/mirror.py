@@ -4,66 +4,63 @@ Nothing about MLflow is kept in the sweep's folder. Runs are found by their tags
 content, so a pass can be cut short anywhere, or repeated, and the next one does just what is missing.
 """
 
-import tempfile
 import time
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
 
 from filelock import FileLock, Timeout
 
 from marginbench._analysis.labels import varying
-from marginbench._config.tracking import redact
+from marginbench._outputs.mlflow.artifacts import publish_files
 from marginbench._outputs.mlflow.model import publish_model
-from marginbench._outputs.mlflow.records import (
-    RunRecord,
-    configuration_records,
-    metrics_fingerprint,
-    sweep_name,
-    sweep_record,
-)
-from marginbench._outputs.mlflow.store import FINGERPRINT_TAG, PARENT_TAG, Store, StoredRun
+from marginbench._outputs.mlflow.observer import PassInterruptedError, PublishingObserver
+from marginbench._outputs.mlflow.records import RunRecord, configuration_records, sweep_name, sweep_record
+from marginbench._outputs.mlflow.runs import StoredRun
+from marginbench._outputs.mlflow.store import Store
+from marginbench._outputs.mlflow.sweep_runs import SweepRuns
+from marginbench._outputs.mlflow.totals import SweepTotals
 from marginbench._store.ledger import read_results
+from marginbench._store.outline import LedgerOutline, in_parts
 from marginbench._store.results import Results
 from marginbench.tasks._common.errors import MarginbenchError
 
 _LOCK_SECONDS = 3  # how long to wait for another publisher of the same folder
-# These quote the config, so passwords are removed from them before they are uploaded.
-_WITH_CONFIG = ("report.html", "config.yaml")
-_ARTIFACTS = (*_WITH_CONFIG, "results.csv", "summary.csv", "exponents.csv", "other_exponents.csv", "figures", "tables")
+# The rows read from the ledger at once. This bounds our memory, and how long the driver's commits wait for us.
+_ROWS_PER_READ = 5000
+_POINTS_PER_BATCH = 20_000  # runs with hundreds of kernel weights go in smaller batches, so that a stop is prompt
 
 
-class PublishingObserver(Protocol):
-    """Receives a ``Mirror``'s progress, and can ask it to stop. In a sweep, this is the connection to the driver."""
+@dataclass(kw_only=True)
+class _PassProgress:
+    """The runs that a pass has written and has found still to write, and the seconds that writing took."""
 
-    has_open_runs: bool
-
-    def tell(self, event: str, value: Any = True) -> None: ...
-
-    def is_waiting(self) -> bool:
-        """Whether the present pass should stop at the end of a run."""
-
-
-class PassInterruptedError(Exception):
-    """The observer asked the current pass to stop."""
+    written: int = 0
+    total: int = 0
+    seconds: float = 0.0
 
 
 class Mirror:
-    """Publishes one folder to one experiment. ``last_written`` is the monotonic time of the latest change to a run."""
+    """Publishes one folder to one experiment.
+
+    ``published`` has each configuration, run and file that has been brought up to date. It grows only with real
+    progress, and not when a pass redoes what a failed one did.
+    """
 
     def __init__(self, folder: Path, uri: str, experiment: str, observer: PublishingObserver) -> None:
         self._folder, self._uri, self._experiment, self._observer = folder, uri, experiment, observer
         self._lock = FileLock(folder / ".mlflow.lock", timeout=_LOCK_SECONDS)
         self._restored = False
-        self._running: tuple[Store, str] | None = None
-        self.last_written = 0.0
+        self._running: dict[str, Store] = {}  # the parents that we have marked RUNNING, by their ids
+        self._progress = _PassProgress()
+        self.published: set[str] = set()
         # What has been read so far. None means that it must be read when it is next needed.
         self._store: Store | None = None
-        self._runs: _SweepRuns | None = None
-        self._pending: set[str] | None = None  # the configurations that are not published yet
+        self._runs: SweepRuns | None = None
+        self._pending: dict[str, int] | None = None  # the configurations not published yet, with their numbers of folds
         self._name_labels: list[str] = []
+        self._sweep_id = ""
 
     def clear_cache(self) -> None:
         """Drop what was read from the store and the ledger, as is needed after a failure and before the final pass."""
@@ -73,52 +70,67 @@ class Mirror:
     def publish_finished(self) -> float:
         """Publish the configurations that have newly finished. Returns the CPU time spent finding them."""
         store = self._open()
-        if self._pending == set():
+        if self._pending is None:
+            self._read_plan()
+        if not (pending := self._pending):
             return 0.0
         started = time.process_time()
-        results = read_results(self._folder, configurations=self._pending)
-        if self._pending is None:
-            self._name_labels = varying(results.configurations)
-        records = configuration_records(results, self._name_labels, finished_only=True)
+        with closing(LedgerOutline(self._folder)) as ledger:
+            finished = ledger.finished(list(pending))
         searching = time.process_time() - started
-        if records:
-            runs = self._runs or self._read_runs(store, results)
-            with suppress(PassInterruptedError):
-                self._write(runs, records)
-        if len(results.configurations):
-            self._pending = set(self._pending or results.configurations["configuration"]) - set(records)
+        self._progress = _PassProgress()
+        with suppress(PassInterruptedError):
+            for results in self._read({name: pending[name] for name in finished}):
+                records = configuration_records(results, self._name_labels, finished_only=True)
+                self._write(self._runs or self._read_runs(store), records)
+                for name in records:
+                    del pending[name]
         return searching
 
     def publish_everything(self) -> str:
-        """The final pass: publish all runs, files and the model. Returns remarks to add to the success message."""
+        """The final pass: publish all runs, then the files and the model. Returns remarks for the success message."""
         store = self._open()
-        results = read_results(self._folder)
-        runs = self._read_runs(store, results)
-        records = configuration_records(results, varying(results.configurations), finished_only=False)
-        sweep = sweep_record(results)
-        parent = runs.parent_for(sweep)
-        self._mark_running(store, parent.id)
-        # The sweep's own run goes first: it has the report, which matters most if the rest is cut short.
+        self._read_plan()
+        runs, totals = self._read_runs(store), SweepTotals()
+        self._mark_running(runs)
+        configurations = self._publish_configurations(runs, totals)
+        sweep = sweep_record(read_results(self._folder, configurations=totals.behind_exponents()), totals)
+        parent = runs.choose_parent(sweep)
+        self._mark_running(runs)
         runs.fill_parent(sweep)
-        self._upload(store, parent.id)
-        self._write(runs, records)
-        for run in runs.superseded(records):
-            self._stop_if_asked()
-            store.retire(run)
-            self.last_written = time.monotonic()
+        self._change(runs, runs.strays(configurations), runs.adopt)
+        self._change(runs, runs.superseded(configurations), store.runs.retire)
+        self._running = {parent.id: store}
+        for name in publish_files(store, parent.id, self._folder, self._observer):
+            self.published.add(name)
         store.close(parent.id, sweep.status)
-        self._running = None
-        model_uri = publish_model(store, parent.id, self._folder, results.sweep_id)
+        self._running = {}
+        model_uri = publish_model(store, parent.id, self._folder, self._sweep_id, self._observer)
         return (" The experiment had been deleted, and was restored." if self._restored else "") + (
             f" The refitted model is {model_uri}" if model_uri else ""
         )
 
+    def _publish_configurations(self, runs: SweepRuns, totals: SweepTotals) -> set[str]:
+        """Write the run of each configuration that has an outcome, add up its rows, and return them all."""
+        planned = self._pending or {}
+        unpublished = {name for name in planned if not runs.has_run(name)}
+        self._progress = _PassProgress(total=len(unpublished))
+        recorded: set[str] = set()
+        for results in self._read(planned):
+            totals.add(results)
+            records = configuration_records(results, self._name_labels, finished_only=False)
+            # Until now these were only expected to need writing. _write counts those that do.
+            self._progress.total -= len(unpublished.intersection(results.configurations["configuration"]))
+            self._write(runs, records)
+            recorded.update(records)
+        return recorded
+
     def close(self) -> None:
         """Mark the sweep's run as KILLED if it is still open, and release the folder's lock."""
         try:
-            if self._running is not None:
-                store, run_id = self._running
-                store.close(run_id, "KILLED")
+            for run_id, store in reversed(self._running.items()):
+                with suppress(Exception):  # the store is out of reach, or the run was deleted; the next pass sees to it
+                    store.close(run_id, "KILLED")
         finally:
             self._lock.release(force=True)
 
@@ -128,134 +140,59 @@ class Mirror:
             self._restored |= self._store.restored
         return self._store
 
-    def _read_runs(self, store: Store, results: Results) -> "_SweepRuns":
+    def _read_plan(self) -> None:
+        """Take all planned configurations as pending."""
+        with closing(LedgerOutline(self._folder)) as ledger:
+            self._sweep_id, planned = ledger.sweep_id(), ledger.planned()
+        self._pending = dict(zip(planned["configuration"], planned["planned"].tolist(), strict=True)) or None
+        self._name_labels = varying(planned)
+
+    def _read(self, folds: Mapping[str, int]) -> Iterator[Results]:
+        for part in in_parts(folds.items(), _ROWS_PER_READ):
+            self._stop_if_asked()
+            yield read_results(self._folder, configurations=part)
+
+    def _read_runs(self, store: Store) -> SweepRuns:
         try:
             # Held until close: two publishers would each create the runs that both found missing.
             self._lock.acquire()
         except Timeout:
             raise MarginbenchError("another marginbench is publishing this folder") from None
         self._observer.has_open_runs = True
-        self._runs = _SweepRuns(store, results)
+        self._runs = SweepRuns(store, self._sweep_id, sweep_name(self._folder))
         return self._runs
 
-    def _write(self, runs: "_SweepRuns", records: Mapping[str, RunRecord]) -> None:
-        outdated = [(name, record) for name, record in records.items() if not runs.is_current(name, record)]
-        for done, (configuration, record) in enumerate(outdated, start=1):
+    def _write(self, runs: SweepRuns, records: Mapping[str, RunRecord]) -> None:
+        outdated = [name for name, record in records.items() if not runs.is_current(name, record)]
+        most_points = max((len(records[name].metrics) for name in outdated), default=1)
+        size = min(runs.store.runs.batch_size, max(_POINTS_PER_BATCH // most_points, 1))
+        for batch in self._batches(outdated, size):
+            self._mark_running(runs)
+            runs.put({name: records[name] for name in batch})
+
+    def _change(self, runs: SweepRuns, stored: list[StoredRun], change: Callable[[list[StoredRun]], None]) -> None:
+        by_id = {run.id: run for run in stored}
+        for batch in self._batches(list(by_id), runs.store.runs.batch_size):
+            change([by_id[run_id] for run_id in batch])
+
+    def _batches(self, names: Sequence[str], size: int) -> Iterator[Sequence[str]]:
+        """Give the names in batches, and count each batch as published once the caller has dealt with it."""
+        progress = self._progress
+        progress.total += len(names)
+        for start in range(0, len(names), size):
             self._stop_if_asked()
-            self._mark_running(runs.store, runs.parent().id)
-            runs.put(configuration, record)
-            self.last_written = time.monotonic()
-            self._observer.tell("progress", [done, len(outdated)])
+            started = time.monotonic()
+            yield (batch := names[start : start + size])
+            self.published.update(batch)
+            progress.written += len(batch)
+            progress.seconds += time.monotonic() - started
+            self._observer.tell("progress", [progress.written, progress.total, progress.seconds])
 
     def _stop_if_asked(self) -> None:
         if self._observer.is_waiting():
             raise PassInterruptedError
 
-    def _mark_running(self, store: Store, run_id: str) -> None:
-        if self._running != (store, run_id):
-            self._running = (store, run_id)
-            store.update(run_id, status="RUNNING", name=sweep_name(self._folder))
-
-    def _upload(self, store: Store, run_id: str) -> None:
-        roots = [self._folder / name for name in _ARTIFACTS]
-        paths = [path for root in roots for path in (root, *root.rglob("[!.]*")) if path.is_file()]
-        files = {path.relative_to(self._folder).as_posix(): path for path in paths}
-        with tempfile.TemporaryDirectory() as scratch:
-            for name in files.keys() & _WITH_CONFIG:
-                content = redact(files[name].read_text(encoding="utf-8"))
-                files[name] = Path(scratch, name)
-                files[name].write_text(content, encoding="utf-8")
-            store.replace_artifacts(run_id, files, _ARTIFACTS)
-
-
-class _SweepRuns:
-    """A sweep's runs in the store: read once, then kept up to date as they are written.
-
-    The parent is the run of the sweep itself. Each configuration has a child run.
-    """
-
-    def __init__(self, store: Store, results: Results) -> None:
-        self.store = store
-        self._tags = {"sweep_id": results.sweep_id}
-        self._name = sweep_name(results.folder)
-        self._parents: list[StoredRun] = []
-        self._children: dict[str, list[StoredRun]] = {}
-        for run in store.runs(results.sweep_id):
-            if run.configuration is None:
-                self._parents.append(run)
-            else:
-                self._children.setdefault(run.configuration, []).append(run)
-
-    def parent(self) -> StoredRun:
-        if not self._parents:
-            self._parents.append(self.store.create(self._name, self._tags))
-        return self._parents[0]
-
-    def parent_for(self, sweep: RunRecord) -> StoredRun:
-        """Choose a parent run that has the sweep's metrics or has none, or else create one.
-
-        Metrics cannot be removed from a run, so a parent with other exponents has to be replaced. The last digits of a
-        fit vary between CPUs and can change its fingerprint, so the values are compared before a parent is given up.
-        """
-        suitable = (
-            run for run in self._parents if _can_take_metrics(run, sweep) or self.store.has_metrics_of(run, sweep)
-        )
-        parent = next(suitable, None)
-        if parent is None:
-            notes = self.store.notes(self._parents[0].id) if self._parents else {}
-            parent = self.store.create(self._name, {**notes, **self._tags})
-        self._parents = [parent, *(run for run in self._parents if run.id != parent.id)]
-        return parent
-
-    def fill_parent(self, sweep: RunRecord) -> None:
-        """Write the sweep's tags and metrics to the run that ``parent_for`` chose, without repeating a point."""
-        parent = self.parent()
-        if not _can_take_metrics(parent, sweep):  # then it was chosen because it has them already, apart from rounding
-            self.store.tag(parent.id, sweep.tags)
-            return
-        self.store.tag(parent.id, {**sweep.tags, FINGERPRINT_TAG: metrics_fingerprint(sweep)})
-        # MLflow ignores a repeated point only if every digit agrees. That holds for the measured costs, whose step is
-        # their size. It does not hold for fitted values, at step 0, so those that the run has are not sent again.
-        logged = self.store.metric_keys(parent.id)
-        points = [point for point in sweep.metrics if point.step > 0 or point.key not in logged]
-        self.store.fill(parent.id, replace(sweep, metrics=points))
-
-    def is_current(self, configuration: str, record: RunRecord) -> bool:
-        runs = self._children.get(configuration, [])
-        if len(runs) != 1 or not self._parents:
-            return False
-        return _matches(runs[0], record) and (runs[0].name, runs[0].parent) == (record.name, self.parent().id)
-
-    def put(self, configuration: str, record: RunRecord) -> None:
-        """Leave exactly one run for the configuration, keeping one that holds the same values."""
-        parent = self.parent().id
-        runs = self._children.get(configuration, [])
-        kept = next((run for run in runs if _matches(run, record)), None)
-        # A run from before a measure or a label was added keeps its id, and gains them.
-        kept = kept or next((run for run in runs if _matches(run, record.within(run.names))), None)
-        for run in runs:
-            if run is not kept:
-                self.store.retire(run)
-        if kept is not None and kept.fingerprint != record.fingerprint:
-            kept = self.store.extend(kept, record)
-        if kept is None:
-            kept = self.store.write(record, {**self._tags, PARENT_TAG: parent})
-        if kept.name != record.name:  # a wider grid needs longer names
-            self.store.update(kept.id, name=record.name)
-        if kept.parent != parent:
-            self.store.tag(kept.id, {PARENT_TAG: parent})
-        self._children[configuration] = [replace(kept, name=record.name, parent=parent)]
-
-    def superseded(self, records: Mapping[str, RunRecord]) -> list[StoredRun]:
-        """The runs of configurations that have left the tables, and the parents that were replaced."""
-        gone = [run for name, runs in self._children.items() if name not in records for run in runs]
-        return gone + self._parents[1:]
-
-
-def _can_take_metrics(parent: StoredRun, sweep: RunRecord) -> bool:
-    """Whether the parent has no metrics yet, or was last given these very ones."""
-    return parent.fingerprint in (metrics_fingerprint(sweep), "", None)
-
-
-def _matches(run: StoredRun, record: RunRecord) -> bool:
-    return (run.fingerprint, run.status) == (record.fingerprint, record.status)
+    def _mark_running(self, runs: SweepRuns) -> None:
+        if self._running.get(run_id := runs.parent().id) is not runs.store:
+            self._running[run_id] = runs.store
+            runs.open_parent()

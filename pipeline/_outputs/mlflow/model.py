@@ -3,24 +3,26 @@
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mlflow.pyfunc
 from mlflow.entities import LoggedModelOutput
+from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 from marginbench import __version__
+from marginbench._outputs.mlflow.failures import is_missing_endpoint
+from marginbench._outputs.mlflow.observer import PublishingObserver
+from marginbench._outputs.mlflow.store import Store
 from marginbench._store.model import PICKLE, chosen_with_true_labels, description
+from marginbench.tasks._common.errors import MarginbenchError
 from marginbench.tasks._worker import refitted
-
-if TYPE_CHECKING:
-    from marginbench._outputs.mlflow.store import Store
 
 _URI_TAG = "model_uri"
 _REQUIRED = ("cloudpickle", "numpy", "pandas", "scikit-learn", "scipy")
 
 
-def publish_model(store: "Store", run_id: str, folder: Path, sweep_id: str) -> str | None:
+def publish_model(store: Store, run_id: str, folder: Path, sweep_id: str, observer: PublishingObserver) -> str | None:
     """Log the folder's model unless one with its key is there, and point the run at it. Returns its URI."""
     client = store.client
     run = client.get_run(run_id)
@@ -30,7 +32,16 @@ def publish_model(store: "Store", run_id: str, folder: Path, sweep_id: str) -> s
             client.delete_tag(run_id, _URI_TAG)
         return None
     tags = {"sweep_id": sweep_id, "key": about["key"], "configuration": about["configuration"]}
-    model_id = _find(store, tags) or _log(store, run_id, folder, about, tags)
+    try:
+        model_id = _find(store, tags) or _log(store, run_id, folder, about, tags, observer)
+    except MlflowException as error:
+        if not is_missing_endpoint(error):
+            raise
+        raise MarginbenchError(
+            "the runs and files are published, but not the refitted model, because the server's MLflow is older than "
+            "3.0 and has no logged models. Upgrade the server, or set tracking.uri to another store. "
+            f"The model is in {folder / PICKLE}"
+        ) from None
     uri = f"models:/{model_id}"
     if shown != uri:
         if run.outputs is None or all(output.model_id != model_id for output in run.outputs.model_outputs):
@@ -39,7 +50,7 @@ def publish_model(store: "Store", run_id: str, folder: Path, sweep_id: str) -> s
     return uri
 
 
-def _find(store: "Store", tags: dict[str, str]) -> str | None:
+def _find(store: Store, tags: dict[str, str]) -> str | None:
     condition = f"tags.sweep_id = '{tags['sweep_id']}' AND tags.`key` = '{tags['key']}'"
     found = None
     for model in store.client.search_logged_models([store.experiment_id], condition):
@@ -51,7 +62,9 @@ def _find(store: "Store", tags: dict[str, str]) -> str | None:
     return found
 
 
-def _log(store: "Store", run_id: str, folder: Path, about: dict[str, Any], tags: dict[str, str]) -> str:
+def _log(
+    store: Store, run_id: str, folder: Path, about: dict[str, Any], tags: dict[str, str], observer: PublishingObserver
+) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         saved = Path(scratch, "model")
         # Only copied, never unpickled here. No signature: one with column names would refuse plain arrays.
@@ -66,7 +79,8 @@ def _log(store: "Store", run_id: str, folder: Path, about: dict[str, Any], tags:
         )
         model = store.client.create_logged_model(store.experiment_id, "refit", run_id, tags)
         store.alive()
-        store.client.log_model_artifacts(model.model_id, str(saved))
+        with observer.uploading("the refitted model", sum(path.stat().st_size for path in saved.rglob("*"))):
+            store.client.log_model_artifacts(model.model_id, str(saved))
     store.alive()
     store.client.finalize_logged_model(model.model_id, "READY")
     return model.model_id

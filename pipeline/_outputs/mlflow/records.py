@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
@@ -19,6 +19,7 @@ from marginbench._analysis.exponents import fit_exponents, fitted_rows, series_n
 from marginbench._analysis.labels import SCALING_LABELS, choice_text, method, settings, text
 from marginbench._analysis.setups import SETUP
 from marginbench._analysis.summary import summarize
+from marginbench._outputs.mlflow.totals import SweepTotals
 from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
 from marginbench.tasks._families._base.axes import KAPPA
@@ -35,7 +36,7 @@ ADDED_TAGS = {"collapse": "collapse_note", "attack": "attack"}
 Row = Mapping[Any, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class MetricPoint:
     """One value of an MLflow metric. ``step`` is its place in a series: a fold's number, or a problem size."""
 
@@ -80,14 +81,22 @@ def configuration_records(results: Results, naming: Sequence[str], *, finished_o
     summary = summary[summary["recorded"] >= (summary["planned"] if finished_only else 1)]
     rows = results.rows[results.rows["configuration"].isin(summary["configuration"])].sort_values(["repeat", "fold"])
     folds = defaultdict(list)
-    for row in rows[["configuration", "finished", "wall_seconds", *_FOLD_COLUMNS, *SETUP]].to_dict("records"):
+    for row in _plain_rows(rows[["configuration", "finished", "wall_seconds", *_FOLD_COLUMNS, *SETUP]]):
         folds[row["configuration"]].append(row)
     return {
         summary_row["configuration"]: _configuration_record(
             summary_row, folds[summary_row["configuration"]], naming, results
         )
-        for summary_row in summary.to_dict("records")
+        for summary_row in _plain_rows(summary)
     }
+
+
+def _plain_rows(frame: pd.DataFrame) -> list[Row]:
+    """The rows as Python values, with None for an empty one whatever its column's type."""
+    values = frame.astype(object).to_numpy(copy=True)
+    values[frame.isna().to_numpy()] = None
+    names = frame.columns.tolist()
+    return [dict(zip(names, row, strict=True)) for row in values.tolist()]
 
 
 def _configuration_record(summary_row: Row, folds: Sequence[Row], naming: Sequence[str], results: Results) -> RunRecord:
@@ -105,11 +114,11 @@ def _configuration_record(summary_row: Row, folds: Sequence[Row], naming: Sequen
         "complete": str(bool(summary_row["complete"])).lower(),
         **_outcome_tags(folds),
         **_setup_tags(folds),
-        **{tag: summary_row[column] for tag, column in ADDED_TAGS.items() if pd.notna(summary_row[column])},
+        **{tag: summary_row[column] for tag, column in ADDED_TAGS.items() if summary_row[column] is not None},
         **{f"kernel_weight/{key_part(name)}": _clip(name) for name in weights if key_part(name) != name},
     }
     ended = _last_finished(fold["finished"] for fold in folds)
-    seconds = sum(fold["wall_seconds"] for fold in folds if pd.notna(fold["wall_seconds"]))
+    seconds = sum(fold["wall_seconds"] or 0 for fold in folds)
     mark = "" if summary_row["complete"] else f"[{models}/{planned} folds] "
     return RunRecord(
         name=(mark + _run_name(summary_row, naming))[:_NAME_LENGTH],
@@ -118,7 +127,7 @@ def _configuration_record(summary_row: Row, folds: Sequence[Row], naming: Sequen
         ended=ended,
         tags=tags,
         metrics=[*_metric_points(values), *_fold_metrics(folds)],
-        params={name: _parameter(summary_row[name]) for name in LABELS if pd.notna(summary_row[name])},
+        params={name: _parameter(summary_row[name]) for name in LABELS if summary_row[name] is not None},
         datasets=[_dataset(name, about) for name, about in results.datasets.items() if name == summary_row["dataset"]],
     )
 
@@ -162,7 +171,12 @@ def _setup_tags(folds: Sequence[Row]) -> dict[str, str]:
     """
     if not any(fold["python"] for fold in folds):
         return {}
-    return {name: _clip(" | ".join(sorted({text(fold[name]) for fold in folds} - {""}))) for name in SETUP}
+    return {name: _joined(frozenset(fold[name] for fold in folds)) for name in SETUP}
+
+
+@lru_cache
+def _joined(values: frozenset[Any]) -> str:
+    return _clip(" | ".join(sorted(set(map(text, values)) - {""})))
 
 
 def _mean_weights(folds: Sequence[Row]) -> dict[str, float]:
@@ -193,29 +207,31 @@ def _dataset(name: str, about: Row) -> dict[str, str]:
     }
 
 
-def sweep_record(results: Results) -> RunRecord:
-    """The sweep's own run: how far it got, where it ran, its exponents and the costs that they were fitted to."""
-    rows, planned = results.rows, int(results.configurations["planned"].sum())
-    statuses = rows["status"].value_counts()
+def sweep_record(results: Results, totals: SweepTotals) -> RunRecord:
+    """The sweep's own run: how far it got, where it ran, its exponents and the costs that they were fitted to.
+
+    ``results`` needs only the configurations that are behind the exponents.
+    """
+    rows, planned, statuses = results.rows, totals.planned, totals.statuses
     metrics, notes = _scaling_metrics(results)
     environment = results.environment
     tags = {
         "folder": _clip(str(results.folder.absolute())),
-        "complete": str(rows["has_model"].sum() >= planned).lower(),
-        "fold_solves": f"{len(rows)} of {planned}",
-        "outcomes": ", ".join(f"{count} {status}" for status, count in statuses.items()),
+        "complete": str(totals.models >= planned).lower(),
+        "fold_solves": f"{statuses.total()} of {planned}",
+        "outcomes": ", ".join(f"{count} {status}" for status, count in statuses.most_common()),
         "versions": ", ".join(f"{name} {version}" for name, version in environment.get("versions", {}).items()),
         **{name: str(environment[name]) for name in ("python", "platform", "cpu") if name in environment},
         **notes,
     }
-    if count := rows.loc[rows["collapse"].notna(), "configuration"].nunique():
+    if count := totals.collapsed_configurations:
         tags["collapse"] = f"Configurations with collapsed models: {count}. Each has this tag, with what to change."
-    failed = "error" in statuses or "crashed" in statuses or not rows["has_model"].any()
+    failed = "error" in statuses or "crashed" in statuses or not totals.models
     # The metrics are dated by the rows behind them, so that logging them again adds nothing.
-    ended = _last_finished(rows.loc[rows["axis"].notna(), "finished"])
+    ended = _last_finished(rows.loc[rows["axis"].notna(), "finished"].dropna())
     return RunRecord(
         name=sweep_name(results.folder),
-        status="KILLED" if len(rows) < planned else "FAILED" if failed else "FINISHED",
+        status="KILLED" if statuses.total() < planned else "FAILED" if failed else "FINISHED",
         started=ended,
         ended=ended,
         tags=tags,

@@ -3,7 +3,10 @@ import os
 import shutil
 import socket
 import subprocess
-from contextlib import closing, suppress
+import threading
+from contextlib import closing, nullcontext, suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.request import urlopen
 
 import psutil
@@ -18,8 +21,26 @@ from marginbench.tasks._worker.keys import declared_revisions
 EXPERIMENT = "margins"
 PUBLISH_OFTEN = """
 from marginbench._outputs.mlflow import background
-background._INTERVAL_SECONDS, background._REST_PER_IDLE_SECOND = 0.1, 0
+background._INTERVAL_SECONDS, background._REST_PER_IDLE_SECOND, background._RETRY_PAUSE_SECONDS = 0.1, 0, 0.05
+background._GRACE_SECONDS = 30
+{changes}
 background.main()
+"""
+PRELOAD = """
+import marginbench._outputs.mlflow.mirror, mlflow.store.tracking.sqlalchemy_store, mlflow.cli, sqlalchemy.orm
+marginbench._outputs.mlflow.database._migrations()
+sqlalchemy.orm.configure_mappers()
+"""
+# What `mlflow server` does, less starting another interpreter that imports MLflow again.
+SERVE = """
+import os, sys, uvicorn
+os.environ.update(
+    _MLFLOW_SERVER_FILE_STORE=sys.argv[1],
+    _MLFLOW_SERVER_ARTIFACT_ROOT="mlflow-artifacts:/",
+    _MLFLOW_SERVER_ARTIFACT_DESTINATION="mlartifacts",
+    _MLFLOW_SERVER_SERVE_ARTIFACTS="true",
+)
+uvicorn.run("mlflow.server.fastapi_app:app", host="127.0.0.1", port=int(sys.argv[2]))
 """
 
 
@@ -129,6 +150,9 @@ class Quiet:
     def is_waiting(self):
         return False
 
+    def uploading(self, name, size):
+        return nullcontext()
+
 
 def _is_alive(process):
     try:
@@ -143,7 +167,7 @@ def _free_port():
 
 
 class Server:
-    """A real ``mlflow server`` on loopback."""
+    """MLflow's own server, on loopback."""
 
     def __init__(self, folder, store, wait, start_mlflow):
         self.folder, self.store, self.port = folder, store, _free_port()
@@ -151,14 +175,8 @@ class Server:
         self.uri = f"http://127.0.0.1:{self.port}"
 
     def start(self):
-        command = ["server", "--backend-store-uri", self.store, "--host", "127.0.0.1", "--port", str(self.port)]
-        self.process = self._start_mlflow(
-            "from mlflow.cli import cli; cli()",
-            *command,
-            "--workers=1",
-            cwd=self.folder,
-            env={**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
-        )
+        environment = {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+        self.process = self._start_mlflow(SERVE, self.store, str(self.port), cwd=self.folder, env=environment)
         self._wait(self._answers)
 
     def _answers(self):
@@ -166,33 +184,73 @@ class Server:
         with suppress(OSError), urlopen(f"{self.uri}/health", timeout=5):
             return True
 
-    def members(self):
-        root = psutil.Process(self.process.pid)
-        return [root, *root.children(recursive=True)]
-
     def kill(self):
-        members = self.members()
-        for member in members:
-            member.kill()
+        self.process.kill()
         self.process.wait()
-        self._wait(lambda: not any(map(_is_alive, members)))
+
+
+class RelayHandler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        relay = self.server
+        relay.requests.append(f"{self.command} {self.path}")
+        size = int(self.headers.get("Content-Length", 0))
+        body = relay.reads(self.rfile, size)
+        if len(body) < size:
+            return
+        status, content = relay.answers(self.path) or self._pass_on(body)
+        if relay.delivers(self.path):
+            with suppress(ConnectionError):
+                self.send_response_only(status)
+                self.end_headers()
+                self.wfile.write(content)
+
+    do_POST = do_PUT = do_DELETE = do_GET
+
+    def _pass_on(self, body):
+        with closing(HTTPConnection("127.0.0.1", self.server.onward_port)) as connection:
+            connection.request(self.command, self.path, body, dict(self.headers))
+            answer = connection.getresponse()
+            return answer.status, answer.read()
+
+
+class Relay(ThreadingHTTPServer):
+    """A server in front of another, which lists its ``requests``. A test replaces a method to make it misbehave."""
+
+    def __init__(self, onward_port):
+        super().__init__(("127.0.0.1", 0), RelayHandler)
+        self.onward_port, self.uri, self.requests = onward_port, f"http://127.0.0.1:{self.server_port}", []
+
+    def reads(self, stream, size):
+        return stream.read(size)
+
+    def answers(self, path):
+        """A status and a body, in place of the other server's."""
+
+    def delivers(self, path):
+        return True
+
+
+class Helpers(list):
+    """The publishing processes that a test has started. ``changes`` is code that the next ones run first."""
+
+    changes = ""
 
 
 @pytest.fixture(scope="session")
 def start_mlflow():
     """Starts processes that have MLflow imported already, which would be most of the cost of each."""
-    with preloaded("import marginbench._outputs.mlflow.mirror, mlflow.store.tracking.sqlalchemy_store") as start:
+    with preloaded(PRELOAD) as start:
         yield start
 
 
 @pytest.fixture
 def helpers(monkeypatch, start_mlflow):
-    """The publishing processes that the test has started."""
-    started = []
+    started = Helpers()
 
     def start(module, environment):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        started.append(start_mlflow(PUBLISH_OFTEN, env={**os.environ, **environment}, **pipes))
+        code = PUBLISH_OFTEN.format(changes=started.changes)
+        started.append(start_mlflow(code, env={**os.environ, **environment}, **pipes))
         return started[-1]
 
     monkeypatch.setattr(lifeline, "start", start)
@@ -226,6 +284,29 @@ def server(tmp_path_factory, new_store, wait, start_mlflow):
     server.start()
     yield server
     server.kill()
+
+
+@pytest.fixture
+def relay(server):
+    with Relay(server.port) as relay:
+        threading.Thread(target=relay.serve_forever, args=(0.01,)).start()
+        yield relay
+        relay.shutdown()
+
+
+@pytest.fixture
+def through_client(monkeypatch):
+    """A function after which runs are written to a database as they are to a server: by MLflow's own client."""
+    from marginbench._outputs.mlflow import client_runs, store
+
+    def runs(client, experiment, alive):
+        return client_runs.ClientRuns(client, experiment.experiment_id, alive)
+
+    def switch():
+        monkeypatch.setattr(store, "DatabaseRuns", runs)
+        monkeypatch.setattr(client_runs.ClientRuns, "batch_size", 1)  # so that the calls come in one order
+
+    return switch
 
 
 @pytest.fixture
@@ -293,3 +374,8 @@ def refit():
 @pytest.fixture
 def is_alive():
     return _is_alive
+
+
+@pytest.fixture(scope="session")
+def new_port():
+    return _free_port

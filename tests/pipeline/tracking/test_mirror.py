@@ -1,17 +1,19 @@
 import json
 import random
 import shutil
+import sqlite3
 from contextlib import closing
 from dataclasses import replace
-from functools import cache, partial
 
 import pytest
 from mlflow import MlflowClient
 from mlflow.utils.validation import _validate_metric_name
 
-from marginbench._config.tracking import resolve_uri
+from marginbench._config.tracking import resolve_uri, sqlite_path
 from marginbench._outputs.mlflow import mirror as mirror_module
 from marginbench._outputs.mlflow.records import key_part, sweep_record
+from marginbench._outputs.mlflow.totals import SweepTotals
+from marginbench._store import outline
 from marginbench._store.ledger import Choice, Ledger, read_results
 from marginbench.tasks._common.errors import MarginbenchError
 
@@ -20,6 +22,18 @@ WRITES = ("create_run", "log_batch", "log_inputs", "set_terminated", "update_run
 
 def ids(runs):
     return {name: run.info.run_id for name, run in runs.items()}
+
+
+def once(function):
+    """The function, giving its first result whatever it is asked later."""
+    results = []
+
+    def call(*args, **kwargs):
+        if not results:
+            results.append(function(*args, **kwargs))
+        return results[0]
+
+    return call
 
 
 def spy(monkeypatch, before):
@@ -132,8 +146,12 @@ def test_new_timings_leave_no_old_exponent_in_view(sweep, view, publish):
 
 def publish_with_metrics(change, sweep, view, publish, monkeypatch):
     """Publish, with ``change`` applied to the list of the metrics of the sweep's own run."""
-    record = sweep_record(read_results(sweep.folder))
-    monkeypatch.setattr(mirror_module, "sweep_record", lambda _: replace(record, metrics=change(record.metrics)))
+
+    def changed(*arguments):
+        record = sweep_record(*arguments)
+        return replace(record, metrics=change(record.metrics))
+
+    monkeypatch.setattr(mirror_module, "sweep_record", changed)
     publish(sweep.folder, view)
     return view.parent()
 
@@ -185,7 +203,10 @@ def test_the_parent_holds_the_folders_current_files_without_passwords(sweep, vie
     }
 
 
-def test_a_wider_grid_keeps_its_runs_and_writes_each_new_one_in_four_calls(sweep, view, publish, monkeypatch):
+def test_a_wider_grid_keeps_its_runs_and_writes_each_new_one_in_four_calls(
+    sweep, view, publish, through_client, monkeypatch
+):
+    through_client()
     publish(sweep.fill(1).folder, view)
     first = ids(view.children())
     assert view.children()["c0"].info.run_name == "robust_ipm wine"
@@ -219,7 +240,7 @@ def test_a_configuration_that_left_the_tables_leaves_the_view(sweep, view, publi
     assert set(view.children()) == {"edited"}
 
 
-def test_a_pass_cut_short_at_any_write_is_made_good_by_the_next(sweep, new_view, view, publish, tmp_path, monkeypatch):
+def test_a_pass_cut_short_at_any_write_is_made_good_by_the_next(sweep, view, publish, through_client, monkeypatch):
     class Killed(BaseException):
         pass
 
@@ -231,30 +252,30 @@ def test_a_pass_cut_short_at_any_write_is_made_good_by_the_next(sweep, new_view,
             raise Killed
 
     sweep.scale(2, sizes=(100, 200))
-    earlier = shutil.copytree(sweep.folder, tmp_path / sweep.folder.name)
+    publish(sweep.folder, view)
+    store, earlier = sqlite3.connect(sqlite_path(view.uri)), sqlite3.connect(":memory:")
+    store.backup(earlier)
     sweep.scale(1, sizes=(100, 200))  # replaces the parent and one child, and moves the other
-    # Neither ledger changes from here on, so each is read and summarised once.
-    records = cache(partial(mirror_module.configuration_records, naming=["size"], finished_only=False))
-    monkeypatch.setattr(mirror_module, "configuration_records", lambda results, *_, **__: records(results))
-    monkeypatch.setattr(mirror_module, "varying", lambda _: ["size"])
-    for name in ("read_results", "sweep_record"):
-        monkeypatch.setattr(mirror_module, name, cache(getattr(mirror_module, name)))
+    # The ledger does not change from here on, so it is read and summarised once.
+    for name in ("read_results", "varying", "configuration_records", "sweep_record"):
+        monkeypatch.setattr(mirror_module, name, once(getattr(mirror_module, name)))
+    through_client()  # whose writes are the smallest; a transaction in a database holds several of them
     spy(monkeypatch, count_down)
     for writes in range(100):
-        own = new_view(view.uri, str(writes))
-        publish(earlier, own)
+        earlier.backup(store)
         left = writes
         try:
-            publish(sweep.folder, own)
+            publish(sweep.folder, view)
             break
         except Killed:
             left = None
-        publish(sweep.folder, own)
-        children = own.children().values()
+        publish(sweep.folder, view)
+        children = view.children().values()
         assert sorted(run.data.metrics["solve_seconds"] for run in children) == [1, 2]
         assert all(run.inputs.dataset_inputs for run in children)
-        assert own.history(own.parent(), "cost/robust_ipm/by_examples/solve_seconds") == [(100, 1), (200, 2)]
-        assert not own.running()
+        assert view.history(view.parent(), "cost/robust_ipm/by_examples/solve_seconds") == [(100, 1), (200, 2)]
+        assert not view.running()
+    store.close()
     assert 10 < writes < 99
 
 
@@ -329,7 +350,7 @@ def test_any_name_gives_its_own_valid_key():
         assert len(key) <= 250
 
 
-def test_background_passes_read_only_what_is_not_yet_published(sweep, view, new_mirror, monkeypatch):
+def test_background_passes_read_only_what_has_newly_finished(sweep, view, new_mirror, monkeypatch):
     read, sizes = mirror_module.read_results, []
 
     def counting(*args, **kwargs):
@@ -349,14 +370,51 @@ def test_background_passes_read_only_what_is_not_yet_published(sweep, view, new_
         sweep.record("b")
         mirror.publish_finished()
         mirror.publish_finished()
-        assert sizes == [0, 4, 1, 3]
+        assert sizes == [3, 3]
         early = ids(view.children())
         mirror.publish_everything()
     assert ids(view.children()) == early
     assert view.children()["b"].info.run_name == "robust_ipm wine noise=0.1"
 
 
-def test_a_folder_has_one_publisher_at_a_time(sweep, view, new_mirror, publish):
+def test_a_ledger_read_in_parts_gives_the_runs_of_the_whole(sweep, view, new_mirror, monkeypatch):
+    sweep.scale(2, sizes=(100, 200))
+    for name in list(sweep.entries):
+        sweep.record(name, timing_method=1)
+    sweep.plan({name: {"noise": noise} for noise, name in enumerate(["timed last", "collapsed", "failed", "waiting"])})
+    sweep.record("timed last", timing_method=2, finished="2026-01-03T00:00:00+00:00")
+    sweep.record("collapsed", collapse="one class", collapsed=True)
+    sweep.record("failed", (0.5, None))
+    whole, totals = read_results(sweep.folder), SweepTotals()
+    totals.add(whole)
+    expected = sweep_record(whole, totals)
+    assert "timing method 1 (not 2)" in expected.tags["exponent/robust_ipm/examples"]
+    assert (expected.tags["fold_solves"], expected.tags["outcomes"]) == ("14 of 18", "13 solved, 1 timeout")
+
+    read, parts, progress = mirror_module.read_results, [], []
+
+    def listing(folder, configurations):
+        parts.append(len(configurations))
+        return read(folder, configurations=configurations)
+
+    monkeypatch.setattr(mirror_module, "read_results", listing)
+    monkeypatch.setattr(mirror_module, "_ROWS_PER_READ", 7)
+    monkeypatch.setattr(outline, "_PAGE", 4)
+    with closing(outline.LedgerOutline(sweep.folder)) as ledger:
+        assert ledger.planned().equals(whole.configurations)
+        names = whole.configurations["configuration"].tolist()
+        assert ledger.finished(names[::-1]) == names[3::-1]
+    with closing(new_mirror(sweep.folder, view)) as mirror:
+        mirror._observer.tell = lambda event, value=None: progress.append(value[:2]) if event == "progress" else None
+        mirror.publish_everything()
+    assert parts == [2, 2, 2, 3]  # the last for the exponents
+    assert progress == [[2, 6], [4, 6], [5, 5]]
+    assert expected.tags.items() <= view.parent().data.tags.items()
+    assert view.children()["collapsed"].info.run_name == "robust_ipm wine noise=1"
+
+
+def test_a_folder_has_one_publisher_at_a_time(sweep, view, new_mirror, publish, monkeypatch):
+    monkeypatch.setattr(mirror_module, "_LOCK_SECONDS", 0)
     with closing(new_mirror(sweep.fill(1).folder, view)) as first:
         first.publish_finished()
         with pytest.raises(MarginbenchError, match="another marginbench"):

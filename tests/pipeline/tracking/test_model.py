@@ -2,7 +2,6 @@ import json
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 from marginbench._config.tracking import resolve_uri
@@ -11,7 +10,9 @@ MANUAL = Path(__file__).resolve().parents[3] / "docs" / "mlflow.md"
 ON_A_FRAME = "import pandas; print(model.predict(pandas.DataFrame({'x': [-1, 2], 'y': [0, 0]})))"
 
 
-def test_the_manuals_code_finds_runs_and_loads_the_model_after_a_move(sweep, view, new_view, publish, refit, tmp_path):
+def test_the_manuals_code_finds_runs_and_loads_the_model_after_a_move(
+    sweep, view, new_view, publish, refit, start_mlflow, tmp_path
+):
     sweep.plan({"c0": {"formulation": "mkl_newton"}})
     sweep.record("c0", (1.0, 1.0, 1.0))
     refit(sweep.folder, "one")
@@ -23,9 +24,9 @@ def test_the_manuals_code_finds_runs_and_loads_the_model_after_a_move(sweep, vie
     assert publish(moved / "night", new_view(resolve_uri(f"sqlite:///{moved}/mlflow.db"), "marginbench")) == message
     shutil.rmtree(moved / "night")  # so the user's module can only come from the model
     code = "\n".join([*re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.S), ON_A_FRAME])
-    ran = subprocess.run([sys.executable, "-c", code], cwd=moved, capture_output=True, text=True)
-    assert "mkl_newton wine" in ran.stdout, ran.stderr
-    assert ran.stdout.splitlines()[-2:] == ["['red' 'red' 'red']", "['white' 'red']"], ran.stderr
+    printed = start_mlflow(code, cwd=moved, stdout=subprocess.PIPE, text=True).stdout.read()
+    assert "mkl_newton wine" in printed
+    assert printed.splitlines()[-2:] == ["['red' 'red' 'red']", "['white' 'red']"]
 
 
 def test_a_model_is_logged_once_for_each_key(sweep, view, publish, refit):

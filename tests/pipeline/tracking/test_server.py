@@ -5,86 +5,74 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
-from http.client import HTTPConnection
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
 import pytest
+from mlflow.exceptions import MlflowException
+from requests import HTTPError
 
-from marginbench._cli import report
-from marginbench._outputs.mlflow import background
+from marginbench._cli import report, run
 from marginbench._outputs.mlflow import publisher as publisher_module
+from marginbench._outputs.mlflow.failures import describe, is_transient
 from marginbench._outputs.mlflow.publisher import Publisher, Tracking
+from marginbench.tasks._common.errors import MarginbenchError
 
 pytestmark = pytest.mark.usefixtures("helpers")
 
-# The real command and its real publishing process, which tries a server for one second instead of many.
-IMPATIENT_COMMAND = """
-import os, runpy
-from marginbench._outputs.mlflow import lifeline
-start = lifeline.start
-lifeline.start = lambda _, environment: start("impatient", {**environment, "PYTHONPATH": os.getcwd()})
-runpy.run_module("marginbench", run_name="__main__")
+# Sends a file under a watch, to a server that takes longer to answer than an ordinary request may.
+UPLOAD = """
+import sys
+from pathlib import Path
+from marginbench._outputs.mlflow import database, failures, uploads
+uploads.REQUEST_SECONDS, blocks = 1, []
+watch = uploads.UploadWatch(lambda: blocks.append(1))
+repository = database.artifact_repository(f"{sys.argv[1]}/api/2.0/mlflow-artifacts/artifacts/watched", sys.argv[1])
+for path in map(Path, sys.argv[2:]):
+    try:
+        with watch.upload(path.stat().st_size):
+            repository.log_artifact(str(path))
+        print(len(blocks))
+    except Exception as error:
+        print(failures.timed_out(error))
 """
-IMPATIENT_PUBLISHER = """
-from marginbench._outputs.mlflow import background
-background._RETRY_SECONDS = 1
-background.main()
-"""
+FLASKS_404 = b"<!doctype html>\n<html lang=en>\n<title>404 Not Found</title>\n<h1>Not Found</h1>\n"
 
 
-@pytest.fixture
-def relay(server):
-    """The server, behind a relay that calls ``relay.delivers(path)`` to learn whether to pass an answer on."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
-                connection.request(self.command, self.path, body, dict(self.headers))
-                answer = connection.getresponse()
-                content = answer.read()
-            if relay.delivers(self.path):
-                self.send_response_only(answer.status)
-                self.end_headers()
-                self.wfile.write(content)
-
-        do_POST = do_PUT = do_GET
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as relay:
-        relay.uri = f"http://127.0.0.1:{relay.server_port}"
-        threading.Thread(target=relay.serve_forever).start()
-        yield relay
-        relay.shutdown()
+@pytest.fixture(autouse=True)
+def _no_retries_by_mlflow(monkeypatch):
+    """As in the publishing process."""
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
 
 
 def test_a_server_that_hangs_is_left(relay, sweep, monkeypatch):
-    monkeypatch.setattr(publisher_module, "STALL_SECONDS", 3.0)
+    monkeypatch.setattr(publisher_module, "STALL_SECONDS", 1.0)
     over = threading.Event()
     relay.delivers = lambda _: not over.wait(100)
     with Publisher(sweep.fill(1).folder, Tracking(relay.uri, "hung")) as publisher:
         published = publisher.finish()
     over.set()
     assert not published.ok
-    assert "no answer for 3 seconds" in published.message
+    assert "no answer for 1 seconds" in published.message
 
 
-def test_a_slow_server_is_left_and_catches_up_later(relay, server, sweep, new_view, publish, monkeypatch):
+def test_a_slow_server_is_left_and_catches_up_later(relay, server, sweep, new_view, publish, helpers, monkeypatch):
+    helpers.changes = "background._publish_periodically = lambda _, driver: driver.commands.get()"
+
     def slowly(path):
         if path.endswith("log-inputs"):
-            time.sleep(2.5)
+            time.sleep(0.3)
         return True
 
-    monkeypatch.setattr(publisher_module, "STALL_SECONDS", 5.0)
+    monkeypatch.setattr(publisher_module, "_SLOW_START_SECONDS", 0)
+    monkeypatch.setattr(publisher_module, "_SLOW_SECONDS_PER_RUN", 0.01)
     relay.delivers = slowly
-    with Publisher(sweep.fill(8).folder, Tracking(relay.uri, "slow")) as publisher:
+    with Publisher(sweep.fill(5).folder, Tracking(relay.uri, "slow")) as publisher:
         published = publisher.finish(patient=False)
     assert not published.ok
     assert "the server is slow" in published.message
     view = new_view(server.uri, "slow")
     publish(sweep.folder, view)
-    assert len(view.children()) == 8
+    assert len(view.children()) == 5
     assert not view.running()
 
 
@@ -102,26 +90,28 @@ def test_answers_that_are_lost_make_no_duplicates(relay, server, sweep, new_view
 
 def test_a_restart_is_survived(server, sweep, new_view, wait):
     view = new_view(server.uri, "restarted")
-    with Publisher(sweep.fill(10).folder, Tracking(server.uri, "restarted")) as publisher:
+    with Publisher(sweep.fill(6).folder, Tracking(server.uri, "restarted")) as publisher:
         wait(lambda: len(view.runs()) > 2)
         server.kill()
         server.start()
         published = publisher.finish()
     assert published.ok, published.message
-    assert len(view.children()) == 10
+    assert len(view.children()) == 6
     assert not view.running()
 
 
-def test_a_run_finishes_with_the_server_down_and_report_publishes_it(server, new_view, free_port, tmp_path, capsys):
-    grid = {"output": "night", "datasets": ["iris"], "formulations": ["svc"], "c": [1, 10], "folds": 2}
+def test_a_run_finishes_with_the_server_down_and_report_publishes_it(
+    server, new_view, helpers, free_port, tmp_path, capsys, monkeypatch
+):
+    folder = tmp_path / "night"
+    grid = {"output": str(folder), "datasets": ["iris"], "formulations": ["svc"], "c": [1, 10], "folds": 2}
     tracking = {"uri": f"http://ada:hunter2@127.0.0.1:{free_port}", "experiment": "down"}
     (tmp_path / "sweep.yaml").write_text(json.dumps({**grid, "cluster": {"workers": 1}, "tracking": tracking}))
-    assert background._RETRY_SECONDS < publisher_module.STALL_SECONDS  # or the driver would not wait for the reason
-    (tmp_path / "impatient.py").write_text(IMPATIENT_PUBLISHER)
-    command = [sys.executable, "-c", IMPATIENT_COMMAND, "run", "sweep.yaml"]
-    ran = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    said, folder = " ".join(ran.stdout.split()), tmp_path / "night"
-    assert ran.returncode == 0, said
+    monkeypatch.setattr("sys.path", list(sys.path))
+    helpers.changes = "background._RETRY_SECONDS = 0.2"
+    assert run.main([str(tmp_path / "sweep.yaml")]) == 0
+    said = " ".join("".join(capsys.readouterr()).split())
+    assert said.index("Results are in") < said.index("MLflow")
     assert "is not up to date" in said
     assert "refused" in said
     assert f"`marginbench report {folder}` publishes later" in said
@@ -129,6 +119,8 @@ def test_a_run_finishes_with_the_server_down_and_report_publishes_it(server, new
     accuracies = pd.read_csv(folder / "summary.csv").set_index("configuration")["accuracy"].to_dict()
     assert len(accuracies) == 2
 
+    helpers.changes = ""
+    monkeypatch.setattr("marginbench._outputs.html.build.write_report", lambda results: None)
     assert report.main([str(folder), f"tracking.uri={server.uri}"]) == 0
     assert "published to experiment 'down'" in capsys.readouterr().out
     view = new_view(server.uri, "down")
@@ -145,3 +137,99 @@ def test_a_model_and_stale_files_go_through_the_server(server, sweep, new_view, 
     assert publish(sweep.folder, view) == message
     assert view.parent().data.tags["model_uri"] in message
     assert view.artifacts(tmp_path / "got") == {"results.csv": "old"}
+
+
+def uploaded(relay):
+    names = [request.rpartition("/")[2] for request in relay.requests if request.startswith("PUT")]
+    relay.requests.clear()
+    return names
+
+
+def test_runs_go_first_and_a_file_is_sent_only_if_the_server_lacks_it(relay, sweep, new_view, publish, tmp_path):
+    view, results, summary = new_view(relay.uri, "sent"), sweep.folder / "results.csv", sweep.folder / "summary.csv"
+    results.write_text("large")
+    summary.write_text("tiny")
+    publish(sweep.fill(2).folder, view)
+    steps = [request[:3] for request in relay.requests if request.startswith("PUT") or "log-inputs" in request]
+    assert (steps, uploaded(relay)) == (["POS", "POS", "PUT", "PUT"], ["summary.csv", "results.csv"])
+    results.write_text("large")
+    summary.write_text("tidy")
+    publish(sweep.folder, view)
+    assert uploaded(relay) == ["summary.csv"]
+
+    results.write_text("other")  # it arrives, and the answer is lost
+    relay.delivers = lambda path: not path.endswith("results.csv")
+    with pytest.raises(MlflowException):
+        publish(sweep.folder, view)
+    del relay.delivers
+    results.write_text("large")
+    publish(sweep.folder, view)
+    assert view.artifacts(tmp_path / "got") == {"results.csv": "large", "summary.csv": "tidy"}
+
+
+def test_an_upload_shows_that_it_moves_and_has_a_deadline_by_its_size(relay, start_mlflow, tmp_path):
+    (large := tmp_path / "large").write_bytes(bytes(4_000_000))
+    (small := tmp_path / "small").write_bytes(b"x")
+    relay.answers = lambda path: time.sleep(1.2 if path.endswith("large") else 10) if "watched" in path else None
+    uploader = start_mlflow(UPLOAD, relay.uri, str(large), str(small), stdout=subprocess.PIPE, text=True)
+    blocks, timed_out = uploader.stdout.read().split()
+    assert (int(blocks) > 50, timed_out) == (True, "True")
+
+
+def test_an_interrupt_ends_an_upload_and_closes_the_sweeps_run(relay, server, sweep, new_view, helpers, monkeypatch):
+    def trickle(stream, size):
+        while size > 1e6 and stream.read(100_000):
+            time.sleep(0.02)
+        return stream.read(size)
+
+    def interrupt(message):
+        said.append(message)
+        if message.startswith("uploading"):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(publisher_module, "STOP_SECONDS", 30)
+    relay.reads, said = trickle, []
+    with open(sweep.fill(1).folder / "results.csv", "wb") as file:
+        file.truncate(46_000_000)
+    with Publisher(sweep.folder, Tracking(relay.uri, "cut"), interrupt) as publisher, pytest.raises(KeyboardInterrupt):
+        publisher.finish()
+    assert "publishing was interrupted" in said[-1]
+    view = new_view(server.uri, "cut")
+    assert (helpers[0].poll(), set(view.children()), view.parent().info.status) == (0, {"c0"}, "KILLED")
+
+
+def test_a_server_that_fails_each_run_halfway_is_not_tried_for_ever(relay, sweep, helpers):
+    helpers.changes = "background._RETRY_SECONDS = 0.5"
+    relay.answers = lambda path: (502, b"<html><h1>Bad Gateway</h1></html>") if path.endswith("log-inputs") else None
+    with Publisher(sweep.fill(1).folder, Tracking(relay.uri, "halfway")) as publisher:
+        message = publisher.finish().message
+    assert "Bad Gateway" in message and "<" not in message
+
+
+# The answers of MLflow 3.19 with basic authentication, and of a proxy.
+@pytest.mark.parametrize(
+    ("endpoint", "status", "body", "advice"),
+    [
+        ("runs/create", 403, b"Permission denied", "set tracking.experiment to a name of your own"),
+        ("get-by-name", 401, b"You are not authenticated.", "set MLFLOW_TRACKING_USERNAME"),
+        ("get-by-name", 403, b"Invalid Host header - possible DNS rebinding attack detected", "--allowed-hosts"),
+        ("get-by-name", 404, FLASKS_404, "check the port and the path in tracking.uri"),
+        ("results.csv", 413, b"<html>Request Entity Too Large</html>", "have its limit raised"),
+    ],
+)
+def test_a_refusal_is_final_and_says_what_to_set(relay, sweep, new_view, publish, endpoint, status, body, advice):
+    (sweep.folder / "results.csv").write_text("rows")
+    relay.answers = lambda path: (status, body) if endpoint in path else None
+    with pytest.raises((MlflowException, HTTPError)) as refusal:
+        publish(sweep.folder, new_view(relay.uri, "refused"))
+    assert not is_transient(refusal.value)
+    assert advice in describe(refusal.value, relay.uri)
+
+
+def test_a_server_without_logged_models_gets_all_but_the_model(relay, sweep, new_view, publish, refit):
+    relay.answers = lambda path: (404, FLASKS_404) if "logged-models" in path else None  # as MLflow 2.22 does
+    refit(sweep.fill(1).folder, "one")
+    view = new_view(relay.uri, "older")
+    with pytest.raises(MarginbenchError, match=r"older than 3\.0.*set tracking\.uri.*model\.pkl"):
+        publish(sweep.folder, view)
+    assert (set(view.children()), view.parent().info.status) == ({"c0"}, "FINISHED")

@@ -67,5 +67,6 @@ def test_tracking_shows_no_password_and_needs_a_name():
 
 
 def test_the_driver_never_imports_mlflow():
-    code = "import sys; from marginbench._outputs.mlflow import publisher, ui; sys.exit('mlflow' in sys.modules)"
+    code = "import sys; from marginbench._outputs.mlflow import cost, publisher, ui"
+    code += "; sys.exit('mlflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
