@@ -12,7 +12,7 @@ from marginbench._store.ledger import read_results
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="marginbench ui", description=__doc__.partition(": ")[2])
     parser.add_argument("store", nargs="?", metavar="FOLDER|tracking.uri=URI", help="a sweep whose store to open")
-    parser.add_argument("--port", type=int, default=5000)
+    parser.add_argument("--port", type=int, help="by default, the first free one from 5000")
     given = parser.parse_args(arguments)
     overrides = [given.store] if given.store and given.store.startswith("tracking.") else []
     folder = Path(given.store) if given.store and not overrides else None

@@ -2,7 +2,8 @@
 
 import json
 import os
-import socket
+import queue
+import secrets
 import sys
 import threading
 import time
@@ -15,55 +16,66 @@ from sqlalchemy.exc import DBAPIError
 
 from marginbench._config.tracking import is_database, redact, sqlite_path
 from marginbench._outputs.mlflow import database, lifeline, view
-from marginbench.tasks._common.errors import InputError
+from marginbench._outputs.mlflow.ui_port import HOST, TOKEN_HEADER, choose_port, is_our_server
+from marginbench.tasks._common.errors import InputError, MarginbenchError
 
-_HOST = "127.0.0.1"
 # MLflow's defaults start over a dozen processes, for jobs that browsing never runs.
 _NO_JOBS = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
 # Starts the one line of the helper's output that is meant for this process. The other lines are MLflow's log.
 _REPLY_PREFIX = "marginbench-reply:"
 _LOG_LINES_SHOWN = 10
+_START_SECONDS = 300  # it usually takes 15, but importing MLflow from a busy network disk can take minutes
 _STOP_SECONDS = 5
 
 
-def serve(uri: str, port: int) -> int:
-    """Serve the store at a resolved URI until Ctrl-C. Returns the exit status."""
+def serve(uri: str, port: int | None = None) -> int:
+    """Serve the store at a resolved URI until Ctrl-C, on ``port`` or else a free one. Returns the exit status."""
     if not is_database(uri):
         print(f"This store has its own UI: open {redact(uri)}")
         return 0
-    _check_port(port)
+    port, token = choose_port(port), secrets.token_hex(16)
     _check_file(uri)
     print("Starting MLflow's UI...", flush=True)
     # The URI is not an argument, which other users of the machine could read.
     server = lifeline.start(__name__, {**_NO_JOBS, "MLFLOW_BACKEND_STORE_URI": uri})
-    last_lines: deque[str] = deque(maxlen=_LOG_LINES_SHOWN)
-    reader = threading.Thread(target=last_lines.extend, args=(server.stdout,), daemon=True)
+    output = _HelperOutput(server)
     try:
-        print(json.dumps(port), file=server.stdin, flush=True)
-        page = _receive_first_page(server, last_lines)
-        reader.start()
-        if page is not None and _wait_until_listening(server, port):
-            print(f"MLflow's UI is at http://{_HOST}:{port}/{page}")
+        print(json.dumps([port, token]), file=server.stdin, flush=True)
+        if (page := _wait_until_serving(server, output, port, token)) is not None:
+            print(f"MLflow's UI is at http://{HOST}:{port}/{page}")
             print("The + beside a sweep shows its configurations. Ctrl-C stops the UI.", flush=True)
         server.wait()
     except KeyboardInterrupt:
         return 0
     finally:
         lifeline.stop(server, _STOP_SECONDS)
-    reader.join(1)
-    print(f"MLflow's server stopped:\n{redact(''.join(last_lines))}", file=sys.stderr)
+    output.join(1)
+    print(f"MLflow's server stopped:\n{output.last_lines()}", file=sys.stderr)
     return 1
 
 
-def _check_port(port: int) -> None:
-    if not 0 < port < 65536:
-        raise InputError(f"the port must be from 1 to 65535, not {port}")
-    try:
-        socket.create_server((_HOST, port)).close()
-    except OSError as error:
-        raise InputError(
-            f"cannot use port {port}: {os.strerror(error.errno or 0)}; choose another with --port"
-        ) from None
+class _HelperOutput(threading.Thread):
+    """Reads all that the helper prints. ``replies`` gets its reply, and None once it has ended."""
+
+    def __init__(self, server: Popen[str]) -> None:
+        super().__init__(daemon=True)
+        self.replies: queue.SimpleQueue[dict[str, str] | None] = queue.SimpleQueue()
+        self._server = server
+        self._log: deque[str] = deque(maxlen=_LOG_LINES_SHOWN)
+        self.start()
+
+    def run(self) -> None:
+        assert self._server.stdout is not None
+        with self._server.stdout as lines:
+            for line in lines:
+                if line.startswith(_REPLY_PREFIX):
+                    self.replies.put(json.loads(line.removeprefix(_REPLY_PREFIX)))
+                else:
+                    self._log.append(line)
+        self.replies.put(None)
+
+    def last_lines(self) -> str:
+        return redact("".join(self._log))
 
 
 def _check_file(uri: str) -> None:
@@ -75,26 +87,21 @@ def _check_file(uri: str) -> None:
         )
 
 
-def _receive_first_page(server: Popen[str], log: deque[str]) -> str | None:
-    """Wait for the helper to open the store, and raise its refusal if there is one. None if it died first."""
-    assert server.stdout is not None
-    for line in server.stdout:
-        if line.startswith(_REPLY_PREFIX):
-            reply: dict[str, str] = json.loads(line.removeprefix(_REPLY_PREFIX))
-            if "refusal" in reply:
-                server.stdout.close()
-                raise InputError(reply["refusal"])
-            return reply["page"]
-        log.append(line)
-    return None
-
-
-def _wait_until_listening(server: Popen[str], port: int) -> bool:
-    while server.poll() is None:
-        with suppress(OSError), socket.create_connection((_HOST, port), timeout=1):
-            return True
-        time.sleep(0.2)
-    return False
+def _wait_until_serving(server: Popen[str], output: _HelperOutput, port: int, token: str) -> str | None:
+    """Wait until our own server answers, and return the page to open. None if the helper died first."""
+    deadline = time.monotonic() + _START_SECONDS
+    with suppress(queue.Empty):
+        if (reply := output.replies.get(timeout=_START_SECONDS)) is None:
+            return None
+        if "refusal" in reply:
+            raise InputError(reply["refusal"])
+        while time.monotonic() < deadline:
+            if server.poll() is not None:
+                return None
+            if is_our_server(port, token):
+                return reply["page"]
+            time.sleep(0.2)
+    raise MarginbenchError(f"MLflow's server did not start within {_START_SECONDS} seconds\n{output.last_lines()}")
 
 
 def _open_store(uri: str) -> dict[str, str]:
@@ -113,10 +120,10 @@ def _open_store(uri: str) -> dict[str, str]:
         latest = database.latest_experiment(path, view.VIEW_TAG)
     except database.IncompatibleStoreError as error:
         return {"refusal": str(error)}
+    except InputError as error:
+        return {"refusal": f"{refusal}: {error}"}
     except DBAPIError as error:
         return {"refusal": redact(f"{refusal}: {error.orig}")}
-    except ImportError as error:  # of the database's driver
-        return {"refusal": f"{refusal}: {error}"}
     return {"page": view.page(latest.id, has_view=latest.has_tag) if latest else view.page()}
 
 
@@ -124,7 +131,7 @@ def _run_server() -> None:
     """The helper process: open the store, then run MLflow's command, which starts the web server as a child."""
     parent = lifeline.take(0)
     os.dup2(1, 2)  # the parent shows the last lines if the server stops
-    port = json.loads(parent.readline())
+    port, token = json.loads(parent.readline())
 
     def end_with_parent() -> None:
         parent.read()
@@ -142,7 +149,8 @@ def _run_server() -> None:
         os._exit(1)  # before the server, which would migrate the database or add its tables to it
     from mlflow.cli import cli
 
-    cli(["server", "--host", _HOST, "--port", str(port), "--workers", "1"])
+    marking = f"--header {TOKEN_HEADER}:{token}"
+    cli(["server", "--host", HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", marking])
 
 
 if __name__ == "__main__":
