@@ -1,17 +1,16 @@
 """``marginbench plan``: count what would run and predict its cost. Nothing is solved or written."""
 
 import argparse
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 
 from marginbench._analysis.forecast import forecast
 from marginbench._analysis.setups import timing_warnings
+from marginbench._cli.counting import count
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
 from marginbench._outputs.console import print_table
@@ -21,9 +20,8 @@ from marginbench._plan.plan import Plan, make_plans
 from marginbench._plan.saved_sizes import size_notes
 from marginbench._run import selection
 from marginbench._run.cluster.memory import expected_memory
-from marginbench._run.resuming import is_due, kept_outcomes
+from marginbench._run.resuming import kept_outcomes
 from marginbench._store.ledger import FILE, Ledger, read_results
-from marginbench._store.results import configurations_frame
 from marginbench._store.superseded import upgrade_notice
 
 _LONGEST_SECONDS = 1e12  # a wild forecast is cut to this, which timedelta can still hold
@@ -51,7 +49,7 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
             ):
                 terminal.say(notice)
             outcomes = kept_outcomes(ledger.latest(), plan.settings, lambda: expected_memory(plan.settings.cluster))
-    table = _count(plan.configurations, outcomes)
+    table = count(plan.configurations, outcomes)
     results = read_results(measured) if measured else None
     table = forecast(results, table) if results else table.assign(seconds=None, peak_mb=None)
     header = ["formulation", "configurations", "fold-solves", "to run", *(["CPU time", "peak MB"] if measured else [])]
@@ -59,7 +57,8 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
     print_table(terminal.console, f"Plan for {folder}", header, rows)
     total, missing = table["total"].sum(), table["to_run"].sum()
     terminal.say(
-        f"\n{total:,} fold-solves in {len(table):,} configurations: {total - missing:,} done, {missing:,} to run"
+        f"\n{total:,} fold-solves in {len(plan.configurations):,} configurations: "
+        f"{total - missing:,} done, {missing:,} to run"
     )
     for sentence in size_notes(plan.configurations):
         terminal.say(sentence)
@@ -71,45 +70,8 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
             terminal.say(sentence)
 
 
-class _PlannedRow(NamedTuple):
-    """One fold-solve. ``solve`` is equal for those that differ only in scoring, which cost one solve between them."""
-
-    key: str
-    solve: Hashable
-    to_run: bool
-
-
-def _count(configurations: Sequence[Configuration], outcomes: selection.Outcomes) -> pd.DataFrame:
-    """A row for each configuration: its ``total`` of fold-solves, those ``to_run``, and the solves ``planned``."""
-    seen_keys: set[str] = set()
-    seen_solves: set[Hashable] = set()
-    records, extras = [], []
-    for configuration in configurations:
-        rows = {row.key: row for row in _rows(configuration, outcomes) if row.key not in seen_keys}
-        to_run = [row for row in rows.values() if row.to_run]
-        solves = {row.solve for row in to_run} - seen_solves
-        seen_keys.update(rows)
-        seen_solves |= solves
-        records.append({"configuration": configuration.id, **configuration.labels, "planned": len(solves)})
-        extras.append({**asdict(configuration.shape), "total": len(rows), "to_run": len(to_run)})
-    return pd.concat([configurations_frame(records), pd.DataFrame(extras)], axis=1)
-
-
-def _rows(configuration: Configuration, outcomes: selection.Outcomes) -> Iterator[_PlannedRow]:
-    for fold in configuration.folds:
-        jobs = selection.inner_jobs(configuration, [fold])
-        inner = [_PlannedRow(key := job.key, job.solve, is_due(job, outcomes.get(key))) for job in jobs]
-        yield from inner
-        if any(row.to_run for row in inner):  # the fold's own key is not known until its inner solves have run
-            yield _PlannedRow(f"{configuration.id} {fold}", configuration.job(fold).solve, to_run=True)
-        else:
-            outer = selection.outer_solve(configuration, fold, outcomes)
-            to_run = outer.job is not None and is_due(outer.job, outcomes.get(outer.key))
-            yield _PlannedRow(outer.key, outer.job and outer.job.solve, to_run)
-
-
 def _line(formulation: str, table: pd.DataFrame) -> list[str]:
-    counts = [f"{count:,}" for count in (len(table), table["total"].sum(), table["to_run"].sum())]
+    counts = [f"{table[name].sum():,}" for name in ("configurations", "total", "to_run")]
     peak = table["peak_mb"].astype(float).max()
     return [formulation, *counts, _duration(table), "unknown" if pd.isna(peak) else f"{peak:,.0f}"]
 

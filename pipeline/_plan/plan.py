@@ -8,8 +8,9 @@ from typing import Any
 
 from marginbench._config.settings import Settings
 from marginbench._plan import abilities
-from marginbench._plan.configuration import Configuration, configurations_of
+from marginbench._plan.configuration import Configuration
 from marginbench._plan.expansion import check_count
+from marginbench._plan.grid_configurations import configurations_of
 from marginbench._plan.inputs import read_sources, with_reachable_sizes
 from marginbench._plan.notes import attack_notes, imbalance_notes, plan_notes
 from marginbench._plan.user_code import read_user_code
@@ -51,7 +52,7 @@ def make_plans(sweeps: Sequence[Settings]) -> list[Plan]:
         if not plan.settings.keep_earlier and sum(other.settings.output == folder for other in plans) > 1:
             raise InputError(f"with keep_earlier=false, each job would take the others out of {folder}; {remedy}")
         for own in plan.configurations:
-            for name, content in own.entries.items():
+            for name, content in own.template.entries.items():
                 if meanings.setdefault((folder, name), content) != content:
                     raise InputError(
                         f"the {name} differs between jobs for {folder}; give one another `name`, or {remedy}"
@@ -79,7 +80,7 @@ def make_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset] = load_
     if not (configurations := list(by_id.values())):
         raise InputError("nothing would run: only formulations that learn kernel weights have the axis sizes.kernels")
     untimed = [configuration for configuration in configurations if not configuration.timed]
-    if settings.refit and len(names := {configuration.labels["dataset"] for configuration in untimed}) != 1:
+    if settings.refit and len(names := {configuration.label("dataset") for configuration in untimed}) != 1:
         raise InputError(f"refit needs a sweep over exactly one dataset, without sizes; this one has {len(names)}")
     if settings.refit or MODELS in settings.save:
         _check_features(untimed, "refit" if settings.refit else f"save={MODELS}")
@@ -109,6 +110,6 @@ def _check_same(first: Configuration, second: Configuration, *, remedy: str) -> 
 
 
 def _check_features(configurations: Sequence[Configuration], key: str) -> None:
-    for kernels in (method.kernels for configuration in configurations for method in configuration.methods):
+    for kernels in (method.kernels for configuration in configurations for method in configuration.template.methods):
         if kernels and not all(member.needs_features for member in kernels.members):
             raise InputError(f"{key} makes a model that predicts from features, which kernel {kernels.name!r} cannot")

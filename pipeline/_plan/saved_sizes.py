@@ -21,7 +21,7 @@ def size_notes(configurations: Iterable[Configuration]) -> Iterator[str]:
         if PREDICTIONS in own.save:
             predictions += folds * Predictions.file_bytes(shape.n_test, shape.n_classes)
         if MODELS in own.save:
-            lows, highs = zip(*(_model_bytes(own, method) for method in own.methods), strict=True)
+            lows, highs = zip(*(_model_bytes(own, method) for method in own.template.methods), strict=True)
             least, most = least + folds * min(lows), most + folds * max(highs)
             guessed |= {} if shape.n_kernels else {own.labels["formulation"]: None}
     if predictions:

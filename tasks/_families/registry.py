@@ -53,6 +53,7 @@ FOLD_AXES = [axis for axis in AXES.values() if axis.stage is Stage.FOLD]
 FOLLOWED_AXES = {name: axis.default for name, axis in AXES.items() if axis.automatic and axis.default in AXES}
 # The axes that ledger format 1 did not have. Results stored without one were solved at its default.
 ADDED_AXES = [axis for axis in AXES.values() if axis.name not in format_1.LABELS]
+_PLAIN_DEFAULTS = {axis: axis.typed_default for axis in AXES.values() if not axis.automatic}
 
 
 def solve_certified(formulation: Formulation, problem: Any, *, tol: float, **options: Any) -> CertifiedSolution:
@@ -66,16 +67,22 @@ def learns_kernel_weights(formulation: Formulation) -> bool:
 
 def default_value(axis: Axis[Any], labels: Mapping[str, Any]) -> Any:
     """What the axis's default comes to in a configuration. ``labels`` has its fold axes and its ``family``."""
+    if axis in _PLAIN_DEFAULTS:
+        return _PLAIN_DEFAULTS[axis]
+    if followed := FOLLOWED_AXES.get(axis.name):
+        return labels.get(followed)
     family = FAMILIES.get(labels.get("family", ""))
-    fold_values = {fold_axis.name: labels.get(fold_axis.name) for fold_axis in FOLD_AXES}
-    return axis.resolve(axis.typed_default, fold_values, family.defaults if family else {})
+    return axis.resolve(axis.typed_default, {}, family.defaults if family else {})
 
 
 def without_new_defaults(labels: Mapping[str, Any]) -> dict[str, Any]:
     """The labels without the added axes that are at their defaults, so that adding an axis changes no key or id."""
-    gained = [AXES[name] for name in format_1.GAINED_AXES.get(labels.get("formulation", ""), ())]
-    unchanged = {axis.name for axis in (*ADDED_AXES, *gained) if labels.get(axis.name) == default_value(axis, labels)}
-    return {name: value for name, value in labels.items() if name not in unchanged}
+    gained = format_1.GAINED_AXES.get(labels.get("formulation", ""), ())
+    kept = dict(labels)
+    for axis in (*ADDED_AXES, *map(AXES.__getitem__, gained)) if gained else ADDED_AXES:
+        if axis.name in kept and kept[axis.name] == default_value(axis, labels):
+            del kept[axis.name]
+    return kept
 
 
 def label_blind_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, Self, TypeVar
 
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data import preparation
@@ -62,8 +62,14 @@ class Protocol:
 
     @cached_property
     def identity(self) -> str:
-        rows = {name: value for name, value in asdict(self).items() if name != "settings"}
-        return digest({**rows, **without_new_defaults(self.settings)}, preparation.REVISION)
+        size, split = self.size and _fields(self.size), _fields(self.split)
+        rows = {"dataset": self.dataset, "synthetic": self.synthetic, "size": size, "split": split}
+        return digest(rows | without_new_defaults(self.settings), preparation.REVISION)
+
+
+@lru_cache(maxsize=64)  # a sweep's many protocols share a few of these, and `asdict` is slow
+def _fields(part: Size | Split) -> Mapping[str, Any]:
+    return asdict(part)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -81,6 +87,22 @@ class SweepMethod(Method):
         if axis.name not in self.settings and axis not in (*self.family.axes, *self.family.optional_axes):
             raise TypeError(f"the family {self.family.name!r} reads the axis {axis.name!r}, but does not list it")
         return super().__getitem__(axis)
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """The same formulation on the same kernels, whose hashes are not computed again."""
+        return self._copy(settings, "kernels_identity", "_formulation_identity")
+
+    def on_fold(self, fold_values: Mapping[str, Any]) -> Self:
+        """The method with these fold axes. Its identities stay, so no axis that another follows may change."""
+        return self._copy({**self.settings, **fold_values}, "problem_identity", "solve_identity", "identity")
+
+    def _copy(self, settings: Mapping[str, Any], *cached: str) -> Self:
+        copy = type(self)(
+            formulation=self.formulation, kernels=self.kernels, kernel_code=self.kernel_code, settings=settings
+        )
+        for name in cached:
+            object.__setattr__(copy, name, getattr(self, name))
+        return copy
 
     @property
     def attack_radius(self) -> float:
@@ -113,7 +135,11 @@ class SweepMethod(Method):
 
     @cached_property
     def _up_to_solving(self) -> tuple[Any, ...]:
-        return self.problem_identity, formulation_identity(self.formulation), *stage_values(self, Stage.SOLVER)
+        return self.problem_identity, self._formulation_identity, *stage_values(self, Stage.SOLVER)
+
+    @cached_property
+    def _formulation_identity(self) -> str:
+        return formulation_identity(self.formulation)
 
 
 class InnerFold(NamedTuple):
@@ -135,6 +161,11 @@ class Fold:
     repeat: int
     index: int | None
     inner: InnerFold | None = None
+
+    def key(self, protocol: Protocol, identity: str) -> str:
+        """The hash of a method's or a problem's identity on this fold of the protocol."""
+        inner = self.inner and tuple(self.inner)  # stored keys spell it as a plain tuple
+        return text_digest(f"{protocol.identity} {self.repeat} {self.index} {inner} {identity}")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -159,12 +190,12 @@ class Job:
     @property
     def key(self) -> str:
         """Identifies its result in the ledger."""
-        return self._on_fold(self.method.identity)
+        return self.fold.key(self.protocol, self.method.identity)
 
     @property
     def problem(self) -> str:
         """Equal for jobs that solve the same optimisation problem, by whichever formulation."""
-        return self._on_fold(self.method.problem_identity)
+        return self.fold.key(self.protocol, self.method.problem_identity)
 
     @property
     def solve(self) -> Hashable:
@@ -181,11 +212,6 @@ class Job:
         if not self.also_scored:
             return [self]
         return [replace(self, method=method, also_scored=()) for method in (self.method, *self.also_scored)]
-
-    def _on_fold(self, identity: str) -> str:
-        fold = self.fold
-        inner = fold.inner and tuple(fold.inner)  # stored keys spell it as a plain tuple
-        return text_digest(f"{self.protocol.identity} {fold.repeat} {fold.index} {inner} {identity}")
 
 
 def sharing_solves(jobs: Iterable[Job]) -> list[Job]:

@@ -16,11 +16,13 @@ from marginbench.tasks._kernels import fitted
 from marginbench.tasks._released import format_1
 
 _LENGTH = 20  # hexadecimal digits
+_as_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+_NO_ARGUMENTS = yaml.safe_dump({})  # the usual case, and YAML takes longer than all the rest of a key
 
 
 def digest(*parts: object) -> str:
     """A short hash of JSON-able values, the same in every process and release."""
-    return text_digest(json.dumps(parts, sort_keys=True))
+    return text_digest(_as_json(parts))
 
 
 def text_digest(text: str) -> str:
@@ -36,8 +38,10 @@ def stage_values(method: Method, stage: Stage) -> list[Any]:
 
 def added_values(method: Method, stage: Stage) -> Mapping[str, Any]:
     """The method's value of each added axis of the stage that is off its default."""
+    if not (names := [axis.name for axis in ADDED_AXES if axis.stage is stage and axis.name in method.settings]):
+        return {}
     values = without_new_defaults({**method.settings, "family": method.formulation.family})
-    return {axis.name: values[axis.name] for axis in ADDED_AXES if axis.stage is stage and axis.name in values}
+    return {name: values[name] for name in names if name in values}
 
 
 def declared_revisions() -> dict[str, int]:
@@ -51,7 +55,8 @@ def formulation_identity(formulation: Formulation) -> str:
     # Ours go by name, so that moving a private module reruns nothing.
     code = formulation.name if formulation.shipped else formulation.target
     # As YAML, because the keys of a user's mappings need not be text.
-    parts = formulation.family, code, yaml.safe_dump(dict(formulation.arguments)), formulation.revision
+    arguments = yaml.safe_dump(dict(formulation.arguments)) if formulation.arguments else _NO_ARGUMENTS
+    parts = formulation.family, code, arguments, formulation.revision
     # The release's keys hold no revision of the family.
     revision = FAMILIES[formulation.family].revision
     return digest(*parts) if revision == format_1.REVISION else digest(*parts, revision)

@@ -1,0 +1,132 @@
+"""A grid expanded into its configurations."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from marginbench._config.argument_grids import arguments_label, with_values
+from marginbench._config.grids import Grid
+from marginbench._config.settings import Settings
+from marginbench._plan import expansion
+from marginbench._plan.candidates import MethodGrid, Variants
+from marginbench._plan.configuration import Configuration, Shape, Template, kernel_names
+from marginbench._plan.expansion import KernelsAtSize
+from marginbench._plan.inputs import Source
+from marginbench._plan.user_code import UserCode, variants_of
+from marginbench.tasks._data.folds import Split
+from marginbench.tasks._data.sampling import TEST_ROWS
+from marginbench.tasks._worker.job import Fold, Protocol, SweepMethod
+from marginbench.tasks._worker.keys import formulation_identity
+
+_NOTHING: frozenset[str] = frozenset()
+
+
+def configurations_of(grid: Grid, source: Source, code: UserCode, settings: Settings) -> Iterator[Configuration]:
+    # A wider `_grid_` must not look like an edit, so the entry itself is known by its other arguments and their code.
+    formulation = code.with_revision(replace(grid.formulation, arguments=with_values(grid.formulation.arguments, {})))
+    variants = {arguments_label(values): code.with_revision(own) for values, own in variants_of(grid)}
+    for points in expansion.kernel_choices(grid):
+        bare = []
+        for point in points:
+            kernels = point.kernels and source.bound[point.kernels]
+            kernel_code = code.revision(kernels.targets) if kernels else ""
+            bare.append(SweepMethod(formulation=formulation, kernels=kernels, kernel_code=kernel_code, settings={}))
+        yield from _configurations_at(grid, points[0], source, bare, variants, settings, code.of_values(grid.arguments))
+
+
+def _configurations_at(
+    grid: Grid,
+    point: KernelsAtSize,
+    source: Source,
+    bare: Sequence[SweepMethod],
+    variants: Variants,
+    settings: Settings,
+    grid_code: dict[str, str],
+) -> Iterator[Configuration]:
+    """The configurations at one size. ``bare`` has their method without settings, for each kernel that they may use."""
+    common, shape = _common_labels(grid, point, chooses_kernel=len(bare) > 1), _shape(grid, point, source, bare)
+    entries, folds = _entries(grid, point, source, bare) | grid_code, _folds(grid.repeats, expansion.fold_count(grid))
+    methods, protocol = MethodGrid(grid, bare, variants), _protocols(grid, point, source)
+    templates: dict[Hashable, list[Template]] = {}
+    for fold_values in expansion.combinations(expansion.fold_axes(grid)):
+        if (case := methods.case(fold_values)) not in templates:
+            templates[case] = [
+                Template(
+                    labels={**common, **candidates.labels},
+                    released_labels=candidates.released_labels and {**common, **candidates.released_labels},
+                    folds=folds,
+                    candidates=candidates.each,
+                    methods=candidates.methods,
+                    metric=settings.metric,
+                    inner_folds=grid.inner_folds,
+                    save=_NOTHING if point.size else settings.save,  # a scaling sweep's few test rows show nothing
+                    data=source.payload_name,
+                    shape=shape,
+                    entries=entries,
+                )
+                for candidates in methods.candidates(fold_values)
+            ]
+        own = protocol(settings=fold_values)
+        for template in templates[case]:
+            yield Configuration(template, own)
+
+
+@cache
+def _folds(repeats: int, count: int) -> list[Fold]:
+    return [Fold(repeat=repeat, index=index) for repeat in range(repeats) for index in range(count)]
+
+
+def _entries(grid: Grid, point: KernelsAtSize, source: Source, bare: Sequence[SweepMethod]) -> dict[str, str]:
+    entries = {
+        f"dataset {grid.dataset.name}": source.digest,
+        f"formulation {grid.formulation.name}": formulation_identity(bare[0].formulation),
+    }
+    # A bank that is generated for each size differs between sizes, which must not look like an edit.
+    if point.size is None or (grid.kernels and point.size.axis != "kernels"):
+        entries |= {f"kernel {m.kernels.name} on {grid.dataset.name}": m.kernels_identity for m in bare if m.kernels}
+    return entries
+
+
+def _protocols(grid: Grid, point: KernelsAtSize, source: Source) -> partial[Protocol]:
+    """Makes the protocol that has the given ``settings``."""
+    # Leave overridden settings out of the key, since they do not affect the result.
+    if point.size is not None or grid.dataset.test:
+        split = Split()
+    else:
+        split = Split(holdout=grid.split.holdout) if grid.split.holdout else grid.split
+    return partial(
+        Protocol,
+        dataset=None if source.rows is None else source.digest,
+        synthetic=None if point.size else grid.dataset.synthetic,
+        size=point.size,
+        split=split,
+    )
+
+
+def _common_labels(grid: Grid, point: KernelsAtSize, *, chooses_kernel: bool) -> dict[str, Any]:
+    labels = {
+        "dataset": grid.dataset.name,
+        "formulation": grid.formulation.name,
+        "family": grid.formulation.family,
+        "kernel": None if chooses_kernel else point.kernels and point.kernels.name,
+    }
+    if point.size is not None:
+        return {**labels, "axis": point.size.axis, "size": getattr(point.size, point.size.axis), "base": point.base}
+    split = f"holdout {grid.split.holdout:g}" if grid.split.holdout else f"{grid.split.folds} folds"
+    return {**labels, "split": "fixed test" if grid.dataset.test else split}
+
+
+def _shape(grid: Grid, point: KernelsAtSize, source: Source, bare: Sequence[SweepMethod]) -> Shape:
+    dataset, size = source.dataset, point.size
+    rows = len(dataset.labels)
+    n_train = int(np.round(rows - (dataset.n_test or rows * (grid.split.holdout or 1 / grid.split.folds))))
+    return Shape(
+        n_train=size.examples if size else n_train,
+        n_test=TEST_ROWS if size else rows - n_train,
+        n_features=dataset.features.shape[1] + sum(len(words) - 1 for words in dataset.categories.values()),
+        n_classes=size.classes if size else len(dataset.class_names),
+        n_kernels=max(len(kernel_names(method)) for method in bare),
+    )
