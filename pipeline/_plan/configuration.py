@@ -120,6 +120,10 @@ class Configuration:
         return self.template.save
 
     @property
+    def data(self) -> str:
+        return self.template.data
+
+    @property
     def shape(self) -> Shape:
         return self.template.shape
 
@@ -150,10 +154,10 @@ class Configuration:
 
     def job(self, fold: Fold, candidate: int = 0) -> Job:
         method = self.methods[candidate]
-        return Job(protocol=self.protocol, fold=fold, method=method, data=self.template.data, save=self.save)
+        return Job(protocol=self.protocol, fold=fold, method=method, data=self.data, save=self.save)
 
     def inner_jobs(self, fold: Fold, candidate: int) -> list[Job]:
-        method, data, attacks = self.inner_methods[candidate], self.template.data, self.metric in WORST_CASE
+        method, data, attacks = self.inner_methods[candidate], self.data, self.metric in WORST_CASE
         return [
             Job(protocol=self.protocol, fold=inner, method=method, data=data, worst_case=attacks)
             for inner in _inner_folds(fold, self.inner_folds)

@@ -14,6 +14,7 @@ from marginbench._plan.grid_configurations import configurations_of
 from marginbench._plan.inputs import read_sources, with_reachable_sizes
 from marginbench._plan.notes import attack_notes, imbalance_notes, plan_notes
 from marginbench._plan.user_code import read_user_code
+from marginbench._store.garbage import collecting_seldom
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.load import load_dataset
@@ -61,6 +62,7 @@ def make_plans(sweeps: Sequence[Settings]) -> list[Plan]:
     return plans
 
 
+@collecting_seldom()
 def make_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset] = load_dataset) -> Plan:
     check_count(settings.grids)
     code = read_user_code(settings.code_folders, settings.grids)

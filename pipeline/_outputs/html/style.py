@@ -1,6 +1,5 @@
 """The look of every figure: a colour and marker for each formulation, a grid of panels, and saving."""
 
-import gc
 import logging
 import math
 import warnings
@@ -20,6 +19,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
 from marginbench._analysis.labels import text
+from marginbench._store.garbage import collecting_seldom
 from marginbench.tasks._common.catalog import catalog
 
 # Petroff's ten colours, chosen to stay distinct under the common kinds of colour blindness.
@@ -62,7 +62,6 @@ _SETTINGS = {
 _FIGURE_INCHES = 9.6  # the width of a figure with several columns
 _ONE_COLUMN_INCHES = 6.4
 _CHARACTER_INCHES = 0.068  # roughly the mean width of a character, for fitting titles and legends
-_GC_THRESHOLD = 100_000  # allocations between garbage collections while plotting
 MOST_PANELS = 12
 MOST_LINES = 16
 
@@ -102,16 +101,10 @@ class Palette:
 def plotting() -> Iterator[None]:
     """Draw and save figures inside this. It ignores the user's matplotlibrc, and restores it."""
     logging.getLogger("fontTools").setLevel(logging.WARNING)  # it logs every step of embedding a font
-    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
+    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings(), collecting_seldom():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         warnings.filterwarnings("ignore", "Matplotlib currently does not support")
-        # Figures and fonts are a million small objects, which the collector would otherwise scan again and again.
-        thresholds = gc.get_threshold()
-        gc.set_threshold(_GC_THRESHOLD)
-        try:
-            yield
-        finally:
-            gc.set_threshold(*thresholds)
+        yield
 
 
 def panels(

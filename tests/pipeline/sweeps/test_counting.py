@@ -1,0 +1,63 @@
+"""A plan shares what it can between configurations, and is counted without its keys. Neither may change a key."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from marginbench._cli.counting import count
+from marginbench._config.compose import compose_in_python
+from marginbench._config.settings import parse_settings
+from marginbench._plan.plan import make_plan
+from marginbench._run import selection
+from marginbench._run.resuming import kept_outcomes
+
+
+@pytest.fixture(scope="module")
+def plan():
+    """Its keys are shared by way of the radius, the attack, and a formulation that fixes what another selects."""
+    config = {
+        "datasets": ["iris"],
+        "formulations": ["robust_ipm", "svc"],
+        "folds": 2,
+        "inner_folds": 2,
+        "seed": [0, 1],
+        "noise": [0, 0.1],
+        "label_noise": [0, 0.1],
+        "attack_radius": [0.1, 0.2],
+        "kappa": [1, 2],
+        "per_formulation": {"svc": {"c": [1, 10], "select": ["c"]}},
+    }
+    settings = parse_settings(compose_in_python(config, []))
+    fixed = replace(settings.grids[-1], select=(), repeats=2)
+    return make_plan(replace(settings, grids=(*settings.grids, fixed)))
+
+
+def test_shared_hashes_are_those_of_a_method_made_afresh(plan):
+    assert len({own.template for own in plan.configurations}) == len(plan.configurations) / 4
+    for own in plan.configurations:
+        for method in (*own.methods, *own.inner_methods):
+            assert own.protocol.settings.items() <= method.settings.items()
+            for name in ("identity", "solve_identity", "problem_identity"):
+                assert getattr(method, name) == getattr(replace(method), name)
+        keys = {(fold.repeat, fold.index): None if own.selects else own.job(fold).key for fold in own.folds}
+        assert dict(own.entry().keys) == keys
+
+
+@pytest.mark.parametrize("share", [0, 0.8, 1])
+def test_the_counts_are_those_of_the_keys(plan, share):
+    rng, places = random.Random(0), [(own, fold) for own in plan.configurations for fold in own.folds]
+    keys = dict.fromkeys(job.key for own, fold in places for job in (own.job(fold), *selection.inner_jobs(own, [fold])))
+    records = [{"status": "solved", "accuracy": 0.5}, {"status": "solved", "accuracy": 0.6}, {"status": "infeasible"}]
+    done = [(key, rng.choice(records)) for key in keys if rng.random() < share]
+    outcomes, solves = kept_outcomes(done, plan.settings, float), {}
+    for own, fold in places:
+        solves |= (inner := {job.key: job.solve for job in selection.inner_jobs(own, [fold])})
+        if not all(key in outcomes for key in inner):
+            solves[f"{own.id} {fold}"] = own.job(fold).solve
+        else:
+            outer = selection.outer_solve(own, fold, outcomes)
+            solves[outer.key] = outer.job and outer.job.solve
+    to_run = [solve for key, solve in solves.items() if solve and key not in outcomes]
+    counted = count(plan.configurations, outcomes)[["configurations", "total", "to_run", "planned"]].sum()
+    assert list(counted) == [len(plan.configurations), len(solves), len(to_run), len(set(to_run))]
