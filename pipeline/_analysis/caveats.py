@@ -11,10 +11,12 @@ import pandas as pd
 
 from marginbench._analysis import cells
 from marginbench._analysis.collapse import collapse_warnings
+from marginbench._analysis.frames import records
 from marginbench._analysis.labels import DATA_LABELS, groups, label_aware, listing, method, text, varying
 from marginbench._analysis.statistics import TIE_DECIMALS
 from marginbench._analysis.summary import once_for_all_attacks
 from marginbench._store.results import Results
+from marginbench._store.row_table import Rows, rows_where
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.imbalance import imbalance
 from marginbench.tasks._families._base.measure import Measure
@@ -34,12 +36,12 @@ def caveats(results: Results, summary: pd.DataFrame) -> list[str]:
     scored, metric = summary[summary["axis"].isna() & (summary["models"] > 0)], results.metric
     scored = once_for_all_attacks(scored, metric)
     kinds = {
-        "collapsed models": collapse_warnings(results.rows, scored),
-        "worst cases": _doubtful_worst_cases(results.rows),
+        "collapsed models": collapse_warnings(results.table, scored),
+        "worst cases": _doubtful_worst_cases(results.table),
         "empty values": _empty_metric(scored, metric),
         "choices by other metrics": _chosen_by_another_metric(scored, metric),
         "unequal classes": _misleading_accuracy(results, scored) if metric is ACCURACY else (),
-        "the edges of grids": grid_edges(results.rows),
+        "the edges of grids": grid_edges(results.table),
     }
     sentences = []
     for kind, found in kinds.items():
@@ -49,7 +51,7 @@ def caveats(results: Results, summary: pd.DataFrame) -> list[str]:
     return sentences
 
 
-def _doubtful_worst_cases(rows: pd.DataFrame) -> Iterator[str]:
+def _doubtful_worst_cases(rows: Rows) -> Iterator[str]:
     lacking = rows.loc[
         rows["has_model"] & (rows["attack_radius"] > 0) & rows["score_seconds"].isna(),
         ["formulation", "scoring_failure"],
@@ -75,7 +77,7 @@ def _empty_metric(scored: pd.DataFrame, metric: Measure[Any]) -> Iterator[str]:
     for (reason, wholly), own in scored.groupby([reasons, scored[metric.name].isna()], sort=False):
         which: list[str] = []
         for formulation, rows in own.groupby("formulation", sort=False):
-            each = (f"{method(row, names)} on {row['dataset']}" for row in rows.to_dict("records"))
+            each = (f"{method(row, names)} on {row['dataset']}" for row in records(rows))
             which += [str(formulation)] if len(rows) == counts[formulation] else each
         where = "for {}, which is not ranked" if wholly else "in some folds of {}, whose mean leaves them out"
         yield f"{cells.capitalised(metric.title)} is empty {where.format(listing(which))}: {text(reason)}."
@@ -107,9 +109,9 @@ def _other_leader(own: pd.DataFrame) -> str:
     return ""
 
 
-def grid_edges(rows: pd.DataFrame) -> Iterator[str]:
+def grid_edges(rows: Rows) -> Iterator[str]:
     """Name each value at an end of its candidates that ``select`` keeps choosing, since a better one may lie beyond."""
-    has_choice = rows["selected"].map(bool, na_action="ignore").fillna(False).astype(bool)
+    has_choice = rows_where(rows, "selected", lambda choice: isinstance(choice, dict) and bool(choice))
     chosen = rows.loc[has_choice, ["dataset", "formulation", "family", "select", "selected"]]
     found = defaultdict(list)
     for alike in groups(chosen, ["dataset", "formulation"]):

@@ -6,30 +6,35 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from marginbench._analysis.frames import records
 from marginbench._analysis.labels import listing, method, text, varying
+from marginbench._store.row_table import Rows
 from marginbench.tasks._families._base.collapse import Collapse
 from marginbench.tasks._families.registry import AXES, FAMILIES
 
 _MOST_NAMED, _MOST_SENTENCES = 3, 6
 
 
-def collapse_notes(models: pd.DataFrame) -> pd.Series:
+def collapse_notes(rows: Rows) -> pd.Series:
     """For each configuration with a collapsed model: what it does and in how many folds, the cause and the remedy."""
     symptoms, advice = defaultdict(list), {}
-    for found in _collapses(models):
+    for found in _collapses(rows):
         symptoms[found.configuration].append(f"{found.kind.symptom} in {found.folds}")
         advice[found.configuration] = found.advice
     notes = {id_: f"It {', and '.join(own)}. {advice[id_]}".strip() for id_, own in symptoms.items()}
     return pd.Series(notes, dtype=object)
 
 
-def collapse_warnings(rows: pd.DataFrame, summary: pd.DataFrame) -> Iterator[str]:
+def collapse_warnings(rows: Rows, summary: pd.DataFrame) -> Iterator[str]:
     """For each remedy, a paragraph that names the collapsed configurations of the summary, dataset by dataset."""
-    names, labels = varying(summary), summary.set_index("configuration")
+    if not summary["collapse_note"].notna().any():
+        return
+    names = varying(summary)
+    labels = dict(zip(summary["configuration"], records(summary), strict=True))
     by_advice: dict[str, dict[tuple[str, Collapse], list[str]]] = defaultdict(lambda: defaultdict(list))
-    for found in _collapses(rows[rows["has_model"] & rows["configuration"].isin(labels.index)]):
-        row = labels.loc[found.configuration]
-        by_advice[found.advice][row["dataset"], found.kind].append(f"{method(row, names)} ({found.folds})")
+    for found in _collapses(rows):
+        if (row := labels.get(found.configuration)) is not None:
+            by_advice[found.advice][row["dataset"], found.kind].append(f"{method(row, names)} ({found.folds})")
     for advice, places in by_advice.items():
         sentences = [
             f"On {text(dataset)}, the model {kind.symptom} for {listing(which, _MOST_NAMED)}."
@@ -49,11 +54,14 @@ class _CollapsedFolds:
     advice: str
 
 
-def _collapses(models: pd.DataFrame) -> Iterator[_CollapsedFolds]:
+def _collapses(rows: Rows) -> Iterator[_CollapsedFolds]:
     keys = ["configuration", "collapse"]
-    collapsed, totals = models[models["collapse"].notna()], models["configuration"].value_counts()
-    counts = collapsed.groupby(keys).size().to_dict()
-    for row in collapsed.drop_duplicates(keys)[[*keys, "family", *AXES]].to_dict("records"):
+    models = rows.loc[rows["has_model"], keys]
+    if (collapsed := models[models["collapse"].notna()]).empty:
+        return
+    counts, totals = collapsed.groupby(keys).size().to_dict(), models["configuration"].value_counts().to_dict()
+    first = rows.index.isin(collapsed.drop_duplicates().index)
+    for row in records(rows.loc[first, [*keys, "family", *AXES]]):
         id_, family = row["configuration"], FAMILIES.get(row["family"])
         yield _CollapsedFolds(
             configuration=id_,

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from marginbench._analysis.frames import records
 from marginbench._analysis.labels import DATA_LABELS, group_numbers, method_names, settings, varying
 from marginbench._analysis.statistics import ALPHA, Estimate, Ranking, corrected_mean, holm, rank_methods
+from marginbench._store.row_table import Rows
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._worker.measures import ACCURACY
 
@@ -77,19 +79,19 @@ def with_conditions(summary: pd.DataFrame) -> pd.DataFrame:
             [*conditions, "kernel"],
         )
     return summary.assign(
-        condition=[settings(row, conditions) for row in summary.to_dict("records")],
+        condition=[settings(row, conditions) for row in records(summary)],
         method=method_names(summary, [name for name in names if name not in conditions]),
     )
 
 
 def paired_comparisons(
-    summary: pd.DataFrame, rows: pd.DataFrame, metric: Measure[Any] = ACCURACY
+    summary: pd.DataFrame, rows: Rows, metric: Measure[Any] = ACCURACY
 ) -> Iterator[PairedComparison]:
     """A comparison for each dataset and condition in which at least two methods have scores.
 
     ``summary`` comes from ``with_conditions``.
     """
-    scored = rows[rows["has_model"] & rows[metric.name].notna()]
+    scored = rows.loc[rows["has_model"] & rows[metric.name].notna(), ["configuration", "repeat", "fold", metric.name]]
     fold_numbers = group_numbers(scored, ["repeat", "fold"]).to_numpy()
     positions, scores = scored.groupby("configuration").indices, scored[metric.name].to_numpy()
     summary = summary[summary[metric.name].notna()]
@@ -98,7 +100,7 @@ def paired_comparisons(
     summary = summary.sort_values(
         ["comparison", "complete", metric.name], ascending=[True, False, False], kind="stable"
     )
-    for _, (leader, *other_rows) in groupby(summary.to_dict("records"), key=itemgetter("comparison")):
+    for _, (leader, *other_rows) in groupby(records(summary), key=itemgetter("comparison")):
         if not other_rows:
             continue
         ours, differences = positions[leader["configuration"]], []
@@ -129,7 +131,11 @@ def rank_comparisons(summary: pd.DataFrame, metric: Measure[Any] = ACCURACY) -> 
     above_worst = (summary[metric.name] - metric.least).fillna(0)
     score = above_worst * summary["models"] / summary["planned"].astype(float)
     summary = summary.assign(score=score.where(summary["recorded"] >= summary["planned"]))
-    for condition, own in summary.groupby("condition", sort=False):
+    by_condition = summary.groupby("condition", sort=False)
+    # Left out here and not one by one, since a sweep over seeds has very many conditions.
+    several = (by_condition["dataset"].transform("nunique") > 1) & (by_condition["method"].transform("nunique") > 1)
+    rankable = summary.loc[several, ["condition", "dataset", "method", "formulation", "score"]]
+    for condition, own in rankable.groupby("condition", sort=False):
         everywhere = own[own.groupby("method")["dataset"].transform("nunique") == own["dataset"].nunique()]
         scores = everywhere.groupby(["dataset", "method"])["score"].mean().unstack().dropna()
         if min(scores.shape) < 2 or not scores.to_numpy().any():

@@ -80,11 +80,13 @@ def _series_id(labels: dict[Any, Any]) -> str:
 
 def series_rows(results: Results) -> defaultdict[str, pd.DataFrame]:
     """The rows of each series, by its id, with the columns that a fit reads. One that has not begun has no rows."""
-    rows = results.rows[["size", "status", "clock_tick", "exact_peak", *SETUP, *COSTS]]
+    scaling = results.table["axis"].notna()
+    ids = pd.concat(map(series_ids, results.table.parts(SERIES_LABELS, scaling)))
+    rows = results.table.loc[scaling, ["size", "status", "clock_tick", "exact_peak", *SETUP, *COSTS]]
     # Rows of the first release do not say whether they have a peak, so the driver's platform stands in.
     on_linux = results.environment.get("platform", "Linux").startswith("Linux")
     rows = rows.assign(exact_peak=rows["exact_peak"].fillna(on_linux).astype(bool))
-    return defaultdict(lambda: rows.iloc[:0], iter(rows.groupby(series_ids(results.rows))))
+    return defaultdict(lambda: rows.iloc[:0], iter(rows.groupby(ids)))
 
 
 def fitted_rows(rows: pd.DataFrame, measure: str) -> pd.DataFrame:
@@ -123,7 +125,11 @@ def fit_exponents(results: Results) -> pd.DataFrame:
     ``points`` counts the fold-solves in the fit and ``sizes`` their distinct sizes, from ``smallest`` to ``largest``.
     ``tail_exponent`` is the slope over the larger half. ``notes`` is "" when there is nothing to say.
     """
-    recorded, latest = series_rows(results), latest_setup(results.rows)
+    return results.derived(_fit_exponents)
+
+
+def _fit_exponents(results: Results) -> pd.DataFrame:
+    recorded, latest = series_rows(results), latest_setup(results.table)
     records = []
     for series, planned in results.configurations.groupby(series_ids(results.configurations), sort=False):
         labels = planned.iloc[0][list(SERIES_LABELS)].to_dict()

@@ -27,7 +27,8 @@ def forecast(results: Results, planned: pd.DataFrame) -> pd.DataFrame:
     ``planned`` has the LABELS, ``n_train``, ``n_classes``, ``n_kernels`` and ``planned``. Each row is scaled from the
     nearest size measured for its formulation and solver. It is NaN where that needs an exponent that is not known.
     """
-    measured = _by_method(results.rows[results.rows["has_model"]])
+    columns = ["dataset", "formulation", "family", "solver", *_SIZES, *_TIMES, "peak_mb", "rise_mb"]
+    measured = _by_method(results.table.loc[results.table["has_model"], columns])
     exponents = _by_method(fit_exponents(results).dropna(subset="exponent"))
     costs = {name: _CostModel(rows, exponents.get(name)) for name, rows in measured.items()}
     cases = group_numbers(planned, ["formulation", "solver", "dataset", *_SIZES]).to_numpy(dtype=int)

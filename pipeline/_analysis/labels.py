@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from marginbench._analysis.frames import Groups, records
 from marginbench._config.argument_grids import spelt
 from marginbench._store.columns import LABELS
 from marginbench.tasks._families.registry import AXES, FOLD_AXES, FOLLOWED_AXES
@@ -19,9 +20,9 @@ SCALING_LABELS = ("axis", "size", "base")
 _FOLLOW_THE_FORMULATION = ("tol", "select", "selected_by", "arguments")
 
 
-def groups(frame: pd.DataFrame, names: Sequence[str]) -> list[pd.DataFrame]:
+def groups(frame: pd.DataFrame, names: Sequence[str]) -> Groups:
     """The rows equal in ``names``, in order of first appearance. An empty label is a value like any other."""
-    return [group for _, group in frame.groupby(group_numbers(frame, names), sort=True)]
+    return Groups(frame, group_numbers(frame, names))
 
 
 def group_numbers(frame: pd.DataFrame, names: Sequence[str]) -> pd.Series:
@@ -61,10 +62,11 @@ def method_names(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
 
     The kernel always stays: methods that are compared on different kernels must say so.
     """
+    frame = frame[list(dict.fromkeys(["dataset", "formulation", "solver", *names]))]
     changing = {formulation: varying(own, names) for formulation, own in frame.groupby("formulation")}
     return [
         method(row, [name for name in names if name == "kernel" or name in changing[row["formulation"]]])
-        for row in frame[list(dict.fromkeys(["formulation", "solver", *names]))].to_dict("records")
+        for row in records(frame)
     ]
 
 

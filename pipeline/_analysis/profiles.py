@@ -8,6 +8,7 @@ import pandas as pd
 from marginbench._analysis.labels import group_numbers, method
 from marginbench._analysis.setups import SETUP, Setups
 from marginbench._analysis.statistics import performance_ratios, shifted_geometric_mean
+from marginbench._store.row_table import Rows
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families.registry import CERTIFIED_FAMILIES
 
@@ -46,33 +47,40 @@ class PerformanceProfile:
         return np.array([shifted_geometric_mean(column, SHIFT_SECONDS) for column in self.penalised_seconds.T])
 
 
-def performance_profiles(rows: pd.DataFrame) -> list[PerformanceProfile]:
+def performance_profiles(rows: Rows) -> list[PerformanceProfile]:
     """A profile for each set of two or more methods that share problems, the one with most problems first."""
-    columns = ["problem", "tol", "family", "formulation", "solver", "status", "solve_seconds", "limit_seconds"]
-    columns += ["clock_tick", *SETUP]
-    rows = rows.loc[rows["problem"].notna() & rows["family"].isin(CERTIFIED_FAMILIES), columns]
-    if rows.empty:
+    if (shared := _shared_problems(rows)).empty:
         return []
-    rows = rows.assign(
-        problem_id=group_numbers(rows, ["problem", "tol"]), method_id=group_numbers(rows, ["formulation", "solver"])
-    )
-    # Settings that do not change the problem, such as how ties count, give it several rows. Count it only once.
-    rows = rows.drop_duplicates(["problem_id", "method_id"])
-    attempted = np.zeros((rows["problem_id"].max() + 1, rows["method_id"].max() + 1), dtype=bool)
-    attempted[rows["problem_id"], rows["method_id"]] = True
-    # Problems that were attempted by exactly the same methods go into one profile.
-    method_set = np.unique(attempted, axis=0, return_inverse=True)[1].ravel()[rows["problem_id"]]
-    shared = rows.assign(method_set=method_set)[attempted.sum(axis=1)[rows["problem_id"]] > 1]
-    found = [_profile(own) for _, own in shared.groupby(["method_set", "tol"], dropna=False)]
+    columns = ["tol", "family", "formulation", "solver", "status", "solve_seconds", "limit_seconds", "clock_tick"]
+    timed = rows.loc[rows.index.isin(shared.index), [*columns, *SETUP]].assign(**shared.to_dict("series"))
+    found = [_profile(own) for _, own in timed.groupby(["method_set", "tol"], dropna=False)]
     return sorted(found, key=lambda profile: -len(profile.seconds))
+
+
+def _shared_problems(rows: Rows) -> pd.DataFrame:
+    """The ``problem_id``, ``method_id`` and ``method_set`` of the rows whose problem several methods attempted."""
+    certified = rows["family"].isin(CERTIFIED_FAMILIES) & rows["problem"].notna()
+    if not certified.any():
+        return pd.DataFrame()
+    parts = {"problem_id": ["problem", "tol"], "method_id": ["formulation", "solver"]}
+    ids = pd.DataFrame({name: group_numbers(rows.loc[certified, own], own) for name, own in parts.items()})
+    # Settings that do not change the problem, such as how ties count, give it several rows. Count it only once.
+    ids = ids.drop_duplicates()
+    attempted = np.zeros((ids["problem_id"].max() + 1, ids["method_id"].max() + 1), dtype=bool)
+    attempted[ids["problem_id"], ids["method_id"]] = True
+    # Problems that were attempted by exactly the same methods go into one profile.
+    method_set = np.unique(attempted, axis=0, return_inverse=True)[1].ravel()[ids["problem_id"]]
+    return ids.assign(method_set=method_set)[attempted.sum(axis=1)[ids["problem_id"]] > 1]
 
 
 def _profile(rows: pd.DataFrame) -> PerformanceProfile:
     answered = rows["status"].isin(ANSWERED) & rows["solve_seconds"].notna()
     seconds = rows["solve_seconds"].clip(lower=rows["clock_tick"].fillna(_CLOCK_SECONDS))
     penalty = rows[["solve_seconds", "limit_seconds"]].max().max()
-    table = rows.assign(seconds=seconds.where(answered, np.inf)).pivot(
-        index="problem_id", columns="method_id", values="seconds"
+    table = (
+        rows[["problem_id", "method_id"]]
+        .assign(seconds=seconds.where(answered, np.inf))
+        .pivot(index="problem_id", columns="method_id", values="seconds")
     )
     methods = rows.drop_duplicates("method_id").sort_values("method_id").to_dict("records")
     return PerformanceProfile(

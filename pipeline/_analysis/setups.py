@@ -8,10 +8,12 @@ from typing import Any, Self
 import pandas as pd
 
 from marginbench._analysis.labels import group_numbers, listing, text
+from marginbench._store.row_table import Rows
 from marginbench.tasks._worker.software import TIMING_METHOD, Software
 
 # The columns of the results that make up a row's setup.
 SETUP = ("timing_method", "cpu", "python", "blas", "libraries")
+TIMED = (*SETUP, "solve_seconds")  # those that `timing_warnings` reads
 _METHOD, _PROCESSOR = "timing method", "processor"
 
 
@@ -52,16 +54,16 @@ class Setups:
         return self.mixture or (f"timed with {listing(unlike)}" if unlike else "")
 
 
-def latest_setup(rows: pd.DataFrame) -> Setups:
+def latest_setup(rows: Rows) -> Setups:
     """The setup of the time that was taken last. In a sweep with several, the times of all the others are marked."""
-    timed = _timed(rows)
-    finished = timed["finished"].fillna("")
-    return Setups.of(timed[finished == finished.max()].tail(1))
+    finished = _timed(rows, "finished")["finished"].fillna("")
+    latest = finished.index[finished == finished.max()][-1:]
+    return Setups.of(rows.loc[rows.index.isin(latest), list(SETUP)])
 
 
-def timing_notes(rows: pd.DataFrame) -> pd.Series:
+def timing_notes(rows: Rows) -> pd.Series:
     """``Setups.note`` for each configuration that needs one, by its id."""
-    timed = _timed(rows)
+    timed = _timed(rows, *SETUP, "configuration")
     if not Setups.of(timed).mixture:
         return pd.Series(dtype=object)
     numbers, latest = group_numbers(timed, SETUP), latest_setup(rows)
@@ -74,9 +76,9 @@ def timing_notes(rows: pd.DataFrame) -> pd.Series:
     return numbers.groupby(timed["configuration"]).agg(frozenset).map(note).dropna().astype(object)
 
 
-def timing_warnings(rows: pd.DataFrame) -> Iterator[str]:
+def timing_warnings(rows: Rows) -> Iterator[str]:
     """What a reader must know before quoting or comparing the times of these rows, in sentences."""
-    setups = Setups.of(_timed(rows))
+    setups = Setups.of(_timed(rows, *SETUP))
     if setups.mixture:
         yield f"Not all times were taken alike ({setups.mixture})."
     if earlier := sorted(method for method in setups.parts.get(_METHOD, ()) if int(method) < TIMING_METHOD):
@@ -86,8 +88,8 @@ def timing_warnings(rows: pd.DataFrame) -> Iterator[str]:
         )
 
 
-def _timed(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.loc[rows["solve_seconds"].notna(), [*SETUP, "configuration", "finished", "solve_seconds"]]
+def _timed(rows: Rows, *names: str) -> pd.DataFrame:
+    return rows.loc[rows["solve_seconds"].notna(), list(names)]
 
 
 def _parts(row: Mapping[Any, Any]) -> dict[str, str]:

@@ -12,11 +12,13 @@ from marginbench._analysis.setups import timing_notes
 from marginbench._analysis.statistics import corrected_margin
 from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
+from marginbench._store.row_table import Rows
+from marginbench.tasks._common.types import Bools, Ints
 from marginbench.tasks._families._base.measure import Aggregate, Measure
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._released.format_1 import SUMMARY_MEASURES, in_order
 from marginbench.tasks._worker.measures import WORST_CASE
-from marginbench.tasks._worker.records import MEASURES, joined_reasons
+from marginbench.tasks._worker.records import MEASURES, METRICS, joined_reasons
 from marginbench.tasks._worst_case.bracket import AttackKind
 
 STATUSES = tuple(status.value for status in Status)
@@ -33,12 +35,16 @@ def summarize(results: Results) -> pd.DataFrame:
     sweep's latest, if they do not. ``why_empty`` has the reasons of all its folds. ``attack`` is the weakest kind that
     a fold had, and ``collapse_note`` says what is wrong with any models that cannot tell classes apart.
     """
-    summary = results.configurations.set_index("configuration")
-    rows = results.rows
-    models = rows[rows["has_model"]]
-    counts = _counts(rows, models).reindex(summary.index, fill_value=0)
+    return results.derived(_summarize)
+
+
+def _summarize(results: Results) -> pd.DataFrame:
+    summary, rows = results.configurations.set_index("configuration"), results.table
+    places, has_model = _places(results), rows["has_model"].to_numpy(dtype=bool, na_value=False)
+    counts = _counts(rows["status"], has_model, places, len(summary)).set_axis(summary.index)
     counts.insert(2, "complete", (counts["models"] >= summary["planned"]).fillna(False).astype(bool))
-    summary = pd.concat([summary, counts, _aggregates(models).reindex(summary.index)], axis=1)
+    aggregates = _aggregates(rows, has_model, places, len(summary)).set_axis(summary.index)
+    summary = pd.concat([summary, counts, aggregates], axis=1)
     summary["note"] = pd.Series(
         [
             None if complete else f"only {count} of {planned} folds gave a model"
@@ -48,25 +54,30 @@ def summarize(results: Results) -> pd.DataFrame:
         dtype=object,
     )
     summary["timing_note"] = timing_notes(rows)
-    reasons = models[["configuration", "why_empty"]].dropna().drop_duplicates().set_index("configuration")["why_empty"]
+    reasons = _distinct(rows, has_model, "why_empty").set_index("configuration")["why_empty"]
     several = reasons.index.duplicated(keep=False)
     summary["why_empty"] = pd.concat([reasons[~several], reasons[several].groupby(level=0).agg(joined_reasons)])
-    attacks = models[["configuration", "attack"]].dropna().drop_duplicates()
+    attacks = _distinct(rows, has_model, "attack")
     by_strength = attacks.sort_values("attack", key=lambda kinds: kinds.map(list(AttackKind).index))
     summary["attack"] = by_strength.groupby("configuration")["attack"].last()
-    summary["collapse_note"] = collapse_notes(models)
+    summary["collapse_note"] = collapse_notes(rows)
     return summary.reset_index()
 
 
 def summarize_for_metric(results: Results) -> pd.DataFrame:
     """The summary to show and rank. A fold that lacks the metric counts as missing, unless all its others do too."""
+    return results.derived(_summarize_for_metric)
+
+
+def _summarize_for_metric(results: Results) -> pd.DataFrame:
     summary, metric = summarize(results), results.metric
-    scored = summary["configuration"].map(results.rows.groupby("configuration")[metric.name].count()).fillna(0)
+    scored = pd.Series(np.bincount(_places(results)[results.table[metric.name].notna()], minlength=len(summary)))
     short = scored.between(1, summary["models"] - 1)
-    summary.loc[short, "models"] = scored[short].astype(int)
-    summary.loc[short, "complete"] = False
-    summary.loc[short, "note"] = [f"only {count} folds have {metric.title}" for count in summary.loc[short, "models"]]
-    return summary
+    notes = summary["note"].copy()
+    notes[short] = [f"only {count} folds have {metric.title}" for count in scored[short]]
+    return summary.assign(
+        models=summary["models"].mask(short, scored), complete=summary["complete"] & ~short, note=notes
+    )
 
 
 def depends_on_attack(configurations: pd.DataFrame, measure: Measure[Any]) -> bool:
@@ -90,7 +101,9 @@ def once_for_all_attacks(summary: pd.DataFrame, measure: Measure[Any]) -> pd.Dat
 
 def outdated_warnings(results: Results) -> Iterator[str]:
     """A sentence on the results that an upgrade has put out of date, if the tables hold any."""
-    rows = results.rows
+    if not results.outdated:
+        return
+    rows = results.table[["configuration", "formulation"]]
     if len(names := rows.loc[rows["configuration"].isin(results.outdated), "formulation"].unique()):
         yield (
             f"Results of {listing(names)} are from before an upgrade that revised their code, and may differ now. "
@@ -98,29 +111,48 @@ def outdated_warnings(results: Results) -> Iterator[str]:
         )
 
 
-def _counts(rows: pd.DataFrame, models: pd.DataFrame) -> pd.DataFrame:
-    statuses = pd.DataFrame({status: rows["status"] == status for status in STATUSES})
-    statuses = statuses.groupby(rows["configuration"]).sum()
+def _places(results: Results) -> Ints:
+    """For each row, the position of its configuration."""
+    return pd.Index(results.configurations["configuration"], dtype=object).get_indexer(
+        pd.Index(results.table["configuration"], dtype=object)
+    )
+
+
+def _distinct(rows: Rows, has_model: Bools, name: str) -> pd.DataFrame:
+    """Each configuration with each value that its models have in a column."""
+    return rows.loc[has_model, ["configuration", name]].dropna().drop_duplicates()
+
+
+def _counts(status: pd.Series, has_model: Bools, places: Ints, length: int) -> pd.DataFrame:
+    statuses = pd.DataFrame({name: np.bincount(places[status == name], minlength=length) for name in STATUSES})
     totals = {
         "recorded": statuses.sum(axis=1),
-        "models": models["configuration"].value_counts().reindex(statuses.index, fill_value=0),
+        "models": np.bincount(places[has_model], minlength=length),
         "failed": statuses[list(FAILURES)].sum(axis=1),
     }
     return pd.concat([pd.DataFrame(totals), statuses], axis=1).astype(int)
 
 
-def _aggregates(models: pd.DataFrame) -> pd.DataFrame:
-    numbers, configuration = models[[measure.name for measure in _AGGREGATED]].astype(float), models["configuration"]
-    folds = numbers.groupby(configuration)
-    means, largest = folds.mean(), numbers.abs().groupby(configuration).max()
-    test_ratio = means["n_test"] / means["n_train"]
-    columns = {}
+def _aggregates(rows: Rows, has_model: Bools, places: Ints, length: int) -> pd.DataFrame:
+    """A row for each configuration. It reads one measure at a time, since together they may not fit in memory."""
+    # An empty value is added at the end. Without any, pandas 3.1 sums sorted groups by a less exact method, and the
+    # last digit of a configuration's mean would depend on the other configurations.
+    configuration = np.append(places[has_model], length)
+
+    def values(name: str) -> pd.Series:
+        return pd.Series(np.append(rows[name].astype(float).to_numpy()[has_model], np.nan))
+
+    counts = {"n_test", "n_train", *(metric.steps for metric in METRICS.values())}
+    means = {name: values(name).groupby(configuration).mean() for name in counts}
+    test_ratio, columns = means["n_test"] / means["n_train"], {}
     for measure in _AGGREGATED:
         name = measure.name
-        columns[name] = (means if measure.aggregate is Aggregate.MEAN else largest)[name]
+        own = values(name).groupby(configuration)
+        mean = own.mean()
+        columns[name] = mean if measure.aggregate is Aggregate.MEAN else values(name).abs().groupby(configuration).max()
         if measure.title:
-            columns[f"{name}_std"] = folds[name].std()
-            margin = corrected_margin(folds[name].std(), folds[name].count(), test_ratio, means[measure.steps])
-            columns[f"{name}_low"] = np.clip(means[name] - margin, measure.least, 1)
-            columns[f"{name}_high"] = np.clip(means[name] + margin, measure.least, 1)
-    return pd.DataFrame({name: columns[name] for name in in_order(columns, SUMMARY_MEASURES)})
+            columns[f"{name}_std"] = std = own.std()
+            margin = corrected_margin(std, own.count(), test_ratio, means[measure.steps])
+            columns[f"{name}_low"] = np.clip(mean - margin, measure.least, 1)
+            columns[f"{name}_high"] = np.clip(mean + margin, measure.least, 1)
+    return pd.DataFrame({name: columns[name] for name in in_order(columns, SUMMARY_MEASURES)}).reindex(range(length))

@@ -41,7 +41,7 @@ class Sweep:
 
     def __repr__(self) -> str:
         counts = ", ".join(
-            f"{count:,} {status}" for status, count in self._results.rows["status"].value_counts().items()
+            f"{count:,} {status}" for status, count in self._results.table["status"].value_counts().items()
         )
         return f"<Sweep in {self.folder}: {counts or 'no results'}>"
 
@@ -108,7 +108,7 @@ class Sweep:
     def _rows(self) -> pd.DataFrame:
         """By key. Several configurations may share one, as when ``select`` chooses what another has fixed."""
         return (
-            self._results.rows[["key", "dataset", "status", "has_model", "message"]]
+            self._results.table[["key", "dataset", "status", "has_model", "message"]]
             .drop_duplicates("key")
             .set_index("key")
         )

@@ -21,12 +21,14 @@ from marginbench._plan.saved_sizes import size_notes
 from marginbench._run import selection
 from marginbench._run.cluster.memory import expected_memory
 from marginbench._run.resuming import kept_outcomes
+from marginbench._store.garbage import collecting_seldom
 from marginbench._store.ledger import FILE, Ledger, read_results
 from marginbench._store.superseded import upgrade_notice
 
 _LONGEST_SECONDS = 1e12  # a wild forecast is cut to this, which timedelta can still hold
 
 
+@collecting_seldom()
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="marginbench plan", add_help=False, allow_abbrev=False)
     parser.add_argument("--measured", type=Path)
@@ -41,16 +43,17 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
     folder = plan.settings.output
     terminal.introduce(plan.datasets, plan.notes)
     outcomes: selection.Outcomes = {}
+    results = read_results(measured) if measured else None
     if (folder / FILE).is_file():
-        measured = measured or folder
         with closing(Ledger(folder)) as ledger:
             if notice := upgrade_notice(
                 ledger, map(Configuration.entry, plan.configurations), plan.settings.keep_earlier
             ):
                 terminal.say(notice)
             outcomes = kept_outcomes(ledger.latest(), plan.settings, lambda: expected_memory(plan.settings.cluster))
+            if results is None:
+                measured, results = folder, ledger.results()
     table = count(plan.configurations, outcomes)
-    results = read_results(measured) if measured else None
     table = forecast(results, table) if results else table.assign(seconds=None, peak_mb=None)
     header = ["formulation", "configurations", "fold-solves", "to run", *(["CPU time", "peak MB"] if measured else [])]
     rows = [_line(str(name), part)[: len(header)] for name, part in table.groupby("formulation", sort=False)]
@@ -66,7 +69,7 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
         terminal.say("To predict time and memory, add --measured FOLDER with a sweep that measured exponents.")
     elif missing:
         terminal.say(f"Predicted from {measured}: {_duration(table)} of CPU time, to be shared among the workers.")
-        for sentence in timing_warnings(results.rows):
+        for sentence in timing_warnings(results.table):
             terminal.say(sentence)
 
 

@@ -38,7 +38,7 @@ def print_results(results: Results, console: Console) -> None:
     exponents = exponents[exponents["measure"] == "solve_seconds"]
     if len(exponents):
         _print_exponents(exponents, console)
-    for sentence in (*outdated_warnings(results), *timing_warnings(results.rows)):
+    for sentence in (*outdated_warnings(results), *timing_warnings(results.table)):
         console.print(Text(sentence))
 
 

@@ -1,29 +1,59 @@
 """Making a folder's tables, report and study page from its ledger."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from marginbench._outputs.console import print_results
 from marginbench._outputs.studies.pages import write_study
 from marginbench._outputs.tables import write_tables
 from marginbench._outputs.terminal import Terminal
 from marginbench._store.ledger import read_results
+from marginbench._store.outputs import collecting_held_files
 from marginbench._store.results import Results
+from marginbench.tasks._common.errors import MarginbenchError
+
+_SILENT_SECONDS = 1
+_WAIT_MINUTES = 15  # several times what the outputs of the largest sweep take
 
 
 def write_outputs(folder: Path, terminal: Terminal, metric: str | None = None) -> Results:
     """Write and print the tables, and then write the report and any study's page, by ``metric`` if it is given."""
-    # `report` may run beside a driver, and its older view must not land after the driver's final one.
-    with FileLock(folder / ".outputs.lock"):
-        results = read_results(folder).by_metric(metric)
-        write_tables(results)
-        print_results(results, terminal.console)
-        from marginbench._outputs.html.build import write_report  # matplotlib is slow to import
+    with _only_writer(folder, terminal.say), collecting_held_files() as held:
+        try:
+            results = read_results(folder).by_metric(metric)
+            write_tables(results)
+            print_results(results, terminal.console)
+            from marginbench._outputs.html.build import write_report  # matplotlib is slow to import
 
-        report, study = write_report(results), write_study(results)
-    if study is not None:
-        study.show(terminal.console)
-        terminal.say(f"\nThe study's page is {study.path}")
-    terminal.say(f"\nThe report is {report}")
+            report, study = write_report(results), write_study(results)
+            newer = {file.path: file.newer for file in held}
+            if study is not None:
+                study.show(terminal.console)
+                terminal.say(f"\nThe study's page is {newer.get(study.path, study.path)}")
+            terminal.say(f"\nThe report is {newer.get(report, report)}")
+        finally:
+            for file in held:
+                terminal.say(str(file))
     return results
+
+
+@contextmanager
+def _only_writer(folder: Path, say: Callable[[str], None]) -> Iterator[None]:
+    """``report`` may run beside a driver, and its older view must not land after the driver's final one."""
+    lock = FileLock(folder / ".outputs.lock")
+    try:
+        acquired = lock.acquire(timeout=_SILENT_SECONDS)
+    except Timeout:
+        say(f"Another marginbench is writing the tables in {folder}. Waiting for it, up to {_WAIT_MINUTES} minutes.")
+        try:
+            acquired = lock.acquire(timeout=60 * _WAIT_MINUTES)
+        except Timeout:
+            raise MarginbenchError(
+                f"another marginbench is still writing the tables in {folder}. Every result is in the ledger: "
+                "end that process, then run `marginbench report` on the folder"
+            ) from None
+    with acquired:
+        yield

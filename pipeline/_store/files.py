@@ -8,15 +8,22 @@ from pathlib import Path
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path that takes the place of ``path`` once written, so that no reader sees half a file."""
+def temporary_beside(path: Path) -> Iterator[Path]:
+    """A hidden path in the same folder, which is cleared afterwards."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         yield temporary
-        temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path that takes the place of ``path`` once written, so that no reader sees half a file."""
+    with temporary_beside(path) as temporary:
+        yield temporary
+        temporary.replace(path)
 
 
 def write_text(path: Path, content: str) -> None:

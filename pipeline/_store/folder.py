@@ -42,6 +42,8 @@ def locked(folder: Path) -> Iterator[None]:
 def is_held(folder: Path) -> bool:
     """Whether a driver has the folder now. One that is just starting waits out this test."""
     try:
+        if not (folder / ".lock").exists():  # and a reader must not make it
+            return False
         with FileLock(folder / ".lock", timeout=0):
             return False
     except Timeout:

@@ -139,16 +139,17 @@ def run(row: Row) -> tuple[dict[str, Any], dict[str, Any]]:
     """A run's config, with keys as JSON has them, and its environment. The config's two copies must agree."""
     _, as_json, as_yaml, described = row
     config, environment = _loaded(as_json, dict), _loaded(described, dict)
-    _require(isinstance(as_yaml, str) and dump(_yaml(as_yaml)) == dump(config))
+    _require(isinstance(as_yaml, str) and _as_json(as_yaml) == dump(config))
     _require(all(isinstance(environment.get(name, {}), dict) for name in ("versions", "revisions")))
     return config, environment
 
 
-def _yaml(text: str) -> Any:
+@lru_cache(maxsize=8)  # a config that lists 100,000 seeds takes a second, and every reading checks it
+def _as_json(text: str) -> str:
     # The C parser is ten times as fast. It may be missing, and it refuses the surrogates of an undecodable file name.
     with suppress(AttributeError, yaml.YAMLError):
-        return yaml.load(text, yaml.CSafeLoader)
-    return yaml.safe_load(text)
+        return dump(yaml.load(text, yaml.CSafeLoader))
+    return dump(yaml.safe_load(text))
 
 
 @_parser("a dataset's description")

@@ -1,8 +1,7 @@
 """A sweep's current results, read from its ledger: the input of every table, report and MLflow run."""
 
-import sys
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -10,12 +9,13 @@ from typing import Any, Self
 import pandas as pd
 
 from marginbench._store.columns import COLUMNS, LABELS
+from marginbench._store.row_table import RowTable
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._worker.measures import ACCURACY
 from marginbench.tasks._worker.records import completed, parse_metric
 
 DTYPES = {float: "float64", int: "Int64", bool: "boolean", str: "object", list: "object", dict: "object"}
-_PART_ROWS = 5000
+PART_ROWS = 5000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,7 +30,7 @@ class Results:
         datasets: By name: ``digest``, ``rows``, ``features``, ``class_names``, ``class_counts``, ``source``, ``notes``.
         configurations: One row for each planned configuration, in grid order: ``configuration``, the LABELS (a
             selected axis is empty) and ``planned``, its number of fold-solves.
-        rows: One row for each fold-solve that has an outcome, with the COLUMNS. ``has_model`` says which gave a
+        table: One row for each fold-solve that has an outcome, with the COLUMNS. ``has_model`` says which gave a
             model.
         outdated: The configurations whose results came from an earlier revision of our code.
     """
@@ -41,42 +41,55 @@ class Results:
     environment: Mapping[str, Any]
     datasets: Mapping[str, Mapping[str, Any]]
     configurations: pd.DataFrame
-    rows: pd.DataFrame
+    table: RowTable
     outdated: Collection[str] = ()
+    _derived: dict[Callable[..., Any], pd.DataFrame] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """The whole of ``table`` in memory. The tables and the report never use it, since a sweep may be large."""
+        return self.table.whole
 
     @property
     def metric(self) -> Measure[Any]:
         """What the tables, tests and findings go by."""
         return parse_metric(self.config.get("metric", ACCURACY.name))
 
+    def derived(self, compute: Callable[[Self], pd.DataFrame]) -> pd.DataFrame:
+        """``compute(self)``, which is called only the first time. The caller may add or replace columns."""
+        if compute not in self._derived:
+            self._derived[compute] = compute(self)
+        return self._derived[compute].copy(deep=False)
+
     def by_metric(self, name: str | None) -> Self:
         """The same results, to be shown by another metric if one is named."""
         return self if name is None else replace(self, config={**self.config, "metric": parse_metric(name).name})
 
 
-def rows_frame(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
+def row_table(records: Iterable[Mapping[str, Any]]) -> RowTable:
     """Records as a table with every column and its type. Empty text and structured values are None."""
-    return _frame(map(completed, records), COLUMNS)
+    return RowTable(_parts(map(completed, records), COLUMNS))
 
 
 def configurations_frame(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
-    return _frame(records, {"configuration": str, **LABELS, "planned": int})
+    return pd.concat(_parts(records, {"configuration": str, **LABELS, "planned": int}), ignore_index=True)
 
 
-def _frame(records: Iterable[Mapping[str, Any]], types: Mapping[str, type]) -> pd.DataFrame:
+def _parts(records: Iterable[Mapping[str, Any]], types: Mapping[str, type]) -> Iterator[pd.DataFrame]:
     # In parts, because as Python objects the numbers of a large sweep take several times the memory.
-    remaining = iter(records)
-    parts = [_part(list(islice(remaining, _PART_ROWS)), types)]
-    while len(parts[-1]) == _PART_ROWS:
-        parts.append(_part(list(islice(remaining, _PART_ROWS)), types))
-    return pd.concat(parts, ignore_index=True)
+    rows = (tuple(map(record.get, types)) for record in records)
+    yield _part(list(islice(rows, PART_ROWS)), types)
+    while some := list(islice(rows, PART_ROWS)):
+        yield _part(some, types)
 
 
-def _part(records: list[Mapping[str, Any]], types: Mapping[str, type]) -> pd.DataFrame:
-    def column(name: str, kind: type) -> pd.Series:
-        values = [record.get(name) for record in records]
-        if kind is str:
-            values = [sys.intern(value) if type(value) is str else value for value in values]
-        return pd.Series(values, dtype=DTYPES[kind])
+def _part(rows: Sequence[Sequence[Any]], types: Mapping[str, type]) -> pd.DataFrame:
+    columns = zip(*rows, strict=True) if rows else [()] * len(types)
+    return pd.DataFrame({name: _column(values, types[name]) for name, values in zip(types, columns, strict=True)})
 
-    return pd.DataFrame({name: column(name, kind) for name, kind in types.items()})
+
+def _column(values: Sequence[Any], kind: type) -> pd.Series:
+    if kind is str:  # equal texts become one object
+        distinct: dict[Any, Any] = {}
+        values = list(map(distinct.setdefault, values, values))
+    return pd.Series(list(values), dtype=DTYPES[kind])

@@ -26,12 +26,13 @@ key TEXT,
     "results": "CREATE TABLE results (id INTEGER PRIMARY KEY, key TEXT NOT NULL, record TEXT NOT NULL)",
     "results_by_key": "CREATE INDEX results_by_key ON results (key)",
 }
+_as_json = json.JSONEncoder(separators=(",", ":")).encode
 UNANSWERED = "NOT EXISTS (SELECT 1 FROM results WHERE results.key = cells.key)"
 
 
 def dump(value: object) -> str:
     """A value as the JSON text that the tables hold."""
-    return json.dumps(value, separators=(",", ":"))
+    return _as_json(value)
 
 
 def new_sweep_id() -> str:

@@ -194,10 +194,10 @@ def _mark_incomplete(panel: Axes, x: Any, y: Any, complete: Any, look: Mapping[s
 
 def _time_plot(scored: pd.DataFrame, names: list[str], palette: Palette, metric: Measure[Any]) -> Iterator[Plot]:
     split = [name for name in names if name in DIFFICULTY_LABELS]
-    every = [own for own in groups(scored[scored["solve_seconds"] > 0], ["dataset", *split]) if len(own) > 1]
-    if not every:
+    every = groups(scored[scored["solve_seconds"] > 0], ["dataset", *split])
+    if not len(several := np.flatnonzero(every.sizes > 1)):
         return
-    parts = [own.head(_MOST_POINTS) for own in every[:MOST_PANELS]]
+    parts = [every[place].head(_MOST_POINTS).copy() for place in several[:MOST_PANELS]]
     parts.sort(key=lambda own: own[split].fillna(0).iloc[0].tolist())
     shown = pd.concat(parts)
     looks = {name: {**palette.look(name), "linestyle": "none"} for name in shown["formulation"].unique()}
@@ -217,5 +217,5 @@ def _time_plot(scored: pd.DataFrame, names: list[str], palette: Palette, metric:
     caption += " Up and to the left is better."
     caption += "" if shown["complete"].all() else _HOLLOW_NOTE
     caption += f" {cells.UNLIKE}" if shown["timing_note"].notna().any() else ""
-    caption += only_first(len(shown), sum(map(len, every)), "configurations")
+    caption += only_first(len(shown), every.sizes[several].sum(), "configurations")
     yield Plot(name=f"{metric.name}_by_time", caption=caption, figure=figure)

@@ -10,6 +10,7 @@ from tabulate import tabulate
 
 from marginbench._analysis.labels import text
 from marginbench._analysis.setups import timing_warnings
+from marginbench._store.row_table import Rows
 
 MOST_ROWS = 1000
 _LATEX = str.maketrans(
@@ -97,7 +98,7 @@ class Section:
     blocks: list[Table | Plot] = field(default_factory=list)
 
 
-def timing_caption(rows: pd.DataFrame) -> str:
+def timing_caption(rows: Rows) -> str:
     """The sentences that a caption needs when it shows times of these rows that do not compare."""
     return "".join(f" {sentence}" for sentence in timing_warnings(rows))
 

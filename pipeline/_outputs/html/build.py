@@ -19,7 +19,8 @@ from marginbench._outputs.html.speed import speed_section
 from marginbench._outputs.html.style import Palette, plotting, save
 from marginbench._outputs.html.worst_case import worst_case_section
 from marginbench._outputs.tables import write_csv
-from marginbench._store.files import replacing, write_text
+from marginbench._store.files import write_text
+from marginbench._store.outputs import remove_output, write_output, writing_output
 from marginbench._store.results import Results
 
 _FOLDERS = ("tables", "figures")
@@ -36,10 +37,10 @@ def write_report(results: Results) -> Path:
         sections = [
             accuracy_section(grid, palette, results.metric),
             worst_case := worst_case_section(grid, palette),
-            significance_section(once_for_all_attacks(grid, results.metric), results.rows, palette, results.metric),
-            speed_section(summary, results.rows, palette),
+            significance_section(once_for_all_attacks(grid, results.metric), results.table, palette, results.metric),
+            speed_section(summary, results.table, palette),
             scaling_section(results, palette),
-            solvers_section(grid, results.rows, palette),
+            solvers_section(grid, results.table, palette),
             provenance_section(results),
         ]
         findings = [
@@ -73,7 +74,7 @@ def write_report(results: Results) -> Path:
         failure_count=len(failures),
         config=config_text(results),
     )
-    write_text(folder / "report.html", page)
+    write_output(folder / "report.html", page)
     _remove_stale(folder, written)
     return folder / "report.html"
 
@@ -84,10 +85,10 @@ def _export(sections: list[Section], folder: Path) -> list[str]:
         if isinstance(block, Table):
             for suffix, content in (("tex", block.latex()), ("md", block.markdown())):
                 written.append(f"tables/{block.name}.{suffix}")
-                write_text(folder / written[-1], content)
+                write_output(folder / written[-1], content)
         else:
             written.append(f"figures/{block.name}.pdf")
-            with replacing(folder / written[-1]) as temporary:
+            with writing_output(folder / written[-1]) as temporary:
                 save(block.figure, temporary, "pdf")
             if block.points is not None:
                 written.append(f"tables/{block.name}.csv")
@@ -105,8 +106,6 @@ def _image(plot: Plot) -> str:
 def _remove_stale(folder: Path, written: list[str]) -> None:
     manifest = folder / _MANIFEST
     stale = set(manifest.read_text(encoding="utf-8").splitlines()) - set(written) if manifest.exists() else set()
-    for name in _FOLDERS:
-        for path in (folder / name).glob("*"):
-            if f"{name}/{path.name}" in stale:
-                path.unlink()
-    write_text(manifest, "\n".join(written))
+    present = {f"{name}/{path.name}": path for name in _FOLDERS for path in (folder / name).glob("*")}
+    held = [name for name, path in present.items() if name in stale and not remove_output(path)]
+    write_text(manifest, "\n".join([*written, *held]))

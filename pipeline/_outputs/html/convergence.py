@@ -8,8 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from marginbench._analysis.labels import dataset_title, group_numbers, groups, method
+from marginbench._analysis.setups import SETUP
 from marginbench._outputs.html.blocks import Plot, only_first, timing_caption
 from marginbench._outputs.html.style import MOST_PANELS, Palette, log_axis, panels
+from marginbench._store.row_table import Rows, rows_where
 from marginbench.tasks._common.types import Floats
 
 _LABELS = ["key", "dataset", "kernel", "formulation", "solver", "tol", "status"]
@@ -17,12 +19,15 @@ _CERTIFIED_LOOK: dict[str, Any] = {"marker": "*", "markersize": 10, "markeredgec
 _LEAST_GAP = float(np.finfo(float).eps)  # a certified gap of 0 is drawn here, since the axis is logarithmic
 
 
-def convergence_plot(rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
-    traced = rows.loc[rows["trace"].map(lambda trace: bool(trace) and len(_drawable(trace)) > 1).astype(bool)]
-    every = groups(traced, ["family", "dataset"])
+def convergence_plot(rows: Rows, palette: Palette) -> Iterator[Plot]:
+    traced = rows_where(rows, "trace", lambda trace: bool(trace) and len(_drawable(trace)) > 1)
+    columns = ["family", "dataset", "problem", "tol", "formulation", "solver", "solve_seconds"]
+    every = groups(rows.loc[traced, columns], ["family", "dataset"])
     if not every:
         return
-    chosen = [_typical_problem(own) for own in sorted(every[:MOST_PANELS], key=lambda own: own["family"].iloc[0])]
+    typical = [_typical_problem(own) for own in sorted(every[:MOST_PANELS], key=lambda own: own["family"].iloc[0])]
+    columns = [*_LABELS, "gap", "solve_seconds", "trace", *SETUP]
+    chosen = [rows.loc[rows.index.isin(own.index), columns] for own in typical]
     shown = [own.to_dict("records") for own in chosen]
     looks = palette.lines({_line_name(row): row["formulation"] for own in shown for row in own})
     legend = {**looks, "certified gap": {**_CERTIFIED_LOOK, "color": "white"}}

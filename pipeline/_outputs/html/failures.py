@@ -37,17 +37,17 @@ def rerun_command(folder: Path, key: str) -> str:
 def failure_table(results: Results) -> pd.DataFrame:
     """Every failure, worst status first. Within a status, the first failure with each message comes first."""
     statuses = [*reversed(FAILURES), "inaccurate"]
-    failed = results.rows[results.rows["status"].isin(statuses)]
+    labels = ["dataset", "formulation", *dict.fromkeys(["solver", *varying(results.configurations)])]
+    columns = ["key", "status", *labels, "repeat", "fold", "message", "traceback"]
+    failed = results.table.loc[results.table["status"].isin(statuses), columns]
     order = pd.DataFrame(
         {
             "repeat": failed.groupby(["status", "message"], dropna=False).cumcount().clip(upper=1),
             "status": failed["status"].map(statuses.index),
         }
     )
-    failed = failed.loc[order.sort_values(["status", "repeat"], kind="stable").index]
-    labels = ["dataset", "formulation", *dict.fromkeys(["solver", *varying(results.configurations)])]
+    table = failed.loc[order.sort_values(["status", "repeat"], kind="stable").index]
     folder = results.folder.resolve()
-    table = failed[["key", "status", *labels, "repeat", "fold", "message", "traceback"]]
     return table.assign(command=[rerun_command(folder, key) for key in table["key"]])
 
 

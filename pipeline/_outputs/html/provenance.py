@@ -35,7 +35,7 @@ def progress(summary: pd.DataFrame) -> list[str]:
 
 def provenance_section(results: Results) -> Section:
     tables = [_datasets(results), _hardware(results), _versions(results)]
-    findings = list(timing_warnings(results.rows))
+    findings = list(timing_warnings(results.table))
     return Section(
         title="Data, hardware and versions", findings=findings, blocks=[table for table in tables if table.rows]
     )
@@ -65,7 +65,7 @@ def _datasets(results: Results) -> Table:
 
 
 def _hardware(results: Results) -> Table:
-    ran = results.rows.loc[results.rows["cpu"].notna(), [*SETUP, "host", "threads", "version"]]
+    ran = results.table.loc[results.table["cpu"].notna(), [*SETUP, "host", "threads", "version"]]
     rows = [
         {
             "processor": text(own["cpu"].iloc[0]),

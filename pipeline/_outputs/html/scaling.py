@@ -14,6 +14,7 @@ from marginbench._analysis import cells
 from marginbench._analysis.exponents import AT_A_LIMIT, COSTS, fit_exponents, fitted_rows, series_names, series_rows
 from marginbench._analysis.labels import method
 from marginbench._analysis.power_law import PowerLaw
+from marginbench._analysis.setups import TIMED
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first, timing_caption
 from marginbench._outputs.html.style import MOST_LINES, MOST_PANELS, Palette, log_axis, panels
 from marginbench._store.results import Results
@@ -38,7 +39,7 @@ def scaling_section(results: Results, palette: Palette) -> Section:
 
 
 def _timing_caption(results: Results) -> str:
-    return timing_caption(results.rows[results.rows["axis"].notna()])
+    return timing_caption(results.table.loc[results.table["axis"].notna(), list(TIMED)])
 
 
 def _findings(exponents: pd.DataFrame) -> Iterator[str]:

@@ -20,13 +20,14 @@ from marginbench._analysis.labels import label_aware, listing, text
 from marginbench._analysis.statistics import ALPHA, holm
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
 from marginbench._outputs.html.style import MOST_LINES, Palette, panels, shorten
+from marginbench._store.row_table import Rows
 from marginbench.tasks._families._base.measure import Measure
 
 _MOST_DIAGRAMS = 8
 _BAR_SPACING = 0.4  # as a share of the distance between two methods' names
 
 
-def significance_section(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette, metric: Measure[Any]) -> Section:
+def significance_section(summary: pd.DataFrame, rows: Rows, palette: Palette, metric: Measure[Any]) -> Section:
     section = Section(title="Is the difference real?")
     summary = summary[~label_aware(summary)]
     if summary.empty:

@@ -11,21 +11,23 @@ from marginbench._analysis.labels import dataset_title, varying
 from marginbench._outputs.html.blocks import Plot, Section, only_first
 from marginbench._outputs.html.convergence import convergence_plot
 from marginbench._outputs.html.style import MOST_PANELS, Palette, panels, shorten
+from marginbench._store.row_table import Rows, rows_where
 
 _MOST_KERNELS = 21
 _USUAL_PANELS = 6
 
 
-def solvers_section(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Section:
+def solvers_section(summary: pd.DataFrame, rows: Rows, palette: Palette) -> Section:
     return Section(
         title="Kernel weights and convergence",
         blocks=[*_weight_plot(summary, rows, palette), *convergence_plot(rows, palette)],
     )
 
 
-def _weight_plot(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Iterator[Plot]:
-    several = rows.loc[rows["kernel_weights"].map(lambda weights: len(weights or ()) > 1).astype(bool)]
-    learned = summary[summary["configuration"].isin(several["configuration"])]
+def _weight_plot(summary: pd.DataFrame, rows: Rows, palette: Palette) -> Iterator[Plot]:
+    several = rows_where(rows, "kernel_weights", lambda weights: len(weights or ()) > 1)
+    configuration = rows["configuration"]
+    learned = summary[summary["configuration"].isin(configuration[several].unique())]
     if learned.empty:
         return
     names = varying(learned)
@@ -33,7 +35,9 @@ def _weight_plot(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) ->
     order = learned.groupby("dataset").cumcount().sort_values(kind="stable").index
     shown = learned.loc[order[: np.clip(learned["dataset"].nunique(), _USUAL_PANELS, MOST_PANELS)]].to_dict("records")
     folds = [
-        pd.DataFrame(list(several.loc[several["configuration"] == row["configuration"], "kernel_weights"]))
+        pd.DataFrame(
+            list(rows.loc[several & (configuration == row["configuration"]), ["kernel_weights"]]["kernel_weights"])
+        )
         for row in shown
     ]
     titles = [dataset_title(row, names) + cells.marks(row) for row in shown]

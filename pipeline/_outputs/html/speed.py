@@ -10,6 +10,7 @@ from marginbench._analysis.profiles import ANSWERED, SHIFT_SECONDS, PerformanceP
 from marginbench._analysis.summary import STATUSES
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
 from marginbench._outputs.html.style import Palette, log_axis, panels
+from marginbench._store.row_table import Rows
 from marginbench.tasks._families.registry import CERTIFIED_FAMILIES
 
 _MOST_PROFILES = 6
@@ -17,7 +18,7 @@ _MOST_FINDINGS = 2
 _MOST_STEPS = 400  # a curve with more steps is sampled, to keep the figure small
 
 
-def speed_section(summary: pd.DataFrame, rows: pd.DataFrame, palette: Palette) -> Section:
+def speed_section(summary: pd.DataFrame, rows: Rows, palette: Palette) -> Section:
     section = Section(title="Speed and reliability")
     if profiles := performance_profiles(rows):
         section.findings.extend(filter(None, map(_fastest_finding, profiles[:_MOST_FINDINGS])))
@@ -112,7 +113,8 @@ def _means_table(profiles: list[PerformanceProfile]) -> Table:
 
 def _outcome_table(summary: pd.DataFrame) -> Table:
     rows = []
-    for own in groups(summary, ["formulation", "solver"])[:MOST_ROWS]:
+    counts = summary[["formulation", "solver", "family", "planned", "recorded", *STATUSES]]
+    for own in groups(counts, ["formulation", "solver"])[:MOST_ROWS]:
         totals = own[["planned", "recorded", *STATUSES]].sum()
         certifiable = own["family"].iloc[0] in CERTIFIED_FAMILIES
         good = totals[list(ANSWERED) if certifiable else ["uncertified"]].sum()

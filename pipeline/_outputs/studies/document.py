@@ -10,7 +10,7 @@ from marginbench._outputs.html.blocks import Plot, Section, Table, as_markdown
 from marginbench._outputs.html.provenance import progress
 from marginbench._outputs.html.style import plotting, save
 from marginbench._outputs.studies.command import command
-from marginbench._store.files import replacing, write_text
+from marginbench._store.outputs import write_output, writing_output
 from marginbench._store.results import Results
 from marginbench.tasks._worker.software import NUMERICAL_LIBRARIES
 
@@ -35,13 +35,13 @@ def write_document(
             parts += [block.markdown() if isinstance(block, Table) else _figure(block, path) for block in blocks]
             tables += [block for block in blocks if isinstance(block, Table)]
     parts += ["## Hardware and versions", as_markdown(" ".join(_environment(results)))]
-    write_text(path, "\n\n".join(part.rstrip() for part in parts if part) + "\n")
+    write_output(path, "\n\n".join(part.rstrip() for part in parts if part) + "\n")
     return tables[0] if tables else None
 
 
 def _figure(plot: Plot, page: Path) -> str:
     link = f"figures/{page.stem}_{plot.name}.png"
-    with replacing(page.parent / link) as temporary:
+    with writing_output(page.parent / link) as temporary:
         save(plot.figure, temporary, "png")
     return f"![{plot.name.replace('_', ' ')}]({link})\n\n{as_markdown(plot.caption)}"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from marginbench._store.columns import LABELS
-from marginbench._store.results import Results, configurations_frame, rows_frame
+from marginbench._store.results import Results, configurations_frame, row_table
 
 _ROW = {
     "dataset": "iris",
@@ -42,7 +42,7 @@ def results_of(tmp_path):
             environment={},
             datasets=datasets or {},
             configurations=configurations_frame(configurations.values()),
-            rows=rows_frame(recorded),
+            table=row_table(recorded),
         )
 
     return make

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from marginbench._outputs.html.build import write_report
-from marginbench._store.results import Results, configurations_frame, rows_frame
+from marginbench._store.results import Results, configurations_frame, row_table
 
 _METHODS = (
     {"formulation": "robust_ipm", "family": "robust", "r_a": 0.7, "tol": 1e-4},
@@ -65,7 +65,7 @@ def sweep():
                 name: {"rows": 100, "class_names": ["a", "b"], "digest": "abc", "notes": []} for name in datasets
             },
             configurations=configurations_frame(planned),
-            rows=rows_frame(rows[:recorded]),
+            table=row_table(rows[:recorded]),
         )
 
     return make
@@ -78,17 +78,20 @@ def hostile():
 
 @pytest.fixture(scope="session")
 def full_report(sweep, hostile, tmp_path_factory):
-    """A report in which every section applies."""
+    """A report in which every section applies, made as a large sweep's is: from parts, which are never all loaded."""
     failures = {
         0: {"status": "error", "message": "ValueError: <img src=x>", "traceback": "Traceback\n  </pre> in solve"},
         -1: {"status": "timeout", "message": "over 600 s"},
     }
-    results = sweep(
-        tmp_path_factory.mktemp("report") / "it's mine",
-        datasets=("iris", "wine", hostile),
-        noises=(0, 0.3),
-        sizes=(10, 20, 40, 80, 160, 320),
-        failures=failures,
-        config={"tracking": {"uri": "https://me:secret@tracking.example/"}},
-    )
-    return write_report(results)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("marginbench._store.results.PART_ROWS", 70)
+        patch.delattr("marginbench._store.row_table.RowTable.whole")
+        results = sweep(
+            tmp_path_factory.mktemp("report") / "it's mine",
+            datasets=("iris", "wine", hostile),
+            noises=(0, 0.3),
+            sizes=(10, 20, 40, 80, 160, 320),
+            failures=failures,
+            config={"tracking": {"uri": "https://me:secret@tracking.example/"}},
+        )
+        return write_report(results)

@@ -20,6 +20,7 @@ from marginbench._outputs.html.convergence import convergence_plot
 from marginbench._outputs.html.provenance import config_text
 from marginbench._outputs.html.scaling import scaling_plot
 from marginbench._outputs.html.style import Palette, plotting
+from marginbench._store.row_table import RowTable
 from marginbench.tasks._common.catalog import catalog
 
 FIGURES = {
@@ -182,7 +183,7 @@ def test_the_scaling_plot_shows_the_line_and_the_timed_out_size(sweep, tmp_path)
     assert (fitted, left_out, mark) == ([10, 10, 20, 20, 40, 40], [80], [80])
     assert (line[0], line[-1]) == (10, 40)
     assert (panel.get_xscale(), panel.get_yscale(), len(panel.collections)) == ("log", "log", 1)
-    assert scaling_plot(replace(results, rows=results.rows[:0]), fit_exponents(results), Palette()) is None
+    assert scaling_plot(replace(results, table=RowTable([results.rows[:0]])), fit_exponents(results), Palette()) is None
 
 
 def test_every_formulation_has_a_look_of_its_own():

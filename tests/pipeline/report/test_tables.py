@@ -2,7 +2,6 @@ import csv
 import io
 import json
 
-import pandas as pd
 import pytest
 from rich.console import Console
 
@@ -49,12 +48,11 @@ def test_text_never_becomes_a_formula(sweep, tmp_path, name):
 
 
 def test_a_failed_write_leaves_the_old_table(sweep, tmp_path, monkeypatch):
-    def disk_full(self, path, **options):
-        path.write_text("key,conf")
+    def disk_full(table):
         raise OSError("no space left")
 
     write_tables(sweep(tmp_path))
-    monkeypatch.setattr(pd.DataFrame, "to_csv", disk_full)
+    monkeypatch.setattr("marginbench._outputs.tables.lines", disk_full)
     with pytest.raises(OSError, match="no space"):
         write_tables(sweep(tmp_path))
     assert len(read(tmp_path / "results.csv")) == 20

@@ -7,7 +7,7 @@ from marginbench._config.settings import parse_settings
 from marginbench._outputs.studies.pages import write_study
 from marginbench._plan.plan import make_plan
 from marginbench._store.columns import LABELS
-from marginbench._store.results import Results, configurations_frame, rows_frame
+from marginbench._store.results import Results, configurations_frame, row_table
 
 _ROW = {
     "status": "solved",
@@ -51,7 +51,7 @@ def results_of(plan_of, tmp_path):
             environment=_ENVIRONMENT,
             datasets=plan.datasets,
             configurations=configurations_frame(configurations),
-            rows=rows_frame(rows),
+            table=row_table(rows),
         )
 
     return make

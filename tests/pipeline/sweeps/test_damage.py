@@ -12,7 +12,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from marginbench._store import ledger as ledger_module
 from marginbench._store.folder import locked
 from marginbench._store.ledger import DamagedLedgerError, Ledger, read_results, repair_if_damaged
 from marginbench._store.schema import SCHEMA, dump
@@ -271,7 +270,7 @@ def test_any_cut_or_overwrite_keeps_the_untouched_results_and_invents_none(path,
 
 
 def test_a_busy_ledger_is_not_damaged(path, monkeypatch):
-    monkeypatch.setattr(ledger_module, "BUSY_SECONDS", 0.01)
+    monkeypatch.setattr("marginbench._store.connection.BUSY_SECONDS", 0.01)
     with closing(sqlite3.connect(path)) as other:
         other.execute("BEGIN EXCLUSIVE")
         with pytest.raises(InputError, match="database is locked"):
