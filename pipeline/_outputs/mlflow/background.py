@@ -1,5 +1,6 @@
 """The process that talks to MLflow for a ``Publisher``: when to publish, when to try again and when to end."""
 
+import gc
 import json
 import os
 import queue
@@ -26,6 +27,8 @@ _GRACE_SECONDS = 2.0  # to close the open runs once the driver has gone
 _INTERVAL_SECONDS = 3.0  # the shortest wait between passes while the sweep runs
 _LONGEST_BACKOFF_SECONDS = 60
 _REST_PER_IDLE_SECOND = 20  # seconds of waiting per CPU second spent looking for work, which keeps that to 5% of a core
+# By default, Python searches the many objects of MLflow and of a batch of runs for garbage again and again.
+_OBJECTS_PER_COLLECTION = 50_000
 _SIGN_OF_LIFE_SECONDS = 0.2  # between two reports that an upload is still moving
 
 
@@ -87,9 +90,11 @@ def main() -> None:
 
 
 def _publish(driver: DriverConnection) -> None:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     # Imported late: it takes seconds, and we must notice if the driver dies meanwhile.
     from marginbench._outputs.mlflow.mirror import Mirror
 
+    gc.freeze()
     settings = driver.settings
     mirror = Mirror(Path(settings["folder"]), settings["uri"], settings["experiment"], driver)
     with closing(mirror):

@@ -21,6 +21,7 @@ from marginbench._outputs.mlflow.runs import StoredRun
 from marginbench._outputs.mlflow.store import Store
 from marginbench._outputs.mlflow.sweep_runs import SweepRuns
 from marginbench._outputs.mlflow.totals import SweepTotals
+from marginbench._store.columns import LABELS
 from marginbench._store.ledger import read_results
 from marginbench._store.outline import LedgerOutline, in_parts
 from marginbench._store.results import Results
@@ -145,7 +146,7 @@ class Mirror:
         with closing(LedgerOutline(self._folder)) as ledger:
             self._sweep_id, planned = ledger.sweep_id(), ledger.planned()
         self._pending = dict(zip(planned["configuration"], planned["planned"].tolist(), strict=True)) or None
-        self._name_labels = varying(planned)
+        self._name_labels = varying(planned, [name for name in LABELS if planned[name].nunique(dropna=False) > 1])
 
     def _read(self, folds: Mapping[str, int]) -> Iterator[Results]:
         for part in in_parts(folds.items(), _ROWS_PER_READ):

@@ -213,7 +213,7 @@ def sweep_record(results: Results, totals: SweepTotals) -> RunRecord:
     ``results`` needs only the configurations that are behind the exponents.
     """
     rows, planned, statuses = results.rows, totals.planned, totals.statuses
-    metrics, notes = _scaling_metrics(results)
+    metrics, notes = _scaling_metrics(results) if results.configurations["axis"].notna().any() else ([], {})
     environment = results.environment
     tags = {
         "folder": _clip(str(results.folder.absolute())),

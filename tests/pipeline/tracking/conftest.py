@@ -30,6 +30,7 @@ PRELOAD = """
 import marginbench._outputs.mlflow.mirror, mlflow.store.tracking.sqlalchemy_store, mlflow.cli, sqlalchemy.orm
 marginbench._outputs.mlflow.database._migrations()
 sqlalchemy.orm.configure_mappers()
+import fastapi, flask, uvicorn
 """
 # What `mlflow server` does, less starting another interpreter that imports MLflow again.
 SERVE = """
@@ -118,10 +119,12 @@ class View:
 
     def children(self):
         """By configuration, having checked that each has one run, under the one parent."""
-        runs = [run for run in self.runs() if "mlflow.parentRunId" in run.data.tags]
+        found = self.runs()
+        runs = [run for run in found if "mlflow.parentRunId" in run.data.tags]
+        (parent,) = {run.info.run_id for run in found} - {run.info.run_id for run in runs}
         children = {run.data.tags["configuration"]: run for run in runs}
         assert len(children) == len(runs)
-        assert {run.data.tags["mlflow.parentRunId"] for run in runs} <= {self.parent().info.run_id}
+        assert {run.data.tags["mlflow.parentRunId"] for run in runs} <= {parent}
         return children
 
     def running(self):
@@ -261,6 +264,29 @@ def helpers(monkeypatch, start_mlflow):
 def _no_catalogue_download():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MLFLOW_MODEL_CATALOG_URI", "")
+        yield
+
+
+@pytest.fixture(autouse=True, scope="package")
+def _analyse_equal_results_once():
+    """Most tests publish the same few rows, and summarising and fitting them again would be half of their time."""
+    from marginbench._outputs.mlflow import records
+
+    def remembering(analyse):
+        known = {}
+
+        def call(results):
+            tables = (results.configurations, results.rows)
+            key = repr([results.config, results.environment, *(table.to_numpy().tolist() for table in tables)])
+            if key not in known:
+                known[key] = analyse(results)
+            return known[key]
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("summarize", "_scaling_metrics"):
+            patch.setattr(records, name, remembering(getattr(records, name)))
         yield
 
 

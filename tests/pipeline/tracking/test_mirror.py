@@ -259,6 +259,9 @@ def test_a_pass_cut_short_at_any_write_is_made_good_by_the_next(sweep, view, pub
     # The ledger does not change from here on, so it is read and summarised once.
     for name in ("read_results", "varying", "configuration_records", "sweep_record"):
         monkeypatch.setattr(mirror_module, name, once(getattr(mirror_module, name)))
+    monkeypatch.setattr(outline.LedgerOutline, "planned", once(outline.LedgerOutline.planned))
+    monkeypatch.setattr(mirror_module, "publish_files", lambda *_: ())  # there are none, and no model
+    monkeypatch.setattr(mirror_module, "publish_model", lambda *_: None)
     through_client()  # whose writes are the smallest; a transaction in a database holds several of them
     spy(monkeypatch, count_down)
     for writes in range(100):

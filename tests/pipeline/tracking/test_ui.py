@@ -16,8 +16,19 @@ from marginbench._outputs.mlflow.ui import serve
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 
 SERVE = """
-import sys
-from marginbench._outputs.mlflow import ui, ui_port
+import os, sys, psutil
+from marginbench._outputs.mlflow import lifeline, ui, ui_port
+def start_by_forking(_, environment):
+    (commands, to_helper), (from_helper, output) = os.pipe(), os.pipe()
+    if not (pid := os.fork()):
+        os.setsid(), os.close(to_helper), os.dup2(commands, 0), os.dup2(output, 1), os.environ.update(environment)
+        ui._run_server()
+    helper = psutil.Process(pid)
+    helper.stdin, helper.stdout = open(to_helper, "w"), open(from_helper)
+    helper.poll = lambda: 1 if helper.status() == psutil.STATUS_ZOMBIE else None
+    return helper
+if sys.platform == "linux":  # which saves importing MLflow again
+    lifeline.start = start_by_forking
 ui_port.FIRST_PORT = int(sys.argv[2])
 sys.exit(ui.serve(sys.argv[1]))
 """
