@@ -2,9 +2,9 @@
 
 from marginbench._config.tracking import Tracking, is_database, sqlite_path
 
-# For one configuration of 10 folds, rounded up from what reports/benchmarks/scale_mlflow.py measures on one machine.
-_SQLITE_SECONDS, _DATABASE_SECONDS, _SERVER_SECONDS = 0.004, 0.015, 0.06
-_KILOBYTES = 15
+# For one configuration of 10 folds, rounded from what reports/benchmarks/scale_mlflow.py measures on one machine.
+_SQLITE_SECONDS, _DATABASE_SECONDS, _SERVER_SECONDS = 0.004, 0.01, 0.1
+_KILOBYTES = 27
 _WORTH_DEFERRING_SECONDS = 60
 
 
