@@ -10,6 +10,7 @@ from marginbench._analysis.exponents import fit_exponents
 from marginbench._analysis.summary import summarize
 from marginbench._outputs.csv_text import header_line, lines
 from marginbench._store.columns import COLUMNS, STRUCTURED
+from marginbench._store.garbage import collecting_seldom
 from marginbench._store.outputs import remove_output, writing_output
 from marginbench._store.results import PART_ROWS, Results
 from marginbench.tasks._worker.records import MEASURES
@@ -18,6 +19,7 @@ _EXPORTED = [name for name in COLUMNS if name not in MEASURES or MEASURES[name].
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
+@collecting_seldom()
 def write_tables(results: Results) -> None:
     """Write results.csv and summary.csv, and exponents.csv and other_exponents.csv where sizes were varied."""
     _write_parts(map(_with_json, results.table.parts(_EXPORTED)), results.folder / "results.csv")

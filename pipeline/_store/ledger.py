@@ -32,6 +32,7 @@ from marginbench._store.schema import FILE, UNANSWERED, dump, journal_of, new_le
 from marginbench.tasks._common.errors import InputError
 
 _RECORDS_AT_ONCE = 400  # in one statement, whose values older versions of SQLite limit to 999
+_CACHE_KB = 40_000  # enough for the index of a million keys, which is read in no order
 _COPIED_PAGES = 4096  # between two chances for a signal to end a copy
 
 
@@ -120,6 +121,7 @@ class Ledger:
         try:
             with self._transaction() as db:
                 integrity.check_format(db, self.path)
+                db.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
             if self._holds_lock:
                 with self._connection.explaining_errors():
                     integrity.check_write_version(self.path)

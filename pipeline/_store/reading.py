@@ -83,11 +83,11 @@ class Reading:
 
     def count_folds(self, statuses: Collection[str]) -> tuple[int, int, int]:
         # By text, since SQLite's JSON functions refuse a record that holds an infinite number.
-        texts = {f"status{place}": dump({"status": status})[1:-1] for place, status in enumerate(statuses)}
-        has_status = " OR ".join(f"instr(record, :{name}) > 0" for name in texts)
-        query = f"SELECT configuration, repeat, fold, {has_status} FROM cells {_WITH_RECORD} WHERE {{after}}"
-        counts = Counter(row[-1] for row in self._paged(query, _CELL_ORDER, **texts))  # None without a record
-        return counts.total(), counts.total() - counts[None], counts[1]
+        start = f"substr(record, instr(record, :name) + length(:name), {max(map(len, statuses)) + 1})"
+        query = f"SELECT configuration, repeat, fold, {start} FROM cells {_WITH_RECORD} WHERE {{after}}"
+        found = (row[-1] for row in self._paged(query, _CELL_ORDER, name='"status":"'))  # None without a record
+        counts = Counter(text.partition('"')[0] if isinstance(text, str) else text for text in found)
+        return counts.total(), counts.total() - counts[None], sum(counts[status] for status in statuses)
 
     @collecting_seldom()
     def results(self, wanted: Collection[str] | None) -> Results:
