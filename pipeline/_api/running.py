@@ -1,6 +1,5 @@
 """Running, resuming or extending sweeps, from their composed configs to their tables."""
 
-import gc
 import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
@@ -11,6 +10,7 @@ from distributed import Client
 from marginbench._config.cluster import ClusterSettings
 from marginbench._config.compose import Composed
 from marginbench._config.settings import Settings, parse_settings
+from marginbench._config.tracking import Tracking
 from marginbench._outputs.mlflow.publisher import Publisher
 from marginbench._outputs.tables import write_tables
 from marginbench._outputs.terminal import Terminal
@@ -35,32 +35,46 @@ def run_sweeps(sweeps: Sequence[Composed], client: Client | None = None) -> list
     plans = make_plans([parse_settings(sweep) for sweep in sweeps])
     clusters: dict[ClusterSettings, Cluster] = {}
     ended = []
+    unpublished: dict[tuple[Path, Tracking], Settings] = {}
     with ExitStack() as stack:
         while plans:  # each is taken out, so that a large one is not still in memory when its tables are made
-            wanted, folder = plans[0].settings.cluster, plans[0].settings.output
-            if wanted not in clusters:
+            settings = plans[0].settings
+            if (wanted := settings.cluster) not in clusters:
                 clusters[wanted] = stack.enter_context(closing(Cluster(wanted, terminal.say, client)))
-            ended.append((folder, _run(plans.pop(0), clusters[wanted], terminal)))
+            # No later sweep's solves and tables wait for MLflow, so only the last finishes publishing at once.
+            is_last = len(plans) == 1
+            ended.append((settings.output, _run(plans.pop(0), clusters[wanted], terminal, publish_all=is_last)))
+            if settings.tracking and is_last:
+                unpublished.pop((settings.output, settings.tracking), None)
+            elif settings.tracking:
+                unpublished[settings.output, settings.tracking] = settings
+    for (folder, tracking), settings in unpublished.items():
+        with locked(folder), Publisher(folder, tracking, terminal.say) as publisher:
+            _finish_publishing(publisher, settings, terminal)
     return ended
 
 
-def _run(plan: Plan, cluster: Cluster, terminal: Terminal) -> Tally:
+def _run(plan: Plan, cluster: Cluster, terminal: Terminal, *, publish_all: bool) -> Tally:
     settings, folder = plan.settings, plan.settings.output
     terminal.introduce(plan.datasets, plan.notes)
     with locked(folder), closing(Ledger(folder, create=True, say=terminal.say)) as ledger, ExitStack() as stack:
         _register(plan, ledger, terminal)
-        publisher = stack.enter_context(Publisher(folder, settings.tracking)) if settings.tracking else None
+        tracking = settings.tracking
+        publisher = stack.enter_context(Publisher(folder, tracking, terminal.say)) if tracking else None
         tally = _execute(plan, ledger, cluster, terminal, publisher)
         planned = sum(len(configuration.folds) for configuration in plan.configurations)
         del plan
-        gc.collect()
         _conclude(planned, tally, write_outputs(folder, terminal), terminal)
-        if publisher:
-            published = publisher.finish(patient=False, progress=terminal.publishing)
-            terminal.say(published.message)
-            if published.ok:
-                terminal.say(f"Open MLflow with: {_ui_command(settings)}")
+        if publisher and publish_all:
+            _finish_publishing(publisher, settings, terminal)
     return tally
+
+
+def _finish_publishing(publisher: Publisher, settings: Settings, terminal: Terminal) -> None:
+    published = publisher.finish(patient=False, progress=terminal.publishing)
+    terminal.say(published.message)
+    if published.ok:
+        terminal.say(f"Open MLflow with: {_ui_command(settings)}")
 
 
 def _register(plan: Plan, ledger: Ledger, terminal: Terminal) -> None:
@@ -102,7 +116,7 @@ def _conclude(planned: int, tally: Tally, results: Results, terminal: Terminal) 
         terminal.say(f"{tally.kept:,} were solved again for what they lack and failed; their earlier results stand.")
     if tally.unchosen:
         terminal.say(f"In {tally.unchosen:,} folds select had nothing to choose by; `message` in results.csv says why.")
-    if earlier := len(results.rows) - planned:
+    if earlier := len(results.table) - planned:
         terminal.say(
             f"The tables also hold {earlier:,} fold-solves of earlier runs; keep_earlier=false leaves them out."
         )

@@ -14,12 +14,13 @@ from marginbench._cli.counting import count
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
 from marginbench._outputs.console import print_table
+from marginbench._outputs.mlflow.cost import publishing_note
 from marginbench._outputs.terminal import Terminal
 from marginbench._plan.configuration import Configuration
 from marginbench._plan.plan import Plan, make_plans
 from marginbench._plan.saved_sizes import size_notes
 from marginbench._run import selection
-from marginbench._run.cluster.memory import expected_memory
+from marginbench._run.cluster.memory import expected_memory, memory_warnings
 from marginbench._run.resuming import kept_outcomes
 from marginbench._store.garbage import collecting_seldom
 from marginbench._store.ledger import FILE, Ledger, read_results
@@ -63,7 +64,13 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
         f"\n{total:,} fold-solves in {len(plan.configurations):,} configurations: "
         f"{total - missing:,} done, {missing:,} to run"
     )
-    for sentence in size_notes(plan.configurations):
+    settings = plan.settings
+    alone = settings.cluster.time_alone and all(configuration.timed for configuration in plan.configurations)
+    for sentence in (
+        *size_notes(plan.configurations),
+        publishing_note(settings.tracking, len(plan.configurations)),
+        *memory_warnings(settings.cluster, settings.limits.memory, alone=alone),
+    ):
         terminal.say(sentence)
     if results is None:
         terminal.say("To predict time and memory, add --measured FOLDER with a sweep that measured exponents.")

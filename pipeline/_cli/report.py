@@ -39,7 +39,7 @@ def main(arguments: Sequence[str]) -> int:
         elif not config and not given.overrides:
             terminal.say("The ledger has no config to name an MLflow store. To publish, add tracking.uri=URI.")
             tracking = None
-        publisher = stack.enter_context(Publisher(given.folder, tracking)) if tracking else None
+        publisher = stack.enter_context(Publisher(given.folder, tracking, terminal.say)) if tracking else None
         write_outputs(given.folder, terminal, metric)
         if reason := model.reason_not_to_use(given.folder):
             terminal.say(f"Do not use the folder's {model.PICKLE}: {reason}. A run with refit=true makes a new one.")

@@ -20,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from marginbench._config import hydra_calls, hydra_plugins, spelling
 from marginbench._config.defaults import AXIS_DEFAULTS, BLOCKS, check_dotted_key, check_keys, defaults, group_options
+from marginbench._config.long_lists import LongLists
 from marginbench.tasks._common.errors import InputError, unknown
 
 MAX_MULTIRUN = 1000
@@ -67,7 +68,9 @@ def _compose(
 ) -> list[Composed]:
     overrides = [_parse(text) for text in texts]
     path = config if isinstance(config, Path) else None
-    content = _read(config) if isinstance(config, Path) else dict(config or {})
+    # A flag may print the config, and an override may point into a list.
+    lists = LongLists(enabled=not flags and not any(re.search(r"^[^=]*\.\d|\$\{", text) for text in texts))
+    content = _read(config, lists) if isinstance(config, Path) else lists.out_of_data(config or {})
     chosen = {group: content.pop(group) for group in GROUPS if isinstance(content.get(group), str)}
     hydra_plugins.check_sweep_file(_leaves(content))
     check_keys(content, defaults())
@@ -82,6 +85,7 @@ def _compose(
         ConfigStore.instance().store(group="sweep_file", name="given", node=content, package="_global_")
     sweeps = []
     for data, experiment in call_hydra(["sweep_file=given", *for_hydra]):
+        data = lists.restored(data)
         check_keys(data, defaults())
         layers = (set(_leaves(content)), keys)
         _drop_overridden(data, layers)
@@ -132,9 +136,9 @@ def _parse(text: str) -> Override:
         ) from error
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path, lists: LongLists) -> dict[str, Any]:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = lists.out_of_text(path.read_text(encoding="utf-8-sig"))
         content = OmegaConf.to_container(OmegaConf.create(text))
     except (OSError, ValueError, AssertionError, RecursionError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise InputError(f"cannot read the sweep file {path}: {error or 'it is not a mapping'}") from error

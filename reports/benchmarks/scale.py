@@ -7,6 +7,7 @@ from pathlib import Path
 
 import scale_busy
 import scale_million
+import scale_mlflow
 import scale_peers
 from page import installed, provenance, seconds, table, verdict
 from scale_driver import Ran, command, sweep_folder
@@ -190,11 +191,22 @@ def million_targets(root: Path) -> tuple[Targets, str]:
     )
 
 
+def mlflow_targets(root: Path) -> tuple[Targets, str]:
+    cost = scale_mlflow.publishing_cost(root)
+    text = (
+        f"## MLflow\n\n{cost.configurations:,} configurations of 10 folds, published to a new SQLite store. The "
+        f"publishing process peaked at {cost.peak_mb:,.0f} MB, and a run takes {cost.store_kb:.0f} kB of the store."
+    )
+    share = cost.ours / cost.client
+    target = ("publishing a configuration, against MLflow's client", "under 1x", f"{share:.3f}x", share < 1)
+    return [target], f"{text}\n\n{cost.as_table()}"
+
+
 def main() -> None:
     os.environ.update(MLFLOW_DISABLE_TELEMETRY="true")
     os.environ.pop("MLFLOW_TRACKING_URI", None)
     targets, texts = [], []
-    for section in (busy_targets, million_targets, size_targets, overhead_targets, worker_targets):
+    for section in (busy_targets, million_targets, mlflow_targets, size_targets, overhead_targets, worker_targets):
         with tempfile.TemporaryDirectory() as root:
             found, text = section(Path(root))
         print(text, flush=True)
