@@ -4,24 +4,26 @@ import random
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from marginbench.tasks._worker.job import Job
 
 # A task costs the driver and the scheduler some milliseconds each. Batches last long enough that a whole cluster asks
-# for no more than this many in a second. Their length is also the most finished work that a kill can lose on a thread.
-_TASKS_PER_SECOND = 50
+# for about this many in a second. Their length is also the most finished work that a kill can lose on a thread.
+_TASKS_PER_SECOND = 25
 _LEAST_BATCH_SECONDS, _MOST_BATCH_SECONDS = 0.5, 30.0
+_SHORTEST_SHARE = 0.5  # batches last between this share of that length and all of it, so that they do not end together
 _LONG_SECONDS = 1.0  # solves that take this long start first, so that none is left to run alone at the end
 _MOST_IN_BATCH = 500
 _MOST_ON_A_GUESS = 20  # sent in one batch while no solve like them has been measured
-_LEAST_BATCHES_PER_SLOT = 2  # what is left must make this many batches for every slot, so that all finish together
+_LEAST_BATCHES_PER_SLOT = 2  # what is left must make this many for every slot, where their time is unknown
 _MISJUDGED_FACTOR = 2  # an estimate that was further off than this may have put solves in the wrong order
 _SORTING_SHARE = 0.02  # the most of the driver's time that sorting again may take
 _LATEST_WEIGHT = 0.2  # of the latest solve, in the running mean of how far off the guesses are
 
 
 def batch_seconds(slots: int) -> float:
-    """After how long a batch hands back its unstarted solves, when that many run at a time."""
+    """After how long, at most, a batch hands back its unstarted solves, when that many run at a time."""
     return min(max(slots / _TASKS_PER_SECOND, _LEAST_BATCH_SECONDS), _MOST_BATCH_SECONDS)
 
 
@@ -38,6 +40,19 @@ def _likeness(job: Job) -> Hashable:
 def _group(job: Job) -> Hashable:
     """Equal for the jobs that can share a prepared fold and its kernels."""
     return job.protocol.identity, job.fold, job.method.kernels_identity
+
+
+@dataclass(frozen=True, kw_only=True)
+class Portion:
+    """The jobs that are set aside for one slot.
+
+    The first ``count`` of them should take ``seconds``. Those that have not started by ``deadline`` are handed back.
+    """
+
+    jobs: list[Job]
+    count: int
+    seconds: float
+    deadline: float
 
 
 class Backlog:
@@ -58,35 +73,39 @@ class Backlog:
         self._shuffled = shuffle
         self._misjudged = False
         self._next_sort = 0.0
+        self._random = random.Random(0)
         if shuffle:  # so that a machine's drift cannot follow the sizes
-            self._jobs = deque(random.Random(0).sample(list(self._jobs), len(self._jobs)))
+            self._jobs = deque(self._random.sample(list(self._jobs), len(self._jobs)))
         else:
             self._sort()
 
     def __len__(self) -> int:
         return len(self._retried) + len(self._jobs)
 
-    def take(self, slots: int) -> tuple[list[Job], int]:
-        """The next jobs for one slot, and how many of them should fill a batch's time.
+    def take(self, slots: int, under_way: float = 0.0) -> Portion:
+        """The next jobs for one slot: enough to be worth a task, but no more than its share of all that is left.
 
-        They are enough to be worth a task, but never so many that other slots would run out of work.
+        ``under_way`` is the seconds of work that the other slots still have, so that all can finish together.
         """
         if self._misjudged and time.monotonic() > self._next_sort:
             self._sort()
-        waiting, left = self._retried or self._jobs, batch_seconds(slots)
-        most = min(_MOST_IN_BATCH, max(1, len(self) // (_LEAST_BATCHES_PER_SLOT * slots)))
-        jobs = [waiting.popleft()]
-        left -= self._seconds(jobs[0])
-        due = most if _likeness(jobs[0]) in self._corrections else min(most, _MOST_ON_A_GUESS)
-        while waiting and len(jobs) < due and waiting[0].data == jobs[0].data:
-            if (left := left - self._seconds(waiting[0])) < 0:
+        waiting, count = self._retried or self._jobs, len(self)
+        jobs = [first := waiting.popleft()]
+        cautious = min(_MOST_IN_BATCH, count // (_LEAST_BATCHES_PER_SLOT * slots))
+        most = _MOST_IN_BATCH if _likeness(first) in self._corrections else min(cautious, _MOST_ON_A_GUESS)
+        seconds = self._seconds(first)
+        deadline = max(batch_seconds(slots) * self._random.uniform(_SHORTEST_SHARE, 1), _LEAST_BATCH_SECONDS)
+        length = min(deadline, (count * seconds + under_way) / slots + seconds / 2)
+        while waiting and len(jobs) < most and waiting[0].data == first.data:
+            if (longer := seconds + self._seconds(waiting[0])) > length:
                 break
+            seconds = longer
             jobs.append(waiting.popleft())
         count, group = len(jobs), _group(jobs[-1])
         # A group stays together, so that the rest of it comes to the worker that has its kernels cached.
-        while waiting and len(jobs) < most and waiting[0].data == jobs[0].data and _group(waiting[0]) == group:
+        while waiting and len(jobs) < cautious and waiting[0].data == first.data and _group(waiting[0]) == group:
             jobs.append(waiting.popleft())
-        return jobs, count
+        return Portion(jobs=jobs, count=count, seconds=seconds, deadline=deadline)
 
     def put_back(self, jobs: Sequence[Job]) -> None:
         self._jobs.extendleft(reversed(jobs))

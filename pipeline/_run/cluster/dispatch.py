@@ -10,7 +10,7 @@ from typing import Any
 
 from distributed import KilledWorker
 
-from marginbench._run.cluster.backlog import Backlog, batch_seconds
+from marginbench._run.cluster.backlog import Backlog
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.cluster.deliveries import Deliveries
 from marginbench._run.cluster.roster import Roster
@@ -51,12 +51,14 @@ class _Assignment:
     Attributes:
         jobs: The jobs that are set aside for this worker.
         keys: Of the first of them, which were sent.
+        seconds: How long those should take.
     """
 
     worker: str
     time: float
     jobs: Sequence[Job] = ()
     keys: Sequence[str] = ()
+    seconds: float = 0.0
 
 
 class Dispatcher:
@@ -131,8 +133,10 @@ class Dispatcher:
             self._roster.release(self._held.pop())
 
     def _submit_batch(self, worker: str) -> None:
-        jobs, count = self._backlog.take(self._roster.slots)
-        keys = [job.key for job in jobs[:count]]
+        now = time.monotonic()
+        under_way = sum(left for own in self._open.values() if (left := own.time + own.seconds - now) > 0)
+        portion = self._backlog.take(self._roster.slots, under_way)
+        jobs, keys = portion.jobs, [job.key for job in portion.jobs[: portion.count]]
         suspects = (at for at, key in enumerate(keys) if self._failures[key] >= _TRIES_IN_COMPANY)
         if self._failures and (position := next(suspects, None)) is not None:
             keys = keys[: position or 1]
@@ -146,10 +150,11 @@ class Dispatcher:
             code=self._inputs.code,
             limits=self._inputs.limits,
             host_threads=self._host_threads,
-            seconds=batch_seconds(self._roster.slots),
+            seconds=portion.deadline,
             exclusive=self._exclusive,
         )
-        self._submit(run_batch, batch, _Assignment(worker=worker, time=time.monotonic(), jobs=jobs, keys=keys))
+        seconds = min(portion.seconds, portion.deadline)
+        self._submit(run_batch, batch, _Assignment(worker=worker, time=now, jobs=jobs, keys=keys, seconds=seconds))
 
     def _submit(self, function: Callable[[Any], Any], argument: object, assignment: _Assignment) -> None:
         # An avoided worker looks idle, so Dask would choose it for any task that it may move.
@@ -170,6 +175,7 @@ class Dispatcher:
         """The answers in a finished task. Its other jobs go back to the backlog."""
         if task not in self._open:  # it was taken back just as it ended
             return []
+        reply: Reply = task.result
         own = self._close(task)
         if isinstance(task.error, TaskLostError | KilledWorker):
             return self._retry(own, _LOST)
@@ -177,7 +183,6 @@ class Dispatcher:
             return self._retry_after_error(own, f"{type(task.error).__name__}: {task.error}")
         if not own.jobs:
             return []
-        reply: Reply = task.result
         if [attempt.key for attempt in reply.attempts] != own.keys[: len(reply.attempts)]:
             return self._retry_after_error(own, f"worker {reply.worker} answered for other jobs")
         if reply.missing:

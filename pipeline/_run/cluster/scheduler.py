@@ -54,6 +54,7 @@ class RemoteTask:
 
     def close(self) -> None:
         self.watching.cancel()
+        self.result = None  # the task itself is in a cycle of references, and may stay for long
 
 
 def connect(target: object, seconds: float) -> distributed.Client:

@@ -1,5 +1,6 @@
 """The dispatcher against a simulated cluster, whose faults come in any order and take no time."""
 
+import heapq
 import pickle
 import random
 from collections import Counter
@@ -181,12 +182,27 @@ def test_timed_solves_run_one_on_each_host(solve):
 
 
 def test_batches_grow_with_the_cluster_and_learn_from_other_configurations(jobs):
-    assert [batch_seconds(slots) for slots in (2, 100, 500, 10**5)] == [0.5, 2, 10, 30]
+    assert [batch_seconds(slots) for slots in (2, 100, 500, 10**5)] == [0.5, 4, 20, 30]
     many = [job for job in jobs if job.data == jobs[0].data]
     backlog = Backlog(many * 100, dict.fromkeys(map(kind, many), 0.001))
-    assert backlog.take(500)[1] <= 20
+    assert backlog.take(500).count <= 20
     backlog.observe(many[0], 0.99)
-    assert (backlog.take(500)[1], backlog.take(100)[1], backlog.take(2)[1]) == (10, 2, 1)
+    assert {backlog.take(100).count for _ in range(50)} == {2, 3, 4}
+    assert backlog.take(2).count == 1
+    assert 10 <= min(counts := {backlog.take(500).count for _ in range(50)}) < max(counts) <= 20
+
+
+def test_the_last_batches_end_together_and_are_few(jobs):
+    many = [job for job in jobs if job.data == jobs[0].data] * 150
+    backlog = Backlog(many, dict.fromkeys(map(kind, many), 1.0))
+    backlog.observe(many[0], 1.0)
+    ends, batches = [0.0] * 500, 0
+    while backlog:
+        now = heapq.heappop(ends)
+        heapq.heappush(ends, now + backlog.take(500, sum(ends) - now * len(ends)).seconds)
+        batches += 1
+    assert max(ends) <= len(many) / 500 + 2
+    assert batches < len(many) / 10
 
 
 def test_long_solves_come_first_and_a_folds_solves_stay_together(jobs):
@@ -199,17 +215,17 @@ def test_long_solves_come_first_and_a_folds_solves_stay_together(jobs):
 
     backlog = Backlog(jobs, {kind(job): seconds(job) for job in jobs})
     for fold in range(10):
-        taken, count = backlog.take(2)
-        assert ([seconds(job) for job in taken], count) == ([5.0, *[0.01] * 4], 1)
-        assert {job.fold.index for job in taken} == {fold}
+        taken = backlog.take(2)
+        assert ([seconds(job) for job in taken.jobs], taken.count) == ([5.0, *[0.01] * 4], 1)
+        assert {job.fold.index for job in taken.jobs} == {fold}
 
 
 def test_the_jobs_of_a_lost_task_go_before_those_that_are_handed_back(jobs):
     backlog = Backlog(jobs, dict.fromkeys(map(kind, jobs), 5.0))
-    (lost, _), (handed_back, _) = backlog.take(2), backlog.take(2)
+    lost, handed_back = backlog.take(2).jobs, backlog.take(2).jobs
     backlog.retry(lost)
     backlog.put_back(handed_back)
-    assert (len(backlog), backlog.take(2)[0], backlog.take(2)[0]) == (len(jobs), lost, handed_back)
+    assert (len(backlog), backlog.take(2).jobs, backlog.take(2).jobs) == (len(jobs), lost, handed_back)
 
 
 def test_silence_is_counted_between_listings_and_not_by_any_clock():
