@@ -138,7 +138,7 @@ class CompiledModel:
             "eps_abs": tolerance,
             "eps_rel": tolerance,
             "eps_infeas": tolerance / _INFEASIBILITY_DIVISOR,
-            "linear_solver": SCS_LINEAR_SOLVERS[self._solver],
+            **_linear_solver_option(SCS_LINEAR_SOLVERS[self._solver]),
             **self._iteration_limit("max_iters"),
         }
         raw = self._chain.solver.solve_via_data(
@@ -242,3 +242,10 @@ def _remaining_gap(certificate: Certificate) -> float:
     if certificate.status in (Status.SOLVED, Status.INFEASIBLE):
         return 0.0
     return math.inf if certificate.gap is None or math.isnan(certificate.gap) else abs(certificate.gap)
+
+
+def _linear_solver_option(name: str) -> dict[str, Any]:
+    """SCS 3.2, the last with wheels for Intel Macs, has no ``linear_solver``. It uses QDLDL unless asked for MKL."""
+    import scs
+
+    return {"linear_solver": name} if hasattr(scs, "LinearSolver") else {"mkl": name == "mkl"}

@@ -130,6 +130,8 @@ def test_a_missing_solver_is_refused_with_those_installed(monkeypatch):
 def test_the_solvers_name_decides_the_linear_solver_of_scs(solver, words, monkeypatch):
     if solver not in installed_solvers():
         pytest.skip("this build of SCS has no MKL")
+    if not hasattr(scs, "LinearSolver"):
+        pytest.skip("this release of SCS does not name its linear solver")
     solve, used = scs.solve, []
 
     def spy(*arguments, **settings):
