@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from marginbench import __version__
+from marginbench._store.garbage import collecting_seldom
 from marginbench.tasks._common.errors import InputError, MarginbenchError, unknown
 
 _COMMANDS = {
@@ -37,7 +38,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if command not in _COMMANDS:
             raise unknown("command", command, _COMMANDS)
-        return import_module(f"marginbench._cli.{command}").main(rest)
+        with collecting_seldom():
+            module = import_module(f"marginbench._cli.{command}")
+        return module.main(rest)
     except (MarginbenchError, OSError) as error:
         print(f"marginbench: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

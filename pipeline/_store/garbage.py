@@ -9,7 +9,7 @@ _THRESHOLD = 100_000  # allocations between two collections
 
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
-    """For making plans, rows or figures: a million small objects, which the collector would scan again and again."""
+    """For imports, plans, rows or figures: a million small objects, which the collector would scan over and over."""
     thresholds = gc.get_threshold()
     gc.set_threshold(_THRESHOLD)
     try:

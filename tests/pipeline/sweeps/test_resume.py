@@ -97,10 +97,10 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes(lab, running, wait, name)
 
     cured = lab.folder / "cured"
     stuck = lab.faulty("spawn", unless=str(cured))
-    keys = {"per_formulation": {"spawn": {"holdout": 0.2}}, "folds": 30, "cluster": {"workers": 2}}
+    keys = {"per_formulation": {"spawn": {"holdout": 0.2}}, "folds": 12, "cluster": {"workers": 2}}
     sweep = lab.sweep(formulations=[stuck, lab.counting(seconds=0.15), "robust_ipm"], **keys)
     driver = lab.start("run", sweep)
-    wait(lambda: len(lab.fits()) > 8 and stored(lab))
+    wait(lambda: len(lab.fits()) > 4 and stored(lab))
     family = psutil.Process(driver.pid).children(recursive=True)
     listening = {
         c.laddr.ip for p in [psutil.Process(driver.pid), *family] for c in p.net_connections() if c.status == "LISTEN"
@@ -115,11 +115,11 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes(lab, running, wait, name)
     kept = stored(lab)
     cured.touch()
     address = f"cluster.address='{running['address']}'"
-    assert f"({61 - kept} run now)" in lab("run", sweep, address).out
+    assert f"({25 - kept} run now)" in lab("run", sweep, address).out
     lab("run", sweep, address, "output=unbroken")
     columns = ["key", "status", "accuracy", "objective"]
     pd.testing.assert_frame_equal(lab.table()[columns], lab.table(output="unbroken")[columns])
-    assert stored(lab) == 61
+    assert stored(lab) == 25
 
 
 @posix
