@@ -1,8 +1,8 @@
 """Running, resuming or extending sweeps, from their composed configs to their tables."""
 
 import shlex
-from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from distributed import Client
@@ -19,8 +19,9 @@ from marginbench._plan.plan import Plan, make_plans
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.execution import Tally, execute
 from marginbench._store import model
-from marginbench._store.folder import environment, locked, write_config
+from marginbench._store.folder import BusyError, environment, locked, write_config
 from marginbench._store.ledger import Ledger
+from marginbench._store.outputs import current_copy
 from marginbench._store.results import Results
 from marginbench._store.superseded import keep_superseded, upgrade_notice
 from marginbench.tasks._common.errors import InputError, MarginbenchError
@@ -35,8 +36,7 @@ def run_sweeps(sweeps: Sequence[Composed], client: Client | None = None) -> list
     plans = make_plans([parse_settings(sweep) for sweep in sweeps])
     clusters: dict[ClusterSettings, Cluster] = {}
     ended = []
-    unpublished: dict[tuple[Path, Tracking], Settings] = {}
-    with ExitStack() as stack:
+    with _publishing_afterwards(terminal) as unpublished, ExitStack() as stack:
         while plans:  # each is taken out, so that a large one is not still in memory when its tables are made
             settings = plans[0].settings
             if (wanted := settings.cluster) not in clusters:
@@ -48,10 +48,23 @@ def run_sweeps(sweeps: Sequence[Composed], client: Client | None = None) -> list
                 unpublished.pop((settings.output, settings.tracking), None)
             elif settings.tracking:
                 unpublished[settings.output, settings.tracking] = settings
-    for (folder, tracking), settings in unpublished.items():
-        with locked(folder), Publisher(folder, tracking, terminal.say) as publisher:
-            _finish_publishing(publisher, settings, terminal)
     return ended
+
+
+@contextmanager
+def _publishing_afterwards(terminal: Terminal) -> Iterator[dict[tuple[Path, Tracking], Settings]]:
+    """Publish the sweeps that are put in this dict, once the block has ended. Name any that are left unpublished."""
+    unpublished: dict[tuple[Path, Tracking], Settings] = {}
+    try:
+        yield unpublished
+        for (folder, tracking), settings in list(unpublished.items()):
+            with suppress(BusyError), locked(folder), Publisher(folder, tracking, terminal.say) as publisher:
+                terminal.say(f"Publishing {folder} to MLflow.")
+                del unpublished[folder, tracking]  # from here on the publisher reports how it went
+                _finish_publishing(publisher, settings, terminal)
+    finally:
+        for folder, _ in unpublished:
+            terminal.say(f"MLflow is not up to date. To publish: marginbench report {shlex.quote(str(folder))}")
 
 
 def _run(plan: Plan, cluster: Cluster, terminal: Terminal, *, publish_all: bool) -> Tally:
@@ -120,7 +133,8 @@ def _conclude(planned: int, tally: Tally, results: Results, terminal: Terminal) 
         terminal.say(
             f"The tables also hold {earlier:,} fold-solves of earlier runs; keep_earlier=false leaves them out."
         )
-    tables = [name for name in ("results.csv", "summary.csv", "exponents.csv") if (folder / name).exists()]
+    paths = [folder / name for name in ("results.csv", "summary.csv", "exponents.csv")]
+    tables = [current_copy(path).name for path in paths if path.exists()]
     terminal.say(f"Results are in {folder}: {', '.join(tables)}")
 
 

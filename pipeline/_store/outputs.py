@@ -80,6 +80,18 @@ def remove_output(path: Path) -> bool:
     return True
 
 
+def current_copy(path: Path) -> Path:
+    """The file with this output's latest content, which is the path itself unless that was held."""
+    copies = _newer_copies(path)
+    return copies[max(copies)] if copies else path
+
+
+def is_copy(path: Path) -> bool:
+    """Whether the file was written beside a held one."""
+    _, mark, number = path.stem.rpartition(_MARK)
+    return bool(mark) and number.isdecimal()
+
+
 def _newer_copies(path: Path) -> dict[int, Path]:
     """The copies that were written beside the file while it was held, by their numbers."""
     found = path.parent.glob(f"{glob.escape(path.stem)}{_MARK}*{path.suffix}")

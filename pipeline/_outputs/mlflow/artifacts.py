@@ -1,6 +1,7 @@
 """The files of a sweep's folder, as artifacts of its run. Only those that changed are sent."""
 
 import hashlib
+import shutil
 import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from marginbench._config.tracking import redact
 from marginbench._outputs.mlflow import database
 from marginbench._outputs.mlflow.observer import PublishingObserver
 from marginbench._outputs.mlflow.store import Store
+from marginbench._store.outputs import current_copy, is_copy
 
 if TYPE_CHECKING:
     from mlflow.store.artifact.artifact_repo import ArtifactRepository
@@ -53,15 +55,19 @@ def publish_files(store: Store, run_id: str, folder: Path, observer: PublishingO
 
 
 def _files(folder: Path, scratch: Path) -> dict[str, Path]:
-    """The files to publish by their artifact paths, smallest first. Those without passwords are in ``scratch``."""
+    """The files to publish by their artifact paths, smallest first. Any that must be copied go to ``scratch``."""
     roots = [folder / name for name in _OWNED]
-    paths = [path for root in roots for path in (root, *root.rglob("[!.]*")) if path.is_file()]
-    files = {path.relative_to(folder).as_posix(): path for path in sorted(paths, key=lambda path: path.stat().st_size)}
-    for name in files.keys() & _WITH_CONFIG:
-        content = redact(files[name].read_text(encoding="utf-8"))
-        files[name] = scratch / name
-        files[name].write_text(content, encoding="utf-8")
-    return files
+    paths = [path for root in roots for path in (root, *root.rglob("[!.]*")) if path.is_file() and not is_copy(path)]
+    files = {}
+    for path in paths:
+        name, current = path.relative_to(folder).as_posix(), current_copy(path)
+        files[name] = own = scratch / name if name in _WITH_CONFIG or current != path else path
+        if name in _WITH_CONFIG:
+            own.write_text(redact(current.read_text(encoding="utf-8")), encoding="utf-8")
+        elif current != path:  # MLflow names an artifact after its file
+            own.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(current, own)
+    return dict(sorted(files.items(), key=lambda item: item[1].stat().st_size))
 
 
 def _digest(name: str, path: Path) -> str:

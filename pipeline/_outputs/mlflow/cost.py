@@ -24,8 +24,8 @@ def publishing_note(tracking: Tracking | None, configurations: int) -> str:
         remedy += f" A SQLite file as tracking.uri is about {_SERVER_SECONDS / _SQLITE_SECONDS:.0f} times as quick."
     return (
         f"MLflow: {configurations:,} run{'' if configurations == 1 else 's'} at about {1000 * each:g} ms each {where}, "
-        f"so {_rough_time(seconds)} and {_rough_size(_KILOBYTES * configurations)} in all. That goes on beside the "
-        f"solves and after the tables, which never wait for it. {remedy}"
+        f"so {_rough_time(seconds)} and {_rough_size(_KILOBYTES * configurations)} in all, if each has 10 folds and "
+        f"none is published yet. That goes on beside the solves and after the tables, which never wait for it. {remedy}"
     )
 
 

@@ -50,6 +50,7 @@ class Cluster:
         self._in_touch = True
         self._joins = given is not None or settings.address is not None
         self._checked_limits: set[tuple[int, bool]] = set()
+        self._unchecked_limit: tuple[int, bool] | None = None  # until a joined cluster has workers to ask
 
     @cached_property
     def scheduler(self) -> Scheduler:
@@ -112,12 +113,20 @@ class Cluster:
             self._take_in(census)
             if self._queue is not None:
                 self._queue.replace_lost_jobs()
+        if self._unchecked_limit and census.answering:
+            (limit, alone), self._unchecked_limit = self._unchecked_limit, None
+            answers = self.scheduler.ask(memory.worker_memory, census.answering)
+            for warning in memory.joined_memory_warnings(answers, limit, alone=alone):
+                self._say(warning)
         return census
 
     def _take_in(self, census: Census) -> None:
         before, self._census = self._census, census
-        if silent := census.silent - before.silent:
+        stalled = census.silent - before.silent
+        if silent := stalled - census.not_running:
             self._say(f"No heartbeat for {SILENT_SECONDS:g} s from {_workers(silent)}: the solves there go to others.")
+        if paused := stalled & census.not_running:
+            self._say(f"Dask has paused {_workers(paused)} for {SILENT_SECONDS:g} s: the solves there go to others.")
         if back := before.silent & census.answering:
             self._say(f"Back at work: {_workers(back)}.")
         # A job queue's workers come and go by design.
@@ -157,12 +166,11 @@ class Cluster:
             return
         self._checked_limits.add((limit, alone))
         if self._joins:
-            answers = self.scheduler.ask(memory.worker_memory, self.census().answering)
-            found = memory.joined_memory_warnings(answers, limit, alone=alone)
+            self._unchecked_limit = limit, alone
+            self.census()
         else:
-            found = memory.memory_warnings(self.settings, limit, alone=alone)
-        for warning in found:
-            self._say(warning)
+            for warning in memory.memory_warnings(self.settings, limit, alone=alone):
+                self._say(warning)
 
     def note_software(self, worker: str, software: Software) -> None:
         """Say how a worker's software differs from the driver's, unless that was said of another worker."""

@@ -31,6 +31,7 @@ _TICK_SECONDS = 0.25
 _TRIES_IN_COMPANY = 2
 _TRIES = 5  # after which it is recorded as crashed
 _ERRORS_IN_A_ROW = 3  # of one worker's tasks, before the worker is avoided. Fewer than _TRIES, to spare the solves
+_MOST_OFFERED = 30  # idle workers to which Dask is allowed to move a pinned batch
 _LOST = "its worker died or fell silent"
 Answered = list[tuple[Job, Answer]]
 
@@ -74,6 +75,7 @@ class Dispatcher:
         self._inputs, self._backlog, self._exclusive = inputs, backlog, exclusive
         self._roster, self._deliveries = Roster(cluster, say, exclusive=exclusive), Deliveries(inputs.payloads)
         self._open: dict[RemoteTask, _Assignment] = {}
+        self._pinned: set[RemoteTask] = set()  # the open batches that Dask may not move at will
         self._done: queue.SimpleQueue[RemoteTask] = queue.SimpleQueue()
         self._held: list[str] = []  # a worker for each thread that waits for a delivery
         self._host_threads: Mapping[str, int] = {}
@@ -114,6 +116,9 @@ class Dispatcher:
             if (own.worker not in census.threads or (stranded and roster.threads)) and not task.ended:
                 answered += self._retry(self._close(task), _LOST)
         self._free_held_threads()
+        if not self._backlog and self._pinned and (idle := roster.idle_workers(_MOST_OFFERED)):
+            # The last batches must not wait behind someone else's tasks while usable workers have nothing to do.
+            self._scheduler.allow({task: {self._open[task].worker, *idle} for task in self._pinned})
         unusable = sum(census.threads.values()) - sum(roster.threads.values())
         self._cluster.demand(len(self._backlog) + sum(len(own.jobs) for own in self._open.values()) + unusable)
         return answered
@@ -161,9 +166,12 @@ class Dispatcher:
         movable = not self._roster.avoids_some
         task = self._scheduler.submit(function, argument, assignment.worker, movable=movable, done=self._done.put)
         self._open[task] = assignment
+        if assignment.jobs and not movable:
+            self._pinned.add(task)
 
     def _close(self, task: RemoteTask) -> _Assignment:
         own = self._open.pop(task)
+        self._pinned.discard(task)
         task.close()
         if not own.jobs:
             self._deliveries.end(own.worker)

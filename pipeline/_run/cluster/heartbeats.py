@@ -25,7 +25,7 @@ class Census:
 
     Attributes:
         threads: Of every worker that the scheduler lists, by address.
-        silent: Those of them whose heartbeats have stopped.
+        silent: Those of them whose heartbeats have stopped, or that have been paused for as long.
         not_running: Those that are paused or closing.
         stranded: The keys of the tasks on silent workers.
     """
@@ -50,7 +50,7 @@ class Census:
 
 
 class Silences:
-    """For how many seconds each worker has sent no heartbeat. It compares no two machines' clocks."""
+    """For how many seconds each worker has sent no heartbeat, or been paused. It compares no two machines' clocks."""
 
     def __init__(self) -> None:
         self._last_seen: dict[str, float] = {}
@@ -62,12 +62,13 @@ class Silences:
         elapsed = min(elapsed, 2 * _MOST_POLL_SECONDS)
         newest = max((worker.last_seen for worker in workers.values()), default=0.0)
 
-        def seconds(address: str, last_seen: float) -> float:
+        def seconds(address: str, worker: WorkerStatus) -> float:
             if not self._last_seen:  # at first, only the other workers can tell how old a heartbeat is
-                return newest - last_seen
-            return self._seconds[address] + elapsed if last_seen == self._last_seen.get(address) else 0.0
+                return newest - worker.last_seen
+            stalled = worker.last_seen == self._last_seen.get(address) or not worker.running
+            return self._seconds.get(address, 0.0) + elapsed if stalled else 0.0
 
-        self._seconds = {address: seconds(address, worker.last_seen) for address, worker in workers.items()}
+        self._seconds = {address: seconds(address, worker) for address, worker in workers.items()}
         self._last_seen = {address: worker.last_seen for address, worker in workers.items()}
         return frozenset(address for address, silence in self._seconds.items() if silence >= SILENT_SECONDS)
 

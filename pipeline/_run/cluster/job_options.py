@@ -1,6 +1,7 @@
 """What a job queue's cluster is started with. The user's options win over the site's, and those over the fallback."""
 
 import inspect
+import math
 import pkgutil
 import re
 import shutil
@@ -53,7 +54,20 @@ def backend_and_options(settings: ClusterSettings, say: Callable[[str], None]) -
         options |= _workers_on_loopback(site | options)
         say("The scheduler listens on loopback. For jobs on other machines, set cluster.options.interface.")
     open_files.make_room(settings.workers, each=open_files.FOR_QUEUED_WORKER)
+    say(_request(settings, options, site))
     return backend, options
+
+
+def _request(settings: ClusterSettings, options: Mapping[str, Any], site: Mapping[str, Any]) -> str:
+    """The most that the queue will be asked for. A site's job size can make that many cores for each worker."""
+    size, given = ("cores", "memory", "processes"), with_underscores(dict(settings.options))
+    inherited = [name for name in size if name in site.keys() - given]
+    jobs = math.ceil((settings.workers or 1) / options["processes"])
+    return (
+        f"Each job has {', '.join(f'{name}={options[name]}' for name in size)}. The most at a time: "
+        f"jobs={jobs:,}, cores={jobs * options['cores']:,}."
+        + (f" The site's Dask config sets {', '.join(inherited)}; cluster.options overrides it." if inherited else "")
+    )
 
 
 def job_size(settings: ClusterSettings) -> JobSize:

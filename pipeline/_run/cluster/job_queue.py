@@ -5,7 +5,7 @@ import getpass
 import math
 import time
 from collections.abc import Callable, Hashable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -20,6 +20,8 @@ from marginbench.tasks._common.errors import MarginbenchError
 _IDLE_CHECKS = 15  # a second apart, before a job that is not needed is retired
 _QUEUE_SECONDS = 30.0  # between calls of squeue, which busy sites ask users to spare
 _SQUEUE_TIMEOUT_SECONDS = 20
+_QUIET_SECONDS, _SUBMIT_SECONDS = 10, 300  # for the queue to take the first job: before we say so, and in all
+_CANCEL_SECONDS = 10  # for it to cancel the jobs at the end
 _SPARE_SECONDS = 2  # added to Dask's own timeout, so that it has surely passed
 _MOST_DEATHS = 10  # calls of squeue that may find dead jobs, with no worker connecting in between, before we give up
 
@@ -59,8 +61,10 @@ class JobQueue:
 
     def __init__(self, settings: ClusterSettings, stack: ExitStack, say: Callable[[str], None]) -> None:
         backend, options = backend_and_options(settings, say)
-        self.cluster = stack.enter_context(backend(**options))
-        self.cluster.sync(self._submit_first)
+        self._say = say
+        self.cluster = backend(**options)
+        stack.callback(self._close)
+        self._submit_first()
         self._adaptive = self.cluster.adapt(
             Adaptive=_WholeJobs, minimum=settings.min_workers, maximum=settings.workers, wait_count=_IDLE_CHECKS
         )
@@ -72,10 +76,26 @@ class JobQueue:
         # Until this long after losing a worker, Dask would close any new job that took over its name.
         self._lost_after = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout")) + _SPARE_SECONDS
 
-    async def _submit_first(self) -> None:
+    def _submit_first(self) -> None:
         """Submit one job, so that a wrong queue or account raises at once. Adaptive scaling would only log it."""
-        self.cluster.scale(jobs=1)
-        await self.cluster
+
+        async def submit() -> None:
+            self.cluster.scale(jobs=1)
+            await self.cluster
+
+        submitted = asyncio.run_coroutine_threadsafe(submit(), self.cluster.loop.asyncio_loop)
+        if not wait([submitted], _QUIET_SECONDS).done:
+            self._say(f"The job queue has yet to take the first job. Waiting for it, up to {_SUBMIT_SECONDS:g} s.")
+            if not wait([submitted], _SUBMIT_SECONDS).done:
+                raise TimeoutError("the job queue does not answer")
+        submitted.result()
+
+    def _close(self) -> None:
+        try:
+            self.cluster.close(timeout=_CANCEL_SECONDS)
+        except TimeoutError:
+            self.cluster.shutdown_on_close = False  # or Dask would wait again as Python exits
+            self._say("The job queue has not confirmed that the jobs are cancelled. Cancel any that are left in it.")
 
     def demand(self, threads: int) -> None:
         self._adaptive.wanted = math.ceil(threads / self._worker_threads)

@@ -1,5 +1,6 @@
 """Which of a cluster's workers may be given work, and which of their threads are free."""
 
+import random
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 
@@ -42,7 +43,8 @@ class Roster:
         self._unfit &= census.threads.keys()
         self._recount()
         if not self.threads and not self._waiting:
-            self._say("No workers at present. Waiting for some to join; Ctrl-C stops the sweep and keeps its results.")
+            none = "No usable workers" if census.threads else "No workers"
+            self._say(f"{none} at present. Waiting for some to join; Ctrl-C stops the sweep and keeps its results.")
         self._waiting = not self.threads
         return True
 
@@ -52,6 +54,10 @@ class Roster:
             return None
         self._tasks[worker := self._free.popleft()] += 1
         return worker
+
+    def idle_workers(self, most: int) -> list[str]:
+        """Some of the workers with a free thread, drawn afresh each time, since any may be busy with other work."""
+        return random.Random().sample(self._free, min(most, len(self._free)))
 
     def release(self, worker: str) -> None:
         """Its thread is the next to be given work, so that solves which it handed back find their kernels cached."""

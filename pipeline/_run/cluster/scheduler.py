@@ -6,7 +6,7 @@ can be given up alone. pyproject.toml bounds Dask's version for the sake of this
 
 import asyncio
 import threading
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -111,6 +111,16 @@ class Scheduler:
         task = RemoteTask(str(future.key))
         task.watching = self.start(self._follow(future, task, done))
         return task
+
+    def allow(self, workers: Mapping[RemoteTask, Collection[str]]) -> None:
+        """Let Dask move each of these tasks among those workers, unless it has started. Nothing waits for this."""
+
+        async def restrict() -> None:
+            with suppress(OSError, TimeoutError, KeyError):  # the last, for a task that Dask does not have at present
+                allowed = {task.key: list(addresses) for task, addresses in workers.items()}
+                await asyncio.wait_for(self._calls.set_restrictions(worker=allowed), _ASK_SECONDS)
+
+        self.start(restrict())
 
     async def _follow(self, future: distributed.Future, task: RemoteTask, done: Callable[[RemoteTask], None]) -> None:
         try:

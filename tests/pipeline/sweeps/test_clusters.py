@@ -127,10 +127,31 @@ def test_a_job_queue_grows_with_the_backlog_and_replaces_jobs_that_end(lab, wait
     assert lab.table()["limit_mb"].max() <= 2000
 
 
-def test_a_job_that_the_queue_refuses_is_named(lab, monkeypatch):
-    (lab.folder / "sbatch").write_text("#!/bin/sh\necho invalid partition >&2\nexit 1\n")
-    (lab.folder / "sbatch").chmod(0o755)
-    monkeypatch.setenv("PATH", str(lab.folder))
+@pytest.fixture
+def slurm_commands(lab, monkeypatch):
+    """Puts shell scripts in the place of Slurm's commands."""
+
+    def write(**scripts):
+        for command, script in scripts.items():
+            (lab.folder / command).write_text(f"#!/bin/sh\n{script}\n")
+            (lab.folder / command).chmod(0o755)
+        monkeypatch.setenv("PATH", str(lab.folder))
+
+    return write
+
+
+def test_a_job_queue_that_hangs_is_given_up(lab, slurm_commands, monkeypatch):
+    slurm_commands(sbatch="exec /bin/sleep 5")
+    for name in ("_QUIET_SECONDS", "_SUBMIT_SECONDS", "_CANCEL_SECONDS"):
+        monkeypatch.setattr(f"marginbench._run.cluster.job_queue.{name}", 0.2)
+    ran = lab("run", lab.sweep(), "cluster=slurm")
+    assert (ran.status, "the job queue does not answer" in ran.err) == (2, True)
+    assert "has yet to take the first job" in ran.out
+    assert "has not confirmed that the jobs are cancelled" in ran.out
+
+
+def test_a_job_that_the_queue_refuses_is_named(lab, slurm_commands):
+    slurm_commands(sbatch="echo invalid partition >&2; exit 1")
     ran = lab("run", lab.sweep(), "cluster=slurm")
     assert (ran.status, "invalid partition" in ran.err) == (2, True)
 
@@ -182,15 +203,10 @@ def test_a_worker_that_lacks_a_library_does_not_fail_the_sweep(lab, own_cluster)
     assert (ran.status, len(lab.table()), ran.out.count("no library")) == (0, 10, 1)
 
 
-def test_slurm_jobs_that_die_before_connecting_are_submitted_again_until_it_is_hopeless(lab, monkeypatch):
-    for command, script in {
-        "sbatch": "echo >> submitted; echo Submitted batch job 7",
-        "squeue": "",
-        "scancel": "",
-    }.items():
-        (lab.folder / command).write_text(f"#!/bin/sh\n{script}\n")
-        (lab.folder / command).chmod(0o755)
-    monkeypatch.setenv("PATH", str(lab.folder))
+def test_slurm_jobs_that_die_before_connecting_are_submitted_again_until_it_is_hopeless(
+    lab, slurm_commands, monkeypatch
+):
+    slurm_commands(sbatch="echo >> submitted; echo Submitted batch job 7", squeue="", scancel="")
     monkeypatch.setattr("marginbench._run.cluster.job_queue._QUEUE_SECONDS", 0)
     monkeypatch.setattr("marginbench._run.cluster.job_queue._MOST_DEATHS", 3)
     ran = lab("run", lab.sweep(), "cluster=slurm")

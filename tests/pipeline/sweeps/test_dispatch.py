@@ -57,6 +57,9 @@ class SimulatedCluster:
         self.most_delivering = max(self.most_delivering, sum(not isinstance(t.argument, Batch) for t in self.open()))
         return own.task
 
+    def allow(self, workers):
+        assert not self.silent & set().union(*workers.values())
+
     def avoided(self):
         return self.silent or any("cannot start" in line for line in self.said)
 
@@ -238,3 +241,11 @@ def test_silence_is_counted_between_listings_and_not_by_any_clock():
     found = [silences.update(listing(old=900, stuck=1000, sound=1001 + step), 5) for step in range(4)]
     assert found == [{"old"}] * 3 + [{"old", "stuck"}]
     assert silences.update(listing(old=2000, stuck=1000, new=0), 1) == {"stuck"}
+
+
+def test_a_worker_that_stays_paused_counts_as_silent_until_it_runs_again():
+    silences = Silences()
+    found = [
+        silences.update({"a": WorkerStatus(threads=1, last_seen=step, running=step == 4)}, 10) for step in range(5)
+    ]
+    assert found == [set(), set(), set(), {"a"}, set()]

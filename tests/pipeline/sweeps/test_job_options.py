@@ -144,7 +144,11 @@ def test_the_scheduler_listens_where_it_was_told_and_else_on_loopback(site, line
     said, settings = [], slurm(**SIZE, **options)
     assert backend_and_options(settings, said.append)[1]["scheduler_options"] == expected
     on_loopback = expected.get("host") == "127.0.0.1"
-    assert bool(said) == on_loopback == ("--host 127.0.0.1 --dashboard-address 127.0.0.1:0" in script(settings))
+    assert (
+        ("loopback" in said[0])
+        == on_loopback
+        == ("--host 127.0.0.1 --dashboard-address 127.0.0.1:0" in script(settings))
+    )
     assert "--lifetime 1h" in script(settings)
     assert ("--interface ib0" in script(settings)) == (line == "interface: ib0")
 
@@ -197,3 +201,11 @@ def test_a_hard_limit_that_is_too_low_says_how_many_workers_fit(monkeypatch):
     with pytest.raises(InputError, match=r"the system allows 256.*ulimit -Hn.*at most 18$"):
         open_files.make_room(19, each=11)
     open_files.make_room(18, each=11)
+
+
+def test_the_most_that_the_queue_is_asked_for_is_stated_with_the_sites_part_in_it(site):
+    site("cores: 32", "processes: 1")
+    said = []
+    backend_and_options(slurm(workers=16, memory="8GB"), said.append)
+    assert "cores=32, memory=8GB, processes=1. The most at a time: jobs=16, cores=512." in said[-1]
+    assert "The site's Dask config sets cores, processes;" in said[-1]

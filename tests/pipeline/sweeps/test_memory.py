@@ -185,3 +185,11 @@ def test_a_joined_cluster_gets_one_warning_for_all_its_hosts(tree):
     assert list(memory.joined_memory_warnings(in_job | other_job, GB)) == []
     (warning,) = memory.joined_memory_warnings(in_job | other_job, 2 * GB)
     assert f"6 solves at once share 6 GB on {socket.gethostname()}" in warning
+
+
+def test_plan_and_run_warn_of_a_limit_that_memory_cannot_meet(lab, running):
+    planned = lab("plan", lab.sweep(), "limits.memory=100TB", "tracking.enabled=true").out
+    assert "limits.memory" in planned
+    assert "ms each on SQLite" in planned
+    sweep = lab.sweep(formulations=[lab.counting()], cluster=running)
+    assert lab("run", sweep, "limits.memory=100TB").out.count("Warning: limits.memory") == 1

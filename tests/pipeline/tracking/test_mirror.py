@@ -203,6 +203,15 @@ def test_the_parent_holds_the_folders_current_files_without_passwords(sweep, vie
     }
 
 
+def test_a_file_that_was_held_open_is_published_with_its_newest_content(sweep, view, publish, tmp_path):
+    (sweep.folder / "tables").mkdir()
+    for name in ("results.csv", "tables/accuracy.csv"):
+        for mark in ("", ".newer-9", ".newer-10"):
+            (sweep.folder / name.replace(".", f"{mark}.")).write_text(mark)
+    publish(sweep.fill(1).folder, view)
+    assert view.artifacts(tmp_path / "got") == {"results.csv": ".newer-10", "tables/accuracy.csv": ".newer-10"}
+
+
 def test_a_wider_grid_keeps_its_runs_and_writes_each_new_one_in_four_calls(
     sweep, view, publish, through_client, monkeypatch
 ):
