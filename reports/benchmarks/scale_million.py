@@ -36,7 +36,7 @@ class Disturbed:
     Attributes:
         faults: How many workers were ``killed`` and ``frozen``.
         named: How often a driver named a silent worker.
-        records: In the ledger; ``keys`` counts their distinct keys, and ``rows`` those of results.csv with a model.
+        records: In the ledger; ``keys`` counts their distinct keys, and ``rows`` those scored in results.csv.
         checked: The rows that were solved again in an undisturbed sweep; ``equal`` counts those with the same results.
     """
 
@@ -107,7 +107,7 @@ def _config(seeds: list[int]) -> dict[str, object]:
 
 
 def _results(folder: Path) -> pd.DataFrame:
-    columns = ["key", "status", "has_model", "accuracy", "roc_auc", "confusion"]
+    columns = ["key", "status", "accuracy", "roc_auc", "confusion"]
     return pd.read_csv(folder / "out/results.csv", usecols=columns, dtype={"key": str}).set_index("key")
 
 
@@ -133,7 +133,7 @@ def measure(root: Path, solves: int) -> Disturbed:
         named=(folder / "driver.log").read_text().count("No heartbeat"),
         records=records,
         keys=keys,
-        rows=int(rows["has_model"].sum()),
+        rows=int(rows["accuracy"].count()),
         checked=len(again),
         equal=int((rows.loc[again.index] == again).all(axis=1).sum()),
     )
