@@ -28,6 +28,8 @@ from marginbench.tasks._common.errors import InputError, MarginbenchError
 
 # The tables of a larger ledger take too long to write for a driver that is stopping.
 _QUICK_LEDGER_BYTES = 20 * 10**6
+# The sweeps that have been solved, and whose last pass to MLflow has yet to begin.
+_Unpublished = dict[tuple[Path, Tracking], Settings]
 
 
 def run_sweeps(sweeps: Sequence[Composed], client: Client | None = None) -> list[tuple[Path, Tally]]:
@@ -43,18 +45,15 @@ def run_sweeps(sweeps: Sequence[Composed], client: Client | None = None) -> list
                 clusters[wanted] = stack.enter_context(closing(Cluster(wanted, terminal.say, client)))
             # No later sweep's solves and tables wait for MLflow, so only the last finishes publishing at once.
             is_last = len(plans) == 1
-            ended.append((settings.output, _run(plans.pop(0), clusters[wanted], terminal, publish_all=is_last)))
-            if settings.tracking and is_last:
-                unpublished.pop((settings.output, settings.tracking), None)
-            elif settings.tracking:
-                unpublished[settings.output, settings.tracking] = settings
+            tally = _run(plans.pop(0), clusters[wanted], terminal, unpublished, publish_all=is_last)
+            ended.append((settings.output, tally))
     return ended
 
 
 @contextmanager
-def _publishing_afterwards(terminal: Terminal) -> Iterator[dict[tuple[Path, Tracking], Settings]]:
+def _publishing_afterwards(terminal: Terminal) -> Iterator[_Unpublished]:
     """Publish the sweeps that are put in this dict, once the block has ended. Name any that are left unpublished."""
-    unpublished: dict[tuple[Path, Tracking], Settings] = {}
+    unpublished: _Unpublished = {}
     try:
         yield unpublished
         for (folder, tracking), settings in list(unpublished.items()):
@@ -67,7 +66,7 @@ def _publishing_afterwards(terminal: Terminal) -> Iterator[dict[tuple[Path, Trac
             terminal.say(f"MLflow is not up to date. To publish: marginbench report {shlex.quote(str(folder))}")
 
 
-def _run(plan: Plan, cluster: Cluster, terminal: Terminal, *, publish_all: bool) -> Tally:
+def _run(plan: Plan, cluster: Cluster, terminal: Terminal, unpublished: _Unpublished, *, publish_all: bool) -> Tally:
     settings, folder = plan.settings, plan.settings.output
     terminal.introduce(plan.datasets, plan.notes)
     with locked(folder), closing(Ledger(folder, create=True, say=terminal.say)) as ledger, ExitStack() as stack:
@@ -75,10 +74,13 @@ def _run(plan: Plan, cluster: Cluster, terminal: Terminal, *, publish_all: bool)
         tracking = settings.tracking
         publisher = stack.enter_context(Publisher(folder, tracking, terminal.say)) if tracking else None
         tally = _execute(plan, ledger, cluster, terminal, publisher)
+        if tracking:
+            unpublished[folder, tracking] = settings
         planned = sum(len(configuration.folds) for configuration in plan.configurations)
         del plan
         _conclude(planned, tally, write_outputs(folder, terminal), terminal)
-        if publisher and publish_all:
+        if tracking and publisher and publish_all:
+            del unpublished[folder, tracking]
             _finish_publishing(publisher, settings, terminal)
     return tally
 

@@ -186,7 +186,8 @@ def million_targets(root: Path) -> tuple[Targets, str]:
                 [[name, seconds(ran.wall), f"{ran.driver_mb:,.0f}"] for name, ran in commands],
             ),
             f"results.csv has {own.rows:,} rows with an accuracy. {own.checked:,} of them were solved again in an "
-            f"undisturbed sweep, and {own.equal:,} had the same status, accuracy, ROC AUC and confusion counts.",
+            f"undisturbed sweep, and {own.equal:,} of those had the same status, accuracy, ROC AUC and "
+            "confusion counts.",
         ]
     )
 

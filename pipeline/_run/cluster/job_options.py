@@ -5,6 +5,7 @@ import math
 import pkgutil
 import re
 import shutil
+import signal
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -40,7 +41,7 @@ class JobSize:
 def backend_and_options(settings: ClusterSettings, say: Callable[[str], None]) -> tuple[Any, dict[str, Any]]:
     """The class of dask-jobqueue, and its arguments. These always have ``cores`` and ``processes``."""
     assert settings.backend is not None and settings.workers is not None
-    backend = pkgutil.resolve_name(f"dask_jobqueue.{BACKENDS[settings.backend]}")
+    backend = _import_backend(settings.backend)
     if settings.backend != "local" and not shutil.which(command := backend.job_cls.submit_command.split()[0]):
         raise InputError(f"cluster.backend is {settings.backend}, but its command {command} is not on the PATH")
     options, site = _options_and_site(settings)
@@ -56,6 +57,15 @@ def backend_and_options(settings: ClusterSettings, say: Callable[[str], None]) -
     open_files.make_room(settings.workers, each=open_files.FOR_QUEUED_WORKER)
     say(_request(settings, options, site))
     return backend, options
+
+
+def _import_backend(name: str) -> Any:
+    """Importing dask-jobqueue makes Ctrl-C exit with status 0, as if the sweep were done. This undoes that."""
+    handler = signal.getsignal(signal.SIGINT)
+    backend = pkgutil.resolve_name(f"dask_jobqueue.{BACKENDS[name]}")
+    if signal.getsignal(signal.SIGINT) is not handler:
+        signal.signal(signal.SIGINT, handler)
+    return backend
 
 
 def _request(settings: ClusterSettings, options: Mapping[str, Any], site: Mapping[str, Any]) -> str:

@@ -21,7 +21,7 @@ _IDLE_CHECKS = 15  # a second apart, before a job that is not needed is retired
 _QUEUE_SECONDS = 30.0  # between calls of squeue, which busy sites ask users to spare
 _SQUEUE_TIMEOUT_SECONDS = 20
 _QUIET_SECONDS, _SUBMIT_SECONDS = 10, 300  # for the queue to take the first job: before we say so, and in all
-_CANCEL_SECONDS = 10  # for it to cancel the jobs at the end
+_CANCEL_SECONDS = 10  # for it to cancel the jobs at the end; a fifth as long again if that fails
 _SPARE_SECONDS = 2  # added to Dask's own timeout, so that it has surely passed
 _MOST_DEATHS = 10  # calls of squeue that may find dead jobs, with no worker connecting in between, before we give up
 
@@ -95,7 +95,11 @@ class JobQueue:
             self.cluster.close(timeout=_CANCEL_SECONDS)
         except TimeoutError:
             self.cluster.shutdown_on_close = False  # or Dask would wait again as Python exits
-            self._say("The job queue has not confirmed that the jobs are cancelled. Cancel any that are left in it.")
+            # Dask cancels nothing while a submission hangs.
+            jobs, loop = list(self.cluster.workers.values()), self.cluster.loop.asyncio_loop
+            wait([asyncio.run_coroutine_threadsafe(job.close(), loop) for job in jobs], _CANCEL_SECONDS / 5)
+            known = f" Those known are: {' '.join(str(job.job_id) for job in jobs)}" if jobs else ""
+            self._say(f"The job queue has not confirmed that the jobs are cancelled. Cancel any that are left.{known}")
 
     def demand(self, threads: int) -> None:
         self._adaptive.wanted = math.ceil(threads / self._worker_threads)

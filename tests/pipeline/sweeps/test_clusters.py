@@ -150,6 +150,21 @@ def test_a_job_queue_that_hangs_is_given_up(lab, slurm_commands, monkeypatch):
     assert "has not confirmed that the jobs are cancelled" in ran.out
 
 
+def test_a_submission_that_hangs_does_not_keep_the_other_jobs_in_the_queue(lab, slurm_commands, wait, monkeypatch):
+    sbatch = "if [ -e first ]; then : > second; exec /bin/sleep 5; fi; : > first; echo Submitted batch job 7"
+    slurm_commands(sbatch=sbatch, scancel="echo $1 > cancelled")
+    monkeypatch.setattr("marginbench._run.cluster.job_queue._CANCEL_SECONDS", 0.5)
+
+    def interrupt_once_it_hangs(*_):
+        if (lab.folder / "second").exists():
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("marginbench._run.cluster.job_queue.JobQueue.replace_lost_jobs", interrupt_once_it_hangs)
+    ran = lab("run", lab.sweep(), "cluster=slurm")
+    assert (ran.status, "Those known are: 7" in ran.out) == (1, True)
+    assert wait(lambda: (lab.folder / "cancelled").exists() and (lab.folder / "cancelled").read_text()) == "7\n"
+
+
 def test_a_job_that_the_queue_refuses_is_named(lab, slurm_commands):
     slurm_commands(sbatch="echo invalid partition >&2; exit 1")
     ran = lab("run", lab.sweep(), "cluster=slurm")

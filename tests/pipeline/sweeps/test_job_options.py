@@ -2,6 +2,8 @@
 
 import os
 import re
+import signal
+import sys
 from contextlib import ExitStack
 from copy import deepcopy
 
@@ -209,3 +211,11 @@ def test_the_most_that_the_queue_is_asked_for_is_stated_with_the_sites_part_in_i
     backend_and_options(slurm(workers=16, memory="8GB"), said.append)
     assert "cores=32, memory=8GB, processes=1. The most at a time: jobs=16, cores=512." in said[-1]
     assert "The site's Dask config sets cores, processes;" in said[-1]
+
+
+def test_importing_a_back_end_leaves_ctrl_c_as_it_was(monkeypatch):
+    for name in ("dask_jobqueue", "dask_jobqueue.runner", "dask_jobqueue.slurm"):
+        monkeypatch.delitem(sys.modules, name)
+    handler = signal.getsignal(signal.SIGINT)
+    backend_and_options(slurm(**SIZE), print)
+    assert signal.getsignal(signal.SIGINT) is handler

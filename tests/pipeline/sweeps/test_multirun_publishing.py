@@ -45,9 +45,16 @@ def test_tables_come_first_and_a_busy_folder_holds_up_no_other(lab, multirun):
     assert (ran.status, published, left_to_report(ran)) == (0, ["out2", "out1"], ["out0"])
 
 
-def test_an_interrupt_names_the_folders_that_are_left(multirun):
-    def interrupt():
-        raise KeyboardInterrupt
+def interrupt(*_):
+    raise KeyboardInterrupt
 
+
+def test_a_folder_that_is_interrupted_while_its_tables_are_written_is_named(multirun, monkeypatch):
+    monkeypatch.setattr("marginbench._api.running.write_outputs", interrupt)
+    ran, published = multirun(interrupt)
+    assert (ran.status, published, left_to_report(ran)) == (1, [], ["out0"])
+
+
+def test_an_interrupt_names_the_folders_that_are_left(multirun):
     ran, _ = multirun(interrupt)
     assert (ran.status, left_to_report(ran)) == (1, ["out0", "out1"])
