@@ -82,8 +82,11 @@ def remove_output(path: Path) -> bool:
 
 def current_copy(path: Path) -> Path:
     """The file with this output's latest content, which is the path itself unless that was held."""
-    copies = _newer_copies(path)
-    return copies[max(copies)] if copies else path
+    if not (copies := _newer_copies(path)):
+        return path
+    # A copy that is open cannot be removed, and may then be older than the file itself.
+    last = copies[max(copies)]
+    return path if path.exists() and path.stat().st_mtime_ns > last.stat().st_mtime_ns else last
 
 
 def is_copy(path: Path) -> bool:

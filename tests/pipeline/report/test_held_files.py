@@ -1,5 +1,6 @@
 """Outputs that another program has open, and a folder whose outputs another command is writing."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ from filelock import FileLock
 
 from marginbench._outputs import write
 from marginbench._outputs.terminal import Terminal
-from marginbench._store.outputs import write_output
+from marginbench._store.outputs import current_copy, write_output
 from marginbench.tasks._common.errors import MarginbenchError
 
 
@@ -61,6 +62,17 @@ def test_the_copy_may_be_open_too(tmp_path, held, capsys):
     write_output(tmp_path / "a[1].csv", "second")
     assert sorted(path.read_text() for path in tmp_path.iterdir()) == ["first", "second"]
     assert f"Its new content is in {tmp_path / 'a[1].newer-2.csv'}" in capsys.readouterr().err
+
+
+def test_a_copy_that_outlives_the_hold_is_not_taken_for_the_latest(tmp_path, held):
+    path, copy = tmp_path / "a.csv", tmp_path / "a.newer-1.csv"
+    held.add(path.name)
+    write_output(path, "first")
+    assert current_copy(path) == copy
+    os.utime(copy, (0, 0))
+    held.symmetric_difference_update({path.name, copy.name})  # the user has closed the one and opened the other
+    write_output(path, "second")
+    assert (copy.exists(), current_copy(path)) == (True, path)
 
 
 def test_the_wait_for_another_writer_is_told_and_ends(tmp_path, monkeypatch, capsys):
