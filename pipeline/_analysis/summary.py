@@ -147,9 +147,9 @@ def _aggregates(rows: Rows, has_model: Bools, places: Ints, length: int) -> pd.D
     test_ratio, columns = means["n_test"] / means["n_train"], {}
     for measure in _AGGREGATED:
         name = measure.name
-        own = values(name).groupby(configuration)
+        own = (column := values(name)).groupby(configuration)
         mean = own.mean()
-        columns[name] = mean if measure.aggregate is Aggregate.MEAN else values(name).abs().groupby(configuration).max()
+        columns[name] = mean if measure.aggregate is Aggregate.MEAN else column.abs().groupby(configuration).max()
         if measure.title:
             columns[f"{name}_std"] = std = own.std()
             margin = corrected_margin(std, own.count(), test_ratio, means[measure.steps])

@@ -24,7 +24,7 @@ from marginbench._store.connection import LedgerError as LedgerError
 from marginbench._store.files import replacing
 from marginbench._store.folder import is_held
 from marginbench._store.garbage import collecting_seldom
-from marginbench._store.reading import RUNS_IN_USE, Reading, revised_runs, under_one_plan
+from marginbench._store.reading import LATEST_RUN, RUNS_IN_USE, Reading, revised_runs, under_one_plan
 from marginbench._store.repair import repair
 from marginbench._store.results import Results
 from marginbench._store.revisions import parts_used
@@ -293,7 +293,7 @@ class Ledger:
         """
         with self._transaction(write=True) as db:
             db.execute("UPDATE sweep SET id = ?", (new_sweep_id(),))
-            latest = db.execute("SELECT * FROM runs ORDER BY id DESC LIMIT 1").fetchone()
+            latest = db.execute(LATEST_RUN).fetchone()
             config, environment = parsing.run(latest) if latest else ({}, {})
             if config:
                 _add_run(db, detached(config), environment)

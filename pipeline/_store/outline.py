@@ -1,16 +1,16 @@
-"""Finding one's way in a large ledger while the sweep runs, without reading its results.
+"""Which configurations a ledger plans and which have finished, read beside its driver and without their results.
 
 A reader blocks the driver's commits, and every worker then waits. So each transaction here reads one page.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import pandas as pd
 
 from marginbench._store import parsing
 from marginbench._store.columns import with_added_axes
 from marginbench._store.ledger import Ledger
+from marginbench._store.reading import Reading
 from marginbench._store.results import configurations_frame
 from marginbench._store.schema import UNANSWERED, dump
 
@@ -26,25 +26,13 @@ class LedgerOutline(Ledger):
 
     def planned(self) -> pd.DataFrame:
         """The same table as ``Results.configurations``."""
-        return configurations_frame(self._planned_rows())
-
-    def _planned_rows(self) -> Iterator[dict[str, Any]]:
-        last = 0
-        while page := self._page_after(last):
-            last = max(page)
-            yield from page.values()
-
-    def _page_after(self, rowid: int) -> dict[int, dict[str, Any]]:
-        with self._transaction() as db:
-            found = db.execute(
-                """SELECT rowid, (SELECT count(*) FROM cells WHERE configuration = id), * FROM configurations
-                WHERE rowid > ? ORDER BY rowid LIMIT ?""",
-                (rowid, _PAGE),
+        query = """SELECT rowid, (SELECT count(*) FROM cells WHERE configuration = id), *
+            FROM configurations WHERE {after}"""
+        with self._connection.explaining_errors():
+            return configurations_frame(
+                {"configuration": row[0], **with_added_axes(parsing.configuration(row)[0]), "planned": count}
+                for _, count, *row in Reading(self._connection).paged(query, ["rowid"], _PAGE)
             )
-            return {
-                place: {"configuration": row[0], **with_added_axes(parsing.configuration(row)[0]), "planned": count}
-                for place, count, *row in found.fetchall()
-            }
 
     def finished(self, configurations: Sequence[str]) -> list[str]:
         """Those of the configurations whose every fold has an outcome."""

@@ -91,14 +91,18 @@ def current_copy(path: Path) -> Path:
 
 def is_copy(path: Path) -> bool:
     """Whether the file was written beside a held one."""
+    return _copy_number(path) is not None
+
+
+def _copy_number(path: Path) -> int | None:
     _, mark, number = path.stem.rpartition(_MARK)
-    return bool(mark) and number.isdecimal()
+    return int(number) if mark and number.isdecimal() else None
 
 
 def _newer_copies(path: Path) -> dict[int, Path]:
     """The copies that were written beside the file while it was held, by their numbers."""
     found = path.parent.glob(f"{glob.escape(path.stem)}{_MARK}*{path.suffix}")
-    return {int(number): copy for copy in found if (number := copy.stem.rpartition(_MARK)[2]).isdecimal()}
+    return {number: copy for copy in found if (number := _copy_number(copy)) is not None}
 
 
 def _remove_copies(copies: dict[int, Path]) -> None:

@@ -28,6 +28,7 @@ _ATTEMPTS = 5
 _WITH_RECORD = """LEFT JOIN results ON +results.key = cells.key
     AND results.id = (SELECT max(id) FROM results WHERE results.key = cells.key AND id <= :last)"""
 _CELL_ORDER = ("configuration", "repeat", "fold")
+LATEST_RUN = "SELECT * FROM runs ORDER BY id DESC LIMIT 1"
 RUNS_IN_USE = "SELECT * FROM runs WHERE id IN (SELECT run FROM configurations)"
 _PLAN = "SELECT (SELECT max(id) FROM runs), (SELECT max(rowid) FROM configurations), count(*) FROM configurations"
 
@@ -52,17 +53,16 @@ class Reading:
                 raise _PlanChangedError
             yield db
 
-    def _paged(self, query: str, order: Sequence[str], **values: Any) -> Iterator[Row]:
+    def paged(self, query: str, order: Sequence[str], page_rows: int | None = None, **values: Any) -> Iterator[Row]:
         """The rows of a query whose first columns are ``order``, a unique key. It has a condition ``{after}``."""
+        limit = page_rows or PAGE_ROWS
         columns, places = ", ".join(order), [f"after{place}" for place in range(len(order))]
         after, values = "TRUE", {**values, "last": self._last}
         while True:
             with self._transaction() as db:
-                page = db.execute(
-                    f"{query.format(after=after)} ORDER BY {columns} LIMIT {PAGE_ROWS}", values
-                ).fetchall()
+                page = db.execute(f"{query.format(after=after)} ORDER BY {columns} LIMIT {limit}", values).fetchall()
             yield from page
-            if len(page) < PAGE_ROWS:
+            if len(page) < limit:
                 return
             after = f"({columns}) > ({', '.join(f':{name}' for name in places)})"
             values |= zip(places, page[-1], strict=False)
@@ -73,8 +73,8 @@ class Reading:
             FROM cells CROSS JOIN configurations ON configuration = id WHERE {after}"""
         records = "SELECT key, record, max(id) FROM results WHERE {after} AND +id <= :last GROUP BY key"
         with self._connection.explaining_errors():
-            kernel_counts = {key: count for *_, key, count in self._paged(cells, _CELL_ORDER) if count}
-            for key, text, _ in self._paged(records, ["key"]):
+            kernel_counts = {key: count for *_, key, count in self.paged(cells, _CELL_ORDER) if count}
+            for key, text, _ in self.paged(records, ["key"]):
                 if not parsing.is_key(key):
                     raise parsing.DamageError("a result's key cannot be read")
                 if key > start:
@@ -85,7 +85,7 @@ class Reading:
         # By text, since SQLite's JSON functions refuse a record that holds an infinite number.
         start = f"substr(record, instr(record, :name) + length(:name), {max(map(len, statuses)) + 1})"
         query = f"SELECT configuration, repeat, fold, {start} FROM cells {_WITH_RECORD} WHERE {{after}}"
-        found = (row[-1] for row in self._paged(query, _CELL_ORDER, name='"status":"'))  # None without a record
+        found = (row[-1] for row in self.paged(query, _CELL_ORDER, name='"status":"'))  # None without a record
         counts = Counter(text.partition('"')[0] if isinstance(text, str) else text for text in found)
         return counts.total(), counts.total() - counts[None], sum(counts[status] for status in statuses)
 
@@ -93,7 +93,7 @@ class Reading:
     def results(self, wanted: Collection[str] | None) -> Results:
         with self._transaction() as db:
             sweep = db.execute("SELECT * FROM sweep").fetchall()
-            latest_run = db.execute("SELECT * FROM runs ORDER BY id DESC LIMIT 1").fetchone()
+            latest_run = db.execute(LATEST_RUN).fetchone()
             datasets = db.execute("SELECT * FROM datasets").fetchall()
             runs = db.execute(RUNS_IN_USE).fetchall() if wanted is None else []
         with self._connection.explaining_errors():
@@ -132,13 +132,10 @@ class Reading:
     def _configurations(self, wanted: Collection[str] | None) -> Iterator[Row]:
         """The rows of those configurations, or of all, in grid order."""
         if wanted is None:
-            found = list(self._paged("SELECT rowid, * FROM configurations WHERE {after}", ["rowid"]))
+            found = list(self.paged("SELECT rowid, * FROM configurations WHERE {after}", ["rowid"]))
         else:
-            query, ids, found = (
-                "SELECT rowid, * FROM configurations WHERE id IN (SELECT value FROM json_each(?))",
-                list(wanted),
-                [],
-            )
+            query = "SELECT rowid, * FROM configurations WHERE id IN (SELECT value FROM json_each(?))"
+            ids, found = list(wanted), []
             for start in range(0, len(ids), PAGE_ROWS):
                 with self._transaction() as db:
                     found += db.execute(query, (dump(ids[start : start + PAGE_ROWS]),))

@@ -58,16 +58,21 @@ def _files(folder: Path, scratch: Path) -> dict[str, Path]:
     """The files to publish by their artifact paths, smallest first. Any that must be copied go to ``scratch``."""
     roots = [folder / name for name in _OWNED]
     paths = [path for root in roots for path in (root, *root.rglob("[!.]*")) if path.is_file() and not is_copy(path)]
-    files = {}
-    for path in paths:
-        name, current = path.relative_to(folder).as_posix(), current_copy(path)
-        files[name] = own = scratch / name if name in _WITH_CONFIG or current != path else path
-        if name in _WITH_CONFIG:
-            own.write_text(redact(current.read_text(encoding="utf-8")), encoding="utf-8")
-        elif current != path:  # MLflow names an artifact after its file
-            own.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(current, own)
+    names = [path.relative_to(folder).as_posix() for path in paths]
+    files = {name: _file_to_send(name, folder, scratch) for name in names}
     return dict(sorted(files.items(), key=lambda item: item[1].stat().st_size))
+
+
+def _file_to_send(name: str, folder: Path, scratch: Path) -> Path:
+    """A file with the artifact's latest content and its own name, since MLflow names an artifact after its file."""
+    current, copy = current_copy(folder / name), scratch / name
+    if name in _WITH_CONFIG:
+        copy.write_text(redact(current.read_text(encoding="utf-8")), encoding="utf-8")
+        return copy
+    if is_copy(current):
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        return shutil.copyfile(current, copy)
+    return current
 
 
 def _digest(name: str, path: Path) -> str:

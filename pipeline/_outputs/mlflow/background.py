@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from marginbench._outputs.mlflow import lifeline
 from marginbench._outputs.mlflow.observer import PassInterruptedError
 from marginbench._outputs.mlflow.uploads import UploadWatch
+from marginbench._store.garbage import collecting_seldom
 
 if TYPE_CHECKING:
     from marginbench._outputs.mlflow.mirror import Mirror
@@ -27,8 +28,6 @@ _GRACE_SECONDS = 2.0  # to close the open runs once the driver has gone
 _INTERVAL_SECONDS = 3.0  # the shortest wait between passes while the sweep runs
 _LONGEST_BACKOFF_SECONDS = 60
 _REST_PER_IDLE_SECOND = 20  # seconds of waiting per CPU second spent looking for work, which keeps that to 5% of a core
-# By default, Python searches the many objects of MLflow and of a batch of runs for garbage again and again.
-_OBJECTS_PER_COLLECTION = 50_000
 _SIGN_OF_LIFE_SECONDS = 0.2  # between two reports that an upload is still moving
 
 
@@ -89,8 +88,8 @@ def main() -> None:
     os._exit(0)  # MLflow's exit hooks may wait for a server
 
 
+@collecting_seldom()
 def _publish(driver: DriverConnection) -> None:
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     # Imported late: it takes seconds, and we must notice if the driver dies meanwhile.
     from marginbench._outputs.mlflow.mirror import Mirror
 

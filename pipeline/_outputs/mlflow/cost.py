@@ -5,7 +5,7 @@ from marginbench._config.tracking import Tracking, is_database, sqlite_path
 # For one configuration of 10 folds, rounded from what reports/benchmarks/scale_mlflow.py measures on one machine.
 _SQLITE_SECONDS, _DATABASE_SECONDS, _SERVER_SECONDS = 0.0025, 0.005, 0.1
 _KILOBYTES = 27
-_WORTH_DEFERRING_SECONDS = 60
+_SUGGEST_SQLITE_SECONDS = 60  # a server that would take longer gets that advice
 
 
 def publishing_note(tracking: Tracking | None, configurations: int) -> str:
@@ -20,7 +20,7 @@ def publishing_note(tracking: Tracking | None, configurations: int) -> str:
         each, where = _SERVER_SECONDS, "on a nearby server"
     seconds = each * configurations
     remedy = "tracking.enabled=false skips it, and `marginbench report FOLDER tracking.enabled=true` publishes later."
-    if seconds > _WORTH_DEFERRING_SECONDS and not is_database(tracking.uri):
+    if seconds > _SUGGEST_SQLITE_SECONDS and not is_database(tracking.uri):
         remedy += f" A SQLite file as tracking.uri is about {_SERVER_SECONDS / _SQLITE_SECONDS:.0f} times as quick."
     return (
         f"MLflow: {configurations:,} run{'' if configurations == 1 else 's'} at about {1000 * each:g} ms each {where}, "

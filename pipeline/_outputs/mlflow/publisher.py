@@ -165,7 +165,7 @@ class _BackgroundProcess:
 
     def __init__(self, folder: Path, tracking: Tracking, on_refusal: Callable[[str], None]) -> None:
         self._on_refusal = on_refusal
-        self._is_heard = False
+        self._keeps_events = False
         self.process = lifeline.start("marginbench._outputs.mlflow.background", _ENVIRONMENT)
         self._events: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         threading.Thread(target=self._listen, name="mlflow-publisher", daemon=True).start()
@@ -174,7 +174,7 @@ class _BackgroundProcess:
 
     def ask(self, command: str) -> None:
         """Send a command. Events are kept only from the first one on, since nobody reads those of the hours before."""
-        self._is_heard = True
+        self._keeps_events = True
         self._send(command)
 
     def _send(self, message: object) -> None:
@@ -205,6 +205,6 @@ class _BackgroundProcess:
                     event = json.loads(line)
                     if "refused" in event:
                         self._on_refusal(event["refused"])
-                    elif self._is_heard or "failed" in event:
+                    elif self._keeps_events or "failed" in event:
                         self._events.put(event)
         self._events.put({"failed": f"the publishing process ended with status {self.process.wait()}"})

@@ -89,13 +89,14 @@ class Backlog:
         """
         if self._misjudged and time.monotonic() > self._next_sort:
             self._sort()
-        waiting, count = self._retried or self._jobs, len(self)
+        waiting, remaining = self._retried or self._jobs, len(self)
         jobs = [first := waiting.popleft()]
-        cautious = min(_MOST_IN_BATCH, count // (_LEAST_BATCHES_PER_SLOT * slots))
+        cautious = min(_MOST_IN_BATCH, remaining // (_LEAST_BATCHES_PER_SLOT * slots))
         most = _MOST_IN_BATCH if _likeness(first) in self._corrections else min(cautious, _MOST_ON_A_GUESS)
         seconds = self._seconds(first)
         deadline = max(batch_seconds(slots) * self._random.uniform(_SHORTEST_SHARE, 1), _LEAST_BATCH_SECONDS)
-        length = min(deadline, (count * seconds + under_way) / slots + seconds / 2)
+        # An equal share of all the work that is left, rounded to the nearest whole solve.
+        length = min(deadline, (remaining * seconds + under_way) / slots + seconds / 2)
         while waiting and len(jobs) < most and waiting[0].data == first.data:
             if (longer := seconds + self._seconds(waiting[0])) > length:
                 break

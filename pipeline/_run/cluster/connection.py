@@ -24,7 +24,7 @@ from marginbench.tasks._worker.software import Software, installed_software
 NOISY_LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado.application", "asyncio", "bokeh")
 _LOST_SECONDS = 300.0  # for which a connected scheduler may be silent, unless cluster.connect_seconds is longer
 _CLEAR_SECONDS = 2.0  # for the workers to end their idle children. They do so unasked a little later
-_CLOSE_SECONDS = 3.0  # for the scheduler to take leave of the client
+_CLOSE_SECONDS = 3.0  # for the client to disconnect from the scheduler
 _MOST_NAMED = 10  # workers in one message
 
 

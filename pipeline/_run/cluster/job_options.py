@@ -55,7 +55,7 @@ def backend_and_options(settings: ClusterSettings, say: Callable[[str], None]) -
         options |= _workers_on_loopback(site | options)
         say("The scheduler listens on loopback. For jobs on other machines, set cluster.options.interface.")
     open_files.make_room(settings.workers, each=open_files.FOR_QUEUED_WORKER)
-    say(_request(settings, options, site))
+    say(_describe_request(settings, options, site))
     return backend, options
 
 
@@ -68,8 +68,8 @@ def _import_backend(name: str) -> Any:
     return backend
 
 
-def _request(settings: ClusterSettings, options: Mapping[str, Any], site: Mapping[str, Any]) -> str:
-    """The most that the queue will be asked for. A site's job size can make that many cores for each worker."""
+def _describe_request(settings: ClusterSettings, options: Mapping[str, Any], site: Mapping[str, Any]) -> str:
+    """The most that the queue will be asked for. With a site's job size, that can be far more cores than workers."""
     size, given = ("cores", "memory", "processes"), with_underscores(dict(settings.options))
     inherited = [name for name in size if name in site.keys() - given]
     jobs = math.ceil((settings.workers or 1) / options["processes"])

@@ -66,7 +66,7 @@ def directives(settings):
     return dict(re.findall(r"^#SBATCH (\S+?)[ =](.*)$", script(settings), re.M))
 
 
-@pytest.mark.parametrize("walltime", ["12:00:00", "4320"])
+@pytest.mark.parametrize("walltime", ["12:00:00", "30:00", "60", "4320"])
 def test_a_sweep_files_options_reach_the_queue_as_written(tmp_path, walltime):
     options = f"{{walltime: {walltime}, account: 0123, queue: on, cores: 2, memory: 1GB, death_timeout: 1:30}}"
     (tmp_path / "a.yaml").write_text(f"cluster: {{backend: slurm, workers: 2, options: {options}}}")
@@ -91,7 +91,7 @@ def test_a_recorded_wall_time_that_was_misread_is_refused(tmp_path):
     write_config(tmp_path, {"cluster": cluster | {"options": SIZE | {"walltime": 43200}}})
     with pytest.raises(InputError, match='in quotes: "12:00:00", or "43200" if you mean so many minutes'):
         script(composed("config.yaml"))
-    for walltime in (60, "43200"):
+    for walltime in (60, "43200", "12:00:00"):
         write_config(tmp_path, {"cluster": cluster | {"options": SIZE | {"walltime": walltime}}})
         assert directives(composed("config.yaml"))["-t"] == str(walltime)
 
