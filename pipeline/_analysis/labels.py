@@ -108,6 +108,12 @@ def dataset_title(row: Any, names: Iterable[str]) -> str:
     return f"{text(row['dataset'])} {settings(row, names)}".strip()
 
 
+def status_counts(counts: Mapping[Any, int]) -> str:
+    """``9 solved, 2 error, 2 timeout``. Equal counts go by name, since solves end in no fixed order."""
+    ordered = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    return ", ".join(f"{count:,} {status}" for status, count in ordered)
+
+
 def listing(values: Iterable[Any], most: int = 6) -> str:
     """``a, b, c and 4 more``: the first ``most`` values, and a count of the rest."""
     items = [text(value) for value in values]

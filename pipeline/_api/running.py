@@ -7,6 +7,7 @@ from pathlib import Path
 
 from distributed import Client
 
+from marginbench._analysis.labels import status_counts
 from marginbench._config.cluster import ClusterSettings
 from marginbench._config.compose import Composed
 from marginbench._config.settings import Settings, parse_settings
@@ -125,7 +126,7 @@ def _execute(plan: Plan, ledger: Ledger, cluster: Cluster, terminal: Terminal, p
 
 def _conclude(planned: int, tally: Tally, results: Results, terminal: Terminal) -> None:
     folder = results.folder
-    counts = ", ".join(f"{count:,} {status}" for status, count in tally.statuses.most_common())
+    counts = status_counts(tally.statuses)
     terminal.say(f"{tally.statuses.total():,} fold-solves ({tally.ran:,} run now): {counts}")
     if tally.kept:
         terminal.say(f"{tally.kept:,} were solved again for what they lack and failed; their earlier results stand.")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from marginbench._analysis.labels import status_counts
 from marginbench._analysis.summary import summarize
 from marginbench._outputs.tables import exponent_tables, exported_rows
 from marginbench._store import saved
@@ -40,9 +41,7 @@ class Sweep:
             self._files = {key: files for key, record in records if (files := saved.files_of(record))}
 
     def __repr__(self) -> str:
-        counts = ", ".join(
-            f"{count:,} {status}" for status, count in self._results.table["status"].value_counts().items()
-        )
+        counts = status_counts(self._results.table["status"].value_counts().to_dict())
         return f"<Sweep in {self.folder}: {counts or 'no results'}>"
 
     @cached_property
