@@ -99,9 +99,7 @@ class Sweep:
             model = pickle.loads(content)
         except Exception as error:  # opening a pickle runs the user's code
             raise MarginbenchError(f"cannot open the model of {key}: {type(error).__name__}: {error}") from error
-        categories = {int(column): tuple(words) for column, words in dataset.get("categories", {}).items()}
-        raw = RawFeatures(names=tuple(dataset["feature_names"]), categories=categories)
-        return model.named(raw, tuple(dataset["class_names"]))
+        return model.named(RawFeatures.from_description(dataset), tuple(dataset["class_names"]))
 
     @cached_property
     def _rows(self) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from marginbench._analysis.setups import timing_warnings
 from marginbench._cli.counting import count
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
+from marginbench._outputs.column_roles import print_column_roles
 from marginbench._outputs.console import print_table
 from marginbench._outputs.mlflow.cost import publishing_note
 from marginbench._outputs.terminal import Terminal
@@ -43,6 +44,8 @@ def main(arguments: Sequence[str]) -> int:
 def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
     folder = plan.settings.output
     terminal.introduce(plan.datasets, plan.notes)
+    for dataset in plan.loaded:
+        print_column_roles(dataset, terminal.console)
     outcomes: selection.Outcomes = {}
     results = read_results(measured) if measured else None
     if (folder / FILE).is_file():

@@ -15,6 +15,7 @@ from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.folds import check_split, inner_rows, split_rows
 from marginbench.tasks._data.preparation import check_noise
+from marginbench.tasks._data.raw import RawFeatures
 from marginbench.tasks._data.sampling import check_sized, most_examples
 from marginbench.tasks._data.spec import DatasetSpec
 from marginbench.tasks._data.synthetic import synthetic
@@ -53,7 +54,7 @@ class Source:
     @cached_property
     def payload_name(self) -> str:
         """Identifies the payload. Class and column names are part of it, because a refitted model carries them."""
-        names = (self.dataset.class_names, self.dataset.feature_names, list(self.dataset.categories.items()))
+        names = (self.dataset.class_names, RawFeatures.of(self.dataset).description())
         return f"data-{digest(self.digest, names, sorted(self.matrices))}"
 
     def payload(self) -> bytes:
@@ -64,8 +65,7 @@ class Source:
             "digest": self.digest,
             "rows": len(self.dataset.labels),
             "features": self.dataset.features.shape[1],
-            "feature_names": list(self.dataset.feature_names),
-            "categories": {str(column): list(words) for column, words in self.dataset.categories.items()},
+            **RawFeatures.of(self.dataset).description(),
             "class_names": list(self.dataset.class_names),
             "class_counts": np.bincount(self.dataset.labels).tolist(),
             "source": self.dataset.source,

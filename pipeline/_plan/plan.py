@@ -28,6 +28,7 @@ class Plan:
 
     Attributes:
         datasets: A description of each dataset, by name.
+        loaded: Each of them as it was read.
         payloads: What travels to the workers, by name: each dataset, and any Python files of the user's.
         code: The name of the payload with those files.
         notes: What could make the user misread the results.
@@ -36,6 +37,7 @@ class Plan:
     settings: Settings
     configurations: Sequence[Configuration]
     datasets: Mapping[str, Mapping[str, Any]]
+    loaded: Sequence[Dataset]
     payloads: Mapping[str, bytes]
     code: str | None
     notes: Sequence[str]
@@ -95,6 +97,7 @@ def make_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset] = load_
         settings=settings,
         configurations=configurations,
         datasets=datasets,
+        loaded=[source.dataset for source in sources.values()],
         payloads={**{source.payload_name: source.payload() for source in sources.values()}, **code.payloads},
         code=next(iter(code.payloads), None),
         notes=list(dict.fromkeys([*notes, *imbalance_notes(datasets, untimed, settings.metric)])),

@@ -4,7 +4,9 @@ A check takes the name to blame and the value. It raises InputError, or returns 
 and 1.0 give the same result key.
 """
 
+import math
 import operator
+import re
 import sys
 from collections.abc import Callable
 from numbers import Real
@@ -14,6 +16,15 @@ from marginbench.tasks._common.errors import InputError, unknown
 
 T = TypeVar("T")
 Check = Callable[[str, Any], T]
+
+_QUOTED_VALUE = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|true|false", re.IGNORECASE)
+
+
+def shown(value: Any) -> str:
+    """A refused value for a message. It names the quotes that made text of a number or a Boolean."""
+    if isinstance(value, str) and _QUOTED_VALUE.fullmatch(value.strip()):
+        return f"the text {value!r} (write it without quotes)"
+    return repr(value)
 
 
 def number(
@@ -35,7 +46,7 @@ def number(
 
     def check(key: str, value: Any) -> float:
         if not _is_finite(value) or not all(test(value, bound) for test, bound in tests):
-            raise InputError(f"{key} must be a finite number {wanted}, not {value!r}")
+            raise InputError(f"{key} must be a finite number {wanted}, not {shown(value)}")
         return float(value) + 0.0  # adding zero turns -0.0 into 0.0
 
     return check
@@ -53,7 +64,7 @@ def _is_finite(value: Any) -> bool:
 def whole(least: int) -> Check[int]:
     def check(key: str, value: Any) -> int:
         if type(value) is not int or not least <= value < 2**63:
-            raise InputError(f"{key} must be a whole number of at least {least}, not {value!r}")
+            raise InputError(f"{key} must be a whole number of at least {least}, not {shown(value)}")
         return value
 
     return check
@@ -80,13 +91,24 @@ def or_word(check: Check[T], word: str | None) -> Check[Any]:
     return wider
 
 
+def or_infinity(check: Check[float]) -> Check[float]:
+    """``check``, widened to accept infinity. YAML spells that .inf, and leaves the usual spellings as text."""
+
+    def wider(key: str, value: Any) -> float:
+        if isinstance(value, Real | str) and str(value).lower().lstrip("+.") in ("inf", "infinity"):
+            return math.inf
+        return or_word(check, "inf")(key, value)
+
+    return wider
+
+
 def optional(check: Check[T]) -> Check[T | None]:
     return or_word(check, None)
 
 
 def flag(key: str, value: Any) -> bool:
     if not isinstance(value, bool):
-        raise InputError(f"{key} must be true or false, not {value!r}")
+        raise InputError(f"{key} must be true or false, not {shown(value)}")
     return value
 
 

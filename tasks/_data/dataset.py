@@ -3,11 +3,31 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 
 import numpy as np
 
 from marginbench.tasks._common.types import Features, Ints
+
+
+class Role(StrEnum):
+    """What a table's column is used as. A feature holds numbers, and a category is one-hot encoded."""
+
+    FEATURE = "feature"
+    CATEGORY = "category"
+    LABEL = "label"
+    GROUP = "group"
+    LEFT_OUT = "left out"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnUse:
+    """What was understood of one column, with the reason or a doubt as a ``remark`` for the user."""
+
+    name: str
+    role: Role
+    remark: str = ""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,8 +44,12 @@ class Dataset:
         groups: Each row's group. The rows of a group stay in one fold.
         n_test: The last ``n_test`` rows are a fixed test set.
         views: Named sets of columns.
-        sampled_from: If it is a sample, each row's position in the whole dataset.
+        sampled_from: If it is a sample or lacks unlabelled rows, each row's position among all rows.
         source: The file, the credit line or the function's dotted name.
+        columns: Every column of its table, in order. Its features are among them, in the same order.
+        markers: The user's missing markers, for each feature that has any.
+        date_spellings: How each feature of dates was spelt, before it became numbers of days.
+        holds_kernel: Whether its file's values are a precomputed kernel, and so no features.
         notes: What to tell the user before any solve, such as which column was taken as the label.
     """
 
@@ -41,6 +65,10 @@ class Dataset:
     views: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     sampled_from: Ints | None = None
     source: str = ""
+    columns: tuple[ColumnUse, ...] = ()
+    markers: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    date_spellings: Mapping[int, str] = field(default_factory=dict)
+    holds_kernel: bool = False
     notes: tuple[str, ...] = ()
 
     @cached_property

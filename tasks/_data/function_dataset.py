@@ -7,14 +7,15 @@ import pandas as pd
 import pyarrow as pa
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data.assembly import MANY_CLASSES, assemble
+from marginbench.tasks._data.assembly import assemble
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.formats.cells import as_column, infer_notation
 from marginbench.tasks._data.formats.options import Column
-from marginbench.tasks._data.formats.table import DataTable, unique_names
+from marginbench.tasks._data.formats.table import DataTable, Declarations, unique_names
 from marginbench.tasks._data.function import DatasetFunction
+from marginbench.tasks._data.kinds import why_not_classes
+from marginbench.tasks._data.notes import MANY_CLASSES
 from marginbench.tasks._data.returned import ReturnedData, as_vector, unpack
-from marginbench.tasks._data.roles import why_not_classes
 from marginbench.tasks._data.spec import RETURNED_GROUPS, DatasetSpec
 
 
@@ -42,12 +43,13 @@ def _dataset(returned: ReturnedData, spec: DatasetSpec, *, source: str) -> Datas
     # The features come first, so they keep their names where the groups or the labels have the same one.
     names = unique_names(str(column.name) for column in series)
     columns = tuple(map(_as_column, series))
+    categorical = [at for at, column in enumerate(series) if isinstance(column.dtype, pd.CategoricalDtype)]
     table = DataTable(
         source=source,
         names=names,
         columns=columns,
         notation=infer_notation(columns, None),
-        nominal=frozenset(at for at, column in enumerate(series) if isinstance(column.dtype, pd.CategoricalDtype)),
+        declared=Declarations.of_categories(categorical),
         notes=notes,
     )
     spec = replace(spec, label=names[-1], groups=spec.groups if entry is None else names[-2])
@@ -59,8 +61,8 @@ def _dataset(returned: ReturnedData, spec: DatasetSpec, *, source: str) -> Datas
     dataset = assemble(table, None, spec)
     if features and not dataset.feature_names and not spec.drop and spec.groups not in features:
         raise InputError(
-            "no feature is left, since every column of X is empty or looks like a row id; turn documents into "
-            "numbers within the function, or list a column under keep to use it as it is"
+            "no feature is left, since every column of X is empty, holds dates or looks like a row id; turn documents "
+            "and dates into numbers within the function, or list a column under keep to use it as it is"
         )
     return dataset
 
@@ -104,7 +106,7 @@ def _check_cells(column: pd.Series, title: str) -> None:
 def _check_classes(table: DataTable, labels: pd.Series, spec: DatasetSpec) -> None:
     """Refuse a regression target, unless its type or the user says that it holds classes."""
     label = len(table.names) - 1
-    if label in table.nominal | {table.find(column, "categorical") for column in spec.categorical}:
+    if label in table.declared.nominal | {table.find(column, "categorical") for column in spec.categorical}:
         return
     problem = why_not_classes(table, label)
     if problem is None and labels.dtype.kind == "f":

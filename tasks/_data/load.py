@@ -1,9 +1,8 @@
 """Loading the dataset that a checked entry describes."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from importlib.resources import as_file, files
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,6 @@ import sklearn.datasets
 
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.types import Features
 from marginbench.tasks._data.assembly import assemble
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.fasta_dataset import fasta_dataset
@@ -21,6 +19,7 @@ from marginbench.tasks._data.formats.dispatch import is_fasta, read_table
 from marginbench.tasks._data.formats.options import ColumnHints
 from marginbench.tasks._data.formats.table import DataTable
 from marginbench.tasks._data.function_dataset import function_dataset
+from marginbench.tasks._data.notes import duplicate_notes
 from marginbench.tasks._data.sampling import subsample
 from marginbench.tasks._data.sparse_dataset import sparse_dataset
 from marginbench.tasks._data.spec import DatasetSpec
@@ -44,27 +43,7 @@ def load_dataset(spec: DatasetSpec) -> Dataset:
     if classes > limits.MAX_CLASSES:
         raise InputError(f"{what} has {classes:,} classes, and the limit is {limits.MAX_CLASSES:,}")
     dataset = dataset if spec.rows is None else subsample(dataset, spec.rows)
-    return dataset if spec.shipped else replace(dataset, notes=(*dataset.notes, *_duplicate_notes(dataset)))
-
-
-def _duplicate_notes(dataset: Dataset) -> Iterator[str]:
-    """A note on repeated rows, such as oversampling leaves. Testing on a training row inflates every accuracy."""
-    if not (dataset.sequences or dataset.features.size):
-        return
-    unit, rows = ("sequences", dataset.sequences) if dataset.sequences else ("rows", _row_bytes(dataset.features))
-    hashes = np.fromiter(map(hash, rows), dtype=np.int64)
-    if dataset.n_test:
-        if shared := np.isin(hashes[-dataset.n_test :], hashes[: -dataset.n_test]).sum():
-            yield f"test {unit} that are also in the training set: {shared:,}"
-    elif repeats := len(hashes) - len(np.unique(hashes)):
-        yield f"{unit} that repeat an earlier one, and may be both trained on and tested: {repeats:,}"
-
-
-def _row_bytes(features: Features) -> Iterator[bytes]:
-    if isinstance(features, np.ndarray):
-        return map(np.ndarray.tobytes, features)
-    rows = (slice(*ends) for ends in pairwise(features.indptr))
-    return (features.indices[row].tobytes() + features.data[row].tobytes() for row in rows)
+    return dataset if spec.shipped else replace(dataset, notes=(*dataset.notes, *duplicate_notes(dataset)))
 
 
 def _shipped(spec: DatasetSpec, name: str) -> Dataset:
@@ -94,8 +73,13 @@ def _from_files(spec: DatasetSpec) -> Dataset:
                 "or use views for tables that describe the same rows"
             )
     table = _read_table(spec.paths[0], spec)
+    if table.holds_kernel and spec.test:
+        raise InputError(
+            f"{table.source} holds a precomputed kernel, whose test file lacks the values among the test rows. Save "
+            "the kernel over all rows as an NPY file for kernels, and give files of labels as path and test"
+        )
     is_sparse = table.sparse_features is not None
-    if spec.dialect.sparse and not is_sparse:
+    if spec.dialect.sparse and not (is_sparse or table.holds_kernel):
         raise InputError(f"dataset {spec.name!r}: sparse is only for LIBSVM files, and {table.source} is not one")
     if not spec.test:
         return sparse_dataset(table, None, spec) if is_sparse else assemble(table, None, spec)
@@ -114,5 +98,6 @@ def _with_sparse(spec: DatasetSpec, stays_sparse: bool) -> DatasetSpec:
 
 
 def _read_table(path: Path, spec: DatasetSpec, known_names: Collection[str] = ()) -> DataTable:
-    hints = ColumnHints(label=spec.label, groups=spec.groups, drop=spec.drop)
+    markers = sum(spec.missing.values(), ()) if isinstance(spec.missing, Mapping) else spec.missing or ()
+    hints = ColumnHints(label=spec.label, groups=spec.groups, drop=spec.drop, markers=markers)
     return read_table(path, spec.dialect, hints, known_names)

@@ -2,12 +2,16 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from marginbench.tasks._common.checks import flag, one_of
+import pandas as pd
+
+from marginbench.tasks._common.checks import flag, one_of, shown
 from marginbench.tasks._common.errors import InputError, unknown
+from marginbench.tasks._data.dates import ISO
 from marginbench.tasks._data.formats.options import SUFFIXES, WHITESPACE, Column, Dialect, format_of_name
 
 # Takes a key and its value, and returns the value as the spec holds it or raises InputError.
@@ -64,7 +68,7 @@ def column_list(key: str, value: Any) -> tuple[Column, ...]:
 def _of_type(kind: Any, wanted: str) -> _ValueCheck:
     def check(key: str, value: Any) -> Any:
         if isinstance(value, bool) or not isinstance(value, kind):
-            raise InputError(f"{key} must be {wanted}, not {value!r}")
+            raise InputError(f"{key} must be {wanted}, not {shown(value)}")
         return value
 
     return check
@@ -112,6 +116,42 @@ def _encoding(key: str, value: Any) -> str:
     return encoding
 
 
+def _cell(key: str, value: Any) -> str:
+    """A cell's text. YAML makes something else of null, yes and no unless they are in quotes."""
+    return str(_of_type(str | int | float, "words or numbers, with quotes around null, yes and no")(key, value)).strip()
+
+
+def _markers(key: str, value: Any) -> tuple[str, ...]:
+    return tuple(_cell(key, marker) for marker in (value if is_list(value) else [value]))
+
+
+def _missing(key: str, value: Any) -> tuple[str, ...] | dict[Column, tuple[str, ...]]:
+    if isinstance(value, Mapping):
+        return {column: _markers(key, value[column]) for column in column_list(key, list(value))}
+    return _markers(key, value)
+
+
+def _dates(key: str, value: Any) -> dict[Column, str]:
+    if not isinstance(value, Mapping):
+        return dict.fromkeys(column_list(key, value), ISO)
+    for spelling in value.values():
+        try:
+            if spelling != ISO and "%" not in _text(key, spelling):
+                raise ValueError("it has no %")
+            pd.to_datetime(["1"], format=spelling, errors="coerce")
+        except (ValueError, re.error) as error:
+            raise InputError(f"dates: {spelling!r} is no spelling such as '%d/%m/%Y' or {ISO}: {error}") from None
+    return {column: value[column] for column in column_list(key, list(value))}
+
+
+def _test_labels(key: str, value: Any) -> dict[str, str]:
+    pairs = _of_type(Mapping, "a mapping from the test file's labels to classes")(key, value)
+    renamed = {_cell(key, old): _cell(key, new) for old, new in pairs.items()}
+    if not all(renamed.values()):
+        raise InputError("test_labels must give a class for each label, and one is empty")
+    return renamed
+
+
 VALUE_CHECKS: dict[str, _ValueCheck] = {
     "name": _name,
     "_target_": _of_type(str, "a function's dotted name, such as sklearn.datasets.load_iris"),
@@ -120,7 +160,12 @@ VALUE_CHECKS: dict[str, _ValueCheck] = {
     **dict.fromkeys(("rows", "examples", "classes", "features"), _count),
     **dict.fromkeys(("label", "groups"), _of_type(str | int, "a column's name or number")),
     **dict.fromkeys(("drop", "categorical", "keep"), column_list),
+    "dates": _dates,
+    "missing": _missing,
+    "unlabelled": one_of("refuse", "drop"),
+    "test_labels": _test_labels,
     "format": _format,
+    "quotes": flag,
     "separator": _separator,
     "decimal": _decimal,
     "header": lambda key, value: value if isinstance(value, bool) else _count(key, value),

@@ -6,9 +6,11 @@ import numpy as np
 from scipy import sparse
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data.assembly import NO_FEATURES_NOTE, assemble
-from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.assembly import assemble
+from marginbench.tasks._data.dataset import ColumnUse, Dataset, Role
 from marginbench.tasks._data.formats.table import DataTable
+from marginbench.tasks._data.notes import NO_FEATURES_NOTE
+from marginbench.tasks._data.rounding import without_rounding_noise
 from marginbench.tasks._data.spec import DatasetSpec
 
 
@@ -22,19 +24,23 @@ def sparse_dataset(table: DataTable, test: DataTable | None, spec: DatasetSpec) 
     for matrix in matrices:
         matrix.resize(matrix.shape[0], width)
     features = sparse.vstack(matrices, format="csr")[:, first:]
-    features.eliminate_zeros()
     labelled = assemble(table, test, replace(spec, keep=()))  # every column is kept
+    features = features if labelled.sampled_from is None else features[labelled.sampled_from]
+    features.eliminate_zeros()
     notes = [note for note in labelled.notes if note != NO_FEATURES_NOTE]
     notes.append(f"the features stay sparse, with {features.nnz:,} values that are not zero")
     if len(extra):
         notes.append(f"test file: {len(extra):,} columns that the training file lacks are left out")
     names = tuple(map(str, range(first, width)))
-    return replace(labelled, features=features, feature_names=names, notes=tuple(notes))
+    columns = (*(ColumnUse(name=name, role=Role.FEATURE) for name in names), *labelled.columns)
+    dataset = replace(labelled, features=features, feature_names=names, columns=columns, notes=tuple(notes))
+    return without_rounding_noise(dataset, keep=set(map(str, spec.keep)))
 
 
 def _refuse_column_keys(spec: DatasetSpec, table: DataTable) -> None:
     other_label = spec.label not in (None, "label", -1)
     given = {"label": other_label, "groups": spec.groups is not None, "views": spec.view_columns, "drop": spec.drop}
+    given |= {"dates": spec.dates, "missing": spec.missing}
     given["categorical"] = [column for column in spec.categorical if column not in ("label", -1)]
     if keys := [key for key, value in given.items() if value]:
         raise InputError(f"{table.source} stays sparse, and {keys[0]} needs dense columns; leave that key out")

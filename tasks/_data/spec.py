@@ -17,7 +17,9 @@ from marginbench.tasks._data.synthetic import check_synthetic
 _SYNTHETIC_KEYS = ("name", "synthetic")
 _SHIPPED_KEYS = ("name", "shipped", "rows", "groups", "drop", "views")
 _DIALECT_KEYS = tuple(item.name for item in fields(Dialect))
-_FILE_KEYS = ("name", "path", "label", "drop", "groups", "test", "rows", "views", "categorical", "keep", *_DIALECT_KEYS)
+# The keys for files that the spec holds just as they were checked.
+_TABLE_KEYS = ("label", "drop", "categorical", "keep", "dates", "missing", "unlabelled", "test_labels", "rows")
+_FILE_KEYS = ("name", "path", "groups", "test", "views", *_TABLE_KEYS, *_DIALECT_KEYS)
 # Beside ``_target_``, every other key is an argument of the function.
 _FUNCTION_KEYS = ("name", "_target_", "arguments", "rows", "groups", "drop", "categorical", "keep", "views")
 
@@ -32,7 +34,11 @@ class DatasetSpec:
     Attributes:
         synthetic: The arguments of ``synthetic`` other than the seed.
         paths, test: One table, or a FASTA file for each class.
-        keep: Columns to use even if they look like row ids.
+        keep: Columns to use as they are, even if they would be left out or made constant.
+        dates: Columns to read as numbers of days, each with the spelling of its dates.
+        missing: The markers of a missing cell, for all columns or for some; None for the usual ones.
+        unlabelled: What to do with a row that has no label: ``refuse`` or ``drop``.
+        test_labels: The class that each of these labels stands for in the test file.
         returned_groups: Whether to use any groups that the function returns; false once the entry sets ``groups``.
     """
 
@@ -50,6 +56,10 @@ class DatasetSpec:
     drop: tuple[Column, ...] = ()
     categorical: tuple[Column, ...] = ()
     keep: tuple[Column, ...] = ()
+    dates: Mapping[Column, str] = field(default_factory=dict, hash=False)
+    missing: tuple[str, ...] | Mapping[Column, tuple[str, ...]] | None = field(default=None, hash=False)
+    unlabelled: str = "refuse"
+    test_labels: Mapping[str, str] = field(default_factory=dict, hash=False)
     rows: int | None = None
     dialect: Dialect = field(default_factory=Dialect)
 
@@ -138,6 +148,8 @@ def _files_spec(entry: Mapping[str, Any], folder: Path) -> DatasetSpec:
     view_files = _view_files(entry["views"], folder) if _views_are_files(entry.get("views")) else {}
     if view_files and (entry.get("path") is not None or entry.get("test") is not None):
         raise InputError("views that are files take neither path nor test; to use those, give views as columns")
+    if entry.get("test_labels") and entry.get("test") is None:
+        raise InputError("test_labels renames the labels of a test file, and no test is given")
     paths = find_files(entry.get("path"), folder)
     files = paths or tuple(view_files.values())
     single_file = len(files) == 1 and not (isinstance(entry.get("path"), str) and (folder / entry["path"]).is_dir())
@@ -148,7 +160,7 @@ def _files_spec(entry: Mapping[str, Any], folder: Path) -> DatasetSpec:
         view_columns={} if view_files else _view_columns(entry),
         test=find_files(entry.get("test"), folder),
         groups=_groups(entry, None),
-        **_given(entry, "label", "drop", "categorical", "keep", "rows"),
+        **_given(entry, *_TABLE_KEYS),
         dialect=Dialect(**_given(entry, *_DIALECT_KEYS)),
     )
 

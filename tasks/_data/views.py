@@ -19,21 +19,27 @@ def join_views(tables: Mapping[str, DataTable], spec: DatasetSpec) -> Dataset:
     """Put the views' features side by side. Every file holds the labels; other named columns may be in any."""
     first = next(iter(tables.values()))
     limits.check_shape(len(first), sum(len(table.names) for table in tables.values()), f"dataset {spec.name!r}")
-    for column in (*spec.drop, *spec.keep, *spec.categorical, spec.groups):
+    marked = spec.missing if isinstance(spec.missing, Mapping) else ()
+    for column in (*spec.drop, *spec.keep, *spec.categorical, *spec.dates, *marked, spec.groups):
         if column is not None and all(table.look_up(column) is None for table in tables.values()):
             raise InputError(f"dataset {spec.name!r}: none of the views has a column {column!r}")
     parts = {name: assemble(table, None, _narrowed(spec, table)) for name, table in tables.items()}
     base = next(iter(parts.values()))
     groups = next((part.groups for part in parts.values() if part.groups is not None), None)
     categories: dict[int, tuple[str, ...]] = {}
+    markers: dict[int, tuple[str, ...]] = {}
+    date_spellings: dict[int, str] = {}
     views, width = {}, 0
     for name, part in parts.items():
-        _check_rows(part, base, tables[name])
+        table = tables[name] if part.sampled_from is None else tables[name].take(part.sampled_from)
+        _check_rows(part, base, table)
         if part.groups is not None and (differ := part.groups != groups).any():
-            raise InputError(f"{tables[name].place(int(differ.argmax()))}: the groups differ from an earlier view's")
+            raise InputError(f"{table.place(int(differ.argmax()))}: the groups differ from an earlier view's")
         if part.feature_names:  # a file of labels alone is no view
             views[name] = tuple(range(width, width + len(part.feature_names)))
         categories |= {width + column: words for column, words in part.categories.items()}
+        markers |= {width + column: own for column, own in part.markers.items()}
+        date_spellings |= {width + column: own for column, own in part.date_spellings.items()}
         width += len(part.feature_names)
     names = [column for part in parts.values() for column in part.feature_names]
     if len(set(names)) < len(names):
@@ -46,6 +52,9 @@ def join_views(tables: Mapping[str, DataTable], spec: DatasetSpec) -> Dataset:
         groups=groups,
         views=views,
         source=", ".join(table.source for table in tables.values()),
+        columns=tuple(replace(use, name=f"{name}.{use.name}") for name, part in parts.items() for use in part.columns),
+        markers=markers,
+        date_spellings=date_spellings,
         notes=_notes(parts),
     )
 
@@ -56,8 +65,11 @@ def _narrowed(spec: DatasetSpec, table: DataTable) -> DatasetSpec:
     def present(*columns: Column | None) -> tuple[Column, ...]:
         return tuple(column for column in columns if column is not None and table.look_up(column) is not None)
 
+    missing = spec.missing
     return replace(
         spec,
+        dates={column: spec.dates[column] for column in present(*spec.dates)},
+        missing={column: missing[column] for column in present(*missing)} if isinstance(missing, Mapping) else missing,
         drop=present(*spec.drop),
         keep=present(*spec.keep),
         categorical=present(*spec.categorical),
@@ -68,6 +80,9 @@ def _narrowed(spec: DatasetSpec, table: DataTable) -> DatasetSpec:
 def _check_rows(part: Dataset, base: Dataset, table: DataTable) -> None:
     if len(part.labels) != len(base.labels):
         raise InputError(f"{part.source} has {len(part.labels):,} rows, and {base.source} has {len(base.labels):,}")
+    kept, others = (np.empty(0) if view.sampled_from is None else view.sampled_from for view in (part, base))
+    if not np.array_equal(kept, others):
+        raise InputError(f"{part.source} and {base.source} lack the labels of different rows")
     ours, theirs = (np.array([canonical(name) for name in view.class_names])[view.labels] for view in (part, base))
     if (differ := ours != theirs).any():
         row = int(differ.argmax())

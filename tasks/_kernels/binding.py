@@ -57,6 +57,8 @@ def _check_inputs(spec: KernelSpec, dataset: Dataset) -> None:
     """Refuse a kernel that needs features or sequences which the dataset lacks."""
     if spec.needs_features and not dataset.features.shape[1]:
         fix = "a sequence kernel such as protein_bank" if dataset.sequences else "a precomputed kernel"
+        if dataset.holds_kernel:
+            fix = f"the precomputed kernel that its file holds, with kernels: [{{path: {dataset.source!r}}}]"
         raise InputError(f"kernel {spec.name!r} needs features, and dataset {dataset.name!r} has none; use {fix}")
     if spec.type == "spectrum" and dataset.sequences is None:
         raise InputError(

@@ -1,6 +1,7 @@
-"""Precomputed kernels from NPY and NPZ files."""
+"""Precomputed kernels from NPY, NPZ and LIBSVM files."""
 
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -12,12 +13,21 @@ from numpy.lib import format as npy
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._data.formats.files import read_npy_header
+from marginbench.tasks._data.formats.files import read_head, read_npy_header, read_text
+from marginbench.tasks._data.formats.options import Dialect
 from marginbench.tasks._kernels.checks import checked_kernel
+
+_LIBSVM_START = re.compile(r"\s*+(#.*+\s*+)*+[-+0-9.eE]++\s++[0-9]++:")
 
 
 def read_kernels(name: str, path: Path, order: int) -> list[tuple[str, Floats]]:
     """Each checked matrix in the file, with its name. Shapes and sizes are checked before any values are read."""
+    if _is_libsvm(path):
+        from marginbench.tasks._data.formats.libsvm import read_libsvm_kernel  # slow to import, and no worker needs it
+
+        matrix = read_libsvm_kernel(read_text(path, Dialect.encoding), path)
+        _check_shape(name, matrix.shape, order)
+        return [(name, checked_kernel(name, matrix, order))]
     try:
         shapes = [_shape(f"{name}_{key}" if key else name, stream, order) for key, stream in _arrays(path)]
         if not shapes:
@@ -39,6 +49,11 @@ def read_kernels(name: str, path: Path, order: int) -> list[tuple[str, Floats]]:
         raise InputError(f"kernel {name!r}: cannot read {path} as an NPY or NPZ file: {error}") from error
 
 
+def _is_libsvm(path: Path) -> bool:
+    """By its content, since neither it nor an NPY file need have a certain suffix."""
+    return path.is_file() and _LIBSVM_START.match(read_head(path, Dialect.encoding)) is not None
+
+
 def _arrays(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
     """An open stream for each array in the file, with its name; an NPY file's one array has none."""
     if path.suffix.lower() != ".npz":
@@ -55,9 +70,13 @@ def _shape(name: str, stream: IO[bytes], order: int) -> tuple[int, ...]:
     shape, dtype = read_npy_header(stream)
     if dtype.kind not in "biuf":
         raise InputError(f"kernel {name!r} must hold real numbers, not {dtype}")
+    _check_shape(name, shape, order)
+    return shape
+
+
+def _check_shape(name: str, shape: tuple[int, ...], order: int) -> None:
     if len(shape) > 3 or shape[-2:] != (order, order) or 0 in shape:
         raise InputError(
             f"kernel {name!r}: expected shape {(order, order)} or (p, {order}, {order}), received {shape}; "
             "it needs a row and a column for each row of the dataset, test rows included"
         )
-    return shape

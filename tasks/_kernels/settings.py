@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from marginbench.tasks._common.checks import positive
+from marginbench.tasks._common.checks import positive, shown
 from marginbench.tasks._common.errors import InputError
 
 # Far above any useful set, so that a mistyped count is refused before it fills the memory.
@@ -51,7 +51,7 @@ def _value(key: str, value: Any) -> Any:
         return positive(key, value)
     if key == "degree":
         if not is_whole(value) or value < 1:
-            raise InputError(f"degree is a whole number of at least 1, not {value!r}")
+            raise InputError(f"degree is a whole number of at least 1, not {shown(value)}")
         return int(value)
     if key in _TEXT_FORMS:
         form, description = _TEXT_FORMS[key]

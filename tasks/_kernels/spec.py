@@ -12,6 +12,7 @@ from typing import Any
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.checks import positive
 from marginbench.tasks._common.errors import InputError, unknown
+from marginbench.tasks._data.formats.options import format_of_name
 from marginbench.tasks._data.settings import check_keys
 from marginbench.tasks._kernels.settings import as_list, check_count, is_whole, kappa_value, setting_values
 
@@ -144,7 +145,7 @@ def named_set(name: str, members: Iterable[KernelSpec]) -> KernelSet:
 def _parse(entry: Any, folder: Path, inherited: Mapping[str, Any]) -> KernelSet:
     """Read any form of entry. ``inherited`` holds the ``normalize`` and ``center`` of the sets around it."""
     if isinstance(entry, str):
-        entry = {"path": entry} if entry.lower().endswith((".npy", ".npz")) else {"type": entry}
+        entry = {"path": entry} if _is_file_name(entry) else {"type": entry}
     elif callable(entry):
         entry = {"_target_": entry}
     elif isinstance(entry, Sequence):
@@ -153,6 +154,10 @@ def _parse(entry: Any, folder: Path, inherited: Mapping[str, Any]) -> KernelSet:
         raise InputError(f"a kernel is a name, a mapping or a list of them, not {entry!r}")
     entry = {**inherited, **entry}
     return _parse_set(entry, folder) if "kernels" in entry else _parse_kernel(entry, folder)
+
+
+def _is_file_name(text: str) -> bool:
+    return text.lower().endswith(".npy") or format_of_name(Path(text)) in ("npz", "libsvm")
 
 
 def _parse_set(entry: dict[str, Any], folder: Path) -> KernelSet:
@@ -227,7 +232,7 @@ def _shared_settings(entry: Mapping[str, Any], folder: Path) -> KernelSpec:
         check_keys(entry, allowed, f"key of a kernel of type {kind},")
     if kind == "precomputed":
         if not isinstance(entry.get("path"), str | Path):
-            raise InputError("a precomputed kernel needs the path of an .npy or .npz file")
+            raise InputError("a precomputed kernel needs the path of an NPY, NPZ or LIBSVM file")
         own = {"name": Path(entry["path"]).stem, "path": folder / Path(entry["path"]).expanduser()}
     normalize, center = entry.get("normalize") or KernelSpec.normalize, entry.get("center", KernelSpec.center)
     if normalize not in NORMALIZATIONS:

@@ -1,10 +1,10 @@
-"""Weka's ARFF, with dense or sparse rows.
+"""Weka's ARFF with dense or sparse rows, and KEEL's variant of it.
 
 ``scipy.io.arff`` reads neither sparse rows, string attributes nor values beyond ASCII, and its errors name no line.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from marginbench.tasks._data.formats.files import count_lines, lines_of
 from marginbench.tasks._data.formats.table import (
     QUOTED_LENGTH,
     DataTable,
+    Declarations,
     TextRow,
     columns_of,
     quoted_list,
@@ -21,10 +22,18 @@ from marginbench.tasks._data.formats.table import (
 )
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_UNCOMMENTED = re.compile(rf"""(?:{_QUOTED}|[^%])*+""")
+# A quote opens a value only at its start. Elsewhere it is text, as in 5'-end.
+_OPENING = rf"(?<![^\s,{{])(?:{_QUOTED})"
+_UNCOMMENTED = re.compile(rf"""(?:{_OPENING}|[^%])*+""")
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.+)", re.IGNORECASE)
-_CELL = re.compile(rf"\s*+((?:{_QUOTED}|[^,])*+),")
+_KEEL_ROLES = re.compile(r"@(input|output)s?\s+(.+)", re.IGNORECASE)
+_CELL = re.compile(rf"\s*+((?:{_OPENING}|[^,])*+),")
+# The other ways to split a row, in the order of being tried. Weka takes any run of commas, tabs and spaces.
+_CELL_BETWEEN = [re.compile(rf"(?:{_OPENING}|[^{marks}])++") for marks in (r",\t", r",\s")]
+_ROW_WEIGHT = re.compile(r",\s*\{[0-9.]+\}$")
 _NUMERIC = ("numeric", "real", "integer")
+# Weka's mark of a missing cell, and KEEL's.
+_MISSING = ("?", "<null>")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,23 +41,27 @@ class _Attribute:
     """A declared column.
 
     Attributes:
-        values: The categories of a nominal attribute; None for any other.
-        default: The value of a cell that a sparse row leaves out.
+        kind: ``nominal``, ``numeric``, ``string`` or ``date``.
+        values: The categories of a nominal attribute.
+        default: The cell that a sparse row leaves out, as the file would spell it.
     """
 
     name: str
-    numeric: bool = False
-    values: frozenset[str] | None = None
+    kind: str
+    values: frozenset[str] = frozenset()
     default: str = "0"
 
 
 def read_arff(text: str, path: Path) -> DataTable:
     lines = _content(text, path)
-    attributes = []
+    attributes: list[_Attribute] = []
+    roles: dict[str, list[int]] = {}
     for number, line in lines:
         if line.lower() == "@data":
             break
-        if not line.lower().startswith("@relation"):
+        if keel := _KEEL_ROLES.fullmatch(line):
+            roles.setdefault(keel[1].lower(), []).extend(_positions(keel[2], attributes, f"{path}, line {number}"))
+        elif not line.lower().startswith(("@relation", "#")):
             attributes.append(_attribute(line, f"{path}, line {number}"))
             limits.check_shape(1, len(attributes), path)
     if not attributes:
@@ -61,8 +74,24 @@ def read_arff(text: str, path: Path) -> DataTable:
         names=unique_names(attribute.name for attribute in attributes),
         columns=columns,
         lines=numbers,
-        nominal=frozenset(at for at, attribute in enumerate(attributes) if attribute.values is not None),
-        numeric=frozenset(at for at, attribute in enumerate(attributes) if attribute.numeric),
+        declared=_declared(attributes, roles.get("input"), roles.get("output")),
+    )
+
+
+def _declared(attributes: Sequence[_Attribute], inputs: list[int] | None, outputs: list[int] | None) -> Declarations:
+    def of_kind(kind: str) -> frozenset[int]:
+        return frozenset(at for at, attribute in enumerate(attributes) if attribute.kind == kind)
+
+    others = sorted(set(range(len(attributes))) - set(inputs)) if inputs else []
+    labels = outputs or others
+    return Declarations(
+        nominal=of_kind("nominal"),
+        numeric=of_kind("numeric"),
+        dates=of_kind("date"),
+        labels=tuple(dict.fromkeys(labels)),
+        unused=dict.fromkeys(set(others) - set(labels), "the file's @inputs do not list it"),
+        markers={at: tuple(set(_MISSING) - attributes[at].values) for at in of_kind("nominal")},
+        label_comes_last=True,
     )
 
 
@@ -80,25 +109,55 @@ def _attribute(line: str, place: str) -> _Attribute:
         raise InputError(f"{place}: expected @attribute or @data, found {line[:QUOTED_LENGTH]!r}")
     name, kind = _unquoted(match[1]), match[2]
     if kind.startswith("{") and kind.endswith("}"):
-        values = [_unquoted(cell) for cell in _cells(kind[1:-1])]
-        return _Attribute(name=name, values=frozenset(values), default=values[0])
-    if (kind := kind.split()[0].lower()) not in (*_NUMERIC, "string", "date"):
-        raise InputError(f"{place}: the type {kind!r} is none of numeric, real, integer, string, date and {{a, b}}")
-    return _Attribute(name=name, numeric=kind in _NUMERIC)
+        listed = _cells(kind[1:-1])
+        # Without a comma, the braces hold either one value or several that spaces set apart.
+        values = [*_CELL_BETWEEN[-1].findall(listed[0]), *listed] if len(listed) == 1 else listed
+        return _Attribute(name=name, kind="nominal", values=frozenset(map(_unquoted, values)), default=values[0])
+    kind = re.split(r"[\s\[]", kind)[0].lower()  # KEEL adds a range, as in real[0, 1]
+    if kind not in (*_NUMERIC, "string", "date"):
+        shown = kind[:QUOTED_LENGTH]
+        raise InputError(f"{place}: the type {shown!r} is none of numeric, real, integer, string, date and {{a, b}}")
+    return _Attribute(name=name, kind="numeric" if kind in _NUMERIC else kind)
+
+
+def _positions(listed: str, attributes: Sequence[_Attribute], place: str) -> list[int]:
+    """The attributes that KEEL's @inputs or @outputs name."""
+    known = {attribute.name.casefold(): at for at, attribute in enumerate(attributes)}
+    known |= {attribute.name: at for at, attribute in enumerate(attributes)}
+    names = [_unquoted(cell) for cell in _CELL_BETWEEN[-1].findall(listed)]
+    if absent := [name for name in names if name not in known and name.casefold() not in known]:
+        raise InputError(f"{place}: no @attribute above declares {quoted_list(absent)}")
+    return [known[name if name in known else name.casefold()] for name in names]
 
 
 def _row(line: str, attributes: list[_Attribute], place: str) -> list[str]:
+    if line.endswith("}") and _ROW_WEIGHT.search(line[-QUOTED_LENGTH:]):
+        raise InputError(f"{place}: the row ends in a weight, and row weights are not supported; remove them")
     if line.startswith("{") and line.endswith("}"):
         cells = _sparse_row(line[1:-1], attributes, place)
     else:
-        cells = [_unquoted(cell) for cell in _cells(line)]
-    if len(cells) != len(attributes):
-        raise InputError(f"{place}: {len(cells)} cells where {len(attributes)} attributes are declared")
-    for cell, attribute in zip(cells, attributes, strict=True):
-        if attribute.values is not None and cell != "?" and cell not in attribute.values:
-            declared = quoted_list(sorted(attribute.values))
-            raise InputError(f"{place}, column {attribute.name!r}: {cell[:QUOTED_LENGTH]!r} is not one of {declared}")
-    return cells
+        cells = _dense_row(line, len(attributes), place)
+    return [_value(cell, attribute, place) for cell, attribute in zip(cells, attributes, strict=True)]
+
+
+def _dense_row(line: str, width: int, place: str) -> list[str]:
+    if len(cells := _cells(line)) == width:
+        return cells
+    for pattern in _CELL_BETWEEN:
+        if len(others := [cell.strip() for cell in pattern.findall(line) if not cell.isspace()]) == width:
+            return others
+    raise InputError(f"{place}: {len(cells if len(cells) > 1 else others)} cells where {width} attributes are declared")
+
+
+def _value(cell: str, attribute: _Attribute, place: str) -> str:
+    """The cell without its quotes. A bare question mark is always missing, and a quoted one unless it is declared."""
+    if cell == "?" and (attribute.kind != "nominal" or "?" in attribute.values):
+        return ""
+    value = _unquoted(cell)
+    if attribute.kind == "nominal" and value not in attribute.values and value not in _MISSING:
+        declared = quoted_list(sorted(attribute.values))
+        raise InputError(f"{place}, column {attribute.name!r}: {value[:QUOTED_LENGTH]!r} is not one of {declared}")
+    return value
 
 
 def _sparse_row(inside: str, attributes: list[_Attribute], place: str) -> list[str]:
@@ -108,7 +167,7 @@ def _sparse_row(inside: str, attributes: list[_Attribute], place: str) -> list[s
         if not match or int(match[1]) >= len(cells):
             shown = entry[:QUOTED_LENGTH]
             raise InputError(f"{place}: {shown!r} is not an index from 0 to {len(cells) - 1} and a value")
-        cells[int(match[1])] = _unquoted(match[2])
+        cells[int(match[1])] = match[2]
     return cells
 
 

@@ -15,7 +15,7 @@ from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.cells import as_column, infer_notation
 from marginbench.tasks._data.formats.files import open_archive, read_bytes, read_npy_header, reading
 from marginbench.tasks._data.formats.options import LABEL_NAMES, ColumnHints, Dialect
-from marginbench.tasks._data.formats.table import DataTable, quoted_list, unique_names
+from marginbench.tasks._data.formats.table import DataTable, Declarations, quoted_list, unique_names
 
 _MATRIX_NAMES = ("x", "features", "data")
 
@@ -35,12 +35,13 @@ def read_parquet(path: Path, dialect: Dialect, hints: ColumnHints) -> DataTable:
         names = sorted(file.schema_arrow.names, key=lambda name: name not in index)
         read = file.read([name for name in names if name not in nested], use_threads=False)
         columns = [as_column(column.to_pandas()) for column in read.columns]
+    categorical = [at for at, field in enumerate(read.schema) if pa.types.is_dictionary(field.type)]
     return DataTable(
         source=str(path),
         names=unique_names([*read.column_names, *nested]),
         columns=(*columns, *(pa.nulls(len(read), pa.float64()) for _ in nested)),
         notation=infer_notation(columns, dialect.decimal),
-        nominal=frozenset(at for at, field in enumerate(read.schema) if pa.types.is_dictionary(field.type)),
+        declared=Declarations.of_categories(categorical),
     )
 
 

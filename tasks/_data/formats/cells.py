@@ -19,7 +19,7 @@ from marginbench.tasks._common.types import Bools, Floats
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 # In a column of numbers, any case counts, and so do a few more marks. Among words those can name categories.
-_MISSING_NUMBER = pa.array([*(mark.lower() for mark in MISSING), "none", "-nan", "\\n"])
+_MISSING_NUMBER = pa.array([*(mark.lower() for mark in MISSING), "none", "-nan", "\\n", "<null>"])
 
 # What Arrow can convert to a float, once the notation has been made plain.
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
@@ -75,8 +75,21 @@ def infer_notation(columns: Sequence[pa.Array], decimal: str | None) -> Notation
     return Notation(decimal="," if comma > point else ".", thousands=max(point, comma).grouped_cells > 0)
 
 
-def read_numbers(column: pa.Array, notation: Notation) -> tuple[Floats, Bools]:
-    """The cells' values, and which cells are words. Words and missing cells are NaN."""
+def read_numbers(column: pa.Array, notation: Notation, markers: Sequence[str] = ()) -> tuple[Floats, Bools]:
+    """The cells' values, and which cells are words. Words and missing cells are NaN.
+
+    ``markers`` stand for a missing cell as well as the usual ones, none of which could be a number.
+    """
+    values, is_word = _read_numbers(column, notation)
+    if not markers:
+        return values, is_word
+    if is_word.any():
+        is_word &= np.array(without_markers(read_words(column), markers), dtype=object) != ""
+    marked = _read_numbers(pa.array(markers, pa.large_string()), Notation())[0]
+    return np.where(np.isin(values, marked), np.nan, values), is_word
+
+
+def _read_numbers(column: pa.Array, notation: Notation) -> tuple[Floats, Bools]:
     if not _is_text(column) or notation.decimal == ".":
         with suppress(pa.ArrowInvalid):
             return _floats(column), np.zeros(len(column), dtype=bool)
@@ -109,12 +122,25 @@ def canonical(word: str) -> str:
     return word.lower() if word.lower() in ("true", "false") else word
 
 
-def encode_words(words: Sequence[str], missing: Sequence[str] = ()) -> tuple[Floats, tuple[str, ...]]:
-    """A code for each word in order of first appearance, NaN for the ``missing``, and each code's first spelling."""
+def loose_spelling(word: str) -> str:
+    """The same for words that differ only in case, spaces, a final dot or the form of a character."""
+    return unicodedata.normalize("NFKC", word).casefold().replace(" ", "").rstrip(".")
+
+
+def without_markers(words: Sequence[str], markers: Sequence[str]) -> list[str]:
+    """The words, with an empty one in place of each that is one of the missing ``markers``."""
+    missing = set(markers)
+    if numbers := {canonical(marker) for marker in markers if is_numeral(marker)}:  # -999 also marks -999.0
+        missing.update(word for word in set(words) if canonical(word) in numbers)
+    return ["" if word in missing else word for word in words]
+
+
+def encode_words(words: Sequence[str]) -> tuple[Floats, tuple[str, ...]]:
+    """A code for each word in order of first appearance, NaN for an empty one, and each code's first spelling."""
     positions, distinct = pd.factorize(np.array(words, dtype=object))
     spellings: dict[str, str] = {}
     for word in distinct:
-        if word not in missing:
+        if word:
             spellings.setdefault(canonical(word), word)
     codes = {key: code for code, key in enumerate(spellings)}
     numbered = np.array([codes.get(canonical(word), np.nan) for word in distinct], dtype=float)

@@ -1,29 +1,29 @@
-"""Tables in text: CSV, TSV, and columns set apart by spaces.
+"""Tables in text: CSV, TSV, and columns set apart by spaces."""
 
-The standard library splits the cells, since ``pandas.read_csv`` pads a short row silently and forgets line numbers.
-"""
-
-import csv
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.cells import is_numeral
-from marginbench.tasks._data.formats.files import count_lines, lines_of
-from marginbench.tasks._data.formats.layout import table_of_rows, take_sample, usual_length
+from marginbench.tasks._data.formats.files import count_lines
+from marginbench.tasks._data.formats.layout import HeaderClues, table_of_rows, take_sample, usual_length
 from marginbench.tasks._data.formats.options import WHITESPACE, Dialect
+from marginbench.tasks._data.formats.splitting import CellSplitter, long_cells
 from marginbench.tasks._data.formats.table import DataTable, TextRow
 
 _MARKS = ("\t", ";", "|", ",")
 
 
-def read_delimited(text: str, path: Path, dialect: Dialect, header_names: Collection[str]) -> DataTable:
-    separator = dialect.separator or _separator(text, path, header_names)
-    limits.check_shape(count_lines(text), usual_length(_sample(text, path, separator)), path)
-    table = table_of_rows(_rows(text, path, separator, strict=True), str(path), dialect, header_names)
+@long_cells()
+def read_delimited(text: str, path: Path, dialect: Dialect, clues: HeaderClues) -> DataTable:
+    separator = dialect.separator or _separator(text, path, dialect.quotes, clues.names)
+    splitter = CellSplitter(text, path, separator, dialect.quotes)
+    limits.check_shape(count_lines(text), usual_length(_sample(splitter)), path)
+    table = table_of_rows(splitter.rows(strict=True), str(path), replace(dialect, separator=separator), clues)
+    table = replace(table, notes=(*table.notes, *_spanning_notes(splitter.spanning)))
     if table.notation.decimal == "," and dialect.decimal is None:
         return replace(table, notes=(*table.notes, "numbers are read with a decimal comma"))
     if separator == ";" and dialect.decimal is None and (doubtful := _ambiguous_number(text)):
@@ -44,38 +44,26 @@ def _ambiguous_number(text: str) -> str | None:
     return doubtful
 
 
-def _rows(text: str, path: Path, separator: str, *, strict: bool) -> Iterator[TextRow]:
-    lines = lines_of(text, path)
-    if separator == WHITESPACE:
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    else:
-        lines = (line.rstrip(" ") for line in lines)
-    delimiter = " " if separator == WHITESPACE else separator
-    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=strict)
-    start = 1
-    try:
-        for cells in reader:
-            # numpy.savetxt writes its header as a comment.
-            if start == 1 and len(cells) > 1:
-                cells = cells[1:] if separator == WHITESPACE and cells[0] == "#" else cells
-                cells[0] = cells[0].removeprefix("# ")
-            yield TextRow(line=start, cells=cells)
-            start = reader.line_num + 1
-    except csv.Error as error:
-        if strict:
-            raise InputError(f"{path}, line {start}: {error}; look for a quote that is not closed") from None
+def _spanning_notes(spanning: Sequence[tuple[int, int]]) -> list[str]:
+    if not spanning:
+        return []
+    (first, last), more = spanning[0], len(spanning) - 1
+    return [
+        f"a quoted cell makes one row of lines {first} to {last}{f', and likewise in {more:,} more' if more else ''}; "
+        "set quotes to false if the quotes are ordinary text"
+    ]
 
 
-def _sample(text: str, path: Path, separator: str) -> list[TextRow]:
-    return take_sample(row for row in _rows(text, path, separator, strict=False) if any(row.cells))
+def _sample(splitter: CellSplitter) -> list[TextRow]:
+    return take_sample(row for row in splitter.rows(strict=False) if any(row.cells))
 
 
-def _separator(text: str, path: Path, header_names: Collection[str]) -> str:
+def _separator(text: str, path: Path, quotes: bool | None, header_names: Collection[str]) -> str:
     """The mark that gives the most rows one length, with ties going to the one that gives the most numbers.
 
     If no mark splits the rows, they are set apart by spaces or hold a single column.
     """
-    samples = {separator: _sample(text, path, separator) for separator in (*_MARKS, WHITESPACE)}
+    samples = {mark: _sample(CellSplitter(text, path, mark, quotes)) for mark in (*_MARKS, WHITESPACE)}
     splitting = [mark for mark in _MARKS if usual_length(samples[mark]) > 1]
     spaced = samples[WHITESPACE]
     # Commas that stand only inside numbers, in rows that spaces split, are decimal commas.

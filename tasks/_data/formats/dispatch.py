@@ -8,10 +8,11 @@ from pathlib import Path
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.formats.arff import read_arff
 from marginbench.tasks._data.formats.binary import read_npz, read_parquet
-from marginbench.tasks._data.formats.cells import is_numeral
+from marginbench.tasks._data.formats.cells import MISSING, is_numeral
 from marginbench.tasks._data.formats.delimited import read_delimited
 from marginbench.tasks._data.formats.excel import read_excel
-from marginbench.tasks._data.formats.files import lines_of, read_text
+from marginbench.tasks._data.formats.files import lines_of, read_head, read_text
+from marginbench.tasks._data.formats.layout import HeaderClues
 from marginbench.tasks._data.formats.libsvm import read_libsvm
 from marginbench.tasks._data.formats.options import LABEL_NAMES, ColumnHints, Dialect, format_of_name
 from marginbench.tasks._data.formats.table import DataTable
@@ -26,10 +27,11 @@ def read_table(path: Path, dialect: Dialect, hints: ColumnHints, known_names: Co
     named = (*LABEL_NAMES, *known_names, hints.label, hints.groups, *hints.drop)
     # A number, or y for yes, is too common in data to mark its row as the header.
     header_names = {name.casefold() for name in named if isinstance(name, str) and not is_numeral(name)} - {"y"}
+    clues = HeaderClues(names=header_names, markers={*MISSING, *hints.markers})
     declared = dialect.format or format_of_name(path)
     match declared:
         case "excel":
-            return read_excel(path, dialect, header_names)
+            return read_excel(path, dialect, clues)
         case "parquet":
             return read_parquet(path, dialect, hints)
         case "npz":
@@ -42,19 +44,19 @@ def read_table(path: Path, dialect: Dialect, hints: ColumnHints, known_names: Co
             return read_libsvm(text, path, keep_sparse=dialect.sparse)
         case "fasta":
             raise InputError(f"{path} is a FASTA file, where a table is needed")
-    return read_delimited(text, path, dialect, header_names)
+    return read_delimited(text, path, dialect, clues)
 
 
 def is_fasta(path: Path, dialect: Dialect) -> bool:
     declared = dialect.format or format_of_name(path)
-    return (declared or _format_of_text(read_text(path, dialect.encoding), path)) == "fasta"
+    return (declared or _format_of_text(read_head(path, dialect.encoding), path)) == "fasta"
 
 
 def _format_of_text(text: str, path: Path) -> str:
     """The format of a file whose name does not say, such as ``.txt`` or ``.data``."""
     content = (line.strip() for line in lines_of(text, path))
     first = list(islice((line for line in content if line and line[0] not in "%#;"), _INSPECTED_LINES)) or [""]
-    if first[0].lower().startswith("@relation"):
+    if first[0].lower().startswith(("@relation", "@attribute")):
         return "arff"
     if first[0].startswith(">"):
         return "fasta"

@@ -1,7 +1,7 @@
 """A sheet of an Excel workbook."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
@@ -14,7 +14,7 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.cells import infer_notation
 from marginbench.tasks._data.formats.files import open_archive, read_bytes, reading
-from marginbench.tasks._data.formats.layout import table_of_rows
+from marginbench.tasks._data.formats.layout import HeaderClues, table_of_rows
 from marginbench.tasks._data.formats.options import Dialect
 from marginbench.tasks._data.formats.table import DataTable, TextRow, quoted_list
 
@@ -28,7 +28,7 @@ _TABLE_ROWS = 10
 _XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
 
 
-def read_excel(path: Path, dialect: Dialect, header_names: Collection[str]) -> DataTable:
+def read_excel(path: Path, dialect: Dialect, clues: HeaderClues) -> DataTable:
     with reading(path, "an Excel workbook"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, never about values
         names, values_of = _open(path)
@@ -42,7 +42,7 @@ def read_excel(path: Path, dialect: Dialect, header_names: Collection[str]) -> D
         TextRow(line=line, cells=[_text(value, notation.decimal) for value in row] + [""] * (width - len(row)))
         for line, row in sheet.items()
     )
-    table = table_of_rows(rows, f"{path}, sheet {name!r}", dialect, header_names)
+    table = table_of_rows(rows, f"{path}, sheet {name!r}", dialect, clues)
     notes = [f"read sheet {name!r} of {quoted_list(names)}; set sheet for another"] if len(wanted) > 1 else []
     return replace(table, notation=notation, notes=(*notes, *table.notes))
 

@@ -10,7 +10,8 @@ from marginbench.tasks._data.formats.files import lines_of
 _NOT_A_RESIDUE = re.compile(r"[^A-Za-z*.\s-]")
 
 
-def read_fasta(text: str, path: Path) -> Iterator[str]:
+def read_fasta(text: str, path: Path) -> Iterator[tuple[str, int]]:
+    """Each sequence without the gaps of an alignment, and how many those were."""
     header_line = 0  # of the sequence being read; 0 before the first
     parts: list[str] = []
     for number, line in enumerate(lines_of(text, path), 1):
@@ -29,7 +30,9 @@ def read_fasta(text: str, path: Path) -> Iterator[str]:
     yield _joined(parts, path, header_line)
 
 
-def _joined(parts: list[str], path: Path, line: int) -> str:
-    if not (sequence := "".join(parts).upper().rstrip("*")):
+def _joined(parts: list[str], path: Path, line: int) -> tuple[str, int]:
+    aligned = "".join(parts)
+    residues = aligned.replace("-", "").replace(".", "")
+    if not (sequence := residues.upper().rstrip("*")):
         raise InputError(f"{path}, line {line}: no sequence follows this header")
-    return sequence
+    return sequence, len(aligned) - len(residues)

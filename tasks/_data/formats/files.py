@@ -1,10 +1,10 @@
 """The bytes and the text of a user's file, within the size limit."""
 
-import gzip
 import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from io import BytesIO
 from pathlib import Path
 from typing import IO
@@ -14,8 +14,13 @@ from numpy.lib import format as npy
 
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 from marginbench.tasks._data.formats import limits
+from marginbench.tasks._data.formats.options import COMPRESSIONS
 
 _LINE = re.compile(r"([^\r\n]*)(?:\r{0,2}\n|\r|$)")
+# A packed file's size is known only once it is unpacked. Past this many bytes it is measured before it is held.
+_UNMEASURED_BYTES = 1 << 26
+# The bytes at a file's start that show its format.
+_HEAD_BYTES = 1 << 20
 
 
 @contextmanager
@@ -29,18 +34,36 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise InputError(f"{path} cannot be read as {kind}: {error}") from error
 
 
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    """The file's content as a stream, unpacked if its suffix is that of a compression."""
+    module = COMPRESSIONS.get(path.suffix.lower())
+    kind = f"a {path.suffix} file" if module else "a file"
+    # Imported only now, since Python can be built without lzma.
+    with reading(path, kind), import_module(module or "io").open(path, "rb") as stream:
+        yield stream
+
+
 def read_bytes(path: Path) -> bytes:
-    """The file's content, unpacked if its name ends in ``.gz``."""
-    if path.suffix.lower() != ".gz":
-        with reading(path, "a file"):
-            limits.check_bytes(path.stat().st_size, path)
-            return path.read_bytes()
-    with reading(path, "gzip"), gzip.open(path) as packed:
-        # The size that gzip records wraps around at 4 GB, so measure it by unpacking a megabyte at a time.
-        while packed.read(1 << 20):
-            limits.check_bytes(packed.tell(), path)
-        packed.seek(0)
-        return packed.read()
+    """The file's content, unpacked."""
+    with _opened(path) as stream:
+        limits.check_bytes(path.stat().st_size, path)
+        if path.suffix.lower() not in COMPRESSIONS:
+            return stream.read()
+        content = stream.read(_UNMEASURED_BYTES)
+        limits.check_bytes(len(content), path)
+        if len(content) < _UNMEASURED_BYTES:
+            return content
+        while stream.read(_HEAD_BYTES):
+            limits.check_bytes(stream.tell(), path)
+        stream.seek(0)
+        return stream.read()
+
+
+def read_head(path: Path, encoding: str) -> str:
+    """The start of a file's text, to tell its format by. Faults in it are left for ``read_text`` to report."""
+    with _opened(path) as stream:
+        return stream.read(_HEAD_BYTES).decode(encoding, errors="replace").removeprefix("\ufeff")
 
 
 def open_archive(content: bytes, path: Path) -> zipfile.ZipFile:

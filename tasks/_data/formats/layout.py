@@ -2,12 +2,21 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data.formats.cells import MISSING, infer_notation, is_numeral
+from marginbench.tasks._data.formats.cells import infer_notation, is_numeral
+from marginbench.tasks._data.formats.column_lines import is_units_row, orange_lines, orange_names
 from marginbench.tasks._data.formats.options import Dialect
-from marginbench.tasks._data.formats.table import DataTable, TextRow, columns_of, unique_names
+from marginbench.tasks._data.formats.table import (
+    DataTable,
+    Declarations,
+    TextRow,
+    columns_of,
+    quoted_list,
+    unique_names,
+)
 
 # The layout is judged from the first rows. A very wide file gets fewer of them, to keep that quick.
 _SAMPLE_ROWS = 200
@@ -17,10 +26,20 @@ _MIN_SAMPLE_ROWS = 10
 _MIN_COUNTING_NAMES = 3
 # A label's name that occurs once among the data still marks a header, if the column has more values than this.
 _RARE_AMONG = 10
+# Data loggers write a row of units and a row of remarks.
+_MOST_UNITS_ROWS = 2
 
 
-def table_of_rows(rows: Iterable[TextRow], source: str, dialect: Dialect, header_names: Collection[str]) -> DataTable:
-    """The table that the rows hold. ``header_names`` are lower-case names that mark a row as the header."""
+@dataclass(frozen=True, kw_only=True)
+class HeaderClues:
+    """Lower-case ``names`` that mark a row as the header, and the ``markers`` of a missing cell, which tell nothing."""
+
+    names: Collection[str]
+    markers: Collection[str]
+
+
+def table_of_rows(rows: Iterable[TextRow], source: str, dialect: Dialect, clues: HeaderClues) -> DataTable:
+    """The table that the rows hold."""
     header_line = None if isinstance(dialect.header, bool) else dialect.header
     remaining = (row for row in rows if "".join(row.cells).strip() and row.line >= (header_line or 1))
     sample = take_sample(remaining)
@@ -29,26 +48,23 @@ def table_of_rows(rows: Iterable[TextRow], source: str, dialect: Dialect, header
     if header_line not in (None, sample[0].line):
         raise InputError(f"{source}: header is {header_line}, but that line is empty")
     width = _width(sample)
-    start = 0 if header_line else _table_start(sample, width)
-    above, body = sample[:start], sample[start:]
-    names, notes = None, []
-    if header_line or (dialect.header is None and _is_header(body, width, source, header_names)):
-        names = body.pop(0)
-    elif dialect.header is not False and above and _names_all_but_first(above[-1], width):
-        names = above.pop()
-    elif dialect.header:
-        names = body.pop(0)
-    if names is None:
-        # Without a header, a short row at the top may be damaged data, so skip only rows that are plainly titles.
-        titles = next((at for at, row in enumerate(above) if not _is_title(row)), len(above))
-        above, body = above[:titles], above[titles:] + body
-    elif _names_all_but_first(names, width):
-        notes.append(f"line {names.line} names one column too few, so the first is taken as the unnamed one")
-        names = TextRow(line=names.line, cells=["", *names.cells])
-    header = None if names is None else _cut_to_width(names, width, source).cells
-    columns, lines = columns_of(_data_rows(chain(body, remaining), width, header, source), width)
+    above, names, body = _split_at_header(sample, width, source, dialect, clues)
+    header, declared, notes = None, Declarations(), []
+    if names is not None:
+        if _names_all_but_first(names, width):
+            notes.append(f"line {names.line} names one column too few, so the first is taken as the unnamed one")
+            names = TextRow(line=names.line, cells=["", *names.cells])
+        header = _cut_to_width(names, width, source, dialect).cells
+        declared = orange_names(header)
+        if orange := orange_lines(names, body, width):
+            declared, body = orange.declared, body[len(orange.rows) :]
+            notes.append(f"read as Orange's types and roles of the columns: {_lines(orange.rows)}")
+        elif units := _units_rows(body, clues):
+            body = body[len(units) :]
+            notes.append(f"skipped as a row of units: {_lines(units)} ({quoted_list(units[0].cells)})")
+    columns, lines = columns_of(_data_rows(chain(body, remaining), width, header, source, dialect), width)
     if above:
-        notes.append(f"skipped as a title: line {', '.join(str(row.line) for row in above)}")
+        notes.append(f"skipped as a title: {_lines(above)}")
     if header is None and dialect.header is None:
         notes.append("no header was found, so the columns are numbered from 1")
     return DataTable(
@@ -58,8 +74,37 @@ def table_of_rows(rows: Iterable[TextRow], source: str, dialect: Dialect, header
         lines=lines,
         header=header is not None,
         notation=infer_notation(columns, dialect.decimal),
+        declared=declared,
         notes=tuple(notes),
     )
+
+
+def _split_at_header(
+    sample: list[TextRow], width: int, source: str, dialect: Dialect, clues: HeaderClues
+) -> tuple[list[TextRow], TextRow | None, list[TextRow]]:
+    """The title's rows, the header if there is one, and the rows below."""
+    if not isinstance(dialect.header, bool | None):
+        return [], sample[0], sample[1:]
+    start = _table_start(sample, width)
+    above, body = sample[:start], sample[start:]
+    if dialect.header is None and (orange_lines(body[0], body[1:], width) or _is_header(body, width, source, clues)):
+        return above, body[0], body[1:]
+    if dialect.header is not False and above and _names_all_but_first(above[-1], width):
+        return above[:-1], above[-1], body
+    if dialect.header:
+        return above, body[0], body[1:]
+    # Without a header, a short row at the top may be damaged data, so skip only rows that are plainly titles.
+    titles = next((at for at, row in enumerate(above) if not _is_title(row)), len(above))
+    return sample[:titles], None, sample[titles:]
+
+
+def _units_rows(body: list[TextRow], clues: HeaderClues) -> list[TextRow]:
+    top = body[:_MOST_UNITS_ROWS]
+    return top[: next((at for at, row in enumerate(top) if not is_units_row(row, body[at + 1 :], clues.markers)), None)]
+
+
+def _lines(rows: Sequence[TextRow]) -> str:
+    return f"line {', '.join(str(row.line) for row in rows)}"
 
 
 def take_sample(rows: Iterator[TextRow]) -> list[TextRow]:
@@ -116,7 +161,7 @@ def _names_all_but_first(row: TextRow, width: int) -> bool:
     return width > 2 and len(row.cells) == width - 1 and all(cell and not is_numeral(cell) for cell in row.cells)
 
 
-def _is_header(rows: Sequence[TextRow], width: int, source: str, header_names: Collection[str]) -> bool:
+def _is_header(rows: Sequence[TextRow], width: int, source: str, clues: HeaderClues) -> bool:
     """Whether the first row is a header, judged by comparing each of its cells with the column below.
 
     A word above numbers, or a word that a column of categories lacks, suggests a header. A number above numbers,
@@ -127,11 +172,11 @@ def _is_header(rows: Sequence[TextRow], width: int, source: str, header_names: C
         return not any(map(is_numeral, top))
     words_over_numbers = numbers_over_numbers = new_words = known_words = 0
     for cell, column in zip(top, zip(*below, strict=True), strict=True):
-        present = [value for value in column if value not in MISSING]
+        present = [value for value in column if value not in clues.markers]
         repeats = present.count(cell)
-        if cell.casefold() in header_names and _RARE_AMONG * repeats < len(present) and repeats < 2:
+        if cell.casefold() in clues.names and _RARE_AMONG * repeats < len(present) and repeats < 2:
             return True
-        if cell in MISSING or not present:
+        if cell in clues.markers or not present:
             continue
         if 2 * sum(map(is_numeral, present)) >= len(present):
             numbers_over_numbers += is_numeral(cell)
@@ -155,20 +200,25 @@ def _is_header(rows: Sequence[TextRow], width: int, source: str, header_names: C
     )
 
 
-def _cut_to_width(row: TextRow, width: int, source: str) -> TextRow:
+def _cut_to_width(row: TextRow, width: int, source: str, dialect: Dialect) -> TextRow:
     if not _fits(row, width):
+        setting = "separator or header"
+        if dialect.separator == "\t":
+            setting = "separator: whitespace if any run of tabs and spaces is one separator"
         raise InputError(
             f"{source}, line {row.line}: {len(row.cells)} cells where the table has {width} columns, starting with "
-            f"{row.cells[0][:40]!r}; fix or remove the line, or set separator or header"
+            f"{row.cells[0][:40]!r}; fix or remove the line, or set {setting}"
         )
     return row if len(row.cells) == width else TextRow(line=row.line, cells=row.cells[:width])
 
 
-def _data_rows(rows: Iterable[TextRow], width: int, header: list[str] | None, source: str) -> Iterator[TextRow]:
+def _data_rows(
+    rows: Iterable[TextRow], width: int, header: list[str] | None, source: str, dialect: Dialect
+) -> Iterator[TextRow]:
     # A header of numbers can equal a row of data by chance. Any other repeat means that files were joined.
     repeatable = header is not None and all(is_numeral(cell) or not cell for cell in header)
     for row in rows:
-        cut = _cut_to_width(row, width, source)
+        cut = _cut_to_width(row, width, source, dialect)
         if cut.cells == header and not repeatable:
             raise InputError(f"{source}, line {row.line}: the header again; remove it, or set header to false")
         yield cut

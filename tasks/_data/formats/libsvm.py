@@ -7,25 +7,31 @@ import numpy as np
 from scipy.sparse import csr_array, csr_matrix
 from sklearn.datasets import load_svmlight_file
 
+from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.types import Floats
+from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.cells import as_column
 from marginbench.tasks._data.formats.files import lines_of
 from marginbench.tasks._data.formats.table import DataTable
 
+# A kernel among some of its examples is told from features by its symmetry, to this share of its largest value.
+_ASYMMETRY = 1e-3
+
 
 def read_libsvm(text: str, path: Path, *, keep_sparse: bool | None) -> DataTable:
     """Features are named by their indices, and the label comes last. ``keep_sparse`` is ``Dialect.sparse``."""
-    lines = {number: line for number, line in enumerate(lines_of(text, path), 1) if line.partition("#")[0].strip()}
-    if not lines:
-        raise InputError(f"{path} has no rows of data")
+    lines = _content(text, path)
     matrix, labels = _parse(list(lines.items()), path)
     if matrix.shape[1] > limits.MAX_COLUMNS:
         row = np.searchsorted(matrix.indptr, matrix.indices.argmax(), side="right") - 1
         raise InputError(
             f"{path}, line {list(lines)[row]}: index {matrix.shape[1] - 1:,} is past the limit of "
             f"{limits.MAX_COLUMNS:,} columns"
+        )
+    if _kernel_columns(matrix) is not None:
+        return DataTable(
+            source=str(path), names=("label",), columns=(as_column(labels),), lines=list(lines), holds_kernel=True
         )
     if keep_sparse or (keep_sparse is None and len(lines) * matrix.shape[1] > limits.MAX_CELLS):
         columns, features = (as_column(labels),), csr_array(matrix)
@@ -42,6 +48,38 @@ def read_libsvm(text: str, path: Path, *, keep_sparse: bool | None) -> DataTable
         lines=list(lines),
         sparse=True,
     )
+
+
+def read_libsvm_kernel(text: str, path: Path) -> Floats:
+    """The precomputed kernel among the file's rows, in their order."""
+    matrix, _ = _parse(list(_content(text, path).items()), path)
+    if matrix.shape[1] > limits.MAX_COLUMNS or (columns := _kernel_columns(matrix)) is None:
+        raise InputError(
+            f"{path} holds no precomputed kernel: each row needs 0:N with its serial number, then a value for each row"
+        )
+    memory.require(3 * memory.FLOAT_BYTES * len(columns) ** 2, f"reading the kernel in {path}")  # with its check
+    return matrix[:, columns].toarray()
+
+
+def _kernel_columns(matrix: csr_matrix) -> Ints | None:
+    """Each row's own column, if this is a precomputed kernel: index 0 holds a serial number, and index j K(row, j)."""
+    rows, width = matrix.shape
+    if not 2 < rows < width:
+        return None
+    serials = matrix[:, 0].toarray().ravel()
+    if len(np.intersect1d(serials, np.arange(1, width))) < rows:
+        return None
+    columns = serials.astype(np.intp)
+    square = matrix[:, columns]
+    return columns if rows == width - 1 or abs(square - square.T).max() < _ASYMMETRY * abs(square).max() else None
+
+
+def _content(text: str, path: Path) -> dict[int, str]:
+    """The lines that hold more than a comment, by number."""
+    lines = {number: line for number, line in enumerate(lines_of(text, path), 1) if line.partition("#")[0].strip()}
+    if not lines:
+        raise InputError(f"{path} has no rows of data")
+    return lines
 
 
 def _parse(lines: list[tuple[int, str]], path: Path) -> tuple[csr_matrix, Floats]:

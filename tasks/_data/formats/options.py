@@ -15,6 +15,8 @@ SUFFIXES = {
     "npz": (".npz",),
     "fasta": (".fasta", ".fa", ".faa", ".fna", ".fas", ".fsa"),
 }
+# The standard library's module that unpacks each suffix.
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 # The separator that stands for any run of spaces and tabs.
 WHITESPACE = "whitespace"
 
@@ -30,6 +32,7 @@ class Dialect:
 
     Attributes:
         header: The line that names the columns, counted from 1; True for the table's first row, False for none.
+        quotes: Whether a pair of quotes can hold separators and line ends within one cell.
         sheet: A workbook's sheet, by name or counted from 1.
         sparse: Whether a LIBSVM file's features stay sparse. By default they do if they are too many to be dense.
     """
@@ -38,6 +41,7 @@ class Dialect:
     separator: str | None = None
     decimal: str | None = None
     header: bool | int | None = None
+    quotes: bool | None = None
     encoding: str = "utf-8-sig"
     sheet: str | int | None = None
     sparse: bool | None = None
@@ -45,22 +49,23 @@ class Dialect:
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnHints:
-    """The columns that the user named. They help a reader to recognise the header, and to choose what to read."""
+    """The columns and missing markers that the user named. They help to find the header, and what to read."""
 
     label: Column | None
     groups: Column | None
     drop: tuple[Column, ...]
+    markers: tuple[str, ...]
 
 
 def stem(path: Path) -> str:
-    """A file's name without ``.gz`` and its format's suffix."""
-    return _without_gz(path).stem
+    """A file's name without the suffixes of its compression and its format."""
+    return _unpacked(path).stem
 
 
 def format_of_name(path: Path) -> str | None:
-    suffix = _without_gz(path).suffix.lower()
+    suffix = _unpacked(path).suffix.lower()
     return next((name for name, suffixes in SUFFIXES.items() if suffix in suffixes), None)
 
 
-def _without_gz(path: Path) -> Path:
-    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
+def _unpacked(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path

@@ -1,8 +1,9 @@
 """A file's columns, whatever its format, before any is taken as label or feature."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +11,8 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.types import Bools, Floats
-from marginbench.tasks._data.formats.cells import Notation, read_numbers, read_words
+from marginbench.tasks._common.types import Bools, Floats, Ints
+from marginbench.tasks._data.formats.cells import MISSING, Notation, read_numbers, read_words, without_markers
 from marginbench.tasks._data.formats.options import Column
 
 # The most names, and the most characters of one name or cell, that a message quotes.
@@ -29,6 +30,32 @@ class TextRow:
     cells: list[str]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Declarations:
+    """What a file says of its columns, each by its position.
+
+    Attributes:
+        labels: The columns that it marks as targets.
+        unused: The columns that it marks as no features, each with the reason to give the user.
+        markers: What stands for a missing cell, in each column whose categories it lists.
+        label_comes_last: Whether its format has that convention.
+    """
+
+    nominal: frozenset[int] = frozenset()
+    numeric: frozenset[int] = frozenset()
+    dates: frozenset[int] = frozenset()
+    labels: tuple[int, ...] = ()
+    unused: Mapping[int, str] = field(default_factory=dict)
+    markers: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    label_comes_last: bool = False
+
+    @classmethod
+    def of_categories(cls, columns: Iterable[int]) -> Self:
+        """For columns of a categorical type, which holds missing cells apart from its values."""
+        nominal = frozenset(columns)
+        return cls(nominal=nominal, markers=dict.fromkeys(nominal, ()))
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DataTable:
     """Equally long columns of numbers or of text.
@@ -36,22 +63,26 @@ class DataTable:
     Attributes:
         source: What messages call the file.
         lines: Where each row is in the file; None for a format without lines.
+        line_word: What messages call those places.
         header: Whether the names are the file's own, not just the positions.
-        nominal, numeric: The columns whose type the file declares.
+        markers: What stands for a missing cell beside an empty one, in each column that has not the usual markers.
         sparse: Whether a column that the file lacks counts as zeros, as in LIBSVM's format.
         sparse_features: Features that stay sparse, with column i for LIBSVM's index i. They are not among ``columns``.
+        holds_kernel: Whether the file's values are a precomputed kernel, so that only its labels were read.
     """
 
     source: str
     names: tuple[str, ...]
     columns: tuple[pa.Array, ...]
     lines: Sequence[int] | None = None
+    line_word: str = "line"
     header: bool = True
     notation: Notation = field(default_factory=Notation)
-    nominal: frozenset[int] = frozenset()
-    numeric: frozenset[int] = frozenset()
+    declared: Declarations = field(default_factory=Declarations)
+    markers: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     sparse: bool = False
     sparse_features: csr_array | None = None
+    holds_kernel: bool = False
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -62,16 +93,39 @@ class DataTable:
         return len(self.columns[0])
 
     def numbers(self, column: int) -> tuple[Floats, Bools]:
-        return read_numbers(self.columns[column], self.notation)
+        return read_numbers(self.columns[column], self.notation, self.markers.get(column, ()))
 
     def words(self, column: int) -> list[str]:
         return read_words(self.columns[column])
+
+    def values(self, column: int, usual_markers: Sequence[str] = MISSING) -> list[str]:
+        """The cells as text, with every missing one empty."""
+        return without_markers(self.words(column), self.markers.get(column, usual_markers))
+
+    def with_markers(self, given: Mapping[int, tuple[str, ...]]) -> Self:
+        """The table with the missing markers that the user has ``given`` for some columns, and those of the file."""
+        own = self.declared.markers
+        return replace(self, markers={at: (*given.get(at, ()), *own.get(at, ())) for at in {*given, *own}})
+
+    def take(self, rows: Ints) -> Self:
+        """These rows. Messages still give their places in the file."""
+        lines = rows + 1 if self.lines is None else np.asarray(self.lines)[rows]
+        return replace(
+            self,
+            columns=tuple(column.take(rows) for column in self.columns),
+            lines=lines.tolist(),
+            line_word="row" if self.lines is None else self.line_word,
+            sparse_features=None if self.sparse_features is None else self.sparse_features[rows],
+        )
 
     def title(self, column: int) -> str:
         return f"column {self.names[column]!r}" if self.header else f"column {column + 1}"
 
     def place(self, row: int) -> str:
-        return f"{self.source}, row {row + 1}" if self.lines is None else f"{self.source}, line {self.lines[row]}"
+        return f"{self.source}, {self.position(row)}"
+
+    def position(self, row: int) -> str:
+        return f"row {row + 1}" if self.lines is None else f"{self.line_word} {self.lines[row]}"
 
     def bad_cell(self, row: int, column: int, problem: str) -> InputError:
         cell = self.words(column)[row][:QUOTED_LENGTH]
@@ -96,10 +150,10 @@ class DataTable:
         return found
 
 
-def quoted_list(names: Sequence[str]) -> str:
+def quoted_list(names: Sequence[str], most: int = _QUOTED_NAMES) -> str:
     """Names for a message, cut short if there are many."""
-    more = f" and {len(names) - _QUOTED_NAMES:,} more" if len(names) > _QUOTED_NAMES else ""
-    return ", ".join(repr(name[:QUOTED_LENGTH]) for name in names[:_QUOTED_NAMES]) + more
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(name[:QUOTED_LENGTH]) for name in names[:most]) + more
 
 
 def unique_names(names: Iterable[str]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Generic, TypeVar, get_args
 
-from marginbench.tasks._common.checks import Check, number, one_of, or_word, positive, text, whole
+from marginbench.tasks._common.checks import Check, number, one_of, or_infinity, or_word, positive, text, whole
 from marginbench.tasks._data.preparation import FeatureScaling, NoiseKind, NoiseOn
 from marginbench.tasks._families._base.cvxpy_runner import check_solver
 from marginbench.tasks._kernels.spec import KernelSet
@@ -214,7 +214,7 @@ NORM = Axis(
     name="norm",
     type=float,
     stage=Stage.PROBLEM,
-    check=number(at_least=1),
+    check=or_infinity(number(at_least=1)),
     default=1,
     selectable=True,
     effect=_norm_effect,

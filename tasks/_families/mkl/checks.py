@@ -1,6 +1,5 @@
 """Checking an MKL problem that a user built. The certificate's bound holds only for a valid one."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -16,13 +15,11 @@ from marginbench.tasks._kernels.stack import DenseStack, KernelStack
 def checked_problem(problem: MKLProblem) -> MKLProblem:
     """The same problem, with arrays in place of any lists, and its kernels as a stack."""
     kernels = _checked_kernels(problem.kernels)
-    # A sweep's norm is finite, but the certificate also knows the maximum norm.
-    is_maximum_norm = isinstance(problem.norm, float) and problem.norm == math.inf
     return MKLProblem(
         kernels=kernels,
         c=C.check("c", problem.c),
         loss=LOSS.check("loss", str(problem.loss)),
-        norm=math.inf if is_maximum_norm else NORM.check("norm", problem.norm),
+        norm=NORM.check("norm", problem.norm),
         **example_fields(problem, kernels.shape[1]),
     )
 

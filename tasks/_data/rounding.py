@@ -1,0 +1,84 @@
+"""Features that are constant but for rounding. Scaling to [-1, 1] would make a full feature of that noise."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from marginbench.tasks._common.types import Floats
+from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.formats.table import quoted_list
+
+# How far rounding moves a value, as a share of it: enough for a sum of thousands of terms in double precision, or for
+# a file with 15 digits. Single precision gets less room, since measurements come much nearer to its last digit.
+_DOUBLE_ERROR = 64 * float(np.finfo(np.float64).eps)
+_SINGLE_ERROR = 4 * float(np.finfo(np.float32).eps)
+# A larger difference counts however large the values are, since it may be exact, as between two time stamps.
+_LARGEST_ERROR = 1e-3
+# Where a result should be 0, rounding leaves a small multiple of the terms' last bit. A measurement that is as tiny
+# has digits far below that bit.
+_LARGEST_REMAINDER = 1e-12
+_LAST_BIT = 2.0**-64
+# The share of rows that must be constant. A few others do not help, since a training part may lack them.
+_CONSTANT_SHARE = 0.9
+# A feature that varies by less than this share of its size may have been rounded to fewer digits, and gets a note.
+_DOUBTFUL_SPREAD = 1e-6
+
+
+def without_rounding_noise(dataset: Dataset, keep: Collection[str]) -> Dataset:
+    """The dataset with such features made exactly constant, in place, unless they are named in ``keep``."""
+    features = dataset.features
+    constant, doubtful = [], []
+    for at, values in _dense_columns(dataset):
+        if at in dataset.categories or (name := dataset.feature_names[at]) in keep:
+            continue
+        training = values[: len(values) - dataset.n_test]
+        if not len(training := training[~np.isnan(training)]):
+            continue
+        middle = np.partition(training, len(training) // 2)[len(training) // 2]
+        low, high = _rounding_range(training, middle)
+        near = training[(low <= training) & (training <= high)]
+        if len(near) >= _CONSTANT_SHARE * len(training) and near.min() < near.max():
+            exact = 0.0 if low <= 0 <= high else min(np.unique(near).tolist(), key=lambda value: len(repr(value)))
+            features[np.flatnonzero((low <= values) & (values <= high) & (values != exact)), at] = exact
+            constant.append(name)
+        elif 0 < training.max() / 2 - training.min() / 2 < _DOUBTFUL_SPREAD * abs(middle) / 2:
+            doubtful.append(name)
+    if constant and isinstance(features, sparse.csr_array):
+        features.eliminate_zeros()
+    notes = [
+        f"{finding}: {quoted_list(names)}; {remedy}"
+        for finding, names, remedy in (
+            ("constant but for rounding, and made constant", constant, "list them under keep to use them as they are"),
+            (
+                "constant to six digits, and scaling enlarges the rest",
+                doubtful,
+                "drop them if that is rounding",
+            ),
+        )
+        if names
+    ]
+    return replace(dataset, notes=(*dataset.notes, *notes))
+
+
+def _dense_columns(dataset: Dataset) -> Iterator[tuple[int, Floats]]:
+    """Each column that could be such a feature. A sparse one could only if it is mostly filled, or tiny throughout."""
+    if isinstance(features := dataset.features, np.ndarray):
+        yield from enumerate(features.T)
+    elif features.nnz:
+        columns = features.tocsc()
+        filled, largest = np.diff(columns.indptr), abs(columns).max(axis=0).toarray().ravel()
+        mostly_filled = filled >= _CONSTANT_SHARE * (len(dataset.labels) - dataset.n_test)
+        for at in np.flatnonzero(mostly_filled | ((largest > 0) & (largest <= _LARGEST_REMAINDER))).tolist():
+            yield at, columns[:, [at]].toarray().ravel()
+
+
+def _rounding_range(values: Floats, middle: float) -> tuple[float, float]:
+    """The least and the greatest of what rounding could make of ``middle``."""
+    if np.abs(values).max() <= _LARGEST_REMAINDER and not np.fmod(values, _LAST_BIT).any():
+        return -_LARGEST_REMAINDER, _LARGEST_REMAINDER
+    with np.errstate(over="ignore"):
+        single = (values.astype(np.float32) == values).all()
+    error = min((_SINGLE_ERROR if single else _DOUBLE_ERROR) * abs(middle), _LARGEST_ERROR)
+    return middle - error, middle + error
