@@ -15,17 +15,24 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from marginbench._config import hydra_calls, hydra_plugins, spelling
-from marginbench._config.defaults import AXIS_DEFAULTS, BLOCKS, check_dotted_key, check_keys, defaults, group_options
+from marginbench._config.defaults import (
+    AXIS_DEFAULTS,
+    BLOCKS,
+    GROUPS,
+    check_dotted_key,
+    check_keys,
+    defaults,
+    group_options,
+)
 from marginbench._config.long_lists import LongLists
+from marginbench._config.own_configs import FileLayer, chooses_own_config, file_layers
+from marginbench._config.search_path import SEARCH_PATH, SearchPath, search_path
+from marginbench._config.sweep_file import read_sweep_file
 from marginbench.tasks._common.errors import InputError, unknown
 
 MAX_MULTIRUN = 1000
-GROUPS = ("experiment", "cluster")
-_RECORDED = "# The config of the latest run in this folder."  # how the config.yaml of a sweep's folder starts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +61,8 @@ def compose(arguments: Sequence[str]) -> list[Composed]:
 def compose_in_python(config: Path | dict[str, Any] | None, overrides: Sequence[str]) -> Composed:
     """The sweep of a file, or of what one would hold. It leaves the calling program's Hydra and logging alone."""
     for text in overrides:
-        if "=" not in text or text.lstrip("+").startswith(("-", "hydra")) or _parse(text).is_sweep_override():
+        for_hydra = text.lstrip("+").startswith(("-", "hydra")) and not text.lstrip("+").startswith(SEARCH_PATH)
+        if "=" not in text or for_hydra or _parse(text).is_sweep_override():
             raise InputError(f"an override is KEY=VALUE with one value or a list, as in seed=[0,1], not {text!r}")
     (sweep,) = _compose(config, overrides, (), hydra_calls.as_library)
     return sweep
@@ -70,26 +78,28 @@ def _compose(
     path = config if isinstance(config, Path) else None
     # A flag may print the config, and an override may point into a list.
     lists = LongLists(enabled=not flags and not any(re.search(r"^[^=]*\.\d|\$\{", text) for text in texts))
-    content = _read(config, lists) if isinstance(config, Path) else lists.out_of_data(config or {})
-    chosen = {group: content.pop(group) for group in GROUPS if isinstance(content.get(group), str)}
+    content = read_sweep_file(config, lists) if isinstance(config, Path) else lists.out_of_data(config or {})
+    folder = path.parent if path else Path.cwd()
     hydra_plugins.check_sweep_file(_leaves(content))
-    check_keys(content, defaults())
-    keys = {key for override in overrides for key in _keys_of(override)}
-    if config is None and not {key.partition(".")[0] for key in keys} & {"experiment", "datasets", "sizes"}:
-        chosen["experiment"] = "default"
-    overrides = [_parse(f"{group}={name}") for group, name in chosen.items() if group not in keys] + overrides
+    search = search_path(folder, _take_search_path(content), overrides, flags)
     _check_multirun(overrides)
-    for_hydra = [text for override in overrides for text in _checked(override, flags)]
+    own = [override for override in overrides if chooses_own_config(override, search, "defaults" in content)]
+    overrides = [override for override in overrides if override not in own and override.key_or_group != SEARCH_PATH]
+    if sweeping := next((override for override in own if override.is_sweep_override()), None):
+        _require_multirun(sweeping, [*flags, *texts])
+    keys = {key for override in overrides for key in _keys_of(override)}
+    files = {f"given_{at}": file for at, file in enumerate(file_layers(content, search, own, keys))}
+    for_hydra = [text for override in overrides for text in _checked(override, search)]
     ConfigStore.instance().store(name="axis_defaults", node=AXIS_DEFAULTS)
-    with hydra_calls.explaining_errors():
-        ConfigStore.instance().store(group="sweep_file", name="given", node=content, package="_global_")
+    for name, file in files.items():
+        _store(name, file, keys, search, may_default=config is None)
     sweeps = []
-    for data, experiment in call_hydra(["sweep_file=given", *for_hydra]):
+    for data, choices in call_hydra([f"sweep_file={','.join(files)}", *search.overrides(), *for_hydra]):
         data = lists.restored(data)
         check_keys(data, defaults())
-        layers = (set(_leaves(content)), keys)
+        layers = (set(_leaves(files[choices["sweep_file"]].content)), keys)
         _drop_overridden(data, layers)
-        _spell_queue_options(data["cluster"]["options"], layers, flags)
+        _spell_queue_options(data["cluster"]["options"], layers, search)
         optional = [
             (block, name)
             for block, listing in BLOCKS.items()
@@ -101,10 +111,37 @@ def _compose(
             for block in BLOCKS
             for name, settings in data[block].items()
         }
-        _make_paths_absolute(data, path.parent if path else Path.cwd(), overridden=keys)
-        title = path.stem if path else experiment
+        _make_paths_absolute(data, folder, overridden=keys)
+        title = path.stem if path else choices["experiment"]
         sweeps.append(Composed(data=data, name=title, optional=optional, without_experiment=given))
     return sweeps
+
+
+def _take_search_path(content: dict[str, Any]) -> Any:
+    """Remove Hydra's own keys from a file's content, and return the only one that has a use here."""
+    settings = _leaves({"hydra": content.pop("hydra")}) if "hydra" in content else {}
+    if others := [key for key in settings if key != SEARCH_PATH]:
+        raise InputError(
+            f"a sweep file takes no key of Hydra's but {SEARCH_PATH}; remove {others[0]}, and set output for the folder"
+        )
+    return settings.get(SEARCH_PATH)
+
+
+def _store(name: str, file: FileLayer, keys: Collection[str], search: SearchPath, *, may_default: bool) -> None:
+    """Make the file an option of the group ``sweep_file``. ``keys`` are those of the overrides."""
+    chosen = {group: option for group, option in file.chosen.items() if group not in keys}
+    given = {key.partition(".")[0] for key in (*keys, *file.content, *chosen)}
+    if may_default and not given & {"experiment", "datasets", "sizes"}:
+        chosen["experiment"] = "default"
+    for group, option in chosen.items():
+        _check_option(group, option, search)
+    node = {
+        **file.content,
+        "defaults": [{f"override /{group}": option} for group, option in chosen.items()],
+        "hydra": {"runtime": {"choices": dict(file.choices)}},  # for ${hydra:runtime.choices.GROUP}
+    }
+    with hydra_calls.explaining_errors():
+        ConfigStore.instance().store(group="sweep_file", name=name, node=node, package="_global_")
 
 
 def _sort_arguments(arguments: Sequence[str]) -> tuple[Path | None, list[str], list[str]]:
@@ -136,26 +173,8 @@ def _parse(text: str) -> Override:
         ) from error
 
 
-def _read(path: Path, lists: LongLists) -> dict[str, Any]:
-    try:
-        text = lists.out_of_text(path.read_text(encoding="utf-8-sig"))
-        content = OmegaConf.to_container(OmegaConf.create(text))
-    except (OSError, ValueError, AssertionError, RecursionError, yaml.YAMLError, OmegaConfBaseException) as error:
-        raise InputError(f"cannot read the sweep file {path}: {error or 'it is not a mapping'}") from error
-    if not isinstance(content, dict):
-        raise InputError(f"the sweep file {path} must be a mapping of keys to values")
-    options = spelling.nested(content, ["cluster", "options"])
-    for name in spelling.TEXT_OPTIONS:
-        # A recorded wall time may have been misread before it was recorded, so it stays a number, to be checked.
-        if spelling.is_number(spelling.nested(options, [name])) and not (
-            name == "walltime" and text.startswith(_RECORDED)
-        ):
-            options[name] = spelling.written(text, ["cluster", "options", name]) or options[name]
-    return {str(key): value for key, value in content.items()}
-
-
-def _spell_queue_options(options: dict[str, Any], layers: Sequence[Collection[str]], flags: Sequence[str]) -> None:
-    """Turn back into text the numbers that an override, or a file under --config-dir, gave for text options."""
+def _spell_queue_options(options: dict[str, Any], layers: Sequence[Collection[str]], search: SearchPath) -> None:
+    """Turn back into text the numbers that an override, or the user's experiment or cluster, gave for text options."""
     in_file, overridden = layers
     for name in spelling.TEXT_OPTIONS:
         key, value = f"cluster.options.{name}", options.get(name)
@@ -164,17 +183,7 @@ def _spell_queue_options(options: dict[str, Any], layers: Sequence[Collection[st
         if key in overridden:
             options[name] = str(value)
         elif key not in in_file:
-            places = [["options", name], key.split(".")]
-            options[name] = spelling.written_in(_group_files(flags), places, value) or value
-
-
-def _group_files(flags: Sequence[str]) -> Iterator[Path]:
-    """The user's own experiments and clusters."""
-    words = [word for flag in flags for word in (flag.split("=", 1) if flag.startswith("-") else [flag])]
-    for flag, folder in itertools.pairwise(words):
-        if flag in ("--config-dir", "-cd"):
-            for group in GROUPS:
-                yield from sorted(Path(folder, group).rglob("*.yaml"))
+            options[name] = spelling.written_in(search.files_in(GROUPS), spelling.option_places(name), value) or value
 
 
 def _check_multirun(overrides: Sequence[Override]) -> None:
@@ -186,17 +195,27 @@ def _check_multirun(overrides: Sequence[Override]) -> None:
         raise InputError(f"--multirun takes at most {MAX_MULTIRUN:,} jobs; give the values as a list, as in c=[1,10]")
 
 
-def _checked(override: Override, flags: Sequence[str]) -> Iterator[str]:
+def _require_multirun(override: Override, arguments: Collection[str]) -> None:
+    """Hydra would refuse this too, but in terms of ``sweep_file``."""
+    if not {"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments):
+        raise InputError(f"{override.input_line} names several options; add --multirun to run each")
+
+
+def _check_option(group: str, name: object, search: SearchPath) -> None:
+    """Refuse an experiment or a cluster that is not shipped, unless Hydra has further places to look in."""
+    if name not in group_options(group) and not search.added:
+        raise unknown(group, name, group_options(group))
+
+
+def _checked(override: Override, search: SearchPath) -> Iterator[str]:
     """The override as Hydra should see it. An unknown key is refused here, since Hydra would suggest adding it."""
     key, text = override.key_or_group, override.input_line or ""
     if override.is_delete():
         raise InputError(f"{text}: keys cannot be removed; set the key to null or [] instead")
     if key in GROUPS and not isinstance(override.value(), dict):
         names = override.sweep_string_iterator() if override.is_discrete_sweep() else [override.value()]
-        own_groups = any(flag.startswith(("--config-dir", "-cd")) for flag in flags)
         for name in names:
-            if name not in group_options(key) and not own_groups:
-                raise unknown(key, name, group_options(key))
+            _check_option(key, name, search)
         yield text.lstrip("+")
     elif key in GROUPS:  # Hydra would look for a config of that name
         yield from (f"++{path}={_spell(value)}" for path, value in _leaves({key: override.value()}).items())

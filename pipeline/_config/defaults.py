@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 from marginbench.tasks._common.errors import InputError, unknown
 from marginbench.tasks._families.registry import AXES
 
+GROUPS = ("experiment", "cluster")
 AXIS_DEFAULTS = {name: axis.default for name, axis in AXES.items()}
 # Each block of settings for single entries, with the list whose entries it names.
 BLOCKS = {"per_dataset": "datasets", "per_formulation": "formulations"}

@@ -3,24 +3,39 @@
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import hydra
+import yaml
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from marginbench._config import hydra_plugins
+from marginbench._config.sweep_file import check_spaces
 from marginbench.tasks._common.errors import InputError
 
-# Each config as plain data, with the name of its experiment.
-Configs = list[tuple[dict[str, Any], str | None]]
+# Each config as plain data, with the option that it has of each group.
+Configs = list[tuple[dict[str, Any], Mapping[str, Any]]]
 _MODULE, _NAME, _VERSION = "marginbench.conf", "config", "1.3"
+_APART = "_sweep_file_"  # the name under which a file is composed apart
+
+
+@dataclass(frozen=True, kw_only=True)
+class Composition:
+    """Merged ``content`` with its interpolations unresolved, the ``configs`` in it, and the option of each group."""
+
+    content: dict[str, Any]
+    configs: Sequence[str]
+    choices: Mapping[str, str]
 
 
 def as_application(overrides: Sequence[str], *, flags: Sequence[str]) -> Configs:
@@ -29,7 +44,7 @@ def as_application(overrides: Sequence[str], *, flags: Sequence[str]) -> Configs
 
     @hydra.main(version_base=_VERSION, config_path=f"pkg://{_MODULE}", config_name=_NAME)
     def collect(config: DictConfig) -> None:
-        collected.append((_plain(config), HydraConfig.get().runtime.choices["experiment"]))
+        collected.append((_plain(config), dict(HydraConfig.get().runtime.choices)))
 
     # Hydra makes folders for its own files, which would litter the working folder.
     with tempfile.TemporaryDirectory() as scratch:
@@ -41,13 +56,34 @@ def as_application(overrides: Sequence[str], *, flags: Sequence[str]) -> Configs
 
 def as_library(overrides: Sequence[str]) -> Configs:
     """The one config. Unlike ``hydra.main``, this neither exits nor closes the program's logging handlers."""
+    with _own_hydra(), hydra.initialize_config_module(_MODULE, version_base=_VERSION):
+        config = hydra.compose(_NAME, list(overrides), return_hydra_config=True)
+        own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        return [(_plain(own), dict(config.hydra.runtime.choices))]
+
+
+def compose_apart(
+    node: Mapping[str, Any], folder: Path, places: Sequence[str], overrides: Sequence[str]
+) -> Composition:
+    """Compose ``node`` as if it were the main config, in ``folder``. Ours and those of ``places`` can be included."""
+    with _own_hydra(), hydra.initialize_config_dir(str(folder), version_base=_VERSION):
+        ConfigStore.instance().store(_APART, {**node, "hydra": {"searchpath": [*places, f"pkg://{_MODULE}"]}})
+        merged = GlobalHydra.instance().config_loader().compute_defaults_list(_APART, list(overrides), RunMode.RUN)
+        content: Any = OmegaConf.to_container(hydra.compose(_APART, list(overrides)))
+    return Composition(
+        content=content,
+        configs=[default.config_path for default in merged.defaults if default.config_path],
+        choices={group: option for group, option in merged.overrides.known_choices.items() if option},
+    )
+
+
+@contextmanager
+def _own_hydra() -> Iterator[None]:
     outer = GlobalHydra.instance().hydra  # of a caller that is itself a Hydra application
     GlobalHydra.instance().clear()
     try:
-        with explaining_errors(), hydra.initialize_config_module(_MODULE, version_base=_VERSION):
-            config = hydra.compose(_NAME, list(overrides), return_hydra_config=True)
-            own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-            return [(_plain(own), config.hydra.runtime.choices["experiment"])]
+        with explaining_errors():
+            yield
     finally:
         GlobalHydra.instance().hydra = outer
 
@@ -60,11 +96,13 @@ def _plain(config: DictConfig) -> Any:
 def explaining_errors() -> Iterator[None]:
     try:
         yield
-    except (HydraException, OmegaConfBaseException, ValueError, TypeError) as error:
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
         if isinstance(error.__cause__, InputError):  # from our callback, which Hydra wraps
             raise error.__cause__ from None
         if isinstance(error, MissingConfigException):
             hydra_plugins.check_missing(error)
+        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark and os.path.isfile(error.problem_mark.name):
+            check_spaces(Path(error.problem_mark.name))
         cause = f": {str(error.__cause__).splitlines()[0]}" if error.__cause__ else ""
         raise InputError(f"{str(error).strip()}{cause}") from error
 

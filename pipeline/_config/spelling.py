@@ -43,6 +43,11 @@ def written(text: str, keys: Sequence[str]) -> str | None:
         return None
 
 
+def option_places(name: str) -> list[list[str]]:
+    """Where a cluster's config, and any other, holds an option."""
+    return [["options", name], ["cluster", "options", name]]
+
+
 def written_in(files: Iterable[Path], places: Sequence[Sequence[str]], value: object) -> str | None:
     """How the files spell ``value`` at any of the places; None if none of them has it there."""
     found: dict[str, Path] = {}

@@ -92,8 +92,16 @@ def read_numbers(column: pa.Array, notation: Notation, markers: Sequence[str] = 
 def _read_numbers(column: pa.Array, notation: Notation) -> tuple[Floats, Bools]:
     if not _is_text(column) or notation.decimal == ".":
         with suppress(pa.ArrowInvalid):
+            _floats(column[:1])  # Arrow is slow to give up on a whole column of words
             return _floats(column), np.zeros(len(column), dtype=bool)
-    text = pc.replace_substring(column.fill_null(""), "\u2212", "-")
+    distinct = column.fill_null("").dictionary_encode()
+    values, is_word = _read_text(distinct.dictionary, notation)
+    positions = distinct.indices.to_numpy()
+    return values[positions], is_word[positions]
+
+
+def _read_text(cells: pa.Array, notation: Notation) -> tuple[Floats, Bools]:
+    text = pc.replace_substring(cells, "\u2212", "-")
     missing = pc.is_in(pc.utf8_lower(text), _MISSING_NUMBER)
     other = "," if notation.decimal == "." else "."
     group = f"({_SPACES}|[{other}])" if notation.thousands else _SPACES
