@@ -142,7 +142,7 @@ def _candidates(name: str, select: str | None) -> set[str]:
 
 def _edge(name: str, values: Sequence[Any], candidates: set[str], family_name: str) -> tuple[str, float, int] | None:
     """The end of the grid that most folds chose, its value, and how many did. Of two candidates, all must agree."""
-    numbers = [float(word) for word in candidates if re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", word)]
+    numbers = [float(word) for word in candidates if re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?|inf", word)]
     counts = Counter(float(f"{value:.12g}") for value in values if type(value) in (int, float))
     if len(numbers) < 2 or not counts:
         return None
@@ -152,7 +152,7 @@ def _edge(name: str, values: Sequence[Any], candidates: set[str], family_name: s
     family = FAMILIES.get(family_name)
     axis = AXES[name] if family and name in (own.name for own in (*family.axes, *family.optional_axes)) else None
     for end, edge, outwards in (("smallest", min(numbers), -np.inf), ("largest", max(numbers), np.inf)):
-        if not np.isclose(value, edge, rtol=1e-9, atol=0):
+        if np.isinf(edge) or not np.isclose(value, edge, rtol=1e-9, atol=0):
             continue
         if axis is None:
             # An argument seldom goes below 0, and null usually stands for no limit.

@@ -15,7 +15,14 @@ from marginbench.tasks._data.formats.table import DataTable, Declarations, quote
 from marginbench.tasks._data.kinds import checked_numbers
 from marginbench.tasks._data.labels import encode_classes, unfilled
 from marginbench.tasks._data.notes import table_notes
-from marginbench.tasks._data.roles import check_label, column_use, empty_columns_notes, find_label, named_columns
+from marginbench.tasks._data.roles import (
+    check_label,
+    column_use,
+    empty_columns_notes,
+    find_label,
+    marker_notes,
+    named_columns,
+)
 from marginbench.tasks._data.rounding import without_rounding_noise
 from marginbench.tasks._data.spec import DatasetSpec
 
@@ -35,7 +42,8 @@ def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dat
             uses[column], note = column_use(table, column, named, classes)
             notes += [note] if note else []
     uses = dict(sorted(uses.items()))
-    notes = [f"the label is {table.title(label)}, {reason}", *empty_columns_notes(table, uses, spec), *notes]
+    notes = [f"the label is {table.title(label)}, {reason}", *empty_columns_notes(table, uses), *notes]
+    notes += marker_notes(table, uses)
 
     parts, test_words = [table], []
     if test is not None:
@@ -85,7 +93,7 @@ def _labelled(table: DataTable, label: int, spec: DatasetSpec) -> tuple[DataTabl
     if not len(rows):
         raise table.bad_cell(first, label, "leaves the row without a label, as is every row; is label set right?")
     if spec.unlabelled != "drop":
-        remedy = "leave such rows out" if spec.function else "set unlabelled to drop to leave out such rows"
+        remedy = "set unlabelled: drop to leave out such rows" if table.from_file else "leave out such rows"
         problem = f"leaves the row without a label; fill it in, or {remedy} ({lacking.sum():,} of {len(table):,})"
         raise table.bad_cell(first, label, problem)
     note = (

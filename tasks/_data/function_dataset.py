@@ -50,6 +50,7 @@ def _dataset(returned: ReturnedData, spec: DatasetSpec, *, source: str) -> Datas
         columns=columns,
         notation=infer_notation(columns, None),
         declared=Declarations.of_categories(categorical),
+        from_file=False,
         notes=notes,
     )
     spec = replace(spec, label=names[-1], groups=spec.groups if entry is None else names[-2])

@@ -21,16 +21,16 @@ _QUANTITY_SHARE = 0.9
 def checked_numbers(table: DataTable, column: int) -> Floats:
     """A numeric column's values. Any other cell, unless it is missing, is an error."""
     values, is_word = table.numbers(column)
+    remedy = "fix or empty the cell" + (", or name it under missing" if table.from_file else "")
     if is_word.any():
         row = int(is_word.argmax())
         if is_numeral(table.words(column)[row]):
             problem = "has a comma or a point that could mean two things; set decimal to point or comma"
         else:
-            problem = "is not a number; fix or empty the cell, or list it under missing if it marks a missing one"
+            problem = f"is not a number; {remedy}"
         raise table.bad_cell(row, column, f"{problem}, or list the column under categorical or drop")
     if np.isinf(values).any():
-        problem = "is not finite; fix or empty the cell, or list it under missing"
-        raise table.bad_cell(int(np.isinf(values).argmax()), column, problem)
+        raise table.bad_cell(int(np.isinf(values).argmax()), column, f"is not finite; {remedy}")
     return values
 
 

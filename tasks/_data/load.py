@@ -11,7 +11,7 @@ import sklearn.datasets
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.assembly import assemble
-from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.dataset import Dataset, Role
 from marginbench.tasks._data.fasta_dataset import fasta_dataset
 from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.cells import as_column
@@ -55,7 +55,9 @@ def _shipped(spec: DatasetSpec, name: str) -> Dataset:
         bunch = getattr(sklearn.datasets, entry["loader"])()
         columns = map(as_column, (*bunch.data.T, bunch.target_names[bunch.target]))
         table = DataTable(source=name, names=(*bunch.feature_names, "class"), columns=tuple(columns))
-    return replace(assemble(table, None, replace(spec, label="class")), source=entry["credit"], notes=())
+    dataset = assemble(table, None, replace(spec, label="class"))
+    uses = tuple(replace(use, remark="") if use.role is not Role.LEFT_OUT else use for use in dataset.columns)
+    return replace(dataset, source=entry["credit"], columns=uses, notes=())
 
 
 def _from_files(spec: DatasetSpec) -> Dataset:

@@ -19,9 +19,7 @@ NO_FEATURES_NOTE = "there are labels and no features, which suits only precomput
 def table_notes(dataset: Dataset) -> list[str]:
     notes = []
     names, classes = dataset.feature_names, dataset.class_names
-    if dataset.holds_kernel:
-        notes.append("the file's values are a precomputed kernel, and no features")
-    elif not names:
+    if not (names or dataset.holds_kernel):
         notes.append(NO_FEATURES_NOTE)
     if dataset.categories:
         notes.append(f"categorical, and one-hot encoded: {quoted_list([names[at] for at in dataset.categories])}")
@@ -34,7 +32,7 @@ def table_notes(dataset: Dataset) -> list[str]:
     if copies := [names[at] for at in constant if len(np.unique(by_class[:, at])) == len(classes)]:
         notes.append(f"these columns repeat the label under other names, so consider drop: {quoted_list(copies)}")
     if marks := [name for name in classes if name in MISSING]:
-        notes.append(f"taken as classes, not as missing labels: {quoted_list(marks)}; set missing if they are")
+        notes.append(f"taken as classes, not as missing labels: {quoted_list(marks)}")
     if alike := _spelt_alike(classes):
         notes.append(f"kept as separate classes, though spelt almost alike: {quoted_list(alike)}")
     for at, words in dataset.categories.items():

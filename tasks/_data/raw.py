@@ -66,7 +66,8 @@ class RawFeatures:
         if not features.size:
             return features
         columns = tuple(as_column(column) for _, column in frame.items())
-        table = DataTable(source="the input", names=self.names, columns=columns, notation=infer_notation(columns, None))
+        notation = infer_notation(columns, None)
+        table = DataTable(source="the input", names=self.names, columns=columns, notation=notation, from_file=False)
         table = table.with_markers(self.markers or {})
         for at in range(len(columns)):
             if at in self.categories:

@@ -7,6 +7,7 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Ints
 from marginbench.tasks._data.dataset import ColumnUse, Role
 from marginbench.tasks._data.dates import holds_dates
+from marginbench.tasks._data.formats.cells import MISSING
 from marginbench.tasks._data.formats.options import SURE_LABELS
 from marginbench.tasks._data.formats.table import DataTable, quoted_list
 from marginbench.tasks._data.ids import id_warning, is_id
@@ -89,8 +90,9 @@ def column_use(table: DataTable, column: int, named: NamedColumns, labels: Ints)
     if why := "the file marks it as a target" if column in table.declared.labels else table.declared.unused.get(column):
         return left_out(why, f"{title} is left out, since {why}; {_KEEP}")
     if holds_dates(table, column):
-        remedy = "list it under dates to use them as numbers of days, or under categorical"
-        return left_out("it holds dates", f"{title} holds dates, and is left out; {remedy}")
+        as_numbers = "list it under dates to use them as days" if table.from_file else "return them as numbers"
+        note = f"{title} holds dates, and is left out; {as_numbers}, or list it under categorical"
+        return left_out("it holds dates", note)
     if is_id(table, column, labels, text=text):
         note = f"{title} looks like a row id, which can give the label away, and is left out; {_KEEP}"
         return left_out("it looks like a row id", note)
@@ -98,8 +100,18 @@ def column_use(table: DataTable, column: int, named: NamedColumns, labels: Ints)
     return ColumnUse(name=name, role=role, remark=warning or ""), warning and f"{title} is used as a feature; {warning}"
 
 
-def empty_columns_notes(table: DataTable, uses: Mapping[int, ColumnUse], spec: DatasetSpec) -> list[str]:
+def marker_notes(table: DataTable, uses: Mapping[int, ColumnUse]) -> list[str]:
+    """A note on words such as NA that count as missing among categories, where the user has not set the markers."""
+    words = {marker for marker in MISSING if marker.isalpha()} - {"NaN", "nan"}
+    usual = [at for at, use in uses.items() if use.role is Role.CATEGORY and at not in table.markers]
+    found = {table.names[at]: own for at in usual if (own := words.intersection(table.words(at)))}
+    remedy = "set missing to [] or to the file's own markers" if table.from_file else "return a categorical column"
+    markers, names = quoted_list(sorted(set().union(*found.values()))), quoted_list(list(found))
+    return [f"{markers} in {names} is taken as a missing cell; if it is a category, {remedy}"] if found else []
+
+
+def empty_columns_notes(table: DataTable, uses: Mapping[int, ColumnUse]) -> list[str]:
     # In a file, an empty column without a name is only a stray separator. A function returned it as a feature.
     names = [use.name for use in uses.values() if use.remark == _EMPTY and table.header]
-    names = [name for name in names if spec.function or not name.startswith("Unnamed")]
+    names = [name for name in names if not table.from_file or not name.startswith("Unnamed")]
     return [f"empty columns are left out: {quoted_list(names)}"] if names else []

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 from numpy.lib import format as npy
 
 from marginbench.tasks._common import memory
@@ -23,11 +24,7 @@ _LIBSVM_START = re.compile(r"\s*+(#.*+\s*+)*+[-+0-9.eE]++\s++[0-9]++:")
 def read_kernels(name: str, path: Path, order: int) -> list[tuple[str, Floats]]:
     """Each checked matrix in the file, with its name. Shapes and sizes are checked before any values are read."""
     if _is_libsvm(path):
-        from marginbench.tasks._data.formats.libsvm import read_libsvm_kernel  # slow to import, and no worker needs it
-
-        matrix = read_libsvm_kernel(read_text(path, Dialect.encoding), path)
-        _check_shape(name, matrix.shape, order)
-        return [(name, checked_kernel(name, matrix, order))]
+        return [(name, _libsvm_kernel(name, path, order))]
     try:
         shapes = [_shape(f"{name}_{key}" if key else name, stream, order) for key, stream in _arrays(path)]
         if not shapes:
@@ -52,6 +49,19 @@ def read_kernels(name: str, path: Path, order: int) -> list[tuple[str, Floats]]:
 def _is_libsvm(path: Path) -> bool:
     """By its content, since neither it nor an NPY file need have a certain suffix."""
     return path.is_file() and _LIBSVM_START.match(read_head(path, Dialect.encoding)) is not None
+
+
+def _libsvm_kernel(name: str, path: Path, order: int) -> Floats:
+    from marginbench.tasks._data.formats.libsvm import read_libsvm_kernel  # slow to import, and no worker needs it
+
+    matrix, shift = read_libsvm_kernel(read_text(path, Dialect.encoding), path)
+    _check_shape(name, matrix.shape, order)
+    try:
+        return checked_kernel(name, matrix, order)
+    except InputError:
+        # The shift follows from the file alone. One from a computed eigenvalue would give each machine its own keys.
+        matrix[np.diag_indices(order)] += shift
+        return checked_kernel(name, matrix, order)
 
 
 def _arrays(path: Path) -> Iterator[tuple[str, IO[bytes]]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from marginbench.tasks._common.catalog import catalog
-from marginbench.tasks._common.checks import positive
+from marginbench.tasks._common.checks import positive, shown
 from marginbench.tasks._common.errors import InputError, unknown
 from marginbench.tasks._data.formats.options import format_of_name
 from marginbench.tasks._data.settings import check_keys
@@ -238,7 +238,7 @@ def _shared_settings(entry: Mapping[str, Any], folder: Path) -> KernelSpec:
     if normalize not in NORMALIZATIONS:
         raise unknown("kernel normalize", normalize, NORMALIZATIONS)
     if not isinstance(center, bool):
-        raise InputError(f"a kernel's center is true or false, not {center!r}")
+        raise InputError(f"a kernel's center is true or false, not {shown(center)}")
     if entry.get("feature_radius") is not None:
         own["feature_radius"] = positive("feature_radius", entry["feature_radius"])
     own["name"] = str(entry.get("name", own["name"]))

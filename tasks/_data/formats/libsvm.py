@@ -1,5 +1,7 @@
 """LIBSVM's sparse text format."""
 
+import math
+from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 
@@ -17,6 +19,8 @@ from marginbench.tasks._data.formats.table import DataTable
 
 # A kernel among some of its examples is told from features by its symmetry, to this share of its largest value.
 _ASYMMETRY = 1e-3
+# Values with fewer decimals are taken as exact. With more, the check of any kernel allows for their rounding.
+_DECIMALS = range(2, 9)
 
 
 def read_libsvm(text: str, path: Path, *, keep_sparse: bool | None) -> DataTable:
@@ -29,15 +33,14 @@ def read_libsvm(text: str, path: Path, *, keep_sparse: bool | None) -> DataTable
             f"{path}, line {list(lines)[row]}: index {matrix.shape[1] - 1:,} is past the limit of "
             f"{limits.MAX_COLUMNS:,} columns"
         )
+    only_labels = DataTable(source=str(path), names=("label",), columns=(as_column(labels),), lines=list(lines))
     if _kernel_columns(matrix) is not None:
-        return DataTable(
-            source=str(path), names=("label",), columns=(as_column(labels),), lines=list(lines), holds_kernel=True
-        )
+        note = "the file's values are a precomputed kernel, and no features"
+        if shift := _rounding_shift(matrix):
+            note += f"; if their rounding has made an eigenvalue negative, {shift:.2g} is added to the diagonal"
+        return replace(only_labels, holds_kernel=True, notes=(note,))
     if keep_sparse or (keep_sparse is None and len(lines) * matrix.shape[1] > limits.MAX_CELLS):
-        columns, features = (as_column(labels),), csr_array(matrix)
-        return DataTable(
-            source=str(path), names=("label",), columns=columns, lines=list(lines), sparse_features=features
-        )
+        return replace(only_labels, sparse_features=csr_array(matrix))
     limits.check_shape(len(lines), matrix.shape[1], path)
     indices = range(0 if 0 in matrix.indices else 1, matrix.shape[1])
     dense = matrix.toarray(order="F")
@@ -50,15 +53,21 @@ def read_libsvm(text: str, path: Path, *, keep_sparse: bool | None) -> DataTable
     )
 
 
-def read_libsvm_kernel(text: str, path: Path) -> Floats:
-    """The precomputed kernel among the file's rows, in their order."""
+def read_libsvm_kernel(text: str, path: Path) -> tuple[Floats, float]:
+    """The precomputed kernel among the file's rows, and how far its rounding may have moved an eigenvalue."""
     matrix, _ = _parse(list(_content(text, path).items()), path)
     if matrix.shape[1] > limits.MAX_COLUMNS or (columns := _kernel_columns(matrix)) is None:
         raise InputError(
             f"{path} holds no precomputed kernel: each row needs 0:N with its serial number, then a value for each row"
         )
     memory.require(3 * memory.FLOAT_BYTES * len(columns) ** 2, f"reading the kernel in {path}")  # with its check
-    return matrix[:, columns].toarray()
+    return matrix[:, columns].toarray(), _rounding_shift(matrix)
+
+
+def _rounding_shift(matrix: csr_matrix) -> float:
+    """Rounding to steps of h moves the eigenvalues of an n x n matrix by about 0.6 h sqrt(n). This leaves some room."""
+    decimals = next((count for count in range(_DECIMALS.stop) if (matrix.data.round(count) == matrix.data).all()), None)
+    return math.sqrt(matrix.shape[0]) / 10**decimals if decimals is not None and decimals in _DECIMALS else 0.0
 
 
 def _kernel_columns(matrix: csr_matrix) -> Ints | None:

@@ -68,6 +68,7 @@ class DataTable:
         markers: What stands for a missing cell beside an empty one, in each column that has not the usual markers.
         sparse: Whether a column that the file lacks counts as zeros, as in LIBSVM's format.
         sparse_features: Features that stay sparse, with column i for LIBSVM's index i. They are not among ``columns``.
+        from_file: False for a function's result or a model's input, which the keys for files cannot mend.
         holds_kernel: Whether the file's values are a precomputed kernel, so that only its labels were read.
     """
 
@@ -82,6 +83,7 @@ class DataTable:
     markers: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     sparse: bool = False
     sparse_features: csr_array | None = None
+    from_file: bool = True
     holds_kernel: bool = False
     notes: tuple[str, ...] = ()
 
