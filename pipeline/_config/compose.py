@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, ValueType
 from hydra.errors import HydraException
 
 from marginbench._config import hydra_calls, hydra_plugins, spelling
@@ -187,6 +187,9 @@ def _spell_queue_options(options: dict[str, Any], layers: Sequence[Collection[st
 
 
 def _check_multirun(overrides: Sequence[Override]) -> None:
+    for override in overrides:
+        if override.value_type is ValueType.GLOB_CHOICE_SWEEP:
+            raise InputError(f"{override.input_line}: glob is not supported; list the options, as in size=small,large")
     sweeps = [override for override in overrides if override.is_discrete_sweep()]
     count = math.prod(len(list(itertools.islice(sweep.sweep_iterator(), MAX_MULTIRUN + 1))) for sweep in sweeps)
     if not count:

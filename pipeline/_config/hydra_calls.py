@@ -26,7 +26,7 @@ from marginbench.tasks._common.errors import InputError
 # Each config as plain data, with the option that it has of each group.
 Configs = list[tuple[dict[str, Any], Mapping[str, Any]]]
 _MODULE, _NAME, _VERSION = "marginbench.conf", "config", "1.3"
-_APART = "_sweep_file_"  # the name under which a file is composed apart
+_APART = "the sweep file"  # its name among the configs, and so in Hydra's messages
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +68,12 @@ def compose_apart(
     """Compose ``node`` as if it were the main config, in ``folder``. Ours and those of ``places`` can be included."""
     with _own_hydra(), hydra.initialize_config_dir(str(folder), version_base=_VERSION):
         ConfigStore.instance().store(_APART, {**node, "hydra": {"searchpath": [*places, f"pkg://{_MODULE}"]}})
-        merged = GlobalHydra.instance().config_loader().compute_defaults_list(_APART, list(overrides), RunMode.RUN)
+        try:
+            merged = GlobalHydra.instance().config_loader().compute_defaults_list(_APART, list(overrides), RunMode.RUN)
+        except RecursionError:
+            raise InputError("a config includes itself through defaults lists; take it out of one") from None
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"a config in defaults cannot be read as UTF-8 text: {error}") from error
         content: Any = OmegaConf.to_container(hydra.compose(_APART, list(overrides)))
     return Composition(
         content=content,
@@ -96,7 +101,7 @@ def _plain(config: DictConfig) -> Any:
 def explaining_errors() -> Iterator[None]:
     try:
         yield
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, TypeError) as error:
         if isinstance(error.__cause__, InputError):  # from our callback, which Hydra wraps
             raise error.__cause__ from None
         if isinstance(error, MissingConfigException):

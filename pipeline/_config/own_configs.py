@@ -99,11 +99,13 @@ def _composed(node: dict[str, Any], search: SearchPath, texts: Sequence[str], ov
     for file in included:
         check_spaces(file)
     own_choices = {group: option for group, option in choices.items() if group not in GROUPS and "hydra/" not in group}
-    if misplaced := [group for group in own_choices if group.partition("/")[0] in content.keys() - defaults().keys()]:
-        raise InputError(
-            f"the config {misplaced[0]}/{own_choices[misplaced[0]]} would set keys under {misplaced[0]!r}, which no "
-            "sweep has; make '# @package _global_' its first line"
-        )
+    strange = content.keys() - defaults().keys()
+    for name in merged.configs:
+        # Hydra puts the keys of a config in a folder under that folder's name.
+        if "/" in name and (key := name.partition("/")[0].strip(".")) in strange:
+            raise InputError(
+                f"the config {name} would set its keys under {key!r}; make '# @package _global_' its first line"
+            )
     options = spelling.nested(content, ["cluster", "options"])
     for name in spelling.TEXT_OPTIONS:
         if spelling.is_number(value := spelling.nested(options, [name])):

@@ -16,18 +16,26 @@ from marginbench.tasks._data.formats.table import DataTable
 # pandas' name for the spelling that starts with the year, as in 2024-03-10 or 2024-03-10T12:00.
 ISO = "ISO8601"
 
-# A column is judged by its first filled cells, of which a few may be something else, such as "unknown".
+# A column is judged by its first filled cells, most of which must be dates. Others may be "unknown" or the like.
 _JUDGED_CELLS = 100
-_OTHERS_SHARE = 0.1
 _LONGEST_DATE = 60  # characters
 _YEARS = range(1500, 2200)  # outside these, a code or a measurement is more likely
 # The dates that count when they are written as eight digits.
 _COMPACT_RANGE = (1900_01_01, 2099_12_31)
 # The parser takes what a text leaves out from a default. So two defaults show which parts the text gives.
 _DEFAULTS = (datetime(2000, 1, 1), datetime(2004, 3, 3))
-# The parser knows only English. Any word between a day and a year is a month, and East Asian signs set parts apart.
-_MONTH_NAME = re.compile(r"^([0-9]{1,2})\.?[ -](?:de )?[^\W\d]{3,}\.?[ -](?:de )?(?=(19|20)[0-9]{2}\b)")
-_EAST_ASIAN = str.maketrans("\u5e74\u6708\u65e5\ub144\uc6d4\uc77c", "-- -- ")
+# What the parser does not know, each with a spelling that it does.
+_PLAIN_SPELLINGS = [
+    (re.compile(pattern), plain)
+    for pattern, plain in (
+        (r"^([0-9]{4})\s?[:_\u5e74\ub144]\s?([0-9]{1,2})[:_\u6708\uc6d4]\s?([0-9]{0,2})[\u65e5\uc77c]?", r"\1-\2-\3"),
+        # A word between a day and a year is a month, in whatever language.
+        (r"^([0-9]{1,2})\.?[ -](?:de )?[^\W\d]{3,}\.?[ -](?:de )?(?=(19|20)[0-9]{2}\b)", r"\1 Jan "),
+        # The time is of no interest, and has many spellings.
+        (r"(?<=[0-9])(:|,? )[0-9]{1,2}([:.])[0-9]{2}\2[0-9]{2}\b.*|-$", ""),
+    )
+]
+_DAY_AND_MONTH = re.compile(r"[A-Za-z]{3}\W+[0-9]|[0-9](st|nd|rd|th)?\W+[A-Za-z]{3}")
 
 
 def holds_dates(table: DataTable, column: int) -> bool:
@@ -42,7 +50,7 @@ def holds_dates(table: DataTable, column: int) -> bool:
     others = 0
     for cell, count in cells.items():
         others += count * (not _is_date(cell))
-        if others > _OTHERS_SHARE * cells.total():
+        if 2 * others >= cells.total():
             return False
     return bool(cells)
 
@@ -72,14 +80,19 @@ def _are_compact_dates(numbers: Floats) -> bool:
 
 
 def _is_date(cell: str) -> bool:
-    """Whether the text gives a month with its year, or with its day if the month is a word. 10-19 may be a range."""
+    """Whether the text gives a month with its year, or with its day if the month is a word apart from it.
+
+    10-19 may be a range, and SEPT2 a gene.
+    """
     if len(cell) > _LONGEST_DATE or not re.search("[0-9]", cell):
         return False
-    text = _MONTH_NAME.sub(r"\1 Jan ", cell).translate(_EAST_ASIAN).strip(" -")
+    text = cell
+    for pattern, plain in _PLAIN_SPELLINGS:
+        text = pattern.sub(plain, text)
     try:
         one, other = (parser.parse(text, default=default, ignoretz=True) for default in _DEFAULTS)
     except (ValueError, ArithmeticError):
         return False
     has_year = one.year == other.year and one.year in _YEARS and f"{one.year % 100:02}" in cell
     complete = has_year and (one.day == other.day or str(one.year) in cell)
-    return one.month == other.month and (complete or re.search("[A-Za-z]{3}", text) is not None)
+    return one.month == other.month and (complete or _DAY_AND_MONTH.search(text) is not None)

@@ -1,13 +1,22 @@
 """Choosing a table's label, and reading its classes."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Bools, Ints
 from marginbench.tasks._data.dates import holds_dates
-from marginbench.tasks._data.formats.cells import MISSING, canonical, encode_words, is_numeral, loose_spelling
+from marginbench.tasks._data.formats.cells import (
+    MISSING,
+    canonical,
+    encode_words,
+    is_numeral,
+    loose_spelling,
+    without_markers,
+)
 from marginbench.tasks._data.formats.options import LIKELY_LABELS, SURE_LABELS
 from marginbench.tasks._data.formats.table import DataTable, quoted_list
 from marginbench.tasks._data.kinds import holds_text, why_not_classes
@@ -25,35 +34,77 @@ def choose_label(table: DataTable, candidates: Sequence[int]) -> tuple[int, str]
         raise InputError(f"{table.source}: no column is left to be the label")
     if marked := [at for at in table.declared.labels if at in candidates]:
         return marked[-1], "as the file marks it" + _rivals(table, marked, marked[-1])
-    texts = [at for at in candidates if holds_text(table, at) and _could_be_label(table, at)]
-    nominal = [at for at in candidates if at in table.declared.nominal]
-    last = next((at for at in reversed(candidates) if not holds_dates(table, at)), candidates[-1])
-    if not (texts or _could_be_label(table, last)):
-        last = candidates[-1]
-    sure, likely = _named_like_labels(table, candidates)
-    last_is_nominal = last in nominal and not why_not_classes(table, last)
-    rivals = [*sure, *likely, *_if_single(nominal)]
-    # Where the format has the label last, a name that is only likely outweighs that in the first place alone.
-    last_wins = table.declared.label_comes_last and last_is_nominal and not sure and likely not in ([0], [last])
-    if len(named := sure or likely) == 1 and not last_wins:
-        rivals += [last] if last in texts or last_is_nominal else []
-        return named[0], "by its name" + _rivals(table, rivals, named[0])
-    stands_out = _if_single(texts) or _if_single(nominal)
-    if not why_not_classes(table, last):
-        rivals += stands_out
-    elif stands_out:
-        reason = "the only one with text" if stands_out == texts else "the only nominal one"
-        return stands_out[0], reason + _rivals(table, [*rivals, *nominal], stands_out[0])
-    else:
-        rivals += [*texts, *nominal]
-    reason = "the last one" if last == candidates[-1] else "the last one but for dates"
-    return last, reason + _rivals(table, rivals, last)
+    found = _Contenders.among(table, candidates)
+    label, reason = found.best(table)
+    return label, reason + _rivals(table, found.rivals(table, label), label)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Contenders:
+    """The columns that could be the label of a table that marks none.
+
+    Attributes:
+        sure, likely: Those with a sure name for a label, and those of classes with a likely one.
+        texts, nominal: Those of classes in words, and those that the file declares as categories.
+        last: The last one, not counting dates unless nothing else could be the label.
+        very_last: The last one of all.
+    """
+
+    sure: list[int]
+    likely: list[int]
+    texts: list[int]
+    nominal: list[int]
+    last: int
+    very_last: int
+
+    @classmethod
+    def among(cls, table: DataTable, candidates: Sequence[int]) -> Self:
+        # Beside an x, y is a coordinate.
+        coordinate = table.look_up("y") if table.look_up("x") is not None else None
+        likely = [at for at in candidates if table.names[at].casefold() in LIKELY_LABELS and at != coordinate]
+        texts = [at for at in candidates if holds_text(table, at) and _could_be_label(table, at)]
+        undated = next((at for at in reversed(candidates) if not holds_dates(table, at)), candidates[-1])
+        return cls(
+            sure=[at for at in candidates if table.names[at].casefold() in SURE_LABELS],
+            likely=[at for at in likely if not why_not_classes(table, at)],
+            texts=texts,
+            nominal=[at for at in candidates if at in table.declared.nominal],
+            last=undated if texts or _could_be_label(table, undated) else candidates[-1],
+            very_last=candidates[-1],
+        )
+
+    def best(self, table: DataTable) -> tuple[int, str]:
+        last_holds_classes = not why_not_classes(table, self.last)
+        if len(self.sure) == 1:
+            return self.sure[0], "by its name"
+        if not self.sure and len(self.likely) == 1:
+            # Weka takes the last attribute, so a feature in the middle may well be called outcome.
+            in_the_middle = self.likely[0] not in (0, self.last)
+            if not (table.declared.label_comes_last and in_the_middle and self.last in self.nominal):
+                return self.likely[0], "by its name"
+        if not last_holds_classes and len(self.texts) == 1:
+            return self.texts[0], "the only one with text"
+        if not last_holds_classes and len(self.nominal) == 1 and self.last not in self.nominal:
+            return self.nominal[0], "the only nominal one"
+        return self.last, "the last one" if self.last == self.very_last else "the last one but for dates"
+
+    def rivals(self, table: DataTable, label: int) -> list[int]:
+        rivals = [*self.sure, *self.likely, *_if_single(self.nominal)]
+        if self.last in self.texts or self.last in self.nominal:
+            rivals.append(self.last)
+        if label in (*self.sure, *self.likely) and len(self.sure or self.likely) == 1:
+            return rivals
+        if why_not_classes(table, self.last):
+            return [*rivals, *self.texts, *self.nominal]
+        return [*rivals, *_if_single(self.texts), *([] if why_not_classes(table, self.very_last) else [self.very_last])]
 
 
 def unfilled(table: DataTable, column: int) -> Bools:
     """The rows that lack a label or a group. ``NA`` can name a class among words, but is missing among numbers."""
-    numbers = all(word in MISSING or is_numeral(word) for word in set(table.words(column)))
-    return np.array(table.values(column, MISSING if numbers else _NO_WORD), dtype=object) == ""
+    values = table.values(column, _NO_WORD)
+    if column not in table.declared.markers and all(word in MISSING or is_numeral(word) for word in set(values)):
+        values = without_markers(values, MISSING)
+    return np.array(values, dtype=object) == ""
 
 
 def encode_classes(train: Sequence[str], test: Sequence[str], spec: DatasetSpec) -> tuple[Ints, tuple[str, ...]]:
@@ -72,19 +123,16 @@ def encode_classes(train: Sequence[str], test: Sequence[str], spec: DatasetSpec)
     if test and labels[len(train) :].min() >= len(classes):
         raise InputError(
             f"dataset {spec.name!r}: the test file shares no class with the training file. Its labels are "
-            f"{quoted_list(list(spellings))}, and the classes are {quoted_list(classes)}; say which is which, as in "
-            f"test_labels: {_example(list(spellings), classes)}"
+            f"{quoted_list(list(spellings))}, and the classes are {quoted_list(classes)}; pair them in a sweep file, "
+            f"as in test_labels: {_example(list(spellings), classes)}"
+        )
+    known = set(map(canonical, classes))
+    if strangers := [new for new in spec.test_labels.values() if canonical(new) not in known]:
+        raise InputError(
+            f"dataset {spec.name!r}: test_labels gives {quoted_list(strangers)}, and the training file's classes are "
+            f"{quoted_list(classes)}"
         )
     return labels, names
-
-
-def _named_like_labels(table: DataTable, candidates: Sequence[int]) -> tuple[list[int], list[int]]:
-    """The columns with a sure name for a label, and those of classes with a likely one."""
-    # Beside an x, y is a coordinate.
-    coordinate = table.look_up("y") if table.look_up("x") is not None else None
-    likely = [at for at in candidates if table.names[at].casefold() in LIKELY_LABELS and at != coordinate]
-    sure = [at for at in candidates if table.names[at].casefold() in SURE_LABELS]
-    return sure, [at for at in likely if not why_not_classes(table, at)]
 
 
 def _if_single(columns: list[int]) -> list[int]:

@@ -85,6 +85,8 @@ def column_use(table: DataTable, column: int, named: NamedColumns, labels: Ints)
         return ColumnUse(name=name, role=Role.FEATURE, remark="dates, as days since 1970"), None
     text = column in named.categorical or column in table.declared.nominal or holds_text(table, column)
     role = Role.CATEGORY if text else Role.FEATURE
+    if column in named.kept and text and column not in named.categorical and holds_dates(table, column):
+        return ColumnUse(name=name, role=role, remark="dates"), f"{title} holds dates, and each becomes a category"
     if column in named.kept:
         return ColumnUse(name=name, role=role), None
     if why := "the file marks it as a target" if column in table.declared.labels else table.declared.unused.get(column):

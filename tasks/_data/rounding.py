@@ -20,6 +20,7 @@ _LARGEST_ERROR = 1e-3
 # has digits far below that bit.
 _LARGEST_REMAINDER = 1e-12
 _LAST_BIT = 2.0**-64
+_WRITTEN_ERROR = 1e-14  # of a value that was written with 15 digits, as spreadsheets do
 # The share of rows that must be constant. A few others do not help, since a training part may lack them.
 _CONSTANT_SHARE = 0.9
 # A feature that varies by less than this share of its size may have been rounded to fewer digits, and gets a note.
@@ -43,7 +44,7 @@ def without_rounding_noise(dataset: Dataset, keep: Collection[str]) -> Dataset:
             exact = 0.0 if low <= 0 <= high else min(np.unique(near).tolist(), key=lambda value: len(repr(value)))
             features[np.flatnonzero((low <= values) & (values <= high) & (values != exact)), at] = exact
             constant.append(name)
-        elif 0 < training.max() / 2 - training.min() / 2 < _DOUBTFUL_SPREAD * abs(middle) / 2:
+        elif _is_nearly_constant(float(training.min()), float(training.max())):
             doubtful.append(name)
     if constant and isinstance(features, sparse.csr_array):
         features.eliminate_zeros()
@@ -52,7 +53,7 @@ def without_rounding_noise(dataset: Dataset, keep: Collection[str]) -> Dataset:
         for finding, names, remedy in (
             ("constant but for rounding, and made constant", constant, "list them under keep to use them as they are"),
             (
-                "constant to six digits, and scaling enlarges the rest",
+                "nearly constant, and scaling makes a full feature of the rest",
                 doubtful,
                 "drop them if that is rounding",
             ),
@@ -60,6 +61,11 @@ def without_rounding_noise(dataset: Dataset, keep: Collection[str]) -> Dataset:
         if names
     ]
     return replace(dataset, notes=(*dataset.notes, *notes))
+
+
+def _is_nearly_constant(least: float, greatest: float) -> bool:
+    limit = _LARGEST_REMAINDER if least <= 0 <= greatest else _DOUBTFUL_SPREAD * abs(least)
+    return 0 < greatest - least < limit
 
 
 def _dense_columns(dataset: Dataset) -> Iterator[tuple[int, Floats]]:
@@ -76,8 +82,10 @@ def _dense_columns(dataset: Dataset) -> Iterator[tuple[int, Floats]]:
 
 def _rounding_range(values: Floats, middle: float) -> tuple[float, float]:
     """The least and the greatest of what rounding could make of ``middle``."""
-    if np.abs(values).max() <= _LARGEST_REMAINDER and not np.fmod(values, _LAST_BIT).any():
-        return -_LARGEST_REMAINDER, _LARGEST_REMAINDER
+    if np.abs(values).max() <= _LARGEST_REMAINDER:
+        bits = values / _LAST_BIT
+        if (np.abs(bits - bits.round()) <= _WRITTEN_ERROR * np.abs(bits)).all():
+            return -_LARGEST_REMAINDER, _LARGEST_REMAINDER
     with np.errstate(over="ignore"):
         single = (values.astype(np.float32) == values).all()
     error = min((_SINGLE_ERROR if single else _DOUBLE_ERROR) * abs(middle), _LARGEST_ERROR)

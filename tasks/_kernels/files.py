@@ -88,5 +88,5 @@ def _check_shape(name: str, shape: tuple[int, ...], order: int) -> None:
     if len(shape) > 3 or shape[-2:] != (order, order) or 0 in shape:
         raise InputError(
             f"kernel {name!r}: expected shape {(order, order)} or (p, {order}, {order}), received {shape}; "
-            "it needs a row and a column for each row of the dataset, test rows included"
+            "it needs a row and a column for each row of the dataset, test rows included and unlabelled ones not"
         )

@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,7 +52,8 @@ class _Attribute:
     default: str = "0"
 
 
-def read_arff(text: str, path: Path) -> DataTable:
+def read_arff(text: str, path: Path, markers: Collection[str]) -> DataTable:
+    """``markers`` are the user's for a missing cell, which need not be declared."""
     lines = _content(text, path)
     attributes: list[_Attribute] = []
     roles: dict[str, list[int]] = {}
@@ -67,7 +68,8 @@ def read_arff(text: str, path: Path) -> DataTable:
     if not attributes:
         raise InputError(f"{path} declares no @attribute")
     limits.check_shape(count_lines(text) - number, len(attributes), path)
-    rows = (TextRow(line=number, cells=_row(line, attributes, f"{path}, line {number}")) for number, line in lines)
+    missing = {*_MISSING, *markers}
+    rows = (TextRow(line=at, cells=_row(line, attributes, missing, f"{path}, line {at}")) for at, line in lines)
     columns, numbers = columns_of(rows, len(attributes))
     return DataTable(
         source=str(path),
@@ -130,31 +132,38 @@ def _positions(listed: str, attributes: Sequence[_Attribute], place: str) -> lis
     return [known[name if name in known else name.casefold()] for name in names]
 
 
-def _row(line: str, attributes: list[_Attribute], place: str) -> list[str]:
+def _row(line: str, attributes: list[_Attribute], missing: Collection[str], place: str) -> list[str]:
     if line.endswith("}") and _ROW_WEIGHT.search(line[-QUOTED_LENGTH:]):
         raise InputError(f"{place}: the row ends in a weight, and row weights are not supported; remove them")
     if line.startswith("{") and line.endswith("}"):
         cells = _sparse_row(line[1:-1], attributes, place)
     else:
         cells = _dense_row(line, len(attributes), place)
-    return [_value(cell, attribute, place) for cell, attribute in zip(cells, attributes, strict=True)]
+    return [_value(cell, attribute, missing, place) for cell, attribute in zip(cells, attributes, strict=True)]
 
 
 def _dense_row(line: str, width: int, place: str) -> list[str]:
-    if len(cells := _cells(line)) == width:
-        return cells
+    counts = []
+    for cells in _splits(line):
+        if len(cells) == width:
+            return cells
+        counts.append(len(cells))
+    count = next((count for count in counts if count > 1), 1)
+    raise InputError(f"{place}: {count} cells where {width} attributes are declared")
+
+
+def _splits(line: str) -> Iterator[list[str]]:
+    yield _cells(line)
     for pattern in _CELL_BETWEEN:
-        if len(others := [cell.strip() for cell in pattern.findall(line) if not cell.isspace()]) == width:
-            return others
-    raise InputError(f"{place}: {len(cells if len(cells) > 1 else others)} cells where {width} attributes are declared")
+        yield [cell.strip() for cell in pattern.findall(line) if not cell.isspace()]
 
 
-def _value(cell: str, attribute: _Attribute, place: str) -> str:
+def _value(cell: str, attribute: _Attribute, missing: Collection[str], place: str) -> str:
     """The cell without its quotes. A bare question mark is always missing, and a quoted one unless it is declared."""
     if cell == "?" and (attribute.kind != "nominal" or "?" in attribute.values):
         return ""
     value = _unquoted(cell)
-    if attribute.kind == "nominal" and value not in attribute.values and value not in _MISSING:
+    if attribute.kind == "nominal" and value not in attribute.values and value not in missing:
         declared = quoted_list(sorted(attribute.values))
         raise InputError(f"{place}, column {attribute.name!r}: {value[:QUOTED_LENGTH]!r} is not one of {declared}")
     return value

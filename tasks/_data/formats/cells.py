@@ -19,7 +19,7 @@ from marginbench.tasks._common.types import Bools, Floats
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 # In a column of numbers, any case counts, and so do a few more marks. Among words those can name categories.
-_MISSING_NUMBER = pa.array([*(mark.lower() for mark in MISSING), "none", "-nan", "\\n", "<null>"])
+MISSING_NUMBER = (*(mark.lower() for mark in MISSING), "none", "-nan", "\\n", "<null>")
 
 # What Arrow can convert to a float, once the notation has been made plain.
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
@@ -102,7 +102,7 @@ def _read_numbers(column: pa.Array, notation: Notation) -> tuple[Floats, Bools]:
 
 def _read_text(cells: pa.Array, notation: Notation) -> tuple[Floats, Bools]:
     text = pc.replace_substring(cells, "\u2212", "-")
-    missing = pc.is_in(pc.utf8_lower(text), _MISSING_NUMBER)
+    missing = pc.is_in(pc.utf8_lower(text), pa.array(MISSING_NUMBER))
     other = "," if notation.decimal == "." else "."
     group = f"({_SPACES}|[{other}])" if notation.thousands else _SPACES
     grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+([{notation.decimal}]\d*)?$")

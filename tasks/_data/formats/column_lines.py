@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from marginbench.tasks._data.formats.cells import MISSING, is_numeral
+from marginbench.tasks._data.formats.cells import MISSING, MISSING_NUMBER, is_numeral
 from marginbench.tasks._data.formats.table import Declarations, TextRow
 
 _TYPES = {
@@ -32,21 +32,19 @@ def orange_lines(names: TextRow, below: Sequence[TextRow], width: int) -> Orange
     """The line of types and the line of roles that follow the ``names``, if they do. Either may be empty."""
     near = {row.line - names.line: row for row in below[:2] if row.line - names.line <= 2}
     types, roles = (_padded(near[at].cells if at in near else [], width) for at in (1, 2))
-    if not all(word in _ROLES or "=" in word for cell in roles for word in _WORD.findall(cell)):
+    words = [word for cell in roles for word in _WORD.findall(cell)]
+    if not all(word in _ROLES or "=" in word for word in words):
         # Whoever removed a file's empty lines has removed an empty line of roles too.
-        if not all(cell in _TYPES for cell in types):
+        if not all(cell.lower() in _TYPES for cell in types):
             return None
         del near[2]
-        roles = [""] * width
-    # A type may also be the list of a column's categories.
-    if not all(not cell or cell in _TYPES or " " in cell for cell in types):
-        return None
-    if not (any(cell in _TYPES for cell in types) or any(word in _ROLES for cell in roles for word in cell.split())):
-        return None
-    # Rows of data can be made of the same letters, but then those recur further down.
+        roles, words = [""] * width, []
     data = below[len(near) :]
-    recurs = [_recurs(cell, at, data) for cells in (types, roles) for at, cell in enumerate(cells) if cell]
-    if 2 * sum(recurs) > len(recurs):
+    spells_out_a_role = any(word in _ROLES.values() for word in words) and not any(map(is_numeral, types))
+    all_types = all(_is_type(cell, _column(at, data)) for at, cell in enumerate(types) if cell)
+    # Rows of data can be made of the same words, but then those recur further down.
+    is_new = any(cell not in _column(at, data) for cells in (types, roles) for at, cell in enumerate(cells) if cell)
+    if not ((spells_out_a_role or all_types) and is_new):
         return None
     return OrangeLines(rows=list(near.values()), declared=_declared(types, roles))
 
@@ -59,21 +57,46 @@ def orange_names(names: Sequence[str]) -> Declarations:
     return _declared(types, roles) if any(roles) else Declarations()
 
 
+def looks_like_units(row: TextRow, below: Sequence[TextRow], markers: Collection[str]) -> bool:
+    """Whether at least half of the row's cells that stand above numbers are words."""
+    cells = [cell for cell, above_numbers in _filled(row, below, markers) if above_numbers]
+    return bool(cells) and 2 * sum(map(is_numeral, cells)) <= len(cells)
+
+
 def is_units_row(row: TextRow, below: Sequence[TextRow], markers: Collection[str]) -> bool:
-    """Whether the row has words above numbers and, unlike data, no number and no cell that recurs below it."""
-    filled = {at: cell for at, cell in enumerate(row.cells) if cell not in markers}
-    if any(is_numeral(cell) or _recurs(cell, at, below) for at, cell in filled.items()):
-        return False
-    columns = ([cell for cell in _column(at, below) if cell not in markers] for at in filled)
-    return any(2 * sum(map(is_numeral, cells)) > len(cells) for cells in columns)
+    """Whether it cannot be data: it has words above numbers, no number, and no word that could be its label."""
+    cells = _filled(row, below, markers)
+    return any(above_numbers for _, above_numbers in cells) and not any(
+        is_numeral(cell) or (not above_numbers and cell[0].isalnum()) for cell, above_numbers in cells
+    )
+
+
+def _filled(row: TextRow, below: Sequence[TextRow], markers: Collection[str]) -> list[tuple[str, bool]]:
+    """Each cell that is not missing, and whether it stands above numbers and does not recur among them."""
+    cells = []
+    for at, cell in enumerate(row.cells):
+        if cell not in markers and cell.lower() not in MISSING_NUMBER:
+            column = [own for own in _column(at, below) if own not in markers]
+            is_new = is_numeral(cell) or cell not in column
+            cells.append((cell, is_new and 2 * sum(map(is_numeral, column)) > len(column)))
+    return cells
+
+
+def _is_type(cell: str, column: Sequence[str]) -> bool:
+    """Whether the cell is a type's name, or the list of the categories in the ``column`` below it."""
+    return cell.lower() in _TYPES or (" " in cell and set(column) <= {*_listed(cell), *MISSING})
+
+
+def _listed(cell: str) -> list[str]:
+    return [word.replace("\\ ", " ") for word in _WORD.findall(cell)]
 
 
 def _declared(types: Sequence[str], roles: Sequence[str]) -> Declarations:
-    kinds = [_TYPES.get(cell, "discrete" if cell else None) for cell in types]
+    kinds = [_TYPES.get(cell.lower(), "discrete" if " " in cell else None) for cell in types]
     flags = [{_ROLES[word] for word in _WORD.findall(cell) if word in _ROLES} for cell in roles]
     unused = {at: "the file marks it as text" for at, kind in enumerate(kinds) if kind == "string"}
     unused |= {at: f"the file marks it as {min(own)}" for at, own in enumerate(flags) if own - {"class"}}
-    listed = {at: _WORD.findall(cell) for at, cell in enumerate(types) if " " in cell}
+    listed = {at: _listed(cell) for at, cell in enumerate(types) if " " in cell}
     return Declarations(
         nominal=frozenset(at for at, kind in enumerate(kinds) if kind == "discrete"),
         numeric=frozenset(at for at, kind in enumerate(kinds) if kind == "continuous"),
@@ -90,7 +113,3 @@ def _padded(cells: Sequence[str], width: int) -> list[str]:
 
 def _column(at: int, rows: Sequence[TextRow]) -> list[str]:
     return [row.cells[at] for row in rows if at < len(row.cells)]
-
-
-def _recurs(cell: str, at: int, rows: Sequence[TextRow]) -> bool:
-    return cell in _column(at, rows)

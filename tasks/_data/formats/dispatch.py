@@ -39,7 +39,7 @@ def read_table(path: Path, dialect: Dialect, hints: ColumnHints, known_names: Co
     text = read_text(path, dialect.encoding)
     match declared or _format_of_text(text, path):
         case "arff":
-            return read_arff(text, path)
+            return read_arff(text, path, hints.markers)
         case "libsvm":
             return read_libsvm(text, path, keep_sparse=dialect.sparse)
         case "fasta":

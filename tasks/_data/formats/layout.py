@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.formats.cells import infer_notation, is_numeral
-from marginbench.tasks._data.formats.column_lines import is_units_row, orange_lines, orange_names
+from marginbench.tasks._data.formats.column_lines import is_units_row, looks_like_units, orange_lines, orange_names
 from marginbench.tasks._data.formats.options import Dialect
 from marginbench.tasks._data.formats.table import (
     DataTable,
@@ -62,6 +62,7 @@ def table_of_rows(rows: Iterable[TextRow], source: str, dialect: Dialect, clues:
         elif units := _units_rows(body, clues):
             body = body[len(units) :]
             notes.append(f"skipped as a row of units: {_lines(units)} ({quoted_list(units[0].cells)})")
+    may_be_units = header is not None and body and looks_like_units(body[0], body[1:], clues.markers)
     columns, lines = columns_of(_data_rows(chain(body, remaining), width, header, source, dialect), width)
     if above:
         notes.append(f"skipped as a title: {_lines(above)}")
@@ -75,6 +76,7 @@ def table_of_rows(rows: Iterable[TextRow], source: str, dialect: Dialect, clues:
         header=header is not None,
         notation=infer_notation(columns, dialect.decimal),
         declared=declared,
+        doubtful_line=body[0].line if may_be_units else None,
         notes=tuple(notes),
     )
 
@@ -104,7 +106,7 @@ def _units_rows(body: list[TextRow], clues: HeaderClues) -> list[TextRow]:
 
 
 def _lines(rows: Sequence[TextRow]) -> str:
-    return f"line {', '.join(str(row.line) for row in rows)}"
+    return f"line{'s' * (len(rows) > 1)} {', '.join(str(row.line) for row in rows)}"
 
 
 def take_sample(rows: Iterator[TextRow]) -> list[TextRow]:

@@ -21,6 +21,10 @@ from marginbench.tasks._data.formats.table import DataTable
 _ASYMMETRY = 1e-3
 # Values with fewer decimals are taken as exact. With more, the check of any kernel allows for their rounding.
 _DECIMALS = range(2, 9)
+_SERIALS_NOTE = (
+    "index 0 holds serial numbers, as in a precomputed kernel's test file, but the values are no kernel among these "
+    "rows and are read as features; for a kernel, give the training file"
+)
 
 
 def read_libsvm(text: str, path: Path, *, keep_sparse: bool | None) -> DataTable:
@@ -37,7 +41,7 @@ def read_libsvm(text: str, path: Path, *, keep_sparse: bool | None) -> DataTable
     if _kernel_columns(matrix) is not None:
         note = "the file's values are a precomputed kernel, and no features"
         if shift := _rounding_shift(matrix):
-            note += f"; if their rounding has made an eigenvalue negative, {shift:.2g} is added to the diagonal"
+            note += f"; its diagonal gets {shift:.2g} more only if their rounding makes it fail the check"
         return replace(only_labels, holds_kernel=True, notes=(note,))
     if keep_sparse or (keep_sparse is None and len(lines) * matrix.shape[1] > limits.MAX_CELLS):
         return replace(only_labels, sparse_features=csr_array(matrix))
@@ -50,6 +54,7 @@ def read_libsvm(text: str, path: Path, *, keep_sparse: bool | None) -> DataTable
         columns=(*(as_column(dense[:, index]) for index in indices), as_column(labels)),
         lines=list(lines),
         sparse=True,
+        notes=() if _serials(matrix) is None else (_SERIALS_NOTE,),
     )
 
 
@@ -72,15 +77,20 @@ def _rounding_shift(matrix: csr_matrix) -> float:
 
 def _kernel_columns(matrix: csr_matrix) -> Ints | None:
     """Each row's own column, if this is a precomputed kernel: index 0 holds a serial number, and index j K(row, j)."""
+    if (columns := _serials(matrix)) is None:
+        return None
+    square = matrix[:, columns]
+    is_whole = len(columns) == matrix.shape[1] - 1
+    return columns if is_whole or abs(square - square.T).max() < _ASYMMETRY * abs(square).max() else None
+
+
+def _serials(matrix: csr_matrix) -> Ints | None:
+    """The values at index 0, if each is a different one of the other indices."""
     rows, width = matrix.shape
     if not 2 < rows < width:
         return None
     serials = matrix[:, 0].toarray().ravel()
-    if len(np.intersect1d(serials, np.arange(1, width))) < rows:
-        return None
-    columns = serials.astype(np.intp)
-    square = matrix[:, columns]
-    return columns if rows == width - 1 or abs(square - square.T).max() < _ASYMMETRY * abs(square).max() else None
+    return serials.astype(np.intp) if len(np.intersect1d(serials, np.arange(1, width))) == rows else None
 
 
 def _content(text: str, path: Path) -> dict[int, str]:

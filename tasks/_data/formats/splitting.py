@@ -6,7 +6,7 @@ The standard library splits the cells, since ``pandas.read_csv`` pads a short ro
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -89,11 +89,11 @@ class CellSplitter:
         return usual > 0 and all(count == usual for count, has_quote in counts if has_quote)
 
     def _note_spanning(self, start: int, lines: list[str], width: int) -> None:
-        """Record a row of several lines. Refuse it if its first and last line each look like a row of their own."""
+        """Record a row of several lines. Refuse it if those look like rows of their own."""
         end = start + len(lines) - 1
         self.spanning.append((start, end))
-        first, last = self._reader((lines[0], lines[-1]), quoting=False, strict=True)
-        if not self._trust_quotes and len(first) == len(last) == width and all(map(_same_kind, first, last)):
+        apart = [cells for cells in self._reader(lines, quoting=False, strict=True) if cells]
+        if not self._trust_quotes and _are_rows(apart, width):
             raise InputError(
                 f"{self._path}, lines {start} to {end}: a quote on the first and one on the last would make one row of "
                 "these; set quotes to false if they are ordinary text, or to true if they enclose one cell"
@@ -114,7 +114,16 @@ def _unenclosed(cell: str) -> str:
     return enclosed[1].replace('""', '"') if (enclosed := _ENCLOSED.fullmatch(cell)) else cell
 
 
-def _same_kind(one: str, other: str) -> bool:
-    """False if one cell is a number and the other a word."""
-    cells = [cell.strip() for cell in (one, other)]
-    return any(cell in MISSING or '"' in cell for cell in cells) or is_numeral(cells[0]) == is_numeral(cells[1])
+def _are_rows(lines: Sequence[list[str]], width: int) -> bool:
+    """Whether lines that a pair of quotes would join are rows, judged by their cells when quotes are text.
+
+    Two lines of an address can have a row's length by chance, so two need more: a ditto mark, or the same columns of
+    numbers.
+    """
+    fits = [len(cells) >= width and not any(cells[width:]) for cells in lines]
+    if not (fits[0] and fits[-1]):
+        return False
+    first, last = ([cell.strip() for cell in cells] for cells in (lines[0], lines[-1]))
+    pairs = (pair for pair in zip(first, last, strict=False) if not any(own in MISSING or '"' in own for own in pair))
+    kinds = {tuple(map(is_numeral, pair)) for pair in pairs} - {(False, False)}
+    return (len(lines) > 2 and all(fits)) or '"' in first or kinds == {(True, True)}

@@ -63,6 +63,7 @@ class DataTable:
     Attributes:
         source: What messages call the file.
         lines: Where each row is in the file; None for a format without lines.
+        doubtful_line: A line that was read as data, though it may be a row of units.
         line_word: What messages call those places.
         header: Whether the names are the file's own, not just the positions.
         markers: What stands for a missing cell beside an empty one, in each column that has not the usual markers.
@@ -76,6 +77,7 @@ class DataTable:
     names: tuple[str, ...]
     columns: tuple[pa.Array, ...]
     lines: Sequence[int] | None = None
+    doubtful_line: int | None = None
     line_word: str = "line"
     header: bool = True
     notation: Notation = field(default_factory=Notation)
@@ -131,6 +133,8 @@ class DataTable:
 
     def bad_cell(self, row: int, column: int, problem: str) -> InputError:
         cell = self.words(column)[row][:QUOTED_LENGTH]
+        if self.lines is not None and self.lines[row] == self.doubtful_line:
+            problem += ". If the line is a row of units, remove it"
         return InputError(f"{self.place(row)}, {self.title(column)}: {cell!r} {problem}")
 
     def look_up(self, column: Column) -> int | None:

@@ -95,6 +95,8 @@ def test_a_choice_by_another_metric_is_named(results_of):
         ("mkl", "c=1|10", [10.0, 10.0, 1.0], None),
         ("mkl", "c=0.1|1|10", [10.0], None),
         ("mkl", "norm=1|2|4", [1.0] * 3, None),
+        ("mkl", "norm=1|2|inf", [2.0] * 3, None),
+        ("mkl", "norm=1|2|inf", [float("inf")] * 3, None),
         ("robust", "radius=0|0.1|0.3", [0.0] * 3, None),
         ("robust", "kappa=scale|1|2", [2.0, None, 2.0], "kappa=2, the largest"),
         ("classifier", "max_depth=3|10|null", [10] * 3, None),

@@ -99,10 +99,12 @@ def test_a_multirun_over_a_group_of_the_users(write):
     [
         ("defaults: [nowhere]", [], "nowhere"),
         ("defaults: base", [], "defaults must be a list"),
-        ("defaults: [sweep]", [], "recursion|sweep"),
+        ("defaults: [sweep]", [], "includes itself"),
         ("defaults: [{experiment: ruogh}]", [], "rough"),
         ("c: 1", ["-cd", "conf", "+data=bare"], "@package _global_"),
         ("c: 1", ["-cd", "conf", "+data=flowers,drinks"], "--multirun"),
+        ("defaults: [../conf/data/bare]", [], "@package _global_"),
+        ("c: 1", ["-m", "+size=glob(*)"], "list the options"),
         ("c: 1", ["-cd", "conf", "+dta=flowers"], "unknown key 'dta'"),
         ("hydra: {searchpath: [nowhere]}", [], "no folder .*nowhere"),
         ("hydra: {searchpath: [pkg://no.such]}", [], "cannot import"),

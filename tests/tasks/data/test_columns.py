@@ -65,6 +65,8 @@ def test_a_test_file_without_a_shared_class_is_refused_with_a_remedy_that_works(
     assert read(text(frame), test="dots.csv", **remedy).digest == read(text(frame), test="clean.csv").digest
     with pytest.raises(InputError, match="test_labels names 'fir'"):
         read(text(frame), test="dots.csv", test_labels={"fir": "ash"})
+    with pytest.raises(InputError, match="test_labels gives 'CLASS'"):
+        read(text(frame), test="dots.csv", test_labels={"ash.": "ash", "elm.": "CLASS"})
 
 
 def test_missing_markers_can_be_set(read):
@@ -75,6 +77,7 @@ def test_missing_markers_can_be_set(read):
     dataset = read(content, missing={"m": [0, "-"]})
     assert_array_equal(dataset.features, [[0, np.nan, np.nan], [np.nan, 1, 0], [-9, 2, np.nan], [2, np.nan, 1]])
     assert read("zone,class\nNA,x\n,y\n", missing=[]).categories == {0: ("NA",)}
+    assert read("a,class\n1,0\n2,NA\n3,1\n4,-9\n", missing=-9, unlabelled="drop").class_names == ("0", "1")
 
 
 @pytest.mark.parametrize(
@@ -121,6 +124,7 @@ def test_numbers_that_were_issued_class_by_class(read):
     [
         *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d-%b-%y", "%B %d, %Y", "%d%b%Y", "%Y%m%d"),
         *("%Y-%m", "%b-%y", "%Y-%m-%dT%H:%M:%S+01:00", "%a, %d %b %Y %I:%M %p", "%Y年%m月%d日", "%d. März %Y"),
+        *("%d%b%Y:10:00:00", "%d/%b/%Y:13:55:36 -0700", "%d/%m/%Y 18.00.00", "%Y:%m:%d 10:00:00", "%Y_%m_%d", "%d-%b"),
     ],
 )
 def test_dates_are_named_and_left_out(read, spelling):
@@ -147,6 +151,7 @@ def test_typed_dates_are_left_out_or_used_as_days(read):
         ["may", "sat", "march"],
         ["1.2.3", "1.2.4", "v2"],
         ["A1", "T2", "M0"],
+        ["MARCH1", "SEPT2", "OCT4"],
         ["1st", "2nd", "3rd"],
         ["1990-1999", "2000-2009"],
         ["10am", "2pm"],
@@ -167,6 +172,7 @@ SHARES = np.random.default_rng(0).dirichlet(np.ones(7), ROWS)
         (SHARES.sum(axis=1), 1.0),
         ((SHARES * -250).sum(axis=1), -250.0),
         (SHARES.sum(axis=1) - 1, 0.0),
+        (np.array([float(f"{value:.15g}") for value in SHARES.sum(axis=1) - 1]), 0.0),
         (SHARES.astype(np.float32).sum(axis=1).astype(float), 1.0),
         (np.append(SHARES.sum(axis=1)[1:], 5), [1.0] * (ROWS - 1) + [5]),
     ],
@@ -186,4 +192,4 @@ def test_a_column_that_is_constant_but_for_rounding_is_made_constant(read, value
 def test_small_real_differences_stay(read, values, noted):
     dataset = read(text(table(q=values)))
     assert_array_equal(dataset.features[:, 0], values)
-    assert ("constant to six digits" in said(dataset)) == noted
+    assert ("nearly constant" in said(dataset)) == noted

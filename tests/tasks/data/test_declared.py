@@ -43,6 +43,16 @@ def test_a_cell_of_two_lines_is_read_though_both_have_a_rows_separators(read):
     assert "one row of lines 2 to 3" in said(dataset)
 
 
+def test_an_address_is_read_among_columns_of_text(read):
+    assert len(read('name,address,class\nBo,"Elm St, 3\nSalem, OR",x\nAl,far,y\n').labels) == 2
+
+
+@pytest.mark.parametrize("rows", ['A5,",x\n17,",y\n', 'A5,"up,x\n3,dry,y\n17,down",y\n', '1,"up,x,\n2,down",y\n'])
+def test_stray_quotes_are_refused_whatever_else_the_rows_hold(read, rows):
+    with pytest.raises(InputError, match="lines 3 to"):
+        read("code,note,class\n1,wet,x\n" + rows + "2,wet,y\n" * 3)
+
+
 def test_a_long_cell_is_read(read):
     limit, long = csv.field_size_limit(), "w" * 200_000
     assert read(f"a,note,class\n0.5,{long},x\n1.5,wet,y\n").categories[1] == (long, "wet")
@@ -91,6 +101,13 @@ def test_oranges_header_may_be_partial(read, header, expected):
     assert (roles(dataset), len(dataset.labels)) == (expected, 6)
 
 
+@pytest.mark.parametrize(
+    "lines", ["d,d,d\n,,class", "d,d,d\n", "Discrete,one,D\n,,class", "float,d,d\n,,class", "c d,c d,x y\n,,"]
+)
+def test_oranges_lines_never_become_classes(read, lines):
+    assert read(f"p,q,kind\n{lines}\n" + "c,d,x\nd,c,y\n" * 3).class_names == ("x", "y")
+
+
 def test_rows_of_oranges_letters_are_data_if_they_recur(read):
     assert len(read("cap,odour,class\n" + "c,d,s\nc,m,w\n" * 4).labels) == 8
 
@@ -99,10 +116,11 @@ def test_units_are_skipped_and_a_damaged_first_row_is_not(read):
     rows = "0.5,1.5,x\n2.5,3.5,y\n" * 3
     dataset = read("h,m,class\ncm,kg,\nmean,max,-\n" + rows)
     assert dataset.digest == read("h,m,class\n" + rows).digest
-    assert "skipped as a row of units: line 2, 3 ('cm', 'kg', '')" in dataset.notes
-    for first in ("cm,kg,x", "cm,1.5,z"):
-        with pytest.raises(InputError, match="line 2, column 'h': 'cm' is not a number"):
+    assert "skipped as a row of units: lines 2, 3 ('cm', 'kg', '')" in dataset.notes
+    for first in ("cm,kg,x", "<LOD,<LOD,rare", "cm,1,"):
+        with pytest.raises(InputError, match=r"line 2, .*If the line is a row of units"):
             read(f"h,m,class\n{first}\n" + rows)
+    assert read("h,m,class\nNone,Na,+\n" + rows).class_names == ("+", "x", "y")
 
 
 @pytest.mark.parametrize(
@@ -133,6 +151,8 @@ def test_keel_leaves_out_what_is_no_input_and_has_its_own_missing_mark(read):
     attributes = ["a real [0, 9]", "b integer[0,9]", "c {p, q}", "k {x, y}"]
     dataset = read(arff(attributes, ["<null>, 1, <null>, x", "0.5, 2, p, y"], "@inputs a, c\n@outputs k\n"), "t.dat")
     assert_array_equal(dataset.features, [[np.nan, np.nan], [0.5, 0]])
+    partly = arff(attributes, ["1, 1, p, x", "1, 1, p, unlabeled", "2, 1, p, y"])
+    assert read(partly, "t.dat", missing="unlabeled", unlabelled="drop").class_names == ("x", "y")
     with pytest.raises(InputError, match="line 6: no @attribute above declares 'z'"):
         read(arff(attributes, [], "@outputs z\n"), "t.dat")
 
@@ -168,7 +188,7 @@ def test_a_precomputed_libsvm_file_is_a_kernel(tmp_path, read, rows, decimals):
 
 def test_other_libsvm_files_are_no_kernels(tmp_path, read):
     wide = read(libsvm_kernel(np.random.default_rng(0).normal(size=(4, 9)), range(4)), "k.libsvm")
-    assert wide.features.shape == (4, 10)
+    assert (wide.features.shape, "test file" in said(wide)) == ((4, 10), True)
     with pytest.raises(InputError, match="holds no precomputed kernel"):
         bind(parse_kernels("k.libsvm", folder=tmp_path), wide)
     indefinite = read(libsvm_kernel(np.diag([1.25, 1.25, -0.25]), range(3)), "k.libsvm")
