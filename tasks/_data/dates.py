@@ -16,8 +16,10 @@ from marginbench.tasks._data.formats.table import DataTable
 # pandas' name for the spelling that starts with the year, as in 2024-03-10 or 2024-03-10T12:00.
 ISO = "ISO8601"
 
-# A column is judged by its first filled cells, most of which must be dates. Others may be "unknown" or the like.
+# A column is judged by its first filled cells, most of which must be dates. The others may be like "unknown" or
+# 0000-00-00, but few may hold other numbers: a spreadsheet turns some ranges, such as 3-5, into dates.
 _JUDGED_CELLS = 100
+_OTHERS_SHARE = 0.1
 _LONGEST_DATE = 60  # characters
 _YEARS = range(1500, 2200)  # outside these, a code or a measurement is more likely
 # The dates that count when they are written as eight digits.
@@ -30,7 +32,7 @@ _PLAIN_SPELLINGS = [
     for pattern, plain in (
         (r"^([0-9]{4})\s?[:_\u5e74\ub144]\s?([0-9]{1,2})[:_\u6708\uc6d4]\s?([0-9]{0,2})[\u65e5\uc77c]?", r"\1-\2-\3"),
         # A word between a day and a year is a month, in whatever language.
-        (r"^([0-9]{1,2})\.?[ -](?:de )?[^\W\d]{3,}\.?[ -](?:de )?(?=(19|20)[0-9]{2}\b)", r"\1 Jan "),
+        (r"^([0-9]{1,2})\.?[ -](?:de )?[^\W\d]{3,}\.?[ -](?:de )?((19|20)[0-9]{2})\b.*", r"\1 Jan \2"),
         # The time is of no interest, and has many spellings.
         (r"(?<=[0-9])(:|,? )[0-9]{1,2}([:.])[0-9]{2}\2[0-9]{2}\b.*|-$", ""),
     )
@@ -47,12 +49,14 @@ def holds_dates(table: DataTable, column: int) -> bool:
     if 2 * is_word.sum() < np.count_nonzero(is_word | ~np.isnan(values)):
         return False
     cells = Counter(islice(filter(None, table.values(column)), _JUDGED_CELLS))
+    filled = cells.total()
+    cells = Counter({cell: count for cell, count in cells.items() if re.search("[1-9]", cell)})
     others = 0
     for cell, count in cells.items():
         others += count * (not _is_date(cell))
-        if 2 * others >= cells.total():
+        if others > _OTHERS_SHARE * cells.total():
             return False
-    return bool(cells)
+    return 2 * (cells.total() - others) > filled
 
 
 def checked_days(table: DataTable, column: int, spellings: Sequence[str]) -> Floats:
@@ -84,7 +88,7 @@ def _is_date(cell: str) -> bool:
 
     10-19 may be a range, and SEPT2 a gene.
     """
-    if len(cell) > _LONGEST_DATE or not re.search("[0-9]", cell):
+    if len(cell) > _LONGEST_DATE:
         return False
     text = cell
     for pattern, plain in _PLAIN_SPELLINGS:

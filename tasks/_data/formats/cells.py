@@ -90,9 +90,9 @@ def read_numbers(column: pa.Array, notation: Notation, markers: Sequence[str] = 
 
 
 def _read_numbers(column: pa.Array, notation: Notation) -> tuple[Floats, Bools]:
-    if not _is_text(column) or notation.decimal == ".":
+    # Arrow is slow to give up on a whole column of words, so look at the first cell.
+    if not _is_text(column) or (notation.decimal == "." and not str(column[0] if len(column) else "")[:1].isalpha()):
         with suppress(pa.ArrowInvalid):
-            _floats(column[:1])  # Arrow is slow to give up on a whole column of words
             return _floats(column), np.zeros(len(column), dtype=bool)
     distinct = column.fill_null("").dictionary_encode()
     values, is_word = _read_text(distinct.dictionary, notation)

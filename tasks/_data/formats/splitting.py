@@ -48,7 +48,7 @@ class CellSplitter:
         try:
             for cells in reader:
                 if strict and len(taken) > 1:
-                    self._note_spanning(start, taken, len(cells))
+                    self._note_spanning(start, taken, cells)
                 if not self._quoting and '"' in taken[0]:
                     cells = list(map(_unenclosed, cells))
                 # numpy.savetxt writes its header as a comment.
@@ -88,12 +88,12 @@ class CellSplitter:
         usual = max(counts, key=lambda kind: counts[kind[0], True] + counts[kind[0], False])[0]
         return usual > 0 and all(count == usual for count, has_quote in counts if has_quote)
 
-    def _note_spanning(self, start: int, lines: list[str], width: int) -> None:
+    def _note_spanning(self, start: int, lines: list[str], joined: list[str]) -> None:
         """Record a row of several lines. Refuse it if those look like rows of their own."""
         end = start + len(lines) - 1
         self.spanning.append((start, end))
         apart = [cells for cells in self._reader(lines, quoting=False, strict=True) if cells]
-        if not self._trust_quotes and _are_rows(apart, width):
+        if not self._trust_quotes and _are_rows(apart, joined):
             raise InputError(
                 f"{self._path}, lines {start} to {end}: a quote on the first and one on the last would make one row of "
                 "these; set quotes to false if they are ordinary text, or to true if they enclose one cell"
@@ -114,13 +114,14 @@ def _unenclosed(cell: str) -> str:
     return enclosed[1].replace('""', '"') if (enclosed := _ENCLOSED.fullmatch(cell)) else cell
 
 
-def _are_rows(lines: Sequence[list[str]], width: int) -> bool:
-    """Whether lines that a pair of quotes would join are rows, judged by their cells when quotes are text.
+def _are_rows(lines: Sequence[list[str]], joined: list[str]) -> bool:
+    """Whether lines are rows, judged by their cells when quotes are text. As one row they would be ``joined``.
 
     Two lines of an address can have a row's length by chance, so two need more: a ditto mark, or the same columns of
     numbers.
     """
-    fits = [len(cells) >= width and not any(cells[width:]) for cells in lines]
+    width = len(joined) - (joined[-1] == "")  # a separator may end the line
+    fits = [len(cells) >= width and not any(cells[len(joined) :]) for cells in lines]
     if not (fits[0] and fits[-1]):
         return False
     first, last = ([cell.strip() for cell in cells] for cells in (lines[0], lines[-1]))

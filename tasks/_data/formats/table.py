@@ -88,6 +88,7 @@ class DataTable:
     from_file: bool = True
     holds_kernel: bool = False
     notes: tuple[str, ...] = ()
+    _latest_numbers: dict[int, tuple[Floats, Bools]] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not self.columns or not len(self):
@@ -97,7 +98,12 @@ class DataTable:
         return len(self.columns[0])
 
     def numbers(self, column: int) -> tuple[Floats, Bools]:
-        return read_numbers(self.columns[column], self.notation, self.markers.get(column, ()))
+        """See ``read_numbers``. The latest result is kept, since several rules look at a column in turn."""
+        if column not in self._latest_numbers:
+            self._latest_numbers.clear()
+            markers = self.markers.get(column, ())
+            self._latest_numbers[column] = read_numbers(self.columns[column], self.notation, markers)
+        return self._latest_numbers[column]
 
     def words(self, column: int) -> list[str]:
         return read_words(self.columns[column])

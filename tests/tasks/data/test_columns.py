@@ -129,11 +129,11 @@ def test_numbers_that_were_issued_class_by_class(read):
 )
 def test_dates_are_named_and_left_out(read, spelling):
     days = np.resize(pd.date_range("2024-03-10", periods=5, freq="17D").strftime(spelling), ROWS)
-    frame = table(day=["", *days[1:]])
+    frame = table(day=["", *["?" if days[0].isdigit() else "unknown"] * 6, *days[7:]])
     for content in (text(frame), text(frame[["a", "class", "day"]].rename(columns={"class": "kind"}))):
         dataset = read(content)
         assert (dataset.digest, "'day' holds dates" in said(dataset)) == (read(text(table())).digest, True)
-    assert len(read(text(frame), categorical="day").categories[0]) == len(set(days))
+    assert len(read(text(frame), categorical="day").categories[0]) == len(set(frame["day"]) - {"", "?"})
 
 
 def test_typed_dates_are_left_out_or_used_as_days(read):
@@ -151,6 +151,7 @@ def test_typed_dates_are_left_out_or_used_as_days(read):
         ["may", "sat", "march"],
         ["1.2.3", "1.2.4", "v2"],
         ["A1", "T2", "M0"],
+        ["0-2", "5-Mar", "8-Jun"],
         ["MARCH1", "SEPT2", "OCT4"],
         ["1st", "2nd", "3rd"],
         ["1990-1999", "2000-2009"],

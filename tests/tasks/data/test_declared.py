@@ -47,7 +47,7 @@ def test_an_address_is_read_among_columns_of_text(read):
     assert len(read('name,address,class\nBo,"Elm St, 3\nSalem, OR",x\nAl,far,y\n').labels) == 2
 
 
-@pytest.mark.parametrize("rows", ['A5,",x\n17,",y\n', 'A5,"up,x\n3,dry,y\n17,down",y\n', '1,"up,x,\n2,down",y\n'])
+@pytest.mark.parametrize("rows", ['A5,",x\n17,",y\n', 'A5,"up,x\n3,dry,y\n17,down",y\n', '1,"up,x\n2,down",y,\n'])
 def test_stray_quotes_are_refused_whatever_else_the_rows_hold(read, rows):
     with pytest.raises(InputError, match="lines 3 to"):
         read("code,note,class\n1,wet,x\n" + rows + "2,wet,y\n" * 3)
