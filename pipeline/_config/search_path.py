@@ -74,7 +74,7 @@ def search_path(folder: Path, in_file: Any, overrides: Sequence[Override], flags
 def _absolute(place: str, start: Path) -> str:
     if not place.startswith(_PACKAGE):
         place = _FILE + os.path.abspath(start / os.path.expanduser(place.removeprefix(_FILE)))
-    if not _folder(place).is_dir():
+    if not os.path.isdir(_folder(place)):
         raise InputError(f"{SEARCH_PATH}: there is no folder {_folder(place)}")
     return place
 

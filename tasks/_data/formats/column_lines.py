@@ -29,24 +29,26 @@ class OrangeLines:
 
 
 def orange_lines(names: TextRow, below: Sequence[TextRow], width: int) -> OrangeLines | None:
-    """The line of types and the line of roles that follow the ``names``, if they do. Either may be empty."""
-    near = {row.line - names.line: row for row in below[:2] if row.line - names.line <= 2}
-    types, roles = (_padded(near[at].cells if at in near else [], width) for at in (1, 2))
-    words = [word for cell in roles for word in _WORD.findall(cell)]
-    if not all(word in _ROLES or "=" in word for word in words):
-        # Whoever removed a file's empty lines has removed an empty line of roles too.
-        if not all(cell.lower() in _TYPES for cell in types):
-            return None
-        del near[2]
-        roles, words = [""] * width, []
-    data = below[len(near) :]
-    spells_out_a_role = any(word in _ROLES.values() for word in words) and not any(map(is_numeral, types))
-    all_types = all(_is_type(cell, _column(at, data)) for at, cell in enumerate(types) if cell)
-    # Rows of data can be made of the same words, but then those recur further down.
-    is_new = any(cell not in _column(at, data) for cells in (types, roles) for at, cell in enumerate(cells) if cell)
-    if not ((spells_out_a_role or all_types) and is_new):
+    """The line of types and the line of roles that follow the ``names``, if they do.
+
+    ``below`` lacks empty rows, and either line may be empty. A single line needs that gap, or more than letters that
+    could be units, such as m and s.
+    """
+    if len(below) < 2:
         return None
-    return OrangeLines(rows=list(near.values()), declared=_declared(types, roles))
+    first, second, empty = _padded(below[0].cells, width), _padded(below[1].cells, width), [""] * width
+    if _are_roles(second) and (not all(second) or _is_new([second], below[2:])):
+        count, types, roles = 2, first, second
+        fits = _are_types(first, below[2:]) or (_spells_out_a_role(second) and not any(map(is_numeral, first)))
+    elif _are_roles(first) and (_spells_out_a_role(first) or (below[0].line > names.line + 1 and not all(first))):
+        count, types, roles = 1, empty, first
+        fits = True
+    else:
+        count, types, roles = 1, first, empty
+        fits = _are_types(first, below[1:]) and (all(first) or below[1].line > below[0].line + 1)
+    if not (fits and _is_new([types, roles], below[count:])):
+        return None
+    return OrangeLines(rows=below[:count], declared=_declared(types, roles))
 
 
 def orange_names(names: Sequence[str]) -> Declarations:
@@ -82,9 +84,26 @@ def _filled(row: TextRow, below: Sequence[TextRow], markers: Collection[str]) ->
     return cells
 
 
-def _is_type(cell: str, column: Sequence[str]) -> bool:
-    """Whether the cell is a type's name, or the list of the categories in the ``column`` below it."""
-    return cell.lower() in _TYPES or (" " in cell and set(column) <= {*_listed(cell), *MISSING})
+def _are_roles(cells: Sequence[str]) -> bool:
+    return all(word in _ROLES or "=" in word for cell in cells for word in _WORD.findall(cell))
+
+
+def _spells_out_a_role(cells: Sequence[str]) -> bool:
+    return any(word in _ROLES.values() for cell in cells for word in cell.split())
+
+
+def _are_types(cells: Sequence[str], data: Sequence[TextRow]) -> bool:
+    """Whether each filled cell is a type's name, or the list of the categories below it."""
+    return all(
+        cell.lower() in _TYPES or (" " in cell and set(_column(at, data)) <= {*_listed(cell), *MISSING})
+        for at, cell in enumerate(cells)
+        if cell
+    )
+
+
+def _is_new(lines: Sequence[Sequence[str]], data: Sequence[TextRow]) -> bool:
+    """Whether any cell is absent from its column. Rows of data can be made of Orange's words, but those recur."""
+    return any(cell not in _column(at, data) for cells in lines for at, cell in enumerate(cells) if cell)
 
 
 def _listed(cell: str) -> list[str]:

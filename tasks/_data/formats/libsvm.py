@@ -71,7 +71,8 @@ def read_libsvm_kernel(text: str, path: Path) -> tuple[Floats, float]:
 
 def _rounding_shift(matrix: csr_matrix) -> float:
     """Rounding to steps of h moves the eigenvalues of an n x n matrix by about 0.6 h sqrt(n). This leaves some room."""
-    decimals = next((count for count in range(_DECIMALS.stop) if (matrix.data.round(count) == matrix.data).all()), None)
+    values = matrix.data[matrix.data != matrix.data.round()]  # whole numbers tell nothing, and may be huge
+    decimals = next((count for count in range(_DECIMALS.stop) if (values.round(count) == values).all()), None)
     return math.sqrt(matrix.shape[0]) / 10**decimals if decimals is not None and decimals in _DECIMALS else 0.0
 
 

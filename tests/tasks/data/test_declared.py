@@ -102,7 +102,15 @@ def test_oranges_header_may_be_partial(read, header, expected):
 
 
 @pytest.mark.parametrize(
-    "lines", ["d,d,d\n,,class", "d,d,d\n", "Discrete,one,D\n,,class", "float,d,d\n,,class", "c d,c d,x y\n,,"]
+    "lines",
+    [
+        "d,d,d\n,,class",
+        "d,d,d\n",
+        "Discrete,one,D\n,,class",
+        "float,d,d\n,,class",
+        "c d,c d,x y\n,,",
+        "\nd,d,d\n,,\n,,class",
+    ],
 )
 def test_oranges_lines_never_become_classes(read, lines):
     assert read(f"p,q,kind\n{lines}\n" + "c,d,x\nd,c,y\n" * 3).class_names == ("x", "y")
@@ -117,6 +125,7 @@ def test_units_are_skipped_and_a_damaged_first_row_is_not(read):
     dataset = read("h,m,class\ncm,kg,\nmean,max,-\n" + rows)
     assert dataset.digest == read("h,m,class\n" + rows).digest
     assert "skipped as a row of units: lines 2, 3 ('cm', 'kg', '')" in dataset.notes
+    assert all(read(f"h,m,class\n{units}\n" + rows).digest == dataset.digest for units in ("m,m,", "s,t,"))
     for first in ("cm,kg,x", "<LOD,<LOD,rare", "cm,1,"):
         with pytest.raises(InputError, match=r"line 2, .*If the line is a row of units"):
             read(f"h,m,class\n{first}\n" + rows)
