@@ -54,7 +54,10 @@ class Source:
     @cached_property
     def payload_name(self) -> str:
         """Identifies the payload. Class and column names are part of it, because a refitted model carries them."""
-        names = (self.dataset.class_names, RawFeatures.of(self.dataset).description())
+        dataset = self.dataset
+        names: list[Any] = [dataset.class_names, dataset.feature_names, list(dataset.categories.items())]
+        if dataset.markers or dataset.date_spellings:  # only then, since a refit's key holds this name
+            names += [list(dataset.markers.items()), list(dataset.date_spellings.items())]
         return f"data-{digest(self.digest, names, sorted(self.matrices))}"
 
     def payload(self) -> bytes:

@@ -10,7 +10,7 @@ from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.dataset import ColumnUse, Dataset, Role
 from marginbench.tasks._data.dates import checked_days
 from marginbench.tasks._data.formats import limits
-from marginbench.tasks._data.formats.cells import as_column, encode_words
+from marginbench.tasks._data.formats.cells import MISSING, as_column, encode_words
 from marginbench.tasks._data.formats.table import DataTable, Declarations, quoted_list
 from marginbench.tasks._data.kinds import checked_numbers
 from marginbench.tasks._data.labels import encode_classes, unfilled
@@ -105,10 +105,12 @@ def _labelled(table: DataTable, label: int, spec: DatasetSpec) -> tuple[DataTabl
 
 def _aligned(test: DataTable, table: DataTable, used: Collection[int]) -> DataTable:
     """The test table with the training table's columns, matched by name if both have names."""
+    # Where the test file declares nothing, the usual markers hold but for the training file's categories.
+    usual = {at: tuple(set(MISSING) - set(table.values(at))) for at in table.declared.markers}
     if not (test.header and table.header):
         if len(test.names) != len(table.names):
             raise InputError(f"{test.source} has {len(test.names)} columns, and {table.source} has {len(table.names)}")
-        return replace(test, declared=Declarations(markers={**table.declared.markers, **test.declared.markers}))
+        return replace(test, declared=Declarations(markers={**usual, **test.declared.markers}))
     positions = {name: at for at, name in enumerate(test.names)}
     if (absent := [table.names[at] for at in used if table.names[at] not in positions]) and not test.sparse:
         raise InputError(f"{test.source} lacks columns that {table.source} has: {quoted_list(absent)}")
@@ -121,7 +123,7 @@ def _aligned(test: DataTable, table: DataTable, used: Collection[int]) -> DataTa
         test,
         names=table.names,
         columns=tuple(test.columns[positions[name]] if name in positions else zeros for name in table.names),
-        declared=Declarations(markers={**table.declared.markers, **markers}),
+        declared=Declarations(markers={**usual, **markers}),
         notes=test.notes + notes,
     )
 

@@ -25,7 +25,7 @@ def sparse_dataset(table: DataTable, test: DataTable | None, spec: DatasetSpec) 
         matrix.resize(matrix.shape[0], width)
     features = sparse.vstack(matrices, format="csr")[:, first:]
     labelled = assemble(table, test, replace(spec, keep=()))  # every column is kept
-    features = features if labelled.sampled_from is None else features[labelled.sampled_from]
+    features = features[slice(len(labelled.labels)) if labelled.sampled_from is None else labelled.sampled_from]
     features.eliminate_zeros()
     notes = [note for note in labelled.notes if note != NO_FEATURES_NOTE]
     notes.append(f"the features stay sparse, with {features.nnz:,} values that are not zero")

@@ -46,8 +46,8 @@ def test_unlabelled_rows_are_left_out_by_a_key(tmp_path, read, file):
 
 
 def test_unlabelled_rows_of_sparse_files_and_views(tmp_path, read, load):
-    dataset = read("1 1:1\nnan 1:2\n2 1:3\n", "t.libsvm", unlabelled="drop", sparse=True)
-    assert dataset.features.toarray().tolist() == [[1], [3]]
+    for content in ("1 1:1\nnan 1:2\n2 1:3\n", "1 1:1\n2 1:3\nnan 1:2\n"):
+        assert read(content, "t.libsvm", unlabelled="drop", sparse=True).features.toarray().tolist() == [[1], [3]]
     for name, labels in {"p": ["x", "", "x", "y"], "q": ["x", "", "x", "y"], "r": ["", "x", "x", "y"]}.items():
         (tmp_path / f"{name}.csv").write_text(text(pd.DataFrame({name: [0.5, 1.5, 2.5, 3.5], "class": labels})))
     assert load({"views": ["p.csv", "q.csv"], "unlabelled": "drop"}).features[1].tolist() == [2.5, 2.5]

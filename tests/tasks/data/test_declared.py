@@ -166,13 +166,15 @@ def test_keel_leaves_out_what_is_no_input_and_has_its_own_missing_mark(read):
         read(arff(attributes, [], "@outputs z\n"), "t.dat")
 
 
-def test_a_declared_value_is_never_missing(read):
+def test_a_declared_value_is_never_missing(tmp_path, read):
     attributes = ["mark {'?' NA it's}", "class {1,NA,'?'}"]
     dataset = read(arff(attributes, ["'?',NA", "?,'?'", "NA,1,", "it's\t1", "{1 NA}"]), "t.arff")
     assert (dataset.categories[0], dataset.class_names) == (("?", "NA", "it's"), ("NA", "?", "1"))
     assert_array_equal(dataset.features[:, 0], [0, np.nan, 1, 2, 0])
     frame = pd.DataFrame({"zone": pd.Categorical(["NA", None, "EU"]), "class": [1, 2, 1]})
     assert_array_equal(read(frame.to_parquet(), "t.parquet").features[:, 0], [0, np.nan, 1])
+    (tmp_path / "test.csv").write_text("zone,class\nNA,1\n?,2\n")
+    assert_array_equal(read(frame.to_parquet(), "t.parquet", test="test.csv").features[3:, 0], [0, np.nan])
     with pytest.raises(InputError, match="line 5: the row ends in a weight"):
         read(arff(attributes, ["NA,1,{2}"]), "t.arff")
 
