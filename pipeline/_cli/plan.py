@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from contextlib import closing
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -26,6 +27,7 @@ from marginbench._run.resuming import kept_outcomes
 from marginbench._store.garbage import collecting_seldom
 from marginbench._store.ledger import FILE, Ledger, read_results
 from marginbench._store.superseded import upgrade_notice
+from marginbench.tasks._data.load import load_dataset
 
 _LONGEST_SECONDS = 1e12  # a wild forecast is cut to this, which timedelta can still hold
 
@@ -36,16 +38,17 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--measured", type=Path)
     flags, rest = parser.parse_known_args(arguments)
     terminal = Terminal()
-    for plan in make_plans([parse_settings(sweep) for sweep in compose(rest)]):
+    load = cache(load_dataset)  # a plan holds its rows only as pickles
+    for plan in make_plans([parse_settings(sweep) for sweep in compose(rest)], load):
+        terminal.introduce(plan.datasets, plan.notes)
+        for spec in dict.fromkeys(grid.dataset for grid in plan.settings.grids if grid.dataset.synthetic is None):
+            print_column_roles(load(spec), terminal.console)
         _show(plan, flags.measured, terminal)
     return 0
 
 
 def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
     folder = plan.settings.output
-    terminal.introduce(plan.datasets, plan.notes)
-    for dataset in plan.loaded:
-        print_column_roles(dataset, terminal.console)
     outcomes: selection.Outcomes = {}
     results = read_results(measured) if measured else None
     if (folder / FILE).is_file():

@@ -7,6 +7,7 @@ from rich.console import Console
 
 from marginbench._outputs.console import print_table
 from marginbench.tasks._data.dataset import ColumnUse, Dataset, Role
+from marginbench.tasks._data.examples import dense_rows
 from marginbench.tasks._data.formats.table import quoted_list
 
 # In a wider table, the columns with the same role and remark share a line.
@@ -24,15 +25,14 @@ def _one_by_one(dataset: Dataset) -> Iterator[list[str]]:
     position = 0  # among the features
     for use in dataset.columns:
         remarks = [use.remark]
-        if use.role in (Role.FEATURE, Role.CATEGORY):
+        if use.is_feature:
             remarks = [*_content(dataset, position), use.remark]
             position += 1
         yield [repr(use.name)[1:-1], use.role, "; ".join(filter(None, remarks))]
 
 
 def _content(dataset: Dataset, feature: int) -> Iterator[str]:
-    column = dataset.features[:, [feature]]
-    values = column if isinstance(column, np.ndarray) else column.toarray()
+    values = dense_rows(dataset.features[:, [feature]])
     present = values[~np.isnan(values)]
     if (categories := dataset.categories.get(feature)) is not None:
         yield quoted_list(categories, _MOST_CATEGORIES)

@@ -28,7 +28,6 @@ class Plan:
 
     Attributes:
         datasets: A description of each dataset, by name.
-        loaded: Each of them as it was read.
         payloads: What travels to the workers, by name: each dataset, and any Python files of the user's.
         code: The name of the payload with those files.
         notes: What could make the user misread the results.
@@ -37,15 +36,14 @@ class Plan:
     settings: Settings
     configurations: Sequence[Configuration]
     datasets: Mapping[str, Mapping[str, Any]]
-    loaded: Sequence[Dataset]
     payloads: Mapping[str, bytes]
     code: str | None
     notes: Sequence[str]
 
 
-def make_plans(sweeps: Sequence[Settings]) -> list[Plan]:
+def make_plans(sweeps: Sequence[Settings], load: Callable[[DatasetSpec], Dataset] = load_dataset) -> list[Plan]:
     """The plans of a multirun. Refuses jobs that share a folder if the later would replace the earlier's rows."""
-    load = cache(load_dataset)  # a dataset's function is called once, however many jobs name it
+    load = cache(load)  # a dataset's function is called once, however many jobs name it
     plans = [make_plan(settings, load) for settings in sweeps]
     remedy = "let `output` vary between the jobs of --multirun"
     meanings: dict[tuple[Path, str], str] = {}
@@ -97,7 +95,6 @@ def make_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset] = load_
         settings=settings,
         configurations=configurations,
         datasets=datasets,
-        loaded=[source.dataset for source in sources.values()],
         payloads={**{source.payload_name: source.payload() for source in sources.values()}, **code.payloads},
         code=next(iter(code.payloads), None),
         notes=list(dict.fromkeys([*notes, *imbalance_notes(datasets, untimed, settings.metric)])),

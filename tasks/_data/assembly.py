@@ -52,7 +52,7 @@ def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dat
         parts, rows, test_words = [table, test], np.append(rows, len(whole) + test_rows), test.words(label)
         notes = [*(f"test file: {note}" for note in test.notes if note not in table.notes), *notes]
     labels, class_names = encode_classes(table.words(label), test_words, spec)
-    columns = [column for column, use in uses.items() if use.role in (Role.FEATURE, Role.CATEGORY)]
+    columns = [column for column, use in uses.items() if use.is_feature]
     limits.check_shape(len(rows), len(columns), f"dataset {spec.name!r}")
     features, categories = _features(parts, {column: uses[column].role for column in columns}, named.dates)
     dataset = Dataset(
@@ -105,12 +105,10 @@ def _labelled(table: DataTable, label: int, spec: DatasetSpec) -> tuple[DataTabl
 
 def _aligned(test: DataTable, table: DataTable, used: Collection[int]) -> DataTable:
     """The test table with the training table's columns, matched by name if both have names."""
-    # Where the test file declares nothing, the usual markers hold but for the training file's categories.
-    usual = {at: tuple(set(MISSING) - set(table.values(at))) for at in table.declared.markers}
     if not (test.header and table.header):
         if len(test.names) != len(table.names):
             raise InputError(f"{test.source} has {len(test.names)} columns, and {table.source} has {len(table.names)}")
-        return replace(test, declared=Declarations(markers={**usual, **test.declared.markers}))
+        return replace(test, declared=_test_declarations(test.declared.markers, table))
     positions = {name: at for at, name in enumerate(test.names)}
     if (absent := [table.names[at] for at in used if table.names[at] not in positions]) and not test.sparse:
         raise InputError(f"{test.source} lacks columns that {table.source} has: {quoted_list(absent)}")
@@ -123,9 +121,16 @@ def _aligned(test: DataTable, table: DataTable, used: Collection[int]) -> DataTa
         test,
         names=table.names,
         columns=tuple(test.columns[positions[name]] if name in positions else zeros for name in table.names),
-        declared=Declarations(markers={**usual, **markers}),
+        declared=_test_declarations(markers, table),
         notes=test.notes + notes,
     )
+
+
+def _test_declarations(markers: Mapping[int, tuple[str, ...]], table: DataTable) -> Declarations:
+    """A test file's own missing markers. Where it has none, a category that ``table`` declares is not missing."""
+    undeclared = table.declared.markers.keys() - markers.keys()
+    usual = {at: tuple(set(MISSING) - set(table.words_without_markers(at))) for at in undeclared}
+    return Declarations(markers={**usual, **markers})
 
 
 def _features(
@@ -136,7 +141,9 @@ def _features(
     categories = {}
     for at, (column, role) in enumerate(roles.items()):
         if role is Role.CATEGORY:
-            features[:, at], categories[at] = encode_words([word for part in parts for word in part.values(column)])
+            features[:, at], categories[at] = encode_words(
+                [word for part in parts for word in part.words_without_markers(column)]
+            )
         elif column in dates:
             features[:, at] = np.concatenate([checked_days(part, column, [dates[column]]) for part in parts])
         else:

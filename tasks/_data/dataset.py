@@ -29,6 +29,11 @@ class ColumnUse:
     role: Role
     remark: str = ""
 
+    @property
+    def is_feature(self) -> bool:
+        """Whether it is a column of ``Dataset.features``, as numbers or as categories."""
+        return self.role in (Role.FEATURE, Role.CATEGORY)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Dataset:

@@ -48,7 +48,7 @@ def holds_dates(table: DataTable, column: int) -> bool:
         return not table.sparse and _are_compact_dates(values[~np.isnan(values)])
     if 2 * is_word.sum() < np.count_nonzero(is_word | ~np.isnan(values)):
         return False
-    cells = Counter(islice(filter(None, table.values(column)), _JUDGED_CELLS))
+    cells = Counter(islice(filter(None, table.words_without_markers(column)), _JUDGED_CELLS))
     filled = cells.total()
     cells = Counter({cell: count for cell, count in cells.items() if re.search("[1-9]", cell)})
     others = 0
@@ -61,7 +61,7 @@ def holds_dates(table: DataTable, column: int) -> bool:
 
 def checked_days(table: DataTable, column: int, spellings: Sequence[str]) -> Floats:
     """The days since 1970 of a column's dates, each read in the first of the ``spellings`` that fits it."""
-    cells = pd.Series(table.values(column), dtype=object)
+    cells = pd.Series(table.words_without_markers(column), dtype=object)
     days = np.full(len(cells), np.nan)
     for spelling in spellings:
         dates = pd.to_datetime(cells, format=spelling, errors="coerce", utc=True).dt.tz_localize(None).to_numpy()

@@ -35,7 +35,7 @@ def checked_numbers(table: DataTable, column: int) -> Floats:
 
 
 def is_empty(table: DataTable, column: int) -> bool:
-    return bool(np.isnan(table.numbers(column)[0]).all()) and not any(table.values(column))
+    return bool(np.isnan(table.numbers(column)[0]).all()) and not any(table.words_without_markers(column))
 
 
 def holds_text(table: DataTable, column: int) -> bool:

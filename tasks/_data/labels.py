@@ -23,7 +23,7 @@ from marginbench.tasks._data.kinds import holds_text, why_not_classes
 from marginbench.tasks._data.spec import DatasetSpec
 
 # What is missing among words. NA can name a class there.
-_NO_WORD = ("?", "NaN", "nan")
+_MISSING_AMONG_WORDS = ("?", "NaN", "nan")
 # The most pairs that a message's example of test_labels has.
 _EXAMPLE_PAIRS = 20
 
@@ -33,10 +33,10 @@ def choose_label(table: DataTable, candidates: Sequence[int]) -> tuple[int, str]
     if not candidates:
         raise InputError(f"{table.source}: no column is left to be the label")
     if marked := [at for at in table.declared.labels if at in candidates]:
-        return marked[-1], "as the file marks it" + _rivals(table, marked, marked[-1])
+        return marked[-1], "as the file marks it" + _naming_rivals(table, marked, marked[-1])
     found = _Contenders.among(table, candidates)
     label, reason = found.best(table)
-    return label, reason + _rivals(table, found.rivals(table, label), label)
+    return label, reason + _naming_rivals(table, found.rivals(table, label), label)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +101,7 @@ class _Contenders:
 
 def unfilled(table: DataTable, column: int) -> Bools:
     """The rows that lack a label or a group. ``NA`` can name a class among words, but is missing among numbers."""
-    values = table.values(column, _NO_WORD)
+    values = table.words_without_markers(column, _MISSING_AMONG_WORDS)
     if column not in table.declared.markers and all(word in MISSING or is_numeral(word) for word in set(values)):
         values = without_markers(values, MISSING)
     return np.array(values, dtype=object) == ""
@@ -143,7 +143,7 @@ def _could_be_label(table: DataTable, column: int) -> bool:
     return not why_not_classes(table, column) and not holds_dates(table, column)
 
 
-def _rivals(table: DataTable, columns: Sequence[int], label: int) -> str:
+def _naming_rivals(table: DataTable, columns: Sequence[int], label: int) -> str:
     names = [table.names[at] for at in dict.fromkeys(columns) if at != label]
     return f"; set label if it should be {quoted_list(names)}" if names else ""
 

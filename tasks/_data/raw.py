@@ -95,5 +95,5 @@ class RawFeatures:
     def _codes(self, table: DataTable, column: int) -> list[float]:
         """A category that the dataset never had gets a code of its own, which the encoder treats as unseen."""
         known = {canonical(word): code for code, word in enumerate(self.categories[column])}
-        cells = zip(table.words(column), table.values(column), strict=True)
+        cells = zip(table.words(column), table.words_without_markers(column), strict=True)
         return [known.get(canonical(word), len(known) if value else np.nan) for word, value in cells]

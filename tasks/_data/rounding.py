@@ -48,18 +48,15 @@ def without_rounding_noise(dataset: Dataset, keep: Collection[str]) -> Dataset:
             doubtful.append(name)
     if constant and isinstance(features, sparse.csr_array):
         features.eliminate_zeros()
-    notes = [
-        f"{finding}: {quoted_list(names)}; {remedy}"
-        for finding, names, remedy in (
-            ("constant but for rounding, and made constant", constant, "list them under keep to use them as they are"),
-            (
-                "nearly constant, and scaling makes a full feature of the rest",
-                doubtful,
-                "drop them if that is rounding",
-            ),
+    notes = []
+    if constant:
+        remedy = "list them under keep to use them as they are"
+        notes.append(f"constant but for rounding, and made constant: {quoted_list(constant)}; {remedy}")
+    if doubtful:
+        remedy = "drop them if that is rounding"
+        notes.append(
+            f"nearly constant, and scaling makes a full feature of the rest: {quoted_list(doubtful)}; {remedy}"
         )
-        if names
-    ]
     return replace(dataset, notes=(*dataset.notes, *notes))
 
 

@@ -23,13 +23,14 @@ from marginbench.tasks._data.formats.table import (
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # A quote opens a value only at its start. Elsewhere it is text, as in 5'-end.
-_OPENING = rf"(?<![^\s,{{])(?:{_QUOTED})"
-_UNCOMMENTED = re.compile(rf"""(?:{_OPENING}|[^%])*+""")
+_QUOTED_VALUE = rf"(?<![^\s,{{])(?:{_QUOTED})"
+_UNCOMMENTED = re.compile(rf"""(?:{_QUOTED_VALUE}|[^%])*+""")
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.+)", re.IGNORECASE)
 _KEEL_ROLES = re.compile(r"@(input|output)s?\s+(.+)", re.IGNORECASE)
-_CELL = re.compile(rf"\s*+((?:{_OPENING}|[^,])*+),")
-# The other ways to split a row, in the order of being tried. Weka takes any run of commas, tabs and spaces.
-_CELL_BETWEEN = [re.compile(rf"(?:{_OPENING}|[^{marks}])++") for marks in (r",\t", r",\s")]
+_CELL = re.compile(rf"\s*+((?:{_QUOTED_VALUE}|[^,])*+),")
+# A cell that tabs end as well as commas; and one that spaces end too, as in Weka.
+_TABBED_CELL = re.compile(rf"(?:{_QUOTED_VALUE}|[^,\t])++")
+_SPACED_CELL = re.compile(rf"(?:{_QUOTED_VALUE}|[^,\s])++")
 _ROW_WEIGHT = re.compile(r",\s*\{[0-9.]+\}$")
 _NUMERIC = ("numeric", "real", "integer")
 # Weka's mark of a missing cell, and KEEL's.
@@ -113,7 +114,7 @@ def _attribute(line: str, place: str) -> _Attribute:
     if kind.startswith("{") and kind.endswith("}"):
         listed = _cells(kind[1:-1])
         # Without a comma, the braces hold either one value or several that spaces set apart.
-        values = [*_CELL_BETWEEN[-1].findall(listed[0]), *listed] if len(listed) == 1 else listed
+        values = [*_SPACED_CELL.findall(listed[0]), *listed] if len(listed) == 1 else listed
         return _Attribute(name=name, kind="nominal", values=frozenset(map(_unquoted, values)), default=values[0])
     kind = re.split(r"[\s\[]", kind)[0].lower()  # KEEL adds a range, as in real[0, 1]
     if kind not in (*_NUMERIC, "string", "date"):
@@ -126,7 +127,7 @@ def _positions(listed: str, attributes: Sequence[_Attribute], place: str) -> lis
     """The attributes that KEEL's @inputs or @outputs name."""
     known = {attribute.name.casefold(): at for at, attribute in enumerate(attributes)}
     known |= {attribute.name: at for at, attribute in enumerate(attributes)}
-    names = [_unquoted(cell) for cell in _CELL_BETWEEN[-1].findall(listed)]
+    names = [_unquoted(cell) for cell in _SPACED_CELL.findall(listed)]
     if absent := [name for name in names if name not in known and name.casefold() not in known]:
         raise InputError(f"{place}: no @attribute above declares {quoted_list(absent)}")
     return [known[name if name in known else name.casefold()] for name in names]
@@ -153,8 +154,9 @@ def _dense_row(line: str, width: int, place: str) -> list[str]:
 
 
 def _splits(line: str) -> Iterator[list[str]]:
+    """The ways to split a row into cells, in the order of being tried."""
     yield _cells(line)
-    for pattern in _CELL_BETWEEN:
+    for pattern in (_TABBED_CELL, _SPACED_CELL):
         yield [cell.strip() for cell in pattern.findall(line) if not cell.isspace()]
 
 

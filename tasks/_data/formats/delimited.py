@@ -1,7 +1,7 @@
 """Tables in text: CSV, TSV, and columns set apart by spaces."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,9 +19,12 @@ _MARKS = ("\t", ";", "|", ",")
 
 @long_cells()
 def read_delimited(text: str, path: Path, dialect: Dialect, clues: HeaderClues) -> DataTable:
-    separator = dialect.separator or _separator(text, path, dialect.quotes, clues.names)
-    splitter = CellSplitter(text, path, separator, dialect.quotes)
-    limits.check_shape(count_lines(text), usual_length(_sample(splitter)), path)
+    choices = [dialect.separator] if dialect.separator else [*_MARKS, WHITESPACE]
+    splitters = {choice: CellSplitter(text, path, choice, dialect.quotes) for choice in choices}
+    samples = {choice: _sample(splitter) for choice, splitter in splitters.items()}
+    separator = dialect.separator or _separator(samples, clues.names)
+    splitter = splitters[separator]
+    limits.check_shape(count_lines(text), usual_length(samples[separator]), path)
     table = table_of_rows(splitter.rows(strict=True), str(path), replace(dialect, separator=separator), clues)
     table = replace(table, notes=(*table.notes, *_spanning_notes(splitter.spanning)))
     if table.notation.decimal == "," and dialect.decimal is None:
@@ -58,12 +61,11 @@ def _sample(splitter: CellSplitter) -> list[TextRow]:
     return take_sample(row for row in splitter.rows(strict=False) if any(row.cells))
 
 
-def _separator(text: str, path: Path, quotes: bool | None, header_names: Collection[str]) -> str:
+def _separator(samples: Mapping[str, list[TextRow]], header_names: Collection[str]) -> str:
     """The mark that gives the most rows one length, with ties going to the one that gives the most numbers.
 
     If no mark splits the rows, they are set apart by spaces or hold a single column.
     """
-    samples = {mark: _sample(CellSplitter(text, path, mark, quotes)) for mark in (*_MARKS, WHITESPACE)}
     splitting = [mark for mark in _MARKS if usual_length(samples[mark]) > 1]
     spaced = samples[WHITESPACE]
     # Commas that stand only inside numbers, in rows that spaces split, are decimal commas.

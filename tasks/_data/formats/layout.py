@@ -101,8 +101,11 @@ def _split_at_header(
 
 
 def _units_rows(body: list[TextRow], clues: HeaderClues) -> list[TextRow]:
-    top = body[:_MOST_UNITS_ROWS]
-    return top[: next((at for at, row in enumerate(top) if not is_units_row(row, body[at + 1 :], clues.markers)), None)]
+    """The rows of units at the top of ``body``."""
+    for at, row in enumerate(body[:_MOST_UNITS_ROWS]):
+        if not is_units_row(row, body[at + 1 :], clues.markers):
+            return body[:at]
+    return body[:_MOST_UNITS_ROWS]
 
 
 def _lines(rows: Sequence[TextRow]) -> str:

@@ -108,7 +108,7 @@ class DataTable:
     def words(self, column: int) -> list[str]:
         return read_words(self.columns[column])
 
-    def values(self, column: int, usual_markers: Sequence[str] = MISSING) -> list[str]:
+    def words_without_markers(self, column: int, usual_markers: Sequence[str] = MISSING) -> list[str]:
         """The cells as text, with every missing one empty."""
         return without_markers(self.words(column), self.markers.get(column, usual_markers))
 
