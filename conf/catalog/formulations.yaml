@@ -2,6 +2,7 @@
 # Raise `revision` whenever a change alters its results or its speed: sweeps then solve its cells again.
 # For a change to all the formulations of a family, raise the `revision` of the family's class instead.
 # `colour` gives each of the ten that are most often drawn together its own colour. The others reuse them.
+# `tuned` marks each family's own fast solver, so that a finding on speed can say when it did not take part.
 # `published` holds the exponents of solve time in the complexity table of Zien and Ong's slides.
 
 robust_ipm:
@@ -11,6 +12,7 @@ robust_ipm:
   axes: [radius]
   revision: 2
   colour: 1
+  tuned: true
 
 socp_primal:
   about: the primal SOCP (17), one cone per constraint
@@ -57,6 +59,7 @@ mkl_newton:
   axes: [loss, norm]
   revision: 2
   colour: 2
+  tuned: true
 
 qp_unfolded:
   about: the unfolded dual QP, on the mean kernel

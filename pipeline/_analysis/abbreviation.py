@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from os.path import commonprefix
 
 from rich.cells import cell_len
 
@@ -24,7 +23,7 @@ def abbreviations(names: Iterable[str], width: int) -> dict[str, str]:
         for place, name in enumerate(group):
             if cell_len(name) > width:
                 neighbours = [other for other in group[max(place - 1, 0) : place + 2] if other != name]
-                short[name] = _around(name, max(len(commonprefix([name, other])) for other in neighbours), width)
+                short[name] = _around(name, max(_first_difference(name, other) for other in neighbours), width)
     counts = Counter(short.values())
     taken = set(counts)
     for name in sorted(name for name, form in short.items() if counts[form] > 1 and form != name):
@@ -32,6 +31,11 @@ def abbreviations(names: Iterable[str], width: int) -> dict[str, str]:
         short[name] = next(form for form in numbered if form not in taken)
         taken.add(short[name])
     return short
+
+
+def _first_difference(name: str, other: str) -> int:
+    shared = min(len(name), len(other))
+    return next((place for place in range(shared) if name[place] != other[place]), shared)
 
 
 def _ends(name: str, width: int) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from marginbench._analysis import cells
-from marginbench._analysis.collapse import collapse_warnings
+from marginbench._analysis.collapse import collapse_counts, collapse_warnings
 from marginbench._analysis.frames import records
 from marginbench._analysis.labels import DATA_LABELS, groups, label_aware, listing, method, text, varying
 from marginbench._analysis.statistics import TIE_DECIMALS
@@ -31,12 +31,16 @@ _SCORING_REMEDIES = {
 }
 
 
-def caveats(results: Results, summary: pd.DataFrame) -> list[str]:
-    """Sentences on the rows of the summary that have models, outside scaling series."""
-    scored, metric = summary[summary["axis"].isna() & (summary["models"] > 0)], results.metric
-    scored = once_for_all_attacks(scored, metric)
+def with_models(summary: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
+    """The rows of the summary that caveats are about: those with models, outside scaling series, each model once."""
+    return once_for_all_attacks(summary[summary["axis"].isna() & (summary["models"] > 0)], metric)
+
+
+def caveats(results: Results, summary: pd.DataFrame, *, brief: bool = False) -> list[str]:
+    """Sentences on the rows of the summary. With ``brief``, collapsed configurations are counted and not listed."""
+    scored, metric = with_models(summary, results.metric), results.metric
     kinds = {
-        "collapsed models": collapse_warnings(results.table, scored),
+        "collapsed models": (collapse_counts if brief else collapse_warnings)(results.table, scored),
         "worst cases": _doubtful_worst_cases(results.table),
         "empty values": _empty_metric(scored, metric),
         "choices by other metrics": _chosen_by_another_metric(scored, metric),

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from marginbench._analysis.labels import label_aware
+from marginbench._analysis.statistics import Estimate
 from marginbench._analysis.summary import STATUSES
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families.registry import label_blind_defaults
@@ -18,6 +20,14 @@ BOUND = "! marks a bound that no model can claim, since its rule for ties looks 
 COLLAPSED = "* marks a mean with collapsed models, which cannot tell some classes apart."
 WEAK = "? marks a weaker attack, by queries alone, which can leave attacked accuracy far above the worst case."
 UNLIKE = "^ marks a mean of times that were not all taken like the latest; timing_note in summary.csv says how."
+
+_OUTCOME_WORDS = {
+    "uncertified": "fitted without a certificate",
+    "out_of_memory": "out of memory",
+    "timeout": "timed out",
+    "error": "ended in an error",
+    "inaccurate": "missed the tolerance",
+}
 
 
 def number(value: float, form: str = ".2f") -> str:
@@ -47,6 +57,13 @@ def p_value(value: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def outcomes(counts: pd.Series) -> str:
+    """``9 solved, 2 timed out``, from the number of fold-solves with each status."""
+    return ", ".join(
+        f"{count:,} {_OUTCOME_WORDS.get(str(status), status)}" for status, count in counts.items() if count
+    )
 
 
 def marks(summary: Mapping[Any, Any]) -> str:
@@ -96,26 +113,45 @@ def score_interval(low: float, high: float, metric: Measure[Any]) -> str:
     return "" if pd.isna(low) else f"{score(low, metric)} to {score(high, metric)}"
 
 
+def difference_bounds(difference: Estimate, metric: Measure[Any] = ACCURACY) -> tuple[float, float]:
+    """The 95% interval of a difference in the metric, cut to the differences that two scores can have."""
+    widest = 1 - metric.least
+    low, high = np.clip([difference.value - difference.margin, difference.value + difference.margin], -widest, widest)
+    return float(low), float(high)
+
+
 def capitalised(words: str | None) -> str:
     """With a capital first letter, and the others as they are."""
     return (words or "")[:1].upper() + (words or "")[1:]
 
 
-def mean_score(summary: Mapping[Any, Any], metric: Measure[Any] = ACCURACY) -> str:
-    """``95.3 (4.1)``, the mean and standard deviation with their marks, or why there is none."""
+def marked_score(summary: Mapping[Any, Any], metric: Measure[Any]) -> str:
+    """``95.3*``, the mean with its marks."""
+    return mean_score(summary, metric, spread="")
+
+
+def mean_score(summary: Mapping[Any, Any], metric: Measure[Any] = ACCURACY, *, spread: str = " ({})") -> str:
+    """``95.3 (4.1)``, the mean and standard deviation with their marks, or why there is none.
+
+    ``spread`` is the format of the standard deviation.
+    """
     if not summary["models"]:
         return max(STATUSES, key=summary.__getitem__) if summary["recorded"] else "not run"
     if pd.isna(mean := summary[metric.name]):
         return "none"
     std = score(summary[f"{metric.name}_std"], metric)
     own_marks = ("!" if label_blind_defaults(summary) else "") + attack_mark(summary, metric)
-    return score(mean, metric) + (std and f" ({std})") + own_marks + marks(summary)
+    return score(mean, metric) + (std and spread.format(std)) + own_marks + marks(summary)
 
 
-def legend(summary: pd.DataFrame, *, times: bool = False) -> str:
-    """The meaning of the marks that these rows of the summary carry, and with ``times`` that their times do."""
+def legend(summary: pd.DataFrame, *, times: bool = False, measure: Measure[Any] = ATTACKED_ACCURACY) -> str:
+    """The meaning of the marks that these rows of the summary carry, and with ``times`` that their times do.
+
+    Give ``measure`` if only one is shown, since only attacked accuracy has a mark of its own.
+    """
     shown = summary[summary["models"] > 0]
+    weak = measure is ATTACKED_ACCURACY and shown["attack"].isin(WEAK_ATTACKS).any()
     needed = {PARTIAL: not shown["complete"].all(), INACCURATE: shown["inaccurate"].any()}
-    needed |= {COLLAPSED: (shown["collapsed"] > 0).any(), WEAK: shown["attack"].isin(WEAK_ATTACKS).any()}
+    needed |= {COLLAPSED: (shown["collapsed"] > 0).any(), WEAK: weak}
     needed |= {BOUND: label_aware(shown).any(), UNLIKE: times and shown["timing_note"].notna().any()}
     return " ".join(sentence for sentence, present in needed.items() if present)

@@ -17,12 +17,17 @@ _MOST_NAMED, _MOST_SENTENCES = 3, 6
 
 def collapse_notes(rows: Rows) -> pd.Series:
     """For each configuration with a collapsed model: what it does and in how many folds, the cause and the remedy."""
+    notes = {id_: f"It {symptom}. {advice}".strip() for id_, (symptom, advice) in diagnoses(rows).items()}
+    return pd.Series(notes, dtype=object)
+
+
+def diagnoses(rows: Rows) -> dict[str, tuple[str, str]]:
+    """For each configuration with a collapsed model: what it does and in how many folds, and the advice."""
     symptoms, advice = defaultdict(list), {}
     for found in _collapses(rows):
         symptoms[found.configuration].append(f"{found.kind.symptom} in {found.folds}")
         advice[found.configuration] = found.advice
-    notes = {id_: f"It {', and '.join(own)}. {advice[id_]}".strip() for id_, own in symptoms.items()}
-    return pd.Series(notes, dtype=object)
+    return {id_: (", and ".join(own), advice[id_]) for id_, own in symptoms.items()}
 
 
 def collapse_warnings(rows: Rows, summary: pd.DataFrame) -> Iterator[str]:
@@ -42,6 +47,22 @@ def collapse_warnings(rows: Rows, summary: pd.DataFrame) -> Iterator[str]:
         ]
         more = ["collapse_note in summary.csv has the others."] if len(sentences) > _MOST_SENTENCES else []
         yield " ".join(["Some models have collapsed.", advice, *sentences[:_MOST_SENTENCES], *more])
+
+
+def collapse_counts(rows: Rows, summary: pd.DataFrame) -> Iterator[str]:
+    """For each remedy, how many configurations of the summary collapsed, and of which formulations on which data."""
+    if not summary["collapse_note"].notna().any():
+        return
+    by_advice = defaultdict(list)
+    for configuration, (_, advice) in diagnoses(rows).items():
+        by_advice[advice].append(configuration)
+    for advice, configurations in by_advice.items():
+        if len(own := summary[summary["configuration"].isin(configurations)]):
+            yield (
+                f"Models of {listing(own['formulation'].unique())} have collapsed, so that they cannot tell some "
+                f"classes apart, in {len(own):,} of {len(summary):,} configurations, on "
+                f"{listing(own['dataset'].unique(), _MOST_NAMED)}. Their scores are marked *. {advice}"
+            ).strip()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,6 +36,7 @@ _LEAST_SIZES = 5  # or if it has fewer sizes than this
 _FLAT_EXPONENT = 0.3  # below this, the cost hardly grows
 _LEAST_BEND = 0.3  # the line bends if the slopes of its two halves differ by more
 _OVERHEAD_FACTOR = 2  # overhead dominates if the smallest size costs this many times what the larger half predicts
+WIDE_MARGIN = 0.25  # an interval that reaches further to each side cannot tell an exponent of 2 from one of 2.5
 _LEFT_OUT = {
     "timeout": "timed out",
     "out_of_memory": "out of memory",
@@ -217,6 +218,17 @@ def _comparability_notes(used: pd.DataFrame, family: str, measure: str, latest: 
         yield note
     if measure == "solve_seconds" and family in CERTIFIED_FAMILIES and (used["status"] == "uncertified").any():
         yield "uncertified: the solver gave no multipliers, so its gaps may differ between sizes"
+
+
+def has_wide_interval(exponents: pd.DataFrame) -> pd.Series:
+    """Whether each fit's 95% interval reaches more than ``WIDE_MARGIN`` to a side, or is unknown."""
+    return ~(exponents["ci_high"] - exponents["exponent"] <= WIDE_MARGIN)
+
+
+def has_remarks(exponents: pd.DataFrame) -> pd.Series:
+    """Whether each fit has any note other than the one that says it is rough."""
+    counts = exponents["notes"].map(lambda notes: len(notes.split("; ")) if notes else 0).astype(int)
+    return counts > exponents["rough"]
 
 
 def series_names(exponents: pd.DataFrame) -> list[str]:

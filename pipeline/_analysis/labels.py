@@ -108,6 +108,11 @@ def dataset_title(row: Any, names: Iterable[str]) -> str:
     return f"{text(row['dataset'])} {settings(row, names)}".strip()
 
 
+def data_name(row: Mapping[Any, Any]) -> str:
+    """``glass noise=0.3``: the dataset and condition of a row from ``with_conditions``."""
+    return f"{text(row['dataset'])} {row['condition']}".strip()
+
+
 def status_counts(counts: Mapping[Any, int]) -> str:
     """``9 solved, 2 error, 2 timeout``. Equal counts go by name, since solves end in no fixed order."""
     ordered = sorted(counts.items(), key=lambda item: (-item[1], item[0]))

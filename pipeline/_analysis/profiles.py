@@ -26,6 +26,8 @@ class PerformanceProfile:
     Attributes:
         seconds: (problems, methods) solve times, inf where the answer was not certified.
         penalised_seconds: The same, with the time limit in place of inf, or the longest time here if that is more.
+        datasets: Where the problems came from.
+        training_rows: The least and the greatest number of training rows in a problem, or NaN if none is recorded.
         mixture: What differs in how the times were taken. Empty if nothing does.
     """
 
@@ -35,6 +37,8 @@ class PerformanceProfile:
     formulations: list[str]
     seconds: Floats
     penalised_seconds: Floats
+    datasets: list[str]
+    training_rows: tuple[float, float]
     mixture: str
 
     @property
@@ -52,7 +56,8 @@ def performance_profiles(rows: Rows) -> list[PerformanceProfile]:
     if (shared := _shared_problems(rows)).empty:
         return []
     columns = ["tol", "family", "formulation", "solver", "status", "solve_seconds", "limit_seconds", "clock_tick"]
-    timed = rows.loc[rows.index.isin(shared.index), [*columns, *SETUP]].assign(**shared.to_dict("series"))
+    columns += ["dataset", "n_train", *SETUP]
+    timed = rows.loc[rows.index.isin(shared.index), columns].assign(**shared.to_dict("series"))
     found = [_profile(own) for _, own in timed.groupby(["method_set", "tol"], dropna=False)]
     return sorted(found, key=lambda profile: -len(profile.seconds))
 
@@ -83,6 +88,7 @@ def _profile(rows: pd.DataFrame) -> PerformanceProfile:
         .pivot(index="problem_id", columns="method_id", values="seconds")
     )
     methods = rows.drop_duplicates("method_id").sort_values("method_id").to_dict("records")
+    sizes = rows["n_train"].astype(float)
     return PerformanceProfile(
         family=methods[0]["family"],
         tol=methods[0]["tol"],
@@ -90,5 +96,7 @@ def _profile(rows: pd.DataFrame) -> PerformanceProfile:
         formulations=[row["formulation"] for row in methods],
         seconds=table.to_numpy(),
         penalised_seconds=table.replace(np.inf, penalty).to_numpy(),
+        datasets=list(rows["dataset"].unique()),
+        training_rows=(sizes.min(), sizes.max()),
         mixture=Setups.of(rows).mixture,
     )

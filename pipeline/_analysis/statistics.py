@@ -74,6 +74,14 @@ def corrected_mean(differences: ArrayLike, test_ratio: float, test_rows: float =
     return Estimate(value=float(values.mean()), error=float(error), freedom=len(values) - 1)
 
 
+def independent_difference(first: Estimate, second: Estimate) -> Estimate:
+    """The first less the second, with the error and degrees of freedom of Welch's test."""
+    variance = first.error**2 + second.error**2
+    spread = first.error**4 / first.freedom + second.error**4 / second.freedom
+    freedom = variance**2 / spread if spread else first.freedom + second.freedom
+    return Estimate(value=first.value - second.value, error=float(np.sqrt(variance)), freedom=freedom)
+
+
 def trimmed_mean(values: ArrayLike) -> Estimate:
     """The mean without the lowest and highest tenth, with Tukey and McLaughlin's standard error."""
     ordered = np.sort(np.asarray(values, dtype=float))
@@ -98,10 +106,15 @@ def holm(p_values: ArrayLike, *, unseen: int = 0) -> Floats:
     return adjusted
 
 
+def ranks_by_row(scores: Floats) -> Floats:
+    """The rank of each score in its row, 1 for the highest. Equal scores share the mean of their ranks."""
+    return stats.rankdata(-scores.round(TIE_DECIMALS), axis=1)
+
+
 def rank_methods(scores: Floats) -> Ranking:
     """Friedman's test and its post-hoc z-tests on (datasets, methods) scores, higher being better."""
     datasets, methods = scores.shape
-    ranks = stats.rankdata(-scores.round(TIE_DECIMALS), axis=1)
+    ranks = ranks_by_row(scores)
     mean = ranks.mean(axis=0)
     first, second = np.triu_indices(methods, 1)
     error = np.sqrt(methods * (methods + 1) / (6 * datasets))

@@ -65,12 +65,17 @@ def _summarize(results: Results) -> pd.DataFrame:
 
 
 def summarize_for_metric(results: Results) -> pd.DataFrame:
-    """The summary to show and rank. A fold that lacks the metric counts as missing, unless all its others do too."""
+    """The summary to show and rank by the sweep's metric."""
     return results.derived(_summarize_for_metric)
 
 
 def _summarize_for_metric(results: Results) -> pd.DataFrame:
-    summary, metric = summarize(results), results.metric
+    return summarize_for(results, results.metric)
+
+
+def summarize_for(results: Results, metric: Measure[Any]) -> pd.DataFrame:
+    """The summary in which a fold that lacks ``metric`` counts as missing, unless all its others lack it too."""
+    summary = summarize(results)
     scored = pd.Series(np.bincount(_places(results)[results.table[metric.name].notna()], minlength=len(summary)))
     short = scored.between(1, summary["models"] - 1)
     notes = summary["note"].copy()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import pandas as pd
@@ -13,8 +14,10 @@ from rich.text import Text
 
 from marginbench._analysis import cells
 from marginbench._analysis.caveats import caveats
+from marginbench._analysis.comparisons import comparable, paired_comparisons, with_conditions
 from marginbench._analysis.exponents import fit_exponents, series_names
 from marginbench._analysis.labels import DATA_LABELS, group_numbers, groups, method, settings, text, varying
+from marginbench._analysis.leaders import leader_cells, verdict_legend
 from marginbench._analysis.setups import timing_warnings
 from marginbench._analysis.summary import once_for_all_attacks, outdated_warnings, summarize_for_metric
 from marginbench._store.results import Results
@@ -22,6 +25,7 @@ from marginbench.tasks._families._base.measure import Measure
 
 _MOST_ROWS = 60
 _MOST_DATASETS = 12
+_MOST_LEADERS = 24
 _MOST_LABEL_COLUMNS = 5
 
 Row = Mapping[Any, Any]
@@ -40,6 +44,7 @@ def print_results(results: Results, console: Console) -> None:
         _print_exponents(exponents, console)
     for sentence in (*outdated_warnings(results), *timing_warnings(results.table)):
         console.print(Text(sentence))
+    _print_leaders(summary, results, console)  # last, so that it is still on the screen when the run ends
 
 
 def print_table(
@@ -59,6 +64,19 @@ def print_table(
 
 def _width(rows: Sequence[Sequence[str]], *, gap: int) -> int:
     return sum(max(map(cell_len, column)) + gap for column in zip(*rows, strict=True)) - gap
+
+
+def _print_leaders(summary: pd.DataFrame, results: Results, console: Console) -> None:
+    metric = results.metric
+    every = paired_comparisons(with_conditions(comparable(summary, metric)), results.table, metric)
+    shown = list(islice(every, _MOST_LEADERS))
+    if not (legend := verdict_legend(shown, metric)):
+        return
+    columns = ["data", "best", cells.title_with_unit(metric), "lead", "verdict"]
+    rows = [[line[name] for name in columns] for line in map(leader_cells, shown)]
+    header = ["data", "best", cells.unit(metric) or "mean", "lead", "verdict"]
+    print_table(console, f"Best by {metric.title}", header, rows, left=2)
+    console.print(Text(legend + " report.html has the other lines." * (next(every, None) is not None)))
 
 
 def _print_scores(summary: pd.DataFrame, metric: Measure[Any], console: Console) -> None:

@@ -8,22 +8,20 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from marginbench._analysis import cells
+from marginbench._analysis.comparisons import best_first, comparable, with_conditions
 from marginbench._analysis.labels import (
     DIFFICULTY_LABELS,
+    data_name,
     dataset_title,
     group_numbers,
     groups,
-    label_aware,
-    method,
     method_names,
-    settings,
-    text,
     varying,
 )
-from marginbench._analysis.statistics import TIE_DECIMALS
 from marginbench._analysis.summary import once_for_all_attacks
-from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
-from marginbench._outputs.html.style import MOST_LINES, MOST_PANELS, Palette, log_axis, panels
+from marginbench._outputs.html.blocks import MOST_ROWS, Bold, Plot, Section, Table, only_first
+from marginbench._outputs.html.panels import MOST_LINES, MOST_PANELS, panels
+from marginbench._outputs.html.style import Palette, log_axis
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families.registry import AXES, FOLLOWED_AXES
 from marginbench.tasks._worker.measures import ACCURACY, CERTIFIED_ACCURACY
@@ -31,7 +29,6 @@ from marginbench.tasks._worker.records import MEASURES
 
 # The axes that the metric is drawn against, each with its label.
 _CURVES = {name: axis.curve for name, axis in AXES.items() if axis.curve}
-_MOST_FINDINGS = 5
 _MOST_LINES_UNSPLIT = 6
 _MOST_POINTS = 300
 _MOST_TICKS = 6  # with up to this many values of a setting, each has its own tick
@@ -41,54 +38,29 @@ _HOLLOW_NOTE = " A hollow marker is a mean over only some folds."
 def accuracy_section(summary: pd.DataFrame, palette: Palette, metric: Measure[Any] = ACCURACY) -> Section:
     names = varying(summary)
     scored = summary[summary[metric.name].notna()]
-    ranked = once_for_all_attacks(scored[~label_aware(scored)], metric)
+    ranked = comparable(scored, metric)
     plots = [*_curve_plots(scored, names, palette, metric), *_time_plot(ranked, names, palette, metric)]
-    table = [_table(summary, names, metric)] if len(summary) else []
-    findings = list(_best_findings(ranked, names, metric))
-    if label_aware(scored).any():
-        findings.append("Accuracies whose rule for ties looks at the true label are only bounds, and are not ranked.")
-    return Section(title=cells.capitalised(metric.title), findings=findings, blocks=[*plots, *table])
-
-
-def _best_findings(scored: pd.DataFrame, names: list[str], metric: Measure[Any]) -> Iterator[str]:
-    """The best configuration on each dataset, at its lowest noise and the like, since more is a harder problem."""
-    datasets, levels = groups(scored, ["dataset"]), [name for name in names if name in DIFFICULTY_LABELS]
-    for own in datasets[:_MOST_FINDINGS]:
-        order = own[[*levels, "complete", metric.name]].fillna(0).round(TIE_DECIMALS)
-        order = order.sort_values(list(order), ascending=[name in levels for name in order], kind="stable")
-        row, equals = own.loc[order.index[0]], (order == order.iloc[0]).all(axis=1).sum() - 1
-        where = settings(row, levels)
-        named = method(row, [name for name in names if name not in levels])
-        named += f", level with {cells.counted(equals, 'other')}" if equals else ""
-        spread = _interval(row, metric)
-        remarks = [spread and f"95% interval {spread}", row["note"], row["inaccurate"] and "not all certified"]
-        remarks += [row["collapsed"] > 0 and "collapsed", cells.attack_mark(row, metric) and "by the weaker attack"]
-        remark = "; ".join(part for part in remarks if isinstance(part, str) and part)
-        yield (
-            f"On {text(row['dataset'])}{where and f' at {where}'}, the highest mean {metric.title} is "
-            f"{cells.score(row[metric.name], metric)}{cells.unit(metric)}{remark and f' ({remark})'}, by {named}."
-        )
-    if (more := len(datasets) - _MOST_FINDINGS) > 0:
-        yield f"For {cells.counted(more, 'more dataset')}, see the table under {cells.capitalised(metric.title)}."
+    table = [_table(summary, metric)] if len(summary) else []
+    return Section(title=cells.capitalised(metric.title), blocks=[*plots, *table])
 
 
 def _interval(row: Mapping[Any, Any], metric: Measure[Any]) -> str:
     return cells.score_interval(row[f"{metric.name}_low"], row[f"{metric.name}_high"], metric)
 
 
-def _table(summary: pd.DataFrame, names: list[str], metric: Measure[Any]) -> Table:
-    labels = ["dataset", "formulation", *names]
-    rows = [
-        {**{name: text(row[name]) for name in labels}, **_cells(row, metric)}
-        for row in summary.head(MOST_ROWS).to_dict("records")
-    ]
+def _table(summary: pd.DataFrame, metric: Measure[Any]) -> Table:
+    rows = []
+    for row in best_first(with_conditions(summary), metric).head(MOST_ROWS).to_dict("records"):
+        line = {"data": data_name(row), "method": row["method"], **_cells(row, metric)}
+        rows.append(line | {name: Bold(line[name]) for name in ("method", str(metric.title)) if row["is_best"]})
     caption = (
         f"Mean {metric.title} with its standard deviation over folds, the means of the other measures, and mean CPU "
-        "time. Accuracies and F1 are in %. Certified and attacked accuracy bound the worst case from below and above. "
+        "time. On each dataset and condition the best comes first, in bold. Accuracies and F1 are in %. "
+        "Certified and attacked accuracy bound the worst case from below and above. "
         f"why_empty in summary.csv gives the reason for an empty score. {cells.legend(summary, times=True)}"
     )
     caption = caption.strip() + only_first(MOST_ROWS, len(summary), "rows of summary.csv")
-    return Table(name="accuracy", caption=caption, rows=rows, words=labels)
+    return Table(name="accuracy", caption=caption, rows=rows, words=("data", "method"))
 
 
 def _cells(row: Mapping[Any, Any], metric: Measure[Any]) -> dict[str, str]:

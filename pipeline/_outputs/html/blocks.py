@@ -1,56 +1,60 @@
-"""The parts of a report, and its tables as LaTeX and Markdown."""
+"""The parts of a report: sections of findings, tables and figures."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
-from matplotlib.figure import Figure
 from tabulate import tabulate
 
 from marginbench._analysis.labels import text
 from marginbench._analysis.setups import timing_warnings
+from marginbench._outputs.html.panels import PanelFigure
 from marginbench._store.row_table import Rows
 
 MOST_ROWS = 1000
-_LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        **{character: f"{{{character}}}" for character in "[]*"},  # after a row's \\ they would be its arguments
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
-)
+_MOST_ACROSS = 8  # methods side by side, which is as many as a page has room for
 # An underscore inside a word is not emphasis, and is left alone so that names can be read in the source.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
+class Bold(str):
+    """The text of a cell that is shown in bold."""
+
+
 def as_markdown(words: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", text(words))
+    escaped = _MARKDOWN.sub(r"\\\g<0>", text(words))
+    return f"**{escaped}**" if isinstance(words, Bold) else escaped
 
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
-    """A table of text. Each row maps column names to cells, and ``words`` names the columns to align left."""
+    """A table of text. Each row maps column names to cells, and ``words`` names the columns to align left.
+
+    ``footer`` holds rows that sum up the others.
+    """
 
     name: str
     caption: str
     rows: Sequence[dict[str, str]]
     words: Sequence[str]
+    footer: Sequence[dict[str, str]] = ()
 
     @property
     def header(self) -> list[str]:
         """The columns to show: those that are not empty in every row."""
         return [name for name in self.rows[0] if any(row[name] for row in self.rows)]
 
+    @property
+    def parts(self) -> list[list[str]]:
+        """The columns of each part, where a page shows the table as several, one below another."""
+        return [self.header]
+
     def markdown(self) -> str:
         header = self.header
         table = tabulate(
-            [[as_markdown(row[name]) for name in header] for row in self.rows],
+            [[as_markdown(row[name]) for name in header] for row in (*self.rows, *self.footer)],
             headers=[as_markdown(name) for name in header],
             tablefmt="pipe",
             colalign=["left" if name in self.words else "right" for name in header],
@@ -58,25 +62,18 @@ class Table:
         )
         return f"{table}\n\n{as_markdown(self.caption)}\n"
 
-    def latex(self) -> str:
-        """A ``tabular`` for booktabs. The caption goes in a comment, since a paper will have its own."""
-        header = self.header
-        head, *body = (
-            " & ".join(text(cell).translate(_LATEX) for cell in cells) + r" \\"
-            for cells in (header, *([row[name] for name in header] for row in self.rows))
-        )
-        begin = r"\begin{tabular}{" + "".join("l" if name in self.words else "r" for name in header) + "}"
-        lines = [
-            f"% {text(self.caption)}",
-            begin,
-            r"\toprule",
-            head,
-            r"\midrule",
-            *body,
-            r"\bottomrule",
-            r"\end{tabular}",
-        ]
-        return "\n".join(lines) + "\n"
+
+@dataclass(frozen=True, kw_only=True)
+class PaperTable(Table):
+    """A table as papers print it: the first column names the data, and each other one is a method."""
+
+    title: str
+
+    @property
+    def parts(self) -> list[list[str]]:
+        first, *methods = self.header
+        size = math.ceil(len(methods) / math.ceil(len(methods) / _MOST_ACROSS))
+        return [[first, *methods[start : start + size]] for start in range(0, len(methods), size)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +82,7 @@ class Plot:
 
     name: str
     caption: str
-    figure: Figure
+    figure: PanelFigure
     points: pd.DataFrame | None = None
 
 

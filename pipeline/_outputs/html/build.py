@@ -1,16 +1,18 @@
 """``report.html``, with its tables as LaTeX and Markdown and its figures as PDF."""
 
-import base64
-import io
+import sys
 from pathlib import Path
 
-import jinja2
-
-from marginbench._analysis.caveats import caveats
-from marginbench._analysis.summary import once_for_all_attacks, outdated_warnings, summarize_for_metric
+from marginbench._analysis.comparisons import comparable, paired_comparisons, with_conditions
+from marginbench._analysis.summary import summarize_for_metric
 from marginbench._outputs.html.accuracy import accuracy_section
 from marginbench._outputs.html.blocks import Plot, Section, Table
-from marginbench._outputs.html.failures import failure_table, shown_failures
+from marginbench._outputs.html.failures import collapse_section, failure_table, shown_failures
+from marginbench._outputs.html.fonts import missing_font_warning
+from marginbench._outputs.html.latex import as_latex
+from marginbench._outputs.html.overview import best_section, distrust
+from marginbench._outputs.html.page import pictures, render_page
+from marginbench._outputs.html.paper_tables import paper_section
 from marginbench._outputs.html.provenance import config_text, progress, provenance_section
 from marginbench._outputs.html.scaling import scaling_section
 from marginbench._outputs.html.significance import significance_section
@@ -31,44 +33,23 @@ _MANIFEST = ".report-files"
 def write_report(results: Results) -> Path:
     """Write the report of a sweep in any state, and return its path."""
     folder, summary = results.folder, summarize_for_metric(results)
-    palette = Palette(summary["formulation"])
-    grid = summary[summary["axis"].isna()]
     with plotting():
-        sections = [
-            accuracy_section(grid, palette, results.metric),
-            worst_case := worst_case_section(grid, palette),
-            significance_section(once_for_all_attacks(grid, results.metric), results.table, palette, results.metric),
-            speed_section(summary, results.table, palette),
-            scaling_section(results, palette),
-            solvers_section(grid, results.table, palette),
-            provenance_section(results),
-        ]
-        findings = [
-            line for section in sections if section.blocks or section is worst_case for line in section.findings
-        ]
-        sections = [section for section in sections if section.blocks]
-        written = _export(sections, folder)
-        images = {block.name: _image(block) for own in sections for block in own.blocks if isinstance(block, Plot)}
+        best, *sections = _sections(results)
+        blocks = [block for section in (best, *sections) for block in section.blocks]
+        written, missing = _export(blocks, folder)
+        images = {block.name: pictures(block) for block in blocks if isinstance(block, Plot)}
+    font_warnings = [missing_font_warning(missing)] if missing else []
     failures = failure_table(results)
     if len(failures):
         written.append("tables/failures.csv")
         write_csv(failures.drop(columns="traceback"), folder / written[-1])
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("marginbench._outputs.html", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = templates.get_template("report.html.jinja").render(
+    page = render_page(
         name=folder.resolve().name,
-        findings=[
-            *progress(summary),
-            *outdated_warnings(results),
-            *caveats(results, summary),
-            *findings,
-        ],
-        sections=sections,
+        progress=" ".join(progress(summary)),
+        best=best,
+        distrust=[*distrust(results, summary), *font_warnings],
+        findings=[line for section in sections for line in section.findings],
+        sections=[section for section in sections if section.blocks],
         images=images,
         failures=shown_failures(failures),
         failure_count=len(failures),
@@ -76,31 +57,48 @@ def write_report(results: Results) -> Path:
     )
     write_output(folder / "report.html", page)
     _remove_stale(folder, written)
+    for warning in font_warnings:
+        print(warning, file=sys.stderr)
     return folder / "report.html"
 
 
-def _export(sections: list[Section], folder: Path) -> list[str]:
-    written = []
-    for block in (block for section in sections for block in section.blocks):
+def _sections(results: Results) -> list[Section]:
+    """The answer, and then the sections of details."""
+    summary, rows, metric = summarize_for_metric(results), results.table, results.metric
+    palette, grid = Palette(summary["formulation"]), summary[summary["axis"].isna()]
+    compared = with_conditions(comparable(summary, metric))
+    paired = list(paired_comparisons(compared, rows, metric))
+    return [
+        best_section(results, compared, paired),
+        paper_section(results, compared),
+        significance_section(compared, paired, rows, palette, metric),
+        accuracy_section(grid, palette, metric),
+        worst_case_section(grid, palette),
+        speed_section(summary, rows, palette),
+        scaling_section(results, palette),
+        solvers_section(grid, rows, palette),
+        provenance_section(results),
+        collapse_section(summary, rows, metric),
+    ]
+
+
+def _export(blocks: list[Table | Plot], folder: Path) -> tuple[list[str], set[str]]:
+    """Write each table's and figure's own files. Returns their names, and the characters that no font has."""
+    written: list[str] = []
+    missing: set[str] = set()
+    for block in blocks:
         if isinstance(block, Table):
-            for suffix, content in (("tex", block.latex()), ("md", block.markdown())):
+            for suffix, content in (("tex", as_latex(block)), ("md", block.markdown())):
                 written.append(f"tables/{block.name}.{suffix}")
                 write_output(folder / written[-1], content)
         else:
             written.append(f"figures/{block.name}.pdf")
             with writing_output(folder / written[-1]) as temporary:
-                save(block.figure, temporary, "pdf")
+                missing |= save(block.figure, temporary, "pdf")
             if block.points is not None:
                 written.append(f"tables/{block.name}.csv")
                 write_csv(block.points, folder / written[-1])
-    return written
-
-
-def _image(plot: Plot) -> str:
-    """As an image and not inline, so that figures cannot clash over ids or run anything."""
-    svg = io.BytesIO()
-    save(plot.figure, svg, "svg")
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode("ascii")
+    return written, missing
 
 
 def _remove_stale(folder: Path, written: list[str]) -> None:

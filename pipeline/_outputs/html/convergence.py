@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from marginbench._analysis.labels import dataset_title, group_numbers, groups, method
 from marginbench._analysis.setups import SETUP
 from marginbench._outputs.html.blocks import Plot, only_first, timing_caption
-from marginbench._outputs.html.style import MOST_PANELS, Palette, log_axis, panels
+from marginbench._outputs.html.panels import MOST_PANELS, panels
+from marginbench._outputs.html.style import Palette, log_axis
 from marginbench._store.row_table import Rows, rows_where
 from marginbench.tasks._common.types import Floats
 

@@ -1,16 +1,22 @@
-"""The fold-solves that failed or missed their tolerance, each with the command that reruns it."""
+"""What went wrong: collapsed models, and each fold-solve that failed or missed its tolerance, with how to rerun it."""
 
 import os
 import shlex
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from marginbench._analysis.caveats import with_models
+from marginbench._analysis.collapse import diagnoses
 from marginbench._analysis.labels import method, text, varying
 from marginbench._analysis.summary import FAILURES
+from marginbench._outputs.html.blocks import MOST_ROWS, Section, Table, only_first
 from marginbench._store.results import Results
+from marginbench._store.row_table import Rows
+from marginbench.tasks._families._base.measure import Measure
 
 _MOST_SHOWN = 2000
 _MOST_TRACEBACKS = 100
@@ -27,6 +33,20 @@ class FailureEntry:
     cause: str
     command: str
     traceback: str
+
+
+def collapse_section(summary: pd.DataFrame, rows: Rows, metric: Measure[Any]) -> Section:
+    section, scored = Section(title="Collapsed models"), with_models(summary, metric)
+    if len(collapsed := scored[scored["collapse_note"].notna()]):
+        names, found = varying(scored), diagnoses(rows)
+        lines = [
+            {"dataset": text(row["dataset"]), "method": method(row, names), "the model": found[row["configuration"]][0]}
+            for row in collapsed.head(MOST_ROWS).to_dict("records")
+        ]
+        caption = "What to change is at the top of the report, and under collapse_note in summary.csv."
+        caption += only_first(MOST_ROWS, len(collapsed), "configurations")
+        section.blocks.append(Table(name="collapsed", caption=caption, rows=lines, words=list(lines[0])))
+    return section
 
 
 def rerun_command(folder: Path, key: str) -> str:

@@ -7,7 +7,7 @@ import yaml
 
 from marginbench._analysis import cells
 from marginbench._analysis.labels import groups, listing, text
-from marginbench._analysis.setups import SETUP, timing_warnings
+from marginbench._analysis.setups import SETUP
 from marginbench._analysis.summary import FAILURES, STATUSES
 from marginbench._config.tracking import redact
 from marginbench._outputs.html.blocks import MOST_ROWS, Section, Table, only_first
@@ -22,11 +22,8 @@ def progress(summary: pd.DataFrame) -> list[str]:
     if not recorded:
         return [f"Nothing has an outcome yet, of {cells.counted(planned, 'planned fold-solve')}."]
     counts = summary[list(STATUSES)].sum()
-    words = {"uncertified": "fitted without a certificate", "out_of_memory": "out of memory", "timeout": "timed out"}
-    words |= {"error": "ended in an error", "inaccurate": "missed the tolerance"}
-    outcomes = ", ".join(f"{count:,} {words.get(status, status)}" for status, count in counts.items() if count)
     ran = f"All {planned:,}" if recorded >= planned else f"The sweep is unfinished. {recorded:,} of {planned:,}"
-    lines = [f"{ran} fold-solves have an outcome: {outcomes}."]
+    lines = [f"{ran} fold-solves have an outcome: {cells.outcomes(counts)}."]
     if not summary["models"].any():
         causes = " The causes are under Failures." if counts[list(FAILURES)].any() else ""
         lines.append(f"No fold-solve gave a model.{causes}")
@@ -35,10 +32,7 @@ def progress(summary: pd.DataFrame) -> list[str]:
 
 def provenance_section(results: Results) -> Section:
     tables = [_datasets(results), _hardware(results), _versions(results)]
-    findings = list(timing_warnings(results.table))
-    return Section(
-        title="Data, hardware and versions", findings=findings, blocks=[table for table in tables if table.rows]
-    )
+    return Section(title="Data, hardware and versions", blocks=[table for table in tables if table.rows])
 
 
 def config_text(results: Results) -> str:

@@ -16,7 +16,8 @@ from marginbench._analysis.labels import method
 from marginbench._analysis.power_law import PowerLaw
 from marginbench._analysis.setups import TIMED
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first, timing_caption
-from marginbench._outputs.html.style import MOST_LINES, MOST_PANELS, Palette, log_axis, panels
+from marginbench._outputs.html.panels import MOST_LINES, MOST_PANELS, panels
+from marginbench._outputs.html.style import Palette, log_axis
 from marginbench._store.results import Results
 
 _MOST_POINTS = 200
@@ -44,8 +45,6 @@ def _timing_caption(results: Results) -> str:
 
 def _findings(exponents: pd.DataFrame) -> Iterator[str]:
     fitted = exponents.dropna(subset="exponent")
-    if missing := len(exponents) - len(fitted):
-        yield f"No exponent could be fitted for {missing:,} of {len(exponents):,} series: see the notes under Scaling."
     if fitted.empty:
         return
     names, parts = series_names(exponents), []

@@ -10,11 +10,13 @@ from marginbench._analysis import cells
 from marginbench._analysis.labels import dataset_title, varying
 from marginbench._outputs.html.blocks import Plot, Section, only_first
 from marginbench._outputs.html.convergence import convergence_plot
-from marginbench._outputs.html.style import MOST_PANELS, Palette, panels, shorten
+from marginbench._outputs.html.panels import MOST_PANELS, label_height, panels, wrapped_labels
+from marginbench._outputs.html.style import LABEL_POINTS, Palette
 from marginbench._store.row_table import Rows, rows_where
 
 _MOST_KERNELS = 21
 _USUAL_PANELS = 6
+_NAME_INCHES = 1.4
 
 
 def solvers_section(summary: pd.DataFrame, rows: Rows, palette: Palette) -> Section:
@@ -43,9 +45,12 @@ def _weight_plot(summary: pd.DataFrame, rows: Rows, palette: Palette) -> Iterato
     titles = [dataset_title(row, names) + cells.marks(row) for row in shown]
     looks = {row["formulation"]: {**palette.look(row["formulation"]), "linestyle": "none"} for row in shown}
     most = max(weights.shape[1] for weights in folds)
-    figure, axes = panels(titles, looks, height=0.3 + 0.13 * min(most, _MOST_KERNELS), left=1.35)
+    kernels = list(dict.fromkeys(name for weights in folds for name in weights))
+    labels = wrapped_labels(kernels, _NAME_INCHES, LABEL_POINTS, most_lines=2)
+    height = 0.3 + label_height(labels, LABEL_POINTS) * min(most, _MOST_KERNELS)
+    figure, axes = panels(titles, looks, height=height, left=_NAME_INCHES + 0.2)
     for panel, row, weights in zip(axes, shown, folds, strict=True):
-        _draw_weights(panel, weights, looks[row["formulation"]])
+        _draw_weights(panel, weights, looks[row["formulation"]], dict(zip(kernels, labels, strict=True)))
     caption = (
         "Learned kernel weights: the mean over folds, and a line from the least to the greatest. results.csv has all."
     )
@@ -54,12 +59,12 @@ def _weight_plot(summary: pd.DataFrame, rows: Rows, palette: Palette) -> Iterato
     yield Plot(name="kernel_weights", caption=caption, figure=figure)
 
 
-def _draw_weights(panel: Axes, weights: pd.DataFrame, look: dict) -> None:
+def _draw_weights(panel: Axes, weights: pd.DataFrame, look: dict, labels: dict[str, str]) -> None:
     weights = weights.loc[:, weights.mean().rank(method="first", ascending=False) <= _MOST_KERNELS]
     places = np.arange(weights.shape[1])
     panel.barh(places, weights.mean(), color=look["color"], alpha=0.35)
     panel.hlines(places, weights.min(), weights.max(), color=look["color"], linewidth=0.8)
     panel.plot(weights.mean().to_numpy(), places, **look, markersize=3)
-    panel.set_yticks(places, [shorten(name, 20) for name in weights.columns], fontsize=7)
+    panel.set_yticks(places, [labels[name] for name in weights.columns])
     panel.set(xlabel="weight", xlim=(0, None), ylim=(len(places) - 0.4, -0.6))
     panel.grid(False, axis="y")

@@ -5,23 +5,26 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from marginbench._analysis import cells
-from marginbench._analysis.labels import groups, method
+from marginbench._analysis.labels import groups, listing, method
 from marginbench._analysis.profiles import ANSWERED, SHIFT_SECONDS, PerformanceProfile, performance_profiles
 from marginbench._analysis.summary import STATUSES
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
-from marginbench._outputs.html.style import Palette, log_axis, panels
+from marginbench._outputs.html.panels import panels
+from marginbench._outputs.html.style import Palette, log_axis
 from marginbench._store.row_table import Rows
+from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._families.registry import CERTIFIED_FAMILIES
 
 _MOST_PROFILES = 6
 _MOST_FINDINGS = 2
+_SMALL_ROWS = 300  # below this many training rows, fixed costs can decide which solver is fastest
 _MOST_STEPS = 400  # a curve with more steps is sampled, to keep the figure small
 
 
 def speed_section(summary: pd.DataFrame, rows: Rows, palette: Palette) -> Section:
     section = Section(title="Speed and reliability")
     if profiles := performance_profiles(rows):
-        section.findings.extend(filter(None, map(_fastest_finding, profiles[:_MOST_FINDINGS])))
+        section.findings.extend(filter(None, (_fastest_finding(own, summary) for own in profiles[:_MOST_FINDINGS])))
         section.blocks.extend([_profile_plot(profiles, palette), _means_table(profiles)])
     if len(rows):
         section.blocks.append(_outcome_table(summary))
@@ -41,7 +44,7 @@ def _mixture_caption(profiles: list[PerformanceProfile]) -> str:
     )
 
 
-def _fastest_finding(profile: PerformanceProfile) -> str | None:
+def _fastest_finding(profile: PerformanceProfile, summary: pd.DataFrame) -> str | None:
     means, solved = profile.means, np.isfinite(profile.seconds).sum(axis=0)
     first, second = np.lexsort((means, solved == 0))[:2]
     if not solved[first]:
@@ -55,8 +58,27 @@ def _fastest_finding(profile: PerformanceProfile) -> str | None:
 
     return (
         f"Of the {len(profile.methods)} methods that ran the same {_title(profile)}, the fastest is {result(first)}, "
-        f"then {result(second)} (shifted geometric means).{_mixture_caption([profile])}"
+        f"then {result(second)} (shifted geometric means).{_scope(profile, summary)}{_mixture_caption([profile])}"
     )
+
+
+def _scope(profile: PerformanceProfile, summary: pd.DataFrame) -> str:
+    """Sentences on how far a finding on speed reaches: the size of its problems, and who did not take part."""
+    least, most = profile.training_rows
+    sizes = f"{least:,.0f}" if least == most else f"{least:,.0f} to {most:,.0f}"
+    scope = f" The problems are from {listing(profile.datasets, 3)}"
+    scope += "." if np.isnan(most) else f", with {sizes} training rows."
+    if most < _SMALL_ROWS:
+        scope += " That is tiny data, and the order may differ on larger."
+    tuned = [
+        name for name, own in catalog("formulations").items() if own.get("tuned") and own["family"] == profile.family
+    ]
+    entered = set(profile.formulations)
+    if absent := [name for name in tuned if name not in entered]:
+        scope += f" The tuned solver {listing(absent)} was not entered."
+    if others := [name for name in summary["formulation"].unique() if name not in {*entered, *tuned}]:
+        scope += f" This does not compare them with {listing(others)}, which ran other problems."
+    return scope
 
 
 def _profile_plot(profiles: list[PerformanceProfile], palette: Palette) -> Plot:

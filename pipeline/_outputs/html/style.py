@@ -1,10 +1,10 @@
-"""The look of every figure: a colour and marker for each formulation, a grid of panels, and saving."""
+"""The look of every figure: a colour and marker for each formulation, logarithmic axes, and saving."""
 
 import logging
 import math
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import cycle, product
 from pathlib import Path
@@ -15,10 +15,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
-from marginbench._analysis.labels import text
+from marginbench._outputs.html.fonts import FontChoice, choose_fonts
 from marginbench._store.garbage import collecting_seldom
 from marginbench.tasks._common.catalog import catalog
 
@@ -37,9 +36,10 @@ _COLOURS = (
 )
 _MARKERS = ("o", "s", "D", "^", "v", "P", "X", "<", ">", "p", "h", "*", "d")
 _DASHES = ("-", (0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (8, 3)), (0, (4, 1.5, 1, 1.5, 1, 1.5)))
+TITLE_POINTS, LABEL_POINTS = 9, 8  # the sizes of titles, and of names in a legend or on an axis
 _SETTINGS = {
-    "font.size": 9,
-    "axes.titlesize": 9,
+    "font.size": TITLE_POINTS,
+    "axes.titlesize": TITLE_POINTS,
     "axes.titley": 1.0,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -47,9 +47,9 @@ _SETTINGS = {
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
     "grid.color": "#e8e8e8",
-    "xtick.labelsize": 8,
-    "ytick.labelsize": 8,
-    "legend.fontsize": 8,
+    "xtick.labelsize": LABEL_POINTS,
+    "ytick.labelsize": LABEL_POINTS,
+    "legend.fontsize": LABEL_POINTS,
     "legend.frameon": False,
     "legend.handlelength": 3.2,
     "lines.linewidth": 1.4,
@@ -57,13 +57,7 @@ _SETTINGS = {
     "text.parse_math": False,  # a dollar in a user's name is a dollar
     "svg.fonttype": "none",
     "svg.hashsalt": "marginbench",
-    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
 }
-_FIGURE_INCHES = 9.6  # the width of a figure with several columns
-_ONE_COLUMN_INCHES = 6.4
-_CHARACTER_INCHES = 0.068  # roughly the mean width of a character, for fitting titles and legends
-MOST_PANELS = 12
-MOST_LINES = 16
 
 
 class Palette:
@@ -102,45 +96,9 @@ def plotting() -> Iterator[None]:
     """Draw and save figures inside this. It ignores the user's matplotlibrc, and restores it."""
     logging.getLogger("fontTools").setLevel(logging.WARNING)  # it logs every step of embedding a font
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings(), collecting_seldom():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # `save` returns them, for one warning
         warnings.filterwarnings("ignore", "Matplotlib currently does not support")
         yield
-
-
-def panels(
-    titles: Sequence[str],
-    legend: Mapping[str, Mapping[str, Any]],
-    *,
-    columns: int = 3,
-    height: float = 1.75,
-    left: float = 0.7,
-) -> tuple[Figure, list[Axes]]:
-    """A figure with a panel for each title, above a legend of names and their looks. Lengths are in inches.
-
-    The margins are fixed because matplotlib's layout engines take longer than the drawing.
-    """
-    columns = min(columns, len(titles))
-    rows, above, below, right = math.ceil(len(titles) / columns), 0.35, 0.55, 0.2
-    width = _FIGURE_INCHES if columns > 1 else _ONE_COLUMN_INCHES
-    names = [shorten(name, 70) for name in legend]
-    across = max(1, int(width / (0.7 + _CHARACTER_INCHES * max(map(len, names), default=0))))
-    total = rows * (above + height + below) + (0.1 + 0.18 * math.ceil(len(names) / across) if names else 0)
-    figure, axes, cell = Figure(figsize=(width, total)), [], width / columns
-    for position, title in enumerate(titles):
-        row, column = divmod(position, columns)
-        bottom = total - row * (above + height + below) - above - height
-        panel = figure.add_axes(
-            ((column * cell + left) / width, bottom / total, (cell - left - right) / width, height / total)
-        )
-        panel.set_title(shorten(title, int((cell - 0.4) / _CHARACTER_INCHES)), loc="right" if left > 1 else "center")
-        panel.locator_params(nbins=4)
-        # Placing a label automatically lays out every tick a second time.
-        panel.xaxis.set_label_coords(0.5, -0.28 / height)
-        panel.yaxis.set_label_coords(-(left - 0.17) / (cell - left - right), 0.5)
-        axes.append(panel)
-    if names:
-        figure.legend([Line2D([], [], **look) for look in legend.values()], names, loc="lower center", ncols=across)
-    return figure, axes
 
 
 def log_axis(panel: Axes, which: str, ticks: Iterable[float] | None = None) -> None:
@@ -162,13 +120,14 @@ def _round_numbers(low: float, high: float) -> list[float]:
     return [value for value in MaxNLocator(nbins=4).tick_values(low, high) if low <= value <= high]
 
 
-def shorten(name: str, most: int) -> str:
-    """Cut from the middle: names of settings tend to differ at their ends."""
-    name = text(name)
-    return name if len(name) <= most else f"{name[: most // 2 - 1]}...{name[-(most // 2 - 2) :]}"
+def save(figure: Figure, target: Path | IO[bytes], kind: str) -> set[str]:
+    """Save as ``pdf``, ``svg`` or ``png``, without the dates that would make equal figures differ.
 
-
-def save(figure: Figure, target: Path | IO[bytes], kind: str) -> None:
-    """Save as ``pdf``, ``svg`` or ``png``, without the dates that would make equal figures differ."""
+    Returns the characters that the file shows as boxes, for want of a font. A browser draws an SVG's text itself.
+    """
+    fonts = FontChoice(missing=set(), all_truetype=True) if kind == "svg" else choose_fonts(figure)
     metadata = {"pdf": {"CreationDate": None}, "svg": dict.fromkeys(("Date", "Creator", "Format", "Type")), "png": {}}
-    figure.savefig(target, format=kind, dpi=150, metadata=metadata[kind])
+    # Publishers refuse Type 3 fonts, but matplotlib cannot embed any font but TrueType validly as Type 42.
+    with matplotlib.rc_context({"pdf.fonttype": 42 if fonts.all_truetype else 3}):
+        figure.savefig(target, format=kind, dpi=150, metadata=metadata[kind])
+    return fonts.missing

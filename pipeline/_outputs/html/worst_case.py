@@ -21,7 +21,8 @@ from marginbench._analysis.labels import (
 )
 from marginbench._analysis.statistics import TIE_DECIMALS
 from marginbench._outputs.html.blocks import Plot, Section, only_first
-from marginbench._outputs.html.style import MOST_LINES, MOST_PANELS, Palette, panels
+from marginbench._outputs.html.panels import MOST_LINES, MOST_PANELS, panels
+from marginbench._outputs.html.style import Palette
 
 _RADIUS, _LOW, _HIGH = "attack_radius", "certified_accuracy", "attacked_accuracy"
 _MOST_FINDINGS = 5

@@ -8,12 +8,11 @@ import pandas as pd
 
 from marginbench._analysis import cells
 from marginbench._analysis.caveats import grid_edges
-from marginbench._analysis.comparisons import paired_comparisons, with_conditions
-from marginbench._analysis.labels import dataset_title, groups, label_aware
-from marginbench._analysis.statistics import TIE_DECIMALS
-from marginbench._analysis.summary import once_for_all_attacks, summarize_for_metric
+from marginbench._analysis.comparisons import comparable, paired_comparisons, with_conditions
+from marginbench._analysis.labels import data_name, groups
+from marginbench._analysis.summary import summarize_for_metric
 from marginbench._outputs.html.blocks import Section, Table
-from marginbench._outputs.html.significance import significance_section
+from marginbench._outputs.html.significance import ranking_section
 from marginbench._outputs.html.style import Palette
 from marginbench._outputs.studies.nested import methods_table, protocol, rank_findings
 from marginbench._store.results import Results
@@ -33,17 +32,17 @@ _ROLES = {
 
 
 def sections(results: Results) -> Iterator[Section]:
-    summary, metric = summarize_for_metric(results), results.metric
-    summary = once_for_all_attacks(summary[summary["axis"].isna() & ~label_aware(summary)], metric)
+    metric = results.metric
+    summary = comparable(summarize_for_metric(results), metric)
     if not summary[metric.name].notna().any():
         yield Section(title="Findings", findings=[f"No {metric.title} has been measured."])
         return
     compared = with_conditions(summary)
-    tests = significance_section(summary, results.rows, Palette(summary["formulation"]), metric)
+    ranks = ranking_section(compared, Palette(summary["formulation"]), metric)
     yield Section(
         title="Findings",
-        findings=[*rank_findings(compared, metric), *_leaders(compared, results), *tests.findings],
-        blocks=[_table(compared, metric), *(block for block in tests.blocks if block.name != "paired")],
+        findings=[*rank_findings(compared, metric), *_leaders(compared, results), *ranks.findings],
+        blocks=[_table(compared, metric), *ranks.blocks],
     )
     if metric is not ACCURACY:
         note = f"The same models, which were tuned for {metric.title} and not for this."
@@ -56,14 +55,11 @@ def sections(results: Results) -> Iterator[Section]:
 
 def _leaders(compared: pd.DataFrame, results: Results) -> Iterator[str]:
     """How often each method has the highest mean, and how often it is significantly behind the one that does."""
-    name = results.metric.name
     firsts: Counter[str] = Counter()
     behind: Counter[str] = Counter()
-    comparisons = list(paired_comparisons(compared, results.rows, results.metric))
+    comparisons = [own for own in paired_comparisons(compared, results.rows, results.metric) if own.others]
     for comparison in comparisons:
-        best = round(comparison.leader[name], TIE_DECIMALS)
-        rows = (comparison.leader, *(other.summary for other in comparison.others))
-        firsts.update(row["method"] for row in rows if round(row[name], TIE_DECIMALS) == best)
+        firsts.update(row["method"] for row in comparison.best)
         behind.update(other.summary["method"] for other in comparison.others if other.significantly_worse)
     if comparisons:
         yield f"The highest mean in {cells.counted(len(comparisons), 'comparison')}, ties included: {_counts(firsts)}."
@@ -78,8 +74,9 @@ def _table(compared: pd.DataFrame, metric: Measure[Any]) -> Table:
     methods, rows = compared["method"].unique(), []
     for own in groups(compared, ["dataset", "condition"]):
         scores = {row["method"]: cells.mean_score(row, metric) for row in own.to_dict("records")}
-        title = f"{dataset_title(own.iloc[0], ())} {own['condition'].iloc[0]}".strip()
-        rows.append({"dataset": title, **{name: scores.get(name, "not run") for name in methods}})
+        rows.append(
+            {"dataset": data_name(own.iloc[0].to_dict()), **{name: scores.get(name, "not run") for name in methods}}
+        )
     caption = (
         f"{cells.capitalised(cells.title_with_unit(metric))}: the mean (standard deviation) over the outer "
         f"folds. {cells.legend(compared)}"

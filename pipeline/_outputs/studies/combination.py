@@ -9,7 +9,8 @@ import pandas as pd
 from marginbench._analysis import cells
 from marginbench._analysis.labels import listing, text
 from marginbench._outputs.html.blocks import Plot, Section, Table, only_first
-from marginbench._outputs.html.style import panels, shorten
+from marginbench._outputs.html.panels import label_height, panels, wrapped_labels
+from marginbench._outputs.html.style import LABEL_POINTS
 from marginbench._outputs.studies.class_scores import SCORES, class_scores
 from marginbench._outputs.studies.paired import marked, repeats_of
 from marginbench._outputs.studies.weighting import (
@@ -25,6 +26,7 @@ from marginbench._store.results import Results
 
 _COLOURS = ("#3f90da", "#92dadd", "#ffa90e", "#717581", "#bd1f01", "#832db6", "#a96b59", "#b9ac70")
 _MOST_BARS = 40
+_NAME_INCHES = 1.45
 
 
 def combination_sections(results: Results, *, by_class: bool, remarks: list[str]) -> Iterator[Section]:
@@ -137,12 +139,14 @@ def _bar_plot(frames: dict[str, pd.DataFrame], name: str, caption: str) -> Plot:
     colours = dict(zip(first.columns, cycle(_COLOURS), strict=False))
     legend = {weighting: {"color": colour, "linewidth": 5} for weighting, colour in colours.items()}
     count, thickness = min(len(first), _MOST_BARS), 0.8 / len(colours)
-    figure, axes = panels(list(frames), legend, height=0.4 + count * max(0.17, 0.06 * len(colours)), left=1.55)
+    labels = wrapped_labels(list(first.index[:count]), _NAME_INCHES, LABEL_POINTS, most_lines=2)
+    height = 0.4 + count * max(0.03 + label_height(labels, LABEL_POINTS), 0.06 * len(colours))
+    figure, axes = panels(list(frames), legend, height=height, left=_NAME_INCHES + 0.2)
     for panel, frame in zip(axes, frames.values(), strict=True):
         for position, (weighting, colour) in enumerate(colours.items()):
             places = np.arange(count) - 0.4 + (position + 0.5) * thickness
             panel.barh(places, frame[weighting].head(count), height=thickness, color=colour)
-        panel.set_yticks(range(count), [shorten(label, 24) for label in frame.index[:count]])
+        panel.set_yticks(range(count), labels)
         panel.set_ylim(count - 0.5, -0.5)
         panel.grid(axis="y", visible=False)
     return Plot(name=name, caption=caption + only_first(count, len(first), "rows"), figure=figure)

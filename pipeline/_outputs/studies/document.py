@@ -7,6 +7,7 @@ from marginbench._analysis.labels import listing
 from marginbench._analysis.setups import timing_warnings
 from marginbench._analysis.summary import outdated_warnings, summarize
 from marginbench._outputs.html.blocks import Plot, Section, Table, as_markdown
+from marginbench._outputs.html.fonts import missing_font_warning
 from marginbench._outputs.html.provenance import progress
 from marginbench._outputs.html.style import plotting, save
 from marginbench._outputs.studies.command import command
@@ -42,8 +43,9 @@ def write_document(
 def _figure(plot: Plot, page: Path) -> str:
     link = f"figures/{page.stem}_{plot.name}.png"
     with writing_output(page.parent / link) as temporary:
-        save(plot.figure, temporary, "png")
-    return f"![{plot.name.replace('_', ' ')}]({link})\n\n{as_markdown(plot.caption)}"
+        missing = save(plot.figure, temporary, "png")
+    caption = f"{plot.caption} {missing_font_warning(missing)}" if missing else plot.caption
+    return f"![{plot.name.replace('_', ' ')}]({link})\n\n{as_markdown(caption)}"
 
 
 def _environment(results: Results) -> Iterator[str]:

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from marginbench._analysis import cells
-from marginbench._analysis.comparisons import rank_comparisons
 from marginbench._analysis.labels import groups, listing, text
+from marginbench._analysis.ranks import rank_comparisons
 from marginbench._analysis.statistics import ALPHA
 from marginbench._outputs.html.blocks import Table
 from marginbench._store.results import Results

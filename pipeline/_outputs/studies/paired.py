@@ -76,9 +76,9 @@ class FoldResults:
 
 def format_difference(difference: Estimate) -> str:
     """``+1.2 (-0.4 to +2.8)``: a difference of shares in percentage points, with its 95% interval."""
-    value, margin = 100 * difference.value, 100 * difference.margin
-    interval = cells.interval(value - margin, value + margin, "+z.1f")
-    return cells.number(value, "+z.1f") + (f" ({interval})" if interval else "")
+    low, high = cells.difference_bounds(difference)
+    interval = cells.interval(100 * low, 100 * high, "+z.1f")
+    return cells.number(100 * difference.value, "+z.1f") + (f" ({interval})" if interval else "")
 
 
 def marked(summary: Row | None, shown: str) -> str:

@@ -11,7 +11,7 @@ from marginbench._analysis.labels import listing, method, settings, text, varyin
 from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, holm
 from marginbench._analysis.summary import summarize
 from marginbench._outputs.html.blocks import Plot, Section, Table
-from marginbench._outputs.html.style import MOST_PANELS, panels
+from marginbench._outputs.html.panels import MOST_PANELS, panels
 from marginbench._outputs.studies.paired import FoldResults, Row, WorstCaseLead, format_difference, marked, repeats_of
 from marginbench._outputs.studies.robust_paper import (
     CITATION,

@@ -1,8 +1,12 @@
+from itertools import combinations
+
 import numpy as np
+import pandas as pd
 import pytest
 
-from marginbench._analysis.comparisons import paired_comparisons, rank_comparisons, with_conditions
+from marginbench._analysis.comparisons import paired_comparisons, shares_kernels, with_conditions
 from marginbench._analysis.profiles import performance_profiles
+from marginbench._analysis.ranks import rank_comparisons, shared_scores
 from marginbench._analysis.summary import summarize
 
 
@@ -12,8 +16,8 @@ def folds(formulation, accuracies, **labels):
     ]
 
 
-def comparisons_of(results):
-    return list(paired_comparisons(with_conditions(summarize(results)), results.rows))
+def comparisons_of(results, **options):
+    return list(paired_comparisons(with_conditions(summarize(results), **options), results.rows))
 
 
 def test_folds_are_paired_whatever_their_order(results_of):
@@ -21,7 +25,7 @@ def test_folds_are_paired_whatever_their_order(results_of):
     worse = base - np.tile([0.02, 0.025], 5)
     sizes = {"n_train": 1800, "n_test": 200}
     (comparison,) = comparisons_of(results_of([*folds("a", worse, **sizes)[::-1], *folds("b", base, **sizes)]))
-    assert (comparison.leader["formulation"], comparison.leader_beats_all) == ("b", True)
+    assert (comparison.leader["formulation"], comparison.others[0].significantly_worse) == ("b", True)
     assert comparison.others[0].difference.value == pytest.approx(-0.0225)
 
 
@@ -34,7 +38,13 @@ def test_only_like_is_compared_with_like(results_of):
                 *folds("a", [0.9, 0.8], noise=noise, kernel=kernel),
                 *folds("b", [0.8, 0.8], noise=noise, kernel=kernel),
             ]
-    found = comparisons_of(results_of(rows))
+    results = results_of(rows)
+    assert [(own.leader["condition"], len(own.others)) for own in comparisons_of(results)] == [
+        ("noise=0", 4),
+        ("noise=0.3", 4),
+    ]
+    assert shares_kernels(summarize(results))
+    found = comparisons_of(results, by_kernel=True)
     assert len({comparison.leader["condition"] for comparison in found}) == 4
     for comparison in found:
         assert [other.summary["method"] for other in comparison.others] == ["b", "forest"]
@@ -72,6 +82,29 @@ def test_rankings_count_failures_against_a_method_and_skip_unfinished_data(resul
     assert ranked.ranking.ranks == pytest.approx([4 / 3, 5 / 3])
 
 
+@pytest.mark.parametrize(
+    ("ran", "datasets_left_out", "methods_left_out"),
+    [
+        ({"iris": "abcd", "wine": "abcd", "glass": "c"}, ["glass"], []),
+        ({"iris": "abcd", "wine": "abc", "glass": "abc"}, [], ["d"]),
+        ({"iris": "abc", "wine": "abd", "glass": "e"}, ["glass"], ["c", "d", "e"]),
+    ],
+)
+def test_a_ranking_keeps_what_is_shared_and_names_the_rest(results_of, ran, datasets_left_out, methods_left_out):
+    rows = [row for data, names in ran.items() for name in names for row in folds(name, [0.9, 0.8], dataset=data)]
+    (ranked,) = rank_comparisons(with_conditions(summarize(results_of(rows))))
+    assert (ranked.datasets_left_out, ranked.methods_left_out) == (datasets_left_out, methods_left_out)
+
+
+def test_the_shared_scores_have_no_gap_and_are_found_whenever_two_methods_share_two_datasets():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        known = rng.random(rng.integers(2, 7, size=2)) < rng.random()
+        shared = shared_scores(pd.DataFrame(np.where(known, 1.0, np.nan)))
+        assert shared.notna().all(axis=None)
+        assert (min(shared.shape) > 1) == any((first & second).sum() > 1 for first, second in combinations(known, 2))
+
+
 def test_profiles_hold_only_equal_problems_and_charge_failures(results_of):
     def solve(formulation, problem, seconds, **more):
         return {"formulation": formulation, "problem": problem, "solve_seconds": seconds, "limit_seconds": 60, **more}
@@ -88,12 +121,12 @@ def test_profiles_hold_only_equal_problems_and_charge_failures(results_of):
     assert profile.means[0] == pytest.approx((1.01 * 60.01 * 1.01) ** (1 / 3) - 0.01)
 
 
-@pytest.mark.parametrize(("count", "leader_beats_all"), [(2, False), (10, True)])
-def test_folds_that_differ_alike_by_one_row_are_no_certainty(results_of, count, leader_beats_all):
+@pytest.mark.parametrize(("count", "significant"), [(2, False), (10, True)])
+def test_folds_that_differ_alike_by_one_row_are_no_certainty(results_of, count, significant):
     sizes = {"n_test": 150 // count, "n_train": 150 - 150 // count}
     rows = [*folds("a", [1.0] * count, **sizes), *folds("b", [1 - count / 150] * count, **sizes)]
     (comparison,) = comparisons_of(results_of(rows))
-    assert comparison.leader_beats_all == leader_beats_all
+    assert comparison.others[0].significantly_worse == significant
     assert comparison.others[0].difference.error == pytest.approx(
         count / 150 * np.sqrt((1 / count + 1 / (count - 1)) / 12)
     )

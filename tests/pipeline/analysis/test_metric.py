@@ -6,7 +6,8 @@ import pytest
 from rich.console import Console
 
 from marginbench._analysis.caveats import caveats, grid_edges
-from marginbench._analysis.comparisons import paired_comparisons, rank_comparisons, with_conditions
+from marginbench._analysis.comparisons import paired_comparisons, with_conditions
+from marginbench._analysis.ranks import rank_comparisons
 from marginbench._analysis.summary import summarize
 from marginbench._outputs.compare import compare
 from marginbench._outputs.console import print_results
@@ -57,8 +58,8 @@ def test_the_reports_findings_follow_the_metric_and_name_a_method_without_it(res
     rows = rows_of({"majority": MAJORITY, "even": EVEN, "blind": EVEN}, **extra)
     results = results_of(rows, config={"metric": "roc_auc"})
     page = write_report(results).read_text(encoding="utf-8")
-    assert "On a, the highest mean ROC AUC is 0.900" in page
-    assert "significantly the best by ROC AUC in 2 of 2" in page
+    assert "Most often best by ROC AUC: even, in 2 of 2" in page
+    assert "is real in 2 of them: even in 2" in page
     assert "ROC AUC is empty for blind, which is not ranked: no scores." in page
     assert "blind" not in (results.folder / "tables/ranks.md").read_text()
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from marginbench._analysis.comparisons import cliques
+from marginbench._analysis.ranks import cliques
 from marginbench._analysis.statistics import (
     Estimate,
     Ranking,

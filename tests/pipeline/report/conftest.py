@@ -1,8 +1,10 @@
+import shutil
 from itertools import product
 
 import numpy as np
 import pytest
 
+from marginbench._outputs.html import fonts
 from marginbench._outputs.html.build import write_report
 from marginbench._store.results import Results, configurations_frame, row_table
 
@@ -72,12 +74,53 @@ def sweep():
 
 
 @pytest.fixture(scope="session")
+def scored():
+    """Results from each fold's accuracy, by (dataset, method) or (dataset, method, noise). None is an error."""
+
+    def make(folder, accuracies, **more):
+        planned, rows = [], []
+        for place, ((dataset, method, *noise), folds) in enumerate(accuracies.items()):
+            level = noise[0] if noise else 0
+            labels = {"dataset": dataset, "formulation": method, "family": "classifier", "configuration": f"c{place}"}
+            planned.append({**labels, "noise": level, "attack_radius": level, "planned": len(folds)})
+            for fold, accuracy in enumerate(folds):
+                outcome = {"status": "error", "message": f"ValueError: {method} cannot fit"}
+                if accuracy is not None:
+                    outcome = {"status": "uncertified", "accuracy": accuracy, "solve_seconds": 0.01 * (1 + place % 7)}
+                    outcome |= {name: compute(method, accuracy) for name, compute in more.items()}
+                sizes = {"n_train": 200 * (len(folds) - 1), "n_test": 200}
+                rows.append({**planned[-1], "key": f"c{place}-{fold}", "repeat": 0, "fold": fold, **sizes, **outcome})
+        tables = {"configurations": configurations_frame(planned), "table": row_table(rows)}
+        return Results(folder=folder, sweep_id="sweep", config={}, environment={}, datasets={}, **tables)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def installed_fonts():
+    """The font files that the machine seems to have, so that no test depends on those that it does have."""
+    paths = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("matplotlib.font_manager.findSystemFonts", lambda: paths)
+        fonts._installed_fonts.cache_clear()
+        yield paths
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
+    chromium = shutil.which("chromium") or pytest.skip("no browser: chromium is not on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+
+
+@pytest.fixture(scope="session")
 def hostile():
     return "=<script>document.title='x'</script> $\\bad$ [red]|&% 葡萄"
 
 
 @pytest.fixture(scope="session")
-def full_report(sweep, hostile, tmp_path_factory):
+def full_report(sweep, hostile, installed_fonts, tmp_path_factory):
     """A report in which every section applies, made as a large sweep's is: from parts, which are never all loaded."""
     failures = {
         0: {"status": "error", "message": "ValueError: <img src=x>", "traceback": "Traceback\n  </pre> in solve"},

@@ -2,19 +2,14 @@ import html
 import os
 import re
 import shlex
-import shutil
 from dataclasses import replace
 
 import matplotlib
 import pandas as pd
 import pytest
-from markdown_it import MarkdownIt
 
 from marginbench._analysis.exponents import fit_exponents
-from marginbench._analysis.summary import summarize
 from marginbench._outputs.html import failures
-from marginbench._outputs.html.accuracy import accuracy_section
-from marginbench._outputs.html.blocks import Table
 from marginbench._outputs.html.build import write_report
 from marginbench._outputs.html.convergence import convergence_plot
 from marginbench._outputs.html.provenance import config_text
@@ -36,17 +31,14 @@ def findings(path):
 def test_findings(full_report):
     lines = findings(full_report)
     assert "All 132 fold-solves have an outcome: 130 solved, 1 timed out, 1 ended in an error." in lines
-    assert re.search(r"On wine at noise=0, the highest mean accuracy is (89|90)\.\d% .*, by mkl_newton", lines)
-    assert "significantly the best by accuracy in 6 of 6 comparisons on the same folds: mkl_newton in 6" in lines
+    assert "Most often best by accuracy: mkl_newton, in 6 of 6 comparisons." in lines
+    assert "The lead over the runner-up is real in 6 of them: mkl_newton in 6." in lines
+    assert "robust_ipm failed in 1 of 60 fold-solves, on iris (1 ended in an error). The cause: ValueError" in lines
+    order = [lines.index(heading) for heading in ("Which method", "<h2>What to distrust", "Other findings")]
+    assert order == sorted(order)
     assert "2 methods that ran the same 30 MKL problems at tol 0.001, the fastest is mkl_newton" in lines
     assert "exponent 2.0 (qcqp_unfolded/scs) in examples" in lines
     assert "inside our 95% interval in 0 of 1 case." in lines
-
-
-def test_a_tie_for_the_highest_accuracy_is_named(sweep, tmp_path):
-    results = sweep(tmp_path, recorded=10)
-    results.rows["accuracy"], results.rows["trace"] = 0.9, [[[0.1, None], [0.2, float("inf")]]] * 10
-    assert "by robust_ipm r_a=0.7, level with 1 other." in findings(write_report(results))
 
 
 def test_a_rule_that_looks_at_the_true_label_wins_nothing(sweep, tmp_path):
@@ -54,11 +46,13 @@ def test_a_rule_that_looks_at_the_true_label_wins_nothing(sweep, tmp_path):
     for frame in (results.configurations, results.rows):
         frame["ties"] = frame["configuration"].map({"c0": "correct", "c1": "lowest"})
     results.rows.loc[results.rows["ties"] == "correct", "accuracy"] = 1.0
+    results.rows["trace"] = [[[0.1, None], [0.2, float("inf")]]] * 15
     lines = findings(write_report(results))
-    assert re.search(r"the highest mean accuracy is (89|90)\.\d% .*, by mkl_newton", lines)
+    assert re.search(r"the highest mean accuracy is (89|90)\.\d%, by mkl_newton", lines)
     assert "are not ranked" in lines
-    assert "=correct" not in (tmp_path / "tables/paired.md").read_text(encoding="utf-8")
-    assert "100.0 (0.0)!" in (tmp_path / "tables/accuracy.md").read_text(encoding="utf-8")
+    for name in ("paired", "paper_accuracy"):
+        assert "=correct" not in (tmp_path / f"tables/{name}.md").read_text(encoding="utf-8")
+    assert " 100.0 (0.0)! " in (tmp_path / "tables/accuracy.md").read_text(encoding="utf-8")
 
 
 def test_files(full_report):
@@ -67,7 +61,10 @@ def test_files(full_report):
     assert all(path.read_bytes().startswith(b"%PDF") and b"/Type3" not in path.read_bytes() for path in figures)
     for suffix in ("md", "tex"):
         tables = {path.stem for path in full_report.parent.glob(f"tables/*.{suffix}")}
-        assert tables >= {"accuracy", "paired", "ranks", "speed", "outcomes", "exponents"}
+        assert tables >= {"accuracy", "paired", "ranks", "speed", "outcomes", "exponents", "best"}
+        assert {name for name in tables if name.startswith("paper")} == {
+            *("paper_accuracy_noise_0", "paper_accuracy_noise_0.3", "paper_exponents")
+        }
     assert (full_report.parent / "tables/accuracy.md").read_text(encoding="utf-8").count(r"\[4/5\]") == 3
     assert "marks a mean over only" in (full_report.parent / "tables/paired.md").read_text(encoding="utf-8")
     assert "timed out at size 320" in (full_report.parent / "tables/exponents.tex").read_text(encoding="utf-8")
@@ -122,12 +119,8 @@ def test_each_failure_has_its_command(full_report):
     assert [shlex.split(html.unescape(command)) for command in commands] == expected
 
 
-def test_in_a_browser(full_report, hostile):
-    playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("no browser: chromium is not on PATH")
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium).new_page(offline=True)
+def test_in_a_browser(browser, full_report, hostile):
+    with browser.new_page(offline=True) as page:
         requests, errors = [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: errors.append(message.text))
@@ -149,7 +142,7 @@ def test_empty_and_unfinished_sweeps(sweep, tmp_path):
     assert "Nothing has an outcome yet, of 24" in findings(write_report(sweep(tmp_path, sizes=(1, 2), recorded=0)))
     lines = findings(write_report(sweep(tmp_path, sizes=(1, 2), recorded=1)))
     assert "unfinished. 1 of 24" in lines
-    assert "only 1 of 5 folds gave a model" in lines
+    assert " [1/5]</td>" in lines
     assert "No exponent could be fitted for 1 of 1 series" in lines
 
 
@@ -197,24 +190,6 @@ def test_every_formulation_has_a_look_of_its_own():
     assert len({tuple(look.values()) for look in variants.values()}) == 16
 
 
-def test_tables_escape_text():
-    name = "[a](b) | *c* _d_ e_f <i> 5% $x$ \\input{z}"
-    table = Table(name="t", caption="one\ntwo", rows=[{"name": name, "empty": "", "n": "1.10"}], words=["name"])
-    rendered = MarkdownIt().enable("table").render(table.markdown())
-    assert [html.unescape(cell) for cell in re.findall("<td[^>]*>(.*?)</td>", rendered)] == [name, "1.10"]
-    assert table.latex().splitlines() == [
-        *("% one two", r"\begin{tabular}{lr}", r"\toprule", r"name & n \\", r"\midrule"),
-        r"{[}a{]}(b) \textbar{} {*}c{*} \_d\_ e\_f \textless{}i\textgreater{} 5\% \$x\$ "
-        r"\textbackslash{}input\{z\} & 1.10 \\",
-        *(r"\bottomrule", r"\end{tabular}"),
-    ]
-
-
 @pytest.mark.parametrize("uri", ["http://me:se/cret@h", "http://secret@h", "mssql://h/db?PWD=secret"])
 def test_no_kind_of_password_is_in_the_config(sweep, tmp_path, uri):
     assert "cret" not in config_text(sweep(tmp_path, config={"tracking": {"uri": uri}}))
-
-
-def test_the_findings_say_when_they_leave_datasets_out(sweep, tmp_path):
-    summary = summarize(sweep(tmp_path, datasets="abcdefg")).query("formulation == 'mkl_newton'")
-    assert accuracy_section(summary, Palette()).findings[-1].startswith("For 2 more datasets")

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 
 import pytest
 from rich.console import Console
@@ -64,7 +65,8 @@ def test_the_console_is_compact(sweep, tmp_path, width):
     results = sweep(tmp_path, datasets=("iris", "wine", "glass"), noises=(0, 0.3), sizes=(10, 20, 40))
     lines = printed(results, width).splitlines()
     assert lines[2].split() == ["formulation", "noise", "r_a", "iris", "wine", "glass", "time"]
-    assert len(lines) == 18
+    assert lines.index("Best by accuracy") == 19
+    assert re.fullmatch(r"glass noise=0.3 +mkl_newton +8[67]\.\d +[678]\.\d +real", lines[27].strip())
     assert "(rough)" in lines[13]
 
 

@@ -1,0 +1,107 @@
+"""A table as LaTeX, for the booktabs package. It compiles whatever its names hold."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from rich.cells import cell_len
+
+from marginbench._analysis.labels import text
+from marginbench._outputs.html.blocks import Bold, PaperTable, Table
+from marginbench._outputs.html.wrapping import fitted_lines
+
+_ESCAPES = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        **{character: f"{{{character}}}" for character in "[]*"},  # after a row's \\ they would be its arguments
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        '"': r"\symbol{34}",  # some languages of babel make it a command
+        "±": r"$\pm$",
+        "†": r"$^\dagger$",
+    }
+)
+# Pairs that TeX would join into another character, as it makes a dash of two hyphens.
+_LIGATURES = re.compile(r"([-`',])(?=\1)|[!?](?=`)")
+_SPREAD = re.compile(r" \$\\pm\$ ([\d.]+)")
+_METHOD_COLUMNS, _DATA_COLUMNS = 15, 24  # the characters in a line of a method's name, and of a dataset's
+_MOST_LINES = 8
+
+# pdfLaTeX stops at a character that no package has set up, which it looks for under the name u8:CHARACTER, and at one
+# that the document's font encoding lacks. These stand-ins let it go on. XeLaTeX and LuaLaTeX do not use them.
+_STAND_INS = r"""% Where pdfLaTeX lacks one of these characters, it warns and prints "?". To print them,
+% load your language's package, or use XeLaTeX or LuaLaTeX with a font that has them.
+\begingroup
+\def\TextSymbolUnavailable#1{?\PackageWarningNoLine{marginbench}{The font lacks \detokenize{#1}}}%
+\def\standin#1{\expandafter\providecommand\csname u8:\detokenize{#1}\endcsname{\TextSymbolUnavailable{#1}}}%"""
+_SHRINK = r"""% A part that is wider than the line is shrunk to fit, if the graphicx package is loaded.
+\providecommand{\marginbenchfit}[1]{\ifdefined\resizebox
+  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}\else#1\fi}%"""
+
+
+def as_latex(table: Table) -> str:
+    """The table, for ``\\input``. The caption goes in a comment, since a paper will have its own."""
+    if isinstance(table, PaperTable):
+        comment, body = f"{table.title}. {table.caption}", list(_for_a_paper(table))
+    else:
+        comment, body = table.caption, list(_tabular(table, table.header, "r", _escaped))
+    if unusual := sorted({character for line in body for character in line if not character.isascii()}):
+        stand_ins = "".join(rf"\standin{{{character}}}" for character in unusual)
+        body = [_STAND_INS, f"{stand_ins}%", *body, r"\endgroup"]
+    return "\n".join([f"% {text(comment)}", *body]) + "\n"
+
+
+def _for_a_paper(table: PaperTable) -> Iterator[str]:
+    first, *methods = table.header
+    data = fitted_lines([row[first] for row in table.rows], _DATA_COLUMNS, cell_len, _MOST_LINES)
+    headings = fitted_lines(methods, _METHOD_COLUMNS, cell_len, _MOST_LINES)
+
+    def cell(words: str) -> str:
+        return _SPREAD.sub(r"{\\scriptsize\\,$\\pm$\\,\1}", _escaped(words))
+
+    yield _SHRINK
+    for number, columns in enumerate(table.parts):
+        if number:
+            yield r"\par\medskip\noindent"
+        yield r"\marginbenchfit{\small\setlength{\tabcolsep}{4pt}%"
+        *lines, end = _tabular(table, columns, "c", cell, data=data, headings=headings)
+        yield from (*lines, end + "}")
+
+
+def _tabular(
+    table: Table,
+    columns: Sequence[str],
+    align: str,
+    cell: Callable[[str], str],
+    *,
+    data: Mapping[str, list[str]] = {},
+    headings: Mapping[str, list[str]] = {},
+) -> Iterator[str]:
+    """The lines of a ``tabular``. ``data`` and ``headings`` give the lines of the names that are to be wrapped."""
+
+    def line(row: Mapping[str, str]) -> str:
+        first, *others = (row[name] for name in columns)
+        return " & ".join([_stacked(data.get(first, [first]), "t", "l"), *map(cell, others)]) + r" \\"
+
+    yield r"\begin{tabular}{" + "".join("l" if name in table.words else align for name in columns) + "}"
+    yield r"\toprule"
+    yield " & ".join(_stacked(headings.get(name, [name]), "b", "c") for name in columns) + r" \\"
+    for rows in filter(None, (table.rows, table.footer)):
+        yield r"\midrule"
+        yield from map(line, rows)
+    yield r"\bottomrule"
+    yield r"\end{tabular}"
+
+
+def _stacked(lines: Sequence[str], baseline: str, align: str) -> str:
+    if len(lines) == 1:
+        return _escaped(lines[0])
+    return rf"\begin{{tabular}}[{baseline}]{{@{{}}{align}@{{}}}}" + r"\\".join(map(_escaped, lines)) + r"\end{tabular}"
+
+
+def _escaped(words: str) -> str:
+    escaped = _LIGATURES.sub(r"\g<0>{}", text(words).translate(_ESCAPES))
+    return rf"\textbf{{{escaped}}}" if isinstance(words, Bold) else escaped

@@ -1,0 +1,188 @@
+"""The tables that papers print: datasets down, methods across, the best in bold, and mean ranks below."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from marginbench._analysis import cells
+from marginbench._analysis.comparisons import comparable, p_values_against_best, paired_comparisons, with_conditions
+from marginbench._analysis.exponents import WIDE_MARGIN, fit_exponents, has_remarks, has_wide_interval, series_names
+from marginbench._analysis.labels import DATA_LABELS, groups, listing, method, settings, text
+from marginbench._analysis.ranks import ranking_scores, shared_scores
+from marginbench._analysis.statistics import ALPHA, Estimate, independent_difference, ranks_by_row
+from marginbench._analysis.summary import summarize_for
+from marginbench._outputs.html.blocks import Bold, PaperTable, Section, only_first
+from marginbench._store.results import Results
+from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._worker.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY
+
+_MOST_CONDITIONS = 40  # for each measure
+_MOST_DATASETS = _MOST_METHODS = 200
+_MOST_NAME_CHARACTERS = 80
+_ABSENT, _CLOSE = "-", "†"
+_BOUNDS = {
+    CERTIFIED_ACCURACY: "Worst-case accuracy is at least this.",
+    ATTACKED_ACCURACY: "Worst-case accuracy is at most this.",
+}
+
+# The cells of one table, by dataset and method.
+_Cells = dict[tuple[str, str], str]
+
+
+def paper_section(results: Results, compared: pd.DataFrame) -> Section:
+    """``compared`` is the summary of the methods that compete by the sweep's metric, from ``with_conditions``."""
+    tables = list(_score_tables(compared, results, results.metric))
+    for bound in _BOUNDS:
+        if bound is not results.metric and (results.configurations["attack_radius"] > 0).any():
+            summary = comparable(summarize_for(results, bound), bound)
+            tables += _score_tables(_attacked(summary), results, bound)
+    exponents = fit_exponents(results)
+    tables += _exponent_tables(exponents[exponents["measure"] == "solve_seconds"])
+    return Section(title="Tables for a paper", blocks=list(_with_distinct_names(tables)))
+
+
+def _attacked(summary: pd.DataFrame) -> pd.DataFrame:
+    """The rows with an attack, in conditions that always state its radius."""
+    summary = with_conditions(summary)
+    summary = summary[summary["attack_radius"] > 0]
+    named = [
+        condition if "attack_radius=" in condition else f"{condition} attack_radius={text(radius)}".strip()
+        for condition, radius in zip(summary["condition"], summary["attack_radius"], strict=True)
+    ]
+    return summary.assign(condition=named)
+
+
+def _score_tables(summary: pd.DataFrame, results: Results, measure: Measure[Any]) -> Iterator[PaperTable]:
+    scored = summary.loc[summary[measure.name].notna(), "condition"]
+    every = groups(summary[summary["condition"].isin(scored)], ["condition"])
+    if not (shown := every[:_MOST_CONDITIONS]):
+        return
+    best, close = set(), set()
+    for comparison in paired_comparisons(pd.concat(shown), results.table, measure):
+        best |= {row["configuration"] for row in comparison.best if comparison.others}
+        close |= {other.summary["configuration"] for other in comparison.others if not other.significantly_worse}
+    for own in shown:
+        found: _Cells = {}
+        for row in own.to_dict("records"):
+            is_best, is_close = (row["configuration"] in chosen for chosen in (best, close))
+            cell = cells.mean_score(row, measure, spread=" ± {}")
+            found[row["dataset"], row["method"]] = Bold(cell) if is_best else cell + _CLOSE * is_close
+        notes = [
+            "Mean ± standard deviation over folds.",
+            _BOUNDS.get(measure, ""),
+            _legend(found, "highest mean", "worse by the corrected paired t-test"),
+            cells.legend(own, measure=measure),
+            f"In the ranks, a fold without a score counts as {measure.least:g}." * (not own["complete"].all()),
+            only_first(_MOST_CONDITIONS, len(every), "conditions").strip(),
+        ]
+        title = cells.capitalised(cells.title_with_unit(measure))
+        condition = own["condition"].iloc[0]
+        yield _table(measure.name, title, condition, "dataset", found, ranking_scores(own, measure), notes)
+
+
+def _exponent_tables(exponents: pd.DataFrame) -> Iterator[PaperTable]:
+    names = series_names(exponents)
+    conditions = [name for name in names if name in DATA_LABELS and name != "dataset"]
+    of_methods = [name for name in names if name not in (*DATA_LABELS, "base")]
+    rows = exponents.to_dict("records")
+    exponents = exponents.assign(
+        data=[f"{text(row['dataset'])}: {row['axis']} {settings(row, set(names) & {'base'})}".strip() for row in rows],
+        method=[method(row, of_methods) for row in rows],
+        doubtful=exponents["rough"] | has_wide_interval(exponents) | has_remarks(exponents),
+    )
+    every = [own for own in groups(exponents, conditions) if own["exponent"].notna().any()]
+    for own in every[:_MOST_CONDITIONS]:
+        found: _Cells = {}
+        for line in groups(own, ["data"]):
+            found |= _exponent_cells(line)
+        fitted = own.dropna(subset="exponent")
+        unlike = (fitted.groupby("data")[["smallest", "largest"]].nunique() > 1).any(axis=None)
+        notes = [
+            "The slope of log time against log size ± half its 95% interval.",
+            _legend(found, "lowest", "higher by Welch's test"),
+            (f"? marks one that is rough, has an interval wider than ±{WIDE_MARGIN}, or has a note in exponents.csv.")
+            * bool(fitted["doubtful"].any()),
+            "The methods of a row were fitted over different sizes, which exponents.csv gives." * bool(unlike),
+            only_first(_MOST_CONDITIONS, len(every), "conditions").strip(),
+        ]
+        scores = -own.groupby(["data", "method"])["exponent"].mean().unstack()
+        condition = settings(own.iloc[0].to_dict(), conditions)
+        yield _table("exponents", "Exponents of solve time", condition, "dataset: axis", found, scores, notes)
+
+
+def _exponent_cells(line: pd.DataFrame) -> _Cells:
+    """The cells of the methods that were fitted along one axis of one dataset."""
+    found = {(row["data"], row["method"]): "none" for row in line.to_dict("records")}
+    if not (fitted := line.dropna(subset="exponent").sort_values("exponent", kind="stable").to_dict("records")):
+        return found
+    lowest, *others = map(_slope, fitted)
+    p_values = p_values_against_best([independent_difference(other, lowest) for other in others])
+    for row, p_value in zip(fitted, [1.0, *p_values], strict=True):
+        margin = cells.number(_slope(row).margin)
+        cell = cells.number(row["exponent"], "z.2f") + (margin and f" ± {margin}") + "?" * row["doubtful"]
+        if others:
+            cell = Bold(cell) if row["exponent"] == lowest.value else cell + _CLOSE * (not p_value < ALPHA)
+        found[row["data"], row["method"]] = cell
+    return found
+
+
+def _slope(row: Mapping[Any, Any]) -> Estimate:
+    return Estimate(value=row["exponent"], error=row["standard_error"], freedom=row["freedom"])
+
+
+def _legend(found: _Cells, best: str, test: str) -> str:
+    if not any(isinstance(cell, Bold) for cell in found.values()):
+        return ""
+    return (
+        f"The {best} of each row is in bold. {_CLOSE} marks those that are not significantly {test}, at 5% with "
+        "Holm's correction over all pairs of methods, or that have too little data for a test."
+    )
+
+
+def _table(
+    measure: str, title: str, condition: str, corner: str, found: _Cells, scores: pd.DataFrame, notes: list[str]
+) -> PaperTable:
+    """``scores`` has what the methods are ranked by, higher being better, with the table's rows and columns."""
+    datasets, methods = (list(dict.fromkeys(names)) for names in zip(*found, strict=True))
+    notes += [only_first(_MOST_DATASETS, len(datasets), "rows"), only_first(_MOST_METHODS, len(methods), "methods")]
+    corner, methods = "" if corner in methods else corner, methods[:_MOST_METHODS]
+    rows = [
+        {corner: text(data), **{name: found.get((data, name), _ABSENT) for name in methods}}
+        for data in datasets[:_MOST_DATASETS]
+    ]
+    shared, footer = shared_scores(scores), []
+    if len(shared) and shared.shape[1] > 1:
+        ranks = dict(zip(shared.columns, ranks_by_row(shared.to_numpy(dtype=float)).mean(axis=0), strict=True))
+        shown = {name: (Bold if rank == min(ranks.values()) else str)(f"{rank:.2f}") for name, rank in ranks.items()}
+        footer = [{corner: "mean rank", **{name: shown.get(name, _ABSENT) for name in methods}}]
+        if left_out := [data for data in datasets if data not in shared.index]:
+            notes.append(
+                f"The mean ranks leave out {listing(left_out)}, where some of the ranked methods have no result."
+            )
+        if len(ranks) < len(methods):
+            notes.append("A method that lacks a result in one of the ranked rows has no rank.")
+    elif len(methods) > 1:
+        notes.append("There are no ranks, since no two methods have finished in the same row.")
+    slug = re.sub(r"[^A-Za-z0-9.]+", "_", condition).strip("_.")[:_MOST_NAME_CHARACTERS]
+    return PaperTable(
+        name="_".join(filter(None, ("paper", measure, slug))),
+        title=f"{title}, at {condition}" if condition else title,
+        caption=" ".join(note.strip() for note in notes if note),
+        rows=rows,
+        footer=footer,
+        words=(corner,),
+    )
+
+
+def _with_distinct_names(tables: list[PaperTable]) -> Iterator[PaperTable]:
+    """Number the tables whose conditions give one file name. Some file systems ignore letter case."""
+    taken: set[str] = set()
+    for table in tables:
+        name, number = table.name, 1
+        while name.lower() in taken:
+            name = f"{table.name}-{(number := number + 1)}"
+        taken.add(name.lower())
+        yield replace(table, name=name)
