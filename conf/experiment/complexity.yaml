@@ -1,5 +1,5 @@
 # @package _global_
-# about: the slides' eleven exponents on SCS and Clarabel, with the tuned solvers and the robust family; needs a quiet machine
+# about: the eleven published exponents of multiclass MKL on SCS and Clarabel, with the tuned solvers and the robust family; needs a quiet machine
 formulations:
   - qp_unfolded
   - qcqp_unfolded

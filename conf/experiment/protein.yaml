@@ -1,7 +1,7 @@
 # @package _global_
-# about: the slides' Figure 3 on MultiLoc's proteins: learned kernel weights against their sum and the best single kernel
+# about: where 5,959 proteins are found in the cell: learned kernel weights against their sum and the best single kernel
 datasets:
-  - {name: multiloc, path: ../shared/data/external/multiloc, rows: 800}
+  - {name: multiloc, path: ../shared/data/external/multiloc}
 formulations:
   - mkl_newton
   - svc
@@ -14,7 +14,8 @@ select: [c]
 per_formulation:
   # In so large a norm every weight is 1: the unweighted sum, with the same loss.
   # That is 21 times the mean, so it needs a smaller C among its candidates.
-  mkl_newton: {norm: [1, 2, 1000000], c: [0.01, 0.1, 1, 10]}
+  mkl_newton: {norm: [1, 2, 1000000], c: [0.01, 0.1, 1, 10, 100]}
+  svc: {c: [0.1, 1, 10, 100]}
   mkl_single:
     select: []
     kernels:

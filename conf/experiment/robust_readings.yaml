@@ -1,5 +1,5 @@
 # @package _global_
-# about: the robust paper's Table 2 under each reading that its text leaves open, and how far each is from the paper
+# about: Zhong and Fukushima's Table 2 under each reading that its text leaves open, and how far each is from the paper
 datasets: [iris, wine, glass]
 formulations: [robust_ipm]
 kernels: [rbf]

@@ -1,5 +1,5 @@
 # @package _global_
-# about: the robust paper's Table 2: robust against ordinary M-SVM at noise 0.3, for five values of R_a
+# about: Zhong and Fukushima's Table 2: robust against ordinary M-SVM at noise 0.3, for five values of R_a
 datasets: [iris, wine, glass]
 formulations: [robust_ipm]
 kernels: [rbf]

@@ -1,5 +1,5 @@
 # @package _global_
-# about: the robust paper's Table 3: robust against ordinary M-SVM at five noise levels
+# about: Zhong and Fukushima's Table 3: robust against ordinary M-SVM at five noise levels
 datasets: [iris, wine, glass]
 formulations: [robust_ipm]
 kernels: [rbf]

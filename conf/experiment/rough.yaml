@@ -1,5 +1,5 @@
 # @package _global_
-# about: a quick first measurement of the complexity table's exponents, at sizes too small to publish
+# about: a quick first measurement of the published exponents of multiclass MKL, at sizes too small to publish
 formulations: [qp_unfolded, qcqp_unfolded, silp_unfolded, silp_compact]
 sizes:
   examples: [24, 36, 54, 80]

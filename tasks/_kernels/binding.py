@@ -48,7 +48,10 @@ def with_positions(spec: KernelSpec, names: Sequence[str]) -> KernelSpec:
         if isinstance(column, str) and column not in positions:
             raise unknown(f"column of kernel {spec.name!r},", column, names)
         if isinstance(column, int) and not 0 <= column < len(names):
-            raise InputError(f"kernel {spec.name!r} asks for column {column}; the features are 0 to {len(names) - 1}")
+            hint = f'. For the column of that name, write "{column}" in quotes' if str(column) in positions else ""
+            raise InputError(
+                f"kernel {spec.name!r} asks for column {column}; the features are 0 to {len(names) - 1}{hint}"
+            )
     columns = (positions[column] if isinstance(column, str) else column for column in spec.columns)
     return replace(spec, columns=tuple(dict.fromkeys(columns)))
 

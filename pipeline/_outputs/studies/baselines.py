@@ -19,7 +19,12 @@ from marginbench._store.results import Results
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._worker.measures import ACCURACY
 
-TITLE = "Both families against tuned baselines"
+TITLE = "The robust SVM and multiple kernel learning against tuned baselines"
+INTRODUCTION = (
+    "Are the two families of models in marginbench more accurate than standard classifiers? Every method chooses "
+    "among equally many settings by cross-validation on the training rows. The table under Protocol says what each "
+    "method is."
+)
 _ROLES = {
     "robust_ipm": "the robust SVM on one RBF kernel; radius 0 is the ordinary M-SVM",
     "mkl_newton": "multiclass MKL on the seven RBF widths of rbf_bank",

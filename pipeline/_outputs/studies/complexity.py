@@ -15,7 +15,13 @@ from marginbench._outputs.html.style import Palette
 from marginbench._outputs.studies.paired import Row
 from marginbench._store.results import Results
 
-TITLE = "Scaling exponents: the slides' complexity table"
+TITLE = "Scaling exponents beside the published ones"
+INTRODUCTION = (
+    "An exponent e means that a solver's time grows like size to the power e, where the size is the number of "
+    "examples, classes or kernels. Zien and Ong's slides on multiclass multiple kernel learning (MKL) give eleven "
+    "such exponents. This page measures those and the robust SVM's, on the conic solvers SCS and Clarabel, and those "
+    "of the two tuned solvers, mkl_newton and robust_ipm."
+)
 _OTHER_SECTIONS = {
     "build_seconds": ("Building the model", "Exponents of the CPU time to build and compile the model."),
     "rise_mb": ("Memory", "Exponents of the rise in resident memory while building and solving."),

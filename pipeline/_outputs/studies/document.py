@@ -19,10 +19,11 @@ _PACKAGES = ("marginbench", *NUMERICAL_LIBRARIES)
 
 
 def write_document(
-    path: Path, title: str, sections: Callable[[Results], Iterable[Section]], results: Results
+    path: Path, title: str, introduction: str, sections: Callable[[Results], Iterable[Section]], results: Results
 ) -> Table | None:
     """Write the page, with its figures under ``figures`` beside it, and return its first table."""
-    parts = [f"# {title}", "The latest command on this sweep's folder:", f"    {command(results.config)}"]
+    parts = [f"# {title}", as_markdown(introduction), "The latest command on this sweep's folder:"]
+    parts.append(f"    {command(results.config)}")
     parts.append(as_markdown(" ".join([progress(summarize(results))[0], *outdated_warnings(results)])))
     tables = []
     with plotting():

@@ -23,6 +23,11 @@ from marginbench._outputs.studies.weighting import (
 from marginbench._store.results import Results
 
 TITLE = "Multiclass MKL beside its published accuracies"
+INTRODUCTION = (
+    "Multiple kernel learning (MKL) learns an SVM together with a weight for each of several kernels. Li and others "
+    "published its accuracy on standard datasets. This page repeats their protocol, and also asks whether the learned "
+    "weights beat the plain mean of the same kernels."
+)
 
 
 class _PublishedAccuracy(NamedTuple):
@@ -67,9 +72,16 @@ def sections(results: Results) -> Iterator[Section]:
     ours = (
         f"Ours: kernels {listing(results.configurations['kernel'].dropna().unique())}; "
         f"{listing(results.configurations['split'].dropna().unique())}, as many times as the table says; "
-        f"feature_scaling={text(config['feature_scaling'])}; {config['inner_folds']} inner folds."
+        f"feature_scaling={text(config['feature_scaling'])}; {_inner_folds(results)}."
     )
     yield Section(title="Protocol", findings=[_THEIR_PROTOCOL, ours, *selection_notes(by_dataset), _GUESSES, ROLES])
+
+
+def _inner_folds(results: Results) -> str:
+    """``10 inner folds, but 3 on satimage``."""
+    own = {name: keys.get("inner_folds") for name, keys in (results.config.get("per_dataset") or {}).items()}
+    others = listing(f"{count} on {name}" for name, count in own.items() if count and name in results.datasets)
+    return f"{results.config['inner_folds']} inner folds{others and f', but {others}'}"
 
 
 def _published(results: Results, group: DatasetWeightings) -> _PublishedAccuracy | None:
@@ -109,8 +121,8 @@ def _against_published(results: Results, by_dataset: list[DatasetWeightings]) ->
         if len(table := table.dropna(subset="accuracy_low")):
             held = table["published"].between(table["accuracy_low"], table["accuracy_high"]).sum()
             yield (
-                f"Our 95% interval holds the published figure in {held} of {cells.counted(len(table), 'case')}. With "
-                "few splits it is wide, so read it in the table."
+                f"Our 95% interval holds the published figure in {held} of {cells.counted(len(table), 'case')}. It "
+                "allows for the splits sharing rows, so it is wide on small datasets: see the second table."
             )
     if sampled := [group.title for group, _ in known if _sample_size(results, group)]:
         yield f"Not comparable with the published figure, because we ran a sample of the rows: {listing(sampled)}."

@@ -1,4 +1,7 @@
-"""Writing a study's page. Each study is a module of this package with a ``TITLE`` and ``sections(results)``."""
+"""Writing a study's page.
+
+Each study is a module of this package with a ``TITLE``, an ``INTRODUCTION`` and ``sections(results)``.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +42,6 @@ def write_study(results: "Results") -> StudyPage | None:
     from marginbench._outputs.studies.document import write_document  # matplotlib is slow to import
 
     path = Path(results.config.get("study_output") or results.folder) / f"{study}.md"
-    module = f"marginbench._outputs.studies.{study}"
-    return StudyPage(
-        path=path, table=write_document(path, locate(f"{module}.TITLE"), locate(f"{module}.sections"), results)
-    )
+    parts = (locate(f"marginbench._outputs.studies.{study}.{name}") for name in ("TITLE", "INTRODUCTION", "sections"))
+    title, introduction, sections = parts
+    return StudyPage(path=path, table=write_document(path, title, introduction, sections, results))

@@ -11,6 +11,11 @@ from marginbench._outputs.studies.shipped import shipped_datasets, shipped_kerne
 from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
 
+BACKGROUND = (
+    "Zhong and Fukushima's robust multiclass SVM is trained so that each example stays on the right side when it "
+    "moves within a small radius; the ordinary one has radius 0. Both work on the kernel's S leading components, "
+    "which are enough to hold the share R_a of its trace. R_t is the share that they do hold."
+)
 CITATION = (
     'P. Zhong and M. Fukushima, "Second Order Cone Programming Formulations for Robust Multi-class Classification"'
 )

@@ -11,6 +11,7 @@ from marginbench._analysis.summary import summarize
 from marginbench._outputs.html.blocks import Section, Table
 from marginbench._outputs.studies.paired import FoldResults, repeats_of
 from marginbench._outputs.studies.robust_paper import (
+    BACKGROUND,
     CITATION,
     MODELS,
     RobustOrdinaryPair,
@@ -20,7 +21,12 @@ from marginbench._outputs.studies.robust_paper import (
 )
 from marginbench._store.results import Results
 
-TITLE = "Readings of the robust paper's protocol"
+TITLE = "Readings of Zhong and Fukushima's protocol"
+INTRODUCTION = BACKGROUND + (
+    " Their paper leaves open which rows get noise (noise_on), which rows the components come from (components_from), "
+    "and how tied scores count (ties). A reading is one answer to all three, and this page asks whether any gives "
+    "their accuracies."
+)
 _UNSTATED_SETTINGS = ("noise_on", "components_from", "ties")
 # A variant explains the paper if our 95% intervals hold this share of the published accuracies.
 _LEAST_COVERAGE = 0.9

@@ -31,6 +31,12 @@ from marginbench._store.results import Results
 from marginbench.tasks._worker.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY
 
 TITLE = "Worst-case accuracy: what the robust model gains, and what it costs"
+INTRODUCTION = (
+    "An attacker may move each test example by up to a given radius. The share that is still classified rightly lies "
+    "in a bracket: it is at least the certified accuracy, which is proved, and at most the attacked accuracy, which "
+    "an attack leaves. This page asks whether the robust SVM, which is trained for such moves, is safer than rivals "
+    "that are tuned for them."
+)
 _ROLES = {
     "robust_ipm": "the robust M-SVM; nu stays at its default unless the grid lists it",
     "ordinary": "the ordinary M-SVM: robust_ipm with radius 0",

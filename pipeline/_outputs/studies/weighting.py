@@ -165,6 +165,9 @@ def selection_notes(by_dataset: list[DatasetWeightings]) -> Iterator[str]:
         candidates = dict(part.split("=") for part in label.split())
         alike = [weighting for weighting in own if weighting.summary["select"] == label]
         names = listing(dict.fromkeys(weighting.name for weighting in alike))
+        datasets = list(dict.fromkeys(weighting.summary["dataset"] for weighting in alike))
+        if len(datasets) < len({group.dataset for group in by_dataset}):
+            names += f" on {listing(datasets, most=len(datasets))}"
         line = f"For {names}, inner cross-validation on the training part chose among {label.replace('|', ', ')}."
         chosen = pd.concat([weighting.folds["c"] for weighting in alike])
         if "c" in candidates and len(chosen):

@@ -160,7 +160,7 @@ def _local_rest(form: Floats, rest: Floats, probe: Floats) -> tuple[Floats, Floa
     # The average keeps t away from 0, which would make the bound steep in every other direction.
     level = np.sqrt(0.9 * at_probe + 0.1 * on_average)
     lower = (level > 0) & (level < rest)
-    matrix = np.where(lower[:, :, None, None], form / (2 * level[:, :, None, None]), 0)
+    matrix = np.where(lower[:, :, None, None], form / (2 * np.where(lower, level, 1)[:, :, None, None]), 0)
     return np.where(lower, level / 2, rest), matrix
 
 

@@ -71,3 +71,11 @@ def test_a_sample_is_not_compared_with_the_published_accuracy(results_of, page_o
     assert "in points: iris -5.4." in page
     assert "ahead of mean svc on 0 of 3 datasets: significantly worse on 3" in page
     assert "0 took the least C, which also wins ties, and 12 the largest" in page
+    assert "; 10 inner folds." in page
+
+
+def test_a_dataset_with_a_smaller_search_is_named(results_of, page_of):
+    arguments = ["experiment=mkl_accuracy", "datasets=[iris,wine]", "+per_dataset.wine={c:[1,4096],inner_folds:2}"]
+    page, _ = page_of(results_of([*arguments, "repeats=2"], lambda _: {"c": 4096}))
+    assert "10 inner folds, but 2 on wine." in page
+    assert "mean svc on wine, inner cross-validation on the training part chose among c=1, 4096." in page

@@ -39,6 +39,7 @@ def test_views_and_column_names_become_positions(bound):
         ({"type": "rbf", "view": "top"}, {}, "'top'.*left, right"),
         ({"type": "rbf", "columns": ["v"]}, {}, "'v'.*w, x, y, z"),
         ({"type": "rbf", "columns": [4]}, {}, "column 4; the features are 0 to 3"),
+        ({"type": "rbf", "columns": [2019]}, {"feature_names": ("2019", "x", "y", "z")}, 'write "2019" in quotes'),
         ("protein_bank", {}, "needs sequences"),
         ("rbf", {"features": np.empty((30, 0)), "sequences": ("AC",) * 30}, "needs features.*protein_bank"),
         ({"_target_": "no_such_module.f"}, {}, "cannot import"),
