@@ -44,8 +44,9 @@ from marginbench._outputs.mlflow.runs import (
 )
 
 # Ids are random, but those of one batch share their first digits. Their entries then lie together in each index, so a
-# transaction changes a few pages of a large database, and not one for every row.
-_SHARED_DIGITS = 8
+# transaction changes a few pages of a large database, and not one for every row. The next four digits number the
+# batch's runs, since MLflow's comparison of runs shows only the first eight.
+_SHARED_DIGITS = 4
 # What MLflow's client stores for every run.
 _UNKNOWN_SOURCE = {
     "source_type": "UNKNOWN",
@@ -105,7 +106,7 @@ class DatabaseRuns:
 
     def create(self, records: Sequence[RunRecord]) -> list[str]:
         shared = uuid.uuid4().hex[:_SHARED_DIGITS]
-        runs = {shared + uuid.uuid4().hex[_SHARED_DIGITS:]: record for record in records}
+        runs = {_new_id(f"{shared}{place:04x}"): record for place, record in enumerate(records)}
         rows: _Rows = defaultdict(list)  # in the order of insertion, so that the runs come before what refers to them
         for run_id, record in runs.items():
             rows[SqlRun].append(self._run_row(run_id, record))
@@ -153,8 +154,7 @@ class DatabaseRuns:
                     ids[key] = uuid.uuid4().hex
                     rows[SqlDataset].append(self._dataset_row(ids[key], dataset))
                 link = {"source_type": "DATASET", "source_id": ids[key], "destination_type": "RUN"}
-                input_id = shared + uuid.uuid4().hex[_SHARED_DIGITS:]
-                rows[SqlInput].append({**link, "destination_id": run_id, "input_uuid": input_id})
+                rows[SqlInput].append({**link, "destination_id": run_id, "input_uuid": _new_id(shared)})
         return rows
 
     def _dataset_row(self, dataset_id: str, dataset: Mapping[str, str]) -> dict[str, Any]:
@@ -195,6 +195,10 @@ class DatabaseRuns:
             if own:
                 database.execute(insert(model), own)
                 self._alive()
+
+
+def _new_id(start: str) -> str:
+    return start + uuid.uuid4().hex[len(start) :]
 
 
 def _pairs(run_id: str, values: Mapping[str, str]) -> list[dict[str, Any]]:
