@@ -120,7 +120,7 @@ def _client_seconds(one: Path, tracking: Tracking) -> float:
     from mlflow import MlflowClient
     from mlflow.entities import Dataset, DatasetInput, Metric, Param
 
-    (record,) = configuration_records(read_results(one), [], finished_only=True).values()
+    (record,) = configuration_records(read_results(one), finished_only=True).values()
     metrics = [Metric(point.key, point.value, record.ended, point.step) for point in record.metrics]
     params = [Param(*item) for item in record.params.items()]
     inputs = [DatasetInput(Dataset(**dataset)) for dataset in record.datasets]

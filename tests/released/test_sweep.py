@@ -11,6 +11,7 @@ import pytest
 from sklearn.metrics import f1_score
 
 import marginbench
+from marginbench._outputs.mlflow.saved_view import VIEW_TAG, read_view
 
 TABLES = ("results.csv", "summary.csv", "exponents.csv", "other_exponents.csv")
 # The fold-solves, inner ones included, that each sweep file plans. error.yaml is apart: its one row is always due.
@@ -173,21 +174,27 @@ def test_report_remakes_the_tables_and_keeps_the_mlflow_runs_and_model(moved_cop
     released, uri = expected["mlflow"], f"sqlite:///{moved_copy.as_posix()}/mlflow.db"
     if version("mlflow") != released["version"]:  # MLflow refuses a store with an older schema than its own
         subprocess.run([sys.executable, "-m", "mlflow", "db", "upgrade", uri], check=True)
+    client = mlflow.MlflowClient(uri)
+    for run_id in released["runs"]:
+        client.set_tag(run_id, "mine", "kept")
     remove_tables(moved_copy)
     command("report", "sweep", f"tracking.uri={uri}")
     assert_released_tables(moved_copy, release)
     assert "kernel_ridge" in (moved_copy / "sweep" / "report.html").read_text(encoding="utf-8")
 
-    client = mlflow.MlflowClient(uri)
     experiments = [client.get_experiment_by_name("marginbench").experiment_id]
     runs = client.search_runs(experiments, run_view_type=mlflow.entities.ViewType.ALL)
     assert {run.info.run_id: run.info.run_name for run in runs} == released["runs"]
     assert {run.info.lifecycle_stage for run in runs} == {"active"}
+    assert {run.data.tags["mine"] for run in runs} == {"kept"}
+    assert "size" in read_view(client.get_experiment(experiments[0]).tags[VIEW_TAG]).settings
     summary = read_table(moved_copy / "sweep" / "summary.csv").set_index("configuration")["balanced_accuracy"].dropna()
     gained = {run.data.tags.get("configuration"): run.data.metrics.get("balanced_accuracy") for run in runs}
     assert {name: gained[name] for name in summary.index} == pytest.approx(summary.to_dict()) != {}
     (sweep_run,) = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
     assert sweep_run.data.tags["model_uri"] == f"models:/{released['model_id']}"
+    children = client.search_runs(experiments, f"tags.mlflow.parentRunId = '{sweep_run.info.run_id}'")
+    assert [run.data.tags["mlflow.runType"] for run in children] == ["evaluation"] * (len(runs) - 1)
 
     (logged,) = client.search_logged_models(experiments)
     model = mlflow.pyfunc.load_model(logged.artifact_location)

@@ -1,6 +1,6 @@
 """MLflow's database: checking its schema, and keeping a SQLite file with its artifacts in a folder beside it.
 
-Only this module and ``database_runs.py`` use MLflow's internals: its SQLAlchemy store, models and migrations, and its
+This module and ``database_runs.py`` use MLflow's internals: its SQLAlchemy store, models and migrations, and its
 registry of artifact repositories. They can change in any release, which is why pyproject.toml bounds MLflow's version.
 Each function imports MLflow itself, because that takes seconds and the driver imports this module too.
 """
@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -53,13 +53,6 @@ _DRIVER_PACKAGES = {"psycopg": "psycopg[binary]", "psycopg2": "psycopg2-binary",
 
 class IncompatibleStoreError(InputError):
     """A database that the installed MLflow would have to change before it could use it."""
-
-
-class LatestExperiment(NamedTuple):
-    """The experiment that was last published to, and whether it has the tag that was asked about."""
-
-    id: str
-    has_tag: bool
 
 
 def artifact_folder(path: Path) -> Path:
@@ -208,22 +201,14 @@ def _relocate_artifacts(session: "Session", old: str, new: str) -> None:
         session.execute(change, execution_options={"synchronize_session": False})
 
 
-def latest_experiment(path: Path, tag: str) -> LatestExperiment | None:
-    """The experiment of the run that ended last, or None if the store has no runs. Deleted runs do not count."""
-    from mlflow.store.tracking.dbmodels.models import SqlExperimentTag, SqlRun
+def latest_experiment(path: Path) -> str | None:
+    """The id of the experiment whose run ended last, or None if the store has no runs. Deleted runs do not count."""
+    from mlflow.store.tracking.dbmodels.models import SqlRun
 
-    tagged: Select[Any] = select(SqlExperimentTag.experiment_id).where(SqlExperimentTag.key == tag)
-    newest_first: Select[Any, Any] = (
-        select(SqlRun.experiment_id, SqlRun.experiment_id.in_(tagged))
-        .where(SqlRun.lifecycle_stage == "active")
-        .order_by(SqlRun.end_time.desc())
-    )
+    active: Select[Any] = select(SqlRun.experiment_id).where(SqlRun.lifecycle_stage == "active")
     with _transaction(path) as session:
-        found = session.execute(newest_first.limit(1)).first()
-    if found is None:
-        return None
-    experiment_id, has_tag = found
-    return LatestExperiment(id=str(experiment_id), has_tag=bool(has_tag))
+        found = session.scalar(active.order_by(SqlRun.end_time.desc()).limit(1))
+    return None if found is None else str(found)
 
 
 @contextmanager

@@ -12,16 +12,16 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from marginbench._analysis.labels import varying
 from marginbench._outputs.mlflow.artifacts import publish_files
 from marginbench._outputs.mlflow.model import publish_model
 from marginbench._outputs.mlflow.observer import PassInterruptedError, PublishingObserver
-from marginbench._outputs.mlflow.records import RunRecord, configuration_records, sweep_name, sweep_record
+from marginbench._outputs.mlflow.records import RunRecord, configuration_records, sweep_record
+from marginbench._outputs.mlflow.run_names import RunNames, sweep_name
 from marginbench._outputs.mlflow.runs import StoredRun
 from marginbench._outputs.mlflow.store import Store
 from marginbench._outputs.mlflow.sweep_runs import SweepRuns
 from marginbench._outputs.mlflow.totals import SweepTotals
-from marginbench._store.columns import LABELS
+from marginbench._outputs.mlflow.view import RunsView
 from marginbench._store.ledger import read_results
 from marginbench._store.outline import LedgerOutline, in_parts
 from marginbench._store.results import Results
@@ -60,13 +60,12 @@ class Mirror:
         self._store: Store | None = None
         self._runs: SweepRuns | None = None
         self._pending: dict[str, int] | None = None  # the configurations not published yet, with their numbers of folds
-        self._name_labels: list[str] = []
+        self._names: RunNames | None = None
         self._sweep_id = ""
 
     def clear_cache(self) -> None:
         """Drop what was read from the store and the ledger, as is needed after a failure and before the final pass."""
-        self._store = self._runs = self._pending = None
-        self._name_labels = []
+        self._store = self._runs = self._pending = self._names = None
 
     def publish_finished(self) -> float:
         """Publish the configurations that have newly finished. Returns the CPU time spent finding them."""
@@ -82,7 +81,7 @@ class Mirror:
         self._progress = _PassProgress()
         with suppress(PassInterruptedError):
             for results in self._read({name: pending[name] for name in finished}):
-                records = configuration_records(results, self._name_labels, finished_only=True)
+                records = configuration_records(results, self._names, finished_only=True)
                 self._write(self._runs or self._read_runs(store), records)
                 for name in records:
                     del pending[name]
@@ -91,17 +90,20 @@ class Mirror:
     def publish_everything(self) -> str:
         """The final pass: publish all runs, then the files and the model. Returns remarks for the success message."""
         store = self._open()
-        self._read_plan()
+        names = self._read_plan()
         runs, totals = self._read_runs(store), SweepTotals()
         self._mark_running(runs)
-        configurations = self._publish_configurations(runs, totals)
-        sweep = sweep_record(read_results(self._folder, configurations=totals.behind_exponents()), totals)
+        configurations, metric_keys = self._publish_configurations(runs, totals)
+        results = read_results(self._folder, configurations=totals.behind_exponents())
+        sweep = sweep_record(results, totals)
         parent = runs.choose_parent(sweep)
         self._mark_running(runs)
         runs.fill_parent(sweep)
         self._change(runs, runs.strays(configurations), runs.adopt)
         self._change(runs, runs.superseded(configurations), store.runs.retire)
         self._running = {parent.id: store}
+        metric_keys.update(point.key for point in sweep.metrics)
+        store.widen_view(RunsView.of_sweep(results.metric.name, metric_keys, names))
         for name in publish_files(store, parent.id, self._folder, self._observer):
             self.published.add(name)
         store.close(parent.id, sweep.status)
@@ -111,20 +113,25 @@ class Mirror:
             f" The refitted model is {model_uri}" if model_uri else ""
         )
 
-    def _publish_configurations(self, runs: SweepRuns, totals: SweepTotals) -> set[str]:
-        """Write the run of each configuration that has an outcome, add up its rows, and return them all."""
+    def _publish_configurations(self, runs: SweepRuns, totals: SweepTotals) -> tuple[set[str], set[str]]:
+        """Write the run of each configuration that has an outcome, and add up its rows.
+
+        Returns those configurations, and the keys of their metrics.
+        """
         planned = self._pending or {}
         unpublished = {name for name in planned if not runs.has_run(name)}
         self._progress = _PassProgress(total=len(unpublished))
         recorded: set[str] = set()
+        metric_keys: set[str] = set()
         for results in self._read(planned):
             totals.add(results)
-            records = configuration_records(results, self._name_labels, finished_only=False)
+            records = configuration_records(results, self._names, finished_only=False)
             # Until now these were only expected to need writing. _write counts those that do.
             self._progress.total -= len(unpublished.intersection(results.configurations["configuration"]))
             self._write(runs, records)
             recorded.update(records)
-        return recorded
+            metric_keys.update(point.key for record in records.values() for point in record.metrics)
+        return recorded, metric_keys
 
     def close(self) -> None:
         """Mark the sweep's run as KILLED if it is still open, and release the folder's lock."""
@@ -141,12 +148,13 @@ class Mirror:
             self._restored |= self._store.restored
         return self._store
 
-    def _read_plan(self) -> None:
-        """Take all planned configurations as pending."""
+    def _read_plan(self) -> RunNames:
+        """Take all planned configurations as pending, and return what names their runs."""
         with closing(LedgerOutline(self._folder)) as ledger:
             self._sweep_id, planned = ledger.sweep_id(), ledger.planned()
         self._pending = dict(zip(planned["configuration"], planned["planned"].tolist(), strict=True)) or None
-        self._name_labels = varying(planned, [name for name in LABELS if planned[name].nunique(dropna=False) > 1])
+        self._names = RunNames(planned)
+        return self._names
 
     def _read(self, folds: Mapping[str, int]) -> Iterator[Results]:
         for part in in_parts(folds.items(), _ROWS_PER_READ):

@@ -9,16 +9,16 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, lru_cache
-from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
 
 import pandas as pd
 
 from marginbench._analysis.exponents import fit_exponents, fitted_rows, series_names, series_rows
-from marginbench._analysis.labels import SCALING_LABELS, choice_text, method, settings, text
+from marginbench._analysis.labels import choice_text, method, text
 from marginbench._analysis.setups import SETUP
 from marginbench._analysis.summary import summarize
+from marginbench._outputs.mlflow.run_names import RunNames, sweep_name
 from marginbench._outputs.mlflow.totals import SweepTotals
 from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
@@ -28,10 +28,11 @@ from marginbench.tasks._worker.records import MEASURES
 
 _METRICS = in_order((name for measure in MEASURES.values() for name in measure.metrics), MLFLOW_METRICS)
 _FOLD_COLUMNS = ("repeat", "fold", "status", "message", "has_model", "accuracy", "kernel_weights", "selected")
-_NAME_LENGTH, _KEY_PART_LENGTH, _TEXT_LENGTH = 250, 180, 5000  # within MLflow's limits
-_DATASET_NAME_LENGTH = 500
-# The tags that a run of an earlier release may gain, each with the column of the summary that it shows.
-ADDED_TAGS = {"collapse": "collapse_note", "attack": "attack"}
+_DATASET_NAME_LENGTH, _KEY_PART_LENGTH, _TEXT_LENGTH = 500, 180, 5000  # within MLflow's limits
+_SUMMARY_TAGS = {"collapse": "collapse_note", "attack": "attack"}  # each with the column of the summary that it shows
+# On a first visit, MLflow's page unfolds the parents of runs of this type. A folded one hides a filter's matches.
+_RUN_TYPE = {"mlflow.runType": "evaluation"}
+ADDED_TAGS = frozenset({*_SUMMARY_TAGS, *_RUN_TYPE})  # the tags that a run of an earlier release may gain
 
 Row = Mapping[Any, Any]
 
@@ -75,8 +76,11 @@ def metrics_fingerprint(record: RunRecord) -> str:
     return _digest([record.ended, _metric_strings(record.metrics)]) if record.metrics else ""
 
 
-def configuration_records(results: Results, naming: Sequence[str], *, finished_only: bool) -> dict[str, RunRecord]:
-    """A record for each configuration that has an outcome, named by the labels in ``naming``."""
+def configuration_records(
+    results: Results, names: RunNames | None = None, *, finished_only: bool
+) -> dict[str, RunRecord]:
+    """A record for each configuration that has an outcome. Give ``names`` if the results are part of a sweep."""
+    names = names or RunNames(results.configurations)
     summary = summarize(results)
     summary = summary[summary["recorded"] >= (summary["planned"] if finished_only else 1)]
     rows = results.rows[results.rows["configuration"].isin(summary["configuration"])].sort_values(["repeat", "fold"])
@@ -85,7 +89,7 @@ def configuration_records(results: Results, naming: Sequence[str], *, finished_o
         folds[row["configuration"]].append(row)
     return {
         summary_row["configuration"]: _configuration_record(
-            summary_row, folds[summary_row["configuration"]], naming, results
+            summary_row, folds[summary_row["configuration"]], names, results
         )
         for summary_row in _plain_rows(summary)
     }
@@ -99,7 +103,7 @@ def _plain_rows(frame: pd.DataFrame) -> list[Row]:
     return [dict(zip(names, row, strict=True)) for row in values.tolist()]
 
 
-def _configuration_record(summary_row: Row, folds: Sequence[Row], naming: Sequence[str], results: Results) -> RunRecord:
+def _configuration_record(summary_row: Row, folds: Sequence[Row], names: RunNames, results: Results) -> RunRecord:
     planned, recorded, models = summary_row["planned"], summary_row["recorded"], summary_row["models"]
     weights = _mean_weights(folds)
     values = {
@@ -114,14 +118,14 @@ def _configuration_record(summary_row: Row, folds: Sequence[Row], naming: Sequen
         "complete": str(bool(summary_row["complete"])).lower(),
         **_outcome_tags(folds),
         **_setup_tags(folds),
-        **{tag: summary_row[column] for tag, column in ADDED_TAGS.items() if summary_row[column] is not None},
+        **_RUN_TYPE,
+        **{tag: summary_row[column] for tag, column in _SUMMARY_TAGS.items() if summary_row[column] is not None},
         **{f"kernel_weight/{key_part(name)}": _clip(name) for name in weights if key_part(name) != name},
     }
     ended = _last_finished(fold["finished"] for fold in folds)
     seconds = sum(fold["wall_seconds"] or 0 for fold in folds)
-    mark = "" if summary_row["complete"] else f"[{models}/{planned} folds] "
     return RunRecord(
-        name=(mark + _run_name(summary_row, naming))[:_NAME_LENGTH],
+        name=names.of(summary_row),
         status="FAILED" if models < recorded else "KILLED" if recorded < planned else "FINISHED",
         started=max(ended - round(1000 * seconds), 1),
         ended=ended,
@@ -130,13 +134,6 @@ def _configuration_record(summary_row: Row, folds: Sequence[Row], naming: Sequen
         params={name: _parameter(summary_row[name]) for name in LABELS if summary_row[name] is not None},
         datasets=[_dataset(name, about) for name, about in results.datasets.items() if name == summary_row["dataset"]],
     )
-
-
-def _run_name(summary_row: Row, naming: Sequence[str]) -> str:
-    """``qcqp_unfolded/scs wine noise=0.3``, or ``svc synthetic examples=200``."""
-    size = f"{summary_row['axis']}={summary_row['size']}" if pd.notna(summary_row["axis"]) else ""
-    rest = settings(summary_row, [name for name in naming if name not in ("solver", *SCALING_LABELS)])
-    return " ".join(filter(None, (method(summary_row), text(summary_row["dataset"]), size, rest)))
 
 
 def _parameter(value: Any) -> str:
@@ -237,10 +234,6 @@ def sweep_record(results: Results, totals: SweepTotals) -> RunRecord:
         tags=tags,
         metrics=metrics,
     )
-
-
-def sweep_name(folder: Path) -> str:
-    return f"sweep {text(folder.resolve().name)}"[:_NAME_LENGTH]
 
 
 def _scaling_metrics(results: Results) -> tuple[list[MetricPoint], dict[str, str]]:

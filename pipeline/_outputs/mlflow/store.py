@@ -1,20 +1,22 @@
 """Opening one MLflow experiment, and reading and changing single runs in it."""
 
 import math
-import time
 from collections.abc import Callable, Mapping
 
 import mlflow
 from mlflow.exceptions import MlflowException
 
 from marginbench._config.tracking import is_database, sqlite_path
-from marginbench._outputs.mlflow import database, view
+from marginbench._outputs.mlflow import database
 from marginbench._outputs.mlflow.client_runs import ClientRuns, stored_run
 from marginbench._outputs.mlflow.database_runs import DatabaseRuns
 from marginbench._outputs.mlflow.records import RunRecord
 from marginbench._outputs.mlflow.runs import FINGERPRINT_TAG, RETIRED, RunCollection, StoredRun
+from marginbench._outputs.mlflow.saved_view import VIEW_TAG, view_tag, widened_tag
+from marginbench._outputs.mlflow.view import RunsView
 
 _NOTE_TAG = "mlflow.note.content"
+_KIND = {"mlflow.experimentKind": "custom_model_development"}  # as opposed to work on language models
 _ROUNDING = 1e-9  # metrics that differ by less, absolutely or relatively, are the same result from another machine
 
 
@@ -45,7 +47,7 @@ class Store:
             self._restore_experiment()
 
     def _create_experiment(self, name: str) -> mlflow.entities.Experiment:
-        location, tags = None, view.experiment_tags(round(1000 * time.time()))
+        location, tags = None, {**_KIND, VIEW_TAG: view_tag(RunsView())}
         if self._path is not None:
             location, tags = database.artifact_folder(self._path).as_uri(), {**tags, database.BESIDE_TAG: "true"}
         try:
@@ -63,6 +65,13 @@ class Store:
         retired = [stored_run(run) for run in self._client_runs.search(f"tags.`{FINGERPRINT_TAG}` = '{RETIRED}'")]
         for start in range(0, len(retired), self.runs.batch_size):
             self.runs.retire(retired[start : start + self.runs.batch_size])
+
+    def widen_view(self, needed: RunsView) -> None:
+        """Add what a sweep needs to the experiment's saved view."""
+        tags = self.client.get_experiment(self.experiment_id).tags
+        if tag := widened_tag(tags.get(VIEW_TAG), needed):
+            self.client.set_experiment_tag(self.experiment_id, VIEW_TAG, tag)
+        self.alive()
 
     def create(self, name: str, tags: Mapping[str, str]) -> StoredRun:
         run = self.client.create_run(self.experiment_id, None, dict(tags), name)

@@ -10,12 +10,13 @@ import time
 from collections import deque
 from contextlib import suppress
 from subprocess import Popen
+from typing import Any
 
 import psutil
 from sqlalchemy.exc import DBAPIError
 
 from marginbench._config.tracking import is_database, redact, sqlite_path
-from marginbench._outputs.mlflow import database, lifeline, view
+from marginbench._outputs.mlflow import database, lifeline
 from marginbench._outputs.mlflow.ui_port import HOST, TOKEN_HEADER, choose_port, is_our_server
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 
@@ -23,6 +24,7 @@ from marginbench.tasks._common.errors import InputError, MarginbenchError
 _NO_JOBS = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
 # Starts the one line of the helper's output that is meant for this process. The other lines are MLflow's log.
 _REPLY_PREFIX = "marginbench-reply:"
+_MLFLOW_APP, _OUR_APP = "mlflow.server.fastapi_app:app", "marginbench._outputs.mlflow.ui_app:app"
 _LOG_LINES_SHOWN = 10
 _START_SECONDS = 300  # it usually takes 15, but importing MLflow from a busy network disk can take minutes
 _STOP_SECONDS = 5
@@ -43,7 +45,9 @@ def serve(uri: str, port: int | None = None) -> int:
         print(json.dumps([port, token]), file=server.stdin, flush=True)
         if (page := _wait_until_serving(server, output, port, token)) is not None:
             print(f"MLflow's UI is at http://{HOST}:{port}/{page}")
-            print("The + beside a sweep shows its configurations. Ctrl-C stops the UI.", flush=True)
+            print(
+                "A sweep's own run holds its report, and its configurations follow it. Ctrl-C stops the UI.", flush=True
+            )
         server.wait()
     except KeyboardInterrupt:
         return 0
@@ -115,16 +119,38 @@ def _open_store(uri: str) -> dict[str, str]:
         if not database.check_schema(uri):
             return {"refusal": f"{refusal}: it is empty; publish a sweep to it with `marginbench report FOLDER`"}
         if path is None:
-            return {"page": view.page()}
+            return {"page": _page(None)}
         database.follow_move(path)
-        latest = database.latest_experiment(path, view.VIEW_TAG)
+        latest = database.latest_experiment(path)
     except database.IncompatibleStoreError as error:
         return {"refusal": str(error)}
     except InputError as error:
         return {"refusal": f"{refusal}: {error}"}
     except DBAPIError as error:
         return {"refusal": redact(f"{refusal}: {error.orig}")}
-    return {"page": view.page(latest.id, has_view=latest.has_tag) if latest else view.page()}
+    return {"page": _page(latest)}
+
+
+def _page(experiment_id: str | None) -> str:
+    """The part of the UI's address that leads to an experiment's runs, or else to the list of experiments."""
+    runs = "" if experiment_id is None else f"/{experiment_id}/runs"
+    return f"#/experiments{runs}?workflowType=machine_learning"
+
+
+def _serve_our_app() -> None:
+    """Make ``mlflow server`` start ``ui_app.py`` in place of the application that it extends.
+
+    The command's own option takes only installed plugins. An MLflow that starts its server in another way is left to
+    serve its plain page.
+    """
+    from mlflow import server
+
+    if build := getattr(server, "_build_uvicorn_command", None):
+
+        def with_our_app(*args: Any, **kwargs: Any) -> list[str]:
+            return [_OUR_APP if word == _MLFLOW_APP else word for word in build(*args, **kwargs)]
+
+        server._build_uvicorn_command = with_our_app
 
 
 def _run_server() -> None:
@@ -149,6 +175,7 @@ def _run_server() -> None:
         os._exit(1)  # before the server, which would migrate the database or add its tables to it
     from mlflow.cli import cli
 
+    _serve_our_app()
     marking = f"--header {TOKEN_HEADER}:{token}"
     cli(["server", "--host", HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", marking])
 

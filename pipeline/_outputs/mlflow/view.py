@@ -1,11 +1,24 @@
-"""How MLflow's UI should show an experiment. Left alone, it opens on pages for language models, with no metrics."""
+"""How MLflow's page of runs should show an experiment: its columns, its order and its charts.
 
-import json
+Left alone, the page shows no metrics or parameters, hides the runs that match a filter under their sweep, and draws
+charts too narrow for their titles. The state's fields come from MLflow's front end, and are not documented.
+"""
 
-VIEW_TAG = "mlflow.sharedViewState.marginbench"
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from marginbench._outputs.mlflow.run_names import NAME_WIDTH, RunNames
+
+# MLflow nests runs only while they are sorted by their start. A sweep's run ends last, so here it heads its own runs.
+_ORDER = {"orderByKey": "attributes.`end_time`", "orderByAsc": False}
 _NAME_COLUMN = "attributes.`Run Name`"
-_WIDTHS = {
-    _NAME_COLUMN: 480,
+# Widths are in pixels. A column needs this much for each character, and this much for its margins and its icon.
+_CHARACTER, _MARGINS = 7.5, 40
+_LEAST_NAME_CHARACTERS, _LEAST_SETTING_CHARACTERS = 32, 8
+_LAST_COLUMNS = {
+    "params.`formulation`": 160,
+    "params.`dataset`": 160,
     "metrics.`accuracy`": 110,
     "metrics.`accuracy_std`": 130,
     "metrics.`balanced_accuracy`": 160,
@@ -17,23 +30,64 @@ _WIDTHS = {
     "metrics.`gap`": 210,
     "tags.`outcomes`": 200,
 }
+_MAIN_SECTION = "Main results"
+_PLAIN_SECTION = "Model metrics"  # where MLflow charts a metric with no slash in its key
 
 
-def experiment_tags(milliseconds: int) -> dict[str, str]:
-    """The experiment's kind, and a saved view of its runs with room for their names."""
-    state = {
-        "selectedColumns": [column for column in _WIDTHS if column != _NAME_COLUMN],
-        "columnOrder": list(_WIDTHS),
-        "columnWidths": _WIDTHS,
-    }
-    return {
-        "mlflow.experimentKind": "custom_model_development",
-        VIEW_TAG: json.dumps({"name": "marginbench", "createdAt": milliseconds, "state": json.dumps(state)}),
-    }
+@dataclass(frozen=True, kw_only=True)
+class RunsView:
+    """What an experiment's sweeps need the page to show. The defaults suit a sweep of which nothing is known.
+
+    ``metrics`` are those that the sweeps go by, and ``settings`` the parameters that vary in them. ``sections`` are the
+    metrics' keys up to the last slash, by which MLflow groups their charts. ``name_width`` is that of the widest name.
+    """
+
+    metrics: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()
+    sections: tuple[str, ...] = ()
+    name_width: int = 0
+
+    @classmethod
+    def of_sweep(cls, metric: str, metric_keys: Iterable[str], names: RunNames) -> Self:
+        """What one sweep needs, once ``names`` has named all of its runs."""
+        sections = sorted({key.rpartition("/")[0] for key in metric_keys} - {""})
+        return cls(metrics=(metric,), settings=tuple(names.labels), sections=tuple(sections), name_width=names.widest)
+
+    def joined(self, later: Self) -> "RunsView":
+        """A view that also has what ``later`` needs, after what this one has."""
+        return RunsView(
+            metrics=tuple(dict.fromkeys((*self.metrics, *later.metrics))),
+            settings=tuple(dict.fromkeys((*self.settings, *later.settings))),
+            sections=tuple(dict.fromkeys((*self.sections, *later.sections))),
+            name_width=max(self.name_width, later.name_width),
+        )
+
+    def state(self) -> dict[str, Any]:
+        """The view as MLflow's front end keeps it, both in a saved view and in the browser."""
+        return {**_ORDER, **self._columns(), **self._charts()}
+
+    def _columns(self) -> dict[str, Any]:
+        characters = min(max(self.name_width or NAME_WIDTH, _LEAST_NAME_CHARACTERS), NAME_WIDTH)
+        widths = {
+            _NAME_COLUMN: _pixels(characters),
+            **{f"metrics.`{name}`": _pixels(len(name)) for name in self.metrics},
+            **{f"params.`{name}`": _pixels(max(len(name), _LEAST_SETTING_CHARACTERS)) for name in self.settings},
+        }
+        widths |= _LAST_COLUMNS
+        return {"selectedColumns": list(widths)[1:], "columnOrder": list(widths), "columnWidths": widths}
+
+    def _charts(self) -> dict[str, Any]:
+        """The main charts, and sections of one column. MLflow adds a chart for every other metric to its section."""
+        charts = [
+            {"uuid": key, "type": "BAR", "metricKey": key, "metricSectionId": _MAIN_SECTION, "isGenerated": True}
+            for key in (*(self.metrics or ("accuracy",)), "solve_seconds")
+        ]
+        sections = [
+            {"uuid": name, "name": name, "display": True, "isReordered": False, "isGenerated": True, "columns": 1}
+            for name in (_MAIN_SECTION, *sorted(self.sections), _PLAIN_SECTION)
+        ]
+        return {"compareRunCharts": charts, "compareRunSections": sections, "isAccordionReordered": True}
 
 
-def page(experiment_id: str | None = None, *, has_view: bool = False) -> str:
-    """The part of the UI's address that leads to an experiment's runs, or else to the list of experiments."""
-    runs = "" if experiment_id is None else f"/{experiment_id}/runs"
-    view = "&viewStateShareKey=marginbench" if has_view else ""
-    return f"#/experiments{runs}?workflowType=machine_learning{view}"
+def _pixels(characters: int) -> int:
+    return round(_MARGINS + _CHARACTER * characters)

@@ -266,7 +266,7 @@ def test_a_pass_cut_short_at_any_write_is_made_good_by_the_next(sweep, view, pub
     store.backup(earlier)
     sweep.scale(1, sizes=(100, 200))  # replaces the parent and one child, and moves the other
     # The ledger does not change from here on, so it is read and summarised once.
-    for name in ("read_results", "varying", "configuration_records", "sweep_record"):
+    for name in ("read_results", "RunNames", "configuration_records", "sweep_record"):
         monkeypatch.setattr(mirror_module, name, once(getattr(mirror_module, name)))
     monkeypatch.setattr(outline.LedgerOutline, "planned", once(outline.LedgerOutline.planned))
     monkeypatch.setattr(mirror_module, "publish_files", lambda *_: ())  # there are none, and no model

@@ -1,3 +1,5 @@
+import itertools
+import json
 import os
 import re
 import shutil
@@ -5,14 +7,17 @@ import socket
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib.resources import files
 from urllib.parse import urlsplit
 
 import psutil
 import pytest
+from jinja2 import Template
 
 from marginbench._config.tracking import resolve_uri
 from marginbench._outputs.mlflow import lifeline, ui, ui_port
 from marginbench._outputs.mlflow.ui import serve
+from marginbench._outputs.mlflow.view import RunsView
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 
 SERVE = """
@@ -107,23 +112,132 @@ def test_for_a_server_it_says_where_to_look(free_port, capsys):
     assert capsys.readouterr().out.endswith(f"open http://ada:***@127.0.0.1:{free_port}\n")
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
     chromium = shutil.which("chromium") or pytest.skip("there is no browser: chromium is not on PATH")
     with playwright.sync_playwright() as driver:
         offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = driver.chromium.launch(executable_path=chromium, args=[offline, "--disable-gpu"])
-        page = browser.new_page(viewport={"width": 1800, "height": 1000})
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_page(viewport={"width": 1280, "height": 900}) as page:
         page.set_default_timeout(90_000)
         yield page
-        browser.close()
+
+
+STRONG, GENTLE = (
+    f"logistic_regression_with_a_{kind}_l2_penalty_and_the_lbfgs_solver_v1_x" for kind in ("strong", "gentle")
+)
+DATASETS = ("手書き数字の認識に関する大規模な実験データセット第二版", "Результаты_клинических_испытаний_второй_фазы")
+FILTER = f"params.formulation = '{GENTLE}' and metrics.accuracy > 0.85"
+IS_CUT = "element => element.scrollWidth > element.clientWidth"
+
+
+def add_long_names(sweep):
+    """Eight configurations, of which two match ``FILTER``."""
+    grid = itertools.product((STRONG, GENTLE), DATASETS, (0.0, 0.3))
+    planned = {
+        f"long{n}": dict(zip(("formulation", "dataset", "noise"), row, strict=True)) for n, row in enumerate(grid)
+    }
+    sweep.plan(planned)
+    for name, labels in planned.items():
+        sweep.record(name, [0.9 - labels["noise"]] * 3, attacked_accuracy=0.5)
+
+
+def run_names(page, count):
+    """The names in the table, once it has this many rows."""
+    names = page.locator(".ag-pinned-left-cols-container [role=row] a span")
+    names.nth(count - 1).wait_for()
+    names.nth(count).wait_for(state="detached")
+    return names
+
+
+def assert_told_apart(texts):
+    assert len(set(texts.all_inner_texts())) == texts.count() > 1
+    assert not any(texts.evaluate_all(f"elements => elements.map({IS_CUT})"))
+
+
+def columns_in_sight(page):
+    """The width of each metric's and parameter's column that starts within the window, by its id."""
+    page.locator('[role=gridcell][col-id="metrics.`accuracy`"]', has_text="0.").first.wait_for()
+    boxes = page.locator(".ag-header-cell[col-id^=metrics], .ag-header-cell[col-id^=params]").evaluate_all(
+        "cells => cells.map(cell => [cell.getAttribute('col-id'), cell.getBoundingClientRect().toJSON()])"
+    )
+    return {name: box["width"] for name, box in boxes if box["left"] < page.viewport_size["width"]}
+
+
+def search(page, condition):
+    page.get_by_placeholder("metrics.rmse").fill(condition)
+    page.keyboard.press("Enter")
+
+
+def check_the_table(page):
+    """Whole names beside metrics and parameters. A filter shows its runs, and Back and a reload keep the columns."""
+    assert_told_apart(run_names(page, 14))
+    assert {"metrics.`accuracy`", "params.`noise`"} <= columns_in_sight(page).keys()
+    search(page, FILTER)
+    names = run_names(page, 2).all_inner_texts()
+    assert all("gentle" in name and name.endswith("noise=0") for name in names)
+    before = columns_in_sight(page)
+    del before["params.`size`"]  # MLflow drops the columns that none of the runs in the list has
+    page.locator(".ag-header-select-all:visible input").click()
+    page.get_by_text("Compare", exact=True).click()
+    page.get_by_text("Comparing 2 Runs").wait_for()
+    for leave in (page.go_back, page.reload):
+        leave()
+        assert_told_apart(run_names(page, 2))
+        assert columns_in_sight(page).items() >= before.items()
+
+
+def check_the_charts(page):
+    search(page, "")
+    page.goto(f"{page.url}&compareRunsMode=CHART")
+    titles = page.get_by_test_id("experiment-view-compare-runs-card").get_by_role("heading")
+    for start in ("attacked_accuracy", "cost/"):
+        page.get_by_placeholder("Search metric charts").fill(start)
+        titles.filter(has_not_text=start).first.wait_for(state="detached")
+        titles.nth(1).wait_for()
+        assert_told_apart(titles)
+
+
+def check_the_sweeps_run(page):
+    page.get_by_role("link", name="sweep night").click()
+    page.get_by_role("tab", name="Model metrics").click()
+    page.get_by_text("cost/robust_ipm/by_examples").first.wait_for()
+    page.locator(".scatterlayer path.js-line").first.wait_for(state="attached")
+    page.get_by_role("tab", name="Artifacts").click()
+    page.get_by_text("report.html").first.click()
+    page.frame_locator("iframe").get_by_text("The findings").wait_for()
+
+
+def check_a_shared_server(page, address):
+    """MLflow's own page, on a first visit: a filter shows its runs under their sweep, and the saved view opens."""
+    page.route(
+        address.partition("#")[0], lambda route: route.fulfill(path=files("mlflow") / "server/js/build/index.html")
+    )
+    page.evaluate("localStorage.clear()")
+    page.goto("about:blank")
+    page.goto(address)
+    run_names(page, 14)
+    search(page, FILTER)
+    run_names(page, 3)
+    page.get_by_role("button", name="Views").click()
+    page.get_by_role("menu").get_by_text("marginbench").click()
+    page.locator('[role=gridcell][col-id="params.`noise`"]', has_text="0.3").first.wait_for(state="attached")
 
 
 def test_browsing_a_moved_store_then_killing_the_ui(
     page, sweep, view, publish, strangers_port, start_mlflow, is_alive, wait, tmp_path
 ):
     sweep.scale(2)
+    for name, entry in sweep.entries.items():  # a second cost, and so a second chart of it
+        sweep.record(name, solve_seconds=entry.labels["size"] / 100, build_seconds=entry.labels["size"] / 200)
+    add_long_names(sweep)
     (sweep.folder / "report.html").write_text("<h1>The findings</h1>")
     publish(sweep.folder, view)
     uri = resolve_uri(f"sqlite:///{shutil.move(tmp_path / 'work', tmp_path / 'moved')}/mlflow.db")
@@ -137,18 +251,32 @@ def test_browsing_a_moved_store_then_killing_the_ui(
         assert {connection.laddr for connection in sockets if connection.status == "LISTEN"} == {("127.0.0.1", port)}
 
         page.goto(address)
-        page.get_by_role("row").filter(has_text="sweep night").get_by_role("button").first.click()
-        page.get_by_role("link", name="robust_ipm wine examples=200").wait_for()
-        accuracies = page.locator('[role=gridcell][col-id="metrics.`accuracy`"]', has_text="0.")
-        accuracies.nth(4).wait_for()
-        assert list(map(float, accuracies.all_inner_texts())) == pytest.approx([0.8] * 5)
-        page.get_by_role("link", name="sweep night").click()
-        page.get_by_role("tab", name="Model metrics").click()
-        page.get_by_text("cost/robust_ipm/by_examples").first.wait_for()
-        page.locator(".scatterlayer path.js-line").first.wait_for(state="attached")
-        page.get_by_role("tab", name="Artifacts").click()
-        page.get_by_text("report.html").first.click()
-        page.frame_locator("iframe").get_by_text("The findings").wait_for()
+        check_the_table(page)
+        check_the_charts(page)
+        check_the_sweeps_run(page)
+        check_a_shared_server(page, address)
     finally:
         command.kill()
     wait(lambda: not any(map(is_alive, members)), seconds=15)
+
+
+def test_a_new_view_leaves_what_the_user_changed(page):
+    template = Template((files("marginbench._outputs.mlflow") / "browser_defaults.html.jinja").read_text("utf-8"))
+    key = 'MLflowLocalStorage-1.1-ExperimentPage-["1"]-ReactComponentState'
+
+    def visit(view, **changes):
+        """The browser's state, after these changes to it and then a visit to a server with this view."""
+        if changes:
+            state = json.loads(page.evaluate("key => localStorage[key]", key))
+            page.evaluate("([key, state]) => localStorage[key] = state", [key, json.dumps(state | changes)])
+        body = template.render(states={"1": view.state()})
+        page.route("**/*", lambda route: route.fulfill(body=body, content_type="text/html"), times=1)
+        page.goto("http://mlflow.test/")  # answered by the route above, and by no server
+        return json.loads(page.evaluate("key => localStorage[key]", key))
+
+    first, second, third = (RunsView(settings=(name,), sections=(name,)) for name in ("noise", "c", "kernel"))
+    assert visit(first) == first.state()
+    mine = {"orderByKey": "metrics.`gap`", "searchFilter": "metrics.gap > 0"}
+    assert visit(second, **mine) == second.state() | mine
+    changed = visit(second, selectedColumns=["metrics.`gap`"], compareRunCharts=[{"type": "SCATTER"}])
+    assert visit(third) == changed
