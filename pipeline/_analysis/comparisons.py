@@ -10,7 +10,15 @@ import numpy as np
 import pandas as pd
 
 from marginbench._analysis.frames import records
-from marginbench._analysis.labels import DATA_LABELS, group_numbers, label_aware, method_names, settings, varying
+from marginbench._analysis.labels import (
+    DATA_LABELS,
+    group_numbers,
+    label_aware,
+    method_names,
+    names_by,
+    settings,
+    varying,
+)
 from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, Estimate, corrected_mean, holm
 from marginbench._analysis.summary import once_for_all_attacks
 from marginbench._store.row_table import Rows
@@ -73,7 +81,7 @@ def with_conditions(summary: pd.DataFrame, *, by_kernel: bool = False) -> pd.Dat
         summary = pd.concat([on_kernels, under_each_kernel[summary.columns]], ignore_index=True)
         conditions.append("kernel")
     return summary.assign(
-        condition=[settings(row, conditions) for row in records(summary)],
+        condition=names_by(summary, conditions, lambda row: settings(row, conditions)),
         method=method_names(summary, [name for name in names if name not in conditions]),
     )
 

@@ -43,7 +43,7 @@ def records(frame: pd.DataFrame) -> Iterator[Mapping[Any, Any]]:
     @lru_cache(maxsize=2 * frame.shape[1])
     def block(name: str, number: int) -> list[Any]:
         part = frame[name].iloc[number * _BLOCK_ROWS : (number + 1) * _BLOCK_ROWS]
-        return [row[name] for row in part.to_frame().to_dict("records")]
+        return [None if value is pd.NA else value for value in part.tolist()]
 
     names = list(frame.columns)
     return (_Record(names, block, position) for position in range(len(frame)))

@@ -1,6 +1,6 @@
 """Grouping and naming rows by their labels, which are the columns that hold the settings of a configuration."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -64,10 +64,18 @@ def method_names(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
     """
     frame = frame[list(dict.fromkeys(["dataset", "formulation", "solver", *names]))]
     changing = {formulation: varying(own, names) for formulation, own in frame.groupby("formulation")}
-    return [
-        method(row, [name for name in names if name == "kernel" or name in changing[row["formulation"]]])
-        for row in records(frame)
-    ]
+
+    def name_of(row: Mapping[Any, Any]) -> str:
+        return method(row, [name for name in names if name == "kernel" or name in changing[row["formulation"]]])
+
+    return names_by(frame, list(dict.fromkeys(["formulation", "solver", *names])), name_of)
+
+
+def names_by(frame: pd.DataFrame, labels: Sequence[str], name_of: Callable[[Mapping[Any, Any]], str]) -> list[str]:
+    """Each row's name, which ``name_of`` makes once for all the rows that are equal in ``labels``."""
+    numbers = group_numbers(frame, labels)
+    distinct = [name_of(row) for row in records(frame[~numbers.duplicated().to_numpy()])]
+    return [distinct[number] for number in numbers]
 
 
 def text(value: Any) -> str:

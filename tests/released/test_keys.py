@@ -28,6 +28,7 @@ def test_the_shipped_experiments_have_the_released_keys(internals, expected):
     as_released = {
         "default": ["experiment=default", "radius=noise"],
         "complexity": [str(HERE / "keys_complexity.yaml")],
+        "mkl_accuracy": [str(HERE / "keys_mkl_accuracy.yaml")],
     }
     current = {
         name: internals.planned_digest(*as_released.get(name, [f"experiment={name}"]))

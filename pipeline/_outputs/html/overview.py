@@ -31,14 +31,15 @@ def best_section(results: Results, compared: pd.DataFrame, comparisons: Sequence
     for row in rows:
         row["best"] = Bold(row["best"])
         row["verdict"] = Bold(row["verdict"]) if row["verdict"] == "real" else row["verdict"]
-    named = pd.DataFrame([row for own in shown for row in (own.leader, *(other.summary for other in own.others[:1]))])
+    named = [own.leader["configuration"] for own in shown]
+    named += [own.others[0].summary["configuration"] for own in shown if own.others]
     contested = any(comparison.others for comparison in shown)
     notes = [
         verdict_legend(shown, metric),
         "Close rivals are the methods that the same test cannot tell from the best." * contested,
         "The best was picked on these test folds, so its own score is optimistic." * contested,
         "A method that lacks some folds comes after those that have them all." * (not compared["complete"].all()),
-        cells.legend(named, measure=metric),
+        cells.legend(compared[compared["configuration"].isin(named)], measure=metric),
     ]
     caption = " ".join(filter(None, notes)) + only_first(MOST_ROWS, len(comparisons), "comparisons")
     section.blocks.append(

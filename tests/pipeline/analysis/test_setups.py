@@ -93,7 +93,7 @@ def test_a_folder_of_the_first_release_says_that_its_times_can_be_too_long(resul
 
 def test_mlflow_runs_say_how_they_were_timed(results_of):
     results = results_of([*folds("a", RELEASED, CURRENT), *folds("b", RELEASED), *folds("c", CURRENT)])
-    tags = [record.tags for record in configuration_records(results, [], finished_only=False).values()]
+    tags = [record.tags for record in configuration_records(results, finished_only=False).values()]
     assert [own.get("timing_method") for own in tags] == ["1 | 2", None, "2"]
     assert tags[2]["libraries"] == CURRENT["libraries"]
 
