@@ -215,6 +215,9 @@ def main() -> None:
         texts.append(text)
     parts = [
         "# Scale",
+        "What does the pipeline itself cost, and does it hold with many workers and many solves? A fold-solve is "
+        "one method fitted and scored on one fold. The driver is the process of `marginbench run`, which hands out "
+        "the solves and records their results in the ledger.",
         table(["work", "target", "measured", ""], [[*cells, verdict(met)] for *cells, met in targets]),
         "Each sweep is a whole `marginbench run` on iris, in configurations of 10 folds on two local workers unless "
         "stated. A time per solve is the difference between a larger and a smaller run, so it leaves out start-up "

@@ -155,6 +155,10 @@ def main() -> None:
     targets = [[*cells, verdict(met)] for section in sections for *cells, met in section.targets]
     parts = [
         "# Speed",
+        "How fast are the two tuned solvers, `robust_ipm` and `mkl_newton`, and the estimators around them, "
+        "`RobustSVC` and `MKLClassifier`? They are set beside scikit-learn, and beside the papers' own "
+        "[formulations](../docs/formulations.md), which run through CVXPY. A target that is a bare factor, such "
+        "as 400x, is how many times as fast ours should be.",
         table(["work", "target", "measured", ""], targets),
         "Times are CPU time on one thread, the median where a solve is short enough to repeat. A solve's time leaves "
         "out kernels, CVXPY's building and the certificate, and both sides of a pair reach the same certified gap. "
