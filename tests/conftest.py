@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import signal
 import tarfile
 import time
@@ -38,6 +39,17 @@ def wait():
         return value
 
     return until
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
+    chromium = shutil.which("chromium") or pytest.skip("there is no browser: chromium is not on PATH")
+    with playwright.sync_playwright() as driver:
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = driver.chromium.launch(executable_path=chromium, args=[offline, "--disable-gpu"])
+        yield browser
+        browser.close()
 
 
 @pytest.fixture(scope="session")

@@ -45,7 +45,7 @@ def caveats(results: Results, summary: pd.DataFrame, *, brief: bool = False) -> 
         "empty values": _empty_metric(scored, metric),
         "choices by other metrics": _chosen_by_another_metric(scored, metric),
         "unequal classes": _misleading_accuracy(results, scored) if metric is ACCURACY else (),
-        "the edges of grids": grid_edges(results.table),
+        "the edges of grids": grid_edges(results.table, once_for_all_attacks(summary, metric)["configuration"]),
     }
     sentences = []
     for kind, found in kinds.items():
@@ -113,9 +113,14 @@ def _other_leader(own: pd.DataFrame) -> str:
     return ""
 
 
-def grid_edges(rows: Rows) -> Iterator[str]:
-    """Name each value at an end of its candidates that ``select`` keeps choosing, since a better one may lie beyond."""
+def grid_edges(rows: Rows, configurations: pd.Series | None = None) -> Iterator[str]:
+    """Name each value at an end of its candidates that ``select`` keeps choosing, since a better one may lie beyond.
+
+    With ``configurations``, only their rows count.
+    """
     has_choice = rows_where(rows, "selected", lambda choice: isinstance(choice, dict) and bool(choice))
+    if configurations is not None:
+        has_choice = has_choice & rows["configuration"].isin(configurations)
     chosen = rows.loc[has_choice, ["dataset", "formulation", "family", "select", "selected"]]
     found = defaultdict(list)
     for alike in groups(chosen, ["dataset", "formulation"]):

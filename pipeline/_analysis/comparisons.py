@@ -12,6 +12,8 @@ import pandas as pd
 from marginbench._analysis.frames import records
 from marginbench._analysis.labels import (
     DATA_LABELS,
+    DIFFICULTY_LABELS,
+    dataset_title,
     group_numbers,
     label_aware,
     method_names,
@@ -20,7 +22,7 @@ from marginbench._analysis.labels import (
     varying,
 )
 from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, Estimate, corrected_mean, holm
-from marginbench._analysis.summary import once_for_all_attacks
+from marginbench._analysis.summary import depends_on_attack, once_for_all_attacks
 from marginbench._store.row_table import Rows
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._worker.measures import ACCURACY
@@ -39,6 +41,11 @@ class PairedDifference:
     p_value: float
 
     @property
+    def advantage(self) -> float:
+        """The mean difference, rounded so that equal scores tie. Minus infinity if no fold is shared."""
+        return round(self.difference.value, TIE_DECIMALS) if self.n_folds else -np.inf
+
+    @property
     def significantly_worse(self) -> bool:
         return self.p_value < ALPHA and self.difference.value < 0
 
@@ -47,7 +54,8 @@ class PairedDifference:
 class PairedComparison:
     """Methods that ran on the same folds, each tested against the leader: the one with the best mean score.
 
-    ``others`` starts with the runner-up. It is empty if only one method has a score.
+    A method that lacks some folds cannot lead one that has them all. ``others`` starts with the runner-up, which does
+    best against the leader on the folds that they share. It is empty if only one method has a score.
     """
 
     leader: Mapping[Any, Any]
@@ -62,17 +70,23 @@ class PairedComparison:
 
 def comparable(summary: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
     """The rows that compete by the metric: none of a scaling series, none that is only a bound, and each model once."""
-    return once_for_all_attacks(summary[summary["axis"].isna() & ~label_aware(summary)], metric)
+    summary = once_for_all_attacks(summary[summary["axis"].isna() & ~label_aware(summary)], metric)
+    # Methods that were attacked differently still compare by a metric that no attack changes.
+    return summary if depends_on_attack(summary, metric) else summary.assign(attack_radius=np.nan)
 
 
 def with_conditions(summary: pd.DataFrame, *, by_kernel: bool = False) -> pd.DataFrame:
-    """The summary with two more columns: ``condition``, shared by the rows to compare, and ``method``, their names.
+    """The summary with three more columns of names: ``condition``, ``method`` and ``data``.
 
-    A condition is the data's settings, such as its noise. With ``by_kernel`` it has the kernel too, and a classifier
-    that uses no kernel appears under every kernel.
+    The rows to compare share a condition, which is the data's settings that were varied, such as its noise. With
+    ``by_kernel`` it has the kernel too, and a classifier that uses no kernel appears under every kernel. ``data`` is
+    the dataset, with any noise that was set for some datasets only.
     """
     names = varying(summary)
     conditions = [name for name in names if name in DATA_LABELS]
+    by_dataset = [
+        name for name in DIFFICULTY_LABELS if name not in (*names, "attack_radius") and summary[name].nunique() > 1
+    ]
     if by_kernel:
         on_kernels = summary[summary["kernel"].notna()]
         kernels = on_kernels[[*DATA_LABELS, "kernel"]].drop_duplicates()
@@ -83,6 +97,7 @@ def with_conditions(summary: pd.DataFrame, *, by_kernel: bool = False) -> pd.Dat
     return summary.assign(
         condition=names_by(summary, conditions, lambda row: settings(row, conditions)),
         method=method_names(summary, [name for name in names if name not in conditions]),
+        data=names_by(summary, ["dataset", *by_dataset], lambda row: dataset_title(row, by_dataset)),
     )
 
 
@@ -136,6 +151,7 @@ def paired_comparisons(
                 other_rows, estimates, differences, p_values_against_best(estimates), strict=True
             )
         ]
+        others.sort(key=lambda other: -other.advantage)
         yield PairedComparison(leader=leader, others=others, metric=metric)
 
 

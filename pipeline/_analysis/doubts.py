@@ -7,7 +7,17 @@ import pandas as pd
 
 from marginbench._analysis import cells
 from marginbench._analysis.exponents import WIDE_MARGIN, has_remarks, has_wide_interval, series_names
-from marginbench._analysis.labels import group_numbers, groups, listing, method, text
+from marginbench._analysis.labels import (
+    DATA_LABELS,
+    SCALING_LABELS,
+    group_numbers,
+    groups,
+    listing,
+    method,
+    method_names,
+    text,
+    varying,
+)
 from marginbench._analysis.summary import FAILURES
 from marginbench._store.row_table import Rows
 
@@ -19,11 +29,12 @@ _WITHOUT_A_MODEL = (*FAILURES, "infeasible")
 
 
 def failures_by_method(summary: pd.DataFrame, rows: Rows) -> Iterator[str]:
-    """A sentence for each method with fold-solves that gave no model or missed the tolerance, the worst first."""
+    """A sentence for each formulation with fold-solves that gave no model or missed the tolerance, the worst first."""
     statuses = [*_WITHOUT_A_MODEL, "inaccurate"]
-    counts = summary[[*_METHOD_LABELS, "dataset", "recorded", *statuses]]
-    if not counts[statuses].to_numpy().any():
+    if not summary[statuses].to_numpy().any():
         return
+    names = method_names(summary, [name for name in varying(summary) if name not in (*DATA_LABELS, *SCALING_LABELS)])
+    counts = summary[[*_METHOD_LABELS, "dataset", "recorded", *statuses]].assign(method=names)
     troubled = counts[statuses].sum(axis=1).groupby(group_numbers(counts, _METHOD_LABELS)).transform("sum") > 0
     methods = sorted(groups(counts[troubled], _METHOD_LABELS), key=_share_without_a_model, reverse=True)
     messages = rows.loc[rows["status"].isin(FAILURES), [*_METHOD_LABELS, "message"]]
@@ -50,6 +61,10 @@ def _failure_sentence(counts: pd.DataFrame, messages: pd.DataFrame) -> str:
     same = (messages[_METHOD_LABELS].fillna("") == first[_METHOD_LABELS].fillna("")).all(axis=1)
     causes = Counter(messages.loc[same, "message"].dropna())
     sentence = f"{method(first)} {', and '.join(parts)}."
+    by_method = lacking.sum(axis=1).groupby(counts["method"], sort=False).sum()
+    always = by_method[(by_method > 0) & (by_method == counts.groupby("method", sort=False)["recorded"].sum())]
+    if total < ran and len(always):
+        sentence += f" No fold gave a model for {listing(always.index)}."
     if not causes:
         return sentence
     cause = text(min(causes, key=lambda message: (-causes[message], message)))

@@ -118,7 +118,7 @@ def dataset_title(row: Any, names: Iterable[str]) -> str:
 
 def data_name(row: Mapping[Any, Any]) -> str:
     """``glass noise=0.3``: the dataset and condition of a row from ``with_conditions``."""
-    return f"{text(row['dataset'])} {row['condition']}".strip()
+    return f"{row['data']} {row['condition']}".strip()
 
 
 def status_counts(counts: Mapping[Any, int]) -> str:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import pandas as pd
 from tabulate import tabulate
@@ -14,7 +15,7 @@ from marginbench._outputs.html.panels import PanelFigure
 from marginbench._store.row_table import Rows
 
 MOST_ROWS = 1000
-_MOST_ACROSS = 8  # methods side by side, which is as many as a page has room for
+_MOST_ACROSS = 8  # methods side by side, which is as many as the report has room for
 # An underscore inside a word is not emphasis, and is left alone so that names can be read in the source.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
@@ -71,9 +72,13 @@ class PaperTable(Table):
 
     @property
     def parts(self) -> list[list[str]]:
+        return self.split(math.ceil((len(self.header) - 1) / _MOST_ACROSS))
+
+    def split(self, count: int) -> list[list[str]]:
+        """The columns of ``count`` parts with nearly equal numbers of methods. Each starts with the first column."""
         first, *methods = self.header
-        size = math.ceil(len(methods) / math.ceil(len(methods) / _MOST_ACROSS))
-        return [[first, *methods[start : start + size]] for start in range(0, len(methods), size)]
+        ends = [math.ceil(len(methods) * part / count) for part in range(count + 1)]
+        return [[first, *methods[start:end]] for start, end in pairwise(ends)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,6 +29,8 @@ _LIGATURES = re.compile(r"([-`',])(?=\1)|[!?](?=`)")
 _SPREAD = re.compile(r" \$\\pm\$ ([\d.]+)")
 _METHOD_COLUMNS, _DATA_COLUMNS = 15, 24  # the characters in a line of a method's name, and of a dataset's
 _MOST_LINES = 8
+# Widths in points, for estimating whether columns fit. A line of a one-column paper is 345 to 470 wide.
+_LINE_POINTS, _CHARACTER_POINTS, _GAP_POINTS = 390, 4.4, 6
 
 # pdfLaTeX stops at a character that no package has set up, which it looks for under the name u8:CHARACTER, and at one
 # that the document's font encoding lacks. These stand-ins let it go on. XeLaTeX and LuaLaTeX do not use them.
@@ -63,12 +65,26 @@ def _for_a_paper(table: PaperTable) -> Iterator[str]:
         return _SPREAD.sub(r"{\\scriptsize\\,$\\pm$\\,\1}", _escaped(words))
 
     yield _SHRINK
-    for number, columns in enumerate(table.parts):
+    for number, columns in enumerate(_parts_that_fit(table, data, headings)):
         if number:
             yield r"\par\medskip\noindent"
-        yield r"\marginbenchfit{\small\setlength{\tabcolsep}{4pt}%"
+        yield r"\marginbenchfit{\footnotesize\setlength{\tabcolsep}{3pt}%"
         *lines, end = _tabular(table, columns, "c", cell, data=data, headings=headings)
         yield from (*lines, end + "}")
+
+
+def _parts_that_fit(
+    table: PaperTable, data: Mapping[str, list[str]], headings: Mapping[str, list[str]]
+) -> list[list[str]]:
+    """The fewest parts that are each about as wide as a line, at most."""
+    first, *methods = table.header
+    texts = {name: [*headings[name], *(row[name].replace(" ", "") for row in table.rows)] for name in methods}
+    texts[first] = [first, *(row[first] for row in table.footer), *(line for own in data.values() for line in own)]
+    widths = {name: _GAP_POINTS + _CHARACTER_POINTS * max(map(cell_len, own)) for name, own in texts.items()}
+    for count in range(1, len(methods)):
+        if all(sum(widths[name] for name in part) <= _LINE_POINTS for part in table.split(count)):
+            return table.split(count)
+    return table.split(len(methods))
 
 
 def _tabular(

@@ -24,7 +24,7 @@ def best_section(results: Results, compared: pd.DataFrame, comparisons: Sequence
     if not comparisons:
         return section
     section.findings.extend(leader_findings(comparisons, metric))
-    places = compared.groupby(["dataset", "condition"], sort=False)[metric.name].count()
+    places = compared.groupby(["data", "condition"], sort=False)[metric.name].count()
     if len(unscored := places[places == 0].index.to_frame()):
         section.findings.append(f"No method has a score on {listing(map(data_name, unscored.to_dict('records')))}.")
     rows = [leader_cells(comparison) for comparison in shown]
@@ -36,9 +36,9 @@ def best_section(results: Results, compared: pd.DataFrame, comparisons: Sequence
     contested = any(comparison.others for comparison in shown)
     notes = [
         verdict_legend(shown, metric),
-        "Close rivals are the methods that the same test cannot tell from the best." * contested,
+        "Close rivals are the methods that are not significantly worse by that test." * contested,
         "The best was picked on these test folds, so its own score is optimistic." * contested,
-        "A method that lacks some folds comes after those that have them all." * (not compared["complete"].all()),
+        "A method that lacks some folds cannot be the best, unless all do." * (not compared["complete"].all()),
         cells.legend(compared[compared["configuration"].isin(named)], measure=metric),
     ]
     caption = " ".join(filter(None, notes)) + only_first(MOST_ROWS, len(comparisons), "comparisons")

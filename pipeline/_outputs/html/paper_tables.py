@@ -69,18 +69,22 @@ def _score_tables(summary: pd.DataFrame, results: Results, measure: Measure[Any]
         for row in own.to_dict("records"):
             is_best, is_close = (row["configuration"] in chosen for chosen in (best, close))
             cell = cells.mean_score(row, measure, spread=" ± {}")
-            found[row["dataset"], row["method"]] = Bold(cell) if is_best else cell + _CLOSE * is_close
+            found[row["data"], row["method"]] = Bold(cell) if is_best else cell + _CLOSE * is_close
+        has_mean, lost = own[measure.name].notna(), own["models"] < own["recorded"]
         notes = [
             "Mean ± standard deviation over folds.",
             _BOUNDS.get(measure, ""),
             _legend(found, "highest mean", "worse by the corrected paired t-test"),
             cells.legend(own, measure=measure),
-            f"In the ranks, a fold without a score counts as {measure.least:g}." * (not own["complete"].all()),
+            "A mean over only some folds is never bold beside one over all."
+            * bool((~own["complete"] & has_mean).any()),
+            "A word in place of a mean says why there is none." * (not has_mean.all()),
+            f"In the ranks, a fold that gave no score counts as {measure.least:g}." * bool(lost.any()),
             only_first(_MOST_CONDITIONS, len(every), "conditions").strip(),
         ]
         title = cells.capitalised(cells.title_with_unit(measure))
-        condition = own["condition"].iloc[0]
-        yield _table(measure.name, title, condition, "dataset", found, ranking_scores(own, measure), notes)
+        condition, scores = own["condition"].iloc[0], ranking_scores(own.assign(dataset=own["data"]), measure)
+        yield _table(measure.name, title, condition, "dataset", found, scores, notes)
 
 
 def _exponent_tables(exponents: pd.DataFrame) -> Iterator[PaperTable]:
@@ -153,19 +157,18 @@ def _table(
         {corner: text(data), **{name: found.get((data, name), _ABSENT) for name in methods}}
         for data in datasets[:_MOST_DATASETS]
     ]
+    notes.append(f"{_ABSENT} marks what was not run." * (len(found) < len(datasets) * len(methods)))
     shared, footer = shared_scores(scores), []
     if len(shared) and shared.shape[1] > 1:
         ranks = dict(zip(shared.columns, ranks_by_row(shared.to_numpy(dtype=float)).mean(axis=0), strict=True))
         shown = {name: (Bold if rank == min(ranks.values()) else str)(f"{rank:.2f}") for name, rank in ranks.items()}
         footer = [{corner: "mean rank", **{name: shown.get(name, _ABSENT) for name in methods}}]
         if left_out := [data for data in datasets if data not in shared.index]:
-            notes.append(
-                f"The mean ranks leave out {listing(left_out)}, where some of the ranked methods have no result."
-            )
+            notes.append(f"The mean ranks leave out {listing(left_out)}, where some ranked methods lack a final score.")
         if len(ranks) < len(methods):
-            notes.append("A method that lacks a result in one of the ranked rows has no rank.")
+            notes.append("A method that lacks a final score in one of the ranked rows has no rank.")
     elif len(methods) > 1:
-        notes.append("There are no ranks, since no two methods have finished in the same row.")
+        notes.append("There are no ranks, since no row has a final score for two methods.")
     slug = re.sub(r"[^A-Za-z0-9.]+", "_", condition).strip("_.")[:_MOST_NAME_CHARACTERS]
     return PaperTable(
         name="_".join(filter(None, ("paper", measure, slug))),

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from marginbench._analysis import cells
 from marginbench._analysis.comparisons import PairedComparison, paired_comparisons, shares_kernels, with_conditions
-from marginbench._analysis.labels import data_name, listing, text
+from marginbench._analysis.labels import data_name, listing
 from marginbench._analysis.ranks import RankComparison, cliques, rank_comparisons, rankable
 from marginbench._analysis.statistics import ALPHA, holm
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
@@ -95,9 +95,8 @@ def _paired_table(
         "Unclear does not mean equal. The leader was chosen on these test folds, so its own score is optimistic."
     )
     summary_rows = pd.DataFrame([own for leader, other in every[:MOST_ROWS] for own in (leader, other.summary)])
-    caption = f"{caption} {cells.legend(summary_rows, measure=metric)}".strip() + only_first(
-        MOST_ROWS, len(every), "pairs"
-    )
+    caption = f"{caption} {cells.legend(summary_rows, measure=metric)}".strip()
+    caption += only_first(MOST_ROWS, len(every), "pairs")
     yield Table(name=name, caption=caption, rows=rows, words=("data", "leader", "rival", "verdict"))
 
 
@@ -108,9 +107,14 @@ def _rank_finding(ranked: list[RankComparison]) -> str:
     across += f" (corrected for {len(ranked)} conditions)" if len(ranked) > 1 else ""
     if not different:
         return f"{across} finds no significant difference in how the methods rank."
-    firsts = Counter(comparison.methods[comparison.ranking.ranks.argmin()] for comparison in different)
+    firsts = Counter(
+        name
+        for comparison in different
+        for name, rank in zip(comparison.methods, comparison.ranking.ranks, strict=True)
+        if rank == comparison.ranking.ranks.min()
+    )
     if len(ranked) == 1:
-        return f"{across} finds that the methods rank differently; {text(next(iter(firsts)))} has the best mean rank."
+        return f"{across} finds that the methods rank differently. The best mean rank: {listing(firsts)}."
     winners = listing(f"{name} in {count}" for name, count in firsts.most_common())
     return f"{across} finds that the methods rank differently in {len(different)}. The best mean rank: {winners}."
 

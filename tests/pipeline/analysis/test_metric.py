@@ -112,6 +112,13 @@ def test_a_value_that_keeps_landing_on_the_edge_is_named(results_of, family, sel
     assert [edge in sentence for sentence in grid_edges(results_of(rows).rows)] == [True] * bool(edge)
 
 
+def test_a_choice_counts_once_however_many_attacks_its_model_meets(results_of):
+    chosen = {"select": "c=0.1|1|10", "selected": {"c": 10.0}, "selected_by": "accuracy", "score_seconds": 0.1}
+    results = results_of([{**chosen, "fold": at, "attack_radius": radius} for radius in (0.1, 0.3) for at in range(3)])
+    (sentence,) = caveats(results, summarize(results))
+    assert "(3 of 3 folds)" in sentence
+
+
 def test_one_row_of_a_rare_class_in_each_fold_is_no_significant_lead(results_of):
     both, one = [[0, 0, 98], [1, 1, 2]], [[0, 0, 98], [1, 1, 1], [1, 0, 1]]
     results = results_of([row for row in rows_of({"both": both, "one": one}) if row["fold"] < 3])
@@ -130,4 +137,5 @@ def test_a_mean_over_the_few_folds_that_have_the_metric_is_marked_and_does_not_l
     assert "1.000 [1/5]" in text
     assert "in some folds of part on a, whose mean" in text
     assert "empty for part on b, which is not ranked" in text
-    assert "On a, the highest mean ROC AUC is 0.800" in write_report(results).read_text(encoding="utf-8")
+    page = write_report(results).read_text(encoding="utf-8")
+    assert "On a, the highest mean ROC AUC among the methods with every fold is 0.800" in page

@@ -1,4 +1,3 @@
-import shutil
 from itertools import product
 
 import numpy as np
@@ -104,14 +103,6 @@ def installed_fonts():
         patch.setattr("matplotlib.font_manager.findSystemFonts", lambda: paths)
         fonts._installed_fonts.cache_clear()
         yield paths
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
-    chromium = shutil.which("chromium") or pytest.skip("no browser: chromium is not on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
 
 
 @pytest.fixture(scope="session")

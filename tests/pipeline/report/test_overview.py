@@ -59,7 +59,9 @@ def test_each_dataset_and_noise_has_one_line_with_the_best_its_lead_and_a_verdic
     ]
     assert findings == (
         "Most often best or tied for best by accuracy: a, b, each in 2 of 3 comparisons. "
-        "The lead over the runner-up is real in 1 of them: b in 1. No method has a score on wine noise=0."
+        "The lead over the runner-up is real in 1 of them: b in 1. "
+        "Not compared, since no other method has a score under the same condition: a on glass noise=0.3. "
+        "No method has a score on wine noise=0."
     )
 
 
@@ -74,12 +76,13 @@ def test_the_first_and_second_are_compared_although_their_kernels_differ(sweep, 
 
 @pytest.mark.parametrize(("methods", "verdict"), [(2, "real"), (50, "unclear")])
 def test_the_same_lead_counts_for_less_when_the_best_was_picked_from_many(scored, tmp_path, methods, verdict):
-    lead = 0.02 + 3 * WOBBLE
+    lead = 0.015 + 4 * WOBBLE
     accuracies = {("iris", f"m{number}"): [0.8 - number / 1000] * 10 for number in range(methods - 1)}
     findings, (row,) = answer(scored(tmp_path, accuracies | {("iris", "top"): 0.8 + lead}))
     alone = 2 * stats.t.sf(lead.mean() / lead.std(ddof=1) / np.sqrt(1 / 10 + 1 / 9), 9)
     assert (row["best"], row["runner-up"], row["verdict"]) == ("top", "m0", verdict)
-    assert float(row["p"].lstrip("<")) >= min(alone * (methods - 1) * (methods - 2) / 2, 1)
+    # Holm's last step for the best's pairs still counts the pairs among the others.
+    assert float(row["p"]) == pytest.approx(min(alone * (1 + (methods - 1) * (methods - 2) / 2), 1), abs=6e-4)
     assert findings.startswith("On iris, the highest mean accuracy is 83.5%, by top. Its lead of 3.5 points over m0")
 
 
@@ -98,6 +101,50 @@ def test_a_lead_on_one_fold_or_over_a_partial_mean_says_so(scored, tmp_path, fir
     results.rows["n_train"] = 1800
     (row,) = answer(results)[1]
     assert (row["best"], row["lead"], row["verdict"]) == ("a", lead, verdict)
+
+
+def test_a_strong_method_that_lacks_a_fold_is_the_runner_up_and_no_lead_is_real(scored, tmp_path):
+    accuracies = {"whole": 0.85 + WOBBLE, "dummy": [0.4] * 10, "partial": [None, *[0.95] * 9]}
+    findings, (row,) = answer(scored(tmp_path, {("iris", name): own for name, own in accuracies.items()}))
+    assert (row["best"], row["runner-up"], row["verdict"]) == ("whole", "partial [9/10]", "reversed")
+    assert findings == (
+        "On iris, the highest mean accuracy among the methods with every fold is 85.5%, by whole. "
+        "But partial is significantly ahead by 9.4 points on the 9 folds that both have."
+    )
+
+
+def test_a_lead_too_small_to_print_is_no_tie(scored, tmp_path):
+    (row,) = answer(scored(tmp_path, {("iris", "a"): 0.9 + WOBBLE / 20, ("iris", "b"): [0.9] * 10}))[1]
+    assert (row["lead"], row["verdict"]) == ("<0.1", "unclear")
+
+
+def test_an_attack_on_one_method_does_not_keep_it_out_of_a_comparison_of_accuracy(scored, tmp_path):
+    results = scored(tmp_path, {("iris", "attacked"): [0.9] * 3, ("iris", "plain"): [0.8] * 3})
+    for frame in (results.configurations, results.rows):
+        frame["attack_radius"] = (frame["formulation"] == "attacked") * 0.3
+    assert [(row["data"], row["best"], row["runner-up"]) for row in answer(results)[1]] == [
+        ("iris", "attacked", "plain")
+    ]
+
+
+def test_noise_that_was_set_for_one_dataset_is_named(scored, tmp_path):
+    accuracies = {(data, name, noise): [0.9] * 3 for data, noise in (("iris", 0), ("wine", 0.3)) for name in "ab"}
+    assert [row["data"] for row in answer(scored(tmp_path, accuracies))[1]] == ["iris noise=0", "wine noise=0.3"]
+
+
+def test_methods_that_share_the_best_mean_rank_are_all_named(scored, tmp_path):
+    means = {"a": 0.9, "b": 0.9, "c": 0.5}
+    results = scored(tmp_path, {(data, name): [mean] * 3 for data in "uvwxyz" for name, mean in means.items()})
+    assert significance(results).findings[0].endswith("The best mean rank: a, b.")
+
+
+def test_a_setting_that_fails_on_every_fold_is_named(scored, tmp_path):
+    results = scored(tmp_path, {("iris", "k=1"): [0.9] * 3, ("iris", "k=500"): [None] * 3})
+    for frame in (results.configurations, results.rows):
+        frame["arguments"], frame["formulation"] = frame["formulation"], "knn"
+    (sentence,) = distrust(results, summarize(results))
+    assert sentence.startswith("knn failed in 3 of 6 fold-solves")
+    assert "No fold gave a model for knn k=500." in sentence
 
 
 def test_an_interval_holds_only_differences_that_are_possible(scored, tmp_path):

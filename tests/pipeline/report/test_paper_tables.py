@@ -63,6 +63,7 @@ def test_datasets_go_down_and_methods_across_with_the_best_the_close_and_the_ran
         ["mean rank", "2.00", "<1.75>", "2.25"],
     ]
     assert "The mean ranks leave out glass" in table.caption
+    assert all(note in table.caption for note in ("A word in place of a mean", "- marks what was not run"))
     assert r"iris & \textbf{90.0{\scriptsize\,$\pm$\,1.1}} & 89.0{\scriptsize\,$\pm$\,1.1}$^\dagger$" in as_latex(table)
     assert "**90.0 ± 1.1**" in table.markdown()
 
@@ -159,4 +160,8 @@ def test_a_table_fits_the_width_of_a_page(scored, tmp_path, pdflatex, methods):
     (table,) = tables_of(scored(tmp_path, accuracies)).values()
     assert [name for part in table.parts for name in part[1:]] == names
     assert max(map(len, table.parts)) <= 9
+    assert as_latex(table).count(r"\toprule") <= 1 + methods // 3
     assert r"Overfull \hbox" not in pdflatex("booktabs,graphicx", [table])
+    # The article's line of 345 points is narrower than most papers'. Even there, nothing is shrunk to under 85%.
+    excess = re.findall(r"Overfull \\hbox \(([\d.]+)pt", pdflatex("booktabs", [table]))
+    assert all(345 / (345 + float(points)) > 0.85 for points in excess)

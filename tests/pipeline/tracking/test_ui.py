@@ -112,17 +112,6 @@ def test_for_a_server_it_says_where_to_look(free_port, capsys):
     assert capsys.readouterr().out.endswith(f"open http://ada:***@127.0.0.1:{free_port}\n")
 
 
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
-    chromium = shutil.which("chromium") or pytest.skip("there is no browser: chromium is not on PATH")
-    with playwright.sync_playwright() as driver:
-        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = driver.chromium.launch(executable_path=chromium, args=[offline, "--disable-gpu"])
-        yield browser
-        browser.close()
-
-
 @pytest.fixture
 def page(browser):
     with browser.new_page(viewport={"width": 1280, "height": 900}) as page:
