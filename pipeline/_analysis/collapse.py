@@ -50,19 +50,22 @@ def collapse_warnings(rows: Rows, summary: pd.DataFrame) -> Iterator[str]:
 
 
 def collapse_counts(rows: Rows, summary: pd.DataFrame) -> Iterator[str]:
-    """For each remedy, how many configurations of the summary collapsed, and of which formulations on which data."""
+    """For each remedy, a count of the collapsed configurations of the summary, with their formulations and data."""
     if not summary["collapse_note"].notna().any():
         return
-    by_advice = defaultdict(list)
-    for configuration, (_, advice) in diagnoses(rows).items():
-        by_advice[advice].append(configuration)
-    for advice, configurations in by_advice.items():
-        if len(own := summary[summary["configuration"].isin(configurations)]):
-            yield (
-                f"Models of {listing(own['formulation'].unique())} have collapsed, so that they cannot tell some "
-                f"classes apart, in {len(own):,} of {len(summary):,} configurations, on "
-                f"{listing(own['dataset'].unique(), _MOST_NAMED)}. Their scores are marked *. {advice}"
-            ).strip()
+    shown = summary.set_index("configuration")[["formulation", "dataset"]]
+    by_advice: dict[str, dict[Collapse, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for found in _collapses(rows):
+        if found.configuration in shown.index:
+            by_advice[found.advice][found.kind].append(found.configuration)
+    for advice, kinds in by_advice.items():
+        count, symptoms = len(set().union(*kinds.values())), []
+        for kind, configurations in kinds.items():
+            own = shown.loc[configurations]
+            datasets = listing(own["dataset"].unique(), _MOST_NAMED)
+            symptoms.append(f"The model {kind.symptom} for {listing(own['formulation'].unique())}, on {datasets}.")
+        start = f"Some models have collapsed, in {count:,} of {len(shown):,} configurations, which are marked *."
+        yield " ".join([start, *symptoms, advice]).strip()
 
 
 @dataclass(frozen=True, kw_only=True)

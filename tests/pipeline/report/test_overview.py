@@ -179,8 +179,8 @@ def test_collapsed_models_are_counted_with_their_remedy(scored, tmp_path):
     accuracies = {(data, name): [0.5] * 3 for data in ("iris", "wine") for name in ("dummy", "good")}
     results = scored(tmp_path, accuracies, collapse=lambda method, _: "one class" if method == "dummy" else None)
     (sentence,) = distrust(results, summarize(results))
-    assert sentence.startswith("Models of dummy have collapsed")
-    assert "in 2 of 4 configurations, on iris, wine" in sentence
+    assert sentence.startswith("Some models have collapsed, in 2 of 4 configurations")
+    assert "predicts only one class for dummy, on iris, wine" in sentence
     assert "try other settings" in sentence
 
 
