@@ -42,7 +42,7 @@ class PairedDifference:
 
     @property
     def advantage(self) -> float:
-        """The mean difference, rounded so that equal scores tie. Minus infinity if no fold is shared."""
+        """How far this method is ahead of the leader, rounded so that ties are 0. -inf if they share no fold."""
         return round(self.difference.value, TIE_DECIMALS) if self.n_folds else -np.inf
 
     @property

@@ -24,7 +24,7 @@ from marginbench._store.row_table import Rows
 _MOST_METHODS = 8  # that get a sentence each
 _MOST_NAMED = 100
 _MOST_MESSAGE_CHARACTERS = 200
-_METHOD_LABELS = ["formulation", "solver"]
+_SOLVER_LABELS = ["formulation", "solver"]
 _WITHOUT_A_MODEL = (*FAILURES, "infeasible")
 
 
@@ -34,10 +34,10 @@ def failures_by_method(summary: pd.DataFrame, rows: Rows) -> Iterator[str]:
     if not summary[statuses].to_numpy().any():
         return
     names = method_names(summary, [name for name in varying(summary) if name not in (*DATA_LABELS, *SCALING_LABELS)])
-    counts = summary[[*_METHOD_LABELS, "dataset", "recorded", *statuses]].assign(method=names)
-    troubled = counts[statuses].sum(axis=1).groupby(group_numbers(counts, _METHOD_LABELS)).transform("sum") > 0
-    methods = sorted(groups(counts[troubled], _METHOD_LABELS), key=_share_without_a_model, reverse=True)
-    messages = rows.loc[rows["status"].isin(FAILURES), [*_METHOD_LABELS, "message"]]
+    counts = summary[[*_SOLVER_LABELS, "dataset", "recorded", *statuses]].assign(method=names)
+    troubled = counts[statuses].sum(axis=1).groupby(group_numbers(counts, _SOLVER_LABELS)).transform("sum") > 0
+    methods = sorted(groups(counts[troubled], _SOLVER_LABELS), key=_share_without_a_model, reverse=True)
+    messages = rows.loc[rows["status"].isin(FAILURES), [*_SOLVER_LABELS, "message"]]
     for own in methods[:_MOST_METHODS]:
         yield _failure_sentence(own, messages)
     if rest := [method(own.iloc[0]) for own in methods[_MOST_METHODS:]]:
@@ -58,7 +58,7 @@ def _failure_sentence(counts: pd.DataFrame, messages: pd.DataFrame) -> str:
         parts.append(f"{verb} in {share} fold-solves, on {datasets} ({cells.outcomes(lacking.sum())})")
     if inaccurate := int(counts["inaccurate"].sum()):
         parts.append(f"missed the tolerance in {inaccurate:,} of {ran:,} fold-solves")
-    same = (messages[_METHOD_LABELS].fillna("") == first[_METHOD_LABELS].fillna("")).all(axis=1)
+    same = (messages[_SOLVER_LABELS].fillna("") == first[_SOLVER_LABELS].fillna("")).all(axis=1)
     causes = Counter(messages.loc[same, "message"].dropna())
     sentence = f"{method(first)} {', and '.join(parts)}."
     by_method = lacking.sum(axis=1).groupby(counts["method"], sort=False).sum()

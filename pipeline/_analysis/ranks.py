@@ -12,7 +12,7 @@ from marginbench._analysis.statistics import ALPHA, Ranking, rank_methods
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._worker.measures import ACCURACY
 
-_MOST_PAIRED_SETS = 100  # the sets of methods that `shared_scores` intersects pair by pair
+_MOST_PAIRED_SETS = 100  # `shared_scores` tries pairs of at most this many sets of methods, to bound its time
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

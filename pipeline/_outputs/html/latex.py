@@ -27,7 +27,7 @@ _ESCAPES = str.maketrans(
 # Pairs that TeX would join into another character, as it makes a dash of two hyphens.
 _LIGATURES = re.compile(r"([-`',])(?=\1)|[!?](?=`)")
 _SPREAD = re.compile(r" \$\\pm\$ ([\d.]+)")
-_METHOD_COLUMNS, _DATA_COLUMNS = 15, 24  # the characters in a line of a method's name, and of a dataset's
+_METHOD_CHARACTERS, _DATA_CHARACTERS = 15, 24  # the characters in a line of a method's name, and of a dataset's
 _MOST_LINES = 8
 # Widths in points, for estimating whether columns fit. A line of a one-column paper is 345 to 470 wide.
 _LINE_POINTS, _CHARACTER_POINTS, _GAP_POINTS = 390, 4.4, 6
@@ -58,8 +58,8 @@ def as_latex(table: Table) -> str:
 
 def _for_a_paper(table: PaperTable) -> Iterator[str]:
     first, *methods = table.header
-    data = fitted_lines([row[first] for row in table.rows], _DATA_COLUMNS, cell_len, _MOST_LINES)
-    headings = fitted_lines(methods, _METHOD_COLUMNS, cell_len, _MOST_LINES)
+    data = fitted_lines([row[first] for row in table.rows], _DATA_CHARACTERS, cell_len, _MOST_LINES)
+    headings = fitted_lines(methods, _METHOD_CHARACTERS, cell_len, _MOST_LINES)
 
     def cell(words: str) -> str:
         return _SPREAD.sub(r"{\\scriptsize\\,$\\pm$\\,\1}", _escaped(words))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,9 @@ def significance_section(
         on_each = list(paired_comparisons(with_conditions(compared, by_kernel=True), rows, metric))
         section.blocks.extend(_paired_table("paired_by_kernel", on_each, metric, "Among methods on the same kernel. "))
     across = ranking_section(compared, palette, metric)
-    return replace(section, findings=across.findings, blocks=[*section.blocks, *across.blocks])
+    section.findings.extend(across.findings)
+    section.blocks.extend(across.blocks)
+    return section
 
 
 def ranking_section(compared: pd.DataFrame, palette: Palette, metric: Measure[Any]) -> Section:

@@ -14,6 +14,7 @@ from marginbench._outputs.html.scaling import exponent_table, scaling_plot
 from marginbench._outputs.html.style import Palette
 from marginbench._outputs.studies.paired import Row
 from marginbench._store.results import Results
+from marginbench.tasks._common.catalog import catalog
 
 TITLE = "Scaling exponents beside the published ones"
 INTRODUCTION = (
@@ -65,7 +66,8 @@ def _against_the_slides(solving: pd.DataFrame) -> Iterator[str]:
 
 
 def _tuned_solver_findings(solving: pd.DataFrame, names: list[str]) -> Iterator[str]:
-    own = solving[solving["formulation"].isin(("mkl_newton", "robust_ipm"))].dropna(subset="exponent")
+    tuned = [name for name, entry in catalog("formulations").items() if entry.get("tuned")]
+    own = solving[solving["formulation"].isin(tuned)].dropna(subset="exponent")
     for axis, rows in own.groupby("axis", sort=False):
         best = min(exponents[axis] for exponents in PUBLISHED.values() if axis in exponents)
         ours = " and ".join(f"{method(row, names)} has {row['exponent']:.2f}" for row in rows.to_dict("records"))
