@@ -127,8 +127,9 @@ def targets(results: pd.DataFrame) -> str:
 def page(results: pd.DataFrame) -> str:
     parts = [
         "# The worst-case bracket: its width and its cost",
-        provenance("python reports/benchmarks/worst_case.py", ()),
-        "The [bracket](../docs/worst-case.md) runs from certified to attacked accuracy, and its width is in points.\n"
+        "Accuracy under the worst attack within a radius cannot be computed exactly. A sweep gives a proved figure\n"
+        "below it (certified) and a found one above it (attacked), called the [bracket](../docs/worst-case.md).\n"
+        "How many points apart are the two, and what do they cost?",
         f"Each model has a sweep's defaults and no noise, on as many of the 10 folds as hold {TEST_ROWS} test rows.\n"
         "The robust model has `radius=0.1`, and the ordinary one on `rbf_bank` has 100 components.\n\n"
         "The cost is the CPU time of scoring at one radius, over that of the same model's whole fit in the same\n"
@@ -140,6 +141,7 @@ def page(results: pd.DataFrame) -> str:
         "## Every case",
         "Certified to attacked accuracy in %, and the cost.",
         details(results),
+        provenance("python reports/benchmarks/worst_case.py", ()),
     ]
     return "\n\n".join(parts) + "\n"
 
