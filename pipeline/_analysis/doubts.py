@@ -10,6 +10,7 @@ from marginbench._analysis.exponents import WIDE_MARGIN, has_remarks, has_wide_i
 from marginbench._analysis.labels import (
     DATA_LABELS,
     SCALING_LABELS,
+    cut_middle,
     group_numbers,
     groups,
     listing,
@@ -67,9 +68,8 @@ def _failure_sentence(counts: pd.DataFrame, messages: pd.DataFrame) -> str:
         sentence += f" No fold gave a model for {listing(always.index)}."
     if not causes:
         return sentence
-    cause = text(min(causes, key=lambda message: (-causes[message], message)))
-    cut = cause if len(cause) <= _MOST_MESSAGE_CHARACTERS else f"{cause[:_MOST_MESSAGE_CHARACTERS]}..."
-    return f"{sentence} {'The cause' if len(causes) == 1 else 'The commonest cause'}: {cut}"
+    cause = cut_middle(text(min(causes, key=lambda message: (-causes[message], message))), _MOST_MESSAGE_CHARACTERS)
+    return f"{sentence} {'The cause' if len(causes) == 1 else 'The commonest cause'}: {cause}"
 
 
 def loose_exponents(exponents: pd.DataFrame) -> Iterator[str]:

@@ -127,6 +127,11 @@ def status_counts(counts: Mapping[Any, int]) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in ordered)
 
 
+def cut_middle(words: str, most: int) -> str:
+    """The first and last of ``most`` characters, since an error's message often has its cause at the end."""
+    return words if len(words) <= most else f"{words[: most // 2]} [...] {words[-most // 2 :]}"
+
+
 def listing(values: Iterable[Any], most: int = 6) -> str:
     """``a, b, c and 4 more``: the first ``most`` values, and a count of the rest."""
     items = [text(value) for value in values]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from marginbench._analysis.caveats import with_models
 from marginbench._analysis.collapse import diagnoses
-from marginbench._analysis.labels import method, text, varying
+from marginbench._analysis.labels import cut_middle, method, text, varying
 from marginbench._analysis.summary import FAILURES
 from marginbench._outputs.html.blocks import MOST_ROWS, Section, Table, only_first
 from marginbench._store.results import Results
@@ -81,13 +81,9 @@ def shown_failures(table: pd.DataFrame) -> list[FailureEntry]:
         FailureEntry(
             status=row["status"],
             where=method(row, names),
-            cause=_cut_middle(text(row["message"]), _MOST_CHARACTERS),
+            cause=cut_middle(text(row["message"]), _MOST_CHARACTERS),
             command=row["command"],
-            traceback=_cut_middle(row["traceback"], _MOST_TRACEBACK_CHARACTERS),
+            traceback=cut_middle(row["traceback"], _MOST_TRACEBACK_CHARACTERS),
         )
         for row in table.to_dict("records")
     ]
-
-
-def _cut_middle(words: str, most: int) -> str:
-    return words if len(words) <= most else f"{words[: most // 2]} [...] {words[-most // 2 :]}"

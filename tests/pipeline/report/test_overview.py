@@ -175,6 +175,15 @@ def test_every_method_that_fails_is_named_the_worst_first(scored, tmp_path):
     assert "good" not in " ".join(others)
 
 
+def test_a_long_cause_keeps_its_start_and_its_end(scored, tmp_path):
+    results = scored(tmp_path, {("iris", "broken"): [None] * 3})
+    results.rows["message"] = f"ValueError: {'details ' * 500}contains NaN"
+    (sentence,) = distrust(results, summarize(results))
+    assert "The cause: ValueError: details" in sentence
+    assert sentence.endswith("details contains NaN")
+    assert len(sentence) < 300
+
+
 def test_collapsed_models_are_counted_with_their_remedy(scored, tmp_path):
     accuracies = {(data, name): [0.5] * 3 for data in ("iris", "wine") for name in ("dummy", "good")}
     results = scored(tmp_path, accuracies, collapse=lambda method, _: "one class" if method == "dummy" else None)
