@@ -4,7 +4,7 @@ from marginbench._config.tracking import Tracking, is_database, sqlite_path
 
 # For one configuration of 10 folds, rounded from what reports/benchmarks/scale_mlflow.py measures on one machine.
 _SQLITE_SECONDS, _DATABASE_SECONDS, _SERVER_SECONDS = 0.0023, 0.005, 0.1
-_KILOBYTES = 27
+_KILOBYTES = 26
 _SUGGEST_SQLITE_SECONDS = 60  # a server that would take longer gets that advice
 
 
