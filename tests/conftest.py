@@ -4,6 +4,7 @@ import shutil
 import signal
 import tarfile
 import time
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -62,11 +63,22 @@ def external():
 
 
 @pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    """The files that release 0.1.0 wrote, unpacked. Tests share it, so they only read it."""
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(Path(__file__).parent / "released/release.tar.xz") as archive:
-        for member in archive:
-            (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / member.name).write_bytes(archive.extractfile(member).read())
-    return folder
+def unpacked(tmp_path_factory):
+    """A function that gives the folder of files that a released commit wrote. Tests share it, so they only read it."""
+
+    @cache
+    def folder_of(commit):
+        folder = tmp_path_factory.mktemp(commit)
+        with tarfile.open(Path(__file__).parent / f"released/{commit}.tar.xz") as archive:
+            for member in archive:
+                (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / member.name).write_bytes(archive.extractfile(member).read())
+        return folder
+
+    return folder_of
+
+
+@pytest.fixture
+def release(unpacked):
+    """The files of the first release."""
+    return unpacked("9ec8f12")

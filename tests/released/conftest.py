@@ -1,14 +1,20 @@
-"""Fixtures for testing the current code against what release 0.1.0 wrote. make_fixtures.py says what that is."""
+"""Fixtures for testing the current code against what two commits wrote, both of which called themselves 0.1.0.
+
+``release`` is commit 9ec8f12 unless a test's file overrides it. make_COMMIT.py says what each archive holds.
+"""
 
 import importlib.util
 import json
 import shutil
 import signal
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
+from importlib.metadata import version
 from pathlib import Path
 
+import distributed
 import pytest
 
 from marginbench import _cli
@@ -25,9 +31,9 @@ def internals():
     return module
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def expected(release):
-    """What the release gave, under the names ``keys``, ``experiments``, ``pickles`` and ``mlflow``."""
+    """What the release gave, by the names of the files in expected/."""
     return {path.stem: json.loads(path.read_text()) for path in (release / "expected").iterdir()}
 
 
@@ -50,7 +56,8 @@ def moved_copy(release, internals, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield tmp_path
-    sys.modules.pop("my_methods", None)
+    for path in release.glob("*.py"):
+        sys.modules.pop(path.stem, None)
     internals.forget_targets()
 
 
@@ -65,6 +72,22 @@ def working_copy(moved_copy):
             {"old": "/release", "new": moved_copy.as_posix()},
         )
     return moved_copy
+
+
+@pytest.fixture
+def without_clusters(monkeypatch):
+    """Fail the test if anything is to be solved."""
+    for kind in (distributed.LocalCluster, distributed.Client):
+        monkeypatch.setattr(kind, "__init__", lambda *_, **__: pytest.fail("a cluster was started"))
+
+
+@pytest.fixture
+def store_uri(moved_copy, expected):
+    """The copy's MLflow store, upgraded if need be, since MLflow refuses a schema that is older than its own."""
+    uri = f"sqlite:///{moved_copy.as_posix()}/mlflow.db"
+    if version("mlflow") != expected["mlflow"]["version"]:
+        subprocess.run([sys.executable, "-m", "mlflow", "db", "upgrade", uri], check=True)
+    return uri
 
 
 @pytest.fixture

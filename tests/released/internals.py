@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+import sys
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import ModuleType
 from unittest.mock import patch
 
 from marginbench._config.compose import compose
@@ -36,6 +39,16 @@ def planned(*arguments):
             "inner_keys": [job.key for job in inner_jobs],
         }
     return configurations
+
+
+def script_keys():
+    """The keys that script.yaml gives to each class in script.py, when that is the running script."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        exec(Path("script.py").read_text(), vars(sys.modules["__main__"]))
+        return {found["labels"]["formulation"]: found["keys"] for found in planned("script.yaml").values()}
+    finally:
+        sys.modules["__main__"] = main
 
 
 def planned_digest(*arguments):

@@ -1,4 +1,4 @@
-"""The release's pickles load with plain ``pickle.load``, and behave as they did."""
+"""Both releases' pickles load with plain ``pickle.load``, and behave as they did."""
 
 import json
 import subprocess
@@ -9,6 +9,13 @@ import pytest
 
 # A new fit may stop anywhere within its certified gap, which by default is 1e-6 and 1e-3.
 OBJECTIVE_TOLERANCE = {"RobustSVC": 2e-6, "MKLClassifier": 2e-3}
+# A certified radius may give up this share of itself to allow for rounding.
+RADIUS_TOLERANCE = 2e-6
+
+
+@pytest.fixture(params=["9ec8f12", "dc57d13"])
+def release(request, unpacked):
+    return unpacked(request.param)
 
 
 def differences(current, released, where, tolerance=1e-7):
@@ -19,7 +26,7 @@ def differences(current, released, where, tolerance=1e-7):
             allowed = OBJECTIVE_TOLERANCE[released["class"]] if key == "fitted_again" else tolerance
             now = current.get(key, "absent")
             if key == "certified_radius" and isinstance(now, list):  # a tighter bound may prove more
-                now = list(map(min, now, value))
+                now, allowed = list(map(min, now, value)), RADIUS_TOLERANCE
             yield from differences(now, value, f"{where}.{key}", allowed)
     elif isinstance(released, list) and isinstance(current, list) and len(current) == len(released):
         for index, pair in enumerate(zip(current, released, strict=True)):

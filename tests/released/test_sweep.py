@@ -1,11 +1,7 @@
-"""A sweep's folder and MLflow store from the release open whole, and nothing in them is solved or published again."""
+"""The folder and MLflow store of commit 9ec8f12 open whole, and nothing in them is solved or published again."""
 
 import re
-import subprocess
-import sys
-from importlib.metadata import version
 
-import distributed
 import pandas as pd
 import pytest
 from sklearn.metrics import f1_score
@@ -105,9 +101,7 @@ def test_a_row_that_ended_in_an_error_is_due(moved_copy, at_released_revisions, 
     assert "0 done, 1 to run" in command("plan", "error.yaml")
 
 
-def test_a_resume_solves_nothing(working_copy, at_released_revisions, release, command, internals, monkeypatch):
-    for kind in (distributed.LocalCluster, distributed.Client):
-        monkeypatch.setattr(kind, "__init__", lambda *_, **__: pytest.fail("the resume started a cluster"))
+def test_a_resume_solves_nothing(working_copy, at_released_revisions, release, command, internals, without_clusters):
     # A sweep in which no row has a model ends with status 1.
     for sweep_file, status in {"sweep/config.yaml": 0, "sizes.yaml": 0, "infeasible.yaml": 1, "select.yaml": 0}.items():
         remove_tables(working_copy)
@@ -167,18 +161,17 @@ def test_rerun_gives_the_stored_accuracy(working_copy, release, command, interna
             assert float(printed["objective"]) == pytest.approx(row.objective, rel=2 * row.tol), output
 
 
-def test_report_remakes_the_tables_and_keeps_the_mlflow_runs_and_model(moved_copy, release, expected, command):
+def test_report_remakes_the_tables_and_keeps_the_mlflow_runs_and_model(
+    moved_copy, release, expected, store_uri, command
+):
     """One test for all three, because drawing the report and starting MLflow take most of this folder's time."""
     import mlflow.pyfunc
 
-    released, uri = expected["mlflow"], f"sqlite:///{moved_copy.as_posix()}/mlflow.db"
-    if version("mlflow") != released["version"]:  # MLflow refuses a store with an older schema than its own
-        subprocess.run([sys.executable, "-m", "mlflow", "db", "upgrade", uri], check=True)
-    client = mlflow.MlflowClient(uri)
+    released, client = expected["mlflow"], mlflow.MlflowClient(store_uri)
     for run_id in released["runs"]:
         client.set_tag(run_id, "mine", "kept")
     remove_tables(moved_copy)
-    command("report", "sweep", f"tracking.uri={uri}")
+    command("report", "sweep", f"tracking.uri={store_uri}")
     assert_released_tables(moved_copy, release)
     assert "kernel_ridge" in (moved_copy / "sweep" / "report.html").read_text(encoding="utf-8")
 

@@ -10,6 +10,7 @@ import json
 import pickle
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,8 @@ def use_estimator(estimator, path):
         seen["predict"] = estimator.predict(new)
         seen["decision_function"] = estimator.decision_function(new)
         seen["predict_after_saving_again"] = pickle.loads(pickle.dumps(estimator)).predict(new)
-        if name == "RobustSVC" and not callable(estimator.kernel):
+        # A kernel function has no radii. A test notices any others that are missing.
+        with suppress(AttributeError, ValueError):
             seen["certified_radius"] = estimator.certified_radius(new)
     estimator.fit(X, y)
     seen["fitted_again"] = {

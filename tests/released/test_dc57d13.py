@@ -1,0 +1,127 @@
+"""The folder and MLflow store of commit dc57d13 open whole, and nothing in them is solved or published again."""
+
+import pickle
+import re
+import sqlite3
+import sys
+from contextlib import closing
+
+import pandas as pd
+import pytest
+
+import marginbench
+
+pytestmark = pytest.mark.usefixtures("at_released_revisions", "without_clusters")
+
+
+@pytest.fixture
+def release(unpacked):
+    return unpacked("dc57d13")
+
+
+@pytest.fixture
+def released_revisions(expected):
+    return expected["revisions"]
+
+
+@pytest.fixture
+def same_python(expected):
+    if sys.implementation.cache_tag != expected["python"]:
+        pytest.skip("this rests on the bytecode of another version of Python")
+
+
+def read_table(folder, name="results"):
+    return pd.read_csv(folder / "sweep" / f"{name}.csv", dtype=dict.fromkeys(("key", "configuration", "problem"), str))
+
+
+def remove_tables(folder):
+    for path in (folder / "sweep").glob("*.csv"):
+        path.unlink()
+
+
+def assert_whole(folder, release, expected):
+    """The folder has the release's tables, saved files and model. Further columns may stand anywhere."""
+    for name in ("results", "summary"):
+        released, current = read_table(release, name), read_table(folder, name)
+        kept = current[[column for column in current if column in released]]
+        pd.testing.assert_frame_equal(kept, released, rtol=1e-9, atol=1e-12, obj=name)
+    released = pd.DataFrame(**expected["predictions"])
+    current = marginbench.load(folder / "sweep").predictions()[released.columns]
+    pd.testing.assert_frame_equal(current, released, check_dtype=False, atol=1e-9)
+    for pattern in ("model.pkl", "model.json", "model_code/*.py", "saved/*/*"):
+        assert contents(folder, pattern) == contents(release, pattern) != {}
+
+
+def contents(folder, pattern):
+    return {path.name: path.read_bytes() for path in (folder / "sweep").glob(pattern)}
+
+
+def test_the_folder_opens_wherever_it_is(moved_copy, release, expected, command):
+    assert_whole(moved_copy, release, expected)
+    released = read_table(release)
+    columns = ["key", "status", "accuracy", "certified_accuracy", "attacked_accuracy"]
+    pd.testing.assert_frame_equal(marginbench.load("sweep").results[columns], released[columns], check_dtype=False)
+    assert "56 done, 0 failed, 0 left" in command("status", "sweep")
+
+
+def test_the_saved_models_predict_as_they_did_without_the_users_files(release, expected, same_python):
+    sweep, rows = marginbench.load(release / "sweep"), pd.read_csv(release / "new_plants.csv")
+    assert {key: sweep.model(key).predict(rows).tolist() for key in sweep.results["key"]} == expected["models"]
+
+
+@pytest.mark.parametrize(
+    ("copy", "sweep_file"),
+    [("working_copy", "sweep.yaml"), ("working_copy", "sweep/config.yaml"), ("moved_copy", "sweep.yaml")],
+)
+def test_a_resume_solves_nothing_and_keeps_the_model(copy, sweep_file, request, release, expected, command, internals):
+    """The second run starts from the config.yaml that the first one wrote, and asks for no refit."""
+    folder = request.getfixturevalue(copy)
+    assert " 0 to run" in command("plan", sweep_file, "tracking.enabled=false")
+    for arguments in ([sweep_file], ["sweep/config.yaml", "refit=false"]):
+        remove_tables(folder)
+        with internals.without_drawing():
+            output = command("run", *arguments, "tracking.enabled=false")
+        assert "(0 run now)" in output
+        assert not re.search("withdrawn|Do not use", output)
+        assert_whole(folder, release, expected)
+
+
+def test_rerun_gives_the_stored_accuracy(working_copy, release, command):
+    rows = read_table(release).query("attack_radius > 0")
+    for row in rows.groupby("formulation").tail(1).itertuples():
+        output = command("rerun", "sweep", row.key)
+        printed = dict(re.findall(r"^(\w+): (.*)$", output, re.MULTILINE))
+        assert "has changed" not in output
+        assert (printed["status"], float(printed["accuracy"])) == (row.status, pytest.approx(row.accuracy)), output
+
+
+def test_report_remakes_the_tables_and_keeps_the_mlflow_runs_and_model(
+    working_copy, release, expected, store_uri, command
+):
+    """One test for all three, because drawing the report and starting MLflow are slow."""
+    import mlflow.pyfunc
+
+    with closing(sqlite3.connect("mlflow.db")) as store, store:
+        store.execute("UPDATE tags SET value = replace(value, '/release', ?)", (working_copy.as_posix(),))
+    released, client = expected["mlflow"], mlflow.MlflowClient(store_uri)
+    for run_id in released["runs"]:  # a run's id may follow from its content, so only a tag shows that it is the same
+        client.set_tag(run_id, "mine", "kept")
+    remove_tables(working_copy)
+    assert "Do not use" not in command("report", "sweep", f"tracking.uri={store_uri}")
+    assert_whole(working_copy, release, expected)
+    assert "chosen_centroids" in (working_copy / "sweep" / "report.html").read_text(encoding="utf-8")
+
+    experiments = [client.get_experiment_by_name("marginbench").experiment_id]
+    runs = client.search_runs(experiments, run_view_type=mlflow.entities.ViewType.ALL)
+    assert {run.info.run_id: run.info.run_name for run in runs} == released["runs"]
+    assert {(run.info.lifecycle_stage, run.data.tags.get("mine")) for run in runs} == {("active", "kept")}
+    (sweep_run,) = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
+    assert sweep_run.data.tags["model_uri"] == f"models:/{released['model_id']}"
+    (logged,) = client.search_logged_models(experiments)
+    refitted = pickle.loads((working_copy / "sweep" / "model.pkl").read_bytes())
+    for model in (mlflow.pyfunc.load_model(logged.artifact_location), refitted):
+        assert list(model.predict(pd.read_csv("new_plants.csv"))) == released["predictions"]
+
+
+def test_a_scripts_classes_have_the_released_keys(moved_copy, expected, internals, same_python):
+    assert internals.script_keys() == expected["script_keys"]
