@@ -24,9 +24,7 @@ def example_weights(y: np.ndarray, sample_weight: ArrayLike | None, class_weight
     """Each example's weight times its class's. ``balanced`` gives every class the same total."""
     weights = per_example("sample_weight", 1.0 if sample_weight is None else sample_weight, len(y))
     if isinstance(class_weight, Mapping):
-        from sklearn.utils.class_weight import compute_sample_weight  # slow to import, and no sweep needs it
-
-        weights *= per_example("class_weight", compute_sample_weight(dict(class_weight), y), len(y))
+        weights *= per_example("class_weight", _weights_of_labels(y, class_weight), len(y))
     elif isinstance(class_weight, str) and class_weight == "balanced":
         labels = np.unique(y, return_inverse=True)[1]
         totals, used = np.bincount(labels, weights), weights > 0
@@ -36,3 +34,19 @@ def example_weights(y: np.ndarray, sample_weight: ArrayLike | None, class_weight
     if not weights.any():
         raise InputError("every weight is zero; sample_weight and class_weight must leave some examples to fit")
     return weights
+
+
+def _weights_of_labels(y: np.ndarray, class_weight: Mapping[Any, float]) -> Floats:
+    """The weight of each example's class, or 1 if it has none.
+
+    scikit-learn's ``compute_sample_weight`` reads the label "1" as a number, and then misses the key "1".
+    """
+    distinct, labels = np.unique(y, return_inverse=True)
+    classes = distinct.tolist()
+    if isinstance(classes[0], str):
+        class_weight = {str(key): weight for key, weight in class_weight.items()}
+    # A fold may lack a class, so a key that matches none counts as a mistake only if some class has no key.
+    unweighted = [label for label in classes if label not in class_weight]
+    if unweighted and (unmatched := [key for key in class_weight if key not in classes]):
+        raise InputError(f"class_weight names {unmatched}, which y lacks, and gives no weight to {unweighted}")
+    return np.array([class_weight.get(label, 1.0) for label in classes])[labels]

@@ -128,6 +128,23 @@ def test_class_weights_multiply_sample_weights(make, iris):
         assert make(class_weight=class_weight).fit(X, y, sample_weight=twice).objective_ == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    ("classes", "class_weight"),
+    [
+        (["0", "1", "2"], {"0": 1, "1": 5}),
+        (["01", "1", "a"], {"1": 5}),
+        (["0", "1", "2"], {1: 5}),
+        ([0.0, 1.0, 2.0], {1: 5}),
+        ([False, True], {True: 5}),
+        (["a", "b"], {"a": 1, "b": 5, "absent from this fold": 2}),
+    ],
+)
+def test_class_weights_go_by_labels_of_any_type(classes, class_weight, make, iris):
+    X, codes = iris[0], np.arange(75) % len(classes)
+    expected = make().fit(X, codes, sample_weight=np.where(codes == 1, 5, 1)).objective_
+    assert make(class_weight=class_weight).fit(X, np.array(classes)[codes]).objective_ == expected
+
+
 @pytest.fixture
 def solves(monkeypatch):
     """The options of each solve."""
@@ -231,6 +248,7 @@ def test_bad_matrices_are_named(make, iris):
         ({"tol": 0}, {}, "tol must be"),
         ({"formulation": "svc"}, {}, "unknown formulation 'svc'"),
         ({"class_weight": "even"}, {}, "class_weight is None"),
+        ({"class_weight": {"Setosa": 2}}, {}, "class_weight names .'Setosa'., which y lacks"),
         ({"class_weight": np.ones(3)}, {}, "class_weight is None"),
         ({"class_weight": {"setosa": -1}}, {}, "class_weight must be finite and not negative"),
         ({}, {"sample_weight": -np.ones(75)}, "not negative"),
