@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -12,7 +13,7 @@ import numpy as np
 from numba.core import event
 
 from marginbench.tasks._common import allowance
-from marginbench.tasks._common.jit_cache import keep_variants_apart
+from marginbench.tasks._common.jit_cache import cache_on_disk
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 PartT = TypeVar("PartT")
@@ -71,14 +72,11 @@ def jit_reordering(function: FunctionT) -> FunctionT:
 
 
 def _compiled(function: FunctionT, liberties: set[str]) -> FunctionT:
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": liberties}
-    try:
-        compiled = numba.njit(cache=True, **options)(function)
-        keep_variants_apart(compiled)
-        return cast(FunctionT, compiled)
-    except (RuntimeError, AttributeError):
-        # No cache folder is writable, or this Numba's cache is not the one we know. Each process compiles for itself.
-        return cast(FunctionT, numba.njit(**options)(function))
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=liberties)(function)  # type: ignore[call-overload]
+    # If no folder is writable, or this Numba's cache is not the one we know, each process compiles for itself.
+    with suppress(RuntimeError, AttributeError):
+        cache_on_disk(compiled)
+    return cast(FunctionT, compiled)
 
 
 def loads_loops_of(solver: Callable[..., Any]) -> Callable[[Callable[[], None]], None]:

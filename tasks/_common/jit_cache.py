@@ -1,38 +1,68 @@
-"""Making Numba's cache safe for processes that compile at once, as on unlike machines with one home folder.
+"""Numba's cache of compiled code, made safe to share, and never a reason for a call to fail.
 
 Numba lists a function's variants, one for each CPU type and signature, in one index, and numbers their files. It takes
-no lock. So two processes can both take number 1, and the index of one then leads to the machine code of the other.
+no lock. So two processes, as on unlike machines with one home folder, can both take number 1, and the index of one then
+leads to the machine code of the other. Here each variant has its own index.
 
 This module uses Numba's internals.
 """
 
 import hashlib
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import IndexDataCacheFile
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.serialize import dumps
 
 _DIGEST_LETTERS = 12  # few, since Windows limits the length of a path
 
 
-def keep_variants_apart(compiled: Any) -> None:
-    """Give each variant of a cached function its own index. Whoever writes the same file then writes the same code."""
-    cache = compiled._cache
-    cache._cache_file = _VariantFiles(cache.cache_path, cache._impl.filename_base, cache._cache_file._source_stamp)
+def cache_on_disk(compiled: Any) -> None:
+    """Make a compiled function keep its code for later processes. RuntimeError means that no folder is writable."""
+    compiled._cache = _OptionalCache(compiled.py_func)
+
+
+class _OptionalCache(FunctionCache):
+    """Code that cannot be read is compiled again, and code that cannot be written serves this process alone."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        cache: Any = self
+        cache._cache_file = _VariantFiles(cache.cache_path, cache._impl.filename_base, cache._cache_file._source_stamp)
+
+    def load_overload(self, sig: object, target_context: object) -> object:
+        with suppress(Exception):  # a damaged pickle can raise anything
+            return super().load_overload(sig, target_context)
+        return None
+
+    def save_overload(self, sig: object, data: object) -> None:
+        with suppress(OSError):
+            super().save_overload(sig, data)
 
 
 class _VariantFiles:
-    """Stands in for Numba's ``IndexDataCacheFile``."""
+    """Stands in for Numba's ``IndexDataCacheFile``. Whoever writes the same file writes the same code.
+
+    The code is stored with a checksum, since damaged machine code would crash the process or give wrong numbers.
+    """
 
     def __init__(self, folder: str, name: str, source_stamp: object) -> None:
         self._folder, self._name, self._source_stamp = folder, name, source_stamp
 
     def load(self, key: object) -> object:
-        return self._files(key).load(key)
+        match self._files(key).load(key):
+            case (checksum, code) if checksum == hashlib.sha256(code).digest():
+                return pickle.loads(code)
+        return None
 
     def save(self, key: object, data: object) -> None:
-        self._files(key).save(key, data)
+        files, code = self._files(key), dumps(data)
+        files.flush()  # saving reads the index first, so replace one that may be damaged
+        files.save(key, (hashlib.sha256(code).digest(), code))
 
     def flush(self) -> None:
         for index in Path(self._folder).glob(f"{self._name}.*.nbi"):

@@ -1,5 +1,8 @@
+import errno
+import importlib
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 import threading
@@ -40,6 +43,51 @@ def test_a_read_only_install_works_with_or_without_a_writable_home(tmp_path):
     blocked.touch()
     assert run(tmp_path, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == ["42", "0", "False"]
     assert run(tmp_path, HOME=str(tmp_path), XDG_CACHE_HOME=str(tmp_path)) == ["42", "0", "True"]
+
+
+@pytest.fixture
+def load_double(tmp_path, monkeypatch):
+    """Defines the compiled function anew, as a later process would. Its cache is ``tmp_path / "cache"``."""
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "doubling.py").write_text(SCRIPT.partition("print")[0])
+    yield lambda: importlib.reload(importlib.import_module("doubling")).double
+    del sys.modules["doubling"]
+
+
+DAMAGE = {
+    "empty": lambda data: b"",
+    "cut short": lambda data: data[: len(data) // 2],
+    "text": lambda data: b"not a pickle",
+    "zeros inside": lambda data: data[: len(data) // 4] + bytes(32) + data[len(data) // 4 + 32 :],
+}
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_cache_file_is_replaced(damage, suffix, load_double, tmp_path):
+    load_double()(21)
+    (path,) = tmp_path.rglob(f"*.{suffix}")
+    path.write_bytes(DAMAGE[damage](path.read_bytes()))
+    for hits in (0, 1):
+        double = load_double()
+        assert (double(21), len(double.stats.cache_hits)) == (42, hits)
+
+
+def test_a_full_disk_does_not_stop_a_call(load_double, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    double = load_double()
+    monkeypatch.setattr(IndexDataCacheFile, "_open_for_write", full)
+    assert double(21) == 42 and not list(tmp_path.rglob("*.nbc"))
+
+
+def test_a_cache_folder_that_stops_being_writable_does_not_stop_a_call(load_double, tmp_path):
+    double = load_double()
+    shutil.rmtree(tmp_path / "cache")
+    (tmp_path / "cache").touch()
+    assert double(21) == 42
 
 
 def test_two_cpu_types_that_save_at_once_each_load_their_own_code(tmp_path, monkeypatch):
