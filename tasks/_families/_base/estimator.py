@@ -27,7 +27,6 @@ from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families._base.sample_weights import example_weights, per_example
 from marginbench.tasks._families._base.solution import Solution, Status
 from marginbench.tasks._families._base.steps import BuiltProblem, CertifiedSolution, TrainingSet
-from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.linear import NotLinearError, feature_weights
 from marginbench.tasks._kernels.raw import FeatureKernel
 from marginbench.tasks._kernels.spec import KernelSet
@@ -46,9 +45,11 @@ class FitData:
     """The data of one fit. Examples of zero weight are left out, as if they had never been given.
 
     Attributes:
-        X, kernels: As given; ``kernels`` is None if X is precomputed.
+        X: As given.
+        kernels: With their columns as positions in X. None if X is precomputed.
         rows: The rows of X that were kept. ``training`` covers only those.
         classes: The label that each class's number stands for.
+        function_digest: With ``warm_start``, a hash of what any kernel functions of the user's returned.
     """
 
     X: Features
@@ -56,6 +57,17 @@ class FitData:
     rows: Ints
     classes: np.ndarray
     training: TrainingSet
+    function_digest: bytes | None
+
+    def has_kernels_for(self, X: Features, kernels: KernelSet | None, rows: Ints) -> bool:
+        """Whether fitting ``kernels`` to those rows of X would give the kernels that ``training`` has."""
+        return (
+            self.function_digest is not None
+            and estimator_inputs.same_kernels(self.kernels, kernels)
+            and np.array_equal(self.rows, rows)
+            and estimator_inputs.same(self.X, X)
+            and self.function_digest == estimator_inputs.function_digest(self.training.kernels.gram)
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -213,12 +225,16 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         classes, labels = np.unique(y[rows], return_inverse=True)
         if len(classes) < 2:
             raise InputError(f"fitting needs examples of at least 2 classes, and there is only one class: {classes[0]}")
+        if kernels is not None:
+            names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(X.shape[1])])
+            kernels = estimator_inputs.bound_to_columns(kernels, tuple(names))
         last = self._last.data if self.warm_start and self._last else None
-        if last and last.kernels == kernels and np.array_equal(last.rows, rows) and estimator_inputs.same(last.X, X):
-            X, examples, fitted = last.X, last.training.examples, last.training.kernels
+        if last and last.has_kernels_for(X, kernels, rows):
+            X, examples, fitted, digest = last.X, last.training.examples, last.training.kernels, last.function_digest
         else:
             self._last = None  # the kernels are refitted, so the last solution is dropped too
-            fitted, examples = self._kernel_inputs(kernels, X, rows)
+            fitted, examples = estimator_inputs.fitted_kernels(kernels, X, rows)
+            digest = estimator_inputs.function_digest(fitted.gram) if self.warm_start else None
             # A copy, or changing X in place would look like the same data.
             X = X.copy() if self.warm_start else X
         training = TrainingSet(
@@ -230,7 +246,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
             sample_radius=None if sample_radius is None else per_example("sample_radius", sample_radius, len(y))[rows],
             radii_in_feature_space=kernels is None,
         )
-        return FitData(X=X, kernels=kernels, rows=rows, classes=classes, training=training)
+        return FitData(X=X, kernels=kernels, rows=rows, classes=classes, training=training, function_digest=digest)
 
     def _checked(self, X: Any, y: Any) -> tuple[Features, np.ndarray]:
         if not self._precomputed:
@@ -242,12 +258,6 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
             estimator_inputs.check_training_matrices(X, len(y))
         check_classification_targets(y)
         return X, y
-
-    def _kernel_inputs(self, kernels: KernelSet | None, X: Features, rows: Ints) -> tuple[FittedKernels, Examples]:
-        if kernels is None:
-            return estimator_inputs.from_matrices(X, rows)
-        names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(X.shape[1])])
-        return estimator_inputs.from_features(kernels, X, rows, tuple(names))
 
     def _fit(self, method: Method, data: FitData) -> tuple[BuiltProblem[Any], Any]:
         """Build and solve the problem as a sweep does, and return it with the family's predictor."""

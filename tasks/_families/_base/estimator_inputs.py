@@ -1,5 +1,6 @@
 """From an estimator's X, which holds features or precomputed kernels, to kernels and examples."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,8 +14,15 @@ from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.binding import with_positions
 from marginbench.tasks._kernels.checks import checked_block, checked_kernels
 from marginbench.tasks._kernels.fitted import FittedKernels
+from marginbench.tasks._kernels.gram import Gram
+from marginbench.tasks._kernels.pairwise import slices
+from marginbench.tasks._kernels.raw import UserFunction
 from marginbench.tasks._kernels.spec import KernelSet, KernelSpec
 from marginbench.tasks._kernels.stack import DenseStack
+
+# On more rows, computing all of a function's values can take longer than a fit, which may need only a few columns.
+_MOST_HASHED_ROWS = 4000
+_HASHED_BLOCK_ROWS = 256
 
 
 def as_features(X: Any) -> Features:
@@ -32,21 +40,49 @@ def same(one: Features, other: Features) -> bool:
     return one.shape == other.shape and not (one != other).nnz
 
 
-def from_features(kernels: KernelSet, X: Features, rows: Ints, names: Sequence[str]) -> tuple[FittedKernels, Examples]:
-    """The kernels, with their columns as positions among ``names``, and those rows of X as their training examples."""
+def same_kernels(one: KernelSet | None, other: KernelSet | None) -> bool:
+    """Whether they have the same settings. A user's objects go by identity, since == fails on arrays."""
+
+    def settings(spec: KernelSpec) -> tuple[object, ...]:
+        arguments = {name: id(value) for name, value in spec.arguments.items()}
+        return replace(spec, target=None, arguments=arguments), id(spec.target)
+
+    if one is None or other is None:
+        return one is other
+    return list(map(settings, one.members)) == list(map(settings, other.members))
+
+
+def function_digest(gram: Gram) -> bytes | None:
+    """A hash of the values of the user's kernel functions on the training rows; None if those are too many.
+
+    A function can change while it stays the same object, through its attributes, its arguments or any variable that
+    it reads. Only its values show that.
+    """
+    digest = hashlib.sha256()
+    for raw in (member.raw for member in gram.members if isinstance(member.raw, UserFunction)):
+        if gram.order > _MOST_HASHED_ROWS:
+            return None
+        for rows in slices(gram.order, _HASHED_BLOCK_ROWS):
+            digest.update(raw.pairwise(raw.train[rows], raw.train[: rows.stop]).tobytes())
+    return digest.digest()
+
+
+def bound_to_columns(kernels: KernelSet, names: Sequence[str]) -> KernelSet:
+    """The kernels with their columns as positions among ``names``."""
     for spec in kernels.members:
         if not spec.needs_features or spec.view is not None:
             raise InputError(
                 f"kernel {spec.name!r} needs a dataset's views, sequences or files, and an estimator has only X; "
                 "give each kernel its columns, or pass the matrices as X with 'precomputed'"
             )
-    members = tuple(with_positions(spec, names) for spec in kernels.members)
-    train = Examples(features=X[rows])
-    return FittedKernels(replace(kernels, members=members), train), train
+    return replace(kernels, members=tuple(with_positions(spec, names) for spec in kernels.members))
 
 
-def from_matrices(X: Floats, rows: Ints) -> tuple[FittedKernels, Examples]:
-    """A kernel for each precomputed matrix in X, and those rows as their training examples."""
+def fitted_kernels(kernels: KernelSet | None, X: Features, rows: Ints) -> tuple[FittedKernels, Examples]:
+    """The kernels, or if they are None one for each matrix in X, and those rows as their training examples."""
+    if kernels is not None:
+        train = Examples(features=X[rows])
+        return FittedKernels(kernels, train), train
     names = list(_layers(X))
     stack = checked_kernels(names, np.atleast_3d(X))
     members = tuple(KernelSpec(name=name, type="precomputed", digest=name) for name in names)

@@ -9,6 +9,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.datasets import load_wine, make_blobs
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.gaussian_process.kernels import RBF
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -17,6 +18,7 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 
 from marginbench import InputError, MarginbenchError, MKLClassifier, RobustSVC
 from marginbench.tasks._common.catalog import catalog, locate
+from marginbench.tasks._families._base import estimator_inputs
 from marginbench.tasks._families._base.certified import CertifiedFamily
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -165,7 +167,8 @@ def test_a_warm_path_reuses_its_work_and_reaches_the_cold_optima(make, iris, sol
         assert "warm_start" in solves[-1]
         cold = make({"_target_": rbf_kernel}, **{name: value}).fit(*iris)
         assert warm.objective_ == pytest.approx(cold.objective_, rel=2 * warm.tol)
-    assert calls == [3] * len(values)  # only the check for collapse, on a row of each class
+    # One pass shows that the function is unchanged. The check for collapse takes a row of each class.
+    assert calls == [75, 3] * len(values)
 
 
 @pytest.mark.parametrize("change", ["X in place", "labels", "kernel", "rows", "switched off"])
@@ -186,6 +189,65 @@ def test_a_warm_start_is_dropped_when_it_no_longer_applies(change, make, iris, s
     warm.fit(X, y, sample_weight=weights)
     assert "warm_start" not in solves[-1]
     assert warm.objective_ == clone(warm).fit(X, y, sample_weight=weights).objective_
+
+
+def assert_is_the_cold_fit(warm, X, y):
+    np.testing.assert_array_equal(warm.fit(X, y).decision_function(X), clone(warm).fit(X, y).decision_function(X))
+
+
+@pytest.mark.parametrize("hashed_rows", [10, 4000])
+@pytest.mark.parametrize("change", ["set_params", "variable", "argument in place", "argument replaced"])
+def test_a_warm_start_follows_a_kernel_function_that_changes(change, hashed_rows, make, iris, monkeypatch):
+    def scaled(X, Y, scales):
+        return rbf_kernel(X * scales, Y * scales, gamma=gamma)
+
+    monkeypatch.setattr(estimator_inputs, "_MOST_HASHED_ROWS", hashed_rows)
+    gamma, entry = 1, {"_target_": scaled, "scales": np.ones(4)}
+    warm = make(RBF(0.05) if change == "set_params" else entry, warm_start=True).fit(*iris)
+    match change:
+        case "set_params":
+            warm.set_params(**{name: 5 for name in warm.get_params() if name.endswith("__length_scale")})
+        case "variable":
+            gamma = 2
+        case "argument in place":
+            entry["scales"][2:] = 3
+        case "argument replaced":
+            entry["scales"] = np.arange(4)
+    assert_is_the_cold_fit(warm, *iris)
+
+
+def test_a_warm_start_follows_renamed_columns(make, iris):
+    X, y = iris
+    warm = make({"type": "rbf", "columns": ["a"]}, warm_start=True).fit(pd.DataFrame(X, columns=list("abcd")), y)
+    assert_is_the_cold_fit(warm, pd.DataFrame(X, columns=list("dcba")), y)
+    with pytest.raises(InputError, match="unknown column"):
+        warm.fit(X, y)
+
+
+def test_a_warm_fit_after_any_series_of_changes_has_the_cold_optimum(make, iris):
+    rng, frame, function = np.random.default_rng(0), pd.DataFrame(iris[0], columns=list("abcd")), RBF(1.0)
+    named, ((name, values),) = {"type": "rbf", "columns": ["a", "b"]}, make.grid.items()
+    warm, y, weights = make([named, function], warm_start=True), iris[1], np.ones(75)
+    for change in rng.permutation(24) % 8:
+        match change:
+            case 0:
+                frame.columns = rng.permutation(frame.columns)
+            case 1:
+                frame.iloc[rng.integers(75)] = rng.uniform(-1, 1, 4)
+            case 2:
+                function.length_scale = rng.uniform(0.5, 2)
+            case 3:
+                named["columns"][0] = rng.choice(list("acd"))
+            case 4:
+                weights[rng.integers(75, size=5)] = rng.integers(3, size=5)
+            case 5:
+                y[rng.integers(75, size=3)] = "setosa"
+            case 6:
+                warm.set_params(n_components=rng.choice([None, 4, 9]))
+            case 7:
+                warm.set_params(**{name: rng.choice(values)})
+        cold = clone(warm).fit(frame, y, weights).objective_
+        assert warm.fit(frame, y, weights).objective_ == pytest.approx(cold, rel=2 * warm.tol), change
 
 
 def test_a_bad_answer_is_inaccurate_and_warns(make, iris, monkeypatch):
