@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from marginbench import tasks as _tasks
 from marginbench.tasks._released import import_paths as _import_paths
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from marginbench._api.interface import load as load
