@@ -67,8 +67,10 @@ class Cluster:
             raise InputError("; ".join(others.values()) + ". Install the driver's marginbench on every worker")
         if late := self._census.answering - self._releases.keys():
             self._say(f"No answer yet from {_workers(late)}. The sweep starts all the same.")
-        if (self.settings.address or self.settings.dashboard) and client.dashboard_link:
-            self._say(f"Dask dashboard: {client.dashboard_link}")
+        if self.settings.address or self.settings.dashboard:
+            link = client.dashboard_link if self._joins else client.cluster.scheduler.dashboard_link
+            if link:
+                self._say(f"Dask dashboard: {link}")
         return scheduler
 
     def _connect(self) -> Client:

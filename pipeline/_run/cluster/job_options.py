@@ -20,7 +20,7 @@ from marginbench.tasks._common.checks import listed, whole
 from marginbench.tasks._common.errors import InputError
 
 # The site's settings that are needed here. dask-jobqueue reads the others itself.
-_FROM_SITE = ("cores", "memory", "interface")
+_FROM_SITE = ("cores", "memory", "interface", "shared_temp_directory")
 _WORKER_COMMAND = "distributed.cli.dask_worker"
 _PLACING_FLAG = re.compile("--(host|interface|listen-address|contact-address)")
 _LISTENING = {"host", "interface"}
@@ -50,9 +50,10 @@ def backend_and_options(settings: ClusterSettings, say: Callable[[str], None]) -
     options = {name: site[name] for name in TEXT_OPTIONS if name in site and name in taken} | options
     _check_walltime(options.get("walltime"), settings.backend)
     scheduler = options["scheduler_options"] = _scheduler_options(settings, options, site)
-    if "interface" not in options and not scheduler.keys() & _LISTENING:
+    on_loopback = "interface" not in options and not scheduler.keys() & _LISTENING
+    options |= _worker_listening(site | options, on_loopback=on_loopback)
+    if on_loopback:
         scheduler["host"] = LOOPBACK
-        options |= _workers_on_loopback(site | options)
         say("The scheduler listens on loopback. For jobs on other machines, set cluster.options.interface.")
     open_files.make_room(settings.workers, each=open_files.FOR_QUEUED_WORKER)
     say(_describe_request(settings, options, site))
@@ -127,12 +128,13 @@ def _scheduler_options(
     return merged | given
 
 
-def _workers_on_loopback(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The option that keeps the workers on loopback too. Left alone, Dask's listen on every interface."""
-    extra = listed(options.get("worker_extra_args") or options.get("extra", []))
-    if options.get("worker_command", _WORKER_COMMAND) != _WORKER_COMMAND or _PLACING_FLAG.search(str(extra)):
+def _worker_listening(options: Mapping[str, Any], *, on_loopback: bool) -> dict[str, Any]:
+    """The option that says where workers listen. Left alone, each has an open dashboard on every interface."""
+    if options.get("worker_command", _WORKER_COMMAND) != _WORKER_COMMAND:
         return {}
-    return {"worker_extra_args": ["--host", LOOPBACK, "--dashboard-address", ANY_LOOPBACK_PORT, *extra]}
+    extra = listed(options.get("worker_extra_args") or options.get("extra", []))
+    host = ["--host", LOOPBACK] if on_loopback and not _PLACING_FLAG.search(str(extra)) else []
+    return {"worker_extra_args": [*host, "--no-dashboard", "--dashboard-address", ANY_LOOPBACK_PORT, *extra]}
 
 
 def _mapping(key: str, value: object) -> dict[str, Any]:

@@ -1,12 +1,16 @@
 """Workers as jobs of a queue such as Slurm's, through dask-jobqueue."""
 
 import asyncio
-import getpass
 import math
+import os
+import re
+import shlex
+import tempfile
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import dask
@@ -14,6 +18,8 @@ from dask.utils import parse_timedelta
 from distributed import Adaptive, SpecCluster
 
 from marginbench._config.cluster import ClusterSettings
+from marginbench._run.cluster import security
+from marginbench._run.cluster.dashboard import TokenScheduler
 from marginbench._run.cluster.job_options import backend_and_options
 from marginbench.tasks._common.errors import MarginbenchError
 
@@ -62,7 +68,9 @@ class JobQueue:
     def __init__(self, settings: ClusterSettings, stack: ExitStack, say: Callable[[str], None]) -> None:
         backend, options = backend_and_options(settings, say)
         self._say = say
-        self.cluster = backend(**options)
+        security.private_scratch(stack)
+        options |= security.job_security(options, stack, say)
+        self.cluster = backend(job_cls=_job_class(backend.job_cls), scheduler_cls=TokenScheduler, **options)
         stack.callback(self._close)
         self._submit_first()
         self._adaptive = self.cluster.adapt(
@@ -138,6 +146,28 @@ class JobQueue:
         return list(dead)
 
 
+def _job_class(base: Any) -> type:
+    """The back end's class of job, made safe from other users and from this user's filters."""
+
+    class Job(base):
+        cancel_command = shlex.join(_unfiltered("scancel")) if base.cancel_command == "scancel" else base.cancel_command
+
+        @contextmanager
+        def job_file(self) -> Iterator[str]:
+            # dask-jobqueue picks a name in the shared temporary folder, which another user could take first.
+            with tempfile.TemporaryDirectory() as folder:
+                (script := Path(folder, "job.sh")).write_text(self.job_script())
+                yield str(script)
+
+    return Job
+
+
+def _unfiltered(slurm_command: str) -> list[str]:
+    """The command without its own variables, such as SQUEUE_PARTITION, which make it pass over some of our jobs."""
+    variables = [name for name in os.environ if name.startswith(f"{slurm_command.upper()}_")]
+    return ["/usr/bin/env", *(f"-u{name}" for name in variables), slurm_command]
+
+
 def _workers_by_job(cluster: SpecCluster) -> dict[Hashable, set[str]]:
     """The names of the workers of each planned job."""
     planned = list(cluster.worker_spec.items())
@@ -148,7 +178,8 @@ async def _not_in_slurm(job_ids: Mapping[Hashable, str]) -> dict[Hashable, str]:
     """Those of the jobs that Slurm no longer lists. A busy controller says nothing about any."""
     if not job_ids:
         return {}
-    command = ["squeue", "--noheader", "--format=%i", f"--user={getpass.getuser()}"]
+    # Without --all, the jobs of hidden partitions are left out.
+    command = [*_unfiltered("squeue"), "--all", "--noheader", "--format=%i", f"--user={os.getuid()}"]
     with suppress(OSError):
         squeue = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
         try:
@@ -157,5 +188,6 @@ async def _not_in_slurm(job_ids: Mapping[Hashable, str]) -> dict[Hashable, str]:
             if squeue.returncode is None:
                 squeue.kill()
         if squeue.returncode == 0:
-            return {name: job_id for name, job_id in job_ids.items() if job_id.encode() not in listed.split()}
+            queued = set(re.findall(r"^\d+", listed.decode(), re.MULTILINE))  # an array's jobs are 7_1, 7_2 and so on
+            return {name: job_id for name, job_id in job_ids.items() if job_id not in queued}
     return {}

@@ -2,18 +2,18 @@
 
 import logging
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import LocalCluster
+from distributed import Nanny, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
 from marginbench._config.cluster import ANY_LOOPBACK_PORT, LOOPBACK, ClusterSettings
-from marginbench._run.cluster import open_files
+from marginbench._run.cluster import open_files, security
+from marginbench._run.cluster.dashboard import TokenScheduler
 from marginbench.tasks._common import allowance
 
 # The terminal's Ctrl-C reaches local workers too, and it is for the driver to stop them.
@@ -32,22 +32,33 @@ def local_memory() -> int:
     return min(MEMORY_LIMIT, allowance.shared_memory())
 
 
-def local_cluster(settings: ClusterSettings, stack: ExitStack) -> LocalCluster:
+def local_cluster(settings: ClusterSettings, stack: ExitStack) -> SpecCluster:
     """Start the workers. They end with ``stack``."""
     workers = local_workers(settings)
     open_files.make_room(workers, each=open_files.FOR_LOCAL_WORKER)
-    scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-    stack.enter_context(dask.config.set({"temporary-directory": scratch, **_UNSAMPLED}))
+    preload = security.private_scratch(stack) / "ignore_interrupts.py"
+    preload.write_text(_IGNORE_INTERRUPTS, encoding="utf-8")
+    stack.enter_context(dask.config.set(_UNSAMPLED))
     stack.enter_context(_main_not_imported_again())
-    cluster = LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        memory_limit=local_memory() // workers,
-        host=LOOPBACK,
-        # Without a dashboard the scheduler still serves HTTP, by default on every interface.
-        dashboard_address=settings.dashboard or ANY_LOOPBACK_PORT,
-        scheduler_kwargs={"dashboard": settings.dashboard is not None},
-        preload=[_IGNORE_INTERRUPTS],
+    credentials = security.local_security()
+    listening = {"host": LOOPBACK, "protocol": security.TLS, "security": credentials}
+    scheduler = {
+        "port": 0,
+        "dashboard": settings.dashboard is not None,
+        "dashboard_address": settings.dashboard or ANY_LOOPBACK_PORT,  # it serves HTTP even without a dashboard
+    }
+    worker = {
+        "nthreads": 1,
+        "memory_limit": local_memory() // workers,
+        "dashboard_address": ANY_LOOPBACK_PORT,
+        "preload": [str(preload)],
+        "silence_logs": logging.CRITICAL,
+    }
+    # Dask's LocalCluster takes no other class of scheduler.
+    cluster = SpecCluster(
+        scheduler={"cls": TokenScheduler, "options": listening | scheduler},
+        workers={number: {"cls": Nanny, "options": listening | worker} for number in range(workers)},
+        security=credentials,
         silence_logs=logging.CRITICAL,
     )
     return stack.enter_context(cluster)

@@ -1,4 +1,3 @@
-import datetime
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -8,13 +7,12 @@ from pathlib import Path
 import dask
 import psutil
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from distributed import Security
 
 import marginbench
 from marginbench._run.cluster import dispatch
 from marginbench._run.cluster.dispatch import Dispatcher
+from marginbench._run.cluster.job_queue import JobQueue
 from marginbench._run.cluster.roster import Roster
 
 
@@ -89,15 +87,8 @@ def test_an_unreachable_scheduler_is_a_clear_error(lab):
 
 
 def test_dasks_tls_settings_work(lab, own_cluster):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "test")])
-    day = datetime.timedelta(days=1)
-    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day).sign(
-        key, hashes.SHA256()
-    )
-    encoding, pem = serialization.Encoding.PEM, str(lab.folder / "both.pem")
-    secret = key.private_bytes(encoding, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    Path(pem).write_bytes(certificate.public_bytes(encoding) + secret)
+    credentials, pem = Security.temporary(), str(lab.folder / "both.pem")
+    Path(pem).write_text(credentials.tls_worker_cert + credentials.tls_worker_key)
     files = ["--tls-ca-file", pem, "--tls-cert", pem, "--tls-key", pem]
     cluster = own_cluster("--protocol", "tls", *files)
     cluster.worker(*files)
@@ -227,3 +218,27 @@ def test_slurm_jobs_that_die_before_connecting_are_submitted_again_until_it_is_h
     ran = lab("run", lab.sweep(), "cluster=slurm")
     assert (ran.status, "slurm-7.out" in ran.err) == (1, True)
     assert len((lab.folder / "submitted").read_text()) >= 3
+
+
+def test_slurm_jobs_are_listed_and_cancelled_whatever_the_users_filters(lab, slurm_commands, monkeypatch):
+    slurm_commands(
+        sbatch="echo >> submitted; echo Submitted batch job 7",
+        # As for a job that waits in a hidden partition, as an array.
+        squeue='echo >> asked; case "$SQUEUE_STATES $*" in " "*--all*) echo "7_[1-2]";; esac',
+        scancel='[ "$SCANCEL_PARTITION" ] || echo $1 >> cancelled',
+    )
+    monkeypatch.setenv("SQUEUE_STATES", "RUNNING")
+    monkeypatch.setenv("SCANCEL_PARTITION", "other")
+    monkeypatch.setattr("marginbench._run.cluster.job_queue._QUEUE_SECONDS", 0)
+    monkeypatch.setattr("marginbench._run.cluster.job_queue._MOST_DEATHS", 1)
+    asked, replace_lost_jobs = lab.folder / "asked", JobQueue.replace_lost_jobs
+
+    def interrupt_after_an_answer(queue):
+        replace_lost_jobs(queue)
+        if asked.exists() and len(asked.read_text()) > 1:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(JobQueue, "replace_lost_jobs", interrupt_after_an_answer)
+    ran = lab("run", lab.sweep(), "cluster=slurm", "cluster.workers=1")
+    assert "jobs keep ending" not in ran.err
+    assert [(lab.folder / name).read_text() for name in ("submitted", "cancelled")] == ["\n", "7\n"]

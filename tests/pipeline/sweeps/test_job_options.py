@@ -116,6 +116,11 @@ def test_the_user_wins_over_the_site_and_the_site_over_the_fallback(site):
     assert asked(shipped)[2] == "4320"
 
 
+def test_the_site_may_name_the_folder_for_the_jobs_key(site):
+    site("shared-temp-directory: /scratch/$USER")
+    assert backend_and_options(slurm(**SIZE), print)[1]["shared_temp_directory"] == "/scratch/$USER"
+
+
 def test_the_sites_processes_hold_as_far_as_there_are_cores(site):
     site("cores: 9", "processes: 4", "memory: 8GB")
     assert re.search("--nthreads 2 .* --nworkers 4", script(slurm()))
@@ -146,12 +151,8 @@ def test_the_scheduler_listens_where_it_was_told_and_else_on_loopback(site, line
     said, settings = [], slurm(**SIZE, **options)
     assert backend_and_options(settings, said.append)[1]["scheduler_options"] == expected
     on_loopback = expected.get("host") == "127.0.0.1"
-    assert (
-        ("loopback" in said[0])
-        == on_loopback
-        == ("--host 127.0.0.1 --dashboard-address 127.0.0.1:0" in script(settings))
-    )
-    assert "--lifetime 1h" in script(settings)
+    assert ("loopback" in said[0]) == on_loopback == ("--host 127.0.0.1" in script(settings))
+    assert "--no-dashboard --dashboard-address 127.0.0.1:0 --lifetime 1h" in script(settings)
     assert ("--interface ib0" in script(settings)) == (line == "interface: ib0")
 
 
@@ -187,7 +188,7 @@ def test_the_limit_on_open_files_is_raised_to_fit_the_workers(few_files, monkeyp
 
     script(slurm(workers=40, **SIZE))
     assert spare() > 40 * 4
-    monkeypatch.setattr("marginbench._run.cluster.local.LocalCluster", lambda **_: ExitStack())
+    monkeypatch.setattr("marginbench._run.cluster.local.SpecCluster", lambda **_: ExitStack())
     with ExitStack() as stack:
         local_cluster(parse_cluster(defaults()["cluster"] | {"workers": 80}), stack)
     assert (raised := spare()) > 80 * 11

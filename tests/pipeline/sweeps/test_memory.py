@@ -106,10 +106,10 @@ LAYOUTS = {
 def test_a_local_cluster_and_an_estimator_keep_to_the_least_limit_around_them(tree, layout, monkeypatch):
     tree(*LAYOUTS[layout])
     started = {}
-    monkeypatch.setattr(local, "LocalCluster", lambda **arguments: started.update(arguments) or ExitStack())
+    monkeypatch.setattr(local, "SpecCluster", lambda **arguments: started.update(arguments) or ExitStack())
     with ExitStack() as stack:
         local.local_cluster(cluster(), stack)
-    assert (started["n_workers"], started["memory_limit"]) == (4, 2 * GB)
+    assert [worker["options"]["memory_limit"] for worker in started["workers"].values()] == [2 * GB] * 4
     assert memory.expected_memory(cluster()) == 1.8 * GB
     with pytest.raises(TooLargeError, match="the limit is 8,000 MB"):
         own_memory.require(9 * GB, "a kernel")
