@@ -15,7 +15,12 @@ from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.robust import ties
 from marginbench.tasks._families.robust.family import ROBUST
 from marginbench.tasks._families.robust.scoring import pair_distances
+from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.spec import KernelSet, KernelSpec, parse_kernels
+
+# The most of the variance in feature space that r_a="auto" leaves out. With kappa="scale" the variance is about half of
+# the trace, so that the usual share of the trace already meets this.
+_LOST_VARIANCE = 0.03
 
 
 class RobustSVC(KernelClassifier):
@@ -37,8 +42,9 @@ class RobustSVC(KernelClassifier):
     radius : float, default=0.0
         The size of the moves to guard against: in input space, or with "precomputed" in feature space. 0 gives the
         ordinary multiclass SVM.
-    r_a : float, default=0.99
-        The share of the kernel's trace that its leading components must hold: R_a in [1]_.
+    r_a : float or "auto", default="auto"
+        The share of the kernel's trace that its leading components must hold: R_a in [1]_. "auto" is 1 for a linear
+        kernel. For any other it is 0.99, or more if that could leave out over 3% of the variance in feature space.
     n_components : int, default=None
         Keep this many components, in place of ``r_a``, or all of them if the kernel's rank is lower.
     eigen_solver : {"auto", "exact"}, default="auto"
@@ -127,7 +133,7 @@ class RobustSVC(KernelClassifier):
         degree: int = KernelSpec.degree,
         nu: float = axes.NU.default,
         radius: float = 0.0,  # a sweep's default follows its noise, and an estimator adds none
-        r_a: float = ROBUST.defaults[axes.R_A.name],
+        r_a: float | str = "auto",
         n_components: int | None = None,
         eigen_solver: str = axes.EIGEN_SOLVER.default,
         formulation: str | Callable[..., Solution[Any, Any]] = "auto",
@@ -176,16 +182,20 @@ class RobustSVC(KernelClassifier):
         self : RobustSVC
             The fitted estimator.
         """
-        own_axes = (axes.NU, axes.R_A, axes.RADIUS, axes.EIGEN_SOLVER)
+        automatic = isinstance(self.r_a, str) and self.r_a == "auto"
+        own_axes = (axes.NU, axes.RADIUS, axes.EIGEN_SOLVER, *([] if automatic else [axes.R_A]))
         settings = {axis.name: axis.check(axis.name, getattr(self, axis.name)) for axis in own_axes}
         if self.n_components is not None:
-            del settings[axes.R_A.name]
+            settings.pop(axes.R_A.name, None)
         formulation = checked_formulation(self.formulation, ROBUST, auto="robust_ipm")
         method = self._method(formulation, settings)
         data = self._fit_data(X, y, self._kernel_set(), sample_weight, sample_radius)
         moves = self.radius if sample_radius is None else data.training.sample_radius
         if np.any(np.asarray(moves)) and axes.RADIUS.name not in formulation.axes:
             raise InputError(f"{formulation.name} is the ordinary M-SVM and has no radius; use formulation='auto'")
+        if automatic and self.n_components is None:
+            r_a = _automatic_r_a(data.training.kernels, exact=self.eigen_solver == "exact")
+            method = self._method(formulation, {**settings, axes.R_A.name: r_a})
         _, predictor = self._fit(method, data)
         components, model = predictor.components, predictor.model
         self.n_components_, self.r_t_, self.approximation_ = components.count, components.r_t, components.approximation
@@ -220,3 +230,15 @@ class RobustSVC(KernelClassifier):
             return None
         poly = isinstance(self.kernel, str) and self.kernel == "poly"
         return parse_kernels({"type": "poly", "degree": self.degree} if poly else self.kernel).with_kappa(self.kappa)
+
+
+def _automatic_r_a(kernels: FittedKernels, *, exact: bool) -> float:
+    """A share of the trace that keeps what tells the examples apart.
+
+    The trace is the examples' variance in feature space plus the squared length of their mean. The mean tells no
+    classes apart, yet has nearly all of the trace if the features lie far from 0 or an RBF kernel is wide.
+    """
+    if all(member.spec.type == "linear" and not member.cosine for member in kernels.gram.members):
+        return 1.0  # there are no more components than features, and the model then ignores where the origin is
+    usual = ROBUST.defaults[axes.R_A.name]
+    return float(np.clip(1 - _LOST_VARIANCE * kernels.variance_share(usual, exact=exact), usual, 1))

@@ -125,3 +125,19 @@ def test_a_linear_model_scores_as_it_was_solved_on_features_far_from_zero(offset
 def test_precomputed_kernels_with_too_many_axes_are_refused():
     with pytest.raises(InputError, match="expected shape"):
         RobustSVC(kernel="precomputed").fit(np.eye(6)[:, :, None, None], np.arange(6) % 2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_by_default_a_linear_model_does_not_depend_on_the_origin(seed):
+    X, y = load_iris(return_X_y=True)
+    shift = 1000 if seed == 0 else np.random.default_rng(seed).normal(size=4) * 10.0**seed
+    near, far = (RobustSVC(kernel="linear").fit(X + offset, y) for offset in (0, shift))
+    assert far.score(X + shift, y) == 0.98
+    np.testing.assert_allclose(far.decision_function(X + shift), near.decision_function(X), atol=0.02)
+
+
+@pytest.mark.parametrize(("params", "shift", "accuracy"), [({"kernel": "poly"}, 100, 0.94), ({"kappa": 1000}, 0, 0.88)])
+def test_by_default_the_mean_in_feature_space_is_not_the_only_component(params, shift, accuracy):
+    X, y = load_iris(return_X_y=True)
+    assert RobustSVC(**params, r_a=0.99).fit(X + shift, y).n_components_ == 1
+    assert RobustSVC(**params).fit(X + shift, y).score(X + shift, y) >= accuracy

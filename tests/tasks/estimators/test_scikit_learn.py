@@ -286,7 +286,7 @@ def test_degenerate_kernels_are_solved(kernel, features, make, iris):
 def test_a_single_precision_kernel_is_solved(make, iris):
     X, y = iris
     single = make("precomputed").fit((X @ X.T).astype(np.float32), y)
-    assert single.objective_ == pytest.approx(make("linear").fit(X, y).objective_, rel=2e-3)
+    assert single.objective_ == pytest.approx(make("precomputed").fit(X @ X.T, y).objective_, rel=2e-3)
 
 
 def test_bad_matrices_are_named(make, iris):
