@@ -13,7 +13,7 @@ from marginbench._plan.expansion import check_count
 from marginbench._plan.grid_configurations import configurations_of
 from marginbench._plan.inputs import read_sources, with_reachable_sizes
 from marginbench._plan.notes import attack_notes, imbalance_notes, plan_notes
-from marginbench._plan.user_code import read_user_code
+from marginbench._plan.user_code import library_versions, read_user_code
 from marginbench._store.garbage import collecting_seldom
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.dataset import Dataset
@@ -30,6 +30,7 @@ class Plan:
         datasets: A description of each dataset, by name.
         payloads: What travels to the workers, by name: each dataset, and any Python files of the user's.
         code: The name of the payload with those files.
+        packages: The top-level packages that the ``_target_``s come from or import.
         notes: What could make the user misread the results.
     """
 
@@ -38,7 +39,13 @@ class Plan:
     datasets: Mapping[str, Mapping[str, Any]]
     payloads: Mapping[str, bytes]
     code: str | None
+    packages: frozenset[str]
     notes: Sequence[str]
+
+    @property
+    def libraries(self) -> Mapping[str, str]:
+        """The driver's version of each installed library behind a ``_target_``, by its distribution's name."""
+        return library_versions(self.packages)
 
 
 def make_plans(sweeps: Sequence[Settings], load: Callable[[DatasetSpec], Dataset] = load_dataset) -> list[Plan]:
@@ -97,6 +104,7 @@ def make_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset] = load_
         datasets=datasets,
         payloads={**{source.payload_name: source.payload() for source in sources.values()}, **code.payloads},
         code=next(iter(code.payloads), None),
+        packages=code.packages,
         notes=list(dict.fromkeys([*notes, *imbalance_notes(datasets, untimed, settings.metric)])),
     )
 

@@ -6,13 +6,18 @@ import inspect
 import pickle
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from importlib import import_module
+from functools import cache
+from importlib import import_module, metadata
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+from weakref import WeakSet
+
+import psutil
 
 from marginbench._config.argument_grids import with_values
 from marginbench._config.grids import Grid
@@ -25,8 +30,14 @@ from marginbench.tasks._kernels import fitted
 from marginbench.tasks._released import format_1
 from marginbench.tasks._worker.keys import declared_revisions, digest
 from marginbench.tasks._worker.shipped_code import OBJECTS_FILE
+from marginbench.tasks._worker.software import installed_versions
 
 _INSTALLED = {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")}
+# The modules that planning has imported from a sweep's folder. The calling program has had no chance to change them.
+_UNTOUCHED: WeakSet[ModuleType] = WeakSet()
+
+# The text of each of the user's files, by the folder on the import path and the path within it.
+Sources = dict[tuple[Path, str], bytes]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,10 +47,12 @@ class UserCode:
     Attributes:
         hashes: A hash of the source behind each target.
         payloads: Empty, or the one payload with the user's files that must travel to the workers, by its name.
+        packages: The top-level packages that hold the targets, datasets' too, or that the user's code imports.
     """
 
     hashes: Mapping[str, str]
     payloads: Mapping[str, bytes]
+    packages: frozenset[str]
 
     def revision(self, targets: Iterable[str]) -> str:
         hashes = [self.hashes[target] for target in targets]
@@ -61,34 +74,62 @@ def read_user_code(folders: Sequence[Path], grids: Sequence[Grid]) -> UserCode:
     folders = [folder.resolve() for folder in folders]
     # Last, so that a stray file cannot shadow a library.
     sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
+    imported_before = set(sys.modules)
     hashes: dict[str, str] = {}
     travelling: dict[str, bytes] = {}
     objects: dict[str, bytes] = {}
+    for_workers = live_objects.References()
 
     def module_hash(module: str, sent: Sequence[Path]) -> str:
-        sources = _sources(module)
+        sources = _sources([module])
         travelling.update({name: text for (root, name), text in sources.items() if root in sent})
         return digest({name: _sha256(text) for (_, name), text in sources.items()})
 
     for target in dict.fromkeys(target for grid in grids for target in _grid_targets(grid)):
         found = locate(target)
         module = target.replace(":", ".")
+        references = _references_by_name(target)
         if live_objects.is_live(target):
-            objects[target], code, imported = live_objects.packed(target, found)
+            objects[target], code, references = live_objects.packed(target, found)
             sent = [*folders, *live_objects.script_folders()]
-            hashes[target] = digest(code, {name: (module_hash(name, sent), _version(name)) for name in imported})
+            imported = {name: (module_hash(name, sent), _version(name)) for name in references.modules}
+            hashes[target] = digest(code, imported)
         elif _root(module.partition(".")[0]) is not None:
             hashes[target] = module_hash(module, folders)
         else:
             hashes[target] = _declared_hash(found) or _installed_hash(target, found)
+        for_workers.update(references)
     for grid in {grid.formulation.name: grid for grid in grids if not grid.formulation.shipped}.values():
         with blaming(grid.formulation):
             for _, formulation in variants_of(grid):
                 grid.family.check_target(formulation)
+    for_datasets = _dataset_references(grids)
+    sources, dataset_sources = _sources(for_workers.modules), _sources(for_datasets.modules)
+    for (root, _), module in _loaded(sources | dataset_sources).items():
+        if root in folders and module not in imported_before:
+            _UNTOUCHED.add(sys.modules[module])
+    _check_unchanged(sources, for_workers.names, imported_before)
+    # A dataset's function runs in this process and sees the program's values, so only an edit can be missed.
+    if any((root / name).stat().st_mtime > psutil.Process().create_time() for root, name in dataset_sources):
+        _check_unchanged(dataset_sources, for_datasets.names, imported_before)
     if objects:
         travelling[OBJECTS_FILE] = pickle.dumps(objects)
     payload = pickle.dumps(dict(sorted(travelling.items())))
-    return UserCode(hashes=hashes, payloads={f"code-{_sha256(payload)[:20]}": payload} if travelling else {})
+    modules = [*for_workers.modules, *for_datasets.modules]
+    modules += [module for (_, name), text in (sources | dataset_sources).items() for module in _imports(text, name)]
+    return UserCode(
+        hashes=hashes,
+        payloads={f"code-{_sha256(payload)[:20]}": payload} if travelling else {},
+        packages=frozenset(module.partition(".")[0] for module in modules),
+    )
+
+
+@cache  # listing the installed distributions is slow
+def library_versions(packages: frozenset[str]) -> Mapping[str, str]:
+    """The version of each installed distribution that provides one of these packages, other than marginbench."""
+    libraries = packages - {"marginbench"} - sys.stdlib_module_names
+    providers = metadata.packages_distributions() if libraries else {}
+    return installed_versions(*sorted({name for library in libraries for name in providers.get(library, ())}))
 
 
 def variants_of(grid: Grid) -> Iterator[tuple[dict[str, Any], Formulation]]:
@@ -104,6 +145,41 @@ def blaming(formulation: Formulation) -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:
         raise InputError(f"formulation {formulation.name!r}: {error}") from error
+
+
+def _references_by_name(target: str) -> live_objects.References:
+    dotted = target.replace(":", ".")
+    return live_objects.References(modules={dotted}, names=set(dotted.split(".")))
+
+
+def _dataset_references(grids: Sequence[Grid]) -> live_objects.References:
+    references = live_objects.References()
+    for target in {grid.dataset.function.target for grid in grids if grid.dataset.function}:
+        with suppress(InputError):  # reported under the dataset's name when it is read
+            found = locate(target)
+            is_live = live_objects.is_live(target)
+            references.update(live_objects.references_of(found) if is_live else _references_by_name(target))
+    return references
+
+
+def _loaded(sources: Sources) -> dict[tuple[Path, str], str]:
+    """The name of the module from each of these files that has been imported."""
+    names = {file: file[1].removesuffix(".py").removesuffix("/__init__").replace("/", ".") for file in sources}
+    return {file: name for file, name in names.items() if name in sys.modules and name != "__main__"}
+
+
+def _check_unchanged(sources: Sources, names: Iterable[str], imported_before: Container[str]) -> None:
+    """Refuse modules that the calling program has changed, or whose files were edited after it imported them."""
+    loaded = _loaded(sources)
+    if not any(module in imported_before and sys.modules[module] not in _UNTOUCHED for module in loaded.values()):
+        return
+    texts = {module: sources[file] for file, module in loaded.items()}
+    if changed := live_objects.changed_variables(texts, names, sorted({root for root, _ in sources})):
+        raise InputError(
+            f"this program has changed {', '.join(changed)} since the import, or the file was edited, and a sweep "
+            "goes by the file. Pass a value as an argument beside the _target_, or set it in the file. After an edit, "
+            "reload the module with importlib.reload"
+        )
 
 
 def _version(module: str) -> object:
@@ -178,10 +254,10 @@ def _root(package: str) -> Path | None:
     return None if installed else root
 
 
-def _sources(module: str) -> dict[tuple[Path, str], bytes]:
-    """The module's file and the user's files that it imports, directly or not, by root and relative path."""
-    sources: dict[tuple[Path, str], bytes] = {}
-    pending = [module]
+def _sources(modules: Iterable[str]) -> Sources:
+    """The modules' files and the user's files that they import, directly or not."""
+    sources: Sources = {}
+    pending = sorted(modules)
     while pending:
         parts = pending.pop().split(".")
         if not parts[0] or (root := _root(parts[0])) is None:
@@ -191,12 +267,13 @@ def _sources(module: str) -> dict[tuple[Path, str], bytes]:
             for name in (f"{stem}.py", f"{stem}/__init__.py"):
                 if (root, name) not in sources and (root / name).is_file():
                     sources[root, name] = (root / name).read_bytes()
-                    pending += _imports(sources[root, name], package=name.split("/")[:-1])
+                    pending += _imports(sources[root, name], name)
     return sources
 
 
-def _imports(source: bytes, package: list[str]) -> Iterator[str]:
-    """Every dotted name that the source imports, inside functions too."""
+def _imports(source: bytes, path: str) -> Iterator[str]:
+    """Every dotted name that the file at this relative path imports, inside functions too."""
+    package = path.split("/")[:-1]
     try:
         tree = ast.parse(source)
     except SyntaxError:  # reported with its line if the file is ever imported
