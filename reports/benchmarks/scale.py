@@ -9,6 +9,7 @@ import scale_busy
 import scale_million
 import scale_mlflow
 import scale_peers
+import scale_tls
 from page import installed, provenance, seconds, table, verdict
 from scale_driver import Ran, command, sweep_folder
 
@@ -91,7 +92,12 @@ def overhead_targets(root: Path) -> tuple[Targets, str]:
     dask, hydra = scale_peers.bare_dask(), scale_peers.hydra_multirun(root / "hydra")
     benchopt = scale_peers.benchopt(root / "benchopt") if installed("benchopt") else float("nan")
     targets = [
-        ("trivial solve against a bare Dask task", "at most 1x", f"{plain / dask:.2f}x", plain <= dask),
+        (
+            "trivial solve with TLS, against a bare Dask task without",
+            "at most 1x",
+            f"{plain / dask:.2f}x",
+            plain <= dask,
+        ),
         (
             "with MLflow, against Hydra's multirun with MLflow",
             "at most 0.1x",
@@ -103,7 +109,7 @@ def overhead_targets(root: Path) -> tuple[Targets, str]:
     times = {
         "marginbench": plain,
         "marginbench, with MLflow on SQLite": tracked,
-        "a bare Dask task": dask,
+        "a bare Dask task, without TLS": dask,
         "Hydra's `--multirun`, an MLflow run for each job": hydra,
         "benchopt": benchopt,
     }
@@ -154,9 +160,9 @@ def busy_targets(root: Path) -> tuple[Targets, str]:
         [
             "## Hundreds of workers",
             "The driver, its ledger, a `dask scheduler` and the workers are real, and all share this machine. Each "
-            "worker has one thread and its own connections; they live in four processes, with Dask's sampling of "
-            "itself turned down. A solve is a stand-in that sleeps, with no child process, and returns a real answer "
-            "of `robust_ipm`. Only the time that it was asked to sleep counts as busy.",
+            "worker has one thread and its own connections, without TLS; they live in four processes, with Dask's "
+            "sampling of itself turned down. A solve is a stand-in that sleeps, with no child process, and returns a "
+            "real answer of `robust_ipm`. Only the time that it was asked to sleep counts as busy.",
             table(["", *(f"{own.workers} workers" for own in crowds)], rows),
             "A killed worker loses at most a batch's time of finished work. A killed driver loses that on every "
             f"worker, and at most {MOST_COMMIT_SECONDS:g} s more that it had yet to commit.",
@@ -203,11 +209,16 @@ def mlflow_targets(root: Path) -> tuple[Targets, str]:
     return [target], f"{text}\n\n{cost.as_table()}"
 
 
+def tls_targets(root: Path) -> tuple[Targets, str]:
+    return [], scale_tls.section(root)
+
+
 def main() -> None:
     os.environ.update(MLFLOW_DISABLE_TELEMETRY="true")
     os.environ.pop("MLFLOW_TRACKING_URI", None)
     targets, texts = [], []
-    for section in (busy_targets, million_targets, mlflow_targets, size_targets, overhead_targets, worker_targets):
+    large = (busy_targets, million_targets, mlflow_targets, size_targets)
+    for section in (*large, overhead_targets, tls_targets, worker_targets):
         with tempfile.TemporaryDirectory() as root:
             found, text = section(Path(root))
         print(text, flush=True)

@@ -58,7 +58,7 @@ def _wall(command: list[str], folder: Path) -> float:
 
 
 def bare_dask(cells: int = 3000) -> float:
-    """Tiny tasks on two single-threaded workers, submitted at once, which is the quickest way."""
+    """Tiny tasks on two single-threaded workers without TLS, submitted at once, which is the quickest way."""
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster, Client(cluster) as client:
         client.gather(client.map(abs, range(-100, 0)))
