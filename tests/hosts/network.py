@@ -71,7 +71,7 @@ def _play(scenario: Callable[[Path], None], folder: Path) -> int:
     run("mount", "-t", "tmpfs", "-o", "mode=755", "none", folder)
     for name in ("logs", "home", "tmp"):
         (folder / name).mkdir()
-    for name in [name for name in os.environ if name.startswith(("DASK_", "SLURM_", "SBATCH_"))]:
+    for name in [name for name in os.environ if name.startswith(("DASK_", "SLURM_", "SBATCH_", "SQUEUE_", "SCANCEL_"))]:
         del os.environ[name]
     os.environ.update(HOME=str(folder / "home"), TMPDIR=str(folder / "tmp"), MLFLOW_DISABLE_TELEMETRY="true")
     try:

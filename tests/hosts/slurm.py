@@ -15,10 +15,17 @@ import pandas as pd
 from network import INTERFACE, Host, check, main, make_hosts, until
 from sweeps import LARGE_SWEEP, PACED, Sweep
 
-PROGRAMS = {"slurmctld": "slurmctld", "slurmd": "slurmd", "sbatch": "slurm-client", "munged": "munge"}
+PROGRAMS = {
+    "slurmctld": "slurmctld",
+    "slurmd": "slurmd",
+    "sbatch": "slurm-client",
+    "munged": "munge",
+    "openssl": "openssl",
+}
 ON_SLURM = ("cluster=slurm", "cluster.workers=4")
 SCHEDULER_PORT = 8790
 LONG_SECONDS = 45  # three times as long as the driver lets a job idle
+WAITING_SECONDS = 40  # longer than the driver takes to ask Slurm about its jobs
 
 # Slurm makes no cgroups here, since those would be this machine's own.
 SLURM_CONF = """
@@ -77,7 +84,8 @@ def scenario(folder: Path) -> None:
     )
     os.environ["DASK_CONFIG"] = str(site)
     cancelled_job(Sweep(head, private, "large", LARGE_SWEEP), head, nodes)
-    long_solve(Sweep(head, private, "long", SWEEP_WITH_A_LONG_SOLVE), head, nodes)
+    long_solve(sweep := Sweep(head, private, "long", SWEEP_WITH_A_LONG_SOLVE), head, nodes)
+    waiting_jobs(sweep, head)
     for node in nodes:
         check(not node.run("ls", "-A", private), f"{node.name} can see the sweep's folder")
     local_cluster_in_a_job(folder, head)
@@ -112,10 +120,33 @@ def check_jobs(head: Host, walltime: str) -> None:
     print(f"  Two jobs have 2 cores, 3G and {walltime} each, and the scheduler is on the site's interface and port.")
 
 
+def check_tls(head: Host, nodes: Sequence[Host]) -> None:
+    for node in nodes:
+        listeners = [line.split()[3] for line in node.run("ss", "-Hltnp").splitlines() if "slurm" not in line]
+        ports = [address for address in listeners if not address.startswith("127.0.0.1:")]
+        check(len(ports) == 4, f"beyond loopback, {node.name} should have two nannies and two workers: {ports}")
+        for address in (f"{head.address}:{SCHEDULER_PORT}", *ports):
+            answer = head.run(
+                "sh", "-c", f"openssl s_client -tls1_2 -connect {address} </dev/null 2>&1 || echo refused"
+            )
+            check("dask-internal" in answer and answer.endswith("refused\n"), f"{address} asks for no TLS certificate")
+    check(len(key_folders()) == 1, "the jobs' key is not in the home folder")
+    print("  The scheduler, the nannies and the workers speak TLS, and refuse a client without the key.")
+
+
+def key_folders() -> list[Path]:
+    return list(Path.home().glob(".marginbench-tls-*"))
+
+
 def finish(sweep: Sweep, head: Host, nodes: Sequence[Host]) -> None:
     sweep.finish(nodes)
+    check_nothing_is_left(head)
+
+
+def check_nothing_is_left(head: Host) -> None:
     until(lambda: not queue(head), "an empty queue", 15)
-    print("  The queue is empty.")
+    check(not key_folders(), "the jobs' key was left behind")
+    print("  The queue is empty, and the key is deleted.")
 
 
 def cancelled_job(sweep: Sweep, head: Host, nodes: Sequence[Host]) -> None:
@@ -123,6 +154,7 @@ def cancelled_job(sweep: Sweep, head: Host, nodes: Sequence[Host]) -> None:
     sweep.start("cancelled", *ON_SLURM, more="cluster: {options: {walltime: 12:00:00}}\n")
     sweep.until_solving(*nodes)
     check_jobs(head, "12:00:00")
+    check_tls(head, nodes)
     first = {job.id for job in queue(head)}
     head.run("scancel", min(first))
     cancelled = time.monotonic()
@@ -151,6 +183,19 @@ def long_solve(sweep: Sweep, head: Host, nodes: Sequence[Host]) -> None:
     print(f"  The idle job was retired. Job {busy} kept its solve, beside an idle worker, for {LONG_SECONDS} s more.")
     (sweep.pace / "hold").unlink()
     finish(sweep, head, nodes)
+
+
+def waiting_jobs(sweep: Sweep, head: Host) -> None:
+    print("With jobs that wait in the queue, and variables that hide them from squeue and scancel:")
+    held = "cluster: {options: {job_extra_directives: [--hold]}}\n"
+    sweep.start("waiting", *ON_SLURM, more=held, SQUEUE_STATES="RUNNING", SCANCEL_STATE="RUNNING")
+    sweep.until(lambda: len(queue(head)) == 2, "two waiting jobs")
+    waiting = queue(head)
+    time.sleep(WAITING_SECONDS)
+    check(queue(head) == waiting, "jobs that only waited were replaced")
+    print(f"  They kept their places for {WAITING_SECONDS} s, and then the driver was stopped.")
+    sweep.stop()
+    check_nothing_is_left(head)
 
 
 def local_cluster_in_a_job(folder: Path, head: Host) -> None:

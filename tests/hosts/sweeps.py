@@ -59,6 +59,10 @@ class Sweep:
     def hurry(self) -> None:
         (self.pace / "slow").unlink(missing_ok=True)
 
+    def stop(self) -> None:
+        self._process.terminate()
+        self._process.wait(timeout=60)
+
     def starts(self) -> list[Start]:
         return [Start(*line.split()) for line in (self.pace / "starts").read_text().split("\n")[:-1]]
 
