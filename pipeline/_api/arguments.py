@@ -14,9 +14,11 @@ from distributed import Client
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from marginbench._config.hydra_calls import explaining_errors
+from marginbench._config.secrets import Secrets, variables_in
 from marginbench._plan.live_objects import name_for
 from marginbench.tasks._common.catalog import UNIMPORTABLE
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.nested import texts, value_at, with_texts
 
 _IS_DATASET = re.compile(r"config\.datasets(\.\d+)*")
 
@@ -35,7 +37,7 @@ def _plain(value: Any, place: str) -> Any:
     """The value as YAML could hold it, since the folder keeps the config."""
     if isinstance(value, DictConfig | ListConfig):
         with explaining_errors():
-            value = OmegaConf.to_container(value, resolve=True)
+            value = _resolved_but_for_variables(value)
     if isinstance(value, np.ndarray | np.generic):
         if value.ndim > 1 and _IS_DATASET.fullmatch(place):
             raise _not_plain(value, place)
@@ -54,6 +56,16 @@ def _plain(value: Any, place: str) -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
     raise _not_plain(value, place)
+
+
+def _resolved_but_for_variables(config: DictConfig | ListConfig) -> Any:
+    """Part of the caller's config, which may refer to the rest. What came from the environment is left to be read."""
+    data = OmegaConf.to_container(config, resolve=True)
+    variables = Secrets(variables_in(str(config._get_root())))
+    for place, written in texts(OmegaConf.to_container(config)):
+        if "${" in written:
+            value_at(data, place[:-1])[place[-1]] = with_texts(value_at(data, place), variables.replace)
+    return data
 
 
 def _not_plain(value: Any, place: str) -> InputError:

@@ -1,6 +1,7 @@
 """``marginbench.run`` and ``marginbench.load``. They import the driver's libraries only when they are called."""
 
 import os
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,9 @@ if TYPE_CHECKING:
 
     from marginbench._api.sweep import Sweep
 
+# A run changes what all threads share: Hydra, the import path, the loaded modules and Dask's config.
+_ONE_AT_A_TIME = threading.RLock()
+
 
 def run(
     config: "Mapping[str, Any] | str | os.PathLike[str] | None" = None,
@@ -20,7 +24,7 @@ def run(
     *,
     client: "Client | None" = None,
 ) -> "Sweep":
-    """Run, resume or extend a sweep, as ``marginbench run`` does.
+    """Run, resume or extend a sweep, as ``marginbench run`` does. Calls from several threads take turns.
 
     Parameters
     ----------
@@ -58,16 +62,17 @@ def run(
     ...     print(error)
     folds must be a whole number of at least 2, not 1
     """
-    from marginbench._api import arguments
-    from marginbench._api.running import run_sweeps
-    from marginbench._api.surroundings import left_as_found
-    from marginbench._config.compose import compose_in_python
+    with _ONE_AT_A_TIME, _as_our_error():
+        from marginbench._api import arguments
+        from marginbench._api.running import run_sweeps
+        from marginbench._api.surroundings import left_as_found
+        from marginbench._config.compose import compose_in_python
 
-    with _as_our_error(), arguments.forgetting_targets():
-        sweep = compose_in_python(arguments.config_of(config), arguments.overrides_of(overrides))
-        with left_as_found(sweep.data["relative_to"].values()):
-            ((folder, _),) = run_sweeps([sweep], arguments.client_of(client))
-    return load(folder)
+        with arguments.forgetting_targets():
+            sweep = compose_in_python(arguments.config_of(config), arguments.overrides_of(overrides))
+            with left_as_found(sweep.data["relative_to"].values()):
+                ((folder, _),) = run_sweeps([sweep], arguments.client_of(client))
+        return load(folder)
 
 
 def load(folder: "str | os.PathLike[str]") -> "Sweep":

@@ -8,6 +8,7 @@ from pathlib import Path
 from distributed import Client
 
 from marginbench._analysis.labels import status_counts
+from marginbench._api.destinations import from_its_folder
 from marginbench._config.cluster import ClusterSettings
 from marginbench._config.compose import Composed
 from marginbench._config.settings import Settings, parse_settings
@@ -23,6 +24,7 @@ from marginbench._store import model
 from marginbench._store.folder import BusyError, environment, locked, write_config
 from marginbench._store.ledger import Ledger
 from marginbench._store.outputs import current_copy
+from marginbench._store.recorded import sealed
 from marginbench._store.results import Results
 from marginbench._store.superseded import keep_superseded, upgrade_notice
 from marginbench.tasks._common.errors import InputError, MarginbenchError
@@ -36,7 +38,7 @@ _Unpublished = dict[tuple[Path, Tracking], Settings]
 def run_sweeps(sweeps: Sequence[Composed], client: Client | None = None) -> list[tuple[Path, Tally]]:
     """Run each sweep, and return its folder with how it ended. All are checked before the first solve."""
     terminal = Terminal()
-    plans = make_plans([parse_settings(sweep) for sweep in sweeps])
+    plans = make_plans([parse_settings(from_its_folder(sweep, terminal.say)) for sweep in sweeps])
     clusters: dict[ClusterSettings, Cluster] = {}
     ended = []
     with _publishing_afterwards(terminal) as unpublished, ExitStack() as stack:
@@ -69,8 +71,10 @@ def _publishing_afterwards(terminal: Terminal) -> Iterator[_Unpublished]:
 
 def _run(plan: Plan, cluster: Cluster, terminal: Terminal, unpublished: _Unpublished, *, publish_all: bool) -> Tally:
     settings, folder = plan.settings, plan.settings.output
+    terminal.hide = settings.secrets.hide
     terminal.introduce(plan.datasets, plan.notes)
-    with locked(folder), closing(Ledger(folder, create=True, say=terminal.say)) as ledger, ExitStack() as stack:
+    with locked(folder), ExitStack() as stack:
+        ledger = stack.enter_context(closing(Ledger(folder, create=True, say=terminal.say, hide=settings.secrets.hide)))
         _register(plan, ledger, terminal)
         tracking = settings.tracking
         publisher = stack.enter_context(Publisher(folder, tracking, terminal.say)) if tracking else None
@@ -94,7 +98,7 @@ def _finish_publishing(publisher: Publisher, settings: Settings, terminal: Termi
 
 
 def _register(plan: Plan, ledger: Ledger, terminal: Terminal) -> None:
-    config, keep_earlier = plan.settings.recorded_config(), plan.settings.keep_earlier
+    config, keep_earlier = sealed(plan.settings.config, plan.settings.output), plan.settings.keep_earlier
     entries = [configuration.entry() for configuration in plan.configurations]
     if notice := upgrade_notice(ledger, entries, keep_earlier):
         kept = shlex.quote(str(keep_superseded(plan.settings.output)))

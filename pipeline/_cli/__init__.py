@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from marginbench import __version__
+from marginbench._config.secrets import redact
 from marginbench._store.garbage import collecting_seldom
 from marginbench.tasks._common.errors import InputError, MarginbenchError, unknown
+from marginbench.tasks._common.printable import printable
 
 _COMMANDS = {
     "run": ("[SWEEP.yaml] [KEY=VALUE ...]", "run, resume or extend a sweep"),
@@ -42,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             module = import_module(f"marginbench._cli.{command}")
         return module.main(rest)
     except (MarginbenchError, OSError) as error:
-        print(f"marginbench: error: {error}", file=sys.stderr)
+        print(f"marginbench: error: {printable(redact(str(error)))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return 1

@@ -11,6 +11,7 @@ import pandas as pd
 
 from marginbench._analysis.forecast import forecast
 from marginbench._analysis.setups import timing_warnings
+from marginbench._api.destinations import from_its_folder
 from marginbench._cli.counting import count
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
@@ -39,7 +40,7 @@ def main(arguments: Sequence[str]) -> int:
     flags, rest = parser.parse_known_args(arguments)
     terminal = Terminal()
     load = cache(load_dataset)  # a plan holds its rows only as pickles
-    for plan in make_plans([parse_settings(sweep) for sweep in compose(rest)], load):
+    for plan in make_plans([parse_settings(from_its_folder(sweep, terminal.say)) for sweep in compose(rest)], load):
         terminal.introduce(plan.datasets, plan.notes)
         for spec in dict.fromkeys(grid.dataset for grid in plan.settings.grids if grid.dataset.synthetic is None):
             print_column_roles(load(spec), terminal.console)

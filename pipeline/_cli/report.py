@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from marginbench._api.destinations import tracking_of
 from marginbench._cli.metric import metric_among
-from marginbench._cli.stores import tracking_of
 from marginbench._outputs.mlflow.publisher import Publisher
 from marginbench._outputs.terminal import Terminal
 from marginbench._outputs.write import write_outputs
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str]) -> int:
             running = False
             repair_if_damaged(given.folder, terminal.say)
         config = read_results(given.folder, configurations=()).config
-        tracking = tracking_of(config or None, given.folder, given.overrides)
+        tracking = tracking_of(config, given.folder, given.overrides, terminal.say)
         if running:
             terminal.say("The sweep is still running, so this is a view of it so far. Its driver publishes to MLflow.")
             tracking = None

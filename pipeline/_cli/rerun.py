@@ -4,6 +4,7 @@ import argparse
 import json
 import pdb
 import pickle
+import sys
 import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -13,12 +14,17 @@ from typing import Any
 
 from marginbench._config.compose import Composed
 from marginbench._config.defaults import defaults
+from marginbench._config.hydra_calls import resolved
+from marginbench._config.secrets import Secrets, is_argument, lacks_credentials
 from marginbench._config.settings import parse_settings
 from marginbench._outputs.terminal import Terminal
 from marginbench._plan.configuration import Configuration
-from marginbench._plan.plan import make_plan
+from marginbench._plan.plan import Plan, make_plan
 from marginbench._store.ledger import Ledger
+from marginbench._store.recorded import escaped, moved
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.nested import texts, with_texts
+from marginbench.tasks._common.printable import printable
 from marginbench.tasks._worker.host import instruments
 from marginbench.tasks._worker.job import Fold
 from marginbench.tasks._worker.measures import CONFUSION
@@ -35,12 +41,20 @@ def main(arguments: Sequence[str]) -> int:
     terminal = Terminal()
     with closing(Ledger(given.folder)) as ledger:
         config, place = ledger.origin(given.key)
-    plan = make_plan(parse_settings(Composed(data={**defaults(), **config, "tracking": {"enabled": False}})))
+    if any(lacks_credentials(text) for place, text in texts(config) if is_argument(config, place)):
+        terminal.say("A folder keeps no credentials, so a URL has *** for them. Write them as ${oc.env:NAME} instead.")
+    try:
+        plan = _plan(moved(config, given.folder))
+    except InputError as error:  # the folder may have come here without its project, or be a merge of others
+        try:
+            plan = _plan(config)
+        except InputError:
+            raise error from None
     configuration = next((c for c in plan.configurations if place.configuration in (c.id, c.supersedes)), None)
     if configuration is None:
         raise InputError("the recorded config no longer leads to this fold-solve; run the sweep again first")
     fold = Fold(repeat=place.repeat, index=place.fold)
-    candidate = _chosen_candidate(configuration, place.selected)
+    candidate = _chosen_candidate(configuration, place.selected, plan.settings.secrets)
     # Where no candidate could be chosen, the failure lies in the inner solves.
     unchosen = candidate is None
     job = configuration.inner_jobs(fold, 0)[0] if candidate is None else configuration.job(fold, candidate)
@@ -50,7 +64,7 @@ def main(arguments: Sequence[str]) -> int:
     try:
         answer = Runner().run_or_raise(replace(job, save=frozenset()), pickle.loads(plan.payloads[job.data]))
     except Exception as error:
-        traceback.print_exc()
+        print(printable(traceback.format_exc()), end="", file=sys.stderr)
         if given.pdb:
             pdb.post_mortem(error.__traceback__)
         return 1
@@ -61,8 +75,17 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _chosen_candidate(configuration: Configuration, stored: Mapping[str, Any]) -> int | None:
+def _plan(config: Mapping[str, Any]) -> Plan:
+    data = {**defaults(), **config, "cluster": defaults()["cluster"], "tracking": {"enabled": False}}
+    if not (interpolations := config.get("interpolations")):
+        return make_plan(parse_settings(Composed(data=data)))
+    written = {place: text for place, text in texts(escaped(data)) if text in interpolations}
+    return make_plan(parse_settings(Composed(data=resolved(escaped(data)), written=written)))
+
+
+def _chosen_candidate(configuration: Configuration, stored: Mapping[str, Any], secrets: Secrets) -> int | None:
     choices = [json.loads(json.dumps(configuration.stored_choice(at))) for at in range(len(configuration.candidates))]
+    choices, stored = with_texts(choices, secrets.hide), with_texts(stored, secrets.hide)
     # Release 0.1.0 also recorded a choice of values that had no effect, which are no longer candidates.
     known = {name: value for name, value in stored.items() if any(name in choice for choice in choices)}
     return choices.index(known) if known in choices else None

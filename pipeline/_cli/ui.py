@@ -4,8 +4,9 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from marginbench._cli.stores import tracking_of
+from marginbench._api.destinations import tracking_of
 from marginbench._outputs.mlflow.ui import serve
+from marginbench._outputs.terminal import Terminal
 from marginbench._store.ledger import read_results
 
 
@@ -16,7 +17,7 @@ def main(arguments: Sequence[str]) -> int:
     given = parser.parse_args(arguments)
     overrides = [given.store] if given.store and given.store.startswith("tracking.") else []
     folder = Path(given.store) if given.store and not overrides else None
-    config = read_results(folder, configurations=()).config if folder else None
-    tracking = tracking_of(config or None, folder, [*overrides, "tracking.enabled=true"])
+    config = read_results(folder, configurations=()).config if folder else {}
+    tracking = tracking_of(config, folder or Path(), [*overrides, "tracking.enabled=true"], Terminal().say)
     assert tracking is not None
     return serve(tracking.uri, given.port)

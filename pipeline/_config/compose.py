@@ -27,10 +27,11 @@ from marginbench._config.defaults import (
     group_options,
 )
 from marginbench._config.long_lists import LongLists
-from marginbench._config.own_configs import FileLayer, chooses_own_config, file_layers
+from marginbench._config.own_configs import FileLayer, check_included, chooses_own_config, file_layers
 from marginbench._config.search_path import SEARCH_PATH, SearchPath, search_path
 from marginbench._config.sweep_file import read_sweep_file
 from marginbench.tasks._common.errors import InputError, unknown
+from marginbench.tasks._common.nested import Place
 
 MAX_MULTIRUN = 1000
 
@@ -44,12 +45,18 @@ class Composed:
         optional: The (block, name) of each entry of ``per_dataset`` or ``per_formulation`` that need not match
             anything, because a later layer replaced the list of datasets or formulations.
         without_experiment: By (block, name), each such entry with only what the file and the overrides set in it.
+        written: How each interpolation was written.
+        recorded_in: The sweep's folder, if the file is the config that it recorded.
+        inherited: The places of the folders and the MLflow store that no override has set.
     """
 
     data: dict[str, Any]
     name: str | None = None
     optional: Collection[tuple[str, str]] = ()
     without_experiment: Mapping[tuple[str, str], Any] = field(default_factory=dict)
+    written: Mapping[Place, str] = field(default_factory=dict)
+    recorded_in: Path | None = None
+    inherited: Collection[Place] = ()
 
 
 def compose(arguments: Sequence[str]) -> list[Composed]:
@@ -78,11 +85,15 @@ def _compose(
     path = config if isinstance(config, Path) else None
     # A flag may print the config, and an override may point into a list.
     lists = LongLists(enabled=not flags and not any(re.search(r"^[^=]*\.\d|\$\{", text) for text in texts))
-    content = read_sweep_file(config, lists) if isinstance(config, Path) else lists.out_of_data(config or {})
-    folder = path.parent if path else Path.cwd()
+    if isinstance(config, Path):
+        content, is_recorded = read_sweep_file(config, lists)
+        folder = config.parent.resolve() if is_recorded else config.parent
+    else:
+        content, is_recorded, folder = lists.out_of_data(config or {}), False, Path.cwd()
     hydra_plugins.check_sweep_file(_leaves(content))
     search = search_path(folder, _take_search_path(content), overrides, flags)
     _check_multirun(overrides)
+    check_included(content, overrides, search)
     own = [override for override in overrides if chooses_own_config(override, search, "defaults" in content)]
     overrides = [override for override in overrides if override not in own and override.key_or_group != SEARCH_PATH]
     if sweeping := next((override for override in own if override.is_sweep_override()), None):
@@ -94,7 +105,7 @@ def _compose(
     for name, file in files.items():
         _store(name, file, keys, search, may_default=config is None)
     sweeps = []
-    for data, choices in call_hydra([f"sweep_file={','.join(files)}", *search.overrides(), *for_hydra]):
+    for data, choices, written in call_hydra([f"sweep_file={','.join(files)}", *search.overrides(), *for_hydra]):
         data = lists.restored(data)
         check_keys(data, defaults())
         layers = (set(_leaves(files[choices["sweep_file"]].content)), keys)
@@ -112,8 +123,17 @@ def _compose(
             for name, settings in data[block].items()
         }
         _make_paths_absolute(data, folder, overridden=keys)
-        title = path.stem if path else choices["experiment"]
-        sweeps.append(Composed(data=data, name=title, optional=optional, without_experiment=given))
+        sweeps.append(
+            Composed(
+                data=data,
+                name=path.stem if path else choices["experiment"],
+                optional=optional,
+                without_experiment=given,
+                written=written,
+                recorded_in=folder if is_recorded else None,
+                inherited=_inherited(data, keys),
+            )
+        )
     return sweeps
 
 
@@ -279,13 +299,21 @@ def _drop_overridden(data: dict[str, Any], layers: Sequence[Collection[str]]) ->
                 prune(settings, f"{block}.{name}.", "")
 
 
+def _is_replaced(key: str, overridden: Collection[str]) -> bool:
+    """Whether an override sets the key as a whole. One that sets a field of a list's entry does not."""
+    return any(re.fullmatch(rf"{re.escape(key)}(\.\D.*)?", path) for path in overridden)
+
+
+def _inherited(data: Mapping[str, Any], overridden: Collection[str]) -> list[Place]:
+    folders = [("relative_to", key) for key in data["relative_to"] if not _is_replaced(key, overridden)]
+    return [place for place in (*folders, ("study_output",), ("tracking", "uri")) if ".".join(place) not in overridden]
+
+
 def _make_paths_absolute(data: dict[str, Any], folder: Path, overridden: Collection[str]) -> None:
     """Make paths absolute: from the sweep file's folder, or from the working folder where they were overridden."""
 
     def base(key: str) -> Path:
-        # Overriding one field of a list's entry must not move the files of the whole list.
-        whole = any(re.fullmatch(rf"{re.escape(key)}(\.\D.*)?", path) for path in overridden)
-        return Path.cwd() if whole else folder
+        return Path.cwd() if _is_replaced(key, overridden) else folder
 
     def absolute(key: str, value: object) -> str:
         if isinstance(value, bool | list | dict) or not str(value) or "\0" in str(value):

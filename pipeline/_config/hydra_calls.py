@@ -1,6 +1,7 @@
 """The two ways to have Hydra compose the config: as the command line's application, and as a library."""
 
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,11 +23,14 @@ from omegaconf.errors import OmegaConfBaseException
 from marginbench._config import hydra_plugins
 from marginbench._config.sweep_file import check_spaces
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.nested import Place, texts
 
-# Each config as plain data, with the option that it has of each group.
-Configs = list[tuple[dict[str, Any], Mapping[str, Any]]]
+# Each config as plain data, with the option that it has of each group and how its interpolations were written.
+Configs = list[tuple[dict[str, Any], Mapping[str, Any], dict[Place, str]]]
 _MODULE, _NAME, _VERSION = "marginbench.conf", "config", "1.3"
 _APART = "the sweep file"  # its name among the configs, and so in Hydra's messages
+# Interpolations that would give something else when the recorded config is run.
+_OF_THIS_RUN = re.compile(r"(?<!\\)\$\{\s*(?:hydra|now|output|study_output|relative_to)\b[^{}]*\}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +48,7 @@ def as_application(overrides: Sequence[str], *, flags: Sequence[str]) -> Configs
 
     @hydra.main(version_base=_VERSION, config_path=f"pkg://{_MODULE}", config_name=_NAME)
     def collect(config: DictConfig) -> None:
-        collected.append((_plain(config), dict(HydraConfig.get().runtime.choices)))
+        collected.append((_plain(config), dict(HydraConfig.get().runtime.choices), _written(config)))
 
     # Hydra makes folders for its own files, which would litter the working folder.
     with tempfile.TemporaryDirectory() as scratch:
@@ -59,7 +63,7 @@ def as_library(overrides: Sequence[str]) -> Configs:
     with _own_hydra(), hydra.initialize_config_module(_MODULE, version_base=_VERSION):
         config = hydra.compose(_NAME, list(overrides), return_hydra_config=True)
         own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-        return [(_plain(own), dict(config.hydra.runtime.choices))]
+        return [(_plain(own), dict(config.hydra.runtime.choices), _written(own))]
 
 
 def compose_apart(
@@ -95,6 +99,22 @@ def _own_hydra() -> Iterator[None]:
 
 def _plain(config: DictConfig) -> Any:
     return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+
+
+def _written(config: DictConfig) -> dict[Place, str]:
+    """Each interpolation as it was written, but with the values of the parts that hold only for this run."""
+
+    def value(part: re.Match[str]) -> str:
+        return str(OmegaConf.create({"part": part[0]}, parent=config)["part"])
+
+    unresolved = texts(OmegaConf.to_container(config))
+    return {place: kept for place, text in unresolved if "${" in (kept := _OF_THIS_RUN.sub(value, text))}
+
+
+def resolved(content: Mapping[str, Any]) -> dict[str, Any]:
+    """Plain data with the values of its interpolations."""
+    with explaining_errors():
+        return _plain(OmegaConf.create(dict(content)))
 
 
 @contextmanager

@@ -5,17 +5,24 @@ of the whole config, a folder of data called ``datasets`` would turn that key in
 """
 
 import itertools
+import posixpath
+import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import yaml
 from hydra.core.override_parser.types import Override
 
 from marginbench._config import hydra_calls, hydra_plugins, spelling
 from marginbench._config.defaults import GROUPS, check_keys, defaults
 from marginbench._config.search_path import SearchPath
 from marginbench._config.sweep_file import check_spaces
+from marginbench.tasks._common.checks import listed
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.nested import value_at
+from marginbench.tasks._common.yaml_aliases import check_aliases
 
 _SELF = "_self_"
 
@@ -41,8 +48,29 @@ def chooses_own_config(override: Override, search: SearchPath, has_defaults: boo
         return False
     if group not in defaults():
         return search.has_group(group)
-    options = override.sweep_string_iterator() if override.is_discrete_sweep() else [override.value()]
-    return all(search.find(f"{group}/{option}") for option in options)
+    return all(search.find(f"{group}/{option}") for option in _options(override))
+
+
+def check_included(content: Mapping[str, Any], overrides: Sequence[Override], search: SearchPath) -> None:
+    """Check the aliases of each config that the file or an override names. Hydra would expand them as it reads."""
+    named = [{group: content.get(group)} for group in GROUPS]
+    named += [{own.key_or_group: _options(own)} for own in overrides if search.has_group(own.key_or_group)]
+    waiting, seen = [("", entry) for entry in (*listed(content.get("defaults") or []), *named)], set()
+    while waiting:
+        parent, entry = waiting.pop()
+        pairs = entry.items() if isinstance(entry, Mapping) else [("", entry)]
+        for name in (posixpath.join(str(group), str(option)) for group, own in pairs for option in listed(own)):
+            config = posixpath.join(parent, re.sub("^(override|optional) +|@[^/]*", "", name)).lstrip("/")
+            if (file := search.find(config)) and file.resolve() not in seen:
+                seen.add(file.resolve())
+                with suppress(OSError, UnicodeError, yaml.YAMLError):  # Hydra reports these
+                    check_aliases(text := file.read_text(encoding="utf-8-sig"), file)
+                    included = value_at(yaml.safe_load(text), ("defaults",)) or []
+                    waiting += [(posixpath.dirname(config), own) for own in listed(included)]
+
+
+def _options(override: Override) -> list[Any]:
+    return list(override.sweep_string_iterator()) if override.is_discrete_sweep() else [override.value()]
 
 
 def file_layers(
@@ -67,10 +95,10 @@ def _single_overrides(override: Override) -> list[str]:
 
 def _defaults_list(content: Mapping[str, Any], search: SearchPath) -> list[Any]:
     """The file's list, in which the experiment and the cluster can be chosen with or without ``override``."""
-    if not isinstance(listed := content.get("defaults") or [], list):
-        raise InputError(f"defaults must be a list, as in [base, _self_], not {listed!r}")
+    if not isinstance(given := content.get("defaults") or [], list):
+        raise InputError(f"defaults must be a list, as in [base, _self_], not {given!r}")
     entries, replacing = [], []
-    for entry in listed:
+    for entry in given:
         if isinstance(entry, Mapping) and len(entry) == 1:
             ((key, option),) = entry.items()
             group = str(key).removeprefix("override ").lstrip("/")

@@ -12,7 +12,9 @@ from marginbench._config.cluster import ClusterSettings, parse_cluster
 from marginbench._config.compose import Composed
 from marginbench._config.defaults import BLOCKS, defaults, studies
 from marginbench._config.grids import Grid, parse_grids, with_label_blind_rules
-from marginbench._config.tracking import Tracking, parse_tracking, redact
+from marginbench._config.recording import recorded_config
+from marginbench._config.secrets import Secrets, secrets_of
+from marginbench._config.tracking import Tracking, parse_tracking
 from marginbench.tasks._common.checks import each, flag, one_of, positive, text
 from marginbench.tasks._common.errors import InputError, unknown
 from marginbench.tasks._families._base.measure import Measure
@@ -29,7 +31,7 @@ class Settings:
     """One sweep.
 
     Attributes:
-        config: The data that it was parsed from, for the record.
+        config: The data that it was parsed from, as its folder records it.
         notes: What was done about names that stood for two things.
     """
 
@@ -44,13 +46,8 @@ class Settings:
     limits: Limits
     cluster: ClusterSettings
     tracking: Tracking | None
+    secrets: Secrets
     notes: tuple[str, ...]
-
-    def recorded_config(self) -> dict[str, Any]:
-        """The config as a folder keeps it: without passwords, and with the MLflow ``store`` that it led to."""
-        tracking = dict(self.config["tracking"])
-        tracking["uri"] = tracking["uri"] and redact(str(tracking["uri"]))
-        return {**self.config, "tracking": tracking, "store": self.tracking and redact(self.tracking.uri)}
 
 
 def parse_settings(sweep: Composed) -> Settings:
@@ -69,8 +66,9 @@ def parse_settings(sweep: Composed) -> Settings:
     name = sweep.name or "-".join(dict.fromkeys(grid.dataset.name for grid in (*own, *others)))
     folder = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)[:_FOLDER_NAME_LENGTH]
     output = Path(data["output"] or Path.cwd() / "sweeps" / folder)
+    tracking = parse_tracking(data["tracking"])
     return Settings(
-        config={**data, "output": str(output)},
+        config=recorded_config({**data, "output": str(output)}, sweep.written, tracking.uri if tracking else None),
         output=output,
         keep_earlier=flag("keep_earlier", data["keep_earlier"]),
         grids=tuple(grids),
@@ -80,7 +78,8 @@ def parse_settings(sweep: Composed) -> Settings:
         save=frozenset(each("save", data["save"] or [], one_of(*SAVED_KINDS), may_be_empty=True)),
         limits=_limits(data["limits"]),
         cluster=parse_cluster(data["cluster"]),
-        tracking=parse_tracking(data["tracking"]),
+        tracking=tracking,
+        secrets=secrets_of(data, sweep.written),
         notes=(*ignored, *own_renamed, *renamed),
     )
 

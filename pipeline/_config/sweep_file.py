@@ -12,6 +12,7 @@ from omegaconf.errors import OmegaConfBaseException
 from marginbench._config import spelling
 from marginbench._config.long_lists import LongLists
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.yaml_aliases import check_aliases
 
 _RECORDED = "# The config of the latest run in this folder."  # how the config.yaml of a sweep's folder starts
 _QUOTED_OR_COMMENT = re.compile(r""""(?:[^"\\]|\\.)*+"|'[^']*+'|(?<![^ ])#.*""")
@@ -20,12 +21,13 @@ _ODD_SPACE = r"([^\S \t]|\u200b)"
 _MISPLACED_SPACE = re.compile(rf"(?:^ *+-?|[:,\[\]{{}}]) *+{_ODD_SPACE}|{_ODD_SPACE}(?= *+(?:[:,\]}}#]|$))")
 
 
-def read_sweep_file(path: Path, lists: LongLists) -> dict[str, Any]:
+def read_sweep_file(path: Path, lists: LongLists) -> tuple[dict[str, Any], bool]:
+    """The file's content, and whether it is the config that a sweep's folder recorded."""
     try:
         text = path.read_text(encoding="utf-8-sig")
-        if not text.startswith(_RECORDED):
+        if not (is_recorded := text.startswith(_RECORDED)):
             check_spaces(path)
-        text = lists.out_of_text(text)
+        check_aliases(text := lists.out_of_text(text), path)
         content = OmegaConf.to_container(OmegaConf.create(text))
     except InputError:
         raise
@@ -36,11 +38,9 @@ def read_sweep_file(path: Path, lists: LongLists) -> dict[str, Any]:
     options = spelling.nested(content, ["cluster", "options"])
     for name in spelling.TEXT_OPTIONS:
         # A recorded wall time may have been misread before it was recorded, so it stays a number, to be checked.
-        if spelling.is_number(spelling.nested(options, [name])) and not (
-            name == "walltime" and text.startswith(_RECORDED)
-        ):
+        if spelling.is_number(spelling.nested(options, [name])) and not (name == "walltime" and is_recorded):
             options[name] = spelling.written(text, ["cluster", "options", name]) or options[name]
-    return {str(key): value for key, value in content.items()}
+    return {str(key): value for key, value in content.items()}, is_recorded
 
 
 def check_spaces(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""The config's ``tracking``: which MLflow store is meant, and how to name it without its password."""
+"""The config's ``tracking``: which MLflow store is meant."""
 
 import os
 import re
@@ -12,11 +12,11 @@ from urllib.parse import urlsplit
 from sqlalchemy.engine import make_url
 from sqlalchemy.exc import ArgumentError
 
+from marginbench._config.secrets import redact
 from marginbench.tasks._common.checks import flag, optional, text
 from marginbench.tasks._common.errors import InputError
 
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
-_PASSWORD = re.compile(r'(://[^\s/:"<>]*:)[^\s"<>]*(?=@)|([?&;](?:amp;)?(?:password|passwd|pwd)=)[^\s&;"<>]*', re.I)
 _ALLOWED = "use sqlite:///FILE, http(s)://HOST:PORT, or a postgresql, mysql or mssql URI"
 
 
@@ -86,11 +86,6 @@ def sqlite_path(uri: str) -> Path | None:
 def with_path(uri: str, path: Path) -> str:
     """A SQLite URI with another file."""
     return make_url(uri).set(database=path.as_posix()).render_as_string()
-
-
-def redact(words: str) -> str:
-    """The text with ``***`` for the password of each URI in it."""
-    return _PASSWORD.sub(r"\1\2***", words)
 
 
 def _scheme(uri: str) -> str:

@@ -21,6 +21,7 @@ from marginbench._analysis.leaders import leader_cells, verdict_legend
 from marginbench._analysis.setups import timing_warnings
 from marginbench._analysis.summary import once_for_all_attacks, outdated_warnings, summarize_for_metric
 from marginbench._store.results import Results
+from marginbench.tasks._common.printable import printable
 from marginbench.tasks._families._base.measure import Measure
 
 _MOST_ROWS = 60
@@ -51,7 +52,7 @@ def print_table(
     console: Console, title: str, header: Sequence[str], rows: Iterable[Sequence[str]], *, left: int = 1
 ) -> None:
     """Print cells as plain text, never as markup, with the first ``left`` columns aligned left."""
-    rows = list(rows)
+    rows = [list(map(printable, row)) for row in rows]  # before they are measured
     fits_with_padding = _width([header, *rows], gap=2) <= console.width
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, int(fits_with_padding)))
     for position, name in enumerate(header):

@@ -1,15 +1,19 @@
-"""What a running sweep shows. Users' text is never read as markup."""
+"""What a running sweep shows. Users' text is never read as markup, nor obeyed by the terminal."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.segment import Segment
+from rich.text import Text
 
 from marginbench._analysis.labels import setting
+from marginbench._config.secrets import redact
 from marginbench._store.columns import LABELS
+from marginbench.tasks._common.printable import printable
 from marginbench.tasks._families._base.axes import SOLVER
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.registry import ADDED_AXES, AXES, default_value
@@ -23,16 +27,29 @@ _PUBLISH_SECONDS = 15  # between lines about them
 _QUIET = (Status.SOLVED, Status.UNCERTIFIED)
 
 
+class _TextConsole(Console):
+    """Shows each control character as a symbol. Rich would pass on the escape sequences that a name may hold."""
+
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
+        if isinstance(renderable, Text):
+            renderable = renderable.copy()
+            renderable.plain = printable(renderable.plain)
+        return super().render(renderable, options)
+
+
 class Terminal:
+    """``hide`` takes a sweep's secrets out of what its users' code says, since the output often ends up in a log."""
+
     def __init__(self) -> None:
+        self.hide: Callable[[str], str] = redact
         # In a notebook, plain lines: Rich's display there needs widgets, and gives each line a block of its own.
-        self.console = Console(markup=False, highlight=False, emoji=False, force_jupyter=False)
+        self.console = _TextConsole(markup=False, highlight=False, emoji=False, force_jupyter=False)
         self._failures = 0
         self._published_at = 0.0
 
     def say(self, message: str) -> None:
         # Unwrapped, so that paths and commands can be copied.
-        self.console.print(message, soft_wrap=True)
+        self.console.print(redact(message), soft_wrap=True)
 
     def introduce(self, datasets: Mapping[str, Mapping[str, Any]], notes: Iterable[str]) -> None:
         for name, dataset in datasets.items():
@@ -65,7 +82,7 @@ class Terminal:
         if self._failures <= _MOST_FAILURES:
             inner = f", inner fold {fold.inner.position}" if fold.inner else ""
             place = f"repeat {fold.repeat}, fold {fold.index}{inner}"
-            self.say(f"{status}: {self.name(labels)}, {place}: {message}")
+            self.say(self.hide(f"{status}: {self.name(labels)}, {place}: {message}"))
         elif self._failures == _MOST_FAILURES + 1:
             self.say("Further failures are not shown here; results.csv and the report will list them.")
 

@@ -181,11 +181,12 @@ class _Execution:
         job = best.job(Fold(repeat=0, index=None), candidate)
         if refit.is_saved(self._plan, job):
             return
-        self._display.say(f"Refitting the best configuration on all rows: {self._display.name(best.labels)}")
+        hide = self._plan.settings.secrets.hide
+        self._display.say(hide(f"Refitting the best configuration on all rows: {self._display.name(best.labels)}"))
         backlog = Backlog([job], {kind(job): guess_seconds(best)})
         ((_, answer),) = [pair for answered in self._dispatcher(backlog).answers() for pair in answered]
         if answer.refitted is None:
-            self._fail_refit(f"{answer.status}: {answer.message}")
+            self._fail_refit(hide(f"{answer.status}: {answer.message}"))
         else:
             refit.save(self._plan, best, best.candidates[candidate], job, answer.refitted)
 

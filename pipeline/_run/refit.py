@@ -6,6 +6,7 @@ from marginbench._plan.candidates import Candidate
 from marginbench._plan.configuration import Configuration
 from marginbench._plan.plan import Plan
 from marginbench._store import model
+from marginbench.tasks._common.nested import with_texts
 from marginbench.tasks._worker.job import Job
 from marginbench.tasks._worker.keys import digest
 from marginbench.tasks._worker.shipped_code import OBJECTS_FILE
@@ -20,8 +21,9 @@ def save(plan: Plan, configuration: Configuration, candidate: Candidate, job: Jo
     about = {
         "configuration": configuration.id,
         "key": _key(job),
-        "settings": {**configuration.labels, **candidate.labels},
+        "settings": with_texts({**configuration.labels, **candidate.labels}, plan.settings.secrets.hide),
         "feature_names": plan.datasets[configuration.labels["dataset"]]["feature_names"],
+        model.HOLDS_SECRET: plan.settings.secrets.are_in(pickled),
     }
     sources = pickle.loads(plan.payloads[plan.code]) if plan.code else {}
     sources.pop(OBJECTS_FILE, None)  # the model's pickle holds those that it needs

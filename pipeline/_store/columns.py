@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from marginbench._store.choices import SELECTED
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._families._base.axes import ATTACK_RADIUS, Axis, Stage
 from marginbench.tasks._families.registry import ADDED_AXES, AXES, FAMILIES, default_value
@@ -47,6 +48,8 @@ COLUMNS = _ordered(
 )
 # The columns of Python objects, which a CSV file holds as JSON.
 STRUCTURED = [name for name, kind in COLUMNS.items() if kind in (list, dict)]
+# The stored fields that may quote the arguments of a user's code: of a record, a label, a choice or a dataset.
+QUOTING = {"message", "traceback", "why_empty", "select", "arguments", SELECTED, "notes"}
 
 if _clashes := sorted(AXES.keys() & {*_IDENTITY, *_PARTS} | MEASURES.keys() & {*_IDENTITY, *LABELS, "selected"}):
     raise TypeError(f"two columns are called {_clashes[0]!r}")

@@ -7,13 +7,31 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
+def is_inside(path: Path, folder: Path) -> bool:
+    """Whether the path still lies in the folder once its symbolic links and its ``..`` are followed."""
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Name the path in an error of the system's that has none, as that of a full disk."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is not None and error.filename is None:
+            error.filename = str(path)
+        raise
+
+
 @contextmanager
 def temporary_beside(path: Path) -> Iterator[Path]:
     """A hidden path in the same folder, which is cleared afterwards."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    temporary.unlink(missing_ok=True)  # writing would follow a link of that name
     try:
-        yield temporary
+        with naming(path):
+            yield temporary
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -44,7 +62,8 @@ def scratch_folder(path: Path) -> Iterator[Path]:
     shutil.rmtree(path, ignore_errors=True)
     path.mkdir(parents=True)
     try:
-        yield path
+        with naming(path):
+            yield path
     finally:
         shutil.rmtree(path, ignore_errors=True)
 

@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ import psutil
 import yaml
 from filelock import FileLock, Timeout
 
-from marginbench._store.files import replacing
+from marginbench._store.files import is_inside, replacing
+from marginbench._store.recorded import as_sweep_file
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._worker.host import cpu_name
 from marginbench.tasks._worker.keys import declared_revisions
@@ -20,9 +21,31 @@ from marginbench.tasks._worker.software import NUMERICAL_LIBRARIES, installed_so
 _PACKAGES = ("marginbench", *NUMERICAL_LIBRARIES, "dask", "distributed", "mlflow", "hydra-core", "pandas")
 _HEADER = "# The config of the latest run in this folder. `marginbench run` on this file resumes it.\n"
 
+# What marginbench reads or writes in a sweep's folder. Anything else there is the user's.
+_ENTRIES = (
+    *("ledger.sqlite*", ".lock", ".outputs.lock", ".mlflow.lock", ".progress.json", ".report-files", ".repair"),
+    *("config.yaml", "config.resolved.yaml", "results*.csv", "summary*.csv", "*exponents*.csv", "report*.html"),
+    *("tables", "figures", "model.pkl", "model.json", "model_code", "saved", "saved/*"),
+    *("damaged", "damaged/.draft", "superseded", "superseded/.draft"),
+)
+
 
 class BusyError(InputError):
     """Another driver holds the folder."""
+
+
+def check_links(folder: Path) -> None:
+    """Refuse a folder in which a symbolic link would lead us to read or write outside it."""
+    for path in (path for pattern in _ENTRIES for path in _matching(folder, pattern)):
+        if path.is_symlink() and not is_inside(path, folder):
+            raise InputError(
+                f"{path} is a link to {os.readlink(path)}, and marginbench follows no link out of a sweep's folder. "
+                "Remove the link, or put what it points to in its place"
+            )
+
+
+def _matching(folder: Path, pattern: str) -> Iterable[Path]:
+    return folder.glob(pattern) if "*" in pattern else [folder / pattern]  # glob leaves out a broken link by name
 
 
 @contextmanager
@@ -30,6 +53,7 @@ def locked(folder: Path) -> Iterator[None]:
     """Hold the folder for one driver. The system lets go of the lock however the driver ends."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        check_links(folder)
         lock = FileLock(folder / ".lock").acquire(timeout=0.5)
     except Timeout:
         raise BusyError(f"another marginbench is running in {folder}; wait for it, or choose another output") from None
@@ -54,20 +78,19 @@ def is_held(folder: Path) -> bool:
 
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:
     path = folder / "config.yaml"
-    text = yaml.safe_dump(
-        {**{k: v for k, v in config.items() if k != "store"}, "output": "."}, sort_keys=False, allow_unicode=True
-    )
+    text = yaml.safe_dump(as_sweep_file(config), sort_keys=False, allow_unicode=True)
     # A sweep file of the user's own may have this name and place.
     if path.is_file() and not path.read_bytes().startswith(_HEADER.encode().strip()):
         path = folder / "config.resolved.yaml"
     with replacing(path) as temporary:
-        temporary.write_text(_HEADER + text.replace("${", "\\${"), encoding="utf-8")
+        temporary.write_text(_HEADER + text, encoding="utf-8")
 
 
-def environment() -> dict[str, Any]:
+def environment(libraries: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """The driver's machine and packages. ``libraries`` has the versions of those behind a sweep's ``_target_``s."""
     software = installed_software()
     return {
-        "versions": installed_versions(*_PACKAGES),
+        "versions": {**installed_versions(*_PACKAGES), **(libraries or {})},
         "revisions": declared_revisions(),
         "python": software.python,
         "blas": software.blas,

@@ -18,18 +18,21 @@ from typing import Any
 import yaml
 
 from marginbench._store import integrity, parsing
+from marginbench._store.columns import QUOTING
 from marginbench._store.connection import DamagedLedgerError as DamagedLedgerError
 from marginbench._store.connection import LedgerConnection
 from marginbench._store.connection import LedgerError as LedgerError
 from marginbench._store.files import replacing
-from marginbench._store.folder import is_held
+from marginbench._store.folder import check_links, is_held
 from marginbench._store.garbage import collecting_seldom
 from marginbench._store.reading import LATEST_RUN, RUNS_IN_USE, Reading, revised_runs, under_one_plan
+from marginbench._store.recorded import detached, sealed
 from marginbench._store.repair import repair
 from marginbench._store.results import Results
 from marginbench._store.revisions import parts_used
 from marginbench._store.schema import FILE, UNANSWERED, dump, journal_of, new_ledger, new_sweep_id
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.nested import with_texts
 
 _RECORDS_AT_ONCE = 400  # in one statement, whose values older versions of SQLite limit to 999
 _CACHE_KB = 40_000  # enough for the index of a million keys, which is read in no order
@@ -75,6 +78,7 @@ def ledger_path(folder: Path) -> Path:
     """The ledger of a folder that must have one."""
     if not (folder / FILE).is_file():
         raise InputError(f"{folder} is not a sweep's folder: it has no {FILE}")
+    check_links(folder)
     return folder / FILE
 
 
@@ -88,11 +92,20 @@ class Ledger:
     That holder passes ``create``. A missing ledger is then created, and a damaged one is repaired, which is told to
     ``say``. The records are checked, and so repaired, when ``latest`` reads them. For anyone else, damage raises
     ``DamagedLedgerError``.
+
+    ``hide`` takes the secrets out of each text to be stored that may quote the arguments of a user's code.
     """
 
-    def __init__(self, folder: Path, *, create: bool = False, say: Callable[[str], None] = _warn) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        create: bool = False,
+        say: Callable[[str], None] = _warn,
+        hide: Callable[[str], str] = str,
+    ) -> None:
         self.path = folder / FILE if create else ledger_path(folder)
-        self._holds_lock, self._say, self._checked = create, say, False
+        self._holds_lock, self._say, self._hide, self._checked = create, say, hide, False
         if not self.path.exists():
             self._create()
         self._connection = LedgerConnection(self.path)
@@ -151,6 +164,10 @@ class Ledger:
         self._connection = LedgerConnection(self.path)
         self._say(account)
 
+    def _dump(self, values: Mapping[str, Any]) -> str:
+        quoting = {name: with_texts(values[name], self._hide) for name in values.keys() & QUOTING}
+        return dump({**values, **quoting} if quoting else values)
+
     def _transaction(self, *, write: bool = False) -> AbstractContextManager[sqlite3.Connection]:
         return self._connection.transaction(write=write)
 
@@ -170,7 +187,7 @@ class Ledger:
         """Add a run's configurations to the sweep. Take out those that they replace, and return their ids."""
         with self._transaction(write=True) as db:
             run = _add_run(db, config, environment)
-            db.executemany("REPLACE INTO datasets VALUES (?, ?)", [(name, dump(d)) for name, d in datasets.items()])
+            db.executemany("REPLACE INTO datasets VALUES (?, ?)", [(n, self._dump(d)) for n, d in datasets.items()])
             replaced = _replaced(db, entries, keep_earlier)
             db.executemany("DELETE FROM cells WHERE configuration = ?", [(id_,) for id_ in replaced])
             # If an earlier run had more repeats, keep those that it finished and drop the rest.
@@ -183,7 +200,7 @@ class Ledger:
                 """INSERT INTO configurations VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
                 SET run = excluded.run, labels = excluded.labels, content = excluded.content,
                 entries = excluded.entries, kernel_names = excluded.kernel_names""",
-                ((e.id, run, dump(e.labels), e.content, dump(e.entries), dump(e.kernel_names)) for e in entries),
+                ((e.id, run, self._dump(e.labels), e.content, dump(e.entries), dump(e.kernel_names)) for e in entries),
             )
             in_table_order = sorted(entries, key=lambda entry: entry.id)  # so that each page is written once
             # A stored key differs only if it is damaged, and its fold would then never get a row.
@@ -224,12 +241,15 @@ class Ledger:
         with self._transaction(write=True) as db:
             db.executemany(
                 "UPDATE cells SET key = ?, selected = ?, note = ? WHERE configuration = ? AND repeat = ? AND fold = ?",
-                ((c.key, dump(c.selected), c.note, c.configuration, c.repeat, c.fold) for c in chosen),
+                (
+                    (c.key, self._dump(c.selected), c.note and self._hide(c.note), c.configuration, c.repeat, c.fold)
+                    for c in chosen
+                ),
             )
 
     def record(self, records: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
         """Commit (key, record) pairs together. A record holds the declared measures, by name."""
-        texts = ((key, dump(data)) for key, data in records)
+        texts = ((key, self._dump(data)) for key, data in records)
         with self._transaction(write=True) as db:
             while some := list(islice(texts, _RECORDS_AT_ONCE)):
                 _add_records(db, some)
@@ -285,8 +305,8 @@ class Ledger:
         ):
             db.backup(copy, pages=_COPIED_PAGES, progress=lambda *_: None)
 
-    def detach(self) -> None:
-        """Make a copied ledger a sweep of its own, whose report replaces none of the original's outputs.
+    def detach(self, original: Path, folder: Path) -> None:
+        """Make a copied ledger a sweep of its own in ``folder``, whose report replaces none of the original's.
 
         MLflow finds a sweep's runs by its id, so the copy gets another. It is published only on request, and writes a
         study's page into its own folder.
@@ -296,7 +316,7 @@ class Ledger:
             latest = db.execute(LATEST_RUN).fetchone()
             config, environment = parsing.run(latest) if latest else ({}, {})
             if config:
-                _add_run(db, detached(config), environment)
+                _add_run(db, sealed(detached(config, original, folder), self.path.parent), environment)
 
 
 def _add_run(db: sqlite3.Connection, config: Mapping[str, Any], environment: Mapping[str, Any]) -> int | None:
@@ -349,11 +369,6 @@ def _add_records(db: sqlite3.Connection, texts: Sequence[tuple[str, str]]) -> No
             new.append((key, text))
     if new:
         db.execute(f"INSERT INTO results VALUES {','.join(['(NULL, ?, ?)'] * len(new))}", list(chain(*new)))
-
-
-def detached(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Another folder's config, changed so that it replaces neither that folder's MLflow runs nor its study's page."""
-    return {**config, "tracking": {**config["tracking"], "enabled": False}, "study_output": None}
 
 
 def read_results(folder: Path, *, configurations: Collection[str] | None = None) -> Results:

@@ -7,10 +7,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from marginbench._store.files import replacing
+from marginbench._store.files import is_inside, replacing
 from marginbench.tasks._families.registry import label_blind_defaults
 
 PICKLE, _DESCRIPTION, _CODE = "model.pkl", "model.json", "model_code"
+HOLDS_SECRET = "holds_secret"  # of the description: whether the pickle has a credential or a variable's value in it
 _FIELDS = {"configuration", "key", "settings", "feature_names", "code"}
 
 
@@ -43,8 +44,17 @@ def description(folder: Path) -> dict[str, Any] | None:
     if not isinstance(about, dict) or not about.keys() >= _FIELDS:
         return None
     checksums = about.get("sha256", {})  # release 0.1.0 stored none
-    present = all((folder / name).exists() for name in (PICKLE, *about["code"], *checksums))
+    if not isinstance(about["code"], list) or not isinstance(checksums, dict):
+        return None
+    present = all(_is_ours(folder, name) for name in (PICKLE, *about["code"], *checksums))
     return about if present and all(_checksum(folder / name) == checksums[name] for name in checksums) else None
+
+
+def _is_ours(folder: Path, name: object) -> bool:
+    """Whether a name from the description is that of the model's pickle or code, with no link out of the folder."""
+    if not isinstance(name, str) or "\0" in name or not (path := folder / name).exists():
+        return False
+    return name == PICKLE or all(is_inside(own, folder / _CODE) for own in (path, *path.rglob("*")))
 
 
 def _checksum(path: Path) -> str:
@@ -74,4 +84,7 @@ def reason_not_to_use(folder: Path, replaced: Collection[str] = ()) -> str | Non
 def copy(folder: Path, destination: Path) -> None:
     """Copy whichever of the model's files the folder has."""
     for path in filter(Path.exists, (folder / name for name in (PICKLE, _DESCRIPTION, _CODE))):
-        (shutil.copytree if path.is_dir() else shutil.copyfile)(path, destination / path.name)
+        if path.is_dir():
+            shutil.copytree(path, destination / path.name, symlinks=True)
+        else:
+            shutil.copyfile(path, destination / path.name)

@@ -18,6 +18,7 @@ import yaml
 from marginbench._store import choices, saved
 from marginbench._store.columns import COLUMNS
 from marginbench._store.schema import dump
+from marginbench.tasks._common.yaml_aliases import check_aliases
 from marginbench.tasks._families._base.measure import LARGEST_INTEGER
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.measures import ACCURACY, CONFUSION, FINISHED, HAS_MODEL, STATUS, TRACE
@@ -146,6 +147,7 @@ def run(row: Row) -> tuple[dict[str, Any], dict[str, Any]]:
 
 @lru_cache(maxsize=8)  # a config that lists 100,000 seeds takes a second, and every reading checks it
 def _as_json(text: str) -> str:
+    check_aliases(text, "it")
     # The C parser is ten times as fast. It may be missing, and it refuses the surrogates of an undecodable file name.
     with suppress(AttributeError, yaml.YAMLError):
         return dump(yaml.load(text, yaml.CSafeLoader))

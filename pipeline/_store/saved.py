@@ -33,7 +33,7 @@ class SavedFile:
     def is_in(self, folder: Path) -> bool:
         """Whether the sweep's folder has it at its full length. Its content is checked only when it is read."""
         try:
-            return self.path(folder).stat().st_size == self.size
+            return self.path(folder).lstat().st_size == self.size
         except OSError:
             return False
 
@@ -70,7 +70,7 @@ def share(folder: Path, destination: Path) -> None:
             shutil.copyfile(source, target)
 
     if (folder / FOLDER).is_dir():
-        shutil.copytree(folder / FOLDER, destination / FOLDER, copy_function=link_or_copy)
+        shutil.copytree(folder / FOLDER, destination / FOLDER, symlinks=True, copy_function=link_or_copy)
 
 
 def files_of(record: Mapping[str, Any]) -> dict[str, SavedFile]:

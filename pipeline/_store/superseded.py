@@ -26,7 +26,7 @@ def keep_superseded(folder: Path) -> Path:
     with closing(Ledger(folder)) as ledger, numbered_folder(folder / "superseded") as (draft, kept):
         ledger.copy_to(draft)
         with closing(Ledger(draft)) as copy:
-            copy.detach()
+            copy.detach(folder, kept)
         model.copy(folder, draft)
         saved.share(folder, draft)
     return kept

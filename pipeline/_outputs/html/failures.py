@@ -67,7 +67,9 @@ def failure_table(results: Results) -> pd.DataFrame:
         }
     )
     table = failed.loc[order.sort_values(["status", "repeat"], kind="stable").index]
-    folder = results.folder.resolve()
+    folder = Path(os.path.abspath(results.folder))
+    if folder.is_relative_to(Path.cwd()):  # so that the commands also work in a copy of the project
+        folder = folder.relative_to(Path.cwd())
     return table.assign(command=[rerun_command(folder, key) for key in table["key"]])
 
 

@@ -1,7 +1,5 @@
 """The report's account of what was run and where: progress, data, versions, hardware and config."""
 
-import re
-
 import pandas as pd
 import yaml
 
@@ -9,9 +7,11 @@ from marginbench._analysis import cells
 from marginbench._analysis.labels import groups, listing, text
 from marginbench._analysis.setups import SETUP
 from marginbench._analysis.summary import FAILURES, STATUSES
-from marginbench._config.tracking import redact
+from marginbench._config.secrets import redact
 from marginbench._outputs.html.blocks import MOST_ROWS, Section, Table, only_first
+from marginbench._store.recorded import as_sweep_file
 from marginbench._store.results import Results
+from marginbench.tasks._common.nested import with_texts
 
 _SOFTWARE_HEADINGS = {"python": "Python", "blas": "BLAS", "libraries": "libraries", "timing_method": "timing method"}
 
@@ -36,9 +36,9 @@ def provenance_section(results: Results) -> Section:
 
 
 def config_text(results: Results) -> str:
-    """The config as YAML, less any password in an address, since reports get passed around."""
-    dumped = yaml.safe_dump(dict(results.config), sort_keys=False, allow_unicode=True, default_flow_style=None)
-    return re.sub(r"(?<=://)[^/\s]+@", "***@", redact(dumped))  # a user's name may be a token
+    """The config as config.yaml has it. An older ledger may hold credentials, and reports get passed around."""
+    shown = with_texts(as_sweep_file(results.config), redact)
+    return yaml.safe_dump(shown, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
 def _datasets(results: Results) -> Table:

@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from marginbench._config.tracking import redact
+from marginbench._config.secrets import redact
 from marginbench._outputs.mlflow import database
 from marginbench._outputs.mlflow.observer import PublishingObserver
 from marginbench._outputs.mlflow.store import Store
+from marginbench._store.files import is_inside
 from marginbench._store.outputs import current_copy, is_copy
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def _files(folder: Path, scratch: Path) -> dict[str, Path]:
     """The files to publish by their artifact paths, smallest first. Any that must be copied go to ``scratch``."""
     roots = [folder / name for name in _OWNED]
     paths = [path for root in roots for path in (root, *root.rglob("[!.]*")) if path.is_file() and not is_copy(path)]
-    names = [path.relative_to(folder).as_posix() for path in paths]
+    names = [path.relative_to(folder).as_posix() for path in paths if is_inside(current_copy(path), folder)]
     files = {name: _file_to_send(name, folder, scratch) for name in names}
     return dict(sorted(files.items(), key=lambda item: item[1].stat().st_size))
 

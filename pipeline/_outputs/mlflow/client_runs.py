@@ -6,11 +6,13 @@ from typing import TypeVar
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag, ViewType
+from mlflow.utils.mlflow_tags import MLFLOW_RUN_NAME
 
 from marginbench._outputs.mlflow.records import ADDED_TAGS, RunRecord
 from marginbench._outputs.mlflow.runs import (
     CONFIGURATION_TAG,
     FINGERPRINT_TAG,
+    NAME_TAG,
     PARENT_TAG,
     RETIRED,
     SWEEP_TAG,
@@ -42,7 +44,7 @@ class ClientRuns:
         token = None
         while True:
             page = self._client.search_runs(
-                [self._experiment_id], condition, ViewType.ACTIVE_ONLY, _RUNS_PER_REQUEST, ["start_time ASC"], token
+                [self._experiment_id], condition, ViewType.ALL, _RUNS_PER_REQUEST, ["start_time ASC"], token
             )
             self._alive()
             yield from page
@@ -92,9 +94,9 @@ class ClientRuns:
         self._side_by_side(self._amend, amendments)
 
     def _amend(self, amendment: RunAmendment) -> None:
-        self.log(amendment.id, amendment.added, amendment.tags)
-        if amendment.name is not None:
-            self._client.update_run(amendment.id, None, amendment.name)
+        # The name goes in one request with our record of it, so that a kill cannot make it look like a user's.
+        name = {} if amendment.name is None else {MLFLOW_RUN_NAME: amendment.name}
+        self.log(amendment.id, amendment.added, {**amendment.tags, **name})
 
     def retire(self, runs: Sequence[StoredRun]) -> None:
         self._side_by_side(self._retire, runs)
@@ -125,4 +127,6 @@ def stored_run(run: Run) -> StoredRun:
         configuration=tags.get(CONFIGURATION_TAG),
         parent=tags.get(PARENT_TAG),
         fingerprint=tags.get(FINGERPRINT_TAG),
+        given_name=tags.get(NAME_TAG),
+        is_deleted=run.info.lifecycle_stage == "deleted",
     )

@@ -5,6 +5,7 @@ registry of artifact repositories. They can change in any release, which is why 
 Each function imports MLflow itself, because that takes seconds and the driver imports this module too.
 """
 
+import os
 import shlex
 import sys
 import time
@@ -34,7 +35,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.exc import NoSuchModuleError
 
-from marginbench._config.tracking import redact, sqlite_path, with_path
+from marginbench._config.secrets import redact
+from marginbench._config.tracking import sqlite_path, with_path
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 
 if TYPE_CHECKING:
@@ -162,11 +164,11 @@ def _migrate(uri: str, path: Path) -> None:
 
 
 def follow_move(path: Path) -> None:
-    """Point the store at the artifacts beside it, if it was moved or copied with them.
+    """Point the store at the artifacts and the sweeps' folders beside it, if it was moved or copied with them.
 
     MLflow records absolute paths and has no public call that changes them. A store that has not moved is only read.
     """
-    from mlflow.store.tracking.dbmodels.models import SqlExperiment, SqlExperimentTag
+    from mlflow.store.tracking.dbmodels.models import SqlExperiment, SqlExperimentTag, SqlTag
 
     here = artifact_folder(path)
     recorded_elsewhere: Select[Any] = (
@@ -177,9 +179,13 @@ def follow_move(path: Path) -> None:
     )
     with _transaction(path) as session:
         for old in session.scalars(recorded_elsewhere).all():
-            artifacts_stayed = Path(url2pathname(urlsplit(old).path)).exists() and not here.exists()
+            there = Path(url2pathname(urlsplit(old).path))
+            artifacts_stayed = there.exists() and not here.exists()
             if not artifacts_stayed:
                 _relocate_artifacts(session, old, here.as_uri())
+                of_sweeps: Select[Any] = select(SqlTag.run_uuid).where(SqlTag.key == "sweep_id")
+                is_folder: Any = (SqlTag.key == "folder") & SqlTag.run_uuid.in_(of_sweeps)
+                _relocate(session, SqlTag.value, str(there.parent), str(here.parent), is_folder, os.sep)
 
 
 def _relocate_artifacts(session: "Session", old: str, new: str) -> None:
@@ -194,11 +200,15 @@ def _relocate_artifacts(session: "Session", old: str, new: str) -> None:
         SqlModelVersion.storage_location,
     )
     for location in columns:
-        # Not startswith(), which ignores case in SQLite.
-        is_inside = func.substr(location + "/", 1, len(old) + 1) == f"{old}/"
-        moved = new + func.substr(location, len(old) + 1, type_=String)
-        change = update(location.class_).where(is_inside).values({location: moved})
-        session.execute(change, execution_options={"synchronize_session": False})
+        _relocate(session, location, old, new)
+
+
+def _relocate(session: "Session", column: Any, old: str, new: str, where: Any = True, separator: str = "/") -> None:
+    # Not startswith(), which ignores case in SQLite.
+    is_inside = func.substr(column + separator, 1, len(old) + 1) == old + separator
+    moved = new + func.substr(column, len(old) + 1, type_=String)
+    change = update(column.class_).where(is_inside, where).values({column: moved})
+    session.execute(change, execution_options={"synchronize_session": False})
 
 
 def latest_experiment(path: Path) -> str | None:

@@ -36,6 +36,7 @@ from marginbench._outputs.mlflow.records import ADDED_TAGS, RunRecord
 from marginbench._outputs.mlflow.runs import (
     CONFIGURATION_TAG,
     FINGERPRINT_TAG,
+    NAME_TAG,
     PARENT_TAG,
     RETIRED,
     SWEEP_TAG,
@@ -79,19 +80,28 @@ class DatabaseRuns:
     def of_sweep(self, sweep_id: str) -> list[StoredRun]:
         sweep = aliased(SqlTag)
         query: Any = (
-            select(SqlRun.run_uuid, SqlRun.name, SqlRun.status)
+            select(SqlRun.run_uuid, SqlRun.name, SqlRun.status, SqlRun.lifecycle_stage)
             .join(sweep, (sweep.run_uuid == SqlRun.run_uuid) & (sweep.key == SWEEP_TAG) & (sweep.value == sweep_id))
-            .where(SqlRun.experiment_id == self._experiment_id, SqlRun.lifecycle_stage == "active")
+            .where(SqlRun.experiment_id == self._experiment_id)
             .order_by(SqlRun.start_time, SqlRun.run_uuid)
         )
-        for key in (CONFIGURATION_TAG, PARENT_TAG, FINGERPRINT_TAG):
+        for key in (CONFIGURATION_TAG, PARENT_TAG, FINGERPRINT_TAG, NAME_TAG):
             tag = aliased(SqlTag)
             query = query.outerjoin(tag, (tag.run_uuid == SqlRun.run_uuid) & (tag.key == key)).add_columns(tag.value)
         with self._transaction() as database:
             rows: Any = database.execute(query)
             return [
-                StoredRun(id=id_, name=name, status=status, configuration=own, parent=parent, fingerprint=fingerprint)
-                for id_, name, status, own, parent, fingerprint in rows
+                StoredRun(
+                    id=id_,
+                    name=name,
+                    status=status,
+                    configuration=configuration,
+                    parent=parent,
+                    fingerprint=fingerprint,
+                    given_name=given_name,
+                    is_deleted=stage == "deleted",
+                )
+                for id_, name, status, stage, configuration, parent, fingerprint, given_name in rows
             ]
 
     def names(self, run_ids: Sequence[str]) -> dict[str, set[str]]:

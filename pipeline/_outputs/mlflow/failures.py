@@ -9,7 +9,8 @@ from mlflow.exceptions import MlflowException
 from requests import HTTPError
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
-from marginbench._config.tracking import is_server, redact
+from marginbench._config.secrets import redact
+from marginbench._config.tracking import is_server
 from marginbench.tasks._common.errors import MarginbenchError
 
 _REASON_LENGTH = 300

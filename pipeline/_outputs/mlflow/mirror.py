@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -15,6 +16,7 @@ from filelock import FileLock, Timeout
 from marginbench._outputs.mlflow.artifacts import publish_files
 from marginbench._outputs.mlflow.model import publish_model
 from marginbench._outputs.mlflow.observer import PassInterruptedError, PublishingObserver
+from marginbench._outputs.mlflow.ownership import own_sweep_id, owner_tags
 from marginbench._outputs.mlflow.records import RunRecord, configuration_records, sweep_record
 from marginbench._outputs.mlflow.run_names import RunNames, sweep_name
 from marginbench._outputs.mlflow.runs import StoredRun
@@ -52,7 +54,6 @@ class Mirror:
     def __init__(self, folder: Path, uri: str, experiment: str, observer: PublishingObserver) -> None:
         self._folder, self._uri, self._experiment, self._observer = folder, uri, experiment, observer
         self._lock = FileLock(folder / ".mlflow.lock", timeout=_LOCK_SECONDS)
-        self._restored = False
         self._running: dict[str, Store] = {}  # the parents that we have marked RUNNING, by their ids
         self._progress = _PassProgress()
         self.published: set[str] = set()
@@ -61,7 +62,7 @@ class Mirror:
         self._runs: SweepRuns | None = None
         self._pending: dict[str, int] | None = None  # the configurations not published yet, with their numbers of folds
         self._names: RunNames | None = None
-        self._sweep_id = ""
+        self._ledger_id = ""
 
     def clear_cache(self) -> None:
         """Drop what was read from the store and the ledger, as is needed after a failure and before the final pass."""
@@ -94,6 +95,9 @@ class Mirror:
         runs, totals = self._read_runs(store), SweepTotals()
         self._mark_running(runs)
         configurations, metric_keys = self._publish_configurations(runs, totals)
+        if runs.parent_was_deleted:
+            self._change(runs, runs.superseded(configurations), store.runs.retire)
+            return " The sweep's own run was deleted there. To have its files published again, restore it."
         results = read_results(self._folder, configurations=totals.behind_exponents())
         sweep = sweep_record(results, totals)
         parent = runs.choose_parent(sweep)
@@ -108,10 +112,7 @@ class Mirror:
             self.published.add(name)
         store.close(parent.id, sweep.status)
         self._running = {}
-        model_uri = publish_model(store, parent.id, self._folder, self._sweep_id, self._observer)
-        return (" The experiment had been deleted, and was restored." if self._restored else "") + (
-            f" The refitted model is {model_uri}" if model_uri else ""
-        )
+        return publish_model(store, parent.id, self._folder, runs.sweep_id, self._observer)
 
     def _publish_configurations(self, runs: SweepRuns, totals: SweepTotals) -> tuple[set[str], set[str]]:
         """Write the run of each configuration that has an outcome, and add up its rows.
@@ -145,13 +146,12 @@ class Mirror:
     def _open(self) -> Store:
         if self._store is None:
             self._store = Store(self._uri, self._experiment, lambda: self._observer.tell("alive"))
-            self._restored |= self._store.restored
         return self._store
 
     def _read_plan(self) -> RunNames:
         """Take all planned configurations as pending, and return what names their runs."""
         with closing(LedgerOutline(self._folder)) as ledger:
-            self._sweep_id, planned = ledger.sweep_id(), ledger.planned()
+            self._ledger_id, planned = ledger.sweep_id(), ledger.planned()
         self._pending = dict(zip(planned["configuration"], planned["planned"].tolist(), strict=True)) or None
         self._names = RunNames(planned)
         return self._names
@@ -168,16 +168,28 @@ class Mirror:
         except Timeout:
             raise MarginbenchError("another marginbench is publishing this folder") from None
         self._observer.has_open_runs = True
-        self._runs = SweepRuns(store, self._sweep_id, sweep_name(self._folder))
+
+        @cache
+        def runs_of(sweep_id: str) -> SweepRuns:
+            return SweepRuns(store, sweep_id, sweep_name(self._folder), owner_tags(self._folder))
+
+        def holds_all_of(sweep_id: str) -> bool:
+            parts = self._read(self._pending or {})
+            return runs_of(sweep_id).would_keep_all(
+                configuration_records(results, self._names, finished_only=False) for results in parts
+            )
+
+        self._runs = runs_of(own_sweep_id(store, self._folder, self._ledger_id, holds_all_of))
         return self._runs
 
     def _write(self, runs: SweepRuns, records: Mapping[str, RunRecord]) -> None:
-        outdated = [name for name, record in records.items() if not runs.is_current(name, record)]
+        outdated = runs.outdated(records)
         most_points = max((len(records[name].metrics) for name in outdated), default=1)
         size = min(runs.store.runs.batch_size, max(_POINTS_PER_BATCH // most_points, 1))
         for batch in self._batches(outdated, size):
             self._mark_running(runs)
             runs.put({name: records[name] for name in batch})
+            self._mark_running(runs)  # a new run gets a new parent in place of a deleted one
 
     def _change(self, runs: SweepRuns, stored: list[StoredRun], change: Callable[[list[StoredRun]], None]) -> None:
         by_id = {run.id: run for run in stored}
@@ -202,6 +214,6 @@ class Mirror:
             raise PassInterruptedError
 
     def _mark_running(self, runs: SweepRuns) -> None:
-        if self._running.get(run_id := runs.parent().id) is not runs.store:
+        if not runs.parent_was_deleted and self._running.get(run_id := runs.parent().id) is not runs.store:
             self._running[run_id] = runs.store
             runs.open_parent()

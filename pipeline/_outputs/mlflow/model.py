@@ -14,26 +14,28 @@ from marginbench import __version__
 from marginbench._outputs.mlflow.failures import is_missing_endpoint
 from marginbench._outputs.mlflow.observer import PublishingObserver
 from marginbench._outputs.mlflow.store import Store
-from marginbench._store.model import PICKLE, chosen_with_true_labels, description
+from marginbench._store.model import HOLDS_SECRET, PICKLE, chosen_with_true_labels, description
 from marginbench.tasks._common.errors import MarginbenchError
 from marginbench.tasks._worker import refitted
 
-_URI_TAG = "model_uri"
+_URI_TAG, _KEY_TAG = "model_uri", "marginbench.model_key"
 _REQUIRED = ("cloudpickle", "numpy", "pandas", "scikit-learn", "scipy")
 
 
-def publish_model(store: Store, run_id: str, folder: Path, sweep_id: str, observer: PublishingObserver) -> str | None:
-    """Log the folder's model unless one with its key is there, and point the run at it. Returns its URI."""
+def publish_model(store: Store, run_id: str, folder: Path, sweep_id: str, observer: PublishingObserver) -> str:
+    """Log the folder's model unless it has been logged, and point the run at it. Returns a remark for the user."""
     client = store.client
     run = client.get_run(run_id)
     shown = run.data.tags.get(_URI_TAG)
-    if (about := description(folder)) is None or chosen_with_true_labels(about):
-        if shown:
-            client.delete_tag(run_id, _URI_TAG)
-        return None
-    tags = {"sweep_id": sweep_id, "key": about["key"], "configuration": about["configuration"]}
+    about, model_id, remark = description(folder), None, ""
     try:
-        model_id = _find(store, tags) or _log(store, run_id, folder, about, tags, observer)
+        if about is not None and about.get(HOLDS_SECRET):
+            remark = f" The refitted model holds a secret among its arguments, so it is only in {folder / PICKLE}"
+        elif about is not None and not chosen_with_true_labels(about):
+            tags = {"sweep_id": sweep_id, "key": about["key"], "configuration": about["configuration"]}
+            # If it was logged and is gone, a user has deleted it.
+            if (model_id := _find(store, tags)) is None and run.data.tags.get(_KEY_TAG) != about["key"]:
+                model_id = _log(store, run_id, folder, about, tags, observer)
     except MlflowException as error:
         if not is_missing_endpoint(error):
             raise
@@ -42,12 +44,14 @@ def publish_model(store: Store, run_id: str, folder: Path, sweep_id: str, observ
             "3.0 and has no logged models. Upgrade the server, or set tracking.uri to another store. "
             f"The model is in {folder / PICKLE}"
         ) from None
-    uri = f"models:/{model_id}"
-    if shown != uri:
-        if run.outputs is None or all(output.model_id != model_id for output in run.outputs.model_outputs):
-            client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
-        store.tag(run_id, {_URI_TAG: uri})
-    return uri
+    if about is None or model_id is None:
+        if shown:
+            client.delete_tag(run_id, _URI_TAG)
+        return remark
+    if run.outputs is None or all(output.model_id != model_id for output in run.outputs.model_outputs):
+        client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
+    store.tag(run_id, {_URI_TAG: f"models:/{model_id}", _KEY_TAG: about["key"]})
+    return f" The refitted model is models:/{model_id}"
 
 
 def _find(store: Store, tags: dict[str, str]) -> str | None:

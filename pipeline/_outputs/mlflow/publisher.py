@@ -18,7 +18,8 @@ from typing import Any, Self
 
 import psutil
 
-from marginbench._config.tracking import Tracking, is_server, redact
+from marginbench._config.secrets import redact
+from marginbench._config.tracking import Tracking, is_server
 from marginbench._outputs.mlflow import lifeline, uploads
 
 STALL_SECONDS = 18.0  # with no answer from the store and no work done, before the driver gives up

@@ -3,12 +3,14 @@
 import hashlib
 import json
 import math
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, lru_cache
+from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
 
@@ -33,6 +35,7 @@ _SUMMARY_TAGS = {"collapse": "collapse_note", "attack": "attack"}  # each with t
 # On a first visit, MLflow's page unfolds the parents of runs of this type. A folded one hides a filter's matches.
 _RUN_TYPE = {"mlflow.runType": "evaluation"}
 ADDED_TAGS = frozenset({*_SUMMARY_TAGS, *_RUN_TYPE})  # the tags that a run of an earlier release may gain
+FOLDER_TAG = "folder"  # of a sweep's own run
 
 Row = Mapping[Any, Any]
 
@@ -213,7 +216,7 @@ def sweep_record(results: Results, totals: SweepTotals) -> RunRecord:
     metrics, notes = _scaling_metrics(results) if results.configurations["axis"].notna().any() else ([], {})
     environment = results.environment
     tags = {
-        "folder": _clip(str(results.folder.absolute())),
+        FOLDER_TAG: folder_tag(results.folder),
         "complete": str(totals.models >= planned).lower(),
         "fold_solves": f"{statuses.total()} of {planned}",
         "outcomes": ", ".join(f"{count} {status}" for status, count in statuses.most_common()),
@@ -234,6 +237,10 @@ def sweep_record(results: Results, totals: SweepTotals) -> RunRecord:
         tags=tags,
         metrics=metrics,
     )
+
+
+def folder_tag(folder: Path) -> str:
+    return _clip(os.path.abspath(folder))
 
 
 def _scaling_metrics(results: Results) -> tuple[list[MetricPoint], dict[str, str]]:

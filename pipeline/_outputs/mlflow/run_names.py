@@ -1,5 +1,6 @@
 """The names of a sweep's runs, short enough for MLflow's table, which cuts off the end of a long one."""
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -65,6 +66,13 @@ def _name(row: Mapping[Any, Any], labels: list[str], short_forms: Mapping[str, M
     size = f"{row['axis']}={row['size']}" if pd.notna(row["axis"]) else ""
     named = [label for label in labels if label not in ("solver", *SCALING_LABELS) and pd.notna(row[label])]
     return " ".join(filter(None, (method, value("dataset"), size, *(setting(label, value(label)) for label in named))))
+
+
+def is_renamed(name: str, given: str | None, wanted: str) -> bool:
+    """Whether a user chose a run's name. If it has no record of the one it was ``given``, ours have only our words."""
+    if given is not None:
+        return name != given
+    return not set(re.sub(r"^\[\d+/\d+ folds\] ", "", name).split()) <= set(wanted.split())
 
 
 def sweep_name(folder: Path) -> str:

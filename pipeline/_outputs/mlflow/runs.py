@@ -10,6 +10,7 @@ SWEEP_TAG = "sweep_id"
 CONFIGURATION_TAG = "configuration"
 PARENT_TAG = "mlflow.parentRunId"
 FINGERPRINT_TAG = "marginbench.fingerprint"
+NAME_TAG = "marginbench.name"  # the name that we last gave a run. If it has another, a user renamed it
 RETIRED = "retired"  # in place of a fingerprint, so that such a run is never taken for a current one
 
 
@@ -23,6 +24,8 @@ class StoredRun:
     configuration: str | None
     parent: str | None
     fingerprint: str | None
+    given_name: str | None
+    is_deleted: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +44,7 @@ class RunCollection(Protocol):
     batch_size: int
 
     def of_sweep(self, sweep_id: str) -> list[StoredRun]:
-        """The sweep's runs that are not deleted, oldest first."""
+        """The sweep's runs, deleted ones too, oldest first."""
 
     def names(self, run_ids: Sequence[str]) -> dict[str, set[str]]:
         """The names of each run's metrics and parameters, and those of ``ADDED_TAGS`` that it has."""

@@ -10,10 +10,18 @@ from marginbench._config.tracking import is_database, sqlite_path
 from marginbench._outputs.mlflow import database
 from marginbench._outputs.mlflow.client_runs import ClientRuns, stored_run
 from marginbench._outputs.mlflow.database_runs import DatabaseRuns
-from marginbench._outputs.mlflow.records import RunRecord
-from marginbench._outputs.mlflow.runs import FINGERPRINT_TAG, RETIRED, RunCollection, StoredRun
+from marginbench._outputs.mlflow.records import FOLDER_TAG, RunRecord
+from marginbench._outputs.mlflow.runs import (
+    CONFIGURATION_TAG,
+    FINGERPRINT_TAG,
+    RETIRED,
+    SWEEP_TAG,
+    RunCollection,
+    StoredRun,
+)
 from marginbench._outputs.mlflow.saved_view import VIEW_TAG, view_tag, widened_tag
 from marginbench._outputs.mlflow.view import RunsView
+from marginbench.tasks._common.errors import MarginbenchError
 
 _NOTE_TAG = "mlflow.note.content"
 _KIND = {"mlflow.experimentKind": "custom_model_development"}  # as opposed to work on language models
@@ -21,7 +29,7 @@ _ROUNDING = 1e-9  # metrics that differ by less, absolutely or relatively, are t
 
 
 class Store:
-    """One experiment in an MLflow store, which is created or restored if need be.
+    """One experiment in an MLflow store, which is created if need be.
 
     ``runs`` reads and writes many runs, in the quickest way that the store allows. ``alive`` is called after each
     answer from the store, so that the driver can tell a slow store from a hung one.
@@ -39,12 +47,20 @@ class Store:
             database.follow_move(self._path)
         found = self.client.get_experiment_by_name(experiment) or self._create_experiment(experiment)
         self.experiment_id: str = found.experiment_id
-        self.restored: bool = found.lifecycle_stage == "deleted"
+        if found.lifecycle_stage == "deleted":
+            raise MarginbenchError(
+                "the experiment was deleted, and MLflow keeps its name reserved. Set tracking.experiment to another "
+                f"name, or bring it back with `mlflow experiments restore -x {self.experiment_id}`, or free the name "
+                f"with `mlflow gc --experiment-ids {self.experiment_id}`"
+            )
         self._client_runs = ClientRuns(self.client, self.experiment_id, alive)
         self.runs: RunCollection = DatabaseRuns(self.client, found, alive) if is_database(uri) else self._client_runs
         alive()
-        if self.restored:
-            self._restore_experiment()
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other machines may publish to it."""
+        return self._path is None
 
     def _create_experiment(self, name: str) -> mlflow.entities.Experiment:
         location, tags = None, {**_KIND, VIEW_TAG: view_tag(RunsView())}
@@ -59,12 +75,11 @@ class Store:
         assert created is not None
         return created
 
-    def _restore_experiment(self) -> None:
-        self.client.restore_experiment(self.experiment_id)
-        # That brought back every deleted run, the out-of-date ones of all sweeps included.
-        retired = [stored_run(run) for run in self._client_runs.search(f"tags.`{FINGERPRINT_TAG}` = '{RETIRED}'")]
-        for start in range(0, len(retired), self.runs.batch_size):
-            self.runs.retire(retired[start : start + self.runs.batch_size])
+    def sweeps_of(self, ledger_id: str) -> list[Mapping[str, str]]:
+        """The tags of each sweep's own run, deleted ones too, that a folder with this ledger has published."""
+        found = self._client_runs.search(f"tags.{FOLDER_TAG} LIKE '%' AND tags.{SWEEP_TAG} LIKE '{ledger_id}%'")
+        tags = (run.data.tags for run in found)
+        return [own for own in tags if CONFIGURATION_TAG not in own and own.get(FINGERPRINT_TAG) != RETIRED]
 
     def widen_view(self, needed: RunsView) -> None:
         """Add what a sweep needs to the experiment's saved view."""
@@ -104,8 +119,8 @@ class Store:
             self.alive()
         return not missing
 
-    def reopen(self, run_id: str, name: str) -> None:
-        self.client.update_run(run_id, "RUNNING", name)
+    def reopen(self, run_id: str) -> None:
+        self.client.update_run(run_id, "RUNNING")
         self.alive()
 
     def notes(self, run_id: str) -> dict[str, str]:

@@ -15,7 +15,8 @@ from typing import Any
 import psutil
 from sqlalchemy.exc import DBAPIError
 
-from marginbench._config.tracking import is_database, redact, sqlite_path
+from marginbench._config.secrets import redact
+from marginbench._config.tracking import is_database, sqlite_path
 from marginbench._outputs.mlflow import database, lifeline
 from marginbench._outputs.mlflow.ui_port import HOST, TOKEN_HEADER, choose_port, is_our_server
 from marginbench.tasks._common.errors import InputError, MarginbenchError

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from marginbench._config.defaults import studies
+from marginbench._store.recorded import destination
 from marginbench.tasks._common.catalog import locate
+from marginbench.tasks._common.checks import one_of
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -36,12 +39,13 @@ class StudyPage:
 
 
 def write_study(results: "Results") -> StudyPage | None:
-    """Write the page of the sweep's study, if it has one, into ``study_output`` or else the sweep's folder."""
+    """Write the page of the sweep's study, if it has one, into this user's ``study_output`` or else its folder."""
     if (study := results.config.get("study")) is None:
         return None
     from marginbench._outputs.studies.document import write_document  # matplotlib is slow to import
 
-    path = Path(results.config.get("study_output") or results.folder) / f"{study}.md"
+    one_of(*studies())("study", study)
+    path = Path(destination(results.config, results.folder, "study_output") or results.folder) / f"{study}.md"
     parts = (locate(f"marginbench._outputs.studies.{study}.{name}") for name in ("TITLE", "INTRODUCTION", "sections"))
     title, introduction, sections = parts
     return StudyPage(path=path, table=write_document(path, title, introduction, sections, results))

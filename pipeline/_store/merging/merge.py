@@ -8,7 +8,7 @@ import yaml
 
 from marginbench._store import model
 from marginbench._store.folder import locked, write_config
-from marginbench._store.ledger import DamagedLedgerError, Ledger, detached, ledger_path, repair_if_damaged
+from marginbench._store.ledger import DamagedLedgerError, Ledger, ledger_path, repair_if_damaged
 from marginbench._store.merging.configurations import (
     add_run,
     exclusion_conflicts,
@@ -21,6 +21,7 @@ from marginbench._store.merging.reader import FolderReader, RunRow
 from marginbench._store.merging.records import merge_records
 from marginbench._store.merging.snapshot import snapshot
 from marginbench._store.progress import RunProgress, write_progress
+from marginbench._store.recorded import detached, sealed
 from marginbench._store.schema import FILE, dump
 from marginbench._store.superseded import keep_superseded
 from marginbench.tasks._common.errors import InputError
@@ -93,8 +94,9 @@ def _merge(target: FolderReader, sources: Sequence[FolderReader]) -> tuple[Merge
 
 def _adopt_config(target: FolderReader, sources: Sequence[FolderReader]) -> RunRow | None:
     """Give a target with no config the first source's, detached from that source's MLflow store and study page."""
-    if (first := next(filter(None, (source.latest_run() for source in sources)), None)) is None:
-        return None
-    config = detached(yaml.safe_load(first.yaml))
-    write_config(target.folder, config)
-    return RunRow(dump(config), yaml.safe_dump(config, sort_keys=False), first.environment)
+    for source in sources:
+        if (first := source.latest_run()) is not None:
+            config = sealed(detached(yaml.safe_load(first.yaml), source.folder, target.folder), target.folder)
+            write_config(target.folder, config)
+            return RunRow(dump(config), yaml.safe_dump(config, sort_keys=False), first.environment)
+    return None

@@ -297,7 +297,7 @@ def test_a_new_target_is_detached_and_an_existing_one_keeps_its_config():
     new, existing = read_results(Path("all")), read_results(Path("a"))
     assert (existing.sweep_id, existing.config, len(existing.rows)) == (first.sweep_id, first.config, 4)
     assert new.sweep_id not in (first.sweep_id, read_results(Path("b")).sweep_id)
-    assert new.config == {**first.config, "tracking": {**CONFIG["tracking"], "enabled": False}, "study_output": None}
+    assert (new.config["tracking"], new.config["study_output"]) == ({"enabled": False, "uri": None}, None)
     with closing(Ledger(Path("all"))) as ledger:
         assert [ledger.origin(key)[0]["output"] for key in ("1f-0-0", "1g-0-0")] == ["a", "b"]
 

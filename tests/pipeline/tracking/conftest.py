@@ -383,15 +383,15 @@ def refit():
     """Writes a model that needs a user's module, as a sweep with ``refit`` does."""
 
     def write(folder, key):
-        (folder / "code").mkdir(exist_ok=True)
-        (folder / "code" / "sign_rule.py").write_text(
+        (folder / "model_code").mkdir(exist_ok=True)
+        (folder / "model_code" / "sign_rule.py").write_text(
             "import numpy as np\n"
             "class Rule:\n"
             "    def predict(self, features):\n"
             "        return np.where(np.asarray(features)[:, 0] > 0, 'red', 'white')\n"
         )
         (folder / "model.pkl").write_bytes(b"csign_rule\nRule\n(tR.")  # the pickle of sign_rule.Rule()
-        about = {"configuration": "c0", "key": key, "feature_names": ["x", "y"], "code": ["code/sign_rule.py"]}
+        about = {"configuration": "c0", "key": key, "feature_names": ["x", "y"], "code": ["model_code/sign_rule.py"]}
         (folder / "model.json").write_text(json.dumps({**about, "settings": {}}))
 
     return write

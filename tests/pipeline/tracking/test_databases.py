@@ -96,11 +96,12 @@ def test_the_rows_are_those_that_mlflows_client_writes(
     sweep.plan({"kept": {"dataset": "é'\\"}, "failed": {"formulation": "svc"}}, kernel_names=["rbf", "a;b"])
     sweep.record("kept", kernel_weights=[0.25, 0.75], attack="labels", attacked_accuracy=0.5)
     sweep.record("failed", (0.9, None))
-    earlier = shutil.copytree(sweep.folder, tmp_path / sweep.folder.name)
+    ledger = sweep.folder / "ledger.sqlite"
+    earlier = ledger.read_bytes()
     sweep.scale(1, sizes=(100, 200))  # replaces the parent and one child, and moves the others
     sweep.plan({"wider": {"formulation": "svc", "c": 10.0}})  # renames them
     sweep.record("wider")
-    records = mirror.configuration_records
+    later, records = ledger.read_bytes(), mirror.configuration_records
 
     def of_an_earlier_release(*args, **kwargs):
         made = records(*args, **kwargs)
@@ -109,7 +110,9 @@ def test_the_rows_are_those_that_mlflows_client_writes(
     def publish_both(view):
         with monkeypatch.context() as patch:
             patch.setattr(mirror, "configuration_records", of_an_earlier_release)
-            publish(earlier, view)
+            ledger.write_bytes(earlier)
+            publish(sweep.folder, view)
+        ledger.write_bytes(later)
         kept = view.children()["kept"].info.run_id
         publish(sweep.folder, view)
         assert view.children()["kept"].info.run_id == kept

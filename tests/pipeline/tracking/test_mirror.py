@@ -198,7 +198,7 @@ def test_the_parent_holds_the_folders_current_files_without_passwords(sweep, vie
     publish(sweep.folder, view)
     assert view.artifacts(tmp_path / "got") == {
         **dict.fromkeys(["summary.csv", "figures/a.pdf", "tables/a.tex"], "x"),
-        **dict.fromkeys(["config.yaml", "report.html"], "uri: https://ada:***@127.0.0.1/"),
+        **dict.fromkeys(["config.yaml", "report.html"], "uri: https://***@127.0.0.1/"),
         "results.csv": "new",
     }
 
@@ -289,24 +289,6 @@ def test_a_pass_cut_short_at_any_write_is_made_good_by_the_next(sweep, view, pub
         assert not view.running()
     store.close()
     assert 10 < writes < 99
-
-
-@pytest.mark.parametrize("which", ["child", "parent"])
-def test_a_deleted_run_is_published_again(sweep, view, publish, which):
-    publish(sweep.fill(2).folder, view)
-    view.client.delete_run((view.parent() if which == "parent" else view.children()["c0"]).info.run_id)
-    publish(sweep.folder, view)
-    assert set(view.children()) == {"c0", "c1"}
-
-
-def test_a_deleted_experiment_is_restored_without_its_replaced_runs(sweep, new_sweep, view, publish, tmp_path):
-    other = new_sweep(tmp_path / "other").fill(1)
-    publish(other.folder, view)
-    other.record("c0", (0.1, 0.1, 0.1))
-    publish(other.folder, view)
-    view.client.delete_experiment(view.parent().info.experiment_id)
-    assert "restored" in publish(sweep.fill(1).folder, view)
-    assert sorted(run.data.metrics["accuracy"] for run in view.runs("metrics.folds = 3")) == pytest.approx([0.1, 0.8])
 
 
 @pytest.mark.parametrize("move", [shutil.move, shutil.copytree])

@@ -4,6 +4,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from marginbench._config.tracking import resolve_uri
 
 MANUAL = Path(__file__).resolve().parents[3] / "docs" / "mlflow.md"
@@ -52,3 +54,32 @@ def test_a_model_that_was_chosen_by_looking_at_the_label_is_not_offered(sweep, v
         index.write_text(json.dumps({**json.loads(index.read_text()), "settings": {"ties": rule}}))
         publish(sweep.folder, view)
         assert ("model_uri" in view.parent().data.tags) == offered
+
+
+def test_a_model_that_a_user_deleted_is_not_logged_again(sweep, view, publish, refit):
+    refit(sweep.fill(1).folder, "one")
+    publish(sweep.folder, view)
+    view.client.delete_logged_model(view.parent().data.tags["model_uri"].removeprefix("models:/"))
+    assert publish(sweep.folder, view) == ""
+    assert "model_uri" not in view.parent().data.tags
+    assert not view.client.search_logged_models([view.parent().info.experiment_id])
+
+
+@pytest.mark.parametrize("code", ["../private", "model_code/../../private", "{private}", "model_code", 7])
+def test_a_model_whose_code_lies_outside_the_folder_is_not_published(sweep, view, publish, refit, code):
+    refit(sweep.fill(1).folder, "one")
+    (private := sweep.folder.parent / "private").write_text("mine")
+    (sweep.folder / "model_code/linked.py").symlink_to(private)
+    index = sweep.folder / "model.json"
+    named = code.format(private=private) if isinstance(code, str) else code
+    index.write_text(json.dumps({**json.loads(index.read_text()), "code": [named]}))
+    publish(sweep.folder, view)
+    assert not view.client.search_logged_models([view.parent().info.experiment_id])
+
+
+def test_a_model_that_holds_a_secret_stays_in_the_folder(sweep, view, publish, refit):
+    refit(sweep.fill(1).folder, "one")
+    index = sweep.folder / "model.json"
+    index.write_text(json.dumps({**json.loads(index.read_text()), "holds_secret": True}))
+    assert "holds a secret" in publish(sweep.folder, view)
+    assert not view.client.search_logged_models([view.parent().info.experiment_id])

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from marginbench._config.tracking import Tracking, redact, resolve_uri, sqlite_path
+from marginbench._config.tracking import Tracking, resolve_uri, sqlite_path
 from marginbench.tasks._common.errors import InputError
 
 
@@ -45,19 +45,6 @@ def test_what_mlflow_would_refuse_is_refused_at_once(uri, reason):
     with pytest.raises(InputError, match=reason) as refusal:
         resolve_uri(uri)
     assert "hunter2" not in str(refusal.value)
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("https://ada:p@ss:w/rd@localhost:5000/x", "https://ada:***@localhost:5000/x"),
-        ("mysql://ada@example:secret@localhost/runs", "mysql://ada@example:***@localhost/runs"),
-        ("postgresql://localhost/runs?password=x&user=ada", "postgresql://localhost/runs?password=***&user=ada"),
-        ("<td>http://localhost:5000</td><td>a@b</td>", "<td>http://localhost:5000</td><td>a@b</td>"),
-    ],
-)
-def test_redact(text, expected):
-    assert redact(text) == expected
 
 
 def test_tracking_shows_no_password_and_needs_a_name():

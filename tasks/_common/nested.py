@@ -1,0 +1,34 @@
+"""The text inside plain data of nested mappings and lists, such as a config."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+Place = tuple[Any, ...]  # the keys and positions that lead to a value
+
+
+def texts(node: Any, place: Place = ()) -> Iterator[tuple[Place, str]]:
+    """Each text with its place."""
+    if isinstance(node, str):
+        yield place, node
+    elif isinstance(node, Mapping | list):
+        for key, item in node.items() if isinstance(node, Mapping) else enumerate(node):
+            yield from texts(item, (*place, key))
+
+
+def with_texts(node: Any, change: Callable[[str], str]) -> Any:
+    """A copy with each text changed. The keys of mappings stay as they are."""
+    if isinstance(node, Mapping):
+        return {key: with_texts(item, change) for key, item in node.items()}
+    if isinstance(node, list):
+        return [with_texts(item, change) for item in node]
+    return change(node) if isinstance(node, str) else node
+
+
+def value_at(node: Any, place: Place) -> Any:
+    """The value at that place; None if there is none."""
+    for key in place:
+        try:
+            node = node[key] if isinstance(node, Mapping | list) else None
+        except (LookupError, TypeError):
+            return None
+    return node
