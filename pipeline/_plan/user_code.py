@@ -22,7 +22,9 @@ import psutil
 from marginbench._config.argument_grids import with_values
 from marginbench._config.grids import Grid
 from marginbench._plan import live_objects
+from marginbench._plan.changed_modules import changed_variables
 from marginbench._plan.expansion import combinations, kernels_at_sizes
+from marginbench._plan.fingerprints import References, references_of
 from marginbench.tasks._common.catalog import catalog, locate
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families._base.formulation import Formulation
@@ -78,7 +80,7 @@ def read_user_code(folders: Sequence[Path], grids: Sequence[Grid]) -> UserCode:
     hashes: dict[str, str] = {}
     travelling: dict[str, bytes] = {}
     objects: dict[str, bytes] = {}
-    for_workers = live_objects.References()
+    for_workers = References()
 
     def module_hash(module: str, sent: Sequence[Path]) -> str:
         sources = _sources([module])
@@ -147,18 +149,18 @@ def blaming(formulation: Formulation) -> Iterator[None]:
         raise InputError(f"formulation {formulation.name!r}: {error}") from error
 
 
-def _references_by_name(target: str) -> live_objects.References:
+def _references_by_name(target: str) -> References:
     dotted = target.replace(":", ".")
-    return live_objects.References(modules={dotted}, names=set(dotted.split(".")))
+    return References(modules={dotted}, names=set(dotted.split(".")))
 
 
-def _dataset_references(grids: Sequence[Grid]) -> live_objects.References:
-    references = live_objects.References()
+def _dataset_references(grids: Sequence[Grid]) -> References:
+    references = References()
     for target in {grid.dataset.function.target for grid in grids if grid.dataset.function}:
         with suppress(InputError):  # reported under the dataset's name when it is read
             found = locate(target)
             is_live = live_objects.is_live(target)
-            references.update(live_objects.references_of(found) if is_live else _references_by_name(target))
+            references.update(references_of(found) if is_live else _references_by_name(target))
     return references
 
 
@@ -174,7 +176,7 @@ def _check_unchanged(sources: Sources, names: Iterable[str], imported_before: Co
     if not any(module in imported_before and sys.modules[module] not in _UNTOUCHED for module in loaded.values()):
         return
     texts = {module: sources[file] for file, module in loaded.items()}
-    if changed := live_objects.changed_variables(texts, names, sorted({root for root, _ in sources})):
+    if changed := changed_variables(texts, names, sorted({root for root, _ in sources})):
         raise InputError(
             f"this program has changed {', '.join(changed)} since the import, or the file was edited, and a sweep "
             "goes by the file. Pass a value as an argument beside the _target_, or set it in the file. After an edit, "

@@ -12,7 +12,7 @@ import marginbench
 from marginbench import InputError
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
-from marginbench._plan import live_objects
+from marginbench._plan import fingerprints, live_objects
 from marginbench._plan.plan import make_plan
 
 BASE = {"datasets": ["iris"], "folds": 2, "output": "out", "tracking": {"enabled": False}}
@@ -222,8 +222,8 @@ def test_a_module_that_starts_a_sweep_when_imported_is_refused(imported):
 def test_functions_that_refer_to_each_other_are_each_hashed_once(script, monkeypatch):
     names = [f"f{number}" for number in range(30)]
     code = "\n".join(f"def {name}(): return {', '.join(names)}" for name in names)
-    visited, variables = [], live_objects._variables
-    monkeypatch.setattr(live_objects, "_variables", lambda function: visited.append(function) or variables(function))
+    visited, variables = [], fingerprints._variables
+    monkeypatch.setattr(fingerprints, "_variables", lambda function: visited.append(function) or variables(function))
     first, again, other = (live_objects.packed("f0", script(text).f0)[1] for text in (code, code, f"{code}, 1"))
     assert first == again != other
     assert len(visited) == 3 * len(names)
