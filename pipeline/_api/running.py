@@ -1,9 +1,11 @@
 """Running, resuming or extending sweeps, from their composed configs to their tables."""
 
+import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from distributed import Client
 
@@ -18,6 +20,7 @@ from marginbench._outputs.tables import write_tables
 from marginbench._outputs.terminal import Terminal
 from marginbench._outputs.write import write_outputs
 from marginbench._plan.plan import Plan, make_plans
+from marginbench._run import refit
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.execution import Tally, execute
 from marginbench._store import model
@@ -98,18 +101,32 @@ def _finish_publishing(publisher: Publisher, settings: Settings, terminal: Termi
 
 
 def _register(plan: Plan, ledger: Ledger, terminal: Terminal) -> None:
-    config, keep_earlier = sealed(plan.settings.config, plan.settings.output), plan.settings.keep_earlier
+    folder, keep_earlier = plan.settings.output, plan.settings.keep_earlier
     entries = [configuration.entry() for configuration in plan.configurations]
     if notice := upgrade_notice(ledger, entries, keep_earlier):
-        kept = shlex.quote(str(keep_superseded(plan.settings.output)))
+        kept = shlex.quote(str(keep_superseded(folder)))
         terminal.say(f"{notice} To see them as they were: marginbench report {kept}")
-    replaced = ledger.plan(
-        entries, config=config, environment=environment(), datasets=plan.datasets, keep_earlier=keep_earlier
-    )
-    if reason := model.reason_not_to_use(plan.settings.output, replaced):
-        model.withdraw(plan.settings.output)
+    earlier = ledger.datasets()
+    # Before the ledger changes, so that no kill leaves the model beside data that it does not fit.
+    if renamed := refit.is_outdated(plan, earlier):
+        model.withdraw(folder)
+    config, versions = sealed(plan.settings.config, folder), environment(plan.libraries)
+    datasets = {name: _from_project(about, earlier.get(name), plan) for name, about in plan.datasets.items()}
+    replaced = ledger.plan(entries, config=config, environment=versions, datasets=datasets, keep_earlier=keep_earlier)
+    if reason := "its data or settings have changed" if renamed else model.reason_not_to_use(folder, replaced):
+        model.withdraw(folder)
         terminal.say(f"The folder's {model.PICKLE} is withdrawn: {reason}. refit=true makes a new one.")
-    write_config(plan.settings.output, config)
+    write_config(folder, config)
+
+
+def _from_project(about: Mapping[str, Any], earlier: Mapping[str, Any] | None, plan: Plan) -> dict[str, Any]:
+    """A dataset's description, with paths that start from the folder of the sweep file's.
+
+    The same file keeps the source that it had, since MLflow's runs would be replaced for another.
+    """
+    source = about["source"].replace(os.path.join(plan.settings.data_folder, ""), "")
+    is_same = earlier and earlier["digest"] == about["digest"] and Path(earlier["source"]).name == Path(source).name
+    return {**about, "source": earlier["source"] if earlier and is_same else source}
 
 
 def _execute(plan: Plan, ledger: Ledger, cluster: Cluster, terminal: Terminal, publisher: Publisher | None) -> Tally:

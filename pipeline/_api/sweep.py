@@ -1,6 +1,7 @@
 """A sweep's results as Python objects."""
 
 import pickle
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from functools import cached_property
@@ -16,7 +17,7 @@ from marginbench._outputs.tables import exponent_tables, exported_rows
 from marginbench._store import saved
 from marginbench._store.ledger import Ledger
 from marginbench.tasks._common.errors import InputError, MarginbenchError
-from marginbench.tasks._data.raw import RawFeatures
+from marginbench.tasks._data.raw import names_in
 from marginbench.tasks._worker.job import MODELS, PREDICTIONS
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.refitted import Refitted
@@ -38,7 +39,11 @@ class Sweep:
         with closing(Ledger(folder)) as ledger:
             self._results = ledger.results()
             records = ledger.latest() if (folder / saved.FOLDER).is_dir() else ()
-            self._files = {key: files for key, record in records if (files := saved.files_of(record))}
+            self._files = {
+                key: (files, record.get(saved.POSITIONS))
+                for key, record in records
+                if (files := saved.files_of(record))
+            }
 
     def __repr__(self) -> str:
         counts = status_counts(self._results.table["status"].value_counts().to_dict())
@@ -71,7 +76,7 @@ class Sweep:
             and ``score_NAME`` for each class. A score is empty if the model has none, or never saw that class.
         """
         if keys is None:
-            wanted = [key for key in self._rows.index if PREDICTIONS in self._files.get(key, ())]
+            wanted = [key for key in self._rows.index if self._file(key, PREDICTIONS)]
         else:
             wanted = list(dict.fromkeys(keys)) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
         if not wanted:
@@ -99,24 +104,40 @@ class Sweep:
             model = pickle.loads(content)
         except Exception as error:  # opening a pickle runs the user's code
             raise MarginbenchError(f"cannot open the model of {key}: {type(error).__name__}: {error}") from error
-        return model.named(RawFeatures.from_description(dataset), tuple(dataset["class_names"]))
+        return model.named(*names_in(dataset))
 
     @cached_property
     def _rows(self) -> pd.DataFrame:
         """By key. Several configurations may share one, as when ``select`` chooses what another has fixed."""
-        return (
-            self._results.table[["key", "dataset", "status", "has_model", "message"]]
-            .drop_duplicates("key")
-            .set_index("key")
-        )
+        return self._results.table[["key", "status", "has_model", "message"]].drop_duplicates("key").set_index("key")
+
+    @cached_property
+    def _datasets(self) -> dict[str, list[str]]:
+        """The names of the datasets that have each key."""
+        datasets = defaultdict(list)
+        for key, name in self._results.table[["key", "dataset"]].drop_duplicates().itertuples(index=False):
+            datasets[key].append(name)
+        return datasets
 
     def _dataset(self, key: str) -> Mapping[str, Any]:
-        return self._results.datasets[self._rows.at[key, "dataset"]]
+        first, *others = (self._results.datasets[name] for name in self._datasets[key])
+        if any(_presentation(other) != _presentation(first) for other in others):
+            raise InputError(
+                f"the datasets {' and '.join(self._datasets[key])} share the key {key}, and name their classes, "
+                "columns or rows differently. A run with `save` gives each its own keys"
+            )
+        return first
+
+    def _file(self, key: str, kind: str) -> saved.SavedFile | None:
+        """Predictions count only while the rows stand where they did."""
+        files, positions = self._files.get(key, ({}, None))
+        is_known = kind == PREDICTIONS and positions is not None
+        return None if is_known and positions != self._dataset(key).get(saved.POSITIONS, "") else files.get(kind)
 
     def _read(self, key: str, kind: str) -> bytes:
         if not isinstance(key, str) or key not in self._rows.index:
             raise InputError(f"no fold-solve in {self.folder} has the key {key!r}")
-        if file := self._files.get(key, {}).get(kind):
+        if file := self._file(key, kind):
             return file.read(self.folder)
         row = self._rows.loc[key]
         said = f" Its message is: {row['message']}" if row["message"] else ""
@@ -129,3 +150,8 @@ class Sweep:
         scores = np.full((len(own.rows), len(names)), np.nan) if own.scores is None else own.scores
         columns = {"key": key, "row": own.rows, "true": names[own.true], "predicted": names[own.predicted]}
         return pd.DataFrame({**columns, **{f"score_{names[at]}": scores[:, at] for at in np.argsort(names)}})
+
+
+def _presentation(dataset: Mapping[str, Any]) -> object:
+    """What saved files take from their dataset's description."""
+    return names_in(dataset), dataset.get(saved.POSITIONS, "")

@@ -63,14 +63,14 @@ def _add(seen: dict[Hashable, int], name: Hashable, folds: int) -> int:
 def _groups(configuration: Configuration, outcomes: selection.Outcomes) -> Iterable[_Group]:
     if configuration.selects:
         return _selecting_groups(configuration, outcomes)
-    protocol, method, folds = configuration.protocol.identity, configuration.template.methods[0], configuration.folds
+    protocol, method, folds = configuration.protocol.key_part, configuration.template.methods[0], configuration.folds
     every = (1 << len(folds)) - 1
     due = _due(map(configuration.job, folds), outcomes) if outcomes else every
     return [((protocol, method.identity), (protocol, method.solve_identity), every, due)]
 
 
 def _selecting_groups(configuration: Configuration, outcomes: selection.Outcomes) -> Iterator[_Group]:
-    protocol, template = configuration.protocol.identity, configuration.template
+    protocol, template = configuration.protocol.key_part, configuration.template
     folds, parts = template.folds, template.inner_folds
     every, waiting = (1 << len(folds) * parts) - 1, 0
     for candidate, method in enumerate(template.inner_methods):

@@ -39,6 +39,7 @@ class Settings:
     output: Path
     keep_earlier: bool
     grids: tuple[Grid, ...]
+    data_folder: Path
     code_folders: tuple[Path, ...]
     metric: Measure[Any]
     refit: bool
@@ -72,6 +73,7 @@ def parse_settings(sweep: Composed) -> Settings:
         output=output,
         keep_earlier=flag("keep_earlier", data["keep_earlier"]),
         grids=tuple(grids),
+        data_folder=Path(data["relative_to"]["datasets"]),
         code_folders=tuple(dict.fromkeys(map(Path, data["relative_to"].values()))),
         metric=parse_metric(data["metric"]),
         refit=refit,

@@ -103,6 +103,8 @@ def _protocols(grid: Grid, point: KernelsAtSize, source: Source) -> partial[Prot
         synthetic=None if point.size else grid.dataset.synthetic,
         size=point.size,
         split=split,
+        positions=source.positions,
+        alias="" if point.size else source.alias,
     )
 
 

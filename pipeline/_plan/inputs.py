@@ -10,6 +10,7 @@ import numpy as np
 
 from marginbench._config.grids import Grid
 from marginbench._plan.expansion import distinct_method_axes, kernels_at_sizes
+from marginbench._store.saved import POSITIONS
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data.dataset import Dataset
@@ -34,6 +35,7 @@ class Source:
         notes: What the user should know about it.
         bound: Each set of kernels, with its views, column names and files resolved for this dataset.
         matrices: The precomputed kernels among them, by digest.
+        alias: What its results' keys gain: see ``Protocol``.
     """
 
     spec: DatasetSpec
@@ -41,6 +43,7 @@ class Source:
     notes: Sequence[str]
     bound: Mapping[KernelSet, KernelSet]
     matrices: Mapping[str, Floats]
+    alias: str = ""
 
     @property
     def rows(self) -> Dataset | None:
@@ -52,13 +55,24 @@ class Source:
         return digest(self.spec.synthetic) if self.rows is None else self.dataset.digest
 
     @cached_property
-    def payload_name(self) -> str:
-        """Identifies the payload. Class and column names are part of it, because a refitted model carries them."""
+    def positions(self) -> str:
+        """A hash of where its rows stand among the file's. It is empty if they are all of them."""
+        kept = self.dataset.sampled_from
+        return "" if kept is None else digest(kept.tolist())
+
+    @cached_property
+    def names(self) -> list[Any]:
+        """What its classes, columns and categories are called. No result depends on that, but a model carries it."""
         dataset = self.dataset
         names: list[Any] = [dataset.class_names, dataset.feature_names, list(dataset.categories.items())]
-        if dataset.markers or dataset.date_spellings:  # only then, since a refit's key holds this name
+        if dataset.markers or dataset.date_spellings:  # only then, since a refit's key holds these
             names += [list(dataset.markers.items()), list(dataset.date_spellings.items())]
-        return f"data-{digest(self.digest, names, sorted(self.matrices))}"
+        return names
+
+    @cached_property
+    def payload_name(self) -> str:
+        """Identifies the payload: first all that a refitted model depends on, and then any ``positions``."""
+        return f"data-{digest(self.digest, self.names, sorted(self.matrices))}{self.positions and '+'}{self.positions}"
 
     def payload(self) -> bytes:
         return pickle.dumps(DataPayload(dataset=self.rows, matrices=self.matrices))
@@ -71,6 +85,7 @@ class Source:
             **RawFeatures.of(self.dataset).description(),
             "class_names": list(self.dataset.class_names),
             "class_counts": np.bincount(self.dataset.labels).tolist(),
+            POSITIONS: self.positions,
             "source": self.dataset.source,
             "notes": list(self.notes),
         }
@@ -80,6 +95,16 @@ def read_sources(grids: Sequence[Grid], load: Callable[[DatasetSpec], Dataset]) 
     """Each dataset by name."""
     names = dict.fromkeys(grid.dataset.name for grid in grids)
     return {name: _read_source([grid for grid in grids if grid.dataset.name == name], load) for name in names}
+
+
+def with_aliases(sources: Mapping[str, Source]) -> dict[str, Source]:
+    """The sources, with an alias for each that has the rows of an earlier one under other names or positions."""
+    first: dict[str, str] = {}
+    distinct = {}
+    for name, source in sources.items():
+        alias = digest(source.names, source.positions)
+        distinct[name] = source if first.setdefault(source.digest, alias) == alias else replace(source, alias=alias)
+    return distinct
 
 
 def _read_source(grids: Sequence[Grid], load: Callable[[DatasetSpec], Dataset]) -> Source:

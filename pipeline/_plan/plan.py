@@ -11,7 +11,7 @@ from marginbench._plan import abilities
 from marginbench._plan.configuration import Configuration
 from marginbench._plan.expansion import check_count
 from marginbench._plan.grid_configurations import configurations_of
-from marginbench._plan.inputs import read_sources, with_reachable_sizes
+from marginbench._plan.inputs import read_sources, with_aliases, with_reachable_sizes
 from marginbench._plan.notes import attack_notes, imbalance_notes, plan_notes
 from marginbench._plan.user_code import library_versions, read_user_code
 from marginbench._store.garbage import collecting_seldom
@@ -78,6 +78,8 @@ def make_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset] = load_
         grids.append(grid)
         notes += [*unusable, *abilities.list_argument_notes(grid)]
     sources = read_sources(grids, load)
+    if settings.save:  # saved files are asked for by key, and come back with the names of one dataset
+        sources = with_aliases(sources)
     grids = [with_reachable_sizes(grid, sources[grid.dataset.name].dataset) for grid in grids]
     by_id: dict[str, Configuration] = {}
     for grid in grids:

@@ -178,7 +178,7 @@ class _Execution:
             self._fail_refit(f"no configuration has {self._plan.settings.metric.name} to choose by")
             return
         candidate = selection.best_candidate(best, best.folds, self._outcomes)
-        job = best.job(Fold(repeat=0, index=None), candidate)
+        job = best.job(refit.ALL_ROWS, candidate)
         if refit.is_saved(self._plan, job):
             return
         hide = self._plan.settings.secrets.hide
@@ -237,6 +237,7 @@ class _Execution:
                 continue
             if files:
                 record[saved.FIELD] = saved.write_all(self._folder, files)
+                record[saved.POSITIONS] = row.protocol.positions
             self._outcomes[key] = Outcome.of(record, self._plan.settings)
             self.tally.count(row, self._outcomes[key])
             yield key, record

@@ -1,20 +1,38 @@
 """Saving the model of a plan's refit, and telling whether the folder has it already."""
 
 import pickle
+from collections.abc import Mapping
+from typing import Any
 
 from marginbench._plan.candidates import Candidate
 from marginbench._plan.configuration import Configuration
 from marginbench._plan.plan import Plan
 from marginbench._store import model
 from marginbench.tasks._common.nested import with_texts
-from marginbench.tasks._worker.job import Job
+from marginbench.tasks._data.raw import names_in
+from marginbench.tasks._worker.job import Fold, Job
 from marginbench.tasks._worker.keys import digest
 from marginbench.tasks._worker.shipped_code import OBJECTS_FILE
+
+ALL_ROWS = Fold(repeat=0, index=None)
 
 
 def is_saved(plan: Plan, job: Job) -> bool:
     about = model.description(plan.settings.output)
     return about is not None and about["key"] == _key(job)
+
+
+def is_outdated(plan: Plan, earlier: Mapping[str, Mapping[str, Any]]) -> bool:
+    """Whether the plan would give the folder's model other names for classes, columns or categories, or another key.
+
+    ``earlier`` describes the datasets as they were before this plan.
+    """
+    if (about := model.description(plan.settings.output)) is None:
+        return False
+    for own in (own for own in plan.configurations if own.id == about["configuration"]):
+        return about["key"] not in (_key(own.job(ALL_ROWS, at)) for at in range(len(own.candidates)))
+    name = about["settings"].get("dataset")
+    return name in earlier and name in plan.datasets and names_in(earlier[name]) != names_in(plan.datasets[name])
 
 
 def save(plan: Plan, configuration: Configuration, candidate: Candidate, job: Job, pickled: bytes) -> None:
@@ -32,4 +50,4 @@ def save(plan: Plan, configuration: Configuration, candidate: Candidate, job: Jo
 
 def _key(job: Job) -> str:
     """Unlike a result's key, this covers the names of the classes and columns, which the model carries."""
-    return digest(job.key, job.data)
+    return digest(job.key, job.data.partition("+")[0])

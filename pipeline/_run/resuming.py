@@ -10,7 +10,7 @@ from marginbench._config.settings import Settings
 from marginbench._store import saved
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker import measures
-from marginbench.tasks._worker.job import Job
+from marginbench.tasks._worker.job import PREDICTIONS, Job
 from marginbench.tasks._worker.records import PREDATES, completed, reason_in
 
 T = TypeVar("T")
@@ -30,6 +30,7 @@ class Outcome:
         has_worst_case: Whether it has a certified or an attacked accuracy.
         scoring_failure: What kept a model from getting its worst-case scores.
         saved: The kinds of file that the folder has for it, or that could not be made.
+        positions: Where the rows stood in their file when any predictions were saved: see ``Protocol``.
     """
 
     status: Status
@@ -40,6 +41,7 @@ class Outcome:
     has_worst_case: bool
     scoring_failure: Status | None
     saved: frozenset[str]
+    positions: str
     message: str | None
     seconds: float
     limit_seconds: float
@@ -62,6 +64,7 @@ class Outcome:
             has_worst_case=any(record.get(measure.name) is not None for measure in measures.WORST_CASE),
             scoring_failure=Status(failure) if failure else None,
             saved=_shared(frozenset(record.get(saved.FIELD, ())) - lost),
+            positions=sys.intern(record.get(saved.POSITIONS, "")),
             message=record.get(measures.MESSAGE.name),
             seconds=record.get(measures.WALL_SECONDS.name, 0.0),
             limit_seconds=_shared(record.get(measures.LIMIT_SECONDS.name, 0.0)),
@@ -77,7 +80,10 @@ def _shared(value: T) -> T:
 
 def is_due(job: Job, outcome: Outcome | None) -> bool:
     """Whether the job must run: it has no outcome, or its model left no file or no score that is now wanted."""
-    return outcome is None or (outcome.has_model and (outcome.outdated or not job.save <= outcome.saved))
+    if outcome is None:
+        return True
+    rows_moved = PREDICTIONS in job.save and outcome.positions != job.protocol.positions
+    return outcome.has_model and (outcome.outdated or rows_moved or not job.save <= outcome.saved)
 
 
 def kept_outcomes(

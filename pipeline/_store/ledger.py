@@ -266,6 +266,11 @@ class Ledger:
             self._check_tables()
             yield from Reading(self._connection).latest(last)
 
+    def datasets(self) -> dict[str, dict[str, Any]]:
+        """Each dataset's description, by name."""
+        with self._transaction() as db:
+            return {row[0]: parsing.dataset(row) for row in db.execute("SELECT * FROM datasets")}
+
     def count_folds(self, statuses: Collection[str]) -> tuple[int, int, int]:
         """How many folds the tables plan, how many have an outcome, and how many of those have one of the statuses."""
         return under_one_plan(self._connection, lambda reading: reading.count_folds(statuses))

@@ -17,6 +17,7 @@ from marginbench.tasks._common.errors import InputError
 
 FOLDER = "saved"
 FIELD = "saved"  # of a record: {"predictions": [checksum, bytes], "models": ...}, with null for what could not be saved
+POSITIONS = "positions"  # of a dataset's description, and of a record with files: see `Protocol`
 
 
 @dataclass(frozen=True, slots=True)

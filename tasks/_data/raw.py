@@ -97,3 +97,8 @@ class RawFeatures:
         known = {canonical(word): code for code, word in enumerate(self.categories[column])}
         cells = zip(table.words(column), table.words_without_markers(column), strict=True)
         return [known.get(canonical(word), len(known) if value else np.nan) for word, value in cells]
+
+
+def names_in(description: Mapping[str, Any]) -> tuple[RawFeatures, tuple[str, ...]]:
+    """What a dataset's description calls its columns, categories and classes."""
+    return RawFeatures.from_description(description), tuple(description["class_names"])

@@ -49,6 +49,8 @@ class Protocol:
         synthetic: The generator's arguments. Each repeat draws anew.
         size: In a scaling sweep, the problem to draw in place of a split.
         settings: The value of each axis of the fold stage, by name. Read one as ``protocol[NOISE]``.
+        positions: A hash of where the rows stand in their file, which saved predictions give. It is no part of a key.
+        alias: Gives the solves keys of their own, though another dataset has the same rows. It changes no result.
     """
 
     dataset: str | None
@@ -56,6 +58,8 @@ class Protocol:
     size: Size | None = None
     split: Split = field(default_factory=Split)
     settings: Mapping[str, Any]
+    positions: str = ""
+    alias: str = ""
 
     def __getitem__(self, axis: Axis[T]) -> T:
         return self.settings[axis.name]
@@ -65,6 +69,10 @@ class Protocol:
         size, split = self.size and _fields(self.size), _fields(self.split)
         rows = {"dataset": self.dataset, "synthetic": self.synthetic, "size": size, "split": split}
         return digest(rows | without_new_defaults(self.settings), preparation.REVISION)
+
+    @cached_property
+    def key_part(self) -> str:
+        return self.identity + self.alias
 
 
 @lru_cache(maxsize=64)  # a sweep's many protocols share a few of these, and `asdict` is slow
@@ -165,7 +173,7 @@ class Fold:
     def key(self, protocol: Protocol, identity: str) -> str:
         """The hash of a method's or a problem's identity on this fold of the protocol."""
         inner = self.inner and tuple(self.inner)  # stored keys spell it as a plain tuple
-        return text_digest(f"{protocol.identity} {self.repeat} {self.index} {inner} {identity}")
+        return text_digest(f"{protocol.key_part} {self.repeat} {self.index} {inner} {identity}")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -200,7 +208,7 @@ class Job:
     @property
     def solve(self) -> Hashable:
         """Equal for jobs that differ only in how they score the model."""
-        return self.protocol.identity, self.fold, self.method.solve_identity
+        return self.protocol.key_part, self.fold, self.method.solve_identity
 
     @property
     def timed(self) -> bool:
