@@ -12,6 +12,9 @@ from tornado import httputil, routing, web
 
 from marginbench._config.cluster import LOOPBACK
 
+# The link must be printed whole, and the terminal masks any parameter with a name such as "token".
+_TOKEN_PARAMETER = "access"
+
 
 class TokenScheduler(distributed.Scheduler):
     """Asks for a random token on every route, including any that a site's config adds."""
@@ -27,7 +30,7 @@ class TokenScheduler(distributed.Scheduler):
         # Dask's own link names the scheduler's host, where the same port may be another user's.
         host = LOOPBACK if self.http_server.address == LOOPBACK else self.ip
         link = format_dashboard_link(host, self.http_server.port)
-        return f"{link}{'&' if '?' in link else '?'}token={self._gate.token}"
+        return f"{link}{'&' if '?' in link else '?'}{_TOKEN_PARAMETER}={self._gate.token}"
 
 
 class _TokenGate(routing.Router):
@@ -53,7 +56,7 @@ class _SignIn(web.RequestHandler):
         self._gate = gate
 
     def prepare(self) -> None:
-        if self._gate.accepts(self.get_query_argument("token", "")):
+        if self._gate.accepts(self.get_query_argument(_TOKEN_PARAMETER, "")):
             self.set_cookie(self._gate.cookie, self._gate.token, httponly=True, samesite="Lax")
             # Relative, since a proxy such as JupyterHub's may serve the page under another path.
             self.redirect(f"./{self.request.path.rpartition('/')[2]}")

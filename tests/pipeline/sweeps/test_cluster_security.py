@@ -17,6 +17,7 @@ from distributed import Security
 from marginbench import InputError
 from marginbench._config.cluster import parse_cluster
 from marginbench._config.defaults import defaults
+from marginbench._outputs.terminal import Terminal
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.cluster.security import job_security, local_security
 
@@ -78,12 +79,12 @@ def is_greeted(address, context):
 
 
 @pytest.mark.parametrize("keys", [{}, {"backend": "local", "options": SIZE, "dashboard": None}], ids=["local", "queue"])
-def test_no_port_of_a_cluster_serves_a_stranger(keys, browser, home):
+def test_no_port_of_a_cluster_serves_a_stranger(keys, browser, home, capsys):
     stranger = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     stranger.check_hostname, stranger.verify_mode = False, ssl.CERT_NONE
     routes = [*dask.config.get("distributed.scheduler.http.routes"), "distributed.http.scheduler.api"]
-    before, said = listeners(), []
-    cluster = Cluster(parse_cluster(defaults()["cluster"] | {"workers": 1} | keys), said.append)
+    before = listeners()
+    cluster = Cluster(parse_cluster(defaults()["cluster"] | {"workers": 1} | keys), Terminal().say)
     with dask.config.set({"distributed.scheduler.http.routes": routes}), closing(cluster):
         client = cluster.scheduler.client
         client.wait_for_workers(1)
@@ -99,12 +100,12 @@ def test_no_port_of_a_cluster_serves_a_stranger(keys, browser, home):
         scheduler_site, worker_site = (f"http://{host}:{port}/" for host, port in web_ports)
         worker_pages = browser.get(worker_site + "sitemap.json").json()["paths"]
         assert {page.split("/")[1] for page in worker_pages} <= {"health", "metrics", "sitemap.json", "statics"}
-        wrong = {"params": {"token": "é"}, "cookies": {f"marginbench-{web_ports[0][1]}": "0" * 32}}
+        wrong = {"params": {"access": "é"}, "cookies": {f"marginbench-{web_ports[0][1]}": "0" * 32}}
         for page in SCHEDULER_PAGES:
             assert browser.get(scheduler_site + page).status_code == 403
             assert browser.post(scheduler_site + page, **wrong).status_code == 403
 
-        links = re.findall(r"Dask dashboard: (\S+)", "\n".join(said))
+        links = re.findall(r"Dask dashboard: (\S+)", capsys.readouterr().out)
         assert len(links) == ("dashboard" not in keys)
         for link in links:
             page = browser.get(link)
