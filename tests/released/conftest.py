@@ -77,7 +77,7 @@ def working_copy(moved_copy):
 @pytest.fixture
 def without_clusters(monkeypatch):
     """Fail the test if anything is to be solved."""
-    for kind in (distributed.LocalCluster, distributed.Client):
+    for kind in (distributed.SpecCluster, distributed.Client):
         monkeypatch.setattr(kind, "__init__", lambda *_, **__: pytest.fail("a cluster was started"))
 
 

@@ -20,7 +20,7 @@ from marginbench.tasks._common.checks import listed, whole
 from marginbench.tasks._common.errors import InputError
 
 # The site's settings that are needed here. dask-jobqueue reads the others itself.
-_FROM_SITE = ("cores", "memory", "interface", "shared_temp_directory")
+_FROM_SITE = ("cores", "memory", "interface", "local_directory", "shared_temp_directory")
 _WORKER_COMMAND = "distributed.cli.dask_worker"
 _PLACING_FLAG = re.compile("--(host|interface|listen-address|contact-address)")
 _LISTENING = {"host", "interface"}

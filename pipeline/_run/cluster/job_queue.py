@@ -68,7 +68,7 @@ class JobQueue:
     def __init__(self, settings: ClusterSettings, stack: ExitStack, say: Callable[[str], None]) -> None:
         backend, options = backend_and_options(settings, say)
         self._say = say
-        security.private_scratch(stack)
+        options = security.job_scratch(settings.backend, stack) | options
         options |= security.job_security(options, stack, say)
         self.cluster = backend(job_cls=_job_class(backend.job_cls), scheduler_cls=TokenScheduler, **options)
         stack.callback(self._close)
@@ -149,7 +149,7 @@ class JobQueue:
 def _job_class(base: Any) -> type:
     """The back end's class of job, made safe from other users and from this user's filters."""
 
-    class Job(base):
+    class QueuedJob(base):
         cancel_command = shlex.join(_unfiltered("scancel")) if base.cancel_command == "scancel" else base.cancel_command
 
         @contextmanager
@@ -159,7 +159,7 @@ def _job_class(base: Any) -> type:
                 (script := Path(folder, "job.sh")).write_text(self.job_script())
                 yield str(script)
 
-    return Job
+    return QueuedJob
 
 
 def _unfiltered(slurm_command: str) -> list[str]:

@@ -4,6 +4,7 @@ import re
 import socket
 import ssl
 import stat
+import subprocess
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from urllib.parse import urljoin, urlsplit
@@ -19,7 +20,7 @@ from marginbench._config.cluster import parse_cluster
 from marginbench._config.defaults import defaults
 from marginbench._outputs.terminal import Terminal
 from marginbench._run.cluster.connection import Cluster
-from marginbench._run.cluster.security import job_security, local_security
+from marginbench._run.cluster.security import job_scratch, job_security, local_security
 
 SIZE = {"cores": 1, "memory": "1GB"}
 SCHEDULER_PAGES = [
@@ -157,3 +158,12 @@ def test_the_certificates_in_dasks_config_are_used_if_they_cover_a_whole_cluster
         with dask.config.set({"distributed.comm.tls.scheduler.cert": None}):
             assert local_security().tls_ca_file != file
             assert job_security({"scheduler_options": {}}, stack, print)["security"].tls_ca_file != file
+
+
+def test_each_job_makes_a_private_scratch_folder_unless_dask_names_one(tmp_path):
+    with ExitStack() as stack:
+        command = f"TMPDIR={tmp_path}; export TMPDIR; echo {job_scratch('slurm', stack)['local_directory']}"
+    made = Path(subprocess.check_output(["sh", "-c", command], text=True).strip())
+    assert (made.parent, stat.S_IMODE(made.stat().st_mode)) == (tmp_path, 0o700)
+    with dask.config.set({"temporary-directory": str(tmp_path)}), ExitStack() as stack:
+        assert job_scratch("slurm", stack) == {}
