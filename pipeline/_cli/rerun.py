@@ -86,6 +86,6 @@ def _plan(config: Mapping[str, Any]) -> Plan:
 def _chosen_candidate(configuration: Configuration, stored: Mapping[str, Any], secrets: Secrets) -> int | None:
     choices = [json.loads(json.dumps(configuration.stored_choice(at))) for at in range(len(configuration.candidates))]
     choices, stored = with_texts(choices, secrets.hide), with_texts(stored, secrets.hide)
-    # Release 0.1.0 also recorded a choice of values that had no effect, which are no longer candidates.
+    # The first release also recorded a choice of values that had no effect, which are no longer candidates.
     known = {name: value for name, value in stored.items() if any(name in choice for choice in choices)}
     return choices.index(known) if known in choices else None

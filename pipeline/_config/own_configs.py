@@ -134,9 +134,9 @@ def _composed(node: dict[str, Any], search: SearchPath, texts: Sequence[str], ov
             raise InputError(
                 f"the config {name} would set its keys under {key!r}; make '# @package _global_' its first line"
             )
-    options = spelling.nested(content, ["cluster", "options"])
+    options = value_at(content, ["cluster", "options"])
     for name in spelling.TEXT_OPTIONS:
-        if spelling.is_number(value := spelling.nested(options, [name])):
+        if spelling.is_number(value := value_at(options, [name])):
             options[name] = spelling.written_in(included, spelling.option_places(name), value) or value
     return _layer(content, chosen, own_choices)
 

@@ -3,13 +3,13 @@
 Without quotes, YAML reads the wall time ``12:00:00`` in base 60 as 43200, and the account ``0123`` in base 8 as 83.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.nested import value_at
 
 # The options that go into a job's script as text.
 TEXT_OPTIONS = ("walltime", "queue", "account", "project", "job_name")
@@ -28,17 +28,10 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float)
 
 
-def nested(data: Any, keys: Sequence[str]) -> Any:
-    """The value under those keys, one inside the other; None if there is none."""
-    for key in keys:
-        data = data.get(key) if isinstance(data, Mapping) else None
-    return data
-
-
 def written(text: str, keys: Sequence[str]) -> str | None:
     """How a YAML text spells the value under those keys."""
     try:
-        return nested(yaml.load(text, _TextLoader), keys)
+        return value_at(yaml.load(text, _TextLoader), keys)
     except yaml.YAMLError:
         return None
 
@@ -58,7 +51,7 @@ def written_in(files: Iterable[Path], places: Sequence[Sequence[str]], value: ob
         except (OSError, ValueError, yaml.YAMLError):  # then the value did not come from this file
             continue
         for keys in places:
-            if nested(data, keys) == value and (spelling := written(text, keys)):
+            if value_at(data, keys) == value and (spelling := written(text, keys)):
                 found[spelling] = file
     if len(found) > 1:
         listed = " and ".join(f"{spelling} in {file}" for spelling, file in found.items())

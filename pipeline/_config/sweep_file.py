@@ -12,6 +12,7 @@ from omegaconf.errors import OmegaConfBaseException
 from marginbench._config import spelling
 from marginbench._config.long_lists import LongLists
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.nested import value_at
 from marginbench.tasks._common.yaml_aliases import check_aliases
 
 _RECORDED = "# The config of the latest run in this folder."  # how the config.yaml of a sweep's folder starts
@@ -35,10 +36,10 @@ def read_sweep_file(path: Path, lists: LongLists) -> tuple[dict[str, Any], bool]
         raise InputError(f"cannot read the sweep file {path}: {error or 'it is not a mapping'}") from error
     if not isinstance(content, dict):
         raise InputError(f"the sweep file {path} must be a mapping of keys to values")
-    options = spelling.nested(content, ["cluster", "options"])
+    options = value_at(content, ["cluster", "options"])
     for name in spelling.TEXT_OPTIONS:
         # A recorded wall time may have been misread before it was recorded, so it stays a number, to be checked.
-        if spelling.is_number(spelling.nested(options, [name])) and not (name == "walltime" and is_recorded):
+        if spelling.is_number(value_at(options, [name])) and not (name == "walltime" and is_recorded):
             options[name] = spelling.written(text, ["cluster", "options", name]) or options[name]
     return {str(key): value for key, value in content.items()}, is_recorded
 

@@ -39,7 +39,7 @@ class Candidates:
 
     Attributes:
         labels: The settings that they share, and the label ``select``.
-        released_labels: The same as release 0.1.0 had them, if it also chose among values without effect.
+        released_labels: The same as the first release had them, if it also chose among values without effect.
     """
 
     each: Sequence[Candidate]

@@ -37,7 +37,7 @@ class Template:
     Attributes:
         labels: With None for those that do not apply.
         released_labels: The labels that it would have if ``select`` also chose among values without effect, as it did
-            in release 0.1.0.
+            in the first release.
         candidates: One, or those that inner cross-validation chooses among, by ``metric``. Each has one of ``methods``.
         save: What its fold-solves send back besides their measures.
         data: The name of its dataset's payload.
@@ -95,7 +95,7 @@ class Configuration:
 
     @property
     def supersedes(self) -> str | None:
-        """Its id in release 0.1.0, if that was another. A folder's rows under that id give way to this one's."""
+        """Its id in the first release, if that was another. A folder's rows under that id give way to this one's."""
         released = self.template.released_labels
         return None if released is None else digest(without_new_defaults(self._on_own_fold(released)))
 

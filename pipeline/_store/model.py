@@ -43,7 +43,7 @@ def description(folder: Path) -> dict[str, Any] | None:
         return None
     if not isinstance(about, dict) or not about.keys() >= _FIELDS:
         return None
-    checksums = about.get("sha256", {})  # release 0.1.0 stored none
+    checksums = about.get("sha256", {})  # the first release stored none
     if not isinstance(about["code"], list) or not isinstance(checksums, dict):
         return None
     present = all(_is_ours(folder, name) for name in (PICKLE, *about["code"], *checksums))
@@ -63,7 +63,7 @@ def _checksum(path: Path) -> str:
 
 
 def chosen_with_true_labels(about: Mapping[str, Any]) -> bool:
-    """Whether the described model was chosen by a rule that looks at the true label, as release 0.1.0 allowed."""
+    """Whether the described model was chosen by a rule that looks at the true label, as the first release allowed."""
     return bool(label_blind_defaults(about["settings"]))
 
 

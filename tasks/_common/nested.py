@@ -1,6 +1,6 @@
 """The text inside plain data of nested mappings and lists, such as a config."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 Place = tuple[Any, ...]  # the keys and positions that lead to a value
@@ -24,7 +24,7 @@ def with_texts(node: Any, change: Callable[[str], str]) -> Any:
     return change(node) if isinstance(node, str) else node
 
 
-def value_at(node: Any, place: Place) -> Any:
+def value_at(node: Any, place: Iterable[Any]) -> Any:
     """The value at that place; None if there is none."""
     for key in place:
         try:

@@ -7,13 +7,14 @@ from typing import Any
 import dask
 
 from marginbench._config import spelling
+from marginbench.tasks._common.nested import value_at
 
 
 def site_options(section: str) -> dict[str, Any]:
     """The settings under ``jobqueue.<section>``, named as the arguments are. dask-jobqueue's defaults are left out."""
     keys = ["jobqueue", section]
     current, defaults, given = (
-        with_underscores(spelling.nested(config, keys) or {})
+        with_underscores(value_at(config, keys) or {})
         for config in (dask.config.config, dask.config.merge(*dask.config.defaults), dask.config.collect())
     )
     # A site may have chosen the very value that is the default.

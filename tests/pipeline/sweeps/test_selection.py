@@ -34,7 +34,7 @@ def model_of(lab):
 
 
 def run_while_ties_may_choose(lab, sweep):
-    """Run as release 0.1.0 did, which took every value of ``ties`` for a model's own."""
+    """Run as the first release did, which took every value of ``ties`` for a model's own."""
     with patch.dict(vars(TIES), label_aware=()):
         assert lab("run", sweep).status == 0
 
