@@ -72,7 +72,7 @@ def jit_reordering(function: FunctionT) -> FunctionT:
 
 
 def _compiled(function: FunctionT, liberties: set[str]) -> FunctionT:
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=liberties)(function)  # type: ignore[call-overload]
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=liberties)(function)
     # If no folder is writable, or this Numba's cache is not the one we know, each process compiles for itself.
     with suppress(RuntimeError, AttributeError):
         cache_on_disk(compiled)

@@ -49,6 +49,10 @@ class Components:
         coef = self.coef @ weights.T
         return coef if self.support is None else spread_rows(coef, self.support, self._gram.order)
 
+    def coef_sizes(self, weights: Floats) -> Floats:
+        """The sums of |``dual_coef``|, shape (K,), as they would be if the components' parts did not cancel."""
+        return np.abs(weights) @ np.abs(self.coef).sum(axis=0)
+
 
 class FittedKernels:
     """A set of kernels on one training set, in the forms that the families solve on.

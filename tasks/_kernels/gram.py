@@ -150,10 +150,15 @@ class Gram:
                 radii[k, rows] = bound
         return radii
 
-    def mean_radii(self, examples: Examples, radius: float | Floats) -> Floats | None:
-        """The mean kernel's feature-space radius at each example."""
-        radii = self.radii(examples, radius)
-        return None if radii is None else np.sqrt(np.mean(radii**2, axis=0))
+    def rounding(self, examples: Examples, radius: float, chosen: Sequence[int]) -> Floats:
+        """``Member.rounding`` of each chosen kernel at each example, shape (len(chosen), m)."""
+        self._ensure_means()
+        points, moves = self._points(examples, chosen), np.full(len(examples), radius)
+        rounding = np.empty((len(chosen), len(examples)))
+        for member, own in zip((self.members[k] for k in chosen), rounding, strict=True):
+            for rows in _row_blocks(len(examples)):
+                own[rows] = member.rounding(points[member.raw.space][rows], moves[rows])
+        return rounding
 
     def _add_expansion(self, weights: Floats, points: _Points, coef: Floats, support: Ints, out: Floats) -> None:
         """Add the uncentred kernels between ``points`` and the ``support``, times ``coef``, to ``out``."""

@@ -22,6 +22,9 @@ _TYPES: dict[str, Callable[[KernelSpec, Examples], RawKernel]] = {
 }
 # A variance or a squared length below this share of the raw diagonal is only rounding, so nothing is divided by it.
 _NEGLIGIBLE = 1e-12
+# A sum of n products is off by at most about n * eps times the sum of their sizes. The factor leaves room for the few
+# operations around each sum.
+_ROUNDING_PER_TERM = 8 * float(np.finfo(float).eps)
 
 
 class Member:
@@ -88,6 +91,27 @@ class Member:
         inverses = self._inverse_lengths(self.raw.diagonal(points), means)
         return _chord(radii, _reciprocal(inverses, inverses > 0), 1)
 
+    @cached_property
+    def relative_rounding(self) -> float:
+        """The most that rounding changes a sum of raw values, as a share of the sum of its terms' magnitudes."""
+        n_features = self.raw.train.shape[1] if isinstance(self.raw, SmoothKernel) else 0
+        return _ROUNDING_PER_TERM * (len(self.raw_diagonal) + n_features)
+
+    def rounding(self, points: Any, radius: Floats) -> Floats:
+        """The most that rounding changes sum_i a_i k(x, train_i), for each unit of ``scale`` times sum_i |a_i|.
+
+        It holds for any x within ``radius`` of each point, and for any training example. It may be infinite.
+        """
+        if self.cosine and not self.spec.center:  # each value is divided by its own magnitude
+            return np.full(len(radius), self.relative_rounding * self.spec.degree)
+        if isinstance(self.raw, SmoothKernel):
+            magnitudes = self.raw.magnitudes(points, radius)
+        else:
+            magnitudes = np.maximum(np.abs(self._raw_cross(points)).max(axis=1), self.raw_diagonal.max())
+        if self.cosine:
+            return self._centred_cosine_rounding(points, radius, magnitudes)
+        return self.relative_rounding * magnitudes
+
     def gradient(self, points: Floats, coef: Floats) -> Floats:
         """Row i is the gradient of sum_j coef[i, j] k(x, train_j) at x = points[i], for the finished kernel."""
         assert isinstance(self.raw, SmoothKernel)
@@ -107,6 +131,22 @@ class Member:
     def _means(self) -> Floats:
         assert self.row_means is not None, "Gram supplies the row means before it asks for values"
         return self.row_means
+
+    def _centred_cosine_rounding(self, points: Any, radius: Floats, magnitudes: Floats) -> Floats:
+        """Centring subtracts large numbers, and their errors are then divided by the short lengths that are left.
+
+        There is no limit for a ball that comes so near the training mean that a point in it may count as the origin.
+        """
+        if not (largest_inverse := self._train_inverses.max()):
+            return np.zeros(len(radius))  # every finished value is exactly 0
+        diagonal, shifts = self.raw.diagonal(points), self.raw.radii(points, radius)
+        assert shifts is not None, "a kernel without radii has no bound to allow for rounding in"
+        largest_diagonal = (np.sqrt(np.abs(diagonal)) + shifts) ** 2
+        error = self.relative_rounding * (magnitudes + self.spec.degree * largest_diagonal)
+        squares = self._squared_lengths(diagonal, self._raw_cross(points).mean(axis=1))
+        shortest = np.maximum(np.sqrt(np.maximum(squares - error, 0)) - shifts, 0)
+        clear = shortest**2 > error + _NEGLIGIBLE * largest_diagonal
+        return np.where(clear, error * (largest_inverse + _reciprocal(shortest, clear)) ** 2, np.inf)
 
     def _finish(self, values: Floats, means: Floats, inverses: Floats | None, columns: Ints | slice) -> Floats:
         """Centre and normalise ``values`` in place, given its rows' ``means`` and ``inverses`` of their lengths."""

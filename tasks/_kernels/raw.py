@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -104,6 +105,10 @@ class SmoothKernel(FeatureKernel):
     def diagonal_gradient(self, points: Floats) -> Floats:
         """Row i is the gradient of k(x, x) at x = points[i]."""
 
+    @abstractmethod
+    def magnitudes(self, points: Any, radius: Floats) -> Floats:
+        """What the rounding of its values is proportional to, within ``radius`` of each point or at a training row."""
+
 
 class RBF(SmoothKernel):
     """exp(-|x - x'|^2 / kappa)."""
@@ -138,6 +143,19 @@ class RBF(SmoothKernel):
 
     def diagonal_gradient(self, points: Floats) -> Floats:
         return np.zeros_like(points)
+
+    def magnitudes(self, points: Features, radius: Floats) -> Floats:
+        # A squared distance is off by eps times the squared lengths that it came from, and is divided by kappa.
+        return 1 + self.spans(points, radius) ** 2 / self.kappa
+
+    def spans(self, points: Features, radius: Floats) -> Floats:
+        """The most that the two lengths behind one of those distances add up to. They are taken from ``mean``."""
+        return np.maximum(np.sqrt(NormedRows.about(self.mean, points).norms) + radius, self.reach) + self.reach
+
+    @cached_property
+    def reach(self) -> float:
+        """The distance from ``mean`` to the furthest training example."""
+        return float(np.sqrt(NormedRows.about(self.mean, self.train).norms.max()))
 
 
 class Polynomial(SmoothKernel):
@@ -178,6 +196,20 @@ class Polynomial(SmoothKernel):
 
     def diagonal_gradient(self, points: Floats) -> Floats:
         return 2 * self._slope(squared_norms(points))[:, None] * points
+
+    def magnitudes(self, points: Any, radius: Floats) -> Floats:
+        longest = self._longest_training_row
+        return self.degree * (np.maximum(self._stored_lengths(points) + radius, longest) * longest) ** self.degree
+
+    @cached_property
+    def _longest_training_row(self) -> float:
+        return float(self._stored_lengths(self.train).max())
+
+    def _stored_lengths(self, points: Any) -> Floats:
+        """``lengths``, but with a shift and its sparse rows counted apart, since their products are rounded apart."""
+        if isinstance(points, ShiftedRows):
+            return self.lengths(points.rows) + np.linalg.norm(points.shift)
+        return self.lengths(points)
 
     def _slope(self, products: Floats) -> Floats:
         return self.degree * (products + self.offset) ** (self.degree - 1)

@@ -1,6 +1,7 @@
 """The kernels that the MKL family solves on: as they are, or each centred and cut to its leading components."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +19,21 @@ from marginbench.tasks._kernels.stack import DenseStack, KernelStack
 # Finding the ranks of p kernels on n examples takes about p n^3 operations. No solver needs them, so above this
 # much work they are left unreported.
 _RANK_WORK = 1e9
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WholeKernelForm:
+    """Scores ``sum_k weights[k] * K_k(x, train) @ coef + offset``, where each K_k is a kernel before truncation.
+
+    Attributes:
+        coef: Shape (n, K) if all kernels share it, and else (p, n, K).
+        sizes: Shape (K,) or (p, K): the sum of the absolute coefficients that the truncated model itself applies to
+            kernel values. Its rounding grows with these, even where they cancel and leave ``coef`` near 0.
+    """
+
+    coef: Floats
+    offset: Floats
+    sizes: Floats
 
 
 class Truncated(ABC):
@@ -66,11 +82,8 @@ class Truncated(ABC):
         """``sum_k weights[k] * K_k(examples, train) @ coef``."""
 
     @abstractmethod
-    def on_whole_kernels(self, weights: Floats, coef: Floats) -> tuple[Floats, Floats]:
-        """The coefficients and the offset that give ``cross_product`` from the kernels as they are.
-
-        The coefficients have shape (n, K) if all kernels share them, and else (p, n, K). The offset has shape (K,).
-        """
+    def on_whole_kernels(self, weights: Floats, coef: Floats) -> WholeKernelForm:
+        """``cross_product`` as sums of the kernels as they are."""
 
     @abstractmethod
     def _build_stack(self) -> KernelStack: ...
@@ -107,8 +120,8 @@ class WholeKernels(Truncated):
     def cross_product(self, examples: Examples, weights: Floats, coef: Floats) -> Floats:
         return self._gram.cross(examples, weights, coef)
 
-    def on_whole_kernels(self, weights: Floats, coef: Floats) -> tuple[Floats, Floats]:
-        return coef, np.zeros(coef.shape[1])
+    def on_whole_kernels(self, weights: Floats, coef: Floats) -> WholeKernelForm:
+        return WholeKernelForm(coef=coef, offset=np.zeros(coef.shape[1]), sizes=np.abs(coef).sum(axis=0))
 
     def _build_mean(self) -> Floats:
         return self._gram.matrix(self._gram.uniform)
@@ -155,13 +168,14 @@ class LeadingKernels(Truncated):
             total += weights[k] * self._components(examples, k) @ (self._projections[k].train.T @ coef)
         return total
 
-    def on_whole_kernels(self, weights: Floats, coef: Floats) -> tuple[Floats, Floats]:
-        coefs, offset = [], np.zeros(coef.shape[1])
+    def on_whole_kernels(self, weights: Floats, coef: Floats) -> WholeKernelForm:
+        coefs, sizes, offset = [], [], np.zeros(coef.shape[1])
         for weight, projection in zip(weights, self._projections, strict=True):
             on_components = projection.train.T @ coef
             coefs.append(projection.coef @ on_components)
+            sizes.append(np.abs(projection.coef).sum(axis=0) @ np.abs(on_components))
             offset -= weight * projection.offset @ on_components
-        return np.stack(coefs), offset
+        return WholeKernelForm(coef=np.stack(coefs), offset=offset, sizes=np.abs(coef).sum(axis=0) + np.stack(sizes))
 
     def _components(self, examples: Examples, k: int) -> Floats:
         projection = self._projections[k]

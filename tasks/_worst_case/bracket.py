@@ -146,14 +146,12 @@ def _attacked(target: AttackTarget, radius: float, rng: np.random.Generator) -> 
 
 
 def _with_norm_bound(found: Bracket, target: AttackTarget, radius: float) -> Bracket:
-    """Add what the family's own bound certifies, which for some kernels is the only one."""
-    closed = found.certified is not None and bool(np.all(found.certified == found.survived))
-    if closed or target.norm_bound is None:
+    """Add what the family's own bound certifies, unless the expansion's bound, which includes it, applied."""
+    if found.certified is not None or target.norm_bound is None:
         return found
     if radius > target.declared_radius:
         stands_for = f"the larger of noise and radius, here {target.declared_radius:g}"
         return replace(found, no_bound=f"the kernel's feature_radius stands for {stands_for}, and for no larger move")
     if (safe := target.norm_bound(radius)) is None:
         return found
-    safe = safe & target.correct
-    return replace(found, certified=safe if found.certified is None else safe | found.certified)
+    return replace(found, certified=safe & target.correct)

@@ -11,16 +11,15 @@ from marginbench.tasks._worst_case.expansion import BLOCK_NUMBERS, KernelExpansi
 from marginbench.tasks._worst_case.groups.base import Effort, KernelGroup, Terms
 from marginbench.tasks._worst_case.quadratic import Quadratic
 
-# For the rounding of a model's own scores where no kernel value is involved, as a share of its constants.
-_CONSTANT_ROUNDING = 1e-12
 _LEAST_BLOCK = 16  # contests; with fewer, picking out their coefficients would take most of the time
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Margins:
-    """A block of contests as functions of the input. Each is the winner's lead, less what it needs and rounding."""
+    """A block of contests as functions of the input. Each is the winner's lead, less what it needs."""
 
     constant: Floats
+    allowance: Floats
     parts: Sequence[tuple[KernelGroup, Terms]]
 
     def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
@@ -34,13 +33,14 @@ class Margins:
 
     def lower_quadratic(self, points: Floats, radius: Floats, effort: Effort) -> Quadratic:
         """A quadratic in the move from point b that margin b does not go below, for any move up to ``radius[b]``."""
-        total = Quadratic.flat(self.constant, points.shape[1])
+        total = Quadratic.flat(self.constant - self.allowance, points.shape[1])
         for group, terms in self.parts:
             total.add(group.lower_quadratic(terms, points[:, group.columns], radius, effort), group.columns)
         return total
 
     def take(self, rows: Bools) -> Self:
-        return replace(self, constant=self.constant[rows], parts=[(own, terms.take(rows)) for own, terms in self.parts])
+        parts = [(group, terms.take(rows)) for group, terms in self.parts]
+        return replace(self, constant=self.constant[rows], allowance=self.allowance[rows], parts=parts)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,15 +60,18 @@ class Balls:
     def contests(self, examples: Ints, winners: Ints, losers: Ints) -> "Contests":
         model, rule = self.model, self.model.rule
         plus, minus = rule.plus[winners, losers], rule.minus[winners, losers]
-        needed = rule.needed[winners, losers] + _CONSTANT_ROUNDING * np.abs(model.constants).max()
-        loss, slacks = np.zeros(len(examples)), []
+        needed = rule.needed[winners, losers] + model.intercept_rounding
+        (allowance, value_rounding, loss), slacks = np.zeros((3, len(examples))), []
         for part in model.parts:
             points = self.points[:, part.group.columns]
-            # Twice the radius, since the bound also expands about other points of the ball.
-            rounding = part.group.rounding(points, 2 * self.radius)[:, examples]
-            needed = needed + (rounding * part.sizes[:, winners, losers]).sum(axis=0)
-            slacks.append(slack := part.slack(rounding, winners, losers))
-            norms = np.sqrt(part.squared_norms[:, winners, losers] + slack)
+            lead_sizes, norm_sizes = part.lead_sizes[:, winners, losers], part.norm_sizes[:, winners, losers]
+            rounding = part.group.rounding(points, self.radius)[:, examples]
+            allowance += (rounding * lead_sizes).sum(axis=0)
+            slacks.append(rounding * norm_sizes)
+            # The norm bound uses no series, so it can hold at any radius.
+            rounding = np.minimum(rounding, part.group.most_rounding)
+            value_rounding += (rounding * lead_sizes).sum(axis=0)
+            norms = np.sqrt(part.squared_norms[:, winners, losers] + rounding * norm_sizes)
             loss += (part.group.shifts(points, self.radius)[:, examples] * norms).sum(axis=0)
         return Contests(
             balls=self,
@@ -76,7 +79,8 @@ class Balls:
             winners=winners,
             losers=losers,
             constant=model.constants[plus] - model.constants[minus] - needed,
-            at_centre=self.functions[examples, plus] - self.functions[examples, minus] - needed,
+            allowance=allowance,
+            at_centre=self.functions[examples, plus] - self.functions[examples, minus] - needed - value_rounding,
             norm_loss=loss,
             slacks=slacks,
         )
@@ -90,7 +94,8 @@ class Contests:
 
     Attributes:
         constant: The margin's constant term.
-        at_centre: Its value at the example itself.
+        allowance: What a lower quadratic of it must leave for rounding. It may be infinite.
+        at_centre: Its value at the example itself, less the most that rounding changes it in the ball.
         norm_loss: The most that it can fall by the norm bound, which lets the example move any way in feature space.
         slacks: ``Terms.slack`` for each part of the model.
     """
@@ -100,6 +105,7 @@ class Contests:
     winners: Ints
     losers: Ints
     constant: Floats
+    allowance: Floats
     at_centre: Floats
     norm_loss: Floats
     slacks: Sequence[Floats]
@@ -132,5 +138,5 @@ class Contests:
                 (part.group, part.terms(winners, losers, slack[:, rows]))
                 for part, slack in zip(parts, self.slacks, strict=True)
             ]
-            margins = Margins(constant=self.constant[rows], parts=terms)
+            margins = Margins(constant=self.constant[rows], allowance=self.allowance[rows], parts=terms)
             yield rows, balls.points[examples], balls.radius[examples], margins

@@ -20,6 +20,8 @@ from marginbench.tasks._worst_case.groups.rbf import RBFGroup
 # The most numbers in one array of kernel values. It keeps the memory small, and the work in the processor's cache.
 BLOCK_NUMBERS = 2**17
 _LEAST_BLOCK_ROWS = 32  # fewer would make matrix products slow
+# For the rounding of a model's own scores where no kernel value is involved, as a share of its intercepts.
+_INTERCEPT_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,6 +50,10 @@ class DecisionRule:
         plus[pairs] = np.arange(len(pairs[0]))
         return cls(plus=plus, minus=plus.T, needed=np.zeros(plus.shape))
 
+    def both(self, values: Floats) -> Floats:
+        """For each lead, the sum of the ``values`` of its two functions, which are along the last axis."""
+        return values[..., self.plus] + values[..., self.minus]
+
 
 class GroupExpansion:
     """The part of the decision functions that one group of kernels gives.
@@ -55,12 +61,17 @@ class GroupExpansion:
     Attributes:
         train: The training examples that have a coefficient.
         offset: The constant that centring adds to each function.
-        squared_norms, sizes: For each kernel and pair of classes, the squared norm of their lead in feature space,
-            and the sum of its coefficients' absolute values. Shape (p, K, K).
+        squared_norms: For each kernel and pair of classes, the squared norm of their lead in feature space. Shape
+            (p, K, K), like the next two.
+        lead_sizes, norm_sizes: These times the group's ``rounding`` are the most that rounding changes the lead, and
+            its squared norm.
     """
 
-    def __init__(self, group: KernelGroup, weights: Floats, coef: Floats, rule: DecisionRule) -> None:
-        """``coef`` has shape (p, F, n), or (1, F, n) if the kernels share it. It refers to the finished kernels."""
+    def __init__(self, group: KernelGroup, weights: Floats, coef: Floats, sizes: Floats, rule: DecisionRule) -> None:
+        """``coef`` has shape (p, F, n), or (1, F, n) if the kernels share it. It refers to the finished kernels.
+
+        ``sizes`` are these kernels' rows of ``KernelExpansion.scaled_sizes``.
+        """
         self.group, self._rule, self.offset = group, rule, np.zeros(coef.shape[1])
         self._scales = (weights * [member.scale for member in group.members])[:, None, None]
         if group.takes_raw_coef and any(member.spec.center for member in group.members):
@@ -71,17 +82,15 @@ class GroupExpansion:
                     self.offset -= scale * own @ member.row_means
         used = self._used(coef)
         self.train, self._coef = group.train[used], np.ascontiguousarray(coef[:, :, used])
-        self._training_rounding = group.rounding(group.train, np.zeros(len(group.train))).max(axis=1, keepdims=True)
-        self.squared_norms, self.sizes = self._norms()
+        self.squared_norms, differences = self._norms()
+        # A lead's two functions are rounded apart, so their errors do not cancel as their coefficients may.
+        self.lead_sizes = rule.both(sizes)
+        self.norm_sizes = differences * rule.both(self._scales[:, 0] * np.abs(self._coef).sum(axis=2))
 
     def functions(self, points: Floats) -> Floats:
         """Its part of each decision function at each point, without the offset, shape (m, F)."""
-        parts = [self._by_kernel(points[rows], self._coef).sum(axis=0) for rows in self._row_blocks(len(points))]
-        return np.concatenate(parts)
-
-    def slack(self, rounding: Floats, winners: Ints, losers: Ints) -> Floats:
-        """What rounding can take from these leads' squared norms, given the group's ``rounding`` at the points."""
-        return (rounding + self._training_rounding) * self.sizes[:, winners, losers] ** 2
+        blocks = (self.group.values(points[rows], self.train) for rows in self._row_blocks(len(points)))
+        return np.concatenate([self._by_kernel(values, self._coef).sum(axis=0) for values in blocks])
 
     def terms(self, winners: Ints, losers: Ints, slack: Floats) -> Terms:
         """Its part of each winner's lead over its loser, on only the training examples that any of them uses."""
@@ -98,11 +107,12 @@ class GroupExpansion:
         used = np.asarray(coef.any(axis=(0, 1)))
         return used if self.group.takes_raw_coef and used.any() and not used.all() else slice(None)
 
-    def _by_kernel(self, points: Floats, coef: Floats) -> Floats:
-        """Each kernel's values on the first training examples times their ``coef``, shape (p, m, F)."""
-        return self._scales * (self.group.values(points, self.train[: coef.shape[2]]) @ coef.transpose(0, 2, 1))
+    def _by_kernel(self, values: Floats, coef: Floats) -> Floats:
+        """Each kernel's ``values`` times its ``coef``, shape (p, m, F)."""
+        return self._scales * (values @ coef.transpose(0, 2, 1))
 
     def _norms(self) -> tuple[Floats, Floats]:
+        """Each lead's squared norm, and the sum of its coefficients' absolute values."""
         rule, pairs = self._rule, np.triu_indices(len(self._rule.needed), 1)
         plus, minus = rule.plus[pairs], rule.minus[pairs]
         totals = np.zeros((2, len(self._scales), len(plus)))
@@ -113,7 +123,8 @@ class GroupExpansion:
             needed, places = np.unique([plus[active], minus[active]], return_inverse=True)
             coef = self._coef[:, needed, : rows.stop]
             coef[:, :, : rows.start] *= 2  # for the other triangle of the kernel
-            products, (first, second) = self._by_kernel(self.train[rows], coef), places.reshape(2, -1)
+            products = self._by_kernel(self.group.training_values(self.train, rows), coef)
+            first, second = places.reshape(2, -1)
             own = self._scales * own[:, active]
             totals[0][:, active] += np.einsum("kdi,kid->kd", own, products[:, :, first] - products[:, :, second])
             totals[1][:, active] += np.abs(own).sum(axis=2)
@@ -130,12 +141,18 @@ class GroupExpansion:
 class KernelExpansion:
     """Decision functions ``sum_k weights[k] * K_k(x, train) @ coef + intercept``, and the rule that reads them.
 
-    ``coef`` has shape (n, F), or (p, n, F) if each kernel has its own. Nothing is computed until it is needed.
+    Nothing is computed until it is needed.
+
+    Attributes:
+        coef: Shape (n, F), or (p, n, F) if each kernel has its own.
+        sizes: Shape (F,) or (p, F): the sum of the absolute coefficients that the model's own predictions apply to
+            kernel values. For a model that goes through components, it can be far above the sum of |``coef``|.
     """
 
     gram: Gram
     weights: Floats
     coef: Floats
+    sizes: Floats
     intercept: Floats
     rule: DecisionRule
 
@@ -145,8 +162,18 @@ class KernelExpansion:
         return all(isinstance(self.gram.members[k].raw, SmoothKernel) for k in np.flatnonzero(self.weights))
 
     @cached_property
+    def scaled_sizes(self) -> Floats:
+        """These times each kernel's ``Member.rounding`` are the most that rounding changes a function, shape (p, F)."""
+        return (self.weights * self.gram.scales())[:, None] * self.sizes
+
+    @cached_property
+    def intercept_rounding(self) -> float:
+        """The most that adding the intercepts changes a lead by rounding."""
+        return _INTERCEPT_ROUNDING * float(np.abs(self.intercept).max())
+
+    @cached_property
     def parts(self) -> Sequence[GroupExpansion]:
-        self.gram.scales()  # gives the members their statistics
+        sizes = self.scaled_sizes  # which also gives the members their statistics
         grouped: dict[tuple[Any, Hashable], list[int]] = defaultdict(list)
         for k in np.flatnonzero(self.weights).tolist():
             grouped[_group_of(self.gram.members[k], k)].append(k)
@@ -156,6 +183,7 @@ class KernelExpansion:
                 kind([self.gram.members[k] for k in own]),
                 self.weights[own],
                 coef[None] if coef.ndim == 2 else coef[own],
+                sizes[own],
                 self.rule,
             )
             for (kind, _), own in grouped.items()

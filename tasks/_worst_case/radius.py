@@ -9,6 +9,7 @@ from marginbench.tasks._common.types import Bools, Floats, Ints
 from marginbench.tasks._worst_case.bound import FIRST_ORDER, LOCAL, SECOND_ORDER, proved
 from marginbench.tasks._worst_case.contests import Balls
 from marginbench.tasks._worst_case.expansion import KernelExpansion
+from marginbench.tasks._worst_case.moves import inner_radius
 
 # The norm bound's radius is searched for from 2^-400 to 2^400, whose squares still fit in a float. Each step halves
 # that range of exponents, and this many leave a relative error of about 1e-13.
@@ -17,7 +18,7 @@ _LARGEST_EXPONENT, _NORM_STEPS = 400.0, 52
 _DOUBLINGS, _HALVINGS = 20, 11
 
 
-def largest_radius(holds: Callable[[Floats], Bools], count: int) -> Floats:
+def _largest_radius(holds: Callable[[Floats], Bools], count: int) -> Floats:
     """For each of ``count`` examples, the largest radius that passes a cheap test, which all smaller ones pass."""
     low, high = np.full(count, -_LARGEST_EXPONENT), np.full(count, _LARGEST_EXPONENT)
     with np.errstate(all="ignore"):
@@ -29,8 +30,8 @@ def largest_radius(holds: Callable[[Floats], Bools], count: int) -> Floats:
     return np.select([never, always], [0.0, np.inf], np.exp2(low))
 
 
-def certified_radii(model: KernelExpansion, points: Floats, classes: Ints, at_least: Floats | float = 0.0) -> Floats:
-    """A radius for each point within which its class beats all others. ``at_least`` has radii that are already proved.
+def certified_radii(model: KernelExpansion, points: Floats, classes: Ints) -> Floats:
+    """A radius for each point within which its class beats all others.
 
     Each result passed the bound for its own whole ball, so it holds even where the bound fails at a smaller radius.
     """
@@ -45,7 +46,7 @@ def certified_radii(model: KernelExpansion, points: Floats, classes: Ints, at_le
             contests = contests.take(~proved(contests, effort))
         return np.bincount(contests.examples, minlength=len(rows)) == 0
 
-    low = np.maximum(largest_radius(lambda radius: holds(everyone, radius, by_norm_alone=True), len(points)), at_least)
+    low = _largest_radius(lambda radius: holds(everyone, radius, by_norm_alone=True), len(points))
     searched = np.flatnonzero((low > 0) & np.isfinite(low))
     with np.errstate(all="ignore"):
         growing = searched
@@ -57,4 +58,4 @@ def certified_radii(model: KernelExpansion, points: Floats, classes: Ints, at_le
         for halving in range(1, _HALVINGS + 1) if len(searched) else ():
             trial = low[searched] * 2 ** (0.5**halving)
             low[searched] = np.where(holds(searched, trial), trial, low[searched])
-    return low
+        return inner_radius(points, low)

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 from marginbench.tasks._common.checks import number
 from marginbench.tasks._common.errors import InputError, MarginbenchError
-from marginbench.tasks._common.types import Bools, Features, Floats, Ints
+from marginbench.tasks._common.types import Features, Floats, Ints
 from marginbench.tasks._data.examples import Examples, dense_rows
 from marginbench.tasks._families._base import estimator_arguments, estimator_inputs
 from marginbench.tasks._families._base.axes import N_COMPONENTS, RADIUS, SOLVER, TOL, Axis
@@ -31,7 +31,7 @@ from marginbench.tasks._kernels.linear import NotLinearError, feature_weights
 from marginbench.tasks._kernels.raw import FeatureKernel
 from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._worst_case.expansion import DecisionRule, KernelExpansion
-from marginbench.tasks._worst_case.radius import certified_radii, largest_radius
+from marginbench.tasks._worst_case.radius import certified_radii
 
 _FEATURES: dict[str, Any] = {"dtype": np.float64, "accept_sparse": "csr"}
 # Values that are not finite get through here, to be refused later with the name of their kernel.
@@ -101,8 +101,10 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
     n_components: int | None = None
     max_iter: int | None = None
     verbose: bool | int = False
-    # The |w_i - w_j| in feature space, where they are cheap to keep or the only bound.
+    # The |w_i - w_j| in feature space, for precomputed kernels, whose matrices are not kept.
     _distances: Floats | None = None
+    # If those came from other coefficients than ``_coef``, the sizes that their rounding grows with.
+    _distance_sizes: Floats | float = 0.0
 
     @property
     def _precomputed(self) -> bool:
@@ -154,39 +156,26 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         """
         examples = self._examples(X)
         scores = self._scores(examples)
-        classes, distances = scores.argmax(axis=1), self._distances
-        safe = None if distances is None else safe_radius(scores, classes, distances)
-        if self._from_matrices:
-            if safe is None:
-                raise InputError("this model was saved without what certified_radius needs; fit it again")
-            return safe
         needed = np.full((len(self.classes_),) * 2, SCORE_TOLERANCE)  # so that it holds however ties are broken
         model = KernelExpansion(
             gram=self._gram,
             weights=self._weights,
             coef=self._coef,
+            sizes=np.maximum(np.abs(self._coef).sum(axis=-2), self._distance_sizes),
             intercept=self.intercept_,
             rule=DecisionRule.highest_score(needed),
         )
+        if self._from_matrices:
+            if self._distances is None:
+                raise InputError("this model was saved without what certified_radius needs; fit it again")
+            return safe_radius(model, examples, scores, self._distances, 0.0)
         if not model.smooth:
             raise InputError("certified_radius needs rbf, linear, poly or precomputed kernels, not a kernel function")
         if any(member.raw.is_sparse for member in self._gram.members if isinstance(member.raw, FeatureKernel)):
             raise InputError(
                 "certified_radius needs dense rows, and this model was fitted on sparse ones; fit X.toarray()"
             )
-        return certified_radii(
-            model, dense_rows(examples.features), classes, 0.0 if safe is None else self._moves(examples, safe)
-        )
-
-    def _moves(self, examples: Examples, safe: Floats) -> Floats:
-        """The largest moves in input space that stay within ``safe`` in the mean kernel's feature space."""
-
-        def stays_within(radius: Floats) -> Bools:
-            shifts = self._gram.mean_radii(examples, radius)
-            assert shifts is not None
-            return (shifts <= safe) & (safe > 0)
-
-        return largest_radius(stays_within, len(safe))
+        return certified_radii(model, dense_rows(examples.features), scores.argmax(axis=1))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

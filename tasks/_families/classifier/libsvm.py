@@ -19,6 +19,8 @@ def libsvm_expansion(svc: Any, gram: Gram, kernels: Truncated) -> KernelExpansio
     coef = np.zeros((gram.order, len(svc.intercept_) + 1))
     coef[svc.support_, rule.plus[np.minimum(own, other), np.maximum(own, other)]] = svc.dual_coef_
     sign = -1.0 if n_classes == 2 else 1.0  # with two classes, scikit-learn makes the second the positive one
-    coef, offset = kernels.on_whole_kernels(gram.uniform, sign * coef)
-    intercept = np.append(sign * svc.intercept_, 0.0) + offset
-    return KernelExpansion(gram=gram, weights=gram.uniform, coef=coef, intercept=intercept, rule=rule)
+    whole = kernels.on_whole_kernels(gram.uniform, sign * coef)
+    intercept = np.append(sign * svc.intercept_, 0.0) + whole.offset
+    return KernelExpansion(
+        gram=gram, weights=gram.uniform, coef=whole.coef, sizes=whole.sizes, intercept=intercept, rule=rule
+    )

@@ -170,9 +170,10 @@ class MKLClassifier(KernelClassifier):
         self.kernel_weights_ = model.kernel_weights.copy()
         self.dual_coef_ = np.zeros((data.X.shape[0], len(data.classes)))
         self.dual_coef_[data.rows] = model.dual_coef
-        coef, offset = predictor.truncated.on_whole_kernels(model.kernel_weights, model.dual_coef)
+        whole = predictor.truncated.on_whole_kernels(model.kernel_weights, model.dual_coef)
         self._distances = pair_distances(built.problem, model) if self._precomputed else None
-        self._keep(data, self.kernel_weights_, coef, model.intercept + offset)
+        self._distance_sizes = whole.sizes if self._precomputed else 0.0
+        self._keep(data, self.kernel_weights_, whole.coef, model.intercept + whole.offset)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:

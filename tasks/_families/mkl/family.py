@@ -79,16 +79,17 @@ class MKLFamily(CertifiedFamily[MKLProblem]):
 
     def attack_target(self, evaluation: Evaluation) -> AttackTarget:
         built, model = evaluation.built, evaluation.predictor.model
-        coef, offset = evaluation.predictor.truncated.on_whole_kernels(model.kernel_weights, model.dual_coef)
+        whole = evaluation.predictor.truncated.on_whole_kernels(model.kernel_weights, model.dual_coef)
         expansion = KernelExpansion(
             gram=built.training.kernels.gram,
             weights=model.kernel_weights,
-            coef=coef,
-            intercept=model.intercept + offset,
-            rule=DecisionRule.highest_score(np.zeros((len(offset), len(offset)))),
+            coef=whole.coef,
+            sizes=whole.sizes,
+            intercept=model.intercept + whole.offset,
+            rule=DecisionRule.highest_score(np.zeros((len(whole.offset),) * 2)),
         )
         target = replace(super().attack_target(evaluation), expansion=expansion)
-        return with_norm_bound(target, evaluation, lambda: pair_distances(built.problem, model), model.kernel_weights)
+        return with_norm_bound(target, evaluation, lambda: pair_distances(built.problem, model))
 
     def collapse_advice(self, settings: Mapping[str, Any]) -> str:
         return SVM_COLLAPSE_ADVICE

@@ -183,7 +183,7 @@ class RobustSVC(KernelClassifier):
             The fitted estimator.
         """
         automatic = isinstance(self.r_a, str) and self.r_a == "auto"
-        own_axes = (axes.NU, axes.RADIUS, axes.EIGEN_SOLVER, *([] if automatic else [axes.R_A]))
+        own_axes: list[axes.Axis[Any]] = [axes.NU, axes.RADIUS, axes.EIGEN_SOLVER, *([] if automatic else [axes.R_A])]
         settings = {axis.name: axis.check(axis.name, getattr(self, axis.name)) for axis in own_axes}
         if self.n_components is not None:
             settings.pop(axes.R_A.name, None)
@@ -199,7 +199,7 @@ class RobustSVC(KernelClassifier):
         _, predictor = self._fit(method, data)
         components, model = predictor.components, predictor.model
         self.n_components_, self.r_t_, self.approximation_ = components.count, components.r_t, components.approximation
-        self._distances = pair_distances(model)
+        self._distances = pair_distances(model) if self._precomputed else None
         self._keep(data, data.training.kernels.gram.uniform, components.dual_coef(model.weights), model.intercept)
         return self
 

@@ -92,11 +92,12 @@ class RobustFamily(CertifiedFamily[RobustProblem]):
                 gram=gram,
                 weights=gram.uniform,
                 coef=predictor.components.dual_coef(model.weights),
+                sizes=predictor.components.coef_sizes(model.weights),
                 intercept=model.intercept,
                 rule=DecisionRule.highest_score(ties.needed_leads(len(model.intercept), rule)),
             ),
         )
-        return with_norm_bound(target, evaluation, lambda: pair_distances(model), gram.uniform)
+        return with_norm_bound(target, evaluation, lambda: pair_distances(model))
 
     def fuses_classes(self, built: BuiltProblem[RobustProblem], predictor: RobustPredictor) -> bool:
         return ties.fuses_classes(predictor.model, built.problem.features)

@@ -11,10 +11,6 @@ from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._kernels.member import Member
 from marginbench.tasks._worst_case.quadratic import Quadratic
 
-# A sum of n products is off by at most about n * eps times the sum of their sizes. The factor leaves room for the few
-# operations around each sum.
-_ROUNDING_PER_TERM = 8 * float(np.finfo(float).eps)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Effort:
@@ -57,20 +53,25 @@ class KernelGroup(ABC):
     Attributes:
         raw: The members' kernel functions, before centring and normalisation.
         takes_raw_coef: Whether coefficients refer to those, so that rows without a coefficient can be left out.
+        most_rounding: A limit on each kernel's ``rounding`` that holds for its values anywhere, if not for its series.
     """
 
     takes_raw_coef = True
+    most_rounding: Floats | float = np.inf
 
     def __init__(self, members: Sequence[Member]) -> None:
         self.members = members
         self.raw: list[Any] = [member.raw for member in members]
         self.columns: Ints | slice = self.raw[0].features
         self.train: Floats = self.raw[0].train
-        self._relative_rounding = _ROUNDING_PER_TERM * sum(self.train.shape)
 
     def values(self, points: Floats, train: Floats) -> Floats:
         """Each kernel between the points and those training examples, shape (p, m, n)."""
         return self.raw[0].finish(self.raw[0].pairwise(points, train))[None]
+
+    def training_values(self, train: Floats, rows: slice) -> Floats:
+        """Each kernel between those rows of ``train`` and all its rows up to their end."""
+        return self.values(train[rows], train[: rows.stop])
 
     def shifts(self, points: Floats, radius: Floats) -> Floats:
         """How far a move of ``radius`` can shift each point in each kernel's feature space, shape (p, m)."""
@@ -78,7 +79,10 @@ class KernelGroup(ABC):
 
     @abstractmethod
     def rounding(self, points: Floats, radius: Floats) -> Floats:
-        """The most that rounding changes a sum within ``radius`` of each point, for each unit of sum |coef|: (p, m)."""
+        """``Member.rounding`` in a ball around each point, shape (p, m).
+
+        A group with a series allows for twice the radius, since the bound also expands about other points of the ball.
+        """
 
     @abstractmethod
     def evaluate(self, terms: Terms, points: Floats) -> tuple[Floats, Floats]:

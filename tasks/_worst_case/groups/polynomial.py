@@ -13,9 +13,7 @@ class PolynomialGroup(KernelGroup):
     """One kernel (x . x' + offset)^degree."""
 
     def rounding(self, points: Floats, radius: Floats) -> Floats:
-        (raw,) = self.raw
-        largest_value = ((raw.lengths(points) + radius) * raw.lengths(self.train).max()) ** raw.degree
-        return self._relative_rounding * raw.degree * largest_value[None]
+        return self.members[0].rounding(points, 2 * radius)[None]
 
     def evaluate(self, terms: Terms, points: Floats) -> tuple[Floats, Floats]:
         (raw,) = self.raw

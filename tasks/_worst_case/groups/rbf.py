@@ -34,16 +34,15 @@ class RBFGroup(KernelGroup):
         self._gamma = np.array([1 / raw.kappa for raw in self.raw])[:, None]
         self._mean = self.raw[0].mean
         squares = ((self.train - self._mean) ** 2).sum(axis=1)
-        self._reach = np.sqrt(squares.max())
         self._narrow = np.flatnonzero(self._gamma[:, 0] * 2 * squares.mean() > _NARROW)
+        # Further from the training examples than this, every value is exactly the kernel's floor.
+        self.most_rounding = self._rounding(2 * self.raw[0].reach + np.sqrt(-MIN_RBF_EXPONENT / self._gamma))
 
     def values(self, points: Floats, train: Floats) -> Floats:
         return _kernel_values(self._gamma, _squared_distances(points - self._mean, train - self._mean))
 
     def rounding(self, points: Floats, radius: Floats) -> Floats:
-        # A squared distance is off by eps times the squared lengths that it came from, and exp multiplies by gamma.
-        lengths = np.linalg.norm(points - self._mean, axis=1) + radius + self._reach
-        return self._relative_rounding * (1 + self._gamma * lengths**2)
+        return self._rounding(self.raw[0].spans(points, 2 * radius))
 
     def evaluate(self, terms: Terms, points: Floats) -> tuple[Floats, Floats]:
         around = self._around(terms, points)
@@ -64,6 +63,10 @@ class RBFGroup(KernelGroup):
                 if array is not None:
                     array[narrow[kernels], rows] = getattr(others, name)[kernels, rows]
         return Quadratic(**{name: array.sum(axis=0) for name, array in vars(bounds).items() if array is not None})
+
+    def _rounding(self, spans: Floats) -> Floats:
+        """``Member.rounding`` for all the widths at once, from the ``RBF.spans`` that they share."""
+        return self.members[0].relative_rounding * (1 + self._gamma * spans**2)
 
     def _around(self, terms: Terms, points: Floats) -> "_Neighbourhood":
         return _Neighbourhood(terms, self._gamma, points - self._mean, terms.train - self._mean)

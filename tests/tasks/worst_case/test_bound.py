@@ -42,7 +42,10 @@ class RandomModel:
 
     def expansion(self, needed=0.0):
         rule = DecisionRule.highest_score(np.full((2, 2), needed))
-        return KernelExpansion(gram=self.gram, weights=self.weights, coef=self.coef, intercept=np.zeros(2), rule=rule)
+        sizes = np.abs(self.coef).sum(axis=1)
+        return KernelExpansion(
+            gram=self.gram, weights=self.weights, coef=self.coef, sizes=sizes, intercept=np.zeros(2), rule=rule
+        )
 
     def contests(self, points, radius, needed=0.0):
         model = self.expansion(needed)
