@@ -204,7 +204,7 @@ def _declared_hash(found: Any) -> str | None:
     entries = catalog("formulations").values()
     if family := getattr(found, "_family", None):  # an estimator, which may run any formulation of its family
         revisions = [fitted.REVISION, *(entry["revision"] for entry in entries if entry["family"] == family.name)]
-        revisions.append(family.revision)
+        revisions += [family.revision, *({found._revision} - {format_1.REVISION})]
     else:
         revisions = [entry["revision"] for entry in entries if entry["_target_"] == f"{module}.{name}"]
     if name in format_1.SOURCE_HASHES and set(revisions) == {format_1.REVISION}:

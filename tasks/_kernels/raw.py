@@ -75,7 +75,7 @@ class RawKernel(ABC):
 class FeatureKernel(RawKernel):
     """A kernel on some or all of the features."""
 
-    # A kernel that release 0.1.0 pickled lacks this.
+    # A kernel that the first release pickled lacks this.
     is_sparse = False
 
     def __init__(self, spec: KernelSpec, train: Examples) -> None:

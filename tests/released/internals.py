@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from unittest.mock import patch
 
+from marginbench import RobustSVC
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
 from marginbench._plan.plan import make_plan
@@ -68,6 +69,7 @@ def declaring(wanted):
         patch.dict(entries, changed),
         patch.object(preparation, "REVISION", wanted["preparation"]),
         patch.object(fitted, "REVISION", wanted["kernels"]),
+        patch.object(RobustSVC, "_revision", wanted.get("RobustSVC", 1)),
         ExitStack() as families,
     ):
         for name in FAMILIES.keys() & wanted.keys():

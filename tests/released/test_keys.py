@@ -48,6 +48,8 @@ def test_our_own_code_named_by_target_has_the_released_keys(internals, released_
     assert keys() == released
     with internals.declaring({**released_revisions, "robust_ipm": 2}):
         assert {name for name, found in keys().items() if found != released[name]} == {"robust_ipm", "RobustSVC"}
+    with internals.declaring({**released_revisions, "RobustSVC": 2}):
+        assert {name for name, found in keys().items() if found != released[name]} == {"RobustSVC"}
     with internals.declaring({**released_revisions, "mkl": 2}):
         assert {"MKLClassifier", "interpolated"} <= {name for name, found in keys().items() if found != released[name]}
 

@@ -97,7 +97,9 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
     classes_: np.ndarray
     intercept_: Floats
     _last: _LastFit | None = None
-    # An estimator that release 0.1.0 pickled lacks these arguments, and so reads these defaults.
+    # Raise it when the same arguments give another model, as after a change of default. Sweeps then fit it again.
+    _revision = 1
+    # An estimator that the first release pickled lacks these arguments, and so reads these defaults.
     n_components: int | None = None
     max_iter: int | None = None
     verbose: bool | int = False

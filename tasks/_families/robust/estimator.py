@@ -119,7 +119,8 @@ class RobustSVC(KernelClassifier):
     _family = ROBUST
     _cold_axes = (axes.R_A, axes.N_COMPONENTS, axes.EIGEN_SOLVER)
 
-    # An estimator that release 0.1.0 pickled lacks this argument, and so reads this default.
+    _revision = 2
+    # An estimator that the first release pickled lacks this argument, and so reads this default.
     eigen_solver: str = axes.EIGEN_SOLVER.default
     n_components_: int
     r_t_: float
