@@ -14,7 +14,7 @@ from distributed import Client
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from marginbench._config.hydra_calls import explaining_errors
-from marginbench._config.secrets import Secrets, variables_in
+from marginbench._config.secrets import Secrets, reads_only_resolvers, variables_in
 from marginbench._plan.live_objects import name_for
 from marginbench.tasks._common.catalog import UNIMPORTABLE
 from marginbench.tasks._common.errors import InputError
@@ -64,7 +64,8 @@ def _resolved_but_for_variables(config: DictConfig | ListConfig) -> Any:
     variables = Secrets(variables_in(str(config._get_root())))
     for place, written in texts(OmegaConf.to_container(config)):
         if "${" in written:
-            value_at(data, place[:-1])[place[-1]] = with_texts(value_at(data, place), variables.replace)
+            kept = written if reads_only_resolvers(written) else with_texts(value_at(data, place), variables.replace)
+            value_at(data, place[:-1])[place[-1]] = kept
     return data
 
 

@@ -17,7 +17,7 @@ from marginbench._config.tracking import Tracking, parse_tracking, resolve_uri
 from marginbench._store import recorded
 from marginbench._store.ledger import read_results
 from marginbench.tasks._common.errors import InputError, MarginbenchError, unknown
-from marginbench.tasks._common.nested import texts, value_at
+from marginbench.tasks._common.nested import Place, texts, value_at
 
 Say = Callable[[str], None]
 
@@ -43,19 +43,25 @@ def _store_of(config: Mapping[str, Any], folder: Path, say: Say) -> str | None:
     """The URI of the store that the folder was published to, with its credentials. None if it cannot be used."""
     place = ("store",) if config.get("store") else ("tracking", "uri")
     if (uri := recorded.destination(config, folder, *place)) is None:
-        if (unused := value_at(config, place)) and not recorded.is_chosen(config, folder):
+        if (unused := value_at(config, place)) and not recorded.is_own(config, folder):
             with suppress(InputError):
-                if redact(resolve_uri(None)) in (unused, value_at(recorded.moved(config, folder), place)):
+                if redact(resolve_uri(None)) in (unused, value_at(recorded.located(config, folder), place)):
                     return None
             say(_not_chosen(folder, "tracking.uri", unused))
         return None
-    if (named := config["tracking"]["uri"]) in config.get("interpolations", ()) and (
-        uri == named or lacks_credentials(uri)
-    ):
+    named = config["tracking"]["uri"]
+    if named in config.get("interpolations", ()) and (uri == named or lacks_credentials(uri)):
         uri = resolved({"uri": named})["uri"]
-    if lacks_credentials(uri := _with_credentials(uri)):
-        raise InputError("the store's credentials are not kept with a sweep; give them again in tracking.uri=URI")
+    _require_credentials("tracking.uri", uri := _with_credentials(uri))
     return uri
+
+
+def _require_credentials(key: str, value: str) -> None:
+    if lacks_credentials(value):
+        raise InputError(
+            f"credentials are not kept with a sweep, so its config has {value}. Give the whole value again, as in "
+            f"\"{key}='...'\", or run your own sweep file"
+        )
 
 
 def _with_credentials(uri: str) -> str:
@@ -78,24 +84,26 @@ def from_its_folder(sweep: Composed, say: Say) -> Composed:
     data, written, config = deepcopy(sweep.data), dict(sweep.written), {}
     with suppress(MarginbenchError):  # the file may have come alone, and `run` repairs a damaged ledger
         config = dict(read_results(folder, configurations=()).config)
-    is_chosen, along = recorded.is_chosen(config, folder), config and recorded.moved(config, folder)
-    for place in sweep.inherited:
-        given, was, now = (value_at(own, place) for own in (data, config, along))
+    is_own, now = recorded.is_own(config, folder), recorded.located(config, folder)
+    in_file = {place: value for place in sweep.paths_from_file if (value := value_at(data, place))}
+    for place, value in in_file.items():
         if place[0] == "relative_to":
-            if given in (was, now) and was != now:
-                # Either the whole project has moved, or the folder has left it.
-                with_project = Path(now, os.path.relpath(config["output"], was)) == folder
-                given = was if (is_chosen or given == was) and not with_project and os.path.isdir(was) else now
-        elif given and not is_chosen:
-            say(_not_chosen(folder, ".".join(place), written.pop(place, given)))
-            given = None
-        elif given in (was, now):
-            given = (found := recorded.destination(config, folder, *place)) and _with_credentials(found)
-        value_at(data, place[:-1])[place[-1]] = given
-    for place, text in texts({**data, "tracking": None}):
-        if lacks_credentials(text):
-            raise InputError(
-                f"a folder keeps no credentials, so its config has {text}. Run your own sweep file, or give the "
-                f"whole value again, as in \"{'.'.join(map(str, place))}='...'\""
-            )
+            value = value_at(now, place) if _is_as_recorded(value, config, folder, place) else value
+        elif not is_own:
+            say(_not_chosen(folder, ".".join(place), written.pop(place, value)))
+            value = None
+        elif _is_as_recorded(value, config, folder, place):
+            value = (found := recorded.destination(config, folder, *place)) and _with_credentials(found)
+        value_at(data, place[:-1])[place[-1]] = value
+    if not is_own and ("relative_to", "datasets") in in_file:
+        start = data["relative_to"]["datasets"]
+        say(f"The config's files are looked for in {start}. relative_to.datasets=DIR names another folder.")
+    for place, text in texts(data):
+        if place[0] != "tracking" or data["tracking"]["enabled"]:
+            _require_credentials(".".join(map(str, place)), text)
     return replace(sweep, data=data, written=written)
+
+
+def _is_as_recorded(value: str, config: Mapping[str, Any], folder: Path, place: Place) -> bool:
+    """Whether config.yaml has the ledger's value, as it stood or from the folder, and not one that was typed in."""
+    return value in (value_at(config, place), value_at(recorded.along_with(config, os.path.abspath(folder)), place))

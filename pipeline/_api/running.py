@@ -27,7 +27,7 @@ from marginbench._store import model
 from marginbench._store.folder import BusyError, environment, locked, write_config
 from marginbench._store.ledger import Ledger
 from marginbench._store.outputs import current_copy
-from marginbench._store.recorded import sealed
+from marginbench._store.recorded import of_new_run
 from marginbench._store.results import Results
 from marginbench._store.superseded import keep_superseded, upgrade_notice
 from marginbench.tasks._common.errors import InputError, MarginbenchError
@@ -108,12 +108,12 @@ def _register(plan: Plan, ledger: Ledger, terminal: Terminal) -> None:
         terminal.say(f"{notice} To see them as they were: marginbench report {kept}")
     earlier = ledger.datasets()
     # Before the ledger changes, so that no kill leaves the model beside data that it does not fit.
-    if renamed := refit.is_outdated(plan, earlier):
+    if outdated := refit.is_outdated(plan, earlier):
         model.withdraw(folder)
-    config, versions = sealed(plan.settings.config, folder), environment(plan.libraries)
+    config, versions = of_new_run(plan.settings.config, folder), environment(plan.libraries)
     datasets = {name: _from_project(about, earlier.get(name), plan) for name, about in plan.datasets.items()}
     replaced = ledger.plan(entries, config=config, environment=versions, datasets=datasets, keep_earlier=keep_earlier)
-    if reason := "its data or settings have changed" if renamed else model.reason_not_to_use(folder, replaced):
+    if reason := "its data or settings have changed" if outdated else model.reason_not_to_use(folder, replaced):
         model.withdraw(folder)
         terminal.say(f"The folder's {model.PICKLE} is withdrawn: {reason}. refit=true makes a new one.")
     write_config(folder, config)

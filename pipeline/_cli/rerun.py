@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import pdb
 import pickle
 import sys
@@ -21,7 +22,7 @@ from marginbench._outputs.terminal import Terminal
 from marginbench._plan.configuration import Configuration
 from marginbench._plan.plan import Plan, make_plan
 from marginbench._store.ledger import Ledger
-from marginbench._store.recorded import escaped, moved
+from marginbench._store.recorded import escaped, located
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.nested import texts, with_texts
 from marginbench.tasks._common.printable import printable
@@ -44,12 +45,14 @@ def main(arguments: Sequence[str]) -> int:
     if any(lacks_credentials(text) for place, text in texts(config) if is_argument(config, place)):
         terminal.say("A folder keeps no credentials, so a URL has *** for them. Write them as ${oc.env:NAME} instead.")
     try:
-        plan = _plan(moved(config, given.folder))
-    except InputError as error:  # the folder may have come here without its project, or be a merge of others
-        try:
-            plan = _plan(config)
-        except InputError:
-            raise error from None
+        plan = _plan(here := located(config, given.folder))
+    except InputError as error:
+        ran_from = config["relative_to"]["datasets"]
+        if here["relative_to"] == config["relative_to"] or not os.path.isdir(ran_from):
+            raise
+        # The folder may have been copied without its project.
+        terminal.say(f"Using the files in {ran_from}, where the sweep ran, since those beside the folder fail: {error}")
+        plan = _plan(config)
     configuration = next((c for c in plan.configurations if place.configuration in (c.id, c.supersedes)), None)
     if configuration is None:
         raise InputError("the recorded config no longer leads to this fold-solve; run the sweep again first")
@@ -64,7 +67,7 @@ def main(arguments: Sequence[str]) -> int:
     try:
         answer = Runner().run_or_raise(replace(job, save=frozenset()), pickle.loads(plan.payloads[job.data]))
     except Exception as error:
-        print(printable(traceback.format_exc()), end="", file=sys.stderr)
+        print(printable(plan.settings.secrets.hide(traceback.format_exc())), end="", file=sys.stderr)
         if given.pdb:
             pdb.post_mortem(error.__traceback__)
         return 1

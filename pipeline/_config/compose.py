@@ -47,7 +47,7 @@ class Composed:
         without_experiment: By (block, name), each such entry with only what the file and the overrides set in it.
         written: How each interpolation was written.
         recorded_in: The sweep's folder, if the file is the config that it recorded.
-        inherited: The places of the folders and the MLflow store that no override has set.
+        paths_from_file: The places of the folders and the MLflow store that no override has set.
     """
 
     data: dict[str, Any]
@@ -56,7 +56,7 @@ class Composed:
     without_experiment: Mapping[tuple[str, str], Any] = field(default_factory=dict)
     written: Mapping[Place, str] = field(default_factory=dict)
     recorded_in: Path | None = None
-    inherited: Collection[Place] = ()
+    paths_from_file: Collection[Place] = ()
 
 
 def compose(arguments: Sequence[str]) -> list[Composed]:
@@ -86,8 +86,7 @@ def _compose(
     # A flag may print the config, and an override may point into a list.
     lists = LongLists(enabled=not flags and not any(re.search(r"^[^=]*\.\d|\$\{", text) for text in texts))
     if isinstance(config, Path):
-        content, is_recorded = read_sweep_file(config, lists)
-        folder = config.parent.resolve() if is_recorded else config.parent
+        (content, is_recorded), folder = read_sweep_file(config, lists), config.parent
     else:
         content, is_recorded, folder = lists.out_of_data(config or {}), False, Path.cwd()
     hydra_plugins.check_sweep_file(_leaves(content))
@@ -131,7 +130,7 @@ def _compose(
                 without_experiment=given,
                 written=written,
                 recorded_in=folder if is_recorded else None,
-                inherited=_inherited(data, keys),
+                paths_from_file=_paths_from_file(data, keys),
             )
         )
     return sweeps
@@ -304,7 +303,7 @@ def _is_replaced(key: str, overridden: Collection[str]) -> bool:
     return any(re.fullmatch(rf"{re.escape(key)}(\.\D.*)?", path) for path in overridden)
 
 
-def _inherited(data: Mapping[str, Any], overridden: Collection[str]) -> list[Place]:
+def _paths_from_file(data: Mapping[str, Any], overridden: Collection[str]) -> list[Place]:
     folders = [("relative_to", key) for key in data["relative_to"] if not _is_replaced(key, overridden)]
     return [place for place in (*folders, ("study_output",), ("tracking", "uri")) if ".".join(place) not in overridden]
 

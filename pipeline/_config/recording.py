@@ -1,6 +1,5 @@
 """The config as a sweep's folder records it: with no secret, and with nothing that a copy of the project lacks."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,9 +17,9 @@ def recorded_config(data: Mapping[str, Any], written: Mapping[Place, str], store
     """A resolved config with its interpolations as they were ``written``, and the credentials in its URLs masked.
 
     It gains ``store``, the MLflow store that it led to, and ``interpolations``, which lists those of its texts that
-    are interpolations. Folders are given without symbolic links, so that the way from one to another can be worked out.
+    are interpolations.
     """
-    config = with_texts(data, redact)
+    config: dict[str, Any] = with_texts(data, redact)
     for key in ("datasets", "kernels"):
         for settings in (config, *(special for block in BLOCKS for special in config[block].values())):
             if key in settings:
@@ -31,12 +30,7 @@ def recorded_config(data: Mapping[str, Any], written: Mapping[Place, str], store
         if wanted and value_at(config, place) is not None:
             value_at(config, place[:-1])[place[-1]] = redact(spelling)
             interpolations.add(redact(spelling))
-    return config | {
-        "output": os.path.realpath(data["output"]),
-        "relative_to": with_texts(data["relative_to"], os.path.realpath),
-        "store": store and redact(store),
-        "interpolations": sorted(interpolations),
-    }
+    return config | {"store": store and redact(store), "interpolations": sorted(interpolations)}
 
 
 def _from_folder(entry: Any, folder: Path) -> Any:

@@ -13,13 +13,15 @@ from marginbench.tasks._common.nested import Place, texts, value_at
 MASK = "***"
 # Under these schemes a user's name is only a name. Under any other, such as http, it may be a token.
 _WITH_USER_NAMES = ("postgres", "mysql", "mariadb", "mssql", "oracle", "ssh", "sftp", "ftp", "abfs", "wasb")
-_HOST_AND_NO_USER = r"(?:\$\{[^}]*\}|\[[^\]]*\]|:\d+|[^\s/:@?#])*+[/?#\s]"
-_SCHEME = rf"(?P<scheme>[\w+.-]{{1,40}})://(?!{_HOST_AND_NO_USER})"
+_HOST = r"(?:\$\{[^}]*\}|\[[^\]]*\]|[^\s/:@?#])*+"
+# An @ in a path is no sign of a user. But only in a web address do we trust that the 2024 of ada:2024/x@h is a port.
+_NO_USER = rf"{_HOST}(?:[/?#\s]|:\d+\s)|(?:(?<=http://)|(?<=https://)){_HOST}:\d+/"
+_SCHEME = rf"(?P<scheme>[\w+.-]{{1,40}})://(?!{_NO_USER})"
 # A URL ends at a space or a quote, unless it is the whole text.
 _USER_AT_START = re.compile(rf"\A{_SCHEME}(?P<user>[^\n]*)@")
 _USER = re.compile(rf'(?<![\w+.-]){_SCHEME}(?P<user>[^\s"<>]*)@')
 _PARAMETER = re.compile(
-    r"(?P<name>[?&;](?:amp;)?(?:[\w.-]{0,40}(?:password|passwd|pwd|token|secret|signature|credential|api_?key)"
+    r"(?P<name>[?&;#](?:amp;)?(?:[\w.-]{0,40}(?:password|passwd|pwd|token|secret|signature|credential|api_?key)"
     r'|(?:[\w.-]{1,40}[_-])?(?:key|sig|auth|pass))=)(?P<secret>[^\s&;"\'<>]+)',
     re.I,
 )
@@ -27,6 +29,9 @@ _INTERPOLATION = re.compile(r"\$\{.*\}")
 _RESOLVER = re.compile(r"\$\{\s*[\w.]+\s*:")
 _VARIABLE = re.compile(r"\$\{\s*oc\.env\s*:\s*(\w+)")
 _SHORTEST = 4  # a shorter value would be found in any message by chance
+# A word or a path, such as "linear", is a setting, unless the name of its variable or its argument says otherwise.
+_ORDINARY_VALUE = re.compile(r"[A-Za-z_]{1,20}|[/~][^@?]*")
+_TELLING_NAME = re.compile("pass|pw|secret|token|key|cred|auth|user|login", re.I)
 
 
 def redact(words: str) -> str:
@@ -47,6 +52,11 @@ def lacks_credentials(words: str) -> bool:
     """Whether ``redact`` has taken something out of the text."""
     filled = words.replace(MASK, "x")
     return filled != words and redact(filled) != filled
+
+
+def reads_only_resolvers(written: str) -> bool:
+    """Whether the text's interpolations read only the environment and users' resolvers, and so work in any config."""
+    return not re.search(r"\$\{(?![\w.]+:)|\$\{(hydra:|now:|oc\.(?!env:))", written)
 
 
 def variables_in(written: str) -> dict[str, str]:
@@ -94,7 +104,9 @@ def secrets_of(data: Mapping[str, Any], written: Mapping[Place, str]) -> Secrets
         if is_argument(data, place):
             found |= dict.fromkeys(_credentials(value), MASK)
             if _RESOLVER.search(spelling := written.get(place, "")):
-                found |= {value: redact(spelling), **variables_in(spelling)}
+                is_named_so = _TELLING_NAME.search(f"{spelling} {' '.join(map(str, place[2:]))}")
+                read = {value: redact(spelling), **variables_in(spelling)}
+                found |= {own: read[own] for own in read if is_named_so or not _ORDINARY_VALUE.fullmatch(own)}
     return Secrets(
         {form: shown for value, shown in found.items() if len(value) >= _SHORTEST for form in _spellings(value)}
     )

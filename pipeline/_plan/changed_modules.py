@@ -128,9 +128,19 @@ def _can_be_pickled(value: Any) -> bool:
 def _written_names(source: bytes, functions: Set[str]) -> Iterator[str]:
     """The variables and attributes that these functions of a file keep state in, as in ``CACHE[key] = value``."""
     with suppress(SyntaxError):  # reported when the file is imported
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.FunctionDef) and node.name in functions:
-                yield from _written_by(node)
+        for name, function in _functions(ast.parse(source)):
+            if name in functions:
+                yield from _written_by(function)
+
+
+def _functions(node: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.FunctionDef]]:
+    """Each function with its qualified name."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.FunctionDef):
+            yield prefix + child.name, child
+            yield from _functions(child, f"{prefix}{child.name}.<locals>.")
+        else:
+            yield from _functions(child, f"{prefix}{child.name}." if isinstance(child, ast.ClassDef) else prefix)
 
 
 def _written_by(function: ast.FunctionDef) -> Iterator[str]:

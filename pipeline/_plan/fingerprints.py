@@ -28,7 +28,7 @@ class References:
     Attributes:
         modules: The modules that it imports, or takes classes and functions from.
         names: The variables and attributes that it may read.
-        functions: The names of the functions that it consists of.
+        functions: The qualified names of the functions that it consists of.
     """
 
     modules: set[str] = field(default_factory=set)
@@ -141,7 +141,7 @@ class Fingerprint:
             self.references.modules |= {step.argval for step in steps if step.opname == "IMPORT_NAME"}
             # Any text may be a name for getattr.
             self.references.names.update(value.co_names, (text for text in value.co_consts if type(text) is str))
-            self.references.functions.add(value.co_name)
+            self.references.functions.add(value.co_qualname)
             yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)
         elif isinstance(value, property):
             yield from (value.fget, value.fset)

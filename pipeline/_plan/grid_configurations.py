@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from marginbench._config.argument_grids import arguments_label, with_values
+from marginbench._config.argument_grids import arguments_label, spelt, with_values
 from marginbench._config.grids import Grid
+from marginbench._config.secrets import Secrets
 from marginbench._config.settings import Settings
 from marginbench._plan import expansion
 from marginbench._plan.candidates import MethodGrid, Variants
@@ -16,10 +17,11 @@ from marginbench._plan.configuration import Configuration, Shape, Template, kern
 from marginbench._plan.expansion import KernelsAtSize
 from marginbench._plan.inputs import Source
 from marginbench._plan.user_code import UserCode, variants_of
+from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.folds import Split
 from marginbench.tasks._data.sampling import TEST_ROWS
 from marginbench.tasks._worker.job import Fold, Protocol, SweepMethod
-from marginbench.tasks._worker.keys import formulation_identity
+from marginbench.tasks._worker.keys import digest, formulation_identity
 
 _NOTHING: frozenset[str] = frozenset()
 
@@ -28,13 +30,25 @@ def configurations_of(grid: Grid, source: Source, code: UserCode, settings: Sett
     # A wider `_grid_` must not look like an edit, so the entry itself is known by its other arguments and their code.
     formulation = code.with_revision(replace(grid.formulation, arguments=with_values(grid.formulation.arguments, {})))
     variants = {arguments_label(values): code.with_revision(own) for values, own in variants_of(grid)}
+    grid_entries = code.of_values(grid.arguments) | _hidden_values(grid, settings.secrets)
     for points in expansion.kernel_choices(grid):
         bare = []
         for point in points:
             kernels = point.kernels and source.bound[point.kernels]
             kernel_code = code.revision(kernels.targets) if kernels else ""
             bare.append(SweepMethod(formulation=formulation, kernels=kernels, kernel_code=kernel_code, settings={}))
-        yield from _configurations_at(grid, points[0], source, bare, variants, settings, code.of_values(grid.arguments))
+        yield from _configurations_at(grid, points[0], source, bare, variants, settings, grid_entries)
+
+
+def _hidden_values(grid: Grid, secrets: Secrets) -> dict[str, str]:
+    """The hash of each value under ``_grid_`` that its label hides, so that another value counts as an edit."""
+    hashes: dict[str, str] = {}
+    for name, values in grid.arguments.items():
+        for text in map(spelt, values):
+            entry = f"value {name}={secrets.hide(text)} of {grid.formulation.name}"
+            if secrets.hide(text) != text and hashes.setdefault(entry, digest(text)) != digest(text):
+                raise InputError(f"two values of {name} under _grid_ differ only in a secret, which no label shows")
+    return hashes
 
 
 def _configurations_at(
@@ -44,11 +58,14 @@ def _configurations_at(
     bare: Sequence[SweepMethod],
     variants: Variants,
     settings: Settings,
-    grid_code: dict[str, str],
+    grid_entries: dict[str, str],
 ) -> Iterator[Configuration]:
     """The configurations at one size. ``bare`` has their method without settings, for each kernel that they may use."""
     common, shape = _common_labels(grid, point, chooses_kernel=len(bare) > 1), _shape(grid, point, source, bare)
-    entries, folds = _entries(grid, point, source, bare) | grid_code, _folds(grid.repeats, expansion.fold_count(grid))
+    entries, folds = (
+        _entries(grid, point, source, bare) | grid_entries,
+        _folds(grid.repeats, expansion.fold_count(grid)),
+    )
     methods, protocol = MethodGrid(grid, bare, variants), _protocols(grid, point, source)
     templates: dict[Hashable, list[Template]] = {}
     for fold_values in expansion.combinations(expansion.fold_axes(grid)):

@@ -56,9 +56,11 @@ class Source:
 
     @cached_property
     def positions(self) -> str:
-        """A hash of where its rows stand among the file's. It is empty if they are all of them."""
+        """A hash of where its rows stand among the file's. It is empty if the entry lets none be left out."""
         kept = self.dataset.sampled_from
-        return "" if kept is None else digest(kept.tolist())
+        if kept is None:
+            return "all" if self.spec.rows or self.spec.unlabelled == "drop" else ""
+        return digest(kept.tolist())
 
     @cached_property
     def names(self) -> list[Any]:

@@ -1,5 +1,6 @@
 """Everything that a sweep will compute, checked before any solve."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,6 +15,7 @@ from marginbench._plan.grid_configurations import configurations_of
 from marginbench._plan.inputs import read_sources, with_aliases, with_reachable_sizes
 from marginbench._plan.notes import attack_notes, imbalance_notes, plan_notes
 from marginbench._plan.user_code import library_versions, read_user_code
+from marginbench._store import saved
 from marginbench._store.garbage import collecting_seldom
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.dataset import Dataset
@@ -69,8 +71,17 @@ def make_plans(sweeps: Sequence[Settings], load: Callable[[DatasetSpec], Dataset
     return plans
 
 
-@collecting_seldom()
 def make_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset] = load_dataset) -> Plan:
+    try:
+        return _checked_plan(settings, load)
+    except InputError as error:  # it may quote what the user's code said of its arguments
+        if (hidden := settings.secrets.hide(str(error))) == str(error):
+            raise
+        raise InputError(hidden) from None
+
+
+@collecting_seldom()
+def _checked_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset]) -> Plan:
     check_count(settings.grids)
     code = read_user_code(settings.code_folders, settings.grids)
     grids, notes = [], list(settings.notes)
@@ -78,7 +89,8 @@ def make_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset] = load_
         grids.append(grid)
         notes += [*unusable, *abilities.list_argument_notes(grid)]
     sources = read_sources(grids, load)
-    if settings.save:  # saved files are asked for by key, and come back with the names of one dataset
+    # Saved files are asked for by key, and come back with the names of one dataset.
+    if settings.save or os.path.isdir(settings.output / saved.FOLDER):
         sources = with_aliases(sources)
     grids = [with_reachable_sizes(grid, sources[grid.dataset.name].dataset) for grid in grids]
     by_id: dict[str, Configuration] = {}

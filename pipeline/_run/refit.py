@@ -50,4 +50,5 @@ def save(plan: Plan, configuration: Configuration, candidate: Candidate, job: Jo
 
 def _key(job: Job) -> str:
     """Unlike a result's key, this covers the names of the classes and columns, which the model carries."""
+    # The payload's name ends with the rows' positions in their file, which the model does not carry.
     return digest(job.key, job.data.partition("+")[0])

@@ -23,10 +23,10 @@ _HEADER = "# The config of the latest run in this folder. `marginbench run` on t
 
 # What marginbench reads or writes in a sweep's folder. Anything else there is the user's.
 _ENTRIES = (
-    *("ledger.sqlite*", ".lock", ".outputs.lock", ".mlflow.lock", ".progress.json", ".report-files", ".repair"),
-    *("config.yaml", "config.resolved.yaml", "results*.csv", "summary*.csv", "*exponents*.csv", "report*.html"),
-    *("tables", "figures", "model.pkl", "model.json", "model_code", "saved", "saved/*"),
-    *("damaged", "damaged/.draft", "superseded", "superseded/.draft"),
+    *("ledger.sqlite", "ledger.sqlite-*", ".lock", ".outputs.lock", ".mlflow.lock", ".progress.json", ".report-files"),
+    *("config.yaml", "config.resolved.yaml", "results.csv", "summary.csv", "exponents.csv", "other_exponents.csv"),
+    *("report.html", "tables", "figures", "model.pkl", "model.json", "model_code", "saved", "saved/*"),
+    *(".repair", "damaged", "damaged/.draft", "superseded", "superseded/.draft"),
 )
 
 

@@ -25,8 +25,8 @@ from marginbench._store.connection import LedgerError as LedgerError
 from marginbench._store.files import replacing
 from marginbench._store.folder import check_links, is_held
 from marginbench._store.garbage import collecting_seldom
-from marginbench._store.reading import LATEST_RUN, RUNS_IN_USE, Reading, revised_runs, under_one_plan
-from marginbench._store.recorded import detached, sealed
+from marginbench._store.reading import RUNS_IN_USE, Reading, revised_runs, under_one_plan
+from marginbench._store.recorded import detached, with_owner_mark
 from marginbench._store.repair import repair
 from marginbench._store.results import Results
 from marginbench._store.revisions import parts_used
@@ -318,14 +318,19 @@ class Ledger:
         """
         with self._transaction(write=True) as db:
             db.execute("UPDATE sweep SET id = ?", (new_sweep_id(),))
-            latest = db.execute(LATEST_RUN).fetchone()
-            config, environment = parsing.run(latest) if latest else ({}, {})
-            if config:
-                _add_run(db, sealed(detached(config, original, folder), self.path.parent), environment)
+            for id_, as_yaml in db.execute("SELECT id, yaml FROM runs").fetchall():
+                if config := yaml.safe_load(as_yaml):
+                    config = with_owner_mark(detached(config, original, folder), self.path.parent)
+                    db.execute("UPDATE runs SET config = ?, yaml = ? WHERE id = ?", (*config_columns(config), id_))
+
+
+def config_columns(config: Mapping[str, Any]) -> tuple[str, str]:
+    """A run's config as JSON and as YAML."""
+    return dump(config), yaml.safe_dump(dict(config), sort_keys=False)
 
 
 def _add_run(db: sqlite3.Connection, config: Mapping[str, Any], environment: Mapping[str, Any]) -> int | None:
-    described = (dump(config), yaml.safe_dump(dict(config), sort_keys=False), dump(environment))
+    described = (*config_columns(config), dump(environment))
     return db.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?)", described).lastrowid
 
 

@@ -14,61 +14,98 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from marginbench._store.files import is_inside
 from marginbench._store.schema import FILE
-from marginbench.tasks._common.nested import Place, value_at, with_texts
+from marginbench.tasks._common.nested import value_at, with_texts
 from marginbench.tasks._worker.keys import digest
 
 Config = Mapping[str, Any]
 
 _SQLITE = "sqlite:///"
-DESTINATIONS: tuple[Place, ...] = (("tracking", "uri"), ("store",), ("study_output",))
-NOT_KEYS = ("store", "interpolations", "seal")  # recorded beside a sweep file's keys
+_DESTINATIONS = (("tracking", "uri"), ("store",), ("study_output",))
+_PROJECT = ("relative_to", "datasets")  # the folder of the sweep file, or the working folder
+# What a recorded config holds beside a sweep file's keys.
+BOOKKEEPING = ("store", "interpolations", "owner_mark", "project_id")
 
 
 def folder_identity(folder: Path) -> str:
-    """The same after the folder is moved within its file system, and another for any copy."""
+    """The same after the folder is moved within its file system, and another for any copy that exists beside it."""
     return digest(folder.stat().st_ino or str(folder.resolve()))
 
 
-def sealed(config: Config, folder: Path) -> dict[str, Any]:
+def of_new_run(config: Config, folder: Path) -> dict[str, Any]:
+    """The config ``with_owner_mark``, and with what tells its project's folder from a copy."""
+    project = Path(value_at(config, _PROJECT))
+    return with_owner_mark({**config, "project_id": project.is_dir() and folder_identity(project)}, folder)
+
+
+def with_owner_mark(config: Config, folder: Path) -> dict[str, Any]:
     """The config with a mark that its destinations were chosen for this folder. The mark does not fit a copy."""
-    return {**config, "seal": digest(folder_identity(folder), *(value_at(config, place) for place in DESTINATIONS))}
+    destinations = (value_at(config, place) for place in _DESTINATIONS)
+    return {**config, "owner_mark": digest(folder_identity(folder), *destinations)}
 
 
-def is_chosen(config: Config, folder: Path) -> bool:
-    """Whether this user chose the config's destinations. Without a seal, the folder must be where it ran."""
+def is_own(config: Config, folder: Path) -> bool:
+    """Whether this user recorded the config in this folder. Without a mark, the folder must be where it ran."""
     if not config or (hasattr(os, "getuid") and (folder / FILE).stat().st_uid != os.getuid()):
         return False
-    if "seal" in config:
-        return config["seal"] == sealed(config, folder)["seal"]
+    if "owner_mark" in config:
+        return config["owner_mark"] == with_owner_mark(config, folder)["owner_mark"]
     return config.get("output") in (os.path.abspath(folder), os.path.realpath(folder))
 
 
-def destination(config: Config, folder: Path, *place: str) -> str | None:
-    """One of ``DESTINATIONS``, if this user chose it. A path that is gone is taken to have moved with the folder."""
-    if (recorded := value_at(config, place)) is None or not is_chosen(config, folder):
+def located(config: Config, folder: Path) -> dict[str, Any]:
+    """The config with its paths as they are now: where they were if the folder left its project, and else beside it."""
+    if "output" not in config or _left_its_project(config, folder):
+        return {**config, "output": os.path.abspath(folder)}
+    return along_with(config, os.path.abspath(folder) if _project_around(config, folder) else os.path.realpath(folder))
+
+
+def along_with(config: Config, output: str) -> dict[str, Any]:
+    """The config with each path as far from this ``output`` as it was from its own."""
+    return _with_paths(_relative(config), lambda path: os.path.normpath(os.path.join(output, path)))
+
+
+def _project_around(config: Config, folder: Path) -> Path | None:
+    """The folder in which this one has the place that it had in its project, such as ``sweeps/mine``."""
+    project, ran_in, here = value_at(config, _PROJECT), Path(config["output"]), Path(os.path.abspath(folder))
+    if project is None or not ran_in.is_relative_to(project):
         return None
-    candidates = [recorded, value_at(moved(config, folder), place)]
-    paths = [Path(own.removeprefix(_SQLITE).partition("?")[0]) for own in candidates]
-    if not paths[0].is_absolute() or paths[0] == paths[1]:
-        return recorded
-    found = [own for own, path in zip(candidates, paths, strict=True) if path.exists()]
-    return found[0] if found else recorded if paths[0].parent.is_dir() else None
+    depth = len(here.parts) - len(way := ran_in.relative_to(project).parts)
+    return Path(*here.parts[:depth]) if depth > 0 and here.parts[depth:] == way else None
 
 
-def moved(config: Config, folder: Path) -> dict[str, Any]:
-    """The config with its paths as they are if they have all moved along with its folder, which is now ``folder``."""
-    if (now := os.path.realpath(folder)) == os.path.realpath(config.get("output", now)):
-        return dict(config)
-    return _with_paths(_relative(config), lambda path: os.path.normpath(os.path.join(now, path)))
+def _left_its_project(config: Config, folder: Path) -> bool:
+    project, around = value_at(config, _PROJECT), _project_around(config, folder)
+    if project is None or not os.path.isdir(project):
+        return False
+    if "project_id" not in config:  # a merge's, or an earlier release's
+        return around is None
+    # Through a link such as `sweeps`, the copy of a project leads to the very folder of the original.
+    is_linked = around is not None and not is_inside(folder, around)
+    return not is_linked and config["project_id"] == folder_identity(Path(project)) and is_own(config, folder)
+
+
+def destination(config: Config, folder: Path, *place: str) -> str | None:
+    """The store or the study's folder at that place in the config, if this user chose it and it can still be found."""
+    if (recorded := value_at(config, place)) is None or not is_own(config, folder):
+        return None
+    candidates = [value_at(located(config, folder), place), recorded]
+    now, before = (Path(own.removeprefix(_SQLITE).partition("?")[0]) for own in candidates)
+    if not before.is_absolute() or now == before or now.exists():
+        return candidates[0] if before.is_absolute() else recorded
+    return recorded if before.parent.is_dir() else None
 
 
 def detached(config: Config, source: Path, target: Path) -> dict[str, Any]:
-    """The config of ``source`` for another folder, which replaces neither its MLflow runs nor its study's page."""
+    """A config of ``source`` for another folder, which replaces neither its MLflow runs nor its study's page."""
     store = destination(config, source, "store") or destination(config, source, "tracking", "uri")
     tracking = {**config["tracking"], "enabled": False, "uri": config["tracking"].get("uri") and store}
-    changes = {"output": os.path.realpath(target), "tracking": tracking, "store": store, "study_output": None}
-    return {**moved(config, source), **changes}
+    ran_in = os.path.abspath(source) if _left_its_project(config, source) else config["output"]
+    with suppress(ValueError):  # on another of Windows' drives
+        ran_in = os.path.normpath(os.path.join(ran_in, os.path.relpath(target, source)))
+    kept = {key: value for key, value in config.items() if key != "project_id"}
+    return kept | {"output": ran_in, "tracking": tracking, "store": store, "study_output": None}
 
 
 def as_sweep_file(config: Config) -> dict[str, Any]:
@@ -79,7 +116,7 @@ def as_sweep_file(config: Config) -> dict[str, Any]:
 def escaped(config: Config) -> dict[str, Any]:
     """The config's keys, in which OmegaConf takes only its interpolations for such."""
     interpolations = config.get("interpolations", ())
-    keys = {key: value for key, value in config.items() if key not in NOT_KEYS}
+    keys = {key: value for key, value in config.items() if key not in BOOKKEEPING}
     return with_texts(keys, lambda text: text if text in interpolations else re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
 
 

@@ -28,13 +28,14 @@ def own_sweep_id(store: Store, folder: Path, ledger_id: str, holds_all_of: Calla
 
     ``holds_all_of`` says whether the folder has the results behind every run with a given id.
     """
-    ours, sweeps = owner_tags(folder), store.sweeps_of(ledger_id)
+    identity, sweeps = folder_identity(folder), store.sweeps_of(ledger_id)
+    # Neither sign is enough alone: a copy may be put in the original's place, or be given its identity once it is gone.
     for tags in sweeps:
-        deciding = _IDENTITY_TAG if _IDENTITY_TAG in tags else FOLDER_TAG
-        if tags[deciding] == ours[deciding]:
+        if tags.get(_IDENTITY_TAG, identity) == identity and _is_at(tags, folder):
             return tags[SWEEP_TAG]
-    for tags in sweeps:
-        if _is_gone(tags, folder, store) and holds_all_of(tags[SWEEP_TAG]):
+    for tags in sorted(sweeps, key=lambda tags: tags.get(_IDENTITY_TAG) != identity):
+        may_have_moved = tags.get(_IDENTITY_TAG) == identity or _is_gone(tags, folder, store)
+        if may_have_moved and holds_all_of(tags[SWEEP_TAG]):
             return tags[SWEEP_TAG]
     is_taken = any(tags[SWEEP_TAG] == ledger_id for tags in sweeps)
     return f"{ledger_id}-{new_sweep_id()[:8]}" if is_taken else ledger_id
@@ -44,5 +45,8 @@ def _is_gone(tags: Mapping[str, str], folder: Path, store: Store) -> bool:
     """Whether no other folder is where the sweep was published from. Another machine's disks cannot be seen."""
     if store.is_shared and tags.get(_HOST_TAG, socket.gethostname()) != socket.gethostname():
         return False
-    ledger = Path(tags[FOLDER_TAG], FILE)
-    return not os.path.exists(ledger) or ledger.parent.samefile(folder)
+    return not os.path.exists(Path(tags[FOLDER_TAG], FILE)) or _is_at(tags, folder)
+
+
+def _is_at(tags: Mapping[str, str], folder: Path) -> bool:
+    return tags[FOLDER_TAG] == folder_tag(folder) or os.path.realpath(tags[FOLDER_TAG]) == os.path.realpath(folder)

@@ -72,7 +72,8 @@ def is_renamed(name: str, given: str | None, wanted: str) -> bool:
     """Whether a user chose a run's name. If it has no record of the one it was ``given``, ours have only our words."""
     if given is not None:
         return name != given
-    return not set(re.sub(r"^\[\d+/\d+ folds\] ", "", name).split()) <= set(wanted.split())
+    words, ours = re.sub(r"^\[\d+/\d+ folds\] ", "", name).split(), wanted.split()
+    return words[:2] != ours[:2] or not set(words) <= set(ours)
 
 
 def sweep_name(folder: Path) -> str:

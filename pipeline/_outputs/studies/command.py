@@ -8,10 +8,10 @@ from typing import Any
 
 from marginbench._analysis.labels import text
 from marginbench._config.defaults import BLOCKS, defaults
-from marginbench._store.recorded import NOT_KEYS
+from marginbench._store.recorded import BOOKKEEPING
 
 # These say where files are kept and where the solves run. They change no result, so the command leaves them out.
-_IGNORED_KEYS = ("output", "study_output", "relative_to", "cluster", "tracking", *NOT_KEYS)
+_IGNORED_KEYS = ("output", "study_output", "relative_to", "cluster", "tracking", *BOOKKEEPING)
 
 
 def command(config: Mapping[str, Any]) -> str:

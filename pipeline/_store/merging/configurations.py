@@ -40,13 +40,13 @@ def merge_configurations(target: FolderReader, layout: Layout, findings: MergeFi
         if own.reader is target:
             target.db.execute("DELETE FROM configurations WHERE id = ?", (own.id,))
             target.db.execute("DELETE FROM cells WHERE configuration = ?", (own.id,))
-    run_ids = {RunRow(*columns): id_ for id_, *columns in target.db.execute("SELECT * FROM runs")}
+    run_ids: dict[tuple[FolderReader, RunRow], int | None] = {}
     described = set()
     for own, twins in layout.shown.items():
         if own.reader is not target:
-            if own.run is not None and own.run not in run_ids:
-                run_ids[own.run] = add_run(target, own.run)
-            run_id = _LOST_RUN if own.run is None else run_ids[own.run]
+            if own.run is not None and (own.reader, own.run) not in run_ids:
+                run_ids[own.reader, own.run] = add_run(target, own.run.for_folder(own.folder, target.folder))
+            run_id = _LOST_RUN if own.run is None else run_ids[own.reader, own.run]
             target.db.execute("INSERT INTO configurations VALUES (?, ?, ?, ?, ?, ?)", (own.id, run_id, *own.columns))
         # The target may still describe other data under this name, whose configurations have left its tables.
         if (name := own.labels["dataset"]) not in described and (description := own.reader.dataset(name)):

@@ -21,8 +21,7 @@ from marginbench._store.merging.reader import FolderReader, RunRow
 from marginbench._store.merging.records import merge_records
 from marginbench._store.merging.snapshot import snapshot
 from marginbench._store.progress import RunProgress, write_progress
-from marginbench._store.recorded import detached, sealed
-from marginbench._store.schema import FILE, dump
+from marginbench._store.schema import FILE
 from marginbench._store.superseded import keep_superseded
 from marginbench.tasks._common.errors import InputError
 
@@ -96,7 +95,7 @@ def _adopt_config(target: FolderReader, sources: Sequence[FolderReader]) -> RunR
     """Give a target with no config the first source's, detached from that source's MLflow store and study page."""
     for source in sources:
         if (first := source.latest_run()) is not None:
-            config = sealed(detached(yaml.safe_load(first.yaml), source.folder, target.folder), target.folder)
-            write_config(target.folder, config)
-            return RunRow(dump(config), yaml.safe_dump(config, sort_keys=False), first.environment)
+            adopted = first.for_folder(source.folder, target.folder)
+            write_config(target.folder, yaml.safe_load(adopted.yaml))
+            return adopted
     return None

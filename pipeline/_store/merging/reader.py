@@ -7,7 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import yaml
+
 from marginbench._store import parsing
+from marginbench._store.ledger import config_columns
+from marginbench._store.recorded import detached, with_owner_mark
 from marginbench._store.revisions import parts_used
 from marginbench._store.schema import UNANSWERED
 from marginbench.tasks._released import format_1
@@ -20,6 +24,11 @@ class RunRow(NamedTuple):
     config: str
     yaml: str
     environment: str
+
+    def for_folder(self, source: Path, target: Path) -> "RunRow":
+        """The run of ``source`` as ``target`` records it: with paths that hold there, and no destination of its own."""
+        config = with_owner_mark(detached(yaml.safe_load(self.yaml), source, target), target)
+        return RunRow(*config_columns(config), self.environment)
 
 
 class CellRow(NamedTuple):

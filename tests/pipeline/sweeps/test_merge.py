@@ -55,7 +55,9 @@ def make(name, entries=(), records=None, choices=(), revisions=None):
     }
     driver = {"revisions": {**environment()["revisions"], **(revisions or {})}}
     with closing(Ledger(folder, create=True)) as ledger:
-        ledger.plan(entries, config={**CONFIG, "output": name}, environment=driver, datasets=datasets)
+        ledger.plan(
+            entries, config={**CONFIG, "output": name, "planned_in": name}, environment=driver, datasets=datasets
+        )
         ledger.record(records.items())
         ledger.choose(choices)
     return folder
@@ -299,7 +301,7 @@ def test_a_new_target_is_detached_and_an_existing_one_keeps_its_config():
     assert new.sweep_id not in (first.sweep_id, read_results(Path("b")).sweep_id)
     assert (new.config["tracking"], new.config["study_output"]) == ({"enabled": False, "uri": None}, None)
     with closing(Ledger(Path("all"))) as ledger:
-        assert [ledger.origin(key)[0]["output"] for key in ("1f-0-0", "1g-0-0")] == ["a", "b"]
+        assert [ledger.origin(key)[0]["planned_in"] for key in ("1f-0-0", "1g-0-0")] == ["a", "b"]
 
 
 def test_saved_files_go_with_the_kept_records():

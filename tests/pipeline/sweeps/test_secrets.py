@@ -56,6 +56,8 @@ def leaking(folder):
             "see https://localhost/a?X-Amz-Signature=x&api_key=y",
             "see https://localhost/a?X-Amz-Signature=***&api_key=***",
         ),
+        ("postgresql://ada:2024/x@localhost/runs", "postgresql://ada:***@localhost/runs"),
+        ("https://ada:2024#x@localhost/#access_token=y", "https://***@localhost/#access_token=***"),
         ("postgresql://ada@localhost/runs", None),
         ("https://localhost:8443/package@1.0?monkey=1", None),
         ("https://${oc.env:HOST}/package@1.0", None),
@@ -124,9 +126,30 @@ def test_credentials_in_urls_are_masked_and_asked_for_again(lab, running, vault)
     assert "0 to run" in lab("plan", "out/config.yaml", *given).out
 
 
-def test_a_callers_own_config_keeps_its_variables_unread(lab, running, vault):
-    dataset = {"name": "rows", "_target_": "vault.rows", "password": "${database.password}"}
+@pytest.mark.parametrize("password", ["${database.password}", "${marginbench_test_vault:database}"])
+def test_a_callers_own_config_keeps_its_secrets_unread(lab, running, vault, password):
+    OmegaConf.register_new_resolver("marginbench_test_vault", lambda _: SECRET, replace=True)
+    dataset = {"name": "rows", "_target_": "vault.rows", "password": password}
     sweep = yaml.safe_load((lab.folder / lab.sweep(cluster=running, formulations=[lab.counting()])).read_text())
     whole = OmegaConf.create({"database": {"password": "${oc.env:DB_PASS}"}, "sweep": {**sweep, "datasets": [dataset]}})
     assert len(marginbench.run(whole.sweep).results) == 2
     assert leaking(lab.folder / "out") == []
+
+
+def test_a_label_shows_a_setting_from_the_environment_and_never_stands_for_two_secrets(
+    lab, running, vault, monkeypatch
+):
+    grid = {"url": ["${oc.env:MODE}"], "password": ["${oc.env:DB_PASS}"]}
+    file = lab.sweep(formulations=[{"_target_": "vault.Client", "_grid_": grid}], cluster=running)
+    for mode, password, shown in (("quick", "first", 1), ("thorough", "first", 2), ("thorough", "second", 1)):
+        monkeypatch.setenv("MODE", mode)
+        monkeypatch.setenv("DB_PASS", password)
+        assert "(2 run now)" in lab("run", file).out
+        labels = lab.table("summary")["arguments"].tolist()
+        assert (len(labels), labels[-1]) == (shown, f"password=${{oc.env:DB_PASS}} url={mode}")
+
+
+def test_a_refusal_does_not_repeat_a_secret(lab, vault):
+    dataset = {"_target_": "sklearn.datasets.load_iris", "as_frame": "${oc.env:DB_PASS}"}
+    refused = lab("plan", lab.sweep(datasets=[dataset]))
+    assert (refused.status, "'${oc.env:DB_PASS}'" in refused.err, SECRET in refused.err) == (2, True, False)

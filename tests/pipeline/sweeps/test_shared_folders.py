@@ -19,7 +19,8 @@ from marginbench._outputs.html.failures import failure_table
 from marginbench._store.files import write_text
 from marginbench._store.folder import write_config
 from marginbench._store.ledger import Ledger, read_results
-from marginbench._store.recorded import destination, sealed
+from marginbench._store.recorded import destination, of_new_run
+from marginbench._store.superseded import keep_superseded
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.errors import InputError
 
@@ -73,21 +74,54 @@ def test_a_moved_project_resumes_and_the_reports_commands_work(lab, project, mon
     assert (again.status, "ZeroDivisionError" in again.err, "has changed" in again.out) == (1, True, False)
 
 
-def test_a_folder_that_left_its_project_still_finds_it(lab, project):
+@pytest.mark.parametrize("place", ["archive/2026/first", "archive/out"])
+def test_a_folder_that_left_its_project_still_finds_it(lab, project, place):
     (lab.folder / "archive/2026").mkdir(parents=True)
-    folder = (project / "out").rename(lab.folder / "archive/2026/first")
+    write_rows(lab.folder / "archive/mine.csv", shift=9)
+    folder = (project / "out").rename(lab.folder / place)
     assert "4 to run" in lab("plan", folder / "config.yaml").out
-    key = lab.table(output=folder).query("formulation == 'sound'")["key"].iloc[0]
-    assert lab("rerun", folder, key).status == 0
+    again = lab("rerun", folder, lab.table(output=folder).query("formulation == 'sound'")["key"].iloc[0])
+    assert (again.status, "has changed" in again.out, "Using the files" in again.out) == (0, False, False)
 
 
-def recorded(lab, uri, *, seal=True, **keys):
-    """A folder that was published to the store, as this release records that or, without a seal, an earlier one."""
+def test_rerun_says_when_it_turns_to_the_original_project(lab, project):
+    folder = shutil.copytree(project / "out", lab.folder / "alone")
+    again = lab("rerun", folder, lab.table(output=folder).query("formulation == 'sound'")["key"].iloc[0])
+    assert (again.status, f"Using the files in {project}" in again.out) == (0, True)
+    assert "relative_to.datasets=DIR" in lab("plan", folder / "config.yaml").out
+
+
+def test_folders_made_from_others_follow_a_copy_of_the_project(lab, project, monkeypatch):
+    assert lab("merge", "out", "--into", "joined/all").status == 0
+    keep_superseded(project / "out")
+    monkeypatch.chdir(copy := shutil.copytree(project, lab.folder / "copy"))
+    write_rows(copy / "mine.csv", shift=7)
+    key = lab.table(output=copy / "out").query("dataset == 'mine' and formulation == 'sound'")["key"].iloc[0]
+    for folder in ("joined/all", "out/superseded/1"):
+        assert "has changed" in lab("rerun", folder, key).out
+    assert "6 to run" in lab("plan", "joined/all/config.yaml").out
+
+
+@pytest.mark.parametrize("keeps_link", [True, False])
+def test_a_project_whose_sweeps_are_a_link_can_be_copied(lab, running, keeps_link):
+    (project := lab.folder / "project").mkdir()
+    (scratch := lab.folder / "scratch/sweeps").mkdir(parents=True)
+    (project / "sweeps").symlink_to(scratch)
+    write_rows(project / "mine.csv")
+    keys = {"output": "sweeps/mine", "datasets": ["mine.csv"], "formulations": ["svc"], "cluster": running}
+    assert lab("run", lab.sweep("project/s.yaml", **keys)).status == 0
+    write_rows(shutil.copytree(project, lab.folder / "copy", symlinks=keeps_link) / "mine.csv", shift=7)
+    for start, due in (("project", 0), ("scratch", 0), ("copy", 2)):
+        assert f"{due} to run" in lab("plan", f"{start}/sweeps/mine/config.yaml").out
+
+
+def recorded(lab, uri, *, mark=True, **keys):
+    """A folder that was published to the store, as this release records that or, without a mark, an earlier one."""
     (sweep,) = compose([lab.sweep(tracking={"uri": uri}, study_output="pages", **keys)])
     (folder := lab.folder / "out").mkdir()
     config = {**sweep.data, "store": sweep.data["tracking"]["uri"] or THEIRS}
     with closing(Ledger(folder, create=True)) as ledger:
-        ledger.plan([], config=sealed(config, folder) if seal else config, environment={}, datasets={})
+        ledger.plan([], config=of_new_run(config, folder) if mark else config, environment={}, datasets={})
     write_config(folder, config)
     return folder
 
@@ -101,17 +135,17 @@ def chosen(folder, *overrides):
     return tracking_of(config, folder, overrides, said.append).uri, data["tracking"]["uri"], data["study_output"], said
 
 
-@pytest.mark.parametrize("seal", [True, False])
-def test_only_the_folder_that_was_run_leads_to_its_store_and_its_page(lab, monkeypatch, seal):
+@pytest.mark.parametrize("mark", [True, False])
+def test_only_the_folder_that_was_run_leads_to_its_store_and_its_page(lab, monkeypatch, mark):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", OURS)
-    folder = recorded(lab, THEIRS, seal=seal)
+    folder = recorded(lab, THEIRS, mark=mark)
     assert chosen(folder) == (THEIRS, THEIRS, str(lab.folder / "pages"), [])
     copy = shutil.copytree(folder, lab.folder / "copy")
     *places, said = chosen(copy)
     assert places == [OURS, None, None]
     assert f"add tracking.uri={THEIRS}" in said[-1]
     assert chosen(copy, f"tracking.uri={THEIRS}")[:2] == (THEIRS, THEIRS)
-    assert chosen(folder.rename(lab.folder / "moved"))[0] == (THEIRS if seal else OURS)
+    assert chosen(folder.rename(lab.folder / "moved"))[0] == (THEIRS if mark else OURS)
 
 
 @pytest.mark.parametrize("uri", [None, "sqlite:///elsewhere/theirs.db"])
@@ -128,12 +162,12 @@ def test_a_ledger_that_was_changed_to_name_another_store_is_not_believed(lab):
 
 
 def test_a_store_moves_with_its_project(lab, monkeypatch):
-    (lab.folder / "stores").mkdir()
-    (lab.folder / "stores/mine.db").touch()
+    (stores := lab.folder / "project/stores").mkdir(parents=True)
+    (stores / "mine.db").touch()
+    monkeypatch.chdir(stores.parent)
+    monkeypatch.setattr(lab, "folder", stores.parent)
     recorded(lab, "sqlite:///stores/mine.db")
-    (moved := lab.folder / "moved").mkdir()
-    for name in ("out", "stores"):
-        (lab.folder / name).rename(moved / name)
+    moved = stores.parent.rename(stores.parent.with_name("moved"))
     assert chosen(moved / "out")[:2] == (f"sqlite:///{moved}/stores/mine.db",) * 2
 
 
@@ -160,7 +194,7 @@ def test_no_command_follows_a_link_out_of_the_folder(lab, name):
 
 def test_a_folder_may_itself_be_a_link_and_hold_the_users_own(lab):
     (lab.folder / "link").symlink_to(folder := recorded(lab, None))
-    (folder / "data").symlink_to(lab.folder)
+    (folder / "results_old.csv").symlink_to(lab.folder)
     assert lab("status", "link").status == 0
 
 

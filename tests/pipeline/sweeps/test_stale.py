@@ -63,9 +63,17 @@ def test_files_that_differ_only_in_names_each_get_their_own(lab, running):
             found = sweep.predictions(row.key)
             rows = tables[row.dataset].iloc[found["row"]]
             assert found["true"].tolist() == rows["kind"].tolist() == sweep.model(row.key).predict(rows).tolist()
-    assert lab("run", file, "save=[]").status == 0
-    with pytest.raises(InputError, match="share the key"):
-        (sweep := marginbench.load("out")).model(sweep.results["key"][0])
+    assert "(0 run now)" in lab("run", file, "save=[]").out
+    assert len(marginbench.load("out").predictions()) == 60
+
+
+def test_a_key_that_stands_for_two_sets_of_names_gives_neither(lab, running, monkeypatch):
+    write_rows(lab.folder / "first.csv"), write_rows(lab.folder / "second.csv", names=("ash", "yew"))
+    monkeypatch.setattr("marginbench._plan.plan.with_aliases", dict)  # as an earlier release planned it
+    keys = {"datasets": ["first.csv", "second.csv"], "formulations": ["svc"], "save": ["predictions"]}
+    assert lab("run", lab.sweep(cluster=running, **keys)).status == 0
+    with pytest.raises(InputError, match="first and second share the key"):
+        marginbench.load("out").predictions()
 
 
 def test_runs_from_several_threads_each_give_their_own_sweep(lab, running):

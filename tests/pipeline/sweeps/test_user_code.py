@@ -180,6 +180,12 @@ def test_each_change_that_workers_would_miss_is_refused_by_name(lab, imported):
     assert not (lab.folder / "out").exists()
 
 
+def test_a_write_by_a_method_of_an_unused_class_hides_no_change(lab, imported):
+    imported("knob", f"{KNOB}\nclass Unused:\n    def fit(self): OPTIONS['fits'] = 1").OPTIONS["sizes"] = [70]
+    with pytest.raises(InputError, match=r"changed knob\.OPTIONS since"):
+        plan_of(lab, formulations=[{"_target_": "knob.Model"}])
+
+
 def test_a_change_is_found_through_a_scripts_class(lab, imported, script):
     imported("knob", KNOB)
     script("import knob\nknob.K = knob.WIDTH = knob.RIDGE = 90\nclass Mine(knob.Model):\n    def fit(*_): knob.RIDGE")

@@ -25,15 +25,17 @@ def forget(view, *tags):
             view.client.delete_tag(run.info.run_id, tag)
 
 
-@pytest.mark.parametrize("original", ["in place", "in place, with older tags", "moved away"])
-def test_a_backup_gets_runs_of_its_own(sweep, view, publish, tmp_path, original):
+@pytest.mark.parametrize("original", ["in place", "in place, with older tags", "moved away", "of the same identity"])
+def test_a_backup_gets_runs_of_its_own(sweep, view, publish, tmp_path, monkeypatch, original):
+    if original == "of the same identity":  # as when the file system reuses a deleted folder's number
+        monkeypatch.setattr(ownership, "folder_identity", lambda folder: "reused")
     publish(sweep.fill(1).folder, view)
     backup = shutil.copytree(sweep.folder, tmp_path / "backup")
     sweep.fill(2).record("c0", (0.1, 0.1, 0.1))
     publish(folder := sweep.folder, view)
     if original == "moved away":
         folder = folder.rename(tmp_path / "elsewhere")
-    elif original != "in place":
+    elif original == "in place, with older tags":
         forget(view, "marginbench.folder_id", "marginbench.host")
     before = shown(view)
 
