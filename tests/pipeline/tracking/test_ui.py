@@ -109,7 +109,7 @@ def test_a_stranger_that_takes_the_port_is_never_announced(view, strangers_port,
 
 def test_for_a_server_it_says_where_to_look(free_port, capsys):
     assert serve(f"http://ada:hunter2@127.0.0.1:{free_port}", 5000) == 0
-    assert capsys.readouterr().out.endswith(f"open http://ada:***@127.0.0.1:{free_port}\n")
+    assert capsys.readouterr().out.endswith(f"open http://***@127.0.0.1:{free_port}\n")
 
 
 @pytest.fixture
