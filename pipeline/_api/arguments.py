@@ -18,7 +18,7 @@ from marginbench._config.secrets import Secrets, reads_only_resolvers, variables
 from marginbench._plan.live_objects import name_for
 from marginbench.tasks._common.catalog import UNIMPORTABLE
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.nested import texts, value_at, with_texts
+from marginbench.tasks._common.nested import set_at, texts, value_at, with_texts
 
 _IS_DATASET = re.compile(r"config\.datasets(\.\d+)*")
 
@@ -65,7 +65,7 @@ def _resolved_but_for_variables(config: DictConfig | ListConfig) -> Any:
     for place, written in texts(OmegaConf.to_container(config)):
         if "${" in written:
             kept = written if reads_only_resolvers(written) else with_texts(value_at(data, place), variables.replace)
-            value_at(data, place[:-1])[place[-1]] = kept
+            set_at(data, place, kept)
     return data
 
 

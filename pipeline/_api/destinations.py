@@ -1,4 +1,4 @@
-"""Taking a folder's word for what lies outside it, as far as this user may: see ``_store/recorded.py``."""
+"""The MLflow store and the paths to use for an existing folder. ``_store/recorded.py`` says which are trusted."""
 
 import os
 import shlex
@@ -7,17 +7,18 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from marginbench._config.compose import Composed
 from marginbench._config.defaults import defaults
-from marginbench._config.hydra_calls import resolved
 from marginbench._config.secrets import lacks_credentials, redact
 from marginbench._config.tracking import Tracking, parse_tracking, resolve_uri
 from marginbench._store import recorded
 from marginbench._store.ledger import read_results
 from marginbench.tasks._common.errors import InputError, MarginbenchError, unknown
-from marginbench.tasks._common.nested import Place, texts, value_at
+from marginbench.tasks._common.nested import Place, set_at, texts, value_at
+
+if TYPE_CHECKING:
+    from marginbench._config.compose import Composed
 
 Say = Callable[[str], None]
 
@@ -51,6 +52,8 @@ def _store_of(config: Mapping[str, Any], folder: Path, say: Say) -> str | None:
         return None
     named = config["tracking"]["uri"]
     if named in config.get("interpolations", ()) and (uri == named or lacks_credentials(uri)):
+        from marginbench._config.hydra_calls import resolved  # `report` and `ui` need Hydra for nothing else
+
         uri = resolved({"uri": named})["uri"]
     _require_credentials("tracking.uri", uri := _with_credentials(uri))
     return uri
@@ -77,7 +80,7 @@ def _not_chosen(folder: Path, key: str, value: str) -> str:
     )
 
 
-def from_its_folder(sweep: Composed, say: Say) -> Composed:
+def from_its_folder(sweep: "Composed", say: Say) -> "Composed":
     """A sweep whose file is a folder's config.yaml, fitted to where that folder is now. Any other stays as it is."""
     if (folder := sweep.recorded_in) is None:
         return sweep
@@ -94,7 +97,7 @@ def from_its_folder(sweep: Composed, say: Say) -> Composed:
             value = None
         elif _is_as_recorded(value, config, folder, place):
             value = (found := recorded.destination(config, folder, *place)) and _with_credentials(found)
-        value_at(data, place[:-1])[place[-1]] = value
+        set_at(data, place, value)
     if not is_own and ("relative_to", "datasets") in in_file:
         start = data["relative_to"]["datasets"]
         say(f"The config's files are looked for in {start}. relative_to.datasets=DIR names another folder.")

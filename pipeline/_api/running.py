@@ -111,7 +111,7 @@ def _register(plan: Plan, ledger: Ledger, terminal: Terminal) -> None:
     if outdated := refit.is_outdated(plan, earlier):
         model.withdraw(folder)
     config, versions = of_new_run(plan.settings.config, folder), environment(plan.libraries)
-    datasets = {name: _from_project(about, earlier.get(name), plan) for name, about in plan.datasets.items()}
+    datasets = {name: _with_relative_source(about, earlier.get(name), plan) for name, about in plan.datasets.items()}
     replaced = ledger.plan(entries, config=config, environment=versions, datasets=datasets, keep_earlier=keep_earlier)
     if reason := "its data or settings have changed" if outdated else model.reason_not_to_use(folder, replaced):
         model.withdraw(folder)
@@ -119,10 +119,10 @@ def _register(plan: Plan, ledger: Ledger, terminal: Terminal) -> None:
     write_config(folder, config)
 
 
-def _from_project(about: Mapping[str, Any], earlier: Mapping[str, Any] | None, plan: Plan) -> dict[str, Any]:
-    """A dataset's description, with paths that start from the folder of the sweep file's.
+def _with_relative_source(about: Mapping[str, Any], earlier: Mapping[str, Any] | None, plan: Plan) -> dict[str, Any]:
+    """A dataset's description, with its file's path relative to the sweep file's folder.
 
-    The same file keeps the source that it had, since MLflow's runs would be replaced for another.
+    An unchanged file keeps the ``earlier`` path. That is part of its MLflow runs, which a new one would replace.
     """
     source = about["source"].replace(os.path.join(plan.settings.data_folder, ""), "")
     is_same = earlier and earlier["digest"] == about["digest"] and Path(earlier["source"]).name == Path(source).name

@@ -44,8 +44,9 @@ def main(arguments: Sequence[str]) -> int:
         config, place = ledger.origin(given.key)
     if any(lacks_credentials(text) for place, text in texts(config) if is_argument(config, place)):
         terminal.say("A folder keeps no credentials, so a URL has *** for them. Write them as ${oc.env:NAME} instead.")
+    here = located(config, given.folder)
     try:
-        plan = _plan(here := located(config, given.folder))
+        plan = _plan(here)
     except InputError as error:
         ran_from = config["relative_to"]["datasets"]
         if here["relative_to"] == config["relative_to"] or not os.path.isdir(ran_from):
@@ -82,8 +83,9 @@ def _plan(config: Mapping[str, Any]) -> Plan:
     data = {**defaults(), **config, "cluster": defaults()["cluster"], "tracking": {"enabled": False}}
     if not (interpolations := config.get("interpolations")):
         return make_plan(parse_settings(Composed(data=data)))
-    written = {place: text for place, text in texts(escaped(data)) if text in interpolations}
-    return make_plan(parse_settings(Composed(data=resolved(escaped(data)), written=written)))
+    unresolved = escaped(data)
+    written = {place: text for place, text in texts(unresolved) if text in interpolations}
+    return make_plan(parse_settings(Composed(data=resolved(unresolved), written=written)))
 
 
 def _chosen_candidate(configuration: Configuration, stored: Mapping[str, Any], secrets: Secrets) -> int | None:

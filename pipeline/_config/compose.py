@@ -27,7 +27,7 @@ from marginbench._config.defaults import (
     group_options,
 )
 from marginbench._config.long_lists import LongLists
-from marginbench._config.own_configs import FileLayer, check_included, chooses_own_config, file_layers
+from marginbench._config.own_configs import FileLayer, check_included, chooses_own_config, file_layers, options_of
 from marginbench._config.search_path import SEARCH_PATH, SearchPath, search_path
 from marginbench._config.sweep_file import read_sweep_file
 from marginbench.tasks._common.errors import InputError, unknown
@@ -47,7 +47,7 @@ class Composed:
         without_experiment: By (block, name), each such entry with only what the file and the overrides set in it.
         written: How each interpolation was written.
         recorded_in: The sweep's folder, if the file is the config that it recorded.
-        paths_from_file: The places of the folders and the MLflow store that no override has set.
+        paths_from_file: Those of ``relative_to.*``, ``study_output`` and ``tracking.uri`` that no override sets.
     """
 
     data: dict[str, Any]
@@ -235,8 +235,7 @@ def _checked(override: Override, search: SearchPath) -> Iterator[str]:
     if override.is_delete():
         raise InputError(f"{text}: keys cannot be removed; set the key to null or [] instead")
     if key in GROUPS and not isinstance(override.value(), dict):
-        names = override.sweep_string_iterator() if override.is_discrete_sweep() else [override.value()]
-        for name in names:
+        for name in options_of(override):
             _check_option(key, name, search)
         yield text.lstrip("+")
     elif key in GROUPS:  # Hydra would look for a config of that name

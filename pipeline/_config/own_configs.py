@@ -48,13 +48,13 @@ def chooses_own_config(override: Override, search: SearchPath, has_defaults: boo
         return False
     if group not in defaults():
         return search.has_group(group)
-    return all(search.find(f"{group}/{option}") for option in _options(override))
+    return all(search.find(f"{group}/{option}") for option in options_of(override))
 
 
 def check_included(content: Mapping[str, Any], overrides: Sequence[Override], search: SearchPath) -> None:
     """Check the aliases of each config that the file or an override names. Hydra would expand them as it reads."""
     named = [{group: content.get(group)} for group in GROUPS]
-    named += [{own.key_or_group: _options(own)} for own in overrides if search.has_group(own.key_or_group)]
+    named += [{own.key_or_group: options_of(own)} for own in overrides if search.has_group(own.key_or_group)]
     waiting, seen = [("", entry) for entry in (*listed(content.get("defaults") or []), *named)], set()
     while waiting:
         parent, entry = waiting.pop()
@@ -69,7 +69,8 @@ def check_included(content: Mapping[str, Any], overrides: Sequence[Override], se
                     waiting += [(posixpath.dirname(config), own) for own in listed(included)]
 
 
-def _options(override: Override) -> list[Any]:
+def options_of(override: Override) -> list[Any]:
+    """The override's value, or each of those that it lists for --multirun."""
     return list(override.sweep_string_iterator()) if override.is_discrete_sweep() else [override.value()]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from marginbench._config.defaults import BLOCKS
 from marginbench._config.secrets import is_argument, redact
-from marginbench.tasks._common.nested import Place, value_at, with_texts
+from marginbench.tasks._common.nested import Place, set_at, value_at, with_texts
 
 # An interpolation may hold a secret anywhere under these keys. The others are recorded by their values, which the
 # tables show anyway.
@@ -28,7 +28,7 @@ def recorded_config(data: Mapping[str, Any], written: Mapping[Place, str], store
     for place, spelling in written.items():
         wanted = any(place[: len(start)] == start for start in _AS_WRITTEN) or is_argument(data, place)
         if wanted and value_at(config, place) is not None:
-            value_at(config, place[:-1])[place[-1]] = redact(spelling)
+            set_at(config, place, redact(spelling))
             interpolations.add(redact(spelling))
     return config | {"store": store and redact(store), "interpolations": sorted(interpolations)}
 

@@ -45,8 +45,9 @@ def _hidden_values(grid: Grid, secrets: Secrets) -> dict[str, str]:
     hashes: dict[str, str] = {}
     for name, values in grid.arguments.items():
         for text in map(spelt, values):
-            entry = f"value {name}={secrets.hide(text)} of {grid.formulation.name}"
-            if secrets.hide(text) != text and hashes.setdefault(entry, digest(text)) != digest(text):
+            if (shown := secrets.hide(text)) == text:
+                continue
+            if hashes.setdefault(f"value {name}={shown} of {grid.formulation.name}", digest(text)) != digest(text):
                 raise InputError(f"two values of {name} under _grid_ differ only in a secret, which no label shows")
     return hashes
 
@@ -62,10 +63,8 @@ def _configurations_at(
 ) -> Iterator[Configuration]:
     """The configurations at one size. ``bare`` has their method without settings, for each kernel that they may use."""
     common, shape = _common_labels(grid, point, chooses_kernel=len(bare) > 1), _shape(grid, point, source, bare)
-    entries, folds = (
-        _entries(grid, point, source, bare) | grid_entries,
-        _folds(grid.repeats, expansion.fold_count(grid)),
-    )
+    entries = _entries(grid, point, source, bare) | grid_entries
+    folds = _folds(grid.repeats, expansion.fold_count(grid))
     methods, protocol = MethodGrid(grid, bare, variants), _protocols(grid, point, source)
     templates: dict[Hashable, list[Template]] = {}
     for fold_values in expansion.combinations(expansion.fold_axes(grid)):

@@ -29,8 +29,9 @@ def is_outdated(plan: Plan, earlier: Mapping[str, Mapping[str, Any]]) -> bool:
     """
     if (about := model.description(plan.settings.output)) is None:
         return False
-    for own in (own for own in plan.configurations if own.id == about["configuration"]):
-        return about["key"] not in (_key(own.job(ALL_ROWS, at)) for at in range(len(own.candidates)))
+    if planned := next((own for own in plan.configurations if own.id == about["configuration"]), None):
+        return about["key"] not in (_key(planned.job(ALL_ROWS, at)) for at in range(len(planned.candidates)))
+    # The model's configuration is an earlier run's, so there is no key to compare. Its dataset may be in this plan.
     name = about["settings"].get("dataset")
     return name in earlier and name in plan.datasets and names_in(earlier[name]) != names_in(plan.datasets[name])
 

@@ -13,7 +13,7 @@ def is_inside(path: Path, folder: Path) -> bool:
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def _errors_naming(path: Path) -> Iterator[None]:
     """Name the path in an error of the system's that has none, as that of a full disk."""
     try:
         yield
@@ -30,7 +30,7 @@ def temporary_beside(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     temporary.unlink(missing_ok=True)  # writing would follow a link of that name
     try:
-        with naming(path):
+        with _errors_naming(path):
             yield temporary
     finally:
         temporary.unlink(missing_ok=True)
@@ -62,7 +62,7 @@ def scratch_folder(path: Path) -> Iterator[Path]:
     shutil.rmtree(path, ignore_errors=True)
     path.mkdir(parents=True)
     try:
-        with naming(path):
+        with _errors_naming(path):
             yield path
     finally:
         shutil.rmtree(path, ignore_errors=True)

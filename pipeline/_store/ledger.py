@@ -18,7 +18,7 @@ from typing import Any
 import yaml
 
 from marginbench._store import integrity, parsing
-from marginbench._store.columns import QUOTING
+from marginbench._store.columns import MAY_HOLD_SECRETS
 from marginbench._store.connection import DamagedLedgerError as DamagedLedgerError
 from marginbench._store.connection import LedgerConnection
 from marginbench._store.connection import LedgerError as LedgerError
@@ -165,8 +165,8 @@ class Ledger:
         self._say(account)
 
     def _dump(self, values: Mapping[str, Any]) -> str:
-        quoting = {name: with_texts(values[name], self._hide) for name in values.keys() & QUOTING}
-        return dump({**values, **quoting} if quoting else values)
+        hidden = {name: with_texts(values[name], self._hide) for name in values.keys() & MAY_HOLD_SECRETS}
+        return dump({**values, **hidden} if hidden else values)
 
     def _transaction(self, *, write: bool = False) -> AbstractContextManager[sqlite3.Connection]:
         return self._connection.transaction(write=write)

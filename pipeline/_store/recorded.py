@@ -25,7 +25,7 @@ _SQLITE = "sqlite:///"
 _DESTINATIONS = (("tracking", "uri"), ("store",), ("study_output",))
 _PROJECT = ("relative_to", "datasets")  # the folder of the sweep file, or the working folder
 # What a recorded config holds beside a sweep file's keys.
-BOOKKEEPING = ("store", "interpolations", "owner_mark", "project_id")
+ADDED_FIELDS = ("store", "interpolations", "owner_mark", "project_id")
 
 
 def folder_identity(folder: Path) -> str:
@@ -76,6 +76,7 @@ def _project_around(config: Config, folder: Path) -> Path | None:
 
 
 def _left_its_project(config: Config, folder: Path) -> bool:
+    """Whether the folder has moved alone, or not at all, so that its project is still where the config says."""
     project, around = value_at(config, _PROJECT), _project_around(config, folder)
     if project is None or not os.path.isdir(project):
         return False
@@ -90,10 +91,12 @@ def destination(config: Config, folder: Path, *place: str) -> str | None:
     """The store or the study's folder at that place in the config, if this user chose it and it can still be found."""
     if (recorded := value_at(config, place)) is None or not is_own(config, folder):
         return None
-    candidates = [value_at(located(config, folder), place), recorded]
-    now, before = (Path(own.removeprefix(_SQLITE).partition("?")[0]) for own in candidates)
-    if not before.is_absolute() or now == before or now.exists():
-        return candidates[0] if before.is_absolute() else recorded
+    moved = value_at(located(config, folder), place)
+    now, before = (Path(own.removeprefix(_SQLITE).partition("?")[0]) for own in (moved, recorded))
+    if not before.is_absolute():  # a server, or an interpolation
+        return recorded
+    if now == before or now.exists():
+        return moved
     return recorded if before.parent.is_dir() else None
 
 
@@ -114,9 +117,9 @@ def as_sweep_file(config: Config) -> dict[str, Any]:
 
 
 def escaped(config: Config) -> dict[str, Any]:
-    """The config's keys, in which OmegaConf takes only its interpolations for such."""
+    """The config's keys, with each ``${`` escaped unless its text is listed under ``interpolations``."""
     interpolations = config.get("interpolations", ())
-    keys = {key: value for key, value in config.items() if key not in BOOKKEEPING}
+    keys = {key: value for key, value in config.items() if key not in ADDED_FIELDS}
     return with_texts(keys, lambda text: text if text in interpolations else re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
 
 

@@ -32,3 +32,8 @@ def value_at(node: Any, place: Iterable[Any]) -> Any:
         except (LookupError, TypeError):
             return None
     return node
+
+
+def set_at(node: Any, place: Place, value: Any) -> None:
+    """Replace the value at that place, whose mapping or list must exist."""
+    value_at(node, place[:-1])[place[-1]] = value

@@ -72,6 +72,7 @@ class Protocol:
 
     @cached_property
     def key_part(self) -> str:
+        """What a result's key holds of it. Seeds come from ``identity`` alone, so an alias changes no result."""
         return self.identity + self.alias
 
 

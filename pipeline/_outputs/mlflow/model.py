@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import mlflow.pyfunc
-from mlflow.entities import LoggedModelOutput
+from mlflow.entities import LoggedModelOutput, Run
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
@@ -24,18 +24,18 @@ _REQUIRED = ("cloudpickle", "numpy", "pandas", "scikit-learn", "scipy")
 
 def publish_model(store: Store, run_id: str, folder: Path, sweep_id: str, observer: PublishingObserver) -> str:
     """Log the folder's model unless it has been logged, and point the run at it. Returns a remark for the user."""
-    client = store.client
-    run = client.get_run(run_id)
-    shown = run.data.tags.get(_URI_TAG)
-    about, model_id, remark = description(folder), None, ""
+    run, about = store.client.get_run(run_id), description(folder)
+    if about is not None and about.get(HOLDS_SECRET):
+        _stop_offering(store, run)
+        return f" The refitted model holds a secret among its arguments, so it is only in {folder / PICKLE}"
+    if about is None or chosen_with_true_labels(about):
+        _stop_offering(store, run)
+        return ""
+    tags = {"sweep_id": sweep_id, "key": about["key"], "configuration": about["configuration"]}
     try:
-        if about is not None and about.get(HOLDS_SECRET):
-            remark = f" The refitted model holds a secret among its arguments, so it is only in {folder / PICKLE}"
-        elif about is not None and not chosen_with_true_labels(about):
-            tags = {"sweep_id": sweep_id, "key": about["key"], "configuration": about["configuration"]}
-            # If it was logged and is gone, a user has deleted it.
-            if (model_id := _find(store, tags)) is None and run.data.tags.get(_KEY_TAG) != about["key"]:
-                model_id = _log(store, run_id, folder, about, tags, observer)
+        model_id = _find(store, tags)
+        if model_id is None and run.data.tags.get(_KEY_TAG) != about["key"]:
+            model_id = _log(store, run_id, folder, about, tags, observer)
     except MlflowException as error:
         if not is_missing_endpoint(error):
             raise
@@ -44,14 +44,18 @@ def publish_model(store: Store, run_id: str, folder: Path, sweep_id: str, observ
             "3.0 and has no logged models. Upgrade the server, or set tracking.uri to another store. "
             f"The model is in {folder / PICKLE}"
         ) from None
-    if about is None or model_id is None:
-        if shown:
-            client.delete_tag(run_id, _URI_TAG)
-        return remark
+    if model_id is None:  # it was logged, and a user has deleted it
+        _stop_offering(store, run)
+        return ""
     if run.outputs is None or all(output.model_id != model_id for output in run.outputs.model_outputs):
-        client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
+        store.client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
     store.tag(run_id, {_URI_TAG: f"models:/{model_id}", _KEY_TAG: about["key"]})
     return f" The refitted model is models:/{model_id}"
+
+
+def _stop_offering(store: Store, run: Run) -> None:
+    if run.data.tags.get(_URI_TAG):
+        store.client.delete_tag(run.info.run_id, _URI_TAG)
 
 
 def _find(store: Store, tags: dict[str, str]) -> str | None:

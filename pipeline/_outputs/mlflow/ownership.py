@@ -9,8 +9,8 @@ import socket
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from marginbench._outputs.mlflow.records import FOLDER_TAG, folder_tag
-from marginbench._outputs.mlflow.runs import SWEEP_TAG
+from marginbench._outputs.mlflow.records import folder_tag
+from marginbench._outputs.mlflow.runs import FOLDER_TAG, SWEEP_TAG
 from marginbench._outputs.mlflow.store import Store
 from marginbench._store.recorded import folder_identity
 from marginbench._store.schema import FILE, new_sweep_id
@@ -29,7 +29,7 @@ def own_sweep_id(store: Store, folder: Path, ledger_id: str, holds_all_of: Calla
     ``holds_all_of`` says whether the folder has the results behind every run with a given id.
     """
     identity, sweeps = folder_identity(folder), store.sweeps_of(ledger_id)
-    # Neither sign is enough alone: a copy may be put in the original's place, or be given its identity once it is gone.
+    # Both the path and the identity must match: a copy may take the original's path, or its inode once it is deleted.
     for tags in sweeps:
         if tags.get(_IDENTITY_TAG, identity) == identity and _is_at(tags, folder):
             return tags[SWEEP_TAG]

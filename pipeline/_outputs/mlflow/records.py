@@ -35,7 +35,6 @@ _SUMMARY_TAGS = {"collapse": "collapse_note", "attack": "attack"}  # each with t
 # On a first visit, MLflow's page unfolds the parents of runs of this type. A folded one hides a filter's matches.
 _RUN_TYPE = {"mlflow.runType": "evaluation"}
 ADDED_TAGS = frozenset({*_SUMMARY_TAGS, *_RUN_TYPE})  # the tags that a run of an earlier release may gain
-FOLDER_TAG = "folder"  # of a sweep's own run
 
 Row = Mapping[Any, Any]
 
@@ -216,7 +215,6 @@ def sweep_record(results: Results, totals: SweepTotals) -> RunRecord:
     metrics, notes = _scaling_metrics(results) if results.configurations["axis"].notna().any() else ([], {})
     environment = results.environment
     tags = {
-        FOLDER_TAG: folder_tag(results.folder),
         "complete": str(totals.models >= planned).lower(),
         "fold_solves": f"{statuses.total()} of {planned}",
         "outcomes": ", ".join(f"{count} {status}" for status, count in statuses.most_common()),

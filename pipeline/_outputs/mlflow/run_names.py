@@ -69,7 +69,11 @@ def _name(row: Mapping[Any, Any], labels: list[str], short_forms: Mapping[str, M
 
 
 def is_renamed(name: str, given: str | None, wanted: str) -> bool:
-    """Whether a user chose a run's name. If it has no record of the one it was ``given``, ours have only our words."""
+    """Whether a user has changed a run's name from the one that we had ``given`` it.
+
+    A run of an earlier release has no record of that. Its name counts as ours if it starts as the ``wanted`` one does
+    and has no other words, since a wider grid only adds settings to a name.
+    """
     if given is not None:
         return name != given
     words, ours = re.sub(r"^\[\d+/\d+ folds\] ", "", name).split(), wanted.split()

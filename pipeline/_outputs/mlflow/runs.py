@@ -8,6 +8,7 @@ from marginbench._outputs.mlflow.records import RunRecord
 
 SWEEP_TAG = "sweep_id"
 CONFIGURATION_TAG = "configuration"
+FOLDER_TAG = "folder"  # of a sweep's own run: the path of the folder that published it
 PARENT_TAG = "mlflow.parentRunId"
 FINGERPRINT_TAG = "marginbench.fingerprint"
 NAME_TAG = "marginbench.name"  # the name that we last gave a run. If it has another, a user renamed it

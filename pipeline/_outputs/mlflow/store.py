@@ -10,10 +10,11 @@ from marginbench._config.tracking import is_database, sqlite_path
 from marginbench._outputs.mlflow import database
 from marginbench._outputs.mlflow.client_runs import ClientRuns, stored_run
 from marginbench._outputs.mlflow.database_runs import DatabaseRuns
-from marginbench._outputs.mlflow.records import FOLDER_TAG, RunRecord
+from marginbench._outputs.mlflow.records import RunRecord
 from marginbench._outputs.mlflow.runs import (
     CONFIGURATION_TAG,
     FINGERPRINT_TAG,
+    FOLDER_TAG,
     RETIRED,
     SWEEP_TAG,
     RunCollection,

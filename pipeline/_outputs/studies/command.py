@@ -8,10 +8,10 @@ from typing import Any
 
 from marginbench._analysis.labels import text
 from marginbench._config.defaults import BLOCKS, defaults
-from marginbench._store.recorded import BOOKKEEPING
+from marginbench._store.recorded import ADDED_FIELDS
 
 # These say where files are kept and where the solves run. They change no result, so the command leaves them out.
-_IGNORED_KEYS = ("output", "study_output", "relative_to", "cluster", "tracking", *BOOKKEEPING)
+_IGNORED_KEYS = ("output", "study_output", "relative_to", "cluster", "tracking", *ADDED_FIELDS)
 
 
 def command(config: Mapping[str, Any]) -> str:
