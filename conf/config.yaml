@@ -20,6 +20,7 @@ folds: 10
 holdout: null
 repeats: 1
 metric: accuracy
+equivalence: null
 select: []
 inner_folds: 3
 refit: false

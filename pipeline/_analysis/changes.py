@@ -101,7 +101,9 @@ def pair_rows(before: Results, after: Results, matched: pd.DataFrame, metric: Me
     """
     columns = ["configuration", "repeat", "fold", *_PAIRED]
     earlier, later = (
-        own.rows.assign(score=own.rows[metric.name], steps=own.rows[metric.steps].astype(float))[columns]
+        own.rows.assign(
+            score=own.rows[metric.name], steps=own.rows["n_test_balanced" if metric.pooled else "n_test"].astype(float)
+        )[columns]
         for own in (before, after)
     )
     earlier = earlier.rename(columns={name: f"{name}_before" for name in ("configuration", *_PAIRED)})

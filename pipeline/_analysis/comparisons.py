@@ -144,7 +144,10 @@ def paired_comparisons(
             _, first, second = np.intersect1d(fold_numbers[ours], fold_numbers[theirs], return_indices=True)
             differences.append(scores[theirs[second]] - scores[ours[first]])
         test_ratio = leader["n_test"] / leader["n_train"]
-        estimates = [corrected_mean(values, test_ratio, leader[metric.steps]) for values in differences]
+        estimates = [
+            corrected_mean(values, test_ratio, leader["n_test_balanced" if metric.pooled else "n_test"])
+            for values in differences
+        ]
         others = [
             PairedDifference(summary=other, difference=estimate, n_folds=len(values), p_value=p_value)
             for other, estimate, values, p_value in zip(

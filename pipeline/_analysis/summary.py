@@ -18,7 +18,7 @@ from marginbench.tasks._families._base.measure import Aggregate, Measure
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._released.format_1 import SUMMARY_MEASURES, in_order
 from marginbench.tasks._worker.measures import WORST_CASE
-from marginbench.tasks._worker.records import MEASURES, METRICS, joined_reasons
+from marginbench.tasks._worker.records import MEASURES, joined_reasons
 from marginbench.tasks._worst_case.bracket import AttackKind
 
 STATUSES = tuple(status.value for status in Status)
@@ -147,7 +147,7 @@ def _aggregates(rows: Rows, has_model: Bools, places: Ints, length: int) -> pd.D
     def values(name: str) -> pd.Series:
         return pd.Series(np.append(rows[name].astype(float).to_numpy()[has_model], np.nan))
 
-    counts = {"n_test", "n_train", *(metric.steps for metric in METRICS.values())}
+    counts = {"n_test", "n_train", "n_test_balanced"}
     means = {name: values(name).groupby(configuration).mean() for name in counts}
     test_ratio, columns = means["n_test"] / means["n_train"], {}
     for measure in _AGGREGATED:
@@ -157,7 +157,9 @@ def _aggregates(rows: Rows, has_model: Bools, places: Ints, length: int) -> pd.D
         columns[name] = mean if measure.aggregate is Aggregate.MEAN else column.abs().groupby(configuration).max()
         if measure.title:
             columns[f"{name}_std"] = std = own.std()
-            margin = corrected_margin(std, own.count(), test_ratio, means[measure.steps])
+            margin = corrected_margin(
+                std, own.count(), test_ratio, means["n_test_balanced" if measure.pooled else "n_test"]
+            )
             columns[f"{name}_low"] = np.clip(mean - margin, measure.least, 1)
             columns[f"{name}_high"] = np.clip(mean + margin, measure.least, 1)
     return pd.DataFrame({name: columns[name] for name in in_order(columns, SUMMARY_MEASURES)}).reindex(range(length))

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from marginbench._api.destinations import tracking_of
-from marginbench._cli.metric import metric_among
+from marginbench._cli.criteria import criteria_among
 from marginbench._outputs.mlflow.publisher import Publisher
 from marginbench._outputs.terminal import Terminal
 from marginbench._outputs.write import write_outputs
@@ -18,9 +18,9 @@ from marginbench._store.ledger import ledger_path, read_results, repair_if_damag
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="marginbench report", description=__doc__.partition(": ")[2])
     parser.add_argument("folder", type=Path, metavar="FOLDER")
-    parser.add_argument("overrides", nargs="*", default=[], metavar="metric=NAME|tracking.KEY=VALUE")
+    parser.add_argument("overrides", nargs="*", default=[], metavar="metric=NAME|equivalence=SHARE|tracking.KEY=VALUE")
     given = parser.parse_args(arguments)
-    metric, given.overrides = metric_among(given.overrides)
+    criteria, given.overrides = criteria_among(given.overrides)
     terminal = Terminal()
     ledger_path(given.folder)  # before the lock, which would create a mistyped folder
     with ExitStack() as stack:
@@ -40,7 +40,7 @@ def main(arguments: Sequence[str]) -> int:
             terminal.say("The ledger has no config to name an MLflow store. To publish, add tracking.uri=URI.")
             tracking = None
         publisher = stack.enter_context(Publisher(given.folder, tracking, terminal.say)) if tracking else None
-        write_outputs(given.folder, terminal, metric)
+        write_outputs(given.folder, terminal, **criteria)
         if reason := model.reason_not_to_use(given.folder):
             terminal.say(f"Do not use the folder's {model.PICKLE}: {reason}. A run with refit=true makes a new one.")
         if publisher is None:

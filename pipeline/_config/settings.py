@@ -19,7 +19,7 @@ from marginbench.tasks._common.checks import each, flag, one_of, positive, text
 from marginbench.tasks._common.errors import InputError, unknown
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._worker.job import SAVED_KINDS
-from marginbench.tasks._worker.records import parse_metric
+from marginbench.tasks._worker.records import parse_equivalence, parse_metric
 from marginbench.tasks._worker.supervisor import Limits
 
 _FOLDER_NAME_LENGTH = 60
@@ -62,6 +62,7 @@ def parse_settings(sweep: Composed) -> Settings:
     if refit := flag("refit", data["refit"]):
         grids = list(map(with_label_blind_rules, grids))
     flag("rough", data["rough"])
+    parse_equivalence(data["equivalence"])
     if data["study"] is not None:
         one_of(*studies())("study", data["study"])
     name = sweep.name or "-".join(dict.fromkeys(grid.dataset.name for grid in (*own, *others)))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -19,11 +20,14 @@ _SILENT_SECONDS = 1
 _WAIT_MINUTES = 15  # several times what the outputs of the largest sweep take
 
 
-def write_outputs(folder: Path, terminal: Terminal, metric: str | None = None) -> Results:
-    """Write and print the tables, and then write the report and any study's page, by ``metric`` if it is given."""
+def write_outputs(folder: Path, terminal: Terminal, **criteria: Any) -> Results:
+    """Write and print the tables, and then write the report and any study's page.
+
+    ``criteria`` are the arguments of ``Results.judged_by``.
+    """
     with _only_writer(folder, terminal.say), collecting_held_files() as held:
         try:
-            results = read_results(folder).by_metric(metric)
+            results = read_results(folder).judged_by(**criteria)
             write_tables(results)
             print_results(results, terminal.console)
             from marginbench._outputs.html.build import write_report  # matplotlib is slow to import

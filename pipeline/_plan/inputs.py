@@ -13,6 +13,7 @@ from marginbench._plan.expansion import distinct_method_axes, kernels_at_sizes
 from marginbench._store.saved import POSITIONS
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
+from marginbench.tasks._data.content import content_digest
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.folds import check_split, inner_rows, split_rows
 from marginbench.tasks._data.preparation import check_noise
@@ -82,6 +83,7 @@ class Source:
     def description(self) -> dict[str, Any]:
         return {
             "digest": self.digest,
+            "content": self.digest if self.rows is None else content_digest(self.dataset),
             "rows": len(self.dataset.labels),
             "features": self.dataset.features.shape[1],
             **RawFeatures.of(self.dataset).description(),

@@ -8,10 +8,13 @@ from typing import Any, Self, TypeVar
 
 from marginbench._config.settings import Settings
 from marginbench._store import saved
+from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker import measures
+from marginbench.tasks._worker.class_totals import class_totals
 from marginbench.tasks._worker.job import PREDICTIONS, Job
 from marginbench.tasks._worker.records import PREDATES, completed, reason_in
+from marginbench.tasks._worst_case.bracket import AttackKind
 
 T = TypeVar("T")
 
@@ -26,6 +29,8 @@ class Outcome:
 
     Attributes:
         score: The sweep's metric. If a model has none, ``no_score`` says why.
+        totals: What the score adds to that of several folds, if the metric is pooled from ``class_totals``.
+        attack: The kind of attack behind the score, if the metric is attacked accuracy.
         outdated: Whether solving it again would give a wanted score that it lacks, or has only from a looser bound.
         has_worst_case: Whether it has a certified or an attacked accuracy.
         scoring_failure: What kept a model from getting its worst-case scores.
@@ -37,6 +42,8 @@ class Outcome:
     has_model: bool
     score: float | None
     no_score: str | None
+    totals: Floats | None
+    attack: AttackKind | None
     outdated: bool
     has_worst_case: bool
     scoring_failure: Status | None
@@ -55,11 +62,16 @@ class Outcome:
         reason = None if metric.name in record else reason_in(record.get(measures.WHY_EMPTY.name), metric)
         failure = record.get(measures.SCORING_FAILURE.name)
         unscored = metric in measures.WORST_CASE and not failure and measures.SCORE_SECONDS.name not in record
+        totals, attack = None, record.get(measures.ATTACK.name) if metric is measures.ATTACKED_ACCURACY else None
+        if metric.pooled and metric.name in record:
+            (totals,) = class_totals([record[measures.CONFUSION.name]], [record.get(measures.CLASS_AREAS.name, ())])
         return cls(
             status=Status(record[measures.STATUS.name]),
             has_model=record[measures.HAS_MODEL.name],
             score=record.get(metric.name),
             no_score=reason and sys.intern(reason),
+            totals=totals,
+            attack=AttackKind(attack) if attack else None,
             outdated=reason == PREDATES or unscored,
             has_worst_case=any(record.get(measure.name) is not None for measure in measures.WORST_CASE),
             scoring_failure=Status(failure) if failure else None,

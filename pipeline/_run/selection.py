@@ -12,9 +12,11 @@ from marginbench._store.ledger import Choice
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.registry import label_blind_defaults
+from marginbench.tasks._worker.class_totals import stacked
 from marginbench.tasks._worker.job import Fold, Job
 from marginbench.tasks._worker.keys import digest
 from marginbench.tasks._worker.measures import WORST_CASE
+from marginbench.tasks._worst_case.bracket import AttackKind
 
 Outcomes = Mapping[str, Outcome]
 
@@ -75,15 +77,15 @@ def outer_solve(configuration: Configuration, fold: Fold, outcomes: Outcomes) ->
 
 
 def best_candidate(configuration: Configuration, folds: Sequence[Fold], outcomes: Outcomes) -> int:
-    """The candidate with the best mean score on the inner folds of ``folds``; the first of any that tie."""
+    """The candidate with the best score on the inner folds of ``folds``; the first of any that tie."""
     if not configuration.selects:
         return 0
 
-    def score(candidate: int) -> float:
+    def standing(candidate: int) -> tuple[int, float]:
         keys = [job.key for fold in folds for job in configuration.inner_jobs(fold, candidate)]
-        return _mean_score(keys, outcomes, configuration.metric)
+        return _standing(keys, outcomes, configuration.metric)
 
-    return max(range(len(configuration.candidates)), key=score)
+    return max(range(len(configuration.candidates)), key=standing)
 
 
 def best_configuration(configurations: Sequence[Configuration], outcomes: Outcomes) -> Configuration | None:
@@ -97,11 +99,22 @@ def best_configuration(configurations: Sequence[Configuration], outcomes: Outcom
         keys = [outer_solve(own, fold, outcomes).key for fold in own.folds]
         if any(key in outcomes and outcomes[key].score is not None for key in keys):
             radius = own.methods[0].attack_radius if own.metric in WORST_CASE else 0.0
-            scores[own] = radius, _mean_score(keys, outcomes, own.metric)
+            scores[own] = radius, _standing(keys, outcomes, own.metric)
     return max(scores, key=scores.__getitem__, default=None)
 
 
-def _mean_score(keys: Sequence[str], outcomes: Outcomes, metric: Measure[Any]) -> float:
-    """A solve without a score counts as the worst. Rounded, so that the order of a sum cannot break a tie."""
-    scores = (outcomes[key].score if key in outcomes else None for key in keys)
-    return round(fmean(metric.least if score is None else score for score in scores), TIE_DECIMALS)
+def _standing(keys: Sequence[str], outcomes: Outcomes, metric: Measure[Any]) -> tuple[int, float]:
+    """What the solves are ranked by: the strength of their attack, since a weaker one flatters, and then their score.
+
+    A solve without a score counts as the worst. The score is rounded, so that the order of a sum cannot break a tie.
+    """
+    scored = [outcomes[key] for key in keys if key in outcomes and outcomes[key].score is not None]
+    if not scored:
+        return -len(AttackKind), metric.least
+    if metric.pooled:
+        totals = stacked([outcome.totals for outcome in scored if outcome.totals is not None])
+        score = float(metric.pooled(totals.sum(axis=0)))
+    else:
+        score = fmean(outcome.score for outcome in scored if outcome.score is not None)
+    weakness = max((list(AttackKind).index(outcome.attack) for outcome in scored if outcome.attack), default=0)
+    return -weakness, round(metric.least + (score - metric.least) * len(scored) / len(keys), TIE_DECIMALS)

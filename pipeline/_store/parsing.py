@@ -21,7 +21,7 @@ from marginbench._store.schema import dump
 from marginbench.tasks._common.yaml_aliases import check_aliases
 from marginbench.tasks._families._base.measure import LARGEST_INTEGER
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._worker.measures import ACCURACY, CONFUSION, FINISHED, HAS_MODEL, STATUS, TRACE
+from marginbench.tasks._worker.measures import ACCURACY, CLASS_AREAS, CONFUSION, FINISHED, HAS_MODEL, STATUS, TRACE
 
 Row = Sequence[Any]
 P = ParamSpec("P")
@@ -112,6 +112,9 @@ def record(text: object) -> dict[str, Any]:
     if confusion := measures.get(CONFUSION.name):
         _require(all(true >= 0 and predicted >= 0 and count > 0 for true, predicted, count in confusion))
         _check_matrix(confusion, {int}, 3)
+    if areas := measures.get(CLASS_AREAS.name):
+        _require({code for code, _ in areas} <= {true for true, _, _ in confusion or ()})
+        _check_matrix(areas, _NUMBERS, 2)
     if trace := measures.get(TRACE.name):
         _check_matrix(trace, _NUMBERS, 2)
     for file in saved.files_of(measures).values():

@@ -12,7 +12,7 @@ from marginbench._store.columns import COLUMNS, LABELS
 from marginbench._store.row_table import RowTable
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._worker.measures import ACCURACY
-from marginbench.tasks._worker.records import completed, parse_metric
+from marginbench.tasks._worker.records import completed, parse_equivalence, parse_metric
 
 DTYPES = {float: "float64", int: "Int64", bool: "boolean", str: "object", list: "object", dict: "object"}
 PART_ROWS = 5000
@@ -27,7 +27,8 @@ class Results:
         config: The composed config of the latest run, as plain data.
         environment: The latest driver's ``versions`` (package to version), ``revisions`` (of our own code),
             ``python``, ``blas``, ``platform``, ``cpu``, ``cores`` and ``memory_gb``.
-        datasets: By name: ``digest``, ``rows``, ``features``, ``class_names``, ``class_counts``, ``source``, ``notes``.
+        datasets: By name: ``digest``, ``content``, ``rows``, ``features``, ``class_names``, ``class_counts``,
+            ``source`` and ``notes``.
         configurations: One row for each planned configuration, in grid order: ``configuration``, the LABELS (a
             selected axis is empty) and ``planned``, its number of fold-solves.
         table: One row for each fold-solve that has an outcome, with the COLUMNS. ``has_model`` says which gave a
@@ -55,15 +56,22 @@ class Results:
         """What the tables, tests and findings go by."""
         return parse_metric(self.config.get("metric", ACCURACY.name))
 
+    @property
+    def equivalence(self) -> float | None:
+        """The difference in the metric below which two methods count as equivalent, if the config gives one."""
+        return parse_equivalence(self.config.get("equivalence"))
+
     def derived(self, compute: Callable[[Self], pd.DataFrame]) -> pd.DataFrame:
         """``compute(self)``, which is called only the first time. The caller may add or replace columns."""
         if compute not in self._derived:
             self._derived[compute] = compute(self)
         return self._derived[compute].copy(deep=False)
 
-    def by_metric(self, name: str | None) -> Self:
-        """The same results, to be shown by another metric if one is named."""
-        return self if name is None else replace(self, config={**self.config, "metric": parse_metric(name).name})
+    def judged_by(self, metric: str | None = None, equivalence: float | None = None) -> Self:
+        """The same results, with any of these in place of the config's."""
+        given = {"metric": metric and parse_metric(metric).name, "equivalence": parse_equivalence(equivalence)}
+        changed = {key: value for key, value in given.items() if value is not None}
+        return replace(self, config={**self.config, **changed}) if changed else self
 
 
 def row_table(records: Iterable[Mapping[str, Any]]) -> RowTable:

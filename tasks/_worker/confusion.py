@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from marginbench.tasks._common.types import Ints
+from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._worker.class_totals import class_totals
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -41,35 +42,7 @@ class Confusion:
     def accuracy(self) -> float:
         return np.average(self.true == self.predicted, weights=self.counts)
 
-    def balanced_accuracy(self) -> float:
-        """The mean recall of the classes that have test examples."""
-        correct, true, _ = self._totals
-        return float(np.mean(correct[true > 0] / true[true > 0]))
-
-    def f1_macro(self) -> float:
-        """The mean F1 score of the classes that have test examples or were predicted."""
-        correct, true, predicted = self._totals
-        seen = true + predicted > 0
-        return float(np.mean(2 * correct[seen] / (true + predicted)[seen]))
-
-    def matthews_corrcoef(self) -> float:
-        """The correlation of the true and the predicted classes. It is 0 if either is constant."""
-        correct, true, predicted = self._totals
-        total = true.sum()
-        variances = (total**2 - true @ true) * (total**2 - predicted @ predicted)
-        return (correct.sum() * total - true @ predicted) / np.sqrt(variances) if variances else 0.0
-
-    def n_test_balanced(self) -> int:
-        """The examples that there would be if every class had as few as the smallest."""
-        true = self._totals[1]
-        return int(np.count_nonzero(true) * true[true > 0].min())
-
     @cached_property
-    def _totals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each class: its examples that were predicted correctly, all its examples, and all its predictions."""
-        width = int(max(self.true.max(), self.predicted.max())) + 1
-        return (
-            np.bincount(self.true, self.counts * (self.true == self.predicted), width),
-            np.bincount(self.true, self.counts, width),
-            np.bincount(self.predicted, self.counts, width),
-        )
+    def totals(self) -> Floats:
+        """What the scores in ``class_totals`` take."""
+        return class_totals([self.cells])[0]

@@ -45,6 +45,7 @@ class FoldData:
     """One fold, as a family takes it.
 
     A model knows only the classes of its training part, numbered from 0. ``classes`` maps those to the dataset's.
+    ``has_fixed_test`` is true if the test rows are those of the dataset's ``test`` file.
     """
 
     dataset: Dataset
@@ -52,6 +53,11 @@ class FoldData:
     classes: Ints
     training: TrainingSet
     test: HeldOutSet
+    has_fixed_test: bool
+
+    @property
+    def test_groups(self) -> Ints | None:
+        return None if self.dataset.groups is None else self.dataset.groups[self.prepared.test.index]
 
     def predictions(self, evaluation: Evaluation) -> Predictions:
         """What a model said of the test rows, in the dataset's own numbers for rows and classes."""
@@ -122,6 +128,7 @@ class FoldCache:
             examples=prepared.train,
             labels=labels,
             n_classes=len(classes),
+            class_names=[repeat.dataset.class_names[code] for code in classes],
             sample_weight=example_weights(labels, None, method.get(CLASS_WEIGHT)),
             fitted_kernels=fitted,
             timed=job.timed,
@@ -129,7 +136,14 @@ class FoldCache:
         renumbered = np.full(len(repeat.dataset.class_names), -1)
         renumbered[classes] = np.arange(len(classes))
         test = HeldOutSet(examples=prepared.test, labels=renumbered[prepared.test_labels])
-        return FoldData(dataset=repeat.dataset, prepared=prepared, classes=classes, training=training, test=test)
+        return FoldData(
+            dataset=repeat.dataset,
+            prepared=prepared,
+            classes=classes,
+            training=training,
+            test=test,
+            has_fixed_test=repeat.dataset.n_test > 0 and job.fold.inner is None and not job.timed,
+        )
 
     def drop_unused(self, job: Job) -> None:
         """Free what this job will not use. Calling it before measuring keeps that memory out of the job's peak.

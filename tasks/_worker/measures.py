@@ -5,12 +5,11 @@ these declarations. A family may declare further measures in its own folder.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from marginbench.tasks._common.types import Bools
+from marginbench.tasks._common.types import Bools, Floats
 from marginbench.tasks._families._base.axes import SOLVER
 from marginbench.tasks._families._base.cvxpy_runner import SCS_LINEAR_SOLVERS
 from marginbench.tasks._families._base.measure import Aggregate, Better, Measure
@@ -25,10 +24,12 @@ from marginbench.tasks._families._base.steps import (
 )
 from marginbench.tasks._families.registry import CERTIFIED_FAMILIES
 from marginbench.tasks._kernels.truncated import WholeKernels
+from marginbench.tasks._worker import class_totals
 from marginbench.tasks._worker.answer import Answer, Instruments, Provenance, ScoringFailure
 from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.job import Job
 from marginbench.tasks._worker.predictions import Predictions
+from marginbench.tasks._worker.row_outcomes import RowOutcomes
 from marginbench.tasks._worker.software import Software
 from marginbench.tasks._worst_case.bracket import Bracket
 
@@ -43,6 +44,10 @@ HIGHER, LOWER = Better.HIGHER, Better.LOWER
 def _metric(name: str, title: str, of: type[T], compute: Callable[[T], Any], **fields: Any) -> Measure[T]:
     """A score on the test examples, which a sweep can go by."""
     return Measure(name=name, title=title, type=float, of=of, compute=compute, aggregate=MEAN, better=HIGHER, **fields)
+
+
+def _by_class(name: str, title: str, pooled: Callable[[Floats], Floats], **fields: Any) -> Measure[Confusion]:
+    return _metric(name, title, Confusion, lambda confusion: pooled(confusion.totals), pooled=pooled, **fields)
 
 
 def _share(examples: Bools | None) -> float | None:
@@ -76,34 +81,39 @@ TRACEBACK = Measure(name="traceback", type=str, of=Answer)
 # Scores on the test examples.
 CONFUSION = Measure(name="confusion", type=list, of=Confusion, compute=lambda confusion: confusion.cells)
 ACCURACY = _metric("accuracy", "accuracy", Confusion, Confusion.accuracy, heading="accuracy")
-# One example of the smallest class moves a mean over classes by about one over this.
 N_TEST_BALANCED = Measure(
-    name="n_test_balanced", type=int, of=Confusion, compute=Confusion.n_test_balanced, aggregate=MEAN, logged=False
+    name="n_test_balanced",
+    type=int,
+    of=Confusion,
+    compute=lambda confusion: class_totals.balanced_rows(confusion.totals),
+    aggregate=MEAN,
+    logged=False,
 )
-_by_class = partial(_metric, steps=N_TEST_BALANCED.name)
 BALANCED_ACCURACY = _by_class(
-    "balanced_accuracy", "balanced accuracy", Confusion, Confusion.balanced_accuracy, heading="balanced"
+    "balanced_accuracy", "balanced accuracy", class_totals.balanced_accuracy, heading="balanced"
 )
-F1_MACRO = _by_class("f1_macro", "macro F1", Confusion, Confusion.f1_macro, heading="macro F1")
+F1_MACRO = _by_class("f1_macro", "macro F1", class_totals.f1_macro, heading="macro F1")
 MATTHEWS_CORRCOEF = _by_class(
     "matthews_corrcoef",
     "Matthews correlation",
-    Confusion,
-    Confusion.matthews_corrcoef,
+    class_totals.matthews_corrcoef,
     least=-1.0,
     percent=False,
     heading="MCC",
 )
-ROC_AUC = _by_class(
+ROC_AUC = _metric(
     "roc_auc",
     "ROC AUC",
     Predictions,
     Predictions.roc_auc,
+    pooled=class_totals.roc_auc,
     needs="scores",
     reason=Predictions.why_no_roc_auc,
     percent=False,
     heading="AUC",
 )
+CLASS_AREAS = Measure(name="class_areas", type=list, of=Predictions, exported=False)
+ROW_OUTCOMES = Measure(name="row_outcomes", type=str, of=RowOutcomes, compute=RowOutcomes.to_text, exported=False)
 COLLAPSE = Measure(name="collapse", type=str, of=Evaluation)
 COLLAPSED = Measure(
     name="collapsed",

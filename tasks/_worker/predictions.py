@@ -1,13 +1,15 @@
 """What a model said of each test row of a fold, as the scores are computed from it and as ``save`` keeps it."""
 
 import io
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from marginbench.tasks._common.memory import FLOAT_BYTES
-from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._common.types import Bools, Floats, Ints
 
 _ARRAYS = ("rows", "true", "predicted", "scores")
 _FILE_BYTES = 1000  # the headers of an NPZ file with those arrays
@@ -31,13 +33,28 @@ class Predictions:
     no_scores: str | None = None
     positive: int | None = None
 
+    @cached_property
+    def class_areas(self) -> list[list[float]] | None:
+        """[class, the area under its ROC curve against the rest] for each class that has test rows."""
+        return [[code, float(wins[self.true == code].mean())] for code, wins in self._wins()] or None
+
     def roc_auc(self) -> float | None:
-        """The mean area under the ROC curve of each class that has test rows, against the rest."""
-        present = np.flatnonzero(np.bincount(self.true))
-        if self.scores is None or len(present) < 2:
-            return None
-        classes = present if self.positive is None else [self.positive]
-        return float(np.mean([_area(self.scores[:, own], self.true == own) for own in classes]))
+        return None if self.class_areas is None else float(np.mean([area for _, area in self.class_areas]))
+
+    def area_influences(self) -> Floats:
+        """How far each row moves ``roc_auc``. The sum of their squares is DeLong's variance. Zeros if it has none."""
+        influences = []
+        for code, wins in self._wins():
+            positive = self.true == code
+            influences.append((wins - wins[positive].mean()) / np.where(positive, positive.sum(), (~positive).sum()))
+        return np.mean(influences, axis=0) if influences else np.zeros(len(self.true))
+
+    def _wins(self) -> Iterator[tuple[int, Floats]]:
+        """Each class that has a ROC curve, with ``_pairs_won`` by its scores."""
+        present = np.flatnonzero(np.bincount(self.true)).tolist()
+        if self.scores is not None and len(present) > 1:
+            for code in present if self.positive is None else [self.positive]:
+                yield code, _pairs_won(self.scores[:, code], self.true == code)
 
     def why_no_roc_auc(self) -> str:
         return self.no_scores or "the test rows are all of one class"
@@ -59,12 +76,17 @@ class Predictions:
         return _FILE_BYTES + FLOAT_BYTES * rows * (len(_ARRAYS) - 1 + classes)
 
 
-def _area(scores: Floats, positive: np.ndarray) -> float:
-    """The share of (positive, negative) pairs in which the positive scores higher. A tie counts as half.
+def _pairs_won(scores: Floats, positive: Bools) -> Floats:
+    """For each row, the share of its (positive, negative) pairs in which the positive scores higher. A tie is half.
 
     NaN sorts equal to NaN, so a class that the model never saw gets 0.5. ``roc_auc_score`` is not called, because it
     spends longer checking its input than a small solve takes.
     """
-    positives, negatives = scores[positive], np.sort(scores[~positive])
-    below, not_above = (negatives.searchsorted(positives, side).sum() for side in ("left", "right"))
-    return (below + not_above) / (2 * len(positives) * len(negatives))
+
+    def share_below(values: Floats, others: Floats) -> Floats:
+        others = np.sort(others)
+        return (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / (2 * len(others))
+
+    wins, positives, negatives = np.empty(len(scores)), scores[positive], scores[~positive]
+    wins[positive], wins[~positive] = share_below(positives, negatives), 1 - share_below(negatives, positives)
+    return wins

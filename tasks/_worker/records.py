@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marginbench.tasks._common.checks import one_of
+from marginbench.tasks._common.checks import number, one_of, optional
 from marginbench.tasks._families._base.collapse import Collapse, one_class_on_test
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.measure import Measure
@@ -27,17 +27,20 @@ from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.job import Job
 from marginbench.tasks._worker.measures import (
     ACCURACY,
+    CLASS_AREAS,
     COLLAPSE,
     COLLAPSED,
     CONFUSION,
     HAS_MODEL,
     PREPARE_SECONDS,
+    ROC_AUC,
     SCORE_SECONDS,
     TIMING_METHOD,
     WHY_EMPTY,
     WORST_CASE,
 )
 from marginbench.tasks._worker.predictions import Predictions
+from marginbench.tasks._worker.row_outcomes import RowOutcomes
 from marginbench.tasks._worker.software import Software
 from marginbench.tasks._worst_case.bracket import Bracket
 
@@ -46,7 +49,8 @@ Record = dict[str, Any]
 # What a measure can be computed from, in the order in which a fold-solve produces them.
 SOURCES = (
     *(Job, TrainingSet, HeldOutSet, BuiltProblem, Fit, CertifiedSolution, Solution, Certificate),
-    *(Evaluation, Predictions, Confusion, Bracket, ScoringFailure, Answer, Instruments, Software, Provenance),
+    *(Evaluation, Predictions, Confusion, RowOutcomes, Bracket, ScoringFailure),
+    *(Answer, Instruments, Software, Provenance),
 )
 
 _SHARED = declared_in(measures, Measure)
@@ -65,6 +69,11 @@ if _never_computed := [name for name, measure in MEASURES.items() if measure.of 
 
 def parse_metric(name: Any) -> Measure[Any]:
     return METRICS[one_of(*METRICS)("metric", name)]
+
+
+def parse_equivalence(value: Any) -> float | None:
+    """The difference in the metric below which two methods count as equivalent, as a share of 1, if there is one."""
+    return optional(number(above=0, below=1))("equivalence", value)
 
 
 def compute_measures(family: Family[Any], *sources: object) -> Record:
@@ -135,6 +144,11 @@ def completed(record: Mapping[str, Any], only: Measure[Any] | None = None) -> Ma
     if missing and record.get(CONFUSION.name):
         confusion = Confusion.of_cells(record[CONFUSION.name])
         record = {**record, **{measure.name: measure.value(confusion) for measure in missing}}
+    if (
+        record.get(ROC_AUC.name) is not None and CLASS_AREAS.name not in record
+    ):  # the fold's area stands for each of its classes
+        classes = {true for true, _, _ in record.get(CONFUSION.name) or ()}
+        record = {**record, CLASS_AREAS.name: [[code, record[ROC_AUC.name]] for code in sorted(classes)]}
     if COLLAPSED.name not in record and record.get(CONFUSION.name) and only is None:
         collapse = _stored_collapse(record)
         record = {**record, COLLAPSED.name: collapse is not None, COLLAPSE.name: collapse and collapse.value}

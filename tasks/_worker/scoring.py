@@ -13,16 +13,21 @@ from marginbench.tasks._worker.fold_cache import FoldData
 from marginbench.tasks._worker.job import SweepMethod
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.records import Record, combined, compute_measures
+from marginbench.tasks._worker.row_outcomes import RowOutcomes
 from marginbench.tasks._worst_case.bracket import AttackTarget, Bracket, bracket
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Scored:
-    """A model's predictions and their measures. Rows that differ only in ``attack_radius`` share one."""
+    """A model's predictions and their measures. Rows that differ only in ``attack_radius`` share one.
+
+    Only a fixed test set has ``row_outcomes``.
+    """
 
     family: Family[Any]
     evaluation: Evaluation
     predictions: Predictions
+    row_outcomes: RowOutcomes | None
     measures: Record
 
     def with_worst_case(self, radius: float, seed: int) -> Record:
@@ -32,7 +37,8 @@ class Scored:
             found = replace(bracket(self._target, radius, seed), seconds=cpu_seconds() - start)
         else:
             found = Bracket.at_radius_zero(self.evaluation.correct, has_kernels=bool(self.family.default_kernels))
-        return combined(self.measures, compute_measures(self.family, found))
+        outcomes = self.row_outcomes and self.row_outcomes.with_worst_case(found)
+        return combined(self.measures, compute_measures(self.family, found, outcomes))
 
     @cached_property
     def _target(self) -> AttackTarget:
@@ -45,8 +51,11 @@ def score(method: SweepMethod, built: BuiltProblem[Any], predictor: Any, fold: F
     evaluation = replace(evaluation, collapse=family.collapse(built, predictor, evaluation))
     predictions = fold.predictions(evaluation)
     confusion = Confusion.of_labels(predictions.true, predictions.predicted)
-    measures = compute_measures(family, evaluation, predictions, confusion)
-    return Scored(family=family, evaluation=evaluation, predictions=predictions, measures=measures)
+    outcomes = RowOutcomes.of(predictions, fold.test_groups) if fold.has_fixed_test else None
+    measures = compute_measures(family, evaluation, predictions, confusion, outcomes)
+    return Scored(
+        family=family, evaluation=evaluation, predictions=predictions, row_outcomes=outcomes, measures=measures
+    )
 
 
 def how_it_predicts(method: SweepMethod) -> str:

@@ -11,6 +11,7 @@ from sklearn.svm import SVC
 from marginbench import InputError
 from marginbench.tasks._data.imbalance import imbalance
 from marginbench.tasks._families.classifier.predictor import ClassifierPredictor
+from marginbench.tasks._worker import class_totals
 from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.predictions import Predictions
 
@@ -24,11 +25,11 @@ def test_the_measures_of_confusion_counts_equal_scikit_learns(seed):
     rng = np.random.default_rng(seed)
     true, guessed = (rng.choice(6, 30, p=rng.dirichlet(np.full(6, 0.3)))[: 1 + seed // 2] for _ in range(2))
     predicted = np.where(rng.random(len(true)) < rng.random(), true, guessed)
-    confusion = Confusion.of_cells(Confusion.of_labels(true, predicted).cells)
+    totals = Confusion.of_cells(Confusion.of_labels(true, predicted).cells).totals
     with warnings.catch_warnings(action="ignore"):
-        assert confusion.balanced_accuracy() == pytest.approx(metrics.balanced_accuracy_score(true, predicted))
-        assert confusion.f1_macro() == pytest.approx(metrics.f1_score(true, predicted, average="macro"))
-        assert confusion.matthews_corrcoef() == pytest.approx(metrics.matthews_corrcoef(true, predicted))
+        assert class_totals.balanced_accuracy(totals) == pytest.approx(metrics.balanced_accuracy_score(true, predicted))
+        assert class_totals.f1_macro(totals) == pytest.approx(metrics.f1_score(true, predicted, average="macro"))
+        assert class_totals.matthews_corrcoef(totals) == pytest.approx(metrics.matthews_corrcoef(true, predicted))
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Generic, TypeVar
 
+from marginbench.tasks._common.types import Floats
+
 SourceT = TypeVar("SourceT")
 LARGEST_INTEGER = 2**63 - 1  # that a column of the results can hold
 
@@ -38,7 +40,8 @@ class Measure(Generic[SourceT]):
         title: If it can be a sweep's ``metric``, what a sentence calls it. Higher must then be better. The summary and
             MLflow also get its standard deviation and 95% interval, as ``NAME_std``, ``NAME_low`` and ``NAME_high``.
         least: A metric's worst value, which a fold without a model scores. The best is 1.
-        steps: The measure that says in how many steps a metric can move on a fold. It sets the least standard error.
+        pooled: If the metric weighs classes, its function in ``class_totals``. The folds' score is then that of their
+            summed totals, and no mean.
         percent: Whether the report and the terminal show it in %.
         needs: What it rests on that a family may lack, "scores" or "bound". A plan can then warn of it.
         reason: Takes the same value as ``compute`` where that gave None, and says why, for the column ``why_empty``.
@@ -56,7 +59,7 @@ class Measure(Generic[SourceT]):
     better: Better | None = None
     title: str | None = None
     least: float = 0.0
-    steps: str = "n_test"
+    pooled: Callable[[Floats], Floats] | None = None
     percent: bool = True
     needs: str | None = None
     reason: Callable[[SourceT], str] | None = None

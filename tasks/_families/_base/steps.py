@@ -1,6 +1,6 @@
 """The values that pass from one step of a fit to the next: training set, built problem, fit and evaluation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -23,6 +23,7 @@ class TrainingSet:
 
     Attributes:
         labels: In 0 .. n_classes - 1. Every class occurs.
+        class_names: What a sweep's dataset calls each of those classes.
         sample_weight: Positive, shape (n,).
         fitted_kernels: None for a family that uses no kernels.
         sample_radius: Each example's own radius, in place of the axis ``radius``.
@@ -36,6 +37,7 @@ class TrainingSet:
     n_classes: int
     sample_weight: Floats
     fitted_kernels: FittedKernels | None
+    class_names: Sequence[str] = ()
     sample_radius: Floats | None = None
     radii_in_feature_space: bool = False
     timed: bool = False

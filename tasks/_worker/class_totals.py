@@ -1,0 +1,91 @@
+"""The scores that weigh classes, as functions of totals for each class, which add up over folds.
+
+One fold may lack a class, or hold a single row of it. So such a score is computed from the sum of the folds' totals,
+and is no mean of their scores.
+
+Totals have the shape (5, classes), and the rows below. Each score also takes a stack of them, and is NaN for zeros.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
+
+from marginbench.tasks._common.types import Floats, Ints
+
+# A class's test rows that were predicted correctly, all its test rows, and the rows that were predicted to be of it.
+CORRECT, TRUE, PREDICTED = range(3)
+# The sum of the areas under its ROC curves, and the number of those curves: one for each fold that can draw it.
+AREA, CURVES = range(3, 5)
+
+Cells = Sequence[Sequence[int]]  # [true, predicted, count] for each cell of a confusion matrix that is not zero
+Areas = Sequence[Sequence[float]]  # [class, area under its ROC curve]
+
+
+def class_totals(confusions: Sequence[Cells], areas: Sequence[Areas] = ()) -> Floats:
+    """Each fold's totals, shape (folds, 5, classes)."""
+    fold, (true, predicted, count) = _columns(confusions, 3)
+    area_fold, (area_class, area) = _columns(areas, 2)
+    folds, width = len(confusions), int(max(true.max(initial=0), predicted.max(initial=0))) + 1
+
+    def summed(fold: Ints, classes: Floats, amounts: Floats | None) -> Floats:
+        return np.bincount(fold * width + classes.astype(int), amounts, folds * width).reshape(folds, width)
+
+    counted = summed(fold, true, count * (true == predicted)), summed(fold, true, count), summed(fold, predicted, count)
+    return np.stack([*counted, summed(area_fold, area_class, area), summed(area_fold, area_class, None)], axis=1)
+
+
+def _columns(tables: Sequence[Areas], width: int) -> tuple[Ints, Floats]:
+    """The lines of all the tables: the number of each line's table, and the lines' columns."""
+    values = np.fromiter(chain.from_iterable(chain.from_iterable(tables)), float)
+    return np.repeat(np.arange(len(tables)), list(map(len, tables))), values.reshape(-1, width).T
+
+
+def stacked(totals: Sequence[Floats]) -> Floats:
+    """Totals as one array, with zeros for the last classes where some lack them."""
+    stack = np.zeros((len(totals), *totals[0].shape[:-1], max(part.shape[-1] for part in totals)))
+    for place, part in zip(stack, totals, strict=True):
+        place[..., : part.shape[-1]] = part
+    return stack
+
+
+def balanced_accuracy(totals: Floats) -> Floats:
+    """The mean recall of the classes that have test rows."""
+    return _mean_ratio(totals[..., CORRECT, :], totals[..., TRUE, :])
+
+
+def f1_macro(totals: Floats) -> Floats:
+    """The mean F1 score of the classes that have test rows or were predicted."""
+    return _mean_ratio(2 * totals[..., CORRECT, :], totals[..., TRUE, :] + totals[..., PREDICTED, :])
+
+
+def roc_auc(totals: Floats) -> Floats:
+    """The mean over the classes of each one's mean area. Scores of different folds' models are never compared."""
+    return _mean_ratio(totals[..., AREA, :], totals[..., CURVES, :])
+
+
+def matthews_corrcoef(totals: Floats) -> Floats:
+    """The correlation of the true and the predicted classes. It is 0 if either is constant."""
+    true, predicted = totals[..., TRUE, :], totals[..., PREDICTED, :]
+    rows = true.sum(axis=-1)
+    covariance = totals[..., CORRECT, :].sum(axis=-1) * rows - (true * predicted).sum(axis=-1)
+    spread = np.sqrt(_unlike_pairs(true) * _unlike_pairs(predicted))
+    return np.where(rows > 0, covariance / np.where(spread > 0, spread, np.inf), np.nan)
+
+
+def balanced_rows(totals: Floats) -> Floats:
+    """The test rows that there would be if every class had as few as the smallest.
+
+    One row of that class moves a mean over the classes by about one over this.
+    """
+    true = totals[..., TRUE, :]
+    return np.count_nonzero(true, axis=-1) * np.min(true, axis=-1, where=true > 0, initial=true.max())
+
+
+def _mean_ratio(parts: Floats, wholes: Floats) -> Floats:
+    present = np.count_nonzero(wholes, axis=-1)
+    return (parts / np.where(wholes != 0, wholes, np.inf)).sum(axis=-1) / np.where(present, present, np.nan)
+
+
+def _unlike_pairs(counts: Floats) -> Floats:
+    return (counts * (counts.sum(axis=-1, keepdims=True) - counts)).sum(axis=-1)
