@@ -6,11 +6,13 @@ The leading eigenvectors of K soon lie almost within it, and building it needs o
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import linalg
 
 from marginbench.tasks._common import memory
+from marginbench.tasks._common.stopwatch import cached
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._kernels.gram import Gram
 from marginbench.tasks._kernels.linear import explicit_features
@@ -85,7 +87,8 @@ class Eigenbasis:
     def leading(self, r_a: float, count: int | None, *, exact: bool = False) -> Projection:
         """``count`` components, or else the fewest that hold the share ``r_a`` of the trace; at most the rank."""
         try:
-            return (None if exact else self._from_krylov(r_a, count)) or self._from_exact(r_a, count)
+            projection = None if exact else self._from_krylov(r_a, count)
+            return projection or self._from_pairs(cached(self, "_exact", self._all_pairs), r_a, count)
         finally:
             self._matrix = None
 
@@ -103,19 +106,13 @@ class Eigenbasis:
         vectors, roots, _ = linalg.svd(features, full_matrices=False, check_finite=False)
         return self._from_pairs(self._above_rounding(roots[::-1] ** 2, vectors[:, ::-1]), r_a, count)
 
-    def _from_exact(self, r_a: float, count: int | None) -> Projection:
-        if self._exact is None:
-            # The matrix, which becomes the eigenvectors, and LAPACK's workspace of twice its size.
-            memory.require(
-                3 * memory.FLOAT_BYTES * self._order**2, f"finding all components of {self._order:,} examples"
-            )
-            matrix = self._stored()
-            self._row_means()  # cache them now, since the matrix is about to be overwritten
-            matrix = centred(matrix) if self._center else matrix
-            self._exact = self._above_rounding(
-                *linalg.eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
-            )
-        return self._from_pairs(self._exact, r_a, count)
+    def _all_pairs(self) -> Eigenpairs:
+        # The matrix, which becomes the eigenvectors, and LAPACK's workspace of twice its size.
+        memory.require(3 * memory.FLOAT_BYTES * self._order**2, f"finding all components of {self._order:,} examples")
+        matrix = self._stored()
+        self._row_means()  # cache them now, since the matrix is about to be overwritten
+        matrix = centred(matrix) if self._center else matrix
+        return self._above_rounding(*linalg.eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd"))
 
     def _from_pairs(self, pairs: Eigenpairs, r_a: float, count: int | None) -> Projection:
         kept, share = self._kept(pairs, r_a, count)
@@ -131,7 +128,7 @@ class Eigenbasis:
             return None
         last_size, last_kept, last_share = 0, -1, 0.0
         for size in _sizes(largest):
-            pairs = self._ritz_pairs(size)
+            pairs = cached(self, size, partial(self._ritz_pairs, size), self._ritz)
             kept, share = self._kept(pairs, r_a, count)
             if kept == last_kept and share - last_share < _CONVERGED_GAIN:
                 vectors = pairs.vectors[:, :kept]
@@ -145,20 +142,18 @@ class Eigenbasis:
 
     def _ritz_pairs(self, size: int) -> Eigenpairs:
         """The principal axes of the examples within the part of feature space that ``size`` basis vectors span."""
-        if size not in self._ritz:
-            # The basis, its image and the examples' coordinates.
-            needed = 3 * memory.FLOAT_BYTES * self._order * size
-            memory.require(needed, f"finding {size:,} components of {self._order:,} examples")
-            while self._basis.shape[1] < size:
-                self._extend()
-            basis, image = self._basis[:, :size], self._image[:, :size]
-            inner = self._above_rounding(*linalg.eigh(basis.T @ image, driver="evd"))
-            # basis @ whitening is orthonormal in feature space, so any rotation of it is an orthogonal projection.
-            whitening = inner.vectors / np.sqrt(inner.values)
-            coordinates = image @ whitening
-            axes = self._above_rounding(*np.linalg.eigh(coordinates.T @ coordinates))
-            self._ritz[size] = Eigenpairs(values=axes.values, vectors=whitening @ axes.vectors)
-        return self._ritz[size]
+        # The basis, its image and the examples' coordinates.
+        needed = 3 * memory.FLOAT_BYTES * self._order * size
+        memory.require(needed, f"finding {size:,} components of {self._order:,} examples")
+        while self._basis.shape[1] < size:
+            self._extend()
+        basis, image = self._basis[:, :size], self._image[:, :size]
+        inner = self._above_rounding(*linalg.eigh(basis.T @ image, driver="evd"))
+        # basis @ whitening is orthonormal in feature space, so any rotation of it is an orthogonal projection.
+        whitening = inner.vectors / np.sqrt(inner.values)
+        coordinates = image @ whitening
+        axes = self._above_rounding(*np.linalg.eigh(coordinates.T @ coordinates))
+        return Eigenpairs(values=axes.values, vectors=whitening @ axes.vectors)
 
     def _extend(self) -> None:
         """Add a block to the Krylov basis: the kernel times the last block, made orthonormal to all before it."""
@@ -180,16 +175,13 @@ class Eigenbasis:
         return self._gram.product(self._weights, vectors)
 
     def _stored(self) -> Floats:
-        if self._matrix is None:
-            self._matrix = self._gram.matrix(self._weights)
-        return self._matrix
+        return cached(self, "_matrix", lambda: self._gram.matrix(self._weights))
 
     def _row_means(self) -> Floats:
         """The row means that centring subtracts from the kernel; zeros if it is not centred."""
-        if self._means is None:
-            shares = np.full((self._order, 1), 1 / self._order)
-            self._means = self._product(shares)[:, 0] if self._center else np.zeros(self._order)
-        return self._means
+        if not self._center:
+            return np.zeros(self._order)
+        return cached(self, "_means", lambda: self._product(np.full((self._order, 1), 1 / self._order))[:, 0])
 
     def _mean_diagonal(self) -> float:
         return float(self._gram.diagonal(self._weights).mean())

@@ -1,11 +1,11 @@
 """A set of kernels fitted to one training set, shared by every solve on it."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from marginbench.tasks._common import memory
+from marginbench.tasks._common.stopwatch import cached
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels import eigen, landmarks
@@ -58,8 +58,8 @@ class FittedKernels:
     """A set of kernels on one training set, in the forms that the families solve on.
 
     Nothing is computed until it is asked for. Eigenvectors are cached, and so is the latest result of ``components``
-    and of ``truncated``. A pickle leaves the caches out. ``stack`` is the kernels' training matrices, if the caller
-    already has them.
+    and of ``truncated``. Whatever is kept in this package goes through ``cached``, so that each fit is charged for it.
+    A pickle leaves the caches out. ``stack`` is the kernels' training matrices, if the caller already has them.
     """
 
     def __init__(self, kernels: KernelSet, train: Examples, stack: KernelStack | None = None) -> None:
@@ -73,10 +73,10 @@ class FittedKernels:
     def __getstate__(self) -> dict[str, Any]:
         return vars(FittedKernels(self._kernels, self._train))
 
-    @cached_property
+    @property
     def gram(self) -> Gram:
         """The kernels with their training statistics, which is all that a fitted model needs to score new examples."""
-        return Gram(self._kernels, self._train)
+        return cached(self, "gram", lambda: Gram(self._kernels, self._train))
 
     @property
     def nbytes(self) -> int:
@@ -92,15 +92,17 @@ class FittedKernels:
         They hold the share ``r_a`` of its trace. If ``count`` is given, there are that many instead, up to the rank.
         Unless ``exact``, they come from the quickest method that is close enough.
         """
-        if (r_a, count, exact) not in self._components:
+
+        def make() -> Components:
             self._components.clear()
             projection = (
                 self._basis(None).from_features(r_a, count, exact=exact)
                 or (None if exact else landmarks.leading(self.gram, r_a, count))
                 or self._basis(None).leading(r_a, count, exact=exact)
             )
-            self._components[r_a, count, exact] = Components(self.gram, projection)
-        return self._components[r_a, count, exact]
+            return Components(self.gram, projection)
+
+        return cached(self, (r_a, count, exact), make, self._components)
 
     def variance_share(self, r_a: float, *, exact: bool) -> float:
         """The share of the mean kernel's trace that is not due to the examples' mean in feature space.
@@ -115,10 +117,7 @@ class FittedKernels:
 
     def truncated(self, r_a: float, count: int | None = None) -> Truncated:
         """Each kernel cut to its leading components, for the MKL family. The arguments are as in ``components``."""
-        if (r_a, count) not in self._truncated:
-            self._truncated.clear()
-            self._truncated[r_a, count] = self._truncate(r_a, count)
-        return self._truncated[r_a, count]
+        return cached(self, (r_a, count), lambda: self._truncate(r_a, count), self._truncated)
 
     def radii(self, examples: Examples, radius: float | Floats) -> Floats | None:
         """Each kernel's feature-space radius, shape (p, m); None if ``radius`` > 0 and a kernel has no bound.
@@ -128,6 +127,7 @@ class FittedKernels:
         return self.gram.radii(examples, radius)
 
     def _truncate(self, r_a: float, count: int | None) -> Truncated:
+        self._truncated.clear()
         if r_a >= 1 and count is None:
             return WholeKernels(self.gram, self._stack)
         projections = []

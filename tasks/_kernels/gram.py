@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from marginbench.tasks._common import memory
+from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.stopwatch import Stopwatch, stopwatch_of
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels import exponentials
@@ -57,6 +59,7 @@ class Gram:
         for k, rows, values in self._raw_lower_with_means(chosen):
             matrices[k][rows, : rows.stop] = values
         for k, matrix in matrices.items():
+            stopwatch_of(self, k).charge(free=True)
             for rows in _row_blocks(self.order):
                 self.members[k].finish_train(matrix[rows, : rows.stop], rows, slice(rows.stop))
             _mirror(matrix)
@@ -97,8 +100,7 @@ class Gram:
     def diagonal(self, weights: Floats) -> Floats:
         """The diagonal of ``matrix(weights)``."""
         chosen = np.flatnonzero(weights).tolist()
-        if self._unmeasured.intersection(chosen):
-            self._ensure_means()
+        self._ensure_means(chosen)
         return np.sum([weights[k] * self.members[k].diagonal() for k in chosen], axis=0)
 
     def scales(self) -> Floats:
@@ -210,12 +212,17 @@ class Gram:
         rbfs = [member.raw for member in members if isinstance(member.raw, RBF) and member.scaled_only]
         return rbfs if len(rbfs) == len(members) and len({raw.space for raw in rbfs}) == 1 else []
 
-    def _ensure_means(self) -> None:
-        """Compute the row means of every member that still lacks them."""
+    def _ensure_means(self, chosen: Sequence[int] | None = None) -> None:
+        """Compute the missing row means of the chosen members, or of all, and charge for them."""
         self._ensure_rbf_means()
-        if self._unmeasured:
-            for _ in self._raw_lower_with_means(sorted(self._unmeasured)):
-                pass
+        needed = [k for k in chosen or range(len(self.members)) if self.members[k].needs_means]
+        if missing := sorted(self._unmeasured.intersection(needed)):
+            with Stopwatch().running():  # they are charged for below, member by member
+                for _ in self._raw_lower_with_means(missing):
+                    pass
+        for k in needed:
+            if not isinstance(self.members[k].raw, RBF):
+                stopwatch_of(self, k).charge()
 
     def _ensure_rbf_means(self) -> None:
         """Compute the missing row means of the RBF kernels, in one pass for all that share their distances."""
@@ -223,16 +230,20 @@ class Gram:
         for k in sorted(self._unmeasured):
             if isinstance(raw := self.members[k].raw, RBF):
                 banks[raw.space][k] = raw
-        for bank in banks.values():
-            kappas = np.array([raw.kappa for raw in bank.values()])
-            means = OnDemandRBF(bank[min(bank)].train, kappas, np.ones(len(bank))).row_means()
-            for k, own in zip(bank, means, strict=True):
-                self.members[k].row_means = own
-                self._unmeasured.remove(k)
+        watch = stopwatch_of(self, RBF)
+        if banks:
+            with watch.making():
+                for bank in banks.values():
+                    kappas = np.array([raw.kappa for raw in bank.values()])
+                    means = OnDemandRBF(bank[min(bank)].train, kappas, np.ones(len(bank))).row_means()
+                    for k, row_means in zip(bank, means, strict=True):
+                        self.members[k].row_means = row_means
+                        self._unmeasured.remove(k)
+        watch.charge()
 
     def _raw_lower_with_means(self, chosen: Sequence[int]) -> Iterator[tuple[int, slice, Floats]]:
         """Each member's raw lower triangle, block by block. After the last block, the members have their row means."""
-        sums = {k: np.zeros(self.order) for k in self._unmeasured.intersection(chosen)}
+        start, sums = cpu_seconds(), {k: np.zeros(self.order) for k in self._unmeasured.intersection(chosen)}
         for rows in _row_blocks(self.order):
             left, right = self._train_points(chosen, rows), self._train_points(chosen, slice(rows.stop))
             for k, values in self._raw_block(chosen, left, right):
@@ -242,6 +253,7 @@ class Gram:
                 yield k, rows, values
         for k, total in sums.items():
             self.members[k].row_means = total / self.order
+            stopwatch_of(self, k).direct_seconds = (cpu_seconds() - start) / len(chosen)
             self._unmeasured.remove(k)
 
     def _summed_lower(self, weights: Floats) -> Iterator[tuple[slice, Floats]]:

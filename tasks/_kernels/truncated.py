@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from marginbench.tasks._common import memory
+from marginbench.tasks._common.stopwatch import cached
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels import eigen
@@ -55,9 +56,9 @@ class Truncated(ABC):
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("stack", "_mean")}
 
-    @cached_property
+    @property
     def stack(self) -> KernelStack:
-        return self._build_stack()
+        return cached(self, "stack", self._build_stack)
 
     @property
     def nbytes(self) -> int:
@@ -66,7 +67,7 @@ class Truncated(ABC):
 
     def mean_train(self) -> Floats:
         """The unweighted mean of the training kernels. It is shared: do not write to it."""
-        return self._mean
+        return cached(self, "_mean", self._build_mean)
 
     @property
     @abstractmethod
@@ -91,18 +92,13 @@ class Truncated(ABC):
     @abstractmethod
     def _build_mean(self) -> Floats: ...
 
-    @cached_property
-    def _mean(self) -> Floats:
-        return self._build_mean()
-
 
 class WholeKernels(Truncated):
     """R_a = 1: the kernels as they are. ``stack`` is their training matrices, if the caller already has them."""
 
     def __init__(self, gram: Gram, stack: KernelStack | None = None) -> None:
         super().__init__(gram)
-        if stack is not None:
-            self.stack = stack
+        vars(self)["stack"] = stack
 
     @cached_property
     def count(self) -> int | None:

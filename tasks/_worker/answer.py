@@ -55,6 +55,7 @@ class Answer:
         scoring_failure: What stopped the search for the worst case. The rows that it had not reached lack those scores.
         threads: The most threads that a numerical library could use.
         prepare_seconds: The CPU time for the fold, its kernels and the problem.
+        fit_seconds: The CPU time from scaled features to a model or an exception, as if nothing had been cached.
         wall_seconds: The whole fold-solve, by the clock.
         peak_mb: The process's resident peak.
         rise_mb: How far building and solving raised it.
@@ -73,6 +74,7 @@ class Answer:
     scoring_failure: ScoringFailure | None = None
     threads: int | None = None
     prepare_seconds: float | None = None
+    fit_seconds: float | None = None
     wall_seconds: float | None = None
     peak_mb: float | None = None
     rise_mb: float | None = None

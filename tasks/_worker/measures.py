@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from marginbench.tasks._common.stopwatch import Stopwatch
 from marginbench.tasks._common.types import Bools, Floats
 from marginbench.tasks._families._base.axes import SOLVER
 from marginbench.tasks._families._base.cvxpy_runner import SCS_LINEAR_SOLVERS
@@ -31,6 +32,7 @@ from marginbench.tasks._worker.job import Job
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.row_outcomes import RowOutcomes
 from marginbench.tasks._worker.software import Software
+from marginbench.tasks._worker.tuning import Tuning
 from marginbench.tasks._worst_case.bracket import Bracket
 
 T = TypeVar("T")
@@ -208,7 +210,17 @@ VARIABLES = Measure(name="variables", type=int, of=Solution)
 NONZEROS = Measure(name="nonzeros", type=int, of=Solution)
 TRACE = Measure(name="trace", type=list, of=Solution, compute=_thinned_trace, exported=False)
 
-# Time and memory. All times but the wall's are CPU time.
+# The inner solves of `select`. They are stored with the fold's choice, since other folds may share its record.
+INNER_ID = Measure(name="inner_id", type=str, of=Tuning, exported=False)
+INNER_SOLVES = Measure(name="inner_solves", type=int, of=Tuning, exported=False)
+INNER_FAILURES = Measure(name="inner_failures", type=list, of=Tuning, exported=False)
+
+# Time and memory. All times but the wall's are CPU time. The first three compare methods, and no cache lowers them.
+FIT_SECONDS = Measure(name="fit_seconds", type=float, of=Answer, aggregate=MEAN, better=LOWER)
+TUNE_SECONDS = Measure(name="tune_seconds", type=float, of=Tuning, aggregate=MEAN, better=LOWER)
+PREDICT_SECONDS = Measure(
+    name="predict_seconds", type=float, of=Stopwatch, compute=lambda watch: watch.seconds, aggregate=MEAN, better=LOWER
+)
 SOLVE_SECONDS = Measure(name="solve_seconds", type=float, of=Fit, aggregate=MEAN, better=LOWER, cost="solve time, s")
 BUILD_SECONDS = Measure(
     name="build_seconds", type=float, of=Solution, aggregate=MEAN, better=LOWER, cost="build time, s"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from marginbench.tasks._common.checks import number, one_of, optional
+from marginbench.tasks._common.stopwatch import Stopwatch
 from marginbench.tasks._families._base.collapse import Collapse, one_class_on_test
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.measure import Measure
@@ -19,6 +20,7 @@ from marginbench.tasks._families._base.steps import (
     HeldOutSet,
     TrainingSet,
 )
+from marginbench.tasks._families.classifier.family import CLASSIFIER
 from marginbench.tasks._families.registry import FAMILIES, by_name, declared_in
 from marginbench.tasks._released import format_1
 from marginbench.tasks._worker import measures
@@ -31,10 +33,12 @@ from marginbench.tasks._worker.measures import (
     COLLAPSE,
     COLLAPSED,
     CONFUSION,
+    FIT_SECONDS,
     HAS_MODEL,
     PREPARE_SECONDS,
     ROC_AUC,
     SCORE_SECONDS,
+    SOLVE_SECONDS,
     TIMING_METHOD,
     WHY_EMPTY,
     WORST_CASE,
@@ -42,6 +46,7 @@ from marginbench.tasks._worker.measures import (
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.row_outcomes import RowOutcomes
 from marginbench.tasks._worker.software import Software
+from marginbench.tasks._worker.tuning import Tuning
 from marginbench.tasks._worst_case.bracket import Bracket
 
 Record = dict[str, Any]
@@ -49,8 +54,8 @@ Record = dict[str, Any]
 # What a measure can be computed from, in the order in which a fold-solve produces them.
 SOURCES = (
     *(Job, TrainingSet, HeldOutSet, BuiltProblem, Fit, CertifiedSolution, Solution, Certificate),
-    *(Evaluation, Predictions, Confusion, RowOutcomes, Bracket, ScoringFailure),
-    *(Answer, Instruments, Software, Provenance),
+    *(Stopwatch, Evaluation, Predictions, Confusion, RowOutcomes, Bracket, ScoringFailure),
+    *(Answer, Instruments, Software, Provenance, Tuning),
 )
 
 _SHARED = declared_in(measures, Measure)
@@ -140,6 +145,9 @@ def completed(record: Mapping[str, Any], only: Measure[Any] | None = None) -> Ma
         record = {**record, HAS_MODEL.name: record.get(ACCURACY.name) is not None}
     if TIMING_METHOD.name not in record and record.get(PREPARE_SECONDS.name) is not None:
         record = {**record, TIMING_METHOD.name: format_1.TIMING_METHOD}
+    # A user's classifier shares no work with other solves. No other stored time is sure to cover a whole fit.
+    if FIT_SECONDS.name not in record and record.get("family") == CLASSIFIER.name:
+        record = {**record, FIT_SECONDS.name: record.get(SOLVE_SECONDS.name)}
     missing = [measure for measure in _FROM_CONFUSION if measure.name not in record and only in (None, measure)]
     if missing and record.get(CONFUSION.name):
         confusion = Confusion.of_cells(record[CONFUSION.name])

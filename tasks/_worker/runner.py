@@ -15,6 +15,7 @@ import numpy as np
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import MarginbenchError
+from marginbench.tasks._common.stopwatch import Stopwatch
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker import host
 from marginbench.tasks._worker.answer import Answer, ScoringFailure
@@ -53,6 +54,7 @@ class _Measurements:
     threads: int | None = None
     started: float | None = None
     prepare_seconds: float | None = None
+    fitting: Stopwatch = field(default_factory=Stopwatch)
     peak_mb: float = 0.0
     baseline_mb: float = math.inf
     rise_mb: float | None = None
@@ -77,6 +79,7 @@ class _Measurements:
             scores=scores,
             threads=self.threads,
             prepare_seconds=self.prepare_seconds,
+            fit_seconds=self.fitting.seconds,
             rise_mb=self.rise_mb,
             refitted=refitted,
         )
@@ -161,14 +164,16 @@ def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurem
     start = cpu_seconds()
     fold = cache.fold(job, data)
     measures |= compute_measures(family, fold.training, fold.test)
-    built = family.build(job.method, fold.training)
+    with so_far.fitting.running():
+        built = family.build(job.method, fold.training)
     measures |= compute_measures(family, built)
     so_far.prepare_seconds, so_far.peak_mb = cpu_seconds() - start, host.peak()
 
     release_memory(only_recent=True)
     so_far.baseline_mb = host.reset_peak()
     announce(Phase.SOLVING)
-    fit = family.fit(built)
+    with so_far.fitting.running():
+        fit = family.fit(built)
     so_far.rise_mb = max(0.0, host.peak() - so_far.baseline_mb)
     measures |= compute_measures(family, fit)
     if (certified := fit.certified) is not None:
@@ -186,7 +191,7 @@ def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurem
     shared: dict[str, Scored] = {}
     for way, method in {how_it_predicts(method): method for method in methods}.items():
         announce(Phase.SCORING)
-        shared[way] = score(method, built, fit.predictor, fold)
+        shared[way] = score(method, built, fit.predictor, fold, so_far.fitting)
     rows = [shared[how_it_predicts(method)] for method in methods]
     answer = so_far.answer(fit.status, message, has_model=True, scores=[row.measures for row in rows])
     if job.save:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from marginbench.tasks._common.clock import cpu_seconds
+from marginbench.tasks._common.stopwatch import Stopwatch
 from marginbench.tasks._families._base.axes import ATTACK_RADIUS
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation
@@ -45,14 +46,15 @@ class Scored:
         return self.family.attack_target(self.evaluation)
 
 
-def score(method: SweepMethod, built: BuiltProblem[Any], predictor: Any, fold: FoldData) -> Scored:
+def score(method: SweepMethod, built: BuiltProblem[Any], predictor: Any, fold: FoldData, fitting: Stopwatch) -> Scored:
     family = method.family
-    evaluation = family.evaluate(replace(built, method=method), predictor, fold.test)
+    with Stopwatch(after=fitting).running() as predicting:
+        evaluation = family.evaluate(replace(built, method=method), predictor, fold.test)
     evaluation = replace(evaluation, collapse=family.collapse(built, predictor, evaluation))
     predictions = fold.predictions(evaluation)
     confusion = Confusion.of_labels(predictions.true, predictions.predicted)
     outcomes = RowOutcomes.of(predictions, fold.test_groups) if fold.has_fixed_test else None
-    measures = compute_measures(family, evaluation, predictions, confusion, outcomes)
+    measures = compute_measures(family, predicting, evaluation, predictions, confusion, outcomes)
     return Scored(
         family=family, evaluation=evaluation, predictions=predictions, row_outcomes=outcomes, measures=measures
     )
