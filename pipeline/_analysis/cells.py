@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from marginbench._analysis.labels import label_aware
-from marginbench._analysis.statistics import Estimate
+from marginbench._analysis.statistics import Difference
 from marginbench._analysis.summary import STATUSES
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families.registry import label_blind_defaults
@@ -20,6 +20,8 @@ BOUND = "! marks a bound that no model can claim, since its rule for ties looks 
 COLLAPSED = "* marks a mean with collapsed models, which cannot tell some classes apart."
 WEAK = "? marks a weaker attack, by queries alone, which can leave attacked accuracy far above the worst case."
 UNLIKE = "^ marks a mean of times that were not all taken like the latest; timing_note in summary.csv says how."
+CLOSE_PROMISE = "If one method is truly the best, it is the leader or among these at least 95% of the time."
+LARGEST_CLASS = "largest class"  # the heading of its share
 
 _OUTCOME_WORDS = {
     "uncertified": "fitted without a certificate",
@@ -113,11 +115,26 @@ def score_interval(low: float, high: float, metric: Measure[Any]) -> str:
     return "" if pd.isna(low) else f"{score(low, metric)} to {score(high, metric)}"
 
 
-def difference_bounds(difference: Estimate, metric: Measure[Any] = ACCURACY) -> tuple[float, float]:
+def difference_bounds(difference: Difference, metric: Measure[Any] = ACCURACY) -> tuple[float, float]:
     """The 95% interval of a difference in the metric, cut to the differences that two scores can have."""
     widest = 1 - metric.least
-    low, high = np.clip([difference.value - difference.margin, difference.value + difference.margin], -widest, widest)
+    low, high = np.clip(difference.interval(), -widest, widest)
     return float(low), float(high)
+
+
+def largest_class(summary: Mapping[Any, Any], metric: Measure[Any]) -> str:
+    """``80.0``: that class's share in %. ``80.0 (33.3)`` if always answering it scores otherwise by the metric."""
+    share = percent(summary["largest_class_share"])
+    return f"{share} ({score(summary['largest_class_score'], metric)})" if share and metric.pooled else share
+
+
+def largest_class_legend(metric: Measure[Any]) -> str:
+    meaning = (
+        f"and in brackets the {metric.title} of always answering it"
+        if metric.pooled
+        else "which is what always answering it scores"
+    )
+    return f'"{LARGEST_CLASS}" is its share of the test rows in %, {meaning}.'
 
 
 def capitalised(words: str | None) -> str:

@@ -9,18 +9,20 @@ import pandas as pd
 
 from marginbench._analysis import cells
 from marginbench._analysis.exponents import series_ids
+from marginbench._analysis.fold_scores import FoldScores
 from marginbench._analysis.labels import groups, listing, method, varying
+from marginbench._analysis.pairing import paired_in_order
 from marginbench._analysis.power_law import PowerLaw
 from marginbench._analysis.resolution import least_step, too_small
 from marginbench._analysis.setups import SETUP, Setups
-from marginbench._analysis.statistics import ALPHA, corrected_mean, holm, trimmed_mean
+from marginbench._analysis.statistics import ALPHA, holm, trimmed_mean
 from marginbench._analysis.summary import FAILURES, depends_on_attack
 from marginbench._store.columns import LABELS, SELECTED_BY
 from marginbench._store.results import Results
 from marginbench.tasks._families._base.axes import ATTACK_RADIUS, Stage
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families.registry import AXES
-from marginbench.tasks._worker.measures import SOLVE_SECONDS
+from marginbench.tasks._worker.measures import ATTACKED_ACCURACY, SOLVE_SECONDS
 
 # The sizes below are judgements of what matters and of how noisy timings are, not derived values.
 _DRIFT_FACTOR = 1.3  # a whole sweep may be this much slower or faster only because of the machine's load
@@ -38,7 +40,8 @@ _SEVERITY = {"solved": 0, "uncertified": 1, "inaccurate": 2, "infeasible": 3, **
 _TIMES = {"solve_seconds": "solve time", "build_seconds": "build time"}
 _ROW_LABELS = (*LABELS, "repeat", "fold")  # together they tell one row of results from all others
 _LIMITS = ("wall_seconds", "limit_seconds", "peak_mb", "limit_mb")
-_PAIRED = ("status", "has_model", "score", "steps", *_TIMES, *_LIMITS, "n_test", "n_train", "clock_tick", *SETUP)
+_SCORING = ("score", "attack", "n_test", "n_train", "confusion", "class_areas", "row_outcomes")
+_PAIRED = ("status", "has_model", *_SCORING, *_TIMES, *_LIMITS, "clock_tick", *SETUP)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,12 +103,7 @@ def pair_rows(before: Results, after: Results, matched: pd.DataFrame, metric: Me
     The names of the earlier sweep's columns end in ``_before``.
     """
     columns = ["configuration", "repeat", "fold", *_PAIRED]
-    earlier, later = (
-        own.rows.assign(
-            score=own.rows[metric.name], steps=own.rows["n_test_balanced" if metric.pooled else "n_test"].astype(float)
-        )[columns]
-        for own in (before, after)
-    )
+    earlier, later = (own.rows.assign(score=own.rows[metric.name])[columns] for own in (before, after))
     earlier = earlier.rename(columns={name: f"{name}_before" for name in ("configuration", *_PAIRED)})
     pairs = matched.assign(series=series_ids(matched)).merge(earlier, on="configuration_before")
     return pairs.merge(later, on=["configuration", "repeat", "fold"])
@@ -124,15 +122,16 @@ def _unlike_mark(pairs: pd.DataFrame) -> str:
     return f"; not timed alike: {listing(parts)}" if parts else ""
 
 
-def scored_in_both(pairs: pd.DataFrame) -> pd.DataFrame:
-    """The pairs, outside any scaling series, that have the metric in both sweeps."""
-    return pairs[pairs["axis"].isna() & pairs["score"].notna() & pairs["score_before"].notna()]
+def scored_in_both(pairs: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
+    """The pairs, outside any scaling series, that have the metric in both sweeps, and from one kind of attack."""
+    alike = (pairs["attack"].fillna("") == pairs["attack_before"].fillna("")) | (metric is not ATTACKED_ACCURACY)
+    return pairs[pairs["axis"].isna() & pairs["score"].notna() & pairs["score_before"].notna() & alike]
 
 
 def find_changes(pairs: pd.DataFrame, metric: Measure[Any]) -> list[Change]:
     """The changes that are both large and significant, with Holm's correction among the tests of each kind."""
     timed = _once_for_each_solve(pairs[(pairs["status"] == pairs["status_before"]) & ~pairs["status"].isin(FAILURES)])
-    scored = scored_in_both(pairs)
+    scored = scored_in_both(pairs, metric)
     if not depends_on_attack(scored, metric):
         scored = scored.drop_duplicates([name for name in _ROW_LABELS if name != ATTACK_RADIUS.name])
     changes = list(_status_changes(pairs))
@@ -276,14 +275,16 @@ def _score_changes(pairs: pd.DataFrame, metric: Measure[Any]) -> list[Change]:
 
 
 def _score_change(pairs: pd.DataFrame, subject: str, metric: Measure[Any]) -> Change:
-    # Configurations share their folds, so each fold is one observation however many of them there are.
-    folds = pairs.groupby(["repeat", "fold"])[["score_before", "score"]].mean()
-    test_ratio = (pairs["n_test"] / pairs["n_train"]).astype(float).mean()
-    change = corrected_mean(folds["score"] - folds["score_before"], test_ratio, pairs["steps"].mean())
+    every = np.ones(len(pairs), dtype=bool)
+    before, after = (
+        FoldScores.of(rows.assign(**{metric.name: rows["score"]}), metric, every)
+        for rows in (pairs.assign(**{name: pairs[f"{name}_before"] for name in _SCORING}), pairs)
+    )
+    change = paired_in_order(after, before).difference
     return Change(
         kind=metric.name,
         subject=subject,
-        description=" -> ".join(cells.score(mean, metric) + cells.unit(metric) for mean in folds.mean()),
+        description=" -> ".join(cells.score(side.score, metric) + cells.unit(metric) for side in (before, after)),
         worse=metric.is_worse(change.value),
         large=abs(change.value) >= _LEAST_SCORE_CHANGE,
         p_value=change.p_value(),

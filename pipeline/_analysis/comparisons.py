@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from marginbench._analysis.fold_scores import ScoreTable
 from marginbench._analysis.frames import records
 from marginbench._analysis.labels import (
     DATA_LABELS,
@@ -21,24 +23,30 @@ from marginbench._analysis.labels import (
     settings,
     varying,
 )
-from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, Estimate, corrected_mean, holm
+from marginbench._analysis.pairing import Verdict, cost_of_picking, paired, verdict
+from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, Difference, holm, is_within
 from marginbench._analysis.summary import depends_on_attack, once_for_all_attacks
 from marginbench._store.row_table import Rows
 from marginbench.tasks._families._base.measure import Measure
-from marginbench.tasks._worker.measures import ACCURACY
+from marginbench.tasks._worker.measures import ACCURACY, ATTACKED_ACCURACY, CERTIFIED_ACCURACY, WORST_CASE
+from marginbench.tasks._worst_case.bracket import AttackKind
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PairedDifference:
     """One method's score minus the leader's, on the folds where both have one.
 
-    ``summary`` is the method's row of the summary. ``p_value`` has Holm's correction.
+    Attributes:
+        summary: The method's row of the summary.
+        p_value: With Holm's correction over the leader's rivals. ``difference.p_value()`` has none.
+        equivalent: Whether the difference is shown to be below the sweep's ``equivalence``, likewise corrected.
     """
 
     summary: Mapping[Any, Any]
-    difference: Estimate
+    difference: Difference
     n_folds: int
     p_value: float
+    equivalent: bool
 
     @property
     def advantage(self) -> float:
@@ -52,41 +60,91 @@ class PairedDifference:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PairedComparison:
-    """Methods that ran on the same folds, each tested against the leader: the one with the best mean score.
+    """Methods that ran on the same folds, each tested against the leader: the one with the best score.
 
-    A method that lacks some folds cannot lead one that has them all. ``others`` starts with the runner-up, which does
-    best against the leader on the folds that they share. It is empty if only one method has a score.
+    A method that lacks some folds cannot lead one that has them all.
+
+    Attributes:
+        others: The runner-up first, which does best against the leader on the folds that they share. It is empty if
+            only one method has a score.
+        corrected_score: The leader's score less what it gained by being picked on these folds. NaN if not known.
     """
 
     leader: Mapping[Any, Any]
     others: list[PairedDifference]
     metric: Measure[Any]
+    corrected_score: float
 
     @property
     def best(self) -> list[Mapping[Any, Any]]:
         """The leader, and the methods that tie with it."""
         return [self.leader, *(other.summary for other in self.others if other.summary["is_best"])]
 
+    @cached_property
+    def closest(self) -> PairedDifference:
+        """The rival that the verdict rests on: the runner-up, or if that is beaten, the one that is least clearly so.
+
+        That the leader beats every rival is one claim, which needs all their tests to reject. So none is corrected.
+        """
+        if self._verdict_on(self.others[0]) is not Verdict.REAL:
+            return self.others[0]
+        return max(self.others, key=lambda other: np.nan_to_num(other.difference.p_value(), nan=ALPHA))
+
+    @property
+    def verdict(self) -> Verdict:
+        return self._verdict_on(self.closest)
+
+    def _verdict_on(self, other: PairedDifference) -> Verdict:
+        # That any one of the rivals is ahead is many claims.
+        p_value = other.p_value if other.advantage > 0 else other.difference.p_value()
+        return verdict(-other.advantage, p_value, equivalent=other.equivalent and other is self.others[0])
+
 
 def comparable(summary: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
     """The rows that compete by the metric: none of a scaling series, none that is only a bound, and each model once."""
     summary = once_for_all_attacks(summary[summary["axis"].isna() & ~label_aware(summary)], metric)
     # Methods that were attacked differently still compare by a metric that no attack changes.
-    return summary if depends_on_attack(summary, metric) else summary.assign(attack_radius=np.nan)
+    summary = summary if depends_on_attack(summary, metric) else summary.assign(attack_radius=np.nan)
+    return with_proofs(summary) if metric in WORST_CASE else summary
 
 
-def with_conditions(summary: pd.DataFrame, *, by_kernel: bool = False) -> pd.DataFrame:
+def with_proofs(summary: pd.DataFrame) -> pd.DataFrame:
+    """The summary with two more columns on whether a method is the safest on its test rows.
+
+    ``rivals_at_most`` is the highest worst-case accuracy that another method on the same data may have, and
+    ``proved_safest`` is true where the certified accuracy, over every fold, is no lower.
+    """
+    at_most, group = summary[ATTACKED_ACCURACY.name].fillna(summary[ACCURACY.name]), group_numbers(summary, DATA_LABELS)
+    is_top = at_most.groupby(group).rank(method="first", ascending=False) == 1
+    rivals = at_most.groupby(group).transform("max").mask(is_top, at_most.mask(is_top).groupby(group).transform("max"))
+    proved = summary["complete"] & ((summary[CERTIFIED_ACCURACY.name] - rivals).round(TIE_DECIMALS) >= 0)
+    return summary.assign(rivals_at_most=rivals, proved_safest=proved)
+
+
+def has_unlike_attacks(summary: pd.DataFrame, metric: Measure[Any]) -> bool:
+    """Whether the rows' scores come from several kinds of attack. A weaker one leaves a higher attacked accuracy."""
+    return metric is ATTACKED_ACCURACY and summary["attack"].nunique() > 1
+
+
+def with_conditions(summary: pd.DataFrame, metric: Measure[Any] = ACCURACY, *, by_kernel: bool = False) -> pd.DataFrame:
     """The summary with three more columns of names: ``condition``, ``method`` and ``data``.
 
     The rows to compare share a condition, which is the data's settings that were varied, such as its noise. With
     ``by_kernel`` it has the kernel too, and a classifier that uses no kernel appears under every kernel. ``data`` is
-    the dataset, with any noise that was set for some datasets only.
+    the dataset, with any noise that was set for some datasets only. Where attacks are unlike, their kind is part of
+    the condition.
     """
     names = varying(summary)
     conditions = [name for name in names if name in DATA_LABELS]
     by_dataset = [
         name for name in DIFFICULTY_LABELS if name not in (*names, "attack_radius") and summary[name].nunique() > 1
     ]
+    if has_unlike_attacks(summary, metric):
+        # A method without that score stands with those under the strongest attack.
+        strongest = min(summary["attack"].dropna(), key=list(AttackKind).index)
+        unscored = summary[metric.name].isna() & (summary["attack_radius"] > 0)
+        summary = summary.assign(attack=summary["attack"].mask(unscored, strongest))
+        conditions.append("attack")
     if by_kernel:
         on_kernels = summary[summary["kernel"].notna()]
         kernels = on_kernels[[*DATA_LABELS, "kernel"]].drop_duplicates()
@@ -108,8 +166,8 @@ def shares_kernels(summary: pd.DataFrame) -> bool:
     return bool(varying(summary, ["kernel"])) and bool((formulations > 1).all())
 
 
-def best_first(summary: pd.DataFrame, metric: Measure[Any], names: tuple[str, ...] = DATA_LABELS) -> pd.DataFrame:
-    """The summary in groups that are equal in ``names``, each with its highest mean first.
+def best_first(summary: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
+    """A summary from ``with_conditions`` by dataset and condition, each group with its highest mean first.
 
     A mean over only the folds that finished may be biased, so it comes after the complete ones. So does a mean that is
     only a bound. Ties keep the grid's order. The new column ``comparison`` numbers the groups, and ``is_best`` marks
@@ -117,9 +175,8 @@ def best_first(summary: pd.DataFrame, metric: Measure[Any], names: tuple[str, ..
     """
     scores = summary[metric.name].round(TIE_DECIMALS)
     ranked = scores.notna() & ~label_aware(summary)
-    order = pd.DataFrame(
-        {"group": group_numbers(summary, names), "ranked": ranked, "complete": summary["complete"], "score": scores}
-    )
+    group = group_numbers(summary, [*DATA_LABELS, "condition"])
+    order = pd.DataFrame({"group": group, "ranked": ranked, "complete": summary["complete"], "score": scores})
     order = order.sort_values(list(order), ascending=[True, False, False, False], kind="stable")
     firsts = order.groupby("group").transform("first")
     is_best = order["ranked"] & (order[firsts.columns] == firsts).all(axis=1)
@@ -127,41 +184,29 @@ def best_first(summary: pd.DataFrame, metric: Measure[Any], names: tuple[str, ..
 
 
 def paired_comparisons(
-    summary: pd.DataFrame, rows: Rows, metric: Measure[Any] = ACCURACY
+    summary: pd.DataFrame, rows: Rows, metric: Measure[Any] = ACCURACY, equivalence: float | None = None
 ) -> Iterator[PairedComparison]:
     """A comparison for each dataset and condition in which a method has a score.
 
     ``summary`` comes from ``with_conditions``.
     """
-    scored = rows.loc[rows["has_model"] & rows[metric.name].notna(), ["configuration", "repeat", "fold", metric.name]]
-    fold_numbers = group_numbers(scored, ["repeat", "fold"]).to_numpy()
-    positions, scores = scored.groupby("configuration").indices, scored[metric.name].to_numpy()
-    summary = best_first(summary[summary[metric.name].notna()], metric, (*DATA_LABELS, "condition"))
-    for _, (leader, *other_rows) in groupby(records(summary), key=itemgetter("comparison")):
-        ours, differences = positions[leader["configuration"]], []
-        for other in other_rows:
-            theirs = positions[other["configuration"]]
-            _, first, second = np.intersect1d(fold_numbers[ours], fold_numbers[theirs], return_indices=True)
-            differences.append(scores[theirs[second]] - scores[ours[first]])
-        test_ratio = leader["n_test"] / leader["n_train"]
-        estimates = [
-            corrected_mean(values, test_ratio, leader["n_test_balanced" if metric.pooled else "n_test"])
-            for values in differences
-        ]
+    scores = ScoreTable(rows, metric)
+    summary = best_first(summary[summary[metric.name].notna()], metric)
+    for _, (leader, *rivals) in groupby(records(summary), key=itemgetter("comparison")):
+        leading = scores[leader["configuration"]]
+        pairs = [paired(scores[rival["configuration"]], leading) for rival in rivals]
         others = [
-            PairedDifference(summary=other, difference=estimate, n_folds=len(values), p_value=p_value)
-            for other, estimate, values, p_value in zip(
-                other_rows, estimates, differences, p_values_against_best(estimates), strict=True
+            PairedDifference(
+                summary=rival,
+                difference=pair.difference,
+                n_folds=pair.n_folds,
+                p_value=float(p_value),
+                equivalent=is_within(pair.difference, equivalence, claims=len(rivals)),
+            )
+            for rival, pair, p_value in zip(
+                rivals, pairs, holm([pair.difference.p_value() for pair in pairs]), strict=True
             )
         ]
         others.sort(key=lambda other: -other.advantage)
-        yield PairedComparison(leader=leader, others=others, metric=metric)
-
-
-def p_values_against_best(differences: list[Estimate]) -> list[float]:
-    """The tests of each other method's difference from the best.
-
-    The data chose the best, so Holm's correction counts every pair of methods, and not only the pairs with the best.
-    """
-    count = len(differences)
-    return holm([difference.p_value() for difference in differences], unseen=count * (count - 1) // 2).tolist()
+        cost = cost_of_picking([pair for pair in pairs if pair.n_folds == len(leading)])
+        yield PairedComparison(leader=leader, others=others, metric=metric, corrected_score=leader[metric.name] - cost)

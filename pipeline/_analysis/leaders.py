@@ -9,26 +9,30 @@ import numpy as np
 from marginbench._analysis import cells
 from marginbench._analysis.comparisons import PairedComparison, PairedDifference
 from marginbench._analysis.labels import data_name, listing
-from marginbench._analysis.statistics import ALPHA
+from marginbench._analysis.pairing import Verdict
+from marginbench._analysis.statistics import POWER, TIE_DECIMALS, detectable
 from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._worker.measures import WORST_CASE
 
 _MOST_NAMED = 3
-# What each verdict on a lead means.
-_VERDICTS = {
-    "real": "is significant at 5%, allowing for the best having been picked from all the methods",
-    "unclear": "could be chance",
-    "untested": "has too few shared folds for a test",
-    "reversed": "is significantly below 0",
+_MEANINGS = {
+    Verdict.REAL: "the best beats every rival, each by a paired test at 5%",
+    Verdict.EQUIVALENT: "the two are shown to differ by less than {equivalence}",
+    Verdict.UNCLEAR: "the lead over some rival could be chance",
+    Verdict.UNTESTED: "a rival shares too few folds for a test",
+    Verdict.REVERSED: "the lead is significantly below 0",
 }
 
 
-def verdict(runner_up: PairedDifference) -> str:
-    """One word for the leader's lead over this method."""
-    if runner_up.advantage == 0:
-        return "tie"
-    if np.isnan(runner_up.p_value):
-        return "untested"
-    return "real" if runner_up.significantly_worse else "reversed" if runner_up.p_value < ALPHA else "unclear"
+def points(value: float, metric: Measure[Any]) -> str:
+    """``1.5 points``, or ``0.015`` for a metric that is not shown in %."""
+    return cells.score(value, metric) + " points" * metric.percent
+
+
+def _could_find(comparison: PairedComparison) -> str:
+    """The least true lead that its test would usually find, or ``none`` if no two scores are that far apart."""
+    lead, metric = detectable(comparison.closest.difference), comparison.metric
+    return cells.score(lead, metric) if lead < 1 - metric.least else "none"
 
 
 def _lead(runner_up: PairedDifference, metric: Measure[Any]) -> str:
@@ -44,29 +48,57 @@ def leader_cells(comparison: PairedComparison) -> dict[str, str]:
         "data": data_name(leader),
         "best": leader["method"],
         cells.title_with_unit(metric): cells.marked_score(leader, metric),
+        "corrected": cells.score(comparison.corrected_score, metric),
+        cells.LARGEST_CLASS: cells.largest_class(leader, metric),
+        "lead": "",
+        "runner-up": "none",
+        **dict.fromkeys(("verdict", "p", "could find", "close rivals", "safest"), ""),
     }
+    if metric in WORST_CASE and leader["attack_radius"] > 0 and not np.isnan(leader["rivals_at_most"]):
+        line["safest"] = "proved" if leader["proved_safest"] else "not proved"
     if not others:
-        return line | {"lead": "", "runner-up": "none", "verdict": "", "p": "", "close rivals": ""}
-    runner_up = others[0]
+        return line
     return line | {
-        "lead": _lead(runner_up, metric),
-        "runner-up": runner_up.summary["method"] + cells.marks(runner_up.summary),
-        "verdict": verdict(runner_up),
-        "p": cells.p_value(runner_up.p_value),
+        "lead": _lead(others[0], metric),
+        "runner-up": others[0].summary["method"] + cells.marks(others[0].summary),
+        "verdict": comparison.verdict,
+        "p": cells.p_value(comparison.closest.difference.p_value()),
+        "could find": _could_find(comparison) if comparison.verdict is Verdict.UNCLEAR else "",
         "close rivals": f"{sum(not other.significantly_worse for other in others):,} of {len(others):,}",
     }
 
 
-def verdict_legend(comparisons: Sequence[PairedComparison], metric: Measure[Any]) -> str:
-    """Sentences on what a lead is, and on the verdicts that these comparisons have."""
-    if not (given := {verdict(comparison.others[0]) for comparison in comparisons if comparison.others}):
-        return ""
-    meanings = [f'"{word}" if it {meaning}' for word, meaning in _VERDICTS.items() if word in {"real", *given}]
-    return f"The lead is over the runner-up{', in points' * metric.percent}. Its verdict is {'; '.join(meanings)}."
+def answer_legend(lines: Sequence[dict[str, str]], metric: Measure[Any], equivalence: float | None) -> str:
+    """Sentences on the columns and the verdicts that these lines of the answer have."""
+    given, margin = {line["verdict"] for line in lines}, points(equivalence or 0, metric)
+    meanings = [f'"{word}" if {meaning}' for word, meaning in _MEANINGS.items() if word in {Verdict.REAL, *given}]
+    sentences = {
+        "corrected": '"corrected" is its score without the luck of having been picked on these test rows.',
+        cells.LARGEST_CLASS: cells.largest_class_legend(metric),
+        "lead": f"The lead is over the runner-up{', in points' * metric.percent}.",
+        "verdict": f"The verdict is {'; '.join(meanings).format(equivalence=margin)}.",
+        "could find": f'"could find" is the least true lead that the sweep would find {POWER:.0%} of the time.',
+        "safest": 'It is "proved" safest on these rows if its certified accuracy reaches every rival\'s attacked.',
+    }
+    return " ".join(sentence for name, sentence in sentences.items() if any(line[name] for line in lines))
+
+
+def largest_class_findings(comparisons: Sequence[PairedComparison], metric: Measure[Any]) -> Iterator[str]:
+    """Sentences on where the best method's score, or else its interval, reaches down to the largest class's."""
+    places: dict[str, list[str]] = {"does not beat": [], "does not clearly beat": []}
+    for leader in (comparison.leader for comparison in comparisons):
+        score, low, floor = (leader[name] for name in (metric.name, f"{metric.name}_low", "largest_class_score"))
+        if (below := round(score - floor, TIE_DECIMALS) <= 0) or low <= floor:
+            shown = " against ".join(cells.score(value, metric) + cells.unit(metric) for value in (score, floor))
+            places["does not beat" if below else "does not clearly beat"].append(f"{data_name(leader)} ({shown})")
+    for words, where in places.items():
+        if where:
+            yield f"The best method {words} always answering the largest class on {listing(where, _MOST_NAMED)}."
 
 
 def leader_findings(comparisons: Sequence[PairedComparison], metric: Measure[Any]) -> Iterator[str]:
     """Sentences that sum up the lines of the answer."""
+    yield from largest_class_findings(comparisons, metric)
     contested = [comparison for comparison in comparisons if comparison.others]
     if len(contested) == 1:
         yield _one_finding(contested[0])
@@ -79,14 +111,17 @@ def leader_findings(comparisons: Sequence[PairedComparison], metric: Measure[Any
             f"Most often best{ties} by {metric.title}: {listing(names, _MOST_NAMED)}, "
             f"{'each ' * (len(names) > 1)}in {most:,} of {len(contested):,} comparisons."
         )
-        real = Counter(own.leader["method"] for own in contested if own.others[0].significantly_worse)
-        winners = listing((f"{name} in {count:,}" for name, count in real.most_common()), _MOST_NAMED)
+        verdicts = Counter(comparison.verdict for comparison in contested)
+        real = Counter(comparison.leader["method"] for comparison in contested if comparison.verdict is Verdict.REAL)
         if real:
-            yield f"The lead over the runner-up is real in {real.total():,} of them: {winners}."
-        elif all(np.isnan(comparison.others[0].p_value) for comparison in contested):
+            winners = listing((f"{name} in {count:,}" for name, count in real.most_common()), _MOST_NAMED)
+            yield f"The lead is real in {real.total():,} of them: {winners}."
+        if equivalent := verdicts[Verdict.EQUIVALENT]:
+            yield f"The best and the runner-up are equivalent in {equivalent:,} of them."
+        if all(np.isnan(comparison.others[0].p_value) for comparison in contested):
             yield "No lead can be tested: that takes at least two folds or repeats."
-        else:
-            yield "No lead over the runner-up is large enough to rule out chance."
+        elif not real and not equivalent:
+            yield "No lead is large enough to rule out chance."
         if behind := [data_name(own.leader) for own in contested if own.others[0].advantage > 0]:
             yield f"On {listing(behind, _MOST_NAMED)}, the runner-up is ahead on the folds that both methods have."
     alone = [own.leader for own in comparisons if not own.others]
@@ -97,20 +132,29 @@ def leader_findings(comparisons: Sequence[PairedComparison], metric: Measure[Any
 
 def _one_finding(comparison: PairedComparison) -> str:
     leader, metric, runner_up = comparison.leader, comparison.metric, comparison.others[0]
-    rival, word, unit = runner_up.summary["method"], verdict(runner_up), " points" * metric.percent
+    rival, word, unit = runner_up.summary["method"], comparison.verdict, " points" * metric.percent
     among = " among the methods with every fold" * _is_outscored(comparison)
     start = (
         f"On {data_name(leader)}, the highest mean {metric.title}{among} is "
         f"{cells.score(leader[metric.name], metric)}{cells.unit(metric)}, by {leader['method']}"
     )
-    if word == "tie":
+    if word is Verdict.EQUIVALENT:
+        return f"{start}. It is equivalent to {rival}."
+    if word is Verdict.TIE:
         return f"{start}, level with {rival}."
     if not runner_up.n_folds:
         return f"{start}. It shares no fold with {rival}."
     if runner_up.advantage > 0:
-        ahead = f"{'significantly ' * (word == 'reversed')}ahead by {cells.score(runner_up.advantage, metric)}{unit}"
+        ahead = f"{'significantly ' * (word is Verdict.REVERSED)}ahead by {points(runner_up.advantage, metric)}"
         return f"{start}. But {rival} is {ahead} on the {cells.counted(runner_up.n_folds, 'fold')} that both have."
-    return f"{start}. Its lead of {_lead(runner_up, metric)}{unit} over {rival} {_VERDICTS[word]}."
+    lead = f"Its lead of {_lead(comparison.closest, metric)}{unit} over {comparison.closest.summary['method']}"
+    if word is Verdict.REAL:
+        return f"{start}. Its lead of {_lead(runner_up, metric)}{unit} over {rival} is real."
+    if word is Verdict.UNTESTED:
+        return f"{start}. {lead} has too few shared folds for a test."
+    least = _could_find(comparison)
+    reach = "no lead" if least == "none" else f"a true lead of {least}{unit} or more"
+    return f"{start}. {lead} could be chance: this sweep could have found {reach}."
 
 
 def _is_outscored(comparison: PairedComparison) -> bool:

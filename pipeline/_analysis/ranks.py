@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from marginbench._analysis.statistics import ALPHA, Ranking, rank_methods
+from marginbench._analysis.statistics import ALPHA, holm, ranks_by_row, signed_rank_p_value
+from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._worker.measures import ACCURACY
 
@@ -17,18 +18,29 @@ _MOST_PAIRED_SETS = 100  # `shared_scores` tries pairs of at most this many sets
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RankComparison:
-    """Methods ranked across datasets under one ``condition``. ``formulations`` is parallel to ``methods``.
+    """Methods ranked across datasets under one ``condition``, the best mean rank first, and each tested against it.
 
-    The datasets and methods that are left out are those that ``shared_scores`` could not keep.
+    Attributes:
+        formulations, ranks: Those of each method.
+        p_values: Wilcoxon's test that the first is ahead of each of the others, on that pair's scores alone.
+        copies: The datasets that hold the same table as an earlier one, and so count once with it.
+        datasets_left_out, methods_left_out: Those that ``shared_scores`` could not keep.
     """
 
     condition: str
     methods: list[str]
     formulations: list[str]
+    ranks: Floats
+    p_values: Floats
     n_datasets: int
-    ranking: Ranking
+    copies: list[str]
     datasets_left_out: list[str]
     methods_left_out: list[str]
+
+    @property
+    def behind(self) -> list[str]:
+        """The methods that are significantly behind the first, with Holm's correction."""
+        return [name for name, p_value in zip(self.methods[1:], holm(self.p_values), strict=True) if p_value < ALPHA]
 
 
 def rankable(summary: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
@@ -39,8 +51,8 @@ def rankable(summary: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
     summary = summary[summary[metric.name].notna() | (summary["models"] == 0)]
     by_condition = summary.groupby("condition", sort=False)
     several = (by_condition["dataset"].transform("nunique") > 1) & (by_condition["method"].transform("nunique") > 1)
-    columns = ["condition", "dataset", "method", "formulation", metric.name, "models", "planned", "recorded"]
-    return summary.loc[several, columns]
+    columns = ["condition", "dataset", "dataset_content", "method", "formulation", "models", "planned", "recorded"]
+    return summary.loc[several, [*columns, metric.name]]
 
 
 def rank_comparisons(summary: pd.DataFrame, metric: Measure[Any] = ACCURACY) -> Iterator[RankComparison]:
@@ -48,18 +60,23 @@ def rank_comparisons(summary: pd.DataFrame, metric: Measure[Any] = ACCURACY) -> 
 
     ``summary`` comes from ``with_conditions``. Noise levels and seeds of one dataset never count as further datasets.
     """
-    for condition, own in rankable(summary, metric).groupby("condition", sort=False):
-        every = ranking_scores(own, metric)
+    for condition, rows in rankable(summary, metric).groupby("condition", sort=False):
+        every = ranking_scores(rows, metric)
         scores = shared_scores(every)
         if min(scores.shape) < 2 or not scores.to_numpy().any():
             continue
-        formulations = dict(zip(own["method"], own["formulation"], strict=True))
+        values = scores.to_numpy(dtype=float)
+        ranks = ranks_by_row(values).mean(axis=0)
+        first, *others = order = np.lexsort((-values.mean(axis=0), ranks))
+        formulations = dict(zip(rows["method"], rows["formulation"], strict=True))
         yield RankComparison(
             condition=str(condition),
-            methods=list(scores.columns),
-            formulations=[formulations[name] for name in scores.columns],
+            methods=list(scores.columns[order]),
+            formulations=[formulations[name] for name in scores.columns[order]],
+            ranks=ranks[order],
+            p_values=np.array([signed_rank_p_value(values[:, first] - values[:, other]) for other in others]),
             n_datasets=len(scores),
-            ranking=rank_methods(scores.to_numpy(dtype=float)),
+            copies=[name for name in rows["dataset"].unique() if name not in every.index],
             datasets_left_out=list(every.index.difference(scores.index, sort=False)),
             methods_left_out=list(every.columns.difference(scores.columns, sort=False)),
         )
@@ -69,12 +86,13 @@ def ranking_scores(summary: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
     """One condition's scores above the metric's worst value, with datasets down and methods across.
 
     A fold that gave no model has that worst value. A method that has not finished on a dataset, or that cannot give
-    the metric there, has NaN.
+    the metric there, has NaN. Datasets that hold the same table share the line of the first, with their mean.
     """
     above_worst = (summary[metric.name] - metric.least).mask(summary["models"] == 0, 0)
     score = above_worst * summary["models"] / summary["planned"].astype(float)
     finished = score.where(summary["recorded"] >= summary["planned"])
-    return finished.groupby([summary["dataset"], summary["method"]]).mean().unstack()
+    table = summary["dataset"].groupby(summary["dataset_content"]).transform("first").fillna(summary["dataset"])
+    return finished.groupby([table, summary["method"]]).mean().unstack()
 
 
 def shared_scores(scores: pd.DataFrame) -> pd.DataFrame:
@@ -96,21 +114,3 @@ def shared_scores(scores: pd.DataFrame) -> pd.DataFrame:
 
     methods = max(candidates, key=size)
     return scores.loc[known[:, methods].all(axis=1), methods]
-
-
-def cliques(ranking: Ranking) -> list[tuple[float, float]]:
-    """The bars of a critical-difference diagram, as (lowest, highest) mean ranks.
-
-    Each spans a maximal group of neighbouring methods among which no difference is significant.
-    """
-    order = np.argsort(ranking.ranks, kind="stable")
-    alike = (ranking.pairwise[np.ix_(order, order)] >= ALPHA) | (ranking.p_value >= ALPHA)
-    intervals, reached = [], 0
-    for start in range(len(order)):
-        end = max(start, reached)
-        while end + 1 < len(order) and alike[end + 1, start : end + 1].all():
-            end += 1
-        if end > max(start, reached):
-            intervals.append((float(ranking.ranks[order[start]]), float(ranking.ranks[order[end]])))
-        reached = end
-    return intervals

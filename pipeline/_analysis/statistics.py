@@ -1,7 +1,7 @@
 """The tests and summaries that the report and ``compare`` use, on plain arrays."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from marginbench.tasks._common.types import Floats
 ALPHA = 0.05  # the significance level of every test, and one minus the level of every interval
 # Means of equal accuracies can differ in their last bits. Rounding to this many decimals makes them tie.
 TIE_DECIMALS = 12
+POWER = 0.8  # a sweep "could find" a lead if its test finds that lead this often
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,10 @@ class Estimate:
         """Half the width of the 95% interval."""
         return float(special.stdtrit(self.freedom, 1 - ALPHA / 2) * self.error)
 
+    def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
+        margin = float(special.stdtrit(self.freedom, 1 - alpha / 2) * self.error)
+        return self.value - margin, self.value + margin
+
     def p_value(self, beyond: float = 0.0) -> float:
         """Student's two-sided test that the true value is no further than ``beyond`` from zero."""
         excess = max(abs(self.value) - beyond, 0.0)
@@ -35,19 +40,62 @@ class Estimate:
         return float(2 * special.stdtr(self.freedom, -excess / self.error))
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Ranking:
-    """Methods ranked across datasets.
+@dataclass(frozen=True, kw_only=True)
+class Discordance:
+    """The difference of two scores on the same rows, as the rows that only the first model or only the second gets.
 
     Attributes:
-        ranks: Each method's mean rank; 1 is best.
-        p_value: Friedman's test that all methods rank alike.
-        pairwise: (methods, methods) Holm-corrected p-values of the differences in mean rank.
+        wins, losses: The counts of those rows. Where rows differ in weight, they are counts of rows of equal weight
+            that give the same difference and variance, and need not be whole.
+        weight: What one such row adds to the difference.
     """
 
-    ranks: Floats
-    p_value: float
-    pairwise: Floats
+    wins: float
+    losses: float
+    weight: float
+
+    @classmethod
+    def of(cls, value: float, variance: float, weight: float) -> Self:
+        lead = value / weight
+        count = max(variance / weight**2, abs(lead))
+        return cls(wins=(count + lead) / 2, losses=(count - lead) / 2, weight=weight)
+
+    @property
+    def value(self) -> float:
+        return self.weight * (self.wins - self.losses)
+
+    def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
+        """From the exact Poisson limits of the two counts, whose distances from the counts add in squares."""
+        counts = np.array([self.wins, self.losses])
+        below = counts - np.nan_to_num(special.gammaincinv(counts, alpha / 2))
+        above = special.gammaincinv(counts + 1, 1 - alpha / 2) - counts
+        down, up = self.weight * np.hypot(below, above[::-1])
+        return float(self.value - down), float(self.value + up)
+
+    def p_value(self) -> float:
+        """McNemar's exact test. The incomplete beta function is the binomial tail, for any counts."""
+        fewer, more = sorted((self.wins, self.losses))
+        return min(1.0, float(2 * special.betainc(more, fewer + 1, 0.5))) if more else 1.0
+
+
+Difference = Estimate | Discordance
+
+
+def detectable(difference: Difference) -> float:
+    """How large a true difference must be for a test with this much data to find it with probability ``POWER``."""
+    return float(sum(np.ptp(difference.interval(alpha)) for alpha in (ALPHA, 2 * (1 - POWER))) / 2)
+
+
+def is_within(difference: Difference, margin: float | None, claims: int = 1) -> bool:
+    """Whether its whole interval is nearer to 0 than ``margin``, with Bonferroni's correction for several claims."""
+    return margin is not None and all(abs(end) < margin for end in difference.interval(ALPHA / claims))
+
+
+def wilson_interval(share: float, rows: float) -> tuple[float, float]:
+    """Wilson's 95% interval of a share of some rows. SciPy's takes only whole numbers of them."""
+    prior = special.ndtri(1 - ALPHA / 2) ** 2 / rows
+    margin = np.sqrt(prior * share * (1 - share) + prior**2 / 4)
+    return (share + prior / 2 - margin) / (1 + prior), (share + prior / 2 + margin) / (1 + prior)
 
 
 def corrected_error(std: Any, count: Any, test_ratio: Any, test_rows: Any = np.inf) -> Any:
@@ -93,8 +141,8 @@ def trimmed_mean(values: ArrayLike) -> Estimate:
     return Estimate(value=float(kept.mean()), error=float(error), freedom=len(kept) - 1)
 
 
-def holm(p_values: ArrayLike, *, unseen: int = 0) -> Floats:
-    """Holm's step-down correction of p-values. ``unseen`` counts further tests whose p-values are not given.
+def holm(p_values: ArrayLike) -> Floats:
+    """Holm's step-down correction of p-values.
 
     A NaN is a test that could not be made, and does not count.
     """
@@ -102,7 +150,7 @@ def holm(p_values: ArrayLike, *, unseen: int = 0) -> Floats:
     count = np.count_nonzero(~np.isnan(values))
     order = np.argsort(values)[:count]
     adjusted = np.full(len(values), np.nan)
-    adjusted[order] = np.minimum(1, np.maximum.accumulate(values[order] * (unseen + np.arange(count, 0, -1))))
+    adjusted[order] = np.minimum(1, np.maximum.accumulate(values[order] * np.arange(count, 0, -1)))
     return adjusted
 
 
@@ -111,27 +159,18 @@ def ranks_by_row(scores: Floats) -> Floats:
     return stats.rankdata(-scores.round(TIE_DECIMALS), axis=1)
 
 
-def rank_methods(scores: Floats) -> Ranking:
-    """Friedman's test and its post-hoc z-tests on (datasets, methods) scores, higher being better."""
-    datasets, methods = scores.shape
-    ranks = ranks_by_row(scores)
-    mean = ranks.mean(axis=0)
-    first, second = np.triu_indices(methods, 1)
-    error = np.sqrt(methods * (methods + 1) / (6 * datasets))
-    pairwise = np.ones((methods, methods))
-    pairwise[first, second] = pairwise[second, first] = holm(2 * stats.norm.sf(abs(mean[first] - mean[second]) / error))
-    p_value = _friedman(ranks)
-    if methods == 2:  # the one pair has had its exact test, which the z-test would contradict on few datasets
-        pairwise[first, second] = pairwise[second, first] = p_value
-    return Ranking(ranks=mean, p_value=p_value, pairwise=pairwise)
+def signed_rank_p_value(leads: Floats) -> float:
+    """Wilcoxon's two-sided exact test that a method is ahead, from its lead on each dataset. It is 1 if it is behind.
 
-
-def _friedman(ranks: Floats) -> float:
-    if np.ptp(ranks) == 0:
-        return 1.0
-    if ranks.shape[1] == 2:  # with two methods it is the sign test, which SciPy's Friedman test leaves to binomtest
-        return float(stats.binomtest(int((ranks[:, 0] == 1).sum()), int((ranks[:, 0] != 1.5).sum())).pvalue)
-    return float(stats.friedmanchisquare(*ranks.T).pvalue)
+    Scores often tie, and with ties SciPy's test is either not exact or takes up to half a second.
+    """
+    leads = leads.round(TIE_DECIMALS)
+    leads = leads[leads != 0]
+    ranks = np.rint(2 * stats.rankdata(abs(leads))).astype(int)  # doubled, since ties share half ranks
+    chances = np.ones(1)  # of each sum of the positive leads' ranks, if every sign is a coin's toss
+    for rank in ranks:
+        chances = (np.append(chances, np.zeros(rank)) + np.append(np.zeros(rank), chances)) / 2
+    return min(1.0, 2 * float(chances[ranks[leads > 0].sum() :].sum()))
 
 
 def shifted_geometric_mean(values: ArrayLike, shift: float) -> float:

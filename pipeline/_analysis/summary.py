@@ -7,7 +7,10 @@ import numpy as np
 import pandas as pd
 
 from marginbench._analysis.collapse import collapse_notes
+from marginbench._analysis.fixed_test import score_interval
+from marginbench._analysis.fold_scores import FIXED_TEST, ScoreTable
 from marginbench._analysis.labels import group_numbers, listing
+from marginbench._analysis.pooling import LARGEST_SHARE, places_of_rows, pooled_scores
 from marginbench._analysis.setups import timing_notes
 from marginbench._analysis.statistics import corrected_margin
 from marginbench._store.columns import LABELS
@@ -18,7 +21,7 @@ from marginbench.tasks._families._base.measure import Aggregate, Measure
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._released.format_1 import SUMMARY_MEASURES, in_order
 from marginbench.tasks._worker.measures import WORST_CASE
-from marginbench.tasks._worker.records import MEASURES, joined_reasons
+from marginbench.tasks._worker.records import MEASURES, METRICS, joined_reasons
 from marginbench.tasks._worst_case.bracket import AttackKind
 
 STATUSES = tuple(status.value for status in Status)
@@ -34,16 +37,18 @@ def summarize(results: Results) -> pd.DataFrame:
     planned one did; otherwise ``note`` says how many. ``timing_note`` says why its times do not compare with the
     sweep's latest, if they do not. ``why_empty`` has the reasons of all its folds. ``attack`` is the weakest kind that
     a fold had, and ``collapse_note`` says what is wrong with any models that cannot tell classes apart.
+    ``largest_class_share`` is of the rows that its models were tested on, and ``dataset_content`` is equal for
+    datasets that are one table.
     """
     return results.derived(_summarize)
 
 
 def _summarize(results: Results) -> pd.DataFrame:
     summary, rows = results.configurations.set_index("configuration"), results.table
-    places, has_model = _places(results), rows["has_model"].to_numpy(dtype=bool, na_value=False)
+    places, has_model = places_of_rows(results), rows["has_model"].to_numpy(dtype=bool, na_value=False)
     counts = _counts(rows["status"], has_model, places, len(summary)).set_axis(summary.index)
     counts.insert(2, "complete", (counts["models"] >= summary["planned"]).fillna(False).astype(bool))
-    aggregates = _aggregates(rows, has_model, places, len(summary)).set_axis(summary.index)
+    aggregates = _aggregates(results, has_model, places).set_axis(summary.index)
     summary = pd.concat([summary, counts, aggregates], axis=1)
     summary["note"] = pd.Series(
         [
@@ -61,6 +66,9 @@ def _summarize(results: Results) -> pd.DataFrame:
     by_strength = attacks.sort_values("attack", key=lambda kinds: kinds.map(list(AttackKind).index))
     summary["attack"] = by_strength.groupby("configuration")["attack"].last()
     summary["collapse_note"] = collapse_notes(rows)
+    summary[LARGEST_SHARE] = pooled_scores(results)[LARGEST_SHARE].to_numpy()
+    contents = {name: about.get("content") or about.get("digest") for name, about in results.datasets.items()}
+    summary["dataset_content"] = summary["dataset"].map(contents).astype(object)
     return summary.reset_index()
 
 
@@ -74,14 +82,20 @@ def _summarize_for_metric(results: Results) -> pd.DataFrame:
 
 
 def summarize_for(results: Results, metric: Measure[Any]) -> pd.DataFrame:
-    """The summary in which a fold that lacks ``metric`` counts as missing, unless all its others lack it too."""
+    """The summary in which a fold that lacks ``metric`` counts as missing, unless all its others lack it too.
+
+    The new column ``largest_class_score`` is what always answering the largest class scores by that metric.
+    """
     summary = summarize(results)
-    scored = pd.Series(np.bincount(_places(results)[results.table[metric.name].notna()], minlength=len(summary)))
+    scored = pd.Series(np.bincount(places_of_rows(results)[results.table[metric.name].notna()], minlength=len(summary)))
     short = scored.between(1, summary["models"] - 1)
     notes = summary["note"].copy()
     notes[short] = [f"only {count} folds have {metric.title}" for count in scored[short]]
     return summary.assign(
-        models=summary["models"].mask(short, scored), complete=summary["complete"] & ~short, note=notes
+        models=summary["models"].mask(short, scored),
+        complete=summary["complete"] & ~short,
+        note=notes,
+        largest_class_score=pooled_scores(results)[f"{metric.name}_largest" if metric.pooled else LARGEST_SHARE],
     )
 
 
@@ -116,13 +130,6 @@ def outdated_warnings(results: Results) -> Iterator[str]:
         )
 
 
-def _places(results: Results) -> Ints:
-    """For each row, the position of its configuration."""
-    return pd.Index(results.configurations["configuration"], dtype=object).get_indexer(
-        pd.Index(results.table["configuration"], dtype=object)
-    )
-
-
 def _distinct(rows: Rows, has_model: Bools, name: str) -> pd.DataFrame:
     """Each configuration with each value that its models have in a column."""
     return rows.loc[has_model, ["configuration", name]].dropna().drop_duplicates()
@@ -138,8 +145,9 @@ def _counts(status: pd.Series, has_model: Bools, places: Ints, length: int) -> p
     return pd.concat([pd.DataFrame(totals), statuses], axis=1).astype(int)
 
 
-def _aggregates(rows: Rows, has_model: Bools, places: Ints, length: int) -> pd.DataFrame:
+def _aggregates(results: Results, has_model: Bools, places: Ints) -> pd.DataFrame:
     """A row for each configuration. It reads one measure at a time, since together they may not fit in memory."""
+    rows, pooled, length = results.table, pooled_scores(results), len(results.configurations)
     # An empty value is added at the end. Without any, pandas 3.1 sums sorted groups by a less exact method, and the
     # last digit of a configuration's mean would depend on the other configurations.
     configuration = np.append(places[has_model], length)
@@ -147,19 +155,28 @@ def _aggregates(rows: Rows, has_model: Bools, places: Ints, length: int) -> pd.D
     def values(name: str) -> pd.Series:
         return pd.Series(np.append(rows[name].astype(float).to_numpy()[has_model], np.nan))
 
-    counts = {"n_test", "n_train", "n_test_balanced"}
-    means = {name: values(name).groupby(configuration).mean() for name in counts}
-    test_ratio, columns = means["n_test"] / means["n_train"], {}
+    n_test, n_train = (values(name).groupby(configuration).mean() for name in ("n_test", "n_train"))
+    columns = {}
     for measure in _AGGREGATED:
         name = measure.name
-        own = (column := values(name)).groupby(configuration)
-        mean = own.mean()
-        columns[name] = mean if measure.aggregate is Aggregate.MEAN else column.abs().groupby(configuration).max()
+        folds = (column := values(name)).groupby(configuration)
+        is_mean = measure.aggregate is Aggregate.MEAN
+        columns[name] = folds.mean() if is_mean else column.abs().groupby(configuration).max()
         if measure.title:
-            columns[f"{name}_std"] = std = own.std()
-            margin = corrected_margin(
-                std, own.count(), test_ratio, means["n_test_balanced" if measure.pooled else "n_test"]
-            )
-            columns[f"{name}_low"] = np.clip(mean - margin, measure.least, 1)
-            columns[f"{name}_high"] = np.clip(mean + margin, measure.least, 1)
-    return pd.DataFrame({name: columns[name] for name in in_order(columns, SUMMARY_MEASURES)}).reindex(range(length))
+            score, std, steps = columns[name], folds.std(), n_test
+            if measure.pooled:
+                score, std, steps = pooled[name], pooled[f"{name}_std"], pooled["balanced_rows"] / folds.size()
+            margin = corrected_margin(std.reindex(n_test.index), folds.count(), n_test / n_train, steps)
+            low, high = (np.clip(score + sign * margin, measure.least, 1) for sign in (-1, 1))
+            columns |= {name: score, f"{name}_std": std, f"{name}_low": low, f"{name}_high": high}
+    table = pd.DataFrame({name: columns[name] for name in in_order(columns, SUMMARY_MEASURES)}).reindex(range(length))
+    return _with_fixed_test_intervals(table, results, places)
+
+
+def _with_fixed_test_intervals(table: pd.DataFrame, results: Results, places: Ints) -> pd.DataFrame:
+    ids, is_fixed = results.configurations["configuration"], results.configurations["split"] == FIXED_TEST
+    for name, metric in METRICS.items():
+        if (scored := is_fixed & table[name].notna()).any():
+            scores = ScoreTable(results.table, metric, scored.to_numpy()[places])
+            table.loc[scored, [f"{name}_low", f"{name}_high"]] = [score_interval(scores[id_]) for id_ in ids[scored]]
+    return table

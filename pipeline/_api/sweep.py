@@ -13,6 +13,7 @@ import pandas as pd
 
 from marginbench._analysis.labels import status_counts
 from marginbench._analysis.summary import summarize
+from marginbench._analysis.two_methods import compare_methods
 from marginbench._outputs.tables import exponent_tables, exported_rows
 from marginbench._store import saved
 from marginbench._store.ledger import Ledger
@@ -60,6 +61,32 @@ class Sweep:
     @cached_property
     def exponents(self) -> pd.DataFrame:
         return exponent_tables(self._results)[0].reset_index(drop=True)
+
+    def compare(
+        self, first: str, second: str, *, metric: str | None = None, equivalence: float | None = None
+    ) -> pd.DataFrame:
+        """Test whether two methods differ, on each dataset and condition where both ran.
+
+        Nothing is corrected for other methods, so name a pair that was not picked by its scores.
+
+        Parameters
+        ----------
+        first, second : str
+            Methods as the report names them, such as ``"svc c=10 kernel=rbf"``. Any of those words that tell one
+            method from the others will do, as ``"svc"`` does if it ran with one setting.
+        metric : str or None, default=None
+            What to compare them by. None takes the sweep's.
+        equivalence : float or None, default=None
+            The difference below which they count as equivalent, as a share of 1. None takes the sweep's.
+
+        Returns
+        -------
+        tests : DataFrame
+            ``dataset`` and ``condition``; ``difference``, the first's score less the second's; ``low`` and ``high``,
+            its 95% interval; ``p``; ``verdict``, one of real, equivalent, unclear, tie and untested; ``could_find``,
+            the least true difference that the test finds 80% of the time; and a ``note`` on what was left out.
+        """
+        return compare_methods(self._results.judged_by(metric, equivalence), first, second)
 
     def predictions(self, keys: str | Iterable[str] | None = None) -> pd.DataFrame:
         """What each fold's model said of each of its test rows. It needs ``save: [predictions]``.

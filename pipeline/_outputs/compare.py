@@ -16,12 +16,14 @@ from marginbench._analysis.changes import (
     scored_in_both,
     setups_of_both,
 )
+from marginbench._analysis.fold_scores import FIXED_TEST
 from marginbench._analysis.labels import listing, text
 from marginbench._analysis.summary import outdated_warnings
 from marginbench._outputs.console import print_table
 from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._worker.measures import ATTACKED_ACCURACY
 
 _MOST_ROWS = 50
 _LEAST_FOLD_SOLVES = 3  # with fewer, a t-test has at most one degree of freedom
@@ -103,10 +105,11 @@ def _untested_notes(before: Results, after: Results, pairs: pd.DataFrame) -> Ite
             yield f"left out {counted(alone, 'fold-solve')} that only {text(results.folder)} has."
     if near := near_a_limit(pairs).sum():
         yield f"{counted(near, 'fold-solve')} hit a limit in one sweep and came near it in the other: no change."
-    scored, metric = scored_in_both(pairs), after.metric
+    scored, metric = scored_in_both(pairs, after.metric), after.metric
     if lacking := (pairs["axis"].isna() & pairs["has_model"] & pairs["has_model_before"]).sum() - len(scored):
-        yield f"{counted(lacking, 'fold-solve')} with a model in both lack {metric.name} in one or both; see why_empty."
-    single = scored.drop_duplicates("configuration", keep=False)
+        cause = f"lack {metric.name} in one or both{', or met unlike attacks' * (metric is ATTACKED_ACCURACY)}"
+        yield f"{counted(lacking, 'fold-solve')} with a model in both {cause}; see why_empty."
+    single = scored[scored["split"] != FIXED_TEST].drop_duplicates("configuration", keep=False)
     if len(steps := (single["score"] - single["score_before"]).loc[lambda step: step != 0]):
         largest = steps.abs().idxmax()
         yield (

@@ -17,12 +17,13 @@ from marginbench._analysis.caveats import caveats
 from marginbench._analysis.comparisons import comparable, paired_comparisons, with_conditions
 from marginbench._analysis.exponents import fit_exponents, series_names
 from marginbench._analysis.labels import DATA_LABELS, group_numbers, groups, method, settings, text, varying
-from marginbench._analysis.leaders import leader_cells, verdict_legend
+from marginbench._analysis.leaders import answer_legend, largest_class_findings, leader_cells
 from marginbench._analysis.setups import timing_warnings
 from marginbench._analysis.summary import once_for_all_attacks, outdated_warnings, summarize_for_metric
 from marginbench._store.results import Results
 from marginbench.tasks._common.printable import printable
 from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._worker.measures import ACCURACY
 
 _MOST_ROWS = 60
 _MOST_DATASETS = 12
@@ -69,29 +70,36 @@ def _width(rows: Sequence[Sequence[str]], *, gap: int) -> int:
 
 def _print_leaders(summary: pd.DataFrame, results: Results, console: Console) -> None:
     metric = results.metric
-    every = paired_comparisons(with_conditions(comparable(summary, metric)), results.table, metric)
+    compared = with_conditions(comparable(summary, metric), metric)
+    every = paired_comparisons(compared, results.table, metric, results.equivalence)
     shown = list(islice(every, _MOST_LEADERS))
-    if not (legend := verdict_legend(shown, metric)):
-        return
-    columns = ["data", "best", cells.title_with_unit(metric), "lead", "verdict"]
-    rows = [[line[name] for name in columns] for line in map(leader_cells, shown)]
-    header = ["data", "best", cells.unit(metric) or "mean", "lead", "verdict"]
-    print_table(console, f"Best by {metric.title}", header, rows, left=2)
-    console.print(Text(legend + " report.html has the other lines." * (next(every, None) is not None)))
+    if any(comparison.others for comparison in shown):
+        lines, score = list(map(leader_cells, shown)), cells.title_with_unit(metric)
+        wanted = ("data", "best", score, "corrected", cells.LARGEST_CLASS, "lead", "verdict", "could find", "safest")
+        columns = [name for name in wanted if any(line[name] for line in lines)]
+        # A heading of two words takes two lines, which leaves the names more room.
+        header = [(cells.unit(metric) or "mean") if name == score else name.replace(" ", "\n") for name in columns]
+        print_table(
+            console, f"Best by {metric.title}", header, [[line[name] for name in columns] for line in lines], left=2
+        )
+        more = " report.html has the other lines." * (next(every, None) is not None)
+        console.print(Text(answer_legend(lines, metric, results.equivalence) + more))
+    for sentence in largest_class_findings(shown, metric):
+        console.print(Text(sentence))
 
 
 def _print_scores(summary: pd.DataFrame, metric: Measure[Any], console: Console) -> None:
     name = cells.capitalised(cells.title_with_unit(metric))
-    title = f"{name}: mean (standard deviation) over folds, and mean solve time"
+    title = f"{name}: mean (standard deviation) over folds, and mean time of a fit"
     distinct = once_for_all_attacks(summary, metric)
-    shown = _print_by_dataset(console, title, distinct, partial(cells.mean_score, metric=metric), _solve_time)
+    shown = _print_by_dataset(console, title, distinct, partial(cells.mean_score, metric=metric), _fit_time, metric)
     hidden = len(distinct) - len(shown)
     if len(attacked := summary[summary["attack_radius"] > 0]):
         radii = attacked["attack_radius"].unique()
         radius = text(radii[0]) if len(radii) == 1 else "noise"
         where = "" if "attack_radius" in varying(attacked) else f" at attack_radius={radius}"
         title = f"Worst-case accuracy{where}, %: certified-attacked, and mean scoring time"
-        bracketed = _print_by_dataset(console, title, attacked, cells.worst_case, _scoring_time)
+        bracketed = _print_by_dataset(console, title, attacked, cells.worst_case, _scoring_time, ACCURACY)
         shown, hidden = pd.concat([shown, bracketed]), max(hidden, len(attacked) - len(bracketed))
     if legend := cells.legend(shown, times=True):
         console.print(Text(legend))
@@ -100,7 +108,12 @@ def _print_scores(summary: pd.DataFrame, metric: Measure[Any], console: Console)
 
 
 def _print_by_dataset(
-    console: Console, title: str, summary: pd.DataFrame, cell: Callable[[Row], str], time: Callable[[list[Row]], str]
+    console: Console,
+    title: str,
+    summary: pd.DataFrame,
+    cell: Callable[[Row], str],
+    time: Callable[[list[Row]], str],
+    metric: Measure[Any],
 ) -> pd.DataFrame:
     """Settings down and datasets across, in as many tables as the width needs. Returns the rows that were shown."""
     names = varying(summary)
@@ -111,6 +124,8 @@ def _print_by_dataset(
     shown = pd.concat(groups(shown, [name for name in names if name in DATA_LABELS]))
     header, labels = _label_columns(shown.drop_duplicates("line"), names)
     lines = {own["line"].iloc[0]: own.to_dict("records") for own in groups(shown, ["line"])}
+    best_tested = shown.sort_values("models", kind="stable").to_dict("records")
+    largest = {row["dataset"]: cells.largest_class(row, metric) for row in best_tested}
 
     def table(chosen: list[str]) -> list[list[str]]:
         """The header, then the rows."""
@@ -119,6 +134,8 @@ def _print_by_dataset(
             if here := {row["dataset"]: row for row in own if row["dataset"] in chosen}:
                 by_dataset = [cell(here[name]) if name in here else "" for name in chosen]
                 rows.append([*labels[line], *by_dataset, time(list(here.values()))])
+        if any(shares := [largest[name] for name in chosen]):
+            rows.append([cells.LARGEST_CLASS, *[""] * (len(header) - 1), *shares, ""])
         return rows
 
     datasets_by_table: list[list[str]] = []
@@ -141,10 +158,9 @@ def _label_columns(lines: pd.DataFrame, names: list[str]) -> tuple[list[str], di
     return header, {row["line"]: [text(row[name]) for name in header] for row in records}
 
 
-def _solve_time(line: Sequence[Row]) -> str:
-    return cells.seconds(pd.Series([row["solve_seconds"] for row in line], dtype=float).mean()) + cells.timing_mark(
-        line
-    )
+def _fit_time(line: Sequence[Row]) -> str:
+    mean = pd.Series([row["fit_seconds"] for row in line], dtype=float).mean()
+    return cells.seconds(mean) + cells.timing_mark(line) if pd.notna(mean) else ""
 
 
 def _scoring_time(line: Sequence[Row]) -> str:

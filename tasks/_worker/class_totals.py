@@ -6,7 +6,7 @@ and is no mean of their scores.
 Totals have the shape (5, classes), and the rows below. Each score also takes a stack of them, and is NaN for zeros.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 
 import numpy as np
@@ -17,6 +17,7 @@ from marginbench.tasks._common.types import Floats, Ints
 CORRECT, TRUE, PREDICTED = range(3)
 # The sum of the areas under its ROC curves, and the number of those curves: one for each fold that can draw it.
 AREA, CURVES = range(3, 5)
+_STEP = 1e-4  # of a central difference, which is then right to about nine digits
 
 Cells = Sequence[Sequence[int]]  # [true, predicted, count] for each cell of a confusion matrix that is not zero
 Areas = Sequence[Sequence[float]]  # [class, area under its ROC curve]
@@ -29,7 +30,8 @@ def class_totals(confusions: Sequence[Cells], areas: Sequence[Areas] = ()) -> Fl
     folds, width = len(confusions), int(max(true.max(initial=0), predicted.max(initial=0))) + 1
 
     def summed(fold: Ints, classes: Floats, amounts: Floats | None) -> Floats:
-        return np.bincount(fold * width + classes.astype(int), amounts, folds * width).reshape(folds, width)
+        sums = np.bincount(fold * width + classes.astype(int), amounts, folds * width)
+        return sums.reshape(folds, width).astype(float)
 
     counted = summed(fold, true, count * (true == predicted)), summed(fold, true, count), summed(fold, predicted, count)
     return np.stack([*counted, summed(area_fold, area_class, area), summed(area_fold, area_class, None)], axis=1)
@@ -41,12 +43,22 @@ def _columns(tables: Sequence[Areas], width: int) -> tuple[Ints, Floats]:
     return np.repeat(np.arange(len(tables)), list(map(len, tables))), values.reshape(-1, width).T
 
 
+def widened(totals: Floats, classes: int) -> Floats:
+    """The totals with zeros for any further classes, up to that many."""
+    if totals.shape[-1] >= classes:
+        return totals
+    return np.concatenate([totals, np.zeros((*totals.shape[:-1], classes - totals.shape[-1]))], axis=-1)
+
+
 def stacked(totals: Sequence[Floats]) -> Floats:
-    """Totals as one array, with zeros for the last classes where some lack them."""
-    stack = np.zeros((len(totals), *totals[0].shape[:-1], max(part.shape[-1] for part in totals)))
-    for place, part in zip(stack, totals, strict=True):
-        place[..., : part.shape[-1]] = part
-    return stack
+    classes = max(part.shape[-1] for part in totals)
+    return np.array([widened(part, classes) for part in totals])
+
+
+def slopes(score: Callable[[Floats], Floats], at: Floats, parts: Floats) -> Floats:
+    """The derivative of a score at some totals in the direction of each part of them: what that part adds to it."""
+    step = _STEP * widened(parts, at.shape[-1])
+    return (score(at + step) - score(at - step)) / (2 * _STEP)
 
 
 def balanced_accuracy(totals: Floats) -> Floats:
@@ -67,8 +79,8 @@ def roc_auc(totals: Floats) -> Floats:
 def matthews_corrcoef(totals: Floats) -> Floats:
     """The correlation of the true and the predicted classes. It is 0 if either is constant."""
     true, predicted = totals[..., TRUE, :], totals[..., PREDICTED, :]
-    rows = true.sum(axis=-1)
-    covariance = totals[..., CORRECT, :].sum(axis=-1) * rows - (true * predicted).sum(axis=-1)
+    rows = _summed(true)
+    covariance = _summed(totals[..., CORRECT, :]) * rows - _summed(true * predicted)
     spread = np.sqrt(_unlike_pairs(true) * _unlike_pairs(predicted))
     return np.where(rows > 0, covariance / np.where(spread > 0, spread, np.inf), np.nan)
 
@@ -79,13 +91,18 @@ def balanced_rows(totals: Floats) -> Floats:
     One row of that class moves a mean over the classes by about one over this.
     """
     true = totals[..., TRUE, :]
-    return np.count_nonzero(true, axis=-1) * np.min(true, axis=-1, where=true > 0, initial=true.max())
+    return np.count_nonzero(true, axis=-1) * np.min(true, axis=-1, where=true > 0, initial=true.max(initial=0))
 
 
 def _mean_ratio(parts: Floats, wholes: Floats) -> Floats:
     present = np.count_nonzero(wholes, axis=-1)
-    return (parts / np.where(wholes != 0, wholes, np.inf)).sum(axis=-1) / np.where(present, present, np.nan)
+    return _summed(parts / np.where(wholes != 0, wholes, np.inf)) / np.where(present, present, np.nan)
 
 
 def _unlike_pairs(counts: Floats) -> Floats:
-    return (counts * (counts.sum(axis=-1, keepdims=True) - counts)).sum(axis=-1)
+    return _summed(counts * (_summed(counts)[..., None] - counts))
+
+
+def _summed(values: Floats) -> Floats:
+    """The sum over the classes, in their order, so that zeros for further classes do not change its last digit."""
+    return values.cumsum(axis=-1)[..., -1]

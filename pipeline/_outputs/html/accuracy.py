@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from marginbench._analysis import cells
-from marginbench._analysis.comparisons import best_first, comparable, with_conditions
+from marginbench._analysis.comparisons import best_first, comparable, has_unlike_attacks, with_conditions
 from marginbench._analysis.labels import (
     DIFFICULTY_LABELS,
     data_name,
@@ -50,12 +50,14 @@ def _interval(row: Mapping[Any, Any], metric: Measure[Any]) -> str:
 
 def _table(summary: pd.DataFrame, metric: Measure[Any]) -> Table:
     rows = []
-    for row in best_first(with_conditions(summary), metric).head(MOST_ROWS).to_dict("records"):
+    for row in best_first(with_conditions(summary, metric), metric).head(MOST_ROWS).to_dict("records"):
         line = {"data": data_name(row), "method": row["method"], **_cells(row, metric)}
         rows.append(line | {name: Bold(line[name]) for name in ("method", str(metric.title)) if row["is_best"]})
     caption = (
-        f"Mean {metric.title} with its standard deviation over folds, the means of the other measures, and mean CPU "
-        "time. On each dataset and condition the best comes first, in bold. Accuracies and F1 are in %. "
+        f"{cells.capitalised(metric.title)} with its standard deviation over folds, the other measures, and a fold's "
+        "mean CPU time to fit, to choose the settings and to predict. "
+        "On each dataset and condition the best comes first, in bold. Accuracies and F1 are in %. "
+        f"{cells.largest_class_legend(metric)} "
         "Certified and attacked accuracy bound the worst case from below and above. "
         f"why_empty in summary.csv gives the reason for an empty score. {cells.legend(summary, times=True)}"
     )
@@ -67,14 +69,19 @@ def _cells(row: Mapping[Any, Any], metric: Measure[Any]) -> dict[str, str]:
     others = [measure for measure in MEASURES.values() if measure.heading and measure is not metric]
     means = {
         **{str(own.heading): cells.score(row[own.name], own) + cells.attack_mark(row, own) for own in others},
-        "solve time": cells.seconds(row["solve_seconds"]) + cells.timing_mark([row]),
+        **{f"{step} time": _time(row, f"{step}_seconds") for step in ("fit", "tune", "predict")},
     }
     return {
         str(metric.title): cells.mean_score(row, metric),
         "95% interval": _interval(row, metric),
+        cells.LARGEST_CLASS: cells.largest_class(row, metric),
         **{name: cell and cell + cells.marks(row) for name, cell in means.items()},
         "largest gap": cells.number(row["gap"], ".1e"),
     }
+
+
+def _time(row: Mapping[Any, Any], name: str) -> str:
+    return cells.seconds(row[name]) + cells.timing_mark([row]) if row[name] > 0 else ""
 
 
 def _curve_plots(scored: pd.DataFrame, names: list[str], palette: Palette, metric: Measure[Any]) -> Iterator[Plot]:
@@ -166,26 +173,27 @@ def _mark_incomplete(panel: Axes, x: Any, y: Any, complete: Any, look: Mapping[s
 
 def _time_plot(scored: pd.DataFrame, names: list[str], palette: Palette, metric: Measure[Any]) -> Iterator[Plot]:
     split = [name for name in names if name in DIFFICULTY_LABELS]
-    every = groups(scored[scored["solve_seconds"] > 0], ["dataset", *split])
+    attack = ["attack"] * has_unlike_attacks(scored, metric)
+    every = groups(scored[scored["fit_seconds"] > 0], ["dataset", *split, *attack])
     if not len(several := np.flatnonzero(every.sizes > 1)):
         return
     parts = [every[place].head(_MOST_POINTS).copy() for place in several[:MOST_PANELS]]
     parts.sort(key=lambda own: own[split].fillna(0).iloc[0].tolist())
     shown = pd.concat(parts)
     looks = {name: {**palette.look(name), "linestyle": "none"} for name in shown["formulation"].unique()}
-    titles = [dataset_title(own.iloc[0], split) for own in parts]
+    titles = [dataset_title(own.iloc[0], [*split, *attack]) for own in parts]
     figure, axes = panels(titles, looks)
     for panel, own in zip(axes, parts, strict=True):
         for name, points in own.groupby("formulation"):
-            x, y = points["solve_seconds"].to_numpy(), cells.scale(metric) * points[metric.name].to_numpy()
+            x, y = points["fit_seconds"].to_numpy(), cells.scale(metric) * points[metric.name].to_numpy()
             panel.plot(x, y, **looks[name])
             _mark_incomplete(panel, x, y, points["complete"].to_numpy(), looks[name])
         for unlike in own[own["timing_note"].notna()].to_dict("records"):
-            place = (unlike["solve_seconds"], cells.scale(metric) * unlike[metric.name])
+            place = (unlike["fit_seconds"], cells.scale(metric) * unlike[metric.name])
             panel.annotate(cells.timing_mark([unlike]), place, xytext=(3, 0), textcoords="offset points")
-        panel.set(xlabel="solve time, s", ylabel=cells.title_with_unit(metric))
+        panel.set(xlabel="time of a fit, s", ylabel=cells.title_with_unit(metric))
         log_axis(panel, "x")
-    caption = f"Mean {metric.title} against mean solve time, a point for each configuration."
+    caption = f"Mean {metric.title} against the mean time of a whole fit, a point for each configuration."
     caption += " Up and to the left is better."
     caption += "" if shown["complete"].all() else _HOLLOW_NOTE
     caption += f" {cells.UNLIKE}" if shown["timing_note"].notna().any() else ""

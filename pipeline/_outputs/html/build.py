@@ -66,12 +66,12 @@ def _sections(results: Results) -> list[Section]:
     """The answer, and then the sections of details."""
     summary, rows, metric = summarize_for_metric(results), results.table, results.metric
     palette, grid = Palette(summary["formulation"]), summary[summary["axis"].isna()]
-    compared = with_conditions(comparable(summary, metric))
-    paired = list(paired_comparisons(compared, rows, metric))
+    compared = with_conditions(comparable(summary, metric), metric)
+    paired = list(paired_comparisons(compared, rows, metric, results.equivalence))
     return [
         best_section(results, compared, paired),
         paper_section(results, compared),
-        significance_section(compared, paired, rows, palette, metric),
+        significance_section(results, compared, paired, palette),
         accuracy_section(grid, palette, metric),
         worst_case_section(grid, palette),
         speed_section(summary, rows, palette),

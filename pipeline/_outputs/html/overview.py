@@ -10,7 +10,7 @@ from marginbench._analysis.comparisons import PairedComparison
 from marginbench._analysis.doubts import failures_by_method, loose_exponents
 from marginbench._analysis.exponents import fit_exponents
 from marginbench._analysis.labels import data_name, label_aware, listing
-from marginbench._analysis.leaders import leader_cells, leader_findings, verdict_legend
+from marginbench._analysis.leaders import answer_legend, leader_cells, leader_findings
 from marginbench._analysis.setups import timing_warnings
 from marginbench._analysis.summary import outdated_warnings
 from marginbench._outputs.html.blocks import MOST_ROWS, Bold, Section, Table, only_first
@@ -35,15 +35,14 @@ def best_section(results: Results, compared: pd.DataFrame, comparisons: Sequence
     named += [own.others[0].summary["configuration"] for own in shown if own.others]
     contested = any(comparison.others for comparison in shown)
     notes = [
-        verdict_legend(shown, metric),
-        "Close rivals are the methods that are not significantly worse by that test." * contested,
-        "The best was picked on these test folds, so its own score is optimistic." * contested,
+        answer_legend(rows, metric, results.equivalence),
+        f"Close rivals are not significantly worse. {cells.CLOSE_PROMISE}" * contested,
         "A method that lacks some folds cannot be the best, unless all do." * (not compared["complete"].all()),
         cells.legend(compared[compared["configuration"].isin(named)], measure=metric),
     ]
     caption = " ".join(filter(None, notes)) + only_first(MOST_ROWS, len(comparisons), "comparisons")
     section.blocks.append(
-        Table(name="best", caption=caption, rows=rows, words=("data", "best", "runner-up", "verdict"))
+        Table(name="best", caption=caption, rows=rows, words=("data", "best", "runner-up", "verdict", "safest"))
     )
     return section
 

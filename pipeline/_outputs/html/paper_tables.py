@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 
 from marginbench._analysis import cells
-from marginbench._analysis.comparisons import comparable, p_values_against_best, paired_comparisons, with_conditions
+from marginbench._analysis.comparisons import comparable, paired_comparisons, with_conditions
 from marginbench._analysis.exponents import WIDE_MARGIN, fit_exponents, has_remarks, has_wide_interval, series_names
 from marginbench._analysis.labels import DATA_LABELS, groups, listing, method, settings, text
 from marginbench._analysis.ranks import ranking_scores, shared_scores
-from marginbench._analysis.statistics import ALPHA, Estimate, independent_difference, ranks_by_row
+from marginbench._analysis.statistics import ALPHA, Estimate, holm, independent_difference, ranks_by_row
 from marginbench._analysis.summary import summarize_for
 from marginbench._outputs.html.blocks import Bold, PaperTable, Section, only_first
 from marginbench._store.results import Results
@@ -38,15 +38,15 @@ def paper_section(results: Results, compared: pd.DataFrame) -> Section:
     for bound in _BOUNDS:
         if bound is not results.metric and (results.configurations["attack_radius"] > 0).any():
             summary = comparable(summarize_for(results, bound), bound)
-            tables += _score_tables(_attacked(summary), results, bound)
+            tables += _score_tables(_attacked(summary, bound), results, bound)
     exponents = fit_exponents(results)
     tables += _exponent_tables(exponents[exponents["measure"] == "solve_seconds"])
     return Section(title="Tables for a paper", blocks=list(_with_distinct_names(tables)))
 
 
-def _attacked(summary: pd.DataFrame) -> pd.DataFrame:
+def _attacked(summary: pd.DataFrame, bound: Measure[Any]) -> pd.DataFrame:
     """The rows with an attack, in conditions that always state its radius."""
-    summary = with_conditions(summary)
+    summary = with_conditions(summary, bound)
     summary = summary[summary["attack_radius"] > 0]
     named = [
         condition if "attack_radius=" in condition else f"{condition} attack_radius={text(radius)}".strip()
@@ -70,11 +70,14 @@ def _score_tables(summary: pd.DataFrame, results: Results, measure: Measure[Any]
             is_best, is_close = (row["configuration"] in chosen for chosen in (best, close))
             cell = cells.mean_score(row, measure, spread=" ± {}")
             found[row["data"], row["method"]] = Bold(cell) if is_best else cell + _CLOSE * is_close
+        best_tested = own.sort_values("models", kind="stable").to_dict("records")
+        largest = {row["data"]: cells.largest_class(row, measure) for row in best_tested}
         has_mean, lost = own[measure.name].notna(), own["models"] < own["recorded"]
         notes = [
             "Mean ± standard deviation over folds.",
             _BOUNDS.get(measure, ""),
-            _legend(found, "highest mean", "worse by the corrected paired t-test"),
+            _legend(found, "highest mean", "worse by a paired test"),
+            cells.largest_class_legend(measure) * any(largest.values()),
             cells.legend(own, measure=measure),
             "A mean over only some folds is never bold beside one over all."
             * bool((~own["complete"] & has_mean).any()),
@@ -84,7 +87,17 @@ def _score_tables(summary: pd.DataFrame, results: Results, measure: Measure[Any]
         ]
         title = cells.capitalised(cells.title_with_unit(measure))
         condition, scores = own["condition"].iloc[0], ranking_scores(own.assign(dataset=own["data"]), measure)
-        yield _table(measure.name, title, condition, "dataset", found, scores, notes)
+        table = _table(measure.name, title, condition, "dataset", found, scores, notes)
+        yield _with_last_column(table, cells.LARGEST_CLASS, [largest[data] for data in own["data"].unique()])
+
+
+def _with_last_column(table: PaperTable, heading: str, column: list[str]) -> PaperTable:
+    """A method that has the column's name keeps its own."""
+    return replace(
+        table,
+        rows=[row | {heading: row.get(heading, cell)} for row, cell in zip(table.rows, column, strict=False)],
+        footer=[row | {heading: row.get(heading, "")} for row in table.footer],
+    )
 
 
 def _exponent_tables(exponents: pd.DataFrame) -> Iterator[PaperTable]:
@@ -123,7 +136,7 @@ def _exponent_cells(line: pd.DataFrame) -> _Cells:
     if not (fitted := line.dropna(subset="exponent").sort_values("exponent", kind="stable").to_dict("records")):
         return found
     lowest, *others = map(_slope, fitted)
-    p_values = p_values_against_best([independent_difference(other, lowest) for other in others])
+    p_values = holm([independent_difference(other, lowest).p_value() for other in others])
     for row, p_value in zip(fitted, [1.0, *p_values], strict=True):
         margin = cells.number(_slope(row).margin)
         cell = cells.number(row["exponent"], "z.2f") + (margin and f" ± {margin}") + "?" * row["doubtful"]
@@ -142,7 +155,7 @@ def _legend(found: _Cells, best: str, test: str) -> str:
         return ""
     return (
         f"The {best} of each row is in bold. {_CLOSE} marks those that are not significantly {test}, at 5% with "
-        "Holm's correction over all pairs of methods, or that have too little data for a test."
+        f"Holm's correction, or that have too little data for a test. {cells.CLOSE_PROMISE}"
     )
 
 
@@ -163,7 +176,9 @@ def _table(
         ranks = dict(zip(shared.columns, ranks_by_row(shared.to_numpy(dtype=float)).mean(axis=0), strict=True))
         shown = {name: (Bold if rank == min(ranks.values()) else str)(f"{rank:.2f}") for name, rank in ranks.items()}
         footer = [{corner: "mean rank", **{name: shown.get(name, _ABSENT) for name in methods}}]
-        if left_out := [data for data in datasets if data not in shared.index]:
+        if copies := [data for data in datasets if data not in scores.index]:
+            notes.append(f"The mean ranks count a table once, and these repeat one: {listing(copies)}.")
+        if left_out := [data for data in datasets if data in scores.index and data not in shared.index]:
             notes.append(f"The mean ranks leave out {listing(left_out)}, where some ranked methods lack a final score.")
         if len(ranks) < len(methods):
             notes.append("A method that lacks a final score in one of the ranked rows has no rank.")

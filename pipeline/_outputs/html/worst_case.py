@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from marginbench._analysis import cells
+from marginbench._analysis.comparisons import with_proofs
 from marginbench._analysis.labels import (
     DATA_LABELS,
     dataset_title,
@@ -29,6 +30,7 @@ _MOST_FINDINGS = 5
 
 
 def worst_case_section(summary: pd.DataFrame, palette: Palette) -> Section:
+    findings = list(_leaders(with_proofs(summary[~label_aware(summary)])))
     scored = summary[summary[_HIGH].notna() | summary[_LOW].notna()]
     names = [name for name in varying(scored) if name != _RADIUS]
     curve = group_numbers(scored, ["dataset", "formulation", *names])
@@ -36,7 +38,7 @@ def worst_case_section(summary: pd.DataFrame, palette: Palette) -> Section:
     conditions = [name for name in names if name in DATA_LABELS]
     lines = method_names(curves, [name for name in names if name not in conditions])
     plots = [band_plot(curves.assign(line=lines), conditions, palette)] if len(curves) else []
-    return Section(title="Worst case", findings=list(_leaders(scored[~label_aware(scored)])), blocks=[*plots])
+    return Section(title="Worst case", findings=findings, blocks=[*plots])
 
 
 def _leaders(scored: pd.DataFrame) -> Iterator[str]:
@@ -51,8 +53,17 @@ def _leaders(scored: pd.DataFrame) -> Iterator[str]:
             f"On {where}, when test examples may move by {text(row[_RADIUS])}, the highest certified accuracy is "
             f"{cells.percent(row[_LOW])}%{' (collapsed)' if row['collapsed'] > 0 else ''}, by "
             f"{method(row, [name for name in names if name not in DATA_LABELS])}. "
-            f"Its accuracy without that move is {cells.percent(row['accuracy'])}%."
+            f"Its accuracy without that move is {cells.percent(row['accuracy'])}%.{_proof(row)}"
         )
+
+
+def _proof(row: pd.Series) -> str:
+    if np.isnan(row["rivals_at_most"]):
+        return ""
+    rivals = f"{cells.percent(row['rivals_at_most'])}%"
+    if row["proved_safest"]:
+        return f" It is proved the safest on these rows, since no rival's worst case is above {rivals}."
+    return f" It is not proved the safest, since a rival's worst case may be as high as {rivals}."
 
 
 def band_plot(summary: pd.DataFrame, conditions: list[str], palette: Palette) -> Plot:

@@ -18,6 +18,7 @@ import pandas as pd
 
 from marginbench._analysis.exponents import fit_exponents, fitted_rows, series_names, series_rows
 from marginbench._analysis.labels import choice_text, method, text
+from marginbench._analysis.pooling import LARGEST_SHARE
 from marginbench._analysis.setups import SETUP
 from marginbench._analysis.summary import summarize
 from marginbench._outputs.mlflow.run_names import RunNames, sweep_name
@@ -110,6 +111,7 @@ def _configuration_record(summary_row: Row, folds: Sequence[Row], names: RunName
     weights = _mean_weights(folds)
     values = {
         **{name: summary_row[name] for name in _METRICS},
+        LARGEST_SHARE: summary_row[LARGEST_SHARE],
         "folds": models,
         "folds_failed": recorded - models,
         "folds_missing": planned - recorded,

@@ -42,7 +42,7 @@ def sections(results: Results) -> Iterator[Section]:
     if not summary[metric.name].notna().any():
         yield Section(title="Findings", findings=[f"No {metric.title} has been measured."])
         return
-    compared = with_conditions(summary)
+    compared = with_conditions(summary, metric)
     ranks = ranking_section(compared, Palette(summary["formulation"]), metric)
     yield Section(
         title="Findings",
@@ -68,7 +68,7 @@ def _leaders(compared: pd.DataFrame, results: Results) -> Iterator[str]:
         behind.update(other.summary["method"] for other in comparison.others if other.significantly_worse)
     if comparisons:
         yield f"The highest mean in {cells.counted(len(comparisons), 'comparison')}, ties included: {_counts(firsts)}."
-        yield f"Significantly behind a comparison's leader, by the corrected paired t-test: {_counts(behind)}."
+        yield f"Significantly behind a comparison's leader, by a paired test: {_counts(behind)}."
 
 
 def _counts(counts: Counter[str]) -> str:
@@ -79,11 +79,14 @@ def _table(compared: pd.DataFrame, metric: Measure[Any]) -> Table:
     methods, rows = compared["method"].unique(), []
     for own in groups(compared, ["dataset", "condition"]):
         scores = {row["method"]: cells.mean_score(row, metric) for row in own.to_dict("records")}
+        best_tested = own.loc[own["models"].idxmax()].to_dict()
         rows.append(
-            {"dataset": data_name(own.iloc[0].to_dict()), **{name: scores.get(name, "not run") for name in methods}}
+            {"dataset": data_name(best_tested)}
+            | {name: scores.get(name, "not run") for name in methods}
+            | {cells.LARGEST_CLASS: cells.largest_class(best_tested, metric)}
         )
     caption = (
-        f"{cells.capitalised(cells.title_with_unit(metric))}: the mean (standard deviation) over the outer "
-        f"folds. {cells.legend(compared)}"
+        f"{cells.capitalised(cells.title_with_unit(metric))}: the score (standard deviation) over the outer "
+        f"folds. {cells.largest_class_legend(metric)} {cells.legend(compared)}"
     )
     return Table(name=metric.name, caption=caption.strip(), rows=rows, words=("dataset",))

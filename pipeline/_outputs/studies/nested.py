@@ -9,20 +9,18 @@ import pandas as pd
 from marginbench._analysis import cells
 from marginbench._analysis.labels import groups, listing, text
 from marginbench._analysis.ranks import rank_comparisons
-from marginbench._analysis.statistics import ALPHA
 from marginbench._outputs.html.blocks import Table
 from marginbench._store.results import Results
 from marginbench.tasks._families._base.measure import Measure
 
 
 def rank_findings(compared: pd.DataFrame, metric: Measure[Any]) -> Iterator[str]:
-    for own in rank_comparisons(compared, metric):
-        ranking, order = own.ranking, own.ranking.ranks.argsort(kind="stable")
-        ranks = ", ".join(f"{own.methods[at]} {ranking.ranks[at]:.2f}" for at in order)
-        behind = [own.methods[at] for at in order if max(ranking.pairwise[order[0], at], ranking.p_value) < ALPHA]
+    for ranked in rank_comparisons(compared, metric):
+        ranks = ", ".join(f"{name} {rank:.2f}" for name, rank in zip(ranked.methods, ranked.ranks, strict=True))
         yield (
-            f"Mean ranks by {metric.title} on {own.n_datasets} datasets{own.condition and f' at {own.condition}'}, "
-            f"best first: {ranks}. Significantly behind the first: {listing(behind, most=len(order)) or 'none'}."
+            f"Mean ranks by {metric.title} on {ranked.n_datasets} datasets"
+            f"{ranked.condition and f' at {ranked.condition}'}, best first: {ranks}. Significantly behind the first: "
+            f"{listing(ranked.behind, most=len(ranked.methods)) or 'none'}."
         )
 
 
@@ -50,11 +48,12 @@ def methods_table(compared: pd.DataFrame, roles: Mapping[str, str]) -> Table:
                 "what it is": roles.get(first["formulation"], ""),
                 "combinations": str(math.prod(part.count("|") + 1 for part in grid.split())),
                 "grid": "; ".join(grid.split()).replace("|", ", "),
-                "fit": cells.seconds((own["prepare_seconds"] + own["solve_seconds"]).mean()),
+                "fit": cells.seconds(own["fit_seconds"].mean()),
+                "tuning": cells.seconds(own["tune_seconds"].mean()),
             }
         )
     caption = (
-        "The settings that each method chooses among, and the mean CPU time of its chosen fit on an outer fold. That "
-        "includes its kernels, unless another method on the fold had just computed them."
+        "The settings that each method chooses among. The times are means over the outer folds of the CPU time of the "
+        "chosen fit, kernels included, and of all the inner fits and predictions that chose it."
     )
     return Table(name="methods", caption=caption, rows=rows, words=("method", "what it is", "grid"))

@@ -1,6 +1,6 @@
 """Accuracies of configurations that ran on the same folds: their spread over repeats, and their differences."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +8,11 @@ import numpy as np
 import pandas as pd
 
 from marginbench._analysis import cells
-from marginbench._analysis.statistics import TIE_DECIMALS, Estimate, corrected_mean
-from marginbench.tasks._worker.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY
+from marginbench._analysis.fold_scores import ScoreTable
+from marginbench._analysis.pairing import paired
+from marginbench._analysis.statistics import TIE_DECIMALS, Difference, Estimate
+from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._worker.measures import ACCURACY, ATTACKED_ACCURACY, CERTIFIED_ACCURACY, WORST_CASE
 
 Row = Mapping[Any, Any]
 
@@ -21,8 +24,8 @@ class WorstCaseLead:
     ``least`` is its certified accuracy less the other's attacked accuracy, and ``most`` is the other way round.
     """
 
-    least: Estimate
-    most: Estimate
+    least: Difference
+    most: Difference
 
     @property
     def sign(self) -> int:
@@ -43,24 +46,24 @@ class FoldResults:
     def __init__(self, rows: pd.DataFrame) -> None:
         self._rows = rows[rows["has_model"]].set_index(["repeat", "fold"])
         self._positions = self._rows.groupby("configuration").indices
+        self._scores = {measure: ScoreTable(rows, measure) for measure in (ACCURACY, *WORST_CASE)}
 
     def of(self, summary: Row) -> pd.DataFrame:
         return self._rows.iloc[self._positions.get(summary["configuration"], [])]
 
     def difference(
-        self, first: Row | None, second: Row | None, columns: tuple[str, str] = ("accuracy", "accuracy")
-    ) -> Estimate:
-        """The first's score less the second's on the folds that have both, with Nadeau and Bengio's error.
-
-        ``columns`` names the score to take from each.
-        """
-        if first is None or second is None or not (first["models"] and second["models"]):
+        self, first: Row | None, second: Row | None, measures: Sequence[Measure[Any]] = (ACCURACY, ACCURACY)
+    ) -> Difference:
+        """The first's score less the second's, each by its one of ``measures``, on the folds that have both."""
+        if first is None or second is None:
             return Estimate(value=np.nan)
-        differences = (self.of(first)[columns[0]] - self.of(second)[columns[1]]).dropna()
-        return corrected_mean(differences, first["n_test"] / first["n_train"], first["n_test"])
+        scores = (
+            self._scores[measure][row["configuration"]] for measure, row in zip(measures, (first, second), strict=True)
+        )
+        return paired(*scores).difference
 
     def worst_case_lead(self, first: Row | None, second: Row | None) -> WorstCaseLead:
-        low, high = CERTIFIED_ACCURACY.name, ATTACKED_ACCURACY.name
+        low, high = CERTIFIED_ACCURACY, ATTACKED_ACCURACY
         return WorstCaseLead(
             least=self.difference(first, second, (low, high)), most=self.difference(first, second, (high, low))
         )
@@ -74,7 +77,7 @@ class FoldResults:
         return cells.mean_score({**summary, "accuracy_std": whole.std()})
 
 
-def format_difference(difference: Estimate) -> str:
+def format_difference(difference: Difference) -> str:
     """``+1.2 (-0.4 to +2.8)``: a difference of shares in percentage points, with its 95% interval."""
     low, high = cells.difference_bounds(difference)
     interval = cells.interval(100 * low, 100 * high, "+z.1f")

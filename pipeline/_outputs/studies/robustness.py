@@ -19,7 +19,7 @@ from marginbench._analysis.labels import (
     text,
     varying,
 )
-from marginbench._analysis.statistics import ALPHA, Estimate, holm
+from marginbench._analysis.statistics import ALPHA, Difference, holm
 from marginbench._analysis.summary import summarize
 from marginbench._outputs.html.blocks import Section, Table
 from marginbench._outputs.html.style import Palette
@@ -53,7 +53,7 @@ class RobustLead:
     robust: Row
     other: Row
     worst: WorstCaseLead
-    clean: Estimate
+    clean: Difference
 
 
 def sections(results: Results) -> Iterator[Section]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from marginbench._analysis import cells
 from marginbench._analysis.labels import DATA_LABELS, dataset_title, groups, listing, settings, text, varying
-from marginbench._analysis.statistics import ALPHA, Estimate, holm
+from marginbench._analysis.statistics import ALPHA, Difference, holm
 from marginbench._analysis.summary import summarize
 from marginbench._outputs.studies.paired import FoldResults, Row, format_difference
 from marginbench._store.results import Results
@@ -57,7 +57,7 @@ class BaselineComparison:
 
     learned: Weighting
     baseline: Weighting
-    difference: Estimate
+    difference: Difference
     p_value: float
 
     @property

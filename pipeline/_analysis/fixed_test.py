@@ -1,0 +1,96 @@
+"""Intervals and paired tests on a fixed test set, which is one sample of rows however many repeats there are.
+
+A score's variance is that of those rows, or of their groups, plus that of its mean over the repeats. Results that
+recorded no ``RowOutcomes`` get the greatest variance that the rows could have, as if no two models were paired.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from marginbench._analysis.fold_scores import FoldScores
+from marginbench._analysis.statistics import ALPHA, Discordance, wilson_interval
+from marginbench.tasks._common.types import Floats
+from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._worker.class_totals import class_totals, slopes, stacked
+from marginbench.tasks._worker.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY, ROC_AUC
+from marginbench.tasks._worker.row_outcomes import INFLUENCE_STEPS, RowOutcomes
+
+_BLOCKS = 10  # of rows, which stand in for folds where the winner's score is corrected
+_row_outcomes = lru_cache(maxsize=64)(RowOutcomes.from_text)  # each is read for several metrics, or several rivals
+
+
+def score_interval(scores: FoldScores) -> tuple[float, float]:
+    """Wilson's interval, for as many rows of equal weight as would give the score's variance."""
+    least, step = scores.metric.least, 1 / scores.steps
+    share = float(np.clip((scores.score - least) / (1 - least), 0, 1))
+    variance, few_groups = _greatest_variance(scores), 1.0
+    if all(scores.row_outcomes):
+        credits = _credits(scores, scores.stacked_totals.mean(axis=0) if scores.metric.pooled else None)
+        units = _by_group(credits - credits.mean(), scores)
+        variance = float(units @ units)
+        if 1 < (groups := len(units)) < len(credits):  # Korn and Graubard's allowance for a variance from few groups
+            few_groups = (special.ndtri(ALPHA / 2) / special.stdtrit(groups - 1, ALPHA / 2)) ** 2 * (1 - 1 / groups)
+        elif groups == 1:
+            return np.nan, np.nan
+    variance = (variance + _variance_of_mean(scores.values)) / (1 - least) ** 2
+    # One more row of the smallest class is added to both, or a score that no row has lowered would seem certain.
+    rows = min((share * (1 - share) + step) / (variance + step**2), scores.n_test.mean())
+    low, high = wilson_interval(share, few_groups * rows)
+    return least + (1 - least) * low, least + (1 - least) * high
+
+
+def row_difference(first: FoldScores, second: FoldScores) -> tuple[Discordance, Floats | None]:
+    """The first's score less the second's on the same repeats, and that difference on each block of the rows."""
+    value, step = first.score - second.score, (1 - first.metric.least) / first.steps
+    between_repeats = _variance_of_mean(first.values - second.values)
+    if not _have_the_same_rows(first, second):
+        return Discordance.of(
+            value, _greatest_variance(first) + _greatest_variance(second) + between_repeats, step
+        ), None
+    # Both at the mean of their totals, so that a row on which they agree makes no difference.
+    at = stacked([*first.totals, *second.totals]).mean(axis=0) if first.metric.pooled else None
+    units = _by_group(_credits(first, at) - _credits(second, at), first)
+    variance = float(units @ units) + between_repeats
+    # The typical size of a row's difference, counting one more row of the smallest class, as in `score_interval`.
+    weight = (variance + step**2) / (abs(units).sum() + step)
+    blocks = np.bincount(np.arange(len(units)) % _BLOCKS, units)
+    return Discordance.of(value, variance, weight), value + len(blocks) * (blocks - blocks.mean())
+
+
+def _have_the_same_rows(first: FoldScores, second: FoldScores) -> bool:
+    texts = [*first.row_outcomes, *second.row_outcomes]
+    return all(texts) and len({_row_outcomes(text).true.tobytes() for text in texts}) == 1
+
+
+def _credits(scores: FoldScores, at: Floats | None) -> Floats:
+    """What each row adds to the score, as a mean over the repeats. A pooled score is linearised ``at`` these totals."""
+    return np.mean([_credits_in_repeat(_row_outcomes(text), scores.metric, at) for text in scores.row_outcomes], axis=0)
+
+
+def _credits_in_repeat(rows: RowOutcomes, metric: Measure[Any], at: Floats | None) -> Floats:
+    if metric is ROC_AUC:
+        return rows.area_influence / (INFLUENCE_STEPS * len(rows.true))
+    if metric.pooled and at is not None:
+        cells, cell_of_row = np.unique(rows.true * at.shape[-1] + rows.predicted, return_inverse=True)
+        one_row_each = class_totals([[(*divmod(cell, at.shape[-1]), 1)] for cell in cells.tolist()])
+        return slopes(metric.pooled, at, one_row_each)[cell_of_row]
+    worst_cases = {CERTIFIED_ACCURACY: rows.certified, ATTACKED_ACCURACY: rows.survived}
+    return worst_cases.get(metric, rows.true == rows.predicted) / len(rows.true)
+
+
+def _by_group(credits: Floats, scores: FoldScores) -> Floats:
+    """The credits of what was sampled independently: the groups, if there are any, and else the rows."""
+    group = _row_outcomes(scores.row_outcomes[0]).group
+    return credits if group[0] < 0 else np.bincount(np.unique(group, return_inverse=True)[1], credits).astype(float)
+
+
+def _greatest_variance(scores: FoldScores) -> float:
+    """That of a share of as many rows as the score has steps. For accuracy it is exact."""
+    return (scores.score - scores.metric.least) * (1 - scores.score) / scores.steps
+
+
+def _variance_of_mean(repeats: Floats) -> float:
+    return float(repeats.var(ddof=1) / len(repeats)) if len(repeats) > 1 else 0.0

@@ -1,0 +1,90 @@
+"""One configuration's scores fold by fold, as the paired tests take them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from marginbench._analysis.pooling import fold_totals
+from marginbench._store.row_table import Rows
+from marginbench.tasks._common.types import Bools, Floats, Ints
+from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._worker.class_totals import balanced_rows, stacked
+
+FIXED_TEST = "fixed test"  # the label `split` of a dataset with a `test` file
+_FOLD_BITS = 32  # a fold's id has its repeat above these
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FoldScores:
+    """Folds that have the metric. Each array has an entry for each.
+
+    Attributes:
+        ids: Equal for the same fold of the same repeat, in any sweep.
+        totals: Each fold's class totals, if the metric is pooled from them.
+        row_outcomes: On a fixed test set, each repeat's ``RowOutcomes`` as text, or None where it recorded none.
+    """
+
+    metric: Measure[Any]
+    ids: Ints
+    values: Floats
+    n_train: Floats
+    n_test: Floats
+    on_fixed_test: Bools
+    totals: np.ndarray
+    row_outcomes: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows, metric: Measure[Any], chosen: Bools) -> Self:
+        """Those of the chosen rows, in their order."""
+        names = ["repeat", "fold", "split", "n_train", "n_test", "row_outcomes", metric.name]
+        folds = rows.loc[chosen, names]
+        totals = np.empty(len(folds), dtype=object)
+        if metric.pooled:
+            each = (fold for _, part in fold_totals(rows, chosen) for fold in part)
+            totals = np.fromiter(each, dtype=object, count=len(folds))
+        return cls(
+            metric=metric,
+            ids=(folds["repeat"].to_numpy(dtype=int) << _FOLD_BITS) + folds["fold"].to_numpy(dtype=int),
+            values=folds[metric.name].to_numpy(dtype=float),
+            n_train=folds["n_train"].to_numpy(dtype=float),
+            n_test=folds["n_test"].to_numpy(dtype=float),
+            on_fixed_test=(folds["split"] == FIXED_TEST).to_numpy(dtype=bool),
+            totals=totals,
+            row_outcomes=folds["row_outcomes"].to_numpy(dtype=object),
+        )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, positions: Ints) -> Self:
+        arrays = ("ids", "values", "n_train", "n_test", "on_fixed_test", "totals", "row_outcomes")
+        return replace(self, **{name: getattr(self, name)[positions] for name in arrays})
+
+    @cached_property
+    def stacked_totals(self) -> Floats:
+        return stacked(list(self.totals))
+
+    @property
+    def score(self) -> float:
+        """The score of all these folds together."""
+        pooled = self.metric.pooled
+        return float(pooled(self.stacked_totals.sum(axis=0)) if pooled else self.values.mean())
+
+    @property
+    def steps(self) -> float:
+        """One over how far a single test row can move an average fold's score. It limits how small an error can be."""
+        return float(balanced_rows(self.stacked_totals.mean(axis=0)) if self.metric.pooled else self.n_test.mean())
+
+
+class ScoreTable:
+    """The ``FoldScores`` of each configuration among a sweep's rows, or among the ``chosen`` ones."""
+
+    def __init__(self, rows: Rows, metric: Measure[Any], chosen: Bools | bool = True) -> None:
+        scored = (rows["has_model"] & rows[metric.name].notna()).to_numpy(dtype=bool, na_value=False) & chosen
+        self._all = FoldScores.of(rows, metric, scored)
+        self._positions = rows.loc[scored, ["configuration"]].groupby("configuration").indices
+
+    def __getitem__(self, configuration: str) -> FoldScores:
+        return self._all.take(np.asarray(self._positions.get(configuration, ()), dtype=int))

@@ -1,0 +1,89 @@
+"""The paired test of two configurations' scores, whatever the metric and the split. Every verdict rests on it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from marginbench._analysis.fixed_test import row_difference
+from marginbench._analysis.fold_scores import FoldScores
+from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, Difference, Estimate, corrected_mean
+from marginbench.tasks._common.types import Floats
+from marginbench.tasks._worker.class_totals import slopes, stacked
+
+
+class Verdict(StrEnum):
+    """What the data say of a lead."""
+
+    REAL = "real"
+    EQUIVALENT = "equivalent"
+    UNCLEAR = "unclear"
+    TIE = "tie"
+    UNTESTED = "untested"
+    REVERSED = "reversed"
+
+
+def verdict(lead: float, p_value: float, *, equivalent: bool) -> Verdict:
+    """A difference that is shown to be too small to matter is ``equivalent``, even if it is significant."""
+    if equivalent:
+        return Verdict.EQUIVALENT
+    if round(lead, TIE_DECIMALS) == 0:
+        return Verdict.TIE
+    if np.isnan(p_value):
+        return Verdict.UNTESTED
+    return Verdict.UNCLEAR if p_value >= ALPHA else Verdict.REAL if lead > 0 else Verdict.REVERSED
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PairedScores:
+    """One configuration's score less another's, on the ``n_folds`` folds where both have one.
+
+    Attributes:
+        parts: The difference on each of those folds, or on each block of a fixed test set. Their mean is the whole
+            difference. None if they are not known.
+        share: The share of the data's rows that one part is tested on.
+    """
+
+    difference: Difference
+    n_folds: int
+    parts: Floats | None = None
+    share: float = np.nan
+
+
+def paired(first: FoldScores, second: FoldScores) -> PairedScores:
+    _, in_first, in_second = np.intersect1d(first.ids, second.ids, assume_unique=True, return_indices=True)
+    return paired_in_order(first.take(in_first), second.take(in_second))
+
+
+def paired_in_order(first: FoldScores, second: FoldScores) -> PairedScores:
+    """The same for scores whose folds match one to one. A fold that occurs several times is one observation."""
+    _, fold, occurrences = np.unique(first.ids, return_inverse=True, return_counts=True)
+    if not (n_folds := len(occurrences)):
+        return PairedScores(difference=Estimate(value=np.nan), n_folds=0)
+    if first.on_fixed_test.all():
+        difference, blocks = row_difference(first, second)
+        return PairedScores(difference=difference, n_folds=n_folds, parts=blocks, share=0.0)
+    differences = first.values - second.values
+    if score := first.metric.pooled:
+        # Linearised at the mean of both, so that a fold on which they agree makes no difference.
+        totals = stacked([*first.totals, *second.totals])
+        added = slopes(score, totals.mean(axis=0), totals[: len(first)] - totals[len(first) :])
+        differences = first.score - second.score + added - added.mean()
+    parts, test_ratio = np.bincount(fold, differences) / occurrences, first.n_test.sum() / first.n_train.sum()
+    estimate = corrected_mean(parts, test_ratio, first.steps)
+    return PairedScores(difference=estimate, n_folds=n_folds, parts=parts, share=test_ratio / (1 + test_ratio))
+
+
+def cost_of_picking(rivals: list[PairedScores]) -> float:
+    """How far the leader's score falls if each fold is scored by the method that does best on the other rows.
+
+    ``rivals`` are the other methods' scores less the leader's, on all its folds. It is NaN if it cannot be known.
+    """
+    known = [rival.parts for rival in rivals if rival.parts is not None and len(rival.parts) > 1]
+    if not rivals or len(known) < len(rivals):
+        return np.nan
+    parts = np.array([np.zeros_like(known[0]), *known])
+    # Repeats and holdouts test a fold's rows again, so its whole share of the data is taken out of the mean.
+    share = max(rivals[0].share, 1 / parts.shape[1])
+    elsewhere = (parts.mean(axis=1, keepdims=True) - share * parts).round(TIE_DECIMALS)
+    return -float(np.average(parts, axis=0, weights=elsewhere == elsewhere.max(axis=0)).mean())
