@@ -30,7 +30,7 @@ sizes:
   examples: []
   classes: []
   kernels: []
-  base: {examples: 100, classes: 3, kernels: 3}
+  base: {examples: 100, classes: null, kernels: 3}
 rough: false
 
 per_dataset: {}

@@ -19,7 +19,7 @@ sizes:
   examples: [80, 135, 225, 380, 640]
   classes: [5, 8, 14, 24, 40]
   kernels: [2, 4, 8, 16, 32]
-  base: {examples: 100, classes: 3, kernels: 3}
+  base: {examples: 100, kernels: 3}
 repeats: 3
 # With R_a, the number of components would grow along with the examples. The tuned solvers get sizes at which their
 # fixed cost per iteration no longer hides their growth.

@@ -5,6 +5,6 @@ sizes:
   examples: [24, 36, 54, 80]
   classes: [2, 3, 4, 6]
   kernels: [2, 3, 5, 8]
-  base: {examples: 36, classes: 3, kernels: 3}
+  base: {examples: 36, kernels: 3}
 repeats: 2
 rough: true

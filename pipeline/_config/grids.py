@@ -18,6 +18,7 @@ from marginbench.tasks._families.registry import AXES, FAMILIES
 from marginbench.tasks._kernels.spec import KernelSet, parse_kernels
 
 _LEAST_SIZES = {"examples": 2, "classes": 2, "kernels": 1}
+_SYNTHETIC_CLASSES = 3  # what sizes.base.classes is if it is null and the rows are drawn
 # The keys that may also be set for one dataset or formulation.
 _GRID_KEYS = (*AXES, "kernels", "folds", "holdout", "repeats", "select", "inner_folds", "sizes")
 KERNELS = "kernels"
@@ -35,6 +36,7 @@ class Grid:
         kernel_names: What to call a set of kernels in the results, where its own name stands for another too.
         sizes: The sizes on each scaling axis that has any.
         base: The size at which each scaling axis stays while another varies.
+        all_classes: Whether the base's classes are to become the dataset's own number, once that has been read.
     """
 
     dataset: DatasetSpec
@@ -48,6 +50,7 @@ class Grid:
     inner_folds: int
     sizes: Mapping[str, tuple[int, ...]]
     base: Mapping[str, int]
+    all_classes: bool = False
     kernel_names: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -122,9 +125,11 @@ def _grid(dataset: DatasetSpec, formulation: Formulation, data: Mapping[str, Any
     if data["kernels"] is not None:
         folder = Path(data["relative_to"]["kernels"])
         kernels = _distinct("kernels", [parse_kernels(entry, folder=folder) for entry in listed(data["kernels"])])
-    sizes, base = {}, {}
+    sizes, base = {}, dict(data["sizes"]["base"])
+    if classes_unset := base["classes"] is None:
+        base["classes"] = _SYNTHETIC_CLASSES
     for axis, least in _LEAST_SIZES.items():
-        base[axis] = whole(least)(f"sizes.base.{axis}", data["sizes"]["base"][axis])
+        base[axis] = whole(least)(f"sizes.base.{axis}", base[axis])
         if values := each(f"sizes.{axis}", data["sizes"][axis], whole(least), may_be_empty=True):
             sizes[axis] = values
     select = each("select", data["select"] or [], selectable, may_be_empty=True)
@@ -142,5 +147,6 @@ def _grid(dataset: DatasetSpec, formulation: Formulation, data: Mapping[str, Any
         select=tuple(sorted(select)),
         inner_folds=whole(2)("inner_folds", data["inner_folds"]),
         sizes=sizes,
-        base=base,
+        base={axis: base[axis] for axis in _LEAST_SIZES},
+        all_classes=classes_unset and dataset.synthetic is None,
     )

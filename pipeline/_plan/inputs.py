@@ -121,7 +121,11 @@ def _read_source(grids: Sequence[Grid], load: Callable[[DatasetSpec], Dataset]) 
         grid = with_reachable_sizes(asked, dataset)
         for axis, sizes in asked.sizes.items():
             if beyond := [f"{size:,}" for size in sizes if size not in grid.sizes[axis]]:
-                notes.append(f"sizes.{axis} leaves out {' and '.join(beyond)}: the dataset is too small")
+                cause = "the dataset is too small, or has too many classes for an example of each"
+                notes.append(f"sizes.{axis} leaves out {' and '.join(beyond)}: {cause}")
+        used, classes = grid.base["classes"], len(dataset.class_names)
+        if grid.sizes.keys() - {"classes"} and spec.synthetic is None and used < classes:
+            notes.append(f"sizes.base.classes is {used}, so each problem has only {used} of the {classes} classes")
         notes += _check_rows(grid, dataset, drawn=spec.synthetic is not None)
         for point in kernels_at_sizes(grid):
             if (size := point.size) is not None:
@@ -136,13 +140,18 @@ def _read_source(grids: Sequence[Grid], load: Callable[[DatasetSpec], Dataset]) 
 
 
 def with_reachable_sizes(grid: Grid, dataset: Dataset) -> Grid:
-    """The grid without the sizes that are too large for the dataset, on each axis where two or more others remain."""
+    """The grid on all the dataset's classes, unless it names a number, and without the sizes that cannot be filled.
+
+    An axis keeps those sizes, to be refused later, if fewer than two others would remain.
+    """
     if grid.dataset.synthetic is not None:
         return grid
+    if grid.all_classes:
+        grid = replace(grid, base={**grid.base, "classes": len(dataset.class_names)})
 
     def reachable(axis: str, size: int) -> bool:
         point = {**grid.base, axis: size}
-        return point["examples"] <= most_examples(dataset, point["classes"])
+        return point["classes"] <= point["examples"] <= most_examples(dataset, point["classes"])
 
     kept = {axis: tuple(size for size in sizes if reachable(axis, size)) for axis, sizes in grid.sizes.items()}
     return replace(grid, sizes={axis: own if len(own) >= 2 else grid.sizes[axis] for axis, own in kept.items()})

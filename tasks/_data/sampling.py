@@ -67,7 +67,10 @@ def sized(dataset: Dataset | None, *, examples: int, classes: int, seed: Seed) -
 def check_sized(dataset: Dataset | None, *, examples: int, classes: int) -> None:
     """Raise InputError if ``sized`` cannot make this size."""
     if classes < 2 or examples < classes:
-        raise InputError(f"{examples} examples of {classes} classes: a size needs two classes, and an example of each")
+        raise InputError(
+            f"{examples} examples of {classes} classes: a size needs two classes, and an example of each; "
+            "ask for more examples, or for fewer classes, as by sizes.base.classes"
+        )
     if dataset is None:
         check_synthetic(examples=examples + TEST_ROWS, classes=classes)
         return
