@@ -13,6 +13,7 @@ from marginbench._config.secrets import Secrets
 from marginbench._config.settings import Settings
 from marginbench._plan import expansion
 from marginbench._plan.candidates import MethodGrid, Variants
+from marginbench._plan.classifiers import on_dataset
 from marginbench._plan.configuration import Configuration, Shape, Template, kernel_names
 from marginbench._plan.expansion import KernelsAtSize
 from marginbench._plan.inputs import Source
@@ -29,7 +30,10 @@ _NOTHING: frozenset[str] = frozenset()
 def configurations_of(grid: Grid, source: Source, code: UserCode, settings: Settings) -> Iterator[Configuration]:
     # A wider `_grid_` must not look like an edit, so the entry itself is known by its other arguments and their code.
     formulation = code.with_revision(replace(grid.formulation, arguments=with_values(grid.formulation.arguments, {})))
-    variants = {arguments_label(values): code.with_revision(own) for values, own in variants_of(grid)}
+    variants = {
+        arguments_label(values): on_dataset(code.with_revision(variant), grid, source.dataset)
+        for values, variant in variants_of(grid)
+    }
     grid_entries = code.of_values(grid.arguments) | _hidden_values(grid, settings.secrets)
     for points in expansion.kernel_choices(grid):
         bare = []

@@ -45,6 +45,7 @@ class Dataset:
     Attributes:
         features: Shape (n, d), NaN where missing. d is 0 for sequences, and where only labels were given.
             Sparse ones are all numbers, and none is missing.
+        numbered_classes: If the labels came as numbers with a list of their names, that list.
         categories: For each categorical column, the text of each of its codes.
         groups: Each row's group. The rows of a group stay in one fold.
         n_test: The last ``n_test`` rows are a fixed test set.
@@ -63,6 +64,7 @@ class Dataset:
     labels: Ints
     class_names: tuple[str, ...]
     feature_names: tuple[str, ...]
+    numbered_classes: tuple[str, ...] = ()
     categories: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     groups: Ints | None = None
     n_test: int = 0

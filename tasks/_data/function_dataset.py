@@ -65,7 +65,7 @@ def _dataset(returned: ReturnedData, spec: DatasetSpec, *, source: str) -> Datas
             "no feature is left, since every column of X is empty, holds dates or looks like a row id; turn documents "
             "and dates into numbers within the function, or list a column under keep to use it as it is"
         )
-    return dataset
+    return replace(dataset, numbered_classes=returned.numbered_classes)
 
 
 def _counted_within(features: tuple[str, ...], spec: DatasetSpec) -> DatasetSpec:

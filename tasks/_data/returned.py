@@ -24,11 +24,13 @@ class ReturnedData:
     Attributes:
         features: Its columns have distinct names, and the categorical ones have pandas' type for that.
         entries: All of a Bunch; empty for a tuple.
+        numbered_classes: The ``target_names``, if they have taken the place of numbers in ``labels``.
     """
 
     features: pd.DataFrame
     labels: pd.Series
     entries: Mapping[str, Any] = field(default_factory=dict)
+    numbered_classes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
 
@@ -55,8 +57,10 @@ def unpack(result: object) -> ReturnedData:
     # Where fetch_openml returns an array, only this entry tells which columns hold categories.
     if isinstance(categories := entries.get("categories"), Mapping):
         features = features.astype({name: "category" for name in names if name in categories})
-    labels = _with_class_names(labels, entries.get("target_names"))
-    return ReturnedData(features=features, labels=labels, entries=entries, notes=(*notes, *name_notes))
+    named = _with_class_names(labels, entries.get("target_names"))
+    numbered = () if named is labels else tuple(named.cat.categories)
+    notes += name_notes
+    return ReturnedData(features=features, labels=named, entries=entries, numbered_classes=numbered, notes=tuple(notes))
 
 
 def as_vector(values: object, what: str, *, rows: int) -> pd.Series:

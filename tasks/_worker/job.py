@@ -140,7 +140,9 @@ class SweepMethod(Method):
 
     @cached_property
     def identity(self) -> str:
-        return digest(*self._up_to_solving, *stage_values(self, Stage.SCORING))
+        # Without this mark, the key stands for a row that had only the weak attack.
+        attack = ["gradient"] if self.formulation.bounded and self.attack_radius else []
+        return digest(*self._up_to_solving, *stage_values(self, Stage.SCORING), *attack)
 
     @cached_property
     def _up_to_solving(self) -> tuple[Any, ...]:

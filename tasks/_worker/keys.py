@@ -56,7 +56,9 @@ def formulation_identity(formulation: Formulation) -> str:
     code = formulation.name if formulation.shipped else formulation.target
     # As YAML, because the keys of a user's mappings need not be text.
     arguments = yaml.safe_dump(dict(formulation.arguments)) if formulation.arguments else _NO_ARGUMENTS
-    parts = formulation.family, code, arguments, formulation.revision
+    # A dataset's digest has no names in it, and a user's classifier is given labels that follow from them.
+    labels = [list(formulation.labels.values())] if formulation.labels else []
+    parts = formulation.family, code, arguments, formulation.revision, *labels
     # The release's keys hold no revision of the family.
     revision = FAMILIES[formulation.family].revision
     return digest(*parts) if revision == format_1.REVISION else digest(*parts, revision)

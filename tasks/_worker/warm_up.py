@@ -21,5 +21,6 @@ def warm_up_settings(method: SweepMethod) -> dict[str, object]:
 
 def warm_up_job(method: SweepMethod) -> Job:
     settings = {**_PROTOCOL.settings, **warm_up_settings(method)}
-    tiny = replace(method, kernels=method.kernels and bank(_SIZE.kernels), settings=settings)
+    formulation = replace(method.formulation, labels={})  # the tiny problem has classes of its own
+    tiny = replace(method, formulation=formulation, kernels=method.kernels and bank(_SIZE.kernels), settings=settings)
     return Job(protocol=_PROTOCOL, fold=Fold(repeat=0, index=0), method=tiny, data="")

@@ -11,6 +11,7 @@ from unittest.mock import patch
 from marginbench import RobustSVC
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
+from marginbench._plan import grid_configurations
 from marginbench._plan.plan import make_plan
 from marginbench._run.execution import Tally
 from marginbench.tasks._common.catalog import catalog, locate
@@ -19,7 +20,10 @@ from marginbench.tasks._families.registry import FAMILIES
 from marginbench.tasks._kernels import fitted
 from marginbench.tasks._worker.keys import declared_revisions
 
-revisions = declared_revisions
+
+def revisions():
+    """Those that the code declares. ``labels`` stands for what a user's classifier is given, which keys hold itself."""
+    return {**declared_revisions(), "labels": 2}
 
 
 def planned(*arguments):
@@ -72,6 +76,8 @@ def declaring(wanted):
         patch.object(RobustSVC, "_revision", wanted.get("RobustSVC", 1)),
         ExitStack() as families,
     ):
+        if wanted.get("labels", 1) == 1:
+            families.enter_context(patch.object(grid_configurations, "on_dataset", lambda formulation, *_: formulation))
         for name in FAMILIES.keys() & wanted.keys():
             families.enter_context(patch.object(FAMILIES[name], "revision", wanted[name]))
         yield

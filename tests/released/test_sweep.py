@@ -56,7 +56,7 @@ def remove_tables(folder):
         (folder / "sweep" / name).unlink()
 
 
-def outdated(revisions, released_revisions):
+def outdated(revisions, released_revisions, sweep_file="select.yaml"):
     """The names of the folder's formulations whose results a raised revision has put out of date."""
     raised = {name for name, revision in released_revisions.items() if revisions[name] != revision}
     names = {name for counts in FOLD_SOLVES.values() for name in counts}
@@ -64,6 +64,8 @@ def outdated(revisions, released_revisions):
         return names
     if "kernels" in raised:
         raised |= names - {"centroids"}
+    if "labels" in raised and sweep_file == "select.yaml":  # the classes of plants.csv do not appear in sorted order
+        raised.add("centroids")
     if "mkl_newton" in raised:
         raised.add("mkl_single")  # the same solver, named by its _target_
     return names & raised.union(*(members for family, members in BY_FAMILY.items() if family in raised))
@@ -81,7 +83,7 @@ def assert_due(command, sweep_file, due):
 
 @pytest.mark.parametrize("sweep_file", FOLD_SOLVES)
 def test_nothing_is_due_but_for_revisions_raised_since(sweep_file, moved_copy, command, internals, released_revisions):
-    assert_due(command, sweep_file, outdated(internals.revisions(), released_revisions))
+    assert_due(command, sweep_file, outdated(internals.revisions(), released_revisions, sweep_file))
 
 
 @pytest.mark.parametrize("name", ["robust_ipm", "svc", "robust", "mkl", "kernels", "preparation"])

@@ -159,14 +159,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         examples = self._examples(X)
         scores = self._scores(examples)
         needed = np.full((len(self.classes_),) * 2, SCORE_TOLERANCE)  # so that it holds however ties are broken
-        model = KernelExpansion(
-            gram=self._gram,
-            weights=self._weights,
-            coef=self._coef,
-            sizes=np.maximum(np.abs(self._coef).sum(axis=-2), self._distance_sizes),
-            intercept=self.intercept_,
-            rule=DecisionRule.highest_score(needed),
-        )
+        model = self._expansion(needed, np.arange(len(needed)))
         if self._from_matrices:
             if self._distances is None:
                 raise InputError("this model was saved without what certified_radius needs; fit it again")
@@ -190,6 +183,27 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "_last"}
+
+    def _expansion(self, needed_leads: Floats, order: Ints) -> KernelExpansion:
+        """The fitted model as the attack and the bound take it, with its classes in that order."""
+        return KernelExpansion(
+            gram=self._gram,
+            weights=self._weights,
+            coef=self._coef[..., order],
+            sizes=np.maximum(np.abs(self._coef).sum(axis=-2), self._distance_sizes)[..., order],
+            intercept=self.intercept_[order],
+            rule=DecisionRule.highest_score(needed_leads[np.ix_(order, order)]),
+        )
+
+    def _needed_leads(self) -> Floats:
+        """The lead in score above which ``predict`` is sure to prefer each class to each other, shape (K, K)."""
+        return np.zeros((len(self.classes_),) * 2)
+
+    def _predicts_by_expansion(self) -> bool:
+        """Whether ``_expansion`` describes ``predict`` on features, which a subclass may have changed."""
+        ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("marginbench."))
+        steps = ("predict", "_examples", "_scores")
+        return not self._precomputed and all(getattr(self, name) == getattr(ours, name).__get__(self) for name in steps)
 
     def _method(self, formulation: Formulation, settings: Mapping[str, Any]) -> Method:
         """The formulation with the subclass's settings and those that both estimators have."""

@@ -24,6 +24,9 @@ class Formulation:
         mean_kernel: It solves for one kernel, and so is given the unweighted mean of several.
         shipped: Whether it is one of ours.
         function: The solver itself, if an estimator was given it. It may have no dotted name, so ``target`` is empty.
+        labels: What a user's classifier calls each class of the dataset, by the class's name. If this is empty, it
+            gets the training set's own numbers.
+        bounded: Whether a user's classifier is an estimator of ours, and so gets the gradient attack and the bound.
     """
 
     name: str
@@ -35,6 +38,8 @@ class Formulation:
     mean_kernel: bool = False
     shipped: bool = False
     function: Callable[..., Any] | None = None
+    labels: Mapping[str, int] = field(default_factory=dict)
+    bounded: bool = False
 
 
 def shipped_formulation(name: str, family: str | None = None) -> Formulation:

@@ -1,16 +1,22 @@
 """The two families that have no certificate: a user's classifier, and the baseline on the mean kernel."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.types import Floats
+from marginbench.tasks._common.nested import texts
+from marginbench.tasks._common.stopwatch import Stopwatch
+from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._families._base.axes import CLASS_WEIGHT, KAPPA, N_COMPONENTS, R_A, Axis, C
 from marginbench.tasks._families._base.family import SVM_COLLAPSE_ADVICE, Family
@@ -18,23 +24,30 @@ from marginbench.tasks._families._base.formulation import Formulation, Method
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, Fit, HeldOutSet, TrainingSet
 from marginbench.tasks._families.classifier.arguments import instantiate, refuse_lists_of_candidates
+from marginbench.tasks._families.classifier.expansion import our_estimator, with_expansion
+from marginbench.tasks._families.classifier.labels import with_labels
 from marginbench.tasks._families.classifier.libsvm import libsvm_expansion
-from marginbench.tasks._families.classifier.predictor import SCORING_METHODS, ClassifierPredictor
+from marginbench.tasks._families.classifier.predictor import SCORING_METHODS, ClassifierPredictor, names_ovo
 from marginbench.tasks._families.classifier.weights import weighted, why_not_weighted
 from marginbench.tasks._kernels.spec import BANK
 from marginbench.tasks._kernels.truncated import Truncated
 from marginbench.tasks._worst_case.bracket import AttackTarget
 
 _REASON_CHARACTERS = 200
+_SAMPLE_ROWS = 30  # of each class, on which a fitted classifier shows what its answers mean
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ClassifierProblem:
-    """An unfitted classifier, the matrix to fit it on, and the function that makes such a matrix for new examples."""
+    """An unfitted classifier, the matrix to fit it on, and the function that makes such a matrix for new examples.
+
+    ``labels`` has what the classifier is to call each class of the training set.
+    """
 
     classifier: Any
     train: Floats
     inputs: Callable[[Examples], Floats]
+    labels: Ints
     fit_arguments: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -45,25 +58,19 @@ class ClassifierFamily(Family[ClassifierProblem]):
     axes: tuple[Axis[Any], ...] = (CLASS_WEIGHT,)
 
     def build(self, method: Method, training: TrainingSet) -> BuiltProblem[ClassifierProblem]:
-        entry, class_weight = _entry(method.formulation), method.get(CLASS_WEIGHT)
-        classifier, fit_arguments = (
-            weighted(entry, class_weight, training.sample_weight) if class_weight else (instantiate(entry), {})
-        )
-        problem = ClassifierProblem(
-            classifier=classifier,
-            fit_arguments=fit_arguments,
-            train=training.examples.features.copy(),  # a classifier may write to it, and later solves share the fold
-            inputs=attrgetter("features"),
-        )
-        return BuiltProblem(method=method, training=training, problem=problem)
+        by_name = method.formulation.labels
+        labels = np.array([by_name[name] for name in training.class_names] if by_name else range(training.n_classes))
+        return BuiltProblem(method=method, training=training, problem=_problem(method, training, labels))
 
     def fit(self, built: BuiltProblem[ClassifierProblem]) -> Fit:
-        problem, training = built.problem, built.training
-        start = cpu_seconds()
-        problem.classifier.fit(problem.train, training.labels, **problem.fit_arguments)
-        seconds = cpu_seconds() - start
-        fitted = ClassifierPredictor(classifier=problem.classifier, inputs=problem.inputs, n_classes=training.n_classes)
-        return Fit(status=Status.UNCERTIFIED, predictor=fitted, solve_seconds=seconds)
+        with Stopwatch().running():  # so that checks, and a fit that is thrown away, count in no time
+            fit, watch = _fit_on_usable_labels(built)
+        watch.charge()
+        return fit
+
+    def attack_target(self, evaluation: Evaluation) -> AttackTarget:
+        target = super().attack_target(evaluation)
+        return with_expansion(target, evaluation.predictor) if evaluation.built.method.formulation.bounded else target
 
     def evaluate(
         self, built: BuiltProblem[ClassifierProblem], predictor: ClassifierPredictor, test: HeldOutSet
@@ -90,7 +97,14 @@ class ClassifierFamily(Family[ClassifierProblem]):
     def never_evaluated(self, formulation: Formulation) -> Collection[str]:
         classifier = instantiate(_entry(formulation))
         has_scores = any(hasattr(classifier, name) for name in SCORING_METHODS)
-        return (*super().never_evaluated(formulation), *([] if has_scores else ["scores"]))
+        unbounded = super().never_evaluated(formulation) if our_estimator(classifier) is None else ()
+        return (*unbounded, *([] if has_scores else ["scores"]))
+
+    def may_score_pairs(self, formulation: Formulation) -> bool:
+        """Whether a user's classifier could turn out to give scores to pairs of classes."""
+        classifier = instantiate(_entry(formulation))
+        by_decisions = hasattr(classifier, "decision_function") and not hasattr(classifier, "predict_proba")
+        return names_ovo(classifier) or (by_decisions and _has_unknown_code(formulation))
 
     def unusable_axes(self, formulation: Formulation) -> Mapping[str, str]:
         reason = why_not_weighted(_entry(formulation))
@@ -113,6 +127,7 @@ class BaselineFamily(ClassifierFamily):
             fit_arguments={"sample_weight": training.sample_weight} if method.get(CLASS_WEIGHT) else {},
             train=kernels.mean_train(),
             inputs=kernels.mean_cross,
+            labels=np.arange(training.n_classes),
         )
         return BuiltProblem(method=method, training=training, problem=problem, basis=kernels)
 
@@ -128,6 +143,75 @@ class BaselineFamily(ClassifierFamily):
 
 def _entry(formulation: Formulation) -> dict[str, Any]:
     return {"_target_": formulation.target, **formulation.arguments}
+
+
+def _has_unknown_code(formulation: Formulation) -> bool:
+    """Whether some part of it is neither scikit-learn's nor ours, which take any whole numbers as labels."""
+    targets = (text for place, text in texts(_entry(formulation)) if place[-1] == "_target_")
+    return not all(target.startswith(("sklearn.", "marginbench.")) for target in targets)
+
+
+def _problem(method: Method, training: TrainingSet, labels: Ints) -> ClassifierProblem:
+    """A user's classifier, to be fitted with these labels for the training set's classes."""
+    given = dict(zip(training.class_names, labels.tolist(), strict=False))
+    new = {label: given.get(name) for name, label in method.formulation.labels.items()}
+    entry, class_weight = with_labels(_entry(method.formulation), new), method.get(CLASS_WEIGHT)
+    classifier, fit_arguments = (
+        weighted(entry, class_weight, training.sample_weight) if class_weight else (instantiate(entry), {})
+    )
+    return ClassifierProblem(
+        classifier=classifier,
+        fit_arguments=fit_arguments,
+        train=training.examples.features.copy(),  # a classifier may write to it, and later solves share the fold
+        inputs=attrgetter("features"),
+        labels=labels,
+    )
+
+
+def _fit_on_usable_labels(built: BuiltProblem[ClassifierProblem]) -> tuple[Fit, Stopwatch]:
+    """Fit on the labels as they are, and again on 0 .. K - 1 if the classifier turns out to need those."""
+    positions = np.argsort(np.argsort(built.problem.labels))
+    if _has_unknown_code(built.method.formulation) and (positions != built.problem.labels).any():
+        # Such a classifier raises an error, or takes means of classes that have no rows.
+        with suppress(Exception), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            fit, watch = _fit(built)
+            if _answers_in_labels(fit.predictor, _sample(built.training)):
+                return fit, watch
+        built = replace(built, problem=_problem(built.method, built.training, positions))
+    return _fit(built)
+
+
+def _fit(built: BuiltProblem[ClassifierProblem]) -> tuple[Fit, Stopwatch]:
+    problem, training = built.problem, built.training
+    classifier, labels = problem.classifier, problem.labels[training.labels]
+    with Stopwatch().running() as watch:
+        start = cpu_seconds()
+        classifier.fit(problem.train, labels, **problem.fit_arguments)
+        seconds = cpu_seconds() - start
+    fitted = ClassifierPredictor(
+        classifier=classifier, inputs=problem.inputs, n_classes=training.n_classes, labels=problem.labels
+    )
+    by_pairs = False
+    with suppress(Exception):  # what its scores raise is reported when they are asked for
+        # Judged once and on every class, since a few test rows may not show it.
+        if _has_unknown_code(built.method.formulation) or names_ovo(classifier):
+            by_pairs = fitted.scores_pairs(_sample(training))
+    return Fit(status=Status.UNCERTIFIED, predictor=replace(fitted, by_pairs=by_pairs), solve_seconds=seconds), watch
+
+
+def _sample(training: TrainingSet) -> Floats:
+    rows = [np.flatnonzero(training.labels == number)[:_SAMPLE_ROWS] for number in range(training.n_classes)]
+    return training.examples.features[np.concatenate(rows)]
+
+
+def _answers_in_labels(predictor: Any, inputs: Floats) -> bool:
+    """Whether a fitted classifier goes by its labels, and not by positions. If not, this may also raise an error."""
+    predicted = predictor.labels[predictor.classes_of(inputs)]
+    if hasattr(predictor.classifier, "classes_"):
+        return set(np.ravel(predictor.classifier.classes_)) == set(predictor.labels)
+    if any(hasattr(predictor.classifier, name) for name in SCORING_METHODS) and not predictor.by_pairs:
+        predictor.scores_of(inputs)
+    return not np.isin(predicted, range(predictor.n_classes)).all()
 
 
 CLASSIFIER = ClassifierFamily()

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from marginbench.tasks._common.blas_threads import numpy_on_one_thread
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families._base import axes
 from marginbench.tasks._families._base.estimator import KernelClassifier
 from marginbench.tasks._families._base.estimator_arguments import checked_formulation
@@ -225,6 +226,9 @@ class RobustSVC(KernelClassifier):
     @property
     def _precomputed(self) -> bool:
         return isinstance(self.kernel, str) and self.kernel == "precomputed"
+
+    def _needed_leads(self) -> Floats:
+        return ties.needed_leads(len(self.classes_), "lowest")
 
     def _kernel_set(self) -> KernelSet | None:
         if self._precomputed:
