@@ -20,6 +20,7 @@ from marginbench._analysis.labels import (
     varying,
 )
 from marginbench._analysis.summary import FAILURES
+from marginbench._store.inner_solves import inner_failures
 from marginbench._store.row_table import Rows
 
 _MOST_METHODS = 8  # that get a sentence each
@@ -30,7 +31,25 @@ _WITHOUT_A_MODEL = (*FAILURES, "infeasible")
 
 
 def failures_by_method(summary: pd.DataFrame, rows: Rows) -> Iterator[str]:
-    """A sentence for each formulation with fold-solves that gave no model or missed the tolerance, the worst first."""
+    """Sentences on each formulation's fold-solves that gave no model or missed the tolerance, and then inner ones."""
+    yield from _outer_failures(summary, rows)
+    inner = groups(inner_failures(rows, [*_SOLVER_LABELS, "dataset"]), _SOLVER_LABELS)
+    methods = sorted(inner, key=len, reverse=True)
+    yield from map(_inner_sentence, methods[:_MOST_METHODS])
+    if rest := [method(failures.iloc[0]) for failures in methods[_MOST_METHODS:]]:
+        yield f"Inner solves of these also gave nothing to choose by: {listing(rest, _MOST_NAMED)}."
+
+
+def _inner_sentence(failures: pd.DataFrame) -> str:
+    candidates = failures["candidate"].dropna().unique()
+    return (
+        f"{method(failures.iloc[0])} had {cells.counted(len(failures), 'inner solve')} with nothing to choose by, on "
+        f"{listing(failures['dataset'].unique(), 3)} ({cells.outcomes(failures['status'].value_counts())}). "
+        f"select counted those as the worst, to the cost of {listing(candidates, 3) or 'their candidates'}."
+    ) + _cause(failures["message"])
+
+
+def _outer_failures(summary: pd.DataFrame, rows: Rows) -> Iterator[str]:
     statuses = [*_WITHOUT_A_MODEL, "inaccurate"]
     if not summary[statuses].to_numpy().any():
         return
@@ -60,16 +79,19 @@ def _failure_sentence(counts: pd.DataFrame, messages: pd.DataFrame) -> str:
     if inaccurate := int(counts["inaccurate"].sum()):
         parts.append(f"missed the tolerance in {inaccurate:,} of {ran:,} fold-solves")
     same = (messages[_SOLVER_LABELS].fillna("") == first[_SOLVER_LABELS].fillna("")).all(axis=1)
-    causes = Counter(messages.loc[same, "message"].dropna())
     sentence = f"{method(first)} {', and '.join(parts)}."
     by_method = lacking.sum(axis=1).groupby(counts["method"], sort=False).sum()
     always = by_method[(by_method > 0) & (by_method == counts.groupby("method", sort=False)["recorded"].sum())]
     if total < ran and len(always):
         sentence += f" No fold gave a model for {listing(always.index)}."
-    if not causes:
-        return sentence
+    return sentence + _cause(messages.loc[same, "message"])
+
+
+def _cause(messages: pd.Series) -> str:
+    if not (causes := Counter(messages.dropna())):
+        return ""
     cause = cut_middle(text(min(causes, key=lambda message: (-causes[message], message))), _MOST_MESSAGE_CHARACTERS)
-    return f"{sentence} {'The cause' if len(causes) == 1 else 'The commonest cause'}: {cause}"
+    return f" {'The cause' if len(causes) == 1 else 'The commonest cause'}: {cause}"
 
 
 def loose_exponents(exponents: pd.DataFrame) -> Iterator[str]:

@@ -9,7 +9,7 @@ from marginbench._analysis.labels import group_numbers, method
 from marginbench._analysis.setups import SETUP, Setups
 from marginbench._analysis.statistics import performance_ratios, shifted_geometric_mean
 from marginbench._store.row_table import Rows
-from marginbench.tasks._common.types import Floats
+from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._families.registry import CERTIFIED_FAMILIES
 
 SHIFT_SECONDS = 0.01  # added to each time in a geometric mean, so that very short solves do not dominate it
@@ -25,7 +25,7 @@ class PerformanceProfile:
 
     Attributes:
         seconds: (problems, methods) solve times, inf where the answer was not certified.
-        penalised_seconds: The same, with the time limit in place of inf, or the longest time here if that is more.
+        measured_seconds: The same with the times of uncertified answers too, and NaN where a solve gave no time.
         datasets: Where the problems came from.
         training_rows: The least and the greatest number of training rows in a problem, or NaN if none is recorded.
         mixture: What differs in how the times were taken. Empty if nothing does.
@@ -36,7 +36,7 @@ class PerformanceProfile:
     methods: list[str]
     formulations: list[str]
     seconds: Floats
-    penalised_seconds: Floats
+    measured_seconds: Floats
     datasets: list[str]
     training_rows: tuple[float, float]
     mixture: str
@@ -47,15 +47,25 @@ class PerformanceProfile:
 
     @property
     def means(self) -> Floats:
-        """Each method's shifted geometric mean time."""
-        return np.array([shifted_geometric_mean(column, SHIFT_SECONDS) for column in self.penalised_seconds.T])
+        """Each method's shifted geometric mean of its measured times; NaN if it has none."""
+        columns = (column[~np.isnan(column)] for column in self.measured_seconds.T)
+        return np.array([shifted_geometric_mean(times, SHIFT_SECONDS) if len(times) else np.nan for times in columns])
+
+    @property
+    def unsolved(self) -> Ints:
+        return np.isinf(self.seconds).sum(axis=0)
+
+    @property
+    def order(self) -> Ints:
+        """The methods by how many problems they solved and only then by time, since failing can be quick."""
+        return np.lexsort((self.means, self.unsolved))
 
 
 def performance_profiles(rows: Rows) -> list[PerformanceProfile]:
     """A profile for each set of two or more methods that share problems, the one with most problems first."""
     if (shared := _shared_problems(rows)).empty:
         return []
-    columns = ["tol", "family", "formulation", "solver", "status", "solve_seconds", "limit_seconds", "clock_tick"]
+    columns = ["tol", "family", "formulation", "solver", "status", "solve_seconds", "clock_tick"]
     columns += ["dataset", "n_train", *SETUP]
     timed = rows.loc[rows.index.isin(shared.index), columns].assign(**shared.to_dict("series"))
     found = [_profile(own) for _, own in timed.groupby(["method_set", "tol"], dropna=False)]
@@ -81,11 +91,10 @@ def _shared_problems(rows: Rows) -> pd.DataFrame:
 def _profile(rows: pd.DataFrame) -> PerformanceProfile:
     answered = rows["status"].isin(ANSWERED) & rows["solve_seconds"].notna()
     seconds = rows["solve_seconds"].clip(lower=rows["clock_tick"].fillna(_CLOCK_SECONDS))
-    penalty = rows[["solve_seconds", "limit_seconds"]].max().max()
     table = (
         rows[["problem_id", "method_id"]]
-        .assign(seconds=seconds.where(answered, np.inf))
-        .pivot(index="problem_id", columns="method_id", values="seconds")
+        .assign(seconds=seconds.where(answered, np.inf), measured=seconds)
+        .pivot(index="problem_id", columns="method_id")
     )
     methods = rows.drop_duplicates("method_id").sort_values("method_id").to_dict("records")
     sizes = rows["n_train"].astype(float)
@@ -94,8 +103,8 @@ def _profile(rows: pd.DataFrame) -> PerformanceProfile:
         tol=methods[0]["tol"],
         methods=[method(row) for row in methods],
         formulations=[row["formulation"] for row in methods],
-        seconds=table.to_numpy(),
-        penalised_seconds=table.replace(np.inf, penalty).to_numpy(),
+        seconds=table["seconds"].to_numpy(),
+        measured_seconds=table["measured"].to_numpy(),
         datasets=list(rows["dataset"].unique()),
         training_rows=(sizes.min(), sizes.max()),
         mixture=Setups.of(rows).mixture,

@@ -149,6 +149,8 @@ def _conclude(planned: int, tally: Tally, results: Results, terminal: Terminal) 
     folder = results.folder
     counts = status_counts(tally.statuses)
     terminal.say(f"{tally.statuses.total():,} fold-solves ({tally.ran:,} run now): {counts}")
+    if tally.inner:
+        terminal.say(f"{tally.inner:,} of them are inner solves of select, which have no row in results.csv.")
     if tally.kept:
         terminal.say(f"{tally.kept:,} were solved again for what they lack and failed; their earlier results stand.")
     if tally.unchosen:

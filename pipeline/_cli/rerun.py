@@ -36,12 +36,12 @@ from marginbench.tasks._worker.runner import Runner
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="marginbench rerun", description=__doc__.partition(": ")[2])
     parser.add_argument("folder", type=Path, metavar="FOLDER")
-    parser.add_argument("key", metavar="KEY", help="a key from results.csv, or the start of one")
+    parser.add_argument("key", metavar="KEY", help="a key from results.csv or tables/failures.csv, or its start")
     parser.add_argument("--pdb", action="store_true", help="open the debugger where an exception is raised")
     given = parser.parse_args(arguments)
     terminal = Terminal()
     with closing(Ledger(given.folder)) as ledger:
-        config, place = ledger.origin(given.key)
+        config, place, inner = ledger.origin(given.key)
     if any(lacks_credentials(text) for place, text in texts(config) if is_argument(config, place)):
         terminal.say("A folder keeps no credentials, so a URL has *** for them. Write them as ${oc.env:NAME} instead.")
     here = located(config, given.folder)
@@ -58,24 +58,31 @@ def main(arguments: Sequence[str]) -> int:
     if configuration is None:
         raise InputError("the recorded config no longer leads to this fold-solve; run the sweep again first")
     fold = Fold(repeat=place.repeat, index=place.fold)
-    candidate = _chosen_candidate(configuration, place.selected, plan.settings.secrets)
-    # Where no candidate could be chosen, the failure lies in the inner solves.
-    unchosen = candidate is None
-    job = configuration.inner_jobs(fold, 0)[0] if candidate is None else configuration.job(fold, candidate)
-    terminal.say(f"{terminal.name(configuration.labels)}, repeat {place.repeat}, fold {place.fold}")
-    if job.key != place.key and not unchosen:
+    where = f"{terminal.name(configuration.labels)}, repeat {place.repeat}, fold {place.fold}"
+    recorded = place.key
+    if inner and inner["position"] < len(configuration.candidates):
+        job, recorded = configuration.inner_jobs(fold, inner["position"])[inner["inner_fold"]], inner["key"]
+        where += f", inner fold {inner['inner_fold']} of the candidate {inner['candidate']}"
+    elif (candidate := _chosen_candidate(configuration, place.selected, plan.settings.secrets)) is not None:
+        job = configuration.job(fold, candidate)
+    else:  # no candidate could be chosen, so the cause lies in the inner solves
+        job = configuration.inner_jobs(fold, 0)[0]
+        recorded = job.key
+    hide = plan.settings.secrets.hide
+    terminal.say(hide(where))
+    if job.key != recorded:
         terminal.say("Its data or code has changed since the recorded solve.")
     try:
         answer = Runner().run_or_raise(replace(job, save=frozenset()), pickle.loads(plan.payloads[job.data]))
     except Exception as error:
-        print(printable(plan.settings.secrets.hide(traceback.format_exc())), end="", file=sys.stderr)
+        print(printable(hide(traceback.format_exc())), end="", file=sys.stderr)
         if given.pdb:
             pdb.post_mortem(error.__traceback__)
         return 1
     ((_, record),) = records_of(job, replace(answer, instruments=instruments()))
     for name, value in record.items():
         if MEASURES[name].exported and name != CONFUSION.name:
-            terminal.say(f"{name}: {value}")
+            terminal.say(hide(f"{name}: {value}"))
     return 0
 
 

@@ -19,19 +19,23 @@ def main(arguments: Sequence[str]) -> int:
     folder = parser.parse_args(arguments).folder
     with closing(Ledger(folder)) as ledger:
         planned, recorded, failed = ledger.count_folds(FAILURES)
+        inner, inner_failed = ledger.count_inner(FAILURES)
     progress, running, say = read_progress(folder), is_held(folder), Terminal().say
-    done = recorded - failed - progress.again + progress.inner_done
-    left = planned - recorded + progress.again + progress.inner_left
-    failed += progress.inner_failed
+    # The ledger lists inner solves with the choices that they led to, so until then only the run has counted them.
+    if choosing := progress.inner_left > 0 or progress.inner_done + progress.inner_failed > inner:
+        inner, inner_failed = progress.inner_done + progress.inner_failed + progress.inner_left, progress.inner_failed
+    left, failed = planned - recorded + progress.again + progress.inner_left, failed + inner_failed
     say(f"{folder}: {'running' if running else 'stopped' if left else 'finished'}")
-    say(f"{done + failed + left:,} fold-solves: {done:,} done, {failed:,} failed, {left:,} left")
-    if inner := progress.inner_done + progress.inner_failed + progress.inner_left:
-        say(f"{inner:,} of them are the latest run's inner solves, which have no row in the tables.")
+    say(f"{planned + inner:,} fold-solves: {planned + inner - failed - left:,} done, {failed:,} failed, {left:,} left")
+    if inner:
+        whose = "the latest run's inner solves" if choosing else "inner solves of select"
+        say(f"{inner:,} of them are {whose}, which have no row in results.csv; {inner_failed:,} of those failed.")
     if left and not progress.seconds_left:
         say("Time left: unknown until a run has finished one of these solves.")
     elif left and progress.seconds_left:
         pace = "" if running else ", at the latest run's pace, once it is run again"
         say(f"Time left: about {timedelta(seconds=round(progress.seconds_left))}{pace}.")
     if failed:
-        say("`marginbench report` on the folder lists the failures with their causes.")
+        later = ", those of inner solves once all have run" if progress.inner_left and inner_failed else ""
+        say(f"`marginbench report` on the folder lists the failures with their causes{later}.")
     return 0

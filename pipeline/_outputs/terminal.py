@@ -84,7 +84,7 @@ class Terminal:
             place = f"repeat {fold.repeat}, fold {fold.index}{inner}"
             self.say(self.hide(f"{status}: {self.name(labels)}, {place}: {message}"))
         elif self._failures == _MOST_FAILURES + 1:
-            self.say("Further failures are not shown here; results.csv and the report will list them.")
+            self.say("Further failures are not shown here; the report and tables/failures.csv will list them.")
 
     @contextmanager
     def progress(self, title: str, *, total: int, done: int) -> Iterator[Callable[[int], None]]:

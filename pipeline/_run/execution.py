@@ -52,6 +52,7 @@ class Display(typing.Protocol):
 class Tally:
     """The statuses of all the solves that a plan needed, how many gave a model, and how many ran this time.
 
+    ``inner`` counts those of ``select``'s inner folds.
     ``kept`` counts those that ran again for what they lacked and failed, so that the earlier result stands.
     ``unchosen`` counts the folds that ended in an error because ``select`` had nothing to choose by.
     """
@@ -59,11 +60,13 @@ class Tally:
     statuses: Counter[Status] = field(default_factory=Counter)
     models: int = 0
     ran: int = 0
+    inner: int = 0
     kept: int = 0
     unchosen: int = 0
 
     def count(self, job: Job, outcome: Outcome) -> None:
         self.statuses[outcome.status] += 1
+        self.inner += job.fold.inner is not None
         self.models += outcome.has_model and job.fold.inner is None
 
     @property

@@ -35,6 +35,7 @@ class Outcome:
         has_worst_case: Whether it has a certified or an attacked accuracy.
         scoring_failure: What kept a model from getting its worst-case scores.
         saved: The kinds of file that the folder has for it, or that could not be made.
+        work_seconds: What it adds to ``tune_seconds`` as an inner solve, if that is known.
         positions: Where the rows stood in their file when any predictions were saved: see ``Protocol``.
     """
 
@@ -51,6 +52,7 @@ class Outcome:
     positions: str
     message: str | None
     seconds: float
+    work_seconds: float | None
     limit_seconds: float
     limit_mb: float
 
@@ -79,9 +81,18 @@ class Outcome:
             positions=sys.intern(record.get(saved.POSITIONS, "")),
             message=record.get(measures.MESSAGE.name),
             seconds=record.get(measures.WALL_SECONDS.name, 0.0),
+            work_seconds=_work_seconds(record),
             limit_seconds=_shared(record.get(measures.LIMIT_SECONDS.name, 0.0)),
             limit_mb=_shared(record.get(measures.LIMIT_MB.name, 0.0)),
         )
+
+
+def _work_seconds(record: Mapping[str, Any]) -> float | None:
+    """The time of a solve's fit and predictions. A process that was killed or died left only its wall time."""
+    if (fit := record.get(measures.FIT_SECONDS.name)) is not None:
+        return fit + record.get(measures.PREDICT_SECONDS.name, 0.0)
+    ended = record[measures.STATUS.name] in (Status.TIMEOUT, Status.OUT_OF_MEMORY, Status.CRASHED)
+    return record.get(measures.WALL_SECONDS.name) if ended else None
 
 
 @cache

@@ -6,8 +6,10 @@ from statistics import fmean
 from typing import Any
 
 from marginbench._analysis.statistics import TIE_DECIMALS
+from marginbench._config.argument_grids import arguments_label
 from marginbench._plan.configuration import Configuration
 from marginbench._run.resuming import Outcome
+from marginbench._store.inner_solves import NO_WORST_CASE
 from marginbench._store.ledger import Choice
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families._base.solution import Status
@@ -16,6 +18,8 @@ from marginbench.tasks._worker.class_totals import stacked
 from marginbench.tasks._worker.job import Fold, Job
 from marginbench.tasks._worker.keys import digest
 from marginbench.tasks._worker.measures import WORST_CASE
+from marginbench.tasks._worker.records import compute_measures
+from marginbench.tasks._worker.tuning import InnerFailure, Tuning
 from marginbench.tasks._worst_case.bracket import AttackKind
 
 Outcomes = Mapping[str, Outcome]
@@ -52,7 +56,8 @@ def outer_solve(configuration: Configuration, fold: Fold, outcomes: Outcomes) ->
     job = configuration.job(fold, candidate)
     if not configuration.selects:
         return OuterSolve(key=job.key, job=job)
-    inner = [outcomes[inner_job.key] for inner_job in inner_jobs(configuration, [fold])]
+    keys = [inner_job.key for inner_job in inner_jobs(configuration, [fold])]
+    inner = [outcomes[key] for key in keys]
     failed = [outcome for outcome in inner if not outcome.has_model]
     chosen, note = any(outcome.score is not None for outcome in inner), None
     if failed:
@@ -70,10 +75,35 @@ def outer_solve(configuration: Configuration, fold: Fold, outcomes: Outcomes) ->
         key=job.key if chosen else digest(job.key, configuration.id),
         selected=configuration.stored_choice(candidate) if chosen else {},
         note=note,
+        tuning=compute_measures(job.method.family, _tuning(configuration, keys, inner)),
     )
     if chosen:
         return OuterSolve(key=choice.key, job=job, choice=choice)
     return OuterSolve(key=choice.key, job=None, status=failed[0].status if failed else Status.ERROR, choice=choice)
+
+
+def _tuning(configuration: Configuration, keys: Sequence[str], inner: Sequence[Outcome]) -> Tuning:
+    """What a fold's inner solves took, and which failed. They are in the order of ``inner_jobs``."""
+    failures = []
+    for number, (key, outcome) in enumerate(zip(keys, inner, strict=True)):
+        if not outcome.has_model or outcome.scoring_failure:
+            position, inner_fold = divmod(number, configuration.inner_folds)
+            failure = InnerFailure(
+                key=key,
+                candidate=arguments_label(configuration.candidates[position].selected) or "",
+                position=position,
+                inner_fold=inner_fold,
+                status=NO_WORST_CASE if outcome.has_model else outcome.status.value,
+                message=outcome.no_score or outcome.scoring_failure if outcome.has_model else outcome.message,
+            )
+            failures.append(failure)
+    times = [outcome.work_seconds for outcome in inner if outcome.work_seconds is not None]
+    return Tuning(
+        tune_seconds=sum(times) if len(times) == len(inner) else None,
+        inner_id=digest(keys),
+        inner_solves=len(inner),
+        inner_failures=failures or None,
+    )
 
 
 def best_candidate(configuration: Configuration, folds: Sequence[Fold], outcomes: Outcomes) -> int:

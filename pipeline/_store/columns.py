@@ -49,7 +49,7 @@ COLUMNS = _ordered(
 # The columns of Python objects, which a CSV file holds as JSON.
 STRUCTURED = [name for name, kind in COLUMNS.items() if kind in (list, dict)]
 # The stored fields that may quote the arguments of a user's code: of a record, a label, a choice or a dataset.
-MAY_HOLD_SECRETS = {"message", "traceback", "why_empty", "select", "arguments", SELECTED, "notes"}
+MAY_HOLD_SECRETS = {"message", "traceback", "why_empty", "select", "arguments", "candidate", SELECTED, "notes"}
 
 if _clashes := sorted(AXES.keys() & {*_IDENTITY, *_PARTS} | MEASURES.keys() & {*_IDENTITY, *LABELS, "selected"}):
     raise TypeError(f"two columns are called {_clashes[0]!r}")

@@ -18,6 +18,7 @@ from typing import Any
 import yaml
 
 from marginbench._store import integrity, parsing
+from marginbench._store.choices import TUNING
 from marginbench._store.columns import MAY_HOLD_SECRETS
 from marginbench._store.connection import DamagedLedgerError as DamagedLedgerError
 from marginbench._store.connection import LedgerConnection
@@ -33,6 +34,8 @@ from marginbench._store.revisions import parts_used
 from marginbench._store.schema import FILE, UNANSWERED, dump, journal_of, new_ledger, new_sweep_id
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.nested import with_texts
+from marginbench.tasks._worker.measures import INNER_FAILURES
+from marginbench.tasks._worker.tuning import InnerFailure
 
 _RECORDS_AT_ONCE = 400  # in one statement, whose values older versions of SQLite limit to 999
 _CACHE_KB = 40_000  # enough for the index of a million keys, which is read in no order
@@ -63,7 +66,7 @@ class Entry:
 class Choice:
     """What inner cross-validation chose for one fold, and the key of the solve that follows.
 
-    ``note`` tells of inner solves that failed.
+    ``tuning`` has the measures of its inner solves, and ``note`` sums up those that failed.
     """
 
     configuration: str
@@ -72,6 +75,7 @@ class Choice:
     key: str
     selected: Mapping[str, Any]
     note: str | None = None
+    tuning: Mapping[str, Any] = field(default_factory=dict)
 
 
 def ledger_path(folder: Path) -> Path:
@@ -165,8 +169,17 @@ class Ledger:
         self._say(account)
 
     def _dump(self, values: Mapping[str, Any]) -> str:
+        return dump(self._without_secrets(values))
+
+    def _without_secrets(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         hidden = {name: with_texts(values[name], self._hide) for name in values.keys() & MAY_HOLD_SECRETS}
-        return dump({**values, **hidden} if hidden else values)
+        return {**values, **hidden} if hidden else values
+
+    def _dump_choice(self, choice: Choice) -> str:
+        tuning = dict(choice.tuning)
+        if failures := tuning.get(INNER_FAILURES.name):
+            tuning[INNER_FAILURES.name] = list(map(self._without_secrets, failures))
+        return self._dump({**choice.selected, TUNING: tuning} if tuning else choice.selected)
 
     def _transaction(self, *, write: bool = False) -> AbstractContextManager[sqlite3.Connection]:
         return self._connection.transaction(write=write)
@@ -242,7 +255,7 @@ class Ledger:
             db.executemany(
                 "UPDATE cells SET key = ?, selected = ?, note = ? WHERE configuration = ? AND repeat = ? AND fold = ?",
                 (
-                    (c.key, self._dump(c.selected), c.note and self._hide(c.note), c.configuration, c.repeat, c.fold)
+                    (c.key, self._dump_choice(c), c.note and self._hide(c.note), c.configuration, c.repeat, c.fold)
                     for c in chosen
                 ),
             )
@@ -275,25 +288,37 @@ class Ledger:
         """How many folds the tables plan, how many have an outcome, and how many of those have one of the statuses."""
         return under_one_plan(self._connection, lambda reading: reading.count_folds(statuses))
 
-    def origin(self, prefix: str) -> tuple[dict[str, Any], Choice]:
-        """The config that planned the fold-solve whose key starts so, and its place in that grid."""
+    def count_inner(self, statuses: Collection[str]) -> tuple[int, int]:
+        """How many inner solves the recorded choices rest on, and how many of those have one of the statuses."""
+        return under_one_plan(self._connection, lambda reading: reading.count_inner(statuses))
+
+    def origin(self, prefix: str) -> tuple[dict[str, Any], Choice, InnerFailure | None]:
+        """The config that planned the fold-solve whose key starts so, and its fold in that grid.
+
+        The third value is for an inner solve: one that failed and has the key, or the first that left the fold without
+        a choice.
+        """
         self._check_tables()
-        with self._transaction() as db:
-            found = db.execute(
-                """SELECT yaml, configuration, repeat, fold, key, selected FROM cells
-                JOIN configurations ON configurations.id = configuration JOIN runs ON runs.id = run
-                WHERE substr(key, 1, length(?1)) = ?1 GROUP BY key LIMIT 2""",
-                (prefix,),
-            ).fetchall()
-        if len(found) != 1:
-            raise InputError(
-                f"{'several' if found else 'no'} fold-solves in {self.path.parent} match the key {prefix!r}"
-            )
-        config, configuration, repeat, fold, key, selected = found[0]
-        chosen = json.loads(selected or "{}")
-        return yaml.safe_load(config), Choice(
-            configuration=configuration, repeat=repeat, fold=fold, key=key, selected=chosen
-        )
+        found: dict[str, tuple[int, Choice, InnerFailure | None]] = {}
+        query = """SELECT run, configuration, repeat, fold, key, selected FROM cells
+            JOIN configurations ON configurations.id = configuration JOIN runs ON runs.id = run
+            WHERE substr(key, 1, length(?1)) = ?1 OR instr(selected, '"key":"' || ?1)"""
+        with self._transaction() as db, closing(db.execute(query, (prefix,))) as cells:
+            for run, configuration, repeat, fold, key, selected in cells:
+                chosen = parsing.selected(selected or "{}")
+                failures = chosen.pop(TUNING, {}).get(INNER_FAILURES.name, ())
+                place = Choice(configuration=configuration, repeat=repeat, fold=fold, key=key, selected=chosen)
+                solves = {key: failures[0] if failures and not chosen else None, **{f["key"]: f for f in failures}}
+                found = {key: (run, place, inner) for key, inner in solves.items() if key.startswith(prefix)} | found
+                if len(found) > 1:
+                    break
+            if len(found) != 1:
+                raise InputError(
+                    f"{'several' if found else 'no'} fold-solves in {self.path.parent} match the key {prefix!r}"
+                )
+            ((run, place, inner),) = found.values()
+            (config,) = db.execute("SELECT yaml FROM runs WHERE id = ?", (run,)).fetchone()
+        return yaml.safe_load(config), place, inner
 
     def results(self, configurations: Collection[str] | None = None) -> Results:
         """The current results. Reading only some configurations is quick, and checks only the rows that it reads."""

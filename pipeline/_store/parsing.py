@@ -21,7 +21,19 @@ from marginbench._store.schema import dump
 from marginbench.tasks._common.yaml_aliases import check_aliases
 from marginbench.tasks._families._base.measure import LARGEST_INTEGER
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._worker.measures import ACCURACY, CLASS_AREAS, CONFUSION, FINISHED, HAS_MODEL, STATUS, TRACE
+from marginbench.tasks._worker.measures import (
+    ACCURACY,
+    CLASS_AREAS,
+    CONFUSION,
+    FINISHED,
+    HAS_MODEL,
+    INNER_FAILURES,
+    INNER_ID,
+    INNER_SOLVES,
+    STATUS,
+    TRACE,
+)
+from marginbench.tasks._worker.tuning import InnerFailure
 
 Row = Sequence[Any]
 P = ParamSpec("P")
@@ -79,8 +91,11 @@ def is_key(value: object) -> TypeGuard[str]:
 
 
 def _columns(text: object) -> dict[str, Any]:
-    """A JSON object whose values fit the columns of the results that they are named after."""
-    values = _loaded(text, dict)
+    return _fitting_columns(_loaded(text, dict))
+
+
+def _fitting_columns(values: dict[str, Any]) -> dict[str, Any]:
+    """Check that the values fit the columns of the results that they are named after."""
     for name in _whole_numbers(tuple(values), tuple(map(type, values.values()))):
         _require(abs(values[name]) <= LARGEST_INTEGER and values[name] % 1 == 0)
     return values
@@ -182,6 +197,10 @@ def selected(text: object) -> dict[str, Any]:
     stored = _columns(text)
     _require(isinstance(stored.get(choices.SELECTED, {}), dict))
     _require(all(isinstance(name, str) for name in stored.get(choices.KERNEL_NAMES, ())))
+    tuning = _fitting_columns(stored.get(choices.TUNING, {}))
+    _require(not tuning or (tuning[INNER_ID.name] and tuning[INNER_SOLVES.name]))
+    for failure in tuning.get(INNER_FAILURES.name, ()):
+        _require(all(isinstance(failure[name], kind) for name, kind in InnerFailure.__annotations__.items()))
     return stored
 
 

@@ -19,6 +19,7 @@ from marginbench._store.parsing import Row
 from marginbench._store.results import Results, configurations_frame, row_table
 from marginbench._store.revisions import parts_used, revised_since
 from marginbench._store.schema import dump
+from marginbench.tasks._worker.measures import INNER_FAILURES, INNER_ID, INNER_SOLVES
 
 T = TypeVar("T")
 
@@ -88,6 +89,16 @@ class Reading:
         found = (row[-1] for row in self.paged(query, _CELL_ORDER, name='"status":"'))  # None without a record
         counts = Counter(text.partition('"')[0] if isinstance(text, str) else text for text in found)
         return counts.total(), counts.total() - counts[None], sum(counts[status] for status in statuses)
+
+    def count_inner(self, statuses: Collection[str]) -> tuple[int, int]:
+        counts: dict[str, tuple[int, int]] = {}
+        query = "SELECT configuration, repeat, fold, selected FROM cells WHERE {after}"
+        with self._connection.explaining_errors():
+            for *_, selected in self.paged(query, _CELL_ORDER):
+                if selected and (tuning := parsing.selected(selected).get(choices.TUNING)):
+                    failed = sum(failure["status"] in statuses for failure in tuning.get(INNER_FAILURES.name, ()))
+                    counts[tuning[INNER_ID.name]] = tuning[INNER_SOLVES.name], failed
+        return sum(solves for solves, _ in counts.values()), sum(failed for _, failed in counts.values())
 
     @collecting_seldom()
     def results(self, wanted: Collection[str] | None) -> Results:
@@ -181,7 +192,7 @@ def _row(labels: Mapping[str, Any], kernel_names: list[str], cell: Sequence[Any]
     if note:
         row["message"] = "; ".join(filter(None, (row.get("message"), note)))
     if selected:
-        row |= choices.choice_columns(choice)
+        row |= {**choices.choice_columns(choice), **choices.tuning_columns(choice, note, key)}
     if weights := row.get("kernel_weights"):
         names = choice.get(choices.KERNEL_NAMES, kernel_names)
         row["kernel_weights"] = dict(zip(names, weights, strict=True)) if len(names) == len(weights) else None

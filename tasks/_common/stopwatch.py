@@ -45,9 +45,9 @@ class Stopwatch:
         finally:
             elapsed = cpu_seconds() - start
             _RUNNING.reset(token)
-            self._add(elapsed)
+            self.add(elapsed)
             if outer:
-                outer._add(-elapsed)
+                outer.add(-elapsed)
 
     @contextmanager
     def making(self) -> Iterator[None]:
@@ -66,7 +66,8 @@ class Stopwatch:
         if (user := _RUNNING.get()) and self not in user._charges:
             user._charges = {**self._charges, self: 0.0 if free else self.direct_seconds, **user._charges}
 
-    def _add(self, seconds: float) -> None:
+    def add(self, seconds: float) -> None:
+        """Add to its time, or with a negative number leave some out."""
         self.direct_seconds += seconds
         self._spent_seconds += seconds
 
@@ -83,9 +84,9 @@ def cached(owner: object, key: Hashable, make: Callable[[], T], cache: dict[Any,
     ``cache`` is a dict that ``owner`` holds, by default that of its attributes.
     """
     watch = stopwatch_of(owner, key if cache is None else (id(cache), key))
-    cache = vars(owner) if cache is None else cache
-    if (result := cache.get(key)) is None:
+    results: dict[Any, Any] = vars(owner) if cache is None else cache
+    if (result := results.get(key)) is None:
         with watch.making():
-            result = cache[key] = make()
+            result = results[key] = make()
     watch.charge()
     return result

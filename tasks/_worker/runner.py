@@ -15,6 +15,7 @@ import numpy as np
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import MarginbenchError
+from marginbench.tasks._common.nested import texts
 from marginbench.tasks._common.stopwatch import Stopwatch
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker import host
@@ -22,6 +23,7 @@ from marginbench.tasks._worker.answer import Answer, ScoringFailure
 from marginbench.tasks._worker.conditions import Conditions, release_memory
 from marginbench.tasks._worker.fold_cache import FoldCache
 from marginbench.tasks._worker.job import MODELS, PREDICTIONS, DataPayload, Job
+from marginbench.tasks._worker.measures import PREDICT_SECONDS
 from marginbench.tasks._worker.messages import Finished, Phase, Provisional
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.records import Record, compute_measures
@@ -55,6 +57,7 @@ class _Measurements:
     started: float | None = None
     prepare_seconds: float | None = None
     fitting: Stopwatch = field(default_factory=Stopwatch)
+    predicting: Stopwatch | None = None
     peak_mb: float = 0.0
     baseline_mb: float = math.inf
     rise_mb: float | None = None
@@ -95,6 +98,8 @@ class _Measurements:
         """A model that has its accuracy keeps it, unless its certificate has turned out to be false."""
         status = Status.OUT_OF_MEMORY if isinstance(error, MemoryError) else Status.ERROR
         if self.provisional is None or isinstance(error, FalseCertificateError):
+            if self.predicting:
+                self.measures[PREDICT_SECONDS.name] = self.predicting.seconds
             frames = traceback.format_exc(limit=-_TRACEBACK_FRAMES)
             return self.answer(status, _describe(error), traceback=frames[-_TRACEBACK_CHARACTERS:])
         failure = ScoringFailure(status=status, message=_describe(error))
@@ -144,9 +149,12 @@ class Runner:
             locate(target)
         if not job.timed:
             import_module("sklearn.model_selection")  # it splits rows into folds, which the tiny problem does not need
+        # Arguments that are text may choose other code, such as a pipeline's steps or an estimator's solver.
+        words = [formulation.target, *(text for _, text in texts(formulation.arguments))]
+        is_ours = formulation.shipped or formulation.bounded or any(word.startswith("marginbench.") for word in words)
         # A user's code may be slow whatever the size, so it runs an extra time only for an exponent, under the limits.
-        solves = formulation.shipped or job.timed
-        identity = repr((formulation.name, formulation.target, warm_up_settings(method)))
+        solves = is_ours or job.timed
+        identity = repr((formulation.name, words, warm_up_settings(method)))
         method.family.load_compiled_code(formulation)
         if solves and identity not in self._warm:
             if not formulation.shipped:
@@ -173,7 +181,10 @@ def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurem
     so_far.baseline_mb = host.reset_peak()
     announce(Phase.SOLVING)
     with so_far.fitting.running():
+        start = cpu_seconds()
         fit = family.fit(built)
+        if fit.certified is None:  # it timed its classifier's fit, and the rest was our checks of that classifier
+            so_far.fitting.add(fit.solve_seconds - (cpu_seconds() - start))
     so_far.rise_mb = max(0.0, host.peak() - so_far.baseline_mb)
     measures |= compute_measures(family, fit)
     if (certified := fit.certified) is not None:
@@ -191,7 +202,8 @@ def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurem
     shared: dict[str, Scored] = {}
     for way, method in {how_it_predicts(method): method for method in methods}.items():
         announce(Phase.SCORING)
-        shared[way] = score(method, built, fit.predictor, fold, so_far.fitting)
+        so_far.predicting = Stopwatch(after=so_far.fitting)
+        shared[way] = score(method, built, fit.predictor, fold, so_far.predicting)
     rows = [shared[how_it_predicts(method)] for method in methods]
     answer = so_far.answer(fit.status, message, has_model=True, scores=[row.measures for row in rows])
     if job.save:

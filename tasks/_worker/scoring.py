@@ -46,9 +46,11 @@ class Scored:
         return self.family.attack_target(self.evaluation)
 
 
-def score(method: SweepMethod, built: BuiltProblem[Any], predictor: Any, fold: FoldData, fitting: Stopwatch) -> Scored:
+def score(
+    method: SweepMethod, built: BuiltProblem[Any], predictor: Any, fold: FoldData, predicting: Stopwatch
+) -> Scored:
     family = method.family
-    with Stopwatch(after=fitting).running() as predicting:
+    with predicting.running():
         evaluation = family.evaluate(replace(built, method=method), predictor, fold.test)
     evaluation = replace(evaluation, collapse=family.collapse(built, predictor, evaluation))
     predictions = fold.predictions(evaluation)

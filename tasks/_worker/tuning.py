@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import TypedDict
 
 
 class InnerFailure(TypedDict):
-    """An inner solve that gave nothing to choose by. ``candidate`` is at ``position`` among its configuration's."""
+    """An inner solve that gave nothing to choose by.
+
+    ``candidate`` is its settings as text, and ``position`` their place among the configuration's candidates.
+    """
 
     key: str
-    candidate: dict[str, Any]
+    candidate: str
     position: int
     inner_fold: int
     status: str

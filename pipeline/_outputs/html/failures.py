@@ -14,6 +14,7 @@ from marginbench._analysis.collapse import diagnoses
 from marginbench._analysis.labels import cut_middle, method, text, varying
 from marginbench._analysis.summary import FAILURES
 from marginbench._outputs.html.blocks import MOST_ROWS, Section, Table, only_first
+from marginbench._store.inner_solves import NO_WORST_CASE, inner_failures
 from marginbench._store.results import Results
 from marginbench._store.row_table import Rows
 from marginbench.tasks._families._base.measure import Measure
@@ -55,11 +56,19 @@ def rerun_command(folder: Path, key: str) -> str:
 
 
 def failure_table(results: Results) -> pd.DataFrame:
-    """Every failure, worst status first. Within a status, the first failure with each message comes first."""
-    statuses = [*reversed(FAILURES), "inaccurate"]
+    """Every failure, worst status first. Within a status, the first failure with each message comes first.
+
+    Those of inner solves have an ``inner_fold`` and a ``candidate``.
+    """
+    statuses = [*reversed(FAILURES), NO_WORST_CASE, "inaccurate"]
     labels = ["dataset", "formulation", *dict.fromkeys(["solver", *varying(results.configurations)])]
     columns = ["key", "status", *labels, "repeat", "fold", "message", "traceback"]
     failed = results.table.loc[results.table["status"].isin(statuses), columns]
+    inner = inner_failures(results.table, ["configuration", "repeat", "fold"])
+    # The configuration's labels, since a row's hold the candidate that was chosen and not the one that failed.
+    named = results.configurations[["configuration", *labels]]
+    inner = inner[inner["status"].isin(statuses)].merge(named, on="configuration").drop(columns="configuration")
+    failed = pd.concat([failed.astype(object), inner.astype(object)], ignore_index=True)
     order = pd.DataFrame(
         {
             "repeat": failed.groupby(["status", "message"], dropna=False).cumcount().clip(upper=1),
@@ -70,19 +79,22 @@ def failure_table(results: Results) -> pd.DataFrame:
     folder = Path(os.path.abspath(results.folder))
     if folder.is_relative_to(Path.cwd()):  # so that the commands also work in a copy of the project
         folder = folder.relative_to(Path.cwd())
-    return table.assign(command=[rerun_command(folder, key) for key in table["key"]])
+    # A folder of an earlier release has no keys of inner solves.
+    table.insert(len(columns), "command", [rerun_command(folder, key) if text(key) else "" for key in table["key"]])
+    return table
 
 
 def shown_failures(table: pd.DataFrame) -> list[FailureEntry]:
     """The first rows of ``failure_table``, cut to a size that a page can hold, with each traceback once."""
-    names = [name for name in table if name not in ("key", "status", "formulation", "message", "traceback", "command")]
+    apart = ("key", "status", "formulation", "message", "traceback", "command", "candidate")
+    names = [name for name in table if name not in apart]
     table = table.head(_MOST_SHOWN)
     first = table["traceback"].notna() & ~table["traceback"].duplicated()
     table = table.assign(traceback=table["traceback"].where(first & (first.cumsum() <= _MOST_TRACEBACKS), ""))
     return [
         FailureEntry(
             status=row["status"],
-            where=method(row, names),
+            where=method(row, names) + (f", candidate {text(row['candidate'])}" if text(row["candidate"]) else ""),
             cause=cut_middle(text(row["message"]), _MOST_CHARACTERS),
             command=row["command"],
             traceback=cut_middle(row["traceback"], _MOST_TRACEBACK_CHARACTERS),

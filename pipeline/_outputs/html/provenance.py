@@ -9,14 +9,16 @@ from marginbench._analysis.setups import SETUP
 from marginbench._analysis.summary import FAILURES, STATUSES
 from marginbench._config.secrets import redact
 from marginbench._outputs.html.blocks import MOST_ROWS, Section, Table, only_first
+from marginbench._store.inner_solves import inner_failures
 from marginbench._store.recorded import as_sweep_file
 from marginbench._store.results import Results
+from marginbench._store.row_table import Rows
 from marginbench.tasks._common.nested import with_texts
 
 _SOFTWARE_HEADINGS = {"python": "Python", "blas": "BLAS", "libraries": "libraries", "timing_method": "timing method"}
 
 
-def progress(summary: pd.DataFrame) -> list[str]:
+def progress(summary: pd.DataFrame, rows: Rows | None = None) -> list[str]:
     """The report's first lines: how much has run, and how it ended."""
     planned, recorded = int(summary["planned"].sum()), int(summary["recorded"].sum())
     if not recorded:
@@ -24,6 +26,8 @@ def progress(summary: pd.DataFrame) -> list[str]:
     counts = summary[list(STATUSES)].sum()
     ran = f"All {planned:,}" if recorded >= planned else f"The sweep is unfinished. {recorded:,} of {planned:,}"
     lines = [f"{ran} fold-solves have an outcome: {cells.outcomes(counts)}."]
+    if rows is not None and len(inner := inner_failures(rows)["status"]):
+        lines.append(f"Of the inner solves of select, {cells.outcomes(inner.value_counts())}.")
     if not summary["models"].any():
         causes = " The causes are under Failures." if counts[list(FAILURES)].any() else ""
         lines.append(f"No fold-solve gave a model.{causes}")

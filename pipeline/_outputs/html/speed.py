@@ -1,5 +1,8 @@
 """The report's section on speed and reliability: outcomes, performance profiles and shifted geometric means."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -11,6 +14,7 @@ from marginbench._analysis.summary import STATUSES
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
 from marginbench._outputs.html.panels import panels
 from marginbench._outputs.html.style import Palette, log_axis
+from marginbench._store.inner_solves import inner_failures, selecting_folds
 from marginbench._store.row_table import Rows
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._families.registry import CERTIFIED_FAMILIES
@@ -19,6 +23,8 @@ _MOST_PROFILES = 6
 _MOST_FINDINGS = 2
 _SMALL_ROWS = 300  # below this many training rows, fixed costs can decide which solver is fastest
 _MOST_STEPS = 400  # a curve with more steps is sampled, to keep the figure small
+_SOLVE_TIME = " Solve time compares solvers of one problem, and leaves out kernels; fit time compares methods."
+_SOLVER_LABELS = ["formulation", "solver"]
 
 
 def speed_section(summary: pd.DataFrame, rows: Rows, palette: Palette) -> Section:
@@ -27,7 +33,7 @@ def speed_section(summary: pd.DataFrame, rows: Rows, palette: Palette) -> Sectio
         section.findings.extend(filter(None, (_fastest_finding(own, summary) for own in profiles[:_MOST_FINDINGS])))
         section.blocks.extend([_profile_plot(profiles, palette), _means_table(profiles)])
     if len(rows):
-        section.blocks.append(_outcome_table(summary))
+        section.blocks.append(_outcome_table(summary, rows))
     return section
 
 
@@ -45,20 +51,24 @@ def _mixture_caption(profiles: list[PerformanceProfile]) -> str:
 
 
 def _fastest_finding(profile: PerformanceProfile, summary: pd.DataFrame) -> str | None:
-    means, solved = profile.means, np.isfinite(profile.seconds).sum(axis=0)
-    first, second = np.lexsort((means, solved == 0))[:2]
-    if not solved[first]:
+    means, unsolved, (first, second, *others) = profile.means, profile.unsolved, profile.order
+    if unsolved[first] == len(profile.seconds):
         return None
 
     def result(place: int) -> str:
-        unsolved = len(profile.seconds) - solved[place]
-        return f"{profile.methods[place]} at {cells.seconds(means[place])}" + (
-            f" ({unsolved:,} unsolved)" if unsolved else ""
-        )
+        time = "with no measured time" if np.isnan(means[place]) else f"at {cells.seconds(means[place])}"
+        return f"{profile.methods[place]} {time}" + (f" ({unsolved[place]:,} unsolved)" if unsolved[place] else "")
 
+    if unsolved[first]:
+        lead = "none solved all, and the most were solved by"
+    else:
+        lead = "the fastest to solve all is" if unsolved.any() else "the fastest is"
+    quicker = listing((result(place) for place in others if means[place] < means[first]), 3)
     return (
-        f"Of the {len(profile.methods)} methods that ran the same {_title(profile)}, the fastest is {result(first)}, "
-        f"then {result(second)} (shifted geometric means).{_scope(profile, summary)}{_mixture_caption([profile])}"
+        f"Of the {len(profile.methods)} methods that ran the same {_title(profile)}, {lead} {result(first)}, "
+        f"then {result(second)} (shifted geometric means of solve time)."
+        + (f" Some took less time and solved fewer: {quicker}." if quicker else "")
+        + f"{_scope(profile, summary)}{_mixture_caption([profile])}"
     )
 
 
@@ -92,7 +102,8 @@ def _profile_plot(profiles: list[PerformanceProfile], palette: Palette) -> Plot:
     caption = (
         "Performance profiles: the share of problems that each method solved within a factor of the fastest one's "
         "time. Higher is better. A solve that failed or was not certified never counts as solved."
-    ) + _mixture_caption(shown)
+    )
+    caption += _SOLVE_TIME + _mixture_caption(shown)
     return Plot(
         name="profiles", caption=caption + only_first(_MOST_PROFILES, len(profiles), "sets of problems"), figure=figure
     )
@@ -113,43 +124,58 @@ def _draw_profile(panel: Axes, profile: PerformanceProfile, looks: dict[str, dic
 def _means_table(profiles: list[PerformanceProfile]) -> Table:
     rows = []
     for profile in profiles:
-        means, ratios = profile.means, profile.ratios
+        means, ratios, unsolved, order = profile.means, profile.ratios, profile.unsolved, profile.order
         rows += [
             {
                 "problems": _title(profile),
                 "method": profile.methods[place],
                 "solved, %": cells.percent(np.isfinite(ratios[:, place]).mean()),
+                "unsolved": f"{unsolved[place]:,}" if unsolved[place] else "",
                 "fastest, %": cells.percent((ratios[:, place] == 1).mean()),
                 "mean time": cells.seconds(means[place]),
-                "relative": cells.number(means[place] / means.min()),
+                "relative": "" if unsolved[place] else cells.number(means[place] / means[order[0]]),
             }
-            for place in np.argsort(means)
+            for place in order
         ]
     caption = (
         f"Geometric means of solve time, shifted by {cells.seconds(SHIFT_SECONDS)}, on problems that all attempted. "
-        "A solve that failed or was not certified is charged the time limit, or the longest time if more."
+        "They are of measured times: a solve that missed the tolerance has one, and one that met a limit or an error "
+        "has none. So methods are ordered by the number unsolved first, and only those that solved all are compared."
     )
-    caption += _mixture_caption(profiles) + only_first(MOST_ROWS, len(rows), "rows")
+    caption += _SOLVE_TIME + _mixture_caption(profiles) + only_first(MOST_ROWS, len(rows), "rows")
     return Table(name="speed", caption=caption, rows=rows[:MOST_ROWS], words=("problems", "method"))
 
 
-def _outcome_table(summary: pd.DataFrame) -> Table:
-    rows = []
-    counts = summary[["formulation", "solver", "family", "planned", "recorded", *STATUSES]]
-    for own in groups(counts, ["formulation", "solver"])[:MOST_ROWS]:
-        totals = own[["planned", "recorded", *STATUSES]].sum()
-        certifiable = own["family"].iloc[0] in CERTIFIED_FAMILIES
-        good = totals[list(ANSWERED) if certifiable else ["uncertified"]].sum()
-        rows.append(
-            {
-                "method": method(own.iloc[0]),
-                "planned": f"{totals['planned']:,}",
-                "solved, %": cells.percent(good / totals["recorded"]) if totals["recorded"] else "",
-                **{status: f"{totals[status]:,}" if totals[status] else "" for status in STATUSES},
-            }
-        )
+def _outcome_table(summary: pd.DataFrame, rows: Rows) -> Table:
+    lines = []
+    counts = summary[[*_SOLVER_LABELS, "family", "planned", "recorded", *STATUSES]]
+    selecting, failures = (
+        {method(part.iloc[0]): part for part in groups(frame, _SOLVER_LABELS)}
+        for frame in (selecting_folds(rows, _SOLVER_LABELS), inner_failures(rows, _SOLVER_LABELS))
+    )
+    for configurations in groups(counts, _SOLVER_LABELS)[:MOST_ROWS]:
+        first, totals = configurations.iloc[0], configurations[["planned", "recorded", *STATUSES]].sum()
+        good = totals[list(ANSWERED) if first["family"] in CERTIFIED_FAMILIES else ["uncertified"]].sum()
+        lines.append(_outcome_line(name := method(first), totals, good))
+        if name in selecting:
+            inner = failures[name]["status"].value_counts() if name in failures else pd.Series(dtype=int)
+            solves = selecting[name]["inner_solves"]
+            total = solves.sum() if solves.notna().all() else 0  # an earlier release did not count them
+            good = total - inner.drop("infeasible", errors="ignore").sum()
+            if total or len(inner):
+                lines.append(
+                    _outcome_line(f"{name}, inner solves", {**inner, "planned": total, "recorded": total}, good)
+                )
     caption = (
         "Fold-solves by outcome. The share solved is of those that ran. It counts a proof of infeasibility, and for a "
         "classifier, which has no certificate, any fit that gave a model."
+    ) + " The same goes for the inner solves of select, whose lines show only the outcomes without a model." * bool(
+        selecting
     )
-    return Table(name="outcomes", caption=caption, rows=rows, words=("method",))
+    return Table(name="outcomes", caption=caption, rows=lines, words=("method",))
+
+
+def _outcome_line(name: str, counts: Mapping[Any, int] | pd.Series, good: int) -> dict[str, str]:
+    shown = {column: f"{counts[column]:,}" if counts.get(column) else "" for column in ("planned", *STATUSES)}
+    share = cells.percent(good / counts["recorded"]) if counts["recorded"] else ""
+    return {"method": name, "planned": shown.pop("planned"), "solved, %": share, **shown}

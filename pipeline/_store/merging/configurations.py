@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from marginbench._store import parsing
+from marginbench._store.choices import TUNING
 from marginbench._store.merging.findings import Conflict, ConflictKind, MergeFindings, Renaming
 from marginbench._store.merging.layout import Layout
 from marginbench._store.merging.preference import has_model
 from marginbench._store.merging.reader import CellRow, FolderReader, RunRow, StoredConfiguration
+from marginbench._store.schema import dump
 
 _LOST_RUN = 0  # an id that no run has, for a configuration whose run a repair lost
 
@@ -80,7 +82,7 @@ def _unite_cells(
                         kind=ConflictKind.CHOICE,
                         kept=_holder(target, offered, best),
                         other=member.folder,
-                        differences=[f"selected {best.selected} and {cell.selected}"],
+                        differences=[f"selected {_chosen(best)} and {_chosen(cell)}"],
                         key=best.key,
                         configuration=own.id,
                         labels=own.labels,
@@ -91,7 +93,12 @@ def _unite_cells(
 
 def _rank(target: FolderReader, cell: CellRow) -> tuple[bool, ...]:
     """Only ``select`` makes the cells of a fold differ. A note means that some of its inner solves failed."""
-    return _gave_model(target, cell), target.record(cell.key) is not None, cell.key is not None, cell.note is None
+    answered, measured = target.record(cell.key) is not None, TUNING in parsing.selected(cell.selected or "{}")
+    return _gave_model(target, cell), answered, cell.key is not None, cell.note is None, measured
+
+
+def _chosen(cell: CellRow) -> str:
+    return dump({name: value for name, value in parsing.selected(cell.selected or "{}").items() if name != TUNING})
 
 
 def _gave_model(target: FolderReader, cell: CellRow) -> bool:
