@@ -13,7 +13,6 @@ from marginbench._config.secrets import Secrets
 from marginbench._config.settings import Settings
 from marginbench._plan import expansion
 from marginbench._plan.candidates import MethodGrid, Variants
-from marginbench._plan.classifiers import on_dataset
 from marginbench._plan.configuration import Configuration, Shape, Template, kernel_names
 from marginbench._plan.expansion import KernelsAtSize
 from marginbench._plan.inputs import Source
@@ -30,8 +29,11 @@ _NOTHING: frozenset[str] = frozenset()
 def configurations_of(grid: Grid, source: Source, code: UserCode, settings: Settings) -> Iterator[Configuration]:
     # A wider `_grid_` must not look like an edit, so the entry itself is known by its other arguments and their code.
     formulation = code.with_revision(replace(grid.formulation, arguments=with_values(grid.formulation.arguments, {})))
+    sampled = {point.size.classes for point in expansion.kernels_at_sizes(grid) if point.size}
     variants = {
-        arguments_label(values): on_dataset(code.with_revision(variant), grid, source.dataset)
+        arguments_label(values): grid.family.on_dataset(
+            code.with_revision(variant), source.dataset, sampled, source.rows is None
+        )
         for values, variant in variants_of(grid)
     }
     grid_entries = code.of_values(grid.arguments) | _hidden_values(grid, settings.secrets)

@@ -11,7 +11,6 @@ from unittest.mock import patch
 from marginbench import RobustSVC
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
-from marginbench._plan import grid_configurations
 from marginbench._plan.plan import make_plan
 from marginbench._run.execution import Tally
 from marginbench.tasks._common.catalog import catalog, locate
@@ -77,7 +76,9 @@ def declaring(wanted):
         ExitStack() as families,
     ):
         if wanted.get("labels", 1) == 1:
-            families.enter_context(patch.object(grid_configurations, "on_dataset", lambda formulation, *_: formulation))
+            families.enter_context(
+                patch.object(FAMILIES["classifier"], "on_dataset", lambda formulation, *_: formulation)
+            )
         for name in FAMILIES.keys() & wanted.keys():
             families.enter_context(patch.object(FAMILIES[name], "revision", wanted[name]))
         yield

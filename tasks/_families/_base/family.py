@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Generic
 
+from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._families._base.axes import ATTACK_RADIUS, Axis, Stage
 from marginbench.tasks._families._base.collapse import Collapse, one_class_on_test, one_class_on_training
 from marginbench.tasks._families._base.formulation import Formulation, Method
@@ -107,6 +108,15 @@ class Family(ABC, Generic[ProblemT]):
     def unusable_axes(self, formulation: Formulation) -> Mapping[str, str]:
         """Those of the family's axes that a user's ``_target_`` cannot follow, by name, each with the reason."""
         return {}
+
+    def on_dataset(
+        self, formulation: Formulation, dataset: Dataset, sampled: Collection[int], drawn: bool
+    ) -> Formulation:
+        """Before any solve, the formulation with all else that its results on this dataset, and so their keys, rest on.
+
+        ``sampled`` has the numbers of classes in a scaling sweep's problems. ``drawn`` means that rows are synthetic.
+        """
+        return formulation
 
     def check_kernels(self, formulation: Formulation, kernels: KernelSet, values: Mapping[str, Sequence[Any]]) -> None:
         """Before any solve, raise InputError if the kernels cannot serve the axes' ``values``."""

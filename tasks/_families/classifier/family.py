@@ -15,8 +15,8 @@ from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.nested import texts
-from marginbench.tasks._common.stopwatch import Stopwatch
 from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._families._base.axes import CLASS_WEIGHT, KAPPA, N_COMPONENTS, R_A, Axis, C
 from marginbench.tasks._families._base.family import SVM_COLLAPSE_ADVICE, Family
@@ -25,7 +25,7 @@ from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, Fit, HeldOutSet, TrainingSet
 from marginbench.tasks._families.classifier.arguments import instantiate, refuse_lists_of_candidates
 from marginbench.tasks._families.classifier.expansion import our_estimator, with_expansion
-from marginbench.tasks._families.classifier.labels import with_labels
+from marginbench.tasks._families.classifier.labels import class_labels, may_lack_class, with_labels
 from marginbench.tasks._families.classifier.libsvm import libsvm_expansion
 from marginbench.tasks._families.classifier.predictor import SCORING_METHODS, ClassifierPredictor, names_ovo
 from marginbench.tasks._families.classifier.weights import weighted, why_not_weighted
@@ -63,10 +63,16 @@ class ClassifierFamily(Family[ClassifierProblem]):
         return BuiltProblem(method=method, training=training, problem=_problem(method, training, labels))
 
     def fit(self, built: BuiltProblem[ClassifierProblem]) -> Fit:
-        with Stopwatch().running():  # so that checks, and a fit that is thrown away, count in no time
-            fit, watch = _fit_on_usable_labels(built)
-        watch.charge()
-        return fit
+        """Fit on the labels as they are, and again on 0 .. K - 1 if the classifier turns out to need those."""
+        positions = np.argsort(np.argsort(built.problem.labels))
+        if _has_unknown_code(built.method.formulation) and (positions != built.problem.labels).any():
+            # Such a classifier raises an error, or takes means of classes that have no rows.
+            with suppress(Exception), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+                fit = _fit(built)
+                if _answers_in_labels(fit.predictor, _sample(built.training)):
+                    return fit
+            built = replace(built, problem=_problem(built.method, built.training, positions))
+        return _fit(built)
 
     def attack_target(self, evaluation: Evaluation) -> AttackTarget:
         target = super().attack_target(evaluation)
@@ -100,11 +106,25 @@ class ClassifierFamily(Family[ClassifierProblem]):
         unbounded = super().never_evaluated(formulation) if our_estimator(classifier) is None else ()
         return (*unbounded, *([] if has_scores else ["scores"]))
 
-    def may_score_pairs(self, formulation: Formulation) -> bool:
-        """Whether a user's classifier could turn out to give scores to pairs of classes."""
-        classifier = instantiate(_entry(formulation))
+    def on_dataset(
+        self, formulation: Formulation, dataset: Dataset, sampled: Collection[int], drawn: bool
+    ) -> Formulation:
+        if formulation.shipped:
+            return formulation
+        classifier, labels = instantiate(_entry(formulation)), class_labels(dataset, formulation.arguments, drawn=drawn)
+        in_order = list(labels.values()) == list(range(len(labels)))
+        as_numbered = drawn or (in_order and not sampled and not may_lack_class(dataset))
         by_decisions = hasattr(classifier, "decision_function") and not hasattr(classifier, "predict_proba")
-        return names_ovo(classifier) or (by_decisions and _has_unknown_code(formulation))
+        may_score_pairs = names_ovo(classifier) or (by_decisions and _has_unknown_code(formulation))
+        # Keys without this mark may stand for an AUC or an attack that took three pairs of classes for three classes.
+        mark = " pairs" if may_score_pairs and 3 in (sampled or [len(labels)]) else ""
+        return replace(
+            formulation,
+            arguments=with_labels(formulation.arguments, labels),
+            labels={} if as_numbered else labels,
+            bounded=our_estimator(classifier) is not None,
+            revision=formulation.revision + mark,
+        )
 
     def unusable_axes(self, formulation: Formulation) -> Mapping[str, str]:
         reason = why_not_weighted(_entry(formulation))
@@ -168,26 +188,12 @@ def _problem(method: Method, training: TrainingSet, labels: Ints) -> ClassifierP
     )
 
 
-def _fit_on_usable_labels(built: BuiltProblem[ClassifierProblem]) -> tuple[Fit, Stopwatch]:
-    """Fit on the labels as they are, and again on 0 .. K - 1 if the classifier turns out to need those."""
-    positions = np.argsort(np.argsort(built.problem.labels))
-    if _has_unknown_code(built.method.formulation) and (positions != built.problem.labels).any():
-        # Such a classifier raises an error, or takes means of classes that have no rows.
-        with suppress(Exception), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            fit, watch = _fit(built)
-            if _answers_in_labels(fit.predictor, _sample(built.training)):
-                return fit, watch
-        built = replace(built, problem=_problem(built.method, built.training, positions))
-    return _fit(built)
-
-
-def _fit(built: BuiltProblem[ClassifierProblem]) -> tuple[Fit, Stopwatch]:
+def _fit(built: BuiltProblem[ClassifierProblem]) -> Fit:
     problem, training = built.problem, built.training
     classifier, labels = problem.classifier, problem.labels[training.labels]
-    with Stopwatch().running() as watch:
-        start = cpu_seconds()
-        classifier.fit(problem.train, labels, **problem.fit_arguments)
-        seconds = cpu_seconds() - start
+    start = cpu_seconds()
+    classifier.fit(problem.train, labels, **problem.fit_arguments)
+    seconds = cpu_seconds() - start
     fitted = ClassifierPredictor(
         classifier=classifier, inputs=problem.inputs, n_classes=training.n_classes, labels=problem.labels
     )
@@ -196,7 +202,7 @@ def _fit(built: BuiltProblem[ClassifierProblem]) -> tuple[Fit, Stopwatch]:
         # Judged once and on every class, since a few test rows may not show it.
         if _has_unknown_code(built.method.formulation) or names_ovo(classifier):
             by_pairs = fitted.scores_pairs(_sample(training))
-    return Fit(status=Status.UNCERTIFIED, predictor=replace(fitted, by_pairs=by_pairs), solve_seconds=seconds), watch
+    return Fit(status=Status.UNCERTIFIED, predictor=replace(fitted, by_pairs=by_pairs), solve_seconds=seconds)
 
 
 def _sample(training: TrainingSet) -> Floats:

@@ -1,29 +1,60 @@
-"""Finding the classes that a user's entry names, which are the keys of a ``class_weight`` at any depth."""
+"""What a user's classifier calls the classes: in ``y``, and in the keys of any ``class_weight`` in its entry."""
 
+import re
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
+
+from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._families._base.axes import CLASS_WEIGHT
 
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")  # one spelling for each number, within 64 bits
+# A class with this many rows is in every training part of a stratified split, inner ones too.
+_SURE_ROWS = 10
 
-def class_weights(node: Any, name: str = "") -> Iterator[dict[Any, Any]]:
+
+def class_labels(dataset: Dataset, arguments: Mapping[str, Any], *, drawn: bool) -> dict[str, int]:
+    """Each class's label, by its name: its own whole number, or else its position among the sorted classes."""
+    from marginbench.tasks._data.formats.cells import canonical  # it imports pandas, which workers do not need
+
+    words = list(map(canonical, dataset.class_names))
+    values: list[Any] = words
+    if dataset.numbered_classes:
+        values = list(map(list(map(canonical, dataset.numbered_classes)).index, words))
+    elif all(map(_WHOLE.fullmatch, words)):
+        values = list(map(int, words))
+    positions = np.argsort(np.argsort(values)).tolist()
+    weighted = {label for weights in _class_weights(arguments) for label in weights}
+    # Weights for 0 and 1 can only mean positions where the classes are 1 and 2.
+    by_position = drawn or values is words or (weighted - set(values) and weighted <= set(positions))
+    return dict(zip(dataset.class_names, positions if by_position else values, strict=True))
+
+
+def may_lack_class(dataset: Dataset) -> bool:
+    """Whether some training part may have no row of a class, so that the later classes get other numbers there."""
+    counts = np.bincount(dataset.labels[: len(dataset.labels) - dataset.n_test], minlength=len(dataset.class_names))
+    return len(counts) > 2 and (dataset.groups is not None or bool(counts.min() < _SURE_ROWS))
+
+
+def _class_weights(node: Any, name: str = "") -> Iterator[dict[Any, Any]]:
     """Each mapping from classes to weights in a config, also under ``svc__class_weight`` or in a search's list."""
     if isinstance(node, dict) and name.endswith(CLASS_WEIGHT.name) and "_target_" not in node:
         yield node
     elif isinstance(node, Mapping):
         for key, item in node.items():
-            yield from class_weights(item, str(key))
+            yield from _class_weights(item, str(key))
     elif isinstance(node, list):
         for item in node:
-            yield from class_weights(item, name)
+            yield from _class_weights(item, name)
 
 
 def with_labels(arguments: Mapping[str, Any], new: Mapping[Any, int | None]) -> Mapping[str, Any]:
     """The arguments with each class under its ``new`` label. A class whose new label is None is left out."""
     arguments = deepcopy(arguments)
     # A YAML alias can put one mapping in two places, and it must be relabelled only once.
-    for weights in {id(weights): weights for weights in class_weights(arguments)}.values():
+    for weights in {id(weights): weights for weights in _class_weights(arguments)}.values():
         relabelled = {new.get(label, label): weight for label, weight in weights.items()}
         weights.clear()
         weights.update({label: weight for label, weight in relabelled.items() if label is not None})

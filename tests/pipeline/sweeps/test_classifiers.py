@@ -11,7 +11,9 @@ from marginbench import InputError, RobustSVC
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
 from marginbench._plan.plan import make_plan
+from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families.classifier.expansion import our_estimator
+from marginbench.tasks._families.classifier.family import ClassifierFamily
 from marginbench.tasks._worker.job import Fold
 from marginbench.tasks._worker.records import records_of
 from marginbench.tasks._worker.runner import Runner
@@ -205,7 +207,7 @@ def test_only_keys_that_may_stand_for_a_wrong_result_have_changed(planned, monke
     def changed(*formulations, **settings):
         now = keys(planned(*formulations, **settings))
         with monkeypatch.context() as before:
-            before.setattr("marginbench._plan.grid_configurations.on_dataset", lambda formulation, *_: formulation)
+            before.setattr(ClassifierFamily, "on_dataset", Family.on_dataset)
             return [new != old for new, old in zip(now, keys(planned(*formulations, **settings)), strict=True)]
 
     assert changed(LOGISTIC, LINEAR, ROBUST, "svc", datasets=["iris", "digits", "synthetic"]) == [False] * 12
