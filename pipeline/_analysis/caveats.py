@@ -42,6 +42,7 @@ def caveats(results: Results, summary: pd.DataFrame, *, brief: bool = False) -> 
     kinds = {
         "collapsed models": (collapse_counts if brief else collapse_warnings)(results.table, scored),
         "worst cases": _doubtful_worst_cases(results.table),
+        "missing times": _missing_times(scored),
         "empty values": _empty_metric(scored, metric),
         "choices by other metrics": _chosen_by_another_metric(scored, metric),
         "unequal classes": _misleading_accuracy(results, scored) if metric is ACCURACY else (),
@@ -70,6 +71,15 @@ def _doubtful_worst_cases(rows: Rows) -> Iterator[str]:
         yield (
             f"The worst cases of {listing(names)} are from an earlier release, and so are looser or missing. "
             "Running their sweep with metric=certified_accuracy solves them again; select and refit then go by it too."
+        )
+
+
+def _missing_times(scored: pd.DataFrame) -> Iterator[str]:
+    lacking = scored["fit_seconds"].isna() & scored["solve_seconds"].notna()
+    if len(names := scored.loc[lacking, "formulation"].unique()):
+        yield (
+            f"No time is shown for {listing(names)}, whose results are from before whole fits were timed. "
+            "summary.csv has their solve_seconds. To time them, run their sweep in a new `output`."
         )
 
 

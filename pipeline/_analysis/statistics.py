@@ -12,6 +12,9 @@ from marginbench.tasks._common.types import Floats
 ALPHA = 0.05  # the significance level of every test, and one minus the level of every interval
 # Means of equal accuracies can differ in their last bits. Rounding to this many decimals makes them tie.
 TIE_DECIMALS = 12
+# Repeats test the same rows again, so they say ever less about the spread. With a degree of freedom for every fold of
+# every repeat, 6 to 7% of the leads among equal nearest-neighbour classifiers came out as real.
+_MOST_FREEDOM_FROM_REPEATS = 9
 POWER = 0.8  # a sweep "could find" a lead if its test finds that lead this often
 
 
@@ -108,9 +111,16 @@ def corrected_error(std: Any, count: Any, test_ratio: Any, test_rows: Any = np.i
     return np.maximum(std, 1 / (np.sqrt(12) * test_rows)) * np.sqrt(1 / count + test_ratio)
 
 
+def corrected_freedom(count: Any, test_ratio: Any) -> Any:
+    """One less than the number of folds. Repeats add to that only up to ``_MOST_FREEDOM_FROM_REPEATS``."""
+    return np.minimum(count - 1, np.maximum(_MOST_FREEDOM_FROM_REPEATS, np.rint(1 / test_ratio)))
+
+
 def corrected_margin(std: Any, count: Any, test_ratio: Any, test_rows: Any = np.inf) -> Any:
     """Half the width of the 95% interval that goes with ``corrected_error``; NaN for one fold."""
-    return stats.t.ppf(1 - ALPHA / 2, count - 1) * corrected_error(std, count, test_ratio, test_rows)
+    return stats.t.ppf(1 - ALPHA / 2, corrected_freedom(count, test_ratio)) * corrected_error(
+        std, count, test_ratio, test_rows
+    )
 
 
 def corrected_mean(differences: ArrayLike, test_ratio: float, test_rows: float = np.inf) -> Estimate:
@@ -119,7 +129,7 @@ def corrected_mean(differences: ArrayLike, test_ratio: float, test_rows: float =
     if len(values) < 2:
         return Estimate(value=float(values[0]) if len(values) else np.nan)
     error = corrected_error(values.std(ddof=1), len(values), test_ratio, test_rows)
-    return Estimate(value=float(values.mean()), error=float(error), freedom=len(values) - 1)
+    return Estimate(value=float(values.mean()), error=float(error), freedom=corrected_freedom(len(values), test_ratio))
 
 
 def independent_difference(first: Estimate, second: Estimate) -> Estimate:

@@ -155,21 +155,26 @@ def _aggregates(results: Results, has_model: Bools, places: Ints) -> pd.DataFram
     def values(name: str) -> pd.Series:
         return pd.Series(np.append(rows[name].astype(float).to_numpy()[has_model], np.nan))
 
-    n_test, n_train = (values(name).groupby(configuration).mean() for name in ("n_test", "n_train"))
+    def by_configuration(column: pd.Series, statistic: str) -> pd.Series:
+        return column.groupby(configuration).agg(statistic).reindex(range(length))
+
+    n_test, n_train = (by_configuration(values(name), "mean") for name in ("n_test", "n_train"))
     columns = {}
     for measure in _AGGREGATED:
-        name = measure.name
-        folds = (column := values(name)).groupby(configuration)
-        is_mean = measure.aggregate is Aggregate.MEAN
-        columns[name] = folds.mean() if is_mean else column.abs().groupby(configuration).max()
+        column = values(name := measure.name)
+        if measure.aggregate is Aggregate.MEAN:
+            columns[name] = by_configuration(column, "mean")
+        else:
+            columns[name] = by_configuration(column.abs(), "max")
         if measure.title:
-            score, std, steps = columns[name], folds.std(), n_test
+            score, std, steps = columns[name], by_configuration(column, "std"), n_test
             if measure.pooled:
-                score, std, steps = pooled[name], pooled[f"{name}_std"], pooled["balanced_rows"] / folds.size()
-            margin = corrected_margin(std.reindex(n_test.index), folds.count(), n_test / n_train, steps)
+                score, std = pooled[name], pooled[f"{name}_std"]
+                steps = pooled["balanced_rows"] / by_configuration(column, "size")
+            margin = corrected_margin(std, by_configuration(column, "count"), n_test / n_train, steps)
             low, high = (np.clip(score + sign * margin, measure.least, 1) for sign in (-1, 1))
             columns |= {name: score, f"{name}_std": std, f"{name}_low": low, f"{name}_high": high}
-    table = pd.DataFrame({name: columns[name] for name in in_order(columns, SUMMARY_MEASURES)}).reindex(range(length))
+    table = pd.DataFrame({name: columns[name] for name in in_order(columns, SUMMARY_MEASURES)})
     return _with_fixed_test_intervals(table, results, places)
 
 

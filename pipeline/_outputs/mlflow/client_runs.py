@@ -16,6 +16,7 @@ from marginbench._outputs.mlflow.runs import (
     PARENT_TAG,
     RETIRED,
     SWEEP_TAG,
+    Held,
     RunAmendment,
     StoredRun,
 )
@@ -51,9 +52,9 @@ class ClientRuns:
             if not (token := page.token):
                 return
 
-    def names(self, run_ids: Sequence[str]) -> dict[str, set[str]]:
+    def held(self, run_ids: Sequence[str]) -> dict[str, Held]:
         return {
-            run.info.run_id: {*run.data.metrics, *run.data.params, *(run.data.tags.keys() & ADDED_TAGS)}
+            run.info.run_id: dict.fromkeys([*run.data.params, *(run.data.tags.keys() & ADDED_TAGS)]) | run.data.metrics
             for run in self._side_by_side(self._client.get_run, run_ids)
         }
 

@@ -40,6 +40,7 @@ from marginbench._outputs.mlflow.runs import (
     PARENT_TAG,
     RETIRED,
     SWEEP_TAG,
+    Held,
     RunAmendment,
     StoredRun,
 )
@@ -104,15 +105,16 @@ class DatabaseRuns:
                 for id_, name, status, stage, configuration, parent, fingerprint, given_name in rows
             ]
 
-    def names(self, run_ids: Sequence[str]) -> dict[str, set[str]]:
-        names: dict[str, set[str]] = {run_id: set() for run_id in run_ids}
-        models: tuple[Any, ...] = (SqlLatestMetric, SqlParam, SqlTag)
+    def held(self, run_ids: Sequence[str]) -> dict[str, Held]:
+        held: dict[str, Held] = {run_id: {} for run_id in run_ids}
+        models: tuple[Any, ...] = (SqlParam, SqlTag, SqlLatestMetric)
         with self._transaction() as database:
             for model in models:
-                for run_id, key in database.execute(select(model.run_uuid, model.key).where(model.run_uuid.in_(names))):
+                query = select(model.run_uuid, model.key, model.value).where(model.run_uuid.in_(held))
+                for run_id, key, value in database.execute(query):
                     if model is not SqlTag or key in ADDED_TAGS:
-                        names[run_id].add(key)
-        return names
+                        held[run_id][key] = value if model is SqlLatestMetric else None
+        return held
 
     def create(self, records: Sequence[RunRecord]) -> list[str]:
         shared = uuid.uuid4().hex[:_SHARED_DIGITS]
@@ -187,6 +189,7 @@ class DatabaseRuns:
             if amendment.added is not None:
                 _add_values(rows, amendment.id, amendment.added)
         with self._transaction() as database:
+            _remove(database, SqlLatestMetric, rows[SqlLatestMetric])
             self._insert(database, rows)
             _set_tags(database, tags)
             if names:
@@ -215,15 +218,21 @@ def _pairs(run_id: str, values: Mapping[str, str]) -> list[dict[str, Any]]:
     return [{"run_uuid": run_id, "key": key, "value": value} for key, value in values.items()]
 
 
+def _remove(database: Connection, model: Any, rows: list[dict[str, Any]]) -> None:
+    """Delete any rows that have the runs and keys of these."""
+    if rows:
+        same = (model.run_uuid == bindparam("run_uuid")) & (model.key == bindparam("key"))
+        database.execute(delete(model).where(same), rows)
+
+
 def _set_tags(database: Connection, rows: list[dict[str, Any]]) -> None:
     if rows:
-        same_tag: Any = (SqlTag.run_uuid == bindparam("run_uuid")) & (SqlTag.key == bindparam("key"))
-        database.execute(delete(SqlTag).where(same_tag), rows)
+        _remove(database, SqlTag, rows)
         database.execute(insert(SqlTag), rows)
 
 
 def _add_values(rows: _Rows, run_id: str, record: RunRecord) -> None:
-    """Add the rows of a record's parameters and metrics. The run must have none of their keys yet."""
+    """Add the rows of a record's parameters and metrics. The run must have none of them as its latest."""
     rows[SqlParam] += _pairs(run_id, record.params)
     common = {"run_uuid": run_id, "timestamp": record.ended, "is_nan": False}
     # Like MLflow, keep a repeated point once, and take the one with the highest step and value as the latest.

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,9 +28,11 @@ from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
 from marginbench.tasks._families._base.axes import KAPPA
 from marginbench.tasks._released.format_1 import MLFLOW_METRICS, in_order
-from marginbench.tasks._worker.records import MEASURES
+from marginbench.tasks._worker.records import MEASURES, METRICS
 
 _METRICS = in_order((name for measure in MEASURES.values() for name in measure.metrics), MLFLOW_METRICS)
+# The metrics that rest on a statistical method, which a release may mend while the results stay the same.
+_ESTIMATED = {name for metric in METRICS.values() for name in metric.metrics if metric.pooled or name != metric.name}
 _FOLD_COLUMNS = ("repeat", "fold", "status", "message", "has_model", "accuracy", "kernel_weights", "selected")
 _DATASET_NAME_LENGTH, _KEY_PART_LENGTH, _TEXT_LENGTH = 500, 180, 5000  # within MLflow's limits
 _SUMMARY_TAGS = {"collapse": "collapse_note", "attack": "attack"}  # each with the column of the summary that it shows
@@ -68,10 +71,27 @@ class RunRecord:
         return _digest([self.status, self.tags, self.params, self.datasets, _metric_strings(self.metrics)])
 
     def within(self, names: Collection[str]) -> Self:
-        """The record with only these of its metrics, parameters and added tags, as an earlier release wrote it."""
+        """The record with only these of its metrics, parameters and added tags."""
         params = {name: value for name, value in self.params.items() if name in names}
         tags = {name: value for name, value in self.tags.items() if name in names or name not in ADDED_TAGS}
         return replace(self, metrics=[point for point in self.metrics if point.key in names], params=params, tags=tags)
+
+    def as_held(self, held: Mapping[str, float | None]) -> Self:
+        """The record as an earlier release would have written it, from the names and the estimates of a stored run."""
+        record = self.within(held)
+        return replace(
+            record,
+            metrics=[
+                replace(point, value=held[point.key] or 0.0) if point.key in _ESTIMATED else point
+                for point in record.metrics
+            ],
+        )
+
+    def beyond(self, held: Mapping[str, float | None]) -> Self:
+        """What such a run lacks, and the estimates that it has otherwise. Those are dated now, to be its latest."""
+        mended = {point.key for point in set(self.within(held).metrics) - set(self.as_held(held).metrics)}
+        lacking = self.within({*(point.key for point in self.metrics), *self.params} - held.keys() | mended)
+        return replace(lacking, ended=max(round(1000 * time.time()), self.ended + 1)) if mended else lacking
 
 
 def metrics_fingerprint(record: RunRecord) -> str:

@@ -14,6 +14,9 @@ FINGERPRINT_TAG = "marginbench.fingerprint"
 NAME_TAG = "marginbench.name"  # the name that we last gave a run. If it has another, a user renamed it
 RETIRED = "retired"  # in place of a fingerprint, so that such a run is never taken for a current one
 
+# A run's metrics with their latest values, and with None its parameters and those of `ADDED_TAGS` that it has.
+Held = dict[str, float | None]
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class StoredRun:
@@ -31,7 +34,7 @@ class StoredRun:
 
 @dataclass(frozen=True, kw_only=True)
 class RunAmendment:
-    """A change that keeps a run's id: a new name, tags to set, and a record of metrics and parameters that it lacks."""
+    """A change that keeps a run's id: a new name, tags to set, and a record of metrics and parameters to log."""
 
     id: str
     name: str | None = None
@@ -47,8 +50,8 @@ class RunCollection(Protocol):
     def of_sweep(self, sweep_id: str) -> list[StoredRun]:
         """The sweep's runs, deleted ones too, oldest first."""
 
-    def names(self, run_ids: Sequence[str]) -> dict[str, set[str]]:
-        """The names of each run's metrics and parameters, and those of ``ADDED_TAGS`` that it has."""
+    def held(self, run_ids: Sequence[str]) -> dict[str, Held]:
+        """What each run holds."""
 
     def create(self, records: Sequence[RunRecord]) -> list[str]:
         """Write whole runs, and return their ids. If this is cut short, a run is whole, absent or RUNNING."""
@@ -59,5 +62,5 @@ class RunCollection(Protocol):
     def retire(self, runs: Sequence[StoredRun]) -> None:
         """Delete runs that are out of date, and tag them so that they are never reused if someone restores them.
 
-        MLflow cannot change a parameter or remove a metric, so a run whose values changed is replaced whole.
+        MLflow cannot change a parameter or remove a metric, so a run whose results changed is replaced whole.
         """

@@ -12,6 +12,7 @@ from marginbench._outputs.mlflow.runs import (
     PARENT_TAG,
     RETIRED,
     SWEEP_TAG,
+    Held,
     RunAmendment,
     StoredRun,
 )
@@ -113,20 +114,20 @@ class SweepRuns:
 
     def _holding(
         self, records: Mapping[str, RunRecord], runs: _ByConfiguration
-    ) -> tuple[dict[str, StoredRun], dict[str, set[str]]]:
-        """For each record, any of the runs that holds its values. Also the ``names`` of those that differ from it."""
+    ) -> tuple[dict[str, StoredRun], dict[str, Held]]:
+        """For each record, any of the runs that holds its values. Also what those that differ from it hold."""
         stored = {name: runs[name] for name in records if name in runs}
         unlike = [run.id for name, found in stored.items() for run in found if not _matches(run, records[name])]
-        names = self.store.runs.names(unlike) if unlike else {}
-        return {name: run for name in stored if (run := _run_to_keep(stored[name], records[name], names))}, names
+        held = self.store.runs.held(unlike) if unlike else {}
+        return {name: run for name in stored if (run := _run_to_keep(stored[name], records[name], held))}, held
 
     def put(self, records: Mapping[str, RunRecord]) -> None:
         """Leave exactly one run for each of these configurations, keeping one that holds the same values."""
-        kept, names = self._holding(records, self._children)
+        kept, held = self._holding(records, self._children)
         if others := [run for name in records for run in self._children.get(name, ()) if run is not kept.get(name)]:
             self.store.runs.retire(others)
         if kept:
-            self.store.runs.amend([_amendment(run, records[name], names) for name, run in kept.items()])
+            self.store.runs.amend([_amendment(run, records[name], held) for name, run in kept.items()])
         for name, run in kept.items():
             self._remember(run.id, run.parent, records[name], _name_for([run], records[name].name))
         if new := {name: record for name, record in records.items() if name not in kept}:
@@ -171,10 +172,10 @@ class SweepRuns:
         return gone + self._parents[1:]
 
 
-def _run_to_keep(runs: Sequence[StoredRun], record: RunRecord, names: Mapping[str, set[str]]) -> StoredRun | None:
-    """A run with the record's values, or else one from before a measure or a label was added, which can gain it."""
+def _run_to_keep(runs: Sequence[StoredRun], record: RunRecord, held: Mapping[str, Held]) -> StoredRun | None:
+    """A run with the record's values, or else one with its results from an earlier release, which can be amended."""
     same = next((run for run in runs if _matches(run, record)), None)
-    return same or next((run for run in runs if _matches(run, record.within(names[run.id]))), None)
+    return same or next((run for run in runs if _matches(run, record.as_held(held[run.id]))), None)
 
 
 def _name_for(runs: Sequence[StoredRun], name: str) -> str:
@@ -182,13 +183,12 @@ def _name_for(runs: Sequence[StoredRun], name: str) -> str:
     return next((run.name for run in runs if is_renamed(run.name, run.given_name, name)), name)
 
 
-def _amendment(run: StoredRun, record: RunRecord, names: Mapping[str, set[str]]) -> RunAmendment:
+def _amendment(run: StoredRun, record: RunRecord, held: Mapping[str, Held]) -> RunAmendment:
     name, tags = _name_for([run], record.name), {NAME_TAG: record.name}  # a wider grid needs longer names
     if run.fingerprint == record.fingerprint:
         return RunAmendment(id=run.id, name=name, tags=tags)
     tags |= {tag: record.tags[tag] for tag in ADDED_TAGS if tag in record.tags} | {FINGERPRINT_TAG: record.fingerprint}
-    added = record.within({*(point.key for point in record.metrics), *record.params} - names[run.id])
-    return RunAmendment(id=run.id, name=name, tags=tags, added=added)
+    return RunAmendment(id=run.id, name=name, tags=tags, added=record.beyond(held[run.id]))
 
 
 def _can_take_metrics(parent: StoredRun, sweep: RunRecord) -> bool:

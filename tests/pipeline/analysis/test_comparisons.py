@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from marginbench._analysis.comparisons import paired_comparisons, shares_kernels, with_conditions
-from marginbench._analysis.profiles import performance_profiles
 from marginbench._analysis.ranks import rank_comparisons, shared_scores
 from marginbench._analysis.summary import summarize
 
@@ -66,10 +65,10 @@ def test_a_partial_mean_does_not_lead(results_of):
     assert comparison.others[0].difference.value == pytest.approx(0.25)
 
 
-def test_the_correction_covers_every_pair(results_of):
+def test_the_correction_covers_the_leaders_rivals(results_of):
     rows = [*folds("a", [0.9, 0.8, 0.85]), *folds("b", [0.5, 0.45, 0.4]), *folds("c", [0.9, 0.7, 0.8])]
     last = comparisons_of(results_of(rows))[0].others[-1]
-    assert last.p_value == pytest.approx(3 * last.difference.p_value())
+    assert last.p_value == pytest.approx(2 * last.difference.p_value())
 
 
 def test_rankings_count_failures_against_a_method_and_skip_unfinished_data(results_of):
@@ -79,7 +78,7 @@ def test_rankings_count_failures_against_a_method_and_skip_unfinished_data(resul
     rows[0]["status"], rows[-1]["status"] = "crashed", None
     (ranked,) = rank_comparisons(with_conditions(summarize(results_of(rows))))
     assert (ranked.methods, ranked.n_datasets) == (["a", "b"], 3)
-    assert ranked.ranking.ranks == pytest.approx([4 / 3, 5 / 3])
+    assert ranked.ranks == pytest.approx([4 / 3, 5 / 3])
 
 
 @pytest.mark.parametrize(
@@ -103,22 +102,6 @@ def test_the_shared_scores_have_no_gap_and_are_found_whenever_two_methods_share_
         shared = shared_scores(pd.DataFrame(np.where(known, 1.0, np.nan)))
         assert shared.notna().all(axis=None)
         assert (min(shared.shape) > 1) == any((first & second).sum() > 1 for first, second in combinations(known, 2))
-
-
-def test_profiles_hold_only_equal_problems_and_charge_failures(results_of):
-    def solve(formulation, problem, seconds, **more):
-        return {"formulation": formulation, "problem": problem, "solve_seconds": seconds, "limit_seconds": 60, **more}
-
-    rows = [
-        *(solve("a", "p", 1), solve("b", "p", 3)),
-        *(solve("a", "q", 0.5, status="inaccurate"), solve("b", "q", 2)),
-        *(solve("a", "r", 1), solve("b", "r", None, status="timeout")),
-        *(solve("a", "alone", 9), solve("c", "other", 0.1), solve("d", "p", 0.1, tol=0.5)),
-    ]
-    (profile,) = performance_profiles(results_of(rows).rows)
-    assert profile.methods == ["a", "b"]
-    assert profile.ratios.tolist() == [[1, 3], [np.inf, 1], [1, np.inf]]
-    assert profile.means[0] == pytest.approx((1.01 * 60.01 * 1.01) ** (1 / 3) - 0.01)
 
 
 @pytest.mark.parametrize(("count", "significant"), [(2, False), (10, True)])

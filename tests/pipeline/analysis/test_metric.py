@@ -47,7 +47,7 @@ def test_the_leader_ranks_and_table_follow_the_metric(results_of, metric, leader
     summary = with_conditions(summarize(results))
     assert {own.leader["method"] for own in paired_comparisons(summary, results.rows, results.metric)} == {leader}
     (ranked,) = rank_comparisons(summary, results.metric)
-    assert ranked.methods[ranked.ranking.ranks.argmin()] == leader
+    assert ranked.methods[0] == leader
     _, text = printed(lambda console: print_results(results, console))
     assert cell in text
     assert ("50.0% for majority, the most accurate, and 91.7% for even" in text) == (metric == "accuracy")
@@ -68,7 +68,7 @@ def test_a_fold_without_a_model_ranks_below_a_negative_correlation(results_of):
     wrong = [[0, 1, 80], [0, 0, 10], [1, 0, 10]]
     rows = rows_of({"wrong": wrong, "failing": EVEN}, failing={"status": "error", "confusion": None})
     (ranked,) = rank_comparisons(with_conditions(summarize(results_of(rows))), METRICS["matthews_corrcoef"])
-    assert dict(zip(ranked.methods, ranked.ranking.ranks, strict=True)) == {"wrong": 1, "failing": 2}
+    assert dict(zip(ranked.methods, ranked.ranks, strict=True)) == {"wrong": 1, "failing": 2}
 
 
 @pytest.mark.parametrize(

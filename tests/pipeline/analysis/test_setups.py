@@ -42,7 +42,8 @@ def printed(write):
 
 def folds(formulation, *setups, seconds=1.0):
     return [
-        {"formulation": formulation, "fold": fold, "problem": str(fold), "solve_seconds": seconds + fold / 100, **setup}
+        {"formulation": formulation, "fold": fold, "problem": str(fold), **setup}
+        | dict.fromkeys(("solve_seconds", "fit_seconds"), seconds + fold / 100)
         for fold, setup in enumerate(setups)
     ]
 

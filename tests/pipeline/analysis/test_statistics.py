@@ -1,18 +1,22 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from marginbench._analysis.ranks import cliques
 from marginbench._analysis.statistics import (
+    Discordance,
     Estimate,
-    Ranking,
     corrected_margin,
     corrected_mean,
+    detectable,
     holm,
+    is_within,
     performance_ratios,
-    rank_methods,
     shifted_geometric_mean,
+    signed_rank_p_value,
     trimmed_mean,
+    wilson_interval,
 )
 
 
@@ -27,7 +31,7 @@ def test_corrected_t_test_worked_example():
 
 def test_without_overlap_it_is_the_paired_t_test():
     first, second = np.random.default_rng(0).normal(size=(2, 12))
-    assert corrected_mean(first - second, 0).p_value() == pytest.approx(stats.ttest_rel(first, second).pvalue)
+    assert corrected_mean(first - second, 1e-12).p_value() == pytest.approx(stats.ttest_rel(first, second).pvalue)
 
 
 def test_degenerate_differences():
@@ -46,7 +50,6 @@ def test_an_allowance_is_taken_off_before_testing():
 def test_holm_worked_example():
     assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
     assert holm([0.01, np.nan, 0.6]) == pytest.approx([0.02, np.nan, 0.6], nan_ok=True)
-    assert holm([0.01, 0.4], unseen=1) == pytest.approx([0.03, 0.8])
     assert len(holm([])) == 0
 
 
@@ -57,44 +60,54 @@ def test_trimmed_mean_worked_example():
     assert estimate.error == pytest.approx(np.sqrt(66.5 / 9) / (0.8 * np.sqrt(10)))
 
 
-def test_friedman_worked_example():
-    # Rank sums 5, 8 and 11 on 4 datasets: chi-squared = (25 + 64 + 121) / 4 - 48 = 4.5, and p = exp(-4.5 / 2).
-    ranking = rank_methods(np.array([[0.9, 0.8, 0.7], [0.9, 0.8, 0.7], [0.8, 0.9, 0.7], [0.9, 0.7, 0.8]]))
-    assert ranking.ranks == pytest.approx([1.25, 2, 2.75])
-    assert ranking.p_value == pytest.approx(np.exp(-2.25))
-    # The error of a difference in rank is sqrt(1/2), so z = 2.1213 (p = 0.03389) and twice z = 1.0607 (p = 0.28884).
-    assert ranking.pairwise[0] == pytest.approx([1, 2 * 0.28884, 3 * 0.03389], abs=1e-4)
-
-
-def test_ranks_of_two_methods_and_of_ties():
-    assert rank_methods(np.array([[0.9, 0.8]] * 6 + [[0.5, 0.5]])).p_value == pytest.approx(2 / 2**6)
-    tied = rank_methods(np.array([[0.1 + 0.2, 0.3, 0.3]] * 4))
-    assert tied.p_value == 1
-    assert list(tied.ranks) == [2, 2, 2]
-
-
 @pytest.mark.parametrize(
-    ("apart", "friedman", "bars"),
-    [
-        ([(0, 2), (0, 3), (1, 3)], 0.01, [(1, 2), (2, 3), (3, 4)]),
-        ([(0, 1), (0, 2), (0, 3)], 0.01, [(2, 4)]),
-        ([(0, 3)], 0.01, [(1, 3), (2, 4)]),
-        ([(0, 3)], 0.2, [(1, 4)]),
-    ],
+    ("count", "test_ratio", "freedom"),
+    [(10, 1 / 9, 9), (50, 1 / 9, 9), (6, 1 / 2, 5), (50, 1 / 4, 9), (60, 1 / 29, 29)],
 )
-def test_bars_join_the_methods_that_cannot_be_told_apart(apart, friedman, bars):
-    pairwise = np.ones((4, 4))
-    for first, second in apart:
-        pairwise[first, second] = pairwise[second, first] = 0.01
-    assert cliques(Ranking(ranks=np.array([1.0, 2, 3, 4]), p_value=friedman, pairwise=pairwise)) == bars
+def test_repeats_add_few_degrees_of_freedom(count, test_ratio, freedom):
+    assert corrected_mean(np.arange(count), test_ratio).freedom == freedom
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_signed_rank_test_is_exact_with_ties_and_zeros(seed):
+    leads = np.random.default_rng(seed).integers(-2, 5, size=3 + seed % 7) / 10
+    exact = stats.wilcoxon(leads, alternative="greater", method=stats.PermutationMethod()).pvalue
+    assert signed_rank_p_value(leads) == pytest.approx(min(1, 2 * exact))
+
+
+def test_a_method_that_is_always_ahead_needs_six_datasets():
+    assert [signed_rank_p_value(np.full(count, 0.01)) for count in (0, 5, 6)] == [1, 2 / 2**5, 2 / 2**6]
+
+
+def test_discordant_rows_have_mcnemars_exact_test_and_an_interval_that_nearly_agrees_with_it():
+    for wins, losses in product(range(30), repeat=2):
+        difference = Discordance.of((wins - losses) / 200, (wins + losses) / 200**2, 1 / 200)
+        p_value = stats.binomtest(wins, wins + losses).pvalue if wins + losses else 1
+        assert difference.p_value() == pytest.approx(p_value)
+        low, high = difference.interval()
+        assert low < difference.value < high
+        assert 0.035 < p_value < 0.07 or (low > 0 or high < 0) == (p_value < 0.05)
+
+
+def test_no_discordant_row_still_leaves_room_for_a_few():
+    same = Discordance(wins=0, losses=0, weight=1 / 100)
+    assert same.interval() == pytest.approx((np.log(0.025) / 100, -np.log(0.025) / 100))
+    assert [is_within(same, margin) for margin in (None, 0.03, 0.04)] == [False, False, True]
+    assert not is_within(same, 0.04, claims=15)
+
+
+@pytest.mark.parametrize(("right", "rows"), [(28, 36), (0, 5), (10, 10)])
+def test_wilsons_interval_equals_scipys(right, rows):
+    expected = stats.binomtest(right, rows).proportion_ci(method="wilson")
+    assert wilson_interval(right / rows, rows) == pytest.approx(expected, abs=1e-12)
+
+
+def test_the_lead_that_could_be_found_is_found_four_times_in_five():
+    lead = detectable(Estimate(value=0, error=1, freedom=9))
+    assert stats.nct.sf(stats.t.ppf(0.975, 9), 9, lead) == pytest.approx(0.8, abs=0.005)
 
 
 def test_shifted_geometric_mean_and_ratios_worked_examples():
     assert shifted_geometric_mean([0, 30], 10) == pytest.approx(10)
     ratios = performance_ratios(np.array([[1, 4], [np.inf, 2], [np.inf, np.inf]]))
     assert ratios.tolist() == [[1, 4], [np.inf, 1], [np.inf, np.inf]]
-
-
-def test_two_methods_have_only_the_sign_test():
-    ranking = rank_methods(np.array([[0.9, 0.8]] * 4))
-    assert ranking.pairwise[0, 1] == ranking.p_value == pytest.approx(2 / 2**4)

@@ -37,7 +37,8 @@ def _solved(labels, number, rng):
         "gap": -1e-9,
         "n_train": 80,
         "n_test": 20,
-        "solve_seconds": (1e-3 if slow else 1e-5) * size**2 * rng.lognormal(0, 0.1),
+        "solve_seconds": (seconds := (1e-3 if slow else 1e-5) * size**2 * rng.lognormal(0, 0.1)),
+        "fit_seconds": 0.002 + seconds,
         "limit_seconds": 600,
         "kernel_weights": {"narrow": 0.25, "wide": 0.75} if labels["family"] == "mkl" else None,
         "trace": None if slow else [[0.001, 0.5], [0.002, 0.01], [0.003, 0.0]],
@@ -54,7 +55,7 @@ def sweep():
         rng = np.random.default_rng(0)
         planned = [{**own, "configuration": f"c{place}"} for place, own in enumerate(_planned(datasets, noises, sizes))]
         rows = [_solved(labels, number, rng) for labels in planned for number in range(labels["planned"])]
-        lost = ("accuracy", "certified_accuracy", "gap", "solve_seconds", "kernel_weights", "trace")
+        lost = ("accuracy", "certified_accuracy", "gap", "solve_seconds", "fit_seconds", "kernel_weights", "trace")
         for place, outcome in (failures or {}).items():
             rows[place] |= dict.fromkeys(lost) | outcome
         return Results(
@@ -62,9 +63,7 @@ def sweep():
             sweep_id="sweep",
             config=config or {"folds": 5},
             environment={"python": "3.11.7", "versions": {"scs": "3.2.7"}},
-            datasets={
-                name: {"rows": 100, "class_names": ["a", "b"], "digest": "abc", "notes": []} for name in datasets
-            },
+            datasets={name: {"rows": 100, "class_names": ["a", "b"], "digest": name, "notes": []} for name in datasets},
             configurations=configurations_frame(planned),
             table=row_table(rows[:recorded]),
         )
@@ -85,7 +84,8 @@ def scored():
             for fold, accuracy in enumerate(folds):
                 outcome = {"status": "error", "message": f"ValueError: {method} cannot fit"}
                 if accuracy is not None:
-                    outcome = {"status": "uncertified", "accuracy": accuracy, "solve_seconds": 0.01 * (1 + place % 7)}
+                    outcome = {"status": "uncertified", "accuracy": accuracy}
+                    outcome |= dict.fromkeys(("solve_seconds", "fit_seconds"), 0.01 * (1 + place % 7))
                     outcome |= {name: compute(method, accuracy) for name, compute in more.items()}
                 sizes = {"n_train": 200 * (len(folds) - 1), "n_test": 200}
                 rows.append({**planned[-1], "key": f"c{place}-{fold}", "repeat": 0, "fold": fold, **sizes, **outcome})

@@ -10,11 +10,12 @@ from marginbench._analysis.comparisons import comparable, paired_comparisons, wi
 from marginbench._analysis.doubts import loose_exponents
 from marginbench._analysis.exponents import fit_exponents
 from marginbench._analysis.statistics import Estimate
-from marginbench._analysis.summary import summarize
+from marginbench._analysis.summary import summarize, summarize_for_metric
 from marginbench._outputs.html.overview import best_section, distrust
 from marginbench._outputs.html.significance import significance_section
 from marginbench._outputs.html.speed import speed_section
 from marginbench._outputs.html.style import Palette, plotting
+from marginbench._outputs.html.worst_case import worst_case_section
 from marginbench._outputs.studies.paired import format_difference
 from marginbench._store.row_table import RowTable
 
@@ -22,8 +23,8 @@ WOBBLE = np.tile([0.0, 0.01], 5)
 
 
 def compared_and_paired(results):
-    compared = with_conditions(comparable(summarize(results), results.metric))
-    return compared, list(paired_comparisons(compared, results.table, results.metric))
+    compared = with_conditions(comparable(summarize_for_metric(results), results.metric), results.metric)
+    return compared, list(paired_comparisons(compared, results.table, results.metric, results.equivalence))
 
 
 def answer(results):
@@ -34,7 +35,7 @@ def answer(results):
 def significance(results):
     compared, paired = compared_and_paired(results)
     with plotting():
-        return significance_section(compared, paired, results.table, Palette(compared["formulation"]), results.metric)
+        return significance_section(results, compared, paired, Palette(compared["formulation"]))
 
 
 def test_each_dataset_and_noise_has_one_line_with_the_best_its_lead_and_a_verdict(scored, tmp_path):
@@ -59,7 +60,7 @@ def test_each_dataset_and_noise_has_one_line_with_the_best_its_lead_and_a_verdic
     ]
     assert findings == (
         "Most often best or tied for best by accuracy: a, b, each in 2 of 3 comparisons. "
-        "The lead over the runner-up is real in 1 of them: b in 1. "
+        "The lead is real in 1 of them: b in 1. "
         "Not compared, since no other method has a score under the same condition: a on glass noise=0.3. "
         "No method has a score on wine noise=0."
     )
@@ -74,22 +75,80 @@ def test_the_first_and_second_are_compared_although_their_kernels_differ(sweep, 
     assert [block.name for block in significance(results).blocks] == ["paired", "paired_by_kernel"]
 
 
-@pytest.mark.parametrize(("methods", "verdict"), [(2, "real"), (50, "unclear")])
-def test_the_same_lead_counts_for_less_when_the_best_was_picked_from_many(scored, tmp_path, methods, verdict):
+@pytest.mark.parametrize(("methods", "close"), [(2, "0 of 1"), (50, "0 of 49")])
+def test_a_lead_over_every_rival_is_real_however_many_there_are(scored, tmp_path, methods, close):
     lead = 0.015 + 4 * WOBBLE
-    accuracies = {("iris", f"m{number}"): [0.8 - number / 1000] * 10 for number in range(methods - 1)}
+    accuracies = {("iris", f"m{number}"): [0.8 - number / 200] * 10 for number in range(methods - 1)}
     findings, (row,) = answer(scored(tmp_path, accuracies | {("iris", "top"): 0.8 + lead}))
     alone = 2 * stats.t.sf(lead.mean() / lead.std(ddof=1) / np.sqrt(1 / 10 + 1 / 9), 9)
-    assert (row["best"], row["runner-up"], row["verdict"]) == ("top", "m0", verdict)
-    # Holm's last step for the best's pairs still counts the pairs among the others.
-    assert float(row["p"]) == pytest.approx(min(alone * (1 + (methods - 1) * (methods - 2) / 2), 1), abs=6e-4)
-    assert findings.startswith("On iris, the highest mean accuracy is 83.5%, by top. Its lead of 3.5 points over m0")
+    assert (row["best"], row["runner-up"], row["verdict"], row["close rivals"]) == ("top", "m0", "real", close)
+    assert float(row["p"]) == pytest.approx(alone, abs=6e-4)
+    assert findings == "On iris, the highest mean accuracy is 83.5%, by top. Its lead of 3.5 points over m0 is real."
 
 
-def test_among_equal_methods_a_lead_is_seldom_called_real(scored, tmp_path):
-    rng = np.random.default_rng(0)
-    accuracies = {(f"d{d}", f"m{m}"): rng.normal(0.8, 0.03, 5) for d in range(60) for m in range(8)}
-    assert sum(row["close rivals"] != "7 of 7" for row in answer(scored(tmp_path, accuracies))[1]) <= 3
+def test_a_lead_is_unclear_if_any_rival_is_not_beaten_and_says_what_could_be_found(scored, tmp_path):
+    accuracies = {"top": [0.8] * 10, "steady": 0.77 + WOBBLE, "erratic": 0.65 + 20 * WOBBLE}
+    findings, (row,) = answer(scored(tmp_path, {("iris", name): folds for name, folds in accuracies.items()}))
+    error = np.std(20 * WOBBLE, ddof=1) * np.sqrt(1 / 10 + 1 / 9)
+    least = f"{100 * error * stats.t.ppf([0.975, 0.8], 9).sum():.1f}"
+    assert (row["runner-up"], row["verdict"], row["could find"]) == ("steady", "unclear", least)
+    assert float(row["p"]) == pytest.approx(2 * stats.t.sf(0.05 / error, 9), abs=6e-4)
+    assert f"over erratic could be chance: this sweep could have found a true lead of {least} points" in findings
+
+
+@pytest.mark.parametrize(
+    ("behind", "equivalence", "verdict"),
+    [
+        (0, None, "tie"),
+        (0, 0.01, "equivalent"),
+        (0.005, None, "real"),
+        (0.005, 0.01, "equivalent"),
+        (0.02, 0.01, "real"),
+    ],
+)
+def test_methods_within_the_key_equivalence_are_equivalent(scored, tmp_path, behind, equivalence, verdict):
+    results = scored(tmp_path, {("iris", "a"): 0.9 + WOBBLE, ("iris", "b"): 0.9 + WOBBLE - behind})
+    assert answer(results.judged_by(equivalence=equivalence))[1][0]["verdict"] == verdict
+
+
+def test_the_winners_score_is_corrected_by_picking_on_the_other_folds(scored, tmp_path):
+    sweeps = np.random.default_rng(0).normal(0.8, 0.05, (10, 12, 10))
+    accuracies = {(f"d{data}", f"m{at}"): sweeps[data, at] for data in range(10) for at in range(12)}
+    _, comparisons = compared_and_paired(scored(tmp_path, accuracies))
+    picked = [
+        np.mean([folds[np.delete(folds, fold, axis=1).mean(axis=1).argmax(), fold] for fold in range(10)])
+        for folds in sweeps
+    ]
+    assert [comparison.corrected_score for comparison in comparisons] == pytest.approx(picked)
+    assert np.mean(picked) < np.mean([comparison.leader["accuracy"] for comparison in comparisons]) - 0.01
+
+
+def test_attacked_accuracies_are_compared_only_under_one_kind_of_attack(scored, tmp_path):
+    means = {"gradient": 0.6, "gradient too": 0.5, "scores": 0.9}
+    results = scored(
+        tmp_path,
+        {(data, name, 0.3): mean + WOBBLE for data in "uv" for name, mean in means.items()},
+        attacked_accuracy=lambda _, accuracy: accuracy,
+        attack=lambda method, _: method.split()[0],
+    ).judged_by("attacked_accuracy")
+    assert [(row["data"], row["best"], row["runner-up"], row["safest"]) for row in answer(results)[1][:2]] == [
+        ("u attack=gradient", "gradient", "gradient too", "not proved"),
+        ("u attack=scores", "scores", "none", "not proved"),
+    ]
+    assert [row["method"] for row in significance(results).blocks[-1].rows] == ["gradient", "gradient too"]
+
+
+@pytest.mark.parametrize(("rival", "safest"), [(0.65, "proved"), (0.75, "not proved")])
+def test_the_safest_is_proved_only_if_its_bound_reaches_every_rivals_attack(scored, tmp_path, rival, safest):
+    results = scored(
+        tmp_path,
+        {("iris", "bounded", 0.3): [0.8] * 3, ("iris", "unbounded", 0.3): [rival] * 3},
+        certified_accuracy=lambda method, _: 0.7 if method == "bounded" else None,
+        attacked_accuracy=lambda _, accuracy: accuracy,
+    )
+    assert answer(results.judged_by("certified_accuracy"))[1][0]["safest"] == safest
+    (finding,) = worst_case_section(summarize(results), Palette(results.configurations["formulation"])).findings
+    assert f"It is {safest} the safest" in finding
 
 
 @pytest.mark.parametrize(
@@ -132,10 +191,41 @@ def test_noise_that_was_set_for_one_dataset_is_named(scored, tmp_path):
     assert [row["data"] for row in answer(scored(tmp_path, accuracies))[1]] == ["iris noise=0", "wine noise=0.3"]
 
 
-def test_methods_that_share_the_best_mean_rank_are_all_named(scored, tmp_path):
-    means = {"a": 0.9, "b": 0.9, "c": 0.5}
-    results = scored(tmp_path, {(data, name): [mean] * 3 for data in "uvwxyz" for name, mean in means.items()})
-    assert significance(results).findings[0].endswith("The best mean rank: a, b.")
+@pytest.mark.parametrize(
+    ("means", "finding"),
+    [
+        ({"a": 0.9, "b": 0.8}, "that a beats every other method."),
+        ({"a": 0.9, **dict.fromkeys("bcdefgh", 0.8)}, "that a beats every other method."),
+        ({"a": 0.9, "b": 0.9, "c": 0.5}, "that a beats c."),
+        ({"a": 0.9, "b": 0.9}, "no method significantly behind the one with the best mean rank."),
+    ],
+)
+def test_across_datasets_a_pair_is_tested_whoever_else_is_ranked(scored, tmp_path, means, finding):
+    results = scored(tmp_path, {(data, name): [mean] * 3 for data in "tuvwxyz" for name, mean in means.items()})
+    assert significance(results).findings == [f"Across 7 datasets, Wilcoxon's tests on pairs find {finding}"]
+
+
+def test_settings_without_effect_make_no_finding_across_datasets(scored, tmp_path):
+    ahead = {"a": "vwxyz", "b": ""}
+    accuracies = {
+        (data, f"{name}{setting}"): [0.9 if data in ahead[name] else 0.8] * 3
+        for data in "vwxyz"
+        for name in ahead
+        for setting in range(3)
+    }
+    assert "no method significantly behind" in significance(scored(tmp_path, accuracies)).findings[0]
+
+
+@pytest.mark.parametrize("key", ["content", "digest"])
+@pytest.mark.parametrize(("tables", "finding"), [("1111111", "There is no ranking"), ("1112222", "Across 2 datasets")])
+def test_equal_data_count_once(scored, tmp_path, key, tables, finding):
+    results = scored(
+        tmp_path, {(data, name): [0.9 - at / 10] * 3 for data in "tuvwxyz" for at, name in enumerate("ab")}
+    )
+    datasets = {data: {key: table} for data, table in zip("tuvwxyz", tables, strict=True)}
+    (found,) = significance(replace(results, datasets=datasets)).findings
+    assert found.startswith(finding)
+    assert "count once" in found
 
 
 def test_a_setting_that_fails_on_every_fold_is_named(scored, tmp_path):

@@ -12,7 +12,7 @@ from scipy import stats
 
 from marginbench._analysis.comparisons import comparable, with_conditions
 from marginbench._analysis.statistics import Estimate, independent_difference
-from marginbench._analysis.summary import summarize
+from marginbench._analysis.summary import summarize_for_metric
 from marginbench._outputs.html.blocks import Bold, Table
 from marginbench._outputs.html.latex import as_latex
 from marginbench._outputs.html.paper_tables import paper_section
@@ -34,7 +34,7 @@ AWKWARD = [
 
 
 def tables_of(results):
-    section = paper_section(results, with_conditions(comparable(summarize(results), results.metric)))
+    section = paper_section(results, with_conditions(comparable(summarize_for_metric(results), results.metric)))
     return {table.name: table for table in section.blocks}
 
 

@@ -32,7 +32,7 @@ def test_findings(full_report):
     lines = findings(full_report)
     assert "All 132 fold-solves have an outcome: 130 solved, 1 timed out, 1 ended in an error." in lines
     assert "Most often best by accuracy: mkl_newton, in 6 of 6 comparisons." in lines
-    assert "The lead over the runner-up is real in 6 of them: mkl_newton in 6." in lines
+    assert "The lead is real in 6 of them: mkl_newton in 6." in lines
     assert "robust_ipm failed in 1 of 60 fold-solves, on iris (1 ended in an error). The cause: ValueError" in lines
     order = [lines.index(heading) for heading in ("Which method", "<h2>What to distrust", "Other findings")]
     assert order == sorted(order)

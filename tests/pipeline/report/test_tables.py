@@ -9,6 +9,7 @@ from rich.console import Console
 from marginbench._outputs.console import print_results
 from marginbench._outputs.tables import write_tables
 from marginbench._store.columns import COLUMNS
+from marginbench.tasks._worker.records import MEASURES
 
 
 def read(path):
@@ -27,7 +28,8 @@ def test_the_files_and_their_columns(sweep, tmp_path):
     results.rows["build_seconds"] = results.rows["solve_seconds"]
     write_tables(results)
     rows = read(tmp_path / "results.csv")
-    assert list(rows[0]) == [name for name in COLUMNS if name not in ("trace", "has_model", "collapsed")]
+    assert list(rows[0]) == [name for name in COLUMNS if name not in MEASURES or MEASURES[name].exported]
+    assert not {"trace", "has_model", "collapsed", "row_outcomes"} & set(rows[0])
     assert json.loads(rows[10]["kernel_weights"]) == {"narrow": 0.25, "wide": 0.75}
     assert (len(rows), rows[0]["gap"], rows[-1]["size"]) == (26, "-1e-09", "40")
     assert len(read(tmp_path / "summary.csv")) == 7
@@ -66,7 +68,7 @@ def test_the_console_is_compact(sweep, tmp_path, width):
     lines = printed(results, width).splitlines()
     assert lines[2].split() == ["formulation", "noise", "r_a", "iris", "wine", "glass", "time"]
     assert lines.index("Best by accuracy") == 19
-    assert re.fullmatch(r"glass noise=0.3 +mkl_newton +8[67]\.\d +[678]\.\d +real", lines[27].strip())
+    assert re.fullmatch(r"glass noise=0.3 +mkl_newton +(8[67]\.\d +){2}[678]\.\d +real", lines[27].strip())
     assert "(rough)" in lines[13]
 
 
@@ -95,7 +97,7 @@ def test_names_stay_whole_at_80_columns_however_many_the_notes(sweep, tmp_path):
 
 def test_the_accuracy_table_splits_only_when_it_must_and_never_folds(sweep, tmp_path):
     results = sweep(tmp_path, datasets=("iris", "wine", "葡萄葡萄葡萄葡萄"))
-    results.rows["solve_seconds"] = 1.23e-5
+    results.rows["fit_seconds"] = 1.23e-5
     for width, tables in ((67, 1), (66, 2)):
         output = printed(results, width)
         assert output.count("formulation") == tables

@@ -16,7 +16,9 @@ def test_every_method_has_as_many_candidates_on_every_real_dataset(plan_of):
 def test_the_page_names_whoever_wins(results_of, page_of):
     def outcome(row):
         score = {"forest": 0.95, "robust_ipm": 0.6}.get(row["formulation"], 0.8)
-        return {"balanced_accuracy": score, "accuracy": 1 - score}
+        right = round(100 * score)
+        confusion = [[0, 0, right], [0, 1, 100 - right], [1, 1, right], [1, 0, 100 - right]]
+        return {"confusion": confusion, "balanced_accuracy": score, "accuracy": 1 - score}
 
     page, rows = page_of(results_of(SMALL, outcome))
     assert (rows[0]["dataset"], rows[0]["forest"], rows[0]["robust_ipm"]) == ("iris", "95.0 (0.0)", "60.0 (0.0)")

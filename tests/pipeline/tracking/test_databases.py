@@ -15,6 +15,7 @@ import pytest
 from sqlalchemy import NullPool, create_engine, event, inspect, text
 
 from marginbench._config.tracking import Tracking
+from marginbench._analysis.summary import summarize
 from marginbench._outputs.mlflow import mirror, ui
 from marginbench._outputs.mlflow.database import check_schema
 from marginbench._outputs.mlflow.failures import is_transient
@@ -123,6 +124,25 @@ def test_the_rows_are_those_that_mlflows_client_writes(
     assert written == publish_both(view)
     assert (written["runs"].total(), written["datasets"].total()) == (8, 2)
     assert direct.children()["kept"].data.metrics["kernel_weight/rbf"] == 0.25
+
+
+@pytest.mark.parametrize("by_client", [False, True])
+def test_a_mended_estimate_keeps_its_run(by_client, sweep, view, publish, through_client, monkeypatch):
+    if by_client:
+        through_client()
+    sweep.plan({"kept": {}})
+    sweep.record("kept", (0.9, 0.8), n_train=10, n_test=10)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "marginbench._outputs.mlflow.records.summarize",
+            lambda results: summarize(results).assign(accuracy_low=0.85),
+        )
+        publish(sweep.folder, view)
+    before = view.children()["kept"]
+    publish(sweep.folder, view)
+    after = view.children()["kept"]
+    assert after.info.run_id == before.info.run_id
+    assert [run.data.metrics["accuracy_low"] for run in (before, after)] == pytest.approx([0.85, 0])
 
 
 def test_more_runs_take_no_more_statements(new_sweep, view, publish, tmp_path):
