@@ -29,7 +29,7 @@ def inner_failures(rows: Rows, names: Sequence[str] = ()) -> pd.DataFrame:
             if inner_id not in seen:
                 seen.add(inner_id)
                 found += [(*labels, *(_shared(failure.get(name)) for name in _FIELDS)) for failure in failures]
-    return pd.DataFrame(found, columns=[*names, *_FIELDS]).astype({"inner_fold": "Int64"})
+    return pd.DataFrame(found, columns=[*names, *_FIELDS], dtype=object).astype({"inner_fold": "Int64"})
 
 
 def _shared(value: object) -> object:

@@ -144,3 +144,11 @@ def test_an_estimator_costs_what_its_formulation_does_and_warms_up_alike(work, m
 def test_an_old_row_has_a_fit_time_only_where_its_solve_time_is_one(family, expected):
     row = completed({"status": "uncertified", "family": family, "solve_seconds": 2.0, "prepare_seconds": 0.1})
     assert (row.get("fit_seconds"), row.get("predict_seconds"), row.get("tune_seconds")) == (expected, None, None)
+
+
+def test_a_stopwatch_stands_still_while_another_runs_inside_it(work):
+    with Stopwatch().running() as outer:
+        work.now += 1
+        with Stopwatch().running() as inner:
+            work.now += 5
+    assert (outer.seconds, inner.seconds) == (1, 5)
