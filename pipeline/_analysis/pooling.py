@@ -59,6 +59,7 @@ def _pooled_scores(results: Results) -> pd.DataFrame:
     for name, score in _POOLED.items():
         folds = pd.Series(added[name]).where(rows[name].notna().to_numpy()).groupby(places)
         spread = (folds.std() * folds.count()).reindex(range(len(sums))).to_numpy()
+        spread = np.where(spread < class_totals.SLOPE_ERROR, 0, spread)
         columns |= {name: score(sums), f"{name}_std": spread, f"{name}_largest": score(constant)}
     return pd.DataFrame(columns)
 

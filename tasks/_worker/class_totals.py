@@ -17,7 +17,8 @@ from marginbench.tasks._common.types import Floats, Ints
 CORRECT, TRUE, PREDICTED = range(3)
 # The sum of the areas under its ROC curves, and the number of those curves: one for each fold that can draw it.
 AREA, CURVES = range(3, 5)
-_STEP = 1e-4  # of a central difference, which is then right to about nine digits
+# The step of a central difference, and about how far that is then from the derivative.
+_STEP, SLOPE_ERROR = 1e-5, 1e-9
 
 Cells = Sequence[Sequence[int]]  # [true, predicted, count] for each cell of a confusion matrix that is not zero
 Areas = Sequence[Sequence[float]]  # [class, area under its ROC curve]

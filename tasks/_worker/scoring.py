@@ -37,7 +37,8 @@ class Scored:
             start = cpu_seconds()
             found = replace(bracket(self._target, radius, seed), seconds=cpu_seconds() - start)
         else:
-            found = Bracket.at_radius_zero(self.evaluation.correct, has_kernels=bool(self.family.default_kernels))
+            has_kernels = bool(self.family.default_kernels) or self.evaluation.built.method.formulation.bounded
+            found = Bracket.at_radius_zero(self.evaluation.correct, has_kernels=has_kernels)
         outcomes = self.row_outcomes and self.row_outcomes.with_worst_case(found)
         return combined(self.measures, compute_measures(self.family, found, outcomes))
 

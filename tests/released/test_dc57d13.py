@@ -5,11 +5,19 @@ import re
 import sqlite3
 import sys
 from contextlib import closing
+from functools import partial
 
 import pandas as pd
 import pytest
+from sklearn import metrics
 
 import marginbench
+
+POOLED = {
+    "balanced_accuracy": metrics.balanced_accuracy_score,
+    "f1_macro": partial(metrics.f1_score, average="macro"),
+    "matthews_corrcoef": metrics.matthews_corrcoef,
+}
 
 pytestmark = pytest.mark.usefixtures("at_released_revisions", "without_clusters")
 
@@ -43,6 +51,8 @@ def assert_whole(folder, release, expected):
     """The folder has the release's tables, saved files and model. Further columns may stand anywhere."""
     for name in ("results", "summary"):
         released, current = read_table(release, name), read_table(folder, name)
+        if name == "summary":  # the release took the mean of the folds' class-wise scores
+            released = released.drop(columns=released.filter(regex=f"^({'|'.join(POOLED)})"))
         kept = current[[column for column in current if column in released]]
         pd.testing.assert_frame_equal(kept, released, rtol=1e-9, atol=1e-12, obj=name)
     released = pd.DataFrame(**expected["predictions"])
@@ -62,6 +72,15 @@ def test_the_folder_opens_wherever_it_is(moved_copy, release, expected, command)
     columns = ["key", "status", "accuracy", "certified_accuracy", "attacked_accuracy"]
     pd.testing.assert_frame_equal(marginbench.load("sweep").results[columns], released[columns], check_dtype=False)
     assert "56 done, 0 failed, 0 left" in command("status", "sweep")
+
+
+def test_its_class_wise_scores_are_pooled(release, expected):
+    sweep, said = marginbench.load(release / "sweep"), pd.DataFrame(**expected["predictions"])
+    summary = sweep.summary.set_index("configuration")
+    for configuration, rows in said.merge(sweep.results[["key", "configuration"]]).groupby("configuration"):
+        pooled = [score(rows["true"], rows["predicted"]) for score in POOLED.values()]
+        assert summary.loc[configuration, list(POOLED)].tolist() == pytest.approx(pooled)
+    assert len(said) > 0
 
 
 def test_the_saved_models_predict_as_they_did_without_the_users_files(release, expected, same_python):

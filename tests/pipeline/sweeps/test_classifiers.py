@@ -280,7 +280,6 @@ def test_there_is_no_bound_where_rows_or_answers_may_be_changed_on_the_way(plann
     assert our_estimator(patched) is our_estimator(RobustSVC(kernel="precomputed")) is None
 
 
-@pytest.mark.xfail(strict=True, reason="Scored.with_worst_case asks the family, not the formulation")
 def test_at_radius_zero_our_estimators_worst_case_is_their_accuracy(planned):
     (row,) = rows(planned(ROBUST))
     assert row["certified_accuracy"] == row["attacked_accuracy"] == row["accuracy"]
