@@ -45,7 +45,7 @@ def write_report(results: Results) -> Path:
         write_csv(failures.drop(columns="traceback"), folder / written[-1])
     page = render_page(
         name=folder.resolve().name,
-        progress=" ".join(progress(summary)),
+        progress=" ".join(progress(summary, results.table)),
         best=best,
         distrust=[*distrust(results, summary), *font_warnings],
         findings=[line for section in sections for line in section.findings],

@@ -18,7 +18,7 @@ from marginbench.tasks._common.nested import with_texts
 _SOFTWARE_HEADINGS = {"python": "Python", "blas": "BLAS", "libraries": "libraries", "timing_method": "timing method"}
 
 
-def progress(summary: pd.DataFrame, rows: Rows | None = None) -> list[str]:
+def progress(summary: pd.DataFrame, rows: Rows) -> list[str]:
     """The report's first lines: how much has run, and how it ended."""
     planned, recorded = int(summary["planned"].sum()), int(summary["recorded"].sum())
     if not recorded:
@@ -26,7 +26,7 @@ def progress(summary: pd.DataFrame, rows: Rows | None = None) -> list[str]:
     counts = summary[list(STATUSES)].sum()
     ran = f"All {planned:,}" if recorded >= planned else f"The sweep is unfinished. {recorded:,} of {planned:,}"
     lines = [f"{ran} fold-solves have an outcome: {cells.outcomes(counts)}."]
-    if rows is not None and len(inner := inner_failures(rows)["status"]):
+    if len(inner := inner_failures(rows)["status"]):
         lines.append(f"Of the inner solves of select, {cells.outcomes(inner.value_counts())}.")
     if not summary["models"].any():
         causes = " The causes are under Failures." if counts[list(FAILURES)].any() else ""

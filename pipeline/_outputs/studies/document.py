@@ -24,7 +24,7 @@ def write_document(
     """Write the page, with its figures under ``figures`` beside it, and return its first table."""
     parts = [f"# {title}", as_markdown(introduction), "The latest command on this sweep's folder:"]
     parts.append(f"    {command(results.config)}")
-    parts.append(as_markdown(" ".join([progress(summarize(results))[0], *outdated_warnings(results)])))
+    parts.append(as_markdown(" ".join([progress(summarize(results), results.table)[0], *outdated_warnings(results)])))
     tables = []
     with plotting():
         for section in sections(results):

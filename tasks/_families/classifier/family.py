@@ -15,6 +15,7 @@ from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.nested import texts
+from marginbench.tasks._common.stopwatch import Stopwatch
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.examples import Examples
@@ -84,7 +85,8 @@ class ClassifierFamily(Family[ClassifierProblem]):
         inputs = predictor.inputs(test.examples)
         evaluation = Evaluation(built=built, predictor=predictor, test=test, predicted=predictor.classes_of(inputs))
         try:
-            return replace(evaluation, scores=predictor.scores_of(inputs))
+            with Stopwatch().running():  # scores serve the measures, so they are no part of the time to predict
+                return replace(evaluation, scores=predictor.scores_of(inputs))
         except Exception as error:  # a classifier needs only `predict`, so its accuracy stands whatever this raises
             cause = (
                 str(error) if isinstance(error, InputError) else f"its scores raised {type(error).__name__}: {error}"
