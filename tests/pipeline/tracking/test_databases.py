@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 from sqlalchemy import NullPool, create_engine, event, inspect, text
 
-from marginbench._config.tracking import Tracking
 from marginbench._analysis.summary import summarize
+from marginbench._config.tracking import Tracking
 from marginbench._outputs.mlflow import mirror, ui
 from marginbench._outputs.mlflow.database import check_schema
 from marginbench._outputs.mlflow.failures import is_transient
