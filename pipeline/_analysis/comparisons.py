@@ -24,7 +24,7 @@ from marginbench._analysis.labels import (
     varying,
 )
 from marginbench._analysis.pairing import Verdict, cost_of_picking, paired, verdict
-from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, Difference, holm, is_within
+from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, Difference, detectable, holm, is_within
 from marginbench._analysis.summary import depends_on_attack, once_for_all_attacks
 from marginbench._store.row_table import Rows
 from marginbench.tasks._families._base.measure import Measure
@@ -93,6 +93,12 @@ class PairedComparison:
     @property
     def verdict(self) -> Verdict:
         return self._verdict_on(self.closest)
+
+    @property
+    def detectable_lead(self) -> float:
+        """The least true lead over the runner-up that every rival's test would usually find."""
+        needed = [detectable(other.difference) + other.advantage - self.others[0].advantage for other in self.others]
+        return float(np.fmax.reduce(needed))
 
     def _verdict_on(self, other: PairedDifference) -> Verdict:
         # That any one of the rivals is ahead is many claims.

@@ -10,7 +10,7 @@ from marginbench._analysis import cells
 from marginbench._analysis.comparisons import PairedComparison, PairedDifference
 from marginbench._analysis.labels import data_name, listing
 from marginbench._analysis.pairing import Verdict
-from marginbench._analysis.statistics import POWER, TIE_DECIMALS, detectable
+from marginbench._analysis.statistics import POWER, TIE_DECIMALS
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._worker.measures import WORST_CASE
 
@@ -30,9 +30,9 @@ def points(value: float, metric: Measure[Any]) -> str:
 
 
 def _could_find(comparison: PairedComparison) -> str:
-    """The least true lead that its test would usually find, or ``none`` if no two scores are that far apart."""
-    lead, metric = detectable(comparison.closest.difference), comparison.metric
-    return cells.score(lead, metric) if lead < 1 - metric.least else "none"
+    """The least true lead that its tests would usually find, or ``none`` if no two scores are that far apart."""
+    lead, metric = comparison.detectable_lead, comparison.metric
+    return "none" if lead >= 1 - metric.least else cells.score(lead, metric)
 
 
 def _lead(runner_up: PairedDifference, metric: Measure[Any]) -> str:
@@ -63,7 +63,7 @@ def leader_cells(comparison: PairedComparison) -> dict[str, str]:
         "runner-up": others[0].summary["method"] + cells.marks(others[0].summary),
         "verdict": comparison.verdict,
         "p": cells.p_value(comparison.closest.difference.p_value()),
-        "could find": _could_find(comparison) if comparison.verdict is Verdict.UNCLEAR else "",
+        "could find": _could_find(comparison) if comparison.verdict in (Verdict.UNCLEAR, Verdict.TIE) else "",
         "close rivals": f"{sum(not other.significantly_worse for other in others):,} of {len(others):,}",
     }
 

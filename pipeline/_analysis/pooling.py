@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from marginbench._store.garbage import collecting_seldom
 from marginbench._store.results import Results
 from marginbench._store.row_table import Rows, RowTable
 from marginbench.tasks._common.types import Bools, Floats, Ints
@@ -40,6 +41,7 @@ def pooled_scores(results: Results) -> pd.DataFrame:
     return results.derived(_pooled_scores)
 
 
+@collecting_seldom()
 def _pooled_scores(results: Results) -> pd.DataFrame:
     rows, places = results.table, places_of_rows(results)
     has_model = rows["has_model"].to_numpy(dtype=bool, na_value=False)

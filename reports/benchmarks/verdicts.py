@@ -18,7 +18,7 @@ from verdict_trials import BEST, Scenario, Trials, simulate, true_score
 from marginbench._analysis.comparisons import PairedComparison
 from marginbench._analysis.pairing import Verdict
 from marginbench._analysis.ranks import rank_comparisons
-from marginbench._analysis.statistics import ALPHA, detectable
+from marginbench._analysis.statistics import ALPHA
 from marginbench.tasks._data.folds import Split
 
 TRIALS = 1000
@@ -140,7 +140,7 @@ def measure_lead(scenario: Scenario, trials: int) -> dict[str, float]:
     return {
         "found": found(unequal),
         "baseline": np.mean([is_best(each.leader) and by_all_pairs(each) for each in unequal.comparisons]),
-        "could find": np.median([detectable(each.closest.difference) for each in unequal.comparisons]),
+        "could find": np.median([each.detectable_lead for each in unequal.comparisons]),
     }
 
 

@@ -90,7 +90,7 @@ def test_a_lead_is_unclear_if_any_rival_is_not_beaten_and_says_what_could_be_fou
     accuracies = {"top": [0.8] * 10, "steady": 0.77 + WOBBLE, "erratic": 0.65 + 20 * WOBBLE}
     findings, (row,) = answer(scored(tmp_path, {("iris", name): folds for name, folds in accuracies.items()}))
     error = np.std(20 * WOBBLE, ddof=1) * np.sqrt(1 / 10 + 1 / 9)
-    least = f"{100 * error * stats.t.ppf([0.975, 0.8], 9).sum():.1f}"
+    least = f"{100 * (error * stats.t.ppf([0.975, 0.8], 9).sum() - (0.775 - 0.75)):.1f}"
     assert (row["runner-up"], row["verdict"], row["could find"]) == ("steady", "unclear", least)
     assert float(row["p"]) == pytest.approx(2 * stats.t.sf(0.05 / error, 9), abs=6e-4)
     assert f"over erratic could be chance: this sweep could have found a true lead of {least} points" in findings
