@@ -11,6 +11,7 @@ import pandas as pd
 
 from marginbench._analysis import cells
 from marginbench._analysis.collapse import collapse_counts, collapse_warnings
+from marginbench._analysis.fold_scores import FIXED_TEST
 from marginbench._analysis.frames import records
 from marginbench._analysis.labels import DATA_LABELS, groups, label_aware, listing, method, text, varying
 from marginbench._analysis.statistics import TIE_DECIMALS
@@ -20,6 +21,7 @@ from marginbench._store.row_table import Rows, rows_where
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.imbalance import imbalance
 from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._families.classifier.family import CLASSIFIER
 from marginbench.tasks._families.registry import AXES, FAMILIES
 from marginbench.tasks._worker.measures import ACCURACY, BALANCED_ACCURACY
 from marginbench.tasks._worker.records import reason_in
@@ -42,6 +44,7 @@ def caveats(results: Results, summary: pd.DataFrame, *, brief: bool = False) -> 
     kinds = {
         "collapsed models": (collapse_counts if brief else collapse_warnings)(results.table, scored),
         "worst cases": _doubtful_worst_cases(results.table),
+        "single fits": _single_fits(scored),
         "missing times": _missing_times(scored),
         "empty values": _empty_metric(scored, metric),
         "choices by other metrics": _chosen_by_another_metric(scored, metric),
@@ -71,6 +74,17 @@ def _doubtful_worst_cases(rows: Rows) -> Iterator[str]:
         yield (
             f"The worst cases of {listing(names)} are from an earlier release, and so are looser or missing. "
             "Running their sweep with metric=certified_accuracy solves them again; select and refit then go by it too."
+        )
+
+
+def _single_fits(scored: pd.DataFrame) -> Iterator[str]:
+    """Our own solvers draw nothing at random, so only noise or a user's classifier can make another fit differ."""
+    may_vary = (scored["family"] == CLASSIFIER.name) | (scored["noise"] > 0)
+    once = scored[may_vary & (scored["split"] == FIXED_TEST) & (scored["planned"] == 1)]
+    if len(once):
+        yield (
+            f"On {listing(once['dataset'].unique())}, intervals and verdicts are of the one model that each method "
+            f"fitted. If another seed would change {listing(once['formulation'].unique())}, set repeats=5."
         )
 
 

@@ -40,7 +40,7 @@ _SEVERITY = {"solved": 0, "uncertified": 1, "inaccurate": 2, "infeasible": 3, **
 _TIMES = {"solve_seconds": "solve time", "build_seconds": "build time"}
 _ROW_LABELS = (*LABELS, "repeat", "fold")  # together they tell one row of results from all others
 _LIMITS = ("wall_seconds", "limit_seconds", "peak_mb", "limit_mb")
-_SCORING = ("score", "attack", "n_test", "n_train", "confusion", "class_areas", "row_outcomes")
+_SCORING = ("score", "attack", "n_test", "n_train", "n_test_groups", "confusion", "class_areas", "row_outcomes")
 _PAIRED = ("status", "has_model", *_SCORING, *_TIMES, *_LIMITS, "clock_tick", *SETUP)
 
 

@@ -24,7 +24,7 @@ from marginbench._analysis.labels import (
     varying,
 )
 from marginbench._analysis.pairing import Verdict, cost_of_picking, paired, verdict
-from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, Difference, detectable, holm, is_within
+from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, Difference, detectable, holm
 from marginbench._analysis.summary import depends_on_attack, once_for_all_attacks
 from marginbench._store.row_table import Rows
 from marginbench.tasks._families._base.measure import Measure
@@ -120,7 +120,9 @@ def with_proofs(summary: pd.DataFrame) -> pd.DataFrame:
     ``rivals_at_most`` is the highest worst-case accuracy that another method on the same data may have, and
     ``proved_safest`` is true where the certified accuracy, over every fold, is no lower.
     """
-    at_most, group = summary[ATTACKED_ACCURACY.name].fillna(summary[ACCURACY.name]), group_numbers(summary, DATA_LABELS)
+    scored, group = summary["models"] / summary["planned"].astype(float), group_numbers(summary, DATA_LABELS)
+    # On the folds that it lacks, a rival might be always right.
+    at_most = summary[ATTACKED_ACCURACY.name].fillna(summary[ACCURACY.name]) * scored + 1 - scored
     is_top = at_most.groupby(group).rank(method="first", ascending=False) == 1
     rivals = at_most.groupby(group).transform("max").mask(is_top, at_most.mask(is_top).groupby(group).transform("max"))
     proved = summary["complete"] & ((summary[CERTIFIED_ACCURACY.name] - rivals).round(TIE_DECIMALS) >= 0)
@@ -207,7 +209,7 @@ def paired_comparisons(
                 difference=pair.difference,
                 n_folds=pair.n_folds,
                 p_value=float(p_value),
-                equivalent=is_within(pair.difference, equivalence, claims=len(rivals)),
+                equivalent=pair.is_within(equivalence, claims=len(rivals)),
             )
             for rival, pair, p_value in zip(
                 rivals, pairs, holm([pair.difference.p_value() for pair in pairs]), strict=True

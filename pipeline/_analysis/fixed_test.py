@@ -8,10 +8,9 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from marginbench._analysis.fold_scores import FoldScores
-from marginbench._analysis.statistics import ALPHA, Discordance, wilson_interval
+from marginbench._analysis.statistics import Difference, Discordance, Estimate, student_allowance, wilson_interval
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._worker.class_totals import class_totals, slopes, stacked
@@ -24,40 +23,40 @@ _row_outcomes = lru_cache(maxsize=64)(RowOutcomes.from_text)  # each is read for
 
 def score_interval(scores: FoldScores) -> tuple[float, float]:
     """Wilson's interval, for as many rows of equal weight as would give the score's variance."""
-    least, step = scores.metric.least, 1 / scores.steps
-    share = float(np.clip((scores.score - least) / (1 - least), 0, 1))
-    variance, few_groups = _greatest_variance(scores), 1.0
+    if (groups := scores.n_test_groups.mean()) == 1:
+        return np.nan, np.nan
+    least, variance = scores.metric.least, _greatest_variance(scores)
     if all(scores.row_outcomes):
         credits = _credits(scores, scores.stacked_totals.mean(axis=0) if scores.metric.pooled else None)
         units = _by_group(credits - credits.mean(), scores)
         variance = float(units @ units)
-        if 1 < (groups := len(units)) < len(credits):  # Korn and Graubard's allowance for a variance from few groups
-            few_groups = (special.ndtri(ALPHA / 2) / special.stdtrit(groups - 1, ALPHA / 2)) ** 2 * (1 - 1 / groups)
-        elif groups == 1:
-            return np.nan, np.nan
+    share, step = float(np.clip((scores.score - least) / (1 - least), 0, 1)), scores.step() / (1 - least)
     variance = (variance + _variance_of_mean(scores.values)) / (1 - least) ** 2
     # One more row of the smallest class is added to both, or a score that no row has lowered would seem certain.
     rows = min((share * (1 - share) + step) / (variance + step**2), scores.n_test.mean())
-    low, high = wilson_interval(share, few_groups * rows)
+    if groups > 1:  # Korn and Graubard's allowance for a variance from few groups
+        rows *= (1 - 1 / groups) / student_allowance(groups - 1)
+    low, high = wilson_interval(share, rows)
     return least + (1 - least) * low, least + (1 - least) * high
 
 
-def row_difference(first: FoldScores, second: FoldScores) -> tuple[Discordance, Floats | None]:
+def row_difference(first: FoldScores, second: FoldScores) -> tuple[Difference, Floats | None]:
     """The first's score less the second's on the same repeats, and that difference on each block of the rows."""
-    value, step = first.score - second.score, (1 - first.metric.least) / first.steps
-    between_repeats = _variance_of_mean(first.values - second.values)
+    value, step = first.score - second.score, first.step(first.classes_unlike(second))
+    variance = _variance_of_mean(first.values - second.values)
+    if first.n_test_groups.mean() == 1:
+        return Estimate(value=value), None
     if not _have_the_same_rows(first, second):
-        return Discordance.of(
-            value, _greatest_variance(first) + _greatest_variance(second) + between_repeats, step
-        ), None
+        return Discordance.of(value, variance + _greatest_variance(first) + _greatest_variance(second), step), None
     # Both at the mean of their totals, so that a row on which they agree makes no difference.
     at = stacked([*first.totals, *second.totals]).mean(axis=0) if first.metric.pooled else None
-    units = _by_group(_credits(first, at) - _credits(second, at), first)
-    variance = float(units @ units) + between_repeats
+    rows = _credits(first, at) - _credits(second, at)
+    units = _by_group(rows + (value - rows.sum()) / len(rows), first)
+    variance += float(units @ units)
     # The typical size of a row's difference, counting one more row of the smallest class, as in `score_interval`.
     weight = (variance + step**2) / (abs(units).sum() + step)
-    blocks = np.bincount(np.arange(len(units)) % _BLOCKS, units)
-    return Discordance.of(value, variance, weight), value + len(blocks) * (blocks - blocks.mean())
+    blocks = np.bincount(np.arange(len(units)) % _BLOCKS, units).astype(float)
+    return Discordance.of(value, variance, weight), len(blocks) * blocks
 
 
 def _have_the_same_rows(first: FoldScores, second: FoldScores) -> bool:
@@ -88,9 +87,12 @@ def _by_group(credits: Floats, scores: FoldScores) -> Floats:
 
 
 def _greatest_variance(scores: FoldScores) -> float:
-    """That of a share of as many rows as the score has steps. For accuracy it is exact."""
-    return (scores.score - scores.metric.least) * (1 - scores.score) / scores.steps
+    """That of rows which all weigh as much as those of the smallest class. For accuracy it is exact."""
+    least = scores.metric.least
+    return (scores.score - least) * (1 - scores.score) * scores.step() / (1 - least)
 
 
 def _variance_of_mean(repeats: Floats) -> float:
-    return float(repeats.var(ddof=1) / len(repeats)) if len(repeats) > 1 else 0.0
+    """With the allowance for being estimated from so few."""
+    count = len(repeats)
+    return float(repeats.var(ddof=1) / count * student_allowance(count - 1)) if count > 1 else 0.0

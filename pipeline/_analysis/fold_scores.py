@@ -10,7 +10,7 @@ from marginbench._analysis.pooling import fold_totals
 from marginbench._store.row_table import Rows
 from marginbench.tasks._common.types import Bools, Floats, Ints
 from marginbench.tasks._families._base.measure import Measure
-from marginbench.tasks._worker.class_totals import balanced_rows, stacked
+from marginbench.tasks._worker.class_totals import TRUE, row_step, stacked
 
 FIXED_TEST = "fixed test"  # the label `split` of a dataset with a `test` file
 _FOLD_BITS = 32  # a fold's id has its repeat above these
@@ -22,6 +22,7 @@ class FoldScores:
 
     Attributes:
         ids: Equal for the same fold of the same repeat, in any sweep.
+        n_test_groups: NaN in a dataset without groups, and where they were not recorded.
         totals: Each fold's class totals, if the metric is pooled from them.
         row_outcomes: On a fixed test set, each repeat's ``RowOutcomes`` as text, or None where it recorded none.
     """
@@ -31,6 +32,7 @@ class FoldScores:
     values: Floats
     n_train: Floats
     n_test: Floats
+    n_test_groups: Floats
     on_fixed_test: Bools
     totals: np.ndarray
     row_outcomes: np.ndarray
@@ -38,7 +40,7 @@ class FoldScores:
     @classmethod
     def of(cls, rows: Rows, metric: Measure[Any], chosen: Bools) -> Self:
         """Those of the chosen rows, in their order."""
-        names = ["repeat", "fold", "split", "n_train", "n_test", "row_outcomes", metric.name]
+        names = ["repeat", "fold", "split", "n_train", "n_test", "n_test_groups", "row_outcomes", metric.name]
         folds = rows.loc[chosen, names]
         totals = np.empty(len(folds), dtype=object)
         if metric.pooled:
@@ -50,6 +52,7 @@ class FoldScores:
             values=folds[metric.name].to_numpy(dtype=float),
             n_train=folds["n_train"].to_numpy(dtype=float),
             n_test=folds["n_test"].to_numpy(dtype=float),
+            n_test_groups=folds["n_test_groups"].to_numpy(dtype=float),
             on_fixed_test=(folds["split"] == FIXED_TEST).to_numpy(dtype=bool),
             totals=totals,
             row_outcomes=folds["row_outcomes"].to_numpy(dtype=object),
@@ -59,7 +62,7 @@ class FoldScores:
         return len(self.ids)
 
     def take(self, positions: Ints) -> Self:
-        arrays = ("ids", "values", "n_train", "n_test", "on_fixed_test", "totals", "row_outcomes")
+        arrays = ("ids", "values", "n_train", "n_test", "n_test_groups", "on_fixed_test", "totals", "row_outcomes")
         return replace(self, **{name: getattr(self, name)[positions] for name in arrays})
 
     @cached_property
@@ -73,9 +76,22 @@ class FoldScores:
         return float(pooled(self.stacked_totals.sum(axis=0)) if pooled else self.values.mean())
 
     @property
-    def steps(self) -> float:
-        """One over how far a single test row can move an average fold's score. It limits how small an error can be."""
-        return float(balanced_rows(self.stacked_totals.mean(axis=0)) if self.metric.pooled else self.n_test.mean())
+    def tested(self) -> Floats:
+        """An average fold's test rows of each class, if the metric is pooled."""
+        return self.stacked_totals[:, TRUE].mean(axis=0)
+
+    def step(self, among: Bools | bool = True) -> float:
+        """How far one test row can move an average fold's score, if it is ``among`` some classes."""
+        pooled = self.metric.pooled
+        return float(row_step(pooled, self.tested, among) if pooled else 1 / self.n_test.mean())
+
+    def classes_unlike(self, other: "FoldScores") -> Bools | bool:
+        """The classes in which the same folds of another model differ from these, or True for all if none does."""
+        if not self.metric.pooled:
+            return True
+        ours, theirs = np.split(stacked([*self.totals, *other.totals]), 2)
+        unlike = (ours != theirs).any(axis=(0, 1))[: len(self.tested)] & (self.tested > 0)
+        return unlike if unlike.any() else True
 
 
 class ScoreTable:

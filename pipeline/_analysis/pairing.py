@@ -7,7 +7,16 @@ import numpy as np
 
 from marginbench._analysis.fixed_test import row_difference
 from marginbench._analysis.fold_scores import FoldScores
-from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, Difference, Estimate, corrected_mean
+from marginbench._analysis.pooling import fold_steps
+from marginbench._analysis.statistics import (
+    ALPHA,
+    TIE_DECIMALS,
+    UNSEEN_ROWS,
+    Difference,
+    Estimate,
+    corrected_mean,
+    fresh_folds,
+)
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._worker.class_totals import slopes, stacked
 
@@ -42,12 +51,20 @@ class PairedScores:
         parts: The difference on each of those folds, or on each block of a fixed test set. Their mean is the whole
             difference. None if they are not known.
         share: The share of the data's rows that one part is tested on.
+        unseen: The difference that may well not show at all: that of a few rows of the smallest class, or few groups.
     """
 
     difference: Difference
     n_folds: int
     parts: Floats | None = None
     share: float = np.nan
+    unseen: float = np.nan
+
+    def is_within(self, margin: float | None, claims: int = 1) -> bool:
+        """Whether the difference is shown to be below ``margin``, with Bonferroni's correction for several claims."""
+        if margin is None:
+            return False
+        return all(abs(size) < margin for size in (*self.difference.interval(ALPHA / claims), self.unseen))
 
 
 def paired(first: FoldScores, second: FoldScores) -> PairedScores:
@@ -60,18 +77,22 @@ def paired_in_order(first: FoldScores, second: FoldScores) -> PairedScores:
     _, fold, occurrences = np.unique(first.ids, return_inverse=True, return_counts=True)
     if not (n_folds := len(occurrences)):
         return PairedScores(difference=Estimate(value=np.nan), n_folds=0)
-    if first.on_fixed_test.all():
+    test_ratio, is_fixed = first.n_test.sum() / first.n_train.sum(), first.on_fixed_test.all()
+    fresh = 1 if is_fixed else fresh_folds(n_folds, test_ratio)
+    unseen = UNSEEN_ROWS * np.fmax(first.step(), 1 / first.n_test_groups.mean()) / fresh
+    if is_fixed:
         difference, blocks = row_difference(first, second)
-        return PairedScores(difference=difference, n_folds=n_folds, parts=blocks, share=0.0)
-    differences = first.values - second.values
+        return PairedScores(difference=difference, n_folds=n_folds, parts=blocks, share=0.0, unseen=unseen)
+    differences, steps = first.values - second.values, first.n_test.mean()
     if score := first.metric.pooled:
         # Linearised at the mean of both, so that a fold on which they agree makes no difference.
         totals = stacked([*first.totals, *second.totals])
         added = slopes(score, totals.mean(axis=0), totals[: len(first)] - totals[len(first) :])
         differences = first.score - second.score + added - added.mean()
-    parts, test_ratio = np.bincount(fold, differences) / occurrences, first.n_test.sum() / first.n_train.sum()
-    estimate = corrected_mean(parts, test_ratio, first.steps)
-    return PairedScores(difference=estimate, n_folds=n_folds, parts=parts, share=test_ratio / (1 + test_ratio))
+        steps = fold_steps(score, first.tested, fresh, first.classes_unlike(second))
+    parts = np.bincount(fold, differences) / occurrences
+    estimate, share = corrected_mean(parts, test_ratio, steps), test_ratio / (1 + test_ratio)
+    return PairedScores(difference=estimate, n_folds=n_folds, parts=parts, share=share, unseen=unseen)
 
 
 def cost_of_picking(rivals: list[PairedScores]) -> float:
@@ -83,7 +104,10 @@ def cost_of_picking(rivals: list[PairedScores]) -> float:
     if not rivals or len(known) < len(rivals):
         return np.nan
     parts = np.array([np.zeros_like(known[0]), *known])
+    means = parts.mean(axis=1, keepdims=True)
     # Repeats and holdouts test a fold's rows again, so its whole share of the data is taken out of the mean.
-    share = max(rivals[0].share, 1 / parts.shape[1])
-    elsewhere = (parts.mean(axis=1, keepdims=True) - share * parts).round(TIE_DECIMALS)
-    return -float(np.average(parts, axis=0, weights=elsewhere == elsewhere.max(axis=0)).mean())
+    elsewhere = (means - max(rivals[0].share, 1 / parts.shape[1]) * parts).round(TIE_DECIMALS)
+    picked = np.average(parts, axis=0, weights=elsewhere == elsewhere.max(axis=0)).mean()
+    # In a near tie that picks each fold's loser, but the leader is no worse than one of its equals drawn by lot.
+    is_equal = [True, *(not rival.difference.p_value() < ALPHA for rival in rivals)]
+    return -float(max(picked, means[is_equal].mean()))

@@ -1,10 +1,12 @@
 """The scores that weigh classes, for every configuration at once, from the sum of its folds' class totals."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from marginbench._analysis.statistics import UNSEEN_ROWS, fresh_folds
 from marginbench._store.garbage import collecting_seldom
 from marginbench._store.results import Results
 from marginbench._store.row_table import Rows, RowTable
@@ -24,6 +26,16 @@ def fold_totals(rows: Rows, chosen: Bools) -> Iterator[tuple[pd.Index, Floats]]:
         yield part.index, class_totals.class_totals(*([lines or () for lines in part[name]] for name in names))
 
 
+def fold_steps(score: Callable[[Floats], Floats], tested: Floats, fresh: Any, among: Bools | bool = True) -> Floats:
+    """One over how far a single row can move an average fold's score. It limits how small an error can be.
+
+    ``tested`` has that fold's rows of each class, and ``fresh`` is from ``fresh_folds``. Every class counts as a few
+    rows larger, as in Wilson's interval, or one of a single row would leave more doubt than its whole weight.
+    """
+    rows = tested * np.asarray(fresh)[..., None]
+    return 1 / (fresh * class_totals.row_step(score, rows + UNSEEN_ROWS * (rows > 0), among))
+
+
 def places_of_rows(results: Results) -> Ints:
     """For each row, the position of its configuration."""
     return pd.Index(results.configurations["configuration"], dtype=object).get_indexer(
@@ -34,9 +46,9 @@ def places_of_rows(results: Results) -> Ints:
 def pooled_scores(results: Results) -> pd.DataFrame:
     """A row for each configuration, over its folds that gave a model.
 
-    Each pooled metric has three columns: its score; ``NAME_std``, the standard deviation of what the folds add to it,
-    scaled as if the score were their mean; and ``NAME_largest``, the score of always answering the largest class.
-    ``largest_class_share`` and ``balanced_rows`` describe all the folds' test rows together.
+    Each pooled metric has four columns: its score; ``NAME_std``, the standard deviation of what the folds add to it,
+    scaled as if the score were their mean; ``NAME_steps``, from ``fold_steps``; and ``NAME_largest``, the score of
+    always answering the largest class. ``largest_class_share`` is of all the folds' test rows together.
     """
     return results.derived(_pooled_scores)
 
@@ -54,15 +66,16 @@ def _pooled_scores(results: Results) -> pd.DataFrame:
         for name, score in _POOLED.items():
             added[name][index] = class_totals.slopes(score, sums[places[index]], totals)
     tested, constant = sums[:, TRUE], _always_the_largest(sums[:, TRUE])
-    columns = {
-        LARGEST_SHARE: tested.max(axis=1) / np.where(tested.any(axis=1), tested.sum(axis=1), np.nan),
-        "balanced_rows": class_totals.balanced_rows(sums),
-    }
+    columns = {LARGEST_SHARE: tested.max(axis=1) / np.where(tested.any(axis=1), tested.sum(axis=1), np.nan)}
+    sizes = rows.loc[has_model, ["n_test", "n_train"]].astype(float).assign(count=1).groupby(places[has_model]).sum()
+    n_test, n_train, count = sizes.reindex(range(len(sums))).to_numpy(dtype=float).T
+    average_fold, fresh = np.nan_to_num(tested / count[:, None]), fresh_folds(count, n_test / n_train)
     for name, score in _POOLED.items():
         folds = pd.Series(added[name]).where(rows[name].notna().to_numpy()).groupby(places)
         spread = (folds.std() * folds.count()).reindex(range(len(sums))).to_numpy()
         spread = np.where(spread < class_totals.SLOPE_ERROR, 0, spread)
         columns |= {name: score(sums), f"{name}_std": spread, f"{name}_largest": score(constant)}
+        columns[f"{name}_steps"] = fold_steps(score, average_fold, fresh)
     return pd.DataFrame(columns)
 
 

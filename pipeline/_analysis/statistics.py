@@ -15,6 +15,7 @@ TIE_DECIMALS = 12
 # Repeats test the same rows again, so they say ever less about the spread. With a degree of freedom for every fold of
 # every repeat, 6 to 7% of the leads among equal nearest-neighbour classifiers came out as real.
 _MOST_FREEDOM_FROM_REPEATS = 9
+UNSEEN_ROWS = 3  # the rule of three: a sample that should have this many rows of some kind has none 5% of the time
 POWER = 0.8  # a sweep "could find" a lead if its test finds that lead this often
 
 
@@ -89,16 +90,21 @@ def detectable(difference: Difference) -> float:
     return float(sum(np.ptp(difference.interval(alpha)) for alpha in (ALPHA, 2 * (1 - POWER))) / 2)
 
 
-def is_within(difference: Difference, margin: float | None, claims: int = 1) -> bool:
-    """Whether its whole interval is nearer to 0 than ``margin``, with Bonferroni's correction for several claims."""
-    return margin is not None and all(abs(end) < margin for end in difference.interval(ALPHA / claims))
-
-
 def wilson_interval(share: float, rows: float) -> tuple[float, float]:
     """Wilson's 95% interval of a share of some rows. SciPy's takes only whole numbers of them."""
     prior = special.ndtri(1 - ALPHA / 2) ** 2 / rows
     margin = np.sqrt(prior * share * (1 - share) + prior**2 / 4)
     return (share + prior / 2 - margin) / (1 + prior), (share + prior / 2 + margin) / (1 + prior)
+
+
+def student_allowance(freedom: float) -> float:
+    """The factor by which a variance with these degrees of freedom must grow for a normal 95% interval to hold."""
+    return float(special.stdtrit(freedom, ALPHA / 2) / special.ndtri(ALPHA / 2)) ** 2
+
+
+def fresh_folds(count: Any, test_ratio: Any) -> Any:
+    """How many folds' worth of distinct rows these folds test. Repeats add none once all the rows are tested."""
+    return np.minimum(count, 1 + 1 / test_ratio)
 
 
 def corrected_error(std: Any, count: Any, test_ratio: Any, test_rows: Any = np.inf) -> Any:

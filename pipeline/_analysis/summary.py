@@ -169,8 +169,7 @@ def _aggregates(results: Results, has_model: Bools, places: Ints) -> pd.DataFram
         if measure.title:
             score, std, steps = columns[name], by_configuration(column, "std"), n_test
             if measure.pooled:
-                score, std = pooled[name], pooled[f"{name}_std"]
-                steps = pooled["balanced_rows"] / by_configuration(column, "size")
+                score, std, steps = (pooled[name + suffix] for suffix in ("", "_std", "_steps"))
             margin = corrected_margin(std, by_configuration(column, "count"), n_test / n_train, steps)
             low, high = (np.clip(score + sign * margin, measure.least, 1) for sign in (-1, 1))
             columns |= {name: score, f"{name}_std": std, f"{name}_low": low, f"{name}_high": high}

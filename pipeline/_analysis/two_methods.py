@@ -1,6 +1,7 @@
 """The test of two methods that a user names, on each dataset and condition."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from marginbench._analysis.comparisons import comparable, has_unlike_attacks, wi
 from marginbench._analysis.fold_scores import ScoreTable
 from marginbench._analysis.labels import DATA_LABELS, groups, listing
 from marginbench._analysis.pairing import paired, verdict
-from marginbench._analysis.statistics import Estimate, detectable, is_within
+from marginbench._analysis.statistics import Estimate, detectable
 from marginbench._analysis.summary import summarize_for_metric
 from marginbench._store.results import Results
 from marginbench.tasks._common.errors import InputError, unknown
@@ -47,13 +48,13 @@ def _lines(both: pd.DataFrame, results: Results) -> Iterator[Mapping[str, Any]]:
     scores = ScoreTable(results.table, metric, chosen)
     for rows in (rows for rows in groups(both, DATA_LABELS) if len(rows) == 2):
         pair, note = paired(*(scores[id_] for id_ in rows["configuration"])), None
-        difference = pair.difference
         if has_unlike_attacks(rows, metric):
-            difference, note = Estimate(value=np.nan), f"their attacks are unlike: {' and '.join(rows['attack'])}"
+            pair = replace(pair, difference=Estimate(value=np.nan))
+            note = f"their attacks are unlike: {' and '.join(rows['attack'])}"
         elif pair.n_folds < rows["planned"].max():
             note = f"only {pair.n_folds} of {rows['planned'].max()} folds have {metric.title} for both"
-        low, high = difference_bounds(difference, metric)
-        equivalent = is_within(difference, results.equivalence)
+        difference, equivalent = pair.difference, pair.is_within(results.equivalence)
+        (low, high), least = difference_bounds(difference, metric), detectable(difference)
         yield {
             "dataset": rows["dataset"].iloc[0],
             "condition": rows["condition"].iloc[0],
@@ -62,6 +63,6 @@ def _lines(both: pd.DataFrame, results: Results) -> Iterator[Mapping[str, Any]]:
             "high": high,
             "p": difference.p_value(),
             "verdict": verdict(abs(difference.value), difference.p_value(), equivalent=equivalent).value,
-            "could_find": detectable(difference),
+            "could_find": np.inf if least >= 1 - metric.least else least,
             "note": note,
         }

@@ -86,7 +86,8 @@ class Sweep:
             its 95% interval; ``p``; ``verdict``, one of real, equivalent, unclear, tie and untested; ``could_find``,
             the least true difference that the test finds 80% of the time; and a ``note`` on what was left out.
         """
-        return compare_methods(self._results.judged_by(metric, equivalence), first, second)
+        given = {key: value for key, value in (("metric", metric), ("equivalence", equivalence)) if value is not None}
+        return compare_methods(self._results.judged_by(**given), first, second)
 
     def predictions(self, keys: str | Iterable[str] | None = None) -> pd.DataFrame:
         """What each fold's model said of each of its test rows. It needs ``save: [predictions]``.

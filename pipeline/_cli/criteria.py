@@ -19,7 +19,7 @@ def criteria_among(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]
         elif key == "equivalence":
             with suppress(ValueError):  # the check says what is wanted
                 value = float(value)
-            criteria[key] = parse_equivalence(value)
+            criteria[key] = parse_equivalence(None if value == "null" else value)
         else:
             others.append(override)
     return criteria, others

@@ -83,7 +83,7 @@ class Source:
     def description(self) -> dict[str, Any]:
         return {
             "digest": self.digest,
-            "content": self.digest if self.rows is None else content_digest(self.dataset),
+            "content": (self.rows and content_digest(self.rows)) or digest(self.digest, sorted(self.matrices)),
             "rows": len(self.dataset.labels),
             "features": self.dataset.features.shape[1],
             **RawFeatures.of(self.dataset).description(),

@@ -67,11 +67,9 @@ class Results:
             self._derived[compute] = compute(self)
         return self._derived[compute].copy(deep=False)
 
-    def judged_by(self, metric: str | None = None, equivalence: float | None = None) -> Self:
-        """The same results, with any of these in place of the config's."""
-        given = {"metric": metric and parse_metric(metric).name, "equivalence": parse_equivalence(equivalence)}
-        changed = {key: value for key, value in given.items() if value is not None}
-        return replace(self, config={**self.config, **changed}) if changed else self
+    def judged_by(self, **criteria: Any) -> Self:
+        """The same results, with another ``metric`` or ``equivalence`` in place of the config's."""
+        return replace(self, config={**self.config, **criteria}) if criteria else self
 
 
 def row_table(records: Iterable[Mapping[str, Any]]) -> RowTable:

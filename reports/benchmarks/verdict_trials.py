@@ -39,7 +39,7 @@ class Scenario:
 
     Attributes:
         learner: ``centroid``, which is stable; ``neighbour``, the nearest one, which is not; or ``seeded``, the
-            centroids of a random quarter of the training rows, so that repeats differ.
+            centroids of a random twentieth of the training rows, so that repeats differ.
         likeness: The correlation of two methods' features. Near 1 they are near copies.
         copies: How often each method is listed, with identical predictions.
         test_share: If above 0, the share of the rows that are a fixed test set.
@@ -106,7 +106,8 @@ def _sweep(scenario: Scenario, separation: float, rng: np.random.Generator) -> I
             shared |= {"status": "uncertified", "has_model": True, "n_train": len(train), "n_test": len(test)}
             for method, view in enumerate(views):
                 said = _fit_and_predict(scenario, view[train], labels[train], view[test], labels[test], rng)
-                outcomes = RowOutcomes.of(said, None if groups is None else groups[test]) if n_test else None
+                said = replace(said, groups=None if groups is None else groups[test])
+                outcomes = RowOutcomes.of(said) if n_test else None
                 measures = _measures(said, outcomes)
                 for copy in range(scenario.copies):
                     yield {**shared, **measures, "formulation": f"m{method}{'+' * copy}"}
@@ -142,7 +143,7 @@ def _fit_and_predict(
     rng: np.random.Generator,
 ) -> Predictions:
     if scenario.learner == "seeded":
-        kept = rng.random(len(labels)) < 1 / 4
+        kept = rng.random(len(labels)) < 1 / 20
         train, labels = train[kept], labels[kept]
     distances = np.full((len(test), len(scenario.shares)), np.inf)
     for code in np.unique(labels):

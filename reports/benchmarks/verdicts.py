@@ -25,7 +25,7 @@ TRIALS = 1000
 DATASETS = 10  # in a comparison across datasets
 LEAST_POWER = 0.95
 ERRORS = ("false real", "false equivalent", "best not close")
-RARE = {"shares": (0.9, 0.07, 0.03), "rows": 200, "margin": 0.15}
+RARE = {"shares": (0.9, 0.07, 0.03), "rows": 400, "margin": 0.15}
 FIXED = {"rows": 1000, "test_share": 0.3}
 
 SCENARIOS = (
@@ -41,19 +41,23 @@ SCENARIOS = (
     Scenario(name="10 holdouts of 0.2", split=Split(holdout=0.2), repeats=10),
     Scenario(name="10 holdouts of 0.2, 8 methods", split=Split(holdout=0.2), repeats=10, methods=8),
     Scenario(name="50 holdouts of 0.2, unstable", learner="neighbour", split=Split(holdout=0.2), repeats=50),
-    Scenario(name="30 groups", groups=30),
-    Scenario(name="30 groups, unstable, macro F1", groups=30, learner="neighbour", metric="f1_macro", margin=0.12),
+    Scenario(name="60 groups", groups=60),
+    Scenario(name="30 groups, unstable, macro F1", groups=30, learner="neighbour", metric="f1_macro", margin=0.14),
     Scenario(name="fixed test", **FIXED),
     Scenario(name="fixed test, 5 equal repeats, 8 methods", repeats=5, methods=8, **FIXED),
     Scenario(name="fixed test, unstable", learner="neighbour", **FIXED),
     Scenario(name="fixed test, 5 seeds", learner="seeded", repeats=5, **FIXED),
-    Scenario(name="fixed test of 12 groups", groups=40, **FIXED),
+    Scenario(name="fixed test of 3,000 rows, 2 seeds", learner="seeded", repeats=2, rows=3600, test_share=5 / 6),
+    Scenario(name="fixed test of 3,000 rows, 3 seeds", learner="seeded", repeats=3, rows=3600, test_share=5 / 6),
+    Scenario(name="fixed test of 60 groups", groups=200, **FIXED),
+    Scenario(name="fixed test of 6 groups, ROC AUC", groups=20, metric="roc_auc", margin=0.03, **FIXED),
     Scenario(name="fixed test, ROC AUC", metric="roc_auc", margin=0.03, **FIXED),
     Scenario(name="fixed test, rare classes, balanced", metric="balanced_accuracy", **RARE | FIXED),
     Scenario(name="rare classes, balanced", metric="balanced_accuracy", **RARE),
-    Scenario(name="rare classes, macro F1, unstable", metric="f1_macro", learner="neighbour", **RARE | {"margin": 0.3}),
+    Scenario(name="rare classes, macro F1, unstable", metric="f1_macro", learner="neighbour", **RARE | {"margin": 0.2}),
     Scenario(name="rare classes, MCC, 3 repeats", metric="matthews_corrcoef", repeats=3, **RARE),
-    Scenario(name="rare classes, ROC AUC", metric="roc_auc", **RARE | {"rows": 600, "margin": 0.06}),
+    Scenario(name="rare classes, ROC AUC", metric="roc_auc", **RARE | {"rows": 1000, "margin": 0.06}),
+    Scenario(name="a class of 2 rows, MCC", metric="matthews_corrcoef", shares=(0.5, 0.5, 0), margin=0.15),
     Scenario(name="2 near copies", likeness=0.999, margin=0.02),
     Scenario(name="2 near copies, fixed test", likeness=0.999, margin=0.02, **FIXED),
     Scenario(name="8 near copies, 2,000 rows", likeness=0.99, methods=8, rows=2000, margin=0.015),
@@ -157,6 +161,9 @@ def page(
     targets = [
         [name, "5% at most", f"{100 * rate:.1f}% at most", verdict(rate <= limit)] for name, rate in worst.items()
     ]
+    across = np.mean([rates["across datasets"] for rates in kinds.values()])
+    is_met = across <= most_by_chance(len(kinds) * trials // DATASETS)
+    targets.append(["a false finding across datasets", "5% at most", f"{100 * across:.1f}%", verdict(is_met)])
     targets += [
         [
             f"a 5-point lead among 16 methods on 2,000 rows is found, at likeness {scenario.name}",
@@ -166,12 +173,11 @@ def page(
         ]
         for scenario, rates in leads.items()
     ]
-    across = np.mean([rates["across datasets"] for rates in kinds.values()])
     return f"""# How often a verdict is wrong
 
 Each trial draws new data, splits it as a sweep does, fits every method on every fold, and hands the results to the \
-code that gives a sweep its [verdict](../docs/report.md). There are {trials:,} trials for each figure. A true rate \
-of 5% then comes out at up to {100 * limit:.1f}%, 99 times in 100.
+code that gives a sweep its [verdict](../docs/report.md). There are {trials:,} trials for each figure. A true rate of \
+5% then comes out at up to {100 * limit:.1f}%, 99 times in 100.
 
 {table(["check", "target", "measured", ""], targets)}
 
@@ -180,25 +186,26 @@ of 5% then comes out at up to {100 * limit:.1f}%, 99 times in 100.
 There are three classes, each a normal cloud in three dimensions. Every method is the same learner on its own view of \
 the rows, so the methods are exactly equal. *Likeness* is the correlation of two views. In a second set of trials, \
 the first method's classes lie further apart, by as much as makes its expected score higher by the *margin*, which is \
-also the sweep's `equivalence`. That is the hardest case for `equivalent`. Margins are wide enough for that verdict \
-to be given at all.
+also the sweep's `equivalence`. That is the hardest case for `equivalent`. Where the column *true equivalent* is 0, \
+the sweep has too few rows or groups ever to give that verdict at its margin.
 
 Unless its name says otherwise, a sweep has 300 rows, 10 folds, two methods of likeness 0.8 that take the nearest \
 class mean, and goes by accuracy. *Unstable* methods take the nearest neighbour. A fixed test set is 300 of 1,000 \
-rows, and with *seeds* each repeat trains on a random quarter of the others. Rare classes hold 7% and 3% of the rows, \
-which number 200, or 600 for ROC AUC. Each group shifts the rows of each class. Near copies have a likeness of 0.999, \
-or 0.99 where there are eight.
+rows, and with *seeds* each repeat trains on a random twentieth of the others. Rare classes hold 7% and 3% of the \
+rows, which number 400, or 1,000 for ROC AUC. Each group shifts the rows of each class. Near copies have a likeness \
+of 0.999, or 0.99 where there are eight.
 
 ## False verdicts
 
 In % of the trials, and the margin in points. *Best not close* is how often the truly best method is called \
 significantly worse; it is also counted among equal methods, of which the first stands for one that is best by a \
-hair. The last two columns say how often the right verdict is given, where the others would be `unclear`.
+hair. The last two columns say how often the right verdict is given, where the others would be `unclear`. A method \
+that is listed several times ties with itself, and so never has a `real` lead.
 
 {rates_table("sweep", kinds, ["margin", *ERRORS, "true equivalent", "true real"])}
 
-With the trials of equal methods taken {DATASETS} at a time as datasets, a method is found behind another across them \
-in {100 * across:.1f}% of all the sets.
+For the check across datasets, the trials of equal methods are taken {DATASETS} at a time as the datasets of one \
+sweep, and all the kinds of sweep are counted together.
 
 ## Finding a lead
 

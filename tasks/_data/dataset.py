@@ -51,6 +51,7 @@ class Dataset:
         n_test: The last ``n_test`` rows are a fixed test set.
         views: Named sets of columns.
         sampled_from: If it is a sample or lacks unlabelled rows, each row's position among all rows.
+        sample_of: If it is a sample, the ``content_digest`` of the whole.
         source: The file, the credit line or the function's dotted name.
         columns: Every column of its table, in order. Its features are among them, in the same order.
         markers: The user's missing markers, for each feature that has any.
@@ -71,6 +72,7 @@ class Dataset:
     sequences: tuple[str, ...] | None = None
     views: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     sampled_from: Ints | None = None
+    sample_of: str = ""
     source: str = ""
     columns: tuple[ColumnUse, ...] = ()
     markers: Mapping[int, tuple[str, ...]] = field(default_factory=dict)

@@ -6,6 +6,7 @@ import numpy as np
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._data.content import content_digest
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.streams import Seed, stream
 from marginbench.tasks._data.synthetic import check_synthetic, synthetic
@@ -42,7 +43,8 @@ def subsample(dataset: Dataset, count: int) -> Dataset:
         raise InputError(f"dataset {dataset.name!r} has {classes} classes, so rows must be at least that, not {count}")
     chosen = np.sort(stratified_order(labels, stream("rows", 0))[:count])
     sample = _take(dataset, np.concatenate([chosen, np.arange(available, len(dataset.labels))]))
-    return replace(sample, notes=(*dataset.notes, f"a stratified sample of {count:,} of the {available:,} rows"))
+    note = f"a stratified sample of {count:,} of the {available:,} rows"
+    return replace(sample, sample_of=content_digest(dataset), notes=(*dataset.notes, note))
 
 
 def sized(dataset: Dataset | None, *, examples: int, classes: int, seed: Seed) -> Dataset:

@@ -11,7 +11,7 @@ from itertools import chain
 
 import numpy as np
 
-from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._common.types import Bools, Floats, Ints
 
 # A class's test rows that were predicted correctly, all its test rows, and the rows that were predicted to be of it.
 CORRECT, TRUE, PREDICTED = range(3)
@@ -62,6 +62,21 @@ def slopes(score: Callable[[Floats], Floats], at: Floats, parts: Floats) -> Floa
     return (score(at + step) - score(at - step)) / (2 * _STEP)
 
 
+def row_step(score: Callable[[Floats], Floats], tested: Floats, among: Bools | bool = True) -> Floats:
+    """How far one wrong row of the smallest class, or the smallest ``among`` some, lowers a perfect model's score.
+
+    ``tested`` has the test rows of each class.
+    """
+    classes = np.arange(tested.shape[-1])
+    smallest = classes == np.where((tested > 0) & among, tested, np.inf).argmin(axis=-1, keepdims=True)
+    mistaken_for = classes == np.where(smallest, -1, tested).argmax(axis=-1, keepdims=True)
+    perfect = np.stack([tested] * (CURVES + 1), axis=-2)
+    wrong_row = np.zeros_like(perfect)
+    wrong_row[..., CORRECT, :] = wrong_row[..., AREA, :] = smallest
+    wrong_row[..., PREDICTED, :] = 1.0 * smallest - mistaken_for
+    return np.clip(slopes(score, perfect, wrong_row), 1 / np.maximum(_summed(tested), 1), 1)
+
+
 def balanced_accuracy(totals: Floats) -> Floats:
     """The mean recall of the classes that have test rows."""
     return _mean_ratio(totals[..., CORRECT, :], totals[..., TRUE, :])
@@ -84,15 +99,6 @@ def matthews_corrcoef(totals: Floats) -> Floats:
     covariance = _summed(totals[..., CORRECT, :]) * rows - _summed(true * predicted)
     spread = np.sqrt(_unlike_pairs(true) * _unlike_pairs(predicted))
     return np.where(rows > 0, covariance / np.where(spread > 0, spread, np.inf), np.nan)
-
-
-def balanced_rows(totals: Floats) -> Floats:
-    """The test rows that there would be if every class had as few as the smallest.
-
-    One row of that class moves a mean over the classes by about one over this.
-    """
-    true = totals[..., TRUE, :]
-    return np.count_nonzero(true, axis=-1) * np.min(true, axis=-1, where=true > 0, initial=true.max(initial=0))
 
 
 def _mean_ratio(parts: Floats, wholes: Floats) -> Floats:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from marginbench.tasks._common.types import Floats, Ints
-from marginbench.tasks._worker.class_totals import class_totals
+from marginbench.tasks._worker.class_totals import TRUE, class_totals
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -41,6 +41,11 @@ class Confusion:
 
     def accuracy(self) -> float:
         return np.average(self.true == self.predicted, weights=self.counts)
+
+    def n_test_balanced(self) -> int:
+        """The examples that there would be if every class had as few as the smallest."""
+        true = self.totals[TRUE]
+        return int(np.count_nonzero(true) * true[true > 0].min())
 
     @cached_property
     def totals(self) -> Floats:

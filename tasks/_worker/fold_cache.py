@@ -55,10 +55,6 @@ class FoldData:
     test: HeldOutSet
     has_fixed_test: bool
 
-    @property
-    def test_groups(self) -> Ints | None:
-        return None if self.dataset.groups is None else self.dataset.groups[self.prepared.test.index]
-
     def predictions(self, evaluation: Evaluation) -> Predictions:
         """What a model said of the test rows, in the dataset's own numbers for rows and classes."""
         rows, sampled_from, scores = self.prepared.test.index, self.dataset.sampled_from, None
@@ -72,6 +68,7 @@ class FoldData:
             predicted=self.classes[evaluation.predicted],
             scores=scores,
             no_scores=evaluation.no_scores if scores is None else None,
+            groups=None if self.dataset.groups is None else self.dataset.groups[rows],
             positive=names.index(max(names)) if len(names := self.dataset.class_names) == 2 else None,
         )
 

@@ -84,12 +84,7 @@ TRACEBACK = Measure(name="traceback", type=str, of=Answer)
 CONFUSION = Measure(name="confusion", type=list, of=Confusion, compute=lambda confusion: confusion.cells)
 ACCURACY = _metric("accuracy", "accuracy", Confusion, Confusion.accuracy, heading="accuracy")
 N_TEST_BALANCED = Measure(
-    name="n_test_balanced",
-    type=int,
-    of=Confusion,
-    compute=lambda confusion: class_totals.balanced_rows(confusion.totals),
-    aggregate=MEAN,
-    logged=False,
+    name="n_test_balanced", type=int, of=Confusion, compute=Confusion.n_test_balanced, aggregate=MEAN, logged=False
 )
 BALANCED_ACCURACY = _by_class(
     "balanced_accuracy", "balanced accuracy", class_totals.balanced_accuracy, heading="balanced"
@@ -169,6 +164,13 @@ N_TRAIN = Measure(
 )
 N_TEST = Measure(
     name="n_test", type=int, of=HeldOutSet, compute=lambda test: len(test.labels), aggregate=MEAN, logged=False
+)
+N_TEST_GROUPS = Measure(
+    name="n_test_groups",
+    type=int,
+    of=Predictions,
+    compute=lambda predictions: None if predictions.groups is None else len(np.unique(predictions.groups)),
+    exported=False,
 )
 N_CLASSES = Measure(name="n_classes", type=int, of=TrainingSet)
 N_KERNELS = Measure(

@@ -23,6 +23,7 @@ class Predictions:
         rows: Each test row's position in the dataset.
         scores: Shape (rows, classes), with NaN for a class that the training part lacks. None if the model has none.
         no_scores: Why it has none.
+        groups: Each row's group, if the dataset has groups.
         positive: In a dataset of two classes, the one whose scores alone give the area under the ROC curve.
     """
 
@@ -31,12 +32,15 @@ class Predictions:
     predicted: Ints
     scores: Floats | None = None
     no_scores: str | None = None
+    groups: Ints | None = None
     positive: int | None = None
 
     @cached_property
     def class_areas(self) -> list[list[float]] | None:
         """[class, the area under its ROC curve against the rest] for each class that has test rows."""
-        return [[code, float(wins[self.true == code].mean())] for code, wins in self._wins()] or None
+        areas = [[code, float(wins[self.true == code].mean())] for code, wins in self._wins()]
+        # Two classes share one curve.
+        return [[code, areas[0][1]] for code in (0, 1)] if len(areas) == 1 else areas or None
 
     def roc_auc(self) -> float | None:
         return None if self.class_areas is None else float(np.mean([area for _, area in self.class_areas]))

@@ -34,12 +34,12 @@ class RowOutcomes:
     survived: Ints
 
     @classmethod
-    def of(cls, predictions: Predictions, groups: Ints | None) -> Self:
+    def of(cls, predictions: Predictions) -> Self:
         zeros = np.zeros_like(predictions.true)
         return cls(
             true=predictions.true,
             predicted=predictions.predicted,
-            group=zeros - 1 if groups is None else groups,
+            group=zeros - 1 if predictions.groups is None else predictions.groups,
             area_influence=np.rint(predictions.area_influences() * len(zeros) * INFLUENCE_STEPS).astype(int),
             certified=zeros,
             survived=zeros,

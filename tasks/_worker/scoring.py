@@ -56,7 +56,7 @@ def score(
     evaluation = replace(evaluation, collapse=family.collapse(built, predictor, evaluation))
     predictions = fold.predictions(evaluation)
     confusion = Confusion.of_labels(predictions.true, predictions.predicted)
-    outcomes = RowOutcomes.of(predictions, fold.test_groups) if fold.has_fixed_test else None
+    outcomes = RowOutcomes.of(predictions) if fold.has_fixed_test else None
     measures = compute_measures(family, predicting, evaluation, predictions, confusion, outcomes)
     return Scored(
         family=family, evaluation=evaluation, predictions=predictions, row_outcomes=outcomes, measures=measures

@@ -50,7 +50,9 @@ def _interval(row: Mapping[Any, Any], metric: Measure[Any]) -> str:
 
 def _table(summary: pd.DataFrame, metric: Measure[Any]) -> Table:
     rows = []
-    for row in best_first(with_conditions(summary, metric), metric).head(MOST_ROWS).to_dict("records"):
+    ranked = best_first(with_conditions(summary, metric), metric)
+    ranked["is_best"] &= ranked.groupby("comparison")[metric.name].transform("count") > 1
+    for row in ranked.head(MOST_ROWS).to_dict("records"):
         line = {"data": data_name(row), "method": row["method"], **_cells(row, metric)}
         rows.append(line | {name: Bold(line[name]) for name in ("method", str(metric.title)) if row["is_best"]})
     caption = (

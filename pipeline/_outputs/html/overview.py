@@ -29,7 +29,7 @@ def best_section(results: Results, compared: pd.DataFrame, comparisons: Sequence
         section.findings.append(f"No method has a score on {listing(map(data_name, unscored.to_dict('records')))}.")
     rows = [leader_cells(comparison) for comparison in shown]
     for row in rows:
-        row["best"] = Bold(row["best"])
+        row["best"] = Bold(row["best"]) if row["verdict"] else row["best"]
         row["verdict"] = Bold(row["verdict"]) if row["verdict"] == "real" else row["verdict"]
     named = [own.leader["configuration"] for own in shown]
     named += [own.others[0].summary["configuration"] for own in shown if own.others]

@@ -10,6 +10,7 @@ import pandas as pd
 from marginbench._analysis import cells
 from marginbench._analysis.comparisons import comparable, paired_comparisons, with_conditions
 from marginbench._analysis.exponents import WIDE_MARGIN, fit_exponents, has_remarks, has_wide_interval, series_names
+from marginbench._analysis.fold_scores import FIXED_TEST
 from marginbench._analysis.labels import DATA_LABELS, groups, listing, method, settings, text
 from marginbench._analysis.ranks import ranking_scores, shared_scores
 from marginbench._analysis.statistics import ALPHA, Estimate, holm, independent_difference, ranks_by_row
@@ -75,6 +76,8 @@ def _score_tables(summary: pd.DataFrame, results: Results, measure: Measure[Any]
         has_mean, lost = own[measure.name].notna(), own["models"] < own["recorded"]
         notes = [
             "Mean ± standard deviation over folds.",
+            "On a fixed test set that is only over the repeats, and far less than the error of its rows."
+            * bool((own["split"] == FIXED_TEST).any()),
             _BOUNDS.get(measure, ""),
             _legend(found, "highest mean", "worse by a paired test"),
             cells.largest_class_legend(measure) * any(largest.values()),

@@ -26,7 +26,7 @@ from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, Fit, HeldOutSet, TrainingSet
 from marginbench.tasks._families.classifier.arguments import instantiate, refuse_lists_of_candidates
 from marginbench.tasks._families.classifier.expansion import our_estimator, with_expansion
-from marginbench.tasks._families.classifier.labels import class_labels, may_lack_class, with_labels
+from marginbench.tasks._families.classifier.labels import labelled, may_lack_class, with_labels
 from marginbench.tasks._families.classifier.libsvm import libsvm_expansion
 from marginbench.tasks._families.classifier.predictor import SCORING_METHODS, ClassifierPredictor, names_ovo
 from marginbench.tasks._families.classifier.weights import weighted, why_not_weighted
@@ -113,7 +113,8 @@ class ClassifierFamily(Family[ClassifierProblem]):
     ) -> Formulation:
         if formulation.shipped:
             return formulation
-        classifier, labels = instantiate(_entry(formulation)), class_labels(dataset, formulation.arguments, drawn=drawn)
+        classifier = instantiate(_entry(formulation))
+        labels, arguments = labelled(dataset, formulation.arguments, drawn=drawn)
         in_order = list(labels.values()) == list(range(len(labels)))
         as_numbered = drawn or (in_order and not sampled and not may_lack_class(dataset))
         by_decisions = hasattr(classifier, "decision_function") and not hasattr(classifier, "predict_proba")
@@ -122,7 +123,7 @@ class ClassifierFamily(Family[ClassifierProblem]):
         mark = " pairs" if may_score_pairs and 3 in (sampled or [len(labels)]) else ""
         return replace(
             formulation,
-            arguments=with_labels(formulation.arguments, labels),
+            arguments=arguments,
             labels={} if as_numbered else labels,
             bounded=our_estimator(classifier) is not None,
             revision=formulation.revision + mark,

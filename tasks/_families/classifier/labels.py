@@ -7,16 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from marginbench.tasks._common.errors import unknown
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._families._base.axes import CLASS_WEIGHT
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")  # one spelling for each number, within 64 bits
+_BOOLEANS = {**dict.fromkeys(("yes", "on"), "true"), **dict.fromkeys(("no", "off"), "false")}
 # A class with this many rows is in every training part of a stratified split, inner ones too.
 _SURE_ROWS = 10
 
 
-def class_labels(dataset: Dataset, arguments: Mapping[str, Any], *, drawn: bool) -> dict[str, int]:
-    """Each class's label, by its name: its own whole number, or else its position among the sorted classes."""
+def labelled(
+    dataset: Dataset, arguments: Mapping[str, Any], *, drawn: bool
+) -> tuple[dict[str, int], Mapping[str, Any]]:
+    """Each class's label by its name, and the arguments with those labels as the keys of their class weights.
+
+    A label is the class's own whole number, or else its position among the sorted classes.
+    """
     from marginbench.tasks._data.formats.cells import canonical  # it imports pandas, which workers do not need
 
     words = list(map(canonical, dataset.class_names))
@@ -26,10 +33,21 @@ def class_labels(dataset: Dataset, arguments: Mapping[str, Any], *, drawn: bool)
     elif all(map(_WHOLE.fullmatch, words)):
         values = list(map(int, words))
     positions = np.argsort(np.argsort(values)).tolist()
-    weighted = {label for weights in _class_weights(arguments) for label in weights}
-    # Weights for 0 and 1 can only mean positions where the classes are 1 and 2.
-    by_position = drawn or values is words or (weighted - set(values) and weighted <= set(positions))
-    return dict(zip(dataset.class_names, positions if by_position else values, strict=True))
+    # YAML reads the keys yes and no as Booleans.
+    spellings = {_BOOLEANS.get(word.lower(), word): code for code, word in enumerate(words)}
+    spellings |= {str(name): code for names in (values, words) for code, name in enumerate(names)}
+    keys = {key for weights in _class_weights(arguments) for key in weights}
+    named = {key: spellings[word] for key in keys if (word := canonical(str(key))) in spellings}
+    by_position = drawn or values is words
+    if len(named) < len(keys) and len(set(named.values())) < len(words):
+        # Weights for 0 and 1 can only mean positions where the classes are 1 and 2.
+        if not (keys <= set(positions) or set(positions) <= keys):
+            stray = min(keys - named.keys(), key=repr)
+            raise unknown(f"class of dataset {dataset.name!r} under class_weight,", stray, dataset.class_names)
+        by_position, named = True, {}
+    labels = positions if by_position else values
+    new = {key: labels[named[key]] if key in named else None for key in keys} if named else {}
+    return dict(zip(dataset.class_names, labels, strict=True)), with_labels(arguments, new)
 
 
 def may_lack_class(dataset: Dataset) -> bool:

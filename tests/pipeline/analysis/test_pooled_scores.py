@@ -15,7 +15,7 @@ from marginbench._analysis.two_methods import compare_methods
 from marginbench.tasks._families.registry import FAMILIES
 from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.predictions import Predictions
-from marginbench.tasks._worker.records import METRICS, compute_measures
+from marginbench.tasks._worker.records import METRICS, completed, compute_measures
 from marginbench.tasks._worker.row_outcomes import RowOutcomes
 
 REFERENCES = {
@@ -27,8 +27,8 @@ RARE = np.repeat([0, 1, 2], [24, 3, 3])
 
 
 def fold(true, predicted, scores=None, *, groups=None, fixed=False, **labels):
-    said = Predictions(rows=np.arange(len(true)), true=true, predicted=predicted, scores=scores)
-    outcomes = RowOutcomes.of(said, groups) if fixed else None
+    said = Predictions(rows=np.arange(len(true)), true=true, predicted=predicted, scores=scores, groups=groups)
+    outcomes = RowOutcomes.of(said) if fixed else None
     measures = compute_measures(FAMILIES["classifier"], said, Confusion.of_labels(true, predicted), outcomes)
     return {**measures, "n_test": len(true), "split": "fixed test" if fixed else "folds", **labels}
 
@@ -103,6 +103,51 @@ def test_three_rows_of_a_rare_class_make_no_real_lead(results_of):
     assert (line["difference"], line["verdict"]) == (pytest.approx(1 / 3), "unclear")
 
 
+@pytest.mark.parametrize("rare", [1, 2])
+@pytest.mark.parametrize("metric", REFERENCES)
+def test_a_tiny_class_hides_no_lead_on_the_large_ones(results_of, metric, rare):
+    true = np.repeat([0, 1, 2], [1000, 1000, rare])
+    good, fold_of = noisy(true % 2, 0.2, np.random.default_rng(0)), np.arange(len(true)) % 10
+    results = results_of(
+        [*folds(true, good, fold_of, formulation="a"), *folds(true, 0 * true, fold_of, formulation="b")]
+    )
+    assert compared(results, metric=metric)["verdict"] == "real"
+    low, high = summarize(results).loc[0, [f"{metric}_low", f"{metric}_high"]]
+    # The tiny class is a third of a mean over the classes, and hardly moves a correlation.
+    assert high - low < (0.15 if metric == "matthews_corrcoef" else 2 / 3)
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+@pytest.mark.parametrize(("groups", "verdict"), [(10, "tie"), (100, "equivalent")])
+def test_agreeing_on_a_few_groups_is_not_equivalence(results_of, fixed, groups, verdict):
+    true, parts = np.arange(2000 if fixed else 200) % 2, 1 if fixed else 10
+    group = np.arange(len(true)) % (groups // parts)
+    rows = [
+        fold(true, true, groups=group, fixed=fixed, formulation=name, fold=at, n_train=1800)
+        for name in "ab"
+        for at in range(parts)
+    ]
+    assert compared(results_of(rows), equivalence=0.05)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("groups", "verdict"), [(1, "untested"), (3, "unclear"), (30, "real")])
+def test_a_lead_in_roc_auc_needs_enough_groups(results_of, groups, verdict):
+    rng, true = np.random.default_rng(0), np.arange(600) % 2
+    rows = [
+        fold(true, true, rng.normal(np.eye(2)[true], noise), groups=np.arange(600) // 2 % groups, fixed=True)
+        | {"formulation": name}
+        for name, noise in (("a", 0.5), ("b", 2))
+    ]
+    assert compared(results_of(rows), metric="roc_auc")["verdict"] == verdict
+
+
+def test_two_classes_share_their_area_as_in_earlier_results():
+    true, scores = np.array([0, 0, 1, 1]), np.array([[0, 0.1], [0, 0.6], [0, 0.5], [0, 0.9]])
+    said = Predictions(rows=true, true=true, predicted=true, scores=scores, positive=1)
+    stored = {"roc_auc": said.roc_auc(), "confusion": Confusion.of_labels(true, true).cells}
+    assert said.class_areas == completed(stored)["class_areas"] == [[0, 0.75], [1, 0.75]]
+
+
 def test_roc_auc_weighs_every_class_alike_whichever_folds_hold_it(results_of):
     true = np.concatenate([np.arange(40) % 2, [2]])
     scores = np.eye(3)[true] * [1, 1, -1]
@@ -150,7 +195,7 @@ def test_the_rows_of_a_group_are_one_observation_on_a_fixed_test_set(results_of)
 
 def test_the_luck_of_a_seed_is_no_lead_on_a_fixed_test_set(results_of):
     true = np.arange(1000) % 2
-    wrong = {"a": [100, 100, 100], "b": [100, 100, 400]}
+    wrong = {"a": [100, 100], "b": [200, 300]}
     rows = [
         fold(true, np.where(np.arange(1000) < count, 1 - true, true), fixed=True, formulation=name, repeat=repeat)
         for name, counts in wrong.items()

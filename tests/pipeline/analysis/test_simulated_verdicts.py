@@ -2,9 +2,14 @@
 
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 TRIALS = 100
+KINDS = (
+    *("10 folds, unstable", "10 holdouts of 0.2", "60 groups", "fixed test of 3,000 rows, 3 seeds"),
+    *("rare classes, balanced", "2 near copies"),
+)
 
 
 @pytest.fixture
@@ -17,23 +22,14 @@ def benchmark(monkeypatch):
     return verdicts
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "10 folds, unstable",
-        "10 holdouts of 0.2",
-        "30 groups",
-        "fixed test, 5 seeds",
-        "rare classes, balanced",
-        "2 near copies",
-    ],
-)
-def test_false_verdicts_are_rare_though_true_ones_are_given(benchmark, name):
-    (scenario,) = (scenario for scenario in benchmark.SCENARIOS if scenario.name == name)
-    rates = benchmark.measure(scenario, TRIALS)
-    assert max(rates[error] for error in benchmark.ERRORS) <= benchmark.most_by_chance(TRIALS)
-    assert min(rates["true real"], rates["true equivalent"]) > 0
-    assert abs(rates["corrected"]) < rates["winner"]
+def test_false_verdicts_are_rare_though_true_ones_are_given(benchmark):
+    rates = pd.DataFrame([benchmark.measure(kind, TRIALS) for kind in benchmark.SCENARIOS if kind.name in KINDS])
+    errors = rates[list(benchmark.ERRORS)]
+    assert len(rates) == len(KINDS)
+    assert errors.max(axis=None) <= benchmark.most_by_chance(TRIALS)
+    assert errors.mean().max() <= 0.05
+    assert rates[["true real", "true equivalent"]].min(axis=None) > 0
+    assert (rates["corrected"].abs() < rates["winner"]).all()
 
 
 def test_a_lead_of_five_points_is_found_among_sixteen_methods(benchmark):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from marginbench._analysis.pairing import PairedScores
 from marginbench._analysis.statistics import (
     Discordance,
     Estimate,
@@ -11,7 +12,6 @@ from marginbench._analysis.statistics import (
     corrected_mean,
     detectable,
     holm,
-    is_within,
     performance_ratios,
     shifted_geometric_mean,
     signed_rank_p_value,
@@ -92,8 +92,9 @@ def test_discordant_rows_have_mcnemars_exact_test_and_an_interval_that_nearly_ag
 def test_no_discordant_row_still_leaves_room_for_a_few():
     same = Discordance(wins=0, losses=0, weight=1 / 100)
     assert same.interval() == pytest.approx((np.log(0.025) / 100, -np.log(0.025) / 100))
-    assert [is_within(same, margin) for margin in (None, 0.03, 0.04)] == [False, False, True]
-    assert not is_within(same, 0.04, claims=15)
+    pair = PairedScores(difference=same, n_folds=1, unseen=0.03)
+    assert [pair.is_within(margin) for margin in (None, 0.03, 0.04)] == [False, False, True]
+    assert not pair.is_within(0.04, claims=15)
 
 
 @pytest.mark.parametrize(("right", "rows"), [(28, 36), (0, 5), (10, 10)])

@@ -119,8 +119,15 @@ def test_the_winners_score_is_corrected_by_picking_on_the_other_folds(scored, tm
         np.mean([folds[np.delete(folds, fold, axis=1).mean(axis=1).argmax(), fold] for fold in range(10)])
         for folds in sweeps
     ]
-    assert [comparison.corrected_score for comparison in comparisons] == pytest.approx(picked)
+    for comparison, by_picking, folds in zip(comparisons, picked, sweeps, strict=True):
+        equals = [other.summary["accuracy"] for other in comparison.others if other.difference.p_value() >= 0.05]
+        assert comparison.corrected_score == pytest.approx(max(by_picking, np.mean([folds.mean(1).max(), *equals])))
     assert np.mean(picked) < np.mean([comparison.leader["accuracy"] for comparison in comparisons]) - 0.01
+
+
+def test_methods_that_tie_keep_their_score(scored, tmp_path):
+    accuracies = {("iris", "a"): 0.8 + 5 * WOBBLE, ("iris", "b"): 0.85 - 5 * WOBBLE, ("iris", "c"): [0.3] * 10}
+    assert answer(scored(tmp_path, accuracies))[1][0]["corrected"] == "82.5"
 
 
 def test_attacked_accuracies_are_compared_only_under_one_kind_of_attack(scored, tmp_path):
@@ -130,7 +137,7 @@ def test_attacked_accuracies_are_compared_only_under_one_kind_of_attack(scored, 
         {(data, name, 0.3): mean + WOBBLE for data in "uv" for name, mean in means.items()},
         attacked_accuracy=lambda _, accuracy: accuracy,
         attack=lambda method, _: method.split()[0],
-    ).judged_by("attacked_accuracy")
+    ).judged_by(metric="attacked_accuracy")
     assert [(row["data"], row["best"], row["runner-up"], row["safest"]) for row in answer(results)[1][:2]] == [
         ("u attack=gradient", "gradient", "gradient too", "not proved"),
         ("u attack=scores", "scores", "none", "not proved"),
@@ -138,15 +145,17 @@ def test_attacked_accuracies_are_compared_only_under_one_kind_of_attack(scored, 
     assert [row["method"] for row in significance(results).blocks[-1].rows] == ["gradient", "gradient too"]
 
 
-@pytest.mark.parametrize(("rival", "safest"), [(0.65, "proved"), (0.75, "not proved")])
+@pytest.mark.parametrize(
+    ("rival", "safest"), [([0.65] * 3, "proved"), ([0.75] * 3, "not proved"), ([0.65, 0.65, None], "not proved")]
+)
 def test_the_safest_is_proved_only_if_its_bound_reaches_every_rivals_attack(scored, tmp_path, rival, safest):
     results = scored(
         tmp_path,
-        {("iris", "bounded", 0.3): [0.8] * 3, ("iris", "unbounded", 0.3): [rival] * 3},
+        {("iris", "bounded", 0.3): [0.8] * 3, ("iris", "unbounded", 0.3): rival},
         certified_accuracy=lambda method, _: 0.7 if method == "bounded" else None,
         attacked_accuracy=lambda _, accuracy: accuracy,
     )
-    assert answer(results.judged_by("certified_accuracy"))[1][0]["safest"] == safest
+    assert answer(results.judged_by(metric="certified_accuracy"))[1][0]["safest"] == safest
     (finding,) = worst_case_section(summarize(results), Palette(results.configurations["formulation"])).findings
     assert f"It is {safest} the safest" in finding
 

@@ -174,6 +174,20 @@ def test_weights_for_numbers_that_are_no_labels_go_by_the_sorted_classes(planned
     assert set(model.predict(np.eye(2))) == {"2"}
 
 
+@pytest.mark.parametrize(
+    ("labels", "key", "weighted"),
+    [(("1", "2", "other"), 1, "1"), (("1", "2", "other"), 2, "2"), (("maybe", "No", "yes"), False, "No")],
+)
+def test_a_key_that_yaml_reads_as_a_number_or_a_boolean_names_its_class(planned, labels, key, weighted):
+    (model,) = refits(planned(LOGISTIC | {"class_weight": {key: 1e6}}, datasets=[blobs(labels, counts=20)]))
+    assert set(model.predict(np.eye(3))) == {weighted}
+
+
+def test_a_weight_for_no_class_is_refused_before_any_solve(planned):
+    with pytest.raises(InputError, match=r"'mabye' \(did you mean 'maybe'"):
+        planned(LOGISTIC | {"class_weight": {"mabye": 3}}, datasets=[blobs(("maybe", "no", "yes"))])
+
+
 def test_a_functions_numbers_stay_though_it_names_them(planned):
     dataset = {"_target_": "sklearn.datasets.load_breast_cancer"}
     (model,) = refits(planned({"_target_": "sklearn.dummy.DummyClassifier", "strategy": "constant", "constant": 0},

@@ -1,5 +1,7 @@
 """Verdicts and scores of whole sweeps on a user's files."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from scipy import stats
 import marginbench
 from marginbench.tasks._data.content import content_digest
 from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.sampling import subsample
 
 NEIGHBOUR = {"_target_": "sklearn.neighbors.KNeighborsClassifier", "n_neighbors": 1}
 # Without doubt it answers the first class. With it, it is right but for that share of the rows, all of that class.
@@ -80,7 +83,9 @@ def test_a_fixed_test_set_is_paired_by_its_rows(lab):
 
 def test_report_takes_an_equivalence_and_refuses_one_that_is_no_share(lab):
     methods = [{"name": name, **NEIGHBOUR} for name in "ab"]
-    assert " tie" in lab("run", lab.sweep(formulations=methods, folds=10)).out
+    assert " equivalent" in lab("run", lab.sweep(formulations=methods, folds=10, equivalence=0.1)).out
+    assert " equivalent" not in lab("report", "out", "equivalence=null").out
+    assert " equivalent" not in lab("report", "out", "equivalence=0.001").out
     assert " equivalent" in lab("report", "out", "equivalence=0.05").out
     for command in (["report", "out"], ["plan", "sweep.yaml"]):
         for value in ("1", "0", "5%"):
@@ -89,15 +94,17 @@ def test_report_takes_an_equivalence_and_refuses_one_that_is_no_share(lab):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_table_has_one_content_in_any_order_of_its_rows(seed):
+def test_a_table_has_one_content_in_any_order_and_in_any_sample(seed):
     rng = np.random.default_rng(seed)
     numbers, kinds, labels = rng.normal(size=(50, 9)), rng.integers(4, size=50), rng.integers(3, size=50)
 
-    def content(order, labels=labels):
-        features = np.column_stack([pd.factorize(kinds[order])[0], numbers[order]])
+    def dataset(order, labels=labels):
+        features = np.column_stack([pd.factorize(kinds[order])[0], rng.permutation(numbers[order], axis=1)])
         names = {"name": "", "class_names": tuple("abc"), "feature_names": (), "categories": {0: tuple("wxyz")}}
-        return content_digest(Dataset(features=features, labels=pd.factorize(labels[order])[0], **names))
+        return Dataset(features=features, labels=pd.factorize(labels[order])[0], **names)
 
     rows = np.arange(50)
-    assert content(rows) == content(rng.permutation(rows)) != content(rows, rng.permutation(labels))
-    assert content(rows) != content(rows[1:])
+    same = [dataset(rows), dataset(rng.permutation(rows)), subsample(dataset(rows), 20)]
+    others = [dataset(rows, rng.permutation(labels)), dataset(rows[1:])]
+    assert [len(set(map(content_digest, some))) for some in (same, same + others)] == [1, 3]
+    assert content_digest(replace(same[0], features=np.empty((50, 0)))) == ""
