@@ -84,12 +84,11 @@ def answer_legend(lines: Sequence[dict[str, str]], metric: Measure[Any], equival
 
 
 def largest_class_findings(comparisons: Sequence[PairedComparison], metric: Measure[Any]) -> Iterator[str]:
-    """Sentences on where the largest class scores as much as the best method, its corrected score or its interval."""
+    """Sentences on where the largest class scores as much as the best method, or as the low end of its interval."""
     places: dict[str, list[str]] = {"does not beat": [], "does not clearly beat": []}
-    for comparison in comparisons:
-        leader = comparison.leader
+    for leader in (comparison.leader for comparison in comparisons):
         score, low, floor = (leader[name] for name in (metric.name, f"{metric.name}_low", "largest_class_score"))
-        if (below := round(score - floor, TIE_DECIMALS) <= 0) or np.fmin(low, comparison.corrected_score) <= floor:
+        if (below := round(score - floor, TIE_DECIMALS) <= 0) or low <= floor:
             shown = " against ".join(cells.score(value, metric) + cells.unit(metric) for value in (score, floor))
             places["does not beat" if below else "does not clearly beat"].append(f"{data_name(leader)} ({shown})")
     for words, where in places.items():

@@ -104,10 +104,7 @@ def cost_of_picking(rivals: list[PairedScores]) -> float:
     if not rivals or len(known) < len(rivals):
         return np.nan
     parts = np.array([np.zeros_like(known[0]), *known])
-    means = parts.mean(axis=1, keepdims=True)
     # Repeats and holdouts test a fold's rows again, so its whole share of the data is taken out of the mean.
-    elsewhere = (means - max(rivals[0].share, 1 / parts.shape[1]) * parts).round(TIE_DECIMALS)
-    picked = np.average(parts, axis=0, weights=elsewhere == elsewhere.max(axis=0)).mean()
-    # In a near tie that picks each fold's loser, but the leader is no worse than one of its equals drawn by lot.
-    is_equal = [True, *(not rival.difference.p_value() < ALPHA for rival in rivals)]
-    return -float(max(picked, means[is_equal].mean()))
+    share = max(rivals[0].share, 1 / parts.shape[1])
+    elsewhere = (parts.mean(axis=1, keepdims=True) - share * parts).round(TIE_DECIMALS)
+    return -float(np.average(parts, axis=0, weights=elsewhere == elsewhere.max(axis=0)).mean())

@@ -1,6 +1,6 @@
 """Simulates sweeps whose truth is known, counts the false verdicts, and writes reports/verdicts.md.
 
-It takes about 12 minutes on two cores. With --trials it prints the page, and writes nothing.
+It takes about 8 minutes on two cores. With --trials it prints the page, and writes nothing.
 """
 
 import argparse
@@ -212,6 +212,9 @@ sweep, and all the kinds of sweep are counted together.
 One of 16 methods is 5 points ahead of all the others, on 2,000 rows. The baseline is the runner-up's test with \
 Holm's correction over all pairs of methods. Methods that are less alike disagree on more rows, so their difference \
 is noisier. *Could find* is the median of what the report gives under that name, in points.
+
+The paired test is cautious for these stable learners, as the first row of false verdicts shows. A bolder one would \
+find more of these leads, and be wrong more than 5% of the time for unstable learners.
 
 {rates_table("likeness", leads, ["found", "baseline", "could find"])}
 

@@ -119,15 +119,8 @@ def test_the_winners_score_is_corrected_by_picking_on_the_other_folds(scored, tm
         np.mean([folds[np.delete(folds, fold, axis=1).mean(axis=1).argmax(), fold] for fold in range(10)])
         for folds in sweeps
     ]
-    for comparison, by_picking, folds in zip(comparisons, picked, sweeps, strict=True):
-        equals = [other.summary["accuracy"] for other in comparison.others if other.difference.p_value() >= 0.05]
-        assert comparison.corrected_score == pytest.approx(max(by_picking, np.mean([folds.mean(1).max(), *equals])))
+    assert [comparison.corrected_score for comparison in comparisons] == pytest.approx(picked)
     assert np.mean(picked) < np.mean([comparison.leader["accuracy"] for comparison in comparisons]) - 0.01
-
-
-def test_methods_that_tie_keep_their_score(scored, tmp_path):
-    accuracies = {("iris", "a"): 0.8 + 5 * WOBBLE, ("iris", "b"): 0.85 - 5 * WOBBLE, ("iris", "c"): [0.3] * 10}
-    assert answer(scored(tmp_path, accuracies))[1][0]["corrected"] == "82.5"
 
 
 def test_attacked_accuracies_are_compared_only_under_one_kind_of_attack(scored, tmp_path):
