@@ -21,7 +21,6 @@ from marginbench._store.row_table import Rows, rows_where
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.imbalance import imbalance
 from marginbench.tasks._families._base.measure import Measure
-from marginbench.tasks._families.classifier.family import CLASSIFIER
 from marginbench.tasks._families.registry import AXES, FAMILIES
 from marginbench.tasks._worker.measures import ACCURACY, BALANCED_ACCURACY
 from marginbench.tasks._worker.records import reason_in
@@ -79,7 +78,8 @@ def _doubtful_worst_cases(rows: Rows) -> Iterator[str]:
 
 def _single_fits(scored: pd.DataFrame) -> Iterator[str]:
     """Our own solvers draw nothing at random, so only noise or a user's classifier can make another fit differ."""
-    may_vary = (scored["family"] == CLASSIFIER.name) | (scored["noise"] > 0)
+    on_kernels = [name for name, family in FAMILIES.items() if family.default_kernels]
+    may_vary = ~scored["family"].isin(on_kernels) | (scored["noise"] > 0)
     once = scored[may_vary & (scored["split"] == FIXED_TEST) & (scored["planned"] == 1)]
     if len(once):
         yield (

@@ -80,6 +80,13 @@ def test_compare_goes_by_the_metric(results_of, metric, status, change):
     assert (returned, change in text) == (status, True)
 
 
+def test_results_without_the_time_of_a_whole_fit_are_named(results_of):
+    times = {"old": {"solve_seconds": 1}, "new": {"solve_seconds": 1, "fit_seconds": 2}}
+    results = results_of(rows_of({"old": EVEN, "new": EVEN}, **times))
+    (sentence,) = caveats(results, summarize(results))
+    assert sentence.startswith("No time is shown for old,")
+
+
 def test_a_choice_by_another_metric_is_named(results_of):
     chosen = {"own": {"select": "c=1|2", "selected_by": "accuracy"}}
     results = results_of(rows_of({"own": EVEN}, **chosen), config={"metric": "f1_macro"})

@@ -9,6 +9,7 @@ from scipy import stats
 from sklearn import metrics
 
 from marginbench import InputError
+from marginbench._analysis.caveats import caveats
 from marginbench._analysis.changes import find_changes, match_configurations, pair_rows
 from marginbench._analysis.summary import summarize, summarize_for
 from marginbench._analysis.two_methods import compare_methods
@@ -202,6 +203,15 @@ def test_the_luck_of_a_seed_is_no_lead_on_a_fixed_test_set(results_of):
         for repeat, count in enumerate(counts)
     ]
     assert compared(results_of(rows))["verdict"] == "unclear"
+
+
+@pytest.mark.parametrize(
+    ("family", "repeats", "said"), [("classifier", 1, True), ("classifier", 2, False), ("mkl", 1, False)]
+)
+def test_one_fit_of_a_method_that_may_be_random_is_named(results_of, family, repeats, said):
+    true = np.arange(20) % 2
+    results = results_of(fixed_test(true, {"a": true}, repeats, family=family))
+    assert any("If another seed would change a" in line for line in caveats(results, summarize(results))) == said
 
 
 def test_the_influences_of_rows_give_delongs_variance():
