@@ -11,11 +11,11 @@ import pandas as pd
 
 from marginbench._analysis import cells
 from marginbench._analysis.collapse import collapse_counts, collapse_warnings
-from marginbench._analysis.fold_scores import FIXED_TEST
 from marginbench._analysis.frames import records
 from marginbench._analysis.labels import DATA_LABELS, groups, label_aware, listing, method, text, varying
 from marginbench._analysis.statistics import TIE_DECIMALS
 from marginbench._analysis.summary import once_for_all_attacks
+from marginbench._store.columns import FIXED_TEST
 from marginbench._store.results import Results
 from marginbench._store.row_table import Rows, rows_where
 from marginbench.tasks._common.errors import InputError
@@ -77,7 +77,8 @@ def _doubtful_worst_cases(rows: Rows) -> Iterator[str]:
 
 
 def _single_fits(scored: pd.DataFrame) -> Iterator[str]:
-    """Our own solvers draw nothing at random, so only noise or a user's classifier can make another fit differ."""
+    """A warning on methods that may depend on the seed, and were fitted only once for a fixed test set."""
+    # Our own solvers draw nothing at random, so only noise or a user's classifier can make another fit differ.
     on_kernels = [name for name, family in FAMILIES.items() if family.default_kernels]
     may_vary = ~scored["family"].isin(on_kernels) | (scored["noise"] > 0)
     once = scored[may_vary & (scored["split"] == FIXED_TEST) & (scored["planned"] == 1)]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from marginbench._analysis.frames import records
 from marginbench._analysis.labels import label_aware
 from marginbench._analysis.statistics import Difference
 from marginbench._analysis.summary import STATUSES
@@ -126,6 +127,11 @@ def largest_class(summary: Mapping[Any, Any], metric: Measure[Any]) -> str:
     """``80.0``: that class's share in %. ``80.0 (33.3)`` if always answering it scores otherwise by the metric."""
     share = percent(summary["largest_class_share"])
     return f"{share} ({score(summary['largest_class_score'], metric)})" if share and metric.pooled else share
+
+
+def largest_class_by(summary: pd.DataFrame, column: str, metric: Measure[Any]) -> dict[str, str]:
+    """``largest_class`` for each value of a column, from the configuration that has a model on the most folds."""
+    return {row[column]: largest_class(row, metric) for row in records(summary.sort_values("models", kind="stable"))}
 
 
 def largest_class_legend(metric: Measure[Any]) -> str:

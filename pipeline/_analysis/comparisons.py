@@ -29,7 +29,7 @@ from marginbench._analysis.summary import depends_on_attack, once_for_all_attack
 from marginbench._store.row_table import Rows
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._worker.measures import ACCURACY, ATTACKED_ACCURACY, CERTIFIED_ACCURACY, WORST_CASE
-from marginbench.tasks._worst_case.bracket import AttackKind
+from marginbench.tasks._worst_case.bracket import weakness
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -149,7 +149,7 @@ def with_conditions(summary: pd.DataFrame, metric: Measure[Any] = ACCURACY, *, b
     ]
     if has_unlike_attacks(summary, metric):
         # A method without that score stands with those under the strongest attack.
-        strongest = min(summary["attack"].dropna(), key=list(AttackKind).index)
+        strongest = min(summary["attack"].dropna(), key=weakness)
         unscored = summary[metric.name].isna() & (summary["attack_radius"] > 0)
         summary = summary.assign(attack=summary["attack"].mask(unscored, strongest))
         conditions.append("attack")

@@ -10,6 +10,7 @@ from marginbench._analysis.exponents import WIDE_MARGIN, has_remarks, has_wide_i
 from marginbench._analysis.labels import (
     DATA_LABELS,
     SCALING_LABELS,
+    SOLVER_LABELS,
     cut_middle,
     group_numbers,
     groups,
@@ -26,14 +27,13 @@ from marginbench._store.row_table import Rows
 _MOST_METHODS = 8  # that get a sentence each
 _MOST_NAMED = 100
 _MOST_MESSAGE_CHARACTERS = 200
-_SOLVER_LABELS = ["formulation", "solver"]
 _WITHOUT_A_MODEL = (*FAILURES, "infeasible")
 
 
 def failures_by_method(summary: pd.DataFrame, rows: Rows) -> Iterator[str]:
     """Sentences on each formulation's fold-solves that gave no model or missed the tolerance, and then inner ones."""
     yield from _outer_failures(summary, rows)
-    inner = groups(inner_failures(rows, [*_SOLVER_LABELS, "dataset"]), _SOLVER_LABELS)
+    inner = groups(inner_failures(rows, [*SOLVER_LABELS, "dataset"]), SOLVER_LABELS)
     methods = sorted(inner, key=len, reverse=True)
     yield from map(_inner_sentence, methods[:_MOST_METHODS])
     if rest := [method(failures.iloc[0]) for failures in methods[_MOST_METHODS:]]:
@@ -54,10 +54,10 @@ def _outer_failures(summary: pd.DataFrame, rows: Rows) -> Iterator[str]:
     if not summary[statuses].to_numpy().any():
         return
     names = method_names(summary, [name for name in varying(summary) if name not in (*DATA_LABELS, *SCALING_LABELS)])
-    counts = summary[[*_SOLVER_LABELS, "dataset", "recorded", *statuses]].assign(method=names)
-    troubled = counts[statuses].sum(axis=1).groupby(group_numbers(counts, _SOLVER_LABELS)).transform("sum") > 0
-    methods = sorted(groups(counts[troubled], _SOLVER_LABELS), key=_share_without_a_model, reverse=True)
-    messages = rows.loc[rows["status"].isin(FAILURES), [*_SOLVER_LABELS, "message"]]
+    counts = summary[[*SOLVER_LABELS, "dataset", "recorded", *statuses]].assign(method=names)
+    troubled = counts[statuses].sum(axis=1).groupby(group_numbers(counts, SOLVER_LABELS)).transform("sum") > 0
+    methods = sorted(groups(counts[troubled], SOLVER_LABELS), key=_share_without_a_model, reverse=True)
+    messages = rows.loc[rows["status"].isin(FAILURES), [*SOLVER_LABELS, "message"]]
     for own in methods[:_MOST_METHODS]:
         yield _failure_sentence(own, messages)
     if rest := [method(own.iloc[0]) for own in methods[_MOST_METHODS:]]:
@@ -78,7 +78,7 @@ def _failure_sentence(counts: pd.DataFrame, messages: pd.DataFrame) -> str:
         parts.append(f"{verb} in {share} fold-solves, on {datasets} ({cells.outcomes(lacking.sum())})")
     if inaccurate := int(counts["inaccurate"].sum()):
         parts.append(f"missed the tolerance in {inaccurate:,} of {ran:,} fold-solves")
-    same = (messages[_SOLVER_LABELS].fillna("") == first[_SOLVER_LABELS].fillna("")).all(axis=1)
+    same = (messages[list(SOLVER_LABELS)].fillna("") == first[list(SOLVER_LABELS)].fillna("")).all(axis=1)
     sentence = f"{method(first)} {', and '.join(parts)}."
     by_method = lacking.sum(axis=1).groupby(counts["method"], sort=False).sum()
     always = by_method[(by_method > 0) & (by_method == counts.groupby("method", sort=False)["recorded"].sum())]

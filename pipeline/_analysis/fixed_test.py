@@ -21,14 +21,14 @@ _BLOCKS = 10  # of rows, which stand in for folds where the winner's score is co
 _row_outcomes = lru_cache(maxsize=64)(RowOutcomes.from_text)  # each is read for several metrics, or several rivals
 
 
-def score_interval(scores: FoldScores) -> tuple[float, float]:
+def fixed_test_interval(scores: FoldScores) -> tuple[float, float]:
     """Wilson's interval, for as many rows of equal weight as would give the score's variance."""
     if (groups := scores.n_test_groups.mean()) == 1:
         return np.nan, np.nan
     least, variance = scores.metric.least, _greatest_variance(scores)
     if all(scores.row_outcomes):
-        credits = _credits(scores, scores.stacked_totals.mean(axis=0) if scores.metric.pooled else None)
-        units = _by_group(credits - credits.mean(), scores)
+        contributions = _contributions(scores, scores.stacked_totals.mean(axis=0) if scores.metric.pooled else None)
+        units = _by_group(contributions - contributions.mean(), scores)
         variance = float(units @ units)
     share, step = float(np.clip((scores.score - least) / (1 - least), 0, 1)), scores.step() / (1 - least)
     variance = (variance + _variance_of_mean(scores.values)) / (1 - least) ** 2
@@ -50,10 +50,10 @@ def row_difference(first: FoldScores, second: FoldScores) -> tuple[Difference, F
         return Discordance.of(value, variance + _greatest_variance(first) + _greatest_variance(second), step), None
     # Both at the mean of their totals, so that a row on which they agree makes no difference.
     at = stacked([*first.totals, *second.totals]).mean(axis=0) if first.metric.pooled else None
-    rows = _credits(first, at) - _credits(second, at)
+    rows = _contributions(first, at) - _contributions(second, at)
     units = _by_group(rows + (value - rows.sum()) / len(rows), first)
     variance += float(units @ units)
-    # The typical size of a row's difference, counting one more row of the smallest class, as in `score_interval`.
+    # The typical size of a row's difference. One row of the smallest class is added, in case no row differs.
     weight = (variance + step**2) / (abs(units).sum() + step)
     blocks = np.bincount(np.arange(len(units)) % _BLOCKS, units).astype(float)
     return Discordance.of(value, variance, weight), len(blocks) * blocks
@@ -64,12 +64,14 @@ def _have_the_same_rows(first: FoldScores, second: FoldScores) -> bool:
     return all(texts) and len({_row_outcomes(text).true.tobytes() for text in texts}) == 1
 
 
-def _credits(scores: FoldScores, at: Floats | None) -> Floats:
+def _contributions(scores: FoldScores, at: Floats | None) -> Floats:
     """What each row adds to the score, as a mean over the repeats. A pooled score is linearised ``at`` these totals."""
-    return np.mean([_credits_in_repeat(_row_outcomes(text), scores.metric, at) for text in scores.row_outcomes], axis=0)
+    return np.mean(
+        [_contributions_in_repeat(_row_outcomes(text), scores.metric, at) for text in scores.row_outcomes], axis=0
+    )
 
 
-def _credits_in_repeat(rows: RowOutcomes, metric: Measure[Any], at: Floats | None) -> Floats:
+def _contributions_in_repeat(rows: RowOutcomes, metric: Measure[Any], at: Floats | None) -> Floats:
     if metric is ROC_AUC:
         return rows.area_influence / (INFLUENCE_STEPS * len(rows.true))
     if metric.pooled and at is not None:
@@ -80,19 +82,23 @@ def _credits_in_repeat(rows: RowOutcomes, metric: Measure[Any], at: Floats | Non
     return worst_cases.get(metric, rows.true == rows.predicted) / len(rows.true)
 
 
-def _by_group(credits: Floats, scores: FoldScores) -> Floats:
-    """The credits of what was sampled independently: the groups, if there are any, and else the rows."""
+def _by_group(contributions: Floats, scores: FoldScores) -> Floats:
+    """The rows' contributions summed within each group, since only groups are independent. As they are without any."""
     group = _row_outcomes(scores.row_outcomes[0]).group
-    return credits if group[0] < 0 else np.bincount(np.unique(group, return_inverse=True)[1], credits).astype(float)
+    return (
+        contributions
+        if group[0] < 0
+        else np.bincount(np.unique(group, return_inverse=True)[1], contributions).astype(float)
+    )
 
 
 def _greatest_variance(scores: FoldScores) -> float:
-    """That of rows which all weigh as much as those of the smallest class. For accuracy it is exact."""
+    """The score's variance if every row weighed as much as one of the smallest class. For accuracy it is exact."""
     least = scores.metric.least
     return (scores.score - least) * (1 - scores.score) * scores.step() / (1 - least)
 
 
 def _variance_of_mean(repeats: Floats) -> float:
-    """With the allowance for being estimated from so few."""
+    """The variance of the mean over repeats, enlarged because it is estimated from so few of them."""
     count = len(repeats)
     return float(repeats.var(ddof=1) / count * student_allowance(count - 1)) if count > 1 else 0.0

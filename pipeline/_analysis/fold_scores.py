@@ -7,18 +7,18 @@ from typing import Any, Self
 import numpy as np
 
 from marginbench._analysis.pooling import fold_totals
+from marginbench._store.columns import FIXED_TEST
 from marginbench._store.row_table import Rows
 from marginbench.tasks._common.types import Bools, Floats, Ints
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._worker.class_totals import TRUE, row_step, stacked
 
-FIXED_TEST = "fixed test"  # the label `split` of a dataset with a `test` file
 _FOLD_BITS = 32  # a fold's id has its repeat above these
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FoldScores:
-    """Folds that have the metric. Each array has an entry for each.
+    """The scores of some folds by one metric. Every array has one entry for each fold.
 
     Attributes:
         ids: Equal for the same fold of the same repeat, in any sweep.
@@ -39,7 +39,7 @@ class FoldScores:
 
     @classmethod
     def of(cls, rows: Rows, metric: Measure[Any], chosen: Bools) -> Self:
-        """Those of the chosen rows, in their order."""
+        """The scores in the ``chosen`` rows of the results, in their order."""
         names = ["repeat", "fold", "split", "n_train", "n_test", "n_test_groups", "row_outcomes", metric.name]
         folds = rows.loc[chosen, names]
         totals = np.empty(len(folds), dtype=object)
@@ -81,7 +81,7 @@ class FoldScores:
         return self.stacked_totals[:, TRUE].mean(axis=0)
 
     def step(self, among: Bools | bool = True) -> float:
-        """How far one test row can move an average fold's score, if it is ``among`` some classes."""
+        """How far one test row can move an average fold's score. Only the classes marked in ``among`` count."""
         pooled = self.metric.pooled
         return float(row_step(pooled, self.tested, among) if pooled else 1 / self.n_test.mean())
 

@@ -51,7 +51,8 @@ class PairedScores:
         parts: The difference on each of those folds, or on each block of a fixed test set. Their mean is the whole
             difference. None if they are not known.
         share: The share of the data's rows that one part is tested on.
-        unseen: The difference that may well not show at all: that of a few rows of the smallest class, or few groups.
+        unseen: How large a true difference could leave no trace in the test rows: what ``UNSEEN_ROWS`` rows of the
+            smallest class, or as many groups, can change.
     """
 
     difference: Difference
@@ -68,12 +69,13 @@ class PairedScores:
 
 
 def paired(first: FoldScores, second: FoldScores) -> PairedScores:
+    """The first's score less the second's, on the folds that both have."""
     _, in_first, in_second = np.intersect1d(first.ids, second.ids, assume_unique=True, return_indices=True)
     return paired_in_order(first.take(in_first), second.take(in_second))
 
 
 def paired_in_order(first: FoldScores, second: FoldScores) -> PairedScores:
-    """The same for scores whose folds match one to one. A fold that occurs several times is one observation."""
+    """``paired`` for scores that list the same folds in one order. A fold listed several times is one observation."""
     _, fold, occurrences = np.unique(first.ids, return_inverse=True, return_counts=True)
     if not (n_folds := len(occurrences)):
         return PairedScores(difference=Estimate(value=np.nan), n_folds=0)

@@ -9,7 +9,7 @@ import pandas as pd
 from marginbench._analysis.statistics import UNSEEN_ROWS, fresh_folds
 from marginbench._store.garbage import collecting_seldom
 from marginbench._store.results import Results
-from marginbench._store.row_table import Rows, RowTable
+from marginbench._store.row_table import Rows, parts_of
 from marginbench.tasks._common.types import Bools, Floats, Ints
 from marginbench.tasks._worker import class_totals
 from marginbench.tasks._worker.class_totals import AREA, CORRECT, CURVES, PREDICTED, TRUE
@@ -22,15 +22,16 @@ _POOLED = {name: metric.pooled for name, metric in METRICS.items() if metric.poo
 def fold_totals(rows: Rows, chosen: Bools) -> Iterator[tuple[pd.Index, Floats]]:
     """The index and the class totals of the chosen rows, a few thousand at a time."""
     names = ["confusion", "class_areas"]
-    for part in rows.parts(names, chosen) if isinstance(rows, RowTable) else [rows.loc[chosen, names]]:
+    for part in parts_of(rows, names, chosen):
         yield part.index, class_totals.class_totals(*([lines or () for lines in part[name]] for name in names))
 
 
 def fold_steps(score: Callable[[Floats], Floats], tested: Floats, fresh: Any, among: Bools | bool = True) -> Floats:
-    """One over how far a single row can move an average fold's score. It limits how small an error can be.
+    """The ``test_rows`` of ``corrected_error`` for a pooled score: one over the most that a row moves a fold's score.
 
-    ``tested`` has that fold's rows of each class, and ``fresh`` is from ``fresh_folds``. Every class counts as a few
-    rows larger, as in Wilson's interval, or one of a single row would leave more doubt than its whole weight.
+    ``tested`` has an average fold's rows of each class, and ``fresh`` is from ``fresh_folds``. Only the classes marked
+    in ``among`` count. Each is taken to be a few rows larger, as in Wilson's interval. Otherwise a class of one row
+    would widen the interval by more than that class can change the score.
     """
     rows = tested * np.asarray(fresh)[..., None]
     return 1 / (fresh * class_totals.row_step(score, rows + UNSEEN_ROWS * (rows > 0), among))
@@ -61,6 +62,7 @@ def _pooled_scores(results: Results) -> pd.DataFrame:
     for index, totals in fold_totals(rows, has_model):
         sums = class_totals.widened(sums, totals.shape[-1])
         np.add.at(sums[..., : totals.shape[-1]], places[index], totals)
+    # The folds' totals are read a second time, since those of a large sweep would not fit in memory together.
     added = {name: np.full(len(rows), np.nan) for name in _POOLED}
     for index, totals in fold_totals(rows, has_model):
         for name, score in _POOLED.items():

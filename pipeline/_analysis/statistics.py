@@ -30,11 +30,14 @@ class Estimate:
     @property
     def margin(self) -> float:
         """Half the width of the 95% interval."""
-        return float(special.stdtrit(self.freedom, 1 - ALPHA / 2) * self.error)
+        return self._margin(ALPHA)
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
-        margin = float(special.stdtrit(self.freedom, 1 - alpha / 2) * self.error)
+        margin = self._margin(alpha)
         return self.value - margin, self.value + margin
+
+    def _margin(self, alpha: float) -> float:
+        return float(special.stdtrit(self.freedom, 1 - alpha / 2) * self.error)
 
     def p_value(self, beyond: float = 0.0) -> float:
         """Student's two-sided test that the true value is no further than ``beyond`` from zero."""
@@ -46,7 +49,7 @@ class Estimate:
 
 @dataclass(frozen=True, kw_only=True)
 class Discordance:
-    """The difference of two scores on the same rows, as the rows that only the first model or only the second gets.
+    """Two models' difference on the same rows, as the rows that only the first or only the second gets right.
 
     Attributes:
         wins, losses: The counts of those rows. Where rows differ in weight, they are counts of rows of equal weight
@@ -60,6 +63,7 @@ class Discordance:
 
     @classmethod
     def of(cls, value: float, variance: float, weight: float) -> Self:
+        """The counts of rows of this weight that give a difference of this value and variance."""
         lead = value / weight
         count = max(variance / weight**2, abs(lead))
         return cls(wins=(count + lead) / 2, losses=(count - lead) / 2, weight=weight)

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from marginbench._analysis.collapse import collapse_notes
-from marginbench._analysis.fixed_test import score_interval
-from marginbench._analysis.fold_scores import FIXED_TEST, ScoreTable
+from marginbench._analysis.fixed_test import fixed_test_interval
+from marginbench._analysis.fold_scores import ScoreTable
 from marginbench._analysis.labels import group_numbers, listing
 from marginbench._analysis.pooling import LARGEST_SHARE, places_of_rows, pooled_scores
 from marginbench._analysis.setups import timing_notes
 from marginbench._analysis.statistics import corrected_margin
-from marginbench._store.columns import LABELS
+from marginbench._store.columns import FIXED_TEST, LABELS
 from marginbench._store.results import Results
 from marginbench._store.row_table import Rows
 from marginbench.tasks._common.types import Bools, Ints
@@ -22,7 +22,7 @@ from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._released.format_1 import SUMMARY_MEASURES, in_order
 from marginbench.tasks._worker.measures import WORST_CASE
 from marginbench.tasks._worker.records import MEASURES, METRICS, joined_reasons
-from marginbench.tasks._worst_case.bracket import AttackKind
+from marginbench.tasks._worst_case.bracket import weakness
 
 STATUSES = tuple(status.value for status in Status)
 FAILURES = ("timeout", "out_of_memory", "crashed", "error")
@@ -63,7 +63,7 @@ def _summarize(results: Results) -> pd.DataFrame:
     several = reasons.index.duplicated(keep=False)
     summary["why_empty"] = pd.concat([reasons[~several], reasons[several].groupby(level=0).agg(joined_reasons)])
     attacks = _distinct(rows, has_model, "attack")
-    by_strength = attacks.sort_values("attack", key=lambda kinds: kinds.map(list(AttackKind).index))
+    by_strength = attacks.sort_values("attack", key=lambda kinds: kinds.map(weakness))
     summary["attack"] = by_strength.groupby("configuration")["attack"].last()
     summary["collapse_note"] = collapse_notes(rows)
     summary[LARGEST_SHARE] = pooled_scores(results)[LARGEST_SHARE].to_numpy()
@@ -182,5 +182,7 @@ def _with_fixed_test_intervals(table: pd.DataFrame, results: Results, places: In
     for name, metric in METRICS.items():
         if (scored := is_fixed & table[name].notna()).any():
             scores = ScoreTable(results.table, metric, scored.to_numpy()[places])
-            table.loc[scored, [f"{name}_low", f"{name}_high"]] = [score_interval(scores[id_]) for id_ in ids[scored]]
+            table.loc[scored, [f"{name}_low", f"{name}_high"]] = [
+                fixed_test_interval(scores[id_]) for id_ in ids[scored]
+            ]
     return table

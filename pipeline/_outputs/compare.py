@@ -16,11 +16,10 @@ from marginbench._analysis.changes import (
     scored_in_both,
     setups_of_both,
 )
-from marginbench._analysis.fold_scores import FIXED_TEST
 from marginbench._analysis.labels import listing, text
 from marginbench._analysis.summary import outdated_warnings
 from marginbench._outputs.console import print_table
-from marginbench._store.columns import LABELS
+from marginbench._store.columns import FIXED_TEST, LABELS
 from marginbench._store.results import Results
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._worker.measures import ATTACKED_ACCURACY

@@ -124,8 +124,7 @@ def _print_by_dataset(
     shown = pd.concat(groups(shown, [name for name in names if name in DATA_LABELS]))
     header, labels = _label_columns(shown.drop_duplicates("line"), names)
     lines = {own["line"].iloc[0]: own.to_dict("records") for own in groups(shown, ["line"])}
-    best_tested = shown.sort_values("models", kind="stable").to_dict("records")
-    largest = {row["dataset"]: cells.largest_class(row, metric) for row in best_tested}
+    largest = cells.largest_class_by(shown, "dataset", metric)
 
     def table(chosen: list[str]) -> list[list[str]]:
         """The header, then the rows."""

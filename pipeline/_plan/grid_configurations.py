@@ -17,6 +17,7 @@ from marginbench._plan.configuration import Configuration, Shape, Template, kern
 from marginbench._plan.expansion import KernelsAtSize
 from marginbench._plan.inputs import Source
 from marginbench._plan.user_code import UserCode, variants_of
+from marginbench._store.columns import FIXED_TEST
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.folds import Split
 from marginbench.tasks._data.sampling import TEST_ROWS
@@ -140,7 +141,7 @@ def _common_labels(grid: Grid, point: KernelsAtSize, *, chooses_kernel: bool) ->
     if point.size is not None:
         return {**labels, "axis": point.size.axis, "size": getattr(point.size, point.size.axis), "base": point.base}
     split = f"holdout {grid.split.holdout:g}" if grid.split.holdout else f"{grid.split.folds} folds"
-    return {**labels, "split": "fixed test" if grid.dataset.test else split}
+    return {**labels, "split": FIXED_TEST if grid.dataset.test else split}
 
 
 def _shape(grid: Grid, point: KernelsAtSize, source: Source, bare: Sequence[SweepMethod]) -> Shape:

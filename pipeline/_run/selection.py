@@ -20,7 +20,7 @@ from marginbench.tasks._worker.keys import digest
 from marginbench.tasks._worker.measures import WORST_CASE
 from marginbench.tasks._worker.records import compute_measures
 from marginbench.tasks._worker.tuning import InnerFailure, Tuning
-from marginbench.tasks._worst_case.bracket import AttackKind
+from marginbench.tasks._worst_case.bracket import AttackKind, weakness
 
 Outcomes = Mapping[str, Outcome]
 
@@ -146,5 +146,5 @@ def _standing(keys: Sequence[str], outcomes: Outcomes, metric: Measure[Any]) -> 
         score = float(metric.pooled(totals.sum(axis=0)))
     else:
         score = fmean(outcome.score for outcome in scored if outcome.score is not None)
-    weakness = max((list(AttackKind).index(outcome.attack) for outcome in scored if outcome.attack), default=0)
-    return -weakness, round(metric.least + (score - metric.least) * len(scored) / len(keys), TIE_DECIMALS)
+    weakest = max((weakness(outcome.attack) for outcome in scored if outcome.attack), default=0)
+    return -weakest, round(metric.least + (score - metric.least) * len(scored) / len(keys), TIE_DECIMALS)

@@ -12,6 +12,7 @@ from marginbench.tasks._worker.measures import ACCURACY
 from marginbench.tasks._worker.records import MEASURES
 
 SELECTED_BY = "selected_by"
+FIXED_TEST = "fixed test"  # the label `split` of a dataset with a `test` file
 
 # `key` identifies the solve, and `configuration` the labels.
 _IDENTITY: dict[str, type] = {"key": str, "configuration": str, "repeat": int, "fold": int}
@@ -22,7 +23,7 @@ _PARTS: dict[str, type] = {
     "kernel": str,
     "formulation": str,
     "family": str,
-    "split": str,  # "10 folds", "holdout 0.2" or "fixed test"
+    "split": str,  # "10 folds", "holdout 0.2" or FIXED_TEST
     "select": str,  # the candidates of inner cross-validation, "c=0.1|1|10 nu=0.05|0.5"; rows hold the chosen values
     SELECTED_BY: str,  # the metric that chose among them
     "arguments": str,  # the values of a user's arguments under `_grid_`, "criterion=gini max_depth=3"

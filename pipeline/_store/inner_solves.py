@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from marginbench._store.row_table import Rows, RowTable, rows_where
+from marginbench._store.row_table import Rows, parts_of, rows_where
 
 NO_WORST_CASE = "gave no worst case"  # the status of one whose attack met a limit or an error
 _FIELDS = ["key", "candidate", "inner_fold", "status", "message"]
@@ -24,7 +24,7 @@ def inner_failures(rows: Rows, names: Sequence[str] = ()) -> pd.DataFrame:
     """A row for each inner solve that gave nothing to choose by, with those columns of its fold's row."""
     failing = rows_where(rows, "inner_failures", lambda failures: isinstance(failures, list))
     columns, seen, found = [*names, "inner_id", "inner_failures"], set(), []
-    for part in rows.parts(columns, failing) if isinstance(rows, RowTable) else [rows.loc[failing, columns]]:
+    for part in parts_of(rows, columns, failing):
         for *labels, inner_id, failures in part.itertuples(index=False):
             if inner_id not in seen:
                 seen.add(inner_id)

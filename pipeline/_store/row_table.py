@@ -138,9 +138,16 @@ class _Selector:
 Rows: TypeAlias = pd.DataFrame | RowTable
 
 
+def parts_of(rows: Rows, names: list[str], mask: Bools | None = None) -> Iterable[pd.DataFrame]:
+    """These columns of the rows where ``mask`` is true, a few thousand at a time. A DataFrame is one part."""
+    if isinstance(rows, RowTable):
+        return rows.parts(names, mask)
+    return [rows[names] if mask is None else rows.loc[mask, names]]
+
+
 def rows_where(rows: Rows, name: str, holds: Callable[[Any], bool]) -> Bools:
     """Whether each value of a column passes a test. The values, such as traces, are never all in memory at once."""
-    parts = rows.parts([name]) if isinstance(rows, RowTable) else [rows]
+    parts = parts_of(rows, [name])
     return np.concatenate([np.fromiter(map(holds, part[name].tolist()), bool, len(part)) for part in parts])
 
 

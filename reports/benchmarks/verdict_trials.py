@@ -16,8 +16,8 @@ from scipy.optimize import brentq
 from scipy.spatial.distance import cdist
 
 from marginbench._analysis.comparisons import PairedComparison, comparable, paired_comparisons, with_conditions
-from marginbench._analysis.fold_scores import FIXED_TEST
 from marginbench._analysis.summary import summarize_for_metric
+from marginbench._store.columns import FIXED_TEST
 from marginbench._store.results import Results, configurations_frame, row_table
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.folds import Split, split_rows

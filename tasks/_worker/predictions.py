@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from marginbench.tasks._common.memory import FLOAT_BYTES
-from marginbench.tasks._common.types import Bools, Floats, Ints
+from marginbench.tasks._common.types import Floats, Ints
 
 _ARRAYS = ("rows", "true", "predicted", "scores")
 _FILE_BYTES = 1000  # the headers of an NPZ file with those arrays
@@ -38,7 +38,9 @@ class Predictions:
     @cached_property
     def class_areas(self) -> list[list[float]] | None:
         """[class, the area under its ROC curve against the rest] for each class that has test rows."""
-        areas = [[code, float(wins[self.true == code].mean())] for code, wins in self._wins()]
+        areas = [
+            [code, float(_share_below(positives, negatives).mean())] for code, positives, negatives in self._curves()
+        ]
         # Two classes share one curve.
         return [[code, areas[0][1]] for code in (0, 1)] if len(areas) == 1 else areas or None
 
@@ -48,17 +50,20 @@ class Predictions:
     def area_influences(self) -> Floats:
         """How far each row moves ``roc_auc``. The sum of their squares is DeLong's variance. Zeros if it has none."""
         influences = []
-        for code, wins in self._wins():
-            positive = self.true == code
-            influences.append((wins - wins[positive].mean()) / np.where(positive, positive.sum(), (~positive).sum()))
+        for code, positives, negatives in self._curves():
+            won, lost = _share_below(positives, negatives), _share_below(negatives, positives)
+            influence, area = np.empty(len(self.true)), won.mean()
+            influence[self.true == code] = (won - area) / len(positives)
+            influence[self.true != code] = (1 - lost - area) / len(negatives)
+            influences.append(influence)
         return np.mean(influences, axis=0) if influences else np.zeros(len(self.true))
 
-    def _wins(self) -> Iterator[tuple[int, Floats]]:
-        """Each class that has a ROC curve, with ``_pairs_won`` by its scores."""
+    def _curves(self) -> Iterator[tuple[int, Floats, Floats]]:
+        """Each class that has a ROC curve, with its scores on its own rows and on the others."""
         present = np.flatnonzero(np.bincount(self.true)).tolist()
         if self.scores is not None and len(present) > 1:
             for code in present if self.positive is None else [self.positive]:
-                yield code, _pairs_won(self.scores[:, code], self.true == code)
+                yield code, self.scores[self.true == code, code], self.scores[self.true != code, code]
 
     def why_no_roc_auc(self) -> str:
         return self.no_scores or "the test rows are all of one class"
@@ -80,17 +85,11 @@ class Predictions:
         return _FILE_BYTES + FLOAT_BYTES * rows * (len(_ARRAYS) - 1 + classes)
 
 
-def _pairs_won(scores: Floats, positive: Bools) -> Floats:
-    """For each row, the share of its (positive, negative) pairs in which the positive scores higher. A tie is half.
+def _share_below(scores: Floats, others: Floats) -> Floats:
+    """For each score, the share of the others that are below it. A tie counts as half.
 
     NaN sorts equal to NaN, so a class that the model never saw gets 0.5. ``roc_auc_score`` is not called, because it
     spends longer checking its input than a small solve takes.
     """
-
-    def share_below(values: Floats, others: Floats) -> Floats:
-        others = np.sort(others)
-        return (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / (2 * len(others))
-
-    wins, positives, negatives = np.empty(len(scores)), scores[positive], scores[~positive]
-    wins[positive], wins[~positive] = share_below(positives, negatives), 1 - share_below(negatives, positives)
-    return wins
+    others = np.sort(others)
+    return (others.searchsorted(scores, "left") + others.searchsorted(scores, "right")) / (2 * len(others))

@@ -25,6 +25,11 @@ class AttackKind(StrEnum):
     LABELS = "labels"
 
 
+def weakness(attack: str) -> int:
+    """0 for the strongest kind of attack, and more for each weaker one."""
+    return list(AttackKind).index(AttackKind(attack))
+
+
 WEAK_ATTACKS = (AttackKind.SCORES, AttackKind.LABELS)
 
 

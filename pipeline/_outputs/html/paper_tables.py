@@ -10,12 +10,12 @@ import pandas as pd
 from marginbench._analysis import cells
 from marginbench._analysis.comparisons import comparable, paired_comparisons, with_conditions
 from marginbench._analysis.exponents import WIDE_MARGIN, fit_exponents, has_remarks, has_wide_interval, series_names
-from marginbench._analysis.fold_scores import FIXED_TEST
 from marginbench._analysis.labels import DATA_LABELS, groups, listing, method, settings, text
 from marginbench._analysis.ranks import ranking_scores, shared_scores
 from marginbench._analysis.statistics import ALPHA, Estimate, holm, independent_difference, ranks_by_row
 from marginbench._analysis.summary import summarize_for
 from marginbench._outputs.html.blocks import Bold, PaperTable, Section, only_first
+from marginbench._store.columns import FIXED_TEST
 from marginbench._store.results import Results
 from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._worker.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY
@@ -71,8 +71,7 @@ def _score_tables(summary: pd.DataFrame, results: Results, measure: Measure[Any]
             is_best, is_close = (row["configuration"] in chosen for chosen in (best, close))
             cell = cells.mean_score(row, measure, spread=" ± {}")
             found[row["data"], row["method"]] = Bold(cell) if is_best else cell + _CLOSE * is_close
-        best_tested = own.sort_values("models", kind="stable").to_dict("records")
-        largest = {row["data"]: cells.largest_class(row, measure) for row in best_tested}
+        largest = cells.largest_class_by(own, "data", measure)
         has_mean, lost = own[measure.name].notna(), own["models"] < own["recorded"]
         notes = [
             "Mean ± standard deviation over folds.",

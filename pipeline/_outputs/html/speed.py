@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from marginbench._analysis import cells
-from marginbench._analysis.labels import groups, listing, method
+from marginbench._analysis.labels import SOLVER_LABELS, groups, listing, method
 from marginbench._analysis.profiles import ANSWERED, SHIFT_SECONDS, PerformanceProfile, performance_profiles
 from marginbench._analysis.summary import STATUSES
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
@@ -24,7 +24,6 @@ _MOST_FINDINGS = 2
 _SMALL_ROWS = 300  # below this many training rows, fixed costs can decide which solver is fastest
 _MOST_STEPS = 400  # a curve with more steps is sampled, to keep the figure small
 _SOLVE_TIME = " Solve time compares solvers of one problem, and leaves out kernels; fit time compares methods."
-_SOLVER_LABELS = ["formulation", "solver"]
 
 
 def speed_section(summary: pd.DataFrame, rows: Rows, palette: Palette) -> Section:
@@ -148,12 +147,12 @@ def _means_table(profiles: list[PerformanceProfile]) -> Table:
 
 def _outcome_table(summary: pd.DataFrame, rows: Rows) -> Table:
     lines = []
-    counts = summary[[*_SOLVER_LABELS, "family", "planned", "recorded", *STATUSES]]
+    counts = summary[[*SOLVER_LABELS, "family", "planned", "recorded", *STATUSES]]
     selecting, failures = (
-        {method(part.iloc[0]): part for part in groups(frame, _SOLVER_LABELS)}
-        for frame in (selecting_folds(rows, _SOLVER_LABELS), inner_failures(rows, _SOLVER_LABELS))
+        {method(part.iloc[0]): part for part in groups(frame, SOLVER_LABELS)}
+        for frame in (selecting_folds(rows, SOLVER_LABELS), inner_failures(rows, SOLVER_LABELS))
     )
-    for configurations in groups(counts, _SOLVER_LABELS)[:MOST_ROWS]:
+    for configurations in groups(counts, SOLVER_LABELS)[:MOST_ROWS]:
         first, totals = configurations.iloc[0], configurations[["planned", "recorded", *STATUSES]].sum()
         good = totals[list(ANSWERED) if first["family"] in CERTIFIED_FAMILIES else ["uncertified"]].sum()
         lines.append(_outcome_line(name := method(first), totals, good))

@@ -77,7 +77,10 @@ class RunRecord:
         return replace(self, metrics=[point for point in self.metrics if point.key in names], params=params, tags=tags)
 
     def as_held(self, held: Mapping[str, float | None]) -> Self:
-        """The record as an earlier release would have written it, from the names and the estimates of a stored run."""
+        """The record cut to what a stored run holds, with that run's pooled scores and intervals in place of its own.
+
+        If this has the run's fingerprint, the run is of the same results, as an earlier release wrote them.
+        """
         record = self.within(held)
         return replace(
             record,
@@ -88,7 +91,10 @@ class RunRecord:
         )
 
     def beyond(self, held: Mapping[str, float | None]) -> Self:
-        """What such a run lacks, and the estimates that it has otherwise. Those are dated now, to be its latest."""
+        """What to log to bring a stored run up to date: what it lacks, and the scores and intervals that differ.
+
+        If any differ, the record is dated now, so that MLflow takes its values as the latest.
+        """
         mended = {point.key for point in set(self.within(held).metrics) - set(self.as_held(held).metrics)}
         lacking = self.within({*(point.key for point in self.metrics), *self.params} - held.keys() | mended)
         return replace(lacking, ended=max(round(1000 * time.time()), self.ended + 1)) if mended else lacking

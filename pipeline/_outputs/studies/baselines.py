@@ -79,11 +79,11 @@ def _table(compared: pd.DataFrame, metric: Measure[Any]) -> Table:
     methods, rows = compared["method"].unique(), []
     for own in groups(compared, ["dataset", "condition"]):
         scores = {row["method"]: cells.mean_score(row, metric) for row in own.to_dict("records")}
-        best_tested = own.loc[own["models"].idxmax()].to_dict()
+        (largest,) = cells.largest_class_by(own, "dataset", metric).values()
         rows.append(
-            {"dataset": data_name(best_tested)}
+            {"dataset": data_name(own.iloc[0].to_dict())}
             | {name: scores.get(name, "not run") for name in methods}
-            | {cells.LARGEST_CLASS: cells.largest_class(best_tested, metric)}
+            | {cells.LARGEST_CLASS: largest}
         )
     caption = (
         f"{cells.capitalised(cells.title_with_unit(metric))}: the score (standard deviation) over the outer "

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from marginbench.tasks._worker.class_totals import CORRECT, PREDICTED, TRUE, class_totals, widened
+
 SCORES = ("accuracy", "F1", "MCC")
 
 
@@ -13,11 +15,8 @@ def class_scores(confusions: Iterable[list[list[int]]], n_classes: int) -> pd.Da
 
     The scores of a class with no test rows are NaN. A correlation with a constant is 0, as in scikit-learn.
     """
-    matrix = np.zeros((n_classes, n_classes))
-    for confusion in confusions:
-        for true, predicted, count in confusion:
-            matrix[true, predicted] += count
-    n_correct, n_true, n_predicted, total = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0), matrix.sum()
+    totals = widened(class_totals(list(confusions)).sum(axis=0), n_classes)
+    n_correct, n_true, n_predicted, total = totals[CORRECT], totals[TRUE], totals[PREDICTED], totals[TRUE].sum()
     spread = np.sqrt(n_true * n_predicted * (total - n_true) * (total - n_predicted))
     n_true = np.where(n_true > 0, n_true, np.nan)
     correlation = (n_correct * total - n_true * n_predicted) / np.where(spread > 0, spread, np.inf)
