@@ -1,5 +1,5 @@
 # The keys with their defaults, which docs/sweeps.md explains. The axes (noise, r_a, c and so on) are declared with
-# their defaults in tasks/_families/_base/axes.py, and arrive as `axis_defaults`. `marginbench run --cfg job` shows all.
+# their defaults in tasks/_declarations/axes.py, and arrive as `axis_defaults`. `marginbench run --cfg job` shows all.
 defaults:
   - _self_
   - axis_defaults

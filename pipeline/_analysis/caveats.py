@@ -20,9 +20,9 @@ from marginbench._store.results import Results
 from marginbench._store.row_table import Rows, rows_where
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.imbalance import imbalance
-from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import ACCURACY, BALANCED_ACCURACY
 from marginbench.tasks._families.registry import AXES, FAMILIES
-from marginbench.tasks._worker.measures import ACCURACY, BALANCED_ACCURACY
 from marginbench.tasks._worker.records import reason_in
 
 _MOST_OF_A_KIND = 8

@@ -10,9 +10,9 @@ from marginbench._analysis.frames import records
 from marginbench._analysis.labels import label_aware
 from marginbench._analysis.statistics import Difference
 from marginbench._analysis.summary import STATUSES
-from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import ACCURACY, ATTACKED_ACCURACY
 from marginbench.tasks._families.registry import label_blind_defaults
-from marginbench.tasks._worker.measures import ACCURACY, ATTACKED_ACCURACY
 from marginbench.tasks._worst_case.bracket import WEAK_ATTACKS
 
 PARTIAL = "[7/10] marks a mean over only 7 of the 10 folds."

@@ -19,10 +19,10 @@ from marginbench._analysis.statistics import ALPHA, holm, trimmed_mean
 from marginbench._analysis.summary import FAILURES, depends_on_attack
 from marginbench._store.columns import LABELS, SELECTED_BY
 from marginbench._store.results import Results
-from marginbench.tasks._families._base.axes import ATTACK_RADIUS, Stage
-from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._declarations.axes import ATTACK_RADIUS, Stage
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY, SOLVE_SECONDS
 from marginbench.tasks._families.registry import AXES
-from marginbench.tasks._worker.measures import ATTACKED_ACCURACY, SOLVE_SECONDS
 
 # The sizes below are judgements of what matters and of how noisy timings are, not derived values.
 _DRIFT_FACTOR = 1.3  # a whole sweep may be this much slower or faster only because of the machine's load

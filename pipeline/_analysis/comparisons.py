@@ -27,8 +27,8 @@ from marginbench._analysis.pairing import Verdict, cost_of_picking, paired, verd
 from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, Difference, detectable, holm
 from marginbench._analysis.summary import depends_on_attack, once_for_all_attacks
 from marginbench._store.row_table import Rows
-from marginbench.tasks._families._base.measure import Measure
-from marginbench.tasks._worker.measures import ACCURACY, ATTACKED_ACCURACY, CERTIFIED_ACCURACY, WORST_CASE
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import ACCURACY, ATTACKED_ACCURACY, CERTIFIED_ACCURACY, WORST_CASE
 from marginbench.tasks._worst_case.bracket import weakness
 
 

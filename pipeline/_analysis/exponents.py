@@ -17,9 +17,9 @@ from marginbench._store.columns import LABELS, selected_axes
 from marginbench._store.results import DTYPES, Results
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._families.registry import CERTIFIED_FAMILIES, without_new_defaults
+from marginbench.tasks._declarations.measures import RISE_MB
+from marginbench.tasks._families.registry import CERTIFIED_FAMILIES, without_implied
 from marginbench.tasks._released import format_1
-from marginbench.tasks._worker.measures import RISE_MB
 from marginbench.tasks._worker.records import MEASURES
 
 # The measures that get an exponent, each with its label in a figure.
@@ -75,7 +75,7 @@ def _series_id(labels: dict[Any, Any]) -> str:
     # Rows hold the values that inner cross-validation chose, which may differ from size to size.
     selected = selected_axes(text(labels["select"]))
     given = {name: value for name, value in labels.items() if name not in selected and pd.notna(value)}
-    named = [(name, text(value)) for name, value in without_new_defaults(given).items()]
+    named = [(name, text(value)) for name, value in without_implied(given).items()]
     return hashlib.sha256(repr(sorted(named)).encode()).hexdigest()[:12]
 
 

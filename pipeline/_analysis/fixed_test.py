@@ -12,9 +12,9 @@ import numpy as np
 from marginbench._analysis.fold_scores import FoldScores
 from marginbench._analysis.statistics import Difference, Discordance, Estimate, student_allowance, wilson_interval
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._families._base.measure import Measure
-from marginbench.tasks._worker.class_totals import class_totals, slopes, stacked
-from marginbench.tasks._worker.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY, ROC_AUC
+from marginbench.tasks._declarations.class_totals import class_totals, slopes, stacked
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY, ROC_AUC
 from marginbench.tasks._worker.row_outcomes import INFLUENCE_STEPS, RowOutcomes
 
 _BLOCKS = 10  # of rows, which stand in for folds where the winner's score is corrected

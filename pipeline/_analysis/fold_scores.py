@@ -10,8 +10,8 @@ from marginbench._analysis.pooling import fold_totals
 from marginbench._store.columns import FIXED_TEST
 from marginbench._store.row_table import Rows
 from marginbench.tasks._common.types import Bools, Floats, Ints
-from marginbench.tasks._families._base.measure import Measure
-from marginbench.tasks._worker.class_totals import TRUE, row_step, stacked
+from marginbench.tasks._declarations.class_totals import TRUE, row_step, stacked
+from marginbench.tasks._declarations.measure import Measure
 
 _FOLD_BITS = 32  # a fold's id has its repeat above these
 

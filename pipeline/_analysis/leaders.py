@@ -11,8 +11,8 @@ from marginbench._analysis.comparisons import PairedComparison, PairedDifference
 from marginbench._analysis.labels import data_name, listing
 from marginbench._analysis.pairing import Verdict
 from marginbench._analysis.statistics import POWER, TIE_DECIMALS
-from marginbench.tasks._families._base.measure import Measure
-from marginbench.tasks._worker.measures import WORST_CASE
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import WORST_CASE
 
 _MOST_NAMED = 3
 _MEANINGS = {

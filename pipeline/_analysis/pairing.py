@@ -18,7 +18,7 @@ from marginbench._analysis.statistics import (
     fresh_folds,
 )
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._worker.class_totals import slopes, stacked
+from marginbench.tasks._declarations.class_totals import slopes, stacked
 
 
 class Verdict(StrEnum):

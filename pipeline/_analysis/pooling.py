@@ -11,8 +11,8 @@ from marginbench._store.garbage import collecting_seldom
 from marginbench._store.results import Results
 from marginbench._store.row_table import Rows, parts_of
 from marginbench.tasks._common.types import Bools, Floats, Ints
-from marginbench.tasks._worker import class_totals
-from marginbench.tasks._worker.class_totals import AREA, CORRECT, CURVES, PREDICTED, TRUE
+from marginbench.tasks._declarations import class_totals
+from marginbench.tasks._declarations.class_totals import AREA, CORRECT, CURVES, PREDICTED, TRUE
 from marginbench.tasks._worker.records import METRICS
 
 LARGEST_SHARE = "largest_class_share"

@@ -10,8 +10,8 @@ import pandas as pd
 
 from marginbench._analysis.statistics import ALPHA, holm, ranks_by_row, signed_rank_p_value
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._families._base.measure import Measure
-from marginbench.tasks._worker.measures import ACCURACY
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import ACCURACY
 
 _MOST_PAIRED_SETS = 100  # `shared_scores` tries pairs of at most this many sets of methods, to bound its time
 

@@ -17,10 +17,10 @@ from marginbench._store.columns import FIXED_TEST, LABELS
 from marginbench._store.results import Results
 from marginbench._store.row_table import Rows
 from marginbench.tasks._common.types import Bools, Ints
-from marginbench.tasks._families._base.measure import Aggregate, Measure
+from marginbench.tasks._declarations.measure import Aggregate, Measure
+from marginbench.tasks._declarations.measures import WORST_CASE
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._released.format_1 import SUMMARY_MEASURES, in_order
-from marginbench.tasks._worker.measures import WORST_CASE
 from marginbench.tasks._worker.records import MEASURES, METRICS, joined_reasons
 from marginbench.tasks._worst_case.bracket import weakness
 

@@ -11,7 +11,7 @@ from marginbench import __version__
 from marginbench._config.secrets import redact
 from marginbench._store.garbage import collecting_seldom
 from marginbench.tasks._common.errors import InputError, MarginbenchError, unknown
-from marginbench.tasks._common.printable import printable
+from marginbench.tasks._common.wording import printable
 
 _COMMANDS = {
     "run": ("[SWEEP.yaml] [KEY=VALUE ...]", "run, resume or extend a sweep"),

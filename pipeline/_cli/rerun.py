@@ -25,10 +25,10 @@ from marginbench._store.ledger import Ledger
 from marginbench._store.recorded import escaped, located
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.nested import texts, with_texts
-from marginbench.tasks._common.printable import printable
+from marginbench.tasks._common.wording import printable
+from marginbench.tasks._declarations.measures import CONFUSION
 from marginbench.tasks._worker.host import instruments
 from marginbench.tasks._worker.job import Fold
-from marginbench.tasks._worker.measures import CONFUSION
 from marginbench.tasks._worker.records import MEASURES, records_of
 from marginbench.tasks._worker.runner import Runner
 

@@ -5,7 +5,7 @@ from typing import Any
 from marginbench._config.argument_grids import argument_grid
 from marginbench.tasks._common.checks import listed, one_of, text
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._families._base.axes import Stage
+from marginbench.tasks._declarations.axes import Stage
 from marginbench.tasks._families._base.formulation import Formulation, shipped_formulation
 from marginbench.tasks._families.registry import DEFAULT_FAMILY, FAMILIES
 

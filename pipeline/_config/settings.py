@@ -17,7 +17,7 @@ from marginbench._config.secrets import Secrets, secrets_of
 from marginbench._config.tracking import Tracking, parse_tracking
 from marginbench.tasks._common.checks import each, flag, one_of, positive, text
 from marginbench.tasks._common.errors import InputError, unknown
-from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._declarations.measure import Measure
 from marginbench.tasks._worker.job import SAVED_KINDS
 from marginbench.tasks._worker.records import parse_equivalence, parse_metric
 from marginbench.tasks._worker.supervisor import Limits

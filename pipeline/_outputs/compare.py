@@ -22,7 +22,7 @@ from marginbench._outputs.console import print_table
 from marginbench._store.columns import FIXED_TEST, LABELS
 from marginbench._store.results import Results
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._worker.measures import ATTACKED_ACCURACY
+from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY
 
 _MOST_ROWS = 50
 _LEAST_FOLD_SOLVES = 3  # with fewer, a t-test has at most one degree of freedom

@@ -21,9 +21,9 @@ from marginbench._analysis.leaders import answer_legend, largest_class_findings,
 from marginbench._analysis.setups import timing_warnings
 from marginbench._analysis.summary import once_for_all_attacks, outdated_warnings, summarize_for_metric
 from marginbench._store.results import Results
-from marginbench.tasks._common.printable import printable
-from marginbench.tasks._families._base.measure import Measure
-from marginbench.tasks._worker.measures import ACCURACY
+from marginbench.tasks._common.wording import printable
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import ACCURACY
 
 _MOST_ROWS = 60
 _MOST_DATASETS = 12

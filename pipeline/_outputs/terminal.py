@@ -13,8 +13,8 @@ from rich.text import Text
 from marginbench._analysis.labels import setting
 from marginbench._config.secrets import redact
 from marginbench._store.columns import LABELS
-from marginbench.tasks._common.printable import printable
-from marginbench.tasks._families._base.axes import SOLVER
+from marginbench.tasks._common.wording import printable
+from marginbench.tasks._declarations.axes import SOLVER
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.registry import ADDED_AXES, AXES, default_value
 from marginbench.tasks._worker.answer import Answer

@@ -10,8 +10,8 @@ from marginbench._plan.configuration import Configuration
 from marginbench._plan.user_code import blaming, variants_of
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._declarations.measure import Measure
 from marginbench.tasks._families._base.list_arguments import grid_advice, list_arguments
-from marginbench.tasks._families._base.measure import Measure
 
 
 def without_unusable_axes(grid: Grid) -> tuple[Grid, list[str]]:

@@ -8,7 +8,7 @@ from marginbench._config.argument_grids import arguments_label, spelt
 from marginbench._config.grids import KERNELS, Grid
 from marginbench._plan import expansion
 from marginbench._plan.expansion import AxisValues
-from marginbench.tasks._families._base.axes import KAPPA
+from marginbench.tasks._declarations.axes import KAPPA
 from marginbench.tasks._families._base.formulation import Formulation
 from marginbench.tasks._families.registry import AXES, FOLLOWED_AXES
 from marginbench.tasks._worker.job import SweepMethod

@@ -9,12 +9,12 @@ from marginbench._plan.candidates import Candidate
 from marginbench._store.choices import stored_choice
 from marginbench._store.columns import SELECTED_BY
 from marginbench._store.ledger import Entry
-from marginbench.tasks._families._base.axes import ATTACK_RADIUS, NOISE
-from marginbench.tasks._families._base.measure import Measure
-from marginbench.tasks._families.registry import label_blind_defaults, without_new_defaults
+from marginbench.tasks._declarations.axes import ATTACK_RADIUS, NOISE
+from marginbench.tasks._declarations.keys import digest
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import ACCURACY, WORST_CASE
+from marginbench.tasks._families.registry import label_blind_defaults, without_implied
 from marginbench.tasks._worker.job import Fold, InnerFold, Job, Protocol, SweepMethod
-from marginbench.tasks._worker.keys import digest
-from marginbench.tasks._worker.measures import ACCURACY, WORST_CASE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +77,7 @@ class Configuration:
 
     def __init__(self, template: Template, protocol: Protocol) -> None:
         self.template, self.protocol = template, protocol
-        self.id = digest(without_new_defaults(self.labels))
+        self.id = digest(without_implied(self.labels))
         self._methods: Sequence[SweepMethod] = ()
         self._inner_methods: Sequence[SweepMethod] = ()
 
@@ -97,7 +97,7 @@ class Configuration:
     def supersedes(self) -> str | None:
         """Its id in the first release, if that was another. A folder's rows under that id give way to this one's."""
         released = self.template.released_labels
-        return None if released is None else digest(without_new_defaults(self._on_own_fold(released)))
+        return None if released is None else digest(without_implied(self._on_own_fold(released)))
 
     @property
     def folds(self) -> Sequence[Fold]:

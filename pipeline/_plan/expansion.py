@@ -8,7 +8,7 @@ from typing import Any
 
 from marginbench._config.grids import KERNELS, Grid
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._families._base.axes import KAPPA
+from marginbench.tasks._declarations.axes import KAPPA
 from marginbench.tasks._families.registry import AXES, FOLD_AXES, FOLLOWED_AXES, learns_kernel_weights
 from marginbench.tasks._kernels.spec import BANK, KernelSet, bank
 from marginbench.tasks._worker.job import Size

@@ -21,8 +21,8 @@ from marginbench._store.columns import FIXED_TEST
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.folds import Split
 from marginbench.tasks._data.sampling import TEST_ROWS
+from marginbench.tasks._declarations.keys import digest, formulation_identity
 from marginbench.tasks._worker.job import Fold, Protocol, SweepMethod
-from marginbench.tasks._worker.keys import digest, formulation_identity
 
 _NOTHING: frozenset[str] = frozenset()
 

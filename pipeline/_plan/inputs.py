@@ -21,11 +21,11 @@ from marginbench.tasks._data.raw import RawFeatures
 from marginbench.tasks._data.sampling import check_sized, most_examples
 from marginbench.tasks._data.spec import DatasetSpec
 from marginbench.tasks._data.synthetic import synthetic
-from marginbench.tasks._families._base.axes import FEATURE_SCALING, NOISE
+from marginbench.tasks._declarations.axes import FEATURE_SCALING, NOISE
+from marginbench.tasks._declarations.keys import digest
 from marginbench.tasks._kernels.binding import bind
 from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._worker.job import DataPayload
-from marginbench.tasks._worker.keys import digest
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

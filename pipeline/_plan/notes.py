@@ -7,10 +7,10 @@ from typing import Any
 from marginbench._config.grids import Grid
 from marginbench._plan.configuration import Configuration, Template
 from marginbench.tasks._data.imbalance import imbalance
-from marginbench.tasks._families._base.axes import FEATURE_SCALING, NORM
-from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._declarations.axes import FEATURE_SCALING, NORM
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import ACCURACY, WORST_CASE
 from marginbench.tasks._families.registry import AXES, label_blind_defaults, learns_kernel_weights
-from marginbench.tasks._worker.measures import ACCURACY, WORST_CASE
 
 _EVEN_NORM = 1000  # from this norm on the kernel weights are all but equal, so the plain mean is in the sweep
 

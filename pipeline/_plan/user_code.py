@@ -27,10 +27,10 @@ from marginbench._plan.expansion import combinations, kernels_at_sizes
 from marginbench._plan.fingerprints import References, references_of
 from marginbench.tasks._common.catalog import catalog, locate
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._declarations.keys import declared_revisions, digest
 from marginbench.tasks._families._base.formulation import Formulation
 from marginbench.tasks._kernels import fitted
 from marginbench.tasks._released import format_1
-from marginbench.tasks._worker.keys import declared_revisions, digest
 from marginbench.tasks._worker.shipped_code import OBJECTS_FILE
 from marginbench.tasks._worker.software import installed_versions
 

@@ -22,10 +22,10 @@ from marginbench._run.tracker import ProgressTracker
 from marginbench._store import model, saved
 from marginbench._store.garbage import collecting_seldom
 from marginbench._store.ledger import Ledger
+from marginbench.tasks._declarations.measures import SCORING_FAILURE, STATUS
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.answer import Answer
 from marginbench.tasks._worker.job import Fold, Job, sharing_solves
-from marginbench.tasks._worker.measures import SCORING_FAILURE, STATUS
 from marginbench.tasks._worker.records import Record, records_of
 
 # Results are committed together. Where a commit is slow, as on NFS, the wait between two grows to keep their share of

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 from marginbench._plan.configuration import Configuration
-from marginbench.tasks._families._base.axes import SOLVER
+from marginbench.tasks._declarations.axes import SOLVER
 
 # A rough model of a solve's seconds, until one of its kind has been measured. Only the ratios of the guesses matter.
 _OVERHEAD_SECONDS = 1e-3

@@ -10,8 +10,8 @@ from marginbench._plan.plan import Plan
 from marginbench._store import model
 from marginbench.tasks._common.nested import with_texts
 from marginbench.tasks._data.raw import names_in
+from marginbench.tasks._declarations.keys import digest
 from marginbench.tasks._worker.job import Fold, Job
-from marginbench.tasks._worker.keys import digest
 from marginbench.tasks._worker.shipped_code import OBJECTS_FILE
 
 ALL_ROWS = Fold(repeat=0, index=None)

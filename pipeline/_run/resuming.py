@@ -9,9 +9,9 @@ from typing import Any, Self, TypeVar
 from marginbench._config.settings import Settings
 from marginbench._store import saved
 from marginbench.tasks._common.types import Floats
+from marginbench.tasks._declarations import measures
+from marginbench.tasks._declarations.class_totals import class_totals
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._worker import measures
-from marginbench.tasks._worker.class_totals import class_totals
 from marginbench.tasks._worker.job import PREDICTIONS, Job
 from marginbench.tasks._worker.records import PREDATES, completed, reason_in
 from marginbench.tasks._worst_case.bracket import AttackKind

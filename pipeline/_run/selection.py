@@ -11,13 +11,13 @@ from marginbench._plan.configuration import Configuration
 from marginbench._run.resuming import Outcome
 from marginbench._store.inner_solves import NO_WORST_CASE
 from marginbench._store.ledger import Choice
-from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._declarations.class_totals import stacked
+from marginbench.tasks._declarations.keys import digest
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import WORST_CASE
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.registry import label_blind_defaults
-from marginbench.tasks._worker.class_totals import stacked
 from marginbench.tasks._worker.job import Fold, Job
-from marginbench.tasks._worker.keys import digest
-from marginbench.tasks._worker.measures import WORST_CASE
 from marginbench.tasks._worker.records import compute_measures
 from marginbench.tasks._worker.tuning import InnerFailure, Tuning
 from marginbench.tasks._worst_case.bracket import AttackKind, weakness

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from marginbench.tasks._worker.measures import INNER_FAILURES, INNER_ID
+from marginbench.tasks._declarations.measures import INNER_FAILURES, INNER_ID
 
 # A user's argument may have a column's name, such as `solver`, so chosen arguments are kept apart from the columns.
 SELECTED, KERNEL_NAMES = "_selected_", "_kernel_names_"

@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from marginbench._store.choices import SELECTED
-from marginbench.tasks._common.catalog import catalog
-from marginbench.tasks._families._base.axes import ATTACK_RADIUS, Axis, Stage
-from marginbench.tasks._families.registry import ADDED_AXES, AXES, FAMILIES, default_value
+from marginbench.tasks._declarations.measures import ACCURACY
+from marginbench.tasks._families.registry import AXES, with_implied
 from marginbench.tasks._released.format_1 import RESULT_COLUMNS, in_order
-from marginbench.tasks._worker.measures import ACCURACY
 from marginbench.tasks._worker.records import MEASURES
 
 SELECTED_BY = "selected_by"
@@ -63,17 +61,5 @@ def selected_axes(select: str | None) -> set[str]:
 
 def with_added_axes(labels: Mapping[str, Any]) -> dict[str, Any]:
     """Stored labels, with the default of each axis that was added since, if the formulation uses it."""
-    known = labels.keys() | selected_axes(labels.get("select"))
-    missing = [axis for axis in ADDED_AXES if axis.name not in known and _is_used(axis, labels)]
     by_accuracy = {SELECTED_BY: ACCURACY.name} if "select" in labels else {}
-    return {**{axis.name: default_value(axis, labels) for axis in missing}, **by_accuracy, **labels}
-
-
-def _is_used(axis: Axis[Any], labels: Mapping[str, Any]) -> bool:
-    family = FAMILIES.get(labels.get("family", ""))
-    if axis.stage is Stage.FOLD or axis is ATTACK_RADIUS:
-        return True
-    if family is None:
-        return False
-    entry = catalog("formulations").get(labels.get("formulation", ""), {})
-    return axis.overridden_by not in labels and (axis in family.axes or axis.name in entry.get("axes", ()))
+    return {**by_accuracy, **with_implied(labels, selected_axes(labels.get("select")))}

@@ -14,8 +14,8 @@ from filelock import FileLock, Timeout
 from marginbench._store.files import is_inside, replacing
 from marginbench._store.recorded import as_sweep_file
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._declarations.keys import declared_revisions
 from marginbench.tasks._worker.host import cpu_name
-from marginbench.tasks._worker.keys import declared_revisions
 from marginbench.tasks._worker.software import NUMERICAL_LIBRARIES, installed_software, installed_versions
 
 _PACKAGES = ("marginbench", *NUMERICAL_LIBRARIES, "dask", "distributed", "mlflow", "hydra-core", "pandas")

@@ -34,7 +34,7 @@ from marginbench._store.revisions import parts_used
 from marginbench._store.schema import FILE, UNANSWERED, dump, journal_of, new_ledger, new_sweep_id
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.nested import with_texts
-from marginbench.tasks._worker.measures import INNER_FAILURES
+from marginbench.tasks._declarations.measures import INNER_FAILURES
 from marginbench.tasks._worker.tuning import InnerFailure
 
 _RECORDS_AT_ONCE = 400  # in one statement, whose values older versions of SQLite limit to 999
@@ -50,6 +50,7 @@ class Entry:
         content: A hash of what it computes, whatever its parts are called.
         entries: The content of each named part (dataset, kernel, formulation), to notice an edit under the same name.
         keys: Each (repeat, fold)'s key; None until inner cross-validation has chosen.
+        candidates: The values that ``select`` chooses among, by the name of the axis or argument, or "kernels".
         supersedes: The id of a stored configuration that it replaces, though their contents differ.
     """
 
@@ -59,6 +60,7 @@ class Entry:
     keys: Mapping[tuple[int, int], str | None]
     entries: Mapping[str, str] = field(default_factory=dict)
     kernel_names: Sequence[str] = ()
+    candidates: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     supersedes: str | None = None
 
 

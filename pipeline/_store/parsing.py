@@ -19,9 +19,8 @@ from marginbench._store import choices, saved
 from marginbench._store.columns import COLUMNS
 from marginbench._store.schema import dump
 from marginbench.tasks._common.yaml_aliases import check_aliases
-from marginbench.tasks._families._base.measure import LARGEST_INTEGER
-from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._worker.measures import (
+from marginbench.tasks._declarations.measure import LARGEST_INTEGER
+from marginbench.tasks._declarations.measures import (
     ACCURACY,
     CLASS_AREAS,
     CONFUSION,
@@ -33,6 +32,7 @@ from marginbench.tasks._worker.measures import (
     STATUS,
     TRACE,
 )
+from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.tuning import InnerFailure
 
 Row = Sequence[Any]

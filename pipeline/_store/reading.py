@@ -19,7 +19,7 @@ from marginbench._store.parsing import Row
 from marginbench._store.results import Results, configurations_frame, row_table
 from marginbench._store.revisions import parts_used, revised_since
 from marginbench._store.schema import dump
-from marginbench.tasks._worker.measures import INNER_FAILURES, INNER_ID, INNER_SOLVES
+from marginbench.tasks._declarations.measures import INNER_FAILURES, INNER_ID, INNER_SOLVES
 
 T = TypeVar("T")
 

@@ -17,7 +17,7 @@ from typing import Any
 from marginbench._store.files import is_inside
 from marginbench._store.schema import FILE
 from marginbench.tasks._common.nested import value_at, with_texts
-from marginbench.tasks._worker.keys import digest
+from marginbench.tasks._declarations.keys import digest
 
 Config = Mapping[str, Any]
 

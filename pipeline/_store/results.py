@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
+import yaml
 
 from marginbench._store.columns import COLUMNS, LABELS
 from marginbench._store.row_table import RowTable
-from marginbench.tasks._families._base.measure import Measure
-from marginbench.tasks._worker.measures import ACCURACY
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import ACCURACY
 from marginbench.tasks._worker.records import completed, parse_equivalence, parse_metric
 
 DTYPES = {float: "float64", int: "Int64", bool: "boolean", str: "object", list: "object", dict: "object"}
@@ -50,6 +51,16 @@ class Results:
     def rows(self) -> pd.DataFrame:
         """The whole of ``table`` in memory. The tables and the report never use it, since a sweep may be large."""
         return self.table.whole
+
+    @property
+    def candidates(self) -> Mapping[str, Mapping[str, Sequence[Any]]]:
+        """For each configuration with ``select``, the values that it chooses among, as in ``Entry.candidates``."""
+        labels = self.configurations.set_index("configuration")["select"].dropna()
+        parts = {name: (part.partition("=") for part in label.split()) for name, label in labels.items()}
+        return {
+            name: {axis: list(map(yaml.safe_load, values.split("|"))) for axis, _, values in listed}
+            for name, listed in parts.items()
+        }
 
     @property
     def metric(self) -> Measure[Any]:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._declarations.keys import declared_revisions
 from marginbench.tasks._families.registry import FAMILIES
 from marginbench.tasks._released import format_1
-from marginbench.tasks._worker.keys import declared_revisions
 
 
 def revised_since(environment: Mapping[str, Any]) -> set[str]:

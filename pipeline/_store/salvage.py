@@ -10,7 +10,7 @@ from marginbench._store import parsing
 from marginbench._store.pages import PageReader
 from marginbench._store.parsing import DamageError, Row
 from marginbench._store.schema import UNANSWERED
-from marginbench.tasks._worker.measures import HAS_MODEL
+from marginbench.tasks._declarations.measures import HAS_MODEL
 from marginbench.tasks._worker.records import completed
 
 T = TypeVar("T")

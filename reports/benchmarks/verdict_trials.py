@@ -21,8 +21,8 @@ from marginbench._store.columns import FIXED_TEST
 from marginbench._store.results import Results, configurations_frame, row_table
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.folds import Split, split_rows
+from marginbench.tasks._declarations.confusion import Confusion
 from marginbench.tasks._families.registry import FAMILIES
-from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.records import compute_measures
 from marginbench.tasks._worker.row_outcomes import RowOutcomes

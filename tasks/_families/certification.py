@@ -5,7 +5,7 @@ from typing import Any
 
 from marginbench.tasks._common.checks import number
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._families._base.axes import TOL
+from marginbench.tasks._declarations.axes import TOL
 from marginbench.tasks._families._base.certified import CertifiedFamily
 from marginbench.tasks._families._base.problem_checks import real_array
 from marginbench.tasks._families._base.solution import Certificate, Solution

@@ -1,14 +1,15 @@
 """Every family and every axis, found where it is declared, so that no list of them has to be kept."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar
 
 from marginbench.tasks import _families
-from marginbench.tasks._families._base import axes
-from marginbench.tasks._families._base.axes import Axis, Stage
+from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._declarations import axes
+from marginbench.tasks._declarations.axes import Axis, Stage
 from marginbench.tasks._families._base.certified import CertifiedFamily
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Formulation
@@ -75,14 +76,33 @@ def default_value(axis: Axis[Any], labels: Mapping[str, Any]) -> Any:
     return axis.resolve(axis.typed_default, {}, family.defaults if family else {})
 
 
-def without_new_defaults(labels: Mapping[str, Any]) -> dict[str, Any]:
-    """The labels without the added axes that are at their defaults, so that adding an axis changes no key or id."""
+def without_implied(labels: Mapping[str, Any]) -> dict[str, Any]:
+    """The labels without the added axes at their implied values, so that adding an axis changes no key or id."""
     gained = format_1.GAINED_AXES.get(labels.get("formulation", ""), ())
     kept = dict(labels)
     for axis in (*ADDED_AXES, *map(AXES.__getitem__, gained)) if gained else ADDED_AXES:
-        if axis.name in kept and kept[axis.name] == default_value(axis, labels):
+        if axis.name in kept and kept[axis.name] == _implied_value(axis, labels):
             del kept[axis.name]
     return kept
+
+
+def with_implied(labels: Mapping[str, Any], selected: Collection[str] = ()) -> dict[str, Any]:
+    """The labels with the implied value of each axis that they use and leave out, other than the ``selected`` ones."""
+    missing = [axis for axis in ADDED_AXES if axis.name not in labels and axis.name not in selected]
+    return {**{axis.name: _implied_value(axis, labels) for axis in missing if _is_used(axis, labels)}, **labels}
+
+
+def _implied_value(axis: Axis[Any], labels: Mapping[str, Any]) -> Any:
+    return default_value(axis, labels) if axis.automatic and axis.implied == axis.default else axis.implied
+
+
+def _is_used(axis: Axis[Any], labels: Mapping[str, Any]) -> bool:
+    if axis.stage is Stage.FOLD or axis is axes.ATTACK_RADIUS:
+        return True
+    if (family := FAMILIES.get(labels.get("family", ""))) is None:
+        return False
+    entry = catalog("formulations").get(labels.get("formulation", ""), {})
+    return axis.overridden_by not in labels and (axis in family.axes or axis.name in entry.get("axes", ()))
 
 
 def label_blind_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from marginbench.tasks._data.folds import inner_rows, split_rows
 from marginbench.tasks._data.preparation import Prepared, prepare, with_moved_labels
 from marginbench.tasks._data.sampling import sized
 from marginbench.tasks._data.synthetic import synthetic
-from marginbench.tasks._families._base.axes import (
+from marginbench.tasks._declarations.axes import (
     CLASS_WEIGHT,
     COMPONENTS_FROM,
     FEATURE_SCALING,
@@ -29,12 +29,12 @@ from marginbench.tasks._families._base.axes import (
     SEED,
     Stage,
 )
+from marginbench.tasks._declarations.keys import added_values, digest
 from marginbench.tasks._families._base.sample_weights import example_weights
 from marginbench.tasks._families._base.steps import Evaluation, HeldOutSet, TrainingSet
 from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._worker.job import DataPayload, Job, Protocol
-from marginbench.tasks._worker.keys import added_values, digest
 from marginbench.tasks._worker.predictions import Predictions
 
 T = TypeVar("T")

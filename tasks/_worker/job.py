@@ -9,13 +9,13 @@ from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data import preparation
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.folds import Split
-from marginbench.tasks._families._base.axes import ATTACK_RADIUS, Axis, Stage
+from marginbench.tasks._declarations.axes import ATTACK_RADIUS, Axis, Stage
+from marginbench.tasks._declarations.keys import digest, formulation_identity, stage_values, text_digest
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Method
-from marginbench.tasks._families.registry import FAMILIES, without_new_defaults
+from marginbench.tasks._families.registry import FAMILIES, without_implied
 from marginbench.tasks._kernels import fitted
 from marginbench.tasks._kernels.spec import KernelSet
-from marginbench.tasks._worker.keys import digest, formulation_identity, stage_values, text_digest
 
 T = TypeVar("T")
 
@@ -68,7 +68,7 @@ class Protocol:
     def identity(self) -> str:
         size, split = self.size and _fields(self.size), _fields(self.split)
         rows = {"dataset": self.dataset, "synthetic": self.synthetic, "size": size, "split": split}
-        return digest(rows | without_new_defaults(self.settings), preparation.REVISION)
+        return digest(rows | without_implied(self.settings), preparation.REVISION)
 
     @cached_property
     def key_part(self) -> str:

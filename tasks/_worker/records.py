@@ -8,26 +8,10 @@ import numpy as np
 
 from marginbench.tasks._common.checks import number, one_of, optional
 from marginbench.tasks._common.stopwatch import Stopwatch
-from marginbench.tasks._families._base.collapse import Collapse, one_class_on_test
-from marginbench.tasks._families._base.family import Family
-from marginbench.tasks._families._base.measure import Measure
-from marginbench.tasks._families._base.solution import Certificate, Solution
-from marginbench.tasks._families._base.steps import (
-    BuiltProblem,
-    CertifiedSolution,
-    Evaluation,
-    Fit,
-    HeldOutSet,
-    TrainingSet,
-)
-from marginbench.tasks._families.classifier.family import CLASSIFIER
-from marginbench.tasks._families.registry import FAMILIES, by_name, declared_in
-from marginbench.tasks._released import format_1
-from marginbench.tasks._worker import measures
-from marginbench.tasks._worker.answer import Answer, Instruments, Provenance, ScoringFailure
-from marginbench.tasks._worker.confusion import Confusion
-from marginbench.tasks._worker.job import Job
-from marginbench.tasks._worker.measures import (
+from marginbench.tasks._declarations import measures
+from marginbench.tasks._declarations.confusion import Confusion
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import (
     ACCURACY,
     CLASS_AREAS,
     COLLAPSE,
@@ -43,6 +27,22 @@ from marginbench.tasks._worker.measures import (
     WHY_EMPTY,
     WORST_CASE,
 )
+from marginbench.tasks._families._base.collapse import Collapse, one_class_on_test
+from marginbench.tasks._families._base.family import Family
+from marginbench.tasks._families._base.solution import Certificate, Solution
+from marginbench.tasks._families._base.steps import (
+    BuiltProblem,
+    CertifiedSolution,
+    Evaluation,
+    Fit,
+    HeldOutSet,
+    TrainingSet,
+)
+from marginbench.tasks._families.classifier.family import CLASSIFIER
+from marginbench.tasks._families.registry import FAMILIES, by_name, declared_in
+from marginbench.tasks._released import format_1
+from marginbench.tasks._worker.answer import Answer, Instruments, Provenance, ScoringFailure
+from marginbench.tasks._worker.job import Job
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.row_outcomes import RowOutcomes
 from marginbench.tasks._worker.software import Software

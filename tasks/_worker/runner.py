@@ -17,13 +17,13 @@ from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import MarginbenchError
 from marginbench.tasks._common.nested import texts
 from marginbench.tasks._common.stopwatch import Stopwatch
+from marginbench.tasks._declarations.measures import PREDICT_SECONDS
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker import host
 from marginbench.tasks._worker.answer import Answer, ScoringFailure
 from marginbench.tasks._worker.conditions import Conditions, release_memory
 from marginbench.tasks._worker.fold_cache import FoldCache
 from marginbench.tasks._worker.job import MODELS, PREDICTIONS, DataPayload, Job
-from marginbench.tasks._worker.measures import PREDICT_SECONDS
 from marginbench.tasks._worker.messages import Finished, Phase, Provisional
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.records import Record, compute_measures

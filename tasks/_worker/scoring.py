@@ -6,10 +6,10 @@ from typing import Any
 
 from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.stopwatch import Stopwatch
-from marginbench.tasks._families._base.axes import ATTACK_RADIUS
+from marginbench.tasks._declarations.axes import ATTACK_RADIUS
+from marginbench.tasks._declarations.confusion import Confusion
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation
-from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.fold_cache import FoldData
 from marginbench.tasks._worker.job import SweepMethod
 from marginbench.tasks._worker.predictions import Predictions

@@ -15,9 +15,9 @@ from marginbench._plan.plan import make_plan
 from marginbench._run.execution import Tally
 from marginbench.tasks._common.catalog import catalog, locate
 from marginbench.tasks._data import preparation
+from marginbench.tasks._declarations.keys import declared_revisions
 from marginbench.tasks._families.registry import FAMILIES
 from marginbench.tasks._kernels import fitted
-from marginbench.tasks._worker.keys import declared_revisions
 
 
 def revisions():

@@ -22,9 +22,9 @@ from marginbench._analysis.summary import once_for_all_attacks
 from marginbench._outputs.html.blocks import MOST_ROWS, Bold, Plot, Section, Table, only_first
 from marginbench._outputs.html.panels import MOST_LINES, MOST_PANELS, panels
 from marginbench._outputs.html.style import Palette, log_axis
-from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import ACCURACY, CERTIFIED_ACCURACY
 from marginbench.tasks._families.registry import AXES, FOLLOWED_AXES
-from marginbench.tasks._worker.measures import ACCURACY, CERTIFIED_ACCURACY
 from marginbench.tasks._worker.records import MEASURES
 
 # The axes that the metric is drawn against, each with its label.

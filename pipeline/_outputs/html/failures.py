@@ -17,7 +17,7 @@ from marginbench._outputs.html.blocks import MOST_ROWS, Section, Table, only_fir
 from marginbench._store.inner_solves import NO_WORST_CASE, inner_failures
 from marginbench._store.results import Results
 from marginbench._store.row_table import Rows
-from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._declarations.measure import Measure
 
 _MOST_SHOWN = 2000
 _MOST_TRACEBACKS = 100

@@ -17,8 +17,8 @@ from marginbench._analysis.summary import summarize_for
 from marginbench._outputs.html.blocks import Bold, PaperTable, Section, only_first
 from marginbench._store.columns import FIXED_TEST
 from marginbench._store.results import Results
-from marginbench.tasks._families._base.measure import Measure
-from marginbench.tasks._worker.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY
 
 _MOST_CONDITIONS = 40  # for each measure
 _MOST_DATASETS = _MOST_METHODS = 200

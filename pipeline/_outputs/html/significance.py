@@ -17,7 +17,7 @@ from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, on
 from marginbench._outputs.html.panels import MOST_LINES, label_height, panels, wrapped_labels
 from marginbench._outputs.html.style import LABEL_POINTS, Palette
 from marginbench._store.results import Results
-from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._declarations.measure import Measure
 
 _MOST_DIAGRAMS = 8
 _MOST_CLAIMS = 3

@@ -26,7 +26,7 @@ from marginbench._outputs.mlflow.run_names import RunNames, sweep_name
 from marginbench._outputs.mlflow.totals import SweepTotals
 from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
-from marginbench.tasks._families._base.axes import KAPPA
+from marginbench.tasks._declarations.axes import KAPPA
 from marginbench.tasks._released.format_1 import MLFLOW_METRICS, in_order
 from marginbench.tasks._worker.records import MEASURES, METRICS
 

@@ -16,8 +16,8 @@ from marginbench._outputs.html.significance import ranking_section
 from marginbench._outputs.html.style import Palette
 from marginbench._outputs.studies.nested import methods_table, protocol, rank_findings
 from marginbench._store.results import Results
-from marginbench.tasks._families._base.measure import Measure
-from marginbench.tasks._worker.measures import ACCURACY
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import ACCURACY
 
 TITLE = "The robust SVM and multiple kernel learning against tuned baselines"
 INTRODUCTION = (

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from marginbench.tasks._worker.class_totals import CORRECT, PREDICTED, TRUE, class_totals, widened
+from marginbench.tasks._declarations.class_totals import CORRECT, PREDICTED, TRUE, class_totals, widened
 
 SCORES = ("accuracy", "F1", "MCC")
 

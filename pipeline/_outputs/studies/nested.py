@@ -11,7 +11,7 @@ from marginbench._analysis.labels import groups, listing, text
 from marginbench._analysis.ranks import rank_comparisons
 from marginbench._outputs.html.blocks import Table
 from marginbench._store.results import Results
-from marginbench.tasks._families._base.measure import Measure
+from marginbench.tasks._declarations.measure import Measure
 
 
 def rank_findings(compared: pd.DataFrame, metric: Measure[Any]) -> Iterator[str]:

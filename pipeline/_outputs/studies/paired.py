@@ -11,8 +11,8 @@ from marginbench._analysis import cells
 from marginbench._analysis.fold_scores import ScoreTable
 from marginbench._analysis.pairing import paired
 from marginbench._analysis.statistics import TIE_DECIMALS, Difference, Estimate
-from marginbench.tasks._families._base.measure import Measure
-from marginbench.tasks._worker.measures import ACCURACY, ATTACKED_ACCURACY, CERTIFIED_ACCURACY, WORST_CASE
+from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import ACCURACY, ATTACKED_ACCURACY, CERTIFIED_ACCURACY, WORST_CASE
 
 Row = Mapping[Any, Any]
 

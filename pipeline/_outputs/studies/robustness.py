@@ -28,7 +28,7 @@ from marginbench._outputs.studies.nested import methods_table, protocol, rank_fi
 from marginbench._outputs.studies.paired import FoldResults, Row, WorstCaseLead, format_difference
 from marginbench._store.columns import selected_axes
 from marginbench._store.results import Results
-from marginbench.tasks._worker.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY
+from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY
 
 TITLE = "Worst-case accuracy: what the robust model gains, and what it costs"
 INTRODUCTION = (

@@ -17,12 +17,12 @@ from marginbench._run.cluster.roster import Roster
 from marginbench._run.cluster.scheduler import RemoteTask, TaskLostError
 from marginbench._run.cluster.task import Batch, Reply, receive, run_batch
 from marginbench.tasks._common.errors import MarginbenchError
-from marginbench.tasks._families._base.axes import Stage
+from marginbench.tasks._declarations.axes import Stage
+from marginbench.tasks._declarations.keys import digest, stage_values
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.answer import Answer
 from marginbench.tasks._worker.host import release
 from marginbench.tasks._worker.job import Job
-from marginbench.tasks._worker.keys import digest, stage_values
 from marginbench.tasks._worker.messages import Phase
 from marginbench.tasks._worker.supervisor import Attempt, Limits
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from marginbench._store.merging.findings import ConflictKind
 from marginbench._store.merging.reader import StoredConfiguration
-from marginbench.tasks._worker.keys import declared_revisions
+from marginbench.tasks._declarations.keys import declared_revisions
 
 
 class Exclusion(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from marginbench._store import saved
+from marginbench.tasks._declarations import measures
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._worker import measures
 from marginbench.tasks._worker.records import completed
 
 Measures = Mapping[str, Any]

@@ -14,8 +14,8 @@ from marginbench._store.ledger import config_columns
 from marginbench._store.recorded import detached, with_owner_mark
 from marginbench._store.revisions import parts_used
 from marginbench._store.schema import UNANSWERED
+from marginbench.tasks._declarations.keys import declared_revisions
 from marginbench.tasks._released import format_1
-from marginbench.tasks._worker.keys import declared_revisions
 
 
 class RunRow(NamedTuple):

@@ -12,7 +12,7 @@ from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.jit import load_loops_of
-from marginbench.tasks._families._base.axes import TOL, Stage
+from marginbench.tasks._declarations.axes import TOL, Stage
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Formulation
 from marginbench.tasks._families._base.hinge_flow import minimise_hinges

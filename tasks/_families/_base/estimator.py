@@ -17,8 +17,8 @@ from marginbench.tasks._common.checks import number
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 from marginbench.tasks._common.types import Features, Floats, Ints
 from marginbench.tasks._data.examples import Examples, dense_rows
+from marginbench.tasks._declarations.axes import N_COMPONENTS, RADIUS, SOLVER, TOL, Axis
 from marginbench.tasks._families._base import estimator_arguments, estimator_inputs
-from marginbench.tasks._families._base.axes import N_COMPONENTS, RADIUS, SOLVER, TOL, Axis
 from marginbench.tasks._families._base.certified import CertifiedFamily
 from marginbench.tasks._families._base.cvxpy_runner import SolverFailedError
 from marginbench.tasks._families._base.formulation import Formulation, Method

@@ -9,7 +9,7 @@ import numpy as np
 
 from marginbench.tasks._common.checks import whole
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._families._base.axes import Stage
+from marginbench.tasks._declarations.axes import Stage
 from marginbench.tasks._families._base.certified import CertifiedFamily
 from marginbench.tasks._families._base.formulation import Formulation, shipped_formulation
 from marginbench.tasks._families._base.monitor import IterationMonitor

@@ -6,10 +6,10 @@ from types import MappingProxyType
 from typing import Any, Generic
 
 from marginbench.tasks._data.dataset import Dataset
-from marginbench.tasks._families._base.axes import ATTACK_RADIUS, Axis, Stage
+from marginbench.tasks._declarations.axes import ATTACK_RADIUS, Axis, Stage
+from marginbench.tasks._declarations.measure import Measure
 from marginbench.tasks._families._base.collapse import Collapse, one_class_on_test, one_class_on_training
 from marginbench.tasks._families._base.formulation import Formulation, Method
-from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, Fit, HeldOutSet, ProblemT, TrainingSet
 from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._worst_case.bracket import AttackTarget

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.errors import unknown
-from marginbench.tasks._families._base.axes import N_COMPONENTS, R_A, Axis
+from marginbench.tasks._declarations.axes import N_COMPONENTS, R_A, Axis
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from marginbench.tasks._common.types import Bools, Floats, Ints
 from marginbench.tasks._data.examples import Examples
-from marginbench.tasks._families._base.axes import NOISE, RADIUS
+from marginbench.tasks._declarations.axes import NOISE, RADIUS
 from marginbench.tasks._families._base.steps import Evaluation
 from marginbench.tasks._worst_case.bracket import AttackTarget
 from marginbench.tasks._worst_case.expansion import KernelExpansion

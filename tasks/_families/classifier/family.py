@@ -19,7 +19,7 @@ from marginbench.tasks._common.stopwatch import Stopwatch
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.examples import Examples
-from marginbench.tasks._families._base.axes import CLASS_WEIGHT, KAPPA, N_COMPONENTS, R_A, Axis, C
+from marginbench.tasks._declarations.axes import CLASS_WEIGHT, KAPPA, N_COMPONENTS, R_A, Axis, C
 from marginbench.tasks._families._base.family import SVM_COLLAPSE_ADVICE, Family
 from marginbench.tasks._families._base.formulation import Formulation, Method
 from marginbench.tasks._families._base.solution import Status

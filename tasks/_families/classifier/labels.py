@@ -9,7 +9,7 @@ import numpy as np
 
 from marginbench.tasks._common.errors import unknown
 from marginbench.tasks._data.dataset import Dataset
-from marginbench.tasks._families._base.axes import CLASS_WEIGHT
+from marginbench.tasks._declarations.axes import CLASS_WEIGHT
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")  # one spelling for each number, within 64 bits
 _BOOLEANS = {**dict.fromkeys(("yes", "on"), "true"), **dict.fromkeys(("no", "off"), "false")}

@@ -6,7 +6,7 @@ from typing import Any
 
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._families._base.axes import CLASS_WEIGHT
+from marginbench.tasks._declarations.axes import CLASS_WEIGHT
 from marginbench.tasks._families.classifier.arguments import has_parameter, instantiate, last_step
 
 _SAMPLE_WEIGHT = "sample_weight"

@@ -10,7 +10,7 @@ from scipy.special import entr
 
 from marginbench.tasks._common.errors import InputError, unknown
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._families._base.axes import LOSSES
+from marginbench.tasks._declarations.axes import LOSSES
 from marginbench.tasks._families._base.balance import balancing_factors
 from marginbench.tasks._families._base.solution import Certificate, Status
 from marginbench.tasks._families.mkl.problem import MKLModel, MKLMultipliers, MKLProblem, MKLSolution

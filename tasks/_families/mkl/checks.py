@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._families._base.axes import LOSS, NORM, C
+from marginbench.tasks._declarations.axes import LOSS, NORM, C
 from marginbench.tasks._families._base.problem_checks import example_fields, real_array
 from marginbench.tasks._families.mkl.problem import MKLProblem
 from marginbench.tasks._kernels.checks import checked_kernel

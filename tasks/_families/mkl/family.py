@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from marginbench.tasks._families._base import axes as axis
+from marginbench.tasks._declarations import axes as axis
+from marginbench.tasks._declarations.measure import Measure
 from marginbench.tasks._families._base.certified import CertifiedFamily
 from marginbench.tasks._families._base.family import SVM_COLLAPSE_ADVICE
 from marginbench.tasks._families._base.formulation import Method
 from marginbench.tasks._families._base.margins import with_norm_bound
-from marginbench.tasks._families._base.measure import Measure
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, HeldOutSet, TrainingSet
 from marginbench.tasks._families.mkl import certificate
 from marginbench.tasks._families.mkl.canonical import canonical

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from marginbench.tasks._common.types import Floats, Ints
-from marginbench.tasks._families._base.axes import LOSS, NORM
+from marginbench.tasks._declarations.axes import LOSS, NORM
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._kernels.stack import KernelStack
 

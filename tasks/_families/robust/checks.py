@@ -3,7 +3,7 @@
 import numpy as np
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._families._base.axes import NU
+from marginbench.tasks._declarations.axes import NU
 from marginbench.tasks._families._base.problem_checks import example_fields, finite_vector, real_array
 from marginbench.tasks._families.robust.problem import RobustProblem
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from marginbench.tasks._common.blas_threads import numpy_on_one_thread
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._families._base import axes
+from marginbench.tasks._declarations import axes
 from marginbench.tasks._families._base.estimator import KernelClassifier
 from marginbench.tasks._families._base.estimator_arguments import checked_formulation
 from marginbench.tasks._families._base.solution import Solution

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._families._base import axes as axis
+from marginbench.tasks._declarations import axes as axis
 from marginbench.tasks._families._base.certified import CertifiedFamily
 from marginbench.tasks._families._base.formulation import Formulation, Method
 from marginbench.tasks._families._base.margins import with_norm_bound

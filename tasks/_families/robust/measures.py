@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from marginbench.tasks._families._base.measure import Aggregate, Better, Measure
+from marginbench.tasks._declarations.measure import Aggregate, Better, Measure
 from marginbench.tasks._families._base.steps import Evaluation
 from marginbench.tasks._families.robust import ties
 

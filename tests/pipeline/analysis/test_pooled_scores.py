@@ -13,8 +13,8 @@ from marginbench._analysis.caveats import caveats
 from marginbench._analysis.changes import find_changes, match_configurations, pair_rows
 from marginbench._analysis.summary import summarize, summarize_for
 from marginbench._analysis.two_methods import compare_methods
+from marginbench.tasks._declarations.confusion import Confusion
 from marginbench.tasks._families.registry import FAMILIES
-from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.records import METRICS, completed, compute_measures
 from marginbench.tasks._worker.row_outcomes import RowOutcomes

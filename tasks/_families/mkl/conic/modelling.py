@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from marginbench.tasks._common.errors import InputError, unknown
-from marginbench.tasks._families._base.axes import LOSSES
+from marginbench.tasks._declarations.axes import LOSSES
 from marginbench.tasks._families._base.cvxpy_runner import SolverFailedError, has_solution, solve_until_certified
 from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families.mkl.certificate import certify

@@ -9,9 +9,9 @@ import yaml
 
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._data import preparation
-from marginbench.tasks._families._base.axes import Stage
+from marginbench.tasks._declarations.axes import Stage
 from marginbench.tasks._families._base.formulation import Formulation, Method
-from marginbench.tasks._families.registry import ADDED_AXES, FAMILIES, without_new_defaults
+from marginbench.tasks._families.registry import ADDED_AXES, FAMILIES, without_implied
 from marginbench.tasks._kernels import fitted
 from marginbench.tasks._released import format_1
 
@@ -40,7 +40,7 @@ def added_values(method: Method, stage: Stage) -> Mapping[str, Any]:
     """The method's value of each added axis of the stage that is off its default."""
     if not (names := [axis.name for axis in ADDED_AXES if axis.stage is stage and axis.name in method.settings]):
         return {}
-    values = without_new_defaults({**method.settings, "family": method.formulation.family})
+    values = without_implied({**method.settings, "family": method.formulation.family})
     return {name: values[name] for name in names if name in values}
 
 

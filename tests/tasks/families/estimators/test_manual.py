@@ -6,7 +6,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from marginbench import MKLClassifier, RobustSVC
 
-PAGE = (Path(__file__).parents[3] / "docs" / "estimators.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[4] / "docs" / "estimators.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.filterwarnings("error")

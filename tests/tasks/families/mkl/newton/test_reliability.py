@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from marginbench.tasks._families._base.axes import LOSSES
+from marginbench.tasks._declarations.axes import LOSSES
 from marginbench.tasks._families.mkl.certificate import certify
 from marginbench.tasks._families.mkl.newton.solver import mkl_newton
 

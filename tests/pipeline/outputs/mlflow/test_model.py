@@ -8,7 +8,7 @@ import pytest
 
 from marginbench._config.tracking import resolve_uri
 
-MANUAL = Path(__file__).resolve().parents[3] / "docs" / "mlflow.md"
+MANUAL = Path(__file__).resolve().parents[4] / "docs" / "mlflow.md"
 ON_A_FRAME = "import pandas; print(model.predict(pandas.DataFrame({'x': [-1, 2], 'y': [0, 0]})))"
 
 

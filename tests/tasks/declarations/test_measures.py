@@ -10,9 +10,9 @@ from sklearn.svm import SVC
 
 from marginbench import InputError
 from marginbench.tasks._data.imbalance import imbalance
+from marginbench.tasks._declarations import class_totals
+from marginbench.tasks._declarations.confusion import Confusion
 from marginbench.tasks._families.classifier.predictor import ClassifierPredictor
-from marginbench.tasks._worker import class_totals
-from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.predictions import Predictions
 
 

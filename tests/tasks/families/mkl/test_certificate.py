@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._families._base.axes import LOSSES
+from marginbench.tasks._declarations.axes import LOSSES
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.mkl.certificate import certify
 from marginbench.tasks._families.mkl.problem import MKLModel, MKLMultipliers

@@ -1,4 +1,4 @@
-"""How a measure is declared. ``_worker/measures.py`` has those that families share, and a family's folder its own."""
+"""How a measure is declared. ``measures.py`` has those that families share, and a family's folder its own."""
 
 import builtins
 from collections.abc import Callable

@@ -11,7 +11,7 @@ from sklearn.datasets import load_iris
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
 from marginbench._plan.plan import make_plan
-from marginbench.tasks._families._base.axes import TIES
+from marginbench.tasks._declarations.axes import TIES
 
 # At radius 3 all of iris's classes tie on every row, so ties=correct scores 100% for a model that predicts one class.
 COLLAPSING = {"formulations": ["robust_ipm"], "kernels": ["rbf"], "radius": 3}

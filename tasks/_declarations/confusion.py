@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from marginbench.tasks._common.types import Floats, Ints
-from marginbench.tasks._worker.class_totals import TRUE, class_totals
+from marginbench.tasks._declarations.class_totals import TRUE, class_totals
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

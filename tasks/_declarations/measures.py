@@ -11,9 +11,11 @@ import numpy as np
 
 from marginbench.tasks._common.stopwatch import Stopwatch
 from marginbench.tasks._common.types import Bools, Floats
-from marginbench.tasks._families._base.axes import SOLVER
+from marginbench.tasks._declarations import class_totals
+from marginbench.tasks._declarations.axes import SOLVER
+from marginbench.tasks._declarations.confusion import Confusion
+from marginbench.tasks._declarations.measure import Aggregate, Better, Measure
 from marginbench.tasks._families._base.cvxpy_runner import SCS_LINEAR_SOLVERS
-from marginbench.tasks._families._base.measure import Aggregate, Better, Measure
 from marginbench.tasks._families._base.solution import Certificate, Solution
 from marginbench.tasks._families._base.steps import (
     BuiltProblem,
@@ -25,9 +27,7 @@ from marginbench.tasks._families._base.steps import (
 )
 from marginbench.tasks._families.registry import CERTIFIED_FAMILIES
 from marginbench.tasks._kernels.truncated import WholeKernels
-from marginbench.tasks._worker import class_totals
 from marginbench.tasks._worker.answer import Answer, Instruments, Provenance, ScoringFailure
-from marginbench.tasks._worker.confusion import Confusion
 from marginbench.tasks._worker.job import Job
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.row_outcomes import RowOutcomes

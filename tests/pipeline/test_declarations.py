@@ -15,7 +15,7 @@ from marginbench._outputs.terminal import Terminal
 from marginbench._plan.plan import make_plan
 from marginbench._run.selection import inner_jobs
 from marginbench._store.ledger import Ledger
-from marginbench.tasks._families._base.axes import NORM, NU
+from marginbench.tasks._declarations.axes import NORM, NU
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.registry import AXES
 from marginbench.tasks._worker.job import Fold

@@ -16,6 +16,8 @@ from marginbench.tasks._kernels.spec import KernelSet
 
 T = TypeVar("T")
 
+_THE_DEFAULT: Any = object()
+
 
 class Stage(StrEnum):
     """The first step of a fold-solve that an axis affects."""
@@ -37,6 +39,8 @@ class Axis(Generic[T]):
         default: One of three things. (1) A plain value, which for an axis of type ``str`` is any text. (2) The name
             of a fold axis, whose value it then takes. (3) Null or another word, which is looked up in the family's
             ``defaults``, and is None if they lack it. The last two are called *automatic*.
+        implied: The value that a key, a stored row or a stored config stands for when it does not name the axis. It is
+            what the code did before the axis existed, and never changes. Give it when the default is another value.
         selectable: Whether ``select`` may choose it by inner cross-validation.
         overridden_by: The name of an axis whose value, unless it is None, makes this one unused.
         effect: For an axis whose values can all come to the same. From a value, the fold's axes by name and the
@@ -57,6 +61,7 @@ class Axis(Generic[T]):
     stage: Stage
     check: Check[T]
     default: Any
+    implied: Any = _THE_DEFAULT
     selectable: bool = False
     overridden_by: str | None = None
     effect: Callable[[T, Mapping[str, Any], KernelSet | None], Hashable] | None = None
@@ -66,6 +71,10 @@ class Axis(Generic[T]):
     worst_case: bool = False
     logarithmic: bool = False
     warm_up: Callable[[Any], T] | None = None
+
+    def __post_init__(self) -> None:
+        if self.implied is _THE_DEFAULT:
+            object.__setattr__(self, "implied", self.typed_default)
 
     @property
     def automatic(self) -> bool:

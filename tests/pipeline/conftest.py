@@ -16,7 +16,7 @@ from forking import CAN_FORK, preloaded, start_afresh
 from marginbench import _cli
 from marginbench.tasks._common.catalog import locate
 
-SUPPORT = Path(__file__).parents[2] / "support"
+SUPPORT = Path(__file__).parents[1] / "support"
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Lab:
 def lab(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    shutil.copy(Path(__file__).with_name("specimens.py"), tmp_path)
+    shutil.copy(SUPPORT / "specimens.py", tmp_path)
     handlers = {number: signal.getsignal(number) for number in signal.valid_signals() if number in (1, 15)}
     # Drawing takes longer than these sweeps, and the tests of the whole command cover it.
     monkeypatch.setattr("marginbench._outputs.html.build.write_report", lambda results: None)

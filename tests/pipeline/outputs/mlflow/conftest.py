@@ -16,7 +16,7 @@ from forking import preloaded
 from marginbench._config.tracking import resolve_uri
 from marginbench._outputs.mlflow import database, lifeline
 from marginbench._store.ledger import Entry, Ledger
-from marginbench.tasks._worker.keys import declared_revisions
+from marginbench.tasks._declarations.keys import declared_revisions
 
 EXPERIMENT = "margins"
 PUBLISH_OFTEN = """

@@ -12,7 +12,7 @@ from marginbench._outputs.html.build import write_report
 from marginbench._store.columns import COLUMNS
 from marginbench.tasks._common.catalog import catalog
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

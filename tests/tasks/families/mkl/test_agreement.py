@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
-from marginbench.tasks._families._base.axes import LOSSES
+from marginbench.tasks._declarations.axes import LOSSES
 
 TOL = 1e-3
 GENERAL = ("mkl_primal", "block_norm_primal", "conjugate_dual")
