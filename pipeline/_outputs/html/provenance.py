@@ -6,7 +6,7 @@ import yaml
 from marginbench._analysis import cells
 from marginbench._analysis.labels import groups, listing, text
 from marginbench._analysis.setups import SETUP
-from marginbench._analysis.summary import FAILURES, STATUSES
+from marginbench._analysis.summary import FAILURES, STATUSES, summarize
 from marginbench._config.secrets import redact
 from marginbench._outputs.html.blocks import MOST_ROWS, Section, Table, only_first
 from marginbench._store.inner_solves import inner_failures
@@ -86,3 +86,7 @@ def _versions(results: Results) -> Table:
     return Table(
         name="versions", caption="The latest driver's machine and packages.", rows=rows, words=("driver", "value")
     )
+
+
+def progress_sentences(results: Results) -> list[str]:
+    return progress(summarize(results), results.table)
