@@ -26,7 +26,6 @@ from marginbench._run.execution import Tally, execute
 from marginbench._store import model
 from marginbench._store.folder import BusyError, environment, locked, write_config
 from marginbench._store.ledger import Ledger
-from marginbench._store.outputs import current_copy
 from marginbench._store.recorded import of_new_run
 from marginbench._store.results import Results
 from marginbench._store.superseded import keep_superseded, upgrade_notice
@@ -160,7 +159,7 @@ def _conclude(planned: int, tally: Tally, results: Results, terminal: Terminal) 
             f"The tables also hold {earlier:,} fold-solves of earlier runs; keep_earlier=false leaves them out."
         )
     paths = [folder / name for name in ("results.csv", "summary.csv", "exponents.csv")]
-    tables = [current_copy(path).name for path in paths if path.exists()]
+    tables = [path.name for path in paths if path.exists()]
     terminal.say(f"Results are in {folder}: {', '.join(tables)}")
 
 

@@ -38,7 +38,7 @@ def _distinct(name: str, values: list[Any]) -> list[Any]:
         raise InputError(f"a value of {name} under {GRID} has a {GRID} of its own; list each combination instead")
     by_text: dict[str, Any] = {}
     for value in values:
-        if by_text.setdefault(text := spelt(value), value) != value:
+        if by_text.setdefault(text := value_label(value), value) != value:
             raise InputError(f"two different values of {name} under {GRID} would both show as {text}")
     return list(by_text.values())
 
@@ -65,14 +65,17 @@ def with_values(node: Any, values: Mapping[str, Any]) -> Any:
 
 def arguments_label(values: Mapping[str, Any]) -> str | None:
     """Such as ``criterion=gini max_depth=3``."""
-    return " ".join(f"{name}={spelt(values[name])}" for name in sorted(values)) or None
+    return " ".join(f"{name}={value_label(values[name])}" for name in sorted(values)) or None
 
 
-def spelt(value: Any) -> str:
+def value_label(value: Any) -> str:
     """An argument's value in a label. 1 and 1.0 stay apart, since ``max_features`` tells them apart."""
     if isinstance(value, list):
-        return f"[{','.join(map(spelt, value))}]"
+        return f"[{','.join(map(value_label, value))}]"
     if isinstance(value, Mapping):
-        parts = ",".join(f"{key}:{spelt(item)}" for key, item in value.items() if key != "_target_")
+        parts = ",".join(f"{key}:{value_label(item)}" for key, item in value.items() if key != "_target_")
         return f"{str(value['_target_']).rpartition('.')[2]}({parts})" if "_target_" in value else f"{{{parts}}}"
     return value if isinstance(value, str) and _WORD.fullmatch(value) else json.dumps(value, ensure_ascii=False)
+
+
+spelt = value_label
