@@ -8,7 +8,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from marginbench import tasks as _tasks
-from marginbench.tasks._released import import_paths as _import_paths
+from marginbench.tasks._common import moved_modules as _moved_modules
 
 __version__ = "0.2.0"
 
@@ -28,4 +28,4 @@ else:
         return [*__all__, "__version__"]
 
 
-_import_paths.install()
+_moved_modules.install()

@@ -22,7 +22,7 @@ formulations:
   - robust_ipm
   - mkl_newton
   - svc
-  - {name: mean_kernel, family: mkl, axes: [norm], _target_: marginbench.tasks._families.mkl.newton.solver.mkl_newton}
+  - {name: mean_kernel, formulation: mkl_newton}
   - name: logistic
     _target_: sklearn.linear_model.LogisticRegression
     max_iter: 1000

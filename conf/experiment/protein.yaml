@@ -5,8 +5,7 @@ datasets:
 formulations:
   - mkl_newton
   - svc
-  # mkl_newton under another name. Stored keys hold this path, which tasks/_released/import_paths.py keeps importable.
-  - {name: mkl_single, family: mkl, _target_: marginbench.tasks._mkl.newton.mkl_newton}
+  - {name: mkl_single, formulation: mkl_newton}
 kernels: [protein_bank]
 folds: 5
 c: [0.1, 1, 10]

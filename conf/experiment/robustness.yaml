@@ -14,7 +14,7 @@ metric: certified_accuracy
 # Every method has 18 candidates. Stronger regularisation and wider kernels resist an attack too, so all may choose them.
 formulations:
   - robust_ipm
-  - {name: ordinary, family: robust, axes: [], _target_: marginbench.tasks._families.robust.ipm.solver.robust_ipm}
+  - {name: ordinary, formulation: robust_ipm}
   - mkl_newton
   - svc
 kernels:
@@ -23,7 +23,7 @@ kernels:
   - {name: rbf_wide, type: rbf, widths: [4]}
 per_formulation:
   robust_ipm: {radius: [0.01, 0.05, 0.1, 0.15, 0.2, 0.3], select: [kernels, radius]}
-  ordinary: {nu: [0.002, 0.015, 0.1, 0.4, 0.8, 0.97], select: [kernels, nu]}
+  ordinary: {radius: 0, nu: [0.002, 0.015, 0.1, 0.4, 0.8, 0.97], select: [kernels, nu]}
   mkl_newton: {kernels: rbf_bank, c: [0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30], norm: [1, 2], select: [c, norm]}
   svc: {c: [0.02, 0.1, 0.5, 3, 20, 100], select: [kernels, c]}
 study: robustness

@@ -3,21 +3,19 @@
 import argparse
 from collections.abc import Sequence
 from contextlib import closing
-from datetime import timedelta
 from functools import cache
 from pathlib import Path
 
 import pandas as pd
 
 from marginbench._analysis.forecast import forecast
-from marginbench._analysis.setups import timing_warnings
 from marginbench._api.destinations import from_its_folder
 from marginbench._cli.counting import count
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
+from marginbench._outputs.caveats import Topic, caveats
 from marginbench._outputs.column_roles import print_column_roles
 from marginbench._outputs.console import print_table
-from marginbench._outputs.mlflow.cost import publishing_note
 from marginbench._outputs.terminal import Terminal
 from marginbench._plan.configuration import Configuration
 from marginbench._plan.plan import Plan, make_plans
@@ -28,6 +26,7 @@ from marginbench._run.resuming import kept_outcomes
 from marginbench._store.garbage import collecting_seldom
 from marginbench._store.ledger import FILE, Ledger, read_results
 from marginbench._store.superseded import upgrade_notice
+from marginbench.tasks._common.wording import duration
 from marginbench.tasks._data.load import load_dataset
 
 _LONGEST_SECONDS = 1e12  # a wild forecast is cut to this, which timedelta can still hold
@@ -75,7 +74,6 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
     alone = settings.cluster.time_alone and all(configuration.timed for configuration in plan.configurations)
     for sentence in (
         *size_notes(plan.configurations),
-        publishing_note(settings.tracking, len(plan.configurations)),
         *memory_warnings(settings.cluster, settings.limits.memory, alone=alone),
     ):
         terminal.say(sentence)
@@ -83,8 +81,8 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
         terminal.say("To predict time and memory, add --measured FOLDER with a sweep that measured exponents.")
     elif missing:
         terminal.say(f"Predicted from {measured}: {_duration(table)} of CPU time, to be shared among the workers.")
-        for sentence in timing_warnings(results.table):
-            terminal.say(sentence)
+        for caveat in caveats(results, Topic.TIMING):
+            terminal.say(caveat.text)
 
 
 def _line(formulation: str, table: pd.DataFrame) -> list[str]:
@@ -97,6 +95,5 @@ def _duration(table: pd.DataFrame) -> str:
     seconds = table["seconds"][table["planned"] > 0].astype(float)
     if len(seconds) and seconds.isna().all():
         return "unknown"
-    total = min(seconds.sum(), _LONGEST_SECONDS)
-    text = f"{total:.2g} s" if total < 60 else str(timedelta(seconds=round(total)))
+    text = duration(min(seconds.sum(), _LONGEST_SECONDS))
     return f"over {text}" if seconds.isna().any() else text

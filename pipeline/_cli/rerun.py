@@ -54,7 +54,7 @@ def main(arguments: Sequence[str]) -> int:
         # The folder may have been copied without its project.
         terminal.say(f"Using the files in {ran_from}, where the sweep ran, since those beside the folder fail: {error}")
         plan = _plan(config)
-    configuration = next((c for c in plan.configurations if place.configuration in (c.id, c.supersedes)), None)
+    configuration = next((planned for planned in plan.configurations if planned.id == place.configuration), None)
     if configuration is None:
         raise InputError("the recorded config no longer leads to this fold-solve; run the sweep again first")
     fold = Fold(repeat=place.repeat, index=place.fold)
@@ -98,6 +98,4 @@ def _plan(config: Mapping[str, Any]) -> Plan:
 def _chosen_candidate(configuration: Configuration, stored: Mapping[str, Any], secrets: Secrets) -> int | None:
     choices = [json.loads(json.dumps(configuration.stored_choice(at))) for at in range(len(configuration.candidates))]
     choices, stored = with_texts(choices, secrets.hide), with_texts(stored, secrets.hide)
-    # The first release also recorded a choice of values that had no effect, which are no longer candidates.
-    known = {name: value for name, value in stored.items() if any(name in choice for choice in choices)}
-    return choices.index(known) if known in choices else None
+    return choices.index(stored) if stored in choices else None

@@ -1,5 +1,6 @@
 """An entry of the config's ``formulations``: one of ours by name, or a user's by ``_target_``."""
 
+from dataclasses import replace
 from typing import Any
 
 from marginbench._config.argument_grids import argument_grid
@@ -11,15 +12,10 @@ from marginbench.tasks._families.registry import DEFAULT_FAMILY, FAMILIES
 
 
 def parse_formulation(entry: Any) -> Formulation:
-    if isinstance(entry, dict) and list(entry) == ["name"]:
-        entry = entry["name"]
     if not isinstance(entry, dict):
         return shipped_formulation(text("a formulation", entry))
     if "_target_" not in entry:
-        raise InputError(
-            f"formulation {entry!r} needs a _target_; one of ours is given by its name alone, and its own settings "
-            "under per_formulation"
-        )
+        return _renamed(entry)
     arguments = dict(entry)
     target = text("a formulation's _target_", arguments.pop("_target_"))
     name = text("a formulation's name", arguments.pop("name", target.rpartition(".")[2]))
@@ -34,12 +30,25 @@ def parse_formulation(entry: Any) -> Formulation:
     return formulation
 
 
+def _renamed(entry: dict[str, Any]) -> Formulation:
+    """One of ours under another ``name``, so that ``per_formulation`` can give it a second grid."""
+    if "name" not in entry or entry.keys() - {"name", "formulation"}:
+        raise InputError(
+            f"formulation {entry!r} needs a _target_; one of ours is given by its name, or as "
+            "{name: NEW_NAME, formulation: OURS}, and its own settings under per_formulation"
+        )
+    name = text("a formulation's name", entry["name"])
+    return replace(shipped_formulation(text("a formulation", entry.get("formulation", name))), name=name)
+
+
 def _check_grid(formulation: Formulation) -> None:
     """Refuse a malformed ``_grid_``, and an argument in it whose name the family's own settings have."""
     family = FAMILIES[formulation.family]
-    own = {axis.name for axis in family.axes_of(formulation)} | {"kernels"} if family is not DEFAULT_FAMILY else set()
+    sweep_keys = (
+        {axis.name for axis in family.axes_of(formulation)} | {"kernels"} if family is not DEFAULT_FAMILY else set()
+    )
     try:
-        if taken := sorted(own & argument_grid(formulation.arguments).keys()):
+        if taken := sorted(sweep_keys & argument_grid(formulation.arguments).keys()):
             raise InputError(f"{taken[0]} is a key of the sweep, so list its values there or under per_formulation")
     except InputError as error:
         raise InputError(f"formulation {formulation.name!r}: {error}") from None

@@ -38,7 +38,7 @@ def metric_notes(grids: Sequence[Grid], configurations: Sequence[Configuration],
     lacking = []
     for name, grid in {grid.formulation.name: grid for grid in grids if metric.needs and not grid.sizes}.items():
         with blaming(grid.formulation):
-            if all(metric.needs in grid.family.never_evaluated(own) for _, own in variants_of(grid)):
+            if all(metric.needs in grid.family.never_evaluated(variant) for _, variant in variants_of(grid)):
                 lacking.append(name)
     for configuration in configurations if lacking else ():
         if configuration.selects and (name := configuration.labels["formulation"]) in lacking:

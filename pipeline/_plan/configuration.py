@@ -30,14 +30,11 @@ class Shape:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Template:
-    """What configurations share if they differ only in fold axes that change no method, such as ``seed``.
-
-    Its labels and methods have the fold axes of the first of those configurations.
+    """What configurations share if they differ only in ``seed``. Its labels and methods have the first one's.
 
     Attributes:
         labels: With None for those that do not apply.
-        released_labels: The labels that it would have if ``select`` also chose among values without effect, as it did
-            in the first release.
+        listed: The values that ``select`` chooses among, by name.
         candidates: One, or those that inner cross-validation chooses among, by ``metric``. Each has one of ``methods``.
         save: What its fold-solves send back besides their measures.
         data: The name of its dataset's payload.
@@ -45,7 +42,7 @@ class Template:
     """
 
     labels: Mapping[str, Any]
-    released_labels: Mapping[str, Any] | None
+    listed: Mapping[str, Sequence[Any]]
     folds: Sequence[Fold]
     candidates: Sequence[Candidate]
     methods: Sequence[SweepMethod]
@@ -71,7 +68,7 @@ class Template:
 
 
 class Configuration:
-    """One row of the summary: a template with its own fold axes. A plan may hold 100,000, so it stores little."""
+    """One row of the summary: a template with a seed. A plan may hold 100,000, so it stores little."""
 
     __slots__ = ("_inner_methods", "_methods", "id", "protocol", "template")
 
@@ -83,21 +80,13 @@ class Configuration:
 
     @property
     def labels(self) -> dict[str, Any]:
-        return self._on_own_fold(self.template.labels)
+        labels = {**self.template.labels, **self.protocol.settings}
+        return {name: value for name, value in labels.items() if value is not None}
 
     def label(self, name: str) -> Any:
         """One label, or None, without building them all."""
         fold_values = self.protocol.settings
         return fold_values[name] if name in fold_values else self.template.labels.get(name)
-
-    def _on_own_fold(self, labels: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in {**labels, **self.protocol.settings}.items() if value is not None}
-
-    @property
-    def supersedes(self) -> str | None:
-        """Its id in the first release, if that was another. A folder's rows under that id give way to this one's."""
-        released = self.template.released_labels
-        return None if released is None else digest(without_implied(self._on_own_fold(released)))
 
     @property
     def folds(self) -> Sequence[Fold]:
@@ -165,8 +154,8 @@ class Configuration:
 
     def stored_choice(self, candidate: int) -> dict[str, Any]:
         """What the ledger keeps of a fold for which this candidate was chosen."""
-        own = self.candidates[candidate]
-        return stored_choice(own.selected, own.labels, kernel_names(self.template.methods[candidate]))
+        chosen = self.candidates[candidate]
+        return stored_choice(chosen.selected, chosen.labels, kernel_names(self.template.methods[candidate]))
 
     @property
     def content(self) -> str:
@@ -180,7 +169,7 @@ class Configuration:
 
     @property
     def _other_metric(self) -> dict[str, str]:
-        """The label of the metric that it selects by. Stored configurations have none for accuracy."""
+        """The label of the metric that it selects by. Accuracy is implied."""
         return {SELECTED_BY: self.metric.name} if self.selects and self.metric is not ACCURACY else {}
 
     def entry(self) -> Entry:
@@ -192,7 +181,7 @@ class Configuration:
             keys=_FoldKeys(self),
             entries=self.template.entries,
             kernel_names=kernel_names(self.template.methods[0]) if self.label("kernel") is not None else (),
-            supersedes=self.supersedes,
+            candidates=self.template.listed,
         )
 
 
@@ -211,12 +200,16 @@ class _FoldKeys(Mapping[tuple[int, int], str | None]):
         return ((fold.repeat, fold.index or 0) for fold in self._configuration.folds)
 
     def __getitem__(self, place: tuple[int, int]) -> str | None:
-        own, (repeat, index) = self._configuration, place
-        folds, methods = own.template.folds, own.template.methods
+        configuration, (repeat, index) = self._configuration, place
+        folds, methods = configuration.template.folds, configuration.template.methods
         last_repeat, last_index = folds[-1].repeat, folds[-1].index or 0
         if not (0 <= repeat <= last_repeat and 0 <= index <= last_index):
             raise KeyError(place)
-        return None if own.selects else folds[repeat * (last_index + 1) + index].key(own.protocol, methods[0].identity)
+        return (
+            None
+            if configuration.selects
+            else folds[repeat * (last_index + 1) + index].key(configuration.protocol, methods[0].identity)
+        )
 
 
 @lru_cache(maxsize=1024)

@@ -73,7 +73,9 @@ def method_axes(grid: Grid, kernels: KernelSet | None, fold_values: Mapping[str,
     """The distinct values of each axis that the formulation uses, with automatic defaults worked out."""
     family = grid.family
     values = {
-        axis.name: tuple(dict.fromkeys(axis.resolve(one, fold_values, family.defaults) for one in grid.axes[axis.name]))
+        axis.name: tuple(
+            dict.fromkeys(axis.resolve(given, fold_values, family.defaults) for given in grid.axes[axis.name])
+        )
         for axis in family.axes_of(grid.formulation)
     }
     if kernels is not None and not kernels.has_kappa:

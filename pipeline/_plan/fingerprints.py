@@ -169,7 +169,7 @@ def _variables(function: FunctionType) -> Mapping[str, Any]:
     """The global variables that the function reads, and those of the functions around it."""
 
     def names(code: CodeType) -> Iterator[str]:
-        yield from (own.argval for own in dis.get_instructions(code) if own.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+        yield from (step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
         for constant in code.co_consts:
             yield from names(constant) if isinstance(constant, CodeType) else ()
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from marginbench._config.argument_grids import arguments_label, spelt, with_values
+from marginbench._config.argument_grids import arguments_label, value_label, with_values
 from marginbench._config.grids import Grid
 from marginbench._config.secrets import Secrets
 from marginbench._config.settings import Settings
@@ -21,7 +21,8 @@ from marginbench._store.columns import FIXED_TEST
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.folds import Split
 from marginbench.tasks._data.sampling import TEST_ROWS
-from marginbench.tasks._declarations.keys import digest, formulation_identity
+from marginbench.tasks._declarations.axes import SEED
+from marginbench.tasks._declarations.keys import digest
 from marginbench.tasks._worker.job import Fold, Protocol, SweepMethod
 
 _NOTHING: frozenset[str] = frozenset()
@@ -39,19 +40,21 @@ def configurations_of(grid: Grid, source: Source, code: UserCode, settings: Sett
     }
     grid_entries = code.of_values(grid.arguments) | _hidden_values(grid, settings.secrets)
     for points in expansion.kernel_choices(grid):
-        bare = []
+        by_kernel = []
         for point in points:
             kernels = point.kernels and source.bound[point.kernels]
             kernel_code = code.revision(kernels.targets) if kernels else ""
-            bare.append(SweepMethod(formulation=formulation, kernels=kernels, kernel_code=kernel_code, settings={}))
-        yield from _configurations_at(grid, points[0], source, bare, variants, settings, grid_entries)
+            by_kernel.append(
+                SweepMethod(formulation=formulation, kernels=kernels, kernel_code=kernel_code, settings={})
+            )
+        yield from _configurations_at(grid, points[0], source, by_kernel, variants, settings, grid_entries)
 
 
 def _hidden_values(grid: Grid, secrets: Secrets) -> dict[str, str]:
     """The hash of each value under ``_grid_`` that its label hides, so that another value counts as an edit."""
     hashes: dict[str, str] = {}
     for name, values in grid.arguments.items():
-        for text in map(spelt, values):
+        for text in map(value_label, values):
             if (shown := secrets.hide(text)) == text:
                 continue
             if hashes.setdefault(f"value {name}={shown} of {grid.formulation.name}", digest(text)) != digest(text):
@@ -63,23 +66,26 @@ def _configurations_at(
     grid: Grid,
     point: KernelsAtSize,
     source: Source,
-    bare: Sequence[SweepMethod],
+    by_kernel: Sequence[SweepMethod],
     variants: Variants,
     settings: Settings,
     grid_entries: dict[str, str],
 ) -> Iterator[Configuration]:
-    """The configurations at one size. ``bare`` has their method without settings, for each kernel that they may use."""
-    common, shape = _common_labels(grid, point, chooses_kernel=len(bare) > 1), _shape(grid, point, source, bare)
-    entries = _entries(grid, point, source, bare) | grid_entries
+    """The configurations at one size. ``by_kernel`` has their method without settings, for each of their kernels."""
+    common, shape = (
+        _common_labels(grid, point, chooses_kernel=len(by_kernel) > 1),
+        _shape(grid, point, source, by_kernel),
+    )
+    entries = _entries(grid, point, source, by_kernel) | grid_entries
     folds = _folds(grid.repeats, expansion.fold_count(grid))
-    methods, protocol = MethodGrid(grid, bare, variants), _protocols(grid, point, source)
+    methods, make_protocol = MethodGrid(grid, by_kernel, variants), _protocols(grid, point, source)
     templates: dict[Hashable, list[Template]] = {}
     for fold_values in expansion.combinations(expansion.fold_axes(grid)):
-        if (case := methods.case(fold_values)) not in templates:
+        if (case := tuple(value for name, value in fold_values.items() if name != SEED.name)) not in templates:
             templates[case] = [
                 Template(
                     labels={**common, **candidates.labels},
-                    released_labels=candidates.released_labels and {**common, **candidates.released_labels},
+                    listed=candidates.listed,
                     folds=folds,
                     candidates=candidates.each,
                     methods=candidates.methods,
@@ -92,9 +98,9 @@ def _configurations_at(
                 )
                 for candidates in methods.candidates(fold_values)
             ]
-        own = protocol(settings=fold_values)
+        protocol = make_protocol(settings=fold_values)
         for template in templates[case]:
-            yield Configuration(template, own)
+            yield Configuration(template, protocol)
 
 
 @cache
@@ -102,14 +108,16 @@ def _folds(repeats: int, count: int) -> list[Fold]:
     return [Fold(repeat=repeat, index=index) for repeat in range(repeats) for index in range(count)]
 
 
-def _entries(grid: Grid, point: KernelsAtSize, source: Source, bare: Sequence[SweepMethod]) -> dict[str, str]:
+def _entries(grid: Grid, point: KernelsAtSize, source: Source, by_kernel: Sequence[SweepMethod]) -> dict[str, str]:
     entries = {
         f"dataset {grid.dataset.name}": source.digest,
-        f"formulation {grid.formulation.name}": formulation_identity(bare[0].formulation),
+        f"formulation {grid.formulation.name}": by_kernel[0].formulation_identity,
     }
     # A bank that is generated for each size differs between sizes, which must not look like an edit.
     if point.size is None or (grid.kernels and point.size.axis != "kernels"):
-        entries |= {f"kernel {m.kernels.name} on {grid.dataset.name}": m.kernels_identity for m in bare if m.kernels}
+        for method in by_kernel:
+            if method.kernels:
+                entries[f"kernel {method.kernels.name} on {grid.dataset.name}"] = method.kernels_identity
     return entries
 
 
@@ -144,7 +152,7 @@ def _common_labels(grid: Grid, point: KernelsAtSize, *, chooses_kernel: bool) ->
     return {**labels, "split": FIXED_TEST if grid.dataset.test else split}
 
 
-def _shape(grid: Grid, point: KernelsAtSize, source: Source, bare: Sequence[SweepMethod]) -> Shape:
+def _shape(grid: Grid, point: KernelsAtSize, source: Source, by_kernel: Sequence[SweepMethod]) -> Shape:
     dataset, size = source.dataset, point.size
     rows = len(dataset.labels)
     n_train = int(np.round(rows - (dataset.n_test or rows * (grid.split.holdout or 1 / grid.split.folds))))
@@ -153,5 +161,5 @@ def _shape(grid: Grid, point: KernelsAtSize, source: Source, bare: Sequence[Swee
         n_test=TEST_ROWS if size else rows - n_train,
         n_features=dataset.features.shape[1] + sum(len(words) - 1 for words in dataset.categories.values()),
         n_classes=size.classes if size else len(dataset.class_names),
-        n_kernels=max(len(kernel_names(method)) for method in bare),
+        n_kernels=max(len(kernel_names(method)) for method in by_kernel),
     )

@@ -154,7 +154,7 @@ def with_reachable_sizes(grid: Grid, dataset: Dataset) -> Grid:
         return point["classes"] <= point["examples"] <= most_examples(dataset, point["classes"])
 
     kept = {axis: tuple(size for size in sizes if reachable(axis, size)) for axis, sizes in grid.sizes.items()}
-    return replace(grid, sizes={axis: own if len(own) >= 2 else grid.sizes[axis] for axis, own in kept.items()})
+    return replace(grid, sizes={axis: sizes if len(sizes) >= 2 else grid.sizes[axis] for axis, sizes in kept.items()})
 
 
 def _check_rows(grid: Grid, dataset: Dataset, *, drawn: bool) -> Iterator[str]:

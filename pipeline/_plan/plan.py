@@ -61,13 +61,13 @@ def make_plans(sweeps: Sequence[Settings], load: Callable[[DatasetSpec], Dataset
         folder = plan.settings.output
         if not plan.settings.keep_earlier and sum(other.settings.output == folder for other in plans) > 1:
             raise InputError(f"with keep_earlier=false, each job would take the others out of {folder}; {remedy}")
-        for own in plan.configurations:
-            for name, content in own.template.entries.items():
+        for configuration in plan.configurations:
+            for name, content in configuration.template.entries.items():
                 if meanings.setdefault((folder, name), content) != content:
                     raise InputError(
                         f"the {name} differs between jobs for {folder}; give one another `name`, or {remedy}"
                     )
-            _check_same(by_id.setdefault((folder, own.id), own), own, remedy=remedy)
+            _check_same(by_id.setdefault((folder, configuration.id), configuration), configuration, remedy=remedy)
     return plans
 
 
@@ -99,7 +99,9 @@ def _checked_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset]) ->
             earlier = by_id.setdefault(configuration.id, configuration)
             if earlier is not configuration:
                 _check_same(earlier, configuration, remedy="run the experiment in `also` with an `output` of its own")
-                by_id[configuration.id] = max(earlier, configuration, key=lambda own: len(own.folds))
+                by_id[configuration.id] = max(
+                    earlier, configuration, key=lambda configuration: len(configuration.folds)
+                )
     if not (configurations := list(by_id.values())):
         raise InputError("nothing would run: only formulations that learn kernel weights have the axis sizes.kernels")
     untimed = [configuration for configuration in configurations if not configuration.timed]

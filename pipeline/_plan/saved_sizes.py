@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from dask.utils import format_bytes
+from rich.filesize import decimal
 
 from marginbench._plan.configuration import Configuration
 from marginbench.tasks._common.memory import FLOAT_BYTES
@@ -16,18 +16,20 @@ def size_notes(configurations: Iterable[Configuration]) -> Iterator[str]:
     """A sentence for each kind of file that the configurations save, on its size once all of them have run."""
     predictions = least = most = 0
     guessed: dict[str, None] = {}
-    for own in configurations:
-        shape, folds = own.shape, len(own.folds)
-        if PREDICTIONS in own.save:
+    for configuration in configurations:
+        shape, folds = configuration.shape, len(configuration.folds)
+        if PREDICTIONS in configuration.save:
             predictions += folds * Predictions.file_bytes(shape.n_test, shape.n_classes)
-        if MODELS in own.save:
-            lows, highs = zip(*(_model_bytes(own, method) for method in own.template.methods), strict=True)
+        if MODELS in configuration.save:
+            lows, highs = zip(
+                *(_model_bytes(configuration, method) for method in configuration.template.methods), strict=True
+            )
             least, most = least + folds * min(lows), most + folds * max(highs)
-            guessed |= {} if shape.n_kernels else {own.labels["formulation"]: None}
+            guessed |= {} if shape.n_kernels else {configuration.labels["formulation"]: None}
     if predictions:
-        yield f"Saved predictions will take about {format_bytes(predictions)}."
+        yield f"Saved predictions will take about {decimal(predictions)}."
     if most:
-        size = f"about {format_bytes(most)}" if least == most else f"from {format_bytes(least)} to {format_bytes(most)}"
+        size = f"about {decimal(most)}" if least == most else f"from {decimal(least)} to {decimal(most)}"
         guess = (
             f" That takes a model of {', '.join(guessed)} to be as large as its training rows; a forest is far larger."
         )

@@ -27,10 +27,10 @@ from marginbench._plan.expansion import combinations, kernels_at_sizes
 from marginbench._plan.fingerprints import References, references_of
 from marginbench.tasks._common.catalog import catalog, locate
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._declarations.keys import declared_revisions, digest
+from marginbench.tasks._declarations.keys import FIRST_REVISION, digest
 from marginbench.tasks._families._base.formulation import Formulation
+from marginbench.tasks._families.registry import declared_revisions
 from marginbench.tasks._kernels import fitted
-from marginbench.tasks._released import format_1
 from marginbench.tasks._worker.shipped_code import OBJECTS_FILE
 from marginbench.tasks._worker.software import installed_versions
 
@@ -204,11 +204,9 @@ def _declared_hash(found: Any) -> str | None:
     entries = catalog("formulations").values()
     if family := getattr(found, "_family", None):  # an estimator, which may run any formulation of its family
         revisions = [fitted.REVISION, *(entry["revision"] for entry in entries if entry["family"] == family.name)]
-        revisions += [family.revision, *({found._revision} - {format_1.REVISION})]
+        revisions += [family.revision, *({found._revision} - {FIRST_REVISION})]
     else:
         revisions = [entry["revision"] for entry in entries if entry["_target_"] == f"{module}.{name}"]
-    if name in format_1.SOURCE_HASHES and set(revisions) == {format_1.REVISION}:
-        return format_1.SOURCE_HASHES[name]
     return digest(name, revisions) if revisions else None
 
 

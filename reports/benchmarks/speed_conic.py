@@ -9,7 +9,7 @@ from page import seconds, table
 from speed_cases import Measured
 from speed_runs import BenchmarkSection, cell, measure
 
-from marginbench.tasks._families._base.cvxpy_runner import installed_solvers
+from marginbench.tasks._declarations.conic_solvers import installed_solvers
 
 FIRST_BUDGET = 150  # CPU seconds in the solver, until some baseline has been certified
 # After that, a baseline is stopped at this many times the best time so far, which leaves room for the timer's noise.

@@ -24,7 +24,9 @@ def catalog(kind: str) -> dict[str, Any]:
 
 @cache
 def locate(target: str) -> Any:
-    """The object that a ``_target_`` names."""
+    """The object that a ``_target_`` names. One of our solvers is found by its last part, so its module may move."""
+    if target.startswith("marginbench.tasks._") and (entry := catalog("formulations").get(target.rpartition(".")[2])):
+        target = entry["_target_"]
     try:
         return UNIMPORTABLE[target]() if target in UNIMPORTABLE else pkgutil.resolve_name(target)
     except (Exception, SystemExit) as error:  # importing a user's module runs it, so anything can be raised

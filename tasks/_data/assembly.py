@@ -115,8 +115,10 @@ def _aligned(test: DataTable, table: DataTable, used: Collection[int]) -> DataTa
     extra = sorted(set(test.names) - set(table.names))
     notes = (f"columns that the training file lacks are left out: {quoted_list(extra)}",) if extra else ()
     zeros = as_column(np.zeros(len(test)))
-    own = test.declared.markers
-    markers = {at: own[positions[name]] for at, name in enumerate(table.names) if positions.get(name) in own}
+    test_markers = test.declared.markers
+    markers = {
+        at: test_markers[positions[name]] for at, name in enumerate(table.names) if positions.get(name) in test_markers
+    }
     return replace(
         test,
         names=table.names,

@@ -8,6 +8,7 @@ import numpy as np
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Ints
+from marginbench.tasks._common.wording import listing
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.sampling import stratified_order
 from marginbench.tasks._data.streams import Purpose, stream
@@ -86,8 +87,7 @@ def _fixed_test_notes(dataset: Dataset, train: Ints, test: Ints) -> list[str]:
 
 def _classes_with_counts(dataset: Dataset, classes: Ints) -> str:
     counts = np.bincount(dataset.labels)
-    named = ", ".join(f"{dataset.class_names[code]!r} ({counts[code]})" for code in classes[:_NAMED_CLASSES])
-    return named + (f" and {len(classes) - _NAMED_CLASSES} more" if len(classes) > _NAMED_CLASSES else "")
+    return listing((f"{dataset.class_names[code]!r} ({counts[code]})" for code in classes), _NAMED_CLASSES)
 
 
 def _holdout(dataset: Dataset, share: float, rng: np.random.Generator) -> tuple[Ints, Ints]:

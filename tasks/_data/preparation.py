@@ -223,13 +223,15 @@ def with_moved_labels(dataset: Dataset, train: Ints, share: float, *, seed: int,
 
     Every row has its own place in the order of being moved, so a larger share moves the same rows and more.
     """
-    classes, own = np.unique(dataset.labels[train], return_inverse=True)
+    classes, positions = np.unique(dataset.labels[train], return_inverse=True)
     if not share or len(classes) < 2:
         return dataset
     place, choice = stream("label noise", seed, repeat).random((len(dataset.labels), 2))[train].T
     moved = np.argsort(place)[: round(share * len(train))]
     labels = dataset.labels.copy()
-    labels[train[moved]] = classes[(own + 1 + (choice * (len(classes) - 1)).astype(np.intp))[moved] % len(classes)]
+    labels[train[moved]] = classes[
+        (positions + 1 + (choice * (len(classes) - 1)).astype(np.intp))[moved] % len(classes)
+    ]
     return replace(dataset, labels=labels)
 
 

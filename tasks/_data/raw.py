@@ -25,7 +25,7 @@ class RawFeatures:
 
     names: tuple[str, ...]
     categories: Mapping[int, tuple[str, ...]]
-    # Released pickles lack these two, and so get the defaults from the class.
+    # A stored pickle that lacks these reads them from the class.
     markers: Mapping[int, tuple[str, ...]] | None = None
     date_spellings: Mapping[int, str] | None = None
 
@@ -43,7 +43,7 @@ class RawFeatures:
         by_column = {"categories": self.categories, "markers": self.markers, "date_spellings": self.date_spellings}
         return {
             "feature_names": list(self.names),
-            **{key: {str(at): value for at, value in (own or {}).items()} for key, own in by_column.items()},
+            **{key: {str(at): value for at, value in (values or {}).items()} for key, values in by_column.items()},
         }
 
     @classmethod

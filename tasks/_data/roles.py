@@ -106,7 +106,7 @@ def marker_notes(table: DataTable, uses: Mapping[int, ColumnUse]) -> list[str]:
     """A note on words such as NA that count as missing among categories, where the user has not set the markers."""
     words = {marker for marker in MISSING if marker.isalpha()} - {"NaN", "nan"}
     usual = [at for at, use in uses.items() if use.role is Role.CATEGORY and at not in table.markers]
-    found = {table.names[at]: own for at in usual if (own := words.intersection(table.words(at)))}
+    found = {table.names[at]: matches for at in usual if (matches := words.intersection(table.words(at)))}
     remedy = "set missing to [] or to the file's own markers" if table.from_file else "return a categorical column"
     markers, names = quoted_list(sorted(set().union(*found.values()))), quoted_list(list(found))
     return [f"{markers} in {names} is taken as a missing cell; if it is a category, {remedy}"] if found else []

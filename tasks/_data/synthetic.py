@@ -60,12 +60,12 @@ def _radius(centres: Floats, spreads: Floats, classes: int, rng: np.random.Gener
     An example r c + e, with centre c and deviation e, is nearer to r c than to another centre r c' when
     r > e . (c' - c) / (1 - c . c'). So r is a quantile, over random examples, of the largest such bound.
     """
-    own = np.arange(_PROBES) % len(centres)
+    home = np.arange(_PROBES) % len(centres)
     # Only the part of e in the centres' span matters, which keeps the probes small when there are many features.
     spanned = np.linalg.qr(centres.T).R.T
     # along[i, j] is e . c_j for probe i.
-    along = spreads[own, None] * (rng.standard_normal((_PROBES, spanned.shape[1])) @ spanned.T)
-    towards = along - along[np.arange(_PROBES), own, None]
-    other_class = own[:, None] % classes != np.arange(len(centres)) % classes
-    bounds = np.divide(towards, 1 - (spanned @ spanned.T)[own], out=np.zeros_like(towards), where=other_class)
+    along = spreads[home, None] * (rng.standard_normal((_PROBES, spanned.shape[1])) @ spanned.T)
+    towards = along - along[np.arange(_PROBES), home, None]
+    other_class = home[:, None] % classes != np.arange(len(centres)) % classes
+    bounds = np.divide(towards, 1 - (spanned @ spanned.T)[home], out=np.zeros_like(towards), where=other_class)
     return float(np.quantile(bounds.max(axis=1), 1 - OVERLAP))

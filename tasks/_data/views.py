@@ -38,8 +38,8 @@ def join_views(tables: Mapping[str, DataTable], spec: DatasetSpec) -> Dataset:
         if part.feature_names:  # a file of labels alone is no view
             views[name] = tuple(range(width, width + len(part.feature_names)))
         categories |= {width + column: words for column, words in part.categories.items()}
-        markers |= {width + column: own for column, own in part.markers.items()}
-        date_spellings |= {width + column: own for column, own in part.date_spellings.items()}
+        markers |= {width + column: column_markers for column, column_markers in part.markers.items()}
+        date_spellings |= {width + column: spelling for column, spelling in part.date_spellings.items()}
         width += len(part.feature_names)
     names = [column for part in parts.values() for column in part.feature_names]
     if len(set(names)) < len(names):

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar, get_args
 
 from marginbench.tasks._common.checks import Check, number, one_of, or_infinity, or_word, positive, text, whole
 from marginbench.tasks._data.preparation import FeatureScaling, NoiseKind, NoiseOn
-from marginbench.tasks._families._base.cvxpy_runner import check_solver
+from marginbench.tasks._declarations.conic_solvers import check_solver
 from marginbench.tasks._kernels.spec import KernelSet
 
 T = TypeVar("T")
@@ -41,6 +41,7 @@ class Axis(Generic[T]):
             ``defaults``, and is None if they lack it. The last two are called *automatic*.
         implied: The value that a key, a stored row or a stored config stands for when it does not name the axis. It is
             what the code did before the axis existed, and never changes. Give it when the default is another value.
+            Like a default, it may name a fold axis.
         selectable: Whether ``select`` may choose it by inner cross-validation.
         overridden_by: The name of an axis whose value, unless it is None, makes this one unused.
         effect: For an axis whose values can all come to the same. From a value, the fold's axes by name and the
@@ -85,6 +86,11 @@ class Axis(Generic[T]):
     def typed_default(self) -> Any:
         """The default as the check would return it: 1.0 where the config shows 1."""
         return self.default if self.automatic else self.type(self.default)
+
+    def implied_in(self, labels: Mapping[str, Any]) -> Any:
+        """What ``implied`` comes to among a configuration's other labels."""
+        names_an_axis = isinstance(self.implied, str) and self.type is not str
+        return labels.get(self.implied) if names_an_axis else self.implied
 
     def check_config(self, key: str, value: Any) -> Any:
         """Check a value in a config, which may also be the automatic default."""

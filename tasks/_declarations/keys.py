@@ -1,23 +1,33 @@
-"""The hashes that identify a result. Every axis enters them through its declared stage, so none can be forgotten."""
+"""The hashes that identify a result. Every axis enters them through its declared stage, so none can be forgotten.
+
+Stored results answer by their keys, so what goes into a key may never change. That is why the oldest axes are written
+by position, and every later one by name and only where it differs from its ``implied`` value.
+"""
 
 import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
 
-import yaml
+from marginbench.tasks._declarations.axes import Axis, Stage
 
-from marginbench.tasks._common.catalog import catalog
-from marginbench.tasks._data import preparation
-from marginbench.tasks._declarations.axes import Stage
-from marginbench.tasks._families._base.formulation import Formulation, Method
-from marginbench.tasks._families.registry import ADDED_AXES, FAMILIES, without_implied
-from marginbench.tasks._kernels import fitted
-from marginbench.tasks._released import format_1
+# Keys and stored runs that name no revision of a part of our code stand for this one.
+FIRST_REVISION = 1
+
+# The axes that have a place in every key, in the key's order. Each has what stands there for a method without it.
+_PLACED: dict[Stage, dict[str, object]] = {
+    Stage.KERNELS: {"r_a": 1.0, "n_components": None, "components_from": "noisy"},
+    Stage.PROBLEM: {"radius": 0.0, "nu": 0.05, "c": 1.0, "norm": 1.0, "loss": "hinge"},
+    Stage.SOLVER: {"solver": None, "tol": 1e-3},
+    Stage.SCORING: {"ties": "lowest"},
+}
+# The axes that keys and ids hold at any value. `kappa` reaches a key through the kernels.
+ALWAYS_WRITTEN = frozenset({"noise", "seed", "feature_scaling", "noise_on", "kappa"}.union(*_PLACED.values()))
+# Those of them that a formulation did not always have, and that its id leaves out at their implied values.
+_GAINED = {"mkl_newton": ("loss",)}
 
 _LENGTH = 20  # hexadecimal digits
 _as_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
-_NO_ARGUMENTS = yaml.safe_dump({})  # the usual case, and YAML takes longer than all the rest of a key
 
 
 def digest(*parts: object) -> str:
@@ -29,36 +39,36 @@ def text_digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:_LENGTH]
 
 
-def stage_values(method: Method, stage: Stage) -> list[Any]:
-    """What a key holds for one stage: the released axes by position, then any added ones off their defaults."""
-    placed = [method.settings.get(name, unused) for name, unused in format_1.KEY_PLACES[stage].items()]
-    added = added_values(method, stage)
-    return [*placed, added] if added else placed
+def implied_labels(labels: Mapping[str, Any], axes: Mapping[str, Axis[Any]]) -> set[str]:
+    """The names of the labels that a key or an id leaves out."""
+    written = ALWAYS_WRITTEN.difference(_GAINED.get(labels.get("formulation", ""), ()))
+    return {name for name in (axes.keys() & labels.keys()) - written if labels[name] == axes[name].implied_in(labels)}
 
 
-def added_values(method: Method, stage: Stage) -> Mapping[str, Any]:
-    """The method's value of each added axis of the stage that is off its default."""
-    if not (names := [axis.name for axis in ADDED_AXES if axis.stage is stage and axis.name in method.settings]):
-        return {}
-    values = without_implied({**method.settings, "family": method.formulation.family})
-    return {name: values[name] for name in names if name in values}
+def stage_part(settings: Mapping[str, Any], axes: Mapping[str, Axis[Any]], stage: Stage) -> list[Any]:
+    """What a key holds of a method's settings at one stage."""
+    placed = [settings.get(name, unused) for name, unused in _PLACED[stage].items()]
+    named = named_part(settings, axes, stage)
+    return [*placed, named] if named else placed
+
+
+def named_part(settings: Mapping[str, Any], axes: Mapping[str, Axis[Any]], stage: Stage) -> dict[str, Any]:
+    """Those of the stage's settings that a key holds by name."""
+    later = [axes[name] for name in settings.keys() - ALWAYS_WRITTEN if axes[name].stage is stage]
+    return {axis.name: settings[axis.name] for axis in later if settings[axis.name] != axis.implied_in(settings)}
+
+
+def stage_values(method: Any, stage: Stage) -> list[Any]:
+    return method.key_part(stage)
+
+
+def added_values(method: Any, stage: Stage) -> Any:
+    from marginbench.tasks._families.registry import AXES
+
+    return named_part(method.settings, AXES, stage)
 
 
 def declared_revisions() -> dict[str, int]:
-    """The revision of each shipped formulation and family, of fold preparation and of the kernels."""
-    formulations = {name: entry["revision"] for name, entry in catalog("formulations").items()}
-    families = {name: family.revision for name, family in FAMILIES.items()}
-    return {**formulations, **families, "preparation": preparation.REVISION, "kernels": fitted.REVISION}
+    from marginbench.tasks._families import registry
 
-
-def formulation_identity(formulation: Formulation) -> str:
-    # Ours go by name, so that moving a private module reruns nothing.
-    code = formulation.name if formulation.shipped else formulation.target
-    # As YAML, because the keys of a user's mappings need not be text.
-    arguments = yaml.safe_dump(dict(formulation.arguments)) if formulation.arguments else _NO_ARGUMENTS
-    # A dataset's digest has no names in it, and a user's classifier is given labels that follow from them.
-    labels = [list(formulation.labels.values())] if formulation.labels else []
-    parts = formulation.family, code, arguments, formulation.revision, *labels
-    # The release's keys hold no revision of the family.
-    revision = FAMILIES[formulation.family].revision
-    return digest(*parts) if revision == format_1.REVISION else digest(*parts, revision)
+    return registry.declared_revisions()

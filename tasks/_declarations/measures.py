@@ -14,8 +14,8 @@ from marginbench.tasks._common.types import Bools, Floats
 from marginbench.tasks._declarations import class_totals
 from marginbench.tasks._declarations.axes import SOLVER
 from marginbench.tasks._declarations.confusion import Confusion
+from marginbench.tasks._declarations.conic_solvers import SCS_LINEAR_SOLVERS
 from marginbench.tasks._declarations.measure import Aggregate, Better, Measure
-from marginbench.tasks._families._base.cvxpy_runner import SCS_LINEAR_SOLVERS
 from marginbench.tasks._families._base.solution import Certificate, Solution
 from marginbench.tasks._families._base.steps import (
     BuiltProblem,

@@ -8,14 +8,16 @@ from typing import Any, TypeVar
 
 from marginbench.tasks import _families
 from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._data import preparation
 from marginbench.tasks._declarations import axes
 from marginbench.tasks._declarations.axes import Axis, Stage
+from marginbench.tasks._declarations.keys import ALWAYS_WRITTEN, implied_labels
 from marginbench.tasks._families._base.certified import CertifiedFamily
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Formulation
 from marginbench.tasks._families._base.steps import CertifiedSolution
 from marginbench.tasks._families.classifier.family import CLASSIFIER
-from marginbench.tasks._released import format_1
+from marginbench.tasks._kernels import fitted
 
 T = TypeVar("T")
 
@@ -52,9 +54,15 @@ AXES: dict[str, Axis[Any]] = by_name(
 FOLD_AXES = [axis for axis in AXES.values() if axis.stage is Stage.FOLD]
 # Each axis whose default is the value of a fold axis, as `radius` follows `noise`, with the name of that fold axis.
 FOLLOWED_AXES = {name: axis.default for name, axis in AXES.items() if axis.automatic and axis.default in AXES}
-# The axes that ledger format 1 did not have. Results stored without one were solved at its default.
-ADDED_AXES = [axis for axis in AXES.values() if axis.name not in format_1.LABELS]
-_PLAIN_DEFAULTS = {axis: axis.typed_default for axis in AXES.values() if not axis.automatic}
+# The axes that a key or a stored row leaves out at their implied values.
+ADDED_AXES = [axis for axis in AXES.values() if axis.name not in ALWAYS_WRITTEN]
+
+
+def declared_revisions() -> dict[str, int]:
+    """The revision of each shipped formulation and family, of fold preparation and of the kernels."""
+    formulations = {name: entry["revision"] for name, entry in catalog("formulations").items()}
+    families = {name: family.revision for name, family in FAMILIES.items()}
+    return {**formulations, **families, "preparation": preparation.REVISION, "kernels": fitted.REVISION}
 
 
 def solve_certified(formulation: Formulation, problem: Any, *, tol: float, **options: Any) -> CertifiedSolution:
@@ -68,32 +76,20 @@ def learns_kernel_weights(formulation: Formulation) -> bool:
 
 def default_value(axis: Axis[Any], labels: Mapping[str, Any]) -> Any:
     """What the axis's default comes to in a configuration. ``labels`` has its fold axes and its ``family``."""
-    if axis in _PLAIN_DEFAULTS:
-        return _PLAIN_DEFAULTS[axis]
-    if followed := FOLLOWED_AXES.get(axis.name):
-        return labels.get(followed)
     family = FAMILIES.get(labels.get("family", ""))
-    return axis.resolve(axis.typed_default, {}, family.defaults if family else {})
+    return axis.resolve(axis.typed_default, labels, family.defaults if family else {})
 
 
 def without_implied(labels: Mapping[str, Any]) -> dict[str, Any]:
-    """The labels without the added axes at their implied values, so that adding an axis changes no key or id."""
-    gained = format_1.GAINED_AXES.get(labels.get("formulation", ""), ())
-    kept = dict(labels)
-    for axis in (*ADDED_AXES, *map(AXES.__getitem__, gained)) if gained else ADDED_AXES:
-        if axis.name in kept and kept[axis.name] == _implied_value(axis, labels):
-            del kept[axis.name]
-    return kept
+    """The labels as a key or an id holds them, so that adding an axis changes neither."""
+    implied = implied_labels(labels, AXES)
+    return {name: value for name, value in labels.items() if name not in implied}
 
 
 def with_implied(labels: Mapping[str, Any], selected: Collection[str] = ()) -> dict[str, Any]:
     """The labels with the implied value of each axis that they use and leave out, other than the ``selected`` ones."""
     missing = [axis for axis in ADDED_AXES if axis.name not in labels and axis.name not in selected]
-    return {**{axis.name: _implied_value(axis, labels) for axis in missing if _is_used(axis, labels)}, **labels}
-
-
-def _implied_value(axis: Axis[Any], labels: Mapping[str, Any]) -> Any:
-    return default_value(axis, labels) if axis.automatic and axis.implied == axis.default else axis.implied
+    return {**{axis.name: axis.implied_in(labels) for axis in missing if _is_used(axis, labels)}, **labels}
 
 
 def _is_used(axis: Axis[Any], labels: Mapping[str, Any]) -> bool:

@@ -157,9 +157,9 @@ class Gram:
         self._ensure_means()
         points, moves = self._points(examples, chosen), np.full(len(examples), radius)
         rounding = np.empty((len(chosen), len(examples)))
-        for member, own in zip((self.members[k] for k in chosen), rounding, strict=True):
+        for member, member_rounding in zip((self.members[k] for k in chosen), rounding, strict=True):
             for rows in _row_blocks(len(examples)):
-                own[rows] = member.rounding(points[member.raw.space][rows], moves[rows])
+                member_rounding[rows] = member.rounding(points[member.raw.space][rows], moves[rows])
         return rounding
 
     def _add_expansion(self, weights: Floats, points: _Points, coef: Floats, support: Ints, out: Floats) -> None:
@@ -183,7 +183,7 @@ class Gram:
         """The weighted sum of the kernels between ``count`` points and those training examples, by blocks of rows."""
         right = self._train_points(np.flatnonzero(weights).tolist(), columns)
         for rows in _row_blocks(count):
-            left = {space: own[rows] for space, own in points.items()}
+            left = {space: mapped[rows] for space, mapped in points.items()}
 
             def finish(member: Member, values: Floats, left: _Points = left) -> Floats:
                 return member.finish_cross(values, left[member.raw.space], columns)

@@ -75,7 +75,7 @@ class RawKernel(ABC):
 class FeatureKernel(RawKernel):
     """A kernel on some or all of the features."""
 
-    # A kernel that the first release pickled lacks this.
+    # A stored pickle that lacks this reads it from the class.
     is_sparse = False
 
     def __init__(self, spec: KernelSpec, train: Examples) -> None:

@@ -220,29 +220,29 @@ def _shared_settings(entry: Mapping[str, Any], folder: Path) -> KernelSpec:
     """The settings that all of an entry's members share."""
     kind = entry["type"]
     allowed = (*_COMMON_KEYS, *_KEYS_BY_TYPE[kind])
-    own: dict[str, Any] = {"name": kind}
+    fields: dict[str, Any] = {"name": kind}
     if kind == "function":
         target, arguments = entry.get("_target_"), entry.get("arguments", {})
         if not (isinstance(target, str) or callable(target)) or not isinstance(arguments, Mapping):
             raise InputError("a kernel function needs _target_: module.function, and its arguments as a mapping")
         name = re.split("[.:]", target)[-1] if isinstance(target, str) else getattr(target, "__name__", kind)
         inline = {key: value for key, value in entry.items() if key not in allowed}
-        own = {"name": name, "target": target, "arguments": {**inline, **arguments}}
+        fields = {"name": name, "target": target, "arguments": {**inline, **arguments}}
     else:
         check_keys(entry, allowed, f"key of a kernel of type {kind},")
     if kind == "precomputed":
         if not isinstance(entry.get("path"), str | Path):
             raise InputError("a precomputed kernel needs the path of an NPY, NPZ or LIBSVM file")
-        own = {"name": Path(entry["path"]).stem, "path": folder / Path(entry["path"]).expanduser()}
+        fields = {"name": Path(entry["path"]).stem, "path": folder / Path(entry["path"]).expanduser()}
     normalize, center = entry.get("normalize") or KernelSpec.normalize, entry.get("center", KernelSpec.center)
     if normalize not in NORMALIZATIONS:
         raise unknown("kernel normalize", normalize, NORMALIZATIONS)
     if not isinstance(center, bool):
         raise InputError(f"a kernel's center is true or false, not {shown(center)}")
     if entry.get("feature_radius") is not None:
-        own["feature_radius"] = positive("feature_radius", entry["feature_radius"])
-    own["name"] = str(entry.get("name", own["name"]))
-    return KernelSpec(type=kind, normalize=normalize, center=center, columns=_columns(entry), **own)
+        fields["feature_radius"] = positive("feature_radius", entry["feature_radius"])
+    fields["name"] = str(entry.get("name", fields["name"]))
+    return KernelSpec(type=kind, normalize=normalize, center=center, columns=_columns(entry), **fields)
 
 
 def _columns(entry: Mapping[str, Any]) -> tuple[str | int, ...] | None:

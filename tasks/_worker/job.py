@@ -5,21 +5,24 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self, TypeVar
 
+import yaml
+
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data import preparation
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.folds import Split
 from marginbench.tasks._declarations.axes import ATTACK_RADIUS, Axis, Stage
-from marginbench.tasks._declarations.keys import digest, formulation_identity, stage_values, text_digest
+from marginbench.tasks._declarations.keys import FIRST_REVISION, digest, stage_part, text_digest
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Method
-from marginbench.tasks._families.registry import FAMILIES, without_implied
+from marginbench.tasks._families.registry import AXES, FAMILIES, without_implied
 from marginbench.tasks._kernels import fitted
 from marginbench.tasks._kernels.spec import KernelSet
 
 T = TypeVar("T")
 
 PREDICTIONS, MODELS = SAVED_KINDS = ("predictions", "models")
+_NO_ARGUMENTS = yaml.safe_dump({})  # the usual case, and YAML takes longer than all the rest of a key
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -99,7 +102,7 @@ class SweepMethod(Method):
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         """The same formulation on the same kernels, whose hashes are not computed again."""
-        return self._copy(settings, "kernels_identity", "_formulation_identity")
+        return self._copy(settings, "kernels_identity", "formulation_identity")
 
     def on_fold(self, fold_values: Mapping[str, Any]) -> Self:
         """The method with these fold axes. Its identities stay, so no axis that another follows may change."""
@@ -130,8 +133,8 @@ class SweepMethod(Method):
     def problem_identity(self) -> str:
         """Equal for methods that pose the same optimisation problem on the same fold."""
         averaged = self.formulation.mean_kernel and self.kernels is not None and len(self.kernels.members) > 1
-        kernels = (self.kernels_identity, averaged, *stage_values(self, Stage.KERNELS))
-        return digest(self.formulation.family, kernels, *stage_values(self, Stage.PROBLEM))
+        kernels = (self.kernels_identity, averaged, *self.key_part(Stage.KERNELS))
+        return digest(self.formulation.family, kernels, *self.key_part(Stage.PROBLEM))
 
     @cached_property
     def solve_identity(self) -> str:
@@ -140,17 +143,30 @@ class SweepMethod(Method):
 
     @cached_property
     def identity(self) -> str:
-        # Without this mark, the key stands for a row that had only the weak attack.
+        # The kind of attack changes the scores.
         attack = ["gradient"] if self.formulation.bounded and self.attack_radius else []
-        return digest(*self._up_to_solving, *stage_values(self, Stage.SCORING), *attack)
+        return digest(*self._up_to_solving, *self.key_part(Stage.SCORING), *attack)
 
     @cached_property
     def _up_to_solving(self) -> tuple[Any, ...]:
-        return self.problem_identity, self._formulation_identity, *stage_values(self, Stage.SOLVER)
+        return self.problem_identity, self.formulation_identity, *self.key_part(Stage.SOLVER)
 
     @cached_property
-    def _formulation_identity(self) -> str:
-        return formulation_identity(self.formulation)
+    def formulation_identity(self) -> str:
+        """Equal for methods that run the same code with the same arguments, whatever the sweep calls them."""
+        formulation = self.formulation
+        # Ours go by name, so that moving a private module reruns nothing.
+        code = formulation.catalog_name or formulation.target
+        # As YAML, because the keys of a user's mappings need not be text.
+        arguments = yaml.safe_dump(dict(formulation.arguments)) if formulation.arguments else _NO_ARGUMENTS
+        # A dataset's digest has no names in it, and a user's classifier is given labels that follow from them.
+        labels = [list(formulation.labels.values())] if formulation.labels else []
+        revised = [] if self.family.revision == FIRST_REVISION else [self.family.revision]
+        return digest(formulation.family, code, arguments, formulation.revision, *labels, *revised)
+
+    def key_part(self, stage: Stage) -> list[Any]:
+        """What a key holds of its settings at one stage."""
+        return stage_part(self.settings, AXES, stage)
 
 
 class InnerFold(NamedTuple):

@@ -76,10 +76,10 @@ class GroupExpansion:
         self._scales = (weights * [member.scale for member in group.members])[:, None, None]
         if group.takes_raw_coef and any(member.spec.center for member in group.members):
             coef = np.array(np.broadcast_to(coef, (len(weights), *coef.shape[1:])))
-            for member, own, scale in zip(group.members, coef, self._scales.flat, strict=True):
+            for member, member_coef, scale in zip(group.members, coef, self._scales.flat, strict=True):
                 if member.spec.center:
-                    own -= own.mean(axis=1, keepdims=True)
-                    self.offset -= scale * own @ member.row_means
+                    member_coef -= member_coef.mean(axis=1, keepdims=True)
+                    self.offset -= scale * member_coef @ member.row_means
         used = self._used(coef)
         self.train, self._coef = group.train[used], np.ascontiguousarray(coef[:, :, used])
         self.squared_norms, differences = self._norms()
@@ -118,16 +118,16 @@ class GroupExpansion:
         totals = np.zeros((2, len(self._scales), len(plus)))
         for rows in self._row_blocks(len(self.train)):
             # Subtracting before multiplying keeps the digits of a small lead between large scores.
-            own = self._coef[:, plus, rows] - self._coef[:, minus, rows]
-            active = np.flatnonzero(own.any(axis=(0, 2)))
+            lead_coef = self._coef[:, plus, rows] - self._coef[:, minus, rows]
+            active = np.flatnonzero(lead_coef.any(axis=(0, 2)))
             needed, places = np.unique([plus[active], minus[active]], return_inverse=True)
             coef = self._coef[:, needed, : rows.stop]
             coef[:, :, : rows.start] *= 2  # for the other triangle of the kernel
             products = self._by_kernel(self.group.training_values(self.train, rows), coef)
             first, second = places.reshape(2, -1)
-            own = self._scales * own[:, active]
-            totals[0][:, active] += np.einsum("kdi,kid->kd", own, products[:, :, first] - products[:, :, second])
-            totals[1][:, active] += np.abs(own).sum(axis=2)
+            lead_coef = self._scales * lead_coef[:, active]
+            totals[0][:, active] += np.einsum("kdi,kid->kd", lead_coef, products[:, :, first] - products[:, :, second])
+            totals[1][:, active] += np.abs(lead_coef).sum(axis=2)
         square = np.zeros((*totals.shape[:2], *rule.needed.shape))
         square[:, :, pairs[0], pairs[1]] = square[:, :, pairs[1], pairs[0]] = np.maximum(totals, 0)
         return square[0], square[1]
@@ -180,13 +180,13 @@ class KernelExpansion:
         coef = np.swapaxes(np.asarray(self.coef, dtype=float), -1, -2)
         return [
             GroupExpansion(
-                kind([self.gram.members[k] for k in own]),
-                self.weights[own],
-                coef[None] if coef.ndim == 2 else coef[own],
-                sizes[own],
+                kind([self.gram.members[k] for k in chosen]),
+                self.weights[chosen],
+                coef[None] if coef.ndim == 2 else coef[chosen],
+                sizes[chosen],
                 self.rule,
             )
-            for (kind, _), own in grouped.items()
+            for (kind, _), chosen in grouped.items()
         ]
 
     @cached_property

@@ -39,8 +39,8 @@ def certified_radii(model: KernelExpansion, points: Floats, classes: Ints) -> Fl
     everyone = np.arange(len(points))
 
     def holds(rows: Ints, radius: Floats, *, by_norm_alone: bool = False) -> Bools:
-        own = replace(balls, points=points[rows], functions=balls.functions[rows], radius=radius)
-        contests = own.against_rivals(np.arange(len(rows)), classes[rows])
+        chosen = replace(balls, points=points[rows], functions=balls.functions[rows], radius=radius)
+        contests = chosen.against_rivals(np.arange(len(rows)), classes[rows])
         contests = contests.take(~(contests.safety > 1))
         for effort in () if by_norm_alone else (FIRST_ORDER, SECOND_ORDER, LOCAL):
             contests = contests.take(~proved(contests, effort))

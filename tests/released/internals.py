@@ -11,12 +11,12 @@ from unittest.mock import patch
 from marginbench import RobustSVC
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
+from marginbench._plan import user_code
 from marginbench._plan.plan import make_plan
 from marginbench._run.execution import Tally
 from marginbench.tasks._common.catalog import catalog, locate
 from marginbench.tasks._data import preparation
-from marginbench.tasks._declarations.keys import declared_revisions
-from marginbench.tasks._families.registry import FAMILIES
+from marginbench.tasks._families.registry import FAMILIES, declared_revisions
 from marginbench.tasks._kernels import fitted
 
 
@@ -63,6 +63,16 @@ def planned_digest(*arguments):
     return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()
 
 
+def _hash_of_our_code(found, declared_hash=user_code._declared_hash):
+    """Commit 9ec8f12 knew mkl_newton, as a ``_target_``, by a hash of its file."""
+    entry = catalog("formulations")["mkl_newton"]
+    return (
+        "63e3c1a850756fb8c252"
+        if entry["revision"] == 1 and found is locate(entry["_target_"])
+        else declared_hash(found)
+    )
+
+
 @contextmanager
 def declaring(wanted):
     """Make this process declare the ``wanted`` revisions, which are named as in ``revisions()``."""
@@ -73,6 +83,7 @@ def declaring(wanted):
         patch.object(preparation, "REVISION", wanted["preparation"]),
         patch.object(fitted, "REVISION", wanted["kernels"]),
         patch.object(RobustSVC, "_revision", wanted.get("RobustSVC", 1)),
+        patch.object(user_code, "_declared_hash", _hash_of_our_code),
         ExitStack() as families,
     ):
         if wanted.get("labels", 1) == 1:

@@ -25,7 +25,9 @@ def test_a_grid_has_the_released_ids_keys_and_problems(grid, internals, expected
 
 
 def test_the_shipped_experiments_have_the_released_keys(internals, expected):
+    single = "{name:mkl_single,family:mkl,_target_:marginbench.tasks._mkl.newton.mkl_newton}"
     as_released = {
+        **{name: [f"experiment={name}", f"formulations=[mkl_newton,svc,{single}]"] for name in ("mfeat", "protein")},
         "default": ["experiment=default", "radius=noise"],
         "complexity": [str(HERE / "keys_complexity.yaml")],
         "mkl_accuracy": [str(HERE / "keys_mkl_accuracy.yaml")],
@@ -37,21 +39,20 @@ def test_the_shipped_experiments_have_the_released_keys(internals, expected):
     assert current == expected["experiments"]
 
 
-def test_our_own_code_named_by_target_has_the_released_keys(internals, released_revisions):
-    """own_targets.json holds the keys that the release gave for own_targets.yaml."""
+def test_our_own_code_named_by_target_has_the_released_keys(internals):
+    """own_targets.json holds the keys that commit dc57d13 gave for own_targets.yaml, and its revisions."""
+    released, revisions = map(json.loads((HERE / "own_targets.json").read_text()).get, ("keys", "revisions"))
 
-    def keys():
-        planned = internals.planned(str(HERE / "own_targets.yaml")).values()
-        return {found["labels"]["formulation"]: found["keys"] for found in planned}
+    def changed(**raised):
+        with internals.declaring({**revisions, **raised}):
+            planned = internals.planned(str(HERE / "own_targets.yaml")).values()
+        keys = {found["labels"]["formulation"]: found["keys"] for found in planned}
+        return {name for name in released if keys[name] != released[name]}
 
-    released = json.loads((HERE / "own_targets.json").read_text())
-    assert keys() == released
-    with internals.declaring({**released_revisions, "robust_ipm": 2}):
-        assert {name for name, found in keys().items() if found != released[name]} == {"robust_ipm", "RobustSVC"}
-    with internals.declaring({**released_revisions, "RobustSVC": 2}):
-        assert {name for name, found in keys().items() if found != released[name]} == {"RobustSVC"}
-    with internals.declaring({**released_revisions, "mkl": 2}):
-        assert {"MKLClassifier", "interpolated"} <= {name for name, found in keys().items() if found != released[name]}
+    assert changed() == set()
+    assert changed(robust_ipm=9) == {"ordinary", "RobustSVC"}
+    assert changed(RobustSVC=9) == {"RobustSVC"}
+    assert changed(mkl=9) == {"mkl_single", "mean_kernel", "MKLClassifier", "interpolated"}
 
 
 def test_raising_a_familys_revision_keeps_its_problems_and_other_families_keys(internals, released_revisions, expected):

@@ -54,8 +54,8 @@ def orange_lines(names: TextRow, below: Sequence[TextRow], width: int) -> Orange
 def orange_names(names: Sequence[str]) -> Declarations:
     """What the names in Orange's one-line header declare. Without a role, a name such as ``C#jobs`` is just a name."""
     flags = [found[1] if (found := _FLAGGED_NAME.match(name)) else "" for name in names]
-    roles = ["".join(filter(str.islower, own)) for own in flags]
-    types = ["".join(filter(str.isupper, own)).lower() for own in flags]
+    roles = ["".join(filter(str.islower, flag_text)) for flag_text in flags]
+    types = ["".join(filter(str.isupper, flag_text)).lower() for flag_text in flags]
     return _declared(types, roles) if any(roles) else Declarations()
 
 
@@ -78,7 +78,7 @@ def _filled(row: TextRow, below: Sequence[TextRow], markers: Collection[str]) ->
     cells = []
     for at, cell in enumerate(row.cells):
         if cell not in markers and cell.lower() not in MISSING_NUMBER:
-            column = [own for own in _column(at, below) if own not in markers]
+            column = [other for other in _column(at, below) if other not in markers]
             is_new = is_numeral(cell) or cell not in column
             cells.append((cell, is_new and 2 * sum(map(is_numeral, column)) > len(column)))
     return cells
@@ -114,13 +114,13 @@ def _declared(types: Sequence[str], roles: Sequence[str]) -> Declarations:
     kinds = [_TYPES.get(cell.lower(), "discrete" if " " in cell else None) for cell in types]
     flags = [{_ROLES[word] for word in _WORD.findall(cell) if word in _ROLES} for cell in roles]
     unused = {at: "the file marks it as text" for at, kind in enumerate(kinds) if kind == "string"}
-    unused |= {at: f"the file marks it as {min(own)}" for at, own in enumerate(flags) if own - {"class"}}
+    unused |= {at: f"the file marks it as {min(marks)}" for at, marks in enumerate(flags) if marks - {"class"}}
     listed = {at: _listed(cell) for at, cell in enumerate(types) if " " in cell}
     return Declarations(
         nominal=frozenset(at for at, kind in enumerate(kinds) if kind == "discrete"),
         numeric=frozenset(at for at, kind in enumerate(kinds) if kind == "continuous"),
         dates=frozenset(at for at, kind in enumerate(kinds) if kind == "time"),
-        labels=tuple(at for at, own in enumerate(flags) if own == {"class"}),
+        labels=tuple(at for at, marks in enumerate(flags) if marks == {"class"}),
         unused=unused,
         markers={at: tuple(mark for mark in MISSING if mark not in values) for at, values in listed.items()},
     )

@@ -125,6 +125,8 @@ def _are_rows(lines: Sequence[list[str]], joined: list[str]) -> bool:
     if not (fits[0] and fits[-1]):
         return False
     first, last = ([cell.strip() for cell in cells] for cells in (lines[0], lines[-1]))
-    pairs = (pair for pair in zip(first, last, strict=False) if not any(own in MISSING or '"' in own for own in pair))
+    pairs = (
+        pair for pair in zip(first, last, strict=False) if not any(cell in MISSING or '"' in cell for cell in pair)
+    )
     kinds = {tuple(map(is_numeral, pair)) for pair in pairs} - {(False, False)}
     return (len(lines) > 2 and all(fits)) or '"' in first or kinds == {(True, True)}

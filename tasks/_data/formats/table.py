@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Bools, Floats, Ints
+from marginbench.tasks._common.wording import listing
 from marginbench.tasks._data.formats.cells import MISSING, Notation, read_numbers, read_words, without_markers
 from marginbench.tasks._data.formats.options import Column
 
@@ -114,8 +115,8 @@ class DataTable:
 
     def with_markers(self, given: Mapping[int, tuple[str, ...]]) -> Self:
         """The table with the missing markers that the user has ``given`` for some columns, and those of the file."""
-        own = self.declared.markers
-        return replace(self, markers={at: (*given.get(at, ()), *own.get(at, ())) for at in {*given, *own}})
+        declared = self.declared.markers
+        return replace(self, markers={at: (*given.get(at, ()), *declared.get(at, ())) for at in {*given, *declared}})
 
     def take(self, rows: Ints) -> Self:
         """These rows. Messages still give their places in the file."""
@@ -164,8 +165,7 @@ class DataTable:
 
 def quoted_list(names: Sequence[str], most: int = _QUOTED_NAMES) -> str:
     """Names for a message, cut short if there are many."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(repr(name[:QUOTED_LENGTH]) for name in names[:most]) + more
+    return listing((repr(name[:QUOTED_LENGTH]) for name in names), most)
 
 
 def unique_names(names: Iterable[str]) -> tuple[str, ...]:

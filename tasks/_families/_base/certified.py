@@ -96,12 +96,12 @@ class CertifiedFamily(Family[ProblemT]):
         This chooses among equally good models, and must not mend a wrong answer. So a solver keeps its own model if the
         canonical one is better by more than ``tol``, or would have another status.
         """
-        own = certificate.objective
-        if solution.model is None or not own:
+        reached = certificate.objective
+        if solution.model is None or not reached:
             return solution, certificate
         with np.errstate(over="ignore", invalid="ignore"):
-            model, objective = self.canonical(problem, solution.model, own, tol)
-        gain = 1 - objective / own
+            model, objective = self.canonical(problem, solution.model, reached, tol)
+        gain = 1 - objective / reached
         if model is solution.model or not gain >= -_ROUNDING:  # NaN, from an overflow, fails this too
             return solution, certificate
         verdict = Certificate.from_bounds(objective, certificate.bound, tol)

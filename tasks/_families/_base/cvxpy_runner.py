@@ -4,31 +4,25 @@ This is the only module that may touch CVXPY's internals. ``Problem.solve`` cann
 nor resume from an iterate that did not converge, so ``CompiledModel`` drives the solving chain itself. The chain can
 change between releases, and pyproject.toml bounds CVXPY's version for that reason.
 
-Importing this module does not import CVXPY, so that the driver can check a solver's name without loading it.
+Importing this module does not import CVXPY.
 """
 
 import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from marginbench.tasks._common.errors import InputError, MarginbenchError, unknown
+from marginbench.tasks._common.errors import MarginbenchError
+from marginbench.tasks._declarations.conic_solvers import SCS_LINEAR_SOLVERS, check_solver
 from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families._base.solution import Certificate, Solution, Status
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
-# Left to itself, SCS factorises with Intel's MKL where its build has that, and otherwise with QDLDL. Their times differ
-# severalfold, so each has a name here, and the plain one stands for QDLDL, which every build has.
-SCS_LINEAR_SOLVERS = {"scs": "qdldl", "scs_mkl": "mkl"}
-# Each solver, and the module that it needs.
-_MODULES = {"scs": "scs", "clarabel": "clarabel", "scs_mkl": "scs._scs_mkl"}
-SOLVERS = tuple(_MODULES)
 # A solver's tolerance bounds its residuals, not the gap. So it starts at tol over the divisor, and each further
 # attempt divides it by the tightening. These values are empirical.
 _FIRST_TOLERANCE_DIVISOR = 100
@@ -49,22 +43,6 @@ _SHORT_STEPS = {"max_step_fraction": 0.8, "min_switch_step_length": 1e-3, "min_t
 
 class SolverFailedError(MarginbenchError):
     """A solver stopped without an answer."""
-
-
-def installed_solvers() -> list[str]:
-    return list(filter(_is_installed, SOLVERS))
-
-
-def _is_installed(solver: str) -> bool:
-    module = _MODULES[solver]
-    return find_spec(module.partition(".")[0]) is not None and find_spec(module) is not None
-
-
-def check_solver(solver: str) -> None:
-    if solver not in SOLVERS:
-        raise unknown("solver", solver, SOLVERS)
-    if not _is_installed(solver):
-        raise InputError(f"solver {solver!r} is not installed; installed: {', '.join(installed_solvers()) or 'none'}")
 
 
 def tolerances(tol: float) -> list[float]:
@@ -196,7 +174,7 @@ def solve_until_certified(
             infeasible or unbounded, and the variables have no values. It may raise SolverFailedError to discard
             the attempt.
         certify: The family's certificate for this problem and ``tol``.
-        solver: One of ``SOLVERS``.
+        solver: A value of the axis ``solver``.
         tol: The certified gap to reach.
         started: ``time.process_time()`` from before the model was built.
         monitor: Limits the iterations of all attempts together, and turns on the solver's own log.

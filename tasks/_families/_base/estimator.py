@@ -99,7 +99,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
     _last: _LastFit | None = None
     # Raise it when the same arguments give another model, as after a change of default. Sweeps then fit it again.
     _revision = 1
-    # An estimator that the first release pickled lacks these arguments, and so reads these defaults.
+    # A stored pickle that lacks these arguments reads them from the class.
     n_components: int | None = None
     max_iter: int | None = None
     verbose: bool | int = False

@@ -73,7 +73,7 @@ class Family(ABC, Generic[ProblemT]):
             classify=lambda examples, _: predictor(examples),
             scores=None if evaluation.scores is None else getattr(predictor, "scores", None),
             training=(training.examples.features, training.labels),
-            reads_features=test.examples.features.size > 0 and all(own.spec.needs_features for own in members),
+            reads_features=test.examples.features.size > 0 and all(member.spec.needs_features for member in members),
         )
 
     def never_evaluated(self, formulation: Formulation) -> Collection[str]:

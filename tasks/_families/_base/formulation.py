@@ -22,7 +22,7 @@ class Formulation:
         arguments: Further keyword arguments for the target.
         revision: Changes whenever its results would: declared for ours, a hash of the source for a user's.
         mean_kernel: It solves for one kernel, and so is given the unweighted mean of several.
-        shipped: Whether it is one of ours.
+        catalog_name: If it is one of ours, its entry in the catalogue. A sweep may give it another ``name``.
         function: The solver itself, if an estimator was given it. It may have no dotted name, so ``target`` is empty.
         labels: What a user's classifier calls each class of the dataset, by the class's name. If this is empty, it
             gets the training set's own numbers.
@@ -36,10 +36,14 @@ class Formulation:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     revision: str = ""
     mean_kernel: bool = False
-    shipped: bool = False
+    catalog_name: str = ""
     function: Callable[..., Any] | None = None
     labels: Mapping[str, int] = field(default_factory=dict)
     bounded: bool = False
+
+    @property
+    def shipped(self) -> bool:
+        return bool(self.catalog_name)
 
 
 def shipped_formulation(name: str, family: str | None = None) -> Formulation:
@@ -55,7 +59,7 @@ def shipped_formulation(name: str, family: str | None = None) -> Formulation:
         axes=tuple(entry["axes"]),
         revision=str(entry["revision"]),
         mean_kernel=entry.get("mean_kernel", False),
-        shipped=True,
+        catalog_name=name,
     )
 
 

@@ -101,14 +101,14 @@ def _place_on_best_classes(flow: _Flow, heaps: _Heaps, excess: Floats) -> None:
     """Make each hinge's choice at x = 0, list the moves that it allows, and add up each class's excess."""
     shortfalls, classes = flow.shortfalls, len(excess)
     for p in range(len(shortfalls)):
-        own, weight = flow.labels[p], flow.weights[p]
+        label, weight = flow.labels[p], flow.weights[p]
         best = shortfalls[p].argmax()
         for j in range(classes):
             if j == best if flow.worst_only else shortfalls[p, j] > 0:
                 flow.placed[p, j] = weight
                 excess[j] += weight
-                excess[own] -= weight
-            u, v = (best, j) if flow.worst_only else (j, own) if shortfalls[p, j] > 0 else (own, j)
+                excess[label] -= weight
+            u, v = (best, j) if flow.worst_only else (j, label) if shortfalls[p, j] > 0 else (label, j)
             if u != v:
                 cost = shortfalls[p, u] - shortfalls[p, v]
                 heappush(heaps[u * classes + v], (cost, p))

@@ -36,7 +36,11 @@ def instantiate(node: Any) -> Any:
 def _takes(function: Any, name: str) -> bool:
     """Whether it may be called with that argument. One whose signature cannot be read is left to say so itself."""
     parameters = parameters_of(function)
-    return parameters is None or name in parameters or any(own.kind is own.VAR_KEYWORD for own in parameters.values())
+    return (
+        parameters is None
+        or name in parameters
+        or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    )
 
 
 def has_parameter(function: Any, name: str) -> bool:
@@ -55,9 +59,9 @@ def last_step(classifier: Any) -> tuple[str, Any]:
 def refuse_lists_of_candidates(entry: Mapping[str, Any]) -> None:
     """Refuse a list that scikit-learn would refuse in every fit, as it would ``C: [0.1, 10]``."""
     for node, name in list_arguments(entry):
-        made, own = instantiate(node), name.rpartition("__")
-        owner = made.get_params().get(own[0]) if own[0] and hasattr(made, "get_params") else made
-        if _is_refused(owner, own[2]):
+        made, (step, _, parameter) = instantiate(node), name.rpartition("__")
+        owner = made.get_params().get(step) if step and hasattr(made, "get_params") else made
+        if _is_refused(owner, parameter):
             raise InputError(f"{name} takes one value, not a list. {grid_advice(name, node[name])}")
 
 

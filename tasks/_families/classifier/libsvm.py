@@ -14,10 +14,10 @@ def libsvm_expansion(svc: Any, gram: Gram, kernels: Truncated) -> KernelExpansio
     n_classes = len(svc.classes_)
     rule = DecisionRule.one_against_one(n_classes)
     # Row r of dual_coef_ holds each support vector's coefficient against the r-th of the classes other than its own.
-    own, rows = np.repeat(np.arange(n_classes), svc.n_support_), np.arange(n_classes - 1)[:, None]
-    other = rows + (rows >= own)
+    classes, rows = np.repeat(np.arange(n_classes), svc.n_support_), np.arange(n_classes - 1)[:, None]
+    other = rows + (rows >= classes)
     coef = np.zeros((gram.order, len(svc.intercept_) + 1))
-    coef[svc.support_, rule.plus[np.minimum(own, other), np.maximum(own, other)]] = svc.dual_coef_
+    coef[svc.support_, rule.plus[np.minimum(classes, other), np.maximum(classes, other)]] = svc.dual_coef_
     sign = -1.0 if n_classes == 2 else 1.0  # with two classes, scikit-learn makes the second the positive one
     whole = kernels.on_whole_kernels(gram.uniform, sign * coef)
     intercept = np.append(sign * svc.intercept_, 0.0) + whole.offset

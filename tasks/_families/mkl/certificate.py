@@ -84,9 +84,9 @@ def _objective(problem: MKLProblem, model: MKLModel, products: Floats) -> float:
     lengths = np.abs(model.kernel_weights) * np.sqrt(_squared_lengths(model.dual_coef, products))
     regulariser = np.square(_norm(lengths, 2 / (1 + 1 / problem.norm))) / 2
     scores = np.einsum("k,kiu->iu", model.kernel_weights, products) + model.intercept
-    own = np.arange(len(scores)), problem.labels
-    correct = scores[own]
-    scores[own] = -np.inf
+    at_label = np.arange(len(scores)), problem.labels
+    correct = scores[at_label]
+    scores[at_label] = -np.inf
     # Every loss falls as the margin grows, so the wrong class with the best score has the largest loss.
     return float(regulariser + total_loss(problem, correct - scores.max(axis=1)))
 
@@ -121,10 +121,10 @@ def _bound(problem: MKLProblem, alpha: Floats, products: Floats) -> float:
 def _repair(problem: MKLProblem, alpha: Floats) -> Floats:
     """A feasible dual point near ``alpha``. Each step only shrinks entries, so none undoes the one before."""
     labels = problem.labels
-    own = np.arange(len(labels)), labels
+    at_label = np.arange(len(labels)), labels
     # The folded multipliers are minus the wrong-class entries of alpha. Rows sum to zero, so the rest follows.
     folded = np.maximum(-alpha, 0)
-    folded[own] = 0
+    folded[at_label] = 0
     # Limit each example's total to its C. The squared hinge alone has no such limit.
     if problem.loss != "squared_hinge":
         costs = problem.c * problem.sample_weight
@@ -134,7 +134,7 @@ def _repair(problem: MKLProblem, alpha: Floats) -> Floats:
     if np.isfinite(flows).all():  # else the bound is not finite either, and is refused
         folded *= balancing_factors(flows)[labels]
     repaired = -folded
-    repaired[own] = folded.sum(axis=1)
+    repaired[at_label] = folded.sum(axis=1)
     return repaired
 
 

@@ -121,7 +121,7 @@ class RobustSVC(KernelClassifier):
     _cold_axes = (axes.R_A, axes.N_COMPONENTS, axes.EIGEN_SOLVER)
 
     _revision = 2
-    # An estimator that the first release pickled lacks this argument, and so reads this default.
+    # A stored pickle that lacks this argument reads it from the class.
     eigen_solver: str = axes.EIGEN_SOLVER.default
     n_components_: int
     r_t_: float

@@ -45,8 +45,8 @@ def predict_by_rule(scores: Floats, labels: Ints, rule: str) -> Ints:
 
 def needed_leads(n_classes: int, rule: str) -> Floats:
     """The lead over class j above which a true class i is sure not to lose to it under that rule, shape (K, K)."""
-    own, rival = np.indices((n_classes, n_classes))
-    wins_tie = own < rival if rule == "lowest" else np.full(own.shape, rule == "correct")
+    true, rival = np.indices((n_classes, n_classes))
+    wins_tie = true < rival if rule == "lowest" else np.full(true.shape, rule == "correct")
     return np.where(wins_tie, -SCORE_TOLERANCE, SCORE_TOLERANCE)
 
 

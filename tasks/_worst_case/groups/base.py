@@ -95,4 +95,4 @@ class KernelGroup(ABC):
 
 def second_moments(weights: Floats, vectors: Floats) -> Floats:
     """``sum_i weights[k, b, i] * v v'`` for v = ``vectors[b, i]``, shape (p, B, d, d). All b may share the vectors."""
-    return np.array([(vectors * own[:, :, None]).transpose(0, 2, 1) @ vectors for own in weights])
+    return np.array([(vectors * row_weights[:, :, None]).transpose(0, 2, 1) @ vectors for row_weights in weights])

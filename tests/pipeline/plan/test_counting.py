@@ -1,4 +1,4 @@
-"""A plan shares what it can between configurations, and is counted without its keys. Neither may change a key."""
+"""A plan shares what it can between configurations, which may change no key, and counts each key once."""
 
 import random
 from dataclasses import replace
@@ -34,7 +34,7 @@ def plan():
 
 
 def test_shared_hashes_are_those_of_a_method_made_afresh(plan):
-    assert len({own.template for own in plan.configurations}) == len(plan.configurations) / 4
+    assert len({own.template for own in plan.configurations}) == len(plan.configurations) / 2
     for own in plan.configurations:
         for method in (*own.methods, *own.inner_methods):
             assert own.protocol.settings.items() <= method.settings.items()

@@ -29,7 +29,7 @@ class DualVariableLayout:
 
     compact: bool
     shape: tuple[int, int]
-    own: Ints
+    correct: Ints
     wrong: Ints
     examples: Ints
     unfolding: sparse.csc_array
@@ -38,12 +38,14 @@ class DualVariableLayout:
     def of(cls, problem: MKLProblem, *, compact: bool) -> "DualVariableLayout":
         n, classes = len(problem.labels), problem.n_classes
         indices = np.arange(n * classes)
-        own = problem.labels * n + np.arange(n)
-        wrong = np.delete(indices, own)
+        correct = problem.labels * n + np.arange(n)
+        wrong = np.delete(indices, correct)
         examples = (wrong if compact else indices) % n
         identity = sparse.eye_array(n * classes, format="csc")
-        unfolding = identity[:, own[examples]] - identity[:, wrong] if compact else identity
-        return cls(compact=compact, shape=(n, classes), own=own, wrong=wrong, examples=examples, unfolding=unfolding)
+        unfolding = identity[:, correct[examples]] - identity[:, wrong] if compact else identity
+        return cls(
+            compact=compact, shape=(n, classes), correct=correct, wrong=wrong, examples=examples, unfolding=unfolding
+        )
 
     @property
     def size(self) -> int:
@@ -100,7 +102,7 @@ class HingeDual:
             totals = layout.per_example(self.variables)
             signs = [self.variables >= 0]
         else:
-            totals = self.variables[layout.own]
+            totals = self.variables[layout.correct]
             signs = [totals >= 0, self.variables[layout.wrong] <= 0, layout.per_example(self.variables) == 0]
         self.constraints = [*signs, totals <= costs, self.balance]
         self.own_sum = cp.sum(totals)

@@ -90,7 +90,7 @@ class _WeightedKernelQP:
     def column(self, alpha: Floats) -> Floats:
         """The master's coefficients for ``alpha``: 1/2 |w_k(alpha)|^2 - sum_i alpha_{i, y_i} for each kernel k."""
         squares = np.einsum("iu,kiu->k", alpha, self._kernels @ alpha) / self._scaled.unit
-        return squares / 2 - alpha.ravel(order="F")[self._layout.own].sum()
+        return squares / 2 - alpha.ravel(order="F")[self._layout.correct].sum()
 
 
 class _MasterOptimum(NamedTuple):

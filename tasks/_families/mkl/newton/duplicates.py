@@ -31,32 +31,32 @@ def step_duplicates(
         for m in range(example_starts[r], example_starts[r + 1]):
             e = by_example[m]
             examples[e], diagonal[e] = r, flat_blocks[row_starts[e] + e - class_starts[classes[e]]]
-    for own in range(len(alpha)):
-        if not 0 <= alpha[own] < upper[own]:
+    for correct in range(len(alpha)):
+        if not 0 <= alpha[correct] < upper[correct]:
             continue
-        first = class_starts[classes[own]]
-        for wrong in range(first, class_starts[classes[own] + 1]):
-            distance = diagonal[own] + diagonal[wrong] - 2 * flat_blocks[row_starts[own] + wrong - first]
-            if distance > _DUPLICATE_SHARE * diagonal[own] or upper[wrong] > 0:
+        first = class_starts[classes[correct]]
+        for wrong in range(first, class_starts[classes[correct] + 1]):
+            distance = diagonal[correct] + diagonal[wrong] - 2 * flat_blocks[row_starts[correct] + wrong - first]
+            if distance > _DUPLICATE_SHARE * diagonal[correct] or upper[wrong] > 0:
                 continue
             # The same two examples in the other's class, if the working set has both entries.
-            other_own = other_wrong = -1
+            other_correct = other_wrong = -1
             for m in range(example_starts[examples[wrong]], example_starts[examples[wrong] + 1]):
                 if upper[by_example[m]] > 0:
-                    other_own = by_example[m]
-            for m in range(example_starts[examples[own]], example_starts[examples[own] + 1]):
-                if other_own >= 0 and classes[by_example[m]] == classes[other_own]:
+                    other_correct = by_example[m]
+            for m in range(example_starts[examples[correct]], example_starts[examples[correct] + 1]):
+                if other_correct >= 0 and classes[by_example[m]] == classes[other_correct]:
                     other_wrong = by_example[m]
             if other_wrong < 0:
                 continue
-            between = flat_blocks[row_starts[other_own] + other_wrong - class_starts[classes[other_own]]]
-            curvature = distance + diagonal[other_own] + diagonal[other_wrong] - 2 * between
-            descent = gradient[wrong] + gradient[other_wrong] - gradient[own] - gradient[other_own]
-            room = min(upper[own] - alpha[own], upper[other_own] - alpha[other_own])
+            between = flat_blocks[row_starts[other_correct] + other_wrong - class_starts[classes[other_correct]]]
+            curvature = distance + diagonal[other_correct] + diagonal[other_wrong] - 2 * between
+            descent = gradient[wrong] + gradient[other_wrong] - gradient[correct] - gradient[other_correct]
+            room = min(upper[correct] - alpha[correct], upper[other_correct] - alpha[other_correct])
             step = min(descent / max(curvature, TINY), room)
             if step > 0:
-                _transfer(layout, alpha, gradient, flat_blocks, upper, own, wrong, step)
-                _transfer(layout, alpha, gradient, flat_blocks, upper, other_own, other_wrong, step)
+                _transfer(layout, alpha, gradient, flat_blocks, upper, correct, wrong, step)
+                _transfer(layout, alpha, gradient, flat_blocks, upper, other_correct, other_wrong, step)
 
 
 @jit

@@ -100,15 +100,15 @@ def evaluate(
 ) -> MKLIterate:
     """The iterate for an SVM's solution, with ``weights`` of unit norm of that ``order``, and these ``scores``."""
     squares = np.maximum(_inner_products(products, alpha), 0)
-    own = loss.own_entries(alpha)
-    gain = loss.gain(own)
+    correct = loss.correct_entries(alpha)
+    gain = loss.gain(correct)
     # Twice the regulariser: of the SVM at these weights, of D, and of P.
     svm_square = float(weights @ squares)
     dual_square = norm(squares, dual_order(order))
     primal_square = norm(weights * np.sqrt(squares), 2 / (1 + 1 / order)) ** 2
     scale, total_loss = loss.at_best_scale(scores, primal_square)
     objective = primal_square * scale**2 / 2 + total_loss
-    balanced = np.abs(np.ones(len(alpha)) @ alpha).max() <= _BALANCE_TOLERANCE * own.sum()
+    balanced = np.abs(np.ones(len(alpha)) @ alpha).max() <= _BALANCE_TOLERANCE * correct.sum()
     return MKLIterate(
         weights=weights,
         alpha=alpha,

@@ -35,7 +35,7 @@ class GainModel(NamedTuple):
 
 
 class DualLoss(ABC):
-    """A problem's loss. Scores have shape (n, K), and ``own`` holds each example's t.
+    """A problem's loss. Scores have shape (n, K), and ``correct`` holds each example's t.
 
     Attributes:
         costs: Each example's C times its weight.
@@ -47,7 +47,7 @@ class DualLoss(ABC):
         self._labels = np.array(problem.labels, dtype=np.intp)
         self.own_indices = np.arange(len(self._labels)) * problem.n_classes + self._labels
 
-    def own_entries(self, table: Floats) -> Floats:
+    def correct_entries(self, table: Floats) -> Floats:
         return table.take(self.own_indices)
 
     def upper(self) -> Floats:
@@ -55,11 +55,11 @@ class DualLoss(ABC):
         return self.costs
 
     @abstractmethod
-    def gain(self, own: Floats) -> float:
+    def gain(self, correct: Floats) -> float:
         """The first term of D."""
 
     @abstractmethod
-    def model(self, own: Floats, scores: Floats, accuracy: float) -> GainModel:
+    def model(self, correct: Floats, scores: Floats, accuracy: float) -> GainModel:
         """The quadratic for a pass of an SVM that is to be solved to the relative gap ``accuracy``."""
 
     @abstractmethod
@@ -73,11 +73,11 @@ class DualLoss(ABC):
 class HingeLoss(DualLoss):
     """The gain is t."""
 
-    def gain(self, own: Floats) -> float:
-        return float(own.sum())
+    def gain(self, correct: Floats) -> float:
+        return float(correct.sum())
 
-    def model(self, own: Floats, scores: Floats, accuracy: float) -> GainModel:
-        return GainModel(np.ones(len(own)), np.zeros(len(own)))
+    def model(self, correct: Floats, scores: Floats, accuracy: float) -> GainModel:
+        return GainModel(np.ones(len(correct)), np.zeros(len(correct)))
 
     def at_best_scale(self, scores: Floats, square: float) -> tuple[float, float]:
         return _best_hinge_scale(self._margins(scores), self.costs, square)
@@ -91,11 +91,11 @@ class SquaredHingeLoss(DualLoss):
         # of twice that never binds, and lets the solver treat all losses alike.
         return 4 * np.sqrt(self.costs) * np.sqrt(self.costs.sum())
 
-    def gain(self, own: Floats) -> float:
-        return float(own @ (1 - own / (4 * self.costs)))
+    def gain(self, correct: Floats) -> float:
+        return float(correct @ (1 - correct / (4 * self.costs)))
 
-    def model(self, own: Floats, scores: Floats, accuracy: float) -> GainModel:
-        return GainModel(1 - own / (2 * self.costs), 1 / (2 * self.costs))
+    def model(self, correct: Floats, scores: Floats, accuracy: float) -> GainModel:
+        return GainModel(1 - correct / (2 * self.costs), 1 / (2 * self.costs))
 
     def at_best_scale(self, scores: Floats, square: float) -> tuple[float, float]:
         return 1.0, float(self.costs @ np.maximum(1 - self._margins(scores), 0) ** 2)
@@ -104,19 +104,21 @@ class SquaredHingeLoss(DualLoss):
 class LogisticLoss(DualLoss):
     """The gain is C times the entropy of t / C."""
 
-    def gain(self, own: Floats) -> float:
-        shares = np.clip(own / self.costs, 0, 1)
+    def gain(self, correct: Floats) -> float:
+        shares = np.clip(correct / self.costs, 0, 1)
         return float(self.costs @ (entr(shares) + entr(1 - shares)))
 
-    def model(self, own: Floats, scores: Floats, accuracy: float) -> GainModel:
+    def model(self, correct: Floats, scores: Floats, accuracy: float) -> GainModel:
         """The quadratic whose slope is right at t, and also at the t that the example's margin asks for.
 
         The optimum lies between the two, so this is safe where a tangent would overshoot. The slope is infinite at the
         bounds, so both points are kept a little inside them, by too little to matter at this accuracy.
         """
         total = self.costs.sum()
-        least = max(_NEGLIGIBLE_SHARE * accuracy * (own.sum() or total) / total, _LEAST_SHARE)
-        shares, wanted = (np.clip(each, least, 1 - least) for each in (own / self.costs, expit(-self._margins(scores))))
+        least = max(_NEGLIGIBLE_SHARE * accuracy * (correct.sum() or total) / total, _LEAST_SHARE)
+        shares, wanted = (
+            np.clip(each, least, 1 - least) for each in (correct / self.costs, expit(-self._margins(scores)))
+        )
         widths = logit(wanted) - logit(shares)
         curvatures = 1 / (shares * (1 - shares))
         np.divide(widths, wanted - shares, out=curvatures, where=np.abs(widths) > _MIN_SECANT_WIDTH)

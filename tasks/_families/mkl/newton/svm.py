@@ -182,7 +182,7 @@ class WeightedSVM:
 
     def _quadratic_at(self, alpha: Floats, scores: Floats) -> DualQuadratic:
         """The quadratic that the next pass minimises. It overwrites ``scores``, which include the intercept."""
-        slopes, curvatures = self._loss.model(self._loss.own_entries(alpha), scores, self._accuracy)
+        slopes, curvatures = self._loss.model(self._loss.correct_entries(alpha), scores, self._accuracy)
         scores.ravel()[self._loss.own_indices] -= slopes
         if self._ridge:
             scores += self._ridge * (alpha - self._centre)

@@ -166,9 +166,9 @@ def class_blocks(matrix: Singles, class_starts: Ints, rows: Ints) -> Singles:
     sizes = class_starts[1:] - class_starts[:-1]
     flat, start = np.empty((sizes * sizes).sum(), np.float32), np.uintp(0)
     for u in range(len(sizes)):
-        own = rows[class_starts[u] : class_starts[u + 1]].astype(np.uintp)
-        for i in own:
-            for j in range(np.uintp(len(own))):
-                flat[start + j] = matrix[i, own[j]]
-            start += np.uintp(len(own))
+        class_rows = rows[class_starts[u] : class_starts[u + 1]].astype(np.uintp)
+        for i in class_rows:
+            for j in range(np.uintp(len(class_rows))):
+                flat[start + j] = matrix[i, class_rows[j]]
+            start += np.uintp(len(class_rows))
     return flat

@@ -12,11 +12,11 @@ import pytest
 import scs
 
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._declarations import conic_solvers
+from marginbench.tasks._declarations.conic_solvers import check_solver, installed_solvers
 from marginbench.tasks._families._base import cvxpy_runner
 from marginbench.tasks._families._base.cvxpy_runner import (
     SolverFailedError,
-    check_solver,
-    installed_solvers,
     solve_until_certified,
 )
 from marginbench.tasks._families._base.solution import Certificate, Solution
@@ -119,7 +119,7 @@ def test_clarabel_has_one_thread_and_one_more_try_with_short_steps_when_stuck(mo
 
 def test_a_missing_solver_is_refused_with_those_installed(monkeypatch):
     assert installed_solvers()[:2] == ["scs", "clarabel"]
-    monkeypatch.setattr(cvxpy_runner, "find_spec", lambda name: object() if name == "scs" else None)
+    monkeypatch.setattr(conic_solvers, "find_spec", lambda name: object() if name == "scs" else None)
     with pytest.raises(InputError, match=r"'clarabel' is not installed; installed: scs$"):
         check_solver("clarabel")
     with pytest.raises(InputError, match=r"'scs_mkl' is not installed"):

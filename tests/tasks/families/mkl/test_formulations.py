@@ -9,8 +9,9 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError, TooLargeError
+from marginbench.tasks._declarations.conic_solvers import installed_solvers
 from marginbench.tasks._families._base import cvxpy_runner
-from marginbench.tasks._families._base.cvxpy_runner import CompiledModel, SolverFailedError, installed_solvers
+from marginbench.tasks._families._base.cvxpy_runner import CompiledModel, SolverFailedError
 from marginbench.tasks._families.mkl.certificate import certify
 from marginbench.tasks._families.mkl.conic import silp
 from marginbench.tasks._families.mkl.conic.multipliers import DualVariableLayout

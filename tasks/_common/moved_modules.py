@@ -1,8 +1,8 @@
-"""The private modules that have moved, and that users' files still name.
+"""The private modules that have moved, and that stored pickles still name.
 
-A pickle names each class by its module, an MLflow model names its loader, and a sweep's config may name one of our
-solvers. Users load these with plain ``pickle.load``, so importing ``marginbench`` makes the old paths importable.
-When you move or rename anything that such a file can name, add it to ``MOVED``.
+A pickle names each class by its module, and an MLflow model names its loader. Users load these with plain
+``pickle.load``, so importing ``marginbench`` makes the old paths importable. When you move anything that a fitted
+estimator or a saved model holds, add its module to ``MOVED``.
 """
 
 import sys
@@ -18,15 +18,7 @@ MOVED = {
     "tasks._estimators.mkl": "tasks._families.mkl.estimator",
     "tasks._estimators.robust": "tasks._families.robust.estimator",
     "tasks._kernels.examples": "tasks._data.examples",
-    "tasks._mkl.conjugate": "tasks._families.mkl.conic.conjugate",
-    "tasks._mkl.newton": "tasks._families.mkl.newton.solver",
-    "tasks._mkl.primal": "tasks._families.mkl.conic.primal",
     "tasks._mkl.problem": "tasks._families.mkl.problem",
-    "tasks._mkl.quadratic": "tasks._families.mkl.conic.quadratic",
-    "tasks._mkl.silp": "tasks._families.mkl.conic.silp",
-    "tasks._robust.dual": "tasks._families.robust.conic.dual",
-    "tasks._robust.ipm": "tasks._families.robust.ipm.solver",
-    "tasks._robust.primal": "tasks._families.robust.conic.primal",
     "tasks._robust.problem": "tasks._families.robust.problem",
     "tasks._solution": "tasks._families._base.solution",
     "tasks._worker.classifier_trial": "tasks._families.classifier.predictor",
