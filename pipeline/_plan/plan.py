@@ -9,11 +9,11 @@ from typing import Any
 
 from marginbench._config.settings import Settings
 from marginbench._plan import abilities
+from marginbench._plan.caveats import plan_caveats
 from marginbench._plan.configuration import Configuration
 from marginbench._plan.expansion import check_count
 from marginbench._plan.grid_configurations import configurations_of
 from marginbench._plan.inputs import read_sources, with_aliases, with_reachable_sizes
-from marginbench._plan.notes import attack_notes, imbalance_notes, plan_notes
 from marginbench._plan.user_code import library_versions, read_user_code
 from marginbench._store import saved
 from marginbench._store.garbage import collecting_seldom
@@ -84,10 +84,10 @@ def make_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset] = load_
 def _checked_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset]) -> Plan:
     check_count(settings.grids)
     code = read_user_code(settings.code_folders, settings.grids)
-    grids, notes = [], list(settings.notes)
+    grids, caveats = [], list(settings.notes)
     for grid, unusable in map(abilities.without_unusable_axes, settings.grids):
         grids.append(grid)
-        notes += [*unusable, *abilities.list_argument_notes(grid)]
+        caveats += unusable
     sources = read_sources(grids, load)
     # Saved files are asked for by key, and come back with the names of one dataset.
     if settings.save or os.path.isdir(settings.output / saved.FOLDER):
@@ -109,11 +109,9 @@ def _checked_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset]) ->
         raise InputError(f"refit needs a sweep over exactly one dataset, without sizes; this one has {len(names)}")
     if settings.refit or MODELS in settings.save:
         _check_features(untimed, "refit" if settings.refit else f"save={MODELS}")
-    notes += [*abilities.metric_notes(grids, untimed, settings.metric), *plan_notes(grids, configurations)]
-    notes += attack_notes(untimed, settings.metric)
-    if settings.save and len(untimed) < len(configurations):
-        notes.append("save keeps nothing of the solves that measure exponents.")
     datasets = {name: source.description() for name, source in sources.items()}
+    caveats += abilities.metric_caveats(grids, untimed, settings.metric)
+    caveats += plan_caveats(settings, grids, configurations, datasets)
     return Plan(
         settings=settings,
         configurations=configurations,
@@ -121,7 +119,7 @@ def _checked_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset]) ->
         payloads={**{source.payload_name: source.payload() for source in sources.values()}, **code.payloads},
         code=next(iter(code.payloads), None),
         packages=code.packages,
-        notes=list(dict.fromkeys([*notes, *imbalance_notes(datasets, untimed, settings.metric)])),
+        notes=list(dict.fromkeys(caveats)),
     )
 
 
