@@ -1,7 +1,4 @@
 # Slurm jobs through dask-jobqueue, between `min_workers` and `workers` as the backlog asks.
-defaults:
-  - local
-
 backend: slurm
 workers: 16
 options: # any argument of dask_jobqueue.SLURMCluster; null leaves it to the site's jobqueue.yaml

@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from distributed import Client
 from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf.errors import ConfigKeyError
 
 from marginbench._config.hydra_calls import explaining_errors
 from marginbench._config.secrets import Secrets, reads_only_resolvers, variables_in
@@ -24,6 +25,7 @@ _IS_DATASET = re.compile(r"config\.datasets(\.\d+)*")
 
 
 def config_of(config: object) -> Path | dict[str, Any] | None:
+    """The path of a sweep file, or the plain data that one would hold."""
     if config is None:
         return None
     if isinstance(config, str | os.PathLike):
@@ -61,7 +63,11 @@ def _plain(value: Any, place: str) -> Any:
 def _resolved_but_for_variables(config: DictConfig | ListConfig) -> Any:
     """Part of the caller's config, which may refer to the rest. What came from the environment is left to be read."""
     data = OmegaConf.to_container(config, resolve=True)
-    variables = Secrets(variables_in(str(config._get_root())))
+    root = config
+    with suppress(ConfigKeyError):  # nothing lies above the root
+        while True:
+            root = OmegaConf.select(root, "..")
+    variables = Secrets(variables_in(str(root)))
     for place, written in texts(OmegaConf.to_container(config)):
         if "${" in written:
             kept = written if reads_only_resolvers(written) else with_texts(value_at(data, place), variables.replace)

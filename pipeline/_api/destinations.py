@@ -44,7 +44,7 @@ def _store_of(config: Mapping[str, Any], folder: Path, say: Say) -> str | None:
     """The URI of the store that the folder was published to, with its credentials. None if it cannot be used."""
     place = ("store",) if config.get("store") else ("tracking", "uri")
     if (uri := recorded.destination(config, folder, *place)) is None:
-        if (unused := value_at(config, place)) and not recorded.is_own(config, folder):
+        if (unused := value_at(config, place)) and not recorded.is_trusted(config, folder):
             with suppress(InputError):
                 if redact(resolve_uri(None)) in (unused, value_at(recorded.located(config, folder), place)):
                     return None
@@ -87,18 +87,18 @@ def from_its_folder(sweep: "Composed", say: Say) -> "Composed":
     data, written, config = deepcopy(sweep.data), dict(sweep.written), {}
     with suppress(MarginbenchError):  # the file may have come alone, and `run` repairs a damaged ledger
         config = dict(read_results(folder, configurations=()).config)
-    is_own, now = recorded.is_own(config, folder), recorded.located(config, folder)
+    is_trusted, now = recorded.is_trusted(config, folder), recorded.located(config, folder)
     in_file = {place: value for place in sweep.paths_from_file if (value := value_at(data, place))}
     for place, value in in_file.items():
         if place[0] == "relative_to":
             value = value_at(now, place) if _is_as_recorded(value, config, folder, place) else value
-        elif not is_own:
+        elif not is_trusted:
             say(_not_chosen(folder, ".".join(place), written.pop(place, value)))
             value = None
         elif _is_as_recorded(value, config, folder, place):
             value = (found := recorded.destination(config, folder, *place)) and _with_credentials(found)
         set_at(data, place, value)
-    if not is_own and ("relative_to", "datasets") in in_file:
+    if not is_trusted and ("relative_to", "datasets") in in_file:
         start = data["relative_to"]["datasets"]
         say(f"The config's files are looked for in {start}. relative_to.datasets=DIR names another folder.")
     for place, text in texts(data):

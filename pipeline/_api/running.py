@@ -9,12 +9,12 @@ from typing import Any
 
 from distributed import Client
 
-from marginbench._analysis.labels import status_counts
 from marginbench._api.destinations import from_its_folder
 from marginbench._config.cluster import ClusterSettings
 from marginbench._config.compose import Composed
 from marginbench._config.settings import Settings, parse_settings
 from marginbench._config.tracking import Tracking
+from marginbench._outputs.cells import status_counts
 from marginbench._outputs.mlflow.publisher import Publisher
 from marginbench._outputs.tables import write_tables
 from marginbench._outputs.terminal import Terminal

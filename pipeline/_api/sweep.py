@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from marginbench._analysis.labels import status_counts
-from marginbench._analysis.summary import summarize
-from marginbench._analysis.two_methods import compare_methods
+from marginbench._outputs.annotations import annotated_summary
+from marginbench._outputs.cells import status_counts
 from marginbench._outputs.tables import exponent_tables, exported_rows
+from marginbench._outputs.two_methods import compare_methods
 from marginbench._store import saved
 from marginbench._store.ledger import Ledger
 from marginbench.tasks._common.errors import InputError, MarginbenchError
@@ -56,7 +56,7 @@ class Sweep:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        return summarize(self._results)
+        return annotated_summary(self._results)
 
     @cached_property
     def exponents(self) -> pd.DataFrame:
@@ -173,10 +173,10 @@ class Sweep:
         raise InputError(f"the fold-solve {key} has no saved {kind}. {remedy}{said}")
 
     def _predictions(self, key: str) -> pd.DataFrame:
-        own = Predictions.from_bytes(self._read(key, PREDICTIONS))
+        stored = Predictions.from_bytes(self._read(key, PREDICTIONS))
         names = np.array(self._dataset(key)["class_names"], dtype=object)
-        scores = np.full((len(own.rows), len(names)), np.nan) if own.scores is None else own.scores
-        columns = {"key": key, "row": own.rows, "true": names[own.true], "predicted": names[own.predicted]}
+        scores = np.full((len(stored.rows), len(names)), np.nan) if stored.scores is None else stored.scores
+        columns = {"key": key, "row": stored.rows, "true": names[stored.true], "predicted": names[stored.predicted]}
         return pd.DataFrame({**columns, **{f"score_{names[at]}": scores[:, at] for at in np.argsort(names)}})
 
 

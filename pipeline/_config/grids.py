@@ -10,6 +10,7 @@ from marginbench._config.defaults import BLOCKS, check_keys, defaults
 from marginbench._config.formulations import parse_formulation
 from marginbench.tasks._common.checks import Check, each, listed, number, one_of, optional, whole
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.nested import merged
 from marginbench.tasks._data.folds import Split
 from marginbench.tasks._data.spec import DatasetSpec, parse_dataset
 from marginbench.tasks._families._base.family import Family
@@ -89,9 +90,9 @@ def parse_grids(data: Mapping[str, Any]) -> list[Grid]:
     grids = []
     for dataset in datasets:
         for formulation in formulations:
-            merged = _merged(data, data["per_dataset"].get(dataset.name, {}))
-            merged = _merged(merged, data["per_formulation"].get(formulation.name, {}))
-            grids.append(_grid(dataset, formulation, merged, selectable))
+            keys = merged(data, data["per_dataset"].get(dataset.name, {}))
+            keys = merged(keys, data["per_formulation"].get(formulation.name, {}))
+            grids.append(_grid(dataset, formulation, keys, selectable))
     return grids
 
 
@@ -102,11 +103,6 @@ def with_label_blind_rules(grid: Grid) -> Grid:
         if set(values) & set(AXES[name].label_aware) and AXES[name].typed_default not in values:
             axes[name] = (*values, AXES[name].typed_default)
     return grid if grid.sizes else replace(grid, axes=axes)
-
-
-def _merged(general: Mapping[str, Any], special: Mapping[str, Any]) -> dict[str, Any]:
-    nested = {"sizes", "base"} & special.keys()
-    return {**general, **special, **{key: _merged(general[key], special[key]) for key in nested}}
 
 
 def _distinct(key: str, entries: list[Any]) -> list[Any]:

@@ -3,36 +3,38 @@
 Within one list such a clash is refused. Between lists the user may not have written both entries, so one is renamed.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from marginbench._config.compose import Composed
+from marginbench._config.compose import Composed, Origin
 from marginbench._config.defaults import BLOCKS
 from marginbench._config.grids import Grid, parse_datasets, parse_formulations
 from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._common.nested import without
 from marginbench.tasks._families.registry import learns_kernel_weights
 from marginbench.tasks._kernels.spec import BANK, KernelSet, KernelSpec, parse_kernels
 
 # What was done about a clash, as a sentence for the user.
 Notes = list[str]
-# The kernels that each name stands for.
-_Meanings = dict[str, list[KernelSpec]]
 
 
 def without_misdirected_settings(sweep: Composed) -> tuple[dict[str, Any], Notes]:
     """The config, less what its experiment sets for a shipped dataset or formulation whose name another has taken."""
-    shipped_as = {
-        "datasets": {spec.name: "synthetic" if spec.synthetic else spec.shipped for spec in parse_datasets(sweep.data)},
-        "formulations": {own.name: own.name if own.shipped else None for own in parse_formulations(sweep.data)},
+    datasets, formulations = parse_datasets(sweep.data), parse_formulations(sweep.data)
+    users = {
+        "per_dataset": [
+            spec.name for spec in datasets if spec.name != ("synthetic" if spec.synthetic else spec.shipped)
+        ],
+        "per_formulation": [formulation.name for formulation in formulations if not formulation.shipped],
     }
-    data, notes = {**sweep.data, **{block: dict(sweep.data[block]) for block in BLOCKS}}, []
-    for (block, name), users_own in sweep.without_experiment.items():
-        listing = BLOCKS[block]
-        if name in catalog(listing) and shipped_as[listing].get(name, name) != name and users_own != data[block][name]:
-            data[block][name] = users_own
-            notes.append(f"The experiment's {block}.{name} is for the shipped {name}, and is not applied to yours.")
-    return data, notes
+    taken = {(block, name) for block in BLOCKS for name in users[block] if name in catalog(BLOCKS[block])}
+    data = without(sweep.data, lambda place: place[:2] in taken and sweep.origin(*place) is Origin.EXPERIMENT)
+    return data, [
+        f"The experiment's {block}.{name} is for the shipped {name}, and is not applied to yours."
+        for block, name in sorted(taken)
+        if data[block].get(name) != sweep.data[block].get(name)
+    ]
 
 
 def with_distinct_kernels(grids: Sequence[Grid], data: Mapping[str, Any]) -> tuple[list[Grid], Notes]:
@@ -49,29 +51,29 @@ def with_distinct_kernels(grids: Sequence[Grid], data: Mapping[str, Any]) -> tup
     return renamed, notes
 
 
-def joined(own: Sequence[Grid], others: Sequence[Grid], experiment: str) -> tuple[list[Grid], Notes]:
-    """A sweep's own grids, followed by those of the experiment that ``also`` names.
+def joined(first: Sequence[Grid], others: Sequence[Grid], experiment: str) -> tuple[list[Grid], Notes]:
+    """A sweep's grids, followed by those of the experiment that ``also`` names.
 
     The experiment's datasets and kernels give way. Of two formulations the user's does, since one of ours is known by
     its name, in keys and beside published exponents.
     """
     grids, notes = [], []
     formulations = {grid.formulation.name: grid.formulation for grid in others}
-    for grid in own:
+    for grid in first:
         formulation = grid.formulation
         if formulations.get(formulation.name, formulation) != formulation:
-            name = _qualified(formulation.name, "own", {each.formulation.name for each in own})
+            name = _qualified(formulation.name, "own", {other.formulation.name for other in first})
             notes.append(_note("formulation", formulation.name, name, "yours"))
             formulation = replace(formulation, name=name)
         grids.append(replace(grid, formulation=formulation))
-    datasets, whose = {grid.dataset.name: grid.dataset for grid in own}, f"the experiment {experiment}'s"
+    datasets, whose = {grid.dataset.name: grid.dataset for grid in first}, f"the experiment {experiment}'s"
     for grid in others:
         dataset = grid.dataset
         if datasets.get(dataset.name, dataset) != dataset:
             name = _qualified(dataset.name, experiment, datasets)
             notes.append(_note("dataset", dataset.name, name, whose))
             dataset = replace(dataset, name=name)
-        names = _new_kernel_names(grid, own, experiment)
+        names = _new_kernel_names(grid, first, experiment)
         notes += [_note("kernel", old, new, whose) for old, new in names.items()]
         grids.append(replace(grid, dataset=dataset, kernel_names=names))
     return grids, notes
@@ -93,14 +95,11 @@ def _new_kernel_names(grid: Grid, rivals: Sequence[Grid], owner: str) -> dict[st
     }
 
 
-def _kernel_meanings(grid: Grid) -> _Meanings:
-    return {grid.kernel_names.get(each.name, each.name): kernel_meaning(each) for each in _kernel_sets(grid)}
-
-
-def _kernel_sets(grid: Grid) -> Iterator[KernelSet]:
-    if "kernels" in grid.sizes and learns_kernel_weights(grid.formulation):
-        yield parse_kernels(BANK)
-    yield from grid.kernel_sets
+def _kernel_meanings(grid: Grid) -> dict[str, list[KernelSpec]]:
+    """The kernels that each of the grid's names stands for."""
+    scales_kernels = "kernels" in grid.sizes and learns_kernel_weights(grid.formulation)
+    sets = (parse_kernels(BANK), *grid.kernel_sets) if scales_kernels else grid.kernel_sets
+    return {grid.kernel_names.get(kernels.name, kernels.name): kernel_meaning(kernels) for kernels in sets}
 
 
 def _qualified(name: str, owner: str, taken: Collection[str]) -> str:

@@ -106,7 +106,7 @@ def secrets_of(data: Mapping[str, Any], written: Mapping[Place, str]) -> Secrets
             if _RESOLVER.search(spelling := written.get(place, "")):
                 is_named_so = _TELLING_NAME.search(f"{spelling} {' '.join(map(str, place[2:]))}")
                 read = {value: redact(spelling), **variables_in(spelling)}
-                found |= {own: read[own] for own in read if is_named_so or not _ORDINARY_VALUE.fullmatch(own)}
+                found |= {text: read[text] for text in read if is_named_so or not _ORDINARY_VALUE.fullmatch(text)}
     return Secrets(
         {form: shown for value, shown in found.items() if len(value) >= _SHORTEST for form in _spellings(value)}
     )

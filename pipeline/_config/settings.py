@@ -1,6 +1,6 @@
 """A composed config, checked once and frozen."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from dask.utils import parse_bytes
 from marginbench._config import names
 from marginbench._config.cluster import ClusterSettings, parse_cluster
 from marginbench._config.compose import Composed
-from marginbench._config.defaults import BLOCKS, defaults, studies
+from marginbench._config.defaults import BLOCKS, implied, studies
 from marginbench._config.grids import Grid, parse_grids, with_label_blind_rules
 from marginbench._config.recording import recorded_config
 from marginbench._config.secrets import Secrets, secrets_of
@@ -53,19 +53,20 @@ class Settings:
 
 def parse_settings(sweep: Composed) -> Settings:
     data, ignored = names.without_misdirected_settings(sweep)
-    own, own_renamed = names.with_distinct_kernels(parse_grids(data), data)
-    data |= _matched_blocks(data, sweep.optional, own)
+    first, first_renamed = names.with_distinct_kernels(parse_grids(data), data)
+    data |= _matched_blocks(data, sweep, first)
     others = []
     if (also := data["also"]) is not None:
-        others = parse_grids({**defaults(text("also", also)), "relative_to": data["relative_to"]})
-    grids, renamed = names.joined(own, others, also)
+        # The folder records only this experiment's name, so a new default must not change what a resumed run plans.
+        others = parse_grids({**implied(text("also", also)), "relative_to": data["relative_to"]})
+    grids, renamed = names.joined(first, others, also)
     if refit := flag("refit", data["refit"]):
         grids = list(map(with_label_blind_rules, grids))
     flag("rough", data["rough"])
     parse_equivalence(data["equivalence"])
     if data["study"] is not None:
         one_of(*studies())("study", data["study"])
-    name = sweep.name or "-".join(dict.fromkeys(grid.dataset.name for grid in (*own, *others)))
+    name = sweep.name or "-".join(dict.fromkeys(grid.dataset.name for grid in (*first, *others)))
     folder = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)[:_FOLDER_NAME_LENGTH]
     output = Path(data["output"] or Path.cwd() / "sweeps" / folder)
     tracking = parse_tracking(data["tracking"])
@@ -83,21 +84,19 @@ def parse_settings(sweep: Composed) -> Settings:
         cluster=parse_cluster(data["cluster"]),
         tracking=tracking,
         secrets=secrets_of(data, sweep.written),
-        notes=(*ignored, *own_renamed, *renamed),
+        notes=(*ignored, *first_renamed, *renamed),
     )
 
 
-def _matched_blocks(
-    data: Mapping[str, Any], optional: Collection[tuple[str, str]], grids: Sequence[Grid]
-) -> dict[str, Any]:
-    """The settings for one dataset or formulation that match one. Any other is a mistake, unless it was inherited."""
+def _matched_blocks(data: Mapping[str, Any], sweep: Composed, grids: Sequence[Grid]) -> dict[str, Any]:
+    """The settings for a dataset or formulation of the sweep. Any other is refused, unless its list was replaced."""
     present = {
         "per_dataset": dict.fromkeys(grid.dataset.name for grid in grids),
         "per_formulation": dict.fromkeys(grid.formulation.name for grid in grids),
     }
     for block, known in present.items():
         for name in data[block]:
-            if name not in known and (block, name) not in optional:
+            if name not in known and sweep.origin(BLOCKS[block]) <= sweep.origin(block, name):
                 raise unknown(f"name under {block},", name, known)
     return {block: {n: keys for n, keys in data[block].items() if n in present[block]} for block in BLOCKS}
 

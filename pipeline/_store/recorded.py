@@ -45,7 +45,7 @@ def with_owner_mark(config: Config, folder: Path) -> dict[str, Any]:
     return {**config, "owner_mark": digest(folder_identity(folder), *destinations)}
 
 
-def is_own(config: Config, folder: Path) -> bool:
+def is_trusted(config: Config, folder: Path) -> bool:
     """Whether this user recorded the config in this folder. Without a mark, the folder must be where it ran."""
     if not config or (hasattr(os, "getuid") and (folder / FILE).stat().st_uid != os.getuid()):
         return False
@@ -80,19 +80,19 @@ def _left_its_project(config: Config, folder: Path) -> bool:
     project, around = value_at(config, _PROJECT), _project_around(config, folder)
     if project is None or not os.path.isdir(project):
         return False
-    if "project_id" not in config:  # a merge's, or an earlier release's
+    if "project_id" not in config:  # as in a merge's
         return around is None
     # Through a link such as `sweeps`, the copy of a project leads to the very folder of the original.
     is_linked = around is not None and not is_inside(folder, around)
-    return not is_linked and config["project_id"] == folder_identity(Path(project)) and is_own(config, folder)
+    return not is_linked and config["project_id"] == folder_identity(Path(project)) and is_trusted(config, folder)
 
 
 def destination(config: Config, folder: Path, *place: str) -> str | None:
     """The store or the study's folder at that place in the config, if this user chose it and it can still be found."""
-    if (recorded := value_at(config, place)) is None or not is_own(config, folder):
+    if (recorded := value_at(config, place)) is None or not is_trusted(config, folder):
         return None
     moved = value_at(located(config, folder), place)
-    now, before = (Path(own.removeprefix(_SQLITE).partition("?")[0]) for own in (moved, recorded))
+    now, before = (Path(text.removeprefix(_SQLITE).partition("?")[0]) for text in (moved, recorded))
     if not before.is_absolute():  # a server, or an interpolation
         return recorded
     if now == before or now.exists():

@@ -1,4 +1,4 @@
-"""The text inside plain data of nested mappings and lists, such as a config."""
+"""Walking, merging and editing plain data of nested mappings and lists, such as a config."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -37,3 +37,27 @@ def value_at(node: Any, place: Iterable[Any]) -> Any:
 def set_at(node: Any, place: Place, value: Any) -> None:
     """Replace the value at that place, whose mapping or list must exist."""
     value_at(node, place[:-1])[place[-1]] = value
+
+
+def places(node: Mapping[Any, Any], above: Place = ()) -> Iterator[Place]:
+    """The place of each key in nested mappings. A list counts as one value."""
+    for key, item in node.items():
+        yield (*above, key)
+        if isinstance(item, Mapping):
+            yield from places(item, (*above, key))
+
+
+def merged(below: Any, above: Any) -> Any:
+    """``above`` in place of ``below``, but key by key where both are mappings. Neither is changed."""
+    if not isinstance(below, Mapping) or not isinstance(above, Mapping):
+        return above
+    return {**below, **{key: merged(below.get(key), item) for key, item in above.items()}}
+
+
+def without(node: Mapping[Any, Any], is_dropped: Callable[[Place], bool], above: Place = ()) -> dict[Any, Any]:
+    """Nested mappings without the values at some places. The mappings themselves stay, even if they end up empty."""
+    return {
+        key: without(item, is_dropped, (*above, key)) if isinstance(item, Mapping) else item
+        for key, item in node.items()
+        if isinstance(item, Mapping) or not is_dropped((*above, key))
+    }

@@ -60,8 +60,8 @@ def test_every_axis_tells_configurations_apart_in_keys_ids_and_printed_names(see
     moved = {list(AXES)[seed], *random.Random(seed).sample(sorted(AXES), 3)}
     values = {name: [AXES[name].default, OTHER_VALUES[name]] for name in moved}
     found = plan_of(lab.folder, formulations=["socp_compact", "conjugate_dual", "svc"], **values).configurations
-    assert all(len({own.labels.get(name) for own in found}) > 1 for name in moved)
-    for name_of in (lambda own: own.id, lambda own: own.job(own.folds[0]).key, lambda own: Terminal.name(own.labels)):
+    assert all(len({c.labels.get(name) for c in found}) > 1 for name in moved)
+    for name_of in (lambda c: c.id, lambda c: c.job(c.folds[0]).key, lambda c: Terminal.name(c.labels)):
         assert len(set(map(name_of, found))) == len(found)
 
 

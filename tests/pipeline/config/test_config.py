@@ -95,10 +95,10 @@ def test_a_files_paths_start_from_it_and_an_overrides_from_here(lab):
         (folder / "a.csv").write_text("x,class\n" + "".join(f"{i * i % 7}.5,{'ab'[i % 2]}\n" for i in range(rows)))
     # Named like a packaged config, which Hydra would otherwise prefer.
     file = lab.sweep("study/config.yaml", datasets=["a.csv"], tracking={"uri": "sqlite:///m.db"})
-    own, overridden = plan(file), plan(file, "datasets=[a.csv]", "output=here")
-    assert (own.datasets["a"]["rows"], own.settings.output) == (8, lab.folder / "study" / "out")
+    from_file, overridden = plan(file), plan(file, "datasets=[a.csv]", "output=here")
+    assert (from_file.datasets["a"]["rows"], from_file.settings.output) == (8, lab.folder / "study" / "out")
     assert plan(file, "datasets.0={path:a.csv,label:class}").datasets["a"]["rows"] == 8
-    assert own.settings.tracking.uri.endswith("study/m.db")
+    assert from_file.settings.tracking.uri.endswith("study/m.db")
     assert (overridden.datasets["a"]["rows"], overridden.settings.output) == (12, lab.folder / "here")
 
 
@@ -176,6 +176,13 @@ def test_hydras_flags_work_on_either_side_of_overrides(lab):
     assert (ran.status, shown["noise"], shown["c"]) == (0, 0.25, 4)
     assert [sweep.data["seed"] for sweep in compose(["-m", "seed=range(3)", "datasets=iris"])] == [0, 1, 2]
     assert "at most" in lab("run", "-m", "seed=range(1000000000)").err
+
+
+def test_help_shows_the_flags_and_the_config(lab):
+    ran = lab("plan", "--help", "folds=7")
+    assert (ran.status, "--multirun" in ran.out, "\nfolds: 7\n" in ran.out) == (0, True, True)
+    shown = [yaml.safe_load(lab("run", "c=${folds}", "--cfg", "job", *flag).out)["c"] for flag in ([], ["--resolve"])]
+    assert shown == ["${folds}", 10]
 
 
 def test_experiments_use_only_known_keys():

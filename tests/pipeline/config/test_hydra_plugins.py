@@ -15,7 +15,7 @@ INSTALLED = ["--config-dir", "plugins"]
     [
         [*MULTIRUN, *INSTALLED, "hydra/KIND=other"],
         [*MULTIRUN, *INSTALLED, "experiment=choosing"],
-        [*INSTALLED, "hydra.mode=MULTIRUN", "hydra/KIND=other", "c=interval(1,10)"],
+        [*INSTALLED, "hydra.mode=MULTIRUN", "hydra/KIND=other", "c=1,10"],
         [*INSTALLED, "hydra/KIND=other"],
         [*MULTIRUN, "hydra/KIND=other", "hydra.KIND.n_jobs=2"],
         [*MULTIRUN, "hydra.KIND._target_=hydra_plugins.other.Plugin"],
@@ -26,7 +26,6 @@ INSTALLED = ["--config-dir", "plugins"]
 )
 def test_a_plugin_is_refused_by_name_with_the_way_that_works(lab, kind, arguments):
     files = {
-        "plugins/hydra/KIND/other.yaml": "_target_: hydra_plugins.other.Plugin",
         "plugins/experiment/choosing.yaml": "# @package _global_\ndefaults:\n  - override /hydra/KIND: other",
         "by_default.yaml": "defaults:\n  - override hydra/KIND: other",
         "by_target.yaml": "hydra: {KIND: {_target_: hydra_plugins.other.Plugin}}",
@@ -44,7 +43,7 @@ def test_a_plugin_is_refused_by_name_with_the_way_that_works(lab, kind, argument
 @pytest.mark.parametrize(
     "arguments",
     [
-        [*MULTIRUN, "hydra/launcher=basic", "hydra/sweeper=basic", "hydra.sweeper.max_batch_size=1"],
+        [*MULTIRUN, "hydra/launcher=basic", "hydra/sweeper=basic"],
         ["hydra.mode=MULTIRUN", "seed=0,1"],
     ],
     ids=" ".join,
@@ -54,7 +53,12 @@ def test_the_basic_launcher_and_sweeper_give_every_job(arguments):
 
 
 @pytest.mark.parametrize(
-    ("override", "words"), [("seed=range(0)", "nothing would run"), ("+hydra.sweeper.params.seed=1", "seed=0,1,2")]
+    ("override", "words"),
+    [
+        ("seed=range(0)", "nothing would run"),
+        ("+hydra.sweeper.params.seed=1", "list the values"),
+        ("c=interval(1,10)", "list the options"),
+    ],
 )
 def test_a_multirun_that_gives_no_jobs_is_refused(lab, override, words):
     ran = lab("run", "datasets=[iris]", "--multirun", override)

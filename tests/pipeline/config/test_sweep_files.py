@@ -3,8 +3,10 @@
 import math
 
 import pytest
+from omegaconf import OmegaConf
 
 import marginbench
+from marginbench._api.arguments import config_of
 from marginbench._config.compose import compose, compose_in_python
 from marginbench._config.settings import parse_settings
 from marginbench.tasks._common.errors import InputError
@@ -54,10 +56,17 @@ def data(*arguments):
         ("defaults: [base, {size: small}]", ["folds=6"], {"folds": 6}),
         ("defaults: [{experiment: rough}, base]", [], {"repeats": 2, "folds": 3}),
         ("defaults: [{override /experiment: rough}]", ["experiment=default"], {"repeats": 1, "also": "rough"}),
+        ("defaults: [config, {experiment: rough}]", [], {"repeats": 2}),
         ("defaults: [base]\nexperiment: rough", [], {"repeats": 2, "folds": 3}),
         ("hydra: {searchpath: [file://../conf]}\ndefaults: [{data: flowers}]", [], {"c": 7}),
         ("hydra: {searchpath: [../conf]}\nexperiment: mine", [], {"datasets": ["iris", "wine"]}),
         ("c: 1", ["hydra.searchpath=[file://conf]", "experiment=mine"], {"datasets": ["iris", "wine"]}),
+        (
+            "datasets: [{path: a.csv}, iris]",
+            ["datasets.0.test=b"],
+            {"datasets": [{"path": "a.csv", "test": "b"}, "iris"]},
+        ),
+        ("limits: {memory: 1GB}", ["limits={seconds:3}"], {"limits": {"seconds": 3, "memory": "1GB"}}),
         ("c: 1", ["--config-dir", "conf", "+data=flowers"], {"c": 7}),
         ("c: 1", ["--config-dir=conf", "+limits=quick"], {"limits": {"seconds": 5, "memory": None}}),
     ],
@@ -94,6 +103,32 @@ def test_a_multirun_over_a_group_of_the_users(write):
     assert found == [(["iris"], None, "flowers"), (["wine"], None, "drinks")]
 
 
+def test_a_multirun_can_name_its_folders_after_its_jobs(write):
+    sweeps = compose(["-m", "datasets=iris", "seed=4,5", "output='${hydra:job.num} ${hydra:job.override_dirname}'"])
+    names = [parse_settings(sweep).output.name for sweep in sweeps]
+    assert names == ["0 datasets=iris,seed=4", "1 datasets=iris,seed=5"]
+
+
+def test_a_users_cluster_comes_before_ours_only_in_a_folder_that_they_named(write):
+    for folder in ("conf", ".", "study"):
+        write("workers: 3", f"{folder}/cluster/slurm.yaml")
+    file = write("cluster: slurm")
+    found = [data(*arguments)["cluster"]["workers"] for arguments in (["cluster=slurm"], [file], [file, "-cd", "conf"])]
+    assert found == [16, 16, 3]
+
+
+def test_a_range_from_python_does_not_pass_through_omegaconf(write, monkeypatch):
+    create = OmegaConf.create
+
+    def creating(*arguments, **options):
+        assert "99999" not in repr(arguments)
+        return create(*arguments, **options)
+
+    monkeypatch.setattr(OmegaConf, "create", creating)
+    composed = compose_in_python(config_of({"experiment": "rough", "seed": range(100_000)}), ["seed.0=7"])
+    assert composed.data["seed"] == [7, *range(1, 100_000)]
+
+
 @pytest.mark.parametrize(
     ("text", "overrides", "message"),
     [
@@ -106,6 +141,12 @@ def test_a_multirun_over_a_group_of_the_users(write):
         ("defaults: [../conf/data/bare]", [], "@package _global_"),
         ("c: 1", ["-m", "+size=glob(*)"], "list the options"),
         ("c: 1", ["-cd", "conf", "+dta=flowers"], "unknown key 'dta'"),
+        ("c: [1, 2]", ["c.2=3"], "c.2=3: the list has no such entry"),
+        ("c: 1", ["--config-dir", "nowhere"], "no folder .*nowhere"),
+        ("c: 1", ["--config-name", "other"], "--config-name.*--help"),
+        ("c: 1", ["experimnt=rough"], "did you mean 'experiment'"),
+        ("c: 1", ["experiment=[rough,default]"], "unknown experiment"),
+        ("datasets: [iris]\nfolds: ???", [], "Missing mandatory value"),
         ("hydra: {searchpath: [nowhere]}", [], "no folder .*nowhere"),
         ("hydra: {searchpath: [pkg://no.such]}", [], "cannot import"),
         ("hydra: {run: {dir: out}}", [], "remove hydra.run.dir, and set output"),
@@ -130,7 +171,7 @@ def test_a_mistake_is_named(write, text, overrides, message):
 
 
 def test_a_mistake_in_an_included_config_is_placed(write):
-    for text, message in {"c:\u00a01\nseed: 2": r"base\.yaml, line 1", "c: [1": r"base\.yaml\", line 1"}.items():
+    for text, message in {"c:\u00a01\nseed: 2": r"base\.yaml, line 1", "c: [1": r"(?s)base\.yaml: .*line 1"}.items():
         write(text, "study/base.yaml")
         with pytest.raises(InputError, match=message):
             compose([write("defaults: [base]")])
