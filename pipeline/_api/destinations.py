@@ -1,4 +1,4 @@
-"""The MLflow store and the paths to use for an existing folder. ``_store/recorded.py`` says which are trusted."""
+"""Using a folder's recorded config again: its settings, paths and MLflow store. ``recorded`` says which are trusted."""
 
 import os
 import shlex
@@ -7,20 +7,28 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from marginbench._config.defaults import defaults
+from marginbench._config.compose import Composed
+from marginbench._config.defaults import defaults, implied
+from marginbench._config.hydra_calls import resolve, resolved
 from marginbench._config.secrets import lacks_credentials, redact
+from marginbench._config.settings import Settings, parse_settings
 from marginbench._config.tracking import Tracking, parse_tracking, resolve_uri
 from marginbench._store import recorded
 from marginbench._store.ledger import read_results
 from marginbench.tasks._common.errors import InputError, MarginbenchError, unknown
-from marginbench.tasks._common.nested import Place, set_at, texts, value_at
-
-if TYPE_CHECKING:
-    from marginbench._config.compose import Composed
+from marginbench.tasks._common.nested import Place, merged, set_at, texts, value_at
 
 Say = Callable[[str], None]
+
+
+def recorded_settings(config: Mapping[str, Any]) -> Settings:
+    """The settings of a config from a ledger, for solving in this process: with no cluster and no MLflow."""
+    keys = {key: value for key, value in recorded.escaped(config).items() if key not in ("cluster", "tracking")}
+    data, written = resolve(merged(implied(), {**keys, "tracking": {"enabled": False}}), {})
+    interpolations = {place: text for place, text in written.items() if text in config.get("interpolations", ())}
+    return parse_settings(Composed(data=data, written=interpolations))
 
 
 def tracking_of(config: Mapping[str, Any], folder: Path, overrides: Sequence[str], say: Say) -> Tracking | None:
@@ -52,8 +60,6 @@ def _store_of(config: Mapping[str, Any], folder: Path, say: Say) -> str | None:
         return None
     named = config["tracking"]["uri"]
     if named in config.get("interpolations", ()) and (uri == named or lacks_credentials(uri)):
-        from marginbench._config.hydra_calls import resolved  # `report` and `ui` need Hydra for nothing else
-
         uri = resolved({"uri": named})["uri"]
     _require_credentials("tracking.uri", uri := _with_credentials(uri))
     return uri
@@ -80,7 +86,7 @@ def _not_chosen(folder: Path, key: str, value: str) -> str:
     )
 
 
-def from_its_folder(sweep: "Composed", say: Say) -> "Composed":
+def from_its_folder(sweep: Composed, say: Say) -> Composed:
     """A sweep whose file is a folder's config.yaml, fitted to where that folder is now. Any other stays as it is."""
     if (folder := sweep.recorded_in) is None:
         return sweep

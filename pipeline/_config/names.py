@@ -26,7 +26,7 @@ def without_misdirected_settings(sweep: Composed) -> tuple[dict[str, Any], Notes
         "per_dataset": [
             spec.name for spec in datasets if spec.name != ("synthetic" if spec.synthetic else spec.shipped)
         ],
-        "per_formulation": [formulation.name for formulation in formulations if not formulation.shipped],
+        "per_formulation": [entry.name for entry in formulations if entry.name != entry.catalog_name],
     }
     taken = {(block, name) for block in BLOCKS for name in users[block] if name in catalog(BLOCKS[block])}
     data = without(sweep.data, lambda place: place[:2] in taken and sweep.origin(*place) is Origin.EXPERIMENT)

@@ -201,7 +201,7 @@ class Exits:
     ("arguments", "message"),
     [
         ({"config": 3}, "config is a dict"),
-        ({"config": "missing.yaml"}, "cannot read the sweep file"),
+        ({"config": "missing.yaml"}, "cannot read .*missing.yaml"),
         ({"config": {}}, "names no datasets"),
         ({"config": {**BASE, "fold": 3}}, "did you mean 'folds'"),
         ({"config": {**BASE, "c": "${nowhere}"}}, "nowhere"),

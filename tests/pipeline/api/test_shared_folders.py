@@ -212,7 +212,8 @@ def bomb():
 
 @pytest.mark.parametrize("where", ["sweep.yaml", "base.yaml", "size/deep/er.yaml", "conf/experiment/mine.yaml"])
 def test_aliases_that_multiply_are_refused_in_any_config(lab, where):
-    files = {"sweep.yaml": "defaults: [base]", "base.yaml": "", "size/large.yaml": "defaults: [deep: er]"}
+    large = "# @package _global_\ndefaults: [deep@_global_: er]"
+    files = {"sweep.yaml": "defaults: [base]", "base.yaml": "", "size/large.yaml": large}
     for name, text in {**files, "size/deep/er.yaml": "", "conf/experiment/mine.yaml": "", where: bomb()}.items():
         write_text(lab.folder / name, text)
     ran = lab("plan", "sweep.yaml", "+size=large", "experiment=mine", "--config-dir", "conf")

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import yaml
 
+from marginbench._api.destinations import recorded_settings
 from marginbench._config.compose import compose
 from marginbench._config.defaults import defaults, implied
 from marginbench._config.settings import parse_settings
@@ -62,6 +63,12 @@ def label_noise(*arguments):
 def test_a_new_default_does_not_reach_a_recorded_config(folder):
     assert label_noise(folder / "config.yaml") == {"wine": (0.0,), "synthetic": (0.0,)}
     assert compose([str(folder / "config.yaml")])[0].data["sizes"]["base"]["classes"] == 3
+
+
+def test_nor_does_it_reach_a_config_from_a_ledger(folder):
+    config = parse_settings(*compose(["datasets=[wine]", "tracking.enabled=false"])).config
+    older = {key: value for key, value in config.items() if key != "label_noise"}
+    assert [recorded_settings(stored).grids[0].axes["label_noise"] for stored in (config, older)] == [(0.2,), (0.0,)]
 
 
 def test_a_new_default_reaches_a_sweep_file_and_an_override_wins(folder):
