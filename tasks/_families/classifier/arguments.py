@@ -66,11 +66,11 @@ def refuse_lists_of_candidates(entry: Mapping[str, Any]) -> None:
 
 
 def _is_refused(estimator: Any, name: str) -> bool:
-    """Whether the check that a scikit-learn estimator runs when it is fitted blames this parameter."""
-    try:
-        estimator._validate_params()
-    except AttributeError:  # it has no such check
+    """Whether one of scikit-learn's own estimators blames this parameter. Its ``fit`` checks those before the data."""
+    if not type(estimator).__module__.startswith("sklearn.") or not hasattr(estimator, "fit"):
         return False
-    except ValueError as error:
+    try:
+        estimator.fit(None, None)
+    except Exception as error:  # anything else is about the missing data
         return f"{name!r} parameter" in str(error)
     return False

@@ -15,7 +15,7 @@ def our_estimator(classifier: Any) -> Any:
     Only scikit-learn's own searches and Pipeline are looked into, since any other wrapper may change rows or answers.
     """
     module = type(classifier).__module__
-    if module.startswith("sklearn.model_selection._search"):
+    if module.startswith("sklearn.model_selection") and type(classifier).__name__.endswith("SearchCV"):
         return our_estimator(getattr(classifier, "best_estimator_", classifier.estimator))
     if module == "sklearn.pipeline" and all(step in (None, "passthrough") for _, step in classifier.steps[:-1]):
         return our_estimator(classifier.steps[-1][1])
