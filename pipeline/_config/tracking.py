@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,8 +15,7 @@ from marginbench._config.secrets import redact
 from marginbench.tasks._common.checks import flag, optional, text
 from marginbench.tasks._common.errors import InputError
 
-_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
-_ALLOWED = "use sqlite:///FILE, http(s)://HOST:PORT, or a postgresql, mysql or mssql URI"
+_ALLOWED = "use sqlite:///FILE, postgresql://HOST/NAME, or an MLflow server's http(s)://HOST:PORT"
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,14 +53,12 @@ def resolve_uri(uri: str | None) -> str:
     try:
         if scheme == "sqlite":
             return _absolute(uri)
-        if is_database(uri):
+        if scheme == "postgresql":
             make_url(uri)
-        elif is_server(uri):
-            _check_server(uri)
-        elif scheme == "file" or ("://" not in uri and uri != "databricks"):
-            raise InputError("MLflow no longer takes a folder as its store")
-        elif scheme not in {"databricks", *entry_points(group="mlflow.tracking_store").names}:
-            raise InputError(f"MLflow has no store of the kind {scheme!r}")
+        elif not is_server(uri):
+            raise InputError("marginbench does not publish to this kind of store")
+        elif not urlsplit(uri).hostname or urlsplit(uri).port == 0:
+            raise InputError("it names no server")
     except (ValueError, ArgumentError) as error:
         # The parsers' own messages quote parts of the URI, which may be parts of the password.
         reason = error if isinstance(error, InputError) else "it is malformed"
@@ -72,10 +68,6 @@ def resolve_uri(uri: str | None) -> str:
 
 def is_server(uri: str) -> bool:
     return _scheme(uri) in ("http", "https")
-
-
-def is_database(uri: str) -> bool:
-    return _scheme(uri) in _DATABASES
 
 
 def sqlite_path(uri: str) -> Path | None:
@@ -100,9 +92,3 @@ def _absolute(uri: str) -> str:
     if path.is_dir():
         raise InputError(f"{path} is a folder")
     return with_path(uri, path)
-
-
-def _check_server(uri: str) -> None:
-    parts = urlsplit(uri)
-    if not parts.hostname or parts.port == 0:
-        raise InputError("it names no server")

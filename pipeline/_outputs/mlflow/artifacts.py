@@ -1,79 +1,71 @@
-"""The files of a sweep's folder, as artifacts of its run. Only those that changed are sent."""
+"""The files of a sweep's folder as artifacts of its run, and its refitted model as an MLflow pyfunc model."""
 
 import hashlib
-import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
+import mlflow.pyfunc
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModelOutput, Run
+from mlflow.models import Model
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from marginbench import __version__
 from marginbench._config.secrets import redact
-from marginbench._outputs.mlflow import database
-from marginbench._outputs.mlflow.observer import PublishingObserver
-from marginbench._outputs.mlflow.store import Store
+from marginbench._config.tracking import is_server
+from marginbench._outputs.mlflow.ownership import SWEEP_TAG
 from marginbench._store.files import is_inside
-from marginbench._store.outputs import current_copy, is_copy
-
-if TYPE_CHECKING:
-    from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from marginbench._store.model import HOLDS_SECRET, PICKLE, chosen_with_true_labels, description
+from marginbench.tasks._common.errors import MarginbenchError
+from marginbench.tasks._worker import refitted
 
 # These quote the config, so passwords are removed from them before they are uploaded.
 _WITH_CONFIG = ("report.html", "config.yaml")
-_OWNED = (*_WITH_CONFIG, "results.csv", "summary.csv", "exponents.csv", "other_exponents.csv", "figures", "tables")
+_PUBLISHED = (*_WITH_CONFIG, "results.csv", "summary.csv", "exponents.csv", "other_exponents.csv", "figures", "tables")
 # MLflow lists no checksums, so this tag has a digest of each file that is known to have arrived whole.
 _DIGESTS_TAG = "marginbench.files"
 _DIGEST_LENGTH = 12
 _MOST_DIGESTS = 380  # to fit in a tag of 5,000 characters. Of more files, the smallest are sent every time
+_MODEL_URI_TAG, _MODEL_KEY_TAG = "model_uri", "marginbench.model_key"
+_MODEL_REQUIRES = ("cloudpickle", "numpy", "pandas", "scikit-learn", "scipy")
 
 
-def publish_files(store: Store, run_id: str, folder: Path, observer: PublishingObserver) -> Iterator[str]:
-    """Make the run's artifacts match the folder's files, smallest first, and give each name once it is sent."""
-    run = store.client.get_run(run_id)
-    repository = database.artifact_repository(run.info.artifact_uri, store.client.tracking_uri)
+def publish_files(client: MlflowClient, run: Run, folder: Path) -> None:
+    """Make the run's artifacts match the folder's files. Only those that changed are sent, smallest first."""
+    run_id, location = run.info.run_id, run.info.artifact_uri
+    if location.startswith("mlflow-artifacts:") and not is_server(client.tracking_uri):
+        raise MarginbenchError(
+            "the runs are published, but no files or model, because the experiment was created through an MLflow "
+            "server, which keeps its artifacts. Set tracking.uri to that server's http(s) address, or "
+            "tracking.experiment to a new name"
+        )
     with tempfile.TemporaryDirectory() as scratch:
         files = _files(folder, Path(scratch))
         digests = {name: _digest(name, path) for name, path in files.items()}
-        present = _listed(repository, store)
-        for name in present - files.keys():
-            repository.delete_artifacts(name)
-            store.alive()
-        vouched = set(run.data.tags.get(_DIGESTS_TAG, "").split())
-        arrived = {name for name in present & files.keys() if digests[name] in vouched}
-
-        def vouch_for(names: Collection[str]) -> None:
-            listed = [digests[name] for name in files if name in names]
-            store.tag(run_id, {_DIGESTS_TAG: " ".join(listed[-_MOST_DIGESTS:])})
-
-        # Before a file is overwritten, so that an upload that is cut short is never taken for the earlier file.
-        if vouched != {digests[name] for name in arrived}:
-            vouch_for(arrived)
-        for name in [name for name in files if name not in arrived]:
-            with observer.uploading(name, files[name].stat().st_size):
-                repository.log_artifact(str(files[name]), name.rpartition("/")[0] or None)
-            arrived.add(name)
-            vouch_for(arrived)
-            yield name
+        present = _listed(client, run_id)
+        for name in present - files.keys():  # an old table would pass for a current one, and the client cannot delete
+            get_artifact_repository(location, tracking_uri=client.tracking_uri).delete_artifacts(name)
+        vouched = run.data.tags.get(_DIGESTS_TAG, "").split()
+        arrived = [digests[name] for name in files if name in present and digests[name] in vouched]
+        for name, path in files.items():
+            if digests[name] not in arrived:
+                # Before a file is overwritten, so that an upload that is cut short is never taken for the earlier file.
+                client.set_tag(run_id, _DIGESTS_TAG, " ".join(arrived[-_MOST_DIGESTS:]))
+                client.log_artifact(run_id, str(path), name.rpartition("/")[0] or None)
+                arrived.append(digests[name])
+        client.set_tag(run_id, _DIGESTS_TAG, " ".join(list(digests.values())[-_MOST_DIGESTS:]))
 
 
 def _files(folder: Path, scratch: Path) -> dict[str, Path]:
-    """The files to publish by their artifact paths, smallest first. Any that must be copied go to ``scratch``."""
-    roots = [folder / name for name in _OWNED]
-    paths = [path for root in roots for path in (root, *root.rglob("[!.]*")) if path.is_file() and not is_copy(path)]
-    names = [path.relative_to(folder).as_posix() for path in paths if is_inside(current_copy(path), folder)]
-    files = {name: _file_to_send(name, folder, scratch) for name in names}
+    """The files to publish by their artifact paths, smallest first. Those that are redacted go to ``scratch``."""
+    paths = [path for name in _PUBLISHED for path in (folder / name, *(folder / name).rglob("[!.]*"))]
+    files = {path.relative_to(folder).as_posix(): path for path in paths if path.is_file() and is_inside(path, folder)}
+    for name in files.keys() & _WITH_CONFIG:
+        (scratch / name).write_text(redact(files[name].read_text(encoding="utf-8")), encoding="utf-8")
+        files[name] = scratch / name
     return dict(sorted(files.items(), key=lambda item: item[1].stat().st_size))
-
-
-def _file_to_send(name: str, folder: Path, scratch: Path) -> Path:
-    """A file with the artifact's latest content and its own name, since MLflow names an artifact after its file."""
-    current, copy = current_copy(folder / name), scratch / name
-    if name in _WITH_CONFIG:
-        copy.write_text(redact(current.read_text(encoding="utf-8")), encoding="utf-8")
-        return copy
-    if is_copy(current):
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        return shutil.copyfile(current, copy)
-    return current
 
 
 def _digest(name: str, path: Path) -> str:
@@ -82,14 +74,56 @@ def _digest(name: str, path: Path) -> str:
     return hashlib.sha256(f"{content} {name!a}".encode()).hexdigest()[:_DIGEST_LENGTH]
 
 
-def _listed(repository: "ArtifactRepository", store: Store) -> set[str]:
+def _listed(client: MlflowClient, run_id: str) -> set[str]:
     """The run's files, without those that a user added under other names."""
-    entries, files = [entry for entry in repository.list_artifacts() if entry.path in _OWNED], set()
+    entries, files = [entry for entry in client.list_artifacts(run_id) if entry.path in _PUBLISHED], set()
     while entries:
-        entry = entries.pop()
-        if entry.is_dir:
-            entries += repository.list_artifacts(entry.path)
-            store.alive()
+        if (entry := entries.pop()).is_dir:
+            entries += client.list_artifacts(run_id, entry.path)
         else:
             files.add(entry.path)
     return files
+
+
+def publish_model(client: MlflowClient, run: Run, folder: Path) -> str:
+    """Log the folder's model unless it has been logged, and point the run at it. Returns a remark for the user."""
+    run_id, about, remark = run.info.run_id, description(folder), ""
+    if about is not None and about.get(HOLDS_SECRET):
+        remark = f" The refitted model holds a secret among its arguments, so it is only in {folder / PICKLE}"
+    elif about is not None and not chosen_with_true_labels(about) and (model_id := _model(client, run, folder, about)):
+        if run.outputs is None or all(output.model_id != model_id for output in run.outputs.model_outputs):
+            client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
+        client.set_tag(run_id, _MODEL_URI_TAG, f"models:/{model_id}")
+        client.set_tag(run_id, _MODEL_KEY_TAG, about["key"])
+        return f" The refitted model is models:/{model_id}"
+    if _MODEL_URI_TAG in run.data.tags:
+        client.delete_tag(run_id, _MODEL_URI_TAG)
+    return remark
+
+
+def _model(client: MlflowClient, run: Run, folder: Path, about: dict[str, Any]) -> str | None:
+    """The id of the logged model, which is logged if need be. None if it was, and a user has deleted it."""
+    run_id, experiment_id = run.info.run_id, run.info.experiment_id
+    tags = {SWEEP_TAG: run.data.tags[SWEEP_TAG], "key": about["key"], "configuration": about["configuration"]}
+    condition = f"tags.{SWEEP_TAG} = '{tags[SWEEP_TAG]}' AND tags.`key` = '{about['key']}'"
+    for model in client.search_logged_models([experiment_id], condition):
+        if model.status == "READY":
+            return str(model.model_id)
+        client.delete_logged_model(model.model_id)  # its upload was cut short
+    if run.data.tags.get(_MODEL_KEY_TAG) == about["key"]:
+        return None
+    with tempfile.TemporaryDirectory() as scratch:
+        # Only copied, never unpickled here. No signature: one with column names would refuse plain arrays.
+        mlflow.pyfunc.save_model(
+            saved := str(Path(scratch, "model")),
+            loader_module=refitted.__name__,
+            data_path=str(folder / PICKLE),
+            code_paths=[str(folder / path) for path in about["code"]] or None,
+            pip_requirements=[f"marginbench=={__version__}", *(f"{name}=={version(name)}" for name in _MODEL_REQUIRES)],
+            mlflow_model=Model(run_id=run_id),
+            metadata={"feature_names": about["feature_names"], **tags},
+        )
+        model_id: str = client.create_logged_model(experiment_id, "refit", run_id, tags).model_id
+        client.log_model_artifacts(model_id, saved)
+    client.finalize_logged_model(model_id, "READY")
+    return model_id

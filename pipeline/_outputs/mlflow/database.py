@@ -1,242 +1,172 @@
-"""MLflow's database: checking its schema, and keeping a SQLite file with its artifacts in a folder beside it.
+"""What MLflow's client cannot do for a database: checking its schema, upgrading it safely, and following a move.
 
-This module and ``database_runs.py`` use MLflow's internals: its SQLAlchemy store, models and migrations, and its
-registry of artifact repositories. They can change in any release, which is why pyproject.toml bounds MLflow's version.
-Each function imports MLflow itself, because that takes seconds and the driver imports this module too.
+The client migrates any database that lacks one of its tables, and the MLflow that made it then cannot open it. So
+``prepare`` looks first. It relies on the place of MLflow's migrations and on the names of a few of its columns.
 """
 
+import gc
 import os
 import shlex
+import shutil
+import sqlite3
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from functools import cache
 from importlib.metadata import version
+from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from filelock import FileLock, Timeout
-from sqlalchemy import (
-    URL,
-    Connection,
-    Engine,
-    NullPool,
-    Select,
-    String,
-    create_engine,
-    func,
-    inspect,
-    make_url,
-    select,
-    update,
-)
-from sqlalchemy.exc import NoSuchModuleError
+import mlflow.db
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from filelock import FileLock
+from sqlalchemy import NullPool, create_engine, inspect, text
+from sqlalchemy.exc import DBAPIError, NoSuchModuleError
 
 from marginbench._config.secrets import redact
 from marginbench._config.tracking import sqlite_path, with_path
-from marginbench.tasks._common.errors import InputError, MarginbenchError
+from marginbench.tasks._common.errors import InputError
 
-if TYPE_CHECKING:
-    from mlflow.store.artifact.artifact_repo import ArtifactRepository
-    from sqlalchemy.orm import Session
-
-# Marks the experiments whose artifacts move with the file. Experiments without it are never changed.
+# Marks the experiments that we created in a SQLite file. Their artifacts lie beside it, and move with it.
 BESIDE_TAG = "marginbench.artifacts_beside_store"
-_BUSY_SECONDS = 10  # how long to wait for another process that is writing to the file, or for a connection
-_CREATION_SECONDS = 120  # how long to wait for another process that is creating the file, which takes it a few seconds
-# The argument that limits how long a connection may take, by kind of database.
-_TIMEOUT_ARGUMENTS = {"sqlite": "timeout", "postgresql": "connect_timeout", "mysql": "connect_timeout"}
-# The package to install for a driver, where it has another name.
-_DRIVER_PACKAGES = {"psycopg": "psycopg[binary]", "psycopg2": "psycopg2-binary", "mysqldb": "mysqlclient"}
-
-
-class IncompatibleStoreError(InputError):
-    """A database that the installed MLflow would have to change before it could use it."""
+_OUR_EXPERIMENTS = f"SELECT experiment_id FROM experiment_tags WHERE key = '{BESIDE_TAG}'"
+_FIRST_TABLES = {"experiments", "runs", "metrics", "params", "tags"}  # MLflow creates these before it migrates
+_ARTIFACT_COLUMNS = {
+    "experiments": "artifact_location",
+    "runs": "artifact_uri",
+    "logged_models": "artifact_location",
+    "model_versions": "storage_location",
+}
+_BUSY_SECONDS = 20  # how long to wait for another process that is writing to the file, as MLflow does
+_LOCK_SECONDS = 300  # and for one that is creating or upgrading it
 
 
 def artifact_folder(path: Path) -> Path:
     return path.with_name(f"{path.name}-artifacts")
 
 
-def check_schema(uri: str) -> bool:
-    """Refuse a database that has other tables than the installed MLflow's. Returns False if it has no store yet.
+def prepare(uri: str, say: Callable[[str], None], *, create: bool = True) -> None:
+    """Make a database ready for the installed MLflow, or refuse it and leave it unchanged.
 
-    Call this before MLflow opens the database. MLflow migrates any database that lacks one of its tables, and the
-    MLflow that made it then cannot open it. This only reads.
+    An empty one is created, and an older SQLite file that holds only our experiments is backed up and upgraded.
     """
-    from alembic.migration import MigrationContext
-    from mlflow.store.tracking.dbmodels.initial_models import Base
+    path, installed = sqlite_path(uri), version("mlflow")
+    refusal = f"cannot open {path or redact(uri)} as an MLflow store, and left it unchanged"
+    try:
+        state = _state(uri)
+    except DBAPIError as error:
+        raise InputError(f"{refusal}: {' '.join(redact(str(error.orig)).split())}") from None
+    except (ImportError, NoSuchModuleError) as error:
+        extra = "For postgresql://, install marginbench with its extra `postgresql`"
+        raise InputError(f"{refusal}: the database's driver is missing ({error}). {extra}") from None
+    another = f"To use another store, give `tracking.uri=sqlite:///mlflow-{installed}.db` to `run`, `report` and `ui`"
+    if state == "empty" and not create:
+        raise InputError(f"there is no MLflow store at {path or redact(uri)}; `marginbench report FOLDER` makes one")
+    if state == "foreign":
+        raise InputError(f"{refusal}: its tables are not MLflow's. {another}")
+    if state == "newer":
+        raise InputError(f"{refusal}: it was made by an MLflow newer than {installed}. {another}. Or install that one")
+    if state == "older" and not (path and _is_only_ours(path)):
+        upgrade = shlex.join([sys.executable, "-m", "mlflow", "db", "upgrade", redact(uri)])
+        raise InputError(
+            f"{refusal}: it was made by an MLflow older than {installed}, and others may use it. {another}. Or back it "
+            f"up and upgrade it with `{upgrade}`; the older MLflow can then no longer open it"
+        )
+    if path is not None:
+        if state != "current":
+            _migrate(uri, path, say)
+        _follow_move(path)
 
-    with _engine(uri).connect() as connection:
+
+def _state(uri: str) -> str:
+    """What a database holds: "empty", "foreign", or an "older", "current" or "newer" schema. This only reads."""
+    if (path := sqlite_path(uri)) and not path.exists():
+        return "empty"
+    with create_engine(uri, poolclass=NullPool).connect() as connection:
         revisions = set(MigrationContext.configure(connection).get_current_heads())
         tables = set(inspect(connection).get_table_names()) - {"alembic_version"}
-        if not revisions and all(_is_unused_initial_table(connection, name) for name in tables):
-            return False
-    latest, known = _migrations()
-    if revisions == latest:
-        return True
-    ours, name = version("mlflow"), sqlite_path(uri) or redact(uri)
-    if not tables >= Base.metadata.tables.keys():
-        cause, remedy = "its tables are not MLflow's", ""
-    elif revisions <= known:
-        upgrade = shlex.join([sys.executable, "-m", "mlflow", "db", "upgrade", redact(uri)])
-        cause = f"it was made by an MLflow older than {ours}"
-        remedy = f" Or back it up and upgrade it with `{upgrade}`; the older MLflow can then no longer open it."
-    else:
-        cause = f"it was made by an MLflow newer than {ours}"
-        remedy = " Or install that version of MLflow beside marginbench."
-    raise IncompatibleStoreError(
-        f"cannot open {name} as an MLflow store, and left it unchanged: {cause}. To use another store, give "
-        f"`tracking.uri=sqlite:///mlflow-{ours}.db` to `marginbench run` or `marginbench report FOLDER`, and then to "
-        f"`marginbench ui`.{remedy}"
-    )
-
-
-def _engine(uri: str) -> Engine:
-    """An engine whose connections have a deadline. Says what to install if the database's driver is missing."""
-    url = make_url(uri)
-    timeout = _TIMEOUT_ARGUMENTS.get(url.get_backend_name())
-    try:
-        driver = url.get_driver_name()
-        # pg8000 has a name of its own for the limit.
-        options = {timeout: _BUSY_SECONDS} if timeout and timeout not in url.query and driver != "pg8000" else {}
-        return create_engine(url, poolclass=NullPool, connect_args=options)
-    except ImportError as error:
-        install = shlex.join([sys.executable, "-m", "pip", "install", _DRIVER_PACKAGES.get(driver, driver)])
-        extra = ", or install marginbench with its extra `postgresql`" if driver == "psycopg" else ""
-        cause = str(error).partition("\n")[0].rstrip(".")
-        raise InputError(f"the database's driver is missing ({cause}): run `{install}`{extra}") from None
-    except NoSuchModuleError:
-        raise InputError(f"SQLAlchemy has no driver for {url.drivername}://; check tracking.uri") from None
+        if (
+            not revisions
+            and tables == _FIRST_TABLES
+            and not connection.scalar(text("SELECT count(*) FROM experiments"))
+        ):
+            return "empty"  # its creation was cut short
+    if not tables >= _FIRST_TABLES:
+        return "foreign" if tables or revisions else "empty"
+    if revisions == set(_migrations().get_heads()):
+        return "current"
+    return "older" if revisions <= {migration.revision for migration in _migrations().walk_revisions()} else "newer"
 
 
 @cache
-def _migrations() -> tuple[set[str], set[str]]:
-    """The installed MLflow's latest revisions of the schema, and all that it knows."""
-    from alembic.script import ScriptDirectory
-    from mlflow.store.db.utils import _get_alembic_config
-
-    migrations = ScriptDirectory.from_config(_get_alembic_config(""))
-    return set(migrations.get_heads()), {migration.revision for migration in migrations.walk_revisions()}
+def _migrations() -> ScriptDirectory:
+    return ScriptDirectory(str(files("mlflow.store.db_migrations")))
 
 
-def _is_unused_initial_table(connection: Connection, name: str) -> bool:
-    """Whether this is an empty table of those that MLflow creates before it migrates, as a killed creation leaves."""
-    from mlflow.store.tracking.dbmodels.initial_models import Base
-
-    table = Base.metadata.tables.get(name)
-    columns = {column["name"] for column in inspect(connection).get_columns(name)}
-    if table is None or not columns >= set(table.columns.keys()):
-        return False
-    return connection.execute(select(table).limit(1)).first() is None
+def _is_only_ours(path: Path) -> bool:
+    """Whether we created every experiment in the file, apart from MLflow's default one if that has no runs."""
+    others = f"""SELECT 1 FROM experiments WHERE experiment_id NOT IN ({_OUR_EXPERIMENTS})
+        AND (experiment_id != 0 OR EXISTS (SELECT 1 FROM runs WHERE experiment_id = 0))"""
+    with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS)) as store:
+        has_tags = store.execute("SELECT 1 FROM sqlite_master WHERE name = 'experiment_tags'").fetchone()
+        return bool(has_tags and store.execute(_OUR_EXPERIMENTS).fetchone() and not store.execute(others).fetchone())
 
 
-def create(uri: str, path: Path, waiting: Callable[[], None]) -> None:
-    """Create the database unless it exists, calling ``waiting`` while another process is creating it.
+def _migrate(uri: str, path: Path, say: Callable[[str], None]) -> None:
+    """Create or upgrade a SQLite file by ``mlflow db upgrade``.
 
     MLflow's migrations are not atomic: two at once crash, and an interrupted one leaves a file that never opens again.
-    So they run under a lock, on a temporary file that is then renamed.
+    So they run under a lock, on a draft that is then copied in one transaction.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    deadline = time.monotonic() + _CREATION_SECONDS
-    while not (path.exists() and path.stat().st_size):
-        try:
-            with FileLock(f"{path}.lock", timeout=1):
-                if not (path.exists() and path.stat().st_size):
-                    _migrate(uri, path)
-        except Timeout:
-            if time.monotonic() > deadline:
-                raise MarginbenchError(f"another process has been creating {path} for minutes; end it") from None
-            waiting()
+    draft, backup = (path.with_name(f"{path.name}.{ending}") for ending in ("new", f"before-{version('mlflow')}"))
+    with FileLock(f"{path}.lock", timeout=_LOCK_SECONDS):
+        if (state := _state(uri)) == "current":  # another process was quicker
+            return
+        for leftover in (draft, Path(f"{draft}-journal")):
+            leftover.unlink(missing_ok=True)
+        if state == "older":
+            _copy(path, backup)
+            say(f"MLflow: upgrading {path} for MLflow {version('mlflow')}. An older one can still open {backup.name}.")
+            _copy(path, draft)
+        mlflow.db.commands.main(["upgrade", with_path(uri, draft)], standalone_mode=False)
+        gc.collect()  # closes the command's connection, since Windows cannot delete an open file
+        _copy(draft, path)
+        draft.unlink()
 
 
-def _migrate(uri: str, path: Path) -> None:
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-    draft = path.with_name(f"{path.name}.new")
-    for leftover in (draft, draft.with_name(f"{draft.name}-journal")):
-        leftover.unlink(missing_ok=True)
-    SqlAlchemyStore(with_path(uri, draft), artifact_folder(path).as_uri()).engine.dispose()
-    draft.replace(path)
+def _copy(source: Path, target: Path) -> None:
+    if not target.exists():
+        target.touch()
+        shutil.copymode(source, target)
+    with closing(sqlite3.connect(source)) as reading, closing(sqlite3.connect(target)) as writing:
+        reading.backup(writing)
 
 
-def follow_move(path: Path) -> None:
+def _follow_move(path: Path) -> None:
     """Point the store at the artifacts and the sweeps' folders beside it, if it was moved or copied with them.
 
-    MLflow records absolute paths and has no public call that changes them. A store that has not moved is only read.
+    MLflow records absolute paths, and has no call that changes them. A store that has not moved is only read.
     """
-    from mlflow.store.tracking.dbmodels.models import SqlExperiment, SqlExperimentTag, SqlTag
-
     here = artifact_folder(path)
-    recorded_elsewhere: Select[Any] = (
-        select(SqlExperiment.artifact_location)
-        .join(SqlExperimentTag, SqlExperimentTag.experiment_id == SqlExperiment.experiment_id)
-        .where(SqlExperimentTag.key == BESIDE_TAG, SqlExperiment.artifact_location != here.as_uri())
-        .distinct()
-    )
-    with _transaction(path) as session:
-        for old in session.scalars(recorded_elsewhere).all():
-            there = Path(url2pathname(urlsplit(old).path))
+    recorded = f"SELECT DISTINCT artifact_location FROM experiments WHERE experiment_id IN ({_OUR_EXPERIMENTS})"
+    of_sweeps = "key = 'folder' AND run_uuid IN (SELECT run_uuid FROM tags WHERE key = 'sweep_id')"
+    with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS)) as store, store:
+
+        def relocate(table: str, column: str, old: str, new: str, separator: str = "/", where: str = "true") -> None:
+            store.execute(
+                f"""UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1)
+                WHERE {where} AND substr({column} || :separator, 1, length(:old) + 1) = :old || :separator""",
+                {"old": old, "new": new, "separator": separator},
+            )
+
+        for (location,) in store.execute(recorded).fetchall():
+            there = Path(url2pathname(urlsplit(location).path))
             artifacts_stayed = there.exists() and not here.exists()
-            if not artifacts_stayed:
-                _relocate_artifacts(session, old, here.as_uri())
-                of_sweeps: Select[Any] = select(SqlTag.run_uuid).where(SqlTag.key == "sweep_id")
-                is_folder: Any = (SqlTag.key == "folder") & SqlTag.run_uuid.in_(of_sweeps)
-                _relocate(session, SqlTag.value, str(there.parent), str(here.parent), is_folder, os.sep)
-
-
-def _relocate_artifacts(session: "Session", old: str, new: str) -> None:
-    """Replace the folder ``old`` by ``new`` in every artifact location that is that folder or lies under it."""
-    from mlflow.store.model_registry.dbmodels.models import SqlModelVersion
-    from mlflow.store.tracking.dbmodels.models import SqlExperiment, SqlLoggedModel, SqlRun
-
-    columns: tuple[Any, ...] = (
-        SqlExperiment.artifact_location,
-        SqlRun.artifact_uri,
-        SqlLoggedModel.artifact_location,
-        SqlModelVersion.storage_location,
-    )
-    for location in columns:
-        _relocate(session, location, old, new)
-
-
-def _relocate(session: "Session", column: Any, old: str, new: str, where: Any = True, separator: str = "/") -> None:
-    # Not startswith(), which ignores case in SQLite.
-    is_inside = func.substr(column + separator, 1, len(old) + 1) == old + separator
-    moved = new + func.substr(column, len(old) + 1, type_=String)
-    change = update(column.class_).where(is_inside, where).values({column: moved})
-    session.execute(change, execution_options={"synchronize_session": False})
-
-
-def latest_experiment(path: Path) -> str | None:
-    """The id of the experiment whose run ended last, or None if the store has no runs. Deleted runs do not count."""
-    from mlflow.store.tracking.dbmodels.models import SqlRun
-
-    active: Select[Any] = select(SqlRun.experiment_id).where(SqlRun.lifecycle_stage == "active")
-    with _transaction(path) as session:
-        found = session.scalar(active.order_by(SqlRun.end_time.desc()).limit(1))
-    return None if found is None else str(found)
-
-
-@contextmanager
-def _transaction(path: Path) -> Iterator["Session"]:
-    """A session for MLflow's models. Its queries raise ``DBAPIError`` if the file is not an MLflow store.
-
-    It does not come from a ``SqlAlchemyStore``, since opening one adds MLflow's tables to any file that lacks them.
-    """
-    from sqlalchemy.orm import Session
-
-    url = URL.create("sqlite", database=str(path))
-    engine = create_engine(url, poolclass=NullPool, connect_args={"timeout": _BUSY_SECONDS})
-    with Session(engine) as session, session.begin():
-        yield session
-
-
-def artifact_repository(location: str, tracking_uri: str) -> "ArtifactRepository":
-    """The files at a run's artifact location, in a store of any kind. MLflow's client cannot delete a file."""
-    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-
-    return get_artifact_repository(location, tracking_uri=tracking_uri)
+            if there != here and not artifacts_stayed:
+                for table, column in _ARTIFACT_COLUMNS.items():
+                    relocate(table, column, location, here.as_uri())
+                relocate("tags", "value", str(there.parent), str(here.parent), os.sep, of_sweeps)

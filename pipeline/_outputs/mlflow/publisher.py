@@ -1,38 +1,35 @@
 """The driver's side of publishing to MLflow.
 
 MLflow runs in another process (``background.py``), so it can neither block nor crash the driver. The driver sends the
-settings and then the commands ``pause`` and ``finish``, a JSON line each. It hears ``alive``, ``paused``, ``refused``,
-``progress``, ``uploading``, ``uploaded``, ``retrying``, and at last ``done`` or ``failed``.
+settings and then the commands ``pause`` and ``finish``, a JSON line each. It hears ``notice``, ``refused``, ``paused``,
+``progress``, and at last ``done`` or ``failed``. The process ends when its input is closed, however the driver ends.
 """
 
 import json
+import os
 import queue
 import shlex
+import subprocess
+import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import psutil
-
 from marginbench._config.secrets import redact
-from marginbench._config.tracking import Tracking, is_server
-from marginbench._outputs.mlflow import lifeline, uploads
+from marginbench._config.tracking import Tracking
 
-STALL_SECONDS = 18.0  # with no answer from the store and no work done, before the driver gives up
-STOP_SECONDS = 3.0  # for the process to close the runs that it is writing
+_STOP_SECONDS = 3.0  # for the process to close the runs that it is writing
 _PAUSE_SECONDS = 1.0  # for it to pause. Otherwise it is ended, and another does the final pass
-_BUSY_CPU_SECONDS = 0.5  # a silent process that has used this much more CPU time is working, and has not hung
-# A server is slow once writing has taken longer than the first of these, plus the second for each run.
-_SLOW_START_SECONDS, _SLOW_SECONDS_PER_RUN = 18.0, 1.0
-_LARGE_BYTES = 10_000_000  # uploading more to a server can take long enough to look like a hang
-_ENVIRONMENT = {
+_EXPLAIN_SECONDS = 10.0  # of waiting, after which the user is told why and how to stop
+_SILENT_SECONDS = 600.0  # the limit for a store that hangs where MLflow has no timeout, as on a dead disk
+_DEFAULTS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_HTTP_REQUEST_TIMEOUT": "30", "PGCONNECT_TIMEOUT": "10"}
+_OVERRIDES = {
     # MLflow's own retries take minutes, and repeating a request to create a run can create it twice.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    uploads.TIMEOUT_VARIABLE: str(uploads.REQUEST_SECONDS),
+    "MLFLOW_ENABLE_ASYNC_LOGGING": "false",  # which would hide errors, and lose what is queued at the exit
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # which costs a request per run
     "MLFLOW_UV_AUTO_DETECT": "false",  # the working folder's project is not the model's
     "OMP_NUM_THREADS": "1",
@@ -51,20 +48,19 @@ class Published:
 class Publisher:
     """Publishes a sweep's finished configurations while it is entered, and everything on ``finish``.
 
-    ``say`` is told, from any thread, of a store that refuses us while the sweep runs, of large uploads, and of an
-    interrupt during ``finish``.
+    ``say`` is called from any thread. The caller must hold the folder's lock, since two publishers would each create
+    the runs that both found missing.
     """
 
     def __init__(self, folder: Path, tracking: Tracking, say: Callable[[str], None] = lambda _: None) -> None:
-        self._folder = folder.absolute()
-        self._tracking = tracking
-        self._say = say
-        self._has_warned = False
-        self._background: _BackgroundProcess | None = None
+        self._folder, self._tracking, self._say = folder.absolute(), tracking, say
+        self._report_command = f"`marginbench report {shlex.quote(str(self._folder))}`"
+        self._process: subprocess.Popen[str] | None = None
+        self._events: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
 
     def __enter__(self) -> Self:
         with suppress(OSError):  # finish tries again, and reports it
-            self._background = _BackgroundProcess(self._folder, self._tracking, self._warn)
+            self._start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -72,140 +68,106 @@ class Publisher:
 
     def pause(self) -> None:
         """End background work for good, so that it cannot disturb timed solves. Takes a few seconds at most."""
-        if self._background is None:
-            return
-        self._background.ask("pause")
-        deadline = time.monotonic() + _PAUSE_SECONDS
-        while time.monotonic() < deadline:
-            if "paused" in self._background.receive():
-                return
-        self._stop()
+        if self._process is not None:
+            self._send("pause")
+            with suppress(queue.Empty):
+                if "paused" in self._events.get(timeout=_PAUSE_SECONDS):
+                    return
+            self._stop()
 
-    def finish(
-        self,
-        *,
-        interrupted: bool = False,
-        patient: bool = True,
-        progress: Callable[[int, int], None] | None = None,
-    ) -> Published:
+    def finish(self, *, patient: bool = True, progress: Callable[[int, int], None] = lambda *_: None) -> Published:
         """Publish what is left, with the folder's tables and report.
 
         Args:
-            interrupted: Only close the runs that are open, within a few seconds.
-            patient: Whether to wait for a server that answers, but takes over a second for each run.
+            patient: Whether to wait for a process that has been silent for ``_SILENT_SECONDS``.
             progress: Called with the number of runs written and the number to write.
         """
-        if interrupted:
-            self._stop()
-            return self._unpublished("the sweep was interrupted")
+        why = f"The results are saved, and only MLflow is behind. Ctrl-C is safe: {self._report_command} finishes this."
+        explanation = threading.Timer(_EXPLAIN_SECONDS, self._say, [why])
         try:
-            if self._background is None or self._background.process.poll() is not None:
-                self._stop()
-                self._background = _BackgroundProcess(self._folder, self._tracking, self._warn)
-            self._background.ask("finish")
-            return self._outcome(self._background, patient or not is_server(self._tracking.uri), progress)
-        except (OSError, psutil.Error) as error:
+            explanation.start()
+            if self._process is None or self._process.poll() is not None:
+                self._start()
+            self._send("finish")
+            return self._outcome(patient, progress)
+        except OSError as error:
             return self._unpublished(str(error))
         except KeyboardInterrupt:
             self._say(self._unpublished("publishing was interrupted").message)
             raise
         finally:
+            explanation.cancel()
             self._stop()
 
-    def _outcome(
-        self, background: "_BackgroundProcess", patient: bool, progress: Callable[[int, int], None] | None
-    ) -> Published:
-        heard, worked = time.monotonic(), background.cpu_seconds()
-        allowed, last_error = STALL_SECONDS, ""
-        while time.monotonic() - heard < allowed:
-            match event := background.receive():
-                case {"done": remarks}:
-                    return Published(ok=True, message=f"MLflow: published to {self._tracking}.{remarks}")
+    def _outcome(self, patient: bool, progress: Callable[[int, int], None]) -> Published:
+        silent_seconds = 0
+        while patient or silent_seconds < _SILENT_SECONDS:
+            try:
+                event, silent_seconds = self._events.get(timeout=1), 0  # Windows hears no Ctrl-C during a wait
+            except queue.Empty:
+                event, silent_seconds = {}, silent_seconds + 1
+            match event:
+                case {"done": remark}:
+                    return Published(ok=True, message=f"MLflow: published to {self._tracking}.{remark}")
                 case {"failed": reason}:
                     return self._unpublished(reason)
-                case {"retrying": reason}:
-                    last_error = f", after this error: {reason}"
-                case {"progress": [written, total, seconds]}:
-                    last_error = ""
-                    if progress is not None:
-                        progress(written, total)
-                    is_slow = seconds > _SLOW_START_SECONDS + _SLOW_SECONDS_PER_RUN * written
-                    if is_slow and not patient and written < total:
-                        return self._unpublished(f"the server is slow, with {total - written:,} runs still to write")
-                case {"uploading": [name, size, silent_seconds]}:
-                    allowed = STALL_SECONDS + silent_seconds
-                    if size > _LARGE_BYTES and is_server(self._tracking.uri):
-                        self._say(f"uploading {name} to MLflow, {size / 1e6:,.0f} MB")
-                case {"uploaded": _}:
-                    allowed = STALL_SECONDS
-            # Importing, migrating and reading are silent, and slow on a busy machine, but they use the CPU.
-            if event or background.cpu_seconds() - worked > _BUSY_CPU_SECONDS:
-                heard, worked = time.monotonic(), background.cpu_seconds()
-        return self._unpublished(f"no answer for {allowed:g} seconds{last_error}")
-
-    def _warn(self, reason: str) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            self._say(f"MLflow: cannot publish to {self._tracking}: {reason.rstrip('.')}. Nothing else waits for it.")
+                case {"progress": [written, total]}:
+                    progress(written, total)
+        return self._unpublished(f"no progress for {_SILENT_SECONDS:g} seconds")
 
     def _unpublished(self, reason: str) -> Published:
         return Published(
             ok=False,
             message=f"MLflow: {self._tracking} is not up to date: {redact(reason).rstrip('.')}. No result is lost; "
-            f"`marginbench report {shlex.quote(str(self._folder))}` publishes later.",
+            f"{self._report_command} publishes later.",
         )
 
-    def _stop(self) -> None:
-        if self._background is not None:
-            lifeline.stop(self._background.process, STOP_SECONDS)
-            self._background = None
-
-
-class _BackgroundProcess:
-    """The publishing process. A thread drains its output, so that it never waits for the driver."""
-
-    def __init__(self, folder: Path, tracking: Tracking, on_refusal: Callable[[str], None]) -> None:
-        self._on_refusal = on_refusal
-        self._keeps_events = False
-        self.process = lifeline.start("marginbench._outputs.mlflow.background", _ENVIRONMENT)
-        self._events: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-        threading.Thread(target=self._listen, name="mlflow-publisher", daemon=True).start()
+    def _start(self) -> None:
+        self._stop()
+        self._process, self._events = _start_process({**_DEFAULTS, **os.environ, **_OVERRIDES}), queue.SimpleQueue()
+        threading.Thread(target=self._listen, args=(self._process, self._events), daemon=True).start()
         # Not as arguments, which other users of the machine can read.
-        self._send({"folder": str(folder), "uri": tracking.uri, "experiment": tracking.experiment})
-
-    def ask(self, command: str) -> None:
-        """Send a command. Events are kept only from the first one on, since nobody reads those of the hours before."""
-        self._keeps_events = True
-        self._send(command)
+        self._send({"folder": str(self._folder), "uri": self._tracking.uri, "experiment": self._tracking.experiment})
 
     def _send(self, message: object) -> None:
+        assert self._process is not None
         with suppress(OSError):  # it has died, which _listen reports
-            print(json.dumps(message), file=self.process.stdin, flush=True)
+            print(json.dumps(message), file=self._process.stdin, flush=True)
 
-    def receive(self) -> dict[str, Any]:
-        """The next event, or an empty one after a short wait."""
-        try:
-            return self._events.get(timeout=0.2)
-        except queue.Empty:
-            return {}
+    def _listen(self, process: subprocess.Popen[str], events: queue.SimpleQueue[dict[str, Any]]) -> None:
+        """Drain the process's output, so that it never waits for the driver."""
+        assert process.stdout is not None
+        with process.stdout as lines, suppress(json.JSONDecodeError):  # a kill may cut the last line short
+            for event in map(json.loads, lines):
+                match event:
+                    case {"notice": notice}:
+                        self._say(notice)
+                    case {"refused": reason}:
+                        self._say(f"MLflow: cannot publish to {self._tracking}: {reason}. Nothing else waits for it.")
+                    case _:
+                        events.put(event)
+        events.put({"failed": f"the publishing process ended with status {process.wait()}"})
 
-    def cpu_seconds(self) -> float:
-        try:
-            # On Windows a virtual environment's python.exe is a launcher, and its child does the work.
-            process = psutil.Process(self.process.pid)
-            times = [member.cpu_times() for member in (process, *process.children())]
-            return sum(spent.user + spent.system for spent in times)
-        except psutil.Error:
-            return 0.0
+    def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process is not None and process.stdin is not None:
+            try:
+                process.stdin.close()
+                process.wait(_STOP_SECONDS)
+            except (OSError, subprocess.TimeoutExpired):
+                process.kill()
 
-    def _listen(self) -> None:
-        assert self.process.stdout is not None
-        with self.process.stdout as lines:
-            for line in lines:
-                with suppress(json.JSONDecodeError):  # cut short by a kill
-                    event = json.loads(line)
-                    if "refused" in event:
-                        self._on_refusal(event["refused"])
-                    elif self._keeps_events or "failed" in event:
-                        self._events.put(event)
-        self._events.put({"failed": f"the publishing process ended with status {self.process.wait()}"})
+
+def _start_process(environment: dict[str, str]) -> subprocess.Popen[str]:
+    """Start ``background.py`` where the terminal's Ctrl-C does not reach it."""
+    return subprocess.Popen(
+        # -P keeps files in the user's working folder from shadowing libraries.
+        [sys.executable, "-P", "-m", "marginbench._outputs.mlflow.background"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,  # MLflow's warnings would break into the progress bar, and may quote a password
+        env=environment,
+        encoding="utf-8",
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    )

@@ -1,293 +1,284 @@
-"""What each MLflow run should hold, as plain data made from a sweep's results."""
+"""What each MLflow run should hold, as plain data made from a sweep's results, and within every store's limits."""
 
 import hashlib
 import json
 import math
-import os
 import re
-import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, lru_cache
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Self
+from typing import Any
 
+import numpy as np
 import pandas as pd
+from rich.cells import cell_len
 
-from marginbench._analysis.exponents import fit_exponents, fitted_rows, series_names, series_rows
-from marginbench._analysis.labels import choice_text, method, text
-from marginbench._analysis.pooling import LARGEST_SHARE
+from marginbench._analysis.exponents import fitted_rows, series_names, series_rows
+from marginbench._analysis.labels import SCALING_LABELS, method, setting, text, varying
 from marginbench._analysis.setups import SETUP
-from marginbench._analysis.summary import summarize
-from marginbench._outputs.mlflow.run_names import RunNames, sweep_name
-from marginbench._outputs.mlflow.totals import SweepTotals
+from marginbench._analysis.summary import LARGEST_SHARE
+from marginbench._outputs.annotations import annotated_exponents, annotated_summary
+from marginbench._outputs.cells import choice_text
+from marginbench._outputs.shortening import abbreviations
 from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
-from marginbench.tasks._declarations.axes import KAPPA
-from marginbench.tasks._released.format_1 import MLFLOW_METRICS, in_order
-from marginbench.tasks._worker.records import MEASURES, METRICS
+from marginbench.tasks._worker.records import MEASURES
 
-_METRICS = in_order((name for measure in MEASURES.values() for name in measure.metrics), MLFLOW_METRICS)
-# The metrics that rest on a statistical method, which a release may mend while the results stay the same.
-_ESTIMATED = {name for metric in METRICS.values() for name in metric.metrics if metric.pooled or name != metric.name}
+CONFIGURATION_TAG = "configuration"
+# Widths count columns of text, of which a Japanese character takes two.
+NAME_WIDTH = 64  # leaves room for a metric and two parameters beside the name, in a window of 1280 pixels
+_PART_WIDTH = 22  # of a formulation, a dataset or a setting's value: two such parts and a setting fit in a name
+_NAME_LENGTH, _DATASET_NAME_LENGTH, _KEY_PART_LENGTH, _TEXT_LENGTH = 250, 500, 180, 5000  # within MLflow's limits
+_METRICS = [*(name for measure in MEASURES.values() for name in measure.metrics), LARGEST_SHARE]
 _FOLD_COLUMNS = ("repeat", "fold", "status", "message", "has_model", "accuracy", "kernel_weights", "selected")
-_DATASET_NAME_LENGTH, _KEY_PART_LENGTH, _TEXT_LENGTH = 500, 180, 5000  # within MLflow's limits
-_SUMMARY_TAGS = {"collapse": "collapse_note", "attack": "attack"}  # each with the column of the summary that it shows
-# On a first visit, MLflow's page unfolds the parents of runs of this type. A folded one hides a filter's matches.
-_RUN_TYPE = {"mlflow.runType": "evaluation"}
-ADDED_TAGS = frozenset({*_SUMMARY_TAGS, *_RUN_TYPE})  # the tags that a run of an earlier release may gain
 
-Row = Mapping[Any, Any]
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class MetricPoint:
-    """One value of an MLflow metric. ``step`` is its place in a series: a fold's number, or a problem size."""
-
-    key: str
-    value: float
-    step: int = 0
+Row = Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunRecord:
-    """One run. Times are in milliseconds since 1970, and ``datasets`` are arguments of MLflow's ``Dataset``."""
+    """One run.
+
+    Attributes:
+        started: In milliseconds since 1970, like ``ended``. None stands for the time of writing.
+        tags: None for a tag that the run must not have.
+        series: The metrics that have a value for each step, which is a fold's number or a problem size.
+        datasets: Arguments of MLflow's ``Dataset``.
+    """
 
     name: str
     status: str
-    started: int
-    ended: int
-    tags: Mapping[str, str]
-    metrics: Sequence[MetricPoint]
+    tags: Mapping[str, str | None]
+    started: int | None = None
+    ended: int | None = None
     params: Mapping[str, str] = field(default_factory=dict)
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    series: Mapping[str, Mapping[int, float]] = field(default_factory=dict)
     datasets: Sequence[Mapping[str, str]] = ()
 
+
+class RunNames:
+    """Names the runs of the planned configurations: ``qcqp_unfolded/scs wine noise=0.3``.
+
+    A name has the method, the dataset and ``labels``, the settings that vary in the sweep. MLflow's table cuts off the
+    end of a long one. So a name wider than ``NAME_WIDTH`` keeps only the settings that vary for its own formulation,
+    and if it is still too wide, its long parts are abbreviated.
+    """
+
+    def __init__(self, planned: pd.DataFrame) -> None:
+        self.labels = varying(planned, [name for name in LABELS if planned[name].nunique(dropna=False) > 1])
+        self._planned = planned[list(dict.fromkeys(["formulation", "dataset", *self.labels]))]
+
+    def of(self, row: Row) -> str:
+        """The name for a row of the summary. It starts with a count of the folds if some gave no model."""
+        name = _name(row, self.labels, {})
+        if cell_len(name) > NAME_WIDTH:
+            name = _name(row, self._labels_by_formulation[row["formulation"]], {})
+        if cell_len(name) > NAME_WIDTH:
+            name = _name(row, self._labels_by_formulation[row["formulation"]], self._short_forms)
+        return clip(name if row["complete"] else f"[{row['models']}/{row['planned']} folds] {name}", _NAME_LENGTH)
+
     @cached_property
-    def fingerprint(self) -> str:
-        """A hash of the run's content, apart from its name and dates."""
-        return _digest([self.status, self.tags, self.params, self.datasets, _metric_strings(self.metrics)])
+    def _labels_by_formulation(self) -> dict[Any, list[str]]:
+        return {formulation: varying(rows, self.labels) for formulation, rows in self._planned.groupby("formulation")}
 
-    def within(self, names: Collection[str]) -> Self:
-        """The record with only these of its metrics, parameters and added tags."""
-        params = {name: value for name, value in self.params.items() if name in names}
-        tags = {name: value for name, value in self.tags.items() if name in names or name not in ADDED_TAGS}
-        return replace(self, metrics=[point for point in self.metrics if point.key in names], params=params, tags=tags)
-
-    def as_held(self, held: Mapping[str, float | None]) -> Self:
-        """The record cut to what a stored run holds, with that run's pooled scores and intervals in place of its own.
-
-        If this has the run's fingerprint, the run is of the same results, as an earlier release wrote them.
-        """
-        record = self.within(held)
-        return replace(
-            record,
-            metrics=[
-                replace(point, value=held[point.key] or 0.0) if point.key in _ESTIMATED else point
-                for point in record.metrics
-            ],
-        )
-
-    def beyond(self, held: Mapping[str, float | None]) -> Self:
-        """What to log to bring a stored run up to date: what it lacks, and the scores and intervals that differ.
-
-        If any differ, the record is dated now, so that MLflow takes its values as the latest.
-        """
-        mended = {point.key for point in set(self.within(held).metrics) - set(self.as_held(held).metrics)}
-        lacking = self.within({*(point.key for point in self.metrics), *self.params} - held.keys() | mended)
-        return replace(lacking, ended=max(round(1000 * time.time()), self.ended + 1)) if mended else lacking
+    @cached_property
+    def _short_forms(self) -> dict[str, dict[str, str]]:
+        """For each label, the short form of each of its values."""
+        planned = self._planned
+        return {label: abbreviations(map(text, planned[label].dropna().unique()), _PART_WIDTH) for label in planned}
 
 
-def metrics_fingerprint(record: RunRecord) -> str:
-    """A hash of the metrics of a sweep's own run, which cannot be changed once logged. Empty if it has none."""
-    return _digest([record.ended, _metric_strings(record.metrics)]) if record.metrics else ""
+def _name(row: Row, labels: list[str], short_forms: Mapping[str, Mapping[str, str]]) -> str:
+    def value(label: str) -> str:
+        whole = text(row[label])
+        return short_forms.get(label, {}).get(whole, whole)
+
+    solver = "/".join(filter(None, (value("formulation"), value("solver")))).strip()
+    size = f"{row['axis']}={row['size']}" if row["axis"] is not None else ""
+    named = [label for label in labels if label not in ("solver", *SCALING_LABELS) and row[label] is not None]
+    return " ".join(filter(None, (solver, value("dataset"), size, *(setting(label, value(label)) for label in named))))
 
 
-def configuration_records(
-    results: Results, names: RunNames | None = None, *, finished_only: bool
-) -> dict[str, RunRecord]:
-    """A record for each configuration that has an outcome. Give ``names`` if the results are part of a sweep."""
-    names = names or RunNames(results.configurations)
-    summary = summarize(results)
-    summary = summary[summary["recorded"] >= (summary["planned"] if finished_only else 1)]
-    rows = results.rows[results.rows["configuration"].isin(summary["configuration"])].sort_values(["repeat", "fold"])
-    folds = defaultdict(list)
-    for row in _plain_rows(rows[["configuration", "finished", "wall_seconds", *_FOLD_COLUMNS, *SETUP]]):
-        folds[row["configuration"]].append(row)
-    return {
-        summary_row["configuration"]: _configuration_record(
-            summary_row, folds[summary_row["configuration"]], names, results
-        )
-        for summary_row in _plain_rows(summary)
-    }
+def sweep_name(folder: Path) -> str:
+    return clip(f"sweep {text(folder.resolve().name)}", _NAME_LENGTH)
 
 
-def _plain_rows(frame: pd.DataFrame) -> list[Row]:
-    """The rows as Python values, with None for an empty one whatever its column's type."""
-    values = frame.astype(object).to_numpy(copy=True)
-    values[frame.isna().to_numpy()] = None
-    names = frame.columns.tolist()
-    return [dict(zip(names, row, strict=True)) for row in values.tolist()]
+class ChildRecords:
+    """The record of each configuration that has an outcome. It is made when asked for, since there may be 100,000.
+
+    Attributes:
+        fingerprints: A hash of each record, by its configuration, in grid order. ``fingerprint`` covers them all.
+        finished: The configurations whose folds all have an outcome.
+        metric_keys: Those of all the records.
+        name_width: That of the widest name.
+    """
+
+    def __init__(self, results: Results) -> None:
+        self.results, self.names = results, RunNames(results.configurations)
+        summary = annotated_summary(results).query("recorded > 0")
+        self._summary = _plain_columns(summary)
+        self._places = {name: place for place, name in enumerate(summary["configuration"])}
+        self._folds = _plain_columns(results.rows[["finished", "wall_seconds", *_FOLD_COLUMNS, *SETUP]])
+        self._fold_places = results.rows.groupby("configuration").indices
+        self.finished: list[str] = summary.query("recorded >= planned")["configuration"].tolist()
+        self.fingerprints: dict[str, str] = {}
+        self.metric_keys: set[str] = set()
+        self.name_width = 0
+        for name in self._places:
+            record = self[name]
+            self.fingerprints[name] = _digest(vars(record))
+            self.metric_keys.update(record.metrics, record.series)
+            self.name_width = max(self.name_width, cell_len(record.name))
+        self.fingerprint = _digest(self.fingerprints)
+
+    def __getitem__(self, configuration: str) -> RunRecord:
+        row = _row(self._summary, self._places[configuration])
+        folds = [_row(self._folds, place) for place in self._fold_places[configuration]]
+        folds.sort(key=lambda fold: (fold["repeat"], fold["fold"]))
+        return _child_record(self.names.of(row), row, folds, self.results.datasets.get(row["dataset"]))
 
 
-def _configuration_record(summary_row: Row, folds: Sequence[Row], names: RunNames, results: Results) -> RunRecord:
-    planned, recorded, models = summary_row["planned"], summary_row["recorded"], summary_row["models"]
+def _plain_columns(frame: pd.DataFrame) -> dict[Any, np.ndarray]:
+    """The columns as Python values, with None for an empty one whatever its type."""
+    return {name: np.where(column.isna(), None, column.astype(object)) for name, column in frame.items()}  # type: ignore[call-overload]
+
+
+def _row(columns: Mapping[str, np.ndarray], place: int) -> Row:
+    return {name: column[place] for name, column in columns.items()}
+
+
+def _child_record(name: str, row: Row, folds: Sequence[Row], dataset: Row | None) -> RunRecord:
+    planned, recorded, models = row["planned"], row["recorded"], row["models"]
     weights = _mean_weights(folds)
-    values = {
-        **{name: summary_row[name] for name in _METRICS},
-        LARGEST_SHARE: summary_row[LARGEST_SHARE],
+    metrics = {
+        **{key: row[key] for key in _METRICS},
         "folds": models,
         "folds_failed": recorded - models,
         "folds_missing": planned - recorded,
-        **{f"kernel_weight/{key_part(name)}": weight for name, weight in weights.items()},
+        **{f"kernel_weight/{key_part(kernel)}": weight for kernel, weight in weights.items()},
     }
+    chosen = Counter(choice_text(fold["selected"]) for fold in folds if fold["selected"])
     tags = {
-        "configuration": summary_row["configuration"],
-        "complete": str(bool(summary_row["complete"])).lower(),
-        **_outcome_tags(folds),
-        **_setup_tags(folds),
-        **_RUN_TYPE,
-        **{tag: summary_row[column] for tag, column in _SUMMARY_TAGS.items() if summary_row[column] is not None},
-        **{f"kernel_weight/{key_part(name)}": _clip(name) for name in weights if key_part(name) != name},
+        CONFIGURATION_TAG: row["configuration"],
+        # MLflow's page at first unfolds the parents of runs of this type. A folded one hides a filter's matches.
+        "mlflow.runType": "evaluation",
+        "complete": str(bool(row["complete"])).lower(),
+        "outcomes": _outcomes(fold["status"] for fold in folds),
+        "failures": "; ".join(_failure(fold) for fold in folds if not fold["has_model"]),
+        "selected": ", ".join(f"{choice} ({count} of {len(folds)})" for choice, count in chosen.items()),
+        "collapse": row["collapse_note"],
+        "attack": row["attack"],
+        **{key: _joined(frozenset(fold[key] for fold in folds)) for key in SETUP},
+        **{f"kernel_weight/{key_part(kernel)}": kernel for kernel in weights if key_part(kernel) != kernel},
     }
-    ended = _last_finished(fold["finished"] for fold in folds)
-    seconds = sum(fold["wall_seconds"] or 0 for fold in folds)
+    finished = max((fold["finished"] for fold in folds if fold["finished"]), default=None)
+    ended = round(1000 * datetime.fromisoformat(finished).timestamp()) if finished else 1
     return RunRecord(
-        name=names.of(summary_row),
+        name=name,
         status="FAILED" if models < recorded else "KILLED" if recorded < planned else "FINISHED",
-        started=max(ended - round(1000 * seconds), 1),
+        started=max(ended - round(1000 * sum(fold["wall_seconds"] or 0 for fold in folds)), 1),
         ended=ended,
-        tags=tags,
-        metrics=[*_metric_points(values), *_fold_metrics(folds)],
-        params={name: _parameter(summary_row[name]) for name in LABELS if summary_row[name] is not None},
-        datasets=[_dataset(name, about) for name, about in results.datasets.items() if name == summary_row["dataset"]],
+        tags=_clipped(tags),
+        params={key: _parameter(row[key]) for key in LABELS if row[key] is not None},
+        metrics=_finite(metrics),
+        series=_fold_series(folds),
+        datasets=[_dataset(row["dataset"], dataset)] if dataset else [],
     )
 
 
 def _parameter(value: Any) -> str:
-    return text(value) if isinstance(value, float) else _clip(str(value))
+    return text(value) if isinstance(value, float) else clip(str(value))
 
 
-def _outcome_tags(folds: Sequence[Row]) -> dict[str, str]:
-    statuses = Counter(fold["status"] for fold in folds)
-    tags = {"outcomes": ", ".join(f"{count} {status}" for status, count in statuses.most_common())}
-    failures = [
-        f"repeat {fold['repeat']} fold {fold['fold']}: {fold['status']} {text(fold['message'])}".strip()
-        for fold in folds
-        if not fold["has_model"]
-    ]
-    chosen = Counter(_choice(fold["selected"]) for fold in folds if fold["selected"])
-    if failures:
-        tags["failures"] = _clip("; ".join(failures))
-    if chosen:
-        tags["selected"] = _clip(", ".join(f"{choice} ({count} of {len(folds)})" for choice, count in chosen.items()))
-    return tags
+def _outcomes(statuses: Iterable[str]) -> str:
+    return ", ".join(f"{count} {status}" for status, count in Counter(statuses).most_common())
 
 
-def _choice(selected: Row) -> str:
-    """A chosen ``kappa=scale`` is stored as null. The first release's runs leave it out, and must stay as they are."""
-    return choice_text({name: value for name, value in selected.items() if (name, value) != (KAPPA.name, None)})
-
-
-def _setup_tags(folds: Sequence[Row]) -> dict[str, str]:
-    """How the folds were timed, with every value if they differ.
-
-    Runs of the first release have none of these tags, and would be replaced if they gained them.
-    """
-    if not any(fold["python"] for fold in folds):
-        return {}
-    return {name: _joined(frozenset(fold[name] for fold in folds)) for name in SETUP}
+def _failure(fold: Row) -> str:
+    return f"repeat {fold['repeat']} fold {fold['fold']}: {fold['status']} {text(fold['message'])}".strip()
 
 
 @lru_cache
 def _joined(values: frozenset[Any]) -> str:
-    return _clip(" | ".join(sorted(set(map(text, values)) - {""})))
+    return " | ".join(sorted(set(map(text, values)) - {""}))
 
 
 def _mean_weights(folds: Sequence[Row]) -> dict[str, float]:
     weights = defaultdict(list)
     for fold in folds:
-        for name, weight in (fold["kernel_weights"] or {}).items():
-            weights[name].append(weight)
-    return {name: fmean(values) for name, values in weights.items()}
+        for kernel, weight in (fold["kernel_weights"] or {}).items():
+            weights[kernel].append(weight)
+    return {kernel: fmean(values) for kernel, values in weights.items()}
 
 
-def _fold_metrics(folds: Sequence[Row]) -> Iterator[MetricPoint]:
+def _fold_series(folds: Sequence[Row]) -> dict[str, dict[int, float]]:
     per_repeat = max(fold["fold"] for fold in folds) + 1
+    series: dict[str, dict[int, float]] = {}
     for fold in folds:
         selected = {f"selected/{key_part(name)}": value for name, value in (fold["selected"] or {}).items()}
-        yield from _metric_points(
-            {"fold_accuracy": fold["accuracy"], **selected}, fold["repeat"] * per_repeat + fold["fold"]
-        )
+        for key, value in _finite({"fold_accuracy": fold["accuracy"], **selected}).items():
+            series.setdefault(key, {})[fold["repeat"] * per_repeat + fold["fold"]] = value
+    return series
 
 
 def _dataset(name: str, about: Row) -> dict[str, str]:
     profile = {"num_rows": about["rows"], "features": about["features"], "classes": len(about["class_names"])}
     return {
-        "name": _clip(name, _DATASET_NAME_LENGTH),
+        "name": clip(name, _DATASET_NAME_LENGTH),
         "digest": about["digest"],
         "source_type": "local",
-        "source": json.dumps({"uri": _clip(about["source"])}),
+        "source": json.dumps({"uri": clip(about["source"])}),
         "profile": json.dumps(profile),
     }
 
 
-def sweep_record(results: Results, totals: SweepTotals) -> RunRecord:
-    """The sweep's own run: how far it got, where it ran, its exponents and the costs that they were fitted to.
-
-    ``results`` needs only the configurations that are behind the exponents.
-    """
-    rows, planned, statuses = results.rows, totals.planned, totals.statuses
-    metrics, notes = _scaling_metrics(results) if results.configurations["axis"].notna().any() else ([], {})
-    environment = results.environment
+def sweep_record(results: Results) -> RunRecord:
+    """The sweep's own run: how far it got, where it ran, its exponents and the costs that they were fitted to."""
+    rows, environment = results.rows, results.environment
+    planned, models = int(results.configurations["planned"].sum()), int(rows["has_model"].sum())
+    collapsed = rows.loc[rows["collapse"].notna(), "configuration"].nunique()
+    metrics, series, notes = _scaling(results)
     tags = {
-        "complete": str(totals.models >= planned).lower(),
-        "fold_solves": f"{statuses.total()} of {planned}",
-        "outcomes": ", ".join(f"{count} {status}" for status, count in statuses.most_common()),
+        "complete": str(models >= planned).lower(),
+        "fold_solves": f"{len(rows)} of {planned}",
+        "outcomes": _outcomes(rows["status"]),
+        "collapse": f"Configurations with collapsed models: {collapsed}. Each has this tag, with what to change."
+        if collapsed
+        else None,
         "versions": ", ".join(f"{name} {version}" for name, version in environment.get("versions", {}).items()),
-        **{name: str(environment[name]) for name in ("python", "platform", "cpu") if name in environment},
+        **{name: environment.get(name) for name in ("python", "platform", "cpu")},
         **notes,
     }
-    if count := totals.collapsed_configurations:
-        tags["collapse"] = f"Configurations with collapsed models: {count}. Each has this tag, with what to change."
-    failed = "error" in statuses or "crashed" in statuses or not totals.models
-    # The metrics are dated by the rows behind them, so that logging them again adds nothing.
-    ended = _last_finished(rows.loc[rows["axis"].notna(), "finished"].dropna())
+    has_failed = not models or rows["status"].isin(["error", "crashed"]).any()
+    status = "KILLED" if len(rows) < planned else "FAILED" if has_failed else "FINISHED"
     return RunRecord(
-        name=sweep_name(results.folder),
-        status="KILLED" if statuses.total() < planned else "FAILED" if failed else "FINISHED",
-        started=ended,
-        ended=ended,
-        tags=tags,
-        metrics=metrics,
+        name=sweep_name(results.folder), status=status, tags=_clipped(tags), metrics=metrics, series=series
     )
 
 
-def folder_tag(folder: Path) -> str:
-    return _clip(os.path.abspath(folder))
-
-
-def _scaling_metrics(results: Results) -> tuple[list[MetricPoint], dict[str, str]]:
-    """Each exponent and its series of cost against size, and tags with the full names and the fits' notes."""
-    exponents = fit_exponents(results)
+def _scaling(results: Results) -> tuple[dict[str, float], dict[str, dict[int, float]], dict[str, str]]:
+    """The exponents, the series of cost against size, and tags with the full names and the fits' notes."""
+    if results.configurations["axis"].isna().all():
+        return {}, {}, {}
+    exponents, recorded = annotated_exponents(results), series_rows(results)
     naming = series_names(exponents)
-    recorded = series_rows(results)
-    points: list[MetricPoint] = []
-    tags = {}
+    metrics, costs, tags = {}, {}, {}
     for fit in exponents.to_dict("records"):
         measure, name = fit["measure"], method(fit, naming)
         series, axis = key_part(re.sub("[/=]", ".", name)), fit["axis"]
-        key = f"exponent/{series}/{axis}" if measure == "solve_seconds" else f"exponent_{measure}/{series}/{axis}"
-        details = ("ci_low", "ci_high", *(("points", "r_squared", "published") if measure == "solve_seconds" else ()))
-        points += _metric_points({key: fit["exponent"], **{f"{key}_{detail}": fit[detail] for detail in details}})
-        used = fitted_rows(recorded[fit["series"]], measure)
-        for size, cost in used.groupby("size")[measure].median().items():
-            points += _metric_points({f"cost/{series}/by_{axis}/{measure}": cost}, int(size))
+        key, details = f"exponent_{measure}/{series}/{axis}", ["ci_low", "ci_high"]
         if measure == "solve_seconds":
-            tags[key] = _clip(f"{name}: {fit['notes']}" if fit["notes"] else name)
-    return points, tags
+            key, details = f"exponent/{series}/{axis}", [*details, "points", "r_squared", "published"]
+            tags[key] = f"{name}: {fit['notes']}" if fit["notes"] else name
+        metrics |= {key: fit["exponent"], **{f"{key}_{detail}": fit[detail] for detail in details}}
+        medians = fitted_rows(recorded[fit["series"]], measure).groupby("size")[measure].median()
+        costs[f"cost/{series}/by_{axis}/{measure}"] = _finite({int(size): cost for size, cost in medians.items()})
+    return _finite(metrics), costs, tags
 
 
 def key_part(name: str) -> str:
@@ -296,27 +287,18 @@ def key_part(name: str) -> str:
     return name if safe == name != "" else f"{safe}-{_digest(name)[:8]}"
 
 
-def _metric_points(values: Mapping[str, Any], step: int = 0) -> Iterator[MetricPoint]:
+def clip(value: str, length: int = _TEXT_LENGTH) -> str:
+    """Text that any store takes: not too long, with no NUL, and without the surrogates of an undecodable file name."""
+    return value.encode(errors="backslashreplace").decode().replace("\0", r"\x00")[:length]
+
+
+def _clipped(tags: Mapping[str, Any]) -> dict[str, str | None]:
+    return {key: clip(str(value)) if value else None for key, value in tags.items()}
+
+
+def _finite(values: Mapping[Any, Any]) -> dict[Any, float]:
     """The values that are finite numbers. MLflow refuses None, and turns infinity into a large number."""
-    for key, value in values.items():
-        if isinstance(value, int | float) and math.isfinite(value):
-            yield MetricPoint(key=key, value=float(value), step=step)
-
-
-def _last_finished(times: Iterable[str | None]) -> int:
-    """The latest of these ISO times, in milliseconds since 1970, or 1 if there is none."""
-    last = max(filter(None, times), default=None)
-    return round(datetime.fromisoformat(last).timestamp() * 1000) if last else 1
-
-
-def _clip(value: str, length: int = _TEXT_LENGTH) -> str:
-    """Text that a store can take: not too long, and without the surrogates of an undecodable file name."""
-    return value.encode(errors="backslashreplace").decode()[:length]
-
-
-def _metric_strings(points: Sequence[MetricPoint]) -> list[str]:
-    # Rounded, because the last bits of a mean or a fit vary between machines.
-    return [f"{point.key} {point.step} {point.value:.12g}" for point in points]
+    return {key: float(n) for key, n in values.items() if isinstance(n, int | float) and math.isfinite(n)}
 
 
 def _digest(content: object) -> str:

@@ -1,66 +1,143 @@
-"""Runs as a store holds them, and what a store must do to many of them at once."""
+"""Reading and writing single runs of one experiment, through MLflow's client.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+MLflow cannot change a parameter or take a metric back. So a run is brought up to date if nothing in it would have to
+be taken back, and is replaced otherwise. Each write sends only what the run lacks, and can be repeated after a kill.
+"""
 
+import math
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from mlflow import MlflowClient
+from mlflow.entities import Dataset, DatasetInput, Experiment, Metric, Param, Run, RunTag, ViewType
+from mlflow.exceptions import MlflowException
+
+from marginbench._config.tracking import is_server, sqlite_path
+from marginbench._outputs.mlflow import database
 from marginbench._outputs.mlflow.records import RunRecord
+from marginbench.tasks._common.errors import MarginbenchError
 
-SWEEP_TAG = "sweep_id"
-CONFIGURATION_TAG = "configuration"
-FOLDER_TAG = "folder"  # of a sweep's own run: the path of the folder that published it
-PARENT_TAG = "mlflow.parentRunId"
-FINGERPRINT_TAG = "marginbench.fingerprint"
-NAME_TAG = "marginbench.name"  # the name that we last gave a run. If it has another, a user renamed it
-RETIRED = "retired"  # in place of a fingerprint, so that such a run is never taken for a current one
-
-# A run's metrics with their latest values, and with None its parameters and those of `ADDED_TAGS` that it has.
-Held = dict[str, float | None]
+FINGERPRINT_TAG = "marginbench.fingerprint"  # a hash of what the run holds, once it has ended
+RETIRED = "retired"  # the fingerprint of a run that we deleted, which tells it from one that a user deleted
+_GIVEN_NAME_TAG = "marginbench.name"  # the name that we last wanted. A run with another name keeps it
+_NAME_TAG, _NOTE_TAG = "mlflow.runName", "mlflow.note.content"
+_FOLD_COUNT = re.compile(r"^\[\d+/\d+ folds\] ")
+_RUNS_PER_PAGE = 500
+_ROUNDING = 1e-9  # values that differ by less, relatively, are the same result from another machine
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class StoredRun:
-    """A run that is in the store. ``configuration`` and ``parent`` are None for a sweep's own run."""
+class RunWriter:
+    """One experiment in an MLflow store. Both are created if need be."""
 
-    id: str
-    name: str
-    status: str
-    configuration: str | None
-    parent: str | None
-    fingerprint: str | None
-    given_name: str | None
-    is_deleted: bool = False
+    def __init__(self, uri: str, experiment: str, say: Callable[[str], None]) -> None:
+        if not is_server(uri):
+            database.prepare(uri, say)
+        self.client = MlflowClient(uri)
+        found = self.client.get_experiment_by_name(experiment) or self._create_experiment(uri, experiment)
+        self.experiment_id: str = found.experiment_id
+        if found.lifecycle_stage == "deleted":
+            raise MarginbenchError(
+                "the experiment was deleted, and MLflow keeps its name reserved. Set tracking.experiment to another "
+                f"name, or bring it back with `mlflow experiments restore -x {self.experiment_id}`, or free the name "
+                f"with `mlflow gc --experiment-ids {self.experiment_id}`"
+            )
+
+    def _create_experiment(self, uri: str, name: str) -> Experiment:
+        location, tags = None, {"mlflow.experimentKind": "custom_model_development"}  # not work on language models
+        if path := sqlite_path(uri):
+            location, tags[database.BESIDE_TAG] = database.artifact_folder(path).as_uri(), "true"
+        try:
+            return self.client.get_experiment(self.client.create_experiment(name, location, tags))
+        except MlflowException:
+            if found := self.client.get_experiment_by_name(name):  # another sweep was quicker
+                return found
+            raise
+
+    def search(self, condition: str, view: int = ViewType.ALL) -> Iterator[Run]:
+        """The matching runs, oldest first. By default that includes deleted ones."""
+        token = None
+        while True:
+            page = self.client.search_runs(
+                [self.experiment_id], condition, view, _RUNS_PER_PAGE, ["start_time ASC"], token
+            )
+            yield from page
+            if not (token := page.token):
+                return
+
+    def can_hold(self, run: Run, record: RunRecord) -> bool:
+        """Whether the record has all of the run's parameters, datasets and metrics, and every point of its series."""
+        digests = {used.dataset.digest for used in run.inputs.dataset_inputs}
+        return (
+            run.data.tags.get(FINGERPRINT_TAG) != RETIRED
+            and run.data.params.items() <= record.params.items()
+            and digests <= {dataset["digest"] for dataset in record.datasets}
+            and run.data.metrics.keys() <= record.metrics.keys() | record.series.keys()
+            and all(
+                _is_close(point.value, values.get(point.step))
+                for key, values in record.series.items()
+                for point in self._history(run, key)
+            )
+        )
+
+    def create(self, record: RunRecord, replaced: Sequence[Run] = ()) -> Run:
+        """Start the record's run, with the name and the description that a user gave to a run that it replaces."""
+        name, tags = record.name, {key: value for key, value in record.tags.items() if value is not None}
+        for run in replaced:
+            name = _name_for(run, record)
+            tags |= {key: value for key, value in run.data.tags.items() if key == _NOTE_TAG}
+        return self.client.create_run(self.experiment_id, record.started, {**tags, _GIVEN_NAME_TAG: record.name}, name)
+
+    def update(self, run: Run, record: RunRecord) -> None:
+        """Give a run what it lacks of a record that it can hold. The fingerprint or the status comes last."""
+        run_id, held = run.info.run_id, run.data.tags
+        # The name goes in one request with our note of it, so that a kill cannot make it look like a user's.
+        wanted = {**record.tags, _NAME_TAG: _name_for(run, record), _GIVEN_NAME_TAG: record.name}
+        changed = {key: value for key, value in wanted.items() if value != held.get(key)}
+        fingerprint = changed.pop(FINGERPRINT_TAG, None)
+        tags = [RunTag(key, value) for key, value in changed.items() if value is not None]
+        params = [Param(key, value) for key, value in record.params.items() if key not in run.data.params]
+        self.client.log_batch(run_id, list(self._missing_points(run, record)), params, tags)
+        for key in [key for key, value in changed.items() if value is None]:
+            self.client.delete_tag(run_id, key)
+        if record.datasets and not run.inputs.dataset_inputs:
+            self.client.log_inputs(run_id, [DatasetInput(Dataset(**dataset)) for dataset in record.datasets])
+        if run.info.status != record.status or record.ended not in (None, run.info.end_time):
+            self.client.set_terminated(run_id, record.status, record.ended)
+        if fingerprint is not None:
+            self.client.set_tag(run_id, FINGERPRINT_TAG, fingerprint)
+
+    def _missing_points(self, run: Run, record: RunRecord) -> Iterator[Metric]:
+        now = round(1000 * time.time())
+        for key, value in record.metrics.items():
+            if not _is_close(value, run.data.metrics.get(key)):
+                # MLflow shows the value with the latest time, and another machine's clock may be ahead of ours.
+                yield Metric(key, value, max([now, *(point.timestamp + 1 for point in self._history(run, key))]), 0)
+        for key, values in record.series.items():
+            logged = {point.step for point in self._history(run, key)}
+            yield from (Metric(key, value, now, step) for step, value in values.items() if step not in logged)
+
+    def _history(self, run: Run, key: str) -> list[Metric]:
+        return self.client.get_metric_history(run.info.run_id, key) if key in run.data.metrics else []
+
+    def retire(self, run: Run) -> None:
+        """Delete a run that is out of date, and mark it so that it is never used again if someone restores it."""
+        self.client.set_tag(run.info.run_id, FINGERPRINT_TAG, RETIRED)
+        if run.info.status == "RUNNING":
+            self.client.set_terminated(run.info.run_id, "KILLED")
+        self.client.delete_run(run.info.run_id)
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunAmendment:
-    """A change that keeps a run's id: a new name, tags to set, and a record of metrics and parameters to log."""
-
-    id: str
-    name: str | None = None
-    tags: Mapping[str, str] = field(default_factory=dict)
-    added: RunRecord | None = None
+def is_active(run: Run) -> bool:
+    return bool(run.info.lifecycle_stage == "active")
 
 
-class RunCollection(Protocol):
-    """The runs of one experiment. ``batch_size`` is how many to give to one call, so that it soon returns."""
+def _name_for(run: Run, record: RunRecord) -> str:
+    """The record's name, unless a user has renamed the run. A count of folds in their name is still kept true."""
+    if run.info.run_name == run.data.tags.get(_GIVEN_NAME_TAG):
+        return record.name
+    return _FOLD_COUNT.sub("".join(_FOLD_COUNT.findall(record.name)), run.info.run_name)
 
-    batch_size: int
 
-    def of_sweep(self, sweep_id: str) -> list[StoredRun]:
-        """The sweep's runs, deleted ones too, oldest first."""
-
-    def held(self, run_ids: Sequence[str]) -> dict[str, Held]:
-        """What each run holds."""
-
-    def create(self, records: Sequence[RunRecord]) -> list[str]:
-        """Write whole runs, and return their ids. If this is cut short, a run is whole, absent or RUNNING."""
-
-    def amend(self, amendments: Sequence[RunAmendment]) -> None:
-        """Change runs. A run's tags are set no earlier than its metrics and parameters are added."""
-
-    def retire(self, runs: Sequence[StoredRun]) -> None:
-        """Delete runs that are out of date, and tag them so that they are never reused if someone restores them.
-
-        MLflow cannot change a parameter or remove a metric, so a run whose results changed is replaced whole.
-        """
+def _is_close(value: float, other: float | None) -> bool:
+    return other is not None and math.isclose(value, other, rel_tol=_ROUNDING)

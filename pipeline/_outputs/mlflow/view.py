@@ -1,15 +1,23 @@
 """How MLflow's page of runs should show an experiment: its columns, its order and its charts.
 
 Left alone, the page shows no metrics or parameters, hides the runs that match a filter under their sweep, and draws
-charts too narrow for their titles. The state's fields come from MLflow's front end, and are not documented.
+charts too narrow for their titles. The view is kept in a tag of the experiment, which every MLflow server lists under
+Views as ``marginbench``. The tag's format and the state's fields come from MLflow's front end, and are not documented.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import base64
+import json
+import time
+import zlib
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
-from marginbench._outputs.mlflow.run_names import NAME_WIDTH, RunNames
+from marginbench._outputs.mlflow.records import NAME_WIDTH, ChildRecords, RunRecord
 
+VIEW_TAG = "mlflow.sharedViewState.marginbench"
+_VIEW_FIELD = "marginbench"  # the field of the state that holds the RunsView. MLflow ignores it
+_COMPRESSED = "deflate;"  # how MLflow marks a compressed state
+_MOST_CHARACTERS = 5000  # in an experiment's tag, on an older server
 # MLflow nests runs only while they are sorted by their start. A sweep's run ends last, so here it heads its own runs.
 _ORDER = {"orderByKey": "attributes.`end_time`", "orderByAsc": False}
 _NAME_COLUMN = "attributes.`Run Name`"
@@ -48,10 +56,14 @@ class RunsView:
     name_width: int = 0
 
     @classmethod
-    def of_sweep(cls, metric: str, metric_keys: Iterable[str], names: RunNames) -> Self:
-        """What one sweep needs, once ``names`` has named all of its runs."""
-        sections = sorted({key.rpartition("/")[0] for key in metric_keys} - {""})
-        return cls(metrics=(metric,), settings=tuple(names.labels), sections=tuple(sections), name_width=names.widest)
+    def of_sweep(cls, children: ChildRecords, sweep: RunRecord) -> Self:
+        keys = {*children.metric_keys, *sweep.metrics, *sweep.series}
+        return cls(
+            metrics=(children.results.metric.name,),
+            settings=tuple(children.names.labels),
+            sections=tuple(sorted({key.rpartition("/")[0] for key in keys} - {""})),
+            name_width=children.name_width,
+        )
 
     def joined(self, later: Self) -> "RunsView":
         """A view that also has what ``later`` needs, after what this one has."""
@@ -91,3 +103,40 @@ class RunsView:
 
 def _pixels(characters: int) -> int:
     return round(_MARGINS + _CHARACTER * characters)
+
+
+def view_tag(view: RunsView) -> str:
+    """The tag's value. A view with too many sections of charts loses the earliest, which MLflow then lays out."""
+    while True:
+        state = json.dumps({**view.state(), _VIEW_FIELD: asdict(view)})
+        packed = _COMPRESSED + base64.b64encode(zlib.compress(state.encode())).decode()
+        tag = json.dumps({"name": "marginbench", "createdAt": round(1000 * time.time()), "state": packed})
+        if len(tag) <= _MOST_CHARACTERS or not view.sections:
+            return tag
+        view = replace(view, sections=view.sections[1 + len(view.sections) // 10 :])
+
+
+def read_view(tag: str | None) -> RunsView:
+    """The view in a tag, or the default one if the tag holds none."""
+    try:
+        packed = _envelope(tag)["state"].removeprefix(_COMPRESSED)
+        fields = json.loads(zlib.decompress(base64.b64decode(packed)))[_VIEW_FIELD]
+        lists = {name: tuple(fields[name]) for name in ("metrics", "settings", "sections")}
+        return RunsView(**lists, name_width=int(fields["name_width"]))
+    except (AttributeError, KeyError, TypeError, ValueError, zlib.error):
+        return RunsView()
+
+
+def widened_tag(tag: str | None, needed: RunsView) -> str | None:
+    """The tag with what one more sweep needs. None if it has that already, or if a user has saved over it."""
+    stored = read_view(tag)
+    if "updatedAt" in _envelope(tag) or stored.joined(needed) == stored:  # only MLflow's page writes that field
+        return None
+    return view_tag(stored.joined(needed))
+
+
+def _envelope(tag: str | None) -> dict[str, Any]:
+    try:
+        return dict(json.loads(tag or "{}"))
+    except (TypeError, ValueError):
+        return {}

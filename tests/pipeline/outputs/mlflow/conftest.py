@@ -1,10 +1,12 @@
+import itertools
 import json
 import os
 import shutil
 import socket
 import subprocess
 import threading
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, suppress
+from datetime import UTC, datetime
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.request import urlopen
@@ -14,14 +16,14 @@ import pytest
 from forking import preloaded
 
 from marginbench._config.tracking import resolve_uri
-from marginbench._outputs.mlflow import database, lifeline
+from marginbench._outputs.mlflow import publisher
 from marginbench._store.ledger import Entry, Ledger
 from marginbench.tasks._declarations.keys import declared_revisions
 
 EXPERIMENT = "margins"
 PUBLISH_OFTEN = """
 from marginbench._outputs.mlflow import background
-background._INTERVAL_SECONDS, background._REST_PER_IDLE_SECOND, background._RETRY_PAUSE_SECONDS = 0.1, 0, 0.05
+background._INTERVAL_SECONDS, background._REST_PER_READING_SECOND = 0.1, 0
 background._GRACE_SECONDS = 30
 {changes}
 background.main()
@@ -51,6 +53,7 @@ class Sweep:
     def __init__(self, folder):
         self.folder = folder
         self.entries = {}
+        self._clock = itertools.count(1_700_000_000)
         folder.mkdir(parents=True)
         Ledger(folder, create=True).close()
 
@@ -79,7 +82,7 @@ class Sweep:
         """Record a configuration's first folds. An accuracy of None is a timeout."""
         solved = {"status": "solved", "gap": 1e-7, "solve_seconds": 0.5, "n_train": 160, "n_test": 18, **measures}
         timeout = {"status": "timeout", "message": "over 5 seconds"}
-        common = {"wall_seconds": 1.0, "finished": "2026-01-02T03:04:05+00:00"}
+        common = {"wall_seconds": 1.0, "finished": datetime.fromtimestamp(next(self._clock), UTC).isoformat()}
         with closing(Ledger(self.folder)) as ledger:
             ledger.record(
                 (key, {**common, **(timeout if accuracy is None else {"accuracy": accuracy, **solved})})
@@ -87,10 +90,12 @@ class Sweep:
             )
 
     def fill(self, count):
-        """Plan and record configurations that differ in noise."""
+        """Plan configurations that differ in noise, and record those that are new."""
+        known = set(self.entries)
         self.plan({f"c{number}": {"noise": number / 100} for number in range(count)})
         for number in range(count):
-            self.record(f"c{number}")
+            if f"c{number}" not in known:
+                self.record(f"c{number}")
         return self
 
     def scale(self, power, sizes=(50, 100, 200, 400, 800), **labels):
@@ -140,21 +145,6 @@ class View:
         download_artifacts(self.parent().info.artifact_uri, dst_path=str(destination), tracking_uri=self.uri)
         root = destination / "artifacts" if (destination / "artifacts").is_dir() else destination
         return {path.relative_to(root).as_posix(): path.read_text() for path in root.rglob("*") if path.is_file()}
-
-
-class Quiet:
-    """A listener that never interrupts."""
-
-    has_open_runs = False
-
-    def tell(self, event, value=True):
-        pass
-
-    def is_waiting(self):
-        return False
-
-    def uploading(self, name, size):
-        return nullcontext()
 
 
 def _is_alive(process):
@@ -250,13 +240,13 @@ def start_mlflow():
 def helpers(monkeypatch, start_mlflow):
     started = Helpers()
 
-    def start(module, environment):
+    def start(environment):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         code = PUBLISH_OFTEN.format(changes=started.changes)
-        started.append(start_mlflow(code, env={**os.environ, **environment}, **pipes))
+        started.append(start_mlflow(code, env=environment, **pipes))
         return started[-1]
 
-    monkeypatch.setattr(lifeline, "start", start)
+    monkeypatch.setattr(publisher, "_start_process", start)
     return started
 
 
@@ -267,34 +257,13 @@ def _no_catalogue_download():
         yield
 
 
-@pytest.fixture(autouse=True, scope="package")
-def _analyse_equal_results_once():
-    """Most tests publish the same few rows, and summarising and fitting them again would be half of their time."""
-    from marginbench._outputs.mlflow import records
-
-    def remembering(analyse):
-        known = {}
-
-        def call(results):
-            tables = (results.configurations, results.rows)
-            key = repr([results.config, results.environment, *(table.to_numpy().tolist() for table in tables)])
-            if key not in known:
-                known[key] = analyse(results)
-            return known[key]
-
-        return call
-
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("summarize", "_scaling_metrics"):
-            patch.setattr(records, name, remembering(getattr(records, name)))
-        yield
-
-
 @pytest.fixture(scope="session")
 def new_store(tmp_path_factory):
     """Makes an empty store in a folder, by copying one that was migrated once."""
+    from marginbench._outputs.mlflow import database
+
     template = tmp_path_factory.mktemp("template") / "mlflow.db"
-    database.create(resolve_uri(f"sqlite:///{template}"), template, lambda: None)
+    database.prepare(resolve_uri(f"sqlite:///{template}"), print)
 
     def copy(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -321,21 +290,6 @@ def relay(server):
 
 
 @pytest.fixture
-def through_client(monkeypatch):
-    """A function after which runs are written to a database as they are to a server: by MLflow's own client."""
-    from marginbench._outputs.mlflow import client_runs, store
-
-    def runs(client, experiment, alive):
-        return client_runs.ClientRuns(client, experiment.experiment_id, alive)
-
-    def switch():
-        monkeypatch.setattr(store, "DatabaseRuns", runs)
-        monkeypatch.setattr(client_runs.ClientRuns, "batch_size", 1)  # so that the calls come in one order
-
-    return switch
-
-
-@pytest.fixture
 def new_sweep():
     return Sweep
 
@@ -359,14 +313,17 @@ def view(tmp_path, new_store):
 def new_mirror():
     from marginbench._outputs.mlflow.mirror import Mirror
 
-    return lambda folder, view: Mirror(folder, view.uri, view.experiment, Quiet())
+    return lambda folder, view: Mirror(folder, view.uri, view.experiment, lambda *_: None, should_stop=lambda: False)
 
 
 @pytest.fixture
 def publish(new_mirror):
     """The final pass, in this process, which saves importing MLflow again."""
 
+    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
+
     def publish(folder, view):
+        _artifact_repos_cache.clear()  # as in a new process, since a store may have moved
         with closing(new_mirror(folder, view)) as mirror:
             return mirror.publish_everything()
 

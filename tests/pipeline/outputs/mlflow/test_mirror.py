@@ -12,12 +12,19 @@ from mlflow.utils.validation import _validate_metric_name
 from marginbench._config.tracking import resolve_uri, sqlite_path
 from marginbench._outputs.mlflow import mirror as mirror_module
 from marginbench._outputs.mlflow.records import key_part, sweep_record
-from marginbench._outputs.mlflow.totals import SweepTotals
-from marginbench._store import outline
-from marginbench._store.ledger import Choice, Ledger, read_results
+from marginbench._store.ledger import Choice, Ledger
 from marginbench.tasks._common.errors import MarginbenchError
 
-WRITES = ("create_run", "log_batch", "log_inputs", "set_terminated", "update_run", "delete_run")
+WRITES = (
+    "create_run",
+    "log_batch",
+    "log_inputs",
+    "set_terminated",
+    "update_run",
+    "set_tag",
+    "delete_tag",
+    "delete_run",
+)
 
 
 def ids(runs):
@@ -144,47 +151,30 @@ def test_new_timings_leave_no_old_exponent_in_view(sweep, view, publish):
     assert not view.running()
 
 
-def publish_with_metrics(change, sweep, view, publish, monkeypatch):
-    """Publish, with ``change`` applied to the list of the metrics of the sweep's own run."""
-
-    def changed(*arguments):
-        record = sweep_record(*arguments)
-        return replace(record, metrics=change(record.metrics))
-
-    monkeypatch.setattr(mirror_module, "sweep_record", changed)
-    publish(sweep.folder, view)
-    return view.parent()
-
-
-def shifted(by):
-    return lambda points: [replace(point, value=point.value + by) for point in points]
-
-
-# A shift of 1e-15 changes the fingerprint where the exponent is 0, and leaves it as it is where the exponent is 2.
-@pytest.mark.parametrize("power", [0, 2])
-def test_the_last_digits_of_a_fit_neither_replace_the_parent_nor_add_to_it(sweep, view, publish, monkeypatch, power):
-    sweep.scale(power, sizes=(100, 200))
-    first = publish_with_metrics(shifted(0), sweep, view, publish, monkeypatch)
-    again = publish_with_metrics(shifted(1e-15), sweep, view, publish, monkeypatch)
-    assert again.info.run_id == first.info.run_id
-    assert view.history(again, "exponent/robust_ipm/examples") == [(0, pytest.approx(power))]
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        shifted(1e-6),
-        lambda points: [replace(point, value=9.0) if point.step == 100 else point for point in points],
-        lambda points: [point for point in points if point.step != 100],
-        lambda points: [*points, replace(points[-1], step=50)],
-        lambda points: points[1:],
-    ],
-    ids=["values", "an earlier step", "a step less", "a step more", "a metric less"],
-)
-def test_any_other_change_of_metrics_replaces_the_parent(sweep, view, publish, monkeypatch, change):
+def test_a_longer_series_keeps_the_parent_and_shows_the_new_exponent(sweep, view, publish):
     sweep.scale(2, sizes=(100, 200))
-    first = publish_with_metrics(list, sweep, view, publish, monkeypatch)
-    assert publish_with_metrics(change, sweep, view, publish, monkeypatch).info.run_id != first.info.run_id
+    publish(sweep.folder, view)
+    first = view.parent().info.run_id
+    sweep.plan({"larger": {"axis": "examples", "size": 400}})
+    sweep.record("larger", solve_seconds=64.0)
+    publish(sweep.folder, view)
+    assert view.parent().info.run_id == first
+    assert view.parent().data.metrics["exponent/robust_ipm/examples"] == pytest.approx(3)
+    assert view.history(view.parent(), "cost/robust_ipm/by_examples/solve_seconds") == [(100, 1), (200, 4), (400, 64)]
+
+
+def test_the_last_digits_of_a_fit_neither_replace_the_parent_nor_add_to_it(sweep, view, publish, monkeypatch):
+    def on_another_cpu(results):
+        record = sweep_record(results)
+        return replace(record, metrics={key: value * (1 + 1e-13) for key, value in record.metrics.items()})
+
+    sweep.scale(2, sizes=(100, 200))
+    publish(sweep.folder, view)
+    first = view.parent()
+    monkeypatch.setattr(mirror_module, "sweep_record", on_another_cpu)
+    publish(sweep.folder, view)
+    assert view.parent().info.run_id == first.info.run_id
+    assert view.history(first, "exponent/robust_ipm/examples") == [(0, pytest.approx(2))]
 
 
 def test_the_parent_holds_the_folders_current_files_without_passwords(sweep, view, publish, tmp_path):
@@ -201,34 +191,6 @@ def test_the_parent_holds_the_folders_current_files_without_passwords(sweep, vie
         **dict.fromkeys(["config.yaml", "report.html"], "uri: https://***@127.0.0.1/"),
         "results.csv": "new",
     }
-
-
-def test_a_file_that_was_held_open_is_published_with_its_newest_content(sweep, view, publish, tmp_path):
-    (sweep.folder / "tables").mkdir()
-    for name in ("results.csv", "tables/accuracy.csv"):
-        for mark in ("", ".newer-9", ".newer-10"):
-            (sweep.folder / name.replace(".", f"{mark}.")).write_text(mark)
-    publish(sweep.fill(1).folder, view)
-    assert view.artifacts(tmp_path / "got") == {"results.csv": ".newer-10", "tables/accuracy.csv": ".newer-10"}
-
-
-def test_a_wider_grid_keeps_its_runs_and_writes_each_new_one_in_four_calls(
-    sweep, view, publish, through_client, monkeypatch
-):
-    through_client()
-    publish(sweep.fill(1).folder, view)
-    first = ids(view.children())
-    assert view.children()["c0"].info.run_name == "robust_ipm wine"
-    publish(sweep.fill(2).folder, view)
-    assert view.children()["c0"].info.run_name == "robust_ipm wine noise=0"
-    calls = []
-    spy(monkeypatch, calls.append)
-    publish(sweep.folder, view)
-    for_the_parent = len(calls)
-    publish(sweep.fill(7).folder, view)
-    assert len(calls) == 2 * for_the_parent + 4 * 5
-    assert first.items() < ids(view.children()).items()
-    assert len(view.runs(view=3)) == 8
 
 
 def test_changed_rows_show_only_their_new_values(sweep, view, publish):
@@ -249,7 +211,7 @@ def test_a_configuration_that_left_the_tables_leaves_the_view(sweep, view, publi
     assert set(view.children()) == {"edited"}
 
 
-def test_a_pass_cut_short_at_any_write_is_made_good_by_the_next(sweep, view, publish, through_client, monkeypatch):
+def test_a_pass_cut_short_at_any_write_is_made_good_by_the_next(sweep, view, publish, monkeypatch):
     class Killed(BaseException):
         pass
 
@@ -264,14 +226,12 @@ def test_a_pass_cut_short_at_any_write_is_made_good_by_the_next(sweep, view, pub
     publish(sweep.folder, view)
     store, earlier = sqlite3.connect(sqlite_path(view.uri)), sqlite3.connect(":memory:")
     store.backup(earlier)
-    sweep.scale(1, sizes=(100, 200))  # replaces the parent and one child, and moves the other
+    sweep.scale(1, sizes=(100, 200))  # replaces the parent, and so moves the children
+    sweep.record(list(sweep.entries)[1], (0.1, 0.1, 0.1), solve_seconds=2.0)  # and this replaces a child
     # The ledger does not change from here on, so it is read and summarised once.
-    for name in ("read_results", "RunNames", "configuration_records", "sweep_record"):
+    for name in ("read_results", "ChildRecords", "sweep_record"):
         monkeypatch.setattr(mirror_module, name, once(getattr(mirror_module, name)))
-    monkeypatch.setattr(outline.LedgerOutline, "planned", once(outline.LedgerOutline.planned))
-    monkeypatch.setattr(mirror_module, "publish_files", lambda *_: ())  # there are none, and no model
-    monkeypatch.setattr(mirror_module, "publish_model", lambda *_: None)
-    through_client()  # whose writes are the smallest; a transaction in a database holds several of them
+    monkeypatch.setattr(mirror_module, "publish_files", lambda *_: None)  # there are none
     spy(monkeypatch, count_down)
     for writes in range(100):
         earlier.backup(store)
@@ -344,78 +304,6 @@ def test_any_name_gives_its_own_valid_key():
         assert len(key) <= 250
 
 
-def test_background_passes_read_only_what_has_newly_finished(sweep, view, new_mirror, monkeypatch):
-    read, sizes = mirror_module.read_results, []
-
-    def counting(*args, **kwargs):
-        results = read(*args, **kwargs)
-        sizes.append(len(results.rows))
-        return results
-
-    monkeypatch.setattr(mirror_module, "read_results", counting)
-    with closing(new_mirror(sweep.folder, view)) as mirror:
-        mirror.publish_finished()  # before anything is planned
-        sweep.plan({"a": {"noise": 0.0}, "b": {"noise": 0.1}})
-        sweep.record("a")
-        sweep.record("b", (0.5,))
-        mirror.publish_finished()
-        assert (set(view.children()), view.parent().info.status) == ({"a"}, "RUNNING")
-        mirror.publish_finished()
-        sweep.record("b")
-        mirror.publish_finished()
-        mirror.publish_finished()
-        assert sizes == [3, 3]
-        early = ids(view.children())
-        mirror.publish_everything()
-    assert ids(view.children()) == early
-    assert view.children()["b"].info.run_name == "robust_ipm wine noise=0.1"
-
-
-def test_a_ledger_read_in_parts_gives_the_runs_of_the_whole(sweep, view, new_mirror, monkeypatch):
-    sweep.scale(2, sizes=(100, 200))
-    for name in list(sweep.entries):
-        sweep.record(name, timing_method=1)
-    sweep.plan({name: {"noise": noise} for noise, name in enumerate(["timed last", "collapsed", "failed", "waiting"])})
-    sweep.record("timed last", timing_method=2, finished="2026-01-03T00:00:00+00:00")
-    sweep.record("collapsed", collapse="one class", collapsed=True)
-    sweep.record("failed", (0.5, None))
-    whole, totals = read_results(sweep.folder), SweepTotals()
-    totals.add(whole)
-    expected = sweep_record(whole, totals)
-    assert "timing method 1 (not 2)" in expected.tags["exponent/robust_ipm/examples"]
-    assert (expected.tags["fold_solves"], expected.tags["outcomes"]) == ("14 of 18", "13 solved, 1 timeout")
-
-    read, parts, progress = mirror_module.read_results, [], []
-
-    def listing(folder, configurations):
-        parts.append(len(configurations))
-        return read(folder, configurations=configurations)
-
-    monkeypatch.setattr(mirror_module, "read_results", listing)
-    monkeypatch.setattr(mirror_module, "_ROWS_PER_READ", 7)
-    monkeypatch.setattr(outline, "_PAGE", 4)
-    with closing(outline.LedgerOutline(sweep.folder)) as ledger:
-        assert ledger.planned().equals(whole.configurations)
-        names = whole.configurations["configuration"].tolist()
-        assert ledger.finished(names[::-1]) == names[3::-1]
-    with closing(new_mirror(sweep.folder, view)) as mirror:
-        mirror._observer.tell = lambda event, value=None: progress.append(value[:2]) if event == "progress" else None
-        mirror.publish_everything()
-    assert parts == [2, 2, 2, 3]  # the last for the exponents
-    assert progress == [[2, 6], [4, 6], [5, 5]]
-    assert expected.tags.items() <= view.parent().data.tags.items()
-    assert view.children()["collapsed"].info.run_name == "robust_ipm wine noise=1"
-
-
-def test_a_folder_has_one_publisher_at_a_time(sweep, view, new_mirror, publish, monkeypatch):
-    monkeypatch.setattr(mirror_module, "_LOCK_SECONDS", 0)
-    with closing(new_mirror(sweep.fill(1).folder, view)) as first:
-        first.publish_finished()
-        with pytest.raises(MarginbenchError, match="another marginbench"):
-            publish(sweep.folder, view)
-    assert view.parent().info.status == "KILLED"
-
-
 def test_a_collapsed_model_and_a_weak_attack_are_tagged(sweep, view, publish):
     sweep.plan({"a": {"noise": 0.3, "radius": 0.3}, "b": {"noise": 0.3, "radius": 0.0}})
     sweep.record("a", collapse="one class", collapsed=True)
@@ -429,3 +317,90 @@ def test_a_collapsed_model_and_a_weak_attack_are_tagged(sweep, view, publish):
     )
     assert "collapse" not in sound.tags and sound.tags["attack"] == "labels"
     assert "collapsed models: 1" in view.parent().data.tags["collapse"]
+
+
+def test_a_wider_grid_keeps_its_runs_and_writes_each_new_one_in_four_calls(sweep, view, publish, monkeypatch):
+    publish(sweep.fill(1).folder, view)
+    first = ids(view.children())
+    assert view.children()["c0"].info.run_name == "robust_ipm wine"
+    publish(sweep.fill(2).folder, view)
+    assert view.children()["c0"].info.run_name == "robust_ipm wine noise=0"
+    calls = []
+    spy(monkeypatch, calls.append)
+    publish(sweep.fill(3).folder, view)
+    for_one = len(calls)
+    publish(sweep.fill(9).folder, view)
+    assert len(calls) == 2 * for_one + 4 * 5
+    assert first.items() < ids(view.children()).items()
+    assert len(view.runs(view=3)) == 10
+
+
+def test_with_nothing_new_no_child_is_read(sweep, view, new_mirror, publish, monkeypatch):
+    publish(sweep.fill(3).folder, view)
+    ended, search, found = view.parent().info.end_time, MlflowClient.search_runs, []
+    with monkeypatch.context() as patch, closing(new_mirror(sweep.folder, view)) as mirror:
+        patch.setattr(MlflowClient, "search_runs", lambda *args: found.append(search(*args)) or found[-1])
+        mirror.publish_finished()
+        mirror.publish_everything()
+    assert {run.info.run_name for page in found for run in page} == {"sweep night"}
+    assert (view.parent().info.status, view.parent().info.end_time) == ("FINISHED", ended)
+
+
+def test_a_run_that_gains_folds_keeps_its_id_and_loses_its_warnings(sweep, view, publish, monkeypatch):
+    sweep.plan({"a": {}})
+    sweep.record("a", (0.7, None))
+    with monkeypatch.context() as patch:
+        patch.setattr("time.time", lambda: 4e9)  # a clock that is ahead must not keep its values in view
+        publish(sweep.folder, view)
+    first = view.children()["a"]
+    sweep.record("a")
+    publish(sweep.folder, view)
+    run = view.children()["a"]
+    assert (run.info.run_id, run.info.run_name, run.info.status) == (first.info.run_id, "robust_ipm wine", "FINISHED")
+    assert (run.data.metrics["accuracy"], run.data.metrics["folds_failed"]) == (pytest.approx(0.8), 0)
+    assert view.history(run, "fold_accuracy") == [(0, 0.7), (1, 0.8), (2, 0.9)]
+    assert "failures" in first.data.tags.keys() - run.data.tags.keys()
+
+
+def test_live_passes_publish_what_has_finished(sweep, view, new_mirror):
+    with closing(new_mirror(sweep.folder, view)) as mirror:
+        mirror.publish_finished()  # before anything is planned
+        sweep.plan({"a": {"noise": 0.0}, "b": {"noise": 0.1}})
+        sweep.record("a")
+        sweep.record("b", (0.5,))
+        mirror.publish_finished()
+        assert (set(view.children()), view.parent().info.status) == ({"a"}, "RUNNING")
+        sweep.record("b")
+        mirror.publish_finished()
+        early = ids(view.children())
+        mirror.publish_everything()
+    assert ids(view.children()) == early
+    assert (view.children()["b"].info.run_name, view.parent().info.status) == ("robust_ipm wine noise=0.1", "FINISHED")
+
+
+def test_a_run_that_the_store_refuses_holds_up_no_other(sweep, view, publish, tmp_path, monkeypatch):
+    sweep.plan({"refused": {}}, kernel_names=["k" * 300])
+    sweep.record("refused", kernel_weights=[1.0])
+    (sweep.fill(2).folder / "summary.csv").write_text("rows")
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match=r"refused 1 run.*refused: .*250"):
+        patch.setattr("marginbench._outputs.mlflow.records._KEY_PART_LENGTH", 300)
+        publish(sweep.folder, view)
+    assert [view.children()[name].info.status for name in ("c0", "c1")] == ["FINISHED"] * 2
+    assert (view.parent().info.status, view.artifacts(tmp_path / "got")) == ("KILLED", {"summary.csv": "rows"})
+    publish(sweep.folder, view)
+    assert [run.info.status for run in view.runs(view=3)] == ["FINISHED"] * 4
+
+
+def test_artifacts_that_belong_to_a_server_are_named_as_the_cause(sweep, view, publish):
+    view.client.create_experiment(view.experiment, "mlflow-artifacts:/1")
+    with pytest.raises(MarginbenchError, match=r"created through an MLflow server.*tracking\.uri"):
+        publish(sweep.fill(1).folder, view)
+    assert (set(view.children()), view.parent().info.status) == ({"c0"}, "FINISHED")
+
+
+def test_runs_say_how_they_were_timed(sweep, view, publish):
+    sweep.plan({"a": {}})
+    sweep.record("a", timing_method=1, libraries="numpy 2.1")
+    sweep.record("a", (0.7,), timing_method=2, libraries="numpy 2.1")
+    publish(sweep.folder, view)
+    assert view.children()["a"].data.tags.items() >= {("timing_method", "1 | 2"), ("libraries", "numpy 2.1")}

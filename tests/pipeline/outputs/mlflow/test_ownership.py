@@ -8,18 +8,12 @@ from marginbench._outputs.mlflow import ownership
 from marginbench.tasks._common.errors import MarginbenchError
 
 
-@pytest.fixture(params=["database", "client"])
-def either_way(request, through_client):
-    if request.param == "client":
-        through_client()
-
-
 def shown(view):
     return {run.info.run_id: (run.info.run_name, run.data.metrics.get("accuracy")) for run in view.runs()}
 
 
 def forget(view, *tags):
-    """Make the runs look as an earlier release left them."""
+    """Take some of our tags off the runs."""
     for run in view.runs():
         for tag in run.data.tags.keys() & tags:
             view.client.delete_tag(run.info.run_id, tag)
@@ -76,12 +70,9 @@ def test_a_folder_on_another_disk_keeps_its_runs_unless_the_original_may_still_e
     assert len(view.runs()) == 2 * sweeps
 
 
-@pytest.mark.parametrize("older", [False, True])
-def test_a_users_names_stay(sweep, view, publish, either_way, older):
+def test_a_users_names_stay(sweep, view, publish):
     sweep.scale(2, sizes=(100, 200))
     publish(sweep.fill(2).folder, view)
-    if older:
-        forget(view, "marginbench.name")
     for run, name in ((view.parent(), "for the paper"), (view.children()["c0"], "the best")):
         view.client.update_run(run.info.run_id, name=name)
     sweep.plan({"wider": {"seed": 1}})
@@ -96,7 +87,7 @@ def test_a_users_names_stay(sweep, view, publish, either_way, older):
     assert (view.parent().info.run_name, view.children()["c0"].info.run_name) == ("for the paper", "the best")
 
 
-def test_a_deleted_run_stays_deleted_until_its_results_change(sweep, view, publish, either_way):
+def test_a_deleted_run_stays_deleted_until_its_results_change(sweep, view, publish):
     publish(sweep.fill(2).folder, view)
     view.client.delete_run(view.children()["c0"].info.run_id)
     publish(sweep.fill(3).folder, view)
@@ -109,7 +100,7 @@ def test_a_deleted_run_stays_deleted_until_its_results_change(sweep, view, publi
     assert view.children()["c0"].data.metrics["accuracy"] == pytest.approx(0.8)
 
 
-def test_a_deleted_sweep_stays_deleted_and_only_new_results_appear(sweep, view, publish, either_way):
+def test_a_deleted_sweep_stays_deleted_and_only_new_results_appear(sweep, view, publish):
     publish(sweep.fill(2).folder, view)
     for run in view.runs():
         view.client.delete_run(run.info.run_id)
@@ -138,7 +129,27 @@ def test_no_file_is_uploaded_through_a_link_out_of_the_folder(sweep, view, publi
     (tables := sweep.fill(1).folder / "tables").mkdir()
     for name in ("a.tex", "b.tex"):
         (tables / name).write_text("ours")
-    for name, target in {"file.tex": private / "key", "folder": private, "b.newer-1.tex": private / "key"}.items():
+    for name, target in {"file.tex": private / "key", "folder": private}.items():
         (tables / name).symlink_to(target)
     publish(sweep.folder, view)
     assert set(view.artifacts(tmp_path / "got").values()) == {"ours"}
+
+
+def test_a_name_of_unknown_origin_stays_but_its_count_of_folds_is_kept_true(sweep, view, publish):
+    sweep.plan({"a": {}})
+    sweep.record("a", (0.7,))
+    publish(sweep.folder, view)
+    forget(view, "marginbench.name")
+    view.client.update_run(view.children()["a"].info.run_id, name="[1/3 folds] promising")
+    for accuracies, name in (((0.7, 0.8), "[2/3 folds] promising"), ((0.7, 0.8, 0.9), "promising")):
+        sweep.record("a", accuracies)
+        publish(sweep.folder, view)
+        assert view.children()["a"].info.run_name == name
+
+
+def test_new_results_gather_all_runs_under_a_new_parent_in_place_of_a_deleted_one(sweep, view, publish):
+    publish(sweep.fill(2).folder, view)
+    view.client.delete_run(view.parent().info.run_id)
+    assert "was deleted" in publish(sweep.folder, view)
+    publish(sweep.fill(3).folder, view)
+    assert set(view.children()) == {"c0", "c1", "c2"}

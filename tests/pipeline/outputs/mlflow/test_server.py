@@ -1,10 +1,8 @@
 """Publishing to a real ``mlflow server`` that is up, slow, hung, down or restarted."""
 
 import json
-import subprocess
 import sys
 import threading
-import time
 
 import pandas as pd
 import pytest
@@ -12,29 +10,11 @@ from mlflow.exceptions import MlflowException
 from requests import HTTPError
 
 from marginbench._cli import report, run
-from marginbench._outputs.mlflow import publisher as publisher_module
-from marginbench._outputs.mlflow.failures import describe, is_transient
+from marginbench._outputs.mlflow.failures import describe, is_final
 from marginbench._outputs.mlflow.publisher import Publisher, Tracking
-from marginbench.tasks._common.errors import MarginbenchError
 
 pytestmark = pytest.mark.usefixtures("helpers")
 
-# Sends a file under a watch, to a server that takes longer to answer than an ordinary request may.
-UPLOAD = """
-import sys
-from pathlib import Path
-from marginbench._outputs.mlflow import database, failures, uploads
-uploads.REQUEST_SECONDS, blocks = 1, []
-watch = uploads.UploadWatch(lambda: blocks.append(1))
-repository = database.artifact_repository(f"{sys.argv[1]}/api/2.0/mlflow-artifacts/artifacts/watched", sys.argv[1])
-for path in map(Path, sys.argv[2:]):
-    try:
-        with watch.upload(path.stat().st_size):
-            repository.log_artifact(str(path))
-        print(len(blocks))
-    except Exception as error:
-        print(failures.timed_out(error))
-"""
 FLASKS_404 = b"<!doctype html>\n<html lang=en>\n<title>404 Not Found</title>\n<h1>Not Found</h1>\n"
 
 
@@ -42,38 +22,6 @@ FLASKS_404 = b"<!doctype html>\n<html lang=en>\n<title>404 Not Found</title>\n<h
 def _no_retries_by_mlflow(monkeypatch):
     """As in the publishing process."""
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-
-
-def test_a_server_that_hangs_is_left(relay, sweep, monkeypatch):
-    monkeypatch.setattr(publisher_module, "STALL_SECONDS", 1.0)
-    over = threading.Event()
-    relay.delivers = lambda _: not over.wait(100)
-    with Publisher(sweep.fill(1).folder, Tracking(relay.uri, "hung")) as publisher:
-        published = publisher.finish()
-    over.set()
-    assert not published.ok
-    assert "no answer for 1 seconds" in published.message
-
-
-def test_a_slow_server_is_left_and_catches_up_later(relay, server, sweep, new_view, publish, helpers, monkeypatch):
-    helpers.changes = "background._publish_periodically = lambda _, driver: driver.commands.get()"
-
-    def slowly(path):
-        if path.endswith("log-inputs"):
-            time.sleep(0.3)
-        return True
-
-    monkeypatch.setattr(publisher_module, "_SLOW_START_SECONDS", 0)
-    monkeypatch.setattr(publisher_module, "_SLOW_SECONDS_PER_RUN", 0.01)
-    relay.delivers = slowly
-    with Publisher(sweep.fill(5).folder, Tracking(relay.uri, "slow")) as publisher:
-        published = publisher.finish(patient=False)
-    assert not published.ok
-    assert "the server is slow" in published.message
-    view = new_view(server.uri, "slow")
-    publish(sweep.folder, view)
-    assert len(view.children()) == 5
-    assert not view.running()
 
 
 def test_answers_that_are_lost_make_no_duplicates(relay, server, sweep, new_view):
@@ -111,8 +59,7 @@ def test_a_run_finishes_with_the_server_down_and_report_publishes_it(
     helpers.changes = "background._RETRY_SECONDS = 0.2"
     assert run.main([str(tmp_path / "sweep.yaml")]) == 0
     said = " ".join("".join(capsys.readouterr()).split())
-    assert said.index("Results are in") < said.index("MLflow")
-    assert "is not up to date" in said
+    assert said.index("Results are in") < said.index("is not up to date")
     assert "refused" in said
     assert f"`marginbench report {folder}` publishes later" in said
     assert "hunter2" not in said + (folder / "report.html").read_text(encoding="utf-8")
@@ -167,37 +114,6 @@ def test_runs_go_first_and_a_file_is_sent_only_if_the_server_lacks_it(relay, swe
     assert view.artifacts(tmp_path / "got") == {"results.csv": "large", "summary.csv": "tidy"}
 
 
-def test_an_upload_shows_that_it_moves_and_has_a_deadline_by_its_size(relay, start_mlflow, tmp_path):
-    (large := tmp_path / "large").write_bytes(bytes(4_000_000))
-    (small := tmp_path / "small").write_bytes(b"x")
-    relay.answers = lambda path: time.sleep(1.2 if path.endswith("large") else 10) if "watched" in path else None
-    uploader = start_mlflow(UPLOAD, relay.uri, str(large), str(small), stdout=subprocess.PIPE, text=True)
-    blocks, timed_out = uploader.stdout.read().split()
-    assert (int(blocks) > 50, timed_out) == (True, "True")
-
-
-def test_an_interrupt_ends_an_upload_and_closes_the_sweeps_run(relay, server, sweep, new_view, helpers, monkeypatch):
-    def trickle(stream, size):
-        while size > 1e6 and stream.read(100_000):
-            time.sleep(0.02)
-        return stream.read(size)
-
-    def interrupt(message):
-        said.append(message)
-        if message.startswith("uploading"):
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(publisher_module, "STOP_SECONDS", 30)
-    relay.reads, said = trickle, []
-    with open(sweep.fill(1).folder / "results.csv", "wb") as file:
-        file.truncate(46_000_000)
-    with Publisher(sweep.folder, Tracking(relay.uri, "cut"), interrupt) as publisher, pytest.raises(KeyboardInterrupt):
-        publisher.finish()
-    assert "publishing was interrupted" in said[-1]
-    view = new_view(server.uri, "cut")
-    assert (helpers[0].poll(), set(view.children()), view.parent().info.status) == (0, {"c0"}, "KILLED")
-
-
 def test_a_server_that_fails_each_run_halfway_is_not_tried_for_ever(relay, sweep, helpers):
     helpers.changes = "background._RETRY_SECONDS = 0.5"
     relay.answers = lambda path: (502, b"<html><h1>Bad Gateway</h1></html>") if path.endswith("log-inputs") else None
@@ -222,14 +138,26 @@ def test_a_refusal_is_final_and_says_what_to_set(relay, sweep, new_view, publish
     relay.answers = lambda path: (status, body) if endpoint in path else None
     with pytest.raises((MlflowException, HTTPError)) as refusal:
         publish(sweep.folder, new_view(relay.uri, "refused"))
-    assert not is_transient(refusal.value)
-    assert advice in describe(refusal.value, relay.uri)
+    assert is_final(refusal.value)
+    assert advice in describe(refusal.value)
 
 
 def test_a_server_without_logged_models_gets_all_but_the_model(relay, sweep, new_view, publish, refit):
     relay.answers = lambda path: (404, FLASKS_404) if "logged-models" in path else None  # as MLflow 2.22 does
     refit(sweep.fill(1).folder, "one")
     view = new_view(relay.uri, "older")
-    with pytest.raises(MarginbenchError, match=r"older than 3\.0.*set tracking\.uri.*model\.pkl"):
+    with pytest.raises(MlflowException) as refusal:
         publish(sweep.folder, view)
+    assert "MLflow 3" in describe(refusal.value)
     assert (set(view.children()), view.parent().info.status) == ({"c0"}, "FINISHED")
+
+
+def test_a_server_that_hangs_is_left(relay, sweep, helpers, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
+    helpers.changes, over = "background._RETRY_SECONDS = 0.5", threading.Event()
+    relay.delivers = lambda _: not over.wait(100)
+    with Publisher(sweep.fill(1).folder, Tracking(relay.uri, "hung")) as publisher:
+        published = publisher.finish()
+    over.set()
+    assert not published.ok
+    assert "timed out" in published.message

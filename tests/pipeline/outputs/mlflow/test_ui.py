@@ -1,6 +1,5 @@
 import itertools
 import json
-import os
 import re
 import shutil
 import socket
@@ -15,26 +14,15 @@ import pytest
 from jinja2 import Template
 
 from marginbench._config.tracking import resolve_uri
-from marginbench._outputs.mlflow import lifeline, ui, ui_port
+from marginbench._outputs.mlflow import ui
 from marginbench._outputs.mlflow.ui import serve
 from marginbench._outputs.mlflow.view import RunsView
-from marginbench.tasks._common.errors import InputError, MarginbenchError
+from marginbench.tasks._common.errors import InputError
 
 SERVE = """
-import os, sys, psutil
-from marginbench._outputs.mlflow import lifeline, ui, ui_port
-def start_by_forking(_, environment):
-    (commands, to_helper), (from_helper, output) = os.pipe(), os.pipe()
-    if not (pid := os.fork()):
-        os.setsid(), os.close(to_helper), os.dup2(commands, 0), os.dup2(output, 1), os.environ.update(environment)
-        ui._run_server()
-    helper = psutil.Process(pid)
-    helper.stdin, helper.stdout = open(to_helper, "w"), open(from_helper)
-    helper.poll = lambda: 1 if helper.status() == psutil.STATUS_ZOMBIE else None
-    return helper
-if sys.platform == "linux":  # which saves importing MLflow again
-    lifeline.start = start_by_forking
-ui_port.FIRST_PORT = int(sys.argv[2])
+import sys
+from marginbench._outputs.mlflow import ui
+ui._PORTS = range(int(sys.argv[2]), int(sys.argv[2]) + 20)
 sys.exit(ui.serve(sys.argv[1]))
 """
 
@@ -44,7 +32,7 @@ class Stranger(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.send_response_only(200)
-        self.send_header(ui_port.TOKEN_HEADER, "another")
+        self.send_header(ui._TOKEN_HEADER, "another")
         self.end_headers()
 
 
@@ -56,26 +44,13 @@ def strangers_port():
         server.shutdown()
 
 
-@pytest.fixture
-def helper_runs(monkeypatch, start_mlflow):
-    """A function that sets the code of the UI's helper process, and makes it a fork."""
-
-    def use(code):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        code = f"from marginbench._outputs.mlflow import ui\n{code}"
-        monkeypatch.setattr(lifeline, "start", lambda _, added: start_mlflow(code, env=os.environ | added, **pipes))
-
-    return use
-
-
 def test_a_missing_store_is_refused_and_not_created(tmp_path, free_port):
     with pytest.raises(InputError, match="no MLflow store at"):
         serve(resolve_uri(f"sqlite:///{tmp_path}/mlflow.db"), free_port)
     assert not list(tmp_path.iterdir())
 
 
-def test_a_file_that_is_no_store_is_refused(sweep, free_port, helper_runs):
-    helper_runs("ui._run_server()")
+def test_a_file_that_is_no_store_is_refused(sweep, free_port):
     with pytest.raises(InputError, match="as an MLflow store"):
         serve(resolve_uri(f"sqlite:///{sweep.folder}/ledger.sqlite"), free_port)
 
@@ -89,22 +64,18 @@ def test_a_busy_or_impossible_port_is_refused(view):
 
 def test_a_port_that_can_be_bound_while_another_program_answers_is_not_free(strangers_port, monkeypatch):
     monkeypatch.setattr(socket, "create_server", lambda _: socket.socket())  # as with AirPlay's port on macOS
-    monkeypatch.setattr(ui_port, "FIRST_PORT", strangers_port)
+    monkeypatch.setattr(ui, "_PORTS", [strangers_port])
     with pytest.raises(InputError, match="another program answers on it"):
-        ui_port.choose_port(strangers_port)
-    monkeypatch.setattr(ui_port, "_PORTS_TRIED", 1)
+        ui._choose_port(strangers_port)
     with pytest.raises(InputError, match="all in use"):
-        ui_port.choose_port(None)
+        ui._choose_port(None)
 
 
-def test_a_stranger_that_takes_the_port_is_never_announced(view, strangers_port, helper_runs, monkeypatch, capsys):
-    helper_runs("""import sys; print(ui._REPLY_PREFIX + '{"page": ""}', flush=True); sys.stdin.read()""")
-    monkeypatch.setattr(ui, "choose_port", lambda port: port)
-    monkeypatch.setattr(ui, "_START_SECONDS", 1)
-    with pytest.raises(MarginbenchError, match="did not start within"):
-        serve(view.uri, strangers_port)
-    assert "http://" not in capsys.readouterr().out
-    assert ui_port.is_our_server(strangers_port, "another")
+def test_a_stranger_that_takes_the_port_is_never_announced(view, strangers_port, monkeypatch, capsys):
+    monkeypatch.setattr(ui, "_choose_port", lambda port: port)
+    assert serve(view.uri, strangers_port) == 1
+    printed = capsys.readouterr()
+    assert ("http://" in printed.out, printed.err.startswith("MLflow's server stopped")) == (False, True)
 
 
 def test_for_a_server_it_says_where_to_look(free_port, capsys):
@@ -246,6 +217,7 @@ def test_browsing_a_moved_store_then_killing_the_ui(
         check_a_shared_server(page, address)
     finally:
         command.kill()
+        command.wait()
     wait(lambda: not any(map(is_alive, members)), seconds=15)
 
 

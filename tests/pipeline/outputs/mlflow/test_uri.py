@@ -20,7 +20,7 @@ def test_the_key_wins_over_the_environment_and_that_over_the_default(tmp_path, m
     assert list(tmp_path.rglob("*")) == [folder]
 
 
-@pytest.mark.parametrize("uri", ["postgresql+psycopg://ada:x@localhost/runs", "https://localhost/mlflow", "databricks"])
+@pytest.mark.parametrize("uri", ["postgresql+psycopg://ada:x@localhost/runs", "https://localhost/mlflow"])
 def test_other_stores_pass_unchanged(uri):
     assert resolve_uri(uri) == uri
 
@@ -28,20 +28,22 @@ def test_other_stores_pass_unchanged(uri):
 @pytest.mark.parametrize(
     ("uri", "reason"),
     [
-        ("./mlruns", "folder as its store"),
-        ("file:///tmp/mlruns", "folder as its store"),
+        ("./mlruns", "this kind of store"),
+        ("file:///tmp/mlruns", "this kind of store"),
         ("localhost:5000", "http"),
         ("sqlite://mlflow.db", "three slashes"),
         ("sqlite:///:memory:", "names no file"),
         ("sqlite:///.", "is a folder"),
         ("http://", "names no server"),
-        ("ftp://ada:hunter2@localhost", "no store of the kind 'ftp'"),
+        ("ftp://ada:hunter2@localhost", "this kind of store"),
+        ("mysql://ada:hunter2@localhost/runs", "this kind of store"),
+        ("databricks", "this kind of store"),
         ("http://ada:hunter2/x@localhost", "malformed"),
-        ("mysql://ada:hunter2@localhost:port/runs", "malformed"),
+        ("postgresql://ada:hunter2@localhost:port/runs", "malformed"),
         ("http://ada:hunter2 x@localhost", "percent-encode"),
     ],
 )
-def test_what_mlflow_would_refuse_is_refused_at_once(uri, reason):
+def test_any_other_store_is_refused_at_once(uri, reason):
     with pytest.raises(InputError, match=reason) as refusal:
         resolve_uri(uri)
     assert "hunter2" not in str(refusal.value)
@@ -54,6 +56,6 @@ def test_tracking_shows_no_password_and_needs_a_name():
 
 
 def test_the_driver_never_imports_mlflow():
-    code = "import sys; from marginbench._outputs.mlflow import cost, publisher, ui"
+    code = "import sys; from marginbench._outputs.mlflow import publisher, ui"
     code += "; sys.exit('mlflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

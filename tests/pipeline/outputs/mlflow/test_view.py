@@ -1,4 +1,4 @@
-"""The names of runs and the experiment's saved view, and how a store from an earlier release gains them."""
+"""The names of runs and the experiment's saved view."""
 
 import hashlib
 import json
@@ -6,13 +6,12 @@ from dataclasses import replace
 
 from rich.cells import cell_len
 
-from marginbench._outputs.mlflow import records, run_names
-from marginbench._outputs.mlflow.saved_view import VIEW_TAG, read_view, view_tag, widened_tag
-from marginbench._outputs.mlflow.view import RunsView
+from marginbench._outputs.mlflow import records
+from marginbench._outputs.mlflow.view import VIEW_TAG, RunsView, read_view, view_tag, widened_tag
 from marginbench._store.ledger import read_results
 
 LONG = [f"measurements_of_the_northern_site_{year}_after_cleaning_and_balancing_v2" for year in (2019, 2021)]
-RELEASED_VIEW = json.dumps({"name": "marginbench", "createdAt": 1, "state": '{"selectedColumns": []}'})
+FOREIGN_VIEW = json.dumps({"name": "marginbench", "createdAt": 1, "state": '{"selectedColumns": []}'})
 
 
 def experiment(view):
@@ -31,10 +30,11 @@ def test_only_names_that_do_not_fit_are_shortened_and_they_still_differ(sweep):
     sweep.plan({str(number): labels for number, labels in enumerate(planned)})
     for name in sweep.entries:
         sweep.record(name)
-    made = records.configuration_records(read_results(sweep.folder), finished_only=True)
+    children = records.ChildRecords(read_results(sweep.folder))
+    made = {name: children[name] for name in sweep.entries}
     names = [record.name for record in made.values()]
     assert len(set(names)) == len(planned)
-    assert max(map(cell_len, names)) <= run_names.NAME_WIDTH
+    assert max(map(cell_len, names)) <= records.NAME_WIDTH
     assert {
         "robust_ipm wine noise=0.3 kernel=rbf",
         f"robust_ipm {fits_with_fewer_settings} noise=0.3",
@@ -43,34 +43,8 @@ def test_only_names_that_do_not_fit_are_shortened_and_they_still_differ(sweep):
     assert [record.params["kernel"] for record in made.values()] == [labels["kernel"] for labels in planned]
 
 
-def test_earlier_runs_gain_their_names_type_and_view_in_place(sweep, view, publish, through_client, monkeypatch):
-    through_client()  # as on a server. tests/released has the same for a database
-    sweep.plan({name: {"dataset": name} for name in LONG})
-    for name in LONG:
-        sweep.record(name)
-    with monkeypatch.context() as earlier:
-        earlier.setattr(records, "_RUN_TYPE", {})
-        earlier.setattr(run_names, "NAME_WIDTH", 250)
-        publish(sweep.folder, view)
-    view.client.set_experiment_tag(experiment(view).experiment_id, VIEW_TAG, RELEASED_VIEW)
-    before = view.children()
-    assert [before[name].info.run_name for name in LONG] == [f"robust_ipm {name}" for name in LONG]
-    view.client.set_tag(before[LONG[0]].info.run_id, "mine", "kept")
-    publish(sweep.folder, view)
-
-    assert len(view.runs(view=3)) == 3
-    (run,) = view.runs("tags.mine = 'kept' and tags.mlflow.runType = 'evaluation'")
-    old = before[LONG[0]]
-    assert (run.info.run_id, run.data.params, run.data.metrics) == (old.info.run_id, old.data.params, old.data.metrics)
-    assert run.info.run_name == "robust_ipm meas...2019_aft...g_v2"
-    assert view.history(run, "fold_accuracy") == [(0, 0.7), (1, 0.8), (2, 0.9)]
-    assert read_view(experiment(view).tags[VIEW_TAG]).metrics == ("accuracy",)
-
-
 def test_the_view_serves_all_of_the_experiments_sweeps(sweep, new_sweep, view, publish, tmp_path):
     publish(sweep.fill(2).folder, view)
-    # MLflow's comparison of runs shows only this much of their ids.
-    assert len({run.info.run_id[:8] for run in view.children().values()}) == 2
     (other := new_sweep(tmp_path / "other")).scale(2, sizes=(100, 200))
     publish(other.folder, view)
     saved = read_view(experiment(view).tags[VIEW_TAG])
@@ -80,10 +54,10 @@ def test_the_view_serves_all_of_the_experiments_sweeps(sweep, new_sweep, view, p
 
 def test_a_view_is_written_only_if_it_lacks_something_and_no_user_saved_over_it():
     needed = RunsView(metrics=("roc_auc",), settings=("c",), name_width=20)
-    for tag in (None, RELEASED_VIEW, "not JSON", "[1]", '{"state": 1}'):
+    for tag in (None, FOREIGN_VIEW, "not JSON", "[1]", '{"state": 1}'):
         assert read_view(widened_tag(tag, needed)) == needed
     assert widened_tag(view_tag(needed), replace(needed, name_width=10)) is None
-    assert widened_tag(json.dumps({**json.loads(RELEASED_VIEW), "updatedAt": 2}), needed) is None
+    assert widened_tag(json.dumps({**json.loads(FOREIGN_VIEW), "updatedAt": 2}), needed) is None
     assert needed.state()["selectedColumns"][:2] == ["metrics.`roc_auc`", "params.`c`"]
 
 

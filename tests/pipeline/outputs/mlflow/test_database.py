@@ -1,4 +1,4 @@
-"""A database that the installed MLflow would have to migrate is left as it is."""
+"""An older store of ours is backed up and upgraded. Any other that MLflow would have to migrate is left as it is."""
 
 import re
 import shlex
@@ -10,11 +10,16 @@ import pytest
 from sqlalchemy import NullPool, create_engine
 
 from marginbench._config.tracking import Tracking, resolve_uri, sqlite_path
-from marginbench._outputs.mlflow import ui
-from marginbench._outputs.mlflow.database import IncompatibleStoreError, check_schema
+from marginbench._outputs.mlflow import database
 from marginbench._outputs.mlflow.publisher import Publisher
+from marginbench._outputs.mlflow.runs import RunWriter
+from marginbench._outputs.mlflow.ui import serve
+from marginbench.tasks._common.errors import InputError
 
 MLFLOW_2_22 = "0584bdc529eb"  # the last migration of that release
+OURS = f"""INSERT INTO experiments (experiment_id, name, artifact_location, lifecycle_stage)
+    VALUES (0, 'Default', 'here', 'active'), (1, 'margins', 'file:///gone/mlflow.db-artifacts', 'active');
+    INSERT INTO experiment_tags VALUES ('{database.BESIDE_TAG}', 'true', 1);"""
 
 
 def initial_tables(path):
@@ -26,8 +31,13 @@ def initial_tables(path):
 
 
 def execute(path, script):
-    with closing(sqlite3.connect(path)) as database:
-        database.executescript(script)
+    with closing(sqlite3.connect(path)) as store:
+        store.executescript(script)
+
+
+def dump(path):
+    with closing(sqlite3.connect(path)) as store:
+        return list(store.iterdump())
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +71,8 @@ def test_an_older_store_is_left_alone_and_the_advice_works(older, sweep, helpers
     ("start", "script", "cause"),
     [
         ("older", "", "older than"),
+        ("older", f"{OURS} INSERT INTO experiments (name) VALUES ('theirs')", "older than"),
+        ("older", f"{OURS} INSERT INTO runs (run_uuid, experiment_id) VALUES ('theirs', 0)", "older than"),
         ("initial", "INSERT INTO experiments VALUES (0, 'Default', 'here', 'active')", "older than"),
         ("current", "UPDATE alembic_version SET version_num = 'f00df00df00d'", "newer than"),
         ("empty", "CREATE TABLE patients (name)", "not MLflow's"),
@@ -68,9 +80,7 @@ def test_an_older_store_is_left_alone_and_the_advice_works(older, sweep, helpers
         ("empty", "CREATE TABLE alembic_version (version_num); INSERT INTO alembic_version VALUES ('a')", "not MLflow"),
     ],
 )
-def test_neither_publishing_nor_the_ui_changes_a_database(start, script, cause, older, new_store, tmp_path):
-    from marginbench._outputs.mlflow.store import Store
-
+def test_neither_publishing_nor_the_ui_changes_a_database(start, script, cause, older, new_store, tmp_path, free_port):
     path = tmp_path / "mlflow.db"
     makers = {
         "older": lambda: shutil.copy(older, path),
@@ -81,14 +91,37 @@ def test_neither_publishing_nor_the_ui_changes_a_database(start, script, cause, 
     makers[start]()
     execute(path, script)
     uri, before = resolve_uri(f"sqlite:///{path}"), (path.read_bytes(), set(tmp_path.iterdir()))
-    with pytest.raises(IncompatibleStoreError, match=cause):
-        Store(uri, "margins", lambda: None)
-    assert cause in ui._open_store(uri)["refusal"]
+    with pytest.raises(InputError, match=cause):
+        RunWriter(uri, "margins", print)
+    with pytest.raises(InputError, match=cause):
+        serve(uri, free_port)
     assert (path.read_bytes(), set(tmp_path.iterdir())) == before
 
 
 def test_a_creation_that_was_killed_counts_as_an_empty_database(tmp_path):
-    uri = initial_tables(tmp_path / "mlflow.db")
-    execute(sqlite_path(uri), "DROP TABLE metrics")
-    assert check_schema(uri) is False
-    assert "it is empty" in ui._open_store(uri)["refusal"]
+    with pytest.raises(InputError, match="there is no MLflow store"):
+        database.prepare(initial_tables(tmp_path / "mlflow.db"), print, create=False)
+
+
+def test_an_upgrade_that_is_cut_short_changes_nothing_and_is_made_good(older, sweep, publish, new_view, tmp_path):
+    (folder := tmp_path / "é 100%41").mkdir()
+    execute(path := shutil.copy(older, folder / "mlflow.db"), OURS)
+    path.chmod(0o600)
+    uri, before, said = resolve_uri(f"sqlite:///{str(path).replace('%', '%25')}"), dump(path), []
+
+    def half_a_migration(arguments, **_):
+        execute(sqlite_path(arguments[-1]), "DROP TABLE runs")
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("mlflow.db.commands.main", half_a_migration)
+        database.prepare(uri, print)
+    assert dump(path) == before
+
+    database.prepare(uri, said.append)
+    (backup,) = folder.glob("mlflow.db.before-*")
+    assert (dump(backup), backup.stat().st_mode, len(said)) == (before, path.stat().st_mode, 1)
+    assert backup.name in said[0]
+    publish(sweep.fill(1).folder, view := new_view(uri))
+    assert view.children()["c0"].info.experiment_id == "1"
+    assert not list(folder.glob("*.new*"))
