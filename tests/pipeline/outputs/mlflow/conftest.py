@@ -18,7 +18,7 @@ from forking import preloaded
 from marginbench._config.tracking import resolve_uri
 from marginbench._outputs.mlflow import publisher
 from marginbench._store.ledger import Entry, Ledger
-from marginbench.tasks._declarations.keys import declared_revisions
+from marginbench.tasks._families.registry import declared_revisions
 
 EXPERIMENT = "margins"
 PUBLISH_OFTEN = """
