@@ -1,163 +1,123 @@
-"""The sections shared by the pages on combining kernels: accuracy, scores by class, and the learned weights."""
+"""The pages on combining kernels, mfeat and protein: accuracy, scores by class, and the learned weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from marginbench._analysis import cells
-from marginbench._analysis.labels import listing, text
-from marginbench._outputs.html.blocks import Plot, Section, Table, only_first
-from marginbench._outputs.html.panels import label_height, panels, wrapped_labels
-from marginbench._outputs.html.style import LABEL_POINTS
-from marginbench._outputs.studies.class_scores import SCORES, class_scores
-from marginbench._outputs.studies.paired import marked, repeats_of
-from marginbench._outputs.studies.weighting import (
-    LEARNED,
-    ROLES,
-    SINGLE,
-    DatasetWeightings,
-    Weighting,
-    selection_notes,
-    weightings_by_dataset,
-)
+from marginbench._analysis.labels import DATA_LABELS, groups, text
+from marginbench._outputs import cells
+from marginbench._outputs.html.blocks import Plot, only_first
+from marginbench._outputs.html.figures import label_height, panels
+from marginbench._outputs.shortening import wrapped
+from marginbench._outputs.studies.configurations import Row, folds_of, marked, repeats_text
+from marginbench._outputs.studies.weighting import LEARNED, SINGLE, lead_cells, learned_leads, searches, weightings
 from marginbench._store.results import Results
+from marginbench.tasks._declarations.class_totals import CORRECT, PREDICTED, TRUE, class_totals, widened
 
+_SCORES = ("accuracy", "F1", "MCC")
 _COLOURS = ("#3f90da", "#92dadd", "#ffa90e", "#717581", "#bd1f01", "#832db6", "#a96b59", "#b9ac70")
 _MOST_BARS = 40
-_NAME_INCHES = 1.45
+_NAME_COLUMNS = 22
 
 
-def combination_sections(results: Results, *, by_class: bool, remarks: list[str]) -> Iterator[Section]:
-    """Sections for each dataset, then the protocol, which starts with ``remarks``."""
-    by_dataset = weightings_by_dataset(results)
-    for number, group in enumerate(by_dataset, 1):
-        if not (scored := [weighting for weighting in group.weightings if weighting.summary["models"]]):
-            yield Section(title=group.title, findings=["No fold-solve has given a model."])
-            continue
-        classes = results.datasets[group.dataset]["class_names"]
-        scores = {weighting: class_scores(weighting.folds["confusion"], len(classes)) for weighting in scored}
-        weights = {weighting.name: _weight_shares(weighting) for weighting in scored if weighting.role == LEARNED}
-        blocks: list[Table | Plot] = [_main_table(group, scores), _comparison_table(group)]
-        if by_class:
-            blocks += [_class_plot(scores, classes, f"classes_{number}"), _class_table(scores, classes)]
-        if weights:
-            blocks.append(_weight_plot(weights, f"weights_{number}"))
-        yield Section(
-            title=group.title, findings=[*_accuracy_findings(group), *_weight_findings(weights)], blocks=blocks
-        )
-    yield Section(
-        title="Protocol", findings=[*remarks, *_dataset_notes(results, by_dataset), ROLES, *selection_notes(by_dataset)]
-    )
+def content(results: Results, *, by_class: bool) -> dict[str, Any]:
+    if (summary := weightings(results)).empty:
+        return {}
+    parts = [_part(results, data, number, by_class) for number, data in enumerate(groups(summary, DATA_LABELS), 1)]
+    protocols = [_protocol(results, data) for data in groups(summary, ["dataset"])]
+    return {"parts": parts, "protocols": protocols, "searches": searches(results, summary)}
 
 
-def _accuracy_findings(group: DatasetWeightings) -> Iterator[str]:
-    for weighting in group.weightings:
-        if comparisons := [comparison for comparison in group.comparisons if comparison.learned is weighting]:
-            parts = [
-                f"{100 * comparison.difference.value:+z.1f} against {comparison.baseline.name} ({comparison.verdict})"
-                for comparison in comparisons
-            ]
-            accuracy = marked(weighting.summary, f"{cells.percent(weighting.summary['accuracy'])}%")
-            yield f"{weighting.name} reaches {accuracy}. In points, that is {', '.join(parts)}."
-        if weighting.role == SINGLE and weighting.summary["models"] and weighting.picked_from > 1:
-            yield (
-                f"The best single kernel is {weighting.summary['kernel']}. It was picked from {weighting.picked_from} "
-                "settings of kernel and C by accuracy on the test folds, which flatters it."
-            )
+def _protocol(results: Results, summary: pd.DataFrame) -> tuple[str, str, str, str]:
+    """A dataset's name, its note on sampling, its split and its repeats. Its other notes may hold private paths."""
+    name, split = summary[["dataset", "split"]].iloc[0]
+    sample = next((note for note in results.datasets[name]["notes"] if note.startswith("a stratified sample")), "")
+    return name, sample, split, repeats_text(results.rows[results.rows["dataset"] == name])
 
 
-def _weight_shares(weighting: Weighting) -> pd.DataFrame:
-    """Each fold's weights as shares of their sum, so that all norms are on one scale."""
-    weights = pd.DataFrame(list(weighting.folds["kernel_weights"]))
-    return weights.div(weights.sum(axis=1), axis=0)
+def class_scores(confusions: Iterable[list[list[int]]], classes: list[str]) -> pd.DataFrame:
+    """Accuracy, F1 and Matthews correlation of each class against the rest, over the pooled folds.
+
+    The scores of a class with no test rows are NaN. A correlation with a constant is 0, as in scikit-learn.
+    """
+    totals = widened(class_totals(list(confusions)).sum(axis=0), len(classes))
+    n_correct, n_true, n_predicted, total = totals[CORRECT], totals[TRUE], totals[PREDICTED], totals[TRUE].sum()
+    spread = np.sqrt(n_true * n_predicted * (total - n_true) * (total - n_predicted))
+    n_true = np.where(n_true > 0, n_true, np.nan)
+    correlation = (n_correct * total - n_true * n_predicted) / np.where(spread > 0, spread, np.inf)
+    scores = n_correct / n_true, 2 * n_correct / (n_true + n_predicted), correlation
+    return pd.DataFrame(dict(zip(_SCORES, scores, strict=True)), index=classes)
 
 
-def _weight_findings(weights: dict[str, pd.DataFrame]) -> Iterator[str]:
-    for name, shares in weights.items():
-        means = shares.mean().sort_values(ascending=False, kind="stable")
-        top = listing(f"{kernel} {share:.0%}" for kernel, share in means.head(3).items())
-        used = (means >= 0.01).sum()
-        yield f"{name} gives at least 1% of the weight to {used} of {len(means)} kernels, and most to {top}."
-
-
-def _main_table(group: DatasetWeightings, scores: dict[Weighting, pd.DataFrame]) -> Table:
-    rows = []
-    for weighting in group.weightings:
-        means = scores[weighting].mean() if weighting in scores else {}
-        rows.append(
-            {"weights": weighting.name, "accuracy, %": cells.mean_score(weighting.summary)}
-            | {name: marked(weighting.summary, cells.number(means.get(name, np.nan), ".3f")) for name in ("F1", "MCC")}
-            | {"C (folds)": weighting.chosen("c")}
-        )
-    caption = (
-        "Accuracy is the mean (standard deviation) over folds. F1 and Matthews correlation (MCC) are of each class "
-        f"against the rest over the pooled folds, averaged over classes. {cells.legend(group.summary)}"
-    )
-    return Table(name="accuracy", caption=caption.strip(), rows=rows, words=("weights",))
-
-
-def _comparison_table(group: DatasetWeightings) -> Table:
-    caption = "Accuracy in points, with Nadeau and Bengio's 95% interval. p is Holm-corrected over the table."
-    return Table(
-        name="paired", caption=caption, rows=[each.cells() for each in group.comparisons], words=("weights", "against")
-    )
-
-
-def _class_table(scores: dict[Weighting, pd.DataFrame], classes: list[str]) -> Table:
-    def cell(own: pd.Series) -> str:
-        return " / ".join(cells.number(100 * own[name], "z.0f") for name in SCORES) if own.notna().all() else ""
-
-    rows = [
-        {"class": name}
-        | {weighting.name: marked(weighting.summary, cell(own.iloc[at])) for weighting, own in scores.items()}
-        for at, name in enumerate(classes)
-    ]
-    caption = (
-        "Accuracy / F1 / MCC of each class, times 100. A class's accuracy is the share of its rows that are right."
-    )
-    return Table(name="classes", caption=caption, rows=rows, words=("class",))
-
-
-def _class_plot(scores: dict[Weighting, pd.DataFrame], classes: list[str], name: str) -> Plot:
-    by_score = {
-        score: pd.DataFrame({weighting.name: own[score].to_numpy() for weighting, own in scores.items()}, index=classes)
-        for score in SCORES
+def _part(results: Results, summary: pd.DataFrame, number: int, by_class: bool) -> dict[str, Any]:
+    """The section on one dataset under one condition."""
+    rows = {row["method"]: row for row in summary.to_dict("records")}
+    folds = {name: folds_of(results, row["configuration"]) for name, row in rows.items()}
+    classes = results.datasets[summary["dataset"].iloc[0]]["class_names"]
+    scores = {name: class_scores(folds[name]["confusion"], classes) for name in rows if rows[name]["models"]}
+    shares = {name: _weight_shares(folds[name]) for name in scores if rows[name]["role"] == LEARNED}
+    leads = learned_leads(results, summary)
+    part = {
+        "title": summary["title"].iloc[0],
+        "summary": summary,
+        "leads": [against.to_dict("records") for against in groups(leads, ["configuration"])],
+        "single": rows[SINGLE] if SINGLE in scores else None,
+        "shares": {name: means.sort_values(ascending=False, kind="stable") for name, means in shares.items()},
+        "main_rows": [_main_row(row, folds[name], scores.get(name)) for name, row in rows.items()],
+        "test_rows": [{"weights": lead["method"], **lead_cells(lead)} for lead in leads.to_dict("records")],
     }
-    return _bar_plot(by_score, name, "Each class against the rest, over the pooled folds.")
+    if by_class and scores:
+        by_score = {score: pd.DataFrame({name: scores[name][score] for name in scores}) for score in _SCORES}
+        caption = "Each class against the rest, over the pooled folds."
+        part["class_plot"] = _bar_plot(by_score, f"classes_{number}", caption)
+        part["class_rows"] = [
+            {"class": label} | {name: marked(rows[name], _class_cell(scores[name].iloc[at])) for name in scores}
+            for at, label in enumerate(classes)
+        ]
+    if shares:
+        caption = "Each kernel's share of the weight, as a mean over folds."
+        part["weight_plot"] = _bar_plot({"share of the weight": pd.DataFrame(shares)}, f"weights_{number}", caption)
+    return part
 
 
-def _weight_plot(weights: dict[str, pd.DataFrame], name: str) -> Plot:
-    means = pd.DataFrame({weighting: shares.mean() for weighting, shares in weights.items()})
-    return _bar_plot({"share of the weight": means}, name, "Each kernel's share of the weight, as a mean over folds.")
+def _weight_shares(folds: pd.DataFrame) -> pd.Series:
+    """Each kernel's mean share of a fold's weights. As shares, all norms are on one scale."""
+    weights = pd.DataFrame(list(folds["kernel_weights"]))
+    return weights.div(weights.sum(axis=1), axis=0).mean()
+
+
+def _main_row(row: Row, folds: pd.DataFrame, scores: pd.DataFrame | None) -> dict[str, str]:
+    chosen = ", ".join(f"{c:g} ({count})" for c, count in folds.groupby("c").size().items())
+    means = pd.Series(np.nan, index=_SCORES) if scores is None else scores.mean()
+    return {
+        "weights": row["method"],
+        "accuracy, %": cells.mean_score(row),
+        **{name: marked(row, cells.number(means[name], ".3f")) for name in ("F1", "MCC")},
+        "C (folds)": text(row["c"]) or chosen,
+    }
+
+
+def _class_cell(scores: pd.Series) -> str:
+    return " / ".join(f"{100 * score:z.0f}" for score in scores.dropna())
 
 
 def _bar_plot(frames: dict[str, pd.DataFrame], name: str, caption: str) -> Plot:
     """A panel for each frame, with a group of bars for each of its rows and a colour for each column."""
     first = next(iter(frames.values()))
     colours = dict(zip(first.columns, cycle(_COLOURS), strict=False))
-    legend = {weighting: {"color": colour, "linewidth": 5} for weighting, colour in colours.items()}
+    legend = {method: {"color": colour, "linewidth": 5} for method, colour in colours.items()}
     count, thickness = min(len(first), _MOST_BARS), 0.8 / len(colours)
-    labels = wrapped_labels(list(first.index[:count]), _NAME_INCHES, LABEL_POINTS, most_lines=2)
-    height = 0.4 + count * max(0.03 + label_height(labels, LABEL_POINTS), 0.06 * len(colours))
-    figure, axes = panels(list(frames), legend, height=height, left=_NAME_INCHES + 0.2)
+    labels = list(first.index[:count].map(wrapped(first.index[:count], _NAME_COLUMNS, most_lines=2)))
+    height = 0.4 + count * max(0.03 + label_height(labels), 0.06 * len(colours))
+    figure, axes = panels(list(frames), legend, height=height)
     for panel, frame in zip(axes, frames.values(), strict=True):
-        for position, (weighting, colour) in enumerate(colours.items()):
+        for position, (method, colour) in enumerate(colours.items()):
             places = np.arange(count) - 0.4 + (position + 0.5) * thickness
-            panel.barh(places, frame[weighting].head(count), height=thickness, color=colour)
+            panel.barh(places, frame[method].head(count), height=thickness, color=colour)
         panel.set_yticks(range(count), labels)
         panel.set_ylim(count - 0.5, -0.5)
         panel.grid(axis="y", visible=False)
     return Plot(name=name, caption=caption + only_first(count, len(first), "rows"), figure=figure)
-
-
-def _dataset_notes(results: Results, by_dataset: list[DatasetWeightings]) -> Iterator[str]:
-    for dataset, group in {group.dataset: group for group in by_dataset}.items():
-        about, own = results.datasets[dataset], results.rows[results.rows["dataset"] == dataset]
-        # Quote only the note on sampling: the dataset's other notes may hold private paths.
-        size = next((n for n in about["notes"] if n.startswith("a stratified sample")), f"{about['rows']:,} rows")
-        yield (
-            f"{text(dataset)}: {size}, in {len(about['class_names'])} classes; "
-            f"{group.summary['split'].iloc[0]}, {repeats_of(own, 'repeat')}."
-        )

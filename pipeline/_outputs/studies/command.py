@@ -8,10 +8,9 @@ from typing import Any
 
 from marginbench._analysis.labels import text
 from marginbench._config.defaults import BLOCKS, defaults
-from marginbench._store.recorded import ADDED_FIELDS
 
 # These say where files are kept and where the solves run. They change no result, so the command leaves them out.
-_IGNORED_KEYS = ("output", "study_output", "relative_to", "cluster", "tracking", *ADDED_FIELDS)
+_IGNORED_KEYS = ("output", "study_output", "relative_to", "cluster", "tracking")
 
 
 def command(config: Mapping[str, Any]) -> str:
@@ -21,7 +20,9 @@ def command(config: Mapping[str, Any]) -> str:
 
 
 def _overrides(config: Mapping[str, Any], shipped: Mapping[str, Any]) -> list[str]:
-    ours, theirs = dict(_leaves(config)), dict(_leaves(shipped))
+    # A recorded config also holds fields that are no config keys, which the shipped one lacks.
+    keys = [key for key in config if key in shipped and key not in _IGNORED_KEYS]
+    ours, theirs = (dict(_leaves({key: side[key] for key in keys})) for side in (config, shipped))
     changed = {path for path, value in ours.items() if path not in theirs or theirs[path] != value}
     # Overriding a key for all datasets or formulations removes what the experiment set for one of them.
     changed |= {path[2:] for path in theirs if path[0] in BLOCKS and path not in ours}
@@ -30,10 +31,8 @@ def _overrides(config: Mapping[str, Any], shipped: Mapping[str, Any]) -> list[st
 
 def _leaves(node: Mapping[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     for key, value in node.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, (*above, text(key)))
-        elif (*above, key)[0] not in _IGNORED_KEYS:
-            yield (*above, text(key)), value
+        path = (*above, text(key))
+        yield from _leaves(value, path) if isinstance(value, Mapping) else [(path, value)]
 
 
 def _override_value(value: Any) -> str:

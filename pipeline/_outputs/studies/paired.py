@@ -1,96 +1,65 @@
-"""Accuracies of configurations that ran on the same folds: their spread over repeats, and their differences."""
+"""The lead of configurations over their rivals on the same folds, and its test."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from marginbench._analysis import cells
 from marginbench._analysis.fold_scores import ScoreTable
+from marginbench._analysis.labels import DATA_LABELS, group_numbers
 from marginbench._analysis.pairing import paired
-from marginbench._analysis.statistics import TIE_DECIMALS, Difference, Estimate
-from marginbench.tasks._declarations.measure import Measure
-from marginbench.tasks._declarations.measures import ACCURACY, ATTACKED_ACCURACY, CERTIFIED_ACCURACY, WORST_CASE
+from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, Difference, holm
+from marginbench._outputs import cells
+from marginbench._store.results import Results
+from marginbench.tasks._declarations.measures import ACCURACY, ATTACKED_ACCURACY, CERTIFIED_ACCURACY
 
-Row = Mapping[Any, Any]
+_LEAD_TYPES = {"least": float, "most": float, "least_text": object, "most_text": object, "sign": int, "p": float}
 
 
-@dataclass(frozen=True, kw_only=True)
-class WorstCaseLead:
-    """The two ends of one model's lead over another in worst-case accuracy.
+def pair_up(first: pd.DataFrame, rivals: pd.DataFrame, on: Sequence[str] = DATA_LABELS) -> pd.DataFrame:
+    """A row for each first configuration with each rival that is equal in ``on``, whose columns end in ``_rival``."""
+    return first.merge(rivals, on=list(on), suffixes=("", "_rival"))
 
-    ``least`` is its certified accuracy less the other's attacked accuracy, and ``most`` is the other way round.
+
+def with_leads(
+    results: Results, pairs: pd.DataFrame, *, worst_case: bool = False, per: Sequence[str] = ()
+) -> pd.DataFrame:
+    """The rows of ``pair_up`` with the first's lead over its rival, in accuracy or in worst-case accuracy.
+
+    A worst case lies in a bracket, so a lead has two ends. ``least`` is the first's certified accuracy less the rival's
+    attacked accuracy, and ``most`` is the other way round. In plain accuracy the two are equal. The other new columns:
+
+    - ``least_text`` and ``most_text`` show them in points, with their intervals.
+    - ``sign`` is 1 if both ends are above 0, -1 if both are below, and else 0.
+    - ``p`` is Holm-corrected over the pairs that are equal in ``per``. It is NaN where there is no test.
+    - ``winner`` is the sign if the lead is significant, and else 0.
     """
-
-    least: Difference
-    most: Difference
-
-    @property
-    def sign(self) -> int:
-        """1 if it is ahead wherever the two worst cases lie in their brackets, -1 if behind, and else 0."""
-        return (round(self.least.value, TIE_DECIMALS) > 0) - (round(self.most.value, TIE_DECIMALS) < 0)
-
-    @property
-    def p_value(self) -> float:
-        """The test of whichever end is nearer to 0, so that a loose bound cannot make a lead significant."""
-        if np.isnan(self.least.value + self.most.value):
-            return np.nan
-        return (self.least if self.sign > 0 else self.most).p_value() if self.sign else 1.0
+    measures = (CERTIFIED_ACCURACY, ATTACKED_ACCURACY) if worst_case else (ACCURACY, ACCURACY)
+    low, high = (ScoreTable(results.rows, measure) for measure in measures)
+    records = [
+        _lead(paired(low[first], high[rival]).difference, paired(high[first], low[rival]).difference)
+        for first, rival in zip(pairs["configuration"], pairs["configuration_rival"], strict=True)
+    ]
+    leads = pd.DataFrame(records, index=pairs.index, columns=list(_LEAD_TYPES)).astype(_LEAD_TYPES)
+    leads["p"] = leads["p"].groupby(group_numbers(pairs, per)).transform(holm)
+    return pairs.assign(**leads, winner=leads["sign"].where(leads["p"] < ALPHA, 0))
 
 
-class FoldResults:
-    """Each configuration's fold-solves that gave a model. A configuration is given as its row of the summary."""
+def _lead(least: Difference, most: Difference) -> tuple[Any, ...]:
+    sign = int(round(least.value, TIE_DECIMALS) > 0) - int(round(most.value, TIE_DECIMALS) < 0)
+    # The end that is nearer to 0 is tested, so that a loose bound cannot make a lead significant.
+    p_values = {1: least.p_value(), -1: most.p_value(), 0: 1.0}
+    p_value = np.nan if np.isnan(p_values[1] + p_values[-1]) else p_values[sign]
+    return least.value, most.value, format_difference(least), format_difference(most), sign, p_value
 
-    def __init__(self, rows: pd.DataFrame) -> None:
-        self._rows = rows[rows["has_model"]].set_index(["repeat", "fold"])
-        self._positions = self._rows.groupby("configuration").indices
-        self._scores = {measure: ScoreTable(rows, measure) for measure in (ACCURACY, *WORST_CASE)}
 
-    def of(self, summary: Row) -> pd.DataFrame:
-        return self._rows.iloc[self._positions.get(summary["configuration"], [])]
-
-    def difference(
-        self, first: Row | None, second: Row | None, measures: Sequence[Measure[Any]] = (ACCURACY, ACCURACY)
-    ) -> Difference:
-        """The first's score less the second's, each by its one of ``measures``, on the folds that have both."""
-        if first is None or second is None:
-            return Estimate(value=np.nan)
-        scores = (
-            self._scores[measure][row["configuration"]] for measure, row in zip(measures, (first, second), strict=True)
-        )
-        return paired(*scores).difference
-
-    def worst_case_lead(self, first: Row | None, second: Row | None) -> WorstCaseLead:
-        low, high = CERTIFIED_ACCURACY, ATTACKED_ACCURACY
-        return WorstCaseLead(
-            least=self.difference(first, second, (low, high)), most=self.difference(first, second, (high, low))
-        )
-
-    def over_repeats(self, summary: Row | None) -> str:
-        """The mean accuracy, and the standard deviation of the repeats' means. A repeat that lacks folds has none."""
-        if summary is None:
-            return ""
-        repeats = self.of(summary)["accuracy"].groupby("repeat").agg(["mean", "size"])
-        whole = repeats.loc[repeats["size"] == repeats["size"].max(), "mean"]
-        return cells.mean_score({**summary, "accuracy_std": whole.std()})
+def points(difference: float) -> str:
+    """``+1.2``: a difference of shares in percentage points."""
+    return cells.number(100 * difference, "+z.1f")
 
 
 def format_difference(difference: Difference) -> str:
     """``+1.2 (-0.4 to +2.8)``: a difference of shares in percentage points, with its 95% interval."""
     low, high = cells.difference_bounds(difference)
-    interval = cells.interval(100 * low, 100 * high, "+z.1f")
-    return cells.number(100 * difference.value, "+z.1f") + (f" ({interval})" if interval else "")
-
-
-def marked(summary: Row | None, shown: str) -> str:
-    """A mean from this row of the summary with the marks that it must carry, or nothing where there is no mean."""
-    return shown + cells.marks(summary) if summary is not None and summary["models"] and shown else ""
-
-
-def repeats_of(rows: pd.DataFrame, noun: str) -> str:
-    """``5 splits``, or ``2 to 5 splits`` where datasets differ in how many have been run."""
-    counts = rows.groupby("dataset")["repeat"].nunique()
-    most = cells.counted(int(counts.max()) if len(counts) else 0, noun)
-    return f"{counts.min()} to {most}" if counts.nunique() > 1 else most
+    return points(difference.value) + ("" if np.isnan(low) else f" ({points(low)} to {points(high)})")

@@ -1,9 +1,14 @@
-"""Recognising shipped datasets and kernels by what they are, since a user's may bear the same name."""
+"""The published figures, and recognising the datasets and kernels that they go with.
+
+Those are known by what they are, since a user's may bear the same name.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from marginbench._config.defaults import BLOCKS
 from marginbench._config.names import kernel_meaning
@@ -14,6 +19,11 @@ from marginbench.tasks._data.load import load_dataset
 from marginbench.tasks._data.sampling import subsample
 from marginbench.tasks._data.spec import parse_dataset
 from marginbench.tasks._kernels.spec import parse_kernels
+
+
+def published_figures(paper: str) -> pd.DataFrame:
+    """The table ``published/PAPER.csv``, whose first lines say what it holds."""
+    return pd.read_csv(Path(__file__).with_name("published") / f"{paper}.csv", comment="#")
 
 
 def shipped_datasets(results: Results, names: Collection[str], *, samples: bool = False) -> dict[str, str]:
@@ -48,5 +58,5 @@ def _is_sample(about: Mapping[str, Any], whole: Dataset) -> bool:
 
 
 def _kernel_entries(config: Mapping[str, Any]) -> Iterator[Any]:
-    for keys in (config, *(own for block in BLOCKS for own in config[block].values())):
+    for keys in (config, *(entry for block in BLOCKS for entry in config[block].values())):
         yield from listed(keys.get("kernels") or [])

@@ -9,6 +9,7 @@ from marginbench._config.compose import compose
 from marginbench._config.defaults import defaults, studies
 from marginbench._config.settings import parse_settings
 from marginbench._outputs.studies.command import command
+from marginbench._outputs.studies.document import STUDIES
 from marginbench.tasks._kernels.spec import parse_kernels
 
 SMALL = ["experiment=robust_table2", "datasets=[iris]", "r_a=0.6", "folds=2", "repeats=1"]
@@ -69,6 +70,35 @@ def test_every_page_survives_a_sweep_with_no_model(results_of, page_of, tmp_path
         assert "secret" not in page
         assert tmp_path.name not in page
         assert "nan" not in page
+        assert ("The sweep has nothing for this page" in page) == (study != "complexity" or arguments == MIXED)
+
+
+def test_every_study_that_a_config_may_name_has_a_page():
+    assert sorted(STUDIES) == sorted(studies())
+
+
+@pytest.mark.parametrize("study", sorted(STUDIES))
+def test_a_users_names_stay_text_on_every_page(results_of, page_of, study):
+    name = "<b>a|b*{{7*7}}"
+    grid = ["sizes.classes=[]", "solver=scs"] if study == "complexity" else ["r_a=0.6", "kernels=[rbf,rbf_bank]"]
+    formulations = "qp_unfolded" if study == "complexity" else "robust_ipm,mkl_newton,svc"
+    arguments = [
+        "experiment=complexity" if study == "complexity" else "experiment=robust_table2",
+        *[
+            f"datasets=[{{name:'{name}',shipped:iris}}]",
+            f"formulations=[{formulations}]",
+            "folds=2",
+            "repeats=1",
+            *grid,
+        ],
+    ]
+    model = {"certified_accuracy": 0.5, "attacked_accuracy": 0.6, "solve_seconds": 1.0, "fused_pairs": 0, "tied": 0}
+    model |= {"confusion": [[0, 0, 9], [1, 0, 1]], "kernel_weights": {"p": 1.0}}
+    page, _ = page_of(results_of(arguments, lambda _: model), study)
+    # The command is a block of code, in which nothing is markup.
+    prose = "\n".join(line for line in page.splitlines() if not line.startswith("    marginbench run"))
+    assert r"\<b\>a\|b\*{{7\*7}}" in prose
+    assert "<b>" not in prose
 
 
 @pytest.mark.parametrize(
@@ -83,7 +113,7 @@ def test_every_page_survives_a_sweep_with_no_model(results_of, page_of, tmp_path
 )
 def test_the_stated_command_gives_the_same_config(arguments):
     (sweep,) = compose(arguments)
-    stated = shlex.split(command({**sweep.data, "output": "/home/me", "cluster": {"workers": 7}}))
+    stated = shlex.split(command({**sweep.data, "output": "/home/me", "cluster": {"workers": 7}, "owner_mark": "a1"}))
     assert len(stated) == 2 + len(arguments)
     assert compose(stated[2:])[0].data == sweep.data
 
@@ -96,5 +126,6 @@ def test_a_run_writes_the_page_and_prints_its_table(tmp_path):
     assert run.returncode == 0, run.stderr
     page = (tmp_path / "reports" / "robust_table2.md").read_text(encoding="utf-8")
     assert "89.33" in run.stdout
+    assert "Accuracy, %: the mean" in run.stdout
     assert "Our mean S rounds to the paper's in 1 of 1 cell" in page
     assert (tmp_path / "reports" / page.partition("](")[2].partition(")")[0]).is_file()

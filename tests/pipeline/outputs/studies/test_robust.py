@@ -57,6 +57,15 @@ def test_the_papers_figures_are_shown_only_at_its_settings(results_of, page_of, 
     assert "points from the paper" not in page
 
 
+def test_a_model_without_its_counterpart_is_left_out_and_counted(results_of, page_of):
+    page, rows = page_of(results_of([*TABLE_2, "formulations=[robust_ipm,msvm_dual]"], leading))
+    assert [row["R_a"] for row in rows] == ["0.5", "0.8"]
+    assert "That leaves out 2 of the sweep's configurations" in page
+    page, rows = page_of(results_of([*TABLE_2, "radius=noise"], leading))
+    assert rows is None
+    assert "both with a radius and with radius 0" in page
+
+
 def test_table_3_uses_the_components_that_repeat_table_2(results_of, page_of):
     def outcome(row):
         return {**MODEL, "components": row["n_components"]}

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 GRID = ["experiment=robustness", "datasets=[iris,wine]", "attack_radius=[0,0.2]"]
 # Certified, attacked and clean accuracy under attack. MKL's bracket is so wide that it holds the robust model's.
@@ -31,3 +32,11 @@ def test_the_page_says_where_the_robust_model_wins_and_loses_and_a_loose_bound_d
 def test_without_an_attack_the_page_says_what_it_needs(results_of, page_of):
     page, _ = page_of(results_of([*GRID, "attack_radius=0"], outcome))
     assert "It needs an attack_radius" in page
+
+
+@pytest.mark.parametrize("alone", ["robust_ipm", "svc"])
+def test_a_method_with_no_rival_is_shown_and_not_tested(results_of, page_of, alone):
+    page, rows = page_of(results_of(GRID, lambda row: outcome(row) if row["formulation"] == alone else None))
+    assert [list(row) for row in rows] == [["dataset", "attack radius", alone]] * 4
+    assert "Paired tests" not in page
+    assert "Against" not in page

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from marginbench._outputs.studies.class_scores import class_scores
+from marginbench._outputs.studies.combination import class_scores
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -11,7 +11,7 @@ def test_class_scores_are_scikit_learns(seed):
     # Class 3 is never predicted, and class 4 never occurs.
     truth, guesses = rng.integers(4, size=60), rng.integers(3, size=60)
     folds = [[[true, guess, 1] for true, guess in zip(truth[at::2], guesses[at::2], strict=True)] for at in (0, 1)]
-    scores = class_scores(folds, 5)
+    scores = class_scores(folds, list("abcde"))
     for label in range(4):
         wanted = [
             score(truth == label, guesses == label)
