@@ -26,6 +26,8 @@ def _overrides(config: Mapping[str, Any], shipped: Mapping[str, Any]) -> list[st
     changed = {path for path, value in ours.items() if path not in theirs or theirs[path] != value}
     # Overriding a key for all datasets or formulations removes what the experiment set for one of them.
     changed |= {path[2:] for path in theirs if path[0] in BLOCKS and path not in ours}
+    # So what the config still sets for one of them must be given again.
+    changed |= {path for path in ours if path[0] in BLOCKS and path[2:] in changed}
     return [f"{'.'.join(path)}={_override_value(value)}" for path, value in ours.items() if path in changed]
 
 

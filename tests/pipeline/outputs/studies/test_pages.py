@@ -106,6 +106,7 @@ def test_a_users_names_stay_text_on_every_page(results_of, page_of, study):
     [
         ["experiment=robust_table3"],
         ["experiment=robust_table3", "per_dataset.iris.n_components=3", "tol=1e-06"],
+        ["experiment=robust_table3", "n_components=3", "per_dataset.iris.n_components=2"],
         ["experiment=mkl_accuracy", "repeats=20"],
         ["experiment=complexity", "sizes.examples=[20,40]", "solver=scs", "rough=true"],
         ["experiment=protein", "datasets=[{name:'my set',path:'a b/*.fasta',groups:null}]"],
