@@ -165,18 +165,14 @@ class Configuration:
         if self.selects and template.inner_methods is not template.methods:
             methods += template.inner_methods  # so that a folder keeps no choice that was scored by another rule
         identities, inner_folds = [method.identity for method in methods], self.selects and self.inner_folds
-        return digest(self.protocol.identity, identities, inner_folds, *self._other_metric.values())
-
-    @property
-    def _other_metric(self) -> dict[str, str]:
-        """The label of the metric that it selects by. Accuracy is implied."""
-        return {SELECTED_BY: self.metric.name} if self.selects and self.metric is not ACCURACY else {}
+        metric = [self.metric.name] if self.selects and self.metric is not ACCURACY else []  # accuracy is implied
+        return digest(self.protocol.identity, identities, inner_folds, *metric)
 
     def entry(self) -> Entry:
         """As the ledger stores it."""
         return Entry(
             id=self.id,
-            labels=self.labels | self._other_metric,
+            labels=self.labels | ({SELECTED_BY: self.metric.name} if self.selects else {}),
             content=self.content,
             keys=_FoldKeys(self),
             entries=self.template.entries,

@@ -18,6 +18,7 @@ import cloudpickle
 BOOKKEEPING = {
     *("__dict__", "__weakref__", "__doc__", "__slotnames__", "__firstlineno__", "__annotations__", "_abc_impl"),
     *("__dataclass_fields__", "__dataclass_params__", "__orig_bases__", "__parameters__", "__static_attributes__"),
+    *("__annotate_func__", "__annotations_cache__"),
 }
 
 

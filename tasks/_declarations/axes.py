@@ -80,7 +80,10 @@ class Axis(Generic[T]):
     @property
     def automatic(self) -> bool:
         """Whether the default is null or a word, and not a value."""
-        return self.default is None or (isinstance(self.default, str) and self.type is not str)
+        return self._is_word(self.default)
+
+    def _is_word(self, value: Any) -> bool:
+        return value is None or (isinstance(value, str) and self.type is not str)
 
     @property
     def typed_default(self) -> Any:
@@ -89,16 +92,17 @@ class Axis(Generic[T]):
 
     def implied_in(self, labels: Mapping[str, Any]) -> Any:
         """What ``implied`` comes to among a configuration's other labels."""
-        names_an_axis = isinstance(self.implied, str) and self.type is not str
-        return labels.get(self.implied) if names_an_axis else self.implied
+        return labels.get(self.implied) if self._is_word(self.implied) else self.implied
 
     def check_config(self, key: str, value: Any) -> Any:
-        """Check a value in a config, which may also be the automatic default."""
+        """Check a value in a config, which may also be the automatic default, or the implied value."""
+        if self._is_word(value) and value == self.implied:
+            return value
         return (or_word(self.check, self.default) if self.automatic else self.check)(key, value)
 
     def resolve(self, value: Any, fold_values: Mapping[str, Any], family_defaults: Mapping[str, Any]) -> Any:
         """A checked value, with an automatic default replaced by what it stands for."""
-        if not self.automatic or value != self.default:
+        if not self._is_word(value):
             return value
         return fold_values[value] if value in fold_values else family_defaults.get(self.name)
 

@@ -74,7 +74,8 @@ class Lab:
 @pytest.fixture
 def lab(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+    # Without the original on the path, the copy counts as the user's file, and travels to the workers.
+    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder != str(SUPPORT)])
     shutil.copy(SUPPORT / "specimens.py", tmp_path)
     handlers = {number: signal.getsignal(number) for number in signal.valid_signals() if number in (1, 15)}
     # Drawing takes longer than these sweeps, and the tests of the whole command cover it.
