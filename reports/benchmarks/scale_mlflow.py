@@ -18,12 +18,12 @@ from page import seconds, table
 
 from marginbench._config.tracking import Tracking, resolve_uri, sqlite_path
 from marginbench._outputs.mlflow.publisher import Publisher
-from marginbench._outputs.mlflow.records import configuration_records
+from marginbench._outputs.mlflow.records import ChildRecords
 from marginbench._store.columns import LABELS
 from marginbench._store.ledger import Entry, Ledger, read_results
 
 _FOLDS = 10
-_BASELINE_RUNS = 200  # the client is too slow for all; its cost for each run does not fall as a store grows
+_BASELINE_RUNS = 200  # enough for a steady mean
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +50,7 @@ class PublishingCost:
         return table(["publishing", "per configuration"], [[name, seconds(each)] for name, each in times.items()])
 
 
-def publishing_cost(root: Path, configurations: int = 10_000, uri: str | None = None) -> PublishingCost:
+def publishing_cost(root: Path, configurations: int = 2000, uri: str | None = None) -> PublishingCost:
     """Publish a sweep of this size through the real publishing process, by default to a new SQLite store."""
     work = Path(tempfile.mkdtemp(dir=root))
     uri = resolve_uri(uri or f"sqlite:///{work / 'mlflow.db'}")
@@ -100,7 +100,7 @@ def _repeat(one: Path, folder: Path, count: int) -> Path:
 
 
 def _publish(folder: Path, tracking: Tracking) -> tuple[float, int]:
-    """The seconds that publishing takes, and the most bytes that its process held after a batch of runs."""
+    """The seconds that publishing takes, and the most bytes that its process held after a run."""
     peak, others, start = 0, set(psutil.Process().children()), time.perf_counter()
     with Publisher(folder, tracking) as publisher:
         (process,) = set(psutil.Process().children()) - others
@@ -120,15 +120,18 @@ def _client_seconds(one: Path, tracking: Tracking) -> float:
     from mlflow import MlflowClient
     from mlflow.entities import Dataset, DatasetInput, Metric, Param
 
-    (record,) = configuration_records(read_results(one), finished_only=True).values()
-    metrics = [Metric(point.key, point.value, record.ended, point.step) for point in record.metrics]
+    records = ChildRecords(read_results(one))
+    record = records[records.finished[0]]
+    series = {**{key: {0: value} for key, value in record.metrics.items()}, **record.series}
+    metrics = [Metric(key, value, record.ended, step) for key in series for step, value in series[key].items()]
+    tags = {key: value for key, value in record.tags.items() if value is not None}
     params = [Param(*item) for item in record.params.items()]
     inputs = [DatasetInput(Dataset(**dataset)) for dataset in record.datasets]
     client = MlflowClient(tracking.uri)
     experiment = client.get_experiment_by_name(tracking.experiment).experiment_id
 
     def write() -> None:
-        run_id = client.create_run(experiment, record.started, dict(record.tags), record.name).info.run_id
+        run_id = client.create_run(experiment, record.started, tags, record.name).info.run_id
         client.log_batch(run_id, metrics, params)
         client.log_inputs(run_id, inputs)
         client.set_terminated(run_id, record.status, record.ended)

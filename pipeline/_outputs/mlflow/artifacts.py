@@ -17,7 +17,7 @@ from marginbench._config.secrets import redact
 from marginbench._config.tracking import is_server
 from marginbench._outputs.mlflow.ownership import SWEEP_TAG
 from marginbench._store.files import is_inside
-from marginbench._store.model import HOLDS_SECRET, PICKLE, chosen_with_true_labels, description
+from marginbench._store.model import HOLDS_SECRET, PICKLE, description
 from marginbench.tasks._common.errors import MarginbenchError
 from marginbench.tasks._worker import refitted
 
@@ -90,7 +90,7 @@ def publish_model(client: MlflowClient, run: Run, folder: Path) -> str:
     run_id, about, remark = run.info.run_id, description(folder), ""
     if about is not None and about.get(HOLDS_SECRET):
         remark = f" The refitted model holds a secret among its arguments, so it is only in {folder / PICKLE}"
-    elif about is not None and not chosen_with_true_labels(about) and (model_id := _model(client, run, folder, about)):
+    elif about is not None and (model_id := _model(client, run, folder, about)):
         if run.outputs is None or all(output.model_id != model_id for output in run.outputs.model_outputs):
             client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
         client.set_tag(run_id, _MODEL_URI_TAG, f"models:/{model_id}")

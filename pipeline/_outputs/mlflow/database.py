@@ -53,39 +53,47 @@ def prepare(uri: str, say: Callable[[str], None], *, create: bool = True) -> Non
 
     An empty one is created, and an older SQLite file that holds only our experiments is backed up and upgraded.
     """
-    path, installed = sqlite_path(uri), version("mlflow")
-    refusal = f"cannot open {path or redact(uri)} as an MLflow store, and left it unchanged"
+    path = sqlite_path(uri)
+    name = path or redact(uri)
     try:
         state = _state(uri)
-    except DBAPIError as error:
-        raise InputError(f"{refusal}: {' '.join(redact(str(error.orig)).split())}") from None
+        if state == "empty" and not create:
+            raise InputError(f"there is no MLflow store at {name}; `marginbench report FOLDER` makes one")
+        if state in ("empty", "current") or (state == "older" and path and _is_only_ours(path)):
+            if path and state != "current":
+                _migrate(uri, path, say)
+            if path:
+                _follow_move(path)
+            return
+        cause = _why_refused(uri, state)
+    except (DBAPIError, sqlite3.Error) as error:
+        cause = " ".join(redact(str(getattr(error, "orig", error))).split())
     except (ImportError, NoSuchModuleError) as error:
-        extra = "For postgresql://, install marginbench with its extra `postgresql`"
-        raise InputError(f"{refusal}: the database's driver is missing ({error}). {extra}") from None
-    another = f"To use another store, give `tracking.uri=sqlite:///mlflow-{installed}.db` to `run`, `report` and `ui`"
-    if state == "empty" and not create:
-        raise InputError(f"there is no MLflow store at {path or redact(uri)}; `marginbench report FOLDER` makes one")
-    if state == "foreign":
-        raise InputError(f"{refusal}: its tables are not MLflow's. {another}")
-    if state == "newer":
-        raise InputError(f"{refusal}: it was made by an MLflow newer than {installed}. {another}. Or install that one")
-    if state == "older" and not (path and _is_only_ours(path)):
-        upgrade = shlex.join([sys.executable, "-m", "mlflow", "db", "upgrade", redact(uri)])
-        raise InputError(
-            f"{refusal}: it was made by an MLflow older than {installed}, and others may use it. {another}. Or back it "
-            f"up and upgrade it with `{upgrade}`; the older MLflow can then no longer open it"
-        )
-    if path is not None:
-        if state != "current":
-            _migrate(uri, path, say)
-        _follow_move(path)
+        cause = f"the database's driver is missing ({error}). Install marginbench with its extra `postgresql`"
+    raise InputError(f"cannot open {name} as an MLflow store: {cause}")
+
+
+def _why_refused(uri: str, state: str) -> str:
+    installed = version("mlflow")
+    upgrade = shlex.join([sys.executable, "-m", "mlflow", "db", "upgrade", redact(uri)])
+    cause, remedy = {
+        "foreign": ("its tables are not MLflow's", ""),
+        "newer": (f"it was made by an MLflow newer than {installed}", " Or install that MLflow beside marginbench."),
+        "older": (
+            f"it was made by an MLflow older than {installed}, and others may use it",
+            f" Or back it up and upgrade it with `{upgrade}`; the older MLflow can then no longer open it.",
+        ),
+    }[state]
+    another = f"give `tracking.uri=sqlite:///mlflow-{installed}.db` to `run` or `report FOLDER`, and then to `ui`"
+    return f"{cause}. It is unchanged. To use another store, {another}.{remedy}"
 
 
 def _state(uri: str) -> str:
     """What a database holds: "empty", "foreign", or an "older", "current" or "newer" schema. This only reads."""
     if (path := sqlite_path(uri)) and not path.exists():
         return "empty"
-    with create_engine(uri, poolclass=NullPool).connect() as connection:
+    waiting = {"timeout": _BUSY_SECONDS} if path else {}
+    with create_engine(uri, poolclass=NullPool, connect_args=waiting).connect() as connection:
         revisions = set(MigrationContext.configure(connection).get_current_heads())
         tables = set(inspect(connection).get_table_names()) - {"alembic_version"}
         if (

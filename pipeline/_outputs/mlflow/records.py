@@ -145,7 +145,7 @@ class ChildRecords:
 
 def _plain_columns(frame: pd.DataFrame) -> dict[Any, np.ndarray]:
     """The columns as Python values, with None for an empty one whatever its type."""
-    return {name: np.where(column.isna(), None, column.astype(object)) for name, column in frame.items()}  # type: ignore[call-overload]
+    return {name: column.astype(object).where(column.notna(), None).to_numpy() for name, column in frame.items()}
 
 
 def _row(columns: Mapping[str, np.ndarray], place: int) -> Row:
@@ -267,7 +267,8 @@ def _scaling(results: Results) -> tuple[dict[str, float], dict[str, dict[int, fl
         return {}, {}, {}
     exponents, recorded = annotated_exponents(results), series_rows(results)
     naming = series_names(exponents)
-    metrics, costs, tags = {}, {}, {}
+    metrics: dict[str, float] = {}
+    costs, tags = {}, {}
     for fit in exponents.to_dict("records"):
         measure, name = fit["measure"], method(fit, naming)
         series, axis = key_part(re.sub("[/=]", ".", name)), fit["axis"]

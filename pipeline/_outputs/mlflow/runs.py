@@ -67,11 +67,10 @@ class RunWriter:
 
     def can_hold(self, run: Run, record: RunRecord) -> bool:
         """Whether the record has all of the run's parameters, datasets and metrics, and every point of its series."""
-        digests = {used.dataset.digest for used in run.inputs.dataset_inputs}
         return (
             run.data.tags.get(FINGERPRINT_TAG) != RETIRED
             and run.data.params.items() <= record.params.items()
-            and digests <= {dataset["digest"] for dataset in record.datasets}
+            and _dataset_digests(run) <= {dataset["digest"] for dataset in record.datasets}
             and run.data.metrics.keys() <= record.metrics.keys() | record.series.keys()
             and all(
                 _is_close(point.value, values.get(point.step))
@@ -100,7 +99,7 @@ class RunWriter:
         self.client.log_batch(run_id, list(self._missing_points(run, record)), params, tags)
         for key in [key for key, value in changed.items() if value is None]:
             self.client.delete_tag(run_id, key)
-        if record.datasets and not run.inputs.dataset_inputs:
+        if record.datasets and not _dataset_digests(run):
             self.client.log_inputs(run_id, [DatasetInput(Dataset(**dataset)) for dataset in record.datasets])
         if run.info.status != record.status or record.ended not in (None, run.info.end_time):
             self.client.set_terminated(run_id, record.status, record.ended)
@@ -130,6 +129,10 @@ class RunWriter:
 
 def is_active(run: Run) -> bool:
     return bool(run.info.lifecycle_stage == "active")
+
+
+def _dataset_digests(run: Run) -> set[str]:
+    return {used.dataset.digest for used in run.inputs.dataset_inputs} if run.inputs else set()
 
 
 def _name_for(run: Run, record: RunRecord) -> str:

@@ -62,6 +62,7 @@ def serve(uri: str, port: int | None = None) -> int:
             with suppress(psutil.NoSuchProcess):
                 for process in [*psutil.Process(server.pid).children(recursive=True), psutil.Process(server.pid)]:
                     process.kill()
+            server.wait()
             return 0
         log.seek(0)
         last_lines = redact(log.read().decode(errors="replace")).splitlines()[-_LOG_LINES_SHOWN:]

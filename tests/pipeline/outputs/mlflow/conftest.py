@@ -80,8 +80,16 @@ class Sweep:
 
     def record(self, name, accuracies=(0.7, 0.8, 0.9), **measures):
         """Record a configuration's first folds. An accuracy of None is a timeout."""
-        solved = {"status": "solved", "gap": 1e-7, "solve_seconds": 0.5, "n_train": 160, "n_test": 18, **measures}
-        timeout = {"status": "timeout", "message": "over 5 seconds"}
+        solved = {
+            "status": "solved",
+            "has_model": True,
+            "gap": 1e-7,
+            "solve_seconds": 0.5,
+            "n_train": 160,
+            "n_test": 18,
+            **measures,
+        }
+        timeout = {"status": "timeout", "has_model": False, "message": "over 5 seconds"}
         common = {"wall_seconds": 1.0, "finished": datetime.fromtimestamp(next(self._clock), UTC).isoformat()}
         with closing(Ledger(self.folder)) as ledger:
             ledger.record(

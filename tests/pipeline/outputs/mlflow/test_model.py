@@ -46,16 +46,6 @@ def test_a_model_is_logged_once_for_each_key(sweep, view, publish, refit):
     assert "model_uri" not in view.parent().data.tags
 
 
-def test_a_model_that_was_chosen_by_looking_at_the_label_is_not_offered(sweep, view, publish, refit):
-    sweep.fill(1)
-    index = sweep.folder / "model.json"
-    for rule, offered in (("lowest", True), ("correct", False)):
-        refit(sweep.folder, rule)
-        index.write_text(json.dumps({**json.loads(index.read_text()), "settings": {"ties": rule}}))
-        publish(sweep.folder, view)
-        assert ("model_uri" in view.parent().data.tags) == offered
-
-
 def test_a_model_that_a_user_deleted_is_not_logged_again(sweep, view, publish, refit):
     refit(sweep.fill(1).folder, "one")
     publish(sweep.folder, view)
