@@ -43,10 +43,10 @@ def _page_with_defaults() -> flask.Response | None:
         return None
     try:
         page = Path(app.static_folder or "", "index.html").read_text(encoding="utf-8")
-        experiments = MlflowClient(os.environ[STORE_VARIABLE]).search_experiments()
+        client = MlflowClient(os.environ[STORE_VARIABLE])
+        experiments = client.search_experiments(filter_string=f"tags.`{VIEW_TAG}` LIKE '%'")
     except (OSError, MlflowException):  # MLflow's page then says what is wrong
         return None
-    ours = [found for found in experiments if VIEW_TAG in found.tags]
-    states = {found.experiment_id: read_view(found.tags[VIEW_TAG]).state() for found in ours}
+    states = {found.experiment_id: read_view(found.tags[VIEW_TAG]).state() for found in experiments}
     script = flask.render_template_string(_SCRIPT.read_text(encoding="utf-8"), states=states)
     return flask.Response(page.replace("<head>", f"<head>{script}", 1), headers={"Cache-Control": "no-store"})

@@ -404,3 +404,29 @@ def test_runs_say_how_they_were_timed(sweep, view, publish):
     sweep.record("a", (0.7,), timing_method=2, libraries="numpy 2.1")
     publish(sweep.folder, view)
     assert view.children()["a"].data.tags.items() >= {("timing_method", "1 | 2"), ("libraries", "numpy 2.1")}
+
+
+def test_after_any_changes_the_runs_show_what_a_first_publishing_would(sweep, view, new_view, publish):
+    def shown(view):
+        return {
+            name: (
+                (run.info.run_name, run.info.status, run.info.end_time),
+                (run.data.params, run.data.metrics, view.history(run, "fold_accuracy")),
+                {key: value for key, value in run.data.tags.items() if key != "mlflow.parentRunId"},
+            )
+            for name, run in view.children().items()
+        }
+
+    generator, kept = random.Random(0), set()
+    for step in range(12):
+        name = generator.choice("ab")
+        sweep.plan({name: {"noise": generator.choice([0.1, 0.1, 0.1, 0.2])}})
+        accuracies = generator.choices([0.5, 0.5, 0.5, 0.9, None], k=generator.randint(1, 3))
+        sweep.record(name, accuracies, **generator.choice([{}, {"solve_seconds": 2.0}, {"objective": 1.0}]))
+        before = ids(view.children()) if step else {}
+        publish(sweep.folder, view)
+        publish(sweep.folder, fresh := new_view(view.uri, f"fresh {step}"))
+        assert shown(view) == shown(fresh)
+        if name in before:
+            kept.add(before[name] == ids(view.children())[name])
+    assert kept == {True, False}
