@@ -13,7 +13,7 @@ from rich.text import Text
 from marginbench._analysis.labels import setting
 from marginbench._config.secrets import redact
 from marginbench._store.columns import LABELS
-from marginbench.tasks._common.wording import printable
+from marginbench.tasks._common.wording import listing, printable
 from marginbench.tasks._declarations.axes import SOLVER
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.registry import ADDED_AXES, AXES, default_value
@@ -38,7 +38,7 @@ class _TextConsole(Console):
 
 
 class Terminal:
-    """``hide`` takes a sweep's secrets out of what its users' code says, since the output often ends up in a log."""
+    """A command's console. ``hide`` masks a sweep's secrets in what users' code says, as output is often logged."""
 
     def __init__(self) -> None:
         self.hide: Callable[[str], str] = redact
@@ -54,7 +54,7 @@ class Terminal:
     def introduce(self, datasets: Mapping[str, Mapping[str, Any]], notes: Iterable[str]) -> None:
         for name, dataset in datasets.items():
             counts = [f"{c}: {n:,}" for c, n in zip(dataset["class_names"], dataset["class_counts"], strict=True)]
-            classes = ", ".join(counts[:_MOST_CLASSES]) + (", ..." if len(counts) > _MOST_CLASSES else "")
+            classes = listing(counts, _MOST_CLASSES)
             self.say(
                 f"{name}: {dataset['rows']:,} rows, {dataset['features']:,} features, {len(counts)} classes ({classes})"
             )

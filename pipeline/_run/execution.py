@@ -3,7 +3,7 @@
 import time
 import typing
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -13,16 +13,15 @@ from typing import Any
 from marginbench._plan.configuration import Configuration
 from marginbench._plan.plan import Plan
 from marginbench._run import refit, selection
-from marginbench._run.cluster.backlog import Backlog, kind
+from marginbench._run.cluster.backlog import Backlog
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.cluster.dispatch import Answered, Dispatcher, SweepInputs
-from marginbench._run.pace import guess_seconds
 from marginbench._run.resuming import FAILED, Outcome, is_due, kept_outcomes
 from marginbench._run.tracker import ProgressTracker
 from marginbench._store import model, saved
 from marginbench._store.garbage import collecting_seldom
 from marginbench._store.ledger import Ledger
-from marginbench.tasks._declarations.measures import SCORING_FAILURE, STATUS
+from marginbench.tasks._declarations.measures import HAS_MODEL, SCORING_FAILURE, STATUS
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.answer import Answer
 from marginbench.tasks._worker.job import Fold, Job, sharing_solves
@@ -95,17 +94,6 @@ def _inner_work(configurations: Sequence[Configuration]) -> Iterable[Work]:
         yield from ((configuration, job) for job in selection.inner_jobs(configuration, configuration.folds))
 
 
-@dataclass(frozen=True, kw_only=True)
-class _StageWork:
-    """The solves of one stage. ``owners`` has the configuration of each ``kind`` of job."""
-
-    backlog: Backlog
-    owners: Mapping[Hashable, Configuration]
-    total: int
-    done: int
-    timed: bool
-
-
 class _Execution:
     """What the stages of one run share: the outcomes so far, and the way to the cluster and the ledger."""
 
@@ -115,6 +103,7 @@ class _Execution:
         self._inputs = SweepInputs(payloads=plan.payloads, code=plan.code, limits=plan.settings.limits)
         self._outcomes = kept_outcomes(ledger.latest(), plan.settings, cache(cluster.default_memory))
         self._tracker = ProgressTracker(self._folder, plan.configurations)
+        self._times = self._tracker.pace.times
         self.tally = Tally()
 
     def outer_work(self, configurations: Sequence[Configuration]) -> Iterator[Work]:
@@ -130,7 +119,7 @@ class _Execution:
                 if solve.choice is not None:
                     choices.append(solve.choice)
                 if solve.job is None:
-                    unchosen.append((solve.key, {STATUS.name: solve.status}))
+                    unchosen.append((solve.key, {STATUS.name: solve.status, HAS_MODEL.name: False}))
                     self.tally.unchosen += solve.status is Status.ERROR
                 else:
                     yield configuration, solve.job
@@ -139,41 +128,34 @@ class _Execution:
 
     def stage(self, title: str, work: Iterable[Work]) -> None:
         """Give each job an outcome."""
-        stage = self._sort_out(work)
+        due, total = self._sort_out(work)
         self._tracker.write(now=True)
-        if stage.backlog:
-            dispatcher = self._dispatcher(stage.backlog, exclusive=stage.timed and self._cluster.settings.time_alone)
-            with (
-                self._display.progress(title, total=stage.total, done=stage.done) as advance,
-                closing(dispatcher.answers()) as answers,
-            ):
-                self._record(answers, stage.owners, advance)
+        if not due:
+            return
+        timed, done = due[0].timed, total - len(due)
+        backlog = Backlog(sharing_solves(due), self._times, shuffle=timed)
+        del due  # or every job would stay in memory after it has been answered
+        dispatcher = self._dispatcher(backlog, exclusive=timed and self._cluster.settings.time_alone)
+        with self._display.progress(title, total=total, done=done) as advance, closing(dispatcher.answers()) as answers:
+            self._record(answers, advance)
 
-    def _sort_out(self, work: Iterable[Work]) -> _StageWork:
-        """Count the jobs whose outcomes stand, and make a backlog of the others."""
+    def _sort_out(self, work: Iterable[Work]) -> tuple[list[Job], int]:
+        """Tally the jobs whose outcomes stand, and return the others with the number of all."""
         keys: set[str] = set()
-        owners: dict[Hashable, Configuration] = {}
-        seconds: dict[Hashable, float] = {}
         missing = []
         for configuration, job in work:
-            owners[kind(job)] = configuration
-            if (key := job.key) in keys:
+            earlier = self._outcomes.get(key := job.key)
+            self._times.expect(configuration, job, earlier.seconds if earlier else None)
+            if key in keys:
                 continue
             keys.add(key)
-            earlier = self._outcomes.get(key)
-            if earlier is not None:
-                seconds[kind(job)] = earlier.seconds
             if due := is_due(job, earlier):
                 # The new record takes the place of the earlier one, so it needs that one's files too.
                 missing.append(replace(job, save=job.save | earlier.saved) if earlier else job)
             elif earlier is not None:
                 self.tally.count(job, earlier)
             self._tracker.expect(configuration, job, earlier, due=due)
-        total, timed = len(keys), bool(missing) and missing[0].timed
-        keys.clear()  # a million of them take as much memory as sorting the backlog will
-        guesses = {own: guess_seconds(configuration) for own, configuration in owners.items()}
-        backlog = Backlog(sharing_solves(missing), guesses, seconds, shuffle=timed)
-        return _StageWork(backlog=backlog, owners=owners, total=total, done=total - len(missing), timed=timed)
+        return missing, len(keys)
 
     def refit_best(self, configurations: Sequence[Configuration]) -> None:
         """Fit the best configuration on all rows, unless the folder has that model already."""
@@ -186,7 +168,8 @@ class _Execution:
             return
         hide = self._plan.settings.secrets.hide
         self._display.say(hide(f"Refitting the best configuration on all rows: {self._display.name(best.labels)}"))
-        backlog = Backlog([job], {kind(job): guess_seconds(best)})
+        self._times.expect(best, job)
+        backlog = Backlog([job], self._times)
         ((_, answer),) = [pair for answered in self._dispatcher(backlog).answers() for pair in answered]
         if answer.refitted is None:
             self._fail_refit(hide(f"{answer.status}: {answer.message}"))
@@ -202,16 +185,14 @@ class _Execution:
         self._cluster.check_memory(self._inputs.limits.memory, alone=exclusive)
         return Dispatcher(self._cluster, self._inputs, backlog, self._display.say, exclusive=exclusive)
 
-    def _record(
-        self, answers: Iterable[Answered], owners: Mapping[Hashable, Configuration], advance: Callable[[int], None]
-    ) -> None:
+    def _record(self, answers: Iterable[Answered], advance: Callable[[int], None]) -> None:
         uncommitted: list[tuple[str, Record]] = []
         next_commit = 0.0
         try:
             for answered in answers:
                 ran = self.tally.ran
                 for job, answer in answered:
-                    uncommitted += self._accept(job, answer, owners)
+                    uncommitted += self._accept(job, answer)
                 if uncommitted and (start := time.monotonic()) > next_commit:
                     self._ledger.record(uncommitted)
                     wait = max((time.monotonic() - start) / _COMMIT_SHARE, _LEAST_COMMIT_SECONDS)
@@ -222,12 +203,10 @@ class _Execution:
             self._ledger.record(uncommitted)
             self._tracker.write(now=True)
 
-    def _accept(
-        self, job: Job, answer: Answer, owners: Mapping[Hashable, Configuration]
-    ) -> Iterator[tuple[str, Record]]:
+    def _accept(self, job: Job, answer: Answer) -> Iterator[tuple[str, Record]]:
         """Take note of an answer, write its files, and give the records to commit."""
         for (row, record), files in zip_longest(records_of(job, answer), answer.files):
-            key, configuration = row.key, owners[kind(row)]
+            key, configuration = row.key, self._times.configuration_of(row)
             earlier = self._outcomes.get(key)
             stopped = SCORING_FAILURE.name in record  # other rows of the solve may have been scored before that
             shown = replace(answer, scoring_failure=None) if answer.scoring_failure and not stopped else answer

@@ -119,17 +119,19 @@ def best_candidate(configuration: Configuration, folds: Sequence[Fold], outcomes
 
 
 def best_configuration(configurations: Sequence[Configuration], outcomes: Outcomes) -> Configuration | None:
-    """The best of those whose score is their model's own, since no rule of theirs looks at the label.
+    """The configuration with the best score, among those that predict by no rule that looks at the true label.
 
     By a worst-case metric it is the best under the largest attack, since the smallest would always win. It is None if
     none has a score.
     """
     scores = {}
-    for own in (own for own in configurations if not label_blind_defaults(own.labels)):
-        keys = [outer_solve(own, fold, outcomes).key for fold in own.folds]
+    for configuration in configurations:
+        if label_blind_defaults(configuration.labels):
+            continue
+        keys = [outer_solve(configuration, fold, outcomes).key for fold in configuration.folds]
         if any(key in outcomes and outcomes[key].score is not None for key in keys):
-            radius = own.methods[0].attack_radius if own.metric in WORST_CASE else 0.0
-            scores[own] = radius, _standing(keys, outcomes, own.metric)
+            radius = configuration.methods[0].attack_radius if configuration.metric in WORST_CASE else 0.0
+            scores[configuration] = radius, _standing(keys, outcomes, configuration.metric)
     return max(scores, key=scores.__getitem__, default=None)
 
 

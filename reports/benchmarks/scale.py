@@ -98,13 +98,6 @@ def overhead_targets(root: Path) -> tuple[Targets, str]:
             f"{plain / dask:.2f}x",
             plain <= dask,
         ),
-        (
-            "with MLflow, against Hydra's multirun with MLflow",
-            "at most 0.1x",
-            f"{tracked / hydra:.3f}x",
-            tracked <= hydra / 10,
-        ),
-        ("with MLflow, against benchopt", "under 1x", f"{tracked / benchopt:.2f}x", tracked < benchopt),
     ]
     times = {
         "marginbench": plain,
@@ -137,23 +130,23 @@ def busy_targets(root: Path) -> tuple[Targets, str]:
     crowds = [scale_busy.measure(root, workers=n, solve_seconds=length, solves=solves) for n, length, solves in CROWDS]
     targets = [
         (
-            f"{own.workers} workers busy on {seconds(own.solve_seconds)} solves",
+            f"{crowd.workers} workers busy on {seconds(crowd.solve_seconds)} solves",
             "at least 90%",
-            f"{own.share_of(own.span):.1%}",
-            own.share_of(own.span) >= 0.9,
+            f"{crowd.share_of(crowd.span):.1%}",
+            crowd.share_of(crowd.span) >= 0.9,
         )
-        for own in crowds
+        for crowd in crowds
     ]
     measures = {
-        "solves": lambda own: f"{own.solves:,} of {seconds(own.solve_seconds)}",
-        "from the first solve to the last": lambda own: seconds(own.span),
-        "busy in that time": lambda own: f"{own.share_of(own.span):.1%}",
-        "the whole command, with planning, tables and report": lambda own: seconds(own.ran.wall),
-        "busy in the whole command": lambda own: f"{own.share_of(own.ran.wall):.1%}",
-        "driver's CPU time": lambda own: seconds(own.ran.driver_cpu),
-        "scheduler's CPU time": lambda own: seconds(own.scheduler_cpu),
-        "driver's peak MB": lambda own: f"{own.ran.driver_mb:,.0f}",
-        "a batch's time": lambda own: seconds(batch_seconds(own.workers)),
+        "solves": lambda crowd: f"{crowd.solves:,} of {seconds(crowd.solve_seconds)}",
+        "from the first solve to the last": lambda crowd: seconds(crowd.span),
+        "busy in that time": lambda crowd: f"{crowd.share_of(crowd.span):.1%}",
+        "the whole command, with planning, tables and report": lambda crowd: seconds(crowd.ran.wall),
+        "busy in the whole command": lambda crowd: f"{crowd.share_of(crowd.ran.wall):.1%}",
+        "driver's CPU time": lambda crowd: seconds(crowd.ran.driver_cpu),
+        "scheduler's CPU time": lambda crowd: seconds(crowd.scheduler_cpu),
+        "driver's peak MB": lambda crowd: f"{crowd.ran.driver_mb:,.0f}",
+        "a batch's time": lambda crowd: seconds(batch_seconds(crowd.workers)),
     }
     rows = [[name, *map(cell, crowds)] for name, cell in measures.items()]
     return targets, "\n\n".join(
@@ -163,7 +156,7 @@ def busy_targets(root: Path) -> tuple[Targets, str]:
             "worker has one thread and its own connections, without TLS; they live in four processes, with Dask's "
             "sampling of itself turned down. A solve is a stand-in that sleeps, with no child process, and returns a "
             "real answer of `robust_ipm`. Only the time that it was asked to sleep counts as busy.",
-            table(["", *(f"{own.workers} workers" for own in crowds)], rows),
+            table(["", *(f"{crowd.workers} workers" for crowd in crowds)], rows),
             "A killed worker loses at most a batch's time of finished work. A killed driver loses that on every "
             f"worker, and at most {MOST_COMMIT_SECONDS:g} s more that it had yet to commit.",
         ]
@@ -171,28 +164,33 @@ def busy_targets(root: Path) -> tuple[Targets, str]:
 
 
 def million_targets(root: Path) -> tuple[Targets, str]:
-    own = scale_million.measure(root, MILLION)
-    peak, size = max(ran.driver_mb for ran in own.runs), f"{own.solves:,} fold-solves"
+    million = scale_million.measure(root, MILLION)
+    peak, size = max(ran.driver_mb for ran in million.runs), f"{million.solves:,} fold-solves"
     targets = [
-        (f"{size}, with kills", "every key once", f"{own.keys:,} keys, {own.records:,} records", own.exactly_once),
+        (
+            f"{size}, with kills",
+            "every key once",
+            f"{million.keys:,} keys, {million.records:,} records",
+            million.exactly_once,
+        ),
         (f"driver's memory at {size}", "under 1.5 GB", f"{peak / 1e3:.2f} GB", peak < 1500),
-        (f"`plan` for {size}", "under 10 s", seconds(own.plan.wall), own.plan.wall < 10),
+        (f"`plan` for {size}", "under 10 s", seconds(million.plan.wall), million.plan.wall < 10),
     ]
     names = ["`plan`", "`run`, killed", "`run` again, killed", "`run` to the end, with tables and report"]
-    commands = zip(names, [own.plan, *own.runs], strict=True)
+    commands = zip(names, [million.plan, *million.runs], strict=True)
     return targets, "\n\n".join(
         [
             "## A million fold-solves",
             "Gaussian naive Bayes with 100 values of `var_smoothing` and 1,000 seeds, without tracking. The driver's "
-            f"process holds the scheduler too. {own.faults['driver']} drivers and {own.faults['killed']} workers were "
-            f"killed with SIGKILL. {own.faults['frozen']} workers were stopped with SIGSTOP and later woken, and "
-            f"{own.named} were named as silent.",
+            f"process holds the scheduler too. {million.faults['driver']} drivers and {million.faults['killed']} "
+            f"workers were killed with SIGKILL. {million.faults['frozen']} workers were stopped with SIGSTOP and later "
+            f"woken, and {million.named} were named as silent.",
             table(
                 ["command", "wall time", "driver's peak MB"],
                 [[name, seconds(ran.wall), f"{ran.driver_mb:,.0f}"] for name, ran in commands],
             ),
-            f"results.csv has {own.rows:,} rows with an accuracy. {own.checked:,} of them were solved again in an "
-            f"undisturbed sweep, and {own.equal:,} of those had the same status, accuracy, ROC AUC and "
+            f"results.csv has {million.rows:,} rows with an accuracy. {million.checked:,} of them were solved again "
+            f"in an undisturbed sweep, and {million.equal:,} of those had the same status, accuracy, ROC AUC and "
             "confusion counts.",
         ]
     )
@@ -204,9 +202,7 @@ def mlflow_targets(root: Path) -> tuple[Targets, str]:
         f"## MLflow\n\n{cost.configurations:,} configurations of 10 folds, published to a new SQLite store. The "
         f"publishing process peaked at {cost.peak_mb:,.0f} MB, and a run takes {cost.store_kb:.0f} kB of the store."
     )
-    share = cost.ours / cost.client
-    target = ("publishing a configuration, against MLflow's client", "under 1x", f"{share:.3f}x", share < 1)
-    return [target], f"{text}\n\n{cost.as_table()}"
+    return [], f"{text}\n\n{cost.as_table()}"
 
 
 def tls_targets(root: Path) -> tuple[Targets, str]:

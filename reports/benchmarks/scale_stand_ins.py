@@ -17,7 +17,7 @@ from pathlib import Path
 import dask
 from distributed import Worker
 
-from marginbench._run.cluster import pool
+from marginbench._run.cluster import task
 from marginbench.tasks._worker.supervisor import Attempt, Workload
 
 
@@ -64,5 +64,5 @@ if __name__ == "__main__":
     address, count, attempt_file = sys.argv[1:]
     SleepingChild.answer = Path(attempt_file).read_bytes()
     SleepingChild.seconds = pickle.loads(SleepingChild.answer).answer.wall_seconds
-    pool.Child = SleepingChild
+    task.Child = SleepingChild
     asyncio.run(serve(address, int(count)))

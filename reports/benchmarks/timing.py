@@ -57,8 +57,8 @@ def one_round(jobs: dict[str, Job], folder: Path, order: random.Random) -> Itera
 def page(measured: pd.DataFrame, rounds: int) -> str:
     ways = [PLAIN, *OTHER_WAYS, AGAIN]
     targets, details = [], []
-    for name, own in measured.groupby("method"):
-        by_size = own.groupby("size")[ways]
+    for name, rows in measured.groupby("method"):
+        by_size = rows.groupby("size")[ways]
         times, spread = by_size.min(), by_size.median() / by_size.min() - 1
         exponents = {way: PowerLaw(times.index, times[way]).exponent.value for way in ways}
         for way in OTHER_WAYS:
@@ -111,7 +111,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=12)
     rounds, start, order = parser.parse_args().rounds, time.monotonic(), random.Random(0)
     (sweep,) = compose([str(SWEEP)])
-    planned = (own.job(fold) for own in make_plan(parse_settings(sweep)).configurations for fold in own.folds)
+    planned = (each.job(fold) for each in make_plan(parse_settings(sweep)).configurations for fold in each.folds)
     jobs = {job.key: job for job in planned}
     as_it_is = touch_seconds_per_mb()
     with tempfile.TemporaryDirectory() as root, steady_page_faults(FREE_MB):

@@ -1,7 +1,5 @@
 """The memory that this process may use, so that large work can choose a method or be refused in time."""
 
-from functools import cache
-
 from marginbench.tasks._common import allowance
 from marginbench.tasks._common.errors import TooLargeError
 
@@ -23,12 +21,7 @@ def set_limit(size: int | None) -> None:
 
 def limit() -> int:
     """The limit in bytes."""
-    return _limit if _limit is not None else _allowed()
-
-
-@cache
-def _allowed() -> int:
-    return int(min(allowance.shared_memory(), allowance.process_memory()))
+    return _limit if _limit is not None else int(min(allowance.shared_memory(), allowance.process_memory()))
 
 
 def may_store(size: float) -> bool:

@@ -29,9 +29,10 @@ from marginbench.tasks._declarations.axes import (
     SEED,
     Stage,
 )
-from marginbench.tasks._declarations.keys import added_values, digest
+from marginbench.tasks._declarations.keys import digest, named_part
 from marginbench.tasks._families._base.sample_weights import example_weights
 from marginbench.tasks._families._base.steps import Evaluation, HeldOutSet, TrainingSet
+from marginbench.tasks._families.registry import AXES
 from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._worker.job import DataPayload, Job, Protocol
@@ -102,6 +103,8 @@ class _Latest(Generic[T]):
 
 
 class FoldCache:
+    """The latest repeat, fold and kernels."""
+
     def __init__(self) -> None:
         self._repeat: _Latest[_Repeat] = _Latest()
         self._prepared: _Latest[Prepared] = _Latest()
@@ -155,9 +158,10 @@ class FoldCache:
 
 
 def _with_functions(kernels: KernelSet) -> KernelSet:
-    """With a user's functions in place of their names, so that a pickled model cannot find others by those names."""
+    """Put a user's functions in place of their names, so that a pickled model cannot find others by those names."""
     members = (
-        replace(own, target=locate(own.target)) if isinstance(own.target, str) else own for own in kernels.members
+        replace(kernel, target=locate(kernel.target)) if isinstance(kernel.target, str) else kernel
+        for kernel in kernels.members
     )
     return replace(kernels, members=tuple(members))
 
@@ -170,7 +174,7 @@ def _kernels_identity(job: Job) -> object:
     """The key of the cached kernels. They are truncated later, so ``r_a`` and ``n_components`` are left out."""
     method = job.method
     from_clean = method.get(COMPONENTS_FROM) == "clean"
-    return _fold_identity(job), method.kernels_identity, from_clean, added_values(method, Stage.KERNELS)
+    return _fold_identity(job), method.kernels_identity, from_clean, named_part(method.settings, AXES, Stage.KERNELS)
 
 
 def _draw_repeat(job: Job, data: DataPayload) -> _Repeat:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 
@@ -63,28 +64,17 @@ class _Measurements:
     rise_mb: float | None = None
     provisional: Answer | None = None
 
-    def answer(
-        self,
-        status: Status,
-        message: str | None,
-        *,
-        has_model: bool = False,
-        scores: Sequence[Record] = (),
-        refitted: bytes | None = None,
-        traceback: str | None = None,
-    ) -> Answer:
+    def answer(self, status: Status, message: str | None, **fields: Any) -> Answer:
+        """An answer with all that has been measured, and those other ``fields``."""
         answer = Answer(
             status=status,
-            has_model=has_model,
             message=message or None,
-            traceback=traceback,
             measures=self.measures,
-            scores=scores,
             threads=self.threads,
             prepare_seconds=self.prepare_seconds,
             fit_seconds=self.fitting.seconds,
             rise_mb=self.rise_mb,
-            refitted=refitted,
+            **fields,
         )
         return self.up_to_now(answer)
 
@@ -95,7 +85,7 @@ class _Measurements:
         return replace(answer, wall_seconds=time.perf_counter() - self.started, peak_mb=max(self.peak_mb, host.peak()))
 
     def after_error(self, error: Exception) -> Answer:
-        """A model that has its accuracy keeps it, unless its certificate has turned out to be false."""
+        """The answer after an exception. A scored model keeps its scores, unless its certificate has proved false."""
         status = Status.OUT_OF_MEMORY if isinstance(error, MemoryError) else Status.ERROR
         if self.provisional is None or isinstance(error, FalseCertificateError):
             if self.predicting:
@@ -238,7 +228,7 @@ def _with_files(answer: Answer, job: Job, model: FoldModel, predictions: Sequenc
             shared[MODELS], note = None, f"the model was not saved: {_describe(error)}"
             answer = replace(answer, message="; ".join(filter(None, (answer.message, note))))
     wanted = PREDICTIONS in job.save
-    return replace(answer, files=[{**shared, PREDICTIONS: own.to_bytes()} if wanted else shared for own in predictions])
+    return replace(answer, files=[{**shared, PREDICTIONS: row.to_bytes()} if wanted else shared for row in predictions])
 
 
 def _describe(error: Exception) -> str:

@@ -37,11 +37,11 @@ class Software:
 
     def differences(self, other: "Software") -> list[str]:
         """Such as ``numpy 2.3.1, not 2.4.6``, for each part in which this is not like ``other``."""
-        own, others = self.versions, other.versions
+        versions, others = self.versions, other.versions
         return [
-            f"{name} {own.get(name, 'missing')}, not {others.get(name, 'missing')}"
-            for name in {**own, **others}
-            if own.get(name) != others.get(name)
+            f"{name} {versions.get(name, 'missing')}, not {others.get(name, 'missing')}"
+            for name in versions | others
+            if versions.get(name) != others.get(name)
         ]
 
 
@@ -61,7 +61,7 @@ def _blas() -> str:
     names = {
         f"{pool['internal_api']} {pool['version']}"
         for pool in threadpool_info()
-        if pool["user_api"] == "blas" and not _is_another_packages(Path(pool["filepath"]))
+        if pool["user_api"] == "blas" and not _is_from_another_wheel(Path(pool["filepath"]))
     }
     # threadpoolctl does not see every BLAS, such as Apple's Accelerate.
     return (
@@ -69,7 +69,7 @@ def _blas() -> str:
     )
 
 
-def _is_another_packages(library: Path) -> bool:
+def _is_from_another_wheel(library: Path) -> bool:
     """Whether a wheel such as SCS's brought the library. Counting it would make the answer depend on past imports."""
     return "site-packages" in library.parts and not any(part.startswith(("numpy", "scipy")) for part in library.parts)
 

@@ -110,7 +110,7 @@ class Child:
         self._loaded_data: str | None = None
         self._loaded_jobs: bytes | None = None
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - open for as long as the child lives
-        reading, self._lifeline = os.pipe()
+        reading, self._kill_switch = os.pipe()
         self._process = subprocess.Popen(
             # -P keeps files in the worker's folder from shadowing libraries.
             [sys.executable, "-P", "-m", "marginbench.tasks._worker.child", *filter(None, [code_folder])],
@@ -237,7 +237,7 @@ class Child:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=_KILL_SECONDS)
         threading.Thread(target=self._close_input, name="marginbench-close", daemon=True).start()
-        os.close(self._lifeline)
+        os.close(self._kill_switch)
         self._log.close()
 
     def _send(self, *messages: Load | Run) -> None:

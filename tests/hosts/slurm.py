@@ -51,7 +51,7 @@ jobqueue:
   slurm:
     cores: 2
     memory: 3GiB
-    walltime: 2:00:00
+    walltime: "2:00:00"
     interface: {interface}
     log-directory: {logs}
     scheduler-options: {{port: {port}}}

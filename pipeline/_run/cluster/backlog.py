@@ -3,9 +3,10 @@
 import random
 import time
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
+from marginbench._run.pace import SolveTimes
 from marginbench.tasks._worker.job import Job
 
 # A task costs the driver and the scheduler some milliseconds each. Batches last long enough that a whole cluster asks
@@ -19,22 +20,11 @@ _MOST_ON_A_GUESS = 20  # sent in one batch while no solve like them has been mea
 _LEAST_BATCHES_PER_SLOT = 2  # what is left must make this many for every slot, where their time is unknown
 _MISJUDGED_FACTOR = 2  # an estimate that was further off than this may have put solves in the wrong order
 _SORTING_SHARE = 0.02  # the most of the driver's time that sorting again may take
-_LATEST_WEIGHT = 0.2  # of the latest solve, in the running mean of how far off the guesses are
 
 
 def batch_seconds(slots: int) -> float:
     """After how long, at most, a batch hands back its unstarted solves, when that many run at a time."""
     return min(max(slots / _TASKS_PER_SECOND, _LEAST_BATCH_SECONDS), _MOST_BATCH_SECONDS)
-
-
-def kind(job: Job) -> Hashable:
-    """Equal for the folds of one configuration, which take about as long as each other."""
-    return job.protocol, job.method
-
-
-def _likeness(job: Job) -> Hashable:
-    """Equal for the jobs whose guesses are likely to be off by the same factor."""
-    return job.data, job.method.formulation.name
 
 
 def _group(job: Job) -> Hashable:
@@ -43,10 +33,10 @@ def _group(job: Job) -> Hashable:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Portion:
-    """The jobs that are set aside for one slot.
+class Reservation:
+    """The jobs that are set aside for one worker thread.
 
-    The first ``count`` of them should take ``seconds``. Those that have not started by ``deadline`` are handed back.
+    The first ``count`` of them are sent, and should take ``seconds``. Those not started by ``deadline`` come back.
     """
 
     jobs: list[Job]
@@ -56,23 +46,13 @@ class Portion:
 
 
 class Backlog:
-    """``guesses`` has seconds for every ``kind``, and ``measured`` for those of which a solve has ended."""
+    """The waiting jobs, in the order of their predicted ``times``, or in a random one."""
 
-    def __init__(
-        self,
-        jobs: Iterable[Job],
-        guesses: Mapping[Hashable, float],
-        measured: Mapping[Hashable, float] | None = None,
-        *,
-        shuffle: bool = False,
-    ) -> None:
+    def __init__(self, jobs: Iterable[Job], times: SolveTimes, *, shuffle: bool = False) -> None:
         self._jobs = deque(jobs)
         self._retried: deque[Job] = deque()
-        self._guesses, self._measured = guesses, dict(measured or {})
-        self._corrections: dict[Hashable, float] = {}
-        self._shuffled = shuffle
-        self._misjudged = False
-        self._next_sort = 0.0
+        self._times, self._shuffled = times, shuffle
+        self._misjudged, self._next_sort = False, 0.0
         self._random = random.Random(0)
         if shuffle:  # so that a machine's drift cannot follow the sizes
             self._jobs = deque(self._random.sample(list(self._jobs), len(self._jobs)))
@@ -82,7 +62,7 @@ class Backlog:
     def __len__(self) -> int:
         return len(self._retried) + len(self._jobs)
 
-    def take(self, slots: int, under_way: float = 0.0) -> Portion:
+    def take(self, slots: int, under_way: float = 0.0) -> Reservation:
         """The next jobs for one slot: enough to be worth a task, but no more than its share of all that is left.
 
         ``under_way`` is the seconds of work that the other slots still have, so that all can finish together.
@@ -92,13 +72,13 @@ class Backlog:
         waiting, remaining = self._retried or self._jobs, len(self)
         jobs = [first := waiting.popleft()]
         cautious = min(_MOST_IN_BATCH, remaining // (_LEAST_BATCHES_PER_SLOT * slots))
-        most = _MOST_IN_BATCH if _likeness(first) in self._corrections else min(cautious, _MOST_ON_A_GUESS)
-        seconds = self._seconds(first)
+        most = _MOST_IN_BATCH if self._times.is_calibrated(first) else min(cautious, _MOST_ON_A_GUESS)
+        seconds = self._times.of_job(first)
         deadline = max(batch_seconds(slots) * self._random.uniform(_SHORTEST_SHARE, 1), _LEAST_BATCH_SECONDS)
         # An equal share of all the work that is left, rounded to the nearest whole solve.
         length = min(deadline, (remaining * seconds + under_way) / slots + seconds / 2)
         while waiting and len(jobs) < most and waiting[0].data == first.data:
-            if (longer := seconds + self._seconds(waiting[0])) > length:
+            if (longer := seconds + self._times.of_job(waiting[0])) > length:
                 break
             seconds = longer
             jobs.append(waiting.popleft())
@@ -106,7 +86,7 @@ class Backlog:
         # A group stays together, so that the rest of it comes to the worker that has its kernels cached.
         while waiting and len(jobs) < cautious and waiting[0].data == first.data and _group(waiting[0]) == group:
             jobs.append(waiting.popleft())
-        return Portion(jobs=jobs, count=count, seconds=seconds, deadline=deadline)
+        return Reservation(jobs=jobs, count=count, seconds=seconds, deadline=deadline)
 
     def put_back(self, jobs: Sequence[Job]) -> None:
         self._jobs.extendleft(reversed(jobs))
@@ -123,26 +103,19 @@ class Backlog:
         return removed
 
     def observe(self, job: Job, seconds: float) -> None:
-        """Learn how long this kind of job takes. If the estimate for a long one was far off, sort again soon."""
-        shorter, longer = sorted((self._seconds(job), seconds))
+        """Learn how long a job took. If the estimate for a long one was far off, sort again soon."""
+        shorter, longer = sorted((self._times.of_job(job), seconds))
         self._misjudged |= not self._shuffled and longer >= _LONG_SECONDS and longer > _MISJUDGED_FACTOR * shorter
-        self._measured[kind(job)] = seconds
-        factor, likeness = seconds / self._guesses[kind(job)], _likeness(job)
-        before = self._corrections.get(likeness, factor)
-        self._corrections[likeness] = before + _LATEST_WEIGHT * (factor - before)
-
-    def _seconds(self, job: Job) -> float:
-        measured = self._measured.get(own := kind(job))
-        return self._guesses[own] * self._corrections.get(_likeness(job), 1.0) if measured is None else measured
+        self._times.observe(job, seconds)
 
     def _sort(self) -> None:
         start = time.monotonic()
-        jobs = sorted(self._jobs, key=self._seconds, reverse=True)
+        jobs = sorted(self._jobs, key=self._times.of_job, reverse=True)
         by_length: dict[str, int] = {}
         long_groups: dict[Hashable, float] = {}
         for job in jobs:
             by_length.setdefault(job.data, len(by_length))
-            if (seconds := self._seconds(job)) >= _LONG_SECONDS:
+            if (seconds := self._times.of_job(job)) >= _LONG_SECONDS:
                 long_groups.setdefault(_group(job), seconds)
         # From the least important order to the most. One key for all of them would take far more memory.
         jobs.sort(key=lambda job: job.method.kernels_identity)

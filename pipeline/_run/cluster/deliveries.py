@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from marginbench._run.cluster.task import Delivery
 
@@ -11,45 +10,30 @@ from marginbench._run.cluster.task import Delivery
 _MOST_BYTES = 200 * 10**6
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Request:
-    delivery: Delivery
-    size: int
-
-
 class Deliveries:
-    """Each worker waits for at most one delivery. Until it has arrived, the worker should get no solves."""
+    """The delivery that each worker waits for. Until it has arrived, the worker should get no solves."""
 
     def __init__(self, payloads: Mapping[str, bytes]) -> None:
         self._payloads = payloads
-        self._waiting: dict[str, _Request] = {}
-        self._under_way: dict[str, _Request] = {}
-        self._bytes = 0
+        self.awaited: dict[str, Delivery] = {}
+        self._bytes_under_way: dict[str, int] = {}
         self._arrived: dict[tuple[str, str], float] = {}
-
-    def awaited_by(self, worker: str) -> bool:
-        return worker in self._waiting or worker in self._under_way
 
     def request(self, worker: str, missing: Sequence[str], needed: Sequence[str], since: float) -> None:
         """Note that a batch which was sent at the time ``since`` found these of its ``needed`` payloads missing."""
         # A payload that reached the worker after the batch was sent is no longer missing.
-        names = [name for name in missing if self._arrived.get((worker, name), -math.inf) < since]
-        if names and not self.awaited_by(worker):
-            payloads = {name: self._payloads[name] for name in names}
-            size = sum(map(len, payloads.values()))
-            self._waiting[worker] = _Request(delivery=Delivery(payloads=payloads, needed=needed), size=size)
+        if names := [name for name in missing if self._arrived.get((worker, name), -math.inf) < since]:
+            self.awaited.setdefault(worker, Delivery(payloads={n: self._payloads[n] for n in names}, needed=needed))
 
-    def begin(self, worker: str) -> Delivery | None:
-        """The worker's delivery, if it has one that may be sent now."""
-        request = self._waiting.get(worker)
-        if request is None or (self._under_way and self._bytes + request.size > _MOST_BYTES):
-            return None
-        self._under_way[worker] = self._waiting.pop(worker)
-        self._bytes += request.size
-        return request.delivery
+    def begin(self, worker: str) -> bool:
+        """Count the worker's delivery as under way, if it may be sent now."""
+        size, under_way = sum(map(len, self.awaited[worker].payloads.values())), self._bytes_under_way
+        if worker in under_way or (under_way and sum(under_way.values()) + size > _MOST_BYTES):
+            return False
+        under_way[worker] = size
+        return True
 
     def end(self, worker: str) -> None:
-        """Its delivery is over. If that failed, the worker will ask again."""
-        request = self._under_way.pop(worker)
-        self._bytes -= request.size
-        self._arrived.update({(worker, name): time.monotonic() for name in request.delivery.payloads})
+        """Note that its delivery is over. If that failed, the worker will ask again."""
+        del self._bytes_under_way[worker]
+        self._arrived.update({(worker, name): time.monotonic() for name in self.awaited.pop(worker).payloads})

@@ -18,7 +18,7 @@ from marginbench._run.cluster.scheduler import RemoteTask, TaskLostError
 from marginbench._run.cluster.task import Batch, Reply, receive, run_batch
 from marginbench.tasks._common.errors import MarginbenchError
 from marginbench.tasks._declarations.axes import Stage
-from marginbench.tasks._declarations.keys import digest, stage_values
+from marginbench.tasks._declarations.keys import digest
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.answer import Answer
 from marginbench.tasks._worker.host import release
@@ -31,7 +31,6 @@ _TICK_SECONDS = 0.25
 _TRIES_IN_COMPANY = 2
 _TRIES = 5  # after which it is recorded as crashed
 _ERRORS_IN_A_ROW = 3  # of one worker's tasks, before the worker is avoided. Fewer than _TRIES, to spare the solves
-_MOST_OFFERED = 30  # idle workers to which Dask is allowed to move a pinned batch
 _LOST = "its worker died or fell silent"
 Answered = list[tuple[Job, Answer]]
 
@@ -63,7 +62,7 @@ class _Assignment:
 
 
 class Dispatcher:
-    """Keeps one task on each worker thread, so the driver's memory does not grow with the sweep.
+    """Sends out a backlog, with one task on each worker thread so that the driver's memory stays small.
 
     A job is in the backlog or in one open task, and only an open task's reply is read. So none is answered twice.
     """
@@ -75,10 +74,8 @@ class Dispatcher:
         self._inputs, self._backlog, self._exclusive = inputs, backlog, exclusive
         self._roster, self._deliveries = Roster(cluster, say, exclusive=exclusive), Deliveries(inputs.payloads)
         self._open: dict[RemoteTask, _Assignment] = {}
-        self._pinned: set[RemoteTask] = set()  # the open batches that Dask may not move at will
         self._done: queue.SimpleQueue[RemoteTask] = queue.SimpleQueue()
         self._held: list[str] = []  # a worker for each thread that waits for a delivery
-        self._host_threads: Mapping[str, int] = {}
         self._failures: Counter[str] = Counter()  # by key
         self._errors: Counter[str] = Counter()  # by worker
         self._unstartable: set[str] = set()
@@ -93,7 +90,7 @@ class Dispatcher:
                     self._fill()  # first, so that workers do not wait while the ledger is written
                 finally:
                     yield answered
-                if not self._backlog and not any(own.jobs for own in self._open.values()):
+                if not self._backlog and not any(assignment.jobs for assignment in self._open.values()):
                     return
                 try:
                     answered = self._collect(self._done.get(timeout=_TICK_SECONDS))
@@ -109,26 +106,23 @@ class Dispatcher:
         roster = self._roster
         if not roster.refresh():
             return []
-        census, answered = roster.census, []
-        self._host_threads = census.threads_by_host()
-        for task, own in list(self._open.items()):
-            stranded = own.worker in census.silent or task.key in census.stranded
-            if (own.worker not in census.threads or (stranded and roster.threads)) and not task.ended:
+        listed, answered = roster.listed, []
+        for task, assignment in list(self._open.items()):
+            stranded = assignment.worker in listed.silent or task.key in listed.stranded
+            if (assignment.worker not in listed.threads or (stranded and roster.threads)) and not task.ended:
                 answered += self._retry(self._close(task), _LOST)
         self._free_held_threads()
-        if not self._backlog and self._pinned and (idle := roster.idle_workers(_MOST_OFFERED)):
-            # The last batches must not wait behind someone else's tasks while usable workers have nothing to do.
-            self._scheduler.allow({task: {self._open[task].worker, *idle} for task in self._pinned})
-        unusable = sum(census.threads.values()) - sum(roster.threads.values())
-        self._cluster.demand(len(self._backlog) + sum(len(own.jobs) for own in self._open.values()) + unusable)
+        assigned = sum(len(assignment.jobs) for assignment in self._open.values())
+        unusable = sum(listed.threads.values()) - sum(roster.threads.values())
+        self._cluster.demand(len(self._backlog) + assigned + unusable)
         return answered
 
     def _fill(self) -> None:
         """Give every free thread a task."""
-        while self._backlog and self._cluster.connected and (worker := self._roster.free_worker()):
-            if not self._deliveries.awaited_by(worker):
+        while self._backlog and self._scheduler.connected and (worker := self._roster.free_worker()):
+            if (delivery := self._deliveries.awaited.get(worker)) is None:
                 self._submit_batch(worker)
-            elif delivery := self._deliveries.begin(worker):
+            elif self._deliveries.begin(worker):
                 self._submit(receive, delivery, _Assignment(worker=worker, time=time.monotonic()))
             else:
                 self._held.append(worker)
@@ -139,9 +133,9 @@ class Dispatcher:
 
     def _submit_batch(self, worker: str) -> None:
         now = time.monotonic()
-        under_way = sum(left for own in self._open.values() if (left := own.time + own.seconds - now) > 0)
-        portion = self._backlog.take(self._roster.slots, under_way)
-        jobs, keys = portion.jobs, [job.key for job in portion.jobs[: portion.count]]
+        under_way = sum(left for other in self._open.values() if (left := other.time + other.seconds - now) > 0)
+        reserved = self._backlog.take(self._roster.slots, under_way)
+        jobs, keys = reserved.jobs, [job.key for job in reserved.jobs[: reserved.count]]
         suspects = (at for at, key in enumerate(keys) if self._failures[key] >= _TRIES_IN_COMPANY)
         if self._failures and (position := next(suspects, None)) is not None:
             keys = keys[: position or 1]
@@ -154,53 +148,49 @@ class Dispatcher:
             data=jobs[0].data,
             code=self._inputs.code,
             limits=self._inputs.limits,
-            host_threads=self._host_threads,
-            seconds=portion.deadline,
-            exclusive=self._exclusive,
+            host_threads=self._roster.listed.host_threads,
+            seconds=reserved.deadline,
         )
-        seconds = min(portion.seconds, portion.deadline)
+        seconds = min(reserved.seconds, reserved.deadline)
         self._submit(run_batch, batch, _Assignment(worker=worker, time=now, jobs=jobs, keys=keys, seconds=seconds))
 
     def _submit(self, function: Callable[[Any], Any], argument: object, assignment: _Assignment) -> None:
-        # An avoided worker looks idle, so Dask would choose it for any task that it may move.
-        movable = not self._roster.avoids_some
+        # Dask moves a task to whichever worker looks idle, such as an avoided one, or one beside a timed solve.
+        movable = not (self._exclusive or self._roster.avoids_some)
         task = self._scheduler.submit(function, argument, assignment.worker, movable=movable, done=self._done.put)
         self._open[task] = assignment
-        if assignment.jobs and not movable:
-            self._pinned.add(task)
 
     def _close(self, task: RemoteTask) -> _Assignment:
-        own = self._open.pop(task)
-        self._pinned.discard(task)
+        assignment = self._open.pop(task)
         task.close()
-        if not own.jobs:
-            self._deliveries.end(own.worker)
+        if not assignment.jobs:
+            self._deliveries.end(assignment.worker)
             self._free_held_threads()
-        self._roster.release(own.worker)
-        return own
+        self._roster.release(assignment.worker)
+        return assignment
 
     def _collect(self, task: RemoteTask) -> Answered:
         """The answers in a finished task. Its other jobs go back to the backlog."""
         if task not in self._open:  # it was taken back just as it ended
             return []
         reply: Reply = task.result
-        own = self._close(task)
+        assignment = self._close(task)
         if isinstance(task.error, TaskLostError | KilledWorker):
-            return self._retry(own, _LOST)
+            return self._retry(assignment, _LOST)
         if task.error is not None:
-            return self._retry_after_error(own, f"{type(task.error).__name__}: {task.error}")
-        if not own.jobs:
+            return self._retry_after_error(assignment, f"{type(task.error).__name__}: {task.error}")
+        if not assignment.jobs:
             return []
-        if [attempt.key for attempt in reply.attempts] != own.keys[: len(reply.attempts)]:
-            return self._retry_after_error(own, f"worker {reply.worker} answered for other jobs")
+        if [attempt.key for attempt in reply.attempts] != assignment.keys[: len(reply.attempts)]:
+            return self._retry_after_error(assignment, f"worker {reply.worker} answered for other jobs")
         if reply.missing:
-            needed = [name for name in (own.jobs[0].data, self._inputs.code) if name]
-            self._deliveries.request(reply.worker, reply.missing, needed, since=own.time)
+            needed = [name for name in (assignment.jobs[0].data, self._inputs.code) if name]
+            self._deliveries.request(reply.worker, reply.missing, needed, since=assignment.time)
         else:
-            del self._errors[own.worker]
-        self._backlog.put_back(own.jobs[len(reply.attempts) :])
+            del self._errors[assignment.worker]
+        self._backlog.put_back(assignment.jobs[len(reply.attempts) :])
         answered: Answered = []
-        for job, attempt in zip(own.jobs, reply.attempts, strict=False):
+        for job, attempt in zip(assignment.jobs, reply.attempts, strict=False):
             answered += self._accept(job, attempt, reply.worker)
         return answered
 
@@ -224,31 +214,35 @@ class Dispatcher:
         shared = replace(answer, message=f"{answer.message}, in a solve with the same kernels", wall_seconds=None)
         return [(job, answer), *((other, shared) for other in others)]
 
-    def _retry_after_error(self, own: _Assignment, cause: str) -> Answered:
+    def _retry_after_error(self, assignment: _Assignment, cause: str) -> Answered:
         """Try again after the Dask task itself raised. Solves run in a child, so they are unlikely to be the cause."""
-        if self._roster.has_other_release(own.worker):
-            self._backlog.retry(own.jobs)
+        if self._roster.has_other_release(assignment.worker):
+            self._backlog.retry(assignment.jobs)
             return []
-        self._errors[own.worker] += 1
-        if self._errors[own.worker] >= _ERRORS_IN_A_ROW:
-            self._roster.exclude_unfit(own.worker, cause)
-        if not own.jobs and self._errors[own.worker] >= _TRIES and own.worker in self._roster.threads:
-            raise MarginbenchError(f"the data cannot be sent to worker {own.worker}: {cause}")
-        return self._retry(own, cause)
+        self._errors[assignment.worker] += 1
+        if self._errors[assignment.worker] >= _ERRORS_IN_A_ROW:
+            self._roster.exclude_unfit(assignment.worker, cause)
+        if (
+            not assignment.jobs
+            and self._errors[assignment.worker] >= _TRIES
+            and assignment.worker in self._roster.threads
+        ):
+            raise MarginbenchError(f"the data cannot be sent to worker {assignment.worker}: {cause}")
+        return self._retry(assignment, cause)
 
-    def _retry(self, own: _Assignment, cause: str) -> Answered:
+    def _retry(self, assignment: _Assignment, cause: str) -> Answered:
         """Put back the jobs of a task that gave no reply, unless it was the last try of a single one."""
-        self._failures.update(own.keys)
-        if len(own.keys) == 1 and self._failures[own.keys[0]] >= _TRIES:
-            self._backlog.retry(own.jobs[1:])
+        self._failures.update(assignment.keys)
+        if len(assignment.keys) == 1 and self._failures[assignment.keys[0]] >= _TRIES:
+            self._backlog.retry(assignment.jobs[1:])
             message = f"its Dask task failed {_TRIES} times: {cause}"
-            return [(own.jobs[0], Answer(status=Status.CRASHED, message=message))]
-        self._backlog.retry(own.jobs)
+            return [(assignment.jobs[0], Answer(status=Status.CRASHED, message=message))]
+        self._backlog.retry(assignment.jobs)
         return []
 
 
 def _preparation(job: Job) -> str:
     """Equal for the jobs on one fold that prepare the same kernels in the same way."""
     method, formulation = job.method, job.method.formulation
-    kernels = (method.kernels_identity, stage_values(method, Stage.KERNELS))
+    kernels = (method.kernels_identity, method.key_part(Stage.KERNELS))
     return digest(job.protocol.identity, kernels, formulation.family, formulation.mean_kernel)

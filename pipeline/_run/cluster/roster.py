@@ -1,49 +1,48 @@
 """Which of a cluster's workers may be given work, and which of their threads are free."""
 
-import random
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from distributed.comm import get_address_host
 
 from marginbench._run.cluster.connection import Cluster
-from marginbench._run.cluster.heartbeats import Census
+from marginbench._run.cluster.heartbeats import WorkerList
 
 _MOST_NAMED = 10  # workers that cannot start a solve; on a large cluster, all may fail in the same way
 
 
 class Roster:
-    """``threads`` has the usable workers: not the silent or paused, nor those with another release, nor the unfit.
+    """The usable workers and their free threads.
 
-    With ``exclusive``, each host has only one task at a time.
+    ``threads`` leaves out the silent and the paused, those with another release, and those that cannot start a solve.
+    ``slots`` is how many tasks may run at a time. With ``exclusive``, that is one on each host.
     """
 
     def __init__(self, cluster: Cluster, say: Callable[[str], None], *, exclusive: bool) -> None:
         self._cluster, self._say, self._exclusive = cluster, say, exclusive
-        self.census = Census()
+        self.listed = WorkerList()
         self.threads: dict[str, int] = {}
         self.slots = 0
         self._other_release: set[str] = set()
         self._unfit: set[str] = set()
-        self._named = 0
         self._tasks: Counter[str] = Counter()
         self._free: deque[str] = deque()
         self._waiting = False
 
     @property
     def avoids_some(self) -> bool:
-        return len(self.threads) < len(self.census.threads)
+        return len(self.threads) < len(self.listed.threads)
 
     def refresh(self) -> bool:
-        """Take in the latest census, and return whether there was a new one."""
-        if (census := self._cluster.census()) is self.census:
+        """Take in the latest list of workers, and return whether there was a new one."""
+        if (listed := self._cluster.workers()) is self.listed:
             return False
-        self.census = census
-        self._other_release &= census.threads.keys()
-        self._unfit &= census.threads.keys()
+        self.listed = listed
+        self._other_release &= listed.threads.keys()
+        self._unfit &= listed.threads.keys()
         self._recount()
         if not self.threads and not self._waiting:
-            none = "No usable workers" if census.threads else "No workers"
+            none = "No usable workers" if listed.threads else "No workers"
             self._say(f"{none} at present. Waiting for some to join; Ctrl-C stops the sweep and keeps its results.")
         self._waiting = not self.threads
         return True
@@ -55,12 +54,8 @@ class Roster:
         self._tasks[worker := self._free.popleft()] += 1
         return worker
 
-    def idle_workers(self, most: int) -> list[str]:
-        """Some of the workers with a free thread, drawn afresh each time, since any may be busy with other work."""
-        return random.Random().sample(self._free, min(most, len(self._free)))
-
     def release(self, worker: str) -> None:
-        """Its thread is the next to be given work, so that solves which it handed back find their kernels cached."""
+        """Free a thread. It is the next to be given work, so that solves which it handed back find their kernels."""
         self._tasks[worker] -= 1
         if self._exclusive:
             self._recount(first=worker)
@@ -83,34 +78,21 @@ class Roster:
         """
         if worker in self._unfit:
             return True
-        others = bool(self.threads.keys() - {worker})
-        if others:
-            self._unfit.add(worker)
-            self._named += 1
-            if self._named <= _MOST_NAMED:
-                self._say(f"worker {worker} cannot start a solve, so the others are tried: {message}")
-            elif self._named == _MOST_NAMED + 1:
-                self._say("Further workers that cannot start a solve are not named.")
-        else:
-            self._unfit.clear()
+        self._unfit = self._unfit | {worker} if self.threads.keys() - {worker} else set()
+        if 0 < len(self._unfit) <= _MOST_NAMED:
+            self._say(f"worker {worker} cannot start a solve, so the others are tried: {message}")
         self._recount()
-        return others
+        return bool(self._unfit)
 
     def _recount(self, first: str | None = None) -> None:
-        census = self.census
-        avoided = census.silent | census.not_running | self._other_release | self._unfit
-        self.threads = {address: count for address, count in census.threads.items() if address not in avoided}
+        avoided = self.listed.silent | self.listed.paused | self._other_release | self._unfit
+        self.threads = {worker: count for worker, count in self.listed.threads.items() if worker not in avoided}
         self._tasks = +self._tasks
         if self._exclusive:
-            by_host = _by_host(sorted(self.threads, key=lambda address: address == first))
-            busy = _by_host(self._tasks)
-            self.slots, self._free = len(by_host), deque(own for host, own in by_host.items() if host not in busy)
+            hosts = {get_address_host(worker): worker for worker in sorted(self.threads, key=lambda w: w == first)}
+            busy = set(map(get_address_host, self._tasks))
+            self.slots, self._free = len(hosts), deque(worker for host, worker in hosts.items() if host not in busy)
         else:
             # Each worker's first thread, then each one's second, so that a few tasks spread over all workers.
-            turns = [(turn, own) for own, count in self.threads.items() for turn in range(self._tasks[own], count)]
-            self.slots, self._free = sum(self.threads.values()), deque(address for _, address in sorted(turns))
-
-
-def _by_host(workers: Iterable[str]) -> dict[str, str]:
-    """The last of these workers on each host."""
-    return {get_address_host(address): address for address in workers}
+            turns = [(turn, worker) for worker, n in self.threads.items() for turn in range(self._tasks[worker], n)]
+            self.slots, self._free = sum(self.threads.values()), deque(worker for _, worker in sorted(turns))

@@ -26,11 +26,11 @@ def private_scratch(stack: ExitStack) -> Path:
     return Path(scratch)
 
 
-def job_scratch(backend: str | None, stack: ExitStack) -> dict[str, str]:
-    """Give the scheduler a ``private_scratch``. Returns the option that gives each job one, unless Dask names it."""
+def job_scratch(backend: str | None, stack: ExitStack) -> str | None:
+    """Give the scheduler a ``private_scratch``, and return each job's own, unless Dask's config names a folder."""
     configured, scratch = dask.config.get("temporary-directory", None), private_scratch(stack)
     # The job's shell makes the folder on its node. HTCondor would take $(...) for a macro, and `local` has no shell.
-    return {} if configured else {"local_directory": str(scratch) if backend == "local" else "`mktemp -d`"}
+    return None if configured else str(scratch) if backend == "local" else "`mktemp -d`"
 
 
 def local_security() -> Security:

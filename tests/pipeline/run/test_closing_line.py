@@ -2,7 +2,7 @@
 
 from itertools import permutations
 
-from marginbench._analysis.labels import status_counts
+from marginbench._outputs.cells import status_counts
 from marginbench.tasks._families._base.solution import Status
 
 

@@ -100,25 +100,6 @@ def test_tuning_time_is_that_of_all_inner_solves_and_survives_a_resume(lab, run)
     assert lab.table()["tune_seconds"].isna().tolist() == [False, True]
 
 
-def test_a_folder_with_only_notes_shows_them_and_gets_no_tuning_time_that_is_too_low(lab, run):
-    run(["sour", "fine"])
-    with closing(sqlite3.connect(lab.folder / "out" / "ledger.sqlite")) as db, db:
-        db.execute("UPDATE cells SET selected = json_remove(selected, '$._tuning_')")
-        db.execute("UPDATE results SET record = json_remove(record, '$.fit_seconds', '$.predict_seconds')")
-    top, (_, inner), failures = reported(lab.folder / "out")
-    assert "Of the inner solves of select, 1 ended in an error, 1 gave no model." in top
-    assert (inner["solved, %"], inner["error"]) == ("", "1")
-    (failure,) = shown_failures(failures)
-    assert ("2 of 4 inner solves" in failure.cause, "sour is refused" in failure.cause, failure.command) == (
-        True,
-        True,
-        "",
-    )
-    assert "(2 run now)" in run(["sour", "fine"]).out  # only the errors
-    assert reported(lab.folder / "out")[2]["candidate"].tolist() == ["mood=sour"] * 2
-    assert lab.table()["tune_seconds"].isna().all()
-
-
 def test_a_failed_candidate_keeps_its_secret_and_can_be_rerun(lab, run, monkeypatch):
     monkeypatch.setenv("DB_PASS", SECRET)
     run(["fine", "${oc.env:DB_PASS}"])

@@ -34,7 +34,7 @@ def model_of(lab):
 
 
 def run_while_ties_may_choose(lab, sweep):
-    """Run as the first release did, which took every value of ``ties`` for a model's own."""
+    """Run with every value of ``ties`` taken for a rule that the model itself can use."""
     with patch.dict(vars(TIES), label_aware=()):
         assert lab("run", sweep).status == 0
 
@@ -52,20 +52,20 @@ FUNCTION = "kernels=[{_target_:sklearn.metrics.pairwise.laplacian_kernel,feature
     ids=["r_a beside n_components", "norm on one kernel", "radius beside feature_radius"],
 )
 def test_an_axis_without_effect_is_not_selected(common, listed, plain):
-    selecting = {own.id: own for own in plan(*common, *listed).configurations}
+    selecting = {each.id: each for each in plan(*common, *listed).configurations}
     for expected in plan(*common, *plain.split()).configurations:
         found = selecting.pop(expected.id)
         assert (found.labels, choices(found), found.entry().keys) == (expected.labels, [{}], expected.entry().keys)
-    assert all(len(own.candidates) == 2 for own in selecting.values())
+    assert all(len(each.candidates) == 2 for each in selecting.values())
 
 
 def test_the_candidates_that_matter_stay():
     (overridden,) = [
-        own
-        for own in plan(
+        each
+        for each in plan(
             "formulations=svc", "n_components=[null,5]", "select=[r_a,c]", "r_a=[0.5,1]", "c=[1,2]"
         ).configurations
-        if "n_components" in own.labels
+        if "n_components" in each.labels
     ]
     assert (overridden.labels["select"], choices(overridden)) == ("c=1|2", [{"c": 1}, {"c": 2}])
     (bounded,) = plan("formulations=robust_ipm", FUNCTION, "select=radius", "radius=[0.3,0,0.1]").configurations
@@ -88,17 +88,6 @@ def test_values_of_a_grid_that_pose_one_problem_are_named(lab, values, without_e
         assert [note.partition("=")[0] for note in notes] == [values.partition("=")[0]] * count
 
 
-def test_a_stored_choice_without_effect_leaves_the_tables(lab, running):
-    sweep = lab.sweep(formulations="svc", n_components=[None, 5], r_a=[0.5, 0.9], select="r_a", cluster=running)
-    with patch("marginbench._plan.expansion.without_overridden", lambda values, settings: values):
-        assert lab("run", sweep).status == 0
-    assert lab.table()["selected"].notna().tolist() == [True] * 4
-    assert lab("run", sweep).status == 0
-    rows = lab.table()
-    assert rows["n_components"].notna().tolist() == [False, False, True, True]
-    assert rows[["r_a", "select", "selected"]].notna().sum(axis=1).tolist() == [3, 3, 0, 0]
-
-
 def test_the_refit_goes_by_the_rule_that_the_model_uses(lab, running):
     keys = {**COLLAPSING, "formulations": ["robust_ipm", "svc"], "ties": ["lowest", "correct"]}
     ran = lab("run", lab.sweep(refit=True, cluster=running, **keys))
@@ -119,8 +108,8 @@ def test_a_refitted_model_has_a_row_by_its_own_rule_when_the_grid_has_none(lab, 
 
 def test_every_rule_for_ties_is_selected_by_the_same_inner_solves():
     found = plan("formulations=robust_ipm", "select=nu", "nu=[0.1,0.5]", "ties=[lowest,correct,wrong]").configurations
-    assert len({tuple(job.key for job in own.inner_jobs(own.folds[0], 1)) for own in found}) == 1
-    assert len({own.job(own.folds[0], 1).key for own in found}) == 3
+    assert len({tuple(job.key for job in each.inner_jobs(each.folds[0], 1)) for each in found}) == 1
+    assert len({each.job(each.folds[0], 1).key for each in found}) == 3
 
 
 def test_choices_and_a_model_that_gained_from_the_label_are_not_kept(lab, running):

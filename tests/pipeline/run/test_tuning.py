@@ -70,7 +70,7 @@ def test_a_tuned_baseline_chooses_as_grid_search_does_on_the_same_inner_folds_an
 
 def test_a_grid_has_the_keys_of_its_entries_written_out_and_a_wider_one_keeps_the_rows(lab, running):
     def keys(*entries):
-        return [own.job(own.folds[0]).key for own in plan_of(lab, formulations=list(entries)).configurations]
+        return [each.job(each.folds[0]).key for each in plan_of(lab, formulations=list(entries)).configurations]
 
     written = keys(*({**LOGISTIC, "name": f"c{at}", "C": value} for at, value in enumerate([1, 0.5])))
     assert keys({**LOGISTIC, "_grid_": {"C": [1, 0.5, 1]}}) == written
@@ -117,7 +117,7 @@ def test_the_limit_counts_what_the_plan_holds(lab, monkeypatch, select):
     entry = {**LOGISTIC, "_grid_": {"C": [1, 2, 3], "tol": [0.1, 0.01]}}
     keys = {"kernels": ["rbf", "linear"], "c": [1, 2], "class_weight": [None, "balanced"], "select": select}
     plan = plan_of(lab, formulations=["svc", entry], **keys)
-    count = sum(len(own.folds) + len(list(inner_jobs(own, own.folds))) for own in plan.configurations)
+    count = sum(len(each.folds) + len(list(inner_jobs(each, each.folds))) for each in plan.configurations)
     monkeypatch.setattr("marginbench._plan.expansion.MAX_FOLD_SOLVES", 1)
     with pytest.raises(marginbench.InputError, match=f"has {count} fold-solves"):
         check_count(plan.settings.grids)

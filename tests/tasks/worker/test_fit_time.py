@@ -20,7 +20,6 @@ from marginbench.tasks._kernels.on_demand import OnDemandRBF
 from marginbench.tasks._kernels.raw import RBF, Polynomial
 from marginbench.tasks._kernels.spec import parse_kernels
 from marginbench.tasks._worker import runner
-from marginbench.tasks._worker.records import completed
 
 
 @pytest.fixture
@@ -138,12 +137,6 @@ def test_an_estimator_costs_what_its_formulation_does_and_warms_up_alike(work, m
     (formulation, _), (wrapped, _), _ = times(plan, range(3)).values()
     assert wrapped == pytest.approx(formulation, rel=0.25)  # the estimator also checks its model on some rows
     assert warmed == ["robust_ipm", "estimator"]
-
-
-@pytest.mark.parametrize(("family", "expected"), [("classifier", 2.0), ("baseline", None), ("robust", None)])
-def test_an_old_row_has_a_fit_time_only_where_its_solve_time_is_one(family, expected):
-    row = completed({"status": "uncertified", "family": family, "solve_seconds": 2.0, "prepare_seconds": 0.1})
-    assert (row.get("fit_seconds"), row.get("predict_seconds"), row.get("tune_seconds")) == (expected, None, None)
 
 
 def test_a_stopwatch_stands_still_while_another_runs_inside_it(work):

@@ -67,7 +67,7 @@ def listeners():
     found, process = set(), psutil.Process()
     for each in (process, *process.children(recursive=True)):
         with suppress(psutil.Error):
-            found |= {tuple(own.laddr) for own in each.net_connections() if own.status == psutil.CONN_LISTEN}
+            found |= {tuple(port.laddr) for port in each.net_connections() if port.status == psutil.CONN_LISTEN}
     return found
 
 
@@ -162,8 +162,8 @@ def test_the_certificates_in_dasks_config_are_used_if_they_cover_a_whole_cluster
 
 def test_each_job_makes_a_private_scratch_folder_unless_dask_names_one(tmp_path):
     with ExitStack() as stack:
-        command = f"TMPDIR={tmp_path}; export TMPDIR; echo {job_scratch('slurm', stack)['local_directory']}"
+        command = f"TMPDIR={tmp_path}; export TMPDIR; echo {job_scratch('slurm', stack)}"
     made = Path(subprocess.check_output(["sh", "-c", command], text=True).strip())
     assert (made.parent, stat.S_IMODE(made.stat().st_mode)) == (tmp_path, 0o700)
     with dask.config.set({"temporary-directory": str(tmp_path)}), ExitStack() as stack:
-        assert job_scratch("slurm", stack) == {}
+        assert job_scratch("slurm", stack) is None

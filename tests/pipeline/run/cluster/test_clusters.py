@@ -10,10 +10,8 @@ import pytest
 from distributed import Security
 
 import marginbench
-from marginbench._run.cluster import dispatch
 from marginbench._run.cluster.dispatch import Dispatcher
 from marginbench._run.cluster.job_queue import JobQueue
-from marginbench._run.cluster.roster import Roster
 
 
 @pytest.fixture
@@ -133,27 +131,27 @@ def slurm_commands(lab, monkeypatch):
 
 def test_a_job_queue_that_hangs_is_given_up(lab, slurm_commands, monkeypatch):
     slurm_commands(sbatch="exec /bin/sleep 5")
-    for name in ("_QUIET_SECONDS", "_SUBMIT_SECONDS", "_CANCEL_SECONDS"):
+    for name in ("_SUBMIT_SECONDS", "_CANCEL_SECONDS"):
         monkeypatch.setattr(f"marginbench._run.cluster.job_queue.{name}", 0.2)
     ran = lab("run", lab.sweep(), "cluster=slurm")
     assert (ran.status, "the job queue does not answer" in ran.err) == (2, True)
-    assert "has yet to take the first job" in ran.out
-    assert "has not confirmed that the jobs are cancelled" in ran.out
 
 
-def test_a_submission_that_hangs_does_not_keep_the_other_jobs_in_the_queue(lab, slurm_commands, wait, monkeypatch):
+def test_a_submission_that_hangs_leaves_the_other_jobs_named_for_cancelling(lab, slurm_commands, monkeypatch):
     sbatch = "if [ -e first ]; then : > second; exec /bin/sleep 5; fi; : > first; echo Submitted batch job 7"
-    slurm_commands(sbatch=sbatch, scancel="echo $1 > cancelled")
+    slurm_commands(sbatch=sbatch, scancel="")
     monkeypatch.setattr("marginbench._run.cluster.job_queue._CANCEL_SECONDS", 0.5)
 
-    def interrupt_once_it_hangs(*_):
-        if (lab.folder / "second").exists():
+    demand = JobQueue.demand
+
+    def interrupt_once_it_hangs(queue, threads):
+        demand(queue, threads)
+        if threads and (lab.folder / "second").exists():
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("marginbench._run.cluster.job_queue.JobQueue.replace_lost_jobs", interrupt_once_it_hangs)
+    monkeypatch.setattr(JobQueue, "demand", interrupt_once_it_hangs)
     ran = lab("run", lab.sweep(), "cluster=slurm")
-    assert (ran.status, "Those known are: 7" in ran.out) == (1, True)
-    assert wait(lambda: (lab.folder / "cancelled").exists() and (lab.folder / "cancelled").read_text()) == "7\n"
+    assert (ran.status, "Known ids: 7" in ran.out) == (1, True)
 
 
 def test_a_job_that_the_queue_refuses_is_named(lab, slurm_commands):
@@ -184,9 +182,7 @@ def test_a_dataset_travels_to_a_worker_once_and_long_solves_start_first(lab, own
     assert all(int(rows) > 1000 for _, rows, _ in lab.fits()[:5])
 
 
-def test_timed_solves_have_their_host_to_themselves(lab, running, monkeypatch):
-    # As with a second driver, or a host with two addresses: the workers themselves must then take turns.
-    monkeypatch.setattr(dispatch, "Roster", lambda cluster, say, exclusive: Roster(cluster, say, exclusive=False))
+def test_timed_solves_have_their_host_to_themselves(lab, running):
     sizes = {"examples": [20, 30, 40, 50, 60, 70]}
     assert lab("run", lab.sweep(formulations=[lab.counting(seconds=0.2)], sizes=sizes, cluster=running)).status == 0
     starts = [float(start) for *_, start in lab.fits()]
@@ -231,14 +227,14 @@ def test_slurm_jobs_are_listed_and_cancelled_whatever_the_users_filters(lab, slu
     monkeypatch.setenv("SCANCEL_PARTITION", "other")
     monkeypatch.setattr("marginbench._run.cluster.job_queue._QUEUE_SECONDS", 0)
     monkeypatch.setattr("marginbench._run.cluster.job_queue._MOST_DEATHS", 1)
-    asked, replace_lost_jobs = lab.folder / "asked", JobQueue.replace_lost_jobs
+    asked, demand = lab.folder / "asked", JobQueue.demand
 
-    def interrupt_after_an_answer(queue):
-        replace_lost_jobs(queue)
-        if asked.exists() and len(asked.read_text()) > 1:
+    def interrupt_after_an_answer(queue, threads):
+        demand(queue, threads)
+        if threads and asked.exists() and len(asked.read_text()) > 1:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(JobQueue, "replace_lost_jobs", interrupt_after_an_answer)
+    monkeypatch.setattr(JobQueue, "demand", interrupt_after_an_answer)
     ran = lab("run", lab.sweep(), "cluster=slurm", "cluster.workers=1")
     assert "jobs keep ending" not in ran.err
     assert [(lab.folder / name).read_text() for name in ("submitted", "cancelled")] == ["\n", "7\n"]

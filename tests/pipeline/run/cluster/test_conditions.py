@@ -132,7 +132,7 @@ def test_only_functions_that_any_python_can_load_are_sent_to_workers(lab, runnin
     sweep = lab.sweep(formulations=[lab.counting()], cluster=running)
     lab("run", sweep, "limits.memory=1MB")
     assert lab("run", sweep).status == 0
-    assert {function.__name__ for function in sent} == {"release", "default_memory", "worker_memory", "clear_pool"}
+    assert {function.__name__ for function in sent} == {"release", "default_memory", "solve_room", "clear_pool"}
     assert [pickle.loads(pickle.dumps(function)) for function in sent] == sent  # plain pickle refuses bytecode
 
 

@@ -11,11 +11,12 @@ import pytest
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
 from marginbench._plan.plan import make_plan
+from marginbench._run import pace
 from marginbench._run.cluster import deliveries, dispatch
-from marginbench._run.cluster.backlog import Backlog, batch_seconds, kind
+from marginbench._run.cluster.backlog import Backlog, batch_seconds
 from marginbench._run.cluster.dispatch import Dispatcher, SweepInputs
-from marginbench._run.cluster.heartbeats import Census, Silences
-from marginbench._run.cluster.scheduler import RemoteTask, TaskLostError, WorkerStatus
+from marginbench._run.cluster.heartbeats import Heartbeats, WorkerList
+from marginbench._run.cluster.scheduler import RemoteTask, TaskLostError
 from marginbench._run.cluster.task import Batch, Reply
 from marginbench.tasks._common.errors import MarginbenchError
 from marginbench.tasks._families._base.solution import Status
@@ -32,13 +33,27 @@ def plan():
 
 @pytest.fixture(scope="module")
 def jobs(plan):
-    return [own.job(fold) for own in plan.configurations for fold in own.folds]
+    return [configuration.job(fold) for configuration in plan.configurations for fold in configuration.folds]
+
+
+@pytest.fixture
+def times(plan, monkeypatch):
+    """Makes the predictions of a run that has measured nothing, from a function that guesses for a configuration."""
+
+    def times(guess):
+        monkeypatch.setattr(pace, "_guess", guess)
+        predicted = pace.SolveTimes()
+        for configuration in plan.configurations:
+            predicted.expect(configuration, configuration.job(configuration.folds[0]))
+        return predicted
+
+    return times
 
 
 class SimulatedCluster:
     """Stands in for the cluster and its scheduler. One task ends at each look, and ``fault`` may act before that."""
 
-    connected = True
+    connected, exclusive = True, False
 
     def __init__(self, threads, seed=0):
         self.scheduler, self.random = self, random.Random(seed)
@@ -49,35 +64,32 @@ class SimulatedCluster:
 
     def submit(self, function, argument, worker, *, movable, done):
         assert worker not in self.silent
-        assert movable or self.avoided()
+        assert not movable if self.exclusive else movable or self.avoided()
         self.sent.append(argument)
-        self.tasks.append(own := SimpleNamespace(task=RemoteTask(str(len(self.sent))), argument=argument))
-        own.worker, own.done = worker, done
+        self.tasks.append(sent := SimpleNamespace(task=RemoteTask(str(len(self.sent))), argument=argument))
+        sent.worker, sent.done = worker, done
         assert sum(other.worker == worker for other in self.open()) <= self.threads[worker]
         self.most_delivering = max(self.most_delivering, sum(not isinstance(t.argument, Batch) for t in self.open()))
-        return own.task
-
-    def allow(self, workers):
-        assert not self.silent & set().union(*workers.values())
+        return sent.task
 
     def avoided(self):
         return self.silent or any("cannot start" in line for line in self.said)
 
     def open(self):
-        return [own for own in self.tasks if not own.task.watching.cancelled()]
+        return [sent for sent in self.tasks if not sent.task.watching.cancelled()]
 
-    def census(self):
+    def workers(self):
         self.looks += 1
         assert self.looks < 20_000, "the sweep does not end"
         self.fault()
         # Tasks that were given up end too, as on a worker that wakes.
-        if ready := [own for own in self.tasks if own.worker in self.threads.keys() - self.silent]:
-            self.tasks.remove(own := self.random.choice(ready))
-            outcome = self.outcome(own.worker, own.argument)
-            setattr(own.task, "error" if isinstance(outcome, Exception) else "result", outcome)
-            own.task.ended = True
-            own.done(own.task)
-        return Census(threads=dict(self.threads), silent=frozenset(self.silent))
+        if ready := [sent for sent in self.tasks if sent.worker in self.threads.keys() - self.silent]:
+            self.tasks.remove(sent := self.random.choice(ready))
+            outcome = self.outcome(sent.worker, sent.argument)
+            setattr(sent.task, "error" if isinstance(outcome, Exception) else "result", outcome)
+            sent.task.ended = True
+            sent.done(sent.task)
+        return WorkerList(threads=dict(self.threads), silent=frozenset(self.silent))
 
     def reply(self, worker, argument):
         held = self.payloads.setdefault(worker, set())
@@ -87,7 +99,7 @@ class SimulatedCluster:
             return Reply(worker=worker, missing=(argument.data,))
         keys = [job.key for job in pickle.loads(argument.jobs)][: self.random.randint(1, 30)]
         answers = [Answer(status=Status.SOLVED, wall_seconds=0.01, message=key) for key in keys]
-        attempts = [Attempt(key=own.message, answer=own, phase=Phase.SCORING) for own in answers]
+        attempts = [Attempt(key=answer.message, answer=answer, phase=Phase.SCORING) for answer in answers]
         return Reply(worker=worker, attempts=attempts)
 
     def demand(self, threads):
@@ -98,12 +110,12 @@ class SimulatedCluster:
 
 
 @pytest.fixture
-def solve(plan, jobs, monkeypatch):
+def solve(plan, jobs, times, monkeypatch):
     monkeypatch.setattr(dispatch, "_TICK_SECONDS", 0)
 
     def solve(cluster, *, exclusive=False):
         inputs = SweepInputs(payloads=plan.payloads, code=None, limits=plan.settings.limits)
-        backlog = Backlog(jobs, dict.fromkeys(map(kind, jobs), 0.01))
+        backlog, cluster.exclusive = Backlog(jobs, times(lambda _: 0.01)), exclusive
         dispatcher = Dispatcher(cluster, inputs, backlog, cluster.said.append, exclusive=exclusive)
         answered = [pair for pairs in dispatcher.answers() for pair in pairs]
         assert Counter(job.key for job, _ in answered) == Counter(job.key for job in jobs)
@@ -174,20 +186,20 @@ def test_large_data_goes_to_few_workers_at_a_time_and_to_each_once(solve, plan, 
     monkeypatch.setattr(deliveries, "_MOST_BYTES", 2 * min(map(len, plan.payloads.values())))
     solve(cluster := SimulatedCluster(workers(10, threads=3)))
     assert cluster.most_delivering <= 2
-    assert sum(not isinstance(own, Batch) for own in cluster.sent) == sum(map(len, cluster.payloads.values())) > 10
+    assert sum(not isinstance(sent, Batch) for sent in cluster.sent) == sum(map(len, cluster.payloads.values())) > 10
 
 
 def test_timed_solves_run_one_on_each_host(solve):
     cluster, at_once = SimulatedCluster(workers(6, threads=2, hosts=2)), set()
-    cluster.fault = lambda: at_once.add(tuple(sorted(own.worker[6:11] for own in cluster.open())))
+    cluster.fault = lambda: at_once.add(tuple(sorted(sent.worker[6:11] for sent in cluster.open())))
     solve(cluster, exclusive=True)
     assert ("host0", "host1") in at_once <= {(), ("host0",), ("host1",), ("host0", "host1")}
 
 
-def test_batches_grow_with_the_cluster_and_learn_from_other_configurations(jobs):
+def test_batches_grow_with_the_cluster_and_learn_from_other_configurations(jobs, times):
     assert [batch_seconds(slots) for slots in (2, 100, 500, 10**5)] == [0.5, 4, 20, 30]
     many = [job for job in jobs if job.data == jobs[0].data]
-    backlog = Backlog(many * 100, dict.fromkeys(map(kind, many), 0.001))
+    backlog = Backlog(many * 100, times(lambda _: 0.001))
     assert backlog.take(500).count <= 20
     backlog.observe(many[0], 0.99)
     assert {backlog.take(100).count for _ in range(50)} == {2, 3, 4}
@@ -195,9 +207,9 @@ def test_batches_grow_with_the_cluster_and_learn_from_other_configurations(jobs)
     assert 10 <= min(counts := {backlog.take(500).count for _ in range(50)}) < max(counts) <= 20
 
 
-def test_the_last_batches_end_together_and_are_few(jobs):
+def test_the_last_batches_end_together_and_are_few(jobs, times):
     many = [job for job in jobs if job.data == jobs[0].data] * 150
-    backlog = Backlog(many, dict.fromkeys(map(kind, many), 1.0))
+    backlog = Backlog(many, times(lambda _: 1.0))
     backlog.observe(many[0], 1.0)
     ends, batches = [0.0] * 500, 0
     while backlog:
@@ -208,7 +220,7 @@ def test_the_last_batches_end_together_and_are_few(jobs):
     assert batches < len(many) / 10
 
 
-def test_long_solves_come_first_and_a_folds_solves_stay_together(jobs):
+def test_long_solves_come_first_and_a_folds_solves_stay_together(jobs, times):
     def seconds(job):
         return (
             5.0
@@ -216,36 +228,68 @@ def test_long_solves_come_first_and_a_folds_solves_stay_together(jobs):
             else 0.01
         )
 
-    backlog = Backlog(jobs, {kind(job): seconds(job) for job in jobs})
+    backlog = Backlog(jobs, times(lambda configuration: seconds(configuration.job(configuration.folds[0]))))
     for fold in range(10):
         taken = backlog.take(2)
         assert ([seconds(job) for job in taken.jobs], taken.count) == ([5.0, *[0.01] * 4], 1)
         assert {job.fold.index for job in taken.jobs} == {fold}
 
 
-def test_the_jobs_of_a_lost_task_go_before_those_that_are_handed_back(jobs):
-    backlog = Backlog(jobs, dict.fromkeys(map(kind, jobs), 5.0))
+def test_the_jobs_of_a_lost_task_go_before_those_that_are_handed_back(jobs, times):
+    backlog = Backlog(jobs, times(lambda _: 5.0))
     lost, handed_back = backlog.take(2).jobs, backlog.take(2).jobs
     backlog.retry(lost)
     backlog.put_back(handed_back)
     assert (len(backlog), backlog.take(2).jobs, backlog.take(2).jobs) == (len(jobs), lost, handed_back)
 
 
+def test_a_time_is_predicted_from_the_most_alike_solves_that_have_ended(plan, times):
+    predicted = times(lambda configuration: configuration.label("c"))
+    iris, wine = (
+        {each.label("c"): each for each in plan.configurations if each.label("dataset") == name}
+        for name in ("iris", "wine")
+    )
+
+    def job(configuration, fold=0):
+        return configuration.job(configuration.folds[fold])
+
+    assert predicted.of_job(job(iris[2])) == 2
+    predicted.observe(job(iris[1]), 10)
+    assert (predicted.of_job(job(wine[2])), predicted.is_calibrated(job(wine[2]))) == (20, False)
+    predicted.observe(job(wine[1]), 3)
+    predicted.observe(job(wine[1], fold=1), 5)
+    assert [predicted.of_job(job(each, fold=2)) for each in (iris[2], wine[2], wine[1])] == [20, 8, 5]
+    assert (predicted.of_configuration(wine[1]), predicted.is_calibrated(job(wine[2]))) == (4, True)
+
+
+def test_the_time_left_assumes_as_many_solves_at_once_as_so_far(plan, times, monkeypatch):
+    now = 100
+    monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: now))
+    run, first = pace.Pace(plan.configurations[:2]), plan.configurations[0]
+    run.times = times(lambda _: 1.0)
+    assert run.seconds_left() is None
+    for fold in first.folds[:4]:  # side by side
+        run.times.observe(first.job(fold), 3.0)
+        run.observe(first, 3.0)
+    assert run.seconds_left() == pytest.approx(16 * 3 / 4)
+
+
 def test_silence_is_counted_between_listings_and_not_by_any_clock():
     def listing(**last_seen):
-        return {name: WorkerStatus(threads=1, last_seen=seen, running=True) for name, seen in last_seen.items()}
+        return {name: {"last_seen": seen, "status": "running"} for name, seen in last_seen.items()}
 
-    silences = Silences()
-    assert silences.update(listing(old=900, stuck=1000, sound=1000), 0) == {"old"}
-    assert silences.update(listing(old=900, stuck=1000, sound=1000), 3600) == {"old"}  # the driver was suspended
-    found = [silences.update(listing(old=900, stuck=1000, sound=1001 + step), 5) for step in range(4)]
+    heartbeats = Heartbeats(scheduler=None)
+    assert heartbeats.find_silent(listing(old=900, stuck=1000, sound=1000), 0) == {"old"}
+    assert heartbeats.find_silent(listing(old=900, stuck=1000, sound=1000), 3600) == {"old"}  # the driver was suspended
+    found = [heartbeats.find_silent(listing(old=900, stuck=1000, sound=1001 + step), 5) for step in range(4)]
     assert found == [{"old"}] * 3 + [{"old", "stuck"}]
-    assert silences.update(listing(old=2000, stuck=1000, new=0), 1) == {"stuck"}
+    assert heartbeats.find_silent(listing(old=2000, stuck=1000, new=0), 1) == {"stuck"}
 
 
 def test_a_worker_that_stays_paused_counts_as_silent_until_it_runs_again():
-    silences = Silences()
+    heartbeats = Heartbeats(scheduler=None)
     found = [
-        silences.update({"a": WorkerStatus(threads=1, last_seen=step, running=step == 4)}, 10) for step in range(5)
+        heartbeats.find_silent({"a": {"last_seen": step, "status": "running" if step == 4 else "paused"}}, 10)
+        for step in range(5)
     ]
     assert found == [set(), set(), set(), {"a"}, set()]

@@ -17,7 +17,8 @@ from marginbench._config.cluster import parse_cluster
 from marginbench._config.compose import compose
 from marginbench._config.defaults import defaults
 from marginbench._run.cluster import open_files
-from marginbench._run.cluster.job_options import backend_and_options
+from marginbench._run.cluster.job_options import job_options
+from marginbench._run.cluster.job_queue import _backend
 from marginbench._run.cluster.local import local_cluster
 from marginbench._run.cluster.memory import expected_memory
 from marginbench._store.folder import write_config
@@ -57,7 +58,7 @@ def slurm(dashboard="127.0.0.1:0", workers=4, **options):
 
 
 def script(settings):
-    options = backend_and_options(settings, print)[1]
+    options = job_options(settings, print).maps[0]
     del options["scheduler_options"]
     return SLURMJob("tcp://127.0.0.1:1", name="worker", **options).job_script()
 
@@ -81,9 +82,6 @@ def test_a_file_under_config_dir_is_read_as_written_and_an_override_wins(tmp_pat
     arguments = ["--config-dir", tmp_path / "own", "cluster=ours"]
     assert directives(composed(*arguments))["-t"] == "30:00"
     assert directives(composed(*arguments, "cluster.options.walltime=1800"))["-t"] == "1800"
-    (tmp_path / "own/cluster/theirs.yaml").write_text("options: {walltime: 1800}")
-    with pytest.raises(InputError, match=r"30:00 in .*ours.yaml and 1800 in .*quotes"):
-        composed(*arguments)
 
 
 def test_a_recorded_wall_time_that_was_misread_is_refused(tmp_path):
@@ -104,7 +102,7 @@ def test_the_user_wins_over_the_site_and_the_site_over_the_fallback(site):
     shipped = composed("cluster=slurm")
     assert asked(shipped) == ("1", "4G", "08:00:00")
     assert asked(slurm(**SIZE))[2] == "00:30:00"  # without cluster=slurm, dask-jobqueue's default
-    site("cores: 8", "memory: 16GiB", "walltime: 12:00:00", "account: 0123")
+    site("cores: 8", "memory: 16GiB", "walltime: '12:00:00'", "account: '0123'")
     assert asked(shipped) == asked(slurm()) == ("8", "16G", "12:00:00")
     assert directives(shipped)["-A"] == "0123"
     assert "--nthreads 1 --memory-limit 2.00GiB --nworkers 8" in script(shipped)
@@ -112,13 +110,21 @@ def test_the_user_wins_over_the_site_and_the_site_over_the_fallback(site):
     assert asked(slurm(cores=2, walltime="1:00:00")) == ("2", "16G", "1:00:00")
     site("walltime: '00:30:00'")  # which is also dask-jobqueue's default
     assert asked(shipped) == ("1", "4G", "00:30:00")
-    site("walltime: 4320")
-    assert asked(shipped)[2] == "4320"
+    with dask.config.set({"jobqueue.slurm.walltime": "2:00:00"}):
+        assert asked(shipped)[2] == "2:00:00"
+
+
+@pytest.mark.parametrize("walltime", ["12:00:00", "30:00", "1:00"])
+def test_a_sites_wall_time_without_quotes_is_refused_until_the_user_gives_one(site, walltime):
+    site(f"walltime: {walltime}")
+    with pytest.raises(InputError, match=f'walltime in Dask.s config .* in quotes: "{walltime}"'):
+        script(composed("cluster=slurm"))
+    assert directives(composed("cluster=slurm", f"cluster.options.walltime={walltime}"))["-t"] == walltime
 
 
 def test_the_site_may_name_the_folder_for_the_jobs_key(site):
     site("shared-temp-directory: /scratch/$USER")
-    assert backend_and_options(slurm(**SIZE), print)[1]["shared_temp_directory"] == "/scratch/$USER"
+    assert job_options(slurm(**SIZE), print)["shared_temp_directory"] == "/scratch/$USER"
 
 
 def test_the_sites_processes_hold_as_far_as_there_are_cores(site):
@@ -149,7 +155,7 @@ MERGED = {"interface": "ib1", "port": 8786, "dashboard_address": ":8787"}
 def test_the_scheduler_listens_where_it_was_told_and_else_on_loopback(site, line, options, expected):
     site(line, "worker-extra-args: [--lifetime, 1h]")
     said, settings = [], slurm(**SIZE, **options)
-    assert backend_and_options(settings, said.append)[1]["scheduler_options"] == expected
+    assert job_options(settings, said.append)["scheduler_options"] == expected
     on_loopback = expected.get("host") == "127.0.0.1"
     assert ("loopback" in said[0]) == on_loopback == ("--host 127.0.0.1" in script(settings))
     assert "--no-dashboard --dashboard-address 127.0.0.1:0 --lifetime 1h" in script(settings)
@@ -160,7 +166,7 @@ def test_the_scheduler_listens_where_it_was_told_and_else_on_loopback(site, line
     ("line", "options", "words"),
     [
         ("memory: 1GB", {}, "set cluster.options.cores$"),
-        ("cores: many", {"memory": "1GB"}, "jobqueue.slurm.cores in Dask's config must be a whole number"),
+        ("cores: many", {"memory": "1GB"}, "cores in Dask's config of the job queue must be a whole number"),
         ("cores: 2", {"memory": 16}, "cluster.options.memory must be a size"),
         ("cores: 2", {"memory": "1GB", "processes": 3}, "more than a job's 2 cores"),
         ("cores: 2", {"memory": "1GB", "scheduler_options": "ib0"}, "scheduler_options must be a mapping"),
@@ -186,7 +192,7 @@ def test_the_limit_on_open_files_is_raised_to_fit_the_workers(few_files, monkeyp
     def spare():
         return few_files.getrlimit(few_files.RLIMIT_NOFILE)[0] - psutil.Process().num_fds()
 
-    script(slurm(workers=40, **SIZE))
+    open_files.make_room(40, each=4)
     assert spare() > 40 * 4
     monkeypatch.setattr("marginbench._run.cluster.local.SpecCluster", lambda **_: ExitStack())
     with ExitStack() as stack:
@@ -201,22 +207,21 @@ def test_a_hard_limit_that_is_too_low_says_how_many_workers_fit(monkeypatch):
     monkeypatch.setattr(psutil.Process, "num_fds", lambda _: 10)
     monkeypatch.setattr(resource, "getrlimit", lambda _: (256, 256))
     monkeypatch.setattr(resource, "setrlimit", lambda *_: int("a process may not raise its hard limit"))
-    with pytest.raises(InputError, match=r"the system allows 256.*ulimit -Hn.*at most 18$"):
+    with pytest.raises(InputError, match=r"the system allows 256.*ulimit -n.*at most 18$"):
         open_files.make_room(19, each=11)
     open_files.make_room(18, each=11)
 
 
-def test_the_most_that_the_queue_is_asked_for_is_stated_with_the_sites_part_in_it(site):
+def test_the_most_that_the_queue_is_asked_for_is_stated(site):
     site("cores: 32", "processes: 1")
     said = []
-    backend_and_options(slurm(workers=16, memory="8GB"), said.append)
+    job_options(slurm(workers=16, memory="8GB"), said.append)
     assert "cores=32, memory=8GB, processes=1. The most at a time: jobs=16, cores=512." in said[-1]
-    assert "The site's Dask config sets cores, processes;" in said[-1]
 
 
 def test_importing_a_back_end_leaves_ctrl_c_as_it_was(monkeypatch):
     for name in ("dask_jobqueue", "dask_jobqueue.runner", "dask_jobqueue.slurm"):
         monkeypatch.delitem(sys.modules, name)
     handler = signal.getsignal(signal.SIGINT)
-    backend_and_options(slurm(**SIZE), print)
+    _backend("slurm")
     assert signal.getsignal(signal.SIGINT) is handler

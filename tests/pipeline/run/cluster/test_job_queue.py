@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from marginbench._run.cluster.job_queue import _WholeJobs
+from marginbench._run.cluster.job_queue import _JobScaling
 
 
 def recommendation(wanted, *, connected, busy, holding=(), checks=3):
@@ -16,12 +16,13 @@ def recommendation(wanted, *, connected, busy, holding=(), checks=3):
     }
     cluster = SimpleNamespace(
         worker_spec={job: {"group": ["-0", "-1"]} for job in "abc"},
+        workers={},
         plan=names,
         requested=names,
         observed=set(connected),
         scheduler=SimpleNamespace(workers=workers),
     )
-    adaptive = _WholeJobs(cluster, interval=0, wait_count=3)
+    adaptive = _JobScaling(cluster, is_slurm=False, interval=0, wait_count=3)
     found = [asyncio.run(adaptive.recommendations(wanted)) for _ in range(checks)][-1]
     return found["status"], sorted(found.get("workers", ()))
 

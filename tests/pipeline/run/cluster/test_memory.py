@@ -1,24 +1,18 @@
 """The memory and cores that a container or a job allows, on made-up trees of cgroups."""
 
-import math
-import os
-import socket
 import sys
 from contextlib import ExitStack
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 import numba
 import psutil
 import pytest
-from distributed.diskutils import WorkSpace
 
 from marginbench._config.cluster import parse_cluster
 from marginbench._config.defaults import defaults
-from marginbench._run.cluster import local, memory
-from marginbench._run.cluster.memory import WorkerMemory
-from marginbench.tasks._common import allowance, cgroups, jit
-from marginbench.tasks._common import memory as own_memory
+from marginbench._run.cluster import local, memory, task
+from marginbench.tasks._common import allowance, jit
+from marginbench.tasks._common import memory as process_memory
 from marginbench.tasks._common.errors import TooLargeError
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has cgroups")
@@ -29,20 +23,22 @@ UNLIMITED = 2**63 - 4096  # how version 1 says it
 @pytest.fixture(autouse=True)
 def tree(tmp_path, monkeypatch):
     """Puts this process in a made-up cgroup, on a host with 64 GB and 32 cores."""
-    monkeypatch.setattr(cgroups, "PROC", tmp_path / "proc")
+    monkeypatch.setattr(allowance, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(allowance, "_CGROUPS", tmp_path / "groups")
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=64 * GB))
     monkeypatch.setattr(local, "MEMORY_LIMIT", 64 * GB)
     monkeypatch.setattr(local, "CPU_COUNT", 32)
     monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
 
-    def lay_out(membership, files, mounts=(("/", "", "cgroup2 none rw"),)):
-        table = "".join(f"1 0 0:1 {root} {tmp_path}/c\\040g/{at} rw shared:1 - {kind}\n" for root, at, kind in mounts)
-        texts = {"proc/cgroup": membership, "proc/mountinfo": table}
-        for name, text in (texts | {f"c g/{name}": text for name, text in files.items()}).items():
+    def lay_out(membership, files):
+        for name, text in {
+            "membership": membership,
+            **{f"groups/{name}": text for name, text in files.items()},
+        }.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
 
-    caches = (allowance.granted_cores, own_memory._allowed, memory._share)
+    caches = (allowance.granted_cores, allowance.shared_memory)
     for cached in caches:
         cached.cache_clear()
     yield lay_out
@@ -54,16 +50,10 @@ def cluster(**keys):
     return parse_cluster(defaults()["cluster"] | keys)
 
 
-def worker(port, threads=1, limit=None):
-    return Mock(
-        address=f"tcp://127.0.0.1:{port}",
-        identity=lambda: {"nthreads": threads},
-        state=SimpleNamespace(nthreads=threads),
-        memory_manager=SimpleNamespace(memory_limit=limit),
-    )
+def worker(threads=1, limit=None):
+    return SimpleNamespace(address="tcp://127.0.0.1:1", identity=lambda: {"nthreads": threads, "memory_limit": limit})
 
 
-VERSION_1 = (("/", "memory", "cgroup none rw,memory"), ("/", "cpu", "cgroup none rw,cpu,cpuacct"))
 LAYOUTS = {
     "version 2, nested": (
         "0::/slurm/job/step",
@@ -87,7 +77,6 @@ LAYOUTS = {
             "cpu/job/cpu.cfs_quota_us": 400000,
             "cpu/job/cpu.cfs_period_us": 100000,
         },
-        (*VERSION_1, ("/", "unified", "cgroup2 none rw")),
     ),
     "version 1, in a container whose pod has the limit": (
         "4:memory:/pod/box\n2:cpu,cpuacct:/pod/box",
@@ -97,7 +86,6 @@ LAYOUTS = {
             "cpu/cpu.cfs_quota_us": 400000,
             "cpu/cpu.cfs_period_us": 100000,
         },
-        [("/pod/box", *mount[1:]) for mount in VERSION_1],
     ),
 }
 
@@ -112,11 +100,11 @@ def test_a_local_cluster_and_an_estimator_keep_to_the_least_limit_around_them(tr
     assert [worker["options"]["memory_limit"] for worker in started["workers"].values()] == [2 * GB] * 4
     assert memory.expected_memory(cluster()) == 1.8 * GB
     with pytest.raises(TooLargeError, match="the limit is 8,000 MB"):
-        own_memory.require(9 * GB, "a kernel")
+        process_memory.require(9 * GB, "a kernel")
 
 
 def test_without_cgroups_the_host_counts_and_a_slurm_jobs_cores(monkeypatch):
-    assert (own_memory.limit(), local.local_workers(cluster())) == (64 * GB, 32)
+    assert (process_memory.limit(), local.local_workers(cluster())) == (64 * GB, 32)
     allowance.granted_cores.cache_clear()
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "3")
     assert (local.local_workers(cluster()), local.local_workers(cluster(workers=5))) == (3, 5)
@@ -130,7 +118,7 @@ def test_ulimit_bounds_each_process_and_slurms_limit_the_whole_job(monkeypatch, 
         return (8 * GB if kind == getattr(resource, name) else resource.RLIM_INFINITY, resource.RLIM_INFINITY)
 
     monkeypatch.setattr(resource, "getrlimit", limits)
-    assert (own_memory.limit(), memory.expected_memory(cluster(workers=4))) == (8 * GB, 0.9 * share * GB)
+    assert (process_memory.limit(), memory.expected_memory(cluster(workers=4))) == (8 * GB, 0.9 * share * GB)
 
 
 def test_a_fit_starts_no_more_threads_than_its_quota_unless_told_to(tree, monkeypatch):
@@ -142,16 +130,14 @@ def test_a_fit_starts_no_more_threads_than_its_quota_unless_told_to(tree, monkey
     assert len(jit.thread_parts(100, work=1e9)) == 32
 
 
-def test_a_cgroup_is_shared_only_among_the_workers_in_it(tree, tmp_path):
-    tree("0::/job/step", {"job/memory.max": 6 * GB, "job/step/cgroup.procs": f"{os.getpid()}\n99999999"})
-    folders = [WorkSpace(str(tmp_path)).new_work_dir(prefix="worker-") for _ in range(3)]  # as a worker makes its own
-    threads = {"tcp://127.0.0.1:2": 16, "tcp://127.0.0.10:1": 100}
-    assert memory.default_memory(worker(1), threads) == 0.9 * 6 * GB / 3
-    assert memory.default_memory(worker(1, threads=4), threads) == 0.9 * 6 * GB / 12
-    assert memory.default_memory(worker(1, limit=GB), threads) == 0.9 * GB
-    assert memory.default_memory(worker(1), {"tcp://127.0.0.1:2": 64}) == 0.9 * GB
-    for folder in folders:
-        folder.release()
+def test_a_solve_gets_the_least_of_its_shares_of_the_host_the_cgroup_and_the_worker(tree):
+    tree("0::/job/step", {"job/memory.max": 6 * GB})
+    threads = {"127.0.0.1": 4, "127.0.0.10": 100}
+    assert task.default_memory(worker(), threads) == 0.9 * 6 * GB
+    assert task.default_memory(worker(threads=4), threads) == 0.9 * 6 * GB / 4
+    assert task.default_memory(worker(threads=2, limit=GB), threads) == 0.9 * GB / 2
+    assert task.default_memory(worker(), {"127.0.0.1": 64}) == 0.9 * GB
+    assert task.solve_room(worker(threads=4, limit=GB), None) == 6 * GB
 
 
 def test_a_limit_that_a_cluster_of_ours_cannot_meet_gets_a_warning():
@@ -160,36 +146,17 @@ def test_a_limit_that_a_cluster_of_ours_cannot_meet_gets_a_warning():
         assert list(memory.memory_warnings(settings, limit)) == []
     assert list(memory.memory_warnings(four, 17 * GB, alone=True)) == []
     (warning,) = memory.memory_warnings(four, 17 * GB)
-    assert "is 17 GB, but 4 solves at once share 64 GB on this machine" in warning
+    assert "is 17.0 GB, but each solve has room for 16.0 GB on this machine" in warning
     assert "to 14.4 GB, or lower cluster.workers" in warning
     (warning,) = memory.memory_warnings(cluster(workers=1), 1000 * GB)
-    assert "is 1 TB, but a solve can have at most 64 GB" in warning
+    assert warning.endswith("Lower it to 57.6 GB.")
     (warning,) = memory.memory_warnings(jobs, 3 * GB)
-    assert "2 solves at once share 4 GB in each job" in warning
-
-
-def test_a_joined_cluster_gets_one_warning_for_all_its_hosts(tree):
-    def answer(host, **limits):
-        return WorkerMemory(host=host, threads=2, shared={"host": 64 * GB, **limits}, each=math.inf)
-
-    answers = {f"{n}": answer(f"node{n // 4:03}") for n in range(500)} | {"broken": OSError()}
-    assert list(memory.joined_memory_warnings(answers, 8 * GB)) == []
-    assert list(memory.joined_memory_warnings(answers, 9 * GB, alone=True)) == []
-    (warning,) = memory.joined_memory_warnings(answers, 9 * GB)
-    assert "8 solves at once share 64 GB on node000" in warning
-    assert warning.endswith("node001, node002, node003 and 121 more.")
-
-    tree("0::/job", {"job/memory.max": 6 * GB})
-    in_job = {port: memory.worker_memory(worker(port, threads=3)) for port in "12"}
-    other_job = {"3": answer(socket.gethostname(), other=6 * GB)}
-    assert list(memory.joined_memory_warnings(in_job | other_job, GB)) == []
-    (warning,) = memory.joined_memory_warnings(in_job | other_job, 2 * GB)
-    assert f"6 solves at once share 6 GB on {socket.gethostname()}" in warning
+    assert "room for 2.0 GB in a job" in warning
 
 
 def test_plan_and_run_warn_of_a_limit_that_memory_cannot_meet(lab, running):
-    planned = lab("plan", lab.sweep(), "limits.memory=100TB", "tracking.enabled=true").out
+    planned = lab("plan", lab.sweep(), "limits.memory=100TB").out
     assert "limits.memory" in planned
-    assert "ms each on SQLite" in planned
     sweep = lab.sweep(formulations=[lab.counting()], cluster=running)
-    assert lab("run", sweep, "limits.memory=100TB").out.count("Warning: limits.memory") == 1
+    assert lab("run", sweep, "limits.memory=100TB").out.count("B on 127.0.0.1. The system may kill") == 1
+    assert "Warning: limits.memory" not in lab("run", sweep, "limits.memory=600MB", "seed=1").out

@@ -10,7 +10,6 @@ import pytest
 from distributed import Client
 
 from marginbench._run.cluster import connection, heartbeats, scheduler
-from marginbench._run.cluster.roster import Roster
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker import supervisor
 from marginbench.tasks._worker.answer import Answer
@@ -25,7 +24,6 @@ def impatient(monkeypatch):
         monkeypatch.setattr(module, "SILENT_SECONDS", 2)
     monkeypatch.setattr(scheduler, "_ASK_SECONDS", 0.5)
     monkeypatch.setattr(scheduler, "_GREETING_SECONDS", 0)
-    monkeypatch.setattr(connection, "_CLEAR_SECONDS", 0.2)
 
 
 @pytest.fixture
@@ -48,11 +46,7 @@ def test_a_frozen_worker_is_named_and_its_solves_move(lab, running, extra_worker
     assert any(line.startswith("No heartbeat for 2 s") and address in line for line in ran.out.splitlines())
 
 
-@pytest.mark.parametrize("avoids_some", [False, True])
-def test_solves_do_not_wait_for_a_worker_that_is_busy_with_other_work(
-    lab, running, extra_worker, monkeypatch, avoids_some
-):
-    monkeypatch.setattr(Roster, "avoids_some", avoids_some)
+def test_solves_do_not_wait_for_a_worker_that_is_busy_with_other_work(lab, running, extra_worker):
     _, address, client = extra_worker
     other = client.submit(time.sleep, 300, workers=[address])
     assert lab("run", lab.sweep(formulations=[lab.counting()], folds=10, cluster=running)).status == 0
