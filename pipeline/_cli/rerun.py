@@ -13,16 +13,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from marginbench._config.compose import Composed
-from marginbench._config.defaults import defaults
-from marginbench._config.hydra_calls import resolved
+from marginbench._api.destinations import recorded_settings
 from marginbench._config.secrets import Secrets, is_argument, lacks_credentials
-from marginbench._config.settings import parse_settings
 from marginbench._outputs.terminal import Terminal
 from marginbench._plan.configuration import Configuration
-from marginbench._plan.plan import Plan, make_plan
+from marginbench._plan.plan import make_plan
 from marginbench._store.ledger import Ledger
-from marginbench._store.recorded import escaped, located
+from marginbench._store.recorded import located
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.nested import texts, with_texts
 from marginbench.tasks._common.wording import printable
@@ -46,14 +43,14 @@ def main(arguments: Sequence[str]) -> int:
         terminal.say("A folder keeps no credentials, so a URL has *** for them. Write them as ${oc.env:NAME} instead.")
     here = located(config, given.folder)
     try:
-        plan = _plan(here)
+        plan = make_plan(recorded_settings(here))
     except InputError as error:
         ran_from = config["relative_to"]["datasets"]
         if here["relative_to"] == config["relative_to"] or not os.path.isdir(ran_from):
             raise
         # The folder may have been copied without its project.
         terminal.say(f"Using the files in {ran_from}, where the sweep ran, since those beside the folder fail: {error}")
-        plan = _plan(config)
+        plan = make_plan(recorded_settings(config))
     configuration = next((planned for planned in plan.configurations if planned.id == place.configuration), None)
     if configuration is None:
         raise InputError("the recorded config no longer leads to this fold-solve; run the sweep again first")
@@ -84,15 +81,6 @@ def main(arguments: Sequence[str]) -> int:
         if MEASURES[name].exported and name != CONFUSION.name:
             terminal.say(hide(f"{name}: {value}"))
     return 0
-
-
-def _plan(config: Mapping[str, Any]) -> Plan:
-    data = {**defaults(), **config, "cluster": defaults()["cluster"], "tracking": {"enabled": False}}
-    if not (interpolations := config.get("interpolations")):
-        return make_plan(parse_settings(Composed(data=data)))
-    unresolved = escaped(data)
-    written = {place: text for place, text in texts(unresolved) if text in interpolations}
-    return make_plan(parse_settings(Composed(data=resolved(unresolved), written=written)))
 
 
 def _chosen_candidate(configuration: Configuration, stored: Mapping[str, Any], secrets: Secrets) -> int | None:
