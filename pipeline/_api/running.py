@@ -2,10 +2,9 @@
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from distributed import Client
 
@@ -105,27 +104,19 @@ def _register(plan: Plan, ledger: Ledger, terminal: Terminal) -> None:
     if notice := upgrade_notice(ledger, entries, keep_earlier):
         kept = shlex.quote(str(keep_superseded(folder)))
         terminal.say(f"{notice} To see them as they were: marginbench report {kept}")
-    earlier = ledger.datasets()
     # Before the ledger changes, so that no kill leaves the model beside data that it does not fit.
-    if outdated := refit.is_outdated(plan, earlier):
+    if outdated := refit.is_outdated(plan, ledger.datasets()):
         model.withdraw(folder)
     config, versions = of_new_run(plan.settings.config, folder), environment(plan.libraries)
-    datasets = {name: _with_relative_source(about, earlier.get(name), plan) for name, about in plan.datasets.items()}
+    project = os.path.join(plan.settings.data_folder, "")  # a file's path is recorded from there
+    datasets = {
+        name: {**about, "source": about["source"].replace(project, "")} for name, about in plan.datasets.items()
+    }
     replaced = ledger.plan(entries, config=config, environment=versions, datasets=datasets, keep_earlier=keep_earlier)
     if reason := "its data or settings have changed" if outdated else model.reason_not_to_use(folder, replaced):
         model.withdraw(folder)
         terminal.say(f"The folder's {model.PICKLE} is withdrawn: {reason}. refit=true makes a new one.")
     write_config(folder, config)
-
-
-def _with_relative_source(about: Mapping[str, Any], earlier: Mapping[str, Any] | None, plan: Plan) -> dict[str, Any]:
-    """A dataset's description, with its file's path relative to the sweep file's folder.
-
-    An unchanged file keeps the ``earlier`` path. That is part of its MLflow runs, which a new one would replace.
-    """
-    source = about["source"].replace(os.path.join(plan.settings.data_folder, ""), "")
-    is_same = earlier and earlier["digest"] == about["digest"] and Path(earlier["source"]).name == Path(source).name
-    return {**about, "source": earlier["source"] if earlier and is_same else source}
 
 
 def _execute(plan: Plan, ledger: Ledger, cluster: Cluster, terminal: Terminal, publisher: Publisher | None) -> Tally:

@@ -146,7 +146,8 @@ class _SweepFile:
     def __init__(self, config: Path | dict[str, Any] | None, config_dirs: Sequence[Path]) -> None:
         file = read_config(config) if isinstance(config, Path) else ConfigFile(content=config or {})
         self._is_given, self._is_recorded, self._config_dirs = config is not None, file.is_recorded, config_dirs
-        self._name, self._folder = (config.stem, config.parent) if isinstance(config, Path) else (None, Path.cwd())
+        self._name = config.stem if isinstance(config, Path) else None
+        self._folder = config.parent if isinstance(config, Path) else Path.cwd()
         self._has_defaults = "defaults" in file.content
         self._search_path = value_at(file.content, SEARCH_PATH.split(".")) or []
         content = without(file.content, lambda place: place == tuple(SEARCH_PATH.split(".")))

@@ -63,6 +63,8 @@ def check_keys(given: Mapping[str, Any], known: Mapping[str, Any], prefix: str =
     """Refuse a key that ``known`` lacks, and anything but a mapping where it has one."""
     for key, value in given.items():
         path = f"{prefix}{key}"
+        if path == "experiment":  # a name would have been taken out, as the choice of a config
+            raise unknown(path, value, group_options(path))
         if key not in known:
             allowed = known if prefix else dict.fromkeys([*known, *GROUPS])
             raise unknown("key", path, (f"{prefix}{name}" for name in allowed))

@@ -69,6 +69,7 @@ class _TextLoader(yaml.SafeLoader):
 
 for _kind in ("int", "float", "bool"):
     _TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
+_TextLoader.add_multi_constructor("", lambda *_: None)  # other tags, such as the paths that OmegaConf reads
 
 
 def as_written(text: str) -> Any:

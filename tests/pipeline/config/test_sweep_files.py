@@ -97,6 +97,11 @@ def test_a_cluster_is_chosen_by_an_included_config_and_keeps_its_spelling(write)
     assert (cluster["backend"], cluster["workers"]) == ("slurm", 3)
 
 
+def test_a_path_that_python_dumped_can_stand_beside_a_text_option(write, tmp_path):
+    composed = data(write("output: !!python/object/apply:pathlib.Path [out]\ncluster: {options: {account: 0123}}"))
+    assert (composed["output"], composed["cluster"]["options"]) == (str(tmp_path / "study/out"), {"account": "0123"})
+
+
 def test_a_multirun_over_a_group_of_the_users(write):
     sweeps = compose(["-m", "-cd", "conf", "+data=flowers,drinks", "output=${hydra:runtime.choices.data}"])
     found = [(sweep.data["datasets"], sweep.data["also"], parse_settings(sweep).output.name) for sweep in sweeps]
@@ -144,6 +149,7 @@ def test_a_range_from_python_does_not_pass_through_omegaconf(write, monkeypatch)
         ("c: [1, 2]", ["c.2=3"], "c.2=3: the list has no such entry"),
         ("c: 1", ["--config-dir", "nowhere"], "no folder .*nowhere"),
         ("c: 1", ["--config-name", "other"], "--config-name.*--help"),
+        ("experiment: null", [], "unknown experiment None"),
         ("c: 1", ["experimnt=rough"], "did you mean 'experiment'"),
         ("c: 1", ["experiment=[rough,default]"], "unknown experiment"),
         ("datasets: [iris]\nfolds: ???", [], "Missing mandatory value"),

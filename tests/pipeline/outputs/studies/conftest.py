@@ -36,11 +36,17 @@ def results_of(plan_of, tmp_path):
 
     def make(arguments, outcome):
         plan, configurations, rows = plan_of(*arguments), [], []
-        for own in plan.configurations:
-            labels = {**dict.fromkeys(LABELS), **own.labels, "configuration": own.id}
-            configurations.append({**labels, "planned": len(own.folds)})
-            for fold in own.folds:
-                row = {**_ROW, **labels, "repeat": fold.repeat, "fold": fold.index, "n_kernels": own.shape.n_kernels}
+        for configuration in plan.configurations:
+            labels = {**dict.fromkeys(LABELS), **configuration.labels, "configuration": configuration.id}
+            configurations.append({**labels, "planned": len(configuration.folds)})
+            for fold in configuration.folds:
+                row = {
+                    **_ROW,
+                    **labels,
+                    "repeat": fold.repeat,
+                    "fold": fold.index,
+                    "n_kernels": configuration.shape.n_kernels,
+                }
                 if (given := outcome(row)) is not None:
                     failed = given.get("status", "solved") not in ("solved", "inaccurate")
                     rows.append({**row, "accuracy": None, **given} if failed else {**row, **given})
