@@ -55,7 +55,7 @@ def job_memory_and_threads(settings: ClusterSettings) -> tuple[int, int]:
 def _sized_options(settings: ClusterSettings) -> Options:
     """The options with ``fallback`` applied, and with valid ``cores``, ``memory`` and ``processes``."""
     given = _arguments("cluster.options", settings.options)
-    site = _site_options(given.get("config_name", settings.backend))
+    site = _site_options(str(given.get("config_name", settings.backend)))
     fallback = _arguments("cluster.options.fallback", given.pop("fallback", {}))
     options = ChainMap({name: value for name, value in fallback.items() if name not in site} | given, site)
     if missing := [f"cluster.options.{name}" for name in ("cores", "memory") if name not in options]:
