@@ -12,7 +12,8 @@ from marginbench._outputs.terminal import Terminal
 from marginbench._outputs.write import write_outputs
 from marginbench._store import model
 from marginbench._store.folder import BusyError, locked
-from marginbench._store.ledger import ledger_path, read_results, repair_if_damaged
+from marginbench._store.ledger import ledger_path, read_results
+from marginbench._store.upkeep import make_sound
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -30,7 +31,7 @@ def main(arguments: Sequence[str]) -> int:
             running = True
         else:
             running = False
-            repair_if_damaged(given.folder, terminal.say)
+            make_sound(given.folder, terminal.say)
         config = read_results(given.folder, configurations=()).config
         tracking = tracking_of(config, given.folder, given.overrides, terminal.say)
         if running:

@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Sequence
 from contextlib import closing
-from datetime import timedelta
 from pathlib import Path
 
 from marginbench._analysis.summary import FAILURES
@@ -11,6 +10,7 @@ from marginbench._outputs.terminal import Terminal
 from marginbench._store.folder import is_held
 from marginbench._store.ledger import Ledger
 from marginbench._store.progress import read_progress
+from marginbench.tasks._common.wording import duration
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -18,8 +18,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     folder = parser.parse_args(arguments).folder
     with closing(Ledger(folder)) as ledger:
-        planned, recorded, failed = ledger.count_folds(FAILURES)
-        inner, inner_failed = ledger.count_inner(FAILURES)
+        planned, recorded, failed, inner, inner_failed = ledger.count(FAILURES)
     progress, running, say = read_progress(folder), is_held(folder), Terminal().say
     # The ledger lists inner solves with the choices that they led to, so until then only the run has counted them.
     if choosing := progress.inner_left > 0 or progress.inner_done + progress.inner_failed > inner:
@@ -34,7 +33,7 @@ def main(arguments: Sequence[str]) -> int:
         say("Time left: unknown until a run has finished one of these solves.")
     elif left and progress.seconds_left:
         pace = "" if running else ", at the latest run's pace, once it is run again"
-        say(f"Time left: about {timedelta(seconds=round(progress.seconds_left))}{pace}.")
+        say(f"Time left: about {duration(progress.seconds_left)}{pace}.")
     if failed:
         later = ", those of inner solves once all have run" if progress.inner_left and inner_failed else ""
         say(f"`marginbench report` on the folder lists the failures with their causes{later}.")

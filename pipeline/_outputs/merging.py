@@ -11,6 +11,8 @@ from marginbench._outputs.tables import write_csv
 from marginbench._outputs.terminal import Terminal
 from marginbench._store import model
 from marginbench._store.merging.findings import Conflict, ConflictKind, MergeFindings, Renaming
+from marginbench._store.outputs import remove_output
+from marginbench.tasks._common.wording import listing
 
 CONFLICTS_FILE = "merge_conflicts.csv"
 _MOST_LINES = 10  # of each list; more would scroll the others out of sight
@@ -44,7 +46,7 @@ _EXPLANATIONS = {
 def write_conflicts(conflicts: Sequence[Conflict], folder: Path) -> None:
     """Write the full list. Without conflicts, remove the list of an earlier merge."""
     if not conflicts:
-        (folder / CONFLICTS_FILE).unlink(missing_ok=True)
+        remove_output(folder / CONFLICTS_FILE)
         return
     table = pd.DataFrame(
         {
@@ -69,12 +71,12 @@ def account(findings: MergeFindings, folder: Path) -> Iterator[str]:
     yield f"Merged into {folder}. Results added: {findings.added:,}. Replaced by better ones: {findings.improved:,}."
     if findings.renamings:
         yield "Some configurations are the same under another name. Each has its rows once, under the first name."
-        yield from _capped(_renaming_lines(findings.renamings))
+        yield _capped(_renaming_lines(findings.renamings))
     for kind, (heading, advice) in _EXPLANATIONS.items():
         if conflicts := [conflict for conflict in findings.conflicts if conflict.kind is kind]:
             yield heading
             of_configurations = kind in (ConflictKind.NAME, ConflictKind.REVISION)
-            yield from _capped(_exclusion_lines(conflicts) if of_configurations else list(map(_fold_line, conflicts)))
+            yield _capped(_exclusion_lines(conflicts) if of_configurations else list(map(_fold_line, conflicts)))
             yield advice
     if findings.superseded:
         kept = shlex.quote(str(findings.superseded))
@@ -83,17 +85,15 @@ def account(findings: MergeFindings, folder: Path) -> Iterator[str]:
         yield f"The folder's {model.PICKLE} is withdrawn: {findings.withdrawn}. refit=true makes a new one."
     if findings.lost_files:
         yield "These saved files are missing or damaged, and were skipped. Their results are merged."
-        yield from _capped(list(dict.fromkeys(map(str, findings.lost_files))))
+        yield _capped(list(dict.fromkeys(map(str, findings.lost_files))))
     if findings.conflicts:
         yield f"Conflicts: {len(findings.conflicts):,}, all listed in {folder / CONFLICTS_FILE}."
     if findings.lacking_rows:
         yield f"Rows that the folders show and the merged tables lack: {findings.lacking_rows:,}."
 
 
-def _capped(lines: Sequence[str]) -> Iterator[str]:
-    yield from (f"  {line}" for line in lines[:_MOST_LINES])
-    if len(lines) > _MOST_LINES:
-        yield f"  and {len(lines) - _MOST_LINES:,} more"
+def _capped(lines: Sequence[str]) -> str:
+    return "  " + listing(lines, _MOST_LINES, separator="\n  ")
 
 
 def _name(conflict: Conflict) -> str:
@@ -113,7 +113,7 @@ def _exclusion_lines(conflicts: Sequence[Conflict]) -> list[str]:
         by_cause["; ".join(conflict.differences), conflict.kept, conflict.other].append(conflict)
     return [
         f"{cause}: kept {kept}, not {other}. Rows left out: {sum(conflict.rows for conflict in alike):,}, "
-        f"of {_name(alike[0])}" + (f" and {len(alike) - 1:,} more" if len(alike) > 1 else "")
+        f"of {listing(map(_name, alike), 1)}"
         for (cause, kept, other), alike in by_cause.items()
     ]
 

@@ -6,9 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from marginbench._analysis.exponents import fit_exponents
-from marginbench._analysis.summary import summarize
-from marginbench._outputs.csv_text import header_line, lines
+from marginbench._outputs.annotations import annotated_exponents, annotated_summary
 from marginbench._store.columns import COLUMNS, STRUCTURED
 from marginbench._store.garbage import collecting_seldom
 from marginbench._store.outputs import remove_output, writing_output
@@ -23,7 +21,7 @@ _as_json = json.JSONEncoder(ensure_ascii=False).encode
 def write_tables(results: Results) -> None:
     """Write results.csv and summary.csv, and exponents.csv and other_exponents.csv where sizes were varied."""
     _write_parts(map(_with_json, results.table.parts(_EXPORTED)), results.folder / "results.csv")
-    write_csv(summarize(results), results.folder / "summary.csv")
+    write_csv(annotated_summary(results), results.folder / "summary.csv")
     for name, table in zip(("exponents.csv", "other_exponents.csv"), exponent_tables(results), strict=True):
         if table.empty:
             remove_output(results.folder / name)
@@ -42,7 +40,7 @@ def _with_json(rows: pd.DataFrame) -> pd.DataFrame:
 
 def exponent_tables(results: Results) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The exponents of solve time, and those of the other costs."""
-    exponents = fit_exponents(results)
+    exponents = annotated_exponents(results)
     solving = exponents["measure"] == "solve_seconds"
     return exponents[solving], exponents[~solving]
 
@@ -58,4 +56,20 @@ def _write_parts(parts: Iterable[pd.DataFrame], path: Path) -> None:
         temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         for number, part in enumerate(parts):
-            file.write(lines(part) if number else header_line(part) + lines(part))
+            header = number == 0 and [_guarded(name) for name in part.columns]
+            columns = {place: _guarded_column(column) for place, (_, column) in enumerate(part.items())}
+            pd.DataFrame(columns, copy=False).to_csv(file, index=False, header=header, lineterminator="\n")
+
+
+def _guarded_column(column: pd.Series) -> pd.Series:
+    if not pd.api.types.is_string_dtype(column.dtype):  # which is true of objects too
+        return column
+    values = column.tolist()
+    guarded = {value: _guarded(value) for value in set(values) if isinstance(value, str)}
+    return pd.Series([guarded.get(value, value) for value in values], index=column.index, dtype=object)
+
+
+def _guarded(value: object) -> str:
+    """Text that no spreadsheet runs as a formula, and in which no lone carriage return starts a new row."""
+    text = str(value).replace("\r\n", "\n").replace("\r", "\n")
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

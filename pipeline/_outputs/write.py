@@ -12,7 +12,6 @@ from marginbench._outputs.studies.pages import write_study
 from marginbench._outputs.tables import write_tables
 from marginbench._outputs.terminal import Terminal
 from marginbench._store.ledger import read_results
-from marginbench._store.outputs import collecting_held_files
 from marginbench._store.results import Results
 from marginbench.tasks._common.errors import MarginbenchError
 
@@ -25,22 +24,17 @@ def write_outputs(folder: Path, terminal: Terminal, **criteria: Any) -> Results:
 
     ``criteria`` are the arguments of ``Results.judged_by``.
     """
-    with _only_writer(folder, terminal.say), collecting_held_files() as held:
-        try:
-            results = read_results(folder).judged_by(**criteria)
-            write_tables(results)
-            print_results(results, terminal.console)
-            from marginbench._outputs.html.build import write_report  # matplotlib is slow to import
+    with _only_writer(folder, terminal.say):
+        results = read_results(folder).judged_by(**criteria)
+        write_tables(results)
+        print_results(results, terminal.console)
+        from marginbench._outputs.html.build import write_report  # matplotlib is slow to import
 
-            report, study = write_report(results), write_study(results)
-            newer = {file.path: file.newer for file in held}
-            if study is not None:
-                study.show(terminal.console)
-                terminal.say(f"\nThe study's page is {newer.get(study.path, study.path)}")
-            terminal.say(f"\nThe report is {newer.get(report, report)}")
-        finally:
-            for file in held:
-                terminal.say(str(file))
+        report, study = write_report(results), write_study(results)
+        if study is not None:
+            study.show(terminal.console)
+            terminal.say(f"\nThe study's page is {study.path}")
+        terminal.say(f"\nThe report is {report}")
     return results
 
 

@@ -13,7 +13,7 @@ from marginbench.tasks._declarations import measures
 from marginbench.tasks._declarations.class_totals import class_totals
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.job import PREDICTIONS, Job
-from marginbench.tasks._worker.records import PREDATES, completed, reason_in
+from marginbench.tasks._worker.records import reason_in
 from marginbench.tasks._worst_case.bracket import AttackKind
 
 T = TypeVar("T")
@@ -31,7 +31,8 @@ class Outcome:
         score: The sweep's metric. If a model has none, ``no_score`` says why.
         totals: What the score adds to that of several folds, if the metric is pooled from ``class_totals``.
         attack: The kind of attack behind the score, if the metric is attacked accuracy.
-        outdated: Whether solving it again would give a wanted score that it lacks, or has only from a looser bound.
+        outdated: Whether a model must be solved again for the metric: it has neither the score nor a reason for that,
+            or the score is a worst case and no search for one is recorded.
         has_worst_case: Whether it has a certified or an attacked accuracy.
         scoring_failure: What kept a model from getting its worst-case scores.
         saved: The kinds of file that the folder has for it, or that could not be made.
@@ -59,7 +60,6 @@ class Outcome:
     @classmethod
     def of(cls, record: Mapping[str, Any], settings: Settings) -> Self:
         metric = settings.metric
-        record = completed(record, only=metric)
         lost = {kind for kind, file in saved.files_of(record).items() if not file.is_in(settings.output)}
         reason = None if metric.name in record else reason_in(record.get(measures.WHY_EMPTY.name), metric)
         failure = record.get(measures.SCORING_FAILURE.name)
@@ -69,12 +69,12 @@ class Outcome:
             (totals,) = class_totals([record[measures.CONFUSION.name]], [record.get(measures.CLASS_AREAS.name, ())])
         return cls(
             status=Status(record[measures.STATUS.name]),
-            has_model=record[measures.HAS_MODEL.name],
+            has_model=record.get(measures.HAS_MODEL.name, False),
             score=record.get(metric.name),
             no_score=reason and sys.intern(reason),
             totals=totals,
             attack=AttackKind(attack) if attack else None,
-            outdated=reason == PREDATES or unscored,
+            outdated=(metric.name not in record and not reason) or unscored,
             has_worst_case=any(record.get(measure.name) is not None for measure in measures.WORST_CASE),
             scoring_failure=Status(failure) if failure else None,
             saved=_shared(frozenset(record.get(saved.FIELD, ())) - lost),

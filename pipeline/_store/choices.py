@@ -1,15 +1,28 @@
 """What the ledger keeps of a fold's choice: the columns that it fills, and anything that those do not tell."""
 
-import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
-
-from marginbench.tasks._declarations.measures import INNER_FAILURES, INNER_ID
 
 # A user's argument may have a column's name, such as `solver`, so chosen arguments are kept apart from the columns.
 SELECTED, KERNEL_NAMES = "_selected_", "_kernel_names_"
 TUNING = "_tuning_"  # the measures of the fold's inner solves
-_NOTE = re.compile(r"(\d+) of \d+ inner solves (gave no model|gave no worst case), first (\w+)")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Choice:
+    """What inner cross-validation chose for one fold, and the key of the solve that follows.
+
+    ``tuning`` has the measures of its inner solves, and ``note`` sums up those that failed.
+    """
+
+    configuration: str
+    repeat: int
+    fold: int
+    key: str
+    selected: Mapping[str, Any]
+    note: str | None = None
+    tuning: Mapping[str, Any] = field(default_factory=dict)
 
 
 def stored_choice(
@@ -21,15 +34,6 @@ def stored_choice(
 
 
 def choice_columns(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The columns of the fold's row that follow from its choice, ``selected`` among them."""
+    """The columns of the fold's row that follow from its choice: labels, ``selected`` and the tuning's measures."""
     labels = {name: value for name, value in stored.items() if name not in (SELECTED, KERNEL_NAMES, TUNING)}
-    return {**labels, "selected": stored.get(SELECTED, labels)}
-
-
-def tuning_columns(stored: Mapping[str, Any], note: str | None, key: str) -> Mapping[str, Any]:
-    """The measures of a fold's inner solves. An earlier release kept only a note, with a count and the first cause."""
-    if TUNING in stored or not (found := _NOTE.match(note or "")):
-        return stored.get(TUNING, {})
-    count, lack, status = found.groups()
-    first = {"status": status if lack == "gave no model" else lack, "message": note}
-    return {INNER_ID.name: f"{key} {note}", INNER_FAILURES.name: [first, *[{"status": lack}] * (int(count) - 1)]}
+    return {**labels, "selected": stored.get(SELECTED, labels), **stored.get(TUNING, {})}

@@ -1,13 +1,12 @@
 """The columns of the results, derived from the declared axes and measures."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from marginbench._store.choices import SELECTED
-from marginbench.tasks._declarations.measures import ACCURACY
-from marginbench.tasks._families.registry import AXES, with_implied
-from marginbench.tasks._released.format_1 import RESULT_COLUMNS, in_order
-from marginbench.tasks._worker.records import MEASURES
+from marginbench.tasks._common.nested import with_texts
+from marginbench.tasks._families.registry import AXES
+from marginbench.tasks._worker.records import MEASURES, METRICS
 
 SELECTED_BY = "selected_by"
 FIXED_TEST = "fixed test"  # the label `split` of a dataset with a `test` file
@@ -30,25 +29,23 @@ _PARTS: dict[str, type] = {
     "base": str,  # the sizes held fixed, "classes=3 kernels=3"
 }
 
-
-def _ordered(columns: Mapping[str, type]) -> dict[str, type]:
-    return {name: columns[name] for name in in_order(columns, RESULT_COLUMNS)}
-
-
 # Each column with its type. A label that the formulation does not use is empty, and so is a measure that it lacks.
-LABELS = _ordered({**_PARTS, **{axis.name: axis.type for axis in AXES.values()}})
-COLUMNS = _ordered(
-    {
-        **_IDENTITY,
-        **LABELS,
-        **{measure.name: measure.type for measure in MEASURES.values()},
-        "selected": dict,  # {axis: the value that inner cross-validation chose}
-    }
-)
+LABELS = {**_PARTS, **{axis.name: axis.type for axis in AXES.values()}}
+COLUMNS = {
+    **_IDENTITY,
+    **LABELS,
+    "status": str,
+    **dict.fromkeys(METRICS, float),  # the scores come before the other measures
+    **{measure.name: measure.type for measure in MEASURES.values()},
+    "selected": dict,  # {axis: the value that inner cross-validation chose}
+}
 # The columns of Python objects, which a CSV file holds as JSON.
 STRUCTURED = [name for name, kind in COLUMNS.items() if kind in (list, dict)]
 # The stored fields that may quote the arguments of a user's code: of a record, a label, a choice or a dataset.
-MAY_HOLD_SECRETS = {"message", "traceback", "why_empty", "select", "arguments", "candidate", SELECTED, "notes"}
+_MAY_HOLD_SECRETS = {
+    *("message", "traceback", "why_empty", "notes"),
+    *("select", "arguments", "candidate", "candidates", SELECTED),
+}
 
 if _clashes := sorted(AXES.keys() & {*_IDENTITY, *_PARTS} | MEASURES.keys() & {*_IDENTITY, *LABELS, "selected"}):
     raise TypeError(f"two columns are called {_clashes[0]!r}")
@@ -59,7 +56,7 @@ def selected_axes(select: str | None) -> set[str]:
     return {part.partition("=")[0] for part in (select or "").split()}
 
 
-def with_added_axes(labels: Mapping[str, Any]) -> dict[str, Any]:
-    """Stored labels, with the default of each axis that was added since, if the formulation uses it."""
-    by_accuracy = {SELECTED_BY: ACCURACY.name} if "select" in labels else {}
-    return {**by_accuracy, **with_implied(labels, selected_axes(labels.get("select")))}
+def without_secrets(values: Mapping[str, Any], hide: Callable[[str], str]) -> Mapping[str, Any]:
+    """The values, with ``hide`` applied to each text that may quote the arguments of a user's code."""
+    hidden = {name: with_texts(values[name], hide) for name in values.keys() & _MAY_HOLD_SECRETS}
+    return {**values, **hidden} if hidden else values

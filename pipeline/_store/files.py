@@ -50,22 +50,12 @@ def write_text(path: Path, content: str) -> None:
 
 
 def copy_durably(source: Path, target: Path) -> None:
-    """Copy a file and wait until the copy is on the disk, as is needed before the source is replaced."""
-    shutil.copyfile(source, target)
-    with target.open("r+b") as file:
-        os.fsync(file.fileno())
-
-
-@contextmanager
-def scratch_folder(path: Path) -> Iterator[Path]:
-    """An empty folder that is removed afterwards. Its name is fixed, so the next use clears what a kill left."""
-    shutil.rmtree(path, ignore_errors=True)
-    path.mkdir(parents=True)
-    try:
-        with _errors_naming(path):
-            yield path
-    finally:
-        shutil.rmtree(path, ignore_errors=True)
+    """Copy a file with its permissions, and wait until the copy is on the disk, so that the source may change."""
+    with replacing(target) as temporary:
+        shutil.copyfile(source, temporary)
+        with temporary.open("r+b") as file:
+            os.fsync(file.fileno())
+        shutil.copymode(source, temporary)
 
 
 @contextmanager
@@ -74,8 +64,14 @@ def numbered_folder(parent: Path) -> Iterator[tuple[Path, Path]]:
 
     Only the holder of the sweep's lock may call this.
     """
-    with scratch_folder(parent / ".draft") as draft:
-        numbers = [int(path.name) for path in parent.iterdir() if path.name.isdecimal()]
-        final = parent / str(max(numbers, default=0) + 1)
-        yield draft, final
+    draft = parent / ".draft"  # a fixed name, so that the next use clears what a kill left
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    numbers = [int(path.name) for path in parent.iterdir() if path.name.isdecimal()]
+    final = parent / str(max(numbers, default=0) + 1)
+    try:
+        with _errors_naming(draft):
+            yield draft, final
         draft.rename(final)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from marginbench._store.files import is_inside, replacing
 from marginbench._store.recorded import as_sweep_file
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._declarations.keys import declared_revisions
+from marginbench.tasks._families.registry import declared_revisions
 from marginbench.tasks._worker.host import cpu_name
 from marginbench.tasks._worker.software import NUMERICAL_LIBRARIES, installed_software, installed_versions
 
@@ -23,10 +23,11 @@ _HEADER = "# The config of the latest run in this folder. `marginbench run` on t
 
 # What marginbench reads or writes in a sweep's folder. Anything else there is the user's.
 _ENTRIES = (
-    *("ledger.sqlite", "ledger.sqlite-*", ".lock", ".outputs.lock", ".mlflow.lock", ".progress.json", ".report-files"),
+    *("ledger.sqlite", "ledger.sqlite-*", "ledger.backup.sqlite", "ledger.backup.sqlite-*"),
+    *(".lock", ".outputs.lock", ".mlflow.lock", ".progress.json", ".report-files"),
     *("config.yaml", "config.resolved.yaml", "results.csv", "summary.csv", "exponents.csv", "other_exponents.csv"),
     *("report.html", "tables", "figures", "model.pkl", "model.json", "model_code", "saved", "saved/*"),
-    *(".repair", "damaged", "damaged/.draft", "superseded", "superseded/.draft"),
+    *("damaged", "damaged/.draft", "superseded", "superseded/.draft"),
 )
 
 

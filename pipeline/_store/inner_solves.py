@@ -14,7 +14,7 @@ _FIELDS = ["key", "candidate", "inner_fold", "status", "message"]
 def selecting_folds(rows: Rows, names: Sequence[str]) -> pd.DataFrame:
     """Those columns and ``inner_solves`` of the folds that ``select`` chose for, once for each set of inner solves.
 
-    Their number is empty in rows from before it was recorded.
+    Their number is empty where the ledger does not have it.
     """
     folds = rows.loc[rows["select"].notna(), [*names, "inner_id", "inner_solves"]]
     return folds[folds["inner_id"].isna() | ~folds["inner_id"].duplicated()]

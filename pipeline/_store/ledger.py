@@ -5,87 +5,52 @@ keys the tables show, so a replaced result leaves the tables and stays on file.
 """
 
 import json
-import os
+import shutil
 import sqlite3
 import sys
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, ExitStack, closing
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-import yaml
-
-from marginbench._store import integrity, parsing
+from marginbench._store import migration, schema
 from marginbench._store.choices import TUNING
-from marginbench._store.columns import MAY_HOLD_SECRETS
-from marginbench._store.connection import DamagedLedgerError as DamagedLedgerError
-from marginbench._store.connection import LedgerConnection
-from marginbench._store.connection import LedgerError as LedgerError
+from marginbench._store.choices import Choice as Choice
+from marginbench._store.columns import without_secrets
+from marginbench._store.connection import LedgerConnection, journal_of, new_ledger
+from marginbench._store.entries import Entry as Entry
+from marginbench._store.entries import revised_since
 from marginbench._store.files import replacing
 from marginbench._store.folder import check_links, is_held
-from marginbench._store.garbage import collecting_seldom
-from marginbench._store.reading import RUNS_IN_USE, Reading, revised_runs, under_one_plan
-from marginbench._store.recorded import detached, with_owner_mark
-from marginbench._store.repair import repair
+from marginbench._store.reading import Reading, read_datasets, under_one_plan
 from marginbench._store.results import Results
-from marginbench._store.revisions import parts_used
-from marginbench._store.schema import FILE, UNANSWERED, dump, journal_of, new_ledger, new_sweep_id
-from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.nested import with_texts
+from marginbench._store.schema import BACKUP, PLAN_TABLES, UNANSWERED, dump, insert, last_id, sealed, verified
+from marginbench._store.schema import FILE as FILE
+from marginbench.tasks._common.errors import InputError, MarginbenchError
 from marginbench.tasks._declarations.measures import INNER_FAILURES
 from marginbench.tasks._worker.tuning import InnerFailure
 
-_RECORDS_AT_ONCE = 400  # in one statement, whose values older versions of SQLite limit to 999
-_CACHE_KB = 40_000  # enough for the index of a million keys, which is read in no order
-_COPIED_PAGES = 4096  # between two chances for a signal to end a copy
-
-
-@dataclass(frozen=True, kw_only=True)
-class Entry:
-    """A planned configuration, as the ledger stores it.
-
-    Attributes:
-        content: A hash of what it computes, whatever its parts are called.
-        entries: The content of each named part (dataset, kernel, formulation), to notice an edit under the same name.
-        keys: Each (repeat, fold)'s key; None until inner cross-validation has chosen.
-        candidates: The values that ``select`` chooses among, by the name of the axis or argument, or "kernels".
-        supersedes: The id of a stored configuration that it replaces, though their contents differ.
-    """
-
-    id: str
-    labels: Mapping[str, Any]
-    content: str
-    keys: Mapping[tuple[int, int], str | None]
-    entries: Mapping[str, str] = field(default_factory=dict)
-    kernel_names: Sequence[str] = ()
-    candidates: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    supersedes: str | None = None
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Choice:
-    """What inner cross-validation chose for one fold, and the key of the solve that follows.
-
-    ``tuning`` has the measures of its inner solves, and ``note`` sums up those that failed.
-    """
-
-    configuration: str
-    repeat: int
-    fold: int
-    key: str
-    selected: Mapping[str, Any]
-    note: str | None = None
-    tuning: Mapping[str, Any] = field(default_factory=dict)
+_RECORDS_AT_ONCE = 240  # in one statement, whose values older versions of SQLite limit to 999
+_LEAST_BACKUP_SECONDS = 60  # between two backups
+_BACKUP_SHARE = 0.02  # the most of the driver's time that they may take
 
 
 def ledger_path(folder: Path) -> Path:
     """The ledger of a folder that must have one."""
     if not (folder / FILE).is_file():
+        _refuse_lone_backup(folder)
         raise InputError(f"{folder} is not a sweep's folder: it has no {FILE}")
     check_links(folder)
     return folder / FILE
+
+
+def _refuse_lone_backup(folder: Path) -> None:
+    if (folder / BACKUP).exists():
+        raise InputError(f"{folder} has {BACKUP} and no {FILE}. Rename it to that, or delete it to start afresh")
 
 
 def _warn(message: str) -> None:
@@ -93,13 +58,13 @@ def _warn(message: str) -> None:
 
 
 class Ledger:
-    """An open ledger. Only the holder of the folder's lock may write.
+    """An open ledger. Damage raises ``DamagedLedgerError``, and ``upkeep.make_sound`` repairs it.
 
-    That holder passes ``create``. A missing ledger is then created, and a damaged one is repaired, which is told to
-    ``say``. The records are checked, and so repaired, when ``latest`` reads them. For anyone else, damage raises
-    ``DamagedLedgerError``.
+    Only the holder of the folder's lock may write. It passes ``create``, and a missing ledger is then created. Anyone
+    else reads a ledger of format 1 from a converted temporary copy.
 
-    ``hide`` takes the secrets out of each text to be stored that may quote the arguments of a user's code.
+    ``say`` is told if a backup fails. ``hide`` takes the secrets out of each text to be stored that may quote the
+    arguments of a user's code.
     """
 
     def __init__(
@@ -110,85 +75,59 @@ class Ledger:
         say: Callable[[str], None] = _warn,
         hide: Callable[[str], str] = str,
     ) -> None:
-        self.path = folder / FILE if create else ledger_path(folder)
-        self._holds_lock, self._say, self._hide, self._checked = create, say, hide, False
-        if not self.path.exists():
-            self._create()
-        self._connection = LedgerConnection(self.path)
-        try:
-            self._check_opening()
-        except LedgerError as error:
-            self.close()
-            raise InputError(str(error)) from error
-        except BaseException:
-            self.close()
-            raise
+        if create and not (folder / FILE).exists():
+            _refuse_lone_backup(folder)
+            journal_of(folder / FILE).unlink(missing_ok=True)
+            with new_ledger(folder / FILE) as db:  # by renaming, so that an empty file is always a damaged ledger
+                insert(db, "sweep", [(schema.new_sweep_id(),)])
+        self.path, self._say, self._hide, self._checked = ledger_path(folder), say, hide, False
+        self._next_backup = time.monotonic() + _LEAST_BACKUP_SECONDS
+        with ExitStack() as stack:
+            self._connection = stack.enter_context(closing(LedgerConnection(self.path)))
+            if self._connection.format() == migration.OLD_FORMAT:
+                if create:
+                    raise InputError(f"cannot write {self.path}: it has an earlier format, and was not converted")
+                scratch = Path(stack.enter_context(TemporaryDirectory(prefix="marginbench-")))
+                self._connection = stack.enter_context(closing(migration.converted_copy(self.path, scratch)))
+            self._connection.check_schema()
+            self._resources = stack.pop_all()
+        self._backed_up = 0  # the connection's count of changes at the latest backup
 
     def close(self) -> None:
-        self._connection.close()
+        """Back up what has changed, unless an error or an interrupt is ending the command."""
+        with self._resources:
+            if sys.exception() is None:
+                self._back_up()
 
-    def _create(self) -> None:
-        # By renaming, so that an empty file is always a damaged ledger and never a new one.
+    def _back_up(self) -> None:
+        """Replace the backup by a copy that has passed every check. A failure is told of, and ends no sweep."""
+        if (changes := self._connection.db.total_changes) == self._backed_up:
+            return
+        start = time.monotonic()
         try:
-            journal_of(self.path).unlink(missing_ok=True)
-            with replacing(self.path) as temporary, new_ledger(temporary):
-                pass
-        except (sqlite3.Error, OSError) as error:
-            raise InputError(f"cannot write {self.path}: {error}") from error
+            with replacing(self.path.with_name(BACKUP)) as temporary:
+                temporary.touch()
+                shutil.copymode(self.path, temporary)
+                self._connection.copy_to(temporary)
+                with closing(LedgerConnection(self.path, temporary)) as copy:
+                    copy.check()
+        except (MarginbenchError, OSError) as error:
+            self._say(f"The ledger's backup was not renewed: {error}")
+        pause = max(_LEAST_BACKUP_SECONDS, (time.monotonic() - start) / _BACKUP_SHARE)
+        self._backed_up, self._next_backup = changes, time.monotonic() + pause
 
-    def _check_opening(self) -> None:
-        try:
-            with self._transaction() as db:
-                integrity.check_format(db, self.path)
-                db.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
-            if self._holds_lock:
-                with self._connection.explaining_errors():
-                    integrity.check_write_version(self.path)
-                self._check_tables()
-        except DamagedLedgerError as damage:
-            self._repair(damage)
-
-    def _check_tables(self) -> None:
-        # This takes one long transaction, which would stall a driver. Whoever holds the folder has checked them.
-        if not self._checked and (self._holds_lock or not is_held(self.path.parent)):
-            with self._transaction() as db:
-                integrity.check_tables(db)
+    def _check(self) -> None:
+        # This takes one long transaction, which would stall a driver. Whoever holds the folder has checked it.
+        if not self._checked and not is_held(self.path.parent):
+            self._connection.check(PLAN_TABLES)
             self._checked = True
 
-    def _repair(self, damage: DamagedLedgerError) -> None:
-        if not self._holds_lock:
-            raise damage
-        self.close()
-        try:
-            if not os.access(self.path, os.W_OK):
-                raise PermissionError("it is read-only")
-            account = repair(self.path, damage.cause)
-        except (sqlite3.Error, OSError) as error:
-            raise LedgerError(
-                f"{self.path} is damaged and cannot be repaired now: {error}. It is unchanged."
-            ) from error
-        self._connection = LedgerConnection(self.path)
-        self._say(account)
+    def writing(self) -> AbstractContextManager[sqlite3.Connection]:
+        """One transaction that changes the ledger."""
+        return self._connection.transaction(write=True)
 
     def _dump(self, values: Mapping[str, Any]) -> str:
-        return dump(self._without_secrets(values))
-
-    def _without_secrets(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
-        hidden = {name: with_texts(values[name], self._hide) for name in values.keys() & MAY_HOLD_SECRETS}
-        return {**values, **hidden} if hidden else values
-
-    def _dump_choice(self, choice: Choice) -> str:
-        tuning = dict(choice.tuning)
-        if failures := tuning.get(INNER_FAILURES.name):
-            tuning[INNER_FAILURES.name] = list(map(self._without_secrets, failures))
-        return self._dump({**choice.selected, TUNING: tuning} if tuning else choice.selected)
-
-    def _transaction(self, *, write: bool = False) -> AbstractContextManager[sqlite3.Connection]:
-        return self._connection.transaction(write=write)
-
-    def writing(self) -> AbstractContextManager[sqlite3.Connection]:
-        """One transaction, for a change that spans all the tables, as a merge does."""
-        return self._transaction(write=True)
+        return dump(without_secrets(values, self._hide))
 
     def plan(
         self,
@@ -200,10 +139,12 @@ class Ledger:
         keep_earlier: bool = True,
     ) -> list[str]:
         """Add a run's configurations to the sweep. Take out those that they replace, and return their ids."""
-        with self._transaction(write=True) as db:
-            run = _add_run(db, config, environment)
-            db.executemany("REPLACE INTO datasets VALUES (?, ?)", [(n, self._dump(d)) for n, d in datasets.items()])
-            replaced = _replaced(db, entries, keep_earlier)
+        with self.writing() as db:
+            run = last_id(db, "runs") + 1
+            insert(db, "runs", [(run, *schema.config_columns(config), dump(environment))])
+            for name, description in datasets.items():
+                schema.replace(db, "datasets", (name, self._dump(description)))
+            replaced = [id_ for id_, _, _ in _replaced(db, entries, keep_earlier)]
             db.executemany("DELETE FROM cells WHERE configuration = ?", [(id_,) for id_ in replaced])
             # If an earlier run had more repeats, keep those that it finished and drop the rest.
             db.executemany(
@@ -211,19 +152,17 @@ class Ledger:
                 (SELECT repeat FROM cells WHERE configuration = ?1 AND repeat > ?2 AND {UNANSWERED})""",
                 [(entry.id, max(repeat for repeat, _ in entry.keys)) for entry in entries],
             )
-            db.executemany(
-                """INSERT INTO configurations VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
-                SET run = excluded.run, labels = excluded.labels, content = excluded.content,
-                entries = excluded.entries, kernel_names = excluded.kernel_names""",
-                ((e.id, run, self._dump(e.labels), e.content, dump(e.entries), dump(e.kernel_names)) for e in entries),
+            # An update, so that a configuration keeps its place in the tables.
+            insert(
+                db,
+                "configurations",
+                (entry.row(run, environment.get("revisions", {}), self._hide) for entry in entries),
+                """ON CONFLICT (id) DO UPDATE SET run = excluded.run, content = excluded.content,
+                revisions = excluded.revisions, description = excluded.description, checksum = excluded.checksum""",
             )
             in_table_order = sorted(entries, key=lambda entry: entry.id)  # so that each page is written once
-            # A stored key differs only if it is damaged, and its fold would then never get a row.
-            db.executemany(
-                """INSERT INTO cells VALUES (?, ?, ?, ?, NULL, NULL) ON CONFLICT (configuration, repeat, fold)
-                DO UPDATE SET key = excluded.key WHERE excluded.key NOT NULL AND excluded.key IS NOT key""",
-                ((e.id, repeat, fold, key) for e in in_table_order for (repeat, fold), key in e.keys.items()),
-            )
+            cells = ((entry.id, *fold, key, None, None) for entry in in_table_order for fold, key in entry.keys.items())
+            insert(db, "cells", cells, "ON CONFLICT DO NOTHING")
             # What an earlier run planned and never began is no longer wanted.
             db.execute(
                 f"""DELETE FROM configurations WHERE run != ?
@@ -233,66 +172,75 @@ class Ledger:
             db.execute("DELETE FROM cells WHERE configuration NOT IN (SELECT id FROM configurations)")
         return replaced
 
+    def choose(self, choices: Iterable[Choice]) -> None:
+        """Record what inner cross-validation chose for those folds."""
+        with self.writing() as db:
+            db.executemany(
+                """UPDATE cells SET key = ?4, selected = ?5, note = ?6, checksum = ?7
+                WHERE configuration = ?1 AND repeat = ?2 AND fold = ?3""",
+                (sealed(self._cell(choice)) for choice in choices),
+            )
+
+    def _cell(self, choice: Choice) -> schema.Row:
+        tuning = dict(choice.tuning)
+        if failures := tuning.get(INNER_FAILURES.name):
+            tuning[INNER_FAILURES.name] = [without_secrets(failure, self._hide) for failure in failures]
+        selected = self._dump({**choice.selected, TUNING: tuning} if tuning else choice.selected)
+        note = choice.note and self._hide(choice.note)
+        return choice.configuration, choice.repeat, choice.fold, choice.key, selected, note
+
+    def record(self, records: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
+        """Commit (key, record) pairs together, and renew the backup if that is due. A record holds measures by name."""
+        texts = ((key, self._dump(record)) for key, record in records)
+        with self.writing() as db:
+            while some := list(islice(texts, _RECORDS_AT_ONCE)):
+                _add_records(db, some)
+        if time.monotonic() > self._next_backup and sys.exception() is None:
+            self._back_up()
+
+    def latest(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The latest record of every key, shown in the tables or not. They are read as they are asked for."""
+        self._check()
+        return Reading(self._connection).latest()
+
+    def datasets(self) -> dict[str, dict[str, Any]]:
+        """Each dataset's description, by name."""
+        with self._connection.transaction() as db:
+            return read_datasets(db)
+
+    def results(self, configurations: Collection[str] | None = None) -> Results:
+        """The current results. Reading only some configurations is quick, and checks only the rows that it reads."""
+        if configurations is None:
+            self._check()
+        return under_one_plan(self._connection, lambda reading: reading.results(configurations))
+
+    def count(self, statuses: Collection[str]) -> tuple[int, int, int, int, int]:
+        """Count the fold-solves without loading their rows.
+
+        Returns:
+            The folds that the tables plan, those with an outcome, and those with one of the statuses. Then the inner
+            solves that the recorded choices rest on, and those with one of the statuses.
+        """
+        self._check()
+        return under_one_plan(self._connection, lambda reading: reading.count(statuses))
+
     def replaced_after_upgrade(self, entries: Iterable[Entry], keep_earlier: bool) -> tuple[int, set[str]]:
         """How many results from before an upgrade ``plan`` would take out, and the revised parts that they rest on."""
-        self._check_tables()
-        with self._transaction() as db:
-            runs = db.execute(RUNS_IN_USE).fetchall()
-        with self._connection.explaining_errors():
-            if not revised_runs(runs):
-                return 0, set()
+        self._check()
+        with self._connection.transaction() as db:
+            runs = db.execute("SELECT * FROM runs WHERE id IN (SELECT run FROM configurations)")
+            environments = {row[0]: json.loads(verified("runs", row)[-1]) for row in runs}
+        if not (earlier := {run for run, about in environments.items() if revised_since(about.get("revisions", {}))}):
+            return 0, set()
         planned = list(entries)
-        with self._transaction() as db:
-            earlier = _before_upgrade(db)
-            replaced = earlier.keys() & _replaced(db, planned, keep_earlier)
+        with self._connection.transaction() as db:
+            replaced = {id_: parts for id_, run, parts in _replaced(db, planned, keep_earlier) if run in earlier}
             (count,) = db.execute(
                 f"""SELECT count(*) FROM cells
                 WHERE configuration IN (SELECT value FROM json_each(?)) AND NOT {UNANSWERED}""",
                 (dump(list(replaced)),),
             ).fetchone()
-        return count, {name for id_ in replaced for name in earlier[id_]}
-
-    def choose(self, chosen: Iterable[Choice]) -> None:
-        with self._transaction(write=True) as db:
-            db.executemany(
-                "UPDATE cells SET key = ?, selected = ?, note = ? WHERE configuration = ? AND repeat = ? AND fold = ?",
-                (
-                    (c.key, self._dump_choice(c), c.note and self._hide(c.note), c.configuration, c.repeat, c.fold)
-                    for c in chosen
-                ),
-            )
-
-    def record(self, records: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
-        """Commit (key, record) pairs together. A record holds the declared measures, by name."""
-        texts = ((key, self._dump(data)) for key, data in records)
-        with self._transaction(write=True) as db:
-            while some := list(islice(texts, _RECORDS_AT_ONCE)):
-                _add_records(db, some)
-
-    def latest(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The latest record of every key, shown in the tables or not. They are read as they are asked for."""
-        last = ""
-        try:
-            self._check_tables()
-            for last, record in Reading(self._connection).latest():
-                yield last, record
-        except DamagedLedgerError as damage:
-            self._repair(damage)
-            self._check_tables()
-            yield from Reading(self._connection).latest(last)
-
-    def datasets(self) -> dict[str, dict[str, Any]]:
-        """Each dataset's description, by name."""
-        with self._transaction() as db:
-            return {row[0]: parsing.dataset(row) for row in db.execute("SELECT * FROM datasets")}
-
-    def count_folds(self, statuses: Collection[str]) -> tuple[int, int, int]:
-        """How many folds the tables plan, how many have an outcome, and how many of those have one of the statuses."""
-        return under_one_plan(self._connection, lambda reading: reading.count_folds(statuses))
-
-    def count_inner(self, statuses: Collection[str]) -> tuple[int, int]:
-        """How many inner solves the recorded choices rest on, and how many of those have one of the statuses."""
-        return under_one_plan(self._connection, lambda reading: reading.count_inner(statuses))
+        return count, set().union(*replaced.values())
 
     def origin(self, prefix: str) -> tuple[dict[str, Any], Choice, InnerFailure | None]:
         """The config that planned the fold-solve whose key starts so, and its fold in that grid.
@@ -300,17 +248,19 @@ class Ledger:
         The third value is for an inner solve: one that failed and has the key, or the first that left the fold without
         a choice.
         """
-        self._check_tables()
+        self._check()
         found: dict[str, tuple[int, Choice, InnerFailure | None]] = {}
-        query = """SELECT run, configuration, repeat, fold, key, selected FROM cells
+        query = """SELECT run, cells.* FROM cells
             JOIN configurations ON configurations.id = configuration JOIN runs ON runs.id = run
             WHERE substr(key, 1, length(?1)) = ?1 OR instr(selected, '"key":"' || ?1)"""
-        with self._transaction() as db, closing(db.execute(query, (prefix,))) as cells:
-            for run, configuration, repeat, fold, key, selected in cells:
-                chosen = parsing.selected(selected or "{}")
+        with self._connection.transaction() as db, closing(db.execute(query, (prefix,))) as cells:
+            for run, *cell in cells:
+                configuration, repeat, fold, key, selected, _ = verified("cells", cell)
+                chosen = json.loads(selected or "{}")
                 failures = chosen.pop(TUNING, {}).get(INNER_FAILURES.name, ())
+                failed = {failure["key"]: failure for failure in failures if "key" in failure}
                 place = Choice(configuration=configuration, repeat=repeat, fold=fold, key=key, selected=chosen)
-                solves = {key: failures[0] if failures and not chosen else None, **{f["key"]: f for f in failures}}
+                solves = {key: None if chosen else next(iter(failed.values()), None), **failed}
                 found = {key: (run, place, inner) for key, inner in solves.items() if key.startswith(prefix)} | found
                 if len(found) > 1:
                     break
@@ -319,104 +269,49 @@ class Ledger:
                     f"{'several' if found else 'no'} fold-solves in {self.path.parent} match the key {prefix!r}"
                 )
             ((run, place, inner),) = found.values()
-            (config,) = db.execute("SELECT yaml FROM runs WHERE id = ?", (run,)).fetchone()
-        return yaml.safe_load(config), place, inner
-
-    def results(self, configurations: Collection[str] | None = None) -> Results:
-        """The current results. Reading only some configurations is quick, and checks only the rows that it reads."""
-        if configurations is None:
-            self._check_tables()
-        return under_one_plan(self._connection, lambda reading: reading.results(configurations))
-
-    def copy_to(self, folder: Path) -> None:
-        """Copy the whole ledger into another folder, as of one moment."""
-        with (
-            self._transaction() as db,
-            self._connection.explaining_errors("copy"),
-            closing(sqlite3.connect(folder / FILE)) as copy,
-        ):
-            db.backup(copy, pages=_COPIED_PAGES, progress=lambda *_: None)
-
-    def detach(self, original: Path, folder: Path) -> None:
-        """Make a copied ledger a sweep of its own in ``folder``, whose report replaces none of the original's.
-
-        MLflow finds a sweep's runs by its id, so the copy gets another. It is published only on request, and writes a
-        study's page into its own folder.
-        """
-        with self._transaction(write=True) as db:
-            db.execute("UPDATE sweep SET id = ?", (new_sweep_id(),))
-            for id_, as_yaml in db.execute("SELECT id, yaml FROM runs").fetchall():
-                if config := yaml.safe_load(as_yaml):
-                    config = with_owner_mark(detached(config, original, folder), self.path.parent)
-                    db.execute("UPDATE runs SET config = ?, yaml = ? WHERE id = ?", (*config_columns(config), id_))
+            _, _, as_yaml, _ = verified("runs", db.execute("SELECT * FROM runs WHERE id = ?", (run,)).fetchone())
+        return schema.config_from_yaml(as_yaml), place, inner
 
 
-def config_columns(config: Mapping[str, Any]) -> tuple[str, str]:
-    """A run's config as JSON and as YAML."""
-    return dump(config), yaml.safe_dump(dict(config), sort_keys=False)
-
-
-def _add_run(db: sqlite3.Connection, config: Mapping[str, Any], environment: Mapping[str, Any]) -> int | None:
-    described = (*config_columns(config), dump(environment))
-    return db.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?)", described).lastrowid
-
-
-def _replaced(db: sqlite3.Connection, entries: Sequence[Entry], keep_earlier: bool) -> list[str]:
+def _replaced(
+    db: sqlite3.Connection, entries: Sequence[Entry], keep_earlier: bool
+) -> Iterator[tuple[str, int, set[str]]]:
     """The stored configurations that were edited or renamed, or whose code these run in a new revision.
 
-    Without ``keep_earlier``, also all others that are not among the entries.
+    Without ``keep_earlier``, also all others that are not among the entries. Each id comes with its run, and with the
+    parts of our code that have been revised since.
     """
     content_by_id = {entry.id: entry.content for entry in entries}
-    contents, superseded = set(content_by_id.values()), {entry.supersedes for entry in entries}
+    contents, revised = set(content_by_id.values()), cache(lambda text: revised_since(json.loads(text)))
     parts = {name: content for entry in entries for name, content in entry.entries.items()}
-    earlier = _before_upgrade(db)
-    used = {name for entry in entries for name in parts_used(entry.labels)} if earlier else set()
-    replaced = []
-    for id_, content, stored in db.execute("SELECT id, content, entries FROM configurations"):
+    used = {part for entry in entries for part in entry.parts_used}
+    for stored in db.execute("SELECT * FROM configurations"):
+        id_, run, content, revisions, _ = row = verified("configurations", stored)
         if id_ in content_by_id:
             stale = content_by_id[id_] != content
-        elif not keep_earlier:
-            stale = True
         else:
-            edited = any(parts.get(name, old) != old for name, old in json.loads(stored).items())
-            stale = edited or content in contents or id_ in superseded or bool(used & earlier.get(id_, set()))
+            edited = any(parts.get(name, old) != old for name, old in Entry.of(row).entries.items())
+            stale = not keep_earlier or edited or content in contents or bool(used & revised(revisions))
         if stale:
-            replaced.append(id_)
-    return replaced
-
-
-def _before_upgrade(db: sqlite3.Connection) -> dict[str, set[str]]:
-    """Each configuration that was planned under other revisions, with the revised parts that it rests on."""
-    revised = revised_runs(db.execute(RUNS_IN_USE).fetchall())
-    stored = db.execute(
-        "SELECT * FROM configurations WHERE run IN (SELECT value FROM json_each(?))", (dump(list(revised)),)
-    )
-    return {row[0]: revised[row[1]] & parts_used(parsing.configuration(row)[0]) for row in stored}
+            yield id_, run, revised(revisions)
 
 
 def _add_records(db: sqlite3.Connection, texts: Sequence[tuple[str, str]]) -> None:
-    # Two statements for them all, since after each one the driver waits its turn with the scheduler's thread.
+    # Few statements for them all, since after each one the driver waits its turn with the scheduler's thread.
     stored = f"SELECT key, record, max(id) FROM results WHERE key IN ({','.join('?' * len(texts))}) GROUP BY key"
     latest = {key: text for key, text, _ in db.execute(stored, [key for key, _ in texts])}
-    new = []
+    first_id = last_id(db, "results") + 1
+    new: list[schema.Row] = []
     for key, text in texts:
         # A record equal to the latest is skipped: after an interrupt just past a commit, the driver sends it again.
         if latest.get(key) != text:
             latest[key] = text
-            new.append((key, text))
+            new.append(sealed((first_id + len(new), key, text)))
     if new:
-        db.execute(f"INSERT INTO results VALUES {','.join(['(NULL, ?, ?)'] * len(new))}", list(chain(*new)))
+        db.execute(f"INSERT INTO results VALUES {','.join(['(?, ?, ?, ?)'] * len(new))}", list(chain(*new)))
 
 
 def read_results(folder: Path, *, configurations: Collection[str] | None = None) -> Results:
     """The sweep's current results, or those of some configurations. Safe while the sweep runs."""
     with closing(Ledger(folder)) as ledger:
         return ledger.results(configurations)
-
-
-@collecting_seldom()
-def repair_if_damaged(folder: Path, say: Callable[[str], None]) -> None:
-    """Check all that any command reads from the ledger, and repair it if need be. The caller must hold the lock."""
-    with closing(Ledger(folder, create=True, say=say)) as ledger:
-        for _ in ledger.latest():
-            pass

@@ -8,22 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from marginbench._store.files import is_inside, replacing
-from marginbench.tasks._families.registry import label_blind_defaults
 
-PICKLE, _DESCRIPTION, _CODE = "model.pkl", "model.json", "model_code"
+PICKLE, DESCRIPTION, CODE = "model.pkl", "model.json", "model_code"
 HOLDS_SECRET = "holds_secret"  # of the description: whether the pickle has a credential or a variable's value in it
-_FIELDS = {"configuration", "key", "settings", "feature_names", "code"}
+_FIELDS = {"configuration", "key", "settings", "feature_names", "code", "sha256"}
 
 
 def save(folder: Path, pickled: bytes, about: Mapping[str, Any], sources: Mapping[str, bytes]) -> None:
     """Replace the folder's model. ``sources`` holds the user's Python files, by their relative paths."""
     # The description is removed first and written last, so that it never describes another model.
     withdraw(folder)
-    shutil.rmtree(folder / _CODE, ignore_errors=True)
-    code = sorted({f"{_CODE}/{name.partition('/')[0]}" for name in sources})
-    files = {f"{_CODE}/{name}": source for name, source in sources.items()} | {PICKLE: pickled}
+    shutil.rmtree(folder / CODE, ignore_errors=True)
+    code = sorted({f"{CODE}/{name.partition('/')[0]}" for name in sources})
+    files = {f"{CODE}/{name}": source for name, source in sources.items()} | {PICKLE: pickled}
     checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-    files[_DESCRIPTION] = json.dumps({**about, "code": code, "sha256": checksums}, indent=2).encode()
+    files[DESCRIPTION] = json.dumps({**about, "code": code, "sha256": checksums}, indent=2).encode()
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with replacing(folder / name) as temporary:
@@ -32,39 +31,34 @@ def save(folder: Path, pickled: bytes, about: Mapping[str, Any], sources: Mappin
 
 def withdraw(folder: Path) -> None:
     """Stop offering the folder's model as the sweep's. The pickle stays, and ``reason_not_to_use`` warns of it."""
-    (folder / _DESCRIPTION).unlink(missing_ok=True)
+    (folder / DESCRIPTION).unlink(missing_ok=True)
 
 
 def description(folder: Path) -> dict[str, Any] | None:
     """What ``save`` was told about the folder's model. None if any of its files is missing or damaged."""
     try:
-        about = json.loads((folder / _DESCRIPTION).read_bytes())
+        about = json.loads((folder / DESCRIPTION).read_bytes())
     except (FileNotFoundError, ValueError):
         return None
     if not isinstance(about, dict) or not about.keys() >= _FIELDS:
         return None
-    checksums = about.get("sha256", {})  # the first release stored none
+    checksums = about["sha256"]
     if not isinstance(about["code"], list) or not isinstance(checksums, dict):
         return None
     present = all(_is_ours(folder, name) for name in (PICKLE, *about["code"], *checksums))
-    return about if present and all(_checksum(folder / name) == checksums[name] for name in checksums) else None
+    return about if present and all(checksum(folder / name) == checksums[name] for name in checksums) else None
 
 
 def _is_ours(folder: Path, name: object) -> bool:
     """Whether a name from the description is that of the model's pickle or code, with no link out of the folder."""
     if not isinstance(name, str) or "\0" in name or not (path := folder / name).exists():
         return False
-    return name == PICKLE or all(is_inside(own, folder / _CODE) for own in (path, *path.rglob("*")))
+    return name == PICKLE or all(is_inside(file, folder / CODE) for file in (path, *path.rglob("*")))
 
 
-def _checksum(path: Path) -> str:
+def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def chosen_with_true_labels(about: Mapping[str, Any]) -> bool:
-    """Whether the described model was chosen by a rule that looks at the true label, as the first release allowed."""
-    return bool(label_blind_defaults(about["settings"]))
 
 
 def reason_not_to_use(folder: Path, replaced: Collection[str] = ()) -> str | None:
@@ -75,15 +69,13 @@ def reason_not_to_use(folder: Path, replaced: Collection[str] = ()) -> str | Non
     if not (folder / PICKLE).is_file():
         return None
     if (about := description(folder)) is None:
-        return f"it is out of date or damaged, since {_DESCRIPTION} is missing or does not match the model's files"
-    if chosen_with_true_labels(about):
-        return "it was chosen by a rule that looks at the true label"
+        return f"it is out of date or damaged, since {DESCRIPTION} is missing or does not match the model's files"
     return "its configuration has left the tables" if about["configuration"] in replaced else None
 
 
 def copy(folder: Path, destination: Path) -> None:
     """Copy whichever of the model's files the folder has."""
-    for path in filter(Path.exists, (folder / name for name in (PICKLE, _DESCRIPTION, _CODE))):
+    for path in filter(Path.exists, (folder / name for name in (PICKLE, DESCRIPTION, CODE))):
         if path.is_dir():
             shutil.copytree(path, destination / path.name, symlinks=True)
         else:

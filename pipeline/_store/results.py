@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
-import yaml
 
 from marginbench._store.columns import COLUMNS, LABELS
 from marginbench._store.row_table import RowTable
 from marginbench.tasks._declarations.measure import Measure
 from marginbench.tasks._declarations.measures import ACCURACY
-from marginbench.tasks._worker.records import completed, parse_equivalence, parse_metric
+from marginbench.tasks._worker.records import parse_equivalence, parse_metric
 
 DTYPES = {float: "float64", int: "Int64", bool: "boolean", str: "object", list: "object", dict: "object"}
 PART_ROWS = 5000
@@ -34,6 +33,7 @@ class Results:
             selected axis is empty) and ``planned``, its number of fold-solves.
         table: One row for each fold-solve that has an outcome, with the COLUMNS. ``has_model`` says which gave a
             model.
+        candidates: For each configuration with ``select``, the values that it chooses among, as in ``Entry``.
         outdated: The configurations whose results came from an earlier revision of our code.
     """
 
@@ -44,6 +44,7 @@ class Results:
     datasets: Mapping[str, Mapping[str, Any]]
     configurations: pd.DataFrame
     table: RowTable
+    candidates: Mapping[str, Mapping[str, Sequence[Any]]] = field(default_factory=dict)
     outdated: Collection[str] = ()
     _derived: dict[Callable[..., Any], pd.DataFrame] = field(default_factory=dict, init=False, repr=False)
 
@@ -51,16 +52,6 @@ class Results:
     def rows(self) -> pd.DataFrame:
         """The whole of ``table`` in memory. The tables and the report never use it, since a sweep may be large."""
         return self.table.whole
-
-    @property
-    def candidates(self) -> Mapping[str, Mapping[str, Sequence[Any]]]:
-        """For each configuration with ``select``, the values that it chooses among, as in ``Entry.candidates``."""
-        labels = self.configurations.set_index("configuration")["select"].dropna()
-        parts = {name: (part.partition("=") for part in label.split()) for name, label in labels.items()}
-        return {
-            name: {axis: list(map(yaml.safe_load, values.split("|"))) for axis, _, values in listed}
-            for name, listed in parts.items()
-        }
 
     @property
     def metric(self) -> Measure[Any]:
@@ -85,7 +76,7 @@ class Results:
 
 def row_table(records: Iterable[Mapping[str, Any]]) -> RowTable:
     """Records as a table with every column and its type. Empty text and structured values are None."""
-    return RowTable(_parts(map(completed, records), COLUMNS))
+    return RowTable(_parts(records, COLUMNS))
 
 
 def configurations_frame(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:

@@ -1,42 +1,73 @@
-"""The ledger's file: its name, its format and tables, and how a new one is written."""
+"""The ledger's file: its name, format and tables, and the checksum that ends every row."""
 
 import json
 import sqlite3
 import uuid
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-FILE = "ledger.sqlite"
-FORMAT = 1
-BUSY_SECONDS = 120  # how long to wait for another process's transaction, which on NFS can be slow
+import yaml
 
-# Each table and index by name, in the order of their creation.
+from marginbench.tasks._common.yaml_aliases import check_aliases
+
+FILE, BACKUP = "ledger.sqlite", "ledger.backup.sqlite"
+FORMAT = 2
+
+Row = Sequence[Any]
+
+# Each table and index by name, in the order of their creation. docs/ledger.md says what they hold.
 SCHEMA = {
-    "sweep": "CREATE TABLE sweep (id TEXT NOT NULL)",
+    "sweep": "CREATE TABLE sweep (id TEXT NOT NULL, checksum INTEGER NOT NULL)",
     # The config is kept as YAML too, for rerunning: JSON turns the keys of a user's arguments into text.
-    "runs": "CREATE TABLE runs (id INTEGER PRIMARY KEY, config TEXT NOT NULL, yaml TEXT NOT NULL, "
-    "environment TEXT NOT NULL)",
-    "datasets": "CREATE TABLE datasets (name TEXT PRIMARY KEY, description TEXT NOT NULL)",
-    "configurations": """CREATE TABLE configurations (id TEXT PRIMARY KEY, run INTEGER NOT NULL, labels TEXT NOT NULL,
-        content TEXT NOT NULL, entries TEXT NOT NULL, kernel_names TEXT NOT NULL)""",
-    "cells": """CREATE TABLE cells (configuration TEXT NOT NULL, repeat INTEGER NOT NULL, fold INTEGER NOT NULL, \
-key TEXT,
-        selected TEXT, note TEXT, PRIMARY KEY (configuration, repeat, fold)) WITHOUT ROWID""",
-    "results": "CREATE TABLE results (id INTEGER PRIMARY KEY, key TEXT NOT NULL, record TEXT NOT NULL)",
+    "runs": """CREATE TABLE runs (id INTEGER PRIMARY KEY, config TEXT NOT NULL, yaml TEXT NOT NULL,
+        environment TEXT NOT NULL, checksum INTEGER NOT NULL)""",
+    "datasets": "CREATE TABLE datasets (name TEXT PRIMARY KEY, description TEXT NOT NULL, checksum INTEGER NOT NULL)",
+    "configurations": """CREATE TABLE configurations (id TEXT PRIMARY KEY, run INTEGER NOT NULL, content TEXT NOT NULL,
+        revisions TEXT NOT NULL, description TEXT NOT NULL, checksum INTEGER NOT NULL)""",
+    "cells": """CREATE TABLE cells (configuration TEXT NOT NULL, repeat INTEGER NOT NULL, fold INTEGER NOT NULL,
+        key TEXT, selected TEXT, note TEXT, checksum INTEGER NOT NULL, PRIMARY KEY (configuration, repeat, fold))
+        WITHOUT ROWID""",
+    "results": """CREATE TABLE results (id INTEGER PRIMARY KEY, key TEXT NOT NULL, record TEXT NOT NULL,
+        checksum INTEGER NOT NULL)""",
     "results_by_key": "CREATE INDEX results_by_key ON results (key)",
 }
-_as_json = json.JSONEncoder(separators=(",", ":")).encode
+PLAN_TABLES = ("sweep", "runs", "datasets", "configurations", "cells")
+TABLES = (*PLAN_TABLES, "results")
 UNANSWERED = "NOT EXISTS (SELECT 1 FROM results WHERE results.key = cells.key)"
 
-
-def dump(value: object) -> str:
-    """A value as the JSON text that the tables hold."""
-    return _as_json(value)
+dump = json.JSONEncoder(separators=(",", ":")).encode  # a value as the JSON text that the tables hold
 
 
-def new_sweep_id() -> str:
-    return uuid.uuid4().hex
+class DamageError(Exception):
+    """Part of a ledger is not as it was written. The message says which part."""
+
+
+def sealed(row: Row) -> Row:
+    """The row followed by its checksum: the CRC-32 of its values, as lines of text."""
+    return (*row, zlib.crc32("\n".join(map(str, row)).encode()))
+
+
+def verified(table: str, stored: Row) -> Row:
+    """A stored row without its checksum. Raises ``DamageError`` if the two disagree."""
+    if sealed(row := stored[:-1])[-1] != stored[-1]:
+        raise DamageError(f"a row of its table `{table}` fails its checksum")
+    return row
+
+
+def insert(db: sqlite3.Connection, table: str, rows: Iterable[Row], on_conflict: str = "") -> None:
+    """Add rows with their checksums. ``on_conflict`` is an SQL clause for those whose primary key is taken."""
+    places = ", ".join("?" * len(db.execute(f"SELECT * FROM {table} LIMIT 0").description))
+    db.executemany(f"INSERT INTO {table} VALUES ({places}) {on_conflict}", map(sealed, rows))
+
+
+def replace(db: sqlite3.Connection, table: str, row: Row) -> None:
+    """Write one row with its checksum, in the place of any that has its primary key."""
+    db.execute(f"REPLACE INTO {table} VALUES ({'?, ' * len(row)}?)", sealed(row))
+
+
+def last_id(db: sqlite3.Connection, table: str) -> int:
+    return db.execute(f"SELECT coalesce(max(id), 0) FROM {table}").fetchone()[0]
 
 
 def create_tables(db: sqlite3.Connection) -> None:
@@ -45,18 +76,15 @@ def create_tables(db: sqlite3.Connection) -> None:
     db.execute(f"PRAGMA user_version = {FORMAT}")
 
 
-@contextmanager
-def new_ledger(path: Path) -> Iterator[sqlite3.Connection]:
-    """Write a ledger at a temporary path, in one transaction. It is on the disk when the block ends."""
-    path.unlink(missing_ok=True)
-    with closing(sqlite3.connect(path, isolation_level=None)) as db, db:
-        db.execute("PRAGMA journal_mode = MEMORY")  # an unfinished file is discarded whole
-        db.execute("BEGIN")
-        create_tables(db)
-        db.execute("INSERT INTO sweep VALUES (?)", (new_sweep_id(),))
-        yield db
+def new_sweep_id() -> str:
+    return uuid.uuid4().hex
 
 
-def journal_of(path: Path) -> Path:
-    """SQLite's rollback journal. Remove it before a new file takes this path, or SQLite applies it to that file."""
-    return path.with_name(f"{path.name}-journal")
+def config_columns(config: Mapping[str, Any]) -> tuple[str, str]:
+    """A run's config as JSON and as YAML."""
+    return dump(config), yaml.safe_dump(dict(config), sort_keys=False)
+
+
+def config_from_yaml(text: str) -> dict[str, Any]:
+    check_aliases(text, "a config in the ledger")  # a folder may come from anyone
+    return yaml.safe_load(text)

@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-from marginbench._store import model, saved
+from marginbench._store import model, saved, schema
+from marginbench._store.connection import LedgerConnection
 from marginbench._store.files import numbered_folder
-from marginbench._store.ledger import Entry, Ledger
+from marginbench._store.ledger import FILE, Entry, Ledger
+from marginbench._store.recorded import detached, with_owner_mark
 
 
 def upgrade_notice(ledger: Ledger, entries: Iterable[Entry], keep_earlier: bool = True) -> str | None:
@@ -21,12 +23,18 @@ def upgrade_notice(ledger: Ledger, entries: Iterable[Entry], keep_earlier: bool 
 def keep_superseded(folder: Path) -> Path:
     """Copy the ledger, any model and saved files into ``superseded/N``, and return that folder.
 
-    The caller must hold the lock. ``report`` and ``compare`` work on the copy, and change nothing of the original's.
+    The caller must hold the lock. ``report`` on the copy replaces nothing of the original's: the copy has another id,
+    by which MLflow finds a sweep's runs. It is published only on request, and keeps a study's page to itself.
     """
-    with closing(Ledger(folder)) as ledger, numbered_folder(folder / "superseded") as (draft, kept):
-        ledger.copy_to(draft)
-        with closing(Ledger(draft)) as copy:
-            copy.detach(folder, kept)
+    with closing(LedgerConnection(folder / FILE)) as ledger, numbered_folder(folder / "superseded") as (draft, kept):
+        ledger.copy_to(draft / FILE)
+        with closing(LedgerConnection(draft / FILE)) as copy, copy.transaction(write=True) as db:
+            db.execute("UPDATE sweep SET id = ?, checksum = ?", schema.sealed([schema.new_sweep_id()]))
+            for stored in db.execute("SELECT * FROM runs").fetchall():
+                id_, _, as_yaml, environment = schema.verified("runs", stored)
+                if config := schema.config_from_yaml(as_yaml):
+                    config = with_owner_mark(detached(config, folder, kept), draft)
+                    schema.replace(db, "runs", (id_, *schema.config_columns(config), environment))
         model.copy(folder, draft)
         saved.share(folder, draft)
     return kept

@@ -8,10 +8,8 @@ import json
 import shutil
 import signal
 import sqlite3
-import subprocess
 import sys
 from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
 
 import distributed
@@ -79,15 +77,6 @@ def without_clusters(monkeypatch):
     """Fail the test if anything is to be solved."""
     for kind in (distributed.SpecCluster, distributed.Client):
         monkeypatch.setattr(kind, "__init__", lambda *_, **__: pytest.fail("a cluster was started"))
-
-
-@pytest.fixture
-def store_uri(moved_copy, expected):
-    """The copy's MLflow store, upgraded if need be, since MLflow refuses a schema that is older than its own."""
-    uri = f"sqlite:///{moved_copy.as_posix()}/mlflow.db"
-    if version("mlflow") != expected["mlflow"]["version"]:
-        subprocess.run([sys.executable, "-m", "mlflow", "db", "upgrade", uri], check=True)
-    return uri
 
 
 @pytest.fixture

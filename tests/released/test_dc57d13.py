@@ -1,10 +1,8 @@
-"""The folder and MLflow store of commit dc57d13 open whole, and nothing in them is solved or published again."""
+"""The folder of commit dc57d13 opens whole, and nothing in it is solved again."""
 
 import pickle
 import re
-import sqlite3
 import sys
-from contextlib import closing
 from functools import partial
 
 import pandas as pd
@@ -48,12 +46,12 @@ def remove_tables(folder):
 
 
 def assert_whole(folder, release, expected):
-    """The folder has the release's tables, saved files and model. Further columns may stand anywhere."""
+    """The folder has the release's tables, saved files and model."""
     for name in ("results", "summary"):
         released, current = read_table(release, name), read_table(folder, name)
         if name == "summary":  # the release took the mean of the folds' class-wise scores
             released = released.drop(columns=released.filter(regex=f"^({'|'.join(POOLED)})"))
-        kept = current[[column for column in current if column in released]]
+        kept = current[released.columns]
         pd.testing.assert_frame_equal(kept, released, rtol=1e-9, atol=1e-12, obj=name)
     released = pd.DataFrame(**expected["predictions"])
     current = marginbench.load(folder / "sweep").predictions()[released.columns]
@@ -114,32 +112,13 @@ def test_rerun_gives_the_stored_accuracy(working_copy, release, command):
         assert (printed["status"], float(printed["accuracy"])) == (row.status, pytest.approx(row.accuracy)), output
 
 
-def test_report_remakes_the_tables_and_keeps_the_mlflow_runs_and_model(
-    working_copy, release, expected, store_uri, command
-):
-    """One test for all three, because drawing the report and starting MLflow are slow."""
-    import mlflow.pyfunc
-
-    with closing(sqlite3.connect("mlflow.db")) as store, store:
-        store.execute("UPDATE tags SET value = replace(value, '/release', ?)", (working_copy.as_posix(),))
-    released, client = expected["mlflow"], mlflow.MlflowClient(store_uri)
-    for run_id in released["runs"]:  # a run's id may follow from its content, so only a tag shows that it is the same
-        client.set_tag(run_id, "mine", "kept")
+def test_report_remakes_the_tables_and_keeps_the_model(working_copy, release, expected, command):
     remove_tables(working_copy)
-    assert "Do not use" not in command("report", "sweep", f"tracking.uri={store_uri}")
+    assert "Do not use" not in command("report", "sweep", "tracking.enabled=false")
     assert_whole(working_copy, release, expected)
     assert "chosen_centroids" in (working_copy / "sweep" / "report.html").read_text(encoding="utf-8")
-
-    experiments = [client.get_experiment_by_name("marginbench").experiment_id]
-    runs = client.search_runs(experiments, run_view_type=mlflow.entities.ViewType.ALL)
-    assert {run.info.run_id: run.info.run_name for run in runs} == released["runs"]
-    assert {(run.info.lifecycle_stage, run.data.tags.get("mine")) for run in runs} == {("active", "kept")}
-    (sweep_run,) = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
-    assert sweep_run.data.tags["model_uri"] == f"models:/{released['model_id']}"
-    (logged,) = client.search_logged_models(experiments)
     refitted = pickle.loads((working_copy / "sweep" / "model.pkl").read_bytes())
-    for model in (mlflow.pyfunc.load_model(logged.artifact_location), refitted):
-        assert list(model.predict(pd.read_csv("new_plants.csv"))) == released["predictions"]
+    assert list(refitted.predict(pd.read_csv("new_plants.csv"))) == expected["mlflow"]["predictions"]
 
 
 def test_a_scripts_classes_have_the_released_keys(moved_copy, expected, internals, same_python):

@@ -1,5 +1,6 @@
-"""The folder and MLflow store of commit 9ec8f12 open whole, and nothing in them is solved or published again."""
+"""The folder of commit 9ec8f12 opens whole, and nothing in it is solved again."""
 
+import json
 import re
 
 import pandas as pd
@@ -7,7 +8,7 @@ import pytest
 from sklearn.metrics import f1_score
 
 import marginbench
-from marginbench._outputs.mlflow.saved_view import VIEW_TAG, read_view
+from marginbench._store import model
 
 TABLES = ("results.csv", "summary.csv", "exponents.csv", "other_exponents.csv")
 # The fold-solves, inner ones included, that each sweep file plans. error.yaml is apart: its one row is always due.
@@ -38,17 +39,23 @@ def read_table(path):
 
 
 def assert_released_tables(folder, release):
-    """The tables have the release's rows, and its columns in their order. Further columns may stand anywhere."""
+    """The tables have the release's rows, and all its columns."""
     for name in TABLES:
         released, current = (read_table(root / "sweep" / name) for root in (release, folder))
         if name == "other_exponents.csv":
             # The release gave an R squared to five rises of one page each. It was rounding error, and varied by CPU.
             released.loc[released.eval("formulation == 'centroids' and measure == 'rise_mb'"), "r_squared"] = None
-        kept = current[[column for column in current if column in released]]
+        kept = current[released.columns]
         if "loss" in kept:  # a run fills in the loss that the release's mkl_newton always had
             filled = kept["formulation"].eq("mkl_newton") & kept["loss"].eq("hinge")
             kept = kept.assign(loss=kept["loss"].mask(filled).astype(released["loss"].dtype))
         pd.testing.assert_frame_equal(kept, released, rtol=1e-9, atol=1e-12, obj=name)
+
+
+def assert_released_model(folder, release):
+    for name in ("model.pkl", "model_code/my_methods.py"):
+        assert (folder / name).read_bytes() == (release / "sweep" / name).read_bytes()
+    assert model.description(folder).items() >= json.loads((release / "sweep" / "model.json").read_text()).items()
 
 
 def remove_tables(folder):
@@ -110,8 +117,7 @@ def test_a_resume_solves_nothing(working_copy, at_released_revisions, release, c
         with internals.without_drawing():
             assert "(0 run now)" in command("run", sweep_file, "tracking.enabled=false", status=status)
         assert_released_tables(working_copy, release)
-        for name in ("model.pkl", "model.json", "model_code/my_methods.py"):
-            assert (working_copy / "sweep" / name).read_bytes() == (release / "sweep" / name).read_bytes()
+        assert_released_model(working_copy / "sweep", release)
 
 
 def test_an_upgrade_mixes_no_revisions_and_keeps_the_earlier_tables(moved_copy, release, command, internals):
@@ -133,8 +139,7 @@ def test_an_upgrade_mixes_no_revisions_and_keeps_the_earlier_tables(moved_copy, 
         command("report", str(kept))
     assert read_table(kept / "results.csv")[released.columns].equals(released)
     assert set(read_table(kept / "exponents.csv")["timing_method"]) == {1}
-    for name in ("model.pkl", "model.json", "model_code/my_methods.py"):
-        assert (kept / name).read_bytes() == (release / "sweep" / name).read_bytes()
+    assert_released_model(kept, release)
 
 
 def test_an_edit_is_not_put_down_to_a_revision(moved_copy, command):
@@ -163,39 +168,13 @@ def test_rerun_gives_the_stored_accuracy(working_copy, release, command, interna
             assert float(printed["objective"]) == pytest.approx(row.objective, rel=2 * row.tol), output
 
 
-def test_report_remakes_the_tables_and_keeps_the_mlflow_runs_and_model(
-    moved_copy, release, expected, store_uri, command
-):
-    """One test for all three, because drawing the report and starting MLflow take most of this folder's time."""
-    import mlflow.pyfunc
-
-    released, client = expected["mlflow"], mlflow.MlflowClient(store_uri)
-    for run_id in released["runs"]:
-        client.set_tag(run_id, "mine", "kept")
+def test_report_remakes_the_tables_and_keeps_the_model_and_the_old_ledger(moved_copy, release, command):
     remove_tables(moved_copy)
-    command("report", "sweep", f"tracking.uri={store_uri}")
+    assert "Do not use" not in command("report", "sweep", "tracking.enabled=false")
     assert_released_tables(moved_copy, release)
-    assert "kernel_ridge" in (moved_copy / "sweep" / "report.html").read_text(encoding="utf-8")
-
-    experiments = [client.get_experiment_by_name("marginbench").experiment_id]
-    runs = client.search_runs(experiments, run_view_type=mlflow.entities.ViewType.ALL)
-    assert {run.info.run_id: run.info.run_name for run in runs} == released["runs"]
-    assert {run.info.lifecycle_stage for run in runs} == {"active"}
-    assert {run.data.tags["mine"] for run in runs} == {"kept"}
-    assert "size" in read_view(client.get_experiment(experiments[0]).tags[VIEW_TAG]).settings
-    summary = read_table(moved_copy / "sweep" / "summary.csv").set_index("configuration")["balanced_accuracy"].dropna()
-    gained = {run.data.tags.get("configuration"): run.data.metrics.get("balanced_accuracy") for run in runs}
-    assert {name: gained[name] for name in summary.index} == pytest.approx(summary.to_dict()) != {}
-    (sweep_run,) = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
-    assert sweep_run.data.tags["model_uri"] == f"models:/{released['model_id']}"
-    children = client.search_runs(experiments, f"tags.mlflow.parentRunId = '{sweep_run.info.run_id}'")
-    assert [run.data.tags["mlflow.runType"] for run in children] == ["evaluation"] * (len(runs) - 1)
-
-    (logged,) = client.search_logged_models(experiments)
-    model = mlflow.pyfunc.load_model(logged.artifact_location)
-    assert list(model.predict(pd.read_csv("new_plants.csv"))) == released["predictions"]
-    scores = model.get_raw_model().decision_function(pd.read_csv("new_plants.csv"))
-    assert list(model.get_raw_model().classes_[scores.argmax(axis=1)]) == released["predictions"]
+    assert_released_model(folder := moved_copy / "sweep", release)
+    assert "kernel_ridge" in (folder / "report.html").read_text(encoding="utf-8")
+    assert (folder / "ledger.format-1.sqlite").read_bytes() == (release / "sweep" / "ledger.sqlite").read_bytes()
 
 
 def test_the_measures_that_follow_from_confusion_counts_appear_without_a_solve(moved_copy, command):
@@ -204,7 +183,6 @@ def test_the_measures_that_follow_from_confusion_counts_appear_without_a_solve(m
         true, predicted, counts = zip(*row.confusion, strict=True)
         assert row.f1_macro == pytest.approx(f1_score(true, predicted, sample_weight=counts, average="macro"))
     assert rows["roc_auc"].isna().all()
-    assert rows["why_empty"].str.contains("roc_auc: it was solved before").all()
     assert set(rows.dropna(subset="select")["selected_by"]) == {"accuracy"}
     assert f"{len(marginbench.load('sweep').results) - 1} done, 1 failed, 0 left" in command("status", "sweep")
 

@@ -11,7 +11,7 @@ import pytest
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
 from marginbench._plan.plan import make_plan
-from marginbench._store.ledger import Ledger, read_results
+from marginbench._store.ledger import Ledger
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
@@ -171,17 +171,6 @@ def test_a_ledger_that_cannot_be_read_is_named_and_left_alone(lab, damage):
         ran = lab(*arguments)
         assert (ran.status, "ledger.sqlite" in ran.err) == (2, True)
     assert before == (path.exists() and path.read_bytes())
-
-
-def test_a_ledger_of_format_1_opens_whole(lab, request):
-    (lab.folder / "out").mkdir()
-    with closing(sqlite3.connect(lab.folder / "out/ledger.sqlite")) as ledger:
-        ledger.executescript(request.path.with_name("ledger_format_1.sql").read_text())
-    rows = read_results(lab.folder / "out").rows
-    assert rows["formulation"].tolist() == ["robust_ipm"] * 2 + ["mkl_newton"] * 2
-    assert rows["status"].tolist() == ["solved"] * 4
-    assert (rows["selected"].iloc[-1].keys(), len(rows["kernel_weights"].iloc[-1])) == ({"c"}, 7)
-    assert lab("report", "out").status == 0
 
 
 def test_an_edited_kernel_and_a_partial_repeat_leave_the_tables(lab):

@@ -1,30 +1,36 @@
-"""A damaged ledger: what each command says, what a repair saves, and what is not taken for damage."""
+"""Damage to a ledger gives a clear message and never a wrong number, and a repair keeps all that is sound."""
 
-import errno
 import os
 import random
-import re
 import shutil
 import sqlite3
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import closing
 
 import pandas as pd
 import pytest
 
+from marginbench._store import connection, upkeep
+from marginbench._store import ledger as ledger_module
+from marginbench._store.connection import DamagedLedgerError, LedgerError
 from marginbench._store.folder import locked
-from marginbench._store.ledger import DamagedLedgerError, Ledger, read_results, repair_if_damaged
-from marginbench._store.schema import SCHEMA, dump
-from marginbench.tasks._common.errors import InputError
+from marginbench._store.ledger import Ledger, read_results
+from marginbench._store.schema import BACKUP, FILE
+from marginbench._store.upkeep import make_sound
+from marginbench.tasks._common.errors import InputError, MarginbenchError
 
-PAGE = 4096
 SHOWN = "52af4b9b1c10b4a6f8b1"  # a robust_ipm fold of ledger_format_1.sql
-WEIGHTED = "a71e30332228802bc21f"  # a fold of mkl_newton, on seven kernels
-INNER = "d42c46a5734120343d15"  # an inner fold, which no table shows
+PAGE = 4096
 
 
-def execute(path, statement, *values):
-    with closing(sqlite3.connect(path)) as db, db:
+@pytest.fixture
+def folder(old_folder):
+    """The real sweep in today's format, with its backup."""
+    make_sound(old_folder, print)
+    return old_folder
+
+
+def execute(folder, statement, *values):
+    with closing(sqlite3.connect(folder / FILE)) as db, db:
         return db.execute(statement, values).fetchall()
 
 
@@ -33,293 +39,178 @@ def latest(folder):
         return dict(ledger.latest())
 
 
-def repaired(folder):
-    """What a repair says, or nothing if there was none."""
+def everything(folder):
+    with closing(Ledger(folder)) as ledger:
+        results, records = ledger.results(), dict(ledger.latest())
+    tables = results.rows.to_dict("split"), results.configurations.to_dict("split")
+    return repr((tables, records, results.sweep_id, results.config, results.datasets, results.candidates))
+
+
+def add_since_backup(folder, records):
+    """Record as a driver does that is then killed."""
+    backup = (folder / BACKUP).read_bytes()
+    with closing(Ledger(folder, create=True)) as ledger:
+        ledger.record(records.items())
+    (folder / BACKUP).write_bytes(backup)
+
+
+def repair(folder):
     said = []
-    repair_if_damaged(folder, said.append)
+    make_sound(folder, said.append)
     return "".join(said)
 
 
-def overwrite(path, offset, content):
-    with path.open("r+b") as file:
-        file.seek(offset)
-        file.write(content)
-
-
-def zero_root(path, name):
-    ((page,),) = execute(path, "SELECT rootpage FROM sqlite_master WHERE name = ?", name)
-    overwrite(path, (page - 1) * PAGE, bytes(PAGE))
-
-
-@pytest.fixture
-def path(tmp_path):
-    """The ledger of 12 results in ledger_format_1.sql, laid out in its file as a run lays it out."""
-    (folder := tmp_path / "out").mkdir()
-    Ledger(folder, create=True).close()
-    with closing(sqlite3.connect(":memory:")) as db:
-        db.executescript(Path(__file__).with_name("ledger_format_1.sql").read_text())
-        db.execute("ATTACH ? AS new", (str(folder / "ledger.sqlite"),))
-        tables = [name for name, statement in SCHEMA.items() if statement.startswith("CREATE TABLE")]
-        db.executescript("".join(f"DELETE FROM new.{t}; INSERT INTO new.{t} SELECT * FROM main.{t};" for t in tables))
-    return folder / "ledger.sqlite"
-
-
-def grow(path, count):
-    """Add copies of the real records, each marked with its own key. Every 20th is longer than a page."""
-    records = list(latest(path.parent).values())
-    keys = [random.Random(number).randbytes(10).hex() for number in range(count)]
-    with closing(Ledger(path.parent)) as ledger:
-        ledger.record(
-            (key, {**records[number % len(records)], "message": key * (1 if number % 20 else 300)})
-            for number, key in enumerate(keys)
-        )
-    return latest(path.parent)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_flipped_bit_gives_the_right_table_or_a_message_and_the_repair_gives_the_right_table(folder, seed):
+    sound, content, rng = everything(folder), (folder / FILE).read_bytes(), random.Random(seed)
+    used = [place for place, byte in enumerate(content) if byte]
+    page_headers = [page + offset for page in range(0, len(content), PAGE) for offset in range(24)]
+    refused = 0
+    for place in [*rng.sample(used, 10), *rng.sample(page_headers, 6), *rng.sample(range(112), 2)]:
+        flipped = bytearray(content)
+        flipped[place] ^= 1 << rng.randrange(8)
+        (folder / FILE).write_bytes(flipped)
+        try:
+            assert everything(folder) == sound, place
+        except MarginbenchError as error:
+            refused += 1
+            if "upgrade it" not in str(error):  # a flip in the format's number
+                assert "It is now repaired" in repair(folder), place
+                assert everything(folder) == sound, place
+    assert refused >= 5
 
 
 def test_run_repairs_and_solves_only_what_was_lost(lab, running):
-    sweep = lab.sweep(formulations=[lab.counting()], folds=10, repeats=4, cluster=running)
-    lab("run", sweep)
-    path, before = lab.folder / "out/ledger.sqlite", lab.table()[["key", "accuracy"]]
-
-    execute(path, "UPDATE results SET record = '{' WHERE id = 7")
-    for command in (("plan", sweep), ("compare", "out", "out")):
-        ran = lab(*command)
-        assert (ran.status, "`marginbench report out`" in ran.err.replace(f"{lab.folder}{os.sep}", "")) == (2, True)
-    ran = lab("run", sweep)
-    assert (ran.status, len(lab.fits())) == (0, 41)
-    assert "Results saved: 39. Results lost: 1." in ran.out + ran.err
-
-    os.truncate(path, path.stat().st_size - 2 * PAGE)
-    second = path.read_bytes()
-    for command in (("rerun", "out", before["key"][0]), ("ui", "out"), ("plan", sweep)):
-        assert "is damaged" in lab(*command).err
-    ran = lab("run", sweep)
-    lost = int(re.search(r"Results lost: (\d+)\.", ran.out + ran.err)[1])
-    assert 0 < lost == len(lab.fits()) - 41 == 40 - second.count(b'"finished":')
-    pd.testing.assert_frame_equal(lab.table()[["key", "accuracy"]], before)
-    copies = [lab.folder / f"out/damaged/{number}/ledger.sqlite.damaged" for number in (1, 2)]
-    assert execute(copies[0], "SELECT record FROM results WHERE id = 7") == [("{",)]
-    assert copies[1].read_bytes() == second
-    assert len(lab.table(output="out/damaged/1")) == 40
+    sweep, folder = lab.sweep(formulations=[lab.counting()], folds=3, cluster=running), lab.folder / "out"
+    assert lab("run", sweep).status == 0
+    before = lab.table()[["key", "accuracy"]]
+    for backup, solved in ((True, 0), (False, 1)):
+        if not backup:
+            (folder / BACKUP).unlink()
+        execute(folder, "UPDATE results SET record = json_set(record, '$.accuracy', 0.12) WHERE id = 2")
+        for command in (["status", "out"], ["plan", sweep], ["compare", "out", "out"]):
+            ran = lab(*command)
+            assert (ran.status, "fails its checksum. `marginbench report" in ran.err) == (2, True)
+        ran = lab("run", sweep)
+        assert (f"Known to be lost: {solved}." in ran.out, f"({solved} run now)" in ran.out) == (True, True)
+        pd.testing.assert_frame_equal(lab.table()[before.columns], before)
+    kept = {path.name for path in (folder / "damaged/2").iterdir()}
+    assert kept == {"ledger.sqlite.damaged", "repair.txt", "results.csv"}
 
 
-@pytest.mark.parametrize(
-    ("key", "change"),
-    [
-        (SHOWN, "'{\"status\":'"),
-        (SHOWN, "replace(record, 'node1', CAST(x'ff' AS TEXT))"),
-        (SHOWN, "CAST(record AS BLOB)"),
-        (SHOWN, "'[1]'"),
-        (SHOWN, "'{}'"),
-        (SHOWN, "json_set(record, '$.status', 'solvex')"),
-        (SHOWN, "json_set(record, '$.accuracy', 'high')"),
-        (SHOWN, "json_set(record, '$.iterations', 1.5)"),
-        (SHOWN, "json_set(record, '$.iterations', 1e30)"),
-        (SHOWN, "json_set(record, '$.host', 3)"),
-        (SHOWN, "json_set(record, '$.finished', 'noon')"),
-        (SHOWN, "json_set(record, '$.confusion', json('[[0,1]]'))"),
-        (SHOWN, "json_set(record, '$.trace', json('[[0,1],[2]]'))"),
-        (WEIGHTED, "json_remove(record, '$.kernel_weights[0]')"),
-        (WEIGHTED, "json_set(record, '$.kernel_weights[0]', 'x')"),
-        (INNER, "'x'"),
-    ],
-)
-def test_one_bad_record_costs_one_result(path, key, change):
-    expected = latest(path.parent)
-    del expected[key]
-    execute(path, f"UPDATE results SET record = {change} WHERE key = ?", key)
-    damaged = path.read_bytes()
-    for read in (latest, read_results)[: 1 if key == INNER else 2]:
-        with pytest.raises(DamagedLedgerError):
-            read(path.parent)
-    assert path.read_bytes() == damaged
-    assert "Results saved: 11. Results lost: 1." in repaired(path.parent)
-    assert (latest(path.parent), repaired(path.parent)) == (expected, "")
-    assert (path.parent / "damaged/1/ledger.sqlite.damaged").read_bytes() == damaged
+@pytest.mark.parametrize("spoilt", [b"0.9234", b"newer-key"])
+def test_a_damaged_record_does_not_bring_back_the_one_before(folder, spoilt):
+    with closing(Ledger(folder, create=True)) as ledger:
+        ledger.record([("newer-key", {"status": "timeout"})])
+    before = latest(folder)
+    add_since_backup(folder, {"newer-key": {"status": "solved", "accuracy": 0.9234}})
+    content = (folder / FILE).read_bytes()
+    stored = b'newer-key{"status":"solved","accuracy":0.9234}'
+    (folder / FILE).write_bytes(content.replace(stored, stored.replace(spoilt, spoilt.replace(spoilt[2:3], b"1"))))
+    assert "Known to be lost: 1." in repair(folder)
+    assert latest(folder) == {key: record for key, record in before.items() if key != "newer-key"}
 
 
-@pytest.mark.parametrize(
-    ("statement", "rows", "said"),
-    [
-        ("UPDATE sweep SET id = 'x'", 4, "id is lost"),
-        ("DELETE FROM sweep", 4, "id is lost"),
-        ("UPDATE runs SET config = replace(config, 'tracking', 'trucking')", 4, "no config to name"),
-        ("UPDATE runs SET yaml = '['", 4, "what was planned is lost"),
-        ("UPDATE runs SET environment = '3'", 4, "what was planned is lost"),
-        ("UPDATE datasets SET description = '{}'", 4, "what was planned is lost"),
-        ("UPDATE configurations SET labels = json_set(labels, '$.noise', 'x') WHERE rowid = 1", 2, "was planned"),
-        ("UPDATE configurations SET kernel_names = '' WHERE rowid = 1", 2, "was planned"),
-        ("UPDATE configurations SET entries = '[]' WHERE rowid = 1", 2, "was planned"),
-        ("UPDATE cells SET selected = '{' WHERE selected NOT NULL", 2, "was planned"),
-        (f"UPDATE cells SET fold = 7 WHERE key = '{SHOWN}'", 2, "was planned"),
-        ("DROP TABLE cells", 0, "was planned"),
-        ("DROP INDEX results_by_key", 4, "Results lost: 0."),
-        ("PRAGMA user_version = 0", 4, "Results lost: 0."),
-    ],
-)
-def test_damage_in_another_table_costs_no_result(lab, path, statement, rows, said):
-    expected = latest(path.parent)
-    execute(path, statement)
-    assert "is damaged" in lab("compare", "out", "out").err
-    ran = lab("report", "out")
-    assert (ran.status, said in ran.out, len(lab.table())) == (0, True, rows), ran
-    assert latest(path.parent) == expected
+@pytest.mark.parametrize("seed", range(6))
+def test_a_cut_or_overwrite_keeps_the_backup_and_most_later_results_and_invents_none(folder, seed):
+    rng, backed_up = random.Random(seed), latest(folder)
+    later = {f"key{number:04}": {"status": "error", "message": "x" * 900} for number in range(400)}
+    add_since_backup(folder, later)
+    size = (folder / FILE).stat().st_size
+    with (folder / FILE).open("r+b") as file:
+        file.seek(rng.randrange(size * 3 // 4, size - 3 * PAGE))
+        file.truncate() if seed % 2 else file.write(rng.randbytes(2 * PAGE))
+    assert "It is now repaired" in repair(folder)
+    assert backed_up.items() <= latest(folder).items() < (backed_up | later).items()
+    assert len(latest(folder)) > (250 if seed % 2 else 380)
+    assert len(read_results(folder).rows) == 4
 
 
-@pytest.mark.parametrize("part", ["header", "write version", "first page", "results", "results_by_key", "cells"])
-def test_rows_are_saved_without_the_pages_that_lead_to_them(path, part):
-    expected = grow(path, 60)
-    if part in SCHEMA:
-        zero_root(path, part)
-    else:
-        overwrite(path, *{"header": (0, b"?" * 100), "write version": (18, b"?"), "first page": (0, bytes(PAGE))}[part])
-    assert "Results saved: 72. Results lost: 0." in repaired(path.parent)
-    assert latest(path.parent) == expected
-    assert len(read_results(path.parent).rows) == (0 if part == "cells" else 4)
+@pytest.mark.parametrize("content", [b"", b"no ledger" * 999])
+def test_a_ledger_with_nothing_left_comes_back_from_the_backup_or_is_left_alone(folder, content):
+    sound = everything(folder)
+    (folder / FILE).write_bytes(content)
+    assert "is the backup's" in repair(folder)
+    assert everything(folder) == sound
+    (folder / FILE).write_bytes(content), (folder / BACKUP).unlink()
+    with pytest.raises(InputError, match="left unchanged"):
+        repair(folder)
+    assert (folder / FILE).read_bytes() == content
 
 
-def test_a_long_ledger_that_is_cut_keeps_every_whole_record(path):
-    """Its tree has three levels, and the cut takes the whole of the middle one."""
-    expected = {key: record for key, record in grow(path, 2500).items() if len(dump(record)) < PAGE / 2}
-    os.truncate(path, 100 * PAGE + 1000)
-    left = path.read_bytes()
-    whole = {key: record for key, record in expected.items() if (key + dump(record)).encode() in left}
-    assert "the full list of them is damaged too" in repaired(path.parent)
-    assert len(whole) > 150
-    assert whole.items() <= latest(path.parent).items()
+def test_without_a_backup_a_damaged_plan_leaves_the_tables_whole_and_costs_no_result(folder):
+    before, sweep_id = latest(folder), read_results(folder).sweep_id
+    (folder / BACKUP).unlink()
+    execute(folder, "UPDATE cells SET fold = 7 WHERE key = ?", SHOWN)
+    assert "what was planned is lost" in repair(folder)
+    assert (latest(folder), len(read_results(folder).rows), read_results(folder).sweep_id) == (before, 0, sweep_id)
 
 
-@pytest.mark.parametrize("length", [0, 7, 100, PAGE])
-def test_a_ledger_with_nothing_left_is_begun_again_and_the_loss_is_told(path, length):
-    os.truncate(path, length)
-    assert "Results saved: 0. Results lost: unknown" in repaired(path.parent)
-    assert latest(path.parent) == {}
+def test_a_backup_is_renewed_during_a_run_and_never_by_a_damaged_copy(folder, monkeypatch):
+    monkeypatch.setattr(ledger_module, "_LEAST_BACKUP_SECONDS", 0)
+    said = []
+    with closing(Ledger(folder, create=True, say=said.append)) as ledger:
+        ledger.record([("first-key", {"status": "error"})])
+        assert b"first-key" in (backup := (folder / BACKUP).read_bytes())
+        execute(folder, "UPDATE results SET record = '{}' WHERE key = ?", SHOWN)
+        ledger.record([("second-key", {"status": "error"})])
+    assert ((folder / BACKUP).read_bytes(), "backup was not renewed" in said[0]) == (backup, True)
+    repair(folder)
+    assert latest(folder).keys() > {"first-key", "second-key", SHOWN}
 
 
-def test_an_index_that_names_the_wrong_row_gives_no_key_another_record(path):
-    expected, content = latest(path.parent), path.read_bytes()
-    overwrite(path, content.index(SHOWN.encode() + bytes([11]), 9 * PAGE) + len(SHOWN), bytes([9]))
-    assert SHOWN not in set(read_results(path.parent, configurations=["8c00bbdafc06cb4b65cc"]).rows["key"])
-    with pytest.raises(DamagedLedgerError):
-        read_results(path.parent)
-    assert "Results saved: 12." in repaired(path.parent)
-    assert latest(path.parent) == expected
+def test_a_backup_without_its_ledger_is_not_overwritten(folder):
+    (folder / FILE).unlink()
+    with pytest.raises(InputError, match="Rename it"):
+        Ledger(folder, create=True)
 
 
-@pytest.mark.parametrize("gone", ["record", "page", "page and index"])
-def test_a_lost_record_does_not_silently_bring_back_the_one_before(path, gone):
-    with closing(Ledger(path.parent)) as ledger:
-        ledger.record([("twice", {"status": "timeout"})])
-        grow(path, 12)
-        ledger.record([("twice", {"status": "solved", "message": "second" * 600})])
-    start = path.read_bytes().index(b"secondsecond")
-    overwrite(path, *((start, b'"') if gone == "record" else (start // PAGE * PAGE, bytes(PAGE))))
-    if gone == "page and index":
-        zero_root(path, "results_by_key")
-        assert "failures that a lost result may have replaced: 1." in repaired(path.parent)
-    else:
-        assert "Results saved: 24. Results lost: 1." in repaired(path.parent)
-        assert "twice" not in latest(path.parent)
+@pytest.mark.parametrize("step", ["insert", "copy_durably", "_restore"])
+def test_a_repair_that_is_stopped_can_be_made_later(folder, monkeypatch, step):
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    add_since_backup(folder, {"later": {"status": "error"}})
+    sound = everything(folder)
+    execute(folder, "UPDATE results SET record = '{' WHERE id = 2")
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(upkeep, step, full_disk)
+        repair(folder)
+    inode = (folder / FILE).stat().st_ino
+    assert "It is now repaired" in repair(folder)
+    assert (everything(folder), (folder / FILE).stat().st_ino) == (sound, inode)
 
 
-def test_a_run_corrects_a_damaged_label_or_key(lab, running):
-    sweep = lab.sweep(formulations=[lab.counting()], cluster=running)
-    lab("run", sweep)
-    before = lab.table()
-    execute(lab.folder / "out/ledger.sqlite", "UPDATE cells SET key = 'f00d' WHERE fold = 1")
-    execute(lab.folder / "out/ledger.sqlite", "UPDATE configurations SET labels = json_set(labels, '$.noise', 7)")
-    assert "(0 run now)" in lab("run", sweep).out
-    pd.testing.assert_frame_equal(lab.table(), before)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_any_cut_or_overwrite_keeps_the_untouched_results_and_invents_none(path, tmp_path, seed):
-    expected, rng = grow(path, 40), random.Random(seed)
-    sound, rows = path.read_bytes(), read_results(path.parent).rows.set_index("key")
-    starts = {key: sound.find((key + dump(record)).encode()) for key, record in expected.items()}
-    for trial in range(8):
-        content, start = bytearray(sound), rng.randrange(rng.choice([100, 10 * PAGE, len(sound), len(sound)]))
-        end = min(start + rng.choice([8, 300, PAGE, 3 * PAGE]), len(sound))
-        match rng.choice(["cut", "zeros", "noise", "another page"]):
-            case "cut":
-                del content[start:]
-                end = len(sound)
-            case "zeros":
-                content[start:end] = bytes(end - start)
-            case "noise":
-                content[start:end] = rng.randbytes(end - start)
-            case "another page":
-                start, source = start // PAGE * PAGE, rng.randrange(len(sound) // PAGE) * PAGE
-                end = start + PAGE
-                content[start:end] = sound[source : source + PAGE]
-        (folder := tmp_path / str(trial)).mkdir()
-        (folder / path.name).write_bytes(content)
-        with suppress(InputError):
-            assert latest(folder) == expected, trial  # a reader refuses, or gets everything
-        said, saved = repaired(folder), latest(folder)
-        assert saved.items() <= expected.items(), trial
-        touched = range(start // PAGE, (end - 1) // PAGE + 1)
-        assert {key for key, at in starts.items() if at >= 0 and at // PAGE not in touched} <= saved.keys(), trial
-        if len(saved) < len(expected):
-            exact, least = re.search(r"Results lost: (?:(\d+)\.|at least (\d+)|unknown)", said).groups()
-            lost = len(expected) - len(saved)
-            assert int(exact) == lost if exact else int(least or 0) <= lost, (trial, said)
-        shown = read_results(folder).rows.set_index("key")
-        assert shown["accuracy"].to_dict().items() <= rows["accuracy"].to_dict().items()
-        assert repaired(folder) == ""
-
-
-def test_a_busy_ledger_is_not_damaged(path, monkeypatch):
-    monkeypatch.setattr("marginbench._store.connection.BUSY_SECONDS", 0.01)
-    with closing(sqlite3.connect(path)) as other:
+def test_a_busy_ledger_is_not_damaged(folder, monkeypatch):
+    monkeypatch.setattr(connection, "BUSY_SECONDS", 0.01)
+    with closing(sqlite3.connect(folder / FILE)) as other, pytest.raises(LedgerError, match="locked"):
         other.execute("BEGIN EXCLUSIVE")
-        with pytest.raises(InputError, match="database is locked"):
-            repaired(path.parent)
-    assert list(path.parent.iterdir()) == [path]
+        repair(folder)
+    assert not (folder / "damaged").exists()
 
 
-def test_a_transaction_that_was_killed_is_rolled_back_and_not_repaired(path, tmp_path):
-    expected = grow(path, 100)
-    with closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA cache_size = 1")
-        db.execute("UPDATE results SET record = 'half written'")
-        killed = shutil.copytree(path.parent, tmp_path / "killed")
-    assert b"half written" in (killed / path.name).read_bytes()
-    assert (repaired(killed), latest(killed)) == ("", expected)
+def test_a_transaction_that_was_killed_is_rolled_back_and_not_repaired(folder, tmp_path):
+    sound = everything(folder)
+    with closing(sqlite3.connect(folder / FILE)) as driver:
+        driver.execute("PRAGMA cache_size = 1")
+        driver.execute("UPDATE results SET record = zeroblob(50000)")
+        killed = shutil.copytree(folder, tmp_path / "killed")
+    assert (repair(killed), everything(killed)) == ("", sound)
 
 
-def test_a_damaged_ledger_of_a_newer_format_or_another_database_is_left_alone(path):
-    execute(path, "PRAGMA user_version = 2")
-    os.truncate(path, 12 * PAGE)
-    (other := path.parent.with_name("other")).mkdir()
-    execute(other / path.name, "CREATE TABLE accounts (owner)")
-    for folder, refusal in ((path.parent, "has format 2"), (other, "move it away")):
-        before = (folder / path.name).read_bytes()
-        with pytest.raises(InputError, match=refusal):
-            repaired(folder)
-        assert [file.read_bytes() for file in folder.iterdir()] == [before]
+def test_a_damaged_ledger_of_a_newer_format_is_left_alone(folder):
+    execute(folder, "PRAGMA user_version = 3")
+    os.truncate(folder / FILE, 3 * PAGE)
+    before = (folder / FILE).read_bytes()
+    with pytest.raises(InputError, match="has format 3"):
+        repair(folder)
+    assert (folder / FILE).read_bytes() == before
 
 
-@pytest.mark.parametrize("step", ["shutil.copyfile", "os.fsync", "pathlib.Path.rename", "pathlib.Path.replace"])
-def test_a_repair_that_fails_changes_nothing_and_can_be_made_later(path, monkeypatch, step):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    zero_root(path, "results")
-    damaged = path.read_bytes()
-    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"cannot be repaired now.*No space left"):
-        patch.setattr(step, full)
-        repaired(path.parent)
-    assert path.read_bytes() == damaged
-    for leftover in (".repair", "damaged/.draft"):  # as a kill leaves them
-        (path.parent / leftover).mkdir(parents=True)
-        (path.parent / leftover / path.name).write_text("half")
-    assert "Results saved: 12." in repaired(path.parent)
-    assert not list(path.parent.rglob(".*"))
-
-
-def test_report_does_not_repair_beside_a_driver(lab, path):
-    zero_root(path, "results")
-    with locked(path.parent):
-        ran = lab("report", "out")
-    assert (ran.status, "is damaged" in ran.err, (path.parent / "damaged").exists()) == (2, True, False)
+def test_neither_opening_nor_a_report_beside_a_driver_repairs(lab, folder):
+    execute(folder, "UPDATE results SET record = '{' WHERE key = ?", SHOWN)
+    with locked(folder):
+        assert lab("report", str(folder)).status == 2
+        with closing(Ledger(folder, create=True)) as ledger, pytest.raises(DamagedLedgerError):
+            dict(ledger.latest())
+    assert not (folder / "damaged").exists()

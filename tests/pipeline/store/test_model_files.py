@@ -1,6 +1,3 @@
-import json
-import shutil
-
 import pytest
 
 from marginbench._store import model
@@ -25,11 +22,4 @@ def test_a_model_with_an_emptied_file_is_not_used(folder, name):
 
 def test_a_model_that_lacks_a_file_of_its_code_is_not_used(folder):
     (folder / "model_code/mine/rule.py").unlink()
-    assert "damaged" in model.reason_not_to_use(folder)
-
-
-def test_a_model_without_checksums_is_used_while_its_code_is_there(folder):
-    (folder / "model.json").write_text(json.dumps({**ABOUT, "code": ["model_code/mine"]}))
-    assert model.reason_not_to_use(folder) is None
-    shutil.rmtree(folder / "model_code")
     assert "damaged" in model.reason_not_to_use(folder)

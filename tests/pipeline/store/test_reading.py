@@ -1,4 +1,4 @@
-"""Reading a ledger in pages beside its driver, and ending its waits."""
+"""Reading a ledger in pages beside its driver."""
 
 import random
 import signal
@@ -8,9 +8,9 @@ from contextlib import closing
 
 import pytest
 
-from marginbench._store import connection, integrity, parsing, reading
+from marginbench._store import connection, reading
 from marginbench._store.folder import environment, locked
-from marginbench._store.ledger import Entry, Ledger, LedgerError, read_results
+from marginbench._store.ledger import Entry, Ledger, read_results
 
 SOLVED, FAILED = {"status": "solved", "accuracy": 0.5}, {"status": "error"}
 
@@ -35,19 +35,19 @@ def driver(tmp_path, monkeypatch):
     """A driver's ledger, which fails at once if a reader holds it up."""
     monkeypatch.setattr(reading, "PAGE_ROWS", 4)
     monkeypatch.setattr(connection, "BUSY_SECONDS", 0)
-    monkeypatch.setattr(connection, "_WAIT_SECONDS", 0.01)
     with locked(tmp_path), closing(Ledger(tmp_path, create=True)) as ledger:
         yield ledger
 
 
 def after_first_record(monkeypatch, action):
-    def parse_and_act(text):
-        monkeypatch.setattr(parsing, "record", parse)
-        action()
-        return parse(text)
+    def verify_and_act(table, row):
+        if table == "results":
+            monkeypatch.setattr(reading, "verified", verify)
+            action()
+        return verify(table, row)
 
-    parse = parsing.record
-    monkeypatch.setattr(parsing, "record", parse_and_act)
+    verify = reading.verified
+    monkeypatch.setattr(reading, "verified", verify_and_act)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -59,11 +59,11 @@ def test_pages_give_each_latest_record_once(driver, tmp_path, monkeypatch, seed)
     sent = [(rng.choice([*keys, "inner"]), rng.choice([SOLVED, FAILED])) for _ in range(50)]
     driver.record(sent)
     latest, results = dict(sent), read_results(tmp_path)
-    assert list(driver.latest()) == sorted(latest.items())
+    assert sorted(driver.latest()) == sorted(latest.items())
     shown = [[key, latest[key]["status"]] for key in keys if key in latest]
     assert results.rows[["key", "status"]].to_numpy().tolist() == shown
     assert list(results.configurations["planned"]) == [2 * count for count in repeats.values()]
-    assert driver.count_folds(["error"]) == (len(keys), len(shown), sum(status == "error" for _, status in shown))
+    assert driver.count(["error"])[:3] == (len(keys), len(shown), sum(status == "error" for _, status in shown))
     assert list(driver.results(sorted(repeats)).rows["key"]) == list(results.rows["key"])
     changes = sum(record != dict(sent[:place]).get(key) for place, (key, record) in enumerate(sent))
     with driver.writing() as db:
@@ -74,13 +74,14 @@ def test_pages_give_each_latest_record_once(driver, tmp_path, monkeypatch, seed)
     "read",
     [
         lambda ledger: list(ledger.results().rows["status"]),
-        lambda ledger: [own["status"] for _, own in ledger.latest()],
+        lambda ledger: [record["status"] for _, record in ledger.latest()],
     ],
 )
 def test_a_reader_lets_the_driver_commit_and_sees_one_moment(driver, tmp_path, monkeypatch, read):
     keys = plan(driver, {"a": 3, "b": 3})
     driver.record((key, FAILED) for key in keys[:-1])
-    monkeypatch.setattr(integrity, "check_tables", lambda _: pytest.fail("that is one long transaction"))
+    monkeypatch.setattr(driver, "close", driver._resources.close)  # without a backup, which is checked
+    monkeypatch.setattr(connection, "check_integrity", lambda _: pytest.fail("that is one long transaction"))
     after_first_record(monkeypatch, lambda: driver.record((key, SOLVED) for key in keys))
     with closing(Ledger(tmp_path)) as reader:
         assert read(reader) == ["error"] * 11
@@ -113,16 +114,19 @@ def test_a_signal_ends_an_endless_statement(driver, interrupt_soon):
     driver.record([("key", SOLVED)])
 
 
-@pytest.mark.timeout(60, method="thread")
-def test_a_signal_ends_the_wait_for_a_frozen_reader_and_so_does_the_last_commit(driver, monkeypatch, interrupt_soon):
-    monkeypatch.setattr(connection, "BUSY_SECONDS", 600)
-    monkeypatch.setattr(connection, "_STOPPING_SECONDS", 0)
+def test_a_commit_that_waits_in_vain_is_told_and_can_be_made_later(driver):
     with closing(sqlite3.connect(driver.path)) as frozen:
         frozen.executescript("BEGIN; SELECT count(*) FROM results")
-        with pytest.raises(LedgerError, match="database is locked"):
-            try:
-                interrupt_soon()
-                driver.record([("first", SOLVED)])
-            except KeyboardInterrupt:
-                driver.record([("last", SOLVED)])
-    assert list(driver.latest()) == []
+        with pytest.raises(connection.LedgerError, match="database is locked"):
+            driver.record([("first", SOLVED)])
+    driver.record([("last", SOLVED)])
+    assert list(driver.latest()) == [("last", SOLVED)]
+
+
+def test_candidates_are_stored_as_data_without_their_secrets(tmp_path):
+    labels = {"dataset": "d", "formulation": "f", "family": "classifier", "select": "any text"}
+    candidates = {"kappa": [None, 1e-5, float("inf")], "url": ["a b|c", "the secret"]}
+    entry = Entry(id="a", labels=labels, content="a", keys={(0, 0): None}, candidates=candidates)
+    with closing(Ledger(tmp_path, create=True, hide=lambda text: text.replace("secret", "***"))) as ledger:
+        ledger.plan([entry], config={}, environment={}, datasets={})
+    assert read_results(tmp_path).candidates == {"a": {**candidates, "url": ["a b|c", "the ***"]}}

@@ -1,6 +1,5 @@
 """Outputs that another program has open, and a folder whose outputs another command is writing."""
 
-import os
 from pathlib import Path
 
 import pytest
@@ -8,7 +7,6 @@ from filelock import FileLock
 
 from marginbench._outputs import write
 from marginbench._outputs.terminal import Terminal
-from marginbench._store.outputs import current_copy, write_output
 from marginbench.tasks._common.errors import MarginbenchError
 
 
@@ -30,7 +28,7 @@ def held(monkeypatch):
     return names
 
 
-def test_open_files_cost_no_output(sweep, tmp_path, held, monkeypatch, capsys):
+def test_open_files_are_named_and_cost_no_other_output(sweep, tmp_path, held, monkeypatch, capsys):
     results = sweep(tmp_path, recorded=1, failures={0: {"status": "error", "message": "no"}})
     monkeypatch.setattr(write, "read_results", lambda _: results)
     (tmp_path / "tables").mkdir()
@@ -42,37 +40,15 @@ def test_open_files_cost_no_output(sweep, tmp_path, held, monkeypatch, capsys):
         held.add(path.name)
 
     write.write_outputs(tmp_path, Terminal())
-    said = capsys.readouterr().out
+    said = capsys.readouterr().err
     assert all(path.read_text() == "old" and f"{path} is out of date" in said for path in old)
-    assert f"The report is {tmp_path / 'report.newer-1.html'}" in said
     assert (tmp_path / "summary.csv").exists()
-    newer = [(tmp_path / name.replace(".", ".newer-1.")).read_bytes() for name in replaced]
+    assert not list(tmp_path.rglob("*.tmp"))
 
     held.clear()
     write.write_outputs(tmp_path, Terminal())
-    assert [path.read_bytes() for path in old if path.exists()] == newer
-    assert not list(tmp_path.rglob("*.newer-*"))
-    assert "out of date" not in capsys.readouterr().out
-
-
-def test_the_copy_may_be_open_too(tmp_path, held, capsys):
-    held.add("a[1].csv")
-    write_output(tmp_path / "a[1].csv", "first")
-    held.add("a[1].newer-1.csv")
-    write_output(tmp_path / "a[1].csv", "second")
-    assert sorted(path.read_text() for path in tmp_path.iterdir()) == ["first", "second"]
-    assert f"Its new content is in {tmp_path / 'a[1].newer-2.csv'}" in capsys.readouterr().err
-
-
-def test_a_copy_that_outlives_the_hold_is_not_taken_for_the_latest(tmp_path, held):
-    path, copy = tmp_path / "a.csv", tmp_path / "a.newer-1.csv"
-    held.add(path.name)
-    write_output(path, "first")
-    assert current_copy(path) == copy
-    os.utime(copy, (0, 0))
-    held.symmetric_difference_update({path.name, copy.name})  # the user has closed the one and opened the other
-    write_output(path, "second")
-    assert (copy.exists(), current_copy(path)) == (True, path)
+    assert [path.read_text(encoding="utf-8") != "old" for path in old if path.exists()] == [True] * len(replaced)
+    assert "out of date" not in capsys.readouterr().err
 
 
 def test_the_wait_for_another_writer_is_told_and_ends(tmp_path, monkeypatch, capsys):
