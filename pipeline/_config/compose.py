@@ -157,9 +157,9 @@ class _SweepFile:
         layers = {}  # Hydra takes a tenth of a second, so jobs that choose the same configs share its work
         for number, texts in enumerate(overrides_of_jobs):
             folders, choices, settings = self._sorted(texts)
-            if choices not in layers:
-                layers[choices] = self._layers(folders, choices, settings)
-            below, from_file, options = layers[choices]
+            if (chosen := (*folders, *choices)) not in layers:
+                layers[chosen] = self._layers(folders, choices, settings)
+            below, from_file, options = layers[chosen]
             data, replaced = merged(below, from_file), set()
             origins = dict.fromkeys(places(below), Origin.EXPERIMENT) | dict.fromkeys(places(from_file), Origin.FILE)
             for override in settings:
