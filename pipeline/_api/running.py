@@ -28,6 +28,7 @@ from marginbench._store.ledger import Ledger
 from marginbench._store.recorded import of_new_run
 from marginbench._store.results import Results
 from marginbench._store.superseded import keep_superseded, upgrade_notice
+from marginbench._store.upkeep import make_sound
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 
 # The tables of a larger ledger take too long to write for a driver that is stopping.
@@ -75,6 +76,7 @@ def _run(plan: Plan, cluster: Cluster, terminal: Terminal, unpublished: _Unpubli
     terminal.hide = settings.secrets.hide
     terminal.introduce(plan.datasets, plan.notes)
     with locked(folder), ExitStack() as stack:
+        make_sound(folder, terminal.say)
         ledger = stack.enter_context(closing(Ledger(folder, create=True, say=terminal.say, hide=settings.secrets.hide)))
         _register(plan, ledger, terminal)
         tracking = settings.tracking

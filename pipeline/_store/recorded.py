@@ -46,12 +46,10 @@ def with_owner_mark(config: Config, folder: Path) -> dict[str, Any]:
 
 
 def is_trusted(config: Config, folder: Path) -> bool:
-    """Whether this user recorded the config in this folder. Without a mark, the folder must be where it ran."""
+    """Whether this user recorded the config in this folder."""
     if not config or (hasattr(os, "getuid") and (folder / FILE).stat().st_uid != os.getuid()):
         return False
-    if "owner_mark" in config:
-        return config["owner_mark"] == with_owner_mark(config, folder)["owner_mark"]
-    return config.get("output") in (os.path.abspath(folder), os.path.realpath(folder))
+    return config.get("owner_mark") == with_owner_mark(config, folder)["owner_mark"]
 
 
 def located(config: Config, folder: Path) -> dict[str, Any]:
