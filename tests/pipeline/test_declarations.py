@@ -19,7 +19,6 @@ from marginbench.tasks._declarations.axes import NORM, NU
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.registry import AXES
 from marginbench.tasks._worker.job import Fold
-from marginbench.tasks._worker.records import completed
 from marginbench.tasks._worker.runner import Runner
 
 # A value of each axis that differs from its default in every family.
@@ -84,11 +83,6 @@ def test_a_sweep_and_an_estimator_solve_the_same_problem(estimator, keys, lab, m
     # A refit is not scored, and has a model all the same.
     assert not answer.scores
     assert answer.measures["objective"] == estimator.fit(*load_wine(return_X_y=True)).objective_
-
-
-def test_only_a_record_of_the_first_release_shows_its_model_by_its_accuracy():
-    records = [{"accuracy": 0.0}, {"status": "error"}, {"has_model": True}, {"has_model": False, "accuracy": 1.0}]
-    assert [completed(record)["has_model"] for record in records] == [True, False, True, False]
 
 
 def test_plan_and_run_agree_on_a_fold_whose_inner_solves_all_timed_out(lab):

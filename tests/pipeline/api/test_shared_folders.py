@@ -19,10 +19,11 @@ from marginbench._outputs.html.failures import failure_table
 from marginbench._store.files import write_text
 from marginbench._store.folder import write_config
 from marginbench._store.ledger import Ledger, read_results
-from marginbench._store.recorded import destination, of_new_run
+from marginbench._store.recorded import destination, is_trusted, of_new_run
 from marginbench._store.superseded import keep_superseded
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.nested import with_texts
 
 THEIRS, OURS = "http://127.0.0.1:1", "http://127.0.0.1:2"
 
@@ -116,7 +117,7 @@ def test_a_project_whose_sweeps_are_a_link_can_be_copied(lab, running, keeps_lin
 
 
 def recorded(lab, uri, *, mark=True, **keys):
-    """A folder that was published to the store, as this release records that or, without a mark, an earlier one."""
+    """A folder that was published to the store."""
     (sweep,) = compose([lab.sweep(tracking={"uri": uri}, study_output="pages", **keys)])
     (folder := lab.folder / "out").mkdir()
     config = {**sweep.data, "store": sweep.data["tracking"]["uri"] or THEIRS}
@@ -135,17 +136,31 @@ def chosen(folder, *overrides):
     return tracking_of(config, folder, overrides, said.append).uri, data["tracking"]["uri"], data["study_output"], said
 
 
-@pytest.mark.parametrize("mark", [True, False])
-def test_only_the_folder_that_was_run_leads_to_its_store_and_its_page(lab, monkeypatch, mark):
+def test_only_the_folder_that_was_run_leads_to_its_store_and_its_page(lab, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", OURS)
-    folder = recorded(lab, THEIRS, mark=mark)
+    folder = recorded(lab, THEIRS)
     assert chosen(folder) == (THEIRS, THEIRS, str(lab.folder / "pages"), [])
     copy = shutil.copytree(folder, lab.folder / "copy")
     *places, said = chosen(copy)
     assert places == [OURS, None, None]
     assert f"add tracking.uri={THEIRS}" in said[-1]
     assert chosen(copy, f"tracking.uri={THEIRS}")[:2] == (THEIRS, THEIRS)
-    assert chosen(folder.rename(lab.folder / "moved"))[0] == (THEIRS if mark else OURS)
+    assert chosen(folder.rename(lab.folder / "moved"))[0] == THEIRS
+
+
+def test_a_released_folder_is_trusted_only_where_it_ran(tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[2] / "released/dc57d13.tar.xz", tmp_path, filter="data")
+    folder = tmp_path / "sweep"
+    with closing(sqlite3.connect(folder / "ledger.sqlite")) as db, db:
+        places = ("/release", str(tmp_path))
+        db.execute("UPDATE runs SET config = replace(config, ?1, ?2), yaml = replace(yaml, ?1, ?2)", places)
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    assert [is_trusted(read_results(place).config, place) for place in (folder, copy)] == [True, False]
+
+
+def test_a_config_without_a_mark_is_not_trusted(lab, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", OURS)
+    assert chosen(recorded(lab, THEIRS, mark=False))[:3] == (OURS, None, None)
 
 
 @pytest.mark.parametrize("uri", [None, "sqlite:///elsewhere/theirs.db"])
@@ -156,8 +171,9 @@ def test_a_copy_is_published_to_the_default_store(lab, uri):
 
 def test_a_ledger_that_was_changed_to_name_another_store_is_not_believed(lab):
     folder = recorded(lab, OURS)
-    with closing(sqlite3.connect(folder / "ledger.sqlite")) as db, db:
-        db.execute("UPDATE runs SET config = replace(config, ?1, ?2), yaml = replace(yaml, ?1, ?2)", (OURS, THEIRS))
+    forged = with_texts(read_results(folder).config, lambda text: text.replace(OURS, THEIRS))
+    with closing(Ledger(folder, create=True)) as ledger:
+        ledger.plan([], config=forged, environment={}, datasets={})
     assert chosen(folder)[0].startswith("sqlite:")
 
 

@@ -49,7 +49,8 @@ def results_of(plan_of, tmp_path):
                 }
                 if (given := outcome(row)) is not None:
                     failed = given.get("status", "solved") not in ("solved", "inaccurate")
-                    rows.append({**row, "accuracy": None, **given} if failed else {**row, **given})
+                    rows.append({**row, "has_model": not failed, **({"accuracy": None} if failed else {}), **given})
+        entries = [configuration.entry() for configuration in plan.configurations]
         return Results(
             folder=tmp_path,
             sweep_id="sweep",
@@ -58,6 +59,7 @@ def results_of(plan_of, tmp_path):
             datasets=plan.datasets,
             configurations=configurations_frame(configurations),
             table=row_table(rows),
+            candidates={entry.id: entry.candidates for entry in entries if entry.candidates},
         )
 
     return make
