@@ -1,5 +1,4 @@
 import itertools
-import json
 import os
 import shutil
 import socket
@@ -17,6 +16,7 @@ from forking import preloaded
 
 from marginbench._config.tracking import resolve_uri
 from marginbench._outputs.mlflow import publisher
+from marginbench._store import model
 from marginbench._store.ledger import Entry, Ledger
 from marginbench.tasks._families.registry import declared_revisions
 
@@ -348,16 +348,14 @@ def refit():
     """Writes a model that needs a user's module, as a sweep with ``refit`` does."""
 
     def write(folder, key):
-        (folder / "model_code").mkdir(exist_ok=True)
-        (folder / "model_code" / "sign_rule.py").write_text(
-            "import numpy as np\n"
-            "class Rule:\n"
-            "    def predict(self, features):\n"
-            "        return np.where(np.asarray(features)[:, 0] > 0, 'red', 'white')\n"
+        source = (
+            b"import numpy as np\n"
+            b"class Rule:\n"
+            b"    def predict(self, features):\n"
+            b"        return np.where(np.asarray(features)[:, 0] > 0, 'red', 'white')\n"
         )
-        (folder / "model.pkl").write_bytes(b"csign_rule\nRule\n(tR.")  # the pickle of sign_rule.Rule()
-        about = {"configuration": "c0", "key": key, "feature_names": ["x", "y"], "code": ["model_code/sign_rule.py"]}
-        (folder / "model.json").write_text(json.dumps({**about, "settings": {}}))
+        about = {"configuration": "c0", "key": key, "feature_names": ["x", "y"], "settings": {}}
+        model.save(folder, b"csign_rule\nRule\n(tR.", about, {"sign_rule.py": source})  # the pickle of Rule()
 
     return write
 

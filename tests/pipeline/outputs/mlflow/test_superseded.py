@@ -4,17 +4,19 @@ import pandas as pd
 
 from marginbench._cli import compare, report
 from marginbench._store.ledger import Ledger, read_results
+from marginbench._store.recorded import with_owner_mark
 from marginbench._store.superseded import keep_superseded
 
 
 def test_a_copy_keeps_the_old_results_and_its_report_leaves_the_original_alone(
     sweep, view, publish, helpers, monkeypatch
 ):
+    monkeypatch.chdir(sweep.folder)
     monkeypatch.setattr("marginbench._outputs.html.build.write_report", lambda results: None)
     tracking = {"enabled": True, "uri": view.uri, "experiment": view.experiment}
     config = {"output": str(sweep.folder), "tracking": tracking, "store": view.uri, "study_output": "/paper"}
     with closing(Ledger(sweep.fill(2).folder)) as ledger:
-        ledger.plan([], config=config, environment={}, datasets={})
+        ledger.plan([], config=with_owner_mark(config, sweep.folder), environment={}, datasets={})
     first = keep_superseded(sweep.folder)
     sweep.record("c0", (0.1, 0.2, 0.3))
     assert [first, keep_superseded(sweep.folder)] == [sweep.folder / "superseded" / name for name in "12"]

@@ -36,7 +36,7 @@ def test_only_names_that_do_not_fit_are_shortened_and_they_still_differ(sweep):
     assert len(set(names)) == len(planned)
     assert max(map(cell_len, names)) <= records.NAME_WIDTH
     assert {
-        "robust_ipm wine noise=0.3 kernel=rbf",
+        "robust_ipm wine kernel=rbf noise=0.3",
         f"robust_ipm {fits_with_fewer_settings} noise=0.3",
         "robust_ipm meas...2019_aft...g_v2 noise=0.3",
     } <= set(names)
