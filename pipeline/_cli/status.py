@@ -18,12 +18,13 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     folder = parser.parse_args(arguments).folder
     with closing(Ledger(folder)) as ledger:
-        planned, recorded, failed, inner, inner_failed = ledger.count(FAILURES)
+        counts = ledger.count(FAILURES)
+    planned, inner, inner_failed = counts.planned, counts.inner, counts.inner_failed
     progress, running, say = read_progress(folder), is_held(folder), Terminal().say
     # The ledger lists inner solves with the choices that they led to, so until then only the run has counted them.
     if choosing := progress.inner_left > 0 or progress.inner_done + progress.inner_failed > inner:
         inner, inner_failed = progress.inner_done + progress.inner_failed + progress.inner_left, progress.inner_failed
-    left, failed = planned - recorded + progress.again + progress.inner_left, failed + inner_failed
+    left, failed = planned - counts.recorded + progress.again + progress.inner_left, counts.failed + inner_failed
     say(f"{folder}: {'running' if running else 'stopped' if left else 'finished'}")
     say(f"{planned + inner:,} fold-solves: {planned + inner - failed - left:,} done, {failed:,} failed, {left:,} left")
     if inner:

@@ -1,11 +1,13 @@
 """A connection to a ledger's SQLite file: its transactions, errors, checks and copies."""
 
+import os
 import shlex
 import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from marginbench._store.files import replacing
 from marginbench._store.schema import FILE, FORMAT, SCHEMA, TABLES, DamageError, create_tables, verified
@@ -43,7 +45,8 @@ class LedgerConnection:
 
     def __init__(self, path: Path, file: Path | None = None, *, read_only: bool = False) -> None:
         self.path = path
-        uri = f"{(file or path).absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}"
+        # Slashes are quoted too, since SQLite would refuse a Windows share's //server as a host.
+        uri = f"file:{quote(os.fsencode(file or path), safe='')}?mode={'ro' if read_only else 'rwc'}"
         with self.explaining_errors("open"):
             self.db = sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None)
         # Text that is no longer UTF-8 then fails its own row's checksum, and not the whole query.

@@ -26,7 +26,7 @@ from marginbench._store.entries import Entry as Entry
 from marginbench._store.entries import revised_since
 from marginbench._store.files import replacing
 from marginbench._store.folder import check_links, is_held
-from marginbench._store.reading import Reading, read_datasets, under_one_plan
+from marginbench._store.reading import Reading, SolveCounts, read_datasets, under_one_plan
 from marginbench._store.results import Results
 from marginbench._store.schema import BACKUP, PLAN_TABLES, UNANSWERED, dump, insert, last_id, sealed, verified
 from marginbench._store.schema import FILE as FILE
@@ -162,7 +162,14 @@ class Ledger:
             )
             in_table_order = sorted(entries, key=lambda entry: entry.id)  # so that each page is written once
             cells = ((entry.id, *fold, key, None, None) for entry in in_table_order for fold, key in entry.keys.items())
-            insert(db, "cells", cells, "ON CONFLICT DO NOTHING")
+            # A choice stays. A stored key that differs is wrong, and its fold would never get a row.
+            insert(
+                db,
+                "cells",
+                cells,
+                """ON CONFLICT (configuration, repeat, fold) DO UPDATE SET key = excluded.key,
+                checksum = excluded.checksum WHERE excluded.key NOT NULL AND excluded.key IS NOT key""",
+            )
             # What an earlier run planned and never began is no longer wanted.
             db.execute(
                 f"""DELETE FROM configurations WHERE run != ?
@@ -214,15 +221,10 @@ class Ledger:
             self._check()
         return under_one_plan(self._connection, lambda reading: reading.results(configurations))
 
-    def count(self, statuses: Collection[str]) -> tuple[int, int, int, int, int]:
-        """Count the fold-solves without loading their rows.
-
-        Returns:
-            The folds that the tables plan, those with an outcome, and those with one of the statuses. Then the inner
-            solves that the recorded choices rest on, and those with one of the statuses.
-        """
+    def count(self, failures: Collection[str]) -> SolveCounts:
+        """Count the fold-solves without making their table. ``failures`` are the statuses that count as failed."""
         self._check()
-        return under_one_plan(self._connection, lambda reading: reading.count(statuses))
+        return under_one_plan(self._connection, lambda reading: reading.count(failures))
 
     def replaced_after_upgrade(self, entries: Iterable[Entry], keep_earlier: bool) -> tuple[int, set[str]]:
         """How many results from before an upgrade ``plan`` would take out, and the revised parts that they rest on."""

@@ -9,6 +9,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
@@ -30,6 +31,17 @@ _CELLS = """SELECT configurations.rowid, repeat, fold, cells.*, results.*
     FROM configurations CROSS JOIN cells ON configuration = configurations.id LEFT JOIN results
     ON results.id = (SELECT max(id) FROM results WHERE results.key = cells.key AND id <= :last)
     WHERE configurations.rowid IN (SELECT value FROM json_each(:positions) WHERE value >= :after0) AND {after}"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SolveCounts:
+    """The folds that the tables plan, and the inner solves that their recorded choices rest on."""
+
+    planned: int
+    recorded: int
+    failed: int
+    inner: int
+    inner_failed: int
 
 
 class _PlanChangedError(Exception):
@@ -74,17 +86,21 @@ class Reading:
                 _, key, text = verified("results", stored)
                 yield key, json.loads(text)
 
-    def count(self, statuses: Collection[str]) -> tuple[int, int, int, int, int]:
-        """See ``Ledger.count``."""
+    def count(self, failures: Collection[str]) -> SolveCounts:
         found: Counter[str | None] = Counter()
         inner: dict[str, tuple[int, int]] = {}  # by `inner_id`, since folds may share their inner solves
         for (*_, selected, _), record in self._cells(list(self._configurations(None))):
             found[record and record[STATUS.name]] += 1
             if selected and INNER_SOLVES.name in (tuning := json.loads(selected).get(TUNING, {})):
-                failed = sum(failure["status"] in statuses for failure in tuning.get(INNER_FAILURES.name, ()))
+                failed = sum(failure["status"] in failures for failure in tuning.get(INNER_FAILURES.name, ()))
                 inner[tuning[INNER_ID.name]] = tuning[INNER_SOLVES.name], failed
-        folds = found.total(), found.total() - found[None], sum(found[status] for status in statuses)
-        return *folds, sum(solves for solves, _ in inner.values()), sum(failed for _, failed in inner.values())
+        return SolveCounts(
+            planned=found.total(),
+            recorded=found.total() - found[None],
+            failed=sum(found[status] for status in failures),
+            inner=sum(solves for solves, _ in inner.values()),
+            inner_failed=sum(failed for _, failed in inner.values()),
+        )
 
     @collecting_seldom()
     def results(self, wanted: Collection[str] | None) -> Results:

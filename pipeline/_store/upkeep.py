@@ -41,6 +41,8 @@ def make_sound(folder: Path, say: Callable[[str], None]) -> None:
     """
     if not os.access(path := folder / FILE, os.W_OK):
         return
+    for unfinished in folder.glob(f".{BACKUP}.*.tmp*"):  # left by a kill, and as large as the ledger
+        unfinished.unlink()
     try:
         with closing(LedgerConnection(path)) as ledger:
             if ledger.format() != migration.OLD_FORMAT:

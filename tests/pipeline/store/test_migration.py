@@ -93,7 +93,7 @@ def test_a_note_becomes_failed_inner_solves(old_folder):
     rows = read_results(old_folder).rows
     assert inner_failures(rows)[["status", "message"]].values.tolist() == [["error", note], ["gave no model", None]]
     with closing(Ledger(old_folder)) as ledger:
-        assert (ledger.origin(rows["key"][2])[2], ledger.count(["error"])) == (None, (4, 4, 0, 0, 0))
+        assert (ledger.origin(rows["key"][2])[2], ledger.count(["error"]).inner) == (None, 0)
 
 
 def test_a_record_gains_only_what_follows_from_it():

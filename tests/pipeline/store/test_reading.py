@@ -63,7 +63,8 @@ def test_pages_give_each_latest_record_once(driver, tmp_path, monkeypatch, seed)
     shown = [[key, latest[key]["status"]] for key in keys if key in latest]
     assert results.rows[["key", "status"]].to_numpy().tolist() == shown
     assert list(results.configurations["planned"]) == [2 * count for count in repeats.values()]
-    assert driver.count(["error"])[:3] == (len(keys), len(shown), sum(status == "error" for _, status in shown))
+    counts, errors = driver.count(["error"]), sum(status == "error" for _, status in shown)
+    assert (counts.planned, counts.recorded, counts.failed) == (len(keys), len(shown), errors)
     assert list(driver.results(sorted(repeats)).rows["key"]) == list(results.rows["key"])
     changes = sum(record != dict(sent[:place]).get(key) for place, (key, record) in enumerate(sent))
     with driver.writing() as db:
@@ -80,12 +81,12 @@ def test_pages_give_each_latest_record_once(driver, tmp_path, monkeypatch, seed)
 def test_a_reader_lets_the_driver_commit_and_sees_one_moment(driver, tmp_path, monkeypatch, read):
     keys = plan(driver, {"a": 3, "b": 3})
     driver.record((key, FAILED) for key in keys[:-1])
-    monkeypatch.setattr(driver, "close", driver._resources.close)  # without a backup, which is checked
     monkeypatch.setattr(connection, "check_integrity", lambda _: pytest.fail("that is one long transaction"))
     after_first_record(monkeypatch, lambda: driver.record((key, SOLVED) for key in keys))
     with closing(Ledger(tmp_path)) as reader:
         assert read(reader) == ["error"] * 11
         assert read(reader) == ["solved"] * 12
+    monkeypatch.undo()  # the driver checks its backup as it closes
 
 
 def test_a_reader_starts_again_when_another_run_is_planned(driver, tmp_path, monkeypatch):
