@@ -111,9 +111,9 @@ def in_lab(lab):
 
 def test_the_merged_folder_answers_for_each_sweep(lab, running):
     common = {"cluster": running, "formulations": ["svc"], "c": [0.1, 10], "select": ["c"], "inner_folds": 2}
-    mine = lab.sweep("a.yaml", **common, output="a")
+    ours = lab.sweep("a.yaml", **common, output="a")
     theirs = lab.sweep("b.yaml", **{**common, "formulations": ["svc", lab.counting()]}, repeats=2, output="b")
-    assert [lab("run", sweep).status for sweep in (mine, theirs)] == [0, 0]
+    assert [lab("run", sweep).status for sweep in (ours, theirs)] == [0, 0]
     before = state("a", "b")
     ran = lab("merge", "a", "b", "--into", "all")
     assert (ran.status, "onflict" in ran.out, state("a", "b")) == (0, False, before)
@@ -124,7 +124,7 @@ def test_the_merged_folder_answers_for_each_sweep(lab, running):
         assert f"accuracy: {str(row.accuracy)[:10]}" in lab("rerun", "all", row.key).out
     assert lab("report", "all").status == 0
     assert lab("compare", "b", "all").status == 0
-    for arguments in (["all/config.yaml"], [mine, "output=all"], [theirs, "output=all"]):
+    for arguments in (["all/config.yaml"], [ours, "output=all"], [theirs, "output=all"]):
         assert "(0 run now)" in lab("run", *arguments).out
     assert lab.table(output="all").equals(table)
 
@@ -269,9 +269,9 @@ def test_choices_are_united_and_different_ones_are_named():
         key = f"{repeat}{fold}c{c}"
         return Choice(configuration="d-f", repeat=repeat, fold=fold, key=key, selected={"c": c, "new": [1]}, note=note)
 
-    mine = [choice(0, 0, 1), choice(1, 0, 1), choice(1, 1, 1, note="1 of 4 inner solves gave no model")]
+    ours = [choice(0, 0, 1), choice(1, 0, 1), choice(1, 1, 1, note="1 of 4 inner solves gave no model")]
     theirs = [choice(0, 1, 2), choice(1, 0, 2), choice(1, 1, 2)]
-    for name, choices in {"a": mine, "b": theirs}.items():
+    for name, choices in {"a": ours, "b": theirs}.items():
         make(name, [entry(select="c=1|2", repeats=2)], {chosen.key: MODEL for chosen in choices}, choices)
     found = [(c.kind, c.place, str(c.kept)) for c in merge("a", "b").conflicts]
     assert found == [("choice", (1, 0), "a"), ("choice", (1, 1), "b")]
@@ -314,13 +314,13 @@ def test_saved_files_go_with_the_kept_records():
         written = {kind: saved.write(Path(folder), content) for kind, content in contents.items()}
         return {**MODEL, "saved": {kind: [file.checksum, file.size] for kind, file in written.items()}}
 
-    mine = {"more": saving("a", predictions=b"1"), "intact": saving("a", models=b"2"), "lost": saving("a", models=b"3")}
+    ours = {"more": saving("a", predictions=b"1"), "intact": saving("a", models=b"2"), "lost": saving("a", models=b"3")}
     theirs = {"more": saving("b", predictions=b"4", models=b"5"), "intact": saving("b", models=b"6")}
-    make("a", records=mine), make("b", records=theirs)
-    damaged, lost = (saved.files_of(mine[key])["models"].path(Path("a")) for key in ("intact", "lost"))
+    make("a", records=ours), make("b", records=theirs)
+    damaged, lost = (saved.files_of(ours[key])["models"].path(Path("a")) for key in ("intact", "lost"))
     damaged.write_bytes(b"x"), lost.unlink()
     assert merge("a", "b").lost_files == [lost]
-    assert latest() == mine | theirs
+    assert latest() == ours | theirs
     assert sorted(files("all/saved").values()) == [b"1", b"4", b"5", b"6"]  # the first went with a replaced record
 
 

@@ -208,6 +208,6 @@ def test_with_two_classes_and_probabilities_that_round_to_1_roc_auc_is_scikit_le
     lab("run", lab.sweep(datasets="mine.csv", formulations=[bayes], save="predictions", cluster=running))
     done = marginbench.load("out")
     for row in done.results.itertuples():
-        own = done.predictions(row.key)
-        assert row.roc_auc == pytest.approx(metrics.roc_auc_score(own["true"], own["score_b"]))
+        said = done.predictions(row.key)
+        assert row.roc_auc == pytest.approx(metrics.roc_auc_score(said["true"], said["score_b"]))
     assert (done.predictions()[["score_a", "score_b"]] == 1).any(axis=None)
