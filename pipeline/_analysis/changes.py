@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from marginbench._analysis import cells
-from marginbench._analysis.exponents import series_ids
+from marginbench._analysis.exponents import series_ids, too_small
 from marginbench._analysis.fold_scores import FoldScores
-from marginbench._analysis.labels import groups, listing, method, varying
+from marginbench._analysis.labels import groups, method, varying
 from marginbench._analysis.pairing import paired_in_order
 from marginbench._analysis.power_law import PowerLaw
-from marginbench._analysis.resolution import least_step, too_small
 from marginbench._analysis.setups import SETUP, Setups
 from marginbench._analysis.statistics import ALPHA, holm, trimmed_mean
 from marginbench._analysis.summary import FAILURES, depends_on_attack
@@ -37,26 +35,35 @@ _LEAST_SCORE_CHANGE = 0.01
 _LEAST_SIZES = 3  # a line through two sizes says too little about a change in slope
 _NEAR_MEMORY_LIMIT = 1.1  # memory varies far less between runs than time does
 _SEVERITY = {"solved": 0, "uncertified": 1, "inaccurate": 2, "infeasible": 3, **dict.fromkeys(FAILURES, 4)}
-_TIMES = {"solve_seconds": "solve time", "build_seconds": "build time"}
+_TIMES = ("solve_seconds", "build_seconds")
 _ROW_LABELS = (*LABELS, "repeat", "fold")  # together they tell one row of results from all others
 _LIMITS = ("wall_seconds", "limit_seconds", "peak_mb", "limit_mb")
 _SCORING = ("score", "attack", "n_test", "n_train", "n_test_groups", "confusion", "class_areas", "row_outcomes")
 _PAIRED = ("status", "has_model", *_SCORING, *_TIMES, *_LIMITS, "clock_tick", *SETUP)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Change:
     """One difference between two sweeps.
 
-    ``large`` says whether it is big enough to report. ``p_value`` is not yet corrected for multiple tests.
+    Attributes:
+        kind: ``status``, ``exponent``, or the name of a time or of the metric.
+        before, after: The two statuses, exponents, median times or scores.
+        size: How many fold-solves changed status, the logarithm of the times' ratio, or else the difference.
+        large: Whether it is big enough to report.
+        p_value: Not yet corrected for multiple tests.
+        setups: How the two sweeps took the times behind a large change in time or exponent.
     """
 
     kind: str
     subject: str
-    description: str
+    before: Any
+    after: Any
+    size: float
     worse: bool
     large: bool = True
     p_value: float = 0.0
+    setups: tuple[Setups, Setups] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +110,7 @@ def pair_rows(before: Results, after: Results, matched: pd.DataFrame, metric: Me
     The names of the earlier sweep's columns end in ``_before``.
     """
     columns = ["configuration", "repeat", "fold", *_PAIRED]
-    earlier, later = (own.rows.assign(score=own.rows[metric.name])[columns] for own in (before, after))
+    earlier, later = (sweep.rows.assign(score=sweep.rows[metric.name])[columns] for sweep in (before, after))
     earlier = earlier.rename(columns={name: f"{name}_before" for name in ("configuration", *_PAIRED)})
     pairs = matched.assign(series=series_ids(matched)).merge(earlier, on="configuration_before")
     return pairs.merge(later, on=["configuration", "repeat", "fold"])
@@ -113,13 +120,6 @@ def setups_of_both(pairs: pd.DataFrame) -> tuple[Setups, Setups]:
     """How the pairs were timed in the earlier sweep, and in the later."""
     names = {f"{name}_before": name for name in SETUP}
     return Setups.of(pairs[list(names)].rename(columns=names)), Setups.of(pairs)
-
-
-def _unlike_mark(pairs: pd.DataFrame) -> str:
-    """What to add to a change in time that something other than the code could explain."""
-    before, after = setups_of_both(pairs)
-    parts = list(before.differences(after)) or ["mixed setups"] * bool(before.mixture)
-    return f"; not timed alike: {listing(parts)}" if parts else ""
 
 
 def scored_in_both(pairs: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
@@ -169,10 +169,8 @@ def _status_changes(pairs: pd.DataFrame) -> Iterator[Change]:
     moved = pairs["status"].map(_SEVERITY) != pairs["status_before"].map(_SEVERITY)
     counts = pairs[moved & ~near_a_limit(pairs)].groupby(["subject", "status_before", "status"], sort=False).size()
     for (subject, before, after), count in counts.items():
-        description = f"{before} -> {after} in {cells.counted(count, 'fold-solve')}"
-        yield Change(
-            kind="status", subject=subject, description=description, worse=_SEVERITY[after] > _SEVERITY[before]
-        )
+        worse = _SEVERITY[after] > _SEVERITY[before]
+        yield Change(kind="status", subject=subject, before=before, after=after, size=count, worse=worse)
 
 
 def _time_changes(pairs: pd.DataFrame, measure: str) -> list[Change]:
@@ -181,17 +179,15 @@ def _time_changes(pairs: pd.DataFrame, measure: str) -> list[Change]:
     offset = pairs[["clock_tick", "clock_tick_before"]].assign(least=_TIME_OFFSET).max(axis=1)
     times = pairs.assign(before=before, after=after, log_ratio=np.log((after + offset) / (before + offset)))
     overall, single = [], []
-    for own in groups(times, ["formulation", "solver"]):
-        name, configurations = method(own.iloc[0]), own.groupby("subject", sort=False)
+    for solves in groups(times, ["formulation", "solver"]):
+        name, configurations = method(solves.iloc[0]), solves.groupby("subject", sort=False)
         medians = configurations["log_ratio"].median()
-        ratios = medians if len(medians) >= _LEAST_CONFIGURATIONS else own["log_ratio"]
-        overall.append(_time_change(own, ratios, _TIMES[measure], name, _FORMULATION_THRESHOLD))
+        ratios = medians if len(medians) >= _LEAST_CONFIGURATIONS else solves["log_ratio"]
+        overall.append(_time_change(solves, ratios, measure, name, _FORMULATION_THRESHOLD))
         if len(medians) > 1:
             threshold = _CONFIGURATION_THRESHOLD.after_drift(medians.median())
-            single += [
-                (name, _time_change(one, one["log_ratio"], _TIMES[measure], key, threshold))
-                for key, one in configurations
-            ]
+            for subject, folds in configurations:
+                single.append((name, _time_change(folds, folds["log_ratio"], measure, str(subject), threshold)))
     return _significant_without_repeats(overall, single)
 
 
@@ -214,16 +210,17 @@ def _time_change(
     factor = np.exp(abs(estimate.value))
     # From the typical ratio and not the two totals, which one stalled solve could decide.
     seconds = np.minimum(times["before"], times["after"]).sum() * (factor - 1)
-    medians = " -> ".join(cells.seconds(times[side].median()) for side in ("before", "after"))
     large = factor >= threshold.ratio and seconds >= threshold.seconds
-    mark = _unlike_mark(times) if large else ""
     return Change(
         kind=kind,
         subject=subject,
-        description=f"{factor:.2f}x {'slower' if estimate.value > 0 else 'faster'} (median {medians}){mark}",
+        before=times["before"].median(),
+        after=times["after"].median(),
+        size=estimate.value,
         worse=SOLVE_SECONDS.is_worse(estimate.value),
         large=large,
         p_value=estimate.p_value(beyond=0 if factor >= threshold.unmistakable else np.log(threshold.noise)),
+        setups=setups_of_both(times) if large else None,
     )
 
 
@@ -235,25 +232,27 @@ def _exponent_changes(pairs: pd.DataFrame) -> Iterator[Change]:
     pairs = pairs[pairs["series"].notna()]
     names = ["dataset", "axis", *(name for name in varying(pairs) if name not in ("axis", "size", "kernel", "base"))]
     for _, series in pairs.groupby("series", sort=False):
-        own = series[~_too_short(series, "") & ~_too_short(series, "_before")]
-        if own["size"].nunique() < _LEAST_SIZES:
+        short, short_before = (
+            too_small(series["size"], series[f"solve_seconds{side}"], series[f"clock_tick{side}"])
+            for side in ("", "_before")
+        )
+        used = series[~short & ~short_before]
+        if used["size"].nunique() < _LEAST_SIZES:
             continue
-        sizes = own["size"].to_numpy(dtype=float)
-        before = PowerLaw(sizes, own["solve_seconds_before"]).exponent.value
-        change = PowerLaw(sizes, own["solve_seconds"] / own["solve_seconds_before"]).exponent
+        sizes = used["size"].to_numpy(dtype=float)
+        before = PowerLaw(sizes, used["solve_seconds_before"]).exponent.value
+        change = PowerLaw(sizes, used["solve_seconds"] / used["solve_seconds_before"]).exponent
         yield Change(
             kind="exponent",
-            subject=method(own.iloc[0], names),
-            description=f"{before:.2f} -> {before + change.value:.2f}{_unlike_mark(own)}",
+            subject=method(used.iloc[0], names),
+            before=before,
+            after=before + change.value,
+            size=change.value,
             worse=SOLVE_SECONDS.is_worse(change.value),
             large=abs(change.value) >= _LEAST_EXPONENT_CHANGE,
             p_value=change.p_value(beyond=np.log(_DRIFT_FACTOR) / np.log(sizes.max() / sizes.min())),
+            setups=setups_of_both(used),
         )
-
-
-def _too_short(series: pd.DataFrame, side: str) -> pd.Series:
-    seconds = series[f"solve_seconds{side}"]
-    return too_small(series["size"], seconds, least_step(seconds, series[f"clock_tick{side}"]))
 
 
 def _score_changes(pairs: pd.DataFrame, metric: Measure[Any]) -> list[Change]:
@@ -263,14 +262,14 @@ def _score_changes(pairs: pd.DataFrame, metric: Measure[Any]) -> list[Change]:
     """
     pairs = pairs.assign(moved=pairs["score"] != pairs["score_before"])
     overall, single = [], []
-    for own in groups(pairs, ["formulation", "solver", "dataset"]):
-        if not own["moved"].any():
+    for scores in groups(pairs, ["formulation", "solver", "dataset"]):
+        if not scores["moved"].any():
             continue
-        name = method(own.iloc[0], ["dataset"])
-        overall.append(_score_change(own, name, metric))
-        if own["subject"].nunique() > 1:
-            moved = ((key, one) for key, one in own.groupby("subject") if one["moved"].any())
-            single += [(name, _score_change(one, key, metric)) for key, one in moved]
+        name = method(scores.iloc[0], ["dataset"])
+        overall.append(_score_change(scores, name, metric))
+        if scores["subject"].nunique() > 1:
+            moved = ((subject, folds) for subject, folds in scores.groupby("subject") if folds["moved"].any())
+            single += [(name, _score_change(folds, str(subject), metric)) for subject, folds in moved]
     return _significant_without_repeats(overall, single)
 
 
@@ -284,7 +283,9 @@ def _score_change(pairs: pd.DataFrame, subject: str, metric: Measure[Any]) -> Ch
     return Change(
         kind=metric.name,
         subject=subject,
-        description=" -> ".join(cells.score(side.score, metric) + cells.unit(metric) for side in (before, after)),
+        before=before.score,
+        after=after.score,
+        size=change.value,
         worse=metric.is_worse(change.value),
         large=abs(change.value) >= _LEAST_SCORE_CHANGE,
         p_value=change.p_value(),

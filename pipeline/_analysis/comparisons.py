@@ -25,7 +25,8 @@ from marginbench._analysis.labels import (
 )
 from marginbench._analysis.pairing import Verdict, cost_of_picking, paired, verdict
 from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, Difference, detectable, holm
-from marginbench._analysis.summary import depends_on_attack, once_for_all_attacks
+from marginbench._analysis.summary import depends_on_attack, once_for_all_attacks, summarize_for_metric
+from marginbench._store.results import Results
 from marginbench._store.row_table import Rows
 from marginbench.tasks._declarations.measure import Measure
 from marginbench.tasks._declarations.measures import ACCURACY, ATTACKED_ACCURACY, CERTIFIED_ACCURACY, WORST_CASE
@@ -33,8 +34,8 @@ from marginbench.tasks._worst_case.bracket import weakness
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class PairedDifference:
-    """One method's score minus the leader's, on the folds where both have one.
+class Rival:
+    """A method that is not the leader, with its score minus the leader's on the folds where both have one.
 
     Attributes:
         summary: The method's row of the summary.
@@ -57,6 +58,11 @@ class PairedDifference:
     def significantly_worse(self) -> bool:
         return self.p_value < ALPHA and self.difference.value < 0
 
+    @property
+    def verdict(self) -> Verdict:
+        """The verdict on the leader's lead over this rival alone, as one of many claims."""
+        return verdict(-self.difference.value, self.p_value, equivalent=self.equivalent)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PairedComparison:
@@ -71,7 +77,7 @@ class PairedComparison:
     """
 
     leader: Mapping[Any, Any]
-    others: list[PairedDifference]
+    others: list[Rival]
     metric: Measure[Any]
     corrected_score: float
 
@@ -81,7 +87,7 @@ class PairedComparison:
         return [self.leader, *(other.summary for other in self.others if other.summary["is_best"])]
 
     @cached_property
-    def closest(self) -> PairedDifference:
+    def closest(self) -> Rival:
         """The rival that the verdict rests on: the runner-up, or if that is beaten, the one that is least clearly so.
 
         That the leader beats every rival is one claim, which needs all their tests to reject. So none is corrected.
@@ -100,10 +106,15 @@ class PairedComparison:
         needed = [detectable(other.difference) + other.advantage - self.others[0].advantage for other in self.others]
         return float(np.fmax.reduce(needed))
 
-    def _verdict_on(self, other: PairedDifference) -> Verdict:
+    def _verdict_on(self, other: Rival) -> Verdict:
         # That any one of the rivals is ahead is many claims.
         p_value = other.p_value if other.advantage > 0 else other.difference.p_value()
         return verdict(-other.advantage, p_value, equivalent=other.equivalent and other is self.others[0])
+
+
+def competitors(results: Results) -> pd.DataFrame:
+    """The rows of the summary that compete by the sweep's metric, with the names of ``with_conditions``."""
+    return with_conditions(comparable(summarize_for_metric(results), results.metric), results.metric)
 
 
 def comparable(summary: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
@@ -203,17 +214,16 @@ def paired_comparisons(
     for _, (leader, *rivals) in groupby(records(summary), key=itemgetter("comparison")):
         leading = scores[leader["configuration"]]
         pairs = [paired(scores[rival["configuration"]], leading) for rival in rivals]
+        p_values = holm([pair.difference.p_value() for pair in pairs])
         others = [
-            PairedDifference(
+            Rival(
                 summary=rival,
                 difference=pair.difference,
                 n_folds=pair.n_folds,
                 p_value=float(p_value),
                 equivalent=pair.is_within(equivalence, claims=len(rivals)),
             )
-            for rival, pair, p_value in zip(
-                rivals, pairs, holm([pair.difference.p_value() for pair in pairs]), strict=True
-            )
+            for rival, pair, p_value in zip(rivals, pairs, p_values, strict=True)
         ]
         others.sort(key=lambda other: -other.advantage)
         cost = cost_of_picking([pair for pair in pairs if pair.n_folds == len(leading)])

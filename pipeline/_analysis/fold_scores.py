@@ -1,16 +1,18 @@
 """One configuration's scores fold by fold, as the paired tests take them."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
-from marginbench._analysis.pooling import fold_totals
+from marginbench._analysis.statistics import UNSEEN_ROWS
 from marginbench._store.columns import FIXED_TEST
-from marginbench._store.row_table import Rows
+from marginbench._store.row_table import Rows, parts_of
 from marginbench.tasks._common.types import Bools, Floats, Ints
-from marginbench.tasks._declarations.class_totals import TRUE, row_step, stacked
+from marginbench.tasks._declarations.class_totals import TRUE, class_totals, row_step, stacked
 from marginbench.tasks._declarations.measure import Measure
 
 _FOLD_BITS = 32  # a fold's id has its repeat above these
@@ -89,8 +91,8 @@ class FoldScores:
         """The classes in which the same folds of another model differ from these, or True for all if none does."""
         if not self.metric.pooled:
             return True
-        ours, theirs = np.split(stacked([*self.totals, *other.totals]), 2)
-        unlike = (ours != theirs).any(axis=(0, 1))[: len(self.tested)] & (self.tested > 0)
+        first, second = np.split(stacked([*self.totals, *other.totals]), 2)
+        unlike = (first != second).any(axis=(0, 1))[: len(self.tested)] & (self.tested > 0)
         return unlike if unlike.any() else True
 
 
@@ -104,3 +106,21 @@ class ScoreTable:
 
     def __getitem__(self, configuration: str) -> FoldScores:
         return self._all.take(np.asarray(self._positions.get(configuration, ()), dtype=int))
+
+
+def fold_totals(rows: Rows, chosen: Bools) -> Iterator[tuple[pd.Index, Floats]]:
+    """The index and the class totals of the chosen rows, a few thousand at a time."""
+    names = ["confusion", "class_areas"]
+    for part in parts_of(rows, names, chosen):
+        yield part.index, class_totals(*([lines or () for lines in part[name]] for name in names))
+
+
+def fold_steps(score: Callable[[Floats], Floats], tested: Floats, fresh: Any, among: Bools | bool = True) -> Floats:
+    """The ``test_rows`` of ``corrected_error`` for a pooled score: one over the most that a row moves a fold's score.
+
+    ``tested`` has an average fold's rows of each class, and ``fresh`` is from ``fresh_folds``. Only the classes marked
+    in ``among`` count. Each is taken to be a few rows larger, as in Wilson's interval. Otherwise a class of one row
+    would widen the interval by more than that class can change the score.
+    """
+    rows = tested * np.asarray(fresh)[..., None]
+    return 1 / (fresh * row_step(score, rows + UNSEEN_ROWS * (rows > 0), among))

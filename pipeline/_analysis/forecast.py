@@ -39,7 +39,7 @@ def forecast(results: Results, planned: pd.DataFrame) -> pd.DataFrame:
 
 
 def _by_method(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    return {method(own.iloc[0]): own for own in groups(frame, ["formulation", "solver"])}
+    return {method(rows.iloc[0]): rows for rows in groups(frame, ["formulation", "solver"])}
 
 
 class _CostModel:
@@ -56,8 +56,8 @@ class _CostModel:
         self._one_kernel, self._no_kernel = one_kernel, not (family and family.default_kernels)
         self._slopes = {name: _slopes(exponents, name, one_kernel=one_kernel) for name in (*_TIMES, "rise_mb")}
         for name in _TIMES:  # a step too short to have an exponent of its own is taken to grow as the solve does
-            own = self._slopes[name]
-            self._slopes[name] = np.where(np.isnan(own), self._slopes["solve_seconds"], own)
+            slopes = self._slopes[name]
+            self._slopes[name] = np.where(np.isnan(slopes), self._slopes["solve_seconds"], slopes)
 
     def predict(self, row: Mapping[Any, Any]) -> list[float]:
         """The seconds and the peak memory in MB of one fold-solve, scaled from the nearest measured size."""
@@ -94,8 +94,8 @@ def _slopes(exponents: pd.DataFrame | None, measure: str, *, one_kernel: bool) -
     """
     slopes = np.full((2, len(_AXES)), np.nan)
     if exponents is not None:
-        own = exponents[exponents["measure"] == measure].groupby("axis")[["exponent", "tail_exponent"]].median()
-        slopes = np.maximum(own.reindex(list(_AXES)).to_numpy(dtype=float).T, 0)
+        fits = exponents[exponents["measure"] == measure].groupby("axis")[["exponent", "tail_exponent"]].median()
+        slopes = np.maximum(fits.reindex(list(_AXES)).to_numpy(dtype=float).T, 0)
     if one_kernel and np.isnan(slopes[0, -1]):
         # The solver sees only the mean kernel, so only preparation grows with the number of kernels, and linearly.
         slopes[:, -1] = measure == "prepare_seconds"

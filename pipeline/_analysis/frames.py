@@ -1,13 +1,20 @@
-"""Views of a large DataFrame's groups and rows, each made when it is looked at."""
+"""A large sweep's tables without waste: each is computed once, and its groups and rows are made when looked at."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, wraps
 from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 
+from marginbench._store.results import Results
+
 _BLOCK_ROWS = 500
+
+
+def once_per_sweep(compute: Callable[[Results], pd.DataFrame]) -> Callable[[Results], pd.DataFrame]:
+    """A decorator that keeps a table with the results that it was computed from."""
+    return wraps(compute)(lambda results: results.derived(compute))
 
 
 class Groups(Sequence[pd.DataFrame]):

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from marginbench._analysis.frames import Groups, records
-from marginbench._config.argument_grids import spelt
+from marginbench._config.argument_grids import value_label
 from marginbench._store.columns import LABELS
 from marginbench.tasks._families.registry import AXES, FOLD_AXES, FOLLOWED_AXES
 
@@ -64,7 +64,7 @@ def method_names(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
     The kernel always stays: methods that are compared on different kernels must say so.
     """
     frame = frame[list(dict.fromkeys(["dataset", "formulation", "solver", *names]))]
-    changing = {formulation: varying(own, names) for formulation, own in frame.groupby("formulation")}
+    changing = {formulation: varying(rows, names) for formulation, rows in frame.groupby("formulation")}
 
     def name_of(row: Mapping[Any, Any]) -> str:
         return method(row, [name for name in names if name == "kernel" or name in changing[row["formulation"]]])
@@ -98,13 +98,9 @@ def setting(name: str, value: object) -> str:
     return str(value) if name == "arguments" else f"{name}={value}"
 
 
-def choice_text(selected: Mapping[str, Any]) -> str:
-    """``c=10 max_depth=null``: a value of the column ``selected``."""
-    return " ".join(f"{name}={chosen_text(value)}" for name, value in selected.items())
-
-
 def chosen_text(value: Any) -> str:
-    return text(value) if isinstance(value, float | str) else spelt(value)
+    """A value that ``select`` chose, which may be a list or an object."""
+    return text(value) if isinstance(value, float | str) else value_label(value)
 
 
 def method(row: Mapping[Any, Any], names: Iterable[str] = ()) -> str:
@@ -120,20 +116,3 @@ def dataset_title(row: Any, names: Iterable[str]) -> str:
 def data_name(row: Mapping[Any, Any]) -> str:
     """``glass noise=0.3``: the dataset and condition of a row from ``with_conditions``."""
     return f"{row['data']} {row['condition']}".strip()
-
-
-def status_counts(counts: Mapping[Any, int]) -> str:
-    """``9 solved, 2 error, 2 timeout``. Equal counts go by name, since solves end in no fixed order."""
-    ordered = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
-    return ", ".join(f"{count:,} {status}" for status, count in ordered)
-
-
-def cut_middle(words: str, most: int) -> str:
-    """The first and last of ``most`` characters, since an error's message often has its cause at the end."""
-    return words if len(words) <= most else f"{words[: most // 2]} [...] {words[-most // 2 :]}"
-
-
-def listing(values: Iterable[Any], most: int = 6) -> str:
-    """``a, b, c and 4 more``: the first ``most`` values, and a count of the rest."""
-    items = [text(value) for value in values]
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")

@@ -6,8 +6,7 @@ from enum import StrEnum
 import numpy as np
 
 from marginbench._analysis.fixed_test import row_difference
-from marginbench._analysis.fold_scores import FoldScores
-from marginbench._analysis.pooling import fold_steps
+from marginbench._analysis.fold_scores import FoldScores, fold_steps
 from marginbench._analysis.statistics import (
     ALPHA,
     TIE_DECIMALS,

@@ -45,11 +45,8 @@ class PowerLaw:
         freedom = len(self._x) - 3
         if len(np.unique(self._x)) < 3 or freedom < 1:
             return np.nan
-        design = np.vander(self._x - self._x.mean(), 3)
-        pseudoinverse = np.linalg.pinv(design)
-        residuals = self._y - design @ (pseudoinverse @ self._y)
-        error = np.sqrt(residuals @ residuals / freedom) * np.linalg.norm(pseudoinverse[0])
-        return Estimate(value=float(pseudoinverse[0] @ self._y), error=float(error), freedom=freedom).p_value()
+        coefficients, covariance = np.polyfit(self._x - self._x.mean(), self._y, 2, cov=True)
+        return Estimate(value=coefficients[0], error=np.sqrt(covariance[0, 0]), freedom=freedom).p_value()
 
     def _estimate(self, weights: Floats) -> Estimate:
         """The estimate ``weights @ log(values)``, with its standard error."""

@@ -7,7 +7,6 @@ import pandas as pd
 
 from marginbench._analysis.labels import group_numbers, method
 from marginbench._analysis.setups import SETUP, Setups
-from marginbench._analysis.statistics import performance_ratios, shifted_geometric_mean
 from marginbench._store.row_table import Rows
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._families.registry import CERTIFIED_FAMILIES
@@ -28,7 +27,7 @@ class PerformanceProfile:
         measured_seconds: The same with the times of uncertified answers too, and NaN where a solve gave no time.
         datasets: Where the problems came from.
         training_rows: The least and the greatest number of training rows in a problem, or NaN if none is recorded.
-        mixture: What differs in how the times were taken. Empty if nothing does.
+        setups: How the times were taken.
     """
 
     family: str
@@ -39,21 +38,31 @@ class PerformanceProfile:
     measured_seconds: Floats
     datasets: list[str]
     training_rows: tuple[float, float]
-    mixture: str
+    setups: Setups
 
     @property
     def ratios(self) -> Floats:
-        return performance_ratios(self.seconds)
+        """Each time over its problem's best. A failure stays inf."""
+        best = self.seconds.min(axis=1, keepdims=True)
+        return self.seconds / np.where(np.isfinite(best), best, 1.0)
 
     @property
     def means(self) -> Floats:
         """Each method's shifted geometric mean of its measured times; NaN if it has none."""
-        columns = (column[~np.isnan(column)] for column in self.measured_seconds.T)
-        return np.array([shifted_geometric_mean(times, SHIFT_SECONDS) if len(times) else np.nan for times in columns])
+        logarithms = pd.DataFrame(np.log(self.measured_seconds + SHIFT_SECONDS))
+        return np.exp(logarithms.mean().to_numpy()) - SHIFT_SECONDS
 
     @property
     def unsolved(self) -> Ints:
         return np.isinf(self.seconds).sum(axis=0)
+
+    @property
+    def solved_shares(self) -> Floats:
+        return np.isfinite(self.seconds).mean(axis=0)
+
+    @property
+    def fastest_shares(self) -> Floats:
+        return (self.ratios == 1).mean(axis=0)
 
     @property
     def order(self) -> Ints:
@@ -68,7 +77,7 @@ def performance_profiles(rows: Rows) -> list[PerformanceProfile]:
     columns = ["tol", "family", "formulation", "solver", "status", "solve_seconds", "clock_tick"]
     columns += ["dataset", "n_train", *SETUP]
     timed = rows.loc[rows.index.isin(shared.index), columns].assign(**shared.to_dict("series"))
-    found = [_profile(own) for _, own in timed.groupby(["method_set", "tol"], dropna=False)]
+    found = [_profile(part) for _, part in timed.groupby(["method_set", "tol"], dropna=False)]
     return sorted(found, key=lambda profile: -len(profile.seconds))
 
 
@@ -78,7 +87,7 @@ def _shared_problems(rows: Rows) -> pd.DataFrame:
     if not certified.any():
         return pd.DataFrame()
     parts = {"problem_id": ["problem", "tol"], "method_id": ["formulation", "solver"]}
-    ids = pd.DataFrame({name: group_numbers(rows.loc[certified, own], own) for name, own in parts.items()})
+    ids = pd.DataFrame({name: group_numbers(rows.loc[certified, labels], labels) for name, labels in parts.items()})
     # Settings that do not change the problem, such as how ties count, give it several rows. Count it only once.
     ids = ids.drop_duplicates()
     attempted = np.zeros((ids["problem_id"].max() + 1, ids["method_id"].max() + 1), dtype=bool)
@@ -107,5 +116,5 @@ def _profile(rows: pd.DataFrame) -> PerformanceProfile:
         measured_seconds=table["measured"].to_numpy(),
         datasets=list(rows["dataset"].unique()),
         training_rows=(sizes.min(), sizes.max()),
-        mixture=Setups.of(rows).mixture,
+        setups=Setups.of(rows),
     )

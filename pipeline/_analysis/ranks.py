@@ -1,6 +1,6 @@
 """Ranking methods across datasets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from typing import Any
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from marginbench._analysis.statistics import ALPHA, holm, ranks_by_row, signed_rank_p_value
-from marginbench.tasks._common.types import Floats
+from marginbench._analysis.statistics import ALPHA, holm, mean_ranks, signed_rank_p_value
+from marginbench.tasks._common.types import Bools, Floats
 from marginbench.tasks._declarations.measure import Measure
 from marginbench.tasks._declarations.measures import ACCURACY
 
@@ -38,9 +38,19 @@ class RankComparison:
     methods_left_out: list[str]
 
     @property
+    def corrected_p_values(self) -> Floats:
+        return holm(self.p_values)
+
+    @property
     def behind(self) -> list[str]:
         """The methods that are significantly behind the first, with Holm's correction."""
-        return [name for name, p_value in zip(self.methods[1:], holm(self.p_values), strict=True) if p_value < ALPHA]
+        return [name for name, p in zip(self.methods[1:], self.corrected_p_values, strict=True) if p < ALPHA]
+
+
+def claims_across_conditions(ranked: Sequence[RankComparison]) -> tuple[Bools, Bools]:
+    """Whether each ranking's first beats all the others, and whether some, with Holm's correction over the rankings."""
+    beats_all = holm([comparison.p_values.max() for comparison in ranked]) < ALPHA
+    return beats_all, holm([comparison.corrected_p_values.min() for comparison in ranked]) < ALPHA
 
 
 def rankable(summary: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
@@ -66,7 +76,7 @@ def rank_comparisons(summary: pd.DataFrame, metric: Measure[Any] = ACCURACY) -> 
         if min(scores.shape) < 2 or not scores.to_numpy().any():
             continue
         values = scores.to_numpy(dtype=float)
-        ranks = ranks_by_row(values).mean(axis=0)
+        ranks = mean_ranks(values)
         first, *others = order = np.lexsort((-values.mean(axis=0), ranks))
         formulations = dict(zip(rows["method"], rows["formulation"], strict=True))
         yield RankComparison(

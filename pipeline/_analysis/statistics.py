@@ -142,14 +142,6 @@ def corrected_mean(differences: ArrayLike, test_ratio: float, test_rows: float =
     return Estimate(value=float(values.mean()), error=float(error), freedom=corrected_freedom(len(values), test_ratio))
 
 
-def independent_difference(first: Estimate, second: Estimate) -> Estimate:
-    """The first less the second, with the error and degrees of freedom of Welch's test."""
-    variance = first.error**2 + second.error**2
-    spread = first.error**4 / first.freedom + second.error**4 / second.freedom
-    freedom = variance**2 / spread if spread else first.freedom + second.freedom
-    return Estimate(value=first.value - second.value, error=float(np.sqrt(variance)), freedom=freedom)
-
-
 def trimmed_mean(values: ArrayLike) -> Estimate:
     """The mean without the lowest and highest tenth, with Tukey and McLaughlin's standard error."""
     ordered = np.sort(np.asarray(values, dtype=float))
@@ -174,9 +166,9 @@ def holm(p_values: ArrayLike) -> Floats:
     return adjusted
 
 
-def ranks_by_row(scores: Floats) -> Floats:
-    """The rank of each score in its row, 1 for the highest. Equal scores share the mean of their ranks."""
-    return stats.rankdata(-scores.round(TIE_DECIMALS), axis=1)
+def mean_ranks(scores: Floats) -> Floats:
+    """Each column's mean rank within the rows, 1 for the highest. Equal scores share the mean of their ranks."""
+    return stats.rankdata(-scores.round(TIE_DECIMALS), axis=1).mean(axis=0)
 
 
 def signed_rank_p_value(leads: Floats) -> float:
@@ -191,13 +183,3 @@ def signed_rank_p_value(leads: Floats) -> float:
     for rank in ranks:
         chances = (np.append(chances, np.zeros(rank)) + np.append(np.zeros(rank), chances)) / 2
     return min(1.0, 2 * float(chances[ranks[leads > 0].sum() :].sum()))
-
-
-def shifted_geometric_mean(values: ArrayLike, shift: float) -> float:
-    return float(stats.gmean(np.asarray(values, dtype=float) + shift) - shift)
-
-
-def performance_ratios(seconds: Floats) -> Floats:
-    """Dolan and More's ratios of (problems, solvers) times to each problem's best. A failure, inf, stays inf."""
-    best = seconds.min(axis=1, keepdims=True)
-    return seconds / np.where(np.isfinite(best), best, 1.0)

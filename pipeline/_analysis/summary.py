@@ -1,83 +1,66 @@
 """A row for each configuration: its folds' outcomes, and each measure aggregated as it is declared."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from marginbench._analysis.collapse import collapse_notes
 from marginbench._analysis.fixed_test import fixed_test_interval
-from marginbench._analysis.fold_scores import ScoreTable
-from marginbench._analysis.labels import group_numbers, listing
-from marginbench._analysis.pooling import LARGEST_SHARE, places_of_rows, pooled_scores
-from marginbench._analysis.setups import timing_notes
-from marginbench._analysis.statistics import corrected_margin
+from marginbench._analysis.fold_scores import ScoreTable, fold_steps, fold_totals
+from marginbench._analysis.frames import once_per_sweep
+from marginbench._analysis.labels import group_numbers
+from marginbench._analysis.statistics import corrected_margin, fresh_folds
 from marginbench._store.columns import FIXED_TEST, LABELS
+from marginbench._store.garbage import collecting_seldom
 from marginbench._store.results import Results
 from marginbench._store.row_table import Rows
-from marginbench.tasks._common.types import Bools, Ints
+from marginbench.tasks._common.types import Bools, Floats, Ints
+from marginbench.tasks._declarations import class_totals
+from marginbench.tasks._declarations.class_totals import AREA, CORRECT, CURVES, PREDICTED, TRUE
 from marginbench.tasks._declarations.measure import Aggregate, Measure
 from marginbench.tasks._declarations.measures import WORST_CASE
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._released.format_1 import SUMMARY_MEASURES, in_order
 from marginbench.tasks._worker.records import MEASURES, METRICS, joined_reasons
 from marginbench.tasks._worst_case.bracket import weakness
 
 STATUSES = tuple(status.value for status in Status)
 FAILURES = ("timeout", "out_of_memory", "crashed", "error")
+LARGEST_SHARE = "largest_class_share"
 _AGGREGATED = [measure for measure in MEASURES.values() if measure.aggregate is not None]
+_POOLED = {name: metric.pooled for name, metric in METRICS.items() if metric.pooled}
 
 
+@once_per_sweep
 def summarize(results: Results) -> pd.DataFrame:
     """The planned configurations, in grid order, with what their fold-solves recorded.
 
     ``recorded`` counts outcomes, ``models`` those that gave a model, ``failed`` those in FAILURES, and each status has
     a count of its own. Measures are aggregated over the fold-solves that gave a model. ``complete`` is true when every
-    planned one did; otherwise ``note`` says how many. ``timing_note`` says why its times do not compare with the
-    sweep's latest, if they do not. ``why_empty`` has the reasons of all its folds. ``attack`` is the weakest kind that
-    a fold had, and ``collapse_note`` says what is wrong with any models that cannot tell classes apart.
+    planned one did. ``why_empty`` has the reasons of all its folds, and ``attack`` is the weakest kind that a fold had.
     ``largest_class_share`` is of the rows that its models were tested on, and ``dataset_content`` is equal for
     datasets that are one table.
     """
-    return results.derived(_summarize)
-
-
-def _summarize(results: Results) -> pd.DataFrame:
     summary, rows = results.configurations.set_index("configuration"), results.table
-    places, has_model = places_of_rows(results), rows["has_model"].to_numpy(dtype=bool, na_value=False)
+    places, has_model = _places_of_rows(results), rows["has_model"].to_numpy(dtype=bool, na_value=False)
     counts = _counts(rows["status"], has_model, places, len(summary)).set_axis(summary.index)
     counts.insert(2, "complete", (counts["models"] >= summary["planned"]).fillna(False).astype(bool))
     aggregates = _aggregates(results, has_model, places).set_axis(summary.index)
     summary = pd.concat([summary, counts, aggregates], axis=1)
-    summary["note"] = pd.Series(
-        [
-            None if complete else f"only {count} of {planned} folds gave a model"
-            for complete, count, planned in zip(summary["complete"], summary["models"], summary["planned"], strict=True)
-        ],
-        index=summary.index,
-        dtype=object,
-    )
-    summary["timing_note"] = timing_notes(rows)
     reasons = _distinct(rows, has_model, "why_empty").set_index("configuration")["why_empty"]
     several = reasons.index.duplicated(keep=False)
     summary["why_empty"] = pd.concat([reasons[~several], reasons[several].groupby(level=0).agg(joined_reasons)])
     attacks = _distinct(rows, has_model, "attack")
     by_strength = attacks.sort_values("attack", key=lambda kinds: kinds.map(weakness))
     summary["attack"] = by_strength.groupby("configuration")["attack"].last()
-    summary["collapse_note"] = collapse_notes(rows)
-    summary[LARGEST_SHARE] = pooled_scores(results)[LARGEST_SHARE].to_numpy()
+    summary[LARGEST_SHARE] = _pooled_scores(results)[LARGEST_SHARE].to_numpy()
     contents = {name: about.get("content") or about.get("digest") for name, about in results.datasets.items()}
     summary["dataset_content"] = summary["dataset"].map(contents).astype(object)
     return summary.reset_index()
 
 
+@once_per_sweep
 def summarize_for_metric(results: Results) -> pd.DataFrame:
     """The summary to show and rank by the sweep's metric."""
-    return results.derived(_summarize_for_metric)
-
-
-def _summarize_for_metric(results: Results) -> pd.DataFrame:
     return summarize_for(results, results.metric)
 
 
@@ -87,21 +70,20 @@ def summarize_for(results: Results, metric: Measure[Any]) -> pd.DataFrame:
     The new column ``largest_class_score`` is what always answering the largest class scores by that metric.
     """
     summary = summarize(results)
-    scored = pd.Series(np.bincount(places_of_rows(results)[results.table[metric.name].notna()], minlength=len(summary)))
+    scored = pd.Series(
+        np.bincount(_places_of_rows(results)[results.table[metric.name].notna()], minlength=len(summary))
+    )
     short = scored.between(1, summary["models"] - 1)
-    notes = summary["note"].copy()
-    notes[short] = [f"only {count} folds have {metric.title}" for count in scored[short]]
     return summary.assign(
         models=summary["models"].mask(short, scored),
         complete=summary["complete"] & ~short,
-        note=notes,
-        largest_class_score=pooled_scores(results)[f"{metric.name}_largest" if metric.pooled else LARGEST_SHARE],
+        largest_class_score=_pooled_scores(results)[f"{metric.name}_largest" if metric.pooled else LARGEST_SHARE],
     )
 
 
 def depends_on_attack(configurations: pd.DataFrame, measure: Measure[Any]) -> bool:
     """Whether ``attack_radius`` can change the measure: it is a worst case, or models were chosen by one."""
-    return measure in WORST_CASE or bool(configurations["selected_by"].isin([own.name for own in WORST_CASE]).any())
+    return measure in WORST_CASE or bool(configurations["selected_by"].isin([bound.name for bound in WORST_CASE]).any())
 
 
 def once_for_all_attacks(summary: pd.DataFrame, measure: Measure[Any]) -> pd.DataFrame:
@@ -116,18 +98,6 @@ def once_for_all_attacks(summary: pd.DataFrame, measure: Measure[Any]) -> pd.Dat
     if same_model.is_unique:
         return summary
     return summary.loc[summary["models"].groupby(same_model).idxmax()].assign(attack_radius=np.nan)
-
-
-def outdated_warnings(results: Results) -> Iterator[str]:
-    """A sentence on the results that an upgrade has put out of date, if the tables hold any."""
-    if not results.outdated:
-        return
-    rows = results.table[["configuration", "formulation"]]
-    if len(names := rows.loc[rows["configuration"].isin(results.outdated), "formulation"].unique()):
-        yield (
-            f"Results of {listing(names)} are from before an upgrade that revised their code, and may differ now. "
-            "Running their sweep again brings them up to date."
-        )
 
 
 def _distinct(rows: Rows, has_model: Bools, name: str) -> pd.DataFrame:
@@ -147,7 +117,7 @@ def _counts(status: pd.Series, has_model: Bools, places: Ints, length: int) -> p
 
 def _aggregates(results: Results, has_model: Bools, places: Ints) -> pd.DataFrame:
     """A row for each configuration. It reads one measure at a time, since together they may not fit in memory."""
-    rows, pooled, length = results.table, pooled_scores(results), len(results.configurations)
+    rows, pooled, length = results.table, _pooled_scores(results), len(results.configurations)
     # An empty value is added at the end. Without any, pandas 3.1 sums sorted groups by a less exact method, and the
     # last digit of a configuration's mean would depend on the other configurations.
     configuration = np.append(places[has_model], length)
@@ -173,8 +143,7 @@ def _aggregates(results: Results, has_model: Bools, places: Ints) -> pd.DataFram
             margin = corrected_margin(std, by_configuration(column, "count"), n_test / n_train, steps)
             low, high = (np.clip(score + sign * margin, measure.least, 1) for sign in (-1, 1))
             columns |= {name: score, f"{name}_std": std, f"{name}_low": low, f"{name}_high": high}
-    table = pd.DataFrame({name: columns[name] for name in in_order(columns, SUMMARY_MEASURES)})
-    return _with_fixed_test_intervals(table, results, places)
+    return _with_fixed_test_intervals(pd.DataFrame(columns), results, places)
 
 
 def _with_fixed_test_intervals(table: pd.DataFrame, results: Results, places: Ints) -> pd.DataFrame:
@@ -186,3 +155,54 @@ def _with_fixed_test_intervals(table: pd.DataFrame, results: Results, places: In
                 fixed_test_interval(scores[id_]) for id_ in ids[scored]
             ]
     return table
+
+
+def _places_of_rows(results: Results) -> Ints:
+    """For each row, the position of its configuration."""
+    return pd.Index(results.configurations["configuration"], dtype=object).get_indexer(
+        pd.Index(results.table["configuration"], dtype=object)
+    )
+
+
+@once_per_sweep
+@collecting_seldom()
+def _pooled_scores(results: Results) -> pd.DataFrame:
+    """A row for each configuration, over its folds that gave a model.
+
+    Each pooled metric has four columns: its score; ``NAME_std``, the standard deviation of what the folds add to it,
+    scaled as if the score were their mean; ``NAME_steps``, from ``fold_steps``; and ``NAME_largest``, the score of
+    always answering the largest class. ``largest_class_share`` is of all the folds' test rows together.
+    """
+    rows, places = results.table, _places_of_rows(results)
+    has_model = rows["has_model"].to_numpy(dtype=bool, na_value=False)
+    sums = np.zeros((len(results.configurations), CURVES + 1, 1))
+    for index, totals in fold_totals(rows, has_model):
+        sums = class_totals.widened(sums, totals.shape[-1])
+        np.add.at(sums[..., : totals.shape[-1]], places[index], totals)
+    # The folds' totals are read a second time, since those of a large sweep would not fit in memory together.
+    added = {name: np.full(len(rows), np.nan) for name in _POOLED}
+    for index, totals in fold_totals(rows, has_model):
+        for name, score in _POOLED.items():
+            added[name][index] = class_totals.slopes(score, sums[places[index]], totals)
+    tested, constant = sums[:, TRUE], _always_the_largest(sums[:, TRUE])
+    columns = {LARGEST_SHARE: tested.max(axis=1) / np.where(tested.any(axis=1), tested.sum(axis=1), np.nan)}
+    sizes = rows.loc[has_model, ["n_test", "n_train"]].astype(float).assign(count=1).groupby(places[has_model]).sum()
+    n_test, n_train, count = sizes.reindex(range(len(sums))).to_numpy(dtype=float).T
+    average_fold, fresh = np.nan_to_num(tested / count[:, None]), fresh_folds(count, n_test / n_train)
+    for name, score in _POOLED.items():
+        folds = pd.Series(added[name]).where(rows[name].notna().to_numpy()).groupby(places)
+        spread = (folds.std() * folds.count()).reindex(range(len(sums))).to_numpy()
+        spread = np.where(spread < class_totals.SLOPE_ERROR, 0, spread)
+        columns |= {name: score(sums), f"{name}_std": spread, f"{name}_largest": score(constant)}
+        columns[f"{name}_steps"] = fold_steps(score, average_fold, fresh)
+    return pd.DataFrame(columns)
+
+
+def _always_the_largest(tested: Floats) -> Floats:
+    """The totals of models that always answer their largest class, from (configurations, classes) test rows."""
+    totals = np.zeros((len(tested), CURVES + 1, tested.shape[1]))
+    is_largest = np.arange(tested.shape[1]) == tested.argmax(axis=1, keepdims=True)
+    totals[:, TRUE], totals[:, CORRECT] = tested, is_largest * tested
+    totals[:, PREDICTED] = is_largest * tested.sum(axis=1, keepdims=True)
+    totals[:, AREA], totals[:, CURVES] = tested / 2, tested
+    return totals

@@ -1,4 +1,4 @@
-"""Numbers as the console and the report show them."""
+"""Numbers and their marks, as the terminal, the report and the studies show them."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from marginbench._analysis.frames import records
-from marginbench._analysis.labels import label_aware
+from marginbench._analysis.labels import chosen_text, label_aware
 from marginbench._analysis.statistics import Difference
 from marginbench._analysis.summary import STATUSES
 from marginbench.tasks._declarations.measure import Measure
@@ -58,8 +58,15 @@ def p_value(value: float) -> str:
     return "<0.001" if value < 0.001 else number(value, ".3f")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def choice_text(selected: Mapping[str, Any]) -> str:
+    """``c=10 max_depth=null``: a value of the column ``selected``."""
+    return " ".join(f"{name}={chosen_text(value)}" for name, value in selected.items())
+
+
+def status_counts(counts: Mapping[Any, int]) -> str:
+    """``9 solved, 2 error, 2 timeout``. Equal counts go by name, since solves end in no fixed order."""
+    ordered = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    return ", ".join(f"{count:,} {status}" for status, count in ordered)
 
 
 def outcomes(counts: pd.Series) -> str:
@@ -105,6 +112,11 @@ def scale(metric: Measure[Any]) -> int:
 
 def unit(metric: Measure[Any]) -> str:
     return "%" if metric.percent else ""
+
+
+def points(value: float, metric: Measure[Any], sign: str = "") -> str:
+    """A difference as ``1.5 points``, or as ``0.015`` for a metric that is not shown in %."""
+    return score(value, metric, sign) + " points" * metric.percent
 
 
 def title_with_unit(metric: Measure[Any]) -> str:
@@ -163,8 +175,8 @@ def mean_score(summary: Mapping[Any, Any], metric: Measure[Any] = ACCURACY, *, s
     if pd.isna(mean := summary[metric.name]):
         return "none"
     std = score(summary[f"{metric.name}_std"], metric)
-    own_marks = ("!" if label_blind_defaults(summary) else "") + attack_mark(summary, metric)
-    return score(mean, metric) + (std and spread.format(std)) + own_marks + marks(summary)
+    measure_marks = ("!" if label_blind_defaults(summary) else "") + attack_mark(summary, metric)
+    return score(mean, metric) + (std and spread.format(std)) + measure_marks + marks(summary)
 
 
 def legend(summary: pd.DataFrame, *, times: bool = False, measure: Measure[Any] = ATTACKED_ACCURACY) -> str:
@@ -178,6 +190,3 @@ def legend(summary: pd.DataFrame, *, times: bool = False, measure: Measure[Any] 
     needed |= {COLLAPSED: (shown["collapsed"] > 0).any(), WEAK: weak}
     needed |= {BOUND: label_aware(shown).any(), UNLIKE: times and shown["timing_note"].notna().any()}
     return " ".join(sentence for sentence, present in needed.items() if present)
-
-
-from marginbench._analysis.labels import choice_text, status_counts  # noqa: E402, F401

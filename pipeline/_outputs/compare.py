@@ -1,12 +1,13 @@
 """``marginbench compare``: what got slower, faster, better or worse between two sweeps."""
 
 from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
-from marginbench._analysis.cells import counted, score
 from marginbench._analysis.changes import (
     Change,
     find_changes,
@@ -16,15 +17,20 @@ from marginbench._analysis.changes import (
     scored_in_both,
     setups_of_both,
 )
-from marginbench._analysis.labels import listing, text
-from marginbench._analysis.summary import outdated_warnings
+from marginbench._analysis.labels import text
+from marginbench._outputs import cells
+from marginbench._outputs.annotations import mixture
+from marginbench._outputs.caveats import Topic, caveats
 from marginbench._outputs.console import print_table
 from marginbench._store.columns import FIXED_TEST, LABELS
 from marginbench._store.results import Results
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.wording import counted, listing
+from marginbench.tasks._declarations.measure import Measure
 from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY
 
 _MOST_ROWS = 50
+_TIMES = {"solve_seconds": "solve time", "build_seconds": "build time"}
 _LEAST_FOLD_SOLVES = 3  # with fewer, a t-test has at most one degree of freedom
 
 
@@ -44,31 +50,54 @@ def compare(before: Results, after: Results, console: Console) -> int:
         raise InputError(f"no fold-solve has an outcome in both {before.folder} and {after.folder}: finish both sweeps")
     scope = f"{counted(len(pairs), 'fold-solve')} in {counted(pairs['configuration'].nunique(), 'configuration')}"
     console.print(Text(f"Compared {scope}: {text(before.folder)} -> {text(after.folder)}"))
-    for note in (*_setup_differences(before, after, pairs), *_untested_notes(before, after, pairs)):
-        console.print(Text(f"Note: {note}"))
+    for sentence in (*_setup_differences(before, after, pairs), *_untested(before, after, pairs)):
+        console.print(Text(f"Note: {text(sentence)}"))
     changes = find_changes(pairs, metric)
     worse = [change for change in changes if change.worse]
-    _print_changes(console, "Worse", worse)
-    _print_changes(console, "Better", [change for change in changes if not change.worse])
+    _print_changes(console, "Worse", worse, metric)
+    _print_changes(console, "Better", [change for change in changes if not change.worse], metric)
     if not changes:
         console.print(f"No significant change in time, exponent, {metric.name} or status.")
     return 1 if worse else 0
 
 
-def _print_changes(console: Console, title: str, changes: list[Change]) -> None:
+def _print_changes(console: Console, title: str, changes: list[Change], metric: Measure[Any]) -> None:
     if not changes:
         return
-    rows = [[change.kind, change.subject, change.description] for change in changes[:_MOST_ROWS]]
+    rows = [
+        [_TIMES.get(change.kind, change.kind), change.subject, _description(change, metric) + _timing_mark(change)]
+        for change in changes[:_MOST_ROWS]
+    ]
     print_table(console, title, ["what", "where", "change"], rows, left=3)
     if len(changes) > _MOST_ROWS:
         console.print(f"and {len(changes) - _MOST_ROWS:,} more")
+
+
+def _description(change: Change, metric: Measure[Any]) -> str:
+    if change.kind == "status":
+        return f"{change.before} -> {change.after} in {counted(int(change.size), 'fold-solve')}"
+    if change.kind == "exponent":
+        return f"{change.before:.2f} -> {change.after:.2f}"
+    if change.kind in _TIMES:
+        medians = f"{cells.seconds(change.before)} -> {cells.seconds(change.after)}"
+        return f"{np.exp(abs(change.size)):.2f}x {'slower' if change.worse else 'faster'} (median {medians})"
+    return " -> ".join(cells.score(score, metric) + cells.unit(metric) for score in (change.before, change.after))
+
+
+def _timing_mark(change: Change) -> str:
+    """What to add to a change in time that something other than the code could explain."""
+    if change.setups is None:
+        return ""
+    before, after = change.setups
+    parts = before.unlike(after) or ["mixed setups"] * bool(before.mixed)
+    return f"; not timed alike: {listing(parts)}" if parts else ""
 
 
 def _mismatch_hint(before: Results, after: Results) -> str:
     """The first label in which the sweeps share no value."""
     for name in LABELS:
         first, second = (
-            {text(value) or "none" for value in own.configurations[name].unique()} for own in (before, after)
+            {text(value) or "none" for value in sweep.configurations[name].unique()} for sweep in (before, after)
         )
         if first and second and first.isdisjoint(second):
             return f": {name} is {listing(sorted(first))} in one and {listing(sorted(second))} in the other"
@@ -86,19 +115,21 @@ def _setup_differences(before: Results, after: Results, pairs: pd.DataFrame) -> 
         if old_metric != new_metric:
             yield f"select chose by {old_metric} in the first, and by {new_metric} in the second."
     first, second = setups_of_both(pairs)
-    if unlike := [f"{name} {old} -> {new}" for name, (old, new) in first.differences(second).items()]:
+    if unlike := [
+        f"{name} {listing(first.parts[name])} -> {listing(second.parts[name])}" for name in first.unlike(second)
+    ]:
         yield f"the sweeps were not timed alike, so times may differ with the same code: {'; '.join(unlike)}."
     for results, setups in ((before, first), (after, second)):
-        yield from (f"{text(results.folder)}: {sentence}" for sentence in outdated_warnings(results))
-        if setups.mixture:
-            yield f"{text(results.folder)} has {setups.mixture}."
-    old, new = (own.environment.get("versions", {}) for own in (before, after))
+        yield from (f"{text(results.folder)}: {caveat.text}" for caveat in caveats(results, Topic.OUTDATED))
+        if setups.mixed:
+            yield f"{text(results.folder)} has {mixture(setups)}."
+    old, new = (sweep.environment.get("versions", {}) for sweep in (before, after))
     if moved := [f"{name} {old[name]} -> {new[name]}" for name in old if name in new and old[name] != new[name]]:
         yield f"the drivers' versions differ: {listing(moved)}."
 
 
-def _untested_notes(before: Results, after: Results, pairs: pd.DataFrame) -> Iterator[str]:
-    """Notes on the fold-solves and differences that the tests could not use."""
+def _untested(before: Results, after: Results, pairs: pd.DataFrame) -> Iterator[str]:
+    """Sentences on the fold-solves and differences that the tests could not use."""
     for results in (before, after):
         if (alone := len(results.rows) - len(pairs)) > 0:
             yield f"left out {counted(alone, 'fold-solve')} that only {text(results.folder)} has."
@@ -113,8 +144,7 @@ def _untested_notes(before: Results, after: Results, pairs: pd.DataFrame) -> Ite
         largest = steps.abs().idxmax()
         yield (
             f"{metric.name} moved in {counted(len(steps), 'configuration')} with one fold, which cannot be tested; "
-            f"most in {single.at[largest, 'subject']}, by {score(steps[largest], metric, '+')}"
-            f"{' points' * metric.percent}: raise repeats."
+            f"most in {single.at[largest, 'subject']}, by {cells.points(steps[largest], metric, '+')}: raise repeats."
         )
     if too_small := (pairs.groupby(["formulation", "solver"], dropna=False).size() < _LEAST_FOLD_SOLVES).sum():
         yield f"too few fold-solves for a dependable test of {counted(too_small, 'formulation')}: raise repeats."

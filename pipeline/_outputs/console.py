@@ -1,4 +1,4 @@
-"""The tables of scores and exponents that a run prints."""
+"""What a run prints at its end: tables of scores and exponents, the caveats, and the best methods."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -12,14 +12,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from marginbench._analysis import cells
-from marginbench._analysis.caveats import caveats
-from marginbench._analysis.comparisons import comparable, paired_comparisons, with_conditions
-from marginbench._analysis.exponents import fit_exponents, series_names
+from marginbench._analysis.comparisons import competitors, paired_comparisons
+from marginbench._analysis.exponents import series_names
 from marginbench._analysis.labels import DATA_LABELS, group_numbers, groups, method, settings, text, varying
-from marginbench._analysis.leaders import answer_legend, largest_class_findings, leader_cells
-from marginbench._analysis.setups import timing_warnings
-from marginbench._analysis.summary import once_for_all_attacks, outdated_warnings, summarize_for_metric
+from marginbench._analysis.summary import once_for_all_attacks
+from marginbench._outputs import cells
+from marginbench._outputs.annotations import shown_summary, solve_exponents
+from marginbench._outputs.answer import answer_legend, largest_class_findings, leader_cells
+from marginbench._outputs.caveats import caveats
 from marginbench._store.results import Results
 from marginbench.tasks._common.wording import printable
 from marginbench.tasks._declarations.measure import Measure
@@ -34,19 +34,15 @@ Row = Mapping[Any, Any]
 
 
 def print_results(results: Results, console: Console) -> None:
-    summary = summarize_for_metric(results)
-    summary = summary[summary["axis"].isna()]
-    if len(summary):
-        _print_scores(summary, results.metric, console)
-    for sentence in caveats(results, summary):
-        console.print(Text(sentence), soft_wrap=True)
-    exponents = fit_exponents(results)
-    exponents = exponents[exponents["measure"] == "solve_seconds"]
-    if len(exponents):
+    summary = shown_summary(results)
+    if len(grid := summary[summary["axis"].isna()]):
+        _print_scores(grid, results.metric, console)
+    if len(exponents := solve_exponents(results)):
         _print_exponents(exponents, console)
-    for sentence in (*outdated_warnings(results), *timing_warnings(results.table)):
-        console.print(Text(sentence))
-    _print_leaders(summary, results, console)  # last, so that it is still on the screen when the run ends
+    if found := caveats(results):
+        console.print(Text("\nWhat to distrust", style="bold"))
+        console.print(Text("\n".join(f"- {caveat.text}" for caveat in found)), soft_wrap=True)
+    _print_leaders(results, console)  # last, so that it is still on the screen when the run ends
 
 
 def print_table(
@@ -68,10 +64,9 @@ def _width(rows: Sequence[Sequence[str]], *, gap: int) -> int:
     return sum(max(map(cell_len, column)) + gap for column in zip(*rows, strict=True)) - gap
 
 
-def _print_leaders(summary: pd.DataFrame, results: Results, console: Console) -> None:
+def _print_leaders(results: Results, console: Console) -> None:
     metric = results.metric
-    compared = with_conditions(comparable(summary, metric), metric)
-    every = paired_comparisons(compared, results.table, metric, results.equivalence)
+    every = paired_comparisons(competitors(results), results.table, metric, results.equivalence)
     shown = list(islice(every, _MOST_LEADERS))
     if any(comparison.others for comparison in shown):
         lines, score = list(map(leader_cells, shown)), cells.title_with_unit(metric)
@@ -123,14 +118,14 @@ def _print_by_dataset(
     # Lines on the same data stand together, since those are the ones to compare.
     shown = pd.concat(groups(shown, [name for name in names if name in DATA_LABELS]))
     header, labels = _label_columns(shown.drop_duplicates("line"), names)
-    lines = {own["line"].iloc[0]: own.to_dict("records") for own in groups(shown, ["line"])}
+    lines = {part["line"].iloc[0]: part.to_dict("records") for part in groups(shown, ["line"])}
     largest = cells.largest_class_by(shown, "dataset", metric)
 
     def table(chosen: list[str]) -> list[list[str]]:
         """The header, then the rows."""
         rows = [[*header, *map(text, chosen), "time"]]
-        for line, own in lines.items():
-            if here := {row["dataset"]: row for row in own if row["dataset"] in chosen}:
+        for line, configurations in lines.items():
+            if here := {row["dataset"]: row for row in configurations if row["dataset"] in chosen}:
                 by_dataset = [cell(here[name]) if name in here else "" for name in chosen]
                 rows.append([*labels[line], *by_dataset, time(list(here.values()))])
         if any(shares := [largest[name] for name in chosen]):

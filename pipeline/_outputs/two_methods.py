@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from marginbench._analysis.cells import difference_bounds
 from marginbench._analysis.comparisons import comparable, has_unlike_attacks, with_conditions
 from marginbench._analysis.fold_scores import ScoreTable
-from marginbench._analysis.labels import DATA_LABELS, groups, listing
+from marginbench._analysis.labels import DATA_LABELS, groups
 from marginbench._analysis.pairing import paired, verdict
 from marginbench._analysis.statistics import Estimate, detectable
 from marginbench._analysis.summary import summarize_for_metric
+from marginbench._outputs.cells import difference_bounds
 from marginbench._store.results import Results
 from marginbench.tasks._common.errors import InputError, unknown
+from marginbench.tasks._common.wording import listing
 
 
 def compare_methods(results: Results, first: str, second: str) -> pd.DataFrame:

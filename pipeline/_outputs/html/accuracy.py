@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from marginbench._analysis import cells
 from marginbench._analysis.comparisons import best_first, comparable, has_unlike_attacks, with_conditions
 from marginbench._analysis.labels import (
     DIFFICULTY_LABELS,
@@ -19,9 +18,9 @@ from marginbench._analysis.labels import (
     varying,
 )
 from marginbench._analysis.summary import once_for_all_attacks
-from marginbench._outputs.html.blocks import MOST_ROWS, Bold, Plot, Section, Table, only_first
-from marginbench._outputs.html.panels import MOST_LINES, MOST_PANELS, panels
-from marginbench._outputs.html.style import Palette, log_axis
+from marginbench._outputs import cells
+from marginbench._outputs.html.blocks import MOST_ROWS, Bold, Plot, Section, Table, only_first, only_first_lines
+from marginbench._outputs.html.figures import MOST_PANELS, Palette, log_axis, panels
 from marginbench.tasks._declarations.measure import Measure
 from marginbench.tasks._declarations.measures import ACCURACY, CERTIFIED_ACCURACY
 from marginbench.tasks._families.registry import AXES, FOLLOWED_AXES
@@ -42,10 +41,6 @@ def accuracy_section(summary: pd.DataFrame, palette: Palette, metric: Measure[An
     plots = [*_curve_plots(scored, names, palette, metric), *_time_plot(ranked, names, palette, metric)]
     table = [_table(summary, metric)] if len(summary) else []
     return Section(title=cells.capitalised(metric.title), blocks=[*plots, *table])
-
-
-def _interval(row: Mapping[Any, Any], metric: Measure[Any]) -> str:
-    return cells.score_interval(row[f"{metric.name}_low"], row[f"{metric.name}_high"], metric)
 
 
 def _table(summary: pd.DataFrame, metric: Measure[Any]) -> Table:
@@ -70,12 +65,12 @@ def _table(summary: pd.DataFrame, metric: Measure[Any]) -> Table:
 def _cells(row: Mapping[Any, Any], metric: Measure[Any]) -> dict[str, str]:
     others = [measure for measure in MEASURES.values() if measure.heading and measure is not metric]
     means = {
-        **{str(own.heading): cells.score(row[own.name], own) + cells.attack_mark(row, own) for own in others},
+        **{str(other.heading): cells.score(row[other.name], other) + cells.attack_mark(row, other) for other in others},
         **{f"{step} time": _time(row, f"{step}_seconds") for step in ("fit", "tune", "predict")},
     }
     return {
         str(metric.title): cells.mean_score(row, metric),
-        "95% interval": _interval(row, metric),
+        "95% interval": cells.score_interval(row[f"{metric.name}_low"], row[f"{metric.name}_high"], metric),
         cells.LARGEST_CLASS: cells.largest_class(row, metric),
         **{name: cell and cell + cells.marks(row) for name, cell in means.items()},
         "largest gap": cells.number(row["gap"], ".1e"),
@@ -118,21 +113,20 @@ def _curve_plot(table: pd.DataFrame, setting: str, measure: Measure[Any], others
     every = groups(table, ["dataset", *split])
     shown = pd.concat(every[:MOST_PANELS])
     shown = shown.assign(line=method_names(shown, [name for name in others if name not in split]))
-    lines = shown.drop_duplicates("line").head(MOST_LINES)
-    looks = palette.lines(dict(zip(lines["line"], lines["formulation"], strict=True)))
-    parts = [own for row in groups(shown, split) for own in groups(row, ["dataset"])]
+    looks = palette.first_lines(shown)
+    parts = [part for row in groups(shown, split) for part in groups(row, ["dataset"])]
     datasets = shown["dataset"].nunique()
-    titles = [dataset_title(own.iloc[0], split) for own in parts]
+    titles = [dataset_title(part.iloc[0], split) for part in parts]
     figure, axes = panels(titles, looks, columns=datasets if 1 < datasets <= 4 else 3)
     by_dataset: dict[str, Axes] = {}
-    for panel, own in zip(axes, parts, strict=True):
-        if (first := by_dataset.setdefault(own["dataset"].iloc[0], panel)) is not panel:
+    for panel, part in zip(axes, parts, strict=True):
+        if (first := by_dataset.setdefault(part["dataset"].iloc[0], panel)) is not panel:
             panel.sharey(first)
-        _draw_curves(panel, own[own["line"].isin(looks)], setting, measure, looks)
+        _draw_curves(panel, part[part["line"].isin(looks)], setting, measure, looks)
         panel.set(xlabel=_CURVES[setting], ylabel=cells.title_with_unit(measure))
     caption = f"Mean {measure.title} against {_CURVES[setting]}, with 95% intervals."
     caption += "" if shown["complete"].all() else _HOLLOW_NOTE
-    caption += only_first(MOST_PANELS, len(every), "panels") + only_first(MOST_LINES, shown["line"].nunique(), "lines")
+    caption += only_first_lines(len(every), shown)
     return Plot(name=f"{measure.name}_by_{setting}", caption=caption, figure=figure)
 
 
@@ -149,18 +143,16 @@ def _draw_curves(
     logarithmic = AXES[setting].logarithmic and len(values) > 1 and values[0] > 0
     lines = table.sort_values(setting).groupby("line")
     for place, name in enumerate(name for name in looks if name in lines.groups):
-        own = lines.get_group(name)
+        line = lines.get_group(name)
         columns = [measure.name + suffix for suffix in ("", "_low", "_high")]
-        x, (y, low, high) = (
-            own[setting].to_numpy(dtype=float),
-            cells.scale(measure) * own[columns].to_numpy(dtype=float).T,
-        )
+        x = line[setting].to_numpy(dtype=float)
+        y, low, high = cells.scale(measure) * line[columns].to_numpy(dtype=float).T
         # Shifted a little sideways, or the intervals would hide one another.
         shift = (place - (lines.ngroups - 1) / 2) * min(0.025, 0.2 / lines.ngroups / max(len(values) - 1, 1))
         x = x * (values[-1] / values[0]) ** shift if logarithmic else x + shift * np.ptp(values)
         panel.vlines(x, low, high, color=looks[name]["color"], linewidth=0.8, alpha=0.6)
         panel.plot(x, y, **looks[name])
-        _mark_incomplete(panel, x, y, own["complete"].to_numpy(), looks[name])
+        _mark_incomplete(panel, x, y, line["complete"].to_numpy(), looks[name])
     if logarithmic:
         log_axis(panel, "x", values if len(values) <= _MOST_TICKS else None)
     elif len(values) <= _MOST_TICKS:
@@ -180,17 +172,17 @@ def _time_plot(scored: pd.DataFrame, names: list[str], palette: Palette, metric:
     if not len(several := np.flatnonzero(every.sizes > 1)):
         return
     parts = [every[place].head(_MOST_POINTS).copy() for place in several[:MOST_PANELS]]
-    parts.sort(key=lambda own: own[split].fillna(0).iloc[0].tolist())
+    parts.sort(key=lambda part: part[split].fillna(0).iloc[0].tolist())
     shown = pd.concat(parts)
     looks = {name: {**palette.look(name), "linestyle": "none"} for name in shown["formulation"].unique()}
-    titles = [dataset_title(own.iloc[0], [*split, *attack]) for own in parts]
+    titles = [dataset_title(part.iloc[0], [*split, *attack]) for part in parts]
     figure, axes = panels(titles, looks)
-    for panel, own in zip(axes, parts, strict=True):
-        for name, points in own.groupby("formulation"):
+    for panel, part in zip(axes, parts, strict=True):
+        for name, points in part.groupby("formulation"):
             x, y = points["fit_seconds"].to_numpy(), cells.scale(metric) * points[metric.name].to_numpy()
             panel.plot(x, y, **looks[name])
             _mark_incomplete(panel, x, y, points["complete"].to_numpy(), looks[name])
-        for unlike in own[own["timing_note"].notna()].to_dict("records"):
+        for unlike in part[part["timing_note"].notna()].to_dict("records"):
             place = (unlike["fit_seconds"], cells.scale(metric) * unlike[metric.name])
             panel.annotate(cells.timing_mark([unlike]), place, xytext=(3, 0), textcoords="offset points")
         panel.set(xlabel="time of a fit, s", ylabel=cells.title_with_unit(metric))

@@ -10,8 +10,8 @@ import pandas as pd
 from tabulate import tabulate
 
 from marginbench._analysis.labels import text
-from marginbench._analysis.setups import timing_warnings
-from marginbench._outputs.html.panels import PanelFigure
+from marginbench._outputs.caveats import timing_caveats
+from marginbench._outputs.html.figures import MOST_LINES, MOST_PANELS, PanelFigure
 from marginbench._store.row_table import Rows
 
 MOST_ROWS = 1000
@@ -102,9 +102,14 @@ class Section:
 
 def timing_caption(rows: Rows) -> str:
     """The sentences that a caption needs when it shows times of these rows that do not compare."""
-    return "".join(f" {sentence}" for sentence in timing_warnings(rows))
+    return "".join(f" {caveat.text}" for caveat in timing_caveats(rows))
 
 
 def only_first(shown: int, total: int, what: str) -> str:
     """The sentence that a caption needs when there was too much to show."""
     return f" Only the first {shown:,} of {total:,} {what} are shown." if total > shown else ""
+
+
+def only_first_lines(panels: int, rows: pd.DataFrame) -> str:
+    """``only_first`` for a figure of this many panels, with a line for each value of the column ``line``."""
+    return only_first(MOST_PANELS, panels, "panels") + only_first(MOST_LINES, rows["line"].nunique(), "lines")

@@ -1,24 +1,28 @@
 """``report.html``, with its tables as LaTeX and Markdown and its figures as PDF."""
 
+import base64
+import hashlib
+import io
 import sys
 from pathlib import Path
+from typing import Any
 
-from marginbench._analysis.comparisons import comparable, paired_comparisons, with_conditions
-from marginbench._analysis.summary import summarize_for_metric
+import jinja2
+
+from marginbench._analysis.comparisons import competitors, paired_comparisons
+from marginbench._outputs.annotations import shown_summary
+from marginbench._outputs.caveats import caveats, font_caveat
 from marginbench._outputs.html.accuracy import accuracy_section
-from marginbench._outputs.html.blocks import Plot, Section, Table
+from marginbench._outputs.html.blocks import Bold, PaperTable, Plot, Section, Table
 from marginbench._outputs.html.failures import collapse_section, failure_table, shown_failures
-from marginbench._outputs.html.fonts import missing_font_warning
+from marginbench._outputs.html.figures import Palette, plotting, save
 from marginbench._outputs.html.latex import as_latex
-from marginbench._outputs.html.overview import best_section, distrust
-from marginbench._outputs.html.page import pictures, render_page
 from marginbench._outputs.html.paper_tables import paper_section
-from marginbench._outputs.html.provenance import config_text, progress, provenance_section
+from marginbench._outputs.html.provenance import config_text, progress_sentences, provenance_section
 from marginbench._outputs.html.scaling import scaling_section
-from marginbench._outputs.html.significance import significance_section
+from marginbench._outputs.html.significance import best_section, significance_section
 from marginbench._outputs.html.solvers import solvers_section
 from marginbench._outputs.html.speed import speed_section
-from marginbench._outputs.html.style import Palette, plotting, save
 from marginbench._outputs.html.worst_case import worst_case_section
 from marginbench._outputs.tables import write_csv
 from marginbench._store.files import write_text
@@ -28,26 +32,32 @@ from marginbench._store.results import Results
 _FOLDERS = ("tables", "figures")
 # What the last report wrote. Only those files are ever removed: the folders may also hold the user's own.
 _MANIFEST = ".report-files"
+# MLflow shows the page in a sandboxed frame, where a link cannot lead even to a part of the same page. This is the
+# page's only script, and its security policy allows no other.
+_FOLLOW_LINKS = (
+    "const link = event.target.closest('a'); if (link && window !== top) "
+    "{ event.preventDefault(); document.getElementById(link.hash.slice(1)).scrollIntoView(); }"
+)
 
 
 def write_report(results: Results) -> Path:
     """Write the report of a sweep in any state, and return its path."""
-    folder, summary = results.folder, summarize_for_metric(results)
+    folder = results.folder
     with plotting():
         best, *sections = _sections(results)
         blocks = [block for section in (best, *sections) for block in section.blocks]
         written, missing = _export(blocks, folder)
-        images = {block.name: pictures(block) for block in blocks if isinstance(block, Plot)}
-    font_warnings = [missing_font_warning(missing)] if missing else []
+        images = {block.name: _images(block) for block in blocks if isinstance(block, Plot)}
+    font_caveats = [font_caveat(missing)] if missing else []
     failures = failure_table(results)
     if len(failures):
         written.append("tables/failures.csv")
         write_csv(failures.drop(columns="traceback"), folder / written[-1])
-    page = render_page(
+    page = _page(
         name=folder.resolve().name,
-        progress=" ".join(progress(summary, results.table)),
+        progress=" ".join(progress_sentences(results)),
         best=best,
-        distrust=[*distrust(results, summary), *font_warnings],
+        caveats=[*caveats(results), *font_caveats],
         findings=[line for section in sections for line in section.findings],
         sections=[section for section in sections if section.blocks],
         images=images,
@@ -57,28 +67,28 @@ def write_report(results: Results) -> Path:
     )
     write_output(folder / "report.html", page)
     _remove_stale(folder, written)
-    for warning in font_warnings:
-        print(warning, file=sys.stderr)
+    for caveat in font_caveats:
+        print(caveat.text, file=sys.stderr)
     return folder / "report.html"
 
 
 def _sections(results: Results) -> list[Section]:
     """The answer, and then the sections of details."""
-    summary, rows, metric = summarize_for_metric(results), results.table, results.metric
+    summary, rows, metric = shown_summary(results), results.table, results.metric
     palette, grid = Palette(summary["formulation"]), summary[summary["axis"].isna()]
-    compared = with_conditions(comparable(summary, metric), metric)
+    compared = competitors(results)
     paired = list(paired_comparisons(compared, rows, metric, results.equivalence))
     return [
         best_section(results, compared, paired),
-        paper_section(results, compared),
+        paper_section(results, compared, paired),
         significance_section(results, compared, paired, palette),
         accuracy_section(grid, palette, metric),
         worst_case_section(grid, palette),
-        speed_section(summary, rows, palette),
+        speed_section(results, palette),
         scaling_section(results, palette),
         solvers_section(grid, rows, palette),
         provenance_section(results),
-        collapse_section(summary, rows, metric),
+        collapse_section(results),
     ]
 
 
@@ -99,6 +109,36 @@ def _export(blocks: list[Table | Plot], folder: Path) -> tuple[list[str], set[st
                 written.append(f"tables/{block.name}.csv")
                 write_csv(block.points, folder / written[-1])
     return written, missing
+
+
+def _images(plot: Plot) -> dict[str, str]:
+    """The figure as a ``data:`` address for each kind of screen.
+
+    As images and not inline, figures cannot clash over ids or run anything.
+    """
+    wide = _image(plot)
+    plot.figure.arrange(for_phone=True)
+    return {"wide": wide, "phone": _image(plot)}
+
+
+def _image(plot: Plot) -> str:
+    svg = io.BytesIO()
+    save(plot.figure, svg, "svg")
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode("ascii")
+
+
+def _page(**content: Any) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("marginbench._outputs.html", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.tests["bold"] = lambda cell: isinstance(cell, Bold)
+    templates.tests["for_a_paper"] = lambda table: isinstance(table, PaperTable)
+    digest = base64.b64encode(hashlib.sha256(_FOLLOW_LINKS.encode()).digest()).decode("ascii")
+    return templates.get_template("report.html.jinja").render(script=_FOLLOW_LINKS, script_digest=digest, **content)
 
 
 def _remove_stale(folder: Path, written: list[str]) -> None:

@@ -3,21 +3,18 @@
 import os
 import shlex
 import subprocess
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from marginbench._analysis.caveats import with_models
-from marginbench._analysis.collapse import diagnoses
-from marginbench._analysis.labels import cut_middle, method, text, varying
+from marginbench._analysis.diagnostics import distinct_models, failed_inner_solves
+from marginbench._analysis.labels import SOLVER_LABELS, method, text, varying
 from marginbench._analysis.summary import FAILURES
+from marginbench._outputs.annotations import collapse_symptoms
 from marginbench._outputs.html.blocks import MOST_ROWS, Section, Table, only_first
-from marginbench._store.inner_solves import NO_WORST_CASE, inner_failures
+from marginbench._outputs.shortening import shortened
+from marginbench._store.inner_solves import NO_WORST_CASE
 from marginbench._store.results import Results
-from marginbench._store.row_table import Rows
-from marginbench.tasks._declarations.measure import Measure
 
 _MOST_SHOWN = 2000
 _MOST_TRACEBACKS = 100
@@ -25,23 +22,12 @@ _MOST_CHARACTERS = 600
 _MOST_TRACEBACK_CHARACTERS = 12_000
 
 
-@dataclass(frozen=True, kw_only=True)
-class FailureEntry:
-    """One failed fold-solve as the report shows it."""
-
-    status: str
-    where: str
-    cause: str
-    command: str
-    traceback: str
-
-
-def collapse_section(summary: pd.DataFrame, rows: Rows, metric: Measure[Any]) -> Section:
-    section, scored = Section(title="Collapsed models"), with_models(summary, metric)
-    if len(collapsed := scored[scored["collapse_note"].notna()]):
-        names, found = varying(scored), diagnoses(rows)
+def collapse_section(results: Results) -> Section:
+    section, models, symptoms = Section(title="Collapsed models"), distinct_models(results), collapse_symptoms(results)
+    if len(collapsed := models[models["configuration"].isin(symptoms)]):
+        names = varying(models)
         lines = [
-            {"dataset": text(row["dataset"]), "method": method(row, names), "the model": found[row["configuration"]][0]}
+            {"dataset": text(row["dataset"]), "method": method(row, names), "the model": symptoms[row["configuration"]]}
             for row in collapsed.head(MOST_ROWS).to_dict("records")
         ]
         caption = "What to change is at the top of the report, and under collapse_note in summary.csv."
@@ -64,7 +50,7 @@ def failure_table(results: Results) -> pd.DataFrame:
     labels = ["dataset", "formulation", *dict.fromkeys(["solver", *varying(results.configurations)])]
     columns = ["key", "status", *labels, "repeat", "fold", "message", "traceback"]
     failed = results.table.loc[results.table["status"].isin(statuses), columns]
-    inner = inner_failures(results.table, ["configuration", "repeat", "fold"])
+    inner = failed_inner_solves(results).drop(columns=["dataset", *SOLVER_LABELS])
     # The configuration's labels, since a row's hold the candidate that was chosen and not the one that failed.
     named = results.configurations[["configuration", *labels]]
     inner = inner[inner["status"].isin(statuses)].merge(named, on="configuration").drop(columns="configuration")
@@ -79,12 +65,11 @@ def failure_table(results: Results) -> pd.DataFrame:
     folder = Path(os.path.abspath(results.folder))
     if folder.is_relative_to(Path.cwd()):  # so that the commands also work in a copy of the project
         folder = folder.relative_to(Path.cwd())
-    # A folder of an earlier release has no keys of inner solves.
     table.insert(len(columns), "command", [rerun_command(folder, key) if text(key) else "" for key in table["key"]])
     return table
 
 
-def shown_failures(table: pd.DataFrame) -> list[FailureEntry]:
+def shown_failures(table: pd.DataFrame) -> list[dict[str, str]]:
     """The first rows of ``failure_table``, cut to a size that a page can hold, with each traceback once."""
     apart = ("key", "status", "formulation", "message", "traceback", "command", "candidate")
     names = [name for name in table if name not in apart]
@@ -92,12 +77,12 @@ def shown_failures(table: pd.DataFrame) -> list[FailureEntry]:
     first = table["traceback"].notna() & ~table["traceback"].duplicated()
     table = table.assign(traceback=table["traceback"].where(first & (first.cumsum() <= _MOST_TRACEBACKS), ""))
     return [
-        FailureEntry(
-            status=row["status"],
-            where=method(row, names) + (f", candidate {text(row['candidate'])}" if text(row["candidate"]) else ""),
-            cause=cut_middle(text(row["message"]), _MOST_CHARACTERS),
-            command=row["command"],
-            traceback=cut_middle(row["traceback"], _MOST_TRACEBACK_CHARACTERS),
-        )
+        {
+            "status": row["status"],
+            "where": method(row, names) + (f", candidate {text(row['candidate'])}" if text(row["candidate"]) else ""),
+            "cause": shortened(text(row["message"]), _MOST_CHARACTERS),
+            "command": row["command"],
+            "traceback": shortened(row["traceback"], _MOST_TRACEBACK_CHARACTERS),
+        }
         for row in table.to_dict("records")
     ]

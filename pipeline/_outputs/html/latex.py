@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 from marginbench._analysis.labels import text
 from marginbench._outputs.html.blocks import Bold, PaperTable, Table
-from marginbench._outputs.html.wrapping import fitted_lines
+from marginbench._outputs.shortening import wrapped
 
 _ESCAPES = str.maketrans(
     {
@@ -58,8 +58,8 @@ def as_latex(table: Table) -> str:
 
 def _for_a_paper(table: PaperTable) -> Iterator[str]:
     first, *methods = table.header
-    data = fitted_lines([row[first] for row in table.rows], _DATA_CHARACTERS, cell_len, _MOST_LINES)
-    headings = fitted_lines(methods, _METHOD_CHARACTERS, cell_len, _MOST_LINES)
+    data = wrapped([row[first] for row in table.rows], _DATA_CHARACTERS, _MOST_LINES)
+    headings = wrapped(methods, _METHOD_CHARACTERS, _MOST_LINES)
 
     def cell(words: str) -> str:
         return _SPREAD.sub(r"{\\scriptsize\\,$\\pm$\\,\1}", _escaped(words))
@@ -73,16 +73,17 @@ def _for_a_paper(table: PaperTable) -> Iterator[str]:
         yield from (*lines, end + "}")
 
 
-def _parts_that_fit(
-    table: PaperTable, data: Mapping[str, list[str]], headings: Mapping[str, list[str]]
-) -> list[list[str]]:
+def _parts_that_fit(table: PaperTable, data: Mapping[str, str], headings: Mapping[str, str]) -> list[list[str]]:
     """The fewest parts that are each about as wide as a line, at most."""
     first, *methods = table.header
-    texts = {name: [*headings[name], *(row[name].replace(" ", "") for row in table.rows)] for name in methods}
-    texts[first] = [first, *(row[first] for row in table.footer), *(line for own in data.values() for line in own)]
-    widths = {name: _GAP_POINTS + _CHARACTER_POINTS * max(map(cell_len, own)) for name, own in texts.items()}
+    texts = {name: [headings[name], *(row[name].replace(" ", "") for row in table.rows)] for name in methods}
+    texts[first] = [first, *(row[first] for row in table.footer), *data.values()]
+    longest = {name: max(map(cell_len, "\n".join(column).split("\n"))) for name, column in texts.items()}
     for count in range(1, len(methods)):
-        if all(sum(widths[name] for name in part) <= _LINE_POINTS for part in table.split(count)):
+        if all(
+            sum(_GAP_POINTS + _CHARACTER_POINTS * longest[name] for name in part) <= _LINE_POINTS
+            for part in table.split(count)
+        ):
             return table.split(count)
     return table.split(len(methods))
 
@@ -93,18 +94,21 @@ def _tabular(
     align: str,
     cell: Callable[[str], str],
     *,
-    data: Mapping[str, list[str]] = {},
-    headings: Mapping[str, list[str]] = {},
+    data: Mapping[str, str] = {},
+    headings: Mapping[str, str] = {},
 ) -> Iterator[str]:
-    """The lines of a ``tabular``. ``data`` and ``headings`` give the lines of the names that are to be wrapped."""
+    """The lines of a ``tabular``. ``data`` and ``headings`` give the wrapped forms of names."""
 
     def line(row: Mapping[str, str]) -> str:
         first, *others = (row[name] for name in columns)
-        return " & ".join([_stacked(data.get(first, [first]), "t", "l"), *map(cell, others)]) + r" \\"
+        return (
+            " & ".join([_stacked(data[first], "t", "l") if first in data else _escaped(first), *map(cell, others)])
+            + r" \\"
+        )
 
     yield r"\begin{tabular}{" + "".join("l" if name in table.words else align for name in columns) + "}"
     yield r"\toprule"
-    yield " & ".join(_stacked(headings.get(name, [name]), "b", "c") for name in columns) + r" \\"
+    yield " & ".join(_stacked(headings.get(name, text(name)), "b", "c") for name in columns) + r" \\"
     for rows in filter(None, (table.rows, table.footer)):
         yield r"\midrule"
         yield from map(line, rows)
@@ -112,9 +116,9 @@ def _tabular(
     yield r"\end{tabular}"
 
 
-def _stacked(lines: Sequence[str], baseline: str, align: str) -> str:
-    if len(lines) == 1:
-        return _escaped(lines[0])
+def _stacked(words: str, baseline: str, align: str) -> str:
+    if len(lines := words.split("\n")) == 1:
+        return _escaped(words)
     return rf"\begin{{tabular}}[{baseline}]{{@{{}}{align}@{{}}}}" + r"\\".join(map(_escaped, lines)) + r"\end{tabular}"
 
 

@@ -1,22 +1,24 @@
 """The tables that papers print: datasets down, methods across, the best in bold, and mean ranks below."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from marginbench._analysis import cells
-from marginbench._analysis.comparisons import comparable, paired_comparisons, with_conditions
-from marginbench._analysis.exponents import WIDE_MARGIN, fit_exponents, has_remarks, has_wide_interval, series_names
-from marginbench._analysis.labels import DATA_LABELS, groups, listing, method, settings, text
+from marginbench._analysis.comparisons import PairedComparison, comparable, paired_comparisons, with_conditions
+from marginbench._analysis.exponents import WIDE_MARGIN, close_to_lowest, series_names
+from marginbench._analysis.labels import DATA_LABELS, groups, method, settings, text
 from marginbench._analysis.ranks import ranking_scores, shared_scores
-from marginbench._analysis.statistics import ALPHA, Estimate, holm, independent_difference, ranks_by_row
+from marginbench._analysis.statistics import mean_ranks
 from marginbench._analysis.summary import summarize_for
+from marginbench._outputs import cells
+from marginbench._outputs.annotations import solve_exponents
 from marginbench._outputs.html.blocks import Bold, PaperTable, Section, only_first
 from marginbench._store.columns import FIXED_TEST
 from marginbench._store.results import Results
+from marginbench.tasks._common.wording import listing
 from marginbench.tasks._declarations.measure import Measure
 from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY
 
@@ -33,15 +35,15 @@ _BOUNDS = {
 _Cells = dict[tuple[str, str], str]
 
 
-def paper_section(results: Results, compared: pd.DataFrame) -> Section:
-    """``compared`` is the summary of the methods that compete by the sweep's metric, from ``with_conditions``."""
-    tables = list(_score_tables(compared, results, results.metric))
+def paper_section(results: Results, compared: pd.DataFrame, comparisons: Sequence[PairedComparison]) -> Section:
+    """The tables of the metric, the worst cases and the exponents. ``comparisons`` are those of ``compared``."""
+    tables = list(_score_tables(compared, comparisons, results.metric))
     for bound in _BOUNDS:
         if bound is not results.metric and (results.configurations["attack_radius"] > 0).any():
-            summary = comparable(summarize_for(results, bound), bound)
-            tables += _score_tables(_attacked(summary, bound), results, bound)
-    exponents = fit_exponents(results)
-    tables += _exponent_tables(exponents[exponents["measure"] == "solve_seconds"])
+            summary = _attacked(comparable(summarize_for(results, bound), bound), bound)
+            shown = summary[summary["condition"].isin(_conditions(summary, bound)[:_MOST_CONDITIONS])]
+            tables += _score_tables(summary, paired_comparisons(shown, results.table, bound), bound)
+    tables += _exponent_tables(solve_exponents(results))
     return Section(title="Tables for a paper", blocks=list(_with_distinct_names(tables)))
 
 
@@ -56,45 +58,50 @@ def _attacked(summary: pd.DataFrame, bound: Measure[Any]) -> pd.DataFrame:
     return summary.assign(condition=named)
 
 
-def _score_tables(summary: pd.DataFrame, results: Results, measure: Measure[Any]) -> Iterator[PaperTable]:
-    scored = summary.loc[summary[measure.name].notna(), "condition"]
-    every = groups(summary[summary["condition"].isin(scored)], ["condition"])
-    if not (shown := every[:_MOST_CONDITIONS]):
-        return
-    best, close = set(), set()
-    for comparison in paired_comparisons(pd.concat(shown), results.table, measure):
+def _conditions(summary: pd.DataFrame, measure: Measure[Any]) -> list[str]:
+    """The conditions under which any method has a score."""
+    counts = summary.groupby("condition", sort=False)[measure.name].count()
+    return list(counts.index[counts > 0])
+
+
+def _score_tables(
+    summary: pd.DataFrame, comparisons: Iterable[PairedComparison], measure: Measure[Any]
+) -> Iterator[PaperTable]:
+    every, best, close = _conditions(summary, measure), set(), set()
+    for comparison in comparisons:
         best |= {row["configuration"] for row in comparison.best if comparison.others}
         close |= {other.summary["configuration"] for other in comparison.others if not other.significantly_worse}
-    for own in shown:
+    for condition in every[:_MOST_CONDITIONS]:
+        rows = summary[summary["condition"] == condition]
         found: _Cells = {}
-        for row in own.to_dict("records"):
+        for row in rows.to_dict("records"):
             is_best, is_close = (row["configuration"] in chosen for chosen in (best, close))
             cell = cells.mean_score(row, measure, spread=" ± {}")
             found[row["data"], row["method"]] = Bold(cell) if is_best else cell + _CLOSE * is_close
-        largest = cells.largest_class_by(own, "data", measure)
-        has_mean, lost = own[measure.name].notna(), own["models"] < own["recorded"]
+        largest = cells.largest_class_by(rows, "data", measure)
+        has_mean, lost = rows[measure.name].notna(), rows["models"] < rows["recorded"]
         notes = [
             "Mean ± standard deviation over folds.",
             "On a fixed test set that is only over the repeats, and far less than the error of its rows."
-            * bool((own["split"] == FIXED_TEST).any()),
+            * bool((rows["split"] == FIXED_TEST).any()),
             _BOUNDS.get(measure, ""),
             _legend(found, "highest mean", "worse by a paired test"),
             cells.largest_class_legend(measure) * any(largest.values()),
-            cells.legend(own, measure=measure),
+            cells.legend(rows, measure=measure),
             "A mean over only some folds is never bold beside one over all."
-            * bool((~own["complete"] & has_mean).any()),
+            * bool((~rows["complete"] & has_mean).any()),
             "A word in place of a mean says why there is none." * (not has_mean.all()),
             f"In the ranks, a fold that gave no score counts as {measure.least:g}." * bool(lost.any()),
             only_first(_MOST_CONDITIONS, len(every), "conditions").strip(),
         ]
         title = cells.capitalised(cells.title_with_unit(measure))
-        condition, scores = own["condition"].iloc[0], ranking_scores(own.assign(dataset=own["data"]), measure)
+        scores = ranking_scores(rows.assign(dataset=rows["data"]), measure)
         table = _table(measure.name, title, condition, "dataset", found, scores, notes)
-        yield _with_last_column(table, cells.LARGEST_CLASS, [largest[data] for data in own["data"].unique()])
+        yield _with_last_column(table, cells.LARGEST_CLASS, [largest[data] for data in rows["data"].unique()])
 
 
 def _with_last_column(table: PaperTable, heading: str, column: list[str]) -> PaperTable:
-    """A method that has the column's name keeps its own."""
+    """The table with one more column, unless a method has that column's name."""
     return replace(
         table,
         rows=[row | {heading: row.get(heading, cell)} for row, cell in zip(table.rows, column, strict=False)],
@@ -110,46 +117,40 @@ def _exponent_tables(exponents: pd.DataFrame) -> Iterator[PaperTable]:
     exponents = exponents.assign(
         data=[f"{text(row['dataset'])}: {row['axis']} {settings(row, set(names) & {'base'})}".strip() for row in rows],
         method=[method(row, of_methods) for row in rows],
-        doubtful=exponents["rough"] | has_wide_interval(exponents) | has_remarks(exponents),
+        is_loose=exponents[["rough", "is_wide", "has_remarks"]].any(axis=1),
     )
-    every = [own for own in groups(exponents, conditions) if own["exponent"].notna().any()]
-    for own in every[:_MOST_CONDITIONS]:
+    every = [fits for fits in groups(exponents, conditions) if fits["exponent"].notna().any()]
+    for fits in every[:_MOST_CONDITIONS]:
         found: _Cells = {}
-        for line in groups(own, ["data"]):
+        for line in groups(fits, ["data"]):
             found |= _exponent_cells(line)
-        fitted = own.dropna(subset="exponent")
+        fitted = fits.dropna(subset="exponent")
         unlike = (fitted.groupby("data")[["smallest", "largest"]].nunique() > 1).any(axis=None)
         notes = [
             "The slope of log time against log size ± half its 95% interval.",
             _legend(found, "lowest", "higher by Welch's test"),
             (f"? marks one that is rough, has an interval wider than ±{WIDE_MARGIN}, or has a note in exponents.csv.")
-            * bool(fitted["doubtful"].any()),
+            * bool(fitted["is_loose"].any()),
             "The methods of a row were fitted over different sizes, which exponents.csv gives." * bool(unlike),
             only_first(_MOST_CONDITIONS, len(every), "conditions").strip(),
         ]
-        scores = -own.groupby(["data", "method"])["exponent"].mean().unstack()
-        condition = settings(own.iloc[0].to_dict(), conditions)
+        scores = -fits.groupby(["data", "method"])["exponent"].mean().unstack()
+        condition = settings(fits.iloc[0].to_dict(), conditions)
         yield _table("exponents", "Exponents of solve time", condition, "dataset: axis", found, scores, notes)
 
 
 def _exponent_cells(line: pd.DataFrame) -> _Cells:
     """The cells of the methods that were fitted along one axis of one dataset."""
     found = {(row["data"], row["method"]): "none" for row in line.to_dict("records")}
-    if not (fitted := line.dropna(subset="exponent").sort_values("exponent", kind="stable").to_dict("records")):
+    if (fitted := line.dropna(subset="exponent").sort_values("exponent", kind="stable")).empty:
         return found
-    lowest, *others = map(_slope, fitted)
-    p_values = holm([independent_difference(other, lowest).p_value() for other in others])
-    for row, p_value in zip(fitted, [1.0, *p_values], strict=True):
-        margin = cells.number(_slope(row).margin)
-        cell = cells.number(row["exponent"], "z.2f") + (margin and f" ± {margin}") + "?" * row["doubtful"]
-        if others:
-            cell = Bold(cell) if row["exponent"] == lowest.value else cell + _CLOSE * (not p_value < ALPHA)
+    for row, is_close in zip(fitted.to_dict("records"), close_to_lowest(fitted), strict=True):
+        margin = cells.number(row["ci_high"] - row["exponent"])
+        cell = cells.number(row["exponent"], "z.2f") + (margin and f" ± {margin}") + "?" * row["is_loose"]
+        if len(fitted) > 1:
+            cell = Bold(cell) if row["exponent"] == fitted["exponent"].min() else cell + _CLOSE * bool(is_close)
         found[row["data"], row["method"]] = cell
     return found
-
-
-def _slope(row: Mapping[Any, Any]) -> Estimate:
-    return Estimate(value=row["exponent"], error=row["standard_error"], freedom=row["freedom"])
 
 
 def _legend(found: _Cells, best: str, test: str) -> str:
@@ -175,7 +176,7 @@ def _table(
     notes.append(f"{_ABSENT} marks what was not run." * (len(found) < len(datasets) * len(methods)))
     shared, footer = shared_scores(scores), []
     if len(shared) and shared.shape[1] > 1:
-        ranks = dict(zip(shared.columns, ranks_by_row(shared.to_numpy(dtype=float)).mean(axis=0), strict=True))
+        ranks = dict(zip(shared.columns, mean_ranks(shared.to_numpy(dtype=float)), strict=True))
         shown = {name: (Bold if rank == min(ranks.values()) else str)(f"{rank:.2f}") for name, rank in ranks.items()}
         footer = [{corner: "mean rank", **{name: shown.get(name, _ABSENT) for name in methods}}]
         if copies := [data for data in datasets if data not in scores.index]:

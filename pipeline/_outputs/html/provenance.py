@@ -1,32 +1,32 @@
 """The report's account of what was run and where: progress, data, versions, hardware and config."""
 
-import pandas as pd
 import yaml
 
-from marginbench._analysis import cells
-from marginbench._analysis.labels import groups, listing, text
+from marginbench._analysis.diagnostics import failed_inner_solves
+from marginbench._analysis.labels import groups, text
 from marginbench._analysis.setups import SETUP
 from marginbench._analysis.summary import FAILURES, STATUSES, summarize
 from marginbench._config.secrets import redact
+from marginbench._outputs import cells
 from marginbench._outputs.html.blocks import MOST_ROWS, Section, Table, only_first
-from marginbench._store.inner_solves import inner_failures
 from marginbench._store.recorded import as_sweep_file
 from marginbench._store.results import Results
-from marginbench._store.row_table import Rows
 from marginbench.tasks._common.nested import with_texts
+from marginbench.tasks._common.wording import counted, listing
 
 _SOFTWARE_HEADINGS = {"python": "Python", "blas": "BLAS", "libraries": "libraries", "timing_method": "timing method"}
 
 
-def progress(summary: pd.DataFrame, rows: Rows) -> list[str]:
+def progress_sentences(results: Results) -> list[str]:
     """The report's first lines: how much has run, and how it ended."""
+    summary = summarize(results)
     planned, recorded = int(summary["planned"].sum()), int(summary["recorded"].sum())
     if not recorded:
-        return [f"Nothing has an outcome yet, of {cells.counted(planned, 'planned fold-solve')}."]
+        return [f"Nothing has an outcome yet, of {counted(planned, 'planned fold-solve')}."]
     counts = summary[list(STATUSES)].sum()
     ran = f"All {planned:,}" if recorded >= planned else f"The sweep is unfinished. {recorded:,} of {planned:,}"
     lines = [f"{ran} fold-solves have an outcome: {cells.outcomes(counts)}."]
-    if len(inner := inner_failures(rows)["status"]):
+    if len(inner := failed_inner_solves(results)["status"]):
         lines.append(f"Of the inner solves of select, {cells.outcomes(inner.value_counts())}.")
     if not summary["models"].any():
         causes = " The causes are under Failures." if counts[list(FAILURES)].any() else ""
@@ -40,7 +40,7 @@ def provenance_section(results: Results) -> Section:
 
 
 def config_text(results: Results) -> str:
-    """The config as config.yaml has it. An older ledger may hold credentials, and reports get passed around."""
+    """The config as config.yaml has it. Reports get passed around, so whatever looks like a secret is hidden."""
     shown = with_texts(as_sweep_file(results.config), redact)
     return yaml.safe_dump(shown, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
@@ -54,7 +54,7 @@ def _datasets(results: Results) -> Table:
             "classes": str(len(about.get("class_names") or ()) or ""),
             "digest": text(about.get("digest"))[:12],
             "source": text(about.get("source")),
-            "notes": listing(about.get("notes") or (), most=10),
+            "notes": text(listing(about.get("notes") or (), most=10)),
         }
         for name, about in list(results.datasets.items())[:MOST_ROWS]
     ]
@@ -66,14 +66,14 @@ def _hardware(results: Results) -> Table:
     ran = results.table.loc[results.table["cpu"].notna(), [*SETUP, "host", "threads", "version"]]
     rows = [
         {
-            "processor": text(own["cpu"].iloc[0]),
-            "hosts": listing(own["host"].dropna().unique()),
-            "threads per solve": listing(own["threads"].dropna().unique()),
-            "marginbench": listing(own["version"].dropna().unique()),
-            **{heading: text(own[name].iloc[0]) for name, heading in _SOFTWARE_HEADINGS.items()},
-            "fold-solves": f"{len(own):,}",
+            "processor": text(part["cpu"].iloc[0]),
+            "hosts": text(listing(part["host"].dropna().unique())),
+            "threads per solve": listing(part["threads"].dropna().unique()),
+            "marginbench": listing(part["version"].dropna().unique()),
+            **{heading: text(part[name].iloc[0]) for name, heading in _SOFTWARE_HEADINGS.items()},
+            "fold-solves": f"{len(part):,}",
         }
-        for own in groups(ran, SETUP)
+        for part in groups(ran, SETUP)
     ]
     caption = "Where the fold-solves ran. Times compare only within one row of this table."
     return Table(name="hardware", caption=caption, rows=rows, words=("processor", "hosts", "BLAS", "libraries"))
@@ -86,7 +86,3 @@ def _versions(results: Results) -> Table:
     return Table(
         name="versions", caption="The latest driver's machine and packages.", rows=rows, words=("driver", "value")
     )
-
-
-def progress_sentences(results: Results) -> list[str]:
-    return progress(summarize(results), results.table)

@@ -10,15 +10,24 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
-from marginbench._analysis import cells
-from marginbench._analysis.exponents import AT_A_LIMIT, COSTS, fit_exponents, fitted_rows, series_names, series_rows
+from marginbench._analysis.exponents import AT_A_LIMIT, COSTS, fitted_rows, series_names, series_rows
 from marginbench._analysis.labels import method
 from marginbench._analysis.power_law import PowerLaw
-from marginbench._analysis.setups import TIMED
-from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first, timing_caption
-from marginbench._outputs.html.panels import MOST_LINES, MOST_PANELS, panels
-from marginbench._outputs.html.style import Palette, log_axis
+from marginbench._analysis.setups import SETUP
+from marginbench._outputs import cells
+from marginbench._outputs.annotations import annotated_exponents
+from marginbench._outputs.html.blocks import (
+    MOST_ROWS,
+    Plot,
+    Section,
+    Table,
+    only_first,
+    only_first_lines,
+    timing_caption,
+)
+from marginbench._outputs.html.figures import MOST_PANELS, Palette, log_axis, panels
 from marginbench._store.results import Results
+from marginbench.tasks._common.wording import counted
 
 _MOST_POINTS = 200
 _LOG_BAND_LIMIT = 50  # keeps exp() of a very wide confidence band finite
@@ -27,7 +36,7 @@ _ARROW = [(0, 1), (0.6, 0.1), (0.15, 0.1), (0.15, -1), (-0.15, -1), (-0.15, 0.1)
 
 
 def scaling_section(results: Results, palette: Palette) -> Section:
-    exponents = fit_exponents(results)
+    exponents = annotated_exponents(results)
     solving = exponents["measure"] == "solve_seconds"
     section = Section(title="Scaling", findings=list(_findings(exponents[solving])))
     for name, measure, chosen in (("exponents", "solve_seconds", solving), ("other_exponents", "rise_mb", ~solving)):
@@ -40,7 +49,7 @@ def scaling_section(results: Results, palette: Palette) -> Section:
 
 
 def _timing_caption(results: Results) -> str:
-    return timing_caption(results.table.loc[results.table["axis"].notna(), list(TIMED)])
+    return timing_caption(results.table.loc[results.table["axis"].notna(), [*SETUP, "solve_seconds"]])
 
 
 def _findings(exponents: pd.DataFrame) -> Iterator[str]:
@@ -48,19 +57,20 @@ def _findings(exponents: pd.DataFrame) -> Iterator[str]:
     if fitted.empty:
         return
     names, parts = series_names(exponents), []
-    for axis, own in fitted.groupby("axis", sort=False):
-        ends = own.sort_values("exponent").iloc[[0, -1]].drop_duplicates("series").to_dict("records")
+    for axis, fits in fitted.groupby("axis", sort=False):
+        ends = fits.sort_values("exponent").iloc[[0, -1]].drop_duplicates("series").to_dict("records")
         parts.append(" to ".join(f"{row['exponent']:.1f} ({method(row, names)})" for row in ends) + f" in {axis}")
     rough = " These are rough." if fitted["rough"].all() else " Some are rough." if fitted["rough"].any() else ""
     yield f"Solve time grows with exponent {'; '.join(parts)}.{rough}"
     if len(known := fitted.dropna(subset=["published", "ci_low"])):
         inside = known["published"].between(known["ci_low"], known["ci_high"]).sum()
-        cases = cells.counted(len(known), "case")
-        caveat = ", but a rough exponent neither confirms nor refutes one" if known["rough"].any() else ""
-        yield f"The published exponent is inside our 95% interval in {inside} of {cases}{caveat}."
+        cases = counted(len(known), "case")
+        proviso = ", but a rough exponent neither confirms nor refutes one" if known["rough"].any() else ""
+        yield f"The published exponent is inside our 95% interval in {inside} of {cases}{proviso}."
 
 
 def exponent_table(exponents: pd.DataFrame, name: str = "exponents") -> Table:
+    """A table of these rows of ``annotated_exponents``."""
     names = series_names(exponents)
     only_solving = (exponents["measure"] == "solve_seconds").all()
     rows = [
@@ -98,18 +108,17 @@ def scaling_plot(
         return None
     names = series_names(fits)
     fits = fits.assign(line=[method({**row, "solver": None}, names) for row in fits.to_dict("records")])
-    lines = fits.drop_duplicates("line").head(MOST_LINES)
-    looks = palette.lines(dict(zip(lines["line"], lines["formulation"], strict=True)))
+    looks = palette.first_lines(fits)
     every = _by_axis_and_solver(fits[fits["line"].isin(looks)])
     shown = dict(list(every.items())[:MOST_PANELS])
     figure, axes = panels(
         list(shown), looks, columns=fits["axis"].nunique() if fits["axis"].nunique() > 1 else 2, height=2.4
     )
-    for panel, own in zip(axes, shown.values(), strict=True):
-        for row in own.to_dict("records"):
+    for panel, part in zip(axes, shown.values(), strict=True):
+        for row in part.to_dict("records"):
             _draw_series(panel, recorded[row["series"]], measure, looks[row["line"]])
-        panel.set(xlabel=own["axis"].iloc[0], ylabel=COSTS[measure])
-        log_axis(panel, "x", {size for series in own["series"] for size in recorded[series]["size"]})
+        panel.set(xlabel=part["axis"].iloc[0], ylabel=COSTS[measure])
+        log_axis(panel, "x", {size for series in part["series"] for size in recorded[series]["size"]})
         if panel.dataLim.y1 > 0:
             log_axis(panel, "y")
     caption = (
@@ -118,7 +127,7 @@ def scaling_plot(
         "and a cross one that failed otherwise."
     )
     caption += _timing_caption(results)
-    caption += only_first(MOST_PANELS, len(every), "panels") + only_first(MOST_LINES, fits["line"].nunique(), "lines")
+    caption += only_first_lines(len(every), fits)
     return Plot(name=f"scaling_{measure}", caption=caption, figure=figure)
 
 
@@ -126,8 +135,8 @@ def _by_axis_and_solver(fits: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """The fits of each panel, by its title. A formulation with no choice of solver is in every solver's panel."""
     parts: dict[str, pd.DataFrame] = {}
     for solver in list(fits["solver"].dropna().unique()) or [None]:
-        own = fits[fits["solver"].isna() | (fits["solver"] == solver)]
-        parts |= {f"{axis}, on {solver}" if solver else axis: one for axis, one in own.groupby("axis", sort=False)}
+        solved = fits[fits["solver"].isna() | (fits["solver"] == solver)]
+        parts |= {f"{axis}, on {solver}" if solver else axis: part for axis, part in solved.groupby("axis", sort=False)}
     return parts
 
 
@@ -135,9 +144,9 @@ def _draw_series(panel: Axes, rows: pd.DataFrame, measure: str, look: Mapping[st
     used = fitted_rows(rows, measure)
     unused = rows.drop(index=used.index)
     points = {**look, "linestyle": "none", "markersize": 3.5}
-    for own, face in ((used, look["color"]), (unused[unused[measure] > 0], "white")):
-        if len(own):
-            thinned = own.sort_values("size").iloc[:: 1 + len(own) // _MOST_POINTS]
+    for part, face in ((used, look["color"]), (unused[unused[measure] > 0], "white")):
+        if len(part):
+            thinned = part.sort_values("size").iloc[:: 1 + len(part) // _MOST_POINTS]
             panel.plot(
                 thinned["size"].to_numpy(dtype=float), thinned[measure].to_numpy(), **points, markerfacecolor=face
             )

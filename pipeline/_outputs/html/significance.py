@@ -1,4 +1,4 @@
-"""The report's section on whether differences in the metric are real."""
+"""The report's comparisons: which method is best, whether its lead is real, and the ranks across datasets."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -7,29 +7,60 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from marginbench._analysis import cells
 from marginbench._analysis.comparisons import PairedComparison, paired_comparisons, shares_kernels, with_conditions
-from marginbench._analysis.labels import data_name, listing
-from marginbench._analysis.pairing import Verdict, verdict
-from marginbench._analysis.ranks import RankComparison, rank_comparisons, rankable
-from marginbench._analysis.statistics import ALPHA, holm
-from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
-from marginbench._outputs.html.panels import MOST_LINES, label_height, panels, wrapped_labels
-from marginbench._outputs.html.style import LABEL_POINTS, Palette
+from marginbench._analysis.labels import data_name, text
+from marginbench._analysis.pairing import Verdict
+from marginbench._analysis.ranks import RankComparison, claims_across_conditions, rank_comparisons, rankable
+from marginbench._outputs import cells
+from marginbench._outputs.answer import answer_legend, leader_cells, leader_findings
+from marginbench._outputs.html.blocks import MOST_ROWS, Bold, Plot, Section, Table, only_first
+from marginbench._outputs.html.figures import MOST_LINES, Palette, label_height, name_rows, panels
+from marginbench._outputs.shortening import wrapped
 from marginbench._store.results import Results
+from marginbench.tasks._common.wording import counted, listing
 from marginbench.tasks._declarations.measure import Measure
 
 _MOST_DIAGRAMS = 8
 _MOST_CLAIMS = 3
-_NAME_INCHES = 2.1
+_NAME_COLUMNS = 32
 _MOST_NAME_LINES = 3
 _OF_THE_RIVAL = {Verdict.REAL: "worse", Verdict.REVERSED: "better"}
+
+
+def best_section(results: Results, compared: pd.DataFrame, comparisons: Sequence[PairedComparison]) -> Section:
+    """The answer at the top of the report. ``comparisons`` are those of the summary ``compared``."""
+    metric, shown = results.metric, comparisons[:MOST_ROWS]
+    section = Section(title=f"Which method has the best {metric.title}?")
+    if not comparisons:
+        return section
+    section.findings.extend(leader_findings(comparisons, metric))
+    places = compared.groupby(["data", "condition"], sort=False)[metric.name].count()
+    if len(unscored := places[places == 0].index.to_frame()):
+        section.findings.append(f"No method has a score on {listing(map(data_name, unscored.to_dict('records')))}.")
+    rows = [leader_cells(comparison) for comparison in shown]
+    for row in rows:
+        row["best"] = Bold(row["best"]) if row["verdict"] else row["best"]
+        row["verdict"] = Bold(row["verdict"]) if row["verdict"] == "real" else row["verdict"]
+    named = [comparison.leader["configuration"] for comparison in shown]
+    named += [comparison.others[0].summary["configuration"] for comparison in shown if comparison.others]
+    contested = any(comparison.others for comparison in shown)
+    notes = [
+        answer_legend(rows, metric, results.equivalence),
+        f"Close rivals are not significantly worse. {cells.CLOSE_PROMISE}" * contested,
+        "A method that lacks some folds cannot be the best, unless all do." * (not compared["complete"].all()),
+        cells.legend(compared[compared["configuration"].isin(named)], measure=metric),
+    ]
+    caption = " ".join(filter(None, notes)) + only_first(MOST_ROWS, len(comparisons), "comparisons")
+    section.blocks.append(
+        Table(name="best", caption=caption, rows=rows, words=("data", "best", "runner-up", "verdict", "safest"))
+    )
+    return section
 
 
 def significance_section(
     results: Results, compared: pd.DataFrame, paired: Sequence[PairedComparison], palette: Palette
 ) -> Section:
-    """``compared`` comes from ``with_conditions``, and ``paired`` are its comparisons."""
+    """The tests behind the answer. ``paired`` are the comparisons of the summary ``compared``."""
     section, metric = Section(title="Is the difference real?"), results.metric
     section.blocks.extend(_paired_table("paired", paired, metric))
     if shares_kernels(compared):
@@ -49,7 +80,7 @@ def ranking_section(compared: pd.DataFrame, palette: Palette, metric: Measure[An
         section.findings.append(_rank_finding(ranked) + _left_out(ranked))
         section.blocks.extend([_diagrams(ranked, palette), _rank_table(ranked, metric)])
     done = {comparison.condition for comparison in ranked}
-    if unranked := [own for own in rankable(compared, metric)["condition"].unique() if own not in done]:
+    if unranked := [name for name in rankable(compared, metric)["condition"].unique() if name not in done]:
         where = f" at {listing(unranked, 3)}" if any(unranked) else ""
         section.findings.append(
             f"There is no ranking across datasets{where}. That takes two methods that have finished, and given "
@@ -61,13 +92,13 @@ def ranking_section(compared: pd.DataFrame, palette: Palette, metric: Measure[An
 def _left_out(ranked: list[RankComparison]) -> str:
     """Sentences on the datasets and methods that any of the rankings leaves out."""
     some = "Some rankings leave" if len(ranked) > 1 else "The ranking leaves"
-    datasets = dict.fromkeys(name for comparison in ranked for name in comparison.datasets_left_out)
+    datasets = dict.fromkeys(text(name) for comparison in ranked for name in comparison.datasets_left_out)
     methods = dict.fromkeys(name for comparison in ranked for name in comparison.methods_left_out)
     reasons = (
         (datasets, "where not all the ranked methods have finished"),
         (methods, "for want of results on some of the ranked datasets"),
     )
-    copies = dict.fromkeys(name for comparison in ranked for name in comparison.copies)
+    copies = dict.fromkeys(text(name) for comparison in ranked for name in comparison.copies)
     once = f" Equal data count once, and these repeat another dataset: {listing(copies)}." * bool(copies)
     return "".join(f" {some} out {listing(names)}, {reason}." for names, reason in reasons if names) + once
 
@@ -77,23 +108,20 @@ def _paired_table(
 ) -> Iterator[Table]:
     if not (every := [(comparison.leader, other) for comparison in paired for other in comparison.others]):
         return
-    rows = []
-    for leader, other in every[:MOST_ROWS]:
-        mean = other.difference.value
-        word = verdict(-mean, other.p_value, equivalent=other.equivalent)
-        rows.append(
-            {
-                "data": data_name(leader),
-                "leader": leader["method"] + cells.marks(leader),
-                "rival": other.summary["method"] + cells.marks(other.summary),
-                "difference": cells.score(mean, metric, "+"),
-                "95% interval": cells.score_interval(*cells.difference_bounds(other.difference, metric), metric),
-                "folds": str(other.n_folds),
-                "p alone": cells.p_value(other.difference.p_value()),
-                "p": cells.p_value(other.p_value),
-                "verdict": _OF_THE_RIVAL.get(word, word),
-            }
-        )
+    rows = [
+        {
+            "data": data_name(leader),
+            "leader": leader["method"] + cells.marks(leader),
+            "rival": other.summary["method"] + cells.marks(other.summary),
+            "difference": cells.score(other.difference.value, metric, "+"),
+            "95% interval": cells.score_interval(*cells.difference_bounds(other.difference, metric), metric),
+            "folds": str(other.n_folds),
+            "p alone": cells.p_value(other.difference.p_value()),
+            "p": cells.p_value(other.p_value),
+            "verdict": _OF_THE_RIVAL.get(other.verdict, other.verdict),
+        }
+        for leader, other in every[:MOST_ROWS]
+    ]
     caption = (
         f"{scope}Each rival's {metric.title} less that of the leader on the same folds"
         f"{', in points' * metric.percent}, by the t-test with Nadeau and Bengio's correction, or on a fixed test set "
@@ -101,7 +129,7 @@ def _paired_table(
         "rival goes by p, which has Holm's correction over the rivals; the intervals do not. "
         "Unclear does not mean equal."
     )
-    summary_rows = pd.DataFrame([own for leader, other in every[:MOST_ROWS] for own in (leader, other.summary)])
+    summary_rows = pd.DataFrame([row for leader, other in every[:MOST_ROWS] for row in (leader, other.summary)])
     caption = f"{caption} {cells.legend(summary_rows, measure=metric)}".strip()
     caption += only_first(MOST_ROWS, len(every), "pairs")
     yield Table(name=name, caption=caption, rows=rows, words=("data", "leader", "rival", "verdict"))
@@ -110,18 +138,16 @@ def _paired_table(
 def _rank_finding(ranked: list[RankComparison]) -> str:
     """The two claims of one dataset's answer, each with Holm's correction over the conditions."""
     across = f"Across {max(comparison.n_datasets for comparison in ranked)} datasets, Wilcoxon's tests on pairs"
-    beats_all = holm([comparison.p_values.max() for comparison in ranked]) < ALPHA
-    beats_some = holm([holm(comparison.p_values).min() for comparison in ranked]) < ALPHA
     across += f" (corrected for {len(ranked)} conditions)" * (len(ranked) > 1)
     claims = [
         f"{comparison.methods[0]} beats {'every other method' if all_ else listing(comparison.behind)}"
         + f" at {comparison.condition}" * bool(comparison.condition)
-        for comparison, all_, some in zip(ranked, beats_all, beats_some, strict=True)
+        for comparison, all_, some in zip(ranked, *claims_across_conditions(ranked), strict=True)
         if all_ or some
     ]
     if not claims:
         return f"{across} find no method significantly behind the one with the best mean rank."
-    more = f"; and more in {cells.counted(len(claims) - _MOST_CLAIMS, 'condition')}" * (len(claims) > _MOST_CLAIMS)
+    more = f"; and more in {counted(len(claims) - _MOST_CLAIMS, 'condition')}" * (len(claims) > _MOST_CLAIMS)
     return f"{across} find that {'; '.join(claims[:_MOST_CLAIMS])}{more}."
 
 
@@ -140,7 +166,7 @@ def _rank_table(ranked: list[RankComparison], metric: Measure[Any]) -> Table:
             comparison.methods,
             comparison.ranks,
             [np.nan, *comparison.p_values],
-            [np.nan, *holm(comparison.p_values)],
+            [np.nan, *comparison.corrected_p_values],
             strict=True,
         )
     ]
@@ -156,12 +182,10 @@ def _diagrams(ranked: list[RankComparison], palette: Palette) -> Plot:
     shown = ranked[:_MOST_DIAGRAMS]
     titles = [comparison.condition or "all" for comparison in shown]
     most = min(MOST_LINES, max(len(comparison.methods) for comparison in shown))
-    names = list(dict.fromkeys(name for comparison in shown for name in comparison.methods))
-    labels = wrapped_labels(names, _NAME_INCHES, LABEL_POINTS, _MOST_NAME_LINES)
-    height = (0.05 + label_height(labels, LABEL_POINTS)) * (most + 0.8)
-    figure, axes = panels(titles, {}, columns=2, height=height, left=_NAME_INCHES + 0.15)
+    labels = wrapped((name for comparison in shown for name in comparison.methods), _NAME_COLUMNS, _MOST_NAME_LINES)
+    figure, axes = panels(titles, {}, columns=2, height=(0.05 + label_height(labels.values())) * (most + 0.8))
     for panel, comparison in zip(axes, shown, strict=True):
-        _draw_diagram(panel, comparison, palette, dict(zip(names, labels, strict=True)))
+        _draw_diagram(panel, comparison, palette, labels)
     caption = (
         "Mean rank across datasets; 1 is best. Black dots on one bar mark the first and the methods that are not "
         "significantly behind it. With few datasets the tests can tell very little apart."
@@ -180,7 +204,7 @@ def _draw_diagram(panel: Axes, comparison: RankComparison, palette: Palette, lab
         panel.plot([start, rank, rank], [height, height, floor], **look, markevery=[1], linewidth=1)
     close = [comparison.ranks[place] for place in order if comparison.methods[place] not in behind]
     panel.plot(close, [0.7 * floor] * len(close), color="black", marker="o", markersize=4, linewidth=1.5)
-    panel.set_yticks(range(len(order)), [labels[comparison.methods[place]] for place in order])
+    name_rows(panel, [labels[comparison.methods[place]] for place in order])
     panel.set(xlim=(start, len(comparison.methods) + 0.1), ylim=(floor, len(order) - 0.5), xlabel="mean rank")
     panel.locator_params(axis="x", integer=True, nbins=5)
     panel.tick_params(axis="y", length=0)

@@ -7,16 +7,18 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from marginbench._analysis import cells
-from marginbench._analysis.labels import SOLVER_LABELS, groups, listing, method
+from marginbench._analysis.diagnostics import failed_inner_solves
+from marginbench._analysis.labels import SOLVER_LABELS, groups, method, text
 from marginbench._analysis.profiles import ANSWERED, SHIFT_SECONDS, PerformanceProfile, performance_profiles
-from marginbench._analysis.summary import STATUSES
+from marginbench._analysis.summary import STATUSES, summarize
+from marginbench._outputs import cells
+from marginbench._outputs.annotations import mixture
 from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
-from marginbench._outputs.html.panels import panels
-from marginbench._outputs.html.style import Palette, log_axis
-from marginbench._store.inner_solves import inner_failures, selecting_folds
-from marginbench._store.row_table import Rows
+from marginbench._outputs.html.figures import Palette, log_axis, panels
+from marginbench._store.inner_solves import selecting_folds
+from marginbench._store.results import Results
 from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._common.wording import counted, listing
 from marginbench.tasks._families.registry import CERTIFIED_FAMILIES
 
 _MOST_PROFILES = 6
@@ -26,26 +28,27 @@ _MOST_STEPS = 400  # a curve with more steps is sampled, to keep the figure smal
 _SOLVE_TIME = " Solve time compares solvers of one problem, and leaves out kernels; fit time compares methods."
 
 
-def speed_section(summary: pd.DataFrame, rows: Rows, palette: Palette) -> Section:
+def speed_section(results: Results, palette: Palette) -> Section:
+    summary, rows = results.configurations, results.table
     section = Section(title="Speed and reliability")
     if profiles := performance_profiles(rows):
-        section.findings.extend(filter(None, (_fastest_finding(own, summary) for own in profiles[:_MOST_FINDINGS])))
+        section.findings.extend(filter(None, (_fastest_finding(each, summary) for each in profiles[:_MOST_FINDINGS])))
         section.blocks.extend([_profile_plot(profiles, palette), _means_table(profiles)])
     if len(rows):
-        section.blocks.append(_outcome_table(summary, rows))
+        section.blocks.append(outcome_table(results))
     return section
 
 
 def _title(profile: PerformanceProfile) -> str:
     tolerance = "" if pd.isna(profile.tol) else f" at tol {profile.tol:g}"
-    return cells.counted(len(profile.seconds), f"{CERTIFIED_FAMILIES[profile.family].title} problem") + tolerance
+    return counted(len(profile.seconds), f"{CERTIFIED_FAMILIES[profile.family].title} problem") + tolerance
 
 
 def _mixture_caption(profiles: list[PerformanceProfile]) -> str:
     return "".join(
-        f" The times of the {_title(profile)} were not all taken alike ({profile.mixture})."
+        f" The times of the {_title(profile)} were not all taken alike ({mixture(profile.setups)})."
         for profile in profiles
-        if profile.mixture
+        if profile.setups.mixed
     )
 
 
@@ -75,26 +78,26 @@ def _scope(profile: PerformanceProfile, summary: pd.DataFrame) -> str:
     """Sentences on how far a finding on speed reaches: the size of its problems, and who did not take part."""
     least, most = profile.training_rows
     sizes = f"{least:,.0f}" if least == most else f"{least:,.0f} to {most:,.0f}"
-    scope = f" The problems are from {listing(profile.datasets, 3)}"
+    scope = f" The problems are from {listing(map(text, profile.datasets), 3)}"
     scope += "." if np.isnan(most) else f", with {sizes} training rows."
     if most < _SMALL_ROWS:
         scope += " That is tiny data, and the order may differ on larger."
     tuned = [
-        name for name, own in catalog("formulations").items() if own.get("tuned") and own["family"] == profile.family
+        name
+        for name, entry in catalog("formulations").items()
+        if entry.get("tuned") and entry["family"] == profile.family
     ]
     entered = set(profile.formulations)
     if absent := [name for name in tuned if name not in entered]:
         scope += f" The tuned solver {listing(absent)} was not entered."
     if others := [name for name in summary["formulation"].unique() if name not in {*entered, *tuned}]:
-        scope += f" This does not compare them with {listing(others)}, which ran other problems."
+        scope += f" This does not compare them with {listing(map(text, others))}, which ran other problems."
     return scope
 
 
 def _profile_plot(profiles: list[PerformanceProfile], palette: Palette) -> Plot:
     shown = profiles[:_MOST_PROFILES]
-    looks = palette.lines(
-        {name: own for profile in shown for name, own in zip(profile.methods, profile.formulations, strict=True)}
-    )
+    looks = palette.lines(dict(pair for each in shown for pair in zip(each.methods, each.formulations, strict=True)))
     figure, axes = panels([_title(profile) for profile in shown], looks, columns=2 if len(shown) < 5 else 3, height=2.2)
     for panel, profile in zip(axes, shown, strict=True):
         _draw_profile(panel, profile, looks)
@@ -123,14 +126,15 @@ def _draw_profile(panel: Axes, profile: PerformanceProfile, looks: dict[str, dic
 def _means_table(profiles: list[PerformanceProfile]) -> Table:
     rows = []
     for profile in profiles:
-        means, ratios, unsolved, order = profile.means, profile.ratios, profile.unsolved, profile.order
+        means, unsolved, order = profile.means, profile.unsolved, profile.order
+        solved, fastest = profile.solved_shares, profile.fastest_shares
         rows += [
             {
                 "problems": _title(profile),
                 "method": profile.methods[place],
-                "solved, %": cells.percent(np.isfinite(ratios[:, place]).mean()),
+                "solved, %": cells.percent(solved[place]),
                 "unsolved": f"{unsolved[place]:,}" if unsolved[place] else "",
-                "fastest, %": cells.percent((ratios[:, place] == 1).mean()),
+                "fastest, %": cells.percent(fastest[place]),
                 "mean time": cells.seconds(means[place]),
                 "relative": "" if unsolved[place] else cells.number(means[place] / means[order[0]]),
             }
@@ -145,36 +149,33 @@ def _means_table(profiles: list[PerformanceProfile]) -> Table:
     return Table(name="speed", caption=caption, rows=rows[:MOST_ROWS], words=("problems", "method"))
 
 
-def _outcome_table(summary: pd.DataFrame, rows: Rows) -> Table:
-    lines = []
-    counts = summary[[*SOLVER_LABELS, "family", "planned", "recorded", *STATUSES]]
-    selecting, failures = (
+def outcome_table(results: Results) -> Table:
+    """Each formulation's fold-solves by status, and below it those of its inner solves."""
+    counts = summarize(results)[[*SOLVER_LABELS, "family", "planned", "recorded", *STATUSES]]
+    selecting, failed = (
         {method(part.iloc[0]): part for part in groups(frame, SOLVER_LABELS)}
-        for frame in (selecting_folds(rows, SOLVER_LABELS), inner_failures(rows, SOLVER_LABELS))
+        for frame in (selecting_folds(results.table, SOLVER_LABELS), failed_inner_solves(results))
     )
+    lines = []
     for configurations in groups(counts, SOLVER_LABELS)[:MOST_ROWS]:
         first, totals = configurations.iloc[0], configurations[["planned", "recorded", *STATUSES]].sum()
         good = totals[list(ANSWERED) if first["family"] in CERTIFIED_FAMILIES else ["uncertified"]].sum()
         lines.append(_outcome_line(name := method(first), totals, good))
         if name in selecting:
-            inner = failures[name]["status"].value_counts() if name in failures else pd.Series(dtype=int)
-            solves = selecting[name]["inner_solves"]
-            total = solves.sum() if solves.notna().all() else 0  # an earlier release did not count them
+            inner = failed[name]["status"].value_counts() if name in failed else pd.Series(dtype=int)
+            total = selecting[name]["inner_solves"].astype(float).sum(skipna=False)
             good = total - inner.drop("infeasible", errors="ignore").sum()
-            if total or len(inner):
-                lines.append(
-                    _outcome_line(f"{name}, inner solves", {**inner, "planned": total, "recorded": total}, good)
-                )
+            lines.append(_outcome_line(f"{name}, inner solves", {**inner, "planned": total, "recorded": total}, good))
     caption = (
         "Fold-solves by outcome. The share solved is of those that ran. It counts a proof of infeasibility, and for a "
         "classifier, which has no certificate, any fit that gave a model."
-    ) + " The same goes for the inner solves of select, whose lines show only the outcomes without a model." * bool(
-        selecting
     )
+    if selecting:
+        caption += " The same goes for the inner solves of select, whose lines show only the outcomes without a model."
     return Table(name="outcomes", caption=caption, rows=lines, words=("method",))
 
 
-def _outcome_line(name: str, counts: Mapping[Any, int] | pd.Series, good: int) -> dict[str, str]:
-    shown = {column: f"{counts[column]:,}" if counts.get(column) else "" for column in ("planned", *STATUSES)}
+def _outcome_line(name: str, counts: Mapping[Any, float] | pd.Series, good: float) -> dict[str, str]:
+    shown = {column: cells.number(counts.get(column) or np.nan, ",.0f") for column in ("planned", *STATUSES)}
     share = cells.percent(good / counts["recorded"]) if counts["recorded"] else ""
     return {"method": name, "planned": shown.pop("planned"), "solved, %": share, **shown}

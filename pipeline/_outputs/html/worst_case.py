@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from marginbench._analysis import cells
 from marginbench._analysis.comparisons import with_proofs
 from marginbench._analysis.labels import (
     DATA_LABELS,
@@ -14,16 +13,16 @@ from marginbench._analysis.labels import (
     group_numbers,
     groups,
     label_aware,
-    listing,
     method,
     method_names,
     text,
     varying,
 )
 from marginbench._analysis.statistics import TIE_DECIMALS
-from marginbench._outputs.html.blocks import Plot, Section, only_first
-from marginbench._outputs.html.panels import MOST_LINES, MOST_PANELS, panels
-from marginbench._outputs.html.style import Palette
+from marginbench._outputs import cells
+from marginbench._outputs.html.blocks import Plot, Section, only_first_lines
+from marginbench._outputs.html.figures import MOST_PANELS, Palette, panels
+from marginbench.tasks._common.wording import listing
 
 _RADIUS, _LOW, _HIGH = "attack_radius", "certified_accuracy", "attacked_accuracy"
 _MOST_FINDINGS = 5
@@ -45,8 +44,8 @@ def _leaders(scored: pd.DataFrame) -> Iterator[str]:
     """For each dataset, the configuration with the highest certified accuracy at the largest radius."""
     names = varying(scored)
     bounded = scored[(scored[_RADIUS] > 0) & scored["complete"] & scored[_LOW].notna()]
-    for own in groups(bounded, ["dataset"])[:_MOST_FINDINGS]:
-        rivals = groups(own[own[_RADIUS] == own[_RADIUS].max()], DATA_LABELS)[0]
+    for part in groups(bounded, ["dataset"])[:_MOST_FINDINGS]:
+        rivals = groups(part[part[_RADIUS] == part[_RADIUS].max()], DATA_LABELS)[0]
         row = rivals.loc[rivals[_LOW].round(TIE_DECIMALS).idxmax()]
         where = dataset_title(row, [name for name in names if name in DATA_LABELS and name != _RADIUS])
         yield (
@@ -70,11 +69,10 @@ def band_plot(summary: pd.DataFrame, conditions: list[str], palette: Palette) ->
     """A panel for each dataset and condition, with a band for each value of the column ``line``."""
     every = groups(summary, ["dataset", *conditions])
     shown = pd.concat(every[:MOST_PANELS])
-    lines = shown.drop_duplicates("line").head(MOST_LINES)
-    looks = palette.lines(dict(zip(lines["line"], lines["formulation"], strict=True)))
-    figure, axes = panels([dataset_title(own.iloc[0], conditions) for own in every[:MOST_PANELS]], looks)
-    for panel, own in zip(axes, every, strict=False):
-        for name, points in own[own["line"].isin(looks)].sort_values(_RADIUS).groupby("line"):
+    looks = palette.first_lines(shown)
+    figure, axes = panels([dataset_title(part.iloc[0], conditions) for part in every[:MOST_PANELS]], looks)
+    for panel, part in zip(axes, every, strict=False):
+        for name, points in part[part["line"].isin(looks)].sort_values(_RADIUS).groupby("line"):
             look, radii = looks[str(name)], points[_RADIUS].to_numpy(dtype=float)
             low, high = 100 * points[[_LOW, _HIGH]].to_numpy(dtype=float).T
             panel.fill_between(radii, low, high, color=look["color"], alpha=0.25, linewidth=0)
@@ -93,5 +91,5 @@ def band_plot(summary: pd.DataFrame, conditions: list[str], palette: Palette) ->
         caption += (
             f" Some points of {listing(collapsed)} are of collapsed models, which cannot tell some classes apart."
         )
-    caption += only_first(MOST_PANELS, len(every), "panels") + only_first(MOST_LINES, shown["line"].nunique(), "lines")
+    caption += only_first_lines(len(every), shown)
     return Plot(name="worst_case_by_attack_radius", caption=caption, figure=figure)

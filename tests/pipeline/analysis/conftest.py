@@ -1,6 +1,7 @@
 import pytest
 
 from marginbench._store.columns import LABELS
+from marginbench._store.migration import upgraded_record
 from marginbench._store.results import Results, configurations_frame, row_table
 
 _ROW = {
@@ -23,7 +24,7 @@ _ROW = {
 def results_of(tmp_path):
     """Results from rows that give only what matters. A row whose status is None is planned and has not run."""
 
-    def make(rows, *, config=None, datasets=None):
+    def make(rows, *, config=None, datasets=None, candidates=None):
         configurations, recorded = {}, []
         for number, given in enumerate(rows):
             row = {**_ROW, "key": f"{number:08x}", **given}
@@ -42,7 +43,8 @@ def results_of(tmp_path):
             environment={},
             datasets=datasets or {},
             configurations=configurations_frame(configurations.values()),
-            table=row_table(recorded),
+            table=row_table(map(upgraded_record, recorded)),
+            candidates={entry["configuration"]: candidates for entry in configurations.values() if candidates},
         )
 
     return make

@@ -1,8 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 
-from marginbench._analysis.exponents import fit_exponents, series_ids
+from marginbench._analysis.exponents import close_to_lowest, series_ids
 from marginbench._analysis.power_law import PowerLaw
+from marginbench._outputs.annotations import annotated_exponents
 
 
 def square(size):
@@ -10,7 +13,7 @@ def square(size):
 
 
 def only(results):
-    (row,) = fit_exponents(results).query("measure == 'solve_seconds'").to_dict("records")
+    (row,) = annotated_exponents(results).query("measure == 'solve_seconds'").to_dict("records")
     return row
 
 
@@ -42,9 +45,21 @@ def test_values_that_differ_only_by_rounding_have_no_r_squared():
     assert PowerLaw(sizes, sizes**1e-4).r_squared == pytest.approx(1)
 
 
+def test_an_exponent_is_close_to_the_lowest_up_to_welchs_limit_with_holms_correction():
+    freedom = (0.3**2 + 0.4**2) ** 2 / (0.3**4 / 4 + 0.4**4 / 2.5)
+    limit = 0.5 * stats.t.ppf(1 - 0.05 / 4, freedom)  # the smaller of two p-values is doubled
+    for gap, is_close in ((0.999 * limit, True), (1.001 * limit, False)):
+        fits = {
+            "exponent": [1, 1.1, 1 + gap, 99],
+            "standard_error": [0.3, 0.4, 0.4, np.nan],
+            "freedom": [4, 2.5, 2.5, np.nan],
+        }
+        assert close_to_lowest(pd.DataFrame(fits)).tolist() == [True, True, is_close, True]
+
+
 def test_a_clean_series(results_of, series):
     rows = [{**row, "build_seconds": row["size"] / 100, "rise_mb": row["size"] ** 1.5} for row in series(square)]
-    table = fit_exponents(results_of(rows)).set_index("measure")
+    table = annotated_exponents(results_of(rows)).set_index("measure")
     assert table["exponent"].to_dict() == pytest.approx({"solve_seconds": 2, "build_seconds": 1, "rise_mb": 1.5})
     row = table.loc["solve_seconds"]
     assert (row["points"], row["sizes"], row["published"], row["notes"], row["rough"]) == (15, 5, 3.0, "", False)
@@ -97,7 +112,7 @@ def test_overhead_and_bends_are_named(results_of, series):
 def test_noise_alone_rarely_looks_like_a_bend(results_of, series):
     rng = np.random.default_rng(2)
     rows = [row for seed in range(60) for row in series(lambda size: square(size) * rng.lognormal(0, 0.3), seed=seed)]
-    assert (fit_exponents(results_of(rows))["notes"] != "").mean() <= 0.1
+    assert (annotated_exponents(results_of(rows))["notes"] != "").mean() <= 0.1
 
 
 @pytest.mark.parametrize(
@@ -127,7 +142,7 @@ def test_series_ignore_kernel_and_selected_values(results_of, series):
     banks = [{**row, "kernel": f"bank{row['size']}"} for row in series(square, axis="kernels")]
     chosen = [{**row, "c": row["size"], "selected": {"c": row["size"]}} for row in series(square, select="c=1|10")]
     results = results_of([*banks, *chosen, *series(square, solver="scs"), {}])
-    table = fit_exponents(results)
+    table = annotated_exponents(results)
     assert list(table["points"]) == [15, 15, 15]
-    assert set(series_ids(results.rows)) == set(series_ids(results.configurations)) == {*table["series"], None}
-    assert fit_exponents(results_of([{}])).empty
+    assert set(series_ids(results.configurations)) == {*table["series"], None}
+    assert annotated_exponents(results_of([{}])).empty

@@ -1,14 +1,15 @@
 """Tables, tests, ranks and ``compare`` go by the sweep's metric, and say what could mislead."""
 
 import io
+from dataclasses import replace
 
 import pytest
 from rich.console import Console
 
-from marginbench._analysis.caveats import caveats, grid_edges
 from marginbench._analysis.comparisons import paired_comparisons, with_conditions
 from marginbench._analysis.ranks import rank_comparisons
 from marginbench._analysis.summary import summarize
+from marginbench._outputs.caveats import Topic, caveats
 from marginbench._outputs.compare import compare
 from marginbench._outputs.console import print_results
 from marginbench._outputs.html.build import write_report
@@ -16,6 +17,7 @@ from marginbench.tasks._worker.records import METRICS
 
 # 90 and 10 test rows. The first is the more accurate, and the second is better by every other measure.
 MAJORITY, EVEN = [[0, 0, 90], [1, 0, 10]], [[0, 0, 75], [0, 1, 15], [1, 1, 10]]
+INF = float("inf")
 DATASETS = {name: {"class_counts": [900, 100]} for name in "ab"}
 
 
@@ -83,47 +85,61 @@ def test_compare_goes_by_the_metric(results_of, metric, status, change):
 def test_results_without_the_time_of_a_whole_fit_are_named(results_of):
     times = {"old": {"solve_seconds": 1}, "new": {"solve_seconds": 1, "fit_seconds": 2}}
     results = results_of(rows_of({"old": EVEN, "new": EVEN}, **times))
-    (sentence,) = caveats(results, summarize(results))
-    assert sentence.startswith("No time is shown for old,")
+    (caveat,) = caveats(results)
+    assert caveat.text.startswith("No time is shown for old,")
 
 
 def test_a_choice_by_another_metric_is_named(results_of):
     chosen = {"own": {"select": "c=1|2", "selected_by": "accuracy"}}
     results = results_of(rows_of({"own": EVEN}, **chosen), config={"metric": "f1_macro"})
-    assert caveats(results, summarize(results)) == ["The settings of own were selected by accuracy, not by f1_macro."]
+    assert [caveat.text for caveat in caveats(results)] == [
+        "The settings of own were selected by accuracy, not by f1_macro."
+    ]
 
 
 @pytest.mark.parametrize(
-    ("family", "select", "chosen", "edge"),
+    ("family", "name", "offered", "chosen", "edge"),
     [
-        ("mkl", "c=0.1|1|10", [10.0, 10.0, 1.0], "c=10, the largest"),
-        ("mkl", "c=1e-05|1|10", [1e-5] * 3, "c=1e-05, the smallest"),
-        ("mkl", "c=0.1|1|10", [1.0] * 3, None),
-        ("mkl", "c=0.1|1|10", [0.1, 10.0, 1.0, 10.0], None),
-        ("mkl", "c=1|10", [10.0, 10.0, 1.0], None),
-        ("mkl", "c=0.1|1|10", [10.0], None),
-        ("mkl", "norm=1|2|4", [1.0] * 3, None),
-        ("mkl", "norm=1|2|inf", [2.0] * 3, None),
-        ("mkl", "norm=1|2|inf", [float("inf")] * 3, None),
-        ("robust", "radius=0|0.1|0.3", [0.0] * 3, None),
-        ("robust", "kappa=scale|1|2", [2.0, None, 2.0], "kappa=2, the largest"),
-        ("classifier", "max_depth=3|10|null", [10] * 3, None),
-        ("classifier", "max_depth=10|3|null", [3] * 3, "max_depth=3, the smallest"),
-        ("classifier", "nu=0.1|0.5|1", [1] * 3, "nu=1, the largest"),
-        ("classifier", "solver=a|b", ["a"] * 3, None),
+        ("mkl", "c", [0.1, 1, 10], [10.0, 10.0, 1.0], "c=10, the largest"),
+        ("mkl", "c", [1e-05, 1, 10], [1e-5] * 3, "c=1e-05, the smallest"),
+        ("mkl", "c", [0.1, 1, 10], [1.0] * 3, None),
+        ("mkl", "c", [0.1, 1, 10], [0.1, 10.0, 1.0, 10.0], None),
+        ("mkl", "c", [1, 10], [10.0, 10.0, 1.0], None),
+        ("mkl", "c", [0.1, 1, 10], [10.0], None),
+        ("mkl", "norm", [1, 2, 4], [1.0] * 3, None),
+        ("mkl", "norm", [1, 2, INF], [2.0] * 3, None),
+        ("mkl", "norm", [1, 2, INF], [INF] * 3, None),
+        ("robust", "radius", [0, 0.1, 0.3], [0.0] * 3, None),
+        ("robust", "kappa", ["scale", 1, 2], [2.0, None, 2.0], "kappa=2, the largest"),
+        ("classifier", "max_depth", [3, 10, None], [10] * 3, None),
+        ("classifier", "max_depth", [10, 3, None], [3] * 3, "max_depth=3, the smallest"),
+        ("classifier", "nu", [0.1, 0.5, 1], [1] * 3, "nu=1, the largest"),
+        ("classifier", "solver", ["a", "b"], ["a"] * 3, None),
     ],
 )
-def test_a_value_that_keeps_landing_on_the_edge_is_named(results_of, family, select, chosen, edge):
-    name = select.partition("=")[0]
-    rows = [{"family": family, "select": select, "selected": {name: own}, "fold": at} for at, own in enumerate(chosen)]
-    assert [edge in sentence for sentence in grid_edges(results_of(rows).rows)] == [True] * bool(edge)
+def test_a_value_that_keeps_landing_on_the_edge_is_named(results_of, family, name, offered, chosen, edge):
+    rows = [
+        {"family": family, "select": "a grid", "selected": {name: value}, "fold": at} for at, value in enumerate(chosen)
+    ]
+    found = caveats(results_of(rows, candidates={name: offered}), Topic.GRID_EDGES)
+    assert [edge in caveat.text for caveat in found] == [True] * bool(edge)
+
+
+def test_an_edge_is_not_named_if_another_grid_goes_beyond_it(results_of):
+    rows = [{"select": grid, "selected": {"c": 10.0}, "fold": at} for grid in ("short", "long") for at in range(3)]
+    for longest, count in (([1, 10, 100], 0), ([0.1, 10, 100], 1)):
+        results = replace(results_of(rows), candidates={"c0": {"c": [1, 10]}, "c1": {"c": longest}})
+        assert len(caveats(results, Topic.GRID_EDGES)) == count
 
 
 def test_a_choice_counts_once_however_many_attacks_its_model_meets(results_of):
     chosen = {"select": "c=0.1|1|10", "selected": {"c": 10.0}, "selected_by": "accuracy", "score_seconds": 0.1}
-    results = results_of([{**chosen, "fold": at, "attack_radius": radius} for radius in (0.1, 0.3) for at in range(3)])
-    (sentence,) = caveats(results, summarize(results))
-    assert "(3 of 3 folds)" in sentence
+    results = results_of(
+        [{**chosen, "fold": at, "attack_radius": radius} for radius in (0.1, 0.3) for at in range(3)],
+        candidates={"c": [0.1, 1, 10]},
+    )
+    (caveat,) = caveats(results)
+    assert "(3 of 3 folds)" in caveat.text
 
 
 def test_one_row_of_a_rare_class_in_each_fold_is_no_certainty(results_of):
@@ -142,6 +158,6 @@ def test_a_mean_over_the_few_folds_that_have_the_metric_is_marked_and_does_not_l
     _, text = printed(lambda console: print_results(results, console))
     assert "1.000 [1/5]" in text
     assert "in some folds of part on a, whose mean" in text
-    assert "empty for part on b, which is not ranked" in text
+    assert "empty for part on b, which is not ranked: no value is recorded, so a run with metric=roc_auc" in text
     page = write_report(results).read_text(encoding="utf-8")
     assert "On a, the highest mean ROC AUC among the methods with every fold is 0.800" in page

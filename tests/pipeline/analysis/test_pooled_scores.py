@@ -9,14 +9,15 @@ from scipy import stats
 from sklearn import metrics
 
 from marginbench import InputError
-from marginbench._analysis.caveats import caveats
 from marginbench._analysis.changes import find_changes, match_configurations, pair_rows
 from marginbench._analysis.summary import summarize, summarize_for
-from marginbench._analysis.two_methods import compare_methods
+from marginbench._outputs.caveats import caveats
+from marginbench._outputs.two_methods import compare_methods
+from marginbench._store.migration import upgraded_record
 from marginbench.tasks._declarations.confusion import Confusion
 from marginbench.tasks._families.registry import FAMILIES
 from marginbench.tasks._worker.predictions import Predictions
-from marginbench.tasks._worker.records import METRICS, completed, compute_measures
+from marginbench.tasks._worker.records import METRICS, compute_measures
 from marginbench.tasks._worker.row_outcomes import RowOutcomes
 
 REFERENCES = {
@@ -146,7 +147,7 @@ def test_two_classes_share_their_area_as_in_earlier_results():
     true, scores = np.array([0, 0, 1, 1]), np.array([[0, 0.1], [0, 0.6], [0, 0.5], [0, 0.9]])
     said = Predictions(rows=true, true=true, predicted=true, scores=scores, positive=1)
     stored = {"roc_auc": said.roc_auc(), "confusion": Confusion.of_labels(true, true).cells}
-    assert said.class_areas == completed(stored)["class_areas"] == [[0, 0.75], [1, 0.75]]
+    assert said.class_areas == upgraded_record(stored)["class_areas"] == [[0, 0.75], [1, 0.75]]
 
 
 def test_roc_auc_weighs_every_class_alike_whichever_folds_hold_it(results_of):
@@ -211,7 +212,7 @@ def test_the_luck_of_a_seed_is_no_lead_on_a_fixed_test_set(results_of):
 def test_one_fit_of_a_method_that_may_be_random_is_named(results_of, family, repeats, said):
     true = np.arange(20) % 2
     results = results_of(fixed_test(true, {"a": true}, repeats, family=family))
-    assert any("If another seed would change a" in line for line in caveats(results, summarize(results))) == said
+    assert any("If another seed would change a" in caveat.text for caveat in caveats(results)) == said
 
 
 def test_the_influences_of_rows_give_delongs_variance():
@@ -229,9 +230,9 @@ def test_a_change_of_one_row_on_a_fixed_test_set_is_no_change_between_sweeps(res
         said = (np.where(np.arange(36) < count, 1 - true, true) for count in (8, wrong))
         before, after = (results_of(fixed_test(true, {"a": predicted}, 5)) for predicted in said)
         pairs = pair_rows(before, after, match_configurations(before, after), before.metric)
-        return [change.description for change in find_changes(pairs, before.metric)]
+        return [(change.before, change.after) for change in find_changes(pairs, before.metric)]
 
-    assert (changes(9), changes(18)) == ([], ["77.8% -> 50.0%"])
+    assert (changes(9), changes(18)) == ([], [pytest.approx((28 / 36, 18 / 36))])
 
 
 @pytest.mark.parametrize(

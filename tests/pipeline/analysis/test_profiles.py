@@ -18,6 +18,9 @@ def test_profiles_hold_only_equal_problems_and_measured_times(results_of):
         *(solve("a", "alone", 9), solve("c", "other", 0.1), solve("d", "p", 0.1, tol=0.5)),
     ]
     (profile,) = performance_profiles(results_of(rows).rows)
+    assert [profile.solved_shares, profile.fastest_shares] == [
+        pytest.approx(np.array(counts) / 3) for counts in ([2, 2], [2, 1])
+    ]
     assert (profile.methods, profile.unsolved.tolist()) == (["a", "b"], [1, 1])
     assert profile.ratios.tolist() == [[1, 3], [np.inf, 1], [1, np.inf]]
     assert profile.means == pytest.approx([(1.01 * 0.51 * 1.01) ** (1 / 3) - 0.01, (3.01 * 2.01) ** 0.5 - 0.01])
@@ -33,6 +36,11 @@ def test_a_near_miss_shows_its_time_and_is_not_the_fastest(results_of):
         (row["method"], row["unsolved"], row["mean time"], row["relative"]) for row in _means_table([profile]).rows
     ]
     assert shown == [("sound", "", "2 s", "1.00"), ("near", "2", "870 ms", ""), ("broken", "2", "", "")]
+
+
+def test_a_problem_that_no_method_solved_has_no_fastest(results_of):
+    (profile,) = performance_profiles(results_of([solve(name, "p", None, "timeout") for name in "ab"]).rows)
+    assert (profile.ratios.tolist(), np.isnan(profile.means).all()) == ([[np.inf, np.inf]], True)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from marginbench._analysis.exponents import fit_exponents
 from marginbench._analysis.profiles import performance_profiles
-from marginbench._analysis.summary import summarize
+from marginbench._outputs import annotations
+from marginbench._outputs.annotations import annotated_exponents, annotated_summary
 from marginbench._outputs.compare import compare
 from marginbench._outputs.console import print_results
-from marginbench._outputs.mlflow.records import configuration_records
 
-RELEASED = {"prepare_seconds": 0.1, "finished": "2026-01-01T00:00:00+00:00"}
+FIRST_METHOD = {"timing_method": 1, "finished": "2026-01-01T00:00:00+00:00"}
 CURRENT = {
     "timing_method": 2,
     "python": "3.11.7",
@@ -25,7 +24,7 @@ EARLIER = {**CURRENT, "finished": "2026-02-01T00:00:00+00:00"}
 UNLIKE = pytest.mark.parametrize(
     ("setup", "part", "mixture"),
     [
-        (RELEASED, "timing method 1", "mixed timing methods: 1, 2"),
+        (FIRST_METHOD, "timing method 1", "mixed timing methods: 1, 2"),
         ({**EARLIER, "cpu": "Epyc"}, "processor Epyc", "mixed hardware: Epyc, Xeon"),
         ({**EARLIER, "python": "3.13.0"}, "Python 3.13.0", "mixed software: Python 3.11.7 and 3.13.0"),
         ({**EARLIER, "blas": "mkl 2025"}, "BLAS mkl 2025", "mixed software: BLAS mkl 2025 and openblas 0.3.30"),
@@ -52,20 +51,20 @@ def folds(formulation, *setups, seconds=1.0):
 def test_exponents(results_of, series, setup, part, mixture):
     mixed = [{**row, **(setup if row["size"] < 80 else CURRENT)} for row in series(float, seed=0)]
     rows = [*mixed, *series(float, seed=1, **setup), *series(float, seed=2, **CURRENT)]
-    notes = fit_exponents(results_of(rows)).query("measure == 'solve_seconds'")["notes"].tolist()
+    notes = annotated_exponents(results_of(rows)).query("measure == 'solve_seconds'")["notes"].tolist()
     assert (notes[0], notes[1].startswith(f"timed with {part} (not "), notes[2]) == (mixture, True, "")
 
 
 @UNLIKE
 def test_summary_terminal_and_profiles(results_of, setup, part, mixture):
     results = results_of([*folds("a", setup, CURRENT), *folds("b", setup, setup), *folds("c", CURRENT, CURRENT)])
-    notes = summarize(results)["timing_note"].fillna("").tolist()
+    notes = annotated_summary(results)["timing_note"].fillna("").tolist()
     assert (notes[0], part in notes[1], notes[2]) == (mixture, True, "")
     text = printed(lambda console: print_results(results, console))
     assert [line.split()[0] for line in text.splitlines() if line.rstrip().endswith("s^")] == ["a", "b"]
     assert "^ marks" in text
     assert mixture in text
-    assert [profile.mixture for profile in performance_profiles(results.rows)] == [mixture]
+    assert [annotations.mixture(profile.setups) for profile in performance_profiles(results.rows)] == [mixture]
 
 
 @UNLIKE
@@ -86,17 +85,10 @@ def test_times_taken_alike_carry_no_mark(results_of):
     assert not any(word in text for word in (" alike", "^", "timing method"))
 
 
-def test_a_folder_of_the_first_release_says_that_its_times_can_be_too_long(results_of):
-    text = printed(lambda console: print_results(results_of(folds("a", RELEASED, RELEASED)), console))
+def test_a_folder_of_an_earlier_timing_method_says_that_its_times_can_be_too_long(results_of):
+    text = printed(lambda console: print_results(results_of(folds("a", FIRST_METHOD, FIRST_METHOD)), console))
     assert "timing method 1" in text
     assert "^" not in text
-
-
-def test_mlflow_runs_say_how_they_were_timed(results_of):
-    results = results_of([*folds("a", RELEASED, CURRENT), *folds("b", RELEASED), *folds("c", CURRENT)])
-    tags = [record.tags for record in configuration_records(results, finished_only=False).values()]
-    assert [own.get("timing_method") for own in tags] == ["1 | 2", None, "2"]
-    assert tags[2]["libraries"] == CURRENT["libraries"]
 
 
 @pytest.mark.parametrize("recorded", [True, False])
@@ -108,7 +100,7 @@ def test_a_coarse_clock_does_not_bias_an_exponent(results_of, series, recorded):
 
     sizes, known = (20, 40, 80, 160, 320, 640, 1280), {"clock_tick": tick} if recorded else {}
     rows = [row for seed in range(20) for row in series(ticks, sizes=sizes, repeats=5, seed=seed, **known)]
-    fits = fit_exponents(results_of(rows))
+    fits = annotated_exponents(results_of(rows))
     assert fits["exponent"].mean() == pytest.approx(2, abs=0.01)
     assert set(fits["smallest"]) == {320}
     assert fits["notes"].str.contains(r"too small to measure at size 20 \(5 of 5\), 40 .* 160 \(5 of 5\)").all()
@@ -116,7 +108,7 @@ def test_a_coarse_clock_does_not_bias_an_exponent(results_of, series, recorded):
 
 def test_a_few_ticks_are_too_few_even_without_a_zero(results_of, series):
     rows = series(lambda size: np.ceil(size**2 / 1000) / 64, clock_tick=1 / 64)
-    assert fit_exponents(results_of(rows))["smallest"].tolist() == [80]
+    assert annotated_exponents(results_of(rows))["smallest"].tolist() == [80]
 
 
 def test_a_coarse_clock_raises_no_alarm(results_of, series):
@@ -130,17 +122,13 @@ def test_a_coarse_clock_raises_no_alarm(results_of, series):
 
 
 def test_memory_gets_an_exponent_only_from_true_peaks(results_of, series):
-    def memory_fit(rise, platform="Linux x86_64", **setup):
+    def memory_fit(rise, **setup):
         results = results_of([{**row, "rise_mb": rise(row["size"], row["repeat"])} for row in series(float, **setup)])
-        results.environment["platform"] = platform
-        return fit_exponents(results).set_index("measure").loc["rise_mb"]
+        return annotated_exponents(results).set_index("measure").loc["rise_mb"]
 
-    def linear(size, _):
-        return size
-
-    assert memory_fit(linear, "Darwin arm64", **CURRENT, exact_peak=True)["exponent"] == pytest.approx(1)
-    for fit in (memory_fit(linear, **CURRENT, exact_peak=False), memory_fit(linear, "Darwin arm64", **RELEASED)):
-        assert np.isnan(fit["exponent"])
-        assert "cannot measure a peak" in fit["notes"]
+    assert memory_fit(lambda size, _: size, **CURRENT, exact_peak=True)["exponent"] == pytest.approx(1)
+    fit = memory_fit(lambda size, _: size, **CURRENT, exact_peak=False)
+    assert np.isnan(fit["exponent"])
+    assert "cannot measure a peak" in fit["notes"]
     in_pages = memory_fit(lambda size, repeat: size if size > 20 else [0, 0, 1][repeat], **CURRENT)
     assert (in_pages["smallest"], in_pages["exponent"]) == (40, pytest.approx(1))

@@ -12,8 +12,6 @@ from marginbench._analysis.statistics import (
     corrected_mean,
     detectable,
     holm,
-    performance_ratios,
-    shifted_geometric_mean,
     signed_rank_p_value,
     trimmed_mean,
     wilson_interval,
@@ -106,9 +104,3 @@ def test_wilsons_interval_equals_scipys(right, rows):
 def test_the_lead_that_could_be_found_is_found_four_times_in_five():
     lead = detectable(Estimate(value=0, error=1, freedom=9))
     assert stats.nct.sf(stats.t.ppf(0.975, 9), 9, lead) == pytest.approx(0.8, abs=0.005)
-
-
-def test_shifted_geometric_mean_and_ratios_worked_examples():
-    assert shifted_geometric_mean([0, 30], 10) == pytest.approx(10)
-    ratios = performance_ratios(np.array([[1, 4], [np.inf, 2], [np.inf, np.inf]]))
-    assert ratios.tolist() == [[1, 4], [np.inf, 1], [np.inf, np.inf]]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from marginbench._analysis.summary import summarize
+from marginbench._outputs.annotations import annotated_summary
 
 
 def test_means_counts_and_marks(results_of):
@@ -13,7 +14,7 @@ def test_means_counts_and_marks(results_of):
         {"c": 2, "status": None},
         {"c": 3},
     ]
-    partial, waiting, whole = summarize(results_of(rows)).to_dict("records")
+    partial, waiting, whole = annotated_summary(results_of(rows)).to_dict("records")
     assert [partial[name] for name in ("planned", "recorded", "models", "failed", "inaccurate")] == [4, 3, 2, 1, 1]
     measures = [partial[name] for name in ("accuracy", "accuracy_std", "solve_seconds", "gap")]
     assert measures == pytest.approx([0.7, np.sqrt(0.02), 2, 0.1])

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -5,7 +6,9 @@ import pytest
 
 from marginbench._outputs.html import fonts
 from marginbench._outputs.html.build import write_report
+from marginbench._store.migration import upgraded_record
 from marginbench._store.results import Results, configurations_frame, row_table
+from marginbench._store.row_table import RowTable
 
 _METHODS = (
     {"formulation": "robust_ipm", "family": "robust", "r_a": 0.7, "tol": 1e-4},
@@ -65,7 +68,7 @@ def sweep():
             environment={"python": "3.11.7", "versions": {"scs": "3.2.7"}},
             datasets={name: {"rows": 100, "class_names": ["a", "b"], "digest": name, "notes": []} for name in datasets},
             configurations=configurations_frame(planned),
-            table=row_table(rows[:recorded]),
+            table=row_table(map(upgraded_record, rows[:recorded])),
         )
 
     return make
@@ -89,8 +92,20 @@ def scored():
                     outcome |= {name: compute(method, accuracy) for name, compute in more.items()}
                 sizes = {"n_train": 200 * (len(folds) - 1), "n_test": 200}
                 rows.append({**planned[-1], "key": f"c{place}-{fold}", "repeat": 0, "fold": fold, **sizes, **outcome})
-        tables = {"configurations": configurations_frame(planned), "table": row_table(rows)}
+        tables = {"configurations": configurations_frame(planned), "table": row_table(map(upgraded_record, rows))}
         return Results(folder=folder, sweep_id="sweep", config={}, environment={}, datasets={}, **tables)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def edited():
+    """Results with other values in columns of their rows and configurations, as ``DataFrame.assign`` takes them."""
+
+    def make(results, **columns):
+        labels = {name: value for name, value in columns.items() if name in results.configurations}
+        table = RowTable([results.rows.assign(**columns)])
+        return replace(results, configurations=results.configurations.assign(**labels), table=table)
 
     return make
 
@@ -101,7 +116,7 @@ def installed_fonts():
     paths = []
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("matplotlib.font_manager.findSystemFonts", lambda: paths)
-        fonts._installed_fonts.cache_clear()
+        fonts.fallback_fonts.cache_clear()
         yield paths
 
 

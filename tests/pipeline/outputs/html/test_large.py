@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import statistics
 
 import numpy as np
 import pandas as pd
@@ -45,8 +46,7 @@ def test_a_csv_file_is_what_pandas_writes(tmp_path, monkeypatch, seed, length):
 
 
 @pytest.mark.parametrize("share", [0, 0.1, 1])
-def test_a_table_in_parts_reads_as_one_frame(monkeypatch, share):
-    monkeypatch.setattr("marginbench._store.row_table._MEMORY_BYTES", 500)
+def test_a_table_in_parts_reads_as_one_frame(share):
     frame = random_frame(3)
     table = RowTable(frame[start : start + 9].reset_index(drop=True) for start in range(0, len(frame), 9))
     mask, names = np.random.default_rng(0).random(len(frame)) < share, list(frame)[::-1]
@@ -67,7 +67,7 @@ def test_lazy_groups_and_records_are_those_of_pandas(monkeypatch):
 def test_means_are_those_of_the_rows_with_a_model_to_the_last_digit(sweep, tmp_path):
     results = sweep(tmp_path, datasets="abc", failures={1: {"status": "error"}}, recorded=50)
     names = ["accuracy", "solve_seconds", "objective"]
-    plain = results.rows[results.rows["has_model"]].groupby("configuration")[names].mean()
+    plain = results.rows[results.rows["has_model"]].groupby("configuration")[names].agg(statistics.fmean)
     summary = summarize(results).set_index("configuration")
     pd.testing.assert_frame_equal(summary[names], plain.reindex(summary.index), check_exact=True)
 

@@ -14,9 +14,8 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from rich.cells import cell_len
 
 from marginbench._outputs.html.build import write_report
-from marginbench._outputs.html.panels import panels
-from marginbench._outputs.html.style import plotting, save
-from marginbench._outputs.html.wrapping import fitted_lines
+from marginbench._outputs.html.figures import panels, plotting, save
+from marginbench._outputs.shortening import wrapped
 
 DATASETS = [
     *(f"measurements_of_the_northern_site_{year}_after_cleaning_and_balancing_v2" for year in (2019, 2021)),
@@ -152,13 +151,18 @@ def test_a_pdf_uses_an_installed_font_that_has_the_characters(installed_fonts, t
     assert (b"/Type3" in pdf.getvalue()) == file.endswith(".otf")
 
 
+def test_a_word_is_broken_only_if_it_fits_no_line_and_then_at_a_separator():
+    names = ["mkl_newton r_a=0.7 kernel=rbf_bank", "qcqp_unfolded/clarabel"]
+    assert list(wrapped(names, 15, 8).values()) == ["mkl_newton\nr_a=0.7\nkernel=rbf_bank", "qcqp_unfolded/\nclarabel"]
+
+
 def test_wrapped_names_fit_lose_nothing_while_there_is_room_and_stay_distinct():
     rng = random.Random(0)
     for _ in range(100):
         stem = "".join(rng.choices("abcd_ =あ", k=rng.randint(1, 300)))
         names = [f"{stem[: len(stem) // 2]}{number}{stem[len(stem) // 2 :]}" for number in range(5)]
-        lines = fitted_lines(names, 30, cell_len, most_lines=4)
-        assert all(len(own) <= 4 and max(map(cell_len, own)) <= 30 for own in lines.values())
+        lines = {name: short.split("\n") for name, short in wrapped(names, 30, most_lines=4).items()}
+        assert all(cell_len("".join(own)) <= 120 and max(map(cell_len, own)) <= 31 for own in lines.values())
         assert len({tuple(own) for own in lines.values()}) == len(names)
-        if cell_len(stem) < 55:
+        if cell_len(stem) < 120:
             assert all("".join(own).replace(" ", "") == name.replace(" ", "") for name, own in lines.items())

@@ -6,30 +6,32 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from marginbench._analysis.comparisons import comparable, paired_comparisons, with_conditions
-from marginbench._analysis.doubts import loose_exponents
-from marginbench._analysis.exponents import fit_exponents
+from marginbench._analysis.comparisons import competitors, paired_comparisons
 from marginbench._analysis.statistics import Estimate
-from marginbench._analysis.summary import summarize, summarize_for_metric
-from marginbench._outputs.html.overview import best_section, distrust
-from marginbench._outputs.html.significance import significance_section
+from marginbench._analysis.summary import summarize
+from marginbench._outputs.caveats import Topic, caveats
+from marginbench._outputs.cells import difference_bounds
+from marginbench._outputs.html.figures import Palette, plotting
+from marginbench._outputs.html.significance import best_section, significance_section
 from marginbench._outputs.html.speed import speed_section
-from marginbench._outputs.html.style import Palette, plotting
 from marginbench._outputs.html.worst_case import worst_case_section
-from marginbench._outputs.studies.paired import format_difference
 from marginbench._store.row_table import RowTable
 
 WOBBLE = np.tile([0.0, 0.01], 5)
 
 
 def compared_and_paired(results):
-    compared = with_conditions(comparable(summarize_for_metric(results), results.metric), results.metric)
+    compared = competitors(results)
     return compared, list(paired_comparisons(compared, results.table, results.metric, results.equivalence))
 
 
 def answer(results):
     section = best_section(results, *compared_and_paired(results))
     return " ".join(section.findings), section.blocks[0].rows
+
+
+def distrust(results):
+    return [caveat.text for caveat in caveats(results)]
 
 
 def significance(results):
@@ -66,12 +68,14 @@ def test_each_dataset_and_noise_has_one_line_with_the_best_its_lead_and_a_verdic
     )
 
 
-def test_the_first_and_second_are_compared_although_their_kernels_differ(sweep, tmp_path):
+def test_the_first_and_second_are_compared_although_their_kernels_differ(sweep, edited, tmp_path):
     results = sweep(tmp_path)
-    for frame in (results.configurations, results.rows):
-        frame["kernel"] = frame["configuration"].map({"c0": "wide", "c1": "narrow", "c2": "wide", "c3": "narrow"})
+    results = edited(
+        results,
+        kernel=lambda frame: frame["configuration"].map({"c0": "wide", "c1": "narrow", "c2": "wide", "c3": "narrow"}),
+    )
     (row,) = answer(results)[1]
-    assert (row["best"], row["runner-up"]) == ("mkl_newton kernel=wide", "robust_ipm r_a=0.99 kernel=narrow")
+    assert (row["best"], row["runner-up"]) == ("mkl_newton kernel=wide", "robust_ipm kernel=narrow r_a=0.99")
     assert [block.name for block in significance(results).blocks] == ["paired", "paired_by_kernel"]
 
 
@@ -157,9 +161,9 @@ def test_the_safest_is_proved_only_if_its_bound_reaches_every_rivals_attack(scor
     ("first", "second", "lead", "verdict"),
     [([0.9], [0.8], "10.0", "untested"), ([0.6] * 10, [None, *(0.9 + WOBBLE[1:])], "-30.6", "reversed")],
 )
-def test_a_lead_on_one_fold_or_over_a_partial_mean_says_so(scored, tmp_path, first, second, lead, verdict):
+def test_a_lead_on_one_fold_or_over_a_partial_mean_says_so(scored, edited, tmp_path, first, second, lead, verdict):
     results = scored(tmp_path, {("iris", "a"): first, ("iris", "b"): second})
-    results.rows["n_train"] = 1800
+    results = edited(results, n_train=1800)
     (row,) = answer(results)[1]
     assert (row["best"], row["lead"], row["verdict"]) == ("a", lead, verdict)
 
@@ -179,10 +183,9 @@ def test_a_lead_too_small_to_print_is_no_tie(scored, tmp_path):
     assert (row["lead"], row["verdict"]) == ("<0.1", "unclear")
 
 
-def test_an_attack_on_one_method_does_not_keep_it_out_of_a_comparison_of_accuracy(scored, tmp_path):
+def test_an_attack_on_one_method_does_not_keep_it_out_of_a_comparison_of_accuracy(scored, edited, tmp_path):
     results = scored(tmp_path, {("iris", "attacked"): [0.9] * 3, ("iris", "plain"): [0.8] * 3})
-    for frame in (results.configurations, results.rows):
-        frame["attack_radius"] = (frame["formulation"] == "attacked") * 0.3
+    results = edited(results, attack_radius=lambda frame: (frame["formulation"] == "attacked") * 0.3)
     assert [(row["data"], row["best"], row["runner-up"]) for row in answer(results)[1]] == [
         ("iris", "attacked", "plain")
     ]
@@ -230,11 +233,10 @@ def test_equal_data_count_once(scored, tmp_path, key, tables, finding):
     assert "count once" in found
 
 
-def test_a_setting_that_fails_on_every_fold_is_named(scored, tmp_path):
+def test_a_setting_that_fails_on_every_fold_is_named(scored, edited, tmp_path):
     results = scored(tmp_path, {("iris", "k=1"): [0.9] * 3, ("iris", "k=500"): [None] * 3})
-    for frame in (results.configurations, results.rows):
-        frame["arguments"], frame["formulation"] = frame["formulation"], "knn"
-    (sentence,) = distrust(results, summarize(results))
+    results = edited(results, arguments=lambda frame: frame["formulation"], formulation="knn")
+    (sentence,) = distrust(results)
     assert sentence.startswith("knn failed in 3 of 6 fold-solves")
     assert "No fold gave a model for knn k=500." in sentence
 
@@ -243,7 +245,7 @@ def test_an_interval_holds_only_differences_that_are_possible(scored, tmp_path):
     results = scored(tmp_path, {("iris", "a"): [1.0, 0.9, 0.5], ("iris", "b"): [0.1, 0.2, 0.9]})
     (row,) = significance(results).blocks[0].rows
     assert row["95% interval"] == "-100.0 to 100.0"
-    assert format_difference(Estimate(value=-0.25, error=0.23, freedom=2)) == "-25.0 (-100.0 to +74.0)"
+    assert difference_bounds(Estimate(value=-0.25, error=0.23, freedom=2)) == pytest.approx((-1, 0.74), abs=1e-3)
 
 
 def test_the_ranking_says_what_it_leaves_out_or_why_there_is_none(scored, tmp_path):
@@ -259,7 +261,7 @@ def test_the_ranking_says_what_it_leaves_out_or_why_there_is_none(scored, tmp_pa
 def test_every_method_that_fails_is_named_the_worst_first(scored, tmp_path):
     accuracies = {("iris", f"shaky{number}"): [0.9, None, 0.8] for number in range(12)}
     results = scored(tmp_path, accuracies | {("iris", "good"): [0.9] * 3, ("iris", "broken"): [None] * 3})
-    first, *others = distrust(results, summarize(results))
+    first, *others = distrust(results)
     assert first == (
         "broken failed in all 3 fold-solves, on iris (3 ended in an error). The cause: ValueError: broken cannot fit"
     )
@@ -267,10 +269,10 @@ def test_every_method_that_fails_is_named_the_worst_first(scored, tmp_path):
     assert "good" not in " ".join(others)
 
 
-def test_a_long_cause_keeps_its_start_and_its_end(scored, tmp_path):
+def test_a_long_cause_keeps_its_start_and_its_end(scored, edited, tmp_path):
     results = scored(tmp_path, {("iris", "broken"): [None] * 3})
-    results.rows["message"] = f"ValueError: {'details ' * 500}contains NaN"
-    (sentence,) = distrust(results, summarize(results))
+    results = edited(results, message=f"ValueError: {'details ' * 500}contains NaN")
+    (sentence,) = distrust(results)
     assert "The cause: ValueError: details" in sentence
     assert sentence.endswith("details contains NaN")
     assert len(sentence) < 300
@@ -279,28 +281,44 @@ def test_a_long_cause_keeps_its_start_and_its_end(scored, tmp_path):
 def test_collapsed_models_are_counted_with_their_remedy(scored, tmp_path):
     accuracies = {(data, name): [0.5] * 3 for data in ("iris", "wine") for name in ("dummy", "good")}
     results = scored(tmp_path, accuracies, collapse=lambda method, _: "one class" if method == "dummy" else None)
-    (sentence,) = distrust(results, summarize(results))
+    (sentence,) = distrust(results)
     assert sentence.startswith("Some models have collapsed, in 2 of 4 configurations")
     assert "predicts only one class for dummy, on iris, wine" in sentence
     assert "try other settings" in sentence
 
 
+def test_caveats_of_one_kind_are_capped_and_the_rest_counted(scored, tmp_path):
+    results = scored(tmp_path, {(f"d{number}", "a"): [0.9] * 3 for number in range(11)})
+    *shown, rest = distrust(replace(results, datasets={f"d{at}": {"class_counts": [90, 10]} for at in range(11)}))
+    assert [sentence.split(":")[0] for sentence in shown] == [f"Accuracy can mislead on d{at}" for at in range(8)]
+    assert rest.endswith("not shown: 3.")
+
+
+@pytest.mark.parametrize(
+    ("failure", "words"), [("timeout", "raise limits.seconds"), (None, "No worst-case scoring is recorded")]
+)
+def test_folds_whose_worst_case_was_not_scored_are_named(scored, tmp_path, failure, words):
+    results = scored(tmp_path, {("iris", "a", 0.3): [0.9] * 3}, scoring_failure=lambda *_: failure)
+    (caveat,) = caveats(results, Topic.WORST_CASE)
+    assert "3 folds of a" in caveat.text
+    assert words in caveat.text
+
+
 def test_only_loose_exponents_are_named(sweep, tmp_path):
     results = sweep(tmp_path, datasets=(), sizes=(10, 20, 40, 80, 160, 320))
-    assert list(loose_exponents(fit_exponents(results))) == []
+    assert distrust(results) == []
     noisy = results.rows.assign(solve_seconds=results.rows["solve_seconds"] * np.tile([1, 9], 6))
-    (sentence,) = loose_exponents(fit_exponents(replace(results, table=RowTable([noisy]))))
+    (sentence,) = distrust(replace(results, table=RowTable([noisy])))
     assert sentence.startswith("Loose exponents")
     assert "qcqp_unfolded/scs in examples" in sentence
 
 
-def test_the_finding_on_speed_gives_its_scope(sweep, tmp_path):
+def test_the_finding_on_speed_gives_its_scope(sweep, edited, tmp_path):
     results = sweep(tmp_path)
-    for frame in (results.configurations, results.rows):
-        frame["formulation"] = frame["formulation"].replace("mkl_newton", "silp_compact")
+    results = edited(results, formulation=lambda frame: frame["formulation"].replace("mkl_newton", "silp_compact"))
     summary = summarize(results)
     with plotting():
-        (finding,) = speed_section(summary, results.table, Palette(summary["formulation"])).findings
+        (finding,) = speed_section(results, Palette(summary["formulation"])).findings
     assert "from iris, with 80 training rows. That is tiny data" in finding
     assert "The tuned solver mkl_newton was not entered" in finding
     assert "does not compare them with robust_ipm" in finding

@@ -8,11 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
-from scipy import stats
 
-from marginbench._analysis.comparisons import comparable, with_conditions
-from marginbench._analysis.statistics import Estimate, independent_difference
-from marginbench._analysis.summary import summarize_for_metric
+from marginbench._analysis.comparisons import competitors, paired_comparisons
 from marginbench._outputs.html.blocks import Bold, Table
 from marginbench._outputs.html.latex import as_latex
 from marginbench._outputs.html.paper_tables import paper_section
@@ -34,7 +31,8 @@ AWKWARD = [
 
 
 def tables_of(results):
-    section = paper_section(results, with_conditions(comparable(summarize_for_metric(results), results.metric)))
+    compared = competitors(results)
+    section = paper_section(results, compared, list(paired_comparisons(compared, results.table, results.metric)))
     return {table.name: table for table in section.blocks}
 
 
@@ -101,14 +99,6 @@ def test_the_lowest_exponent_is_bold_and_one_that_could_be_as_low_is_marked(swee
         r"(2\.9|3\.0)\d ± 0\.0\d <(1\.9|2\.0)\d ± 0\.0\d> (1\.9|2\.0)\d ± 0\.0\d†", f"{steep} {flat} {close}"
     )
     assert ranks == ["mean rank", "3.00", "<1.00>", "2.00"]
-
-
-def test_a_difference_of_exponents_has_welchs_test():
-    first, second = (
-        Estimate(value=mean, error=std / n**0.5, freedom=n - 1) for mean, std, n in ((2, 1, 5), (1, 0.3, 9))
-    )
-    expected = stats.ttest_ind_from_stats(2, 1, 5, 1, 0.3, 9, equal_var=False).pvalue
-    assert independent_difference(first, second).p_value() == pytest.approx(expected)
 
 
 def test_a_listing_escapes_text():

@@ -1,4 +1,5 @@
 import html
+import io
 import os
 import re
 import shlex
@@ -7,14 +8,17 @@ from dataclasses import replace
 import matplotlib
 import pandas as pd
 import pytest
+from rich.console import Console
 
 from marginbench._analysis.exponents import fit_exponents
+from marginbench._outputs.caveats import Topic, caveats
+from marginbench._outputs.console import print_results
 from marginbench._outputs.html import failures
 from marginbench._outputs.html.build import write_report
-from marginbench._outputs.html.convergence import convergence_plot
+from marginbench._outputs.html.figures import Palette, plotting
 from marginbench._outputs.html.provenance import config_text
 from marginbench._outputs.html.scaling import scaling_plot
-from marginbench._outputs.html.style import Palette, plotting
+from marginbench._outputs.html.solvers import convergence_plot
 from marginbench._store.row_table import RowTable
 from marginbench.tasks._common.catalog import catalog
 
@@ -41,12 +45,11 @@ def test_findings(full_report):
     assert "inside our 95% interval in 0 of 1 case." in lines
 
 
-def test_a_rule_that_looks_at_the_true_label_wins_nothing(sweep, tmp_path):
+def test_a_rule_that_looks_at_the_true_label_wins_nothing(sweep, edited, tmp_path):
     results = sweep(tmp_path, recorded=15)
-    for frame in (results.configurations, results.rows):
-        frame["ties"] = frame["configuration"].map({"c0": "correct", "c1": "lowest"})
-    results.rows.loc[results.rows["ties"] == "correct", "accuracy"] = 1.0
-    results.rows["trace"] = [[[0.1, None], [0.2, float("inf")]]] * 15
+    results = edited(results, ties=lambda frame: frame["configuration"].map({"c0": "correct", "c1": "lowest"}))
+    results = edited(results, accuracy=lambda rows: rows["accuracy"].mask(rows["ties"] == "correct", 1.0))
+    results = edited(results, trace=[[[0.1, None], [0.2, float("inf")]]] * 15)
     lines = findings(write_report(results))
     assert re.search(r"the highest mean accuracy is (89|90)\.\d%, by mkl_newton", lines)
     assert "are not ranked" in lines
@@ -96,13 +99,33 @@ def test_the_points_of_the_convergence_curves_are_exported(full_report):
     assert set(points.groupby("key")["gap"].agg(tuple)) == {(0.5, 0.01, 0.0, -1e-9)}
 
 
-def test_times_from_unlike_workers_are_named_at_the_top_and_where_they_are_compared(sweep, tmp_path):
+def test_times_from_unlike_workers_are_named_at_the_top_and_where_they_are_compared(sweep, edited, tmp_path):
     results = sweep(tmp_path)
-    results.rows.loc[results.rows["solver"] == "scs", "cpu"] = "Epyc"
+    results = edited(results, cpu=lambda rows: rows["cpu"].mask(rows["solver"] == "scs", "Epyc"))
     lines = findings(write_report(results))
     assert lines.count("taken alike (mixed hardware: Epyc, Xeon)") == 2
     assert "mixed hardware" in (tmp_path / "tables/speed.md").read_text(encoding="utf-8")
     assert (tmp_path / "tables/accuracy.md").read_text(encoding="utf-8").count("s^") == 3
+
+
+def test_the_terminal_and_the_report_show_the_same_caveats_the_gravest_first(sweep, tmp_path):
+    changed = {0: {"status": "error", "message": "no\x1b[2J"}, 12: {"collapse": "one class", "has_model": True}}
+    results = sweep(
+        tmp_path, datasets=("ir\x1bis",), sizes=(10, 20), failures=changed | {15: {"cpu": "Epyc", "solve_seconds": 1}}
+    )
+    found = caveats(results)
+    assert list(dict.fromkeys(caveat.topic for caveat in found)) == [
+        Topic.FAILURES,
+        Topic.COLLAPSE,
+        Topic.SCORES,
+        Topic.EXPONENTS,
+        Topic.TIMING,
+    ]
+    assert caveats(results, Topic.COLLAPSE) == found[1:2]
+    print_results(results, console := Console(file=io.StringIO()))
+    assert "".join(f"- {caveat.text}\n" for caveat in found) in console.file.getvalue()
+    assert "\x1b" not in console.file.getvalue()
+    assert "".join(f"<li>{caveat.text}</li>\n" for caveat in found) in findings(write_report(results))
 
 
 def test_text_stays_text_and_passwords_stay_out(full_report):

@@ -23,9 +23,9 @@ def printed(results, width):
     return console.file.getvalue()
 
 
-def test_the_files_and_their_columns(sweep, tmp_path):
+def test_the_files_and_their_columns(sweep, edited, tmp_path):
     results = sweep(tmp_path, sizes=(10, 20, 40))
-    results.rows["build_seconds"] = results.rows["solve_seconds"]
+    results = edited(results, build_seconds=results.rows["solve_seconds"])
     write_tables(results)
     rows = read(tmp_path / "results.csv")
     assert list(rows[0]) == [name for name in COLUMNS if name not in MEASURES or MEASURES[name].exported]
@@ -51,11 +51,11 @@ def test_text_never_becomes_a_formula(sweep, tmp_path, name):
 
 
 def test_a_failed_write_leaves_the_old_table(sweep, tmp_path, monkeypatch):
-    def disk_full(table):
+    def disk_full(*_, **__):
         raise OSError("no space left")
 
     write_tables(sweep(tmp_path))
-    monkeypatch.setattr("marginbench._outputs.tables.lines", disk_full)
+    monkeypatch.setattr("pandas.DataFrame.to_csv", disk_full)
     with pytest.raises(OSError, match="no space"):
         write_tables(sweep(tmp_path))
     assert len(read(tmp_path / "results.csv")) == 20
@@ -67,8 +67,8 @@ def test_the_console_is_compact(sweep, tmp_path, width):
     results = sweep(tmp_path, datasets=("iris", "wine", "glass"), noises=(0, 0.3), sizes=(10, 20, 40))
     lines = printed(results, width).splitlines()
     assert lines[2].split() == ["formulation", "noise", "r_a", "iris", "wine", "glass", "time"]
-    assert lines.index("Best by accuracy") == 19
-    assert re.fullmatch(r"glass noise=0.3 +mkl_newton +(8[67]\.\d +){2}[678]\.\d +real", lines[27].strip())
+    assert (lines.index("What to distrust"), lines.index("Best by accuracy")) == (19, 23)
+    assert re.fullmatch(r"glass noise=0.3 +mkl_newton +(8[67]\.\d +){2}[678]\.\d +real", lines[31].strip())
     assert "(rough)" in lines[13]
 
 
@@ -84,20 +84,20 @@ def test_the_console_caps_a_huge_sweep(sweep, tmp_path):
     assert "140 more configurations are in summary.csv" in output
 
 
-def test_names_stay_whole_at_80_columns_however_many_the_notes(sweep, tmp_path):
+def test_names_stay_whole_at_80_columns_however_many_the_notes(sweep, edited, tmp_path):
     statuses = ("timeout", "error", "crashed", "infeasible", "inaccurate", "out_of_memory")
     failures = {2 * place: {"status": status} for place, status in enumerate(statuses)}
     results = sweep(tmp_path, datasets=(), sizes=range(10, 19), failures=failures)
-    results.configurations["solver"] = results.rows["solver"] = "clarabel"
+    results = edited(results, solver="clarabel")
     lines = printed(results, 80).splitlines()
     assert lines[4].split()[:2] == ["qcqp_unfolded/clarabel", "examples"]
     assert lines[5].startswith(" 1. rough")
     assert "out of memory at size 15" in " ".join(" ".join(lines).split())
 
 
-def test_the_accuracy_table_splits_only_when_it_must_and_never_folds(sweep, tmp_path):
+def test_the_accuracy_table_splits_only_when_it_must_and_never_folds(sweep, edited, tmp_path):
     results = sweep(tmp_path, datasets=("iris", "wine", "葡萄葡萄葡萄葡萄"))
-    results.rows["fit_seconds"] = 1.23e-5
+    results = edited(results, fit_seconds=1.23e-5)
     for width, tables in ((67, 1), (66, 2)):
         output = printed(results, width)
         assert output.count("formulation") == tables

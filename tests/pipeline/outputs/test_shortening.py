@@ -2,7 +2,7 @@ import random
 
 from rich.cells import cell_len
 
-from marginbench._analysis.abbreviation import abbreviations
+from marginbench._outputs.shortening import abbreviations
 
 
 def test_names_that_differ_only_in_the_middle_keep_that_place():

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from marginbench._analysis import cells
-from marginbench._analysis.comparisons import PairedComparison, PairedDifference
-from marginbench._analysis.labels import data_name, listing
+from marginbench._analysis.comparisons import PairedComparison, Rival
+from marginbench._analysis.labels import data_name
 from marginbench._analysis.pairing import Verdict
 from marginbench._analysis.statistics import POWER, TIE_DECIMALS
+from marginbench._outputs import cells
+from marginbench.tasks._common.wording import counted, listing
 from marginbench.tasks._declarations.measure import Measure
 from marginbench.tasks._declarations.measures import WORST_CASE
 
@@ -24,18 +25,13 @@ _MEANINGS = {
 }
 
 
-def points(value: float, metric: Measure[Any]) -> str:
-    """``1.5 points``, or ``0.015`` for a metric that is not shown in %."""
-    return cells.score(value, metric) + " points" * metric.percent
-
-
 def _could_find(comparison: PairedComparison) -> str:
     """The least true lead that its tests would usually find, or ``none`` if no two scores are that far apart."""
     lead, metric = comparison.detectable_lead, comparison.metric
     return "none" if lead >= 1 - metric.least else cells.score(lead, metric)
 
 
-def _lead(runner_up: PairedDifference, metric: Measure[Any]) -> str:
+def _lead(runner_up: Rival, metric: Measure[Any]) -> str:
     """The lead as a number. One that rounds to 0 without being a tie is shown as ``<0.1``."""
     shown = cells.score(-runner_up.difference.value, metric)
     return f"<{shown[:-1]}1" if shown and float(shown) == 0 and runner_up.advantage < 0 else shown
@@ -70,7 +66,7 @@ def leader_cells(comparison: PairedComparison) -> dict[str, str]:
 
 def answer_legend(lines: Sequence[dict[str, str]], metric: Measure[Any], equivalence: float | None) -> str:
     """Sentences on the columns and the verdicts that these lines of the answer have."""
-    given, margin = {line["verdict"] for line in lines}, points(equivalence or 0, metric)
+    given, margin = {line["verdict"] for line in lines}, cells.points(equivalence or 0, metric)
     meanings = [f'"{word}" if {meaning}' for word, meaning in _MEANINGS.items() if word in {Verdict.REAL, *given}]
     sentences = {
         "corrected": '"corrected" is its score without the luck of having been picked on these test rows.',
@@ -122,9 +118,9 @@ def leader_findings(comparisons: Sequence[PairedComparison], metric: Measure[Any
             yield "No lead can be tested: that takes at least two folds or repeats."
         elif not real and not equivalent:
             yield "No lead is large enough to rule out chance."
-        if behind := [data_name(own.leader) for own in contested if own.others[0].advantage > 0]:
+        if behind := [data_name(each.leader) for each in contested if each.others[0].advantage > 0]:
             yield f"On {listing(behind, _MOST_NAMED)}, the runner-up is ahead on the folds that both methods have."
-    alone = [own.leader for own in comparisons if not own.others]
+    alone = [comparison.leader for comparison in comparisons if not comparison.others]
     if alone and (contested or len({row["method"] for row in alone}) > 1):
         which = listing((f"{row['method']} on {data_name(row)}" for row in alone), _MOST_NAMED)
         yield f"Not compared, since no other method has a score under the same condition: {which}."
@@ -133,7 +129,8 @@ def leader_findings(comparisons: Sequence[PairedComparison], metric: Measure[Any
 def _one_finding(comparison: PairedComparison) -> str:
     leader, metric, runner_up = comparison.leader, comparison.metric, comparison.others[0]
     rival, word, unit = runner_up.summary["method"], comparison.verdict, " points" * metric.percent
-    among = " among the methods with every fold" * _is_outscored(comparison)
+    partial = (other.summary for other in comparison.others if not other.summary["complete"])
+    among = " among the methods with every fold" * any(row[metric.name] > leader[metric.name] for row in partial)
     start = (
         f"On {data_name(leader)}, the highest mean {metric.title}{among} is "
         f"{cells.score(leader[metric.name], metric)}{cells.unit(metric)}, by {leader['method']}"
@@ -145,8 +142,8 @@ def _one_finding(comparison: PairedComparison) -> str:
     if not runner_up.n_folds:
         return f"{start}. It shares no fold with {rival}."
     if runner_up.advantage > 0:
-        ahead = f"{'significantly ' * (word is Verdict.REVERSED)}ahead by {points(runner_up.advantage, metric)}"
-        return f"{start}. But {rival} is {ahead} on the {cells.counted(runner_up.n_folds, 'fold')} that both have."
+        ahead = f"{'significantly ' * (word is Verdict.REVERSED)}ahead by {cells.points(runner_up.advantage, metric)}"
+        return f"{start}. But {rival} is {ahead} on the {counted(runner_up.n_folds, 'fold')} that both have."
     lead = f"Its lead of {_lead(comparison.closest, metric)}{unit} over {comparison.closest.summary['method']}"
     if word is Verdict.REAL:
         return f"{start}. Its lead of {_lead(runner_up, metric)}{unit} over {rival} is real."
@@ -155,9 +152,3 @@ def _one_finding(comparison: PairedComparison) -> str:
     least = _could_find(comparison)
     reach = "no lead" if least == "none" else f"a true lead of {least}{unit} or more"
     return f"{start}. {lead} could be chance: this sweep could have found {reach}."
-
-
-def _is_outscored(comparison: PairedComparison) -> bool:
-    """Whether a method that lacks some folds has a higher mean than the leader."""
-    name = comparison.metric.name
-    return any(not own.summary["complete"] and own.summary[name] > comparison.leader[name] for own in comparison.others)
