@@ -76,6 +76,3 @@ def value_label(value: Any) -> str:
         parts = ",".join(f"{key}:{value_label(item)}" for key, item in value.items() if key != "_target_")
         return f"{str(value['_target_']).rpartition('.')[2]}({parts})" if "_target_" in value else f"{{{parts}}}"
     return value if isinstance(value, str) and _WORD.fullmatch(value) else json.dumps(value, ensure_ascii=False)
-
-
-spelt = value_label
