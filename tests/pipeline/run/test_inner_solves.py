@@ -7,11 +7,10 @@ from contextlib import closing
 
 import pytest
 
-from marginbench._analysis.doubts import failures_by_method
-from marginbench._analysis.summary import summarize
+from marginbench._outputs.caveats import Topic, caveats
 from marginbench._outputs.html.failures import failure_table, shown_failures
-from marginbench._outputs.html.provenance import progress
-from marginbench._outputs.html.speed import _outcome_table
+from marginbench._outputs.html.provenance import progress_sentences
+from marginbench._outputs.html.speed import outcome_table
 from marginbench._store.ledger import read_results
 
 SECRET = "hunter2-Zq"
@@ -51,9 +50,8 @@ def records(lab):
 
 def reported(folder):
     results = read_results(folder)
-    summary, rows = summarize(results), results.table
-    top = " ".join([*progress(summary, rows), *failures_by_method(summary, rows)])
-    return top, _outcome_table(summary, rows).rows, failure_table(results)
+    top = " ".join([*progress_sentences(results), *(caveat.text for caveat in caveats(results, Topic.FAILURES))])
+    return top, outcome_table(results).rows, failure_table(results)
 
 
 def test_failed_candidates_are_reported_alike_everywhere_after_a_resume_and_a_merge(lab, run):
@@ -80,8 +78,8 @@ def test_failed_candidates_are_reported_alike_everywhere_after_a_resume_and_a_me
         ]
         assert "10 fold-solves: 4 done, 6 failed, 0 left" in lab("status", folder).out
         for failure in shown_failures(failures)[:2]:  # the two inner folds differ in size
-            again = lab(*shlex.split(failure.command)[1:])
-            assert (again.status, failure.cause in again.err, "has changed" in again.out) == (1, True, False)
+            again = lab(*shlex.split(failure["command"])[1:])
+            assert (again.status, failure["cause"] in again.err, "has changed" in again.out) == (1, True, False)
 
 
 def test_tuning_time_is_that_of_all_inner_solves_and_survives_a_resume(lab, run):

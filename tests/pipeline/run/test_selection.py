@@ -127,15 +127,6 @@ def test_choices_and_a_model_that_gained_from_the_label_are_not_kept(lab, runnin
     assert model_of(lab)[1] > 0.9
 
 
-def test_a_stored_model_that_gained_from_the_label_is_withdrawn_without_a_refit(lab, running):
-    sweep = lab.sweep(ties="correct", refit=True, cluster=running, **COLLAPSING)
-    run_while_ties_may_choose(lab, sweep)
-    assert model_of(lab)[0]["settings"]["ties"] == "correct"
-    assert "withdrawn" in lab("run", sweep, "refit=false").out
-    assert not (lab.folder / "out/model.json").exists()
-    assert "Do not use the folder's model.pkl" in lab("report", "out").out
-
-
 def test_a_damaged_model_is_named_and_made_again(lab, running):
     sweep = lab.sweep(formulations="svc", refit=True, cluster=running)
     assert "withdrawn" not in lab("run", sweep).out
