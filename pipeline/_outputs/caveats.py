@@ -243,8 +243,9 @@ def _misleading_accuracy(results: Results) -> Iterator[str]:
     if results.metric is not ACCURACY:
         return
     models = distinct_models(results)
-    for name, rows in models[~label_aware(models)].groupby("dataset", sort=False):
-        if (counts := results.datasets.get(str(name), {}).get("class_counts")) and (cause := imbalance(counts)):
+    for rows in groups(models[~label_aware(models)], ["dataset"]):
+        name = rows["dataset"].iloc[0]
+        if (counts := results.datasets.get(name, {}).get("class_counts")) and (cause := imbalance(counts)):
             names, leaders = varying(rows), unlike_leaders(rows) or ()
             scores = [f"{cells.percent(row['balanced_accuracy'])}% for {method(row, names)}" for row in leaders]
             example = f" Balanced accuracy is {scores[0]}, the most accurate, and {scores[1]}." if scores else ""
