@@ -75,15 +75,17 @@ class Caveat:
     text: str
 
 
-def caveats(results: Results, *topics: Topic) -> list[Caveat]:
-    """The sweep's caveats, the gravest first: those on these topics, or with none given, all."""
+def caveats(results: Results, *topics: Topic, most: int | None = _MOST_OF_A_KIND) -> list[Caveat]:
+    """The sweep's caveats, the gravest first: those on these topics, or with none given, all.
+
+    Beyond ``most`` of one kind they are only counted, but no formulation that failed goes unnamed.
+    """
     found = []
     for finder, topic in _FINDERS.items():
         if topic in topics or not topics:
             sentences = list(finder(results))
-            # No formulation that failed may go unnamed.
-            if (hidden := len(sentences) - _MOST_OF_A_KIND) > 0 and topic is not Topic.FAILURES:
-                sentences[_MOST_OF_A_KIND:] = [f"Caveats like these on {topic} that are not shown: {hidden:,}."]
+            if most is not None and len(sentences) > most and topic is not Topic.FAILURES:
+                sentences[most:] = [f"Caveats like these on {topic} that are not shown: {len(sentences) - most:,}."]
             found += [Caveat(topic, text(sentence)) for sentence in sentences]
     return found
 

@@ -289,7 +289,9 @@ def test_collapsed_models_are_counted_with_their_remedy(scored, tmp_path):
 
 def test_caveats_of_one_kind_are_capped_and_the_rest_counted(scored, tmp_path):
     results = scored(tmp_path, {(f"d{number}", "a"): [0.9] * 3 for number in range(11)})
-    *shown, rest = distrust(replace(results, datasets={f"d{at}": {"class_counts": [90, 10]} for at in range(11)}))
+    results = replace(results, datasets={f"d{at}": {"class_counts": [90, 10]} for at in range(11)})
+    assert len(caveats(results, most=None)) == 11
+    *shown, rest = distrust(results)
     assert [sentence.split(":")[0] for sentence in shown] == [f"Accuracy can mislead on d{at}" for at in range(8)]
     assert rest.endswith("not shown: 3.")
 
