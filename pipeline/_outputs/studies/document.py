@@ -91,7 +91,7 @@ def _shared_content(results: Results) -> dict[str, Any]:
         "progress": progress_sentences(results)[0],
         "config": results.config,
         "datasets": results.datasets,
-        "caveats": partial(caveats, results),
+        "caveats": partial(caveats, results, most=None),
         "Topic": Topic,
         "zip": zip,
         "cpus": list(results.rows["cpu"].dropna().unique()),

@@ -7,6 +7,7 @@ import pandas as pd
 from marginbench._analysis.labels import DATA_LABELS, dataset_title, group_numbers, groups, settings, text, varying
 from marginbench._analysis.ranks import rank_comparisons
 from marginbench._outputs import cells
+from marginbench._outputs.html.failures import collapse_section
 from marginbench._outputs.html.figures import Palette
 from marginbench._outputs.html.worst_case import band_plot
 from marginbench._outputs.studies.configurations import Row, competing, side_by_side
@@ -56,6 +57,7 @@ def content(results: Results) -> dict[str, Any]:
         "accuracy_rows": side_by_side(shown, cells.mean_score, labels),
         "largest_shares": {name: max(sizes) / sum(sizes) for name, sizes in counts.items()},
         "protocol": protocol(results, summary, _ROLES),
+        "collapse_tables": collapse_section(results).blocks,
     }
 
 
