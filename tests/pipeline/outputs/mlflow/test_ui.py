@@ -180,6 +180,7 @@ def check_a_shared_server(page, address):
     page.route(
         address.partition("#")[0], lambda route: route.fulfill(path=files("mlflow") / "server/js/build/index.html")
     )
+    page.set_viewport_size({"width": 1920, "height": 900})  # the assistant takes room, and hidden columns are not drawn
     page.evaluate("localStorage.clear()")
     page.goto("about:blank")
     page.goto(address)
