@@ -51,11 +51,6 @@ if _clashes := sorted(AXES.keys() & {*_IDENTITY, *_PARTS} | MEASURES.keys() & {*
     raise TypeError(f"two columns are called {_clashes[0]!r}")
 
 
-def selected_axes(select: str | None) -> set[str]:
-    """The axes that a ``select`` label names."""
-    return {part.partition("=")[0] for part in (select or "").split()}
-
-
 def without_secrets(values: Mapping[str, Any], hide: Callable[[str], str]) -> Mapping[str, Any]:
     """The values, with ``hide`` applied to each text that may quote the arguments of a user's code."""
     hidden = {name: with_texts(values[name], hide) for name in values.keys() & _MAY_HOLD_SECRETS}

@@ -90,7 +90,7 @@ class Reading:
         found: Counter[str | None] = Counter()
         inner: dict[str, tuple[int, int]] = {}  # by `inner_id`, since folds may share their inner solves
         for (*_, selected, _), record in self._cells(list(self._configurations(None))):
-            found[record and record[STATUS.name]] += 1
+            found[None if record is None else record[STATUS.name]] += 1
             if selected and INNER_SOLVES.name in (tuning := json.loads(selected).get(TUNING, {})):
                 failed = sum(failure["status"] in failures for failure in tuning.get(INNER_FAILURES.name, ()))
                 inner[tuning[INNER_ID.name]] = tuning[INNER_SOLVES.name], failed

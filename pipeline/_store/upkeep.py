@@ -84,7 +84,8 @@ class _Salvage:
     """The rows of a file that SQLite can still read, and that pass their checks."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._connection, self._checked = path, LedgerConnection(path), verified
+        self.path, self._connection = path, LedgerConnection(path)
+        self._checked: Callable[[str, Row], Row] = verified
         with suppress(DamagedLedgerError), self._connection.explaining_errors():
             # SQLite then reads a file that is shorter than its header says, or has a table that it cannot parse.
             self._connection.db.execute("PRAGMA writable_schema = ON")
