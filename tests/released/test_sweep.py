@@ -43,13 +43,17 @@ def assert_released_tables(folder, release):
     for name in TABLES:
         released, current = (read_table(root / "sweep" / name) for root in (release, folder))
         if name == "other_exponents.csv":
-            # The release gave an R squared to five rises of one page each. It was rounding error, and varied by CPU.
-            released.loc[released.eval("formulation == 'centroids' and measure == 'rise_mb'"), "r_squared"] = None
+            # The release fitted an exponent to five rises of one page each, which are too small to measure.
+            unmeasured = released.eval("formulation == 'centroids' and measure == 'rise_mb'")
+            assert current.loc[unmeasured, "exponent"].isna().tolist() == [True]
+            released, current = released[~unmeasured], current[~unmeasured]
         kept = current[released.columns]
         if "loss" in kept:  # a run fills in the loss that the release's mkl_newton always had
             filled = kept["formulation"].eq("mkl_newton") & kept["loss"].eq("hinge")
             kept = kept.assign(loss=kept["loss"].mask(filled).astype(released["loss"].dtype))
-        pd.testing.assert_frame_equal(kept, released, rtol=1e-9, atol=1e-12, obj=name)
+        pd.testing.assert_frame_equal(
+            kept, released, check_dtype=name != "other_exponents.csv", rtol=1e-9, atol=1e-12, obj=name
+        )
 
 
 def assert_released_model(folder, release):
