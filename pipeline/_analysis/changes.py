@@ -18,8 +18,7 @@ from marginbench._analysis.summary import FAILURES, depends_on_attack
 from marginbench._store.columns import LABELS, SELECTED_BY
 from marginbench._store.results import Results
 from marginbench.tasks._declarations.axes import ATTACK_RADIUS, Stage
-from marginbench.tasks._declarations.measure import Measure
-from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY, SOLVE_SECONDS
+from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY, SOLVE_SECONDS, Measure
 from marginbench.tasks._families.registry import AXES
 
 # The sizes below are judgements of what matters and of how noisy timings are, not derived values.
@@ -104,7 +103,7 @@ def match_configurations(before: Results, after: Results) -> pd.DataFrame:
     return matched.assign(subject=[method(row, names) for row in matched.to_dict("records")])
 
 
-def pair_rows(before: Results, after: Results, matched: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
+def pair_rows(before: Results, after: Results, matched: pd.DataFrame, metric: Measure) -> pd.DataFrame:
     """A row for each fold-solve that both recorded, with the metric as ``score``.
 
     The names of the earlier sweep's columns end in ``_before``.
@@ -122,13 +121,13 @@ def setups_of_both(pairs: pd.DataFrame) -> tuple[Setups, Setups]:
     return Setups.of(pairs[list(names)].rename(columns=names)), Setups.of(pairs)
 
 
-def scored_in_both(pairs: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
+def scored_in_both(pairs: pd.DataFrame, metric: Measure) -> pd.DataFrame:
     """The pairs, outside any scaling series, that have the metric in both sweeps, and from one kind of attack."""
     alike = (pairs["attack"].fillna("") == pairs["attack_before"].fillna("")) | (metric is not ATTACKED_ACCURACY)
     return pairs[pairs["axis"].isna() & pairs["score"].notna() & pairs["score_before"].notna() & alike]
 
 
-def find_changes(pairs: pd.DataFrame, metric: Measure[Any]) -> list[Change]:
+def find_changes(pairs: pd.DataFrame, metric: Measure) -> list[Change]:
     """The changes that are both large and significant, with Holm's correction among the tests of each kind."""
     timed = _once_for_each_solve(pairs[(pairs["status"] == pairs["status_before"]) & ~pairs["status"].isin(FAILURES)])
     scored = scored_in_both(pairs, metric)
@@ -255,7 +254,7 @@ def _exponent_changes(pairs: pd.DataFrame) -> Iterator[Change]:
         )
 
 
-def _score_changes(pairs: pd.DataFrame, metric: Measure[Any]) -> list[Change]:
+def _score_changes(pairs: pd.DataFrame, metric: Measure) -> list[Change]:
     """Changes in the metric of each formulation on each dataset, then of single configurations.
 
     Those with the same score on every fold are not tested, so they do not count in Holm's correction.
@@ -273,7 +272,7 @@ def _score_changes(pairs: pd.DataFrame, metric: Measure[Any]) -> list[Change]:
     return _significant_without_repeats(overall, single)
 
 
-def _score_change(pairs: pd.DataFrame, subject: str, metric: Measure[Any]) -> Change:
+def _score_change(pairs: pd.DataFrame, subject: str, metric: Measure) -> Change:
     every = np.ones(len(pairs), dtype=bool)
     before, after = (
         FoldScores.of(rows.assign(**{metric.name: rows["score"]}), metric, every)

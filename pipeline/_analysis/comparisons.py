@@ -28,8 +28,13 @@ from marginbench._analysis.statistics import ALPHA, TIE_DECIMALS, Difference, de
 from marginbench._analysis.summary import depends_on_attack, once_for_all_attacks, summarize_for_metric
 from marginbench._store.results import Results
 from marginbench._store.row_table import Rows
-from marginbench.tasks._declarations.measure import Measure
-from marginbench.tasks._declarations.measures import ACCURACY, ATTACKED_ACCURACY, CERTIFIED_ACCURACY, WORST_CASE
+from marginbench.tasks._declarations.measures import (
+    ACCURACY,
+    ATTACKED_ACCURACY,
+    CERTIFIED_ACCURACY,
+    WORST_CASE,
+    Measure,
+)
 from marginbench.tasks._worst_case.bracket import weakness
 
 
@@ -78,7 +83,7 @@ class PairedComparison:
 
     leader: Mapping[Any, Any]
     others: list[Rival]
-    metric: Measure[Any]
+    metric: Measure
     corrected_score: float
 
     @property
@@ -117,7 +122,7 @@ def competitors(results: Results) -> pd.DataFrame:
     return with_conditions(comparable(summarize_for_metric(results), results.metric), results.metric)
 
 
-def comparable(summary: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
+def comparable(summary: pd.DataFrame, metric: Measure) -> pd.DataFrame:
     """The rows that compete by the metric: none of a scaling series, none that is only a bound, and each model once."""
     summary = once_for_all_attacks(summary[summary["axis"].isna() & ~label_aware(summary)], metric)
     # Methods that were attacked differently still compare by a metric that no attack changes.
@@ -140,12 +145,12 @@ def with_proofs(summary: pd.DataFrame) -> pd.DataFrame:
     return summary.assign(rivals_at_most=rivals, proved_safest=proved)
 
 
-def has_unlike_attacks(summary: pd.DataFrame, metric: Measure[Any]) -> bool:
+def has_unlike_attacks(summary: pd.DataFrame, metric: Measure) -> bool:
     """Whether the rows' scores come from several kinds of attack. A weaker one leaves a higher attacked accuracy."""
     return metric is ATTACKED_ACCURACY and summary["attack"].nunique() > 1
 
 
-def with_conditions(summary: pd.DataFrame, metric: Measure[Any] = ACCURACY, *, by_kernel: bool = False) -> pd.DataFrame:
+def with_conditions(summary: pd.DataFrame, metric: Measure = ACCURACY, *, by_kernel: bool = False) -> pd.DataFrame:
     """The summary with three more columns of names: ``condition``, ``method`` and ``data``.
 
     The rows to compare share a condition, which is the data's settings that were varied, such as its noise. With
@@ -185,7 +190,7 @@ def shares_kernels(summary: pd.DataFrame) -> bool:
     return bool(varying(summary, ["kernel"])) and bool((formulations > 1).all())
 
 
-def best_first(summary: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
+def best_first(summary: pd.DataFrame, metric: Measure) -> pd.DataFrame:
     """A summary from ``with_conditions`` by dataset and condition, each group with its highest mean first.
 
     A mean over only the folds that finished may be biased, so it comes after the complete ones. So does a mean that is
@@ -203,7 +208,7 @@ def best_first(summary: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
 
 
 def paired_comparisons(
-    summary: pd.DataFrame, rows: Rows, metric: Measure[Any] = ACCURACY, equivalence: float | None = None
+    summary: pd.DataFrame, rows: Rows, metric: Measure = ACCURACY, equivalence: float | None = None
 ) -> Iterator[PairedComparison]:
     """A comparison for each dataset and condition in which a method has a score.
 

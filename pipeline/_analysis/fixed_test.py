@@ -5,7 +5,6 @@ recorded no ``RowOutcomes`` get the greatest variance that the rows could have, 
 """
 
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -13,8 +12,7 @@ from marginbench._analysis.fold_scores import FoldScores
 from marginbench._analysis.statistics import Difference, Discordance, Estimate, student_allowance, wilson_interval
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._declarations.class_totals import class_totals, slopes, stacked
-from marginbench.tasks._declarations.measure import Measure
-from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY, ROC_AUC
+from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY, ROC_AUC, Measure
 from marginbench.tasks._worker.row_outcomes import INFLUENCE_STEPS, RowOutcomes
 
 _BLOCKS = 10  # of rows, which stand in for folds where the winner's score is corrected
@@ -71,7 +69,7 @@ def _contributions(scores: FoldScores, at: Floats | None) -> Floats:
     )
 
 
-def _contributions_in_repeat(rows: RowOutcomes, metric: Measure[Any], at: Floats | None) -> Floats:
+def _contributions_in_repeat(rows: RowOutcomes, metric: Measure, at: Floats | None) -> Floats:
     if metric is ROC_AUC:
         return rows.area_influence / (INFLUENCE_STEPS * len(rows.true))
     if metric.pooled and at is not None:

@@ -13,7 +13,7 @@ from marginbench._store.columns import FIXED_TEST
 from marginbench._store.row_table import Rows, parts_of
 from marginbench.tasks._common.types import Bools, Floats, Ints
 from marginbench.tasks._declarations.class_totals import TRUE, class_totals, row_step, stacked
-from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import Measure
 
 _FOLD_BITS = 32  # a fold's id has its repeat above these
 
@@ -29,7 +29,7 @@ class FoldScores:
         row_outcomes: On a fixed test set, each repeat's ``RowOutcomes`` as text, or None where it recorded none.
     """
 
-    metric: Measure[Any]
+    metric: Measure
     ids: Ints
     values: Floats
     n_train: Floats
@@ -40,7 +40,7 @@ class FoldScores:
     row_outcomes: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows, metric: Measure[Any], chosen: Bools) -> Self:
+    def of(cls, rows: Rows, metric: Measure, chosen: Bools) -> Self:
         """The scores in the ``chosen`` rows of the results, in their order."""
         names = ["repeat", "fold", "split", "n_train", "n_test", "n_test_groups", "row_outcomes", metric.name]
         folds = rows.loc[chosen, names]
@@ -99,7 +99,7 @@ class FoldScores:
 class ScoreTable:
     """The ``FoldScores`` of each configuration among a sweep's rows, or among the ``chosen`` ones."""
 
-    def __init__(self, rows: Rows, metric: Measure[Any], chosen: Bools | bool = True) -> None:
+    def __init__(self, rows: Rows, metric: Measure, chosen: Bools | bool = True) -> None:
         scored = (rows["has_model"] & rows[metric.name].notna()).to_numpy(dtype=bool, na_value=False) & chosen
         self._all = FoldScores.of(rows, metric, scored)
         self._positions = rows.loc[scored, ["configuration"]].groupby("configuration").indices

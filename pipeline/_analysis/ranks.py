@@ -10,8 +10,7 @@ import pandas as pd
 
 from marginbench._analysis.statistics import ALPHA, holm, mean_ranks, signed_rank_p_value
 from marginbench.tasks._common.types import Bools, Floats
-from marginbench.tasks._declarations.measure import Measure
-from marginbench.tasks._declarations.measures import ACCURACY
+from marginbench.tasks._declarations.measures import ACCURACY, Measure
 
 _MOST_PAIRED_SETS = 100  # `shared_scores` tries pairs of at most this many sets of methods, to bound its time
 
@@ -53,7 +52,7 @@ def claims_across_conditions(ranked: Sequence[RankComparison]) -> tuple[Bools, B
     return beats_all, holm([comparison.corrected_p_values.min() for comparison in ranked]) < ALPHA
 
 
-def rankable(summary: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
+def rankable(summary: pd.DataFrame, metric: Measure) -> pd.DataFrame:
     """The rows of the conditions with several datasets and methods, without methods that cannot give the metric.
 
     ``summary`` comes from ``with_conditions``.
@@ -65,7 +64,7 @@ def rankable(summary: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
     return summary.loc[several, [*columns, metric.name]]
 
 
-def rank_comparisons(summary: pd.DataFrame, metric: Measure[Any] = ACCURACY) -> Iterator[RankComparison]:
+def rank_comparisons(summary: pd.DataFrame, metric: Measure = ACCURACY) -> Iterator[RankComparison]:
     """A ranking for each condition in which two methods have finished on the same two datasets.
 
     ``summary`` comes from ``with_conditions``. Noise levels and seeds of one dataset never count as further datasets.
@@ -92,7 +91,7 @@ def rank_comparisons(summary: pd.DataFrame, metric: Measure[Any] = ACCURACY) -> 
         )
 
 
-def ranking_scores(summary: pd.DataFrame, metric: Measure[Any]) -> pd.DataFrame:
+def ranking_scores(summary: pd.DataFrame, metric: Measure) -> pd.DataFrame:
     """One condition's scores above the metric's worst value, with datasets down and methods across.
 
     A fold that gave no model has that worst value. A method that has not finished on a dataset, or that cannot give

@@ -1,7 +1,5 @@
 """A row for each configuration: its folds' outcomes, and each measure aggregated as it is declared."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -17,8 +15,7 @@ from marginbench._store.row_table import Rows
 from marginbench.tasks._common.types import Bools, Floats, Ints
 from marginbench.tasks._declarations import class_totals
 from marginbench.tasks._declarations.class_totals import AREA, CORRECT, CURVES, PREDICTED, TRUE
-from marginbench.tasks._declarations.measure import Aggregate, Measure
-from marginbench.tasks._declarations.measures import WORST_CASE
+from marginbench.tasks._declarations.measures import WORST_CASE, Aggregate, Measure
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.records import MEASURES, METRICS, joined_reasons
 from marginbench.tasks._worst_case.bracket import weakness
@@ -64,7 +61,7 @@ def summarize_for_metric(results: Results) -> pd.DataFrame:
     return summarize_for(results, results.metric)
 
 
-def summarize_for(results: Results, metric: Measure[Any]) -> pd.DataFrame:
+def summarize_for(results: Results, metric: Measure) -> pd.DataFrame:
     """The summary in which a fold that lacks ``metric`` counts as missing, unless all its others lack it too.
 
     The new column ``largest_class_score`` is what always answering the largest class scores by that metric.
@@ -81,12 +78,12 @@ def summarize_for(results: Results, metric: Measure[Any]) -> pd.DataFrame:
     )
 
 
-def depends_on_attack(configurations: pd.DataFrame, measure: Measure[Any]) -> bool:
+def depends_on_attack(configurations: pd.DataFrame, measure: Measure) -> bool:
     """Whether ``attack_radius`` can change the measure: it is a worst case, or models were chosen by one."""
     return measure in WORST_CASE or bool(configurations["selected_by"].isin([bound.name for bound in WORST_CASE]).any())
 
 
-def once_for_all_attacks(summary: pd.DataFrame, measure: Measure[Any]) -> pd.DataFrame:
+def once_for_all_attacks(summary: pd.DataFrame, measure: Measure) -> pd.DataFrame:
     """The summary without the rows that only repeat the measure at another ``attack_radius``.
 
     They would be shown, and counted in tests, once for each radius. Of each such set the row with the most models

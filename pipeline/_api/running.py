@@ -74,7 +74,7 @@ def _publishing_afterwards(terminal: Terminal) -> Iterator[_Unpublished]:
 def _run(plan: Plan, cluster: Cluster, terminal: Terminal, unpublished: _Unpublished, *, publish_all: bool) -> Tally:
     settings, folder = plan.settings, plan.settings.output
     terminal.hide = settings.secrets.hide
-    terminal.introduce(plan.datasets, plan.notes)
+    terminal.introduce(plan.datasets, plan.caveats)
     with locked(folder), ExitStack() as stack:
         make_sound(folder, terminal.say)
         ledger = stack.enter_context(closing(Ledger(folder, create=True, say=terminal.say, hide=settings.secrets.hide)))

@@ -40,7 +40,7 @@ def main(arguments: Sequence[str]) -> int:
     terminal = Terminal()
     load = cache(load_dataset)  # a plan holds its rows only as pickles
     for plan in make_plans([parse_settings(from_its_folder(sweep, terminal.say)) for sweep in compose(rest)], load):
-        terminal.introduce(plan.datasets, plan.notes)
+        terminal.introduce(plan.datasets, plan.caveats)
         for spec in dict.fromkeys(grid.dataset for grid in plan.settings.grids if grid.dataset.synthetic is None):
             print_column_roles(load(spec), terminal.console)
         _show(plan, flags.measured, terminal)

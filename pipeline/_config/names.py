@@ -16,10 +16,10 @@ from marginbench.tasks._families.registry import learns_kernel_weights
 from marginbench.tasks._kernels.spec import BANK, KernelSet, KernelSpec, parse_kernels
 
 # What was done about a clash, as a sentence for the user.
-Notes = list[str]
+Caveats = list[str]
 
 
-def without_misdirected_settings(sweep: Composed) -> tuple[dict[str, Any], Notes]:
+def without_misdirected_settings(sweep: Composed) -> tuple[dict[str, Any], Caveats]:
     """The config, less what its experiment sets for a shipped dataset or formulation whose name another has taken."""
     datasets, formulations = parse_datasets(sweep.data), parse_formulations(sweep.data)
     users = {
@@ -37,33 +37,33 @@ def without_misdirected_settings(sweep: Composed) -> tuple[dict[str, Any], Notes
     ]
 
 
-def with_distinct_kernels(grids: Sequence[Grid], data: Mapping[str, Any]) -> tuple[list[Grid], Notes]:
+def with_distinct_kernels(grids: Sequence[Grid], data: Mapping[str, Any]) -> tuple[list[Grid], Caveats]:
     """The grids, with the formulation added to the name of its own kernel where a dataset has another so called."""
-    renamed, notes = [], []
+    renamed, caveats = [], []
     for grid in grids:
         if "kernels" in data["per_formulation"].get(grid.formulation.name, {}):
             rivals = [other for other in grids if other.dataset.name == grid.dataset.name]
             names = _new_kernel_names(grid, rivals, grid.formulation.name)
-            notes += [_note("kernel", old, new, f"{grid.formulation.name}'s") for old, new in names.items()]
+            caveats += [_renaming("kernel", old, new, f"{grid.formulation.name}'s") for old, new in names.items()]
             renamed.append(replace(grid, kernel_names=names))
         else:
             renamed.append(grid)
-    return renamed, notes
+    return renamed, caveats
 
 
-def joined(first: Sequence[Grid], others: Sequence[Grid], experiment: str) -> tuple[list[Grid], Notes]:
+def joined(first: Sequence[Grid], others: Sequence[Grid], experiment: str) -> tuple[list[Grid], Caveats]:
     """A sweep's grids, followed by those of the experiment that ``also`` names.
 
     The experiment's datasets and kernels give way. Of two formulations the user's does, since one of ours is known by
     its name, in keys and beside published exponents.
     """
-    grids, notes = [], []
+    grids, caveats = [], []
     formulations = {grid.formulation.name: grid.formulation for grid in others}
     for grid in first:
         formulation = grid.formulation
         if formulations.get(formulation.name, formulation) != formulation:
             name = _qualified(formulation.name, "own", {other.formulation.name for other in first})
-            notes.append(_note("formulation", formulation.name, name, "yours"))
+            caveats.append(_renaming("formulation", formulation.name, name, "yours"))
             formulation = replace(formulation, name=name)
         grids.append(replace(grid, formulation=formulation))
     datasets, whose = {grid.dataset.name: grid.dataset for grid in first}, f"the experiment {experiment}'s"
@@ -71,12 +71,12 @@ def joined(first: Sequence[Grid], others: Sequence[Grid], experiment: str) -> tu
         dataset = grid.dataset
         if datasets.get(dataset.name, dataset) != dataset:
             name = _qualified(dataset.name, experiment, datasets)
-            notes.append(_note("dataset", dataset.name, name, whose))
+            caveats.append(_renaming("dataset", dataset.name, name, whose))
             dataset = replace(dataset, name=name)
         names = _new_kernel_names(grid, first, experiment)
-        notes += [_note("kernel", old, new, whose) for old, new in names.items()]
+        caveats += [_renaming("kernel", old, new, whose) for old, new in names.items()]
         grids.append(replace(grid, dataset=dataset, kernel_names=names))
-    return grids, notes
+    return grids, caveats
 
 
 def kernel_meaning(kernels: KernelSet) -> list[KernelSpec]:
@@ -108,5 +108,5 @@ def _qualified(name: str, owner: str, taken: Collection[str]) -> str:
     return _qualified(qualified, owner, taken) if qualified in taken else qualified
 
 
-def _note(kind: str, old: str, new: str, whose: str) -> str:
+def _renaming(kind: str, old: str, new: str, whose: str) -> str:
     return f"Different {kind}s are called {old!r}, so {whose} appears as {new!r}."

@@ -17,7 +17,7 @@ from marginbench._config.secrets import Secrets, secrets_of
 from marginbench._config.tracking import Tracking, parse_tracking
 from marginbench.tasks._common.checks import each, flag, one_of, positive, text
 from marginbench.tasks._common.errors import InputError, unknown
-from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import Measure
 from marginbench.tasks._worker.job import SAVED_KINDS
 from marginbench.tasks._worker.records import parse_equivalence, parse_metric
 from marginbench.tasks._worker.supervisor import Limits
@@ -32,7 +32,7 @@ class Settings:
 
     Attributes:
         config: The data that it was parsed from, as its folder records it.
-        notes: What was done about names that stood for two things.
+        caveats: What was done about names that stood for two things.
     """
 
     config: Mapping[str, Any]
@@ -41,14 +41,14 @@ class Settings:
     grids: tuple[Grid, ...]
     data_folder: Path
     code_folders: tuple[Path, ...]
-    metric: Measure[Any]
+    metric: Measure
     refit: bool
     save: frozenset[str]
     limits: Limits
     cluster: ClusterSettings
     tracking: Tracking | None
     secrets: Secrets
-    notes: tuple[str, ...]
+    caveats: tuple[str, ...]
 
 
 def parse_settings(sweep: Composed) -> Settings:
@@ -84,7 +84,7 @@ def parse_settings(sweep: Composed) -> Settings:
         cluster=parse_cluster(data["cluster"]),
         tracking=tracking,
         secrets=secrets_of(data, sweep.written),
-        notes=(*ignored, *first_renamed, *renamed),
+        caveats=(*ignored, *first_renamed, *renamed),
     )
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,8 +11,7 @@ from marginbench._analysis.pairing import Verdict
 from marginbench._analysis.statistics import POWER, TIE_DECIMALS
 from marginbench._outputs import cells
 from marginbench.tasks._common.wording import counted, listing
-from marginbench.tasks._declarations.measure import Measure
-from marginbench.tasks._declarations.measures import WORST_CASE
+from marginbench.tasks._declarations.measures import WORST_CASE, Measure
 
 _MOST_NAMED = 3
 _MEANINGS = {
@@ -31,7 +29,7 @@ def _could_find(comparison: PairedComparison) -> str:
     return "none" if lead >= 1 - metric.least else cells.score(lead, metric)
 
 
-def _lead(runner_up: Rival, metric: Measure[Any]) -> str:
+def _lead(runner_up: Rival, metric: Measure) -> str:
     """The lead as a number. One that rounds to 0 without being a tie is shown as ``<0.1``."""
     shown = cells.score(-runner_up.difference.value, metric)
     return f"<{shown[:-1]}1" if shown and float(shown) == 0 and runner_up.advantage < 0 else shown
@@ -64,7 +62,7 @@ def leader_cells(comparison: PairedComparison) -> dict[str, str]:
     }
 
 
-def answer_legend(lines: Sequence[dict[str, str]], metric: Measure[Any], equivalence: float | None) -> str:
+def answer_legend(lines: Sequence[dict[str, str]], metric: Measure, equivalence: float | None) -> str:
     """Sentences on the columns and the verdicts that these lines of the answer have."""
     given, margin = {line["verdict"] for line in lines}, cells.points(equivalence or 0, metric)
     meanings = [f'"{word}" if {meaning}' for word, meaning in _MEANINGS.items() if word in {Verdict.REAL, *given}]
@@ -79,7 +77,7 @@ def answer_legend(lines: Sequence[dict[str, str]], metric: Measure[Any], equival
     return " ".join(sentence for name, sentence in sentences.items() if any(line[name] for line in lines))
 
 
-def largest_class_findings(comparisons: Sequence[PairedComparison], metric: Measure[Any]) -> Iterator[str]:
+def largest_class_findings(comparisons: Sequence[PairedComparison], metric: Measure) -> Iterator[str]:
     """Sentences on where the largest class scores as much as the best method, or as the low end of its interval."""
     places: dict[str, list[str]] = {"does not beat": [], "does not clearly beat": []}
     for leader in (comparison.leader for comparison in comparisons):
@@ -92,7 +90,7 @@ def largest_class_findings(comparisons: Sequence[PairedComparison], metric: Meas
             yield f"The best method {words} always answering the largest class on {listing(where, _MOST_NAMED)}."
 
 
-def leader_findings(comparisons: Sequence[PairedComparison], metric: Measure[Any]) -> Iterator[str]:
+def leader_findings(comparisons: Sequence[PairedComparison], metric: Measure) -> Iterator[str]:
     """Sentences that sum up the lines of the answer."""
     yield from largest_class_findings(comparisons, metric)
     contested = [comparison for comparison in comparisons if comparison.others]

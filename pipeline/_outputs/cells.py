@@ -10,8 +10,7 @@ from marginbench._analysis.frames import records
 from marginbench._analysis.labels import chosen_text, label_aware
 from marginbench._analysis.statistics import Difference
 from marginbench._analysis.summary import STATUSES
-from marginbench.tasks._declarations.measure import Measure
-from marginbench.tasks._declarations.measures import ACCURACY, ATTACKED_ACCURACY
+from marginbench.tasks._declarations.measures import ACCURACY, ATTACKED_ACCURACY, Measure
 from marginbench.tasks._families.registry import label_blind_defaults
 from marginbench.tasks._worst_case.bracket import WEAK_ATTACKS
 
@@ -82,7 +81,7 @@ def marks(summary: Mapping[Any, Any]) -> str:
     return ("~" if summary["inaccurate"] else "") + ("*" if summary["collapsed"] > 0 else "") + partial
 
 
-def attack_mark(summary: Mapping[Any, Any], measure: Measure[Any] = ATTACKED_ACCURACY) -> str:
+def attack_mark(summary: Mapping[Any, Any], measure: Measure = ATTACKED_ACCURACY) -> str:
     """``?`` if the measure's mean comes from the weaker attack."""
     return "?" if measure is ATTACKED_ACCURACY and summary["attack"] in WEAK_ATTACKS else ""
 
@@ -101,52 +100,52 @@ def timing_mark(summaries: Iterable[Mapping[Any, Any]]) -> str:
     return "^" if any(pd.notna(summary["timing_note"]) for summary in summaries) else ""
 
 
-def score(value: float, metric: Measure[Any], sign: str = "") -> str:
+def score(value: float, metric: Measure, sign: str = "") -> str:
     """A metric's value or a difference in it: in % or points, or as it is."""
     return number(scale(metric) * value, f"{sign}z.{1 if metric.percent else 3}f")
 
 
-def scale(metric: Measure[Any]) -> int:
+def scale(metric: Measure) -> int:
     return 100 if metric.percent else 1
 
 
-def unit(metric: Measure[Any]) -> str:
+def unit(metric: Measure) -> str:
     return "%" if metric.percent else ""
 
 
-def points(value: float, metric: Measure[Any], sign: str = "") -> str:
+def points(value: float, metric: Measure, sign: str = "") -> str:
     """A difference as ``1.5 points``, or as ``0.015`` for a metric that is not shown in %."""
     return score(value, metric, sign) + " points" * metric.percent
 
 
-def title_with_unit(metric: Measure[Any]) -> str:
+def title_with_unit(metric: Measure) -> str:
     """The metric's name for an axis or a caption, such as "balanced accuracy, %"."""
     return ", ".join(filter(None, (metric.title, unit(metric))))
 
 
-def score_interval(low: float, high: float, metric: Measure[Any]) -> str:
+def score_interval(low: float, high: float, metric: Measure) -> str:
     return "" if pd.isna(low) else f"{score(low, metric)} to {score(high, metric)}"
 
 
-def difference_bounds(difference: Difference, metric: Measure[Any] = ACCURACY) -> tuple[float, float]:
+def difference_bounds(difference: Difference, metric: Measure = ACCURACY) -> tuple[float, float]:
     """The 95% interval of a difference in the metric, cut to the differences that two scores can have."""
     widest = 1 - metric.least
     low, high = np.clip(difference.interval(), -widest, widest)
     return float(low), float(high)
 
 
-def largest_class(summary: Mapping[Any, Any], metric: Measure[Any]) -> str:
+def largest_class(summary: Mapping[Any, Any], metric: Measure) -> str:
     """``80.0``: that class's share in %. ``80.0 (33.3)`` if always answering it scores otherwise by the metric."""
     share = percent(summary["largest_class_share"])
     return f"{share} ({score(summary['largest_class_score'], metric)})" if share and metric.pooled else share
 
 
-def largest_class_by(summary: pd.DataFrame, column: str, metric: Measure[Any]) -> dict[str, str]:
+def largest_class_by(summary: pd.DataFrame, column: str, metric: Measure) -> dict[str, str]:
     """``largest_class`` for each value of a column, from the configuration that has a model on the most folds."""
     return {row[column]: largest_class(row, metric) for row in records(summary.sort_values("models", kind="stable"))}
 
 
-def largest_class_legend(metric: Measure[Any]) -> str:
+def largest_class_legend(metric: Measure) -> str:
     meaning = (
         f"and in brackets the {metric.title} of always answering it"
         if metric.pooled
@@ -160,12 +159,12 @@ def capitalised(words: str | None) -> str:
     return (words or "")[:1].upper() + (words or "")[1:]
 
 
-def marked_score(summary: Mapping[Any, Any], metric: Measure[Any]) -> str:
+def marked_score(summary: Mapping[Any, Any], metric: Measure) -> str:
     """``95.3*``, the mean with its marks."""
     return mean_score(summary, metric, spread="")
 
 
-def mean_score(summary: Mapping[Any, Any], metric: Measure[Any] = ACCURACY, *, spread: str = " ({})") -> str:
+def mean_score(summary: Mapping[Any, Any], metric: Measure = ACCURACY, *, spread: str = " ({})") -> str:
     """``95.3 (4.1)``, the mean and standard deviation with their marks, or why there is none.
 
     ``spread`` is the format of the standard deviation.
@@ -179,7 +178,7 @@ def mean_score(summary: Mapping[Any, Any], metric: Measure[Any] = ACCURACY, *, s
     return score(mean, metric) + (std and spread.format(std)) + measure_marks + marks(summary)
 
 
-def legend(summary: pd.DataFrame, *, times: bool = False, measure: Measure[Any] = ATTACKED_ACCURACY) -> str:
+def legend(summary: pd.DataFrame, *, times: bool = False, measure: Measure = ATTACKED_ACCURACY) -> str:
     """The meaning of the marks that these rows of the summary carry, and with ``times`` that their times do.
 
     Give ``measure`` if only one is shown, since only attacked accuracy has a mark of its own.

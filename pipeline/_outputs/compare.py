@@ -1,7 +1,6 @@
 """``marginbench compare``: what got slower, faster, better or worse between two sweeps."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,8 +25,7 @@ from marginbench._store.columns import FIXED_TEST, LABELS
 from marginbench._store.results import Results
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.wording import counted, listing
-from marginbench.tasks._declarations.measure import Measure
-from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY
+from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY, Measure
 
 _MOST_ROWS = 50
 _TIMES = {"solve_seconds": "solve time", "build_seconds": "build time"}
@@ -61,7 +59,7 @@ def compare(before: Results, after: Results, console: Console) -> int:
     return 1 if worse else 0
 
 
-def _print_changes(console: Console, title: str, changes: list[Change], metric: Measure[Any]) -> None:
+def _print_changes(console: Console, title: str, changes: list[Change], metric: Measure) -> None:
     if not changes:
         return
     rows = [
@@ -73,7 +71,7 @@ def _print_changes(console: Console, title: str, changes: list[Change], metric: 
         console.print(f"and {len(changes) - _MOST_ROWS:,} more")
 
 
-def _description(change: Change, metric: Measure[Any]) -> str:
+def _description(change: Change, metric: Measure) -> str:
     if change.kind == "status":
         return f"{change.before} -> {change.after} in {counted(int(change.size), 'fold-solve')}"
     if change.kind == "exponent":

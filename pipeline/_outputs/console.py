@@ -22,8 +22,7 @@ from marginbench._outputs.answer import answer_legend, largest_class_findings, l
 from marginbench._outputs.caveats import caveats
 from marginbench._store.results import Results
 from marginbench.tasks._common.wording import printable
-from marginbench.tasks._declarations.measure import Measure
-from marginbench.tasks._declarations.measures import ACCURACY
+from marginbench.tasks._declarations.measures import ACCURACY, Measure
 
 _MOST_ROWS = 60
 _MOST_DATASETS = 12
@@ -83,7 +82,7 @@ def _print_leaders(results: Results, console: Console) -> None:
         console.print(Text(sentence))
 
 
-def _print_scores(summary: pd.DataFrame, metric: Measure[Any], console: Console) -> None:
+def _print_scores(summary: pd.DataFrame, metric: Measure, console: Console) -> None:
     name = cells.capitalised(cells.title_with_unit(metric))
     title = f"{name}: mean (standard deviation) over folds, and mean time of a fit"
     distinct = once_for_all_attacks(summary, metric)
@@ -108,7 +107,7 @@ def _print_by_dataset(
     summary: pd.DataFrame,
     cell: Callable[[Row], str],
     time: Callable[[list[Row]], str],
-    metric: Measure[Any],
+    metric: Measure,
 ) -> pd.DataFrame:
     """Settings down and datasets across, in as many tables as the width needs. Returns the rows that were shown."""
     names = varying(summary)

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from marginbench._config.grids import Grid
 from marginbench._plan.configuration import Configuration
 from marginbench._plan.user_code import blaming, variants_of
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import Measure
 
 
 def without_unusable_axes(grid: Grid) -> tuple[Grid, list[str]]:
@@ -30,7 +29,7 @@ def without_unusable_axes(grid: Grid) -> tuple[Grid, list[str]]:
     return replace(grid, axes={**grid.axes, **{axis.name: (axis.default,) for axis in unusable}}), caveats
 
 
-def metric_caveats(grids: Sequence[Grid], configurations: Sequence[Configuration], metric: Measure[Any]) -> list[str]:
+def metric_caveats(grids: Sequence[Grid], configurations: Sequence[Configuration], metric: Measure) -> list[str]:
     """Name the formulations that cannot give the metric. Refuse one that would have to select by it."""
     lacking = []
     for name, grid in {grid.formulation.name: grid for grid in grids if metric.needs and not grid.sizes}.items():

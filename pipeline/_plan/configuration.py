@@ -11,8 +11,7 @@ from marginbench._store.columns import SELECTED_BY
 from marginbench._store.ledger import Entry
 from marginbench.tasks._declarations.axes import ATTACK_RADIUS, NOISE
 from marginbench.tasks._declarations.keys import digest
-from marginbench.tasks._declarations.measure import Measure
-from marginbench.tasks._declarations.measures import ACCURACY, WORST_CASE
+from marginbench.tasks._declarations.measures import ACCURACY, WORST_CASE, Measure
 from marginbench.tasks._families.registry import label_blind_defaults, without_implied
 from marginbench.tasks._worker.job import Fold, InnerFold, Job, Protocol, SweepMethod
 
@@ -46,7 +45,7 @@ class Template:
     folds: Sequence[Fold]
     candidates: Sequence[Candidate]
     methods: Sequence[SweepMethod]
-    metric: Measure[Any]
+    metric: Measure
     inner_folds: int
     save: frozenset[str]
     data: str
@@ -97,7 +96,7 @@ class Configuration:
         return self.template.candidates
 
     @property
-    def metric(self) -> Measure[Any]:
+    def metric(self) -> Measure:
         return self.template.metric
 
     @property

@@ -33,7 +33,7 @@ class Plan:
         payloads: What travels to the workers, by name: each dataset, and any Python files of the user's.
         code: The name of the payload with those files.
         packages: The top-level packages that the ``_target_``s come from or import.
-        notes: What could make the user misread the results.
+        caveats: What could make the user misread the results.
     """
 
     settings: Settings
@@ -42,7 +42,7 @@ class Plan:
     payloads: Mapping[str, bytes]
     code: str | None
     packages: frozenset[str]
-    notes: Sequence[str]
+    caveats: Sequence[str]
 
     @property
     def libraries(self) -> Mapping[str, str]:
@@ -84,7 +84,7 @@ def make_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset] = load_
 def _checked_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset]) -> Plan:
     check_count(settings.grids)
     code = read_user_code(settings.code_folders, settings.grids)
-    grids, caveats = [], list(settings.notes)
+    grids, caveats = [], list(settings.caveats)
     for grid, unusable in map(abilities.without_unusable_axes, settings.grids):
         grids.append(grid)
         caveats += unusable
@@ -119,7 +119,7 @@ def _checked_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset]) ->
         payloads={**{source.payload_name: source.payload() for source in sources.values()}, **code.payloads},
         code=next(iter(code.payloads), None),
         packages=code.packages,
-        notes=list(dict.fromkeys(caveats)),
+        caveats=list(dict.fromkeys(caveats)),
     )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
 from marginbench._analysis.statistics import TIE_DECIMALS
 from marginbench._config.argument_grids import arguments_label
@@ -13,8 +12,7 @@ from marginbench._store.inner_solves import NO_WORST_CASE
 from marginbench._store.ledger import Choice
 from marginbench.tasks._declarations.class_totals import stacked
 from marginbench.tasks._declarations.keys import digest
-from marginbench.tasks._declarations.measure import Measure
-from marginbench.tasks._declarations.measures import WORST_CASE
+from marginbench.tasks._declarations.measures import WORST_CASE, Measure
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.registry import label_blind_defaults
 from marginbench.tasks._worker.job import Fold, Job
@@ -75,7 +73,7 @@ def outer_solve(configuration: Configuration, fold: Fold, outcomes: Outcomes) ->
         key=job.key if chosen else digest(job.key, configuration.id),
         selected=configuration.stored_choice(candidate) if chosen else {},
         note=note,
-        tuning=compute_measures(job.method.family, _tuning(configuration, keys, inner)),
+        tuning=compute_measures(job.method.family, tuning=_tuning(configuration, keys, inner)),
     )
     if chosen:
         return OuterSolve(key=choice.key, job=job, choice=choice)
@@ -135,7 +133,7 @@ def best_configuration(configurations: Sequence[Configuration], outcomes: Outcom
     return max(scores, key=scores.__getitem__, default=None)
 
 
-def _standing(keys: Sequence[str], outcomes: Outcomes, metric: Measure[Any]) -> tuple[int, float]:
+def _standing(keys: Sequence[str], outcomes: Outcomes, metric: Measure) -> tuple[int, float]:
     """What the solves are ranked by: the strength of their attack, since a weaker one flatters, and then their score.
 
     A solve without a score counts as the worst. The score is rounded, so that the order of a sum cannot break a tie.

@@ -29,7 +29,7 @@ from marginbench.tasks._worker.records import MEASURES
 OLD_FORMAT = 1
 OLD_FILE = "ledger.format-1.sqlite"
 
-_FROM_CONFUSION = [measure for measure in MEASURES.values() if measure.of is Confusion]
+_FROM_CONFUSION = [measure for measure in MEASURES.values() if measure.of == "confusion"]
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError, yaml.YAMLError)
 _NOTE = re.compile(r"(\d+) of \d+ inner solves (gave no model|gave no worst case), first (\w+)")
 # In a `select` label, a space or a bar separates only outside the quotes of a text.

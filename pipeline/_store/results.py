@@ -10,8 +10,7 @@ import pandas as pd
 
 from marginbench._store.columns import COLUMNS, LABELS
 from marginbench._store.row_table import RowTable
-from marginbench.tasks._declarations.measure import Measure
-from marginbench.tasks._declarations.measures import ACCURACY
+from marginbench.tasks._declarations.measures import ACCURACY, Measure
 from marginbench.tasks._worker.records import parse_equivalence, parse_metric
 
 DTYPES = {float: "float64", int: "Int64", bool: "boolean", str: "object", list: "object", dict: "object"}
@@ -54,7 +53,7 @@ class Results:
         return self.table.whole
 
     @property
-    def metric(self) -> Measure[Any]:
+    def metric(self) -> Measure:
         """What the tables, tests and findings go by."""
         return parse_metric(self.config.get("metric", ACCURACY.name))
 

@@ -46,7 +46,9 @@ def peers() -> BenchmarkSection:
     if installed("MKLpy"):
         learners = {"`SVC`": True, "its default": False}
         tried = {name: measure(cases.easy_mkl, "digits", 1438, 10, with_svc=svc) for name, svc in learners.items()}
-        rows += [["", f"EasyMKL, {name} as learner", cell(own), f"{own.peak_mb:,.0f}"] for name, own in tried.items()]
+        rows += [
+            ["", f"EasyMKL, {name} as learner", cell(trial), f"{trial.peak_mb:,.0f}"] for name, trial in tried.items()
+        ]
         name, easy = min(tried.items(), key=lambda pair: pair[1].seconds)
         ratio, share = easy.seconds / ours.seconds, ours.peak_mb / easy.peak_mb
         work = f"{work} with {name} as learner"

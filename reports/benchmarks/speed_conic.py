@@ -81,7 +81,7 @@ def _section(
         rows.append([data, cell(ours), winners[-1], cell(theirs), f"{ratios[-1]:,.0f}x", wholes])
     ratio = geometric_mean(ratios)
     work = f"`{tuned}` against {' or '.join(dict.fromkeys(winners))}"
-    every = [[_name(baseline), *(cell(own[baseline]) for own in trials.values())] for baseline in trials[data]]
+    every = [[_name(baseline), *(cell(tried[baseline]) for tried in trials.values())] for baseline in trials[data]]
     parts = [
         f"## {tuned} against the fastest CVXPY formulation",
         f"{about} {METHOD}",

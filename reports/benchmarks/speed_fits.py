@@ -65,10 +65,10 @@ def in_turns(
     times: list[list[float]] = [[] for _ in works]
     while len(times[0]) < _TURNS and sum(map(sum, times)) < _TURNS_SECONDS:
         results = []
-        for work, own in zip(works, times, strict=True):
+        for work, taken in zip(works, times, strict=True):
             start = clock()
             results.append(work())
-            own.append(clock() - start)
+            taken.append(clock() - start)
     return list(zip(map(median, times), results, strict=True))
 
 
@@ -80,9 +80,9 @@ def fit_pair(kind: str, name: str) -> Measured:
     (ours_time, ours), (their_time, theirs) = in_turns([lambda make=make: make().fit(X, y) for make in PAIRS[kind]])
     # Of a bank's models, the one that predicts soonest.
     rivals = getattr(theirs, "models", [theirs])
-    own, *others = (time for time, _ in in_turns([partial(model.predict, test[0]) for model in (ours, *rivals)]))
+    our_time, *others = (time for time, _ in in_turns([partial(model.predict, test[0]) for model in (ours, *rivals)]))
     baseline = Measured(seconds=their_time, accuracy=theirs.score(*test))
-    extra = {"baseline": baseline, "predicting": (own, min(others))}
+    extra = {"baseline": baseline, "predicting": (our_time, min(others))}
     return Measured(seconds=ours_time, accuracy=ours.score(*test), status=ours.status_, extra=extra)
 
 
@@ -117,9 +117,9 @@ def precomputed_fit(name: str) -> Measured:
 def fits() -> BenchmarkSection:
     results = {kind: [measure(fit_pair, kind, name) for name in DATASETS] for kind in PAIRS}
     matrices = [measure(precomputed_fit, name) for name in DATASETS]
-    fitting = {kind: [own.seconds / own.extra["baseline"].seconds for own in results[kind]] for kind in PAIRS}
-    predicting = {kind: [np.divide(*own.extra["predicting"]) for own in results[kind]] for kind in ("rbf", "mkl")}
-    checking = [own.seconds / own.extra["solve"] for own in matrices]
+    fitting = {kind: [trial.seconds / trial.extra["baseline"].seconds for trial in results[kind]] for kind in PAIRS}
+    predicting = {kind: [np.divide(*trial.extra["predicting"]) for trial in results[kind]] for kind in ("rbf", "mkl")}
+    checking = [trial.seconds / trial.extra["solve"] for trial in matrices]
     bounded = [
         ("`RobustSVC(radius=0.05)` against `SVC(C=19)`", fitting["rbf"], 4),
         ("the same, linear, against `LinearSVC`", fitting["linear"], 1.5),
@@ -136,10 +136,13 @@ def fits() -> BenchmarkSection:
     names["mkl"] = ("`MKLClassifier`", "`SVC` on each")
     rows = []
     for kind, (ours, theirs) in names.items():
-        rows += [[ours, *map(cell, results[kind])], [theirs, *(cell(own.extra["baseline"]) for own in results[kind])]]
+        rows += [
+            [ours, *map(cell, results[kind])],
+            [theirs, *(cell(trial.extra["baseline"]) for trial in results[kind])],
+        ]
     rows += [
         ["`MKLClassifier`, precomputed", *map(cell, matrices)],
-        ["its solve", *(seconds(own.extra["solve"]) for own in matrices)],
+        ["its solve", *(seconds(trial.extra["solve"]) for trial in matrices)],
     ]
     header = ["", *(f"{name}, {count:,} rows" for name, count in DATASETS.items())]
     parts = [

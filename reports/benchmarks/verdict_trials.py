@@ -155,7 +155,12 @@ def _fit_and_predict(
 
 
 def _measures(said: Predictions, outcomes: RowOutcomes | None = None) -> dict[str, Any]:
-    return compute_measures(FAMILIES["classifier"], said, Confusion.of_labels(said.true, said.predicted), outcomes)
+    return compute_measures(
+        FAMILIES["classifier"],
+        predictions=said,
+        confusion=Confusion.of_labels(said.true, said.predicted),
+        row_outcomes=outcomes,
+    )
 
 
 @cache

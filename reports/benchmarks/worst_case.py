@@ -95,29 +95,29 @@ def details(results: pd.DataFrame) -> str:
         return f"{low:.1f} to {high:.1f} ({row['cost']:.1f}x)"
 
     rows = [
-        [*names, seconds(own["fit"].sum() / own["folds"].sum()), *map(cell, own.to_dict("records"))]
-        for names, own in results.groupby(["dataset", "case"], sort=False)
+        [*names, seconds(part["fit"].sum() / part["folds"].sum()), *map(cell, part.to_dict("records"))]
+        for names, part in results.groupby(["dataset", "case"], sort=False)
     ]
     return table(["dataset", "model", "fit", *(f"radius {radius}" for radius in RADII)], rows)
 
 
 def targets(results: pd.DataFrame) -> str:
-    def worst(own: pd.DataFrame, column: str, limit: float, unit: str) -> str:
-        row, beyond = own.loc[own[column].idxmax()], (own[column] > limit).sum()
-        misses = f" in {beyond} of {len(own)}" if beyond else ""
+    def worst(part: pd.DataFrame, column: str, limit: float, unit: str) -> str:
+        row, beyond = part.loc[part[column].idxmax()], (part[column] > limit).sum()
+        misses = f" in {beyond} of {len(part)}" if beyond else ""
         return f"{row[column]:.1f}{unit} ({row['dataset']}, {row['radius']}): {verdict(not beyond)}{misses}"
 
     rows = [
         [
             case.name,
             case.target,
-            f"{own['width'].mean():.1f}",
-            worst(own, "width", case.target, ""),
-            f"{geometric_mean(own['cost']):.2f}x",
-            worst(own, "cost", MOST_COST, "x"),
+            f"{part['width'].mean():.1f}",
+            worst(part, "width", case.target, ""),
+            f"{geometric_mean(part['cost']):.2f}x",
+            worst(part, "cost", MOST_COST, "x"),
         ]
         for case in CASES
-        for own in [results[results["case"] == case.name]]
+        for part in [results[results["case"] == case.name]]
     ]
     return table(
         ["model", "target", "mean width", "widest", "typical cost", f"highest cost, target {MOST_COST}x"], rows

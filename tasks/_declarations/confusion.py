@@ -1,4 +1,4 @@
-"""A fold's confusion matrix, which the ledger stores so that new measures can be computed for old results."""
+"""A fold's confusion matrix, from which its scores follow."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -56,19 +56,3 @@ def named_part(settings: Mapping[str, Any], axes: Mapping[str, Axis[Any]], stage
     """Those of the stage's settings that a key holds by name."""
     later = [axes[name] for name in settings.keys() - ALWAYS_WRITTEN if axes[name].stage is stage]
     return {axis.name: settings[axis.name] for axis in later if settings[axis.name] != axis.implied_in(settings)}
-
-
-def stage_values(method: Any, stage: Stage) -> list[Any]:
-    return method.key_part(stage)
-
-
-def added_values(method: Any, stage: Stage) -> Any:
-    from marginbench.tasks._families.registry import AXES
-
-    return named_part(method.settings, AXES, stage)
-
-
-def declared_revisions() -> dict[str, int]:
-    from marginbench.tasks._families import registry
-
-    return registry.declared_revisions()

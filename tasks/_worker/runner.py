@@ -161,10 +161,10 @@ def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurem
 
     start = cpu_seconds()
     fold = cache.fold(job, data)
-    measures |= compute_measures(family, fold.training, fold.test)
+    measures |= compute_measures(family, training=fold.training, test=fold.test)
     with so_far.fitting.running():
         built = family.build(job.method, fold.training)
-    measures |= compute_measures(family, built)
+    measures |= compute_measures(family, built=built)
     so_far.prepare_seconds, so_far.peak_mb = cpu_seconds() - start, host.peak()
 
     release_memory(only_recent=True)
@@ -176,9 +176,11 @@ def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurem
         if fit.certified is None:  # it timed its classifier's fit, and the rest was our checks of that classifier
             so_far.fitting.add(fit.solve_seconds - (cpu_seconds() - start))
     so_far.rise_mb = max(0.0, host.peak() - so_far.baseline_mb)
-    measures |= compute_measures(family, fit)
+    measures |= compute_measures(family, fit=fit)
     if (certified := fit.certified) is not None:
-        measures |= compute_measures(family, certified, certified.solution, certified.certificate)
+        measures |= compute_measures(
+            family, certified=certified, solution=certified.solution, certificate=certified.certificate
+        )
     message = certified.message if certified else None
 
     if fit.predictor is None:

@@ -40,7 +40,7 @@ class Scored:
             has_kernels = bool(self.family.default_kernels) or self.evaluation.built.method.formulation.bounded
             found = Bracket.at_radius_zero(self.evaluation.correct, has_kernels=has_kernels)
         outcomes = self.row_outcomes and self.row_outcomes.with_worst_case(found)
-        return combined(self.measures, compute_measures(self.family, found, outcomes))
+        return combined(self.measures, compute_measures(self.family, bracket=found, row_outcomes=outcomes))
 
     @cached_property
     def _target(self) -> AttackTarget:
@@ -57,7 +57,14 @@ def score(
     predictions = fold.predictions(evaluation)
     confusion = Confusion.of_labels(predictions.true, predictions.predicted)
     outcomes = RowOutcomes.of(predictions) if fold.has_fixed_test else None
-    measures = compute_measures(family, predicting, evaluation, predictions, confusion, outcomes)
+    measures = compute_measures(
+        family,
+        predicting=predicting,
+        evaluation=evaluation,
+        predictions=predictions,
+        confusion=confusion,
+        row_outcomes=outcomes,
+    )
     return Scored(
         family=family, evaluation=evaluation, predictions=predictions, row_outcomes=outcomes, measures=measures
     )

@@ -274,7 +274,7 @@ def test_our_estimators_get_the_bracket_of_their_formulations(planned, seed):
     data = [blobs(LABELS[2 + seed], seed, spread=0.4)]
     plan = planned(*entries, datasets=data, attack_radius=0.25, metric="certified_accuracy")
     found = [(row["attack"], row["certified_accuracy"], row["attacked_accuracy"]) for row in rows(plan)]
-    assert not any("has no bound" in note for note in plan.notes)
+    assert not any("has no bound" in note for note in plan.caveats)
     assert len(set(found[:4])) == len(set(found[4:])) == 1
     assert all(attack == "gradient" and 0 < certified <= attacked < 0.9 for attack, certified, attacked in found)
 
@@ -287,7 +287,7 @@ def test_a_class_of_weight_zero_leaves_the_others_their_bracket(planned):
 def test_there_is_no_bound_where_rows_or_answers_may_be_changed_on_the_way(planned):
     entries = wrapped("Pipeline", ROBUST), wrapped("search", wrapped("Pipeline", ROBUST)), {"_target_": "mine.Doubling"}
     plan = planned(*entries, attack_radius=0.1, metric="certified_accuracy")
-    assert sum("has no bound" in note for note in plan.notes) == 3
+    assert sum("has no bound" in note for note in plan.caveats) == 3
     assert [(row["attack"], row.get("certified_accuracy")) for row in rows(plan)] == [("scores", None)] * 3
     patched = RobustSVC()
     patched.predict = RobustSVC().predict

@@ -21,8 +21,7 @@ from marginbench._analysis.summary import once_for_all_attacks
 from marginbench._outputs import cells
 from marginbench._outputs.html.blocks import MOST_ROWS, Bold, Plot, Section, Table, only_first, only_first_lines
 from marginbench._outputs.html.figures import MOST_PANELS, Palette, log_axis, panels
-from marginbench.tasks._declarations.measure import Measure
-from marginbench.tasks._declarations.measures import ACCURACY, CERTIFIED_ACCURACY
+from marginbench.tasks._declarations.measures import ACCURACY, CERTIFIED_ACCURACY, Measure
 from marginbench.tasks._families.registry import AXES, FOLLOWED_AXES
 from marginbench.tasks._worker.records import MEASURES
 
@@ -34,7 +33,7 @@ _MOST_TICKS = 6  # with up to this many values of a setting, each has its own ti
 _HOLLOW_NOTE = " A hollow marker is a mean over only some folds."
 
 
-def accuracy_section(summary: pd.DataFrame, palette: Palette, metric: Measure[Any] = ACCURACY) -> Section:
+def accuracy_section(summary: pd.DataFrame, palette: Palette, metric: Measure = ACCURACY) -> Section:
     names = varying(summary)
     scored = summary[summary[metric.name].notna()]
     ranked = comparable(scored, metric)
@@ -43,7 +42,7 @@ def accuracy_section(summary: pd.DataFrame, palette: Palette, metric: Measure[An
     return Section(title=cells.capitalised(metric.title), blocks=[*plots, *table])
 
 
-def _table(summary: pd.DataFrame, metric: Measure[Any]) -> Table:
+def _table(summary: pd.DataFrame, metric: Measure) -> Table:
     rows = []
     ranked = best_first(with_conditions(summary, metric), metric)
     ranked["is_best"] &= ranked.groupby("comparison")[metric.name].transform("count") > 1
@@ -62,7 +61,7 @@ def _table(summary: pd.DataFrame, metric: Measure[Any]) -> Table:
     return Table(name="accuracy", caption=caption, rows=rows, words=("data", "method"))
 
 
-def _cells(row: Mapping[Any, Any], metric: Measure[Any]) -> dict[str, str]:
+def _cells(row: Mapping[Any, Any], metric: Measure) -> dict[str, str]:
     others = [measure for measure in MEASURES.values() if measure.heading and measure is not metric]
     means = {
         **{str(other.heading): cells.score(row[other.name], other) + cells.attack_mark(row, other) for other in others},
@@ -81,7 +80,7 @@ def _time(row: Mapping[Any, Any], name: str) -> str:
     return cells.seconds(row[name]) + cells.timing_mark([row]) if row[name] > 0 else ""
 
 
-def _curve_plots(scored: pd.DataFrame, names: list[str], palette: Palette, metric: Measure[Any]) -> Iterator[Plot]:
+def _curve_plots(scored: pd.DataFrame, names: list[str], palette: Palette, metric: Measure) -> Iterator[Plot]:
     for setting in (name for name in _CURVES if name in names):
         table = scored
         for follower in (name for name, followed in FOLLOWED_AXES.items() if followed == setting):
@@ -108,7 +107,7 @@ def _relabel_follower(scored: pd.DataFrame, follower: str, setting: str) -> pd.D
     return pd.concat([relabelled, scored[~follows | fixed]]).sort_index().reset_index(drop=True)
 
 
-def _curve_plot(table: pd.DataFrame, setting: str, measure: Measure[Any], others: list[str], palette: Palette) -> Plot:
+def _curve_plot(table: pd.DataFrame, setting: str, measure: Measure, others: list[str], palette: Palette) -> Plot:
     split = ["kernel"] if "kernel" in others and _needs_panel_per_kernel(table, others) else []
     every = groups(table, ["dataset", *split])
     shown = pd.concat(every[:MOST_PANELS])
@@ -136,9 +135,7 @@ def _needs_panel_per_kernel(table: pd.DataFrame, others: list[str]) -> bool:
     return together and group_numbers(table, ["formulation", *others]).nunique() > _MOST_LINES_UNSPLIT
 
 
-def _draw_curves(
-    panel: Axes, table: pd.DataFrame, setting: str, measure: Measure[Any], looks: Mapping[str, Any]
-) -> None:
+def _draw_curves(panel: Axes, table: pd.DataFrame, setting: str, measure: Measure, looks: Mapping[str, Any]) -> None:
     values = np.unique(table[setting].to_numpy(dtype=float))
     logarithmic = AXES[setting].logarithmic and len(values) > 1 and values[0] > 0
     lines = table.sort_values(setting).groupby("line")
@@ -165,7 +162,7 @@ def _mark_incomplete(panel: Axes, x: Any, y: Any, complete: Any, look: Mapping[s
         panel.plot(x[~complete], y[~complete], **{**look, "linestyle": "none"}, markerfacecolor="white", markersize=6)
 
 
-def _time_plot(scored: pd.DataFrame, names: list[str], palette: Palette, metric: Measure[Any]) -> Iterator[Plot]:
+def _time_plot(scored: pd.DataFrame, names: list[str], palette: Palette, metric: Measure) -> Iterator[Plot]:
     split = [name for name in names if name in DIFFICULTY_LABELS]
     attack = ["attack"] * has_unlike_attacks(scored, metric)
     every = groups(scored[scored["fit_seconds"] > 0], ["dataset", *split, *attack])

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 
@@ -19,8 +18,7 @@ from marginbench._outputs.html.blocks import Bold, PaperTable, Section, only_fir
 from marginbench._store.columns import FIXED_TEST
 from marginbench._store.results import Results
 from marginbench.tasks._common.wording import listing
-from marginbench.tasks._declarations.measure import Measure
-from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY
+from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY, Measure
 
 _MOST_CONDITIONS = 40  # for each measure
 _MOST_DATASETS = _MOST_METHODS = 200
@@ -47,7 +45,7 @@ def paper_section(results: Results, compared: pd.DataFrame, comparisons: Sequenc
     return Section(title="Tables for a paper", blocks=list(_with_distinct_names(tables)))
 
 
-def _attacked(summary: pd.DataFrame, bound: Measure[Any]) -> pd.DataFrame:
+def _attacked(summary: pd.DataFrame, bound: Measure) -> pd.DataFrame:
     """The rows with an attack, in conditions that always state its radius."""
     summary = with_conditions(summary, bound)
     summary = summary[summary["attack_radius"] > 0]
@@ -58,14 +56,14 @@ def _attacked(summary: pd.DataFrame, bound: Measure[Any]) -> pd.DataFrame:
     return summary.assign(condition=named)
 
 
-def _conditions(summary: pd.DataFrame, measure: Measure[Any]) -> list[str]:
+def _conditions(summary: pd.DataFrame, measure: Measure) -> list[str]:
     """The conditions under which any method has a score."""
     counts = summary.groupby("condition", sort=False)[measure.name].count()
     return list(counts.index[counts > 0])
 
 
 def _score_tables(
-    summary: pd.DataFrame, comparisons: Iterable[PairedComparison], measure: Measure[Any]
+    summary: pd.DataFrame, comparisons: Iterable[PairedComparison], measure: Measure
 ) -> Iterator[PaperTable]:
     every, best, close = _conditions(summary, measure), set(), set()
     for comparison in comparisons:

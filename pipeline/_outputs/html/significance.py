@@ -1,7 +1,6 @@
 """The report's comparisons: which method is best, whether its lead is real, and the ranks across datasets."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from marginbench._outputs.html.figures import MOST_LINES, Palette, label_height,
 from marginbench._outputs.shortening import wrapped
 from marginbench._store.results import Results
 from marginbench.tasks._common.wording import counted, listing
-from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import Measure
 
 _MOST_DIAGRAMS = 8
 _MOST_CLAIMS = 3
@@ -73,7 +72,7 @@ def significance_section(
     return section
 
 
-def ranking_section(compared: pd.DataFrame, palette: Palette, metric: Measure[Any]) -> Section:
+def ranking_section(compared: pd.DataFrame, palette: Palette, metric: Measure) -> Section:
     """The methods' ranks across datasets, and what they leave out."""
     section = Section(title="Ranks")
     if ranked := list(rank_comparisons(compared, metric)):
@@ -103,9 +102,7 @@ def _left_out(ranked: list[RankComparison]) -> str:
     return "".join(f" {some} out {listing(names)}, {reason}." for names, reason in reasons if names) + once
 
 
-def _paired_table(
-    name: str, paired: Sequence[PairedComparison], metric: Measure[Any], scope: str = ""
-) -> Iterator[Table]:
+def _paired_table(name: str, paired: Sequence[PairedComparison], metric: Measure, scope: str = "") -> Iterator[Table]:
     if not (every := [(comparison.leader, other) for comparison in paired for other in comparison.others]):
         return
     rows = [
@@ -151,7 +148,7 @@ def _rank_finding(ranked: list[RankComparison]) -> str:
     return f"{across} find that {'; '.join(claims[:_MOST_CLAIMS])}{more}."
 
 
-def _rank_table(ranked: list[RankComparison], metric: Measure[Any]) -> Table:
+def _rank_table(ranked: list[RankComparison], metric: Measure) -> Table:
     rows = [
         {
             "condition": comparison.condition,

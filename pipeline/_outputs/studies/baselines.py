@@ -14,8 +14,7 @@ from marginbench._outputs.html.significance import ranking_section
 from marginbench._outputs.studies.configurations import competing, side_by_side
 from marginbench._outputs.studies.nested import protocol
 from marginbench._store.results import Results
-from marginbench.tasks._declarations.measure import Measure
-from marginbench.tasks._declarations.measures import ACCURACY
+from marginbench.tasks._declarations.measures import ACCURACY, Measure
 
 _ROLES = {
     "robust_ipm": "the robust SVM on one RBF kernel; radius 0 is the ordinary M-SVM",
@@ -49,7 +48,7 @@ def content(results: Results) -> dict[str, Any]:
     }
 
 
-def _scores(summary: pd.DataFrame, metric: Measure[Any]) -> dict[str, Any]:
+def _scores(summary: pd.DataFrame, metric: Measure) -> dict[str, Any]:
     """The ranks by one metric, and its table."""
     largest = summary["title"].map(cells.largest_class_by(summary, "title", metric))
     shown = summary.assign(dataset=summary["title"], **{cells.LARGEST_CLASS: largest})

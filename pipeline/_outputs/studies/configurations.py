@@ -11,12 +11,12 @@ from marginbench._analysis.summary import summarize_for
 from marginbench._outputs import cells
 from marginbench._store.results import Results
 from marginbench.tasks._common.wording import counted
-from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import Measure
 
 Row = Mapping[Any, Any]
 
 
-def competing(results: Results, metric: Measure[Any]) -> pd.DataFrame:
+def competing(results: Results, metric: Measure) -> pd.DataFrame:
     """The configurations that ``Sweep.compare`` can name, with ``method``, and a ``title`` for the data they ran on."""
     summary = with_conditions(comparable(summarize_for(results, metric), metric), metric)
     return summary.assign(title=[data_name(row) for row in summary.to_dict("records")])

@@ -32,6 +32,7 @@ class CertifiedFamily(Family[ProblemT]):
     """
 
     title: str
+    has_certificate = True
 
     @abstractmethod
     def certify(self, problem: ProblemT, solution: Solution[Any, Any], tol: float) -> Certificate:

@@ -7,7 +7,7 @@ from typing import Any, Generic
 
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._declarations.axes import ATTACK_RADIUS, Axis, Stage
-from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import Measure
 from marginbench.tasks._families._base.collapse import Collapse, one_class_on_test, one_class_on_training
 from marginbench.tasks._families._base.formulation import Formulation, Method
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, Fit, HeldOutSet, ProblemT, TrainingSet
@@ -33,6 +33,7 @@ class Family(ABC, Generic[ProblemT]):
         defaults: The value of each axis that the config leaves null, by the name of the axis.
         default_kernels: The catalogue's kernel to use if the sweep names none. None means that it uses no kernels.
         learns_kernel_weights: Whether it weights several kernels itself. Other families take their mean.
+        has_certificate: Whether its solves are judged by a duality gap, as those of a ``CertifiedFamily`` are.
         compacts: Whether ``compact`` makes a saved model's size independent of the number of components.
         takes_user_code: Whether a sweep may add a formulation to it by ``_target_``.
         measures: The measures that only this family records.
@@ -46,9 +47,10 @@ class Family(ABC, Generic[ProblemT]):
     defaults: Mapping[str, Any] = MappingProxyType({})
     default_kernels: str | None = None
     learns_kernel_weights = False
+    has_certificate = False
     compacts = False
     takes_user_code = True
-    measures: tuple[Measure[Any], ...] = ()
+    measures: tuple[Measure, ...] = ()
 
     @abstractmethod
     def build(self, method: Method, training: TrainingSet) -> BuiltProblem[ProblemT]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from marginbench.tasks._declarations import axes as axis
-from marginbench.tasks._declarations.measure import Measure
+from marginbench.tasks._declarations.measures import Measure
 from marginbench.tasks._families._base.certified import CertifiedFamily
 from marginbench.tasks._families._base.family import SVM_COLLAPSE_ADVICE
 from marginbench.tasks._families._base.formulation import Method
@@ -29,7 +29,7 @@ from marginbench.tasks._worst_case.expansion import DecisionRule, KernelExpansio
 KERNEL_WEIGHTS = Measure(
     name="kernel_weights",
     type=list,
-    of=Evaluation,
+    of="evaluation",
     compute=lambda evaluation: evaluation.predictor.model.kernel_weights.tolist(),
 )
 

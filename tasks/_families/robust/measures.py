@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from marginbench.tasks._declarations.measure import Aggregate, Better, Measure
+from marginbench.tasks._declarations.measures import Aggregate, Better, Measure
 from marginbench.tasks._families._base.steps import Evaluation
 from marginbench.tasks._families.robust import ties
 
@@ -23,7 +23,7 @@ def _classes_never_predicted(evaluation: Evaluation) -> int:
 FUSED_PAIRS = Measure(
     name="fused_pairs",
     type=int,
-    of=Evaluation,
+    of="evaluation",
     compute=lambda evaluation: ties.fused_pairs(evaluation.predictor.model),
     aggregate=Aggregate.MEAN,
     better=Better.LOWER,
@@ -32,12 +32,12 @@ FUSED_PAIRS = Measure(
 TIED = Measure(
     name="tied",
     type=int,
-    of=Evaluation,
+    of="evaluation",
     compute=_tied_examples,
     aggregate=Aggregate.MEAN,
     better=Better.LOWER,
     logged=False,
 )
 NEVER_PREDICTED = Measure(
-    name="never_predicted", type=int, of=Evaluation, compute=_classes_never_predicted, better=Better.LOWER
+    name="never_predicted", type=int, of="evaluation", compute=_classes_never_predicted, better=Better.LOWER
 )

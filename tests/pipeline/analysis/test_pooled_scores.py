@@ -31,7 +31,9 @@ RARE = np.repeat([0, 1, 2], [24, 3, 3])
 def fold(true, predicted, scores=None, *, groups=None, fixed=False, **labels):
     said = Predictions(rows=np.arange(len(true)), true=true, predicted=predicted, scores=scores, groups=groups)
     outcomes = RowOutcomes.of(said) if fixed else None
-    measures = compute_measures(FAMILIES["classifier"], said, Confusion.of_labels(true, predicted), outcomes)
+    measures = compute_measures(
+        FAMILIES["classifier"], predictions=said, confusion=Confusion.of_labels(true, predicted), row_outcomes=outcomes
+    )
     return {**measures, "n_test": len(true), "split": "fixed test" if fixed else "folds", **labels}
 
 

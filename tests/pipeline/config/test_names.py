@@ -61,7 +61,7 @@ def test_a_sweep_and_its_also_each_solve_what_they_would_alone(own, column, expe
     together = plan(*own, "also=default")
     assert keys(together) == keys(plan(*own)) | default_keys
     assert labels(together, column) == expected
-    assert any("are called" in note for note in together.notes) == any("(" in name for name in expected)
+    assert any("are called" in note for note in together.caveats) == any("(" in name for name in expected)
 
 
 def test_the_users_dataset_keeps_its_name_its_settings_and_its_folder():
@@ -96,7 +96,7 @@ def test_an_experiments_settings_for_a_shipped_dataset_do_not_reach_the_users():
     made = plan("experiment=robust_table3", "datasets=[iris.csv]", "per_dataset.iris.nu=0.5")
     assert (labels(made, "n_components"), labels(made, "nu")) == (set(), {0.5})
     assert made.settings.config["per_dataset"] == {"iris": {"nu": 0.5}}
-    assert "per_dataset.iris is for the shipped iris" in made.notes[0]
+    assert "per_dataset.iris is for the shipped iris" in made.caveats[0]
 
 
 def test_an_experiments_settings_for_our_formulation_do_not_reach_the_users():

@@ -84,7 +84,7 @@ def test_the_candidates_that_matter_stay():
 def test_values_of_a_grid_that_pose_one_problem_are_named(lab, values, without_effect, with_effect):
     np.save("gram.npy", np.eye(150))
     for others, count in ((without_effect, 1), (with_effect, 0)):
-        notes = [note for note in plan(values, *others).notes if "pose the same problem" in note]
+        notes = [note for note in plan(values, *others).caveats if "pose the same problem" in note]
         assert [note.partition("=")[0] for note in notes] == [values.partition("=")[0]] * count
 
 
