@@ -28,7 +28,7 @@ from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
 from marginbench.tasks._worker.records import MEASURES
 
-CONFIGURATION_TAG = "configuration"
+CONFIGURATION_TAG, OUTCOMES_TAG = "configuration", "outcomes"
 # Widths count columns of text, of which a Japanese character takes two.
 NAME_WIDTH = 64  # leaves room for a metric and two parameters beside the name, in a window of 1280 pixels
 _PART_WIDTH = 22  # of a formulation, a dataset or a setting's value: two such parts and a setting fit in a name
@@ -168,7 +168,7 @@ def _child_record(name: str, row: Row, folds: Sequence[Row], dataset: Row | None
         # MLflow's page at first unfolds the parents of runs of this type. A folded one hides a filter's matches.
         "mlflow.runType": "evaluation",
         "complete": str(bool(row["complete"])).lower(),
-        "outcomes": _outcomes(fold["status"] for fold in folds),
+        OUTCOMES_TAG: _outcomes(fold["status"] for fold in folds),
         "failures": "; ".join(_failure(fold) for fold in folds if not fold["has_model"]),
         "selected": ", ".join(f"{choice} ({count} of {len(folds)})" for choice, count in chosen.items()),
         "collapse": row["collapse_note"],
@@ -246,7 +246,7 @@ def sweep_record(results: Results) -> RunRecord:
     tags = {
         "complete": str(models >= planned).lower(),
         "fold_solves": f"{len(rows)} of {planned}",
-        "outcomes": _outcomes(rows["status"]),
+        OUTCOMES_TAG: _outcomes(rows["status"]),
         "collapse": f"Configurations with collapsed models: {collapsed}. Each has this tag, with what to change."
         if collapsed
         else None,

@@ -15,7 +15,7 @@ from mlflow.exceptions import MlflowException
 
 from marginbench._config.tracking import is_server, sqlite_path
 from marginbench._outputs.mlflow import database
-from marginbench._outputs.mlflow.records import RunRecord
+from marginbench._outputs.mlflow.records import OUTCOMES_TAG, RunRecord
 from marginbench.tasks._common.errors import MarginbenchError
 
 FINGERPRINT_TAG = "marginbench.fingerprint"  # a hash of what the run holds, once it has ended
@@ -66,14 +66,18 @@ class RunWriter:
                 return
 
     def can_hold(self, run: Run, record: RunRecord) -> bool:
-        """Whether the record has all of the run's parameters, datasets and metrics, and every point of its series."""
+        """Whether the record has all of the run's parameters, datasets and metrics, and every point of its series.
+
+        A record of the same results may lack a metric or a point, as when a mended method no longer gives it.
+        """
+        may_lack = _has_same_results(run, record)
         return (
             run.data.tags.get(FINGERPRINT_TAG) != RETIRED
             and run.data.params.items() <= record.params.items()
             and _dataset_digests(run) <= {dataset["digest"] for dataset in record.datasets}
-            and run.data.metrics.keys() <= record.metrics.keys() | record.series.keys()
+            and (may_lack or not _dropped_metrics(run, record))
             and all(
-                _is_close(point.value, values.get(point.step))
+                _is_close(point.value, values[point.step]) if point.step in values else may_lack
                 for key, values in record.series.items()
                 for point in self._history(run, key)
             )
@@ -115,6 +119,9 @@ class RunWriter:
         for key, values in record.series.items():
             logged = {point.step for point in self._history(run, key)}
             yield from (Metric(key, value, now, step) for step, value in values.items() if step not in logged)
+        for key in _dropped_metrics(run, record) if _has_same_results(run, record) else ():
+            step, timestamp = max((point.step, point.timestamp) for point in self._history(run, key))
+            yield Metric(key, math.nan, max(now, timestamp + 1), step)
 
     def _history(self, run: Run, key: str) -> list[Metric]:
         return self.client.get_metric_history(run.info.run_id, key) if key in run.data.metrics else []
@@ -129,6 +136,22 @@ class RunWriter:
 
 def is_active(run: Run) -> bool:
     return bool(run.info.lifecycle_stage == "active")
+
+
+def _has_same_results(run: Run, record: RunRecord) -> bool:
+    """Whether no fold-solve has come, gone or ended anew since the run was written, as far as the run can tell."""
+    outcomes = record.tags.get(OUTCOMES_TAG)
+    return (
+        outcomes is not None
+        and outcomes == run.data.tags.get(OUTCOMES_TAG)
+        and record.ended in (None, run.info.end_time)
+    )
+
+
+def _dropped_metrics(run: Run, record: RunRecord) -> set[str]:
+    """The keys that the record lacks, and that the run does not yet show as NaN."""
+    shown = {key for key, value in run.data.metrics.items() if not math.isnan(value)}
+    return shown - record.metrics.keys() - record.series.keys()
 
 
 def _dataset_digests(run: Run) -> set[str]:

@@ -1,4 +1,5 @@
 import json
+import math
 import random
 import shutil
 import sqlite3
@@ -11,6 +12,7 @@ from mlflow.utils.validation import _validate_metric_name
 
 from marginbench._config.tracking import resolve_uri, sqlite_path
 from marginbench._outputs.mlflow import mirror as mirror_module
+from marginbench._outputs.mlflow import records
 from marginbench._outputs.mlflow.records import key_part, sweep_record
 from marginbench._store.ledger import Choice, Ledger
 from marginbench.tasks._common.errors import MarginbenchError
@@ -175,6 +177,20 @@ def test_the_last_digits_of_a_fit_neither_replace_the_parent_nor_add_to_it(sweep
     publish(sweep.folder, view)
     assert view.parent().info.run_id == first.info.run_id
     assert view.history(first, "exponent/robust_ipm/examples") == [(0, pytest.approx(2))]
+
+
+def test_a_metric_that_the_same_results_no_longer_give_becomes_nan(sweep, view, publish, monkeypatch):
+    sweep.scale(2, sizes=(100, 200))
+    publish(sweep.folder, view)
+    before = {run.info.run_id for run in view.runs()}
+    monkeypatch.setattr(records, "_scaling", lambda results: ({}, {}, {}))
+    monkeypatch.setattr(records, "_METRICS", [key for key in records._METRICS if key != "gap"])
+    for _ in range(2):
+        publish(sweep.folder, view)
+        assert {run.info.run_id for run in view.runs(view=3)} == before
+        assert set(map(math.isnan, view.parent().data.metrics.values())) == {True}
+        assert [len(view.history(run, "gap")) for run in view.children().values()] == [2, 2]
+    assert not view.runs("metrics.gap < 1")
 
 
 def test_the_parent_holds_the_folders_current_files_without_passwords(sweep, view, publish, tmp_path):
