@@ -24,13 +24,13 @@ from marginbench.tasks._worker.supervisor import Attempt, Workload
 class SleepingChild:
     """Takes the place of the process in which solves run."""
 
-    alive, inherited = True, 0
+    alive = True
     seconds: float
     answer: bytes
     starts: list[float] = []  # noqa: RUF012 - shared by all
 
-    def __init__(self, code_folder: str | None) -> None:
-        self.code_folder = code_folder
+    def __init__(self, code: bytes | None) -> None:
+        self.code = code
 
     def run(self, work: Workload, index: int, seconds: float, memory: int, cancelled: Callable[[], bool]) -> Attempt:
         self.starts.append(time.time())

@@ -18,7 +18,7 @@ from marginbench._config.cluster import parse_cluster
 from marginbench._config.defaults import defaults
 from marginbench._run.cluster import security
 from marginbench._run.cluster.local import local_cluster
-from marginbench._run.cluster.task import Delivery, receive
+from marginbench._run.cluster.task import receive
 
 _FOLDS = 10
 
@@ -51,7 +51,7 @@ def _measure(root: Path, solves: int, megabytes: int, *, tls: bool) -> dict[str,
             raise SystemExit(f"the scheduler has the wrong protocol: {client.scheduler.address}")
         # The difference leaves out what every sweep costs, such as starting the processes that solve.
         few, many = (_sweep_seconds(root, client, count) for count in (2 * _FOLDS, 2 * _FOLDS + solves))
-        delivery = Delivery(payloads={"data": os.urandom(megabytes * 10**6)}, needed=["data"])
+        delivery = {"data": os.urandom(megabytes * 10**6)}
         sending = _seconds(lambda: client.submit(receive, delivery, pure=False).result())
     return {
         "starting the cluster": starting,

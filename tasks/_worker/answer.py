@@ -1,7 +1,12 @@
-"""What a worker reports about one fold-solve. A Dask worker imports this, so it loads no solver."""
+"""What a worker and its child process tell each other, and the answer about one fold-solve that the driver gets.
+
+They exchange pickles over a pair of pipes. A new child sends its ``Instruments``. To each ``Run`` it then replies with
+pairs of the job's key and some ``News``. A Dask worker imports this, so it loads no solver.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
 
 from marginbench.tasks._families._base.solution import Status
@@ -82,3 +87,40 @@ class Answer:
     files: Sequence[Mapping[str, bytes | None]] = ()
     instruments: Instruments | None = None
     provenance: Provenance | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """Run the job at ``index``. Work that plainly needs more than ``memory`` bytes is refused.
+
+    ``data`` and ``jobs`` are None if the child has them already. They are pickles that only the child opens, so that
+    the worker itself imports no solver and no user's code.
+    """
+
+    index: int
+    memory: int
+    data: bytes | None
+    jobs: bytes | None
+
+
+class Phase(StrEnum):
+    """What the child is doing. Each phase after ``STARTING`` has the time limit to itself."""
+
+    STARTING = "starting"
+    WARMING_UP = "warming up"
+    PREPARING = "preparing"
+    SOLVING = "solving"
+    SCORING = "scoring"  # predicting the test examples
+    ATTACKING = "scoring the worst case"  # for one row
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finished:
+    """The job's answer. ``leaked`` says that it left memory or threads in use, so later jobs need a new process."""
+
+    answer: Answer
+    leaked: bool
+
+
+# A phase that begins, the answer that stands if the next search for a worst case does not finish, or the end.
+News = Phase | Answer | Finished

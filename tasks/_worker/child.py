@@ -6,14 +6,12 @@ import pickle
 import sys
 import threading
 from contextlib import suppress
-from functools import partial
 from typing import BinaryIO
 
 import psutil
 
 from marginbench.tasks._common import memory
-from marginbench.tasks._worker.answer import Instruments
-from marginbench.tasks._worker.messages import Finished, Load, Phase, Progress, Provisional, Run
+from marginbench.tasks._worker.answer import Instruments, News, Run
 
 
 def main() -> None:
@@ -36,15 +34,15 @@ def _serve(commands: BinaryIO, replies: BinaryIO) -> None:
 
     pid = os.getpid()
 
-    def send(message: Instruments | Progress) -> None:
+    def send(message: Instruments | tuple[str, News]) -> None:
         if os.getpid() != pid:
             # The user's code forked, and the copy came back here. It must neither answer nor read the next command.
             os._exit(1)
         pickle.dump(message, replies)
         replies.flush()
 
-    def report(run: Run, key: str, news: Phase | Provisional | Finished) -> None:
-        send(Progress(number=run.number, key=key, news=news))
+    def announce(news: News) -> None:
+        send((key, news))
 
     send(instruments())
     for folder in sys.argv[1:]:
@@ -52,18 +50,16 @@ def _serve(commands: BinaryIO, replies: BinaryIO) -> None:
     del sys.argv[1:]  # a user's module may parse the command line when it is imported
     runner = Runner()
     while True:
-        match pickle.load(commands):
-            case Load(data=new_data, jobs=new_jobs):
-                if new_data is not None:
-                    data = pickle.loads(new_data)
-                if new_jobs is not None:
-                    jobs = pickle.loads(new_jobs)
-                del new_data, new_jobs  # the bytes would count towards the next solve's memory
-            case Run() as run:
-                memory.set_limit(run.memory)
-                job = jobs[run.index]
-                announce = partial(report, run, job.key)
-                announce(runner.run(job, data, announce))
+        run: Run = pickle.load(commands)
+        if run.data is not None:
+            data = pickle.loads(run.data)
+        if run.jobs is not None:
+            jobs = pickle.loads(run.jobs)
+        memory.set_limit(run.memory)
+        job = jobs[run.index]
+        key = job.key
+        del run  # its bytes would count towards the solve's memory
+        announce(runner.run(job, data, announce))
 
 
 def _end_with(parent: psutil.Process) -> None:

@@ -14,7 +14,6 @@ from pathlib import Path
 
 import joblib
 import numba
-from joblib.parallel import BACKENDS, ThreadingBackend
 from threadpoolctl import ThreadpoolController
 
 _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
@@ -58,36 +57,24 @@ class Conditions:
                 _GLIBC.mallopt(parameter, value)
         gc.enable()
         gc.set_threshold(*_GC_THRESHOLDS)
+        # With `n_jobs`, joblib would start processes that outlive the fit, and whose CPU time no clock here counts.
+        for name in ("loky", "multiprocessing", "threading"):
+            joblib.register_parallel_backend(name, _OneJobBackend)
         numba_threads, numba.config.NUMBA_NUM_THREADS = numba.config.NUMBA_NUM_THREADS, 1  # type: ignore[attr-defined]
         try:
-            with self._pools.limit(limits=1), _joblib_in_sequence():
+            with self._pools.limit(limits=1), joblib.parallel_config(backend="sequential"):
                 yield
         finally:
             numba.config.NUMBA_NUM_THREADS = numba_threads  # type: ignore[attr-defined]
 
 
-class _OneJobBackend(ThreadingBackend):
-    """Stands in for joblib's parallel back ends, and takes their arguments."""
+class _OneJobBackend(joblib.ParallelBackendBase):
+    """Stands in for joblib's parallel back ends, so that code which names one also runs in this thread."""
 
-    supports_inner_max_num_threads = True
+    supports_inner_max_num_threads = supports_sharedmem = supports_retrieve_callback = uses_threads = True
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         return 1
-
-
-@contextmanager
-def _joblib_in_sequence() -> Iterator[None]:
-    """Keep joblib's work in this thread, even where code names a back end.
-
-    With ``n_jobs``, joblib would start processes that outlive the fit, and whose CPU time no clock here counts.
-    """
-    registered = dict(BACKENDS)
-    BACKENDS.update(dict.fromkeys(("loky", "multiprocessing", "threading"), _OneJobBackend))
-    try:
-        with joblib.parallel_config(backend="sequential"):
-            yield
-    finally:
-        BACKENDS.update(registered)
 
 
 def release_memory(*, only_recent: bool = False) -> None:

@@ -4,9 +4,7 @@ The driver sends the solves of one fold together, so keeping only the latest is 
 a solve is charged for never holds another fold's kernels.
 """
 
-from collections.abc import Callable
 from dataclasses import astuple, dataclass, replace
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -35,10 +33,8 @@ from marginbench.tasks._families._base.steps import Evaluation, HeldOutSet, Trai
 from marginbench.tasks._families.registry import AXES
 from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.spec import KernelSet
-from marginbench.tasks._worker.job import DataPayload, Job, Protocol
+from marginbench.tasks._worker.job import DataPayload, Job, Protocol, SweepMethod
 from marginbench.tasks._worker.predictions import Predictions
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -82,55 +78,33 @@ class _Repeat:
     splits: list[tuple[Ints, Ints]]
 
 
-class _Latest(Generic[T]):
-    """A cache of one value."""
-
-    def __init__(self) -> None:
-        self._key: object = None
-        self._value: T | None = None
-
-    def holds(self, key: object) -> bool:
-        return self._value is not None and key == self._key
-
-    def drop(self) -> None:
-        self._value = None
-
-    def get(self, key: object, make: Callable[[], T]) -> T:
-        if self._value is None or key != self._key:
-            self.drop()  # first, so that the old value and the new are never in memory together
-            self._key, self._value = key, make()
-        return self._value
-
-
 class FoldCache:
     """The latest repeat, fold and kernels."""
 
     def __init__(self) -> None:
-        self._repeat: _Latest[_Repeat] = _Latest()
-        self._prepared: _Latest[Prepared] = _Latest()
-        self._kernels: _Latest[FittedKernels] = _Latest()
+        self._repeat: _Repeat | None = None
+        self._prepared: Prepared | None = None
+        self._kernels: FittedKernels | None = None
+        self._repeat_key = self._fold_key = self._kernels_key = object()
 
     def fold(self, job: Job, data: DataPayload) -> FoldData:
         self.drop_unused(job)
-        protocol, method = job.protocol, job.method
-        repeat = self._repeat.get((job.data, protocol.identity, job.fold.repeat), lambda: _draw_repeat(job, data))
-        prepared = self._prepared.get(_fold_identity(job), lambda: _prepare(job, data, repeat))
+        method = job.method
+        repeat = self._repeat = self._repeat or _draw_repeat(job, data)
+        prepared = self._prepared = self._prepared or _prepare(job, data, repeat)
         classes, labels = np.unique(prepared.train_labels, return_inverse=True)
         if len(classes) < 2:
             raise InputError("this training part holds a single class")
-        fitted = None
-        if (kernels := method.kernels) is not None:
+        if method.kernels is not None and self._kernels is None:
             examples = prepared.clean_train if method.get(COMPONENTS_FROM) == "clean" else prepared.train
-            fitted = self._kernels.get(
-                _kernels_identity(job), lambda: FittedKernels(_with_functions(kernels), examples)
-            )
+            self._kernels = FittedKernels(_with_functions(method.kernels), examples)
         training = TrainingSet(
             examples=prepared.train,
             labels=labels,
             n_classes=len(classes),
             class_names=[repeat.dataset.class_names[code] for code in classes],
             sample_weight=example_weights(labels, None, method.get(CLASS_WEIGHT)),
-            fitted_kernels=fitted,
+            fitted_kernels=None if method.kernels is None else self._kernels,
             timed=job.timed,
         )
         renumbered = np.full(len(repeat.dataset.class_names), -1)
@@ -150,11 +124,12 @@ class FoldCache:
 
         A scaling sweep times preparation too, so its jobs reuse neither the fold nor the kernels.
         """
-        same_fold = not job.timed and self._prepared.holds(_fold_identity(job))
-        if not same_fold:
-            self._prepared.drop()
-        if not same_fold or (job.method.kernels is not None and not self._kernels.holds(_kernels_identity(job))):
-            self._kernels.drop()
+        if (key := (job.data, job.protocol.identity, job.fold.repeat)) != self._repeat_key:
+            self._repeat_key, self._repeat = key, None
+        if job.timed or (key, job.fold) != self._fold_key:
+            self._fold_key, self._prepared, self._kernels = (key, job.fold), None, None
+        if job.method.kernels is not None and (kernels_key := _kernels_key(job.method)) != self._kernels_key:
+            self._kernels_key, self._kernels = kernels_key, None
 
 
 def _with_functions(kernels: KernelSet) -> KernelSet:
@@ -166,15 +141,10 @@ def _with_functions(kernels: KernelSet) -> KernelSet:
     return replace(kernels, members=tuple(members))
 
 
-def _fold_identity(job: Job) -> object:
-    return job.data, job.protocol.identity, job.fold
-
-
-def _kernels_identity(job: Job) -> object:
+def _kernels_key(method: SweepMethod) -> object:
     """The key of the cached kernels. They are truncated later, so ``r_a`` and ``n_components`` are left out."""
-    method = job.method
     from_clean = method.get(COMPONENTS_FROM) == "clean"
-    return _fold_identity(job), method.kernels_identity, from_clean, named_part(method.settings, AXES, Stage.KERNELS)
+    return method.kernels_identity, from_clean, named_part(method.settings, AXES, Stage.KERNELS)
 
 
 def _draw_repeat(job: Job, data: DataPayload) -> _Repeat:

@@ -21,11 +21,10 @@ from marginbench.tasks._common.stopwatch import Stopwatch
 from marginbench.tasks._declarations.measures import PREDICT_SECONDS
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker import host
-from marginbench.tasks._worker.answer import Answer, ScoringFailure
+from marginbench.tasks._worker.answer import Answer, Finished, News, Phase, ScoringFailure
 from marginbench.tasks._worker.conditions import Conditions, release_memory
 from marginbench.tasks._worker.fold_cache import FoldCache
 from marginbench.tasks._worker.job import MODELS, PREDICTIONS, DataPayload, Job
-from marginbench.tasks._worker.messages import Finished, Phase, Provisional
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.records import Record, compute_measures
 from marginbench.tasks._worker.refitted import FoldModel
@@ -41,8 +40,7 @@ _IDLE_SECONDS, _BUSY_SHARE = 0.05, 0.05
 _SEEDS_PER_REPEAT = 1000
 _MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS, _TRACEBACK_FRAMES = 1000, 20_000, 30
 
-# Is told of each phase to which the limits apply, as it begins, and of each answer that would stand if it failed.
-Announce = Callable[[Phase | Provisional], None]
+Announce = Callable[[News], None]
 
 
 @dataclass(kw_only=True)
@@ -96,7 +94,7 @@ class _Measurements:
         return self.up_to_now(replace(self.provisional, scoring_failure=failure))
 
 
-def _ignore(news: Phase | Provisional) -> None:
+def _ignore(news: News) -> None:
     pass
 
 
@@ -213,7 +211,7 @@ def _with_worst_cases(
             if not job.worst_case:
                 break
             so_far.provisional = so_far.up_to_now(replace(answer, scores=tuple(scores)))
-            announce(Provisional(answer=so_far.provisional))
+            announce(so_far.provisional)
             announce(Phase.ATTACKING)
             _seed_global_generators(job)  # so that a row does not depend on which others share its solve
         scores[position] = rows[position].with_worst_case(radius, _seed(job))

@@ -33,10 +33,8 @@ class _ScriptPickler(cloudpickle.Pickler):
     """Also pickles a function under ``functools.cache`` by value, where cloudpickle would give only its name."""
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is _CACHED_FUNCTION and value.__module__ in (
-            "__main__",
-            *cloudpickle.cloudpickle.list_registry_pickle_by_value(),
-        ):
+        is_cached = type(value) is _CACHED_FUNCTION
+        if is_cached and value.__module__ in ("__main__", *cloudpickle.list_registry_pickle_by_value()):
             return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
 

@@ -13,14 +13,13 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from enum import Enum, auto
+from pathlib import Path
 
 import psutil
 
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._worker.answer import Answer, Instruments, ScoringFailure
+from marginbench.tasks._worker.answer import Answer, Finished, Instruments, News, Phase, Run, ScoringFailure
 from marginbench.tasks._worker.host import provenance
-from marginbench.tasks._worker.messages import Finished, Load, Phase, Progress, Provisional, Run
 from marginbench.tasks._worker.variables import solving_variables
 
 STARTUP_SECONDS = 600.0  # for imports and Numba's first compilation, which are not the solve's own time
@@ -72,21 +71,13 @@ class _SolveFailedError(Exception):
         self.status = status
 
 
-class _Pipe(Enum):
-    """What the worker finds when the child has sent no news of its solve."""
-
-    SILENT = auto()
-    CLOSED = auto()
-
-
 @dataclass(kw_only=True)
 class _Watch:
     """What the worker has seen of one solve: its phase, when it began on the monotonic clock, and its peak in bytes.
 
-    Every message about it must carry its ``number`` and ``key``. ``provisional`` is its latest such answer.
+    Every message about it must carry its ``key``. ``provisional`` is the answer that stands if the child fails.
     """
 
-    number: int
     key: str
     began: float
     phase: Phase = Phase.STARTING
@@ -97,23 +88,21 @@ class _Watch:
 class Child:
     """A process that runs solves one after another, until one of them has to be killed.
 
-    ``code_folder`` holds the user's Python files, if there are any. ``inherited`` is how many more bytes the process
-    held when its latest solve began than when its first did.
+    ``code`` is the payload with the user's Python files, if there are any. ``runs`` counts its solves.
     """
 
-    def __init__(self, code_folder: str | None = None) -> None:
-        self.code_folder = code_folder
-        self.inherited = 0
-        self._first_resident = 0
-        self._runs = 0
+    def __init__(self, code: bytes | None = None) -> None:
+        self.code, self.runs = code, 0
+        self._code_folder = _unpacked(code) if code else None
         self._instruments: Instruments | None = None
         self._loaded_data: str | None = None
         self._loaded_jobs: bytes | None = None
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - open for as long as the child lives
+        folders = [self._code_folder.name] if self._code_folder else []
         reading, self._kill_switch = os.pipe()
         self._process = subprocess.Popen(
             # -P keeps files in the worker's folder from shadowing libraries.
-            [sys.executable, "-P", "-m", "marginbench.tasks._worker.child", *filter(None, [code_folder])],
+            [sys.executable, "-P", "-m", "marginbench.tasks._worker.child", *folders],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -125,7 +114,10 @@ class Child:
         os.close(reading)
         self._watched = psutil.Process(self._process.pid)
         self._messages: queue.SimpleQueue[object] = queue.SimpleQueue()
-        threading.Thread(target=self._listen, name="marginbench-child", daemon=True).start()
+        self._commands: queue.SimpleQueue[Run | None] = queue.SimpleQueue()
+        # Either pipe can block, and a child that neither reads nor writes must still meet its time limit.
+        for pump in (self._listen, self._send):
+            threading.Thread(target=pump, name="marginbench-child", daemon=True).start()
 
     @property
     def alive(self) -> bool:
@@ -134,14 +126,12 @@ class Child:
     def run(self, work: Workload, index: int, seconds: float, memory: int, cancelled: Callable[[], bool]) -> Attempt:
         """Run the job at ``index`` under those limits, and return its answer whatever happens to the process."""
         self._log.truncate(0)
-        self._runs += 1
-        watch = _Watch(number=self._runs, key=work.keys[index], began=time.monotonic())
-        run = Run(number=watch.number, index=index, memory=memory)
-        if load := self._lacking(work):
-            # It may not fit in the pipe, and a child that does not read must still meet its time limit.
-            threading.Thread(target=self._send, args=(load, run), name="marginbench-load", daemon=True).start()
-        else:
-            self._send(run)
+        self.runs += 1
+        watch = _Watch(key=work.keys[index], began=time.monotonic())
+        data = None if work.data_name == self._loaded_data else work.data
+        jobs = None if work.jobs == self._loaded_jobs else work.jobs
+        self._loaded_data, self._loaded_jobs = work.data_name, work.jobs
+        self._commands.put(Run(index=index, memory=memory, data=data, jobs=jobs))
         try:
             finished = self._await(watch, seconds, memory, cancelled)
             answer, reusable = finished.answer, not finished.leaked
@@ -164,33 +154,23 @@ class Child:
         cause = ScoringFailure(status=failure.status, message=str(failure))
         return replace(watch.provisional, scoring_failure=cause, wall_seconds=waited)
 
-    def _lacking(self, work: Workload) -> Load | None:
-        """Whichever of the data and the jobs the child has yet to be sent."""
-        data = None if work.data_name == self._loaded_data else work.data
-        jobs = None if work.jobs == self._loaded_jobs else work.jobs
-        self._loaded_data, self._loaded_jobs = work.data_name, work.jobs
-        return None if data is None and jobs is None else Load(data=data, jobs=jobs)
-
     def _await(self, watch: _Watch, seconds: float, memory: int, cancelled: Callable[[], bool]) -> Finished:
         allowed, since, polls = STARTUP_SECONDS, time.monotonic(), 0
         looked = since
         while True:
-            try:
-                message = self._receive(watch)
-            except queue.Empty:
+            if (news := self._receive(watch)) is None:
                 polls += 1
                 whole_tree = polls % _POLLS_PER_TREE == 0
-                # A process that the solve started can keep the pipe open after the child has died.
-                message = _Pipe.CLOSED if whole_tree and not self.alive else _Pipe.SILENT
+                if whole_tree and not self.alive:  # a process that the solve started can keep the pipe open
+                    self._messages.put(None)
                 if cancelled():
-                    raise CancelledError from None
+                    raise CancelledError
                 # Memory is not counted while starting, since Numba's compiler can take more than a small solve may.
                 if watch.phase is not Phase.STARTING:
                     watch.peak = max(watch.peak, self._resident(whole_tree=whole_tree))
-            if message is _Pipe.CLOSED:
-                raise _SolveFailedError(Status.CRASHED, f"the process {self._ending()} while {watch.phase}")
-            if isinstance(message, Provisional | Finished):  # a short peak can fall between two polls
-                watch.peak = max(watch.peak, round((message.answer.peak_mb or 0) * 1e6))
+            elif not isinstance(news, Phase):  # a short peak can fall between two polls
+                answer = news.answer if isinstance(news, Finished) else news
+                watch.peak = max(watch.peak, round((answer.peak_mb or 0) * 1e6))
             if watch.peak > memory:
                 used = f"{watch.peak / 1e6:,.0f} MB while {watch.phase}, past limits.memory of {memory / 1e6:,.0f} MB"
                 raise _SolveFailedError(Status.OUT_OF_MEMORY, f"reached {used}")
@@ -200,27 +180,29 @@ class Child:
             if looked - since > allowed:
                 limit = f"{allowed:g} s" if watch.phase is Phase.STARTING else f"limits.seconds of {allowed:g}"
                 raise _SolveFailedError(Status.TIMEOUT, f"still {watch.phase} after {limit}")
-            if isinstance(message, Finished):
-                return message
-            if isinstance(message, Provisional):
-                watch.provisional = message.answer
-            if isinstance(message, Phase):
-                if watch.phase is Phase.STARTING:
-                    watch.began, resident = time.monotonic(), self._resident(whole_tree=False)
-                    self._first_resident = self._first_resident or resident
-                    self.inherited = resident - self._first_resident
-                watch.phase, allowed, since = message, seconds, time.monotonic()
-
-    def _receive(self, watch: _Watch) -> Phase | Provisional | Finished | _Pipe:
-        """The child's next news of the solve. Raises ``queue.Empty`` if there is none within one poll."""
-        match self._messages.get(timeout=_POLL_SECONDS):
-            case Progress(number=watch.number, key=watch.key, news=news):
+            if isinstance(news, Finished):
                 return news
-            case Instruments() as instruments:
-                self._instruments = instruments
-                return _Pipe.SILENT
-            case _Pipe.CLOSED:
-                return _Pipe.CLOSED
+            if isinstance(news, Answer):
+                watch.provisional = news
+            if isinstance(news, Phase):
+                if watch.phase is Phase.STARTING:
+                    watch.began = time.monotonic()
+                watch.phase, allowed, since = news, seconds, time.monotonic()
+
+    def _receive(self, watch: _Watch) -> News | None:
+        """The child's next news of the solve, if there is any within one poll."""
+        try:
+            message = self._messages.get(timeout=_POLL_SECONDS)
+        except queue.Empty:
+            return None
+        match message:
+            case (watch.key, news):
+                return news
+            case Instruments():
+                self._instruments = message
+                return None
+            case None:
+                raise _SolveFailedError(Status.CRASHED, f"the process {self._ending()} while {watch.phase}")
         raise _SolveFailedError(Status.CRASHED, f"the process answered for another job while {watch.phase}")
 
     def kill(self) -> None:
@@ -236,30 +218,28 @@ class Child:
                 os.killpg(self._process.pid, signal.SIGKILL)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=_KILL_SECONDS)
-        threading.Thread(target=self._close_input, name="marginbench-close", daemon=True).start()
+        self._commands.put(None)
         os.close(self._kill_switch)
         self._log.close()
+        if self._code_folder:
+            self._code_folder.cleanup()
 
-    def _send(self, *messages: Load | Run) -> None:
+    def _send(self) -> None:
+        """Write the commands, up to a None."""
         assert self._process.stdin is not None
-        with suppress(OSError, ValueError):  # it has died, which _await reports
-            for message in messages:
-                pickle.dump(message, self._process.stdin)
-            self._process.stdin.flush()
-
-    def _close_input(self) -> None:
-        """This waits for any write that is under way."""
-        assert self._process.stdin is not None
-        with suppress(OSError):
-            self._process.stdin.close()
+        with suppress(OSError), self._process.stdin as stream:  # if the child has died, _await reports it
+            for command in iter(self._commands.get, None):
+                pickle.dump(command, stream)
+                stream.flush()
 
     def _listen(self) -> None:
+        """Read the messages, and add a None when the pipe closes."""
         assert self._process.stdout is not None
         # Bytes that are no pickle can raise nearly any exception.
         with self._process.stdout as stream, suppress(Exception):
             while True:
                 self._messages.put(pickle.load(stream))
-        self._messages.put(_Pipe.CLOSED)
+        self._messages.put(None)
 
     def _process_tree(self) -> list[psutil.Process]:
         try:
@@ -293,6 +273,16 @@ class Child:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _READ_BYTES))
         output = re.sub(rb"(?m)^Extension modules: .*", b"", self._log.read())
         return output[-_OUTPUT_BYTES:].decode(errors="replace").strip() or None
+
+
+def _unpacked(code: bytes) -> tempfile.TemporaryDirectory[str]:
+    """A folder with the files of a code payload."""
+    folder = tempfile.TemporaryDirectory(prefix="marginbench-code-", ignore_cleanup_errors=True)
+    for relative, source in pickle.loads(code).items():
+        path = Path(folder.name, relative)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(source)
+    return folder
 
 
 def _kill_group_on_close(reading: int, group: int) -> None:

@@ -3,7 +3,7 @@
 import random
 import time
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from marginbench._run.pace import SolveTimes
@@ -50,7 +50,6 @@ class Backlog:
 
     def __init__(self, jobs: Iterable[Job], times: SolveTimes, *, shuffle: bool = False) -> None:
         self._jobs = deque(jobs)
-        self._retried: deque[Job] = deque()
         self._times, self._shuffled = times, shuffle
         self._misjudged, self._next_sort = False, 0.0
         self._random = random.Random(0)
@@ -60,7 +59,7 @@ class Backlog:
             self._sort()
 
     def __len__(self) -> int:
-        return len(self._retried) + len(self._jobs)
+        return len(self._jobs)
 
     def take(self, slots: int, under_way: float = 0.0) -> Reservation:
         """The next jobs for one slot: enough to be worth a task, but no more than its share of all that is left.
@@ -69,7 +68,7 @@ class Backlog:
         """
         if self._misjudged and time.monotonic() > self._next_sort:
             self._sort()
-        waiting, remaining = self._retried or self._jobs, len(self)
+        waiting, remaining = self._jobs, len(self)
         jobs = [first := waiting.popleft()]
         cautious = min(_MOST_IN_BATCH, remaining // (_LEAST_BATCHES_PER_SLOT * slots))
         most = _MOST_IN_BATCH if self._times.is_calibrated(first) else min(cautious, _MOST_ON_A_GUESS)
@@ -90,17 +89,6 @@ class Backlog:
 
     def put_back(self, jobs: Sequence[Job]) -> None:
         self._jobs.extendleft(reversed(jobs))
-
-    def retry(self, jobs: Sequence[Job]) -> None:
-        """Put back the jobs of a failed task. They go before those that workers hand back, which keep coming."""
-        self._retried.extendleft(reversed(jobs))
-
-    def remove(self, matches: Callable[[Job], bool]) -> list[Job]:
-        removed: list[Job] = []
-        for waiting in (self._retried, self._jobs):
-            for _ in range(len(waiting)):
-                (removed if matches(job := waiting.popleft()) else waiting).append(job)
-        return removed
 
     def observe(self, job: Job, seconds: float) -> None:
         """Learn how long a job took. If the estimate for a long one was far off, sort again soon."""

@@ -3,14 +3,13 @@
 import asyncio
 import logging
 import math
+import sys
 import warnings
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from functools import cached_property
-from typing import Any
 
 from distributed import Client
-from distributed.comm import get_address_host
 
 from marginbench._config.cluster import ClusterSettings
 from marginbench._run.cluster import memory, task
@@ -26,6 +25,7 @@ from marginbench.tasks._worker.software import Software, installed_software
 NOISY_LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado.application", "asyncio", "bokeh")
 _LOST_SECONDS = 300.0  # for which a connected scheduler may be silent, unless cluster.connect_seconds is longer
 _CLOSE_SECONDS = 3.0  # for the client to disconnect from the scheduler
+_OPEN_FILES = 10_240 if sys.platform == "darwin" else 65_536  # macOS refuses more, whatever its hard limit says
 
 
 class ClusterLostError(MarginbenchError):
@@ -42,14 +42,14 @@ class Cluster:
         self.settings = settings
         self._say, self._given = say, given
         self._joins = given is not None or settings.address is not None
+        self.is_local = not self._joins and settings.backend is None
         self._stack = ExitStack()
         self._queue: JobQueue | None = None
         self._heartbeats: Heartbeats
         self._workers = WorkerList()
         self._in_touch = True
-        self._releases: dict[str, Any] = {}
         self._software: set[Software] = set()
-        self._checked_limits: set[tuple[int, bool]] = set()
+        self._warnings: set[str] = set()
 
     @cached_property
     def scheduler(self) -> Scheduler:
@@ -64,10 +64,7 @@ class Cluster:
         # Workers may outlive the sweep, and the next must not find the modules that this one imported.
         self._stack.callback(lambda: scheduler.ask(task.clear_pool, heartbeats.workers.answering))
         self._take_in(heartbeats.workers)
-        if others := self.other_releases(scheduler):
-            raise InputError("; ".join(others.values()) + ". Install the driver's marginbench on every worker")
-        if late := self._workers.answering - self._releases.keys():
-            self._say(f"No answer yet from {_named(late)}. The sweep starts all the same.")
+        _check_releases(scheduler, self._workers.answering)
         if self.settings.address or self.settings.dashboard:
             client = scheduler.client
             if link := client.dashboard_link if self._joins else client.cluster.scheduler.dashboard_link:
@@ -80,6 +77,7 @@ class Cluster:
         for name in NOISY_LOGGERS:
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         warnings.filterwarnings("ignore", message="Sending large graph")
+        _allow_open_files()
         try:
             self._queue = JobQueue(settings, self._stack, self._say) if settings.backend else None
             target = self._queue.cluster if self._queue else settings.address or local_cluster(settings, self._stack)
@@ -113,11 +111,9 @@ class Cluster:
 
     def _take_in(self, workers: WorkerList) -> None:
         before, self._workers = self._workers, workers
-        stalled = workers.silent - before.silent
-        if silent := stalled - workers.paused:
-            self._say(f"No heartbeat for {SILENT_SECONDS:g} s from {_named(silent)}: the solves there go to others.")
-        if paused := stalled & workers.paused:
-            self._say(f"Dask has paused {_named(paused)} for {SILENT_SECONDS:g} s: the solves there go to others.")
+        if silent := workers.silent - before.silent:
+            cause = f"No heartbeat for {SILENT_SECONDS:g} s from {_named(silent)}, or a pause as long"
+            self._say(f"{cause}: the solves there go to others.")
         if back := before.silent & workers.answering:
             self._say(f"Back at work: {_named(back)}.")
         # A job queue's workers come and go by design.
@@ -129,39 +125,20 @@ class Cluster:
         if self._queue is not None:
             self._queue.demand(threads)
 
-    def other_releases(self, scheduler: Scheduler | None = None) -> dict[str, str]:
-        """The workers whose marginbench is not the driver's, each with a sentence that says so."""
-        known = {address: name for address, name in self._releases.items() if address in self._workers.threads}
-        self._releases = known | (scheduler or self.scheduler).ask(release, self._workers.answering - known.keys())
-        return {
-            address: f"worker {address} has {_release_name(answer)}, and the driver has marginbench {release()}"
-            for address, answer in self._releases.items()
-            if answer != release()
-        }
-
     def default_memory(self) -> float:
         """The most memory that any worker gives a solve when ``limits.memory`` is null; infinite if none can say."""
         if not self._joins:
             return memory.expected_memory(self.settings)
-        sizes = self._ask_bytes(task.default_memory, host_threads=self.workers().host_threads)
-        return max(sizes.values(), default=math.inf)
+        workers = self.workers()
+        sizes = self.scheduler.ask(task.default_memory, workers.answering, host_threads=workers.host_threads)
+        return max((size for size in sizes.values() if not isinstance(size, Exception)), default=math.inf)
 
     def check_memory(self, limit: int | None, *, alone: bool) -> None:
-        """Warn, once, if the workers' memory cannot meet the limit. ``alone`` means one solve at a time on a host."""
-        if not limit or (limit, alone) in self._checked_limits:
-            return
-        self._checked_limits.add((limit, alone))
-        if self._joins:
-            rooms = self._ask_bytes(task.solve_room, host_threads=None if alone else self.workers().host_threads)
-            if hosts := sorted({get_address_host(worker) for worker, room in rooms.items() if room < limit}):
-                self._say(memory.lack_of_room(limit, min(rooms.values()), f"on {listing(hosts)}"))
-        else:
-            for warning in memory.memory_warnings(self.settings, limit, alone=alone):
+        """Warn, once, if workers that we start cannot meet the limit. ``alone`` means one solve at a time on a host."""
+        for warning in () if self._joins else memory.memory_warnings(self.settings, limit, alone=alone):
+            if warning not in self._warnings:
+                self._warnings.add(warning)
                 self._say(warning)
-
-    def _ask_bytes(self, function: Callable[..., float], **arguments: Any) -> dict[str, float]:
-        answers = self.scheduler.ask(function, self.workers().answering, **arguments)
-        return {worker: size for worker, size in answers.items() if not isinstance(size, Exception)}
 
     def note_software(self, worker: str, software: Software) -> None:
         """Say how a worker's software differs from the driver's, unless that was said of another worker."""
@@ -178,8 +155,27 @@ def _named(workers: Collection[str]) -> str:
     return f"worker{'s' if len(workers) > 1 else ''} {listing(sorted(workers))}"
 
 
-def _release_name(answer: str | BaseException) -> str:
-    return f"marginbench {answer}" if isinstance(answer, str) else f"no such marginbench ({_first_line(answer)})"
+def _check_releases(scheduler: Scheduler, workers: Collection[str]) -> None:
+    """Refuse workers whose marginbench is not the driver's. One that joins later refuses its batches itself."""
+    answers = scheduler.ask(release, workers)
+    if others := [worker for worker, answer in answers.items() if answer != release()]:
+        answer = answers[min(others)]
+        found = f"marginbench {answer}" if isinstance(answer, str) else f"no such marginbench ({_first_line(answer)})"
+        raise InputError(
+            f"the driver has marginbench {release()}, unlike {_named(others)}, where it found {found}. "
+            "Install the driver's marginbench on every worker"
+        )
+
+
+def _allow_open_files() -> None:
+    """Raise the soft limit, often 256 or 1,024, as far as allowed. The driver holds several files for each worker."""
+    if sys.platform != "win32":  # where sockets and pipes have no such limit
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+        if soft != resource.RLIM_INFINITY and soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _first_line(error: BaseException) -> str:

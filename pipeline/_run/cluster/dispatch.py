@@ -5,33 +5,29 @@ import queue
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from distributed import KilledWorker
 
 from marginbench._run.cluster.backlog import Backlog
 from marginbench._run.cluster.connection import Cluster
-from marginbench._run.cluster.deliveries import Deliveries
 from marginbench._run.cluster.roster import Roster
 from marginbench._run.cluster.scheduler import RemoteTask, TaskLostError
 from marginbench._run.cluster.task import Batch, Reply, receive, run_batch
-from marginbench.tasks._common.errors import MarginbenchError
-from marginbench.tasks._declarations.axes import Stage
-from marginbench.tasks._declarations.keys import digest
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._worker.answer import Answer
+from marginbench.tasks._worker.answer import Answer, Phase
 from marginbench.tasks._worker.host import release
 from marginbench.tasks._worker.job import Job
-from marginbench.tasks._worker.messages import Phase
 from marginbench.tasks._worker.supervisor import Attempt, Limits
 
 _TICK_SECONDS = 0.25
-# A solve whose task has failed or been lost so often travels alone, to show whether it is the cause.
+# A solve whose task has been lost so often travels alone, to show whether it is the cause.
 _TRIES_IN_COMPANY = 2
 _TRIES = 5  # after which it is recorded as crashed
-_ERRORS_IN_A_ROW = 3  # of one worker's tasks, before the worker is avoided. Fewer than _TRIES, to spare the solves
-_LOST = "its worker died or fell silent"
+_ERRORS_IN_A_ROW = 3  # of one worker's tasks, before the worker is avoided
+# The scheduler holds a copy for each delivery under way. One delivery may be larger than this, and then travels alone.
+_DELIVERY_BYTES = 200 * 10**6
 Answered = list[tuple[Job, Answer]]
 
 
@@ -71,14 +67,16 @@ class Dispatcher:
         self, cluster: Cluster, inputs: SweepInputs, backlog: Backlog, say: Callable[[str], None], *, exclusive: bool
     ) -> None:
         self._cluster, self._scheduler = cluster, cluster.scheduler
-        self._inputs, self._backlog, self._exclusive = inputs, backlog, exclusive
-        self._roster, self._deliveries = Roster(cluster, say, exclusive=exclusive), Deliveries(inputs.payloads)
+        self._inputs, self._backlog = inputs, backlog
+        self._roster = Roster(cluster, say, exclusive=exclusive)
         self._open: dict[RemoteTask, _Assignment] = {}
         self._done: queue.SimpleQueue[RemoteTask] = queue.SimpleQueue()
+        self._lacking: dict[str, Sequence[str]] = {}  # the names of the payloads that each worker has asked for
+        self._delivering: dict[str, int] = {}  # the bytes on their way to each worker
         self._held: list[str] = []  # a worker for each thread that waits for a delivery
-        self._failures: Counter[str] = Counter()  # by key
+        self._losses: Counter[str] = Counter()  # by key
         self._errors: Counter[str] = Counter()  # by worker
-        self._unstartable: set[str] = set()
+        self._unstartable: set[str] = set()  # the formulations that no worker could start
 
     def answers(self) -> Generator[Answered, None, None]:
         """The solves that have just ended. Yields a few times a second, even when none has."""
@@ -108,9 +106,9 @@ class Dispatcher:
             return []
         listed, answered = roster.listed, []
         for task, assignment in list(self._open.items()):
-            stranded = assignment.worker in listed.silent or task.key in listed.stranded
-            if (assignment.worker not in listed.threads or (stranded and roster.threads)) and not task.ended:
-                answered += self._retry(self._close(task), _LOST)
+            stranded = assignment.worker in listed.silent and roster.threads
+            if (stranded or assignment.worker not in listed.threads) and not task.ended:
+                answered += self._retry_lost(self._close(task))
         self._free_held_threads()
         assigned = sum(len(assignment.jobs) for assignment in self._open.values())
         unusable = sum(listed.threads.values()) - sum(roster.threads.values())
@@ -120,12 +118,20 @@ class Dispatcher:
     def _fill(self) -> None:
         """Give every free thread a task."""
         while self._backlog and self._scheduler.connected and (worker := self._roster.free_worker()):
-            if (delivery := self._deliveries.awaited.get(worker)) is None:
-                self._submit_batch(worker)
-            elif self._deliveries.begin(worker):
-                self._submit(receive, delivery, _Assignment(worker=worker, time=time.monotonic()))
+            if worker in self._lacking:
+                self._deliver(worker)
             else:
-                self._held.append(worker)
+                self._submit_batch(worker)
+
+    def _deliver(self, worker: str) -> None:
+        """Send a worker what it lacks, or hold its thread until another delivery has ended."""
+        payloads = {name: self._inputs.payloads[name] for name in self._lacking[worker]}
+        size, under_way = sum(map(len, payloads.values())), sum(self._delivering.values())
+        if worker in self._delivering or (under_way and under_way + size > _DELIVERY_BYTES):
+            self._held.append(worker)
+        else:
+            self._delivering[worker] = size
+            self._submit(receive, payloads, _Assignment(worker=worker, time=time.monotonic()))
 
     def _free_held_threads(self) -> None:
         while self._held:
@@ -136,10 +142,10 @@ class Dispatcher:
         under_way = sum(left for other in self._open.values() if (left := other.time + other.seconds - now) > 0)
         reserved = self._backlog.take(self._roster.slots, under_way)
         jobs, keys = reserved.jobs, [job.key for job in reserved.jobs[: reserved.count]]
-        suspects = (at for at, key in enumerate(keys) if self._failures[key] >= _TRIES_IN_COMPANY)
-        if self._failures and (position := next(suspects, None)) is not None:
+        suspects = (at for at, key in enumerate(keys) if self._losses[key] >= _TRIES_IN_COMPANY)
+        if self._losses and (position := next(suspects, None)) is not None:
             keys = keys[: position or 1]
-            self._backlog.retry(jobs[len(keys) :])
+            self._backlog.put_back(jobs[len(keys) :])
             jobs = jobs[: len(keys)]
         batch = Batch(
             release=release(),
@@ -155,16 +161,14 @@ class Dispatcher:
         self._submit(run_batch, batch, _Assignment(worker=worker, time=now, jobs=jobs, keys=keys, seconds=seconds))
 
     def _submit(self, function: Callable[[Any], Any], argument: object, assignment: _Assignment) -> None:
-        # Dask moves a task to whichever worker looks idle, such as an avoided one, or one beside a timed solve.
-        movable = not (self._exclusive or self._roster.avoids_some)
-        task = self._scheduler.submit(function, argument, assignment.worker, movable=movable, done=self._done.put)
-        self._open[task] = assignment
+        self._open[self._scheduler.submit(function, argument, assignment.worker, self._done.put)] = assignment
 
     def _close(self, task: RemoteTask) -> _Assignment:
         assignment = self._open.pop(task)
         task.close()
         if not assignment.jobs:
-            self._deliveries.end(assignment.worker)
+            # If the delivery failed, the worker will ask again.
+            del self._lacking[assignment.worker], self._delivering[assignment.worker]
             self._free_held_threads()
         self._roster.release(assignment.worker)
         return assignment
@@ -176,73 +180,54 @@ class Dispatcher:
         reply: Reply = task.result
         assignment = self._close(task)
         if isinstance(task.error, TaskLostError | KilledWorker):
-            return self._retry(assignment, _LOST)
+            return self._retry_lost(assignment)
+        worker, jobs = assignment.worker, assignment.jobs
         if task.error is not None:
-            return self._retry_after_error(assignment, f"{type(task.error).__name__}: {task.error}")
-        if not assignment.jobs:
-            return []
-        if [attempt.key for attempt in reply.attempts] != assignment.keys[: len(reply.attempts)]:
-            return self._retry_after_error(assignment, f"worker {reply.worker} answered for other jobs")
-        if reply.missing:
-            needed = [name for name in (assignment.jobs[0].data, self._inputs.code) if name]
-            self._deliveries.request(reply.worker, reply.missing, needed, since=assignment.time)
+            self._blame_worker(assignment, f"{type(task.error).__name__}: {task.error}")
+        elif not jobs:
+            pass  # a delivery has no reply
+        elif reply.missing:
+            self._lacking.setdefault(worker, reply.missing)
+            self._backlog.put_back(jobs)
+        elif [attempt.key for attempt in reply.attempts] != assignment.keys[: len(reply.attempts)]:
+            self._blame_worker(assignment, "it answered for other jobs")
         else:
-            del self._errors[assignment.worker]
-        self._backlog.put_back(assignment.jobs[len(reply.attempts) :])
-        answered: Answered = []
-        for job, attempt in zip(assignment.jobs, reply.attempts, strict=False):
-            answered += self._accept(job, attempt, reply.worker)
-        return answered
+            del self._errors[worker]
+            self._backlog.put_back(jobs[len(reply.attempts) :])
+            attempts = zip(jobs, reply.attempts, strict=False)
+            return [(job, attempt.answer) for job, attempt in attempts if self._accept(job, attempt, worker)]
+        return []
 
-    def _accept(self, job: Job, attempt: Attempt, worker: str) -> Answered:
-        """The answers that an attempt settles: none if the worker is at fault, several if it timed out on kernels."""
+    def _accept(self, job: Job, attempt: Attempt, worker: str) -> bool:
+        """Whether the attempt's answer stands. If the worker may be at fault, the job goes back to the backlog."""
         answer = attempt.answer
         if answer.instruments is not None:
             self._cluster.note_software(worker, answer.instruments.software)
         # A broken worker fails at once, so it is always the free one, and would use up the whole backlog.
         if attempt.phase is Phase.STARTING and (name := job.method.formulation.name) not in self._unstartable:
-            if self._roster.exclude_unfit(worker, answer.message or ""):
+            if self._roster.threads.keys() - {worker}:
+                self._roster.avoid(worker, answer.message or "")
                 self._backlog.put_back([job])
-                return []
+                return False
+            # No other worker is left to try, so the fault lies with the solve.
+            self._roster.avoid_none()
             self._unstartable.add(name)
         self._backlog.observe(job, answer.wall_seconds or 0.0)
-        if attempt.phase is not Phase.PREPARING or answer.status is not Status.TIMEOUT or job.method.kernels is None:
-            return [(job, answer)]
-        # The solves that need the same kernels would each wait as long, so they get the same answer without running.
-        preparation = _preparation(job)
-        others = self._backlog.remove(lambda other: other.fold == job.fold and _preparation(other) == preparation)
-        shared = replace(answer, message=f"{answer.message}, in a solve with the same kernels", wall_seconds=None)
-        return [(job, answer), *((other, shared) for other in others)]
+        return True
 
-    def _retry_after_error(self, assignment: _Assignment, cause: str) -> Answered:
-        """Try again after the Dask task itself raised. Solves run in a child, so they are unlikely to be the cause."""
-        if self._roster.has_other_release(assignment.worker):
-            self._backlog.retry(assignment.jobs)
-            return []
+    def _blame_worker(self, assignment: _Assignment, cause: str) -> None:
+        """Put back the jobs of a Dask task that raised. Solves run in a child, so they are not the cause."""
+        self._backlog.put_back(assignment.jobs)
         self._errors[assignment.worker] += 1
         if self._errors[assignment.worker] >= _ERRORS_IN_A_ROW:
-            self._roster.exclude_unfit(assignment.worker, cause)
-        if (
-            not assignment.jobs
-            and self._errors[assignment.worker] >= _TRIES
-            and assignment.worker in self._roster.threads
-        ):
-            raise MarginbenchError(f"the data cannot be sent to worker {assignment.worker}: {cause}")
-        return self._retry(assignment, cause)
+            self._roster.avoid(assignment.worker, cause)
 
-    def _retry(self, assignment: _Assignment, cause: str) -> Answered:
-        """Put back the jobs of a task that gave no reply, unless it was the last try of a single one."""
-        self._failures.update(assignment.keys)
-        if len(assignment.keys) == 1 and self._failures[assignment.keys[0]] >= _TRIES:
-            self._backlog.retry(assignment.jobs[1:])
-            message = f"its Dask task failed {_TRIES} times: {cause}"
+    def _retry_lost(self, assignment: _Assignment) -> Answered:
+        """Put back the jobs of a task that was lost, unless it was the last try of a single one."""
+        self._losses.update(assignment.keys)
+        if len(assignment.keys) == 1 and self._losses[assignment.keys[0]] >= _TRIES:
+            self._backlog.put_back(assignment.jobs[1:])
+            message = f"its Dask task failed {_TRIES} times: its worker died or fell silent"
             return [(assignment.jobs[0], Answer(status=Status.CRASHED, message=message))]
-        self._backlog.retry(assignment.jobs)
+        self._backlog.put_back(assignment.jobs)
         return []
-
-
-def _preparation(job: Job) -> str:
-    """Equal for the jobs on one fold that prepare the same kernels in the same way."""
-    method, formulation = job.method, job.method.formulation
-    kernels = (method.kernels_identity, method.key_part(Stage.KERNELS))
-    return digest(job.protocol.identity, kernels, formulation.family, formulation.mean_kernel)

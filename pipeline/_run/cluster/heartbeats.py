@@ -6,7 +6,7 @@ Dask gives up on a silent worker only after five minutes, or never, as the sched
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -27,15 +27,11 @@ class WorkerList:
 
     Attributes:
         threads: Of each, by address.
-        silent: Those whose heartbeats have stopped, or that have been paused for as long.
-        paused: Those that Dask has paused for lack of memory, or is closing.
-        stranded: The keys of the tasks on silent workers.
+        silent: Those whose heartbeats have stopped, or that Dask has paused for as long, for lack of memory.
     """
 
     threads: Mapping[str, int] = field(default_factory=dict)
     silent: frozenset[str] = frozenset()
-    paused: frozenset[str] = frozenset()
-    stranded: Collection[str] = ()
 
     @property
     def answering(self) -> set[str]:
@@ -72,13 +68,8 @@ class Heartbeats:
     async def refresh(self) -> None:
         listed = await self._scheduler.workers()
         before, self._listed_at = self._listed_at, time.monotonic()
-        silent = self.find_silent(listed, self._listed_at - before)
-        self.workers = WorkerList(
-            threads={address: worker["nthreads"] for address, worker in listed.items()},
-            silent=silent,
-            paused=frozenset(address for address, worker in listed.items() if worker["status"] != "running"),
-            stranded=await self._scheduler.keys_on(silent),
-        )
+        threads = {address: worker["nthreads"] for address, worker in listed.items()}
+        self.workers = WorkerList(threads=threads, silent=self.find_silent(listed, self._listed_at - before))
 
     def find_silent(self, listed: Mapping[str, Mapping[str, Any]], elapsed: float) -> frozenset[str]:
         """Take in a listing made ``elapsed`` seconds after the one before, and return the silent workers."""

@@ -21,12 +21,11 @@ from dask.utils import parse_timedelta
 from distributed import Adaptive
 
 from marginbench._config.cluster import BACKENDS, ClusterSettings
-from marginbench._run.cluster import open_files, security
+from marginbench._run.cluster import security
 from marginbench._run.cluster.dashboard import TokenScheduler
 from marginbench._run.cluster.job_options import job_options
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 
-_FILES_PER_WORKER = 4  # the scheduler's connections, which the driver holds
 _IDLE_CHECKS = 15  # a second apart, before a job that is not needed is retired
 _QUEUE_SECONDS = 30.0  # between calls of squeue, which busy sites ask users to spare
 _SQUEUE_TIMEOUT_SECONDS = 20
@@ -45,7 +44,6 @@ class JobQueue:
         assert settings.backend is not None and settings.workers is not None
         backend = _backend(settings.backend)
         options = job_options(settings, say)
-        open_files.make_room(settings.workers, each=_FILES_PER_WORKER)
         if scratch := security.job_scratch(settings.backend, stack):
             options.setdefault("local_directory", scratch)
         options.update(security.job_security(options, stack, say))

@@ -12,11 +12,10 @@ from distributed import Nanny, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
 from marginbench._config.cluster import ANY_LOOPBACK_PORT, LOOPBACK, ClusterSettings
-from marginbench._run.cluster import open_files, security
+from marginbench._run.cluster import security
 from marginbench._run.cluster.dashboard import TokenScheduler
 from marginbench.tasks._common import allowance
 
-_FILES_PER_WORKER = 11  # the scheduler's connections and the worker's pipes, which the driver holds
 # The terminal's Ctrl-C reaches local workers too, and it is for the driver to stop them.
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 # Dask would wake each process 150 times a second to sample it, on the cores that the solves need. They run in a child,
@@ -36,7 +35,6 @@ def local_memory() -> int:
 def local_cluster(settings: ClusterSettings, stack: ExitStack) -> SpecCluster:
     """Start the workers. They end with ``stack``."""
     workers = local_workers(settings)
-    open_files.make_room(workers, each=_FILES_PER_WORKER)
     preload = security.private_scratch(stack) / "ignore_interrupts.py"
     preload.write_text(_IGNORE_INTERRUPTS, encoding="utf-8")
     stack.enter_context(dask.config.set(_UNSAMPLED))

@@ -1,4 +1,4 @@
-"""The memory that a solve has room for on each kind of cluster, and the warning about a limit beyond it."""
+"""The memory that a solve has room for on a cluster that we start, and the warning about a limit beyond it."""
 
 import math
 from collections.abc import Iterator
@@ -21,19 +21,12 @@ def expected_memory(settings: ClusterSettings) -> float:
 def memory_warnings(settings: ClusterSettings, limit: int | None, *, alone: bool = False) -> Iterator[str]:
     """Warn if a cluster that we start cannot meet ``limits.memory``. ``alone`` means one solve at a time on a host."""
     if limit and not settings.address and limit > (room := _planned_room(settings, alone=alone)):
-        if settings.backend:
-            yield lack_of_room(limit, room, "in a job", ", or raise cluster.options.memory")
-        else:
-            is_shared = room < _planned_room(settings, alone=True)
-            yield lack_of_room(limit, room, "on this machine", ", or lower cluster.workers" if is_shared else "")
-
-
-def lack_of_room(limit: int, room: float, place: str, other_remedy: str = "") -> str:
-    return (
-        f"Warning: limits.memory is {decimal(limit)}, but each solve has room for {decimal(int(room))} {place}. "
-        "The system may kill a solve or its worker before the limit does. "
-        f"Lower it to {decimal(int(MEMORY_SHARE * room))}{other_remedy}."
-    )
+        place = "in a job" if settings.backend else "on this machine"
+        yield (
+            f"Warning: limits.memory is {decimal(limit)}, but each solve has room for {decimal(int(room))} {place}. "
+            "The system may kill a solve or its worker before the limit does. "
+            f"Lower it to {decimal(int(MEMORY_SHARE * room))}, or give each worker more memory."
+        )
 
 
 def _planned_room(settings: ClusterSettings, *, alone: bool) -> float:

@@ -7,14 +7,15 @@ from distributed.comm import get_address_host
 
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.cluster.heartbeats import WorkerList
+from marginbench.tasks._common.errors import MarginbenchError
 
-_MOST_NAMED = 10  # workers that cannot start a solve; on a large cluster, all may fail in the same way
+_MOST_NAMED = 10  # workers that are avoided; on a large cluster, all may fail in the same way
 
 
 class Roster:
     """The usable workers and their free threads.
 
-    ``threads`` leaves out the silent and the paused, those with another release, and those that cannot start a solve.
+    ``threads`` leaves out the silent ones, and those that were given to ``avoid``.
     ``slots`` is how many tasks may run at a time. With ``exclusive``, that is one on each host.
     """
 
@@ -23,23 +24,17 @@ class Roster:
         self.listed = WorkerList()
         self.threads: dict[str, int] = {}
         self.slots = 0
-        self._other_release: set[str] = set()
-        self._unfit: set[str] = set()
+        self._avoided: set[str] = set()
         self._tasks: Counter[str] = Counter()
         self._free: deque[str] = deque()
         self._waiting = False
-
-    @property
-    def avoids_some(self) -> bool:
-        return len(self.threads) < len(self.listed.threads)
 
     def refresh(self) -> bool:
         """Take in the latest list of workers, and return whether there was a new one."""
         if (listed := self._cluster.workers()) is self.listed:
             return False
         self.listed = listed
-        self._other_release &= listed.threads.keys()
-        self._unfit &= listed.threads.keys()
+        self._avoided &= listed.threads.keys()
         self._recount()
         if not self.threads and not self._waiting:
             none = "No usable workers" if listed.threads else "No workers"
@@ -62,31 +57,24 @@ class Roster:
         elif worker in self.threads:
             self._free.appendleft(worker)
 
-    def has_other_release(self, worker: str) -> bool:
-        """Name and avoid the workers with another release, and return whether this is one of them."""
-        found = self._cluster.other_releases()
-        for address in found.keys() - self._other_release:
-            self._say(f"{found[address]}: it gets no work.")
-        self._other_release = set(found)
+    def avoid(self, worker: str, cause: str) -> None:
+        """Name a worker that cannot solve, and give it no more work. Raises if no other is left, and none can join."""
+        if worker in self._avoided:
+            return
+        self._avoided.add(worker)
+        if self._cluster.is_local and self._avoided >= self.listed.threads.keys():
+            raise MarginbenchError(f"no worker can start a solve: {cause}")
+        if len(self._avoided) <= _MOST_NAMED:
+            self._say(f"worker {worker} cannot start a solve, so the others are tried: {cause}")
         self._recount()
-        return worker in found
 
-    def exclude_unfit(self, worker: str, message: str) -> bool:
-        """Avoid a worker that could not start a solve, and return whether another is left to try.
-
-        If none is, the fault lies with the solve and not the workers, so all of them are used again.
-        """
-        if worker in self._unfit:
-            return True
-        self._unfit = self._unfit | {worker} if self.threads.keys() - {worker} else set()
-        if 0 < len(self._unfit) <= _MOST_NAMED:
-            self._say(f"worker {worker} cannot start a solve, so the others are tried: {message}")
+    def avoid_none(self) -> None:
+        self._avoided.clear()
         self._recount()
-        return bool(self._unfit)
 
     def _recount(self, first: str | None = None) -> None:
-        avoided = self.listed.silent | self.listed.paused | self._other_release | self._unfit
-        self.threads = {worker: count for worker, count in self.listed.threads.items() if worker not in avoided}
+        unusable = self.listed.silent | self._avoided
+        self.threads = {worker: count for worker, count in self.listed.threads.items() if worker not in unusable}
         self._tasks = +self._tasks
         if self._exclusive:
             hosts = {get_address_host(worker): worker for worker in sorted(self.threads, key=lambda w: w == first)}

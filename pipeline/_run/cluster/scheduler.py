@@ -30,8 +30,7 @@ class RemoteTask:
     Close it when those have been read, or to give it up.
     """
 
-    def __init__(self, key: str) -> None:
-        self.key = key
+    def __init__(self) -> None:
         self.ended = False
         self.result: Any = None
         self.error: BaseException | None = None
@@ -74,20 +73,10 @@ class Scheduler:
         return asyncio.run_coroutine_threadsafe(coroutine, self.client.loop.asyncio_loop)
 
     def submit(
-        self,
-        function: Callable[[T], Any],
-        argument: T,
-        worker: str,
-        *,
-        movable: bool,
-        done: Callable[[RemoteTask], None],
+        self, function: Callable[[T], Any], argument: T, worker: str, done: Callable[[RemoteTask], None]
     ) -> RemoteTask:
-        """Call the function on a worker, and hand the task to ``done`` once it has ended.
-
-        Dask may give a ``movable`` task to another worker, as it does when this one is busy with someone else's work.
-        """
-        future = self.client.submit(function, argument, workers=[worker], allow_other_workers=movable, pure=False)
-        task = RemoteTask(str(future.key))
+        """Call the function on that worker and no other, and hand the task to ``done`` once it has ended."""
+        future, task = self.client.submit(function, argument, workers=[worker], pure=False), RemoteTask()
         task.watching = self.start(self._follow(future, task, done))
         return task
 
@@ -120,11 +109,6 @@ class Scheduler:
         if not self.connected:
             raise OSError(f"the client is {self.client.status}")
         return (await self.client.scheduler.identity(n_workers=-1))["workers"]
-
-    async def keys_on(self, workers: Collection[str]) -> set[str]:
-        """The keys of the tasks that these workers are to run, or whose results they hold."""
-        listings = [await self.client.processing(), await self.client.has_what()] if workers else []
-        return {key for listing in listings for worker in workers for key in listing.get(worker, ())}
 
     def ask(self, function: Callable[..., Any], workers: Collection[str], **arguments: Any) -> dict[str, Any]:
         """Run a function on the workers, and return the result or exception of each that answers in time.

@@ -2,35 +2,32 @@
 
 import atexit
 import math
-import pickle
-import tempfile
 import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import psutil
+from dask.system import CPU_COUNT
 from distributed import Worker, get_worker
 from distributed.comm import get_address_host
+from distributed.system import MEMORY_LIMIT
 
 from marginbench.tasks._common import allowance
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._worker.answer import Answer
+from marginbench.tasks._worker.answer import Answer, Phase
 from marginbench.tasks._worker.host import release
-from marginbench.tasks._worker.messages import Phase
 from marginbench.tasks._worker.supervisor import Attempt, Child, Limits, Workload
 
 # By default solves may use this share of the memory. The rest is for the workers themselves.
 MEMORY_SHARE = 0.9
 # A batch also ends once it holds this much of what `save` keeps, since the driver holds a whole reply in memory.
 _BATCH_FILE_BYTES = 2 * 10**6
-# A child that began a solve holding this much more than when it was new may be to blame for a lack of memory.
-_INHERITED_BYTES = 50 * 10**6
 _IDLE_SECONDS = 20.0  # without a task, before the children are ended and the payloads forgotten
 _PAYLOAD_BYTES = 10**9  # beyond this, the payloads that were used longest ago are forgotten
+_BATCH_PAYLOADS = 2  # a dataset and the user's code, which stay whatever their size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,18 +54,9 @@ class Batch:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Delivery:
-    """The payloads that a worker asked for, by name. It must keep all that are ``needed`` together with them."""
-
-    payloads: Mapping[str, bytes]
-    needed: Sequence[str]
-
-
-@dataclass(frozen=True, kw_only=True)
 class Reply:
     """The attempts at a batch's first jobs, or the names of the payloads that the worker lacks."""
 
-    worker: str
     attempts: list[Attempt] = field(default_factory=list)
     missing: tuple[str, ...] = ()
 
@@ -80,35 +68,37 @@ class WorkerPool:
         self._lock = threading.RLock()
         self._idle: list[Child] = []
         self._payloads: OrderedDict[str, bytes] = OrderedDict()
-        self._folders: dict[str, tempfile.TemporaryDirectory[str]] = {}
         self._busy = 0
         self._used = time.monotonic()
         self._cleaner: threading.Thread | None = None
 
-    def payloads(self, names: Sequence[str], received: Mapping[str, bytes]) -> dict[str, bytes]:
-        """Keep the payloads that were just ``received``, and return those of ``names`` that are here."""
+    def keep(self, payloads: Mapping[str, bytes]) -> None:
         with self._lock:
             self._touch()
-            self._payloads.update(received)
+            self._payloads.update(payloads)
+            while len(self._payloads) > _BATCH_PAYLOADS and sum(map(len, self._payloads.values())) > _PAYLOAD_BYTES:
+                self._payloads.popitem(last=False)
+
+    def payloads(self, names: Sequence[str]) -> dict[str, bytes]:
+        """Those of them that are here."""
+        with self._lock:
+            self._touch()
             found = {name: self._payloads[name] for name in names if name in self._payloads}
             for name in found:
                 self._payloads.move_to_end(name)
-            while len(self._payloads) > len(found) and sum(map(len, self._payloads.values())) > _PAYLOAD_BYTES:
-                self._payloads.popitem(last=False)
             return found
 
     @contextmanager
-    def child(self, code: str | None, payloads: Mapping[str, bytes]) -> Iterator[Child]:
+    def child(self, code: bytes | None) -> Iterator[Child]:
         """A child that has imported no other version of the user's code."""
         with self._lock:
             self._busy += 1
             child = self._idle.pop() if self._idle else None
         try:
-            folder = self._unpacked(code, payloads[code]) if code else None
-            if child is not None and (child.code_folder != folder or not child.alive):
+            if child is not None and (child.code != code or not child.alive):
                 child.kill()
                 child = None
-            child = child or Child(folder)
+            child = child or Child(code)
             yield child
         finally:
             with self._lock:
@@ -123,20 +113,6 @@ class WorkerPool:
                 self._idle.pop().kill()
             if not self._busy:
                 self._payloads.clear()
-                while self._folders:
-                    self._folders.popitem()[1].cleanup()
-
-    def _unpacked(self, name: str, payload: bytes) -> str:
-        """The folder that holds the files of a code payload."""
-        with self._lock:
-            if name not in self._folders:
-                folder = tempfile.TemporaryDirectory(prefix="marginbench-code-", ignore_cleanup_errors=True)
-                for relative, source in pickle.loads(payload).items():
-                    path = Path(folder.name, relative)
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    path.write_bytes(source)
-                self._folders[name] = folder
-            return self._folders[name].name
 
     def _touch(self) -> None:
         """Note that the pool is in use, and on the first use start the thread that clears it."""
@@ -160,11 +136,11 @@ POOL = WorkerPool()
 def run_batch(batch: Batch) -> Reply:
     worker = get_worker()
     if release() != batch.release:
-        raise RuntimeError(f"worker {worker.address} has marginbench {release()}, not {batch.release}")
+        raise RuntimeError(f"it has marginbench {release()}, and the driver has {batch.release}")
     names = [name for name in (batch.data, batch.code) if name]
-    payloads = POOL.payloads(names, {})
+    payloads = POOL.payloads(names)
     if missing := tuple(name for name in names if name not in payloads):
-        return Reply(worker=worker.address, missing=missing)
+        return Reply(missing=missing)
     memory = batch.limits.memory or default_memory(worker, batch.host_threads)
     task = worker.state.tasks[worker.get_current_task()]
 
@@ -177,45 +153,43 @@ def run_batch(batch: Batch) -> Reply:
     except OSError as error:  # such as a full temporary folder
         answer = Answer(status=Status.CRASHED, message=f"no process to solve in: {error}")
         attempts = [Attempt(key=batch.keys[0], answer=answer, phase=Phase.STARTING)]
-    return Reply(worker=worker.address, attempts=attempts)
+    return Reply(attempts=attempts)
 
 
-def receive(delivery: Delivery) -> None:
-    POOL.payloads(delivery.needed, delivery.payloads)
+def receive(payloads: Mapping[str, bytes]) -> None:
+    POOL.keep(payloads)
 
 
 def clear_pool() -> None:
     POOL.clear()
 
 
-def solve_room(dask_worker: Worker, host_threads: Mapping[str, int] | None) -> float:
-    """One solve's share of the host's memory, and of what the worker is allowed. None means that it runs alone.
+def default_memory(dask_worker: Worker, host_threads: Mapping[str, int]) -> int:
+    """A solve's limit when the sweep sets none: most of its share of the host, the job and the worker.
 
     ``Client.run`` passes the worker to a parameter of this name.
     """
-    threads = on_host = 1
-    if host_threads is not None:
-        threads = dask_worker.identity()["nthreads"]
-        on_host = max(host_threads.get(get_address_host(dask_worker.address), 0), threads)
-    return min(psutil.virtual_memory().total / on_host, allowance.shared_memory() / threads, allowance.process_memory())
-
-
-def default_memory(dask_worker: Worker, host_threads: Mapping[str, int]) -> int:
-    """A solve's limit when the sweep sets none: most of its room, or of its share of the worker's own limit."""
     about = dask_worker.identity()
-    of_worker = (about["memory_limit"] or math.inf) / about["nthreads"]
-    return int(MEMORY_SHARE * min(solve_room(dask_worker, host_threads), of_worker))
+    threads, limit = about["nthreads"], about["memory_limit"]
+    on_host = max(host_threads.get(get_address_host(dask_worker.address), 0), threads)
+    in_job = threads
+    # Dask's automatic limit overlooks most jobs' cgroups. So a worker that was not given its part of the job is taken
+    # to share it with the host's others, as far as the job has cores.
+    if not limit or limit == int(MEMORY_LIMIT * min(1, threads / CPU_COUNT)):
+        in_job = max(threads, min(on_host, CPU_COUNT, allowance.granted_cores()))
+    shares = psutil.virtual_memory().total / on_host, allowance.shared_memory() / in_job, (limit or math.inf) / threads
+    return int(MEMORY_SHARE * min(*shares, allowance.process_memory()))
 
 
 def _run(batch: Batch, payloads: Mapping[str, bytes], memory: int, cancelled: Callable[[], bool]) -> list[Attempt]:
     """Run the batch's jobs in turn, until its time is up, its reply is full or one fails."""
     work = Workload(jobs=batch.jobs, keys=batch.keys, data=payloads[batch.data], data_name=batch.data)
     attempts: list[Attempt] = []
-    with POOL.child(batch.code, payloads) as child:
+    with POOL.child(payloads[batch.code] if batch.code else None) as child:
         deadline, file_bytes = time.monotonic() + batch.seconds, 0
         for index in range(len(batch.keys)):
             attempt = child.run(work, index, batch.limits.seconds, memory, cancelled)
-            if attempt.answer.status is Status.OUT_OF_MEMORY and not child.alive and child.inherited > _INHERITED_BYTES:
+            if attempt.answer.status is Status.OUT_OF_MEMORY and not child.alive and child.runs > 1:
                 break  # what earlier solves left may be the cause, so it is handed back, to run in a new child
             attempts.append(attempt)
             file_bytes += sum(len(content or b"") for files in attempt.answer.files for content in files.values())

@@ -168,11 +168,11 @@ def test_a_missing_job_queue_is_named(lab, monkeypatch):
 
 def test_a_dataset_travels_to_a_worker_once_and_long_solves_start_first(lab, own_cluster, monkeypatch):
     cluster = own_cluster()
-    cluster.worker(threads=2)
+    cluster.worker()
     sent, submit = [], Dispatcher._submit
 
     def spy(self, function, argument, assignment):
-        sent.extend(getattr(argument, "payloads", ()))
+        sent.extend(argument if isinstance(argument, dict) else ())
         submit(self, function, argument, assignment)
 
     monkeypatch.setattr(Dispatcher, "_submit", spy)

@@ -6,7 +6,6 @@ import sys
 from dataclasses import replace
 from importlib.metadata import version
 
-import joblib
 import numpy as np
 import pytest
 from distributed import Client
@@ -16,8 +15,7 @@ from marginbench._run.cluster.dispatch import Dispatcher
 from marginbench._run.cluster.scheduler import Scheduler
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker import host, software
-from marginbench.tasks._worker.answer import Answer
-from marginbench.tasks._worker.messages import Finished, Progress
+from marginbench.tasks._worker.answer import Answer, Finished
 from marginbench.tasks._worker.supervisor import Child, Workload
 from marginbench.tasks._worker.variables import solving_variables
 
@@ -52,8 +50,6 @@ def test_rerun_keeps_joblibs_work_on_its_clock(lab, running):
     assert lab("run", lab.sweep(formulations=[lab.faulty("n_jobs")], cluster=running)).status == 0
     ran = lab("rerun", "out", lab.table()["key"][0])
     assert ran.status == 0, ran.err
-    with joblib.parallel_config(backend="threading"):
-        assert joblib.effective_n_jobs(2) == 2
 
 
 @on_linux
@@ -79,12 +75,12 @@ def test_a_classifier_that_forks_changes_no_row(lab, running):
     assert confusion["fork"] == confusion["fork_and_return"] == confusion["counting"]
 
 
-@pytest.mark.parametrize(("number", "key", "status"), [(1, "a", "solved"), (1, "b", "crashed"), (0, "a", "crashed")])
-def test_a_worker_takes_only_an_answer_that_names_its_job(number, key, status, monkeypatch):
-    monkeypatch.setattr(Child, "_send", lambda self, *messages: None)
+@pytest.mark.parametrize(("key", "status"), [("a", "solved"), ("b", "crashed")])
+def test_a_worker_takes_only_an_answer_that_names_its_job(key, status, monkeypatch):
+    monkeypatch.setattr(Child, "_send", lambda self: None)
     child = Child()
     finished = Finished(answer=Answer(status=Status.SOLVED), leaked=False)
-    child._messages.put(Progress(number=number, key=key, news=finished))
+    child._messages.put((key, finished))
     attempt = child.run(Workload(jobs=b"", keys=["a"], data=b"", data_name=""), 0, 10, 10**10, lambda: False)
     assert (attempt.answer.status, child.alive) == (status, status == "solved")
     child.kill()
@@ -132,7 +128,7 @@ def test_only_functions_that_any_python_can_load_are_sent_to_workers(lab, runnin
     sweep = lab.sweep(formulations=[lab.counting()], cluster=running)
     lab("run", sweep, "limits.memory=1MB")
     assert lab("run", sweep).status == 0
-    assert {function.__name__ for function in sent} == {"release", "default_memory", "solve_room", "clear_pool"}
+    assert {function.__name__ for function in sent} == {"release", "default_memory", "clear_pool"}
     assert [pickle.loads(pickle.dumps(function)) for function in sent] == sent  # plain pickle refuses bytecode
 
 

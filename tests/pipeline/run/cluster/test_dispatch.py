@@ -12,7 +12,7 @@ from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
 from marginbench._plan.plan import make_plan
 from marginbench._run import pace
-from marginbench._run.cluster import deliveries, dispatch
+from marginbench._run.cluster import dispatch
 from marginbench._run.cluster.backlog import Backlog, batch_seconds
 from marginbench._run.cluster.dispatch import Dispatcher, SweepInputs
 from marginbench._run.cluster.heartbeats import Heartbeats, WorkerList
@@ -20,8 +20,7 @@ from marginbench._run.cluster.scheduler import RemoteTask, TaskLostError
 from marginbench._run.cluster.task import Batch, Reply
 from marginbench.tasks._common.errors import MarginbenchError
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._worker.answer import Answer
-from marginbench.tasks._worker.messages import Phase
+from marginbench.tasks._worker.answer import Answer, Phase
 from marginbench.tasks._worker.supervisor import Attempt
 
 
@@ -53,7 +52,7 @@ def times(plan, monkeypatch):
 class SimulatedCluster:
     """Stands in for the cluster and its scheduler. One task ends at each look, and ``fault`` may act before that."""
 
-    connected, exclusive = True, False
+    connected, is_local = True, True
 
     def __init__(self, threads, seed=0):
         self.scheduler, self.random = self, random.Random(seed)
@@ -62,18 +61,14 @@ class SimulatedCluster:
         self.fault = lambda: None
         self.outcome = self.reply
 
-    def submit(self, function, argument, worker, *, movable, done):
+    def submit(self, function, argument, worker, done):
         assert worker not in self.silent
-        assert not movable if self.exclusive else movable or self.avoided()
         self.sent.append(argument)
-        self.tasks.append(sent := SimpleNamespace(task=RemoteTask(str(len(self.sent))), argument=argument))
+        self.tasks.append(sent := SimpleNamespace(task=RemoteTask(), argument=argument))
         sent.worker, sent.done = worker, done
         assert sum(other.worker == worker for other in self.open()) <= self.threads[worker]
         self.most_delivering = max(self.most_delivering, sum(not isinstance(t.argument, Batch) for t in self.open()))
         return sent.task
-
-    def avoided(self):
-        return self.silent or any("cannot start" in line for line in self.said)
 
     def open(self):
         return [sent for sent in self.tasks if not sent.task.watching.cancelled()]
@@ -94,19 +89,16 @@ class SimulatedCluster:
     def reply(self, worker, argument):
         held = self.payloads.setdefault(worker, set())
         if not isinstance(argument, Batch):
-            return held.update(argument.payloads)
+            return held.update(argument)
         if argument.data not in held:
-            return Reply(worker=worker, missing=(argument.data,))
+            return Reply(missing=(argument.data,))
         keys = [job.key for job in pickle.loads(argument.jobs)][: self.random.randint(1, 30)]
         answers = [Answer(status=Status.SOLVED, wall_seconds=0.01, message=key) for key in keys]
         attempts = [Attempt(key=answer.message, answer=answer, phase=Phase.SCORING) for answer in answers]
-        return Reply(worker=worker, attempts=attempts)
+        return Reply(attempts=attempts)
 
     def demand(self, threads):
         pass
-
-    def other_releases(self):
-        return {}
 
 
 @pytest.fixture
@@ -115,7 +107,7 @@ def solve(plan, jobs, times, monkeypatch):
 
     def solve(cluster, *, exclusive=False):
         inputs = SweepInputs(payloads=plan.payloads, code=None, limits=plan.settings.limits)
-        backlog, cluster.exclusive = Backlog(jobs, times(lambda _: 0.01)), exclusive
+        backlog = Backlog(jobs, times(lambda _: 0.01))
         dispatcher = Dispatcher(cluster, inputs, backlog, cluster.said.append, exclusive=exclusive)
         answered = [pair for pairs in dispatcher.answers() for pair in pairs]
         assert Counter(job.key for job, _ in answered) == Counter(job.key for job in jobs)
@@ -175,16 +167,25 @@ def test_a_worker_whose_tasks_all_raise_is_named_and_fails_no_solve(solve):
     assert cluster.said == ["worker tcp://host0:0 cannot start a solve, so the others are tried: ImportError: x"]
 
 
+def test_solves_wait_for_a_sound_worker_where_one_can_join(solve):
+    cluster = SimulatedCluster(workers(1))
+    cluster.is_local = False
+    cluster.outcome = lambda worker, task: ImportError("x") if worker[-1] == "0" else cluster.reply(worker, task)
+    cluster.fault = lambda: cluster.looks == 100 and cluster.threads.update(workers(2))
+    assert {answer.status for answer in solve(cluster).values()} == {Status.SOLVED}
+    assert cluster.said[1].startswith("No usable workers")
+
+
 def test_data_that_cannot_be_delivered_stops_the_sweep(solve):
     cluster = SimulatedCluster(workers(2))
     cluster.outcome = lambda worker, task: cluster.reply(worker, task) if isinstance(task, Batch) else MemoryError()
-    with pytest.raises(MarginbenchError, match=r"the data cannot be sent to worker .* MemoryError"):
+    with pytest.raises(MarginbenchError, match="no worker can start a solve: MemoryError"):
         solve(cluster)
 
 
 def test_large_data_goes_to_few_workers_at_a_time_and_to_each_once(solve, plan, monkeypatch):
-    monkeypatch.setattr(deliveries, "_MOST_BYTES", 2 * min(map(len, plan.payloads.values())))
-    solve(cluster := SimulatedCluster(workers(10, threads=3)))
+    monkeypatch.setattr(dispatch, "_DELIVERY_BYTES", 2 * min(map(len, plan.payloads.values())))
+    solve(cluster := SimulatedCluster(workers(10)))
     assert cluster.most_delivering <= 2
     assert sum(not isinstance(sent, Batch) for sent in cluster.sent) == sum(map(len, cluster.payloads.values())) > 10
 
@@ -233,14 +234,6 @@ def test_long_solves_come_first_and_a_folds_solves_stay_together(jobs, times):
         taken = backlog.take(2)
         assert ([seconds(job) for job in taken.jobs], taken.count) == ([5.0, *[0.01] * 4], 1)
         assert {job.fold.index for job in taken.jobs} == {fold}
-
-
-def test_the_jobs_of_a_lost_task_go_before_those_that_are_handed_back(jobs, times):
-    backlog = Backlog(jobs, times(lambda _: 5.0))
-    lost, handed_back = backlog.take(2).jobs, backlog.take(2).jobs
-    backlog.retry(lost)
-    backlog.put_back(handed_back)
-    assert (len(backlog), backlog.take(2).jobs, backlog.take(2).jobs) == (len(jobs), lost, handed_back)
 
 
 def test_a_time_is_predicted_from_the_most_alike_solves_that_have_ended(plan, times):

@@ -4,11 +4,9 @@ import os
 import re
 import signal
 import sys
-from contextlib import ExitStack
 from copy import deepcopy
 
 import dask
-import psutil
 import pytest
 from dask_jobqueue.slurm import SLURMJob
 
@@ -16,10 +14,9 @@ from marginbench import InputError
 from marginbench._config.cluster import parse_cluster
 from marginbench._config.compose import compose
 from marginbench._config.defaults import defaults
-from marginbench._run.cluster import open_files
+from marginbench._run.cluster import connection
 from marginbench._run.cluster.job_options import job_options
 from marginbench._run.cluster.job_queue import _backend
-from marginbench._run.cluster.local import local_cluster
 from marginbench._run.cluster.memory import expected_memory
 from marginbench._store.folder import write_config
 
@@ -178,38 +175,14 @@ def test_bad_options_are_named(site, line, options, words):
         script(slurm(**options))
 
 
-@pytest.fixture
-def few_files():
-    """This process with a soft limit on open files just above what it has open."""
-    resource = pytest.importorskip("resource")
-    before = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 100, before[1]))
-    yield resource
-    resource.setrlimit(resource.RLIMIT_NOFILE, before)
-
-
-def test_the_limit_on_open_files_is_raised_to_fit_the_workers(few_files, monkeypatch):
-    def spare():
-        return few_files.getrlimit(few_files.RLIMIT_NOFILE)[0] - psutil.Process().num_fds()
-
-    open_files.make_room(40, each=4)
-    assert spare() > 40 * 4
-    monkeypatch.setattr("marginbench._run.cluster.local.SpecCluster", lambda **_: ExitStack())
-    with ExitStack() as stack:
-        local_cluster(parse_cluster(defaults()["cluster"] | {"workers": 80}), stack)
-    assert (raised := spare()) > 80 * 11
-    open_files.make_room(1, each=11)
-    assert spare() >= raised
-
-
-def test_a_hard_limit_that_is_too_low_says_how_many_workers_fit(monkeypatch):
-    resource = pytest.importorskip("resource")
-    monkeypatch.setattr(psutil.Process, "num_fds", lambda _: 10)
-    monkeypatch.setattr(resource, "getrlimit", lambda _: (256, 256))
-    monkeypatch.setattr(resource, "setrlimit", lambda *_: int("a process may not raise its hard limit"))
-    with pytest.raises(InputError, match=r"the system allows 256.*ulimit -n.*at most 18$"):
-        open_files.make_room(19, each=11)
-    open_files.make_room(18, each=11)
+@pytest.mark.parametrize(("before", "after"), [((256, 4096), [4096]), ((256, 10**6), [20_000]), ((10**5, 10**6), [])])
+def test_the_limit_on_open_files_is_raised_as_far_as_allowed_and_never_lowered(monkeypatch, before, after):
+    resource, raised = pytest.importorskip("resource"), []
+    monkeypatch.setattr(connection, "_OPEN_FILES", 20_000)
+    monkeypatch.setattr(resource, "getrlimit", lambda _: before)
+    monkeypatch.setattr(resource, "setrlimit", lambda _, limits: raised.append(limits[0]))
+    connection._allow_open_files()
+    assert raised == after
 
 
 def test_the_most_that_the_queue_is_asked_for_is_stated(site):

@@ -11,6 +11,7 @@ import pytest
 from marginbench._config.cluster import parse_cluster
 from marginbench._config.defaults import defaults
 from marginbench._run.cluster import local, memory, task
+from marginbench._run.cluster.connection import Cluster
 from marginbench.tasks._common import allowance, jit
 from marginbench.tasks._common import memory as process_memory
 from marginbench.tasks._common.errors import TooLargeError
@@ -26,8 +27,9 @@ def tree(tmp_path, monkeypatch):
     monkeypatch.setattr(allowance, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(allowance, "_CGROUPS", tmp_path / "groups")
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=64 * GB))
-    monkeypatch.setattr(local, "MEMORY_LIMIT", 64 * GB)
-    monkeypatch.setattr(local, "CPU_COUNT", 32)
+    for module in (local, task):
+        monkeypatch.setattr(module, "MEMORY_LIMIT", 64 * GB)
+        monkeypatch.setattr(module, "CPU_COUNT", 32)
     monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
 
     def lay_out(membership, files):
@@ -133,11 +135,17 @@ def test_a_fit_starts_no_more_threads_than_its_quota_unless_told_to(tree, monkey
 def test_a_solve_gets_the_least_of_its_shares_of_the_host_the_cgroup_and_the_worker(tree):
     tree("0::/job/step", {"job/memory.max": 6 * GB})
     threads = {"127.0.0.1": 4, "127.0.0.10": 100}
-    assert task.default_memory(worker(), threads) == 0.9 * 6 * GB
+    assert task.default_memory(worker(), {"127.0.0.1": 1}) == 0.9 * 6 * GB
     assert task.default_memory(worker(threads=4), threads) == 0.9 * 6 * GB / 4
     assert task.default_memory(worker(threads=2, limit=GB), threads) == 0.9 * GB / 2
-    assert task.default_memory(worker(), {"127.0.0.1": 64}) == 0.9 * GB
-    assert task.solve_room(worker(threads=4, limit=GB), None) == 6 * GB
+    assert task.default_memory(worker(limit=5 * GB), {"127.0.0.1": 64}) == 0.9 * GB
+
+
+@pytest.mark.parametrize(("limit", "share"), [(None, 1), (2 * GB, 1), (3 * GB, 3)])
+def test_workers_share_their_job_unless_each_was_given_its_part(tree, limit, share):
+    """Dask's automatic limit is 2 GB here. The host has two such jobs."""
+    tree("0::/job/step", {"job/memory.max": 4 * GB, "job/cpu.max": "400000 100000"})
+    assert task.default_memory(worker(limit=limit), {"127.0.0.1": 8}) == 0.9 * share * GB
 
 
 def test_a_limit_that_a_cluster_of_ours_cannot_meet_gets_a_warning():
@@ -147,16 +155,15 @@ def test_a_limit_that_a_cluster_of_ours_cannot_meet_gets_a_warning():
     assert list(memory.memory_warnings(four, 17 * GB, alone=True)) == []
     (warning,) = memory.memory_warnings(four, 17 * GB)
     assert "is 17.0 GB, but each solve has room for 16.0 GB on this machine" in warning
-    assert "to 14.4 GB, or lower cluster.workers" in warning
-    (warning,) = memory.memory_warnings(cluster(workers=1), 1000 * GB)
-    assert warning.endswith("Lower it to 57.6 GB.")
+    assert "Lower it to 14.4 GB" in warning
     (warning,) = memory.memory_warnings(jobs, 3 * GB)
     assert "room for 2.0 GB in a job" in warning
 
 
-def test_plan_and_run_warn_of_a_limit_that_memory_cannot_meet(lab, running):
-    planned = lab("plan", lab.sweep(), "limits.memory=100TB").out
-    assert "limits.memory" in planned
-    sweep = lab.sweep(formulations=[lab.counting()], cluster=running)
-    assert lab("run", sweep, "limits.memory=100TB").out.count("B on 127.0.0.1. The system may kill") == 1
-    assert "Warning: limits.memory" not in lab("run", sweep, "limits.memory=600MB", "seed=1").out
+def test_plan_and_run_warn_of_a_limit_that_memory_cannot_meet(lab):
+    assert "Warning: limits.memory" in lab("plan", lab.sweep(), "limits.memory=100TB").out
+    said = []
+    ours = Cluster(cluster(workers=4), said.append)
+    for limit in (GB, 17 * GB, 17 * GB):
+        ours.check_memory(limit, alone=False)
+    assert ["limits.memory is 17.0 GB" in warning for warning in said] == [True]

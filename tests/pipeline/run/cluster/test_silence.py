@@ -12,8 +12,7 @@ from distributed import Client
 from marginbench._run.cluster import connection, heartbeats, scheduler
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker import supervisor
-from marginbench.tasks._worker.answer import Answer
-from marginbench.tasks._worker.messages import Finished, Phase, Progress
+from marginbench.tasks._worker.answer import Answer, Finished, Phase
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
@@ -46,13 +45,6 @@ def test_a_frozen_worker_is_named_and_its_solves_move(lab, running, extra_worker
     assert any(line.startswith("No heartbeat for 2 s") and address in line for line in ran.out.splitlines())
 
 
-def test_solves_do_not_wait_for_a_worker_that_is_busy_with_other_work(lab, running, extra_worker):
-    _, address, client = extra_worker
-    other = client.submit(time.sleep, 300, workers=[address])
-    assert lab("run", lab.sweep(formulations=[lab.counting()], folds=10, cluster=running)).status == 0
-    assert (len(lab.table()), other.done()) == (10, False)
-
-
 def test_a_scheduler_that_accepts_and_says_nothing_is_given_up(lab, impatient):
     with socket.create_server(("127.0.0.1", 0)) as mute:
         address = f"tcp://127.0.0.1:{mute.getsockname()[1]}"
@@ -79,15 +71,15 @@ def test_a_child_that_does_not_read_its_data_meets_the_time_limit(monkeypatch):
 
 
 def test_time_for_which_the_worker_was_stopped_is_not_the_solves(monkeypatch):
-    monkeypatch.setattr(supervisor.Child, "_send", lambda self, *messages: None)
+    monkeypatch.setattr(supervisor.Child, "_send", lambda self: None)
     monkeypatch.setattr(supervisor, "_STALL_SECONDS", 0.2)
     child = supervisor.Child()
-    child._messages.put(Progress(number=1, key="a", news=Phase.SOLVING))
+    child._messages.put(("a", Phase.SOLVING))
 
     def stopped_meanwhile():
         time.sleep(0.5)
         finished = Finished(answer=Answer(status=Status.SOLVED), leaked=True)
-        child._messages.put(Progress(number=1, key="a", news=finished))
+        child._messages.put(("a", finished))
         return False
 
     work = supervisor.Workload(jobs=b"", keys=["a"], data=b"", data_name="")
