@@ -91,7 +91,7 @@ class Pace:
 def _groups(configuration: Configuration) -> tuple[Hashable, ...]:
     """The configuration, its formulation on its dataset, its formulation, and None for all."""
     formulation = configuration.label("formulation")
-    return configuration, (formulation, configuration.template.data), formulation, None
+    return configuration, (formulation, configuration.data), formulation, None
 
 
 def _guess(configuration: Configuration) -> float:

@@ -16,8 +16,7 @@ from marginbench.tasks._declarations.measures import WORST_CASE, Measure
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.registry import label_blind_defaults
 from marginbench.tasks._worker.job import Fold, Job
-from marginbench.tasks._worker.records import compute_measures
-from marginbench.tasks._worker.tuning import InnerFailure, Tuning
+from marginbench.tasks._worker.records import InnerFailure, Tuning, compute_measures
 from marginbench.tasks._worst_case.bracket import AttackKind, weakness
 
 Outcomes = Mapping[str, Outcome]

@@ -1,8 +1,9 @@
 """A fold-solve's record: the value of each declared measure, by name, as the ledger stores it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, get_args
+from typing import Any, TypedDict, get_args
 
 from marginbench.tasks._common.checks import number, one_of, optional
 from marginbench.tasks._declarations import measures
@@ -22,6 +23,36 @@ _BETWEEN_REASONS = "; "
 
 if _never_computed := [name for name, measure in MEASURES.items() if measure.of not in get_args(Source)]:
     raise TypeError(f"the measure {_never_computed[0]!r} has an unknown source")
+
+
+class InnerFailure(TypedDict):
+    """An inner solve that gave nothing to choose by.
+
+    ``candidate`` is its settings as text, and ``position`` their place among the configuration's candidates.
+    """
+
+    key: str
+    candidate: str
+    position: int
+    inner_fold: int
+    status: str
+    message: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    """What the inner solves of ``select`` add to the row of the fold that they chose for.
+
+    Attributes:
+        tune_seconds: The time of all their fits and predictions. None if that of any is not known.
+        inner_id: Equal for folds that have the same inner solves, as those of several attack radii do.
+        inner_solves: Their number.
+    """
+
+    tune_seconds: float | None
+    inner_id: str
+    inner_solves: int
+    inner_failures: Sequence[InnerFailure] | None
 
 
 def parse_metric(name: Any) -> Measure:

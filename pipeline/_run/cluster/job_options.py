@@ -39,8 +39,11 @@ def job_options(settings: ClusterSettings, say: Callable[[str], None]) -> Option
         extra = listed(options.get("worker_extra_args") or options.get("extra", []))
         host = ["--host", LOOPBACK] if on_loopback and not _PLACING_FLAG.search(str(extra)) else []
         options["worker_extra_args"] = [*host, "--no-dashboard", "--dashboard-address", ANY_LOOPBACK_PORT, *extra]
+    # dask-jobqueue's own wall time is too short to go unsaid.
+    shown = {"walltime": dask.config.get(f"jobqueue.{options.get('config_name', settings.backend)}.walltime", None)}
+    shown |= options
+    size = ", ".join(f"{key}={shown[key]}" for key in ("cores", "memory", "processes", "walltime") if shown[key])
     # With a site's size of job, this can be far more cores than workers.
-    size = ", ".join(f"{key}={options[key]}" for key in ("cores", "memory", "processes", "walltime") if key in options)
     jobs = math.ceil((settings.workers or 1) / options["processes"])
     say(f"Each job has {size}. The most at a time: jobs={jobs:,}, cores={jobs * options['cores']:,}.")
     return options

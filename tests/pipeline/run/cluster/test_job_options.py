@@ -189,7 +189,7 @@ def test_the_most_that_the_queue_is_asked_for_is_stated(site):
     site("cores: 32", "processes: 1")
     said = []
     job_options(slurm(workers=16, memory="8GB"), said.append)
-    assert "cores=32, memory=8GB, processes=1. The most at a time: jobs=16, cores=512." in said[-1]
+    assert "cores=32, memory=8GB, processes=1, walltime=00:30:00. The most at a time: jobs=16, cores=512." in said[-1]
 
 
 def test_importing_a_back_end_leaves_ctrl_c_as_it_was(monkeypatch):
