@@ -42,7 +42,7 @@ def test_report_keeps_the_runs_and_the_model(moved_copy, release, expected, comm
     runs = client.search_runs([experiment.experiment_id], run_view_type=mlflow.entities.ViewType.ALL)
     assert {run.info.run_id: run.info.run_name for run in runs} == released["runs"]
     assert {(run.info.lifecycle_stage, run.data.tags.get("mine")) for run in runs} == {("active", "kept")}
-    assert "kernel" in read_view(experiment.tags[VIEW_TAG]).settings
+    assert "params.`kernel`" in read_view(experiment.tags[VIEW_TAG])["selectedColumns"]
     (sweep_run,) = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
     children = {run.data.tags["configuration"]: run.data for run in runs if run is not sweep_run}
     assert {child.tags["mlflow.parentRunId"] for child in children.values()} == {sweep_run.info.run_id}

@@ -1,6 +1,5 @@
 """The files of a sweep's folder as artifacts of its run, and its refitted model as an MLflow pyfunc model."""
 
-import hashlib
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
@@ -10,7 +9,6 @@ import mlflow.pyfunc
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, Run
 from mlflow.models import Model
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from marginbench import __version__
 from marginbench._config.secrets import redact
@@ -24,16 +22,12 @@ from marginbench.tasks._worker import refitted
 # These quote the config, so passwords are removed from them before they are uploaded.
 _WITH_CONFIG = ("report.html", "config.yaml")
 _PUBLISHED = (*_WITH_CONFIG, "results.csv", "summary.csv", "exponents.csv", "other_exponents.csv", "figures", "tables")
-# MLflow lists no checksums, so this tag has a digest of each file that is known to have arrived whole.
-_DIGESTS_TAG = "marginbench.files"
-_DIGEST_LENGTH = 12
-_MOST_DIGESTS = 380  # to fit in a tag of 5,000 characters. Of more files, the smallest are sent every time
 _MODEL_URI_TAG, _MODEL_KEY_TAG = "model_uri", "marginbench.model_key"
 _MODEL_REQUIRES = ("cloudpickle", "numpy", "pandas", "scikit-learn", "scipy")
 
 
 def publish_files(client: MlflowClient, run: Run, folder: Path) -> None:
-    """Make the run's artifacts match the folder's files. Only those that changed are sent, smallest first."""
+    """Upload the folder's files, smallest first, so that a limit on size holds up the fewest."""
     run_id, location = run.info.run_id, run.info.artifact_uri
     if location.startswith("mlflow-artifacts:") and not is_server(client.tracking_uri):
         raise MarginbenchError(
@@ -41,37 +35,15 @@ def publish_files(client: MlflowClient, run: Run, folder: Path) -> None:
             "server, which keeps its artifacts. Set tracking.uri to that server's http(s) address, or "
             "tracking.experiment to a new name"
         )
-    with tempfile.TemporaryDirectory() as scratch:
-        files = _files(folder, Path(scratch))
-        digests = {name: _digest(name, path) for name, path in files.items()}
-        present = _listed(client, run_id)
-        for name in present - files.keys():  # an old table would pass for a current one, and the client cannot delete
-            get_artifact_repository(location, tracking_uri=client.tracking_uri).delete_artifacts(name)
-        vouched = run.data.tags.get(_DIGESTS_TAG, "").split()
-        arrived = [digests[name] for name in files if name in present and digests[name] in vouched]
-        for name, path in files.items():
-            if digests[name] not in arrived:
-                # Before a file is overwritten, so that an upload that is cut short is never taken for the earlier file.
-                client.set_tag(run_id, _DIGESTS_TAG, " ".join(arrived[-_MOST_DIGESTS:]))
-                client.log_artifact(run_id, str(path), name.rpartition("/")[0] or None)
-                arrived.append(digests[name])
-        client.set_tag(run_id, _DIGESTS_TAG, " ".join(list(digests.values())[-_MOST_DIGESTS:]))
-
-
-def _files(folder: Path, scratch: Path) -> dict[str, Path]:
-    """The files to publish by their artifact paths, smallest first. Those that are redacted go to ``scratch``."""
     paths = [path for name in _PUBLISHED for path in (folder / name, *(folder / name).rglob("[!.]*"))]
     files = {path.relative_to(folder).as_posix(): path for path in paths if path.is_file() and is_inside(path, folder)}
-    for name in files.keys() & _WITH_CONFIG:
-        (scratch / name).write_text(redact(files[name].read_text(encoding="utf-8")), encoding="utf-8")
-        files[name] = scratch / name
-    return dict(sorted(files.items(), key=lambda item: item[1].stat().st_size))
-
-
-def _digest(name: str, path: Path) -> str:
-    with path.open("rb") as file:
-        content = hashlib.file_digest(file, "sha256").hexdigest()
-    return hashlib.sha256(f"{content} {name!a}".encode()).hexdigest()[:_DIGEST_LENGTH]
+    for name in _listed(client, run_id) - files.keys():  # an old table would pass for a current one
+        client.log_text(run_id, "The sweep no longer has this file, and MLflow's client cannot delete it.", name)
+    for name, path in sorted(files.items(), key=lambda item: item[1].stat().st_size):
+        if name in _WITH_CONFIG:
+            client.log_text(run_id, redact(path.read_text(encoding="utf-8")), name)
+        else:
+            client.log_artifact(run_id, str(path), name.rpartition("/")[0] or None)
 
 
 def _listed(client: MlflowClient, run_id: str) -> set[str]:

@@ -23,7 +23,7 @@ import mlflow.db
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from filelock import FileLock
-from sqlalchemy import NullPool, create_engine, inspect, text
+from sqlalchemy import NullPool, create_engine, inspect
 from sqlalchemy.exc import DBAPIError, NoSuchModuleError
 
 from marginbench._config.secrets import redact
@@ -33,7 +33,7 @@ from marginbench.tasks._common.errors import InputError
 # Marks the experiments that we created in a SQLite file. Their artifacts lie beside it, and move with it.
 BESIDE_TAG = "marginbench.artifacts_beside_store"
 _OUR_EXPERIMENTS = f"SELECT experiment_id FROM experiment_tags WHERE key = '{BESIDE_TAG}'"
-_FIRST_TABLES = {"experiments", "runs", "metrics", "params", "tags"}  # MLflow creates these before it migrates
+_BASIC_TABLES = {"experiments", "runs", "metrics", "params", "tags"}  # every MLflow has these
 _ARTIFACT_COLUMNS = {
     "experiments": "artifact_location",
     "runs": "artifact_uri",
@@ -96,13 +96,7 @@ def _state(uri: str) -> str:
     with create_engine(uri, poolclass=NullPool, connect_args=waiting).connect() as connection:
         revisions = set(MigrationContext.configure(connection).get_current_heads())
         tables = set(inspect(connection).get_table_names()) - {"alembic_version"}
-        if (
-            not revisions
-            and tables == _FIRST_TABLES
-            and not connection.scalar(text("SELECT count(*) FROM experiments"))
-        ):
-            return "empty"  # its creation was cut short
-    if not tables >= _FIRST_TABLES:
+    if not tables >= _BASIC_TABLES:
         return "foreign" if tables or revisions else "empty"
     if revisions == set(_migrations().get_heads()):
         return "current"

@@ -1,8 +1,8 @@
 """The driver's side of publishing to MLflow.
 
 MLflow runs in another process (``background.py``), so it can neither block nor crash the driver. The driver sends the
-settings and then the commands ``pause`` and ``finish``, a JSON line each. It hears ``notice``, ``refused``, ``paused``,
-``progress``, and at last ``done`` or ``failed``. The process ends when its input is closed, however the driver ends.
+settings, and later the word ``finish``. It hears ``notice``, ``refused``, ``progress``, and at last ``done`` or
+``failed``, a JSON line each. The process ends when its input is closed, however the driver ends.
 """
 
 import json
@@ -22,8 +22,6 @@ from marginbench._config.secrets import redact
 from marginbench._config.tracking import Tracking
 
 _STOP_SECONDS = 3.0  # for the process to close the runs that it is writing
-_PAUSE_SECONDS = 1.0  # for it to pause. Otherwise it is ended, and another does the final pass
-_EXPLAIN_SECONDS = 10.0  # of waiting, after which the user is told why and how to stop
 _SILENT_SECONDS = 600.0  # the limit for a store that hangs where MLflow has no timeout, as on a dead disk
 _DEFAULTS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_HTTP_REQUEST_TIMEOUT": "30", "PGCONNECT_TIMEOUT": "10"}
 _OVERRIDES = {
@@ -54,7 +52,6 @@ class Publisher:
 
     def __init__(self, folder: Path, tracking: Tracking, say: Callable[[str], None] = lambda _: None) -> None:
         self._folder, self._tracking, self._say = folder.absolute(), tracking, say
-        self._report_command = f"`marginbench report {shlex.quote(str(self._folder))}`"
         self._process: subprocess.Popen[str] | None = None
         self._events: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
 
@@ -64,16 +61,17 @@ class Publisher:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop()
+        self.pause()
 
     def pause(self) -> None:
-        """End background work for good, so that it cannot disturb timed solves. Takes a few seconds at most."""
-        if self._process is not None:
-            self._send("pause")
-            with suppress(queue.Empty):
-                if "paused" in self._events.get(timeout=_PAUSE_SECONDS):
-                    return
-            self._stop()
+        """End the process, so that it cannot disturb timed solves. ``finish`` starts another."""
+        process, self._process = self._process, None
+        if process is not None and process.stdin is not None:
+            try:
+                process.stdin.close()
+                process.wait(_STOP_SECONDS)
+            except (OSError, subprocess.TimeoutExpired):
+                process.kill()
 
     def finish(self, *, patient: bool = True, progress: Callable[[int, int], None] = lambda *_: None) -> Published:
         """Publish what is left, with the folder's tables and report.
@@ -82,10 +80,7 @@ class Publisher:
             patient: Whether to wait for a process that has been silent for ``_SILENT_SECONDS``.
             progress: Called with the number of runs written and the number to write.
         """
-        why = f"The results are saved, and only MLflow is behind. Ctrl-C is safe: {self._report_command} finishes this."
-        explanation = threading.Timer(_EXPLAIN_SECONDS, self._say, [why])
         try:
-            explanation.start()
             if self._process is None or self._process.poll() is not None:
                 self._start()
             self._send("finish")
@@ -96,8 +91,7 @@ class Publisher:
             self._say(self._unpublished("publishing was interrupted").message)
             raise
         finally:
-            explanation.cancel()
-            self._stop()
+            self.pause()
 
     def _outcome(self, patient: bool, progress: Callable[[int, int], None]) -> Published:
         silent_seconds = 0
@@ -119,20 +113,20 @@ class Publisher:
         return Published(
             ok=False,
             message=f"MLflow: {self._tracking} is not up to date: {redact(reason).rstrip('.')}. No result is lost; "
-            f"{self._report_command} publishes later.",
+            f"`marginbench report {shlex.quote(str(self._folder))}` publishes later.",
         )
 
     def _start(self) -> None:
-        self._stop()
+        self.pause()
         self._process, self._events = _start_process({**_DEFAULTS, **os.environ, **_OVERRIDES}), queue.SimpleQueue()
         threading.Thread(target=self._listen, args=(self._process, self._events), daemon=True).start()
         # Not as arguments, which other users of the machine can read.
-        self._send({"folder": str(self._folder), "uri": self._tracking.uri, "experiment": self._tracking.experiment})
+        self._send(json.dumps([str(self._folder), self._tracking.uri, self._tracking.experiment]))
 
-    def _send(self, message: object) -> None:
+    def _send(self, line: str) -> None:
         assert self._process is not None
         with suppress(OSError):  # it has died, which _listen reports
-            print(json.dumps(message), file=self._process.stdin, flush=True)
+            print(line, file=self._process.stdin, flush=True)
 
     def _listen(self, process: subprocess.Popen[str], events: queue.SimpleQueue[dict[str, Any]]) -> None:
         """Drain the process's output, so that it never waits for the driver."""
@@ -147,15 +141,6 @@ class Publisher:
                     case _:
                         events.put(event)
         events.put({"failed": f"the publishing process ended with status {process.wait()}"})
-
-    def _stop(self) -> None:
-        process, self._process = self._process, None
-        if process is not None and process.stdin is not None:
-            try:
-                process.stdin.close()
-                process.wait(_STOP_SECONDS)
-            except (OSError, subprocess.TimeoutExpired):
-                process.kill()
 
 
 def _start_process(environment: dict[str, str]) -> subprocess.Popen[str]:

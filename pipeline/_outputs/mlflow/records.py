@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -23,15 +23,14 @@ from marginbench._analysis.setups import SETUP
 from marginbench._analysis.summary import LARGEST_SHARE
 from marginbench._outputs.annotations import annotated_exponents, annotated_summary
 from marginbench._outputs.cells import choice_text
-from marginbench._outputs.shortening import abbreviations
 from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
 from marginbench.tasks._worker.records import MEASURES
 
 CONFIGURATION_TAG, OUTCOMES_TAG = "configuration", "outcomes"
+LAST_RESULT_TAG = "marginbench.last_result"  # when the sweep's latest fold-solve ended
 # Widths count columns of text, of which a Japanese character takes two.
 NAME_WIDTH = 64  # leaves room for a metric and two parameters beside the name, in a window of 1280 pixels
-_PART_WIDTH = 22  # of a formulation, a dataset or a setting's value: two such parts and a setting fit in a name
 _NAME_LENGTH, _DATASET_NAME_LENGTH, _KEY_PART_LENGTH, _TEXT_LENGTH = 250, 500, 180, 5000  # within MLflow's limits
 _METRICS = [*(name for measure in MEASURES.values() for name in measure.metrics), LARGEST_SHARE]
 _FOLD_COLUMNS = ("repeat", "fold", "status", "message", "has_model", "accuracy", "kernel_weights", "selected")
@@ -61,47 +60,13 @@ class RunRecord:
     datasets: Sequence[Mapping[str, str]] = ()
 
 
-class RunNames:
-    """Names the runs of the planned configurations: ``qcqp_unfolded/scs wine noise=0.3``.
-
-    A name has the method, the dataset and ``labels``, the settings that vary in the sweep. MLflow's table cuts off the
-    end of a long one. So a name wider than ``NAME_WIDTH`` keeps only the settings that vary for its own formulation,
-    and if it is still too wide, its long parts are abbreviated.
-    """
-
-    def __init__(self, planned: pd.DataFrame) -> None:
-        self.labels = varying(planned, [name for name in LABELS if planned[name].nunique(dropna=False) > 1])
-        self._planned = planned[list(dict.fromkeys(["formulation", "dataset", *self.labels]))]
-
-    def of(self, row: Row) -> str:
-        """The name for a row of the summary. It starts with a count of the folds if some gave no model."""
-        name = _name(row, self.labels, {})
-        if cell_len(name) > NAME_WIDTH:
-            name = _name(row, self._labels_by_formulation[row["formulation"]], {})
-        if cell_len(name) > NAME_WIDTH:
-            name = _name(row, self._labels_by_formulation[row["formulation"]], self._short_forms)
-        return clip(name if row["complete"] else f"[{row['models']}/{row['planned']} folds] {name}", _NAME_LENGTH)
-
-    @cached_property
-    def _labels_by_formulation(self) -> dict[Any, list[str]]:
-        return {formulation: varying(rows, self.labels) for formulation, rows in self._planned.groupby("formulation")}
-
-    @cached_property
-    def _short_forms(self) -> dict[str, dict[str, str]]:
-        """For each label, the short form of each of its values."""
-        planned = self._planned
-        return {label: abbreviations(map(text, planned[label].dropna().unique()), _PART_WIDTH) for label in planned}
-
-
-def _name(row: Row, labels: list[str], short_forms: Mapping[str, Mapping[str, str]]) -> str:
-    def value(label: str) -> str:
-        whole = text(row[label])
-        return short_forms.get(label, {}).get(whole, whole)
-
-    solver = "/".join(filter(None, (value("formulation"), value("solver")))).strip()
+def _name(row: Row, labels: list[str]) -> str:
+    """The method, the dataset and these settings: ``qcqp_unfolded/scs wine noise=0.3``."""
+    solver = "/".join(filter(None, (text(row["formulation"]), text(row["solver"])))).strip()
     size = f"{row['axis']}={row['size']}" if row["axis"] is not None else ""
     named = [label for label in labels if label not in ("solver", *SCALING_LABELS) and row[label] is not None]
-    return " ".join(filter(None, (solver, value("dataset"), size, *(setting(label, value(label)) for label in named))))
+    settings = (setting(label, text(row[label])) for label in named)
+    return " ".join(filter(None, (solver, text(row["dataset"]), size, *settings)))
 
 
 def sweep_name(folder: Path) -> str:
@@ -112,14 +77,17 @@ class ChildRecords:
     """The record of each configuration that has an outcome. It is made when asked for, since there may be 100,000.
 
     Attributes:
-        fingerprints: A hash of each record, by its configuration, in grid order. ``fingerprint`` covers them all.
+        labels: The settings that vary in the sweep.
+        fingerprints: A hash of each record, by its configuration, in grid order.
         finished: The configurations whose folds all have an outcome.
         metric_keys: Those of all the records.
         name_width: That of the widest name.
     """
 
     def __init__(self, results: Results) -> None:
-        self.results, self.names = results, RunNames(results.configurations)
+        self.results, planned = results, results.configurations
+        self.labels = varying(planned, [name for name in LABELS if planned[name].nunique(dropna=False) > 1])
+        self._formulation_labels = {name: varying(rows, self.labels) for name, rows in planned.groupby("formulation")}
         summary = annotated_summary(results).query("recorded > 0")
         self._summary = _plain_columns(summary)
         self._places = {name: place for place, name in enumerate(summary["configuration"])}
@@ -134,13 +102,15 @@ class ChildRecords:
             self.fingerprints[name] = _digest(vars(record))
             self.metric_keys.update(record.metrics, record.series)
             self.name_width = max(self.name_width, cell_len(record.name))
-        self.fingerprint = _digest(self.fingerprints)
 
     def __getitem__(self, configuration: str) -> RunRecord:
         row = _row(self._summary, self._places[configuration])
         folds = [_row(self._folds, place) for place in self._fold_places[configuration]]
         folds.sort(key=lambda fold: (fold["repeat"], fold["fold"]))
-        return _child_record(self.names.of(row), row, folds, self.results.datasets.get(row["dataset"]))
+        name = _name(row, self.labels)
+        if cell_len(name) > NAME_WIDTH:  # MLflow's table would cut off its end
+            name = _name(row, self._formulation_labels[row["formulation"]])
+        return _child_record(name, row, folds, self.results.datasets.get(row["dataset"]))
 
 
 def _plain_columns(frame: pd.DataFrame) -> dict[Any, np.ndarray]:
@@ -179,7 +149,7 @@ def _child_record(name: str, row: Row, folds: Sequence[Row], dataset: Row | None
     finished = max((fold["finished"] for fold in folds if fold["finished"]), default=None)
     ended = round(1000 * datetime.fromisoformat(finished).timestamp()) if finished else 1
     return RunRecord(
-        name=name,
+        name=clip(name if row["complete"] else f"[{models}/{planned} folds] {name}", _NAME_LENGTH),
         status="FAILED" if models < recorded else "KILLED" if recorded < planned else "FINISHED",
         started=max(ended - round(1000 * sum(fold["wall_seconds"] or 0 for fold in folds)), 1),
         ended=ended,
@@ -247,6 +217,7 @@ def sweep_record(results: Results) -> RunRecord:
         "complete": str(models >= planned).lower(),
         "fold_solves": f"{len(rows)} of {planned}",
         OUTCOMES_TAG: _outcomes(rows["status"]),
+        LAST_RESULT_TAG: max(rows["finished"].dropna(), default=None),
         "collapse": f"Configurations with collapsed models: {collapsed}. Each has this tag, with what to change."
         if collapsed
         else None,

@@ -15,11 +15,11 @@ from mlflow.exceptions import MlflowException
 
 from marginbench._config.tracking import is_server, sqlite_path
 from marginbench._outputs.mlflow import database
-from marginbench._outputs.mlflow.records import OUTCOMES_TAG, RunRecord
+from marginbench._outputs.mlflow.records import LAST_RESULT_TAG, OUTCOMES_TAG, RunRecord
 from marginbench.tasks._common.errors import MarginbenchError
 
 FINGERPRINT_TAG = "marginbench.fingerprint"  # a hash of what the run holds, once it has ended
-RETIRED = "retired"  # the fingerprint of a run that we deleted, which tells it from one that a user deleted
+_RETIRED = "retired"  # the fingerprint of a run that we deleted, which tells it from one that a user deleted
 _GIVEN_NAME_TAG = "marginbench.name"  # the name that we last wanted. A run with another name keeps it
 _NAME_TAG, _NOTE_TAG = "mlflow.runName", "mlflow.note.content"
 _FOLD_COUNT = re.compile(r"^\[\d+/\d+ folds\] ")
@@ -54,12 +54,12 @@ class RunWriter:
                 return found
             raise
 
-    def search(self, condition: str, view: int = ViewType.ALL) -> Iterator[Run]:
-        """The matching runs, oldest first. By default that includes deleted ones."""
+    def search(self, condition: str) -> Iterator[Run]:
+        """The matching runs, oldest first, deleted or not."""
         token = None
         while True:
             page = self.client.search_runs(
-                [self.experiment_id], condition, view, _RUNS_PER_PAGE, ["start_time ASC"], token
+                [self.experiment_id], condition, ViewType.ALL, _RUNS_PER_PAGE, ["start_time ASC"], token
             )
             yield from page
             if not (token := page.token):
@@ -70,9 +70,9 @@ class RunWriter:
 
         A record of the same results may lack a metric or a point, as when a mended method no longer gives it.
         """
-        may_lack = _has_same_results(run, record)
+        may_lack = has_same_results(run, record)
         return (
-            run.data.tags.get(FINGERPRINT_TAG) != RETIRED
+            not is_retired(run)
             and run.data.params.items() <= record.params.items()
             and _dataset_digests(run) <= {dataset["digest"] for dataset in record.datasets}
             and (may_lack or not _dropped_metrics(run, record))
@@ -119,7 +119,7 @@ class RunWriter:
         for key, values in record.series.items():
             logged = {point.step for point in self._history(run, key)}
             yield from (Metric(key, value, now, step) for step, value in values.items() if step not in logged)
-        for key in _dropped_metrics(run, record) if _has_same_results(run, record) else ():
+        for key in _dropped_metrics(run, record) if has_same_results(run, record) else ():
             step, timestamp = max((point.step, point.timestamp) for point in self._history(run, key))
             yield Metric(key, math.nan, max(now, timestamp + 1), step)
 
@@ -128,7 +128,7 @@ class RunWriter:
 
     def retire(self, run: Run) -> None:
         """Delete a run that is out of date, and mark it so that it is never used again if someone restores it."""
-        self.client.set_tag(run.info.run_id, FINGERPRINT_TAG, RETIRED)
+        self.client.set_tag(run.info.run_id, FINGERPRINT_TAG, _RETIRED)
         if run.info.status == "RUNNING":
             self.client.set_terminated(run.info.run_id, "KILLED")
         self.client.delete_run(run.info.run_id)
@@ -138,12 +138,17 @@ def is_active(run: Run) -> bool:
     return bool(run.info.lifecycle_stage == "active")
 
 
-def _has_same_results(run: Run, record: RunRecord) -> bool:
+def is_retired(run: Run) -> bool:
+    return run.data.tags.get(FINGERPRINT_TAG) == _RETIRED
+
+
+def has_same_results(run: Run, record: RunRecord) -> bool:
     """Whether no fold-solve has come, gone or ended anew since the run was written, as far as the run can tell."""
-    outcomes = record.tags.get(OUTCOMES_TAG)
+    held = run.data.tags
     return (
-        outcomes is not None
-        and outcomes == run.data.tags.get(OUTCOMES_TAG)
+        OUTCOMES_TAG in held
+        and held[OUTCOMES_TAG] == record.tags.get(OUTCOMES_TAG)
+        and held.get(LAST_RESULT_TAG) in (None, record.tags.get(LAST_RESULT_TAG))
         and record.ended in (None, run.info.end_time)
     )
 

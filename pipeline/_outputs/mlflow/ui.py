@@ -1,20 +1,17 @@
 """``marginbench ui``: ``mlflow server`` on a store, on loopback, with the plug-in in ``ui_app.py``.
 
 macOS's AirPlay receiver listens on port 5000 of every address. A server can still bind that port on loopback, and
-until it has, the receiver answers in its place. So a free port is one that can be bound and where nothing answers, and
-our server is known by a header.
+until it has, the receiver answers in its place. So a free port is one that can be bound and where nothing answers.
 """
 
 import logging
 import os
-import secrets
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing, suppress
-from http.client import HTTPConnection, HTTPException
+from contextlib import suppress
 
 import psutil
 
@@ -26,7 +23,6 @@ STORE_VARIABLE = "MLFLOW_BACKEND_STORE_URI"  # not an argument, which other user
 COMMAND_VARIABLE = "MARGINBENCH_UI_PID"  # this process, with which the server ends
 _HOST = "127.0.0.1"
 _PORTS = range(5000, 5020)
-_TOKEN_HEADER = "x-marginbench-ui"
 _LOG_LINES_SHOWN = 10
 
 
@@ -35,13 +31,13 @@ def serve(uri: str, port: int | None = None) -> int:
     if is_server(uri):
         print(f"This store has its own UI: open {redact(uri)}")
         return 0
-    port, token = _choose_port(port), secrets.token_hex(16)
+    port = _choose_port(port)
     print("Starting MLflow's UI...", flush=True)
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     page = _open_store(uri)
 
     command = [sys.executable, "-m", "mlflow", "server", "--app-name", "marginbench", "--workers", "1"]
-    options = ["--host", _HOST, "--port", str(port), "--uvicorn-opts", f"--header {_TOKEN_HEADER}:{token}"]
+    options = ["--host", _HOST, "--port", str(port)]
     environment = {
         **os.environ,
         STORE_VARIABLE: uri,
@@ -52,7 +48,7 @@ def serve(uri: str, port: int | None = None) -> int:
     with tempfile.TemporaryFile() as log:  # not the terminal, since it may quote a password
         server = subprocess.Popen([*command, *options], env=environment, stdout=log, stderr=log)
         try:
-            while server.poll() is None and not _is_our_server(port, token):
+            while server.poll() is None and not _answers(port):
                 time.sleep(0.2)
             if server.poll() is None:
                 print(f"MLflow's UI is at http://{_HOST}:{port}/{page}")
@@ -86,30 +82,18 @@ def _open_store(uri: str) -> str:
 
 def _choose_port(wanted: int | None) -> int:
     """The port that was asked for, which must be free, or else the first free one of ``_PORTS``."""
-    if wanted is None:
-        if free := next((port for port in _PORTS if _obstacle(port) is None), None):
-            return free
-        raise InputError(f"ports {_PORTS[0]} to {_PORTS[-1]} are all in use; choose another with --port")
-    if not 0 < wanted < 65536:
+    if wanted is not None and not 0 < wanted < 65536:
         raise InputError(f"the port must be from 1 to 65535, not {wanted}")
-    if obstacle := _obstacle(wanted):
-        raise InputError(f"cannot use port {wanted}: {obstacle}; choose another with --port")
-    return wanted
+    for port in [wanted] if wanted else _PORTS:
+        with suppress(OSError):
+            socket.create_server((_HOST, port)).close()
+            if not _answers(port):
+                return port
+    raise InputError(f"port {port} is in use or reserved; choose another with --port")
 
 
-def _obstacle(port: int) -> str | None:
-    try:
-        socket.create_server((_HOST, port)).close()
-    except OSError as error:
-        return os.strerror(error.errno or 0)
+def _answers(port: int) -> bool:
     # Short, because Windows takes seconds to refuse a connection, while a listener on loopback accepts at once.
     with suppress(OSError), socket.create_connection((_HOST, port), timeout=0.5):
-        return "another program answers on it"
-    return None
-
-
-def _is_our_server(port: int, token: str) -> bool:
-    with suppress(OSError, HTTPException), closing(HTTPConnection(_HOST, port, timeout=2)) as connection:
-        connection.request("GET", "/health")
-        return connection.getresponse().getheader(_TOKEN_HEADER) == token
+        return True
     return False

@@ -47,6 +47,6 @@ def _page_with_defaults() -> flask.Response | None:
         experiments = client.search_experiments(filter_string=f"tags.`{VIEW_TAG}` LIKE '%'")
     except (OSError, MlflowException):  # MLflow's page then says what is wrong
         return None
-    states = {found.experiment_id: read_view(found.tags[VIEW_TAG]).state() for found in experiments}
+    states = {found.experiment_id: read_view(found.tags[VIEW_TAG]) for found in experiments}
     script = flask.render_template_string(_SCRIPT.read_text(encoding="utf-8"), states=states)
     return flask.Response(page.replace("<head>", f"<head>{script}", 1), headers={"Cache-Control": "no-store"})

@@ -1,21 +1,23 @@
 """How MLflow's page of runs should show an experiment: its columns, its order and its charts.
 
 Left alone, the page shows no metrics or parameters, hides the runs that match a filter under their sweep, and draws
-charts too narrow for their titles. The view is kept in a tag of the experiment, which every MLflow server lists under
-Views as ``marginbench``. The tag's format and the state's fields come from MLflow's front end, and are not documented.
+charts too narrow for their titles. The view suits the sweep that was published last. It is kept in a tag of the
+experiment, which every MLflow server lists under Views as ``marginbench``. The tag's format and the state's fields come
+from MLflow's front end, and are not documented.
 """
 
 import base64
 import json
 import time
 import zlib
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any
+
+from mlflow import MlflowClient
 
 from marginbench._outputs.mlflow.records import NAME_WIDTH, ChildRecords, RunRecord
 
 VIEW_TAG = "mlflow.sharedViewState.marginbench"
-_VIEW_FIELD = "marginbench"  # the field of the state that holds the RunsView. MLflow ignores it
 _COMPRESSED = "deflate;"  # how MLflow marks a compressed state
 _MOST_CHARACTERS = 5000  # in an experiment's tag, on an older server
 # MLflow nests runs only while they are sorted by their start. A sweep's run ends last, so here it heads its own runs.
@@ -42,101 +44,54 @@ _MAIN_SECTION = "Main results"
 _PLAIN_SECTION = "Model metrics"  # where MLflow charts a metric with no slash in its key
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunsView:
-    """What an experiment's sweeps need the page to show. The defaults suit a sweep of which nothing is known.
+def save_view(client: MlflowClient, experiment_id: str, children: ChildRecords, sweep: RunRecord) -> None:
+    """Give the experiment the view for this sweep, unless a user has saved over it."""
+    if '"updatedAt"' in client.get_experiment(experiment_id).tags.get(VIEW_TAG, ""):  # only MLflow's page writes that
+        return
+    # MLflow groups the charts of metrics by their keys up to the last slash.
+    sections = {key.rpartition("/")[0] for key in (*children.metric_keys, *sweep.metrics, *sweep.series)} - {""}
+    metric = children.results.metric.name
+    for kept in (sorted(sections), []):  # if the sections do not fit, MLflow lays them out
+        state = json.dumps(view_state(metric, children.labels, kept, children.name_width))
+        packed = _COMPRESSED + base64.b64encode(zlib.compress(state.encode())).decode()
+        tag = json.dumps({"name": "marginbench", "createdAt": round(1000 * time.time()), "state": packed})
+        if len(tag) <= _MOST_CHARACTERS:
+            break
+    client.set_experiment_tag(experiment_id, VIEW_TAG, tag)
 
-    ``metrics`` are those that the sweeps go by, and ``settings`` the parameters that vary in them. ``sections`` are the
-    metrics' keys up to the last slash, by which MLflow groups their charts. ``name_width`` is that of the widest name.
-    """
 
-    metrics: tuple[str, ...] = ()
-    settings: tuple[str, ...] = ()
-    sections: tuple[str, ...] = ()
-    name_width: int = 0
+def read_view(tag: str) -> dict[str, Any]:
+    """The state in a tag, or a plain one if the tag holds none."""
+    try:
+        return dict(json.loads(zlib.decompress(base64.b64decode(json.loads(tag)["state"].removeprefix(_COMPRESSED)))))
+    except (AttributeError, KeyError, TypeError, ValueError, zlib.error):
+        return view_state("accuracy", [], [], NAME_WIDTH)
 
-    @classmethod
-    def of_sweep(cls, children: ChildRecords, sweep: RunRecord) -> Self:
-        keys = {*children.metric_keys, *sweep.metrics, *sweep.series}
-        return cls(
-            metrics=(children.results.metric.name,),
-            settings=tuple(children.names.labels),
-            sections=tuple(sorted({key.rpartition("/")[0] for key in keys} - {""})),
-            name_width=children.name_width,
-        )
 
-    def joined(self, later: Self) -> "RunsView":
-        """A view that also has what ``later`` needs, after what this one has."""
-        return RunsView(
-            metrics=tuple(dict.fromkeys((*self.metrics, *later.metrics))),
-            settings=tuple(dict.fromkeys((*self.settings, *later.settings))),
-            sections=tuple(dict.fromkeys((*self.sections, *later.sections))),
-            name_width=max(self.name_width, later.name_width),
-        )
-
-    def state(self) -> dict[str, Any]:
-        """The view as MLflow's front end keeps it, both in a saved view and in the browser."""
-        return {**_ORDER, **self._columns(), **self._charts()}
-
-    def _columns(self) -> dict[str, Any]:
-        characters = min(max(self.name_width or NAME_WIDTH, _LEAST_NAME_CHARACTERS), NAME_WIDTH)
-        widths = {
-            _NAME_COLUMN: _pixels(characters),
-            **{f"metrics.`{name}`": _pixels(len(name)) for name in self.metrics},
-            **{f"params.`{name}`": _pixels(max(len(name), _LEAST_SETTING_CHARACTERS)) for name in self.settings},
-        }
-        widths |= _LAST_COLUMNS
-        return {"selectedColumns": list(widths)[1:], "columnOrder": list(widths), "columnWidths": widths}
-
-    def _charts(self) -> dict[str, Any]:
-        """The main charts, and sections of one column. MLflow adds a chart for every other metric to its section."""
-        charts = [
+def view_state(metric: str, settings: Sequence[str], sections: Sequence[str], name_width: int) -> dict[str, Any]:
+    """The view as MLflow's front end keeps it. MLflow adds a chart for every other metric to its section."""
+    widths = {
+        _NAME_COLUMN: _pixels(min(max(name_width, _LEAST_NAME_CHARACTERS), NAME_WIDTH)),
+        f"metrics.`{metric}`": _pixels(len(metric)),
+        **{f"params.`{name}`": _pixels(max(len(name), _LEAST_SETTING_CHARACTERS)) for name in settings},
+        **_LAST_COLUMNS,
+    }
+    return {
+        **_ORDER,
+        "selectedColumns": list(widths)[1:],
+        "columnOrder": list(widths),
+        "columnWidths": widths,
+        "compareRunCharts": [
             {"uuid": key, "type": "BAR", "metricKey": key, "metricSectionId": _MAIN_SECTION, "isGenerated": True}
-            for key in (*(self.metrics or ("accuracy",)), "solve_seconds")
-        ]
-        sections = [
+            for key in (metric, "solve_seconds")
+        ],
+        "compareRunSections": [
             {"uuid": name, "name": name, "display": True, "isReordered": False, "isGenerated": True, "columns": 1}
-            for name in (_MAIN_SECTION, *sorted(self.sections), _PLAIN_SECTION)
-        ]
-        return {"compareRunCharts": charts, "compareRunSections": sections, "isAccordionReordered": True}
+            for name in (_MAIN_SECTION, *sections, _PLAIN_SECTION)
+        ],
+        "isAccordionReordered": True,
+    }
 
 
 def _pixels(characters: int) -> int:
     return round(_MARGINS + _CHARACTER * characters)
-
-
-def view_tag(view: RunsView) -> str:
-    """The tag's value. A view with too many sections of charts loses the earliest, which MLflow then lays out."""
-    while True:
-        state = json.dumps({**view.state(), _VIEW_FIELD: asdict(view)})
-        packed = _COMPRESSED + base64.b64encode(zlib.compress(state.encode())).decode()
-        tag = json.dumps({"name": "marginbench", "createdAt": round(1000 * time.time()), "state": packed})
-        if len(tag) <= _MOST_CHARACTERS or not view.sections:
-            return tag
-        view = replace(view, sections=view.sections[1 + len(view.sections) // 10 :])
-
-
-def read_view(tag: str | None) -> RunsView:
-    """The view in a tag, or the default one if the tag holds none."""
-    try:
-        packed = _envelope(tag)["state"].removeprefix(_COMPRESSED)
-        fields = json.loads(zlib.decompress(base64.b64decode(packed)))[_VIEW_FIELD]
-        lists = {name: tuple(fields[name]) for name in ("metrics", "settings", "sections")}
-        return RunsView(**lists, name_width=int(fields["name_width"]))
-    except (AttributeError, KeyError, TypeError, ValueError, zlib.error):
-        return RunsView()
-
-
-def widened_tag(tag: str | None, needed: RunsView) -> str | None:
-    """The tag with what one more sweep needs. None if it has that already, or if a user has saved over it."""
-    stored = read_view(tag)
-    if "updatedAt" in _envelope(tag) or stored.joined(needed) == stored:  # only MLflow's page writes that field
-        return None
-    return view_tag(stored.joined(needed))
-
-
-def _envelope(tag: str | None) -> dict[str, Any]:
-    try:
-        return dict(json.loads(tag or "{}"))
-    except (TypeError, ValueError):
-        return {}

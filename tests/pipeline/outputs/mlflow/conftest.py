@@ -321,7 +321,7 @@ def view(tmp_path, new_store):
 def new_mirror():
     from marginbench._outputs.mlflow.mirror import Mirror
 
-    return lambda folder, view: Mirror(folder, view.uri, view.experiment, lambda *_: None, should_stop=lambda: False)
+    return lambda folder, view: Mirror(folder, view.uri, view.experiment, lambda *_: None)
 
 
 @pytest.fixture

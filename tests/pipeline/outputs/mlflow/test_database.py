@@ -98,11 +98,6 @@ def test_neither_publishing_nor_the_ui_changes_a_database(start, script, cause, 
     assert (path.read_bytes(), set(tmp_path.iterdir())) == before
 
 
-def test_a_creation_that_was_killed_counts_as_an_empty_database(tmp_path):
-    with pytest.raises(InputError, match="there is no MLflow store"):
-        database.prepare(initial_tables(tmp_path / "mlflow.db"), print, create=False)
-
-
 def test_an_upgrade_that_is_cut_short_changes_nothing_and_is_made_good(older, sweep, publish, new_view, tmp_path):
     (folder := tmp_path / "é 100%41").mkdir()
     execute(path := shutil.copy(older, folder / "mlflow.db"), OURS)

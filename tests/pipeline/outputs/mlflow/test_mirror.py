@@ -206,6 +206,7 @@ def test_the_parent_holds_the_folders_current_files_without_passwords(sweep, vie
         **dict.fromkeys(["summary.csv", "figures/a.pdf", "tables/a.tex"], "x"),
         **dict.fromkeys(["config.yaml", "report.html"], "uri: https://***@127.0.0.1/"),
         "results.csv": "new",
+        "figures/old.pdf": "The sweep no longer has this file, and MLflow's client cannot delete it.",
     }
 
 
@@ -351,15 +352,34 @@ def test_a_wider_grid_keeps_its_runs_and_writes_each_new_one_in_four_calls(sweep
     assert len(view.runs(view=3)) == 10
 
 
-def test_with_nothing_new_no_child_is_read(sweep, view, new_mirror, publish, monkeypatch):
+def test_with_nothing_new_no_run_is_written(sweep, view, new_mirror, publish, monkeypatch):
     publish(sweep.fill(3).folder, view)
-    ended, search, found = view.parent().info.end_time, MlflowClient.search_runs, []
-    with monkeypatch.context() as patch, closing(new_mirror(sweep.folder, view)) as mirror:
-        patch.setattr(MlflowClient, "search_runs", lambda *args: found.append(search(*args)) or found[-1])
-        mirror.publish_finished()
+    before, calls = {run.info.run_id: run.to_dictionary() for run in view.runs()}, []
+    spy(monkeypatch, calls.append)
+    with closing(new_mirror(sweep.folder, view)) as mirror:
+        mirror.publish_finished(lambda: False)
         mirror.publish_everything()
-    assert {run.info.run_name for page in found for run in page} == {"sweep night"}
-    assert (view.parent().info.status, view.parent().info.end_time) == ("FINISHED", ended)
+    assert calls == ["log_batch"]  # the parent's, which is empty
+    assert {run.info.run_id: run.to_dictionary() for run in view.runs()} == before
+
+
+def test_an_extension_that_is_interrupted_is_not_shown_as_complete(sweep, view, new_mirror, publish):
+    publish(sweep.fill(1).folder, view)
+    sweep.fill(2).plan({"waiting": {}})
+    with closing(new_mirror(sweep.folder, view)) as mirror:
+        mirror.publish_finished(lambda: False)
+    tags = view.parent().data.tags
+    assert (view.parent().info.status, tags["complete"], tags.get("fold_solves")) == ("KILLED", "false", None)
+
+
+def test_as_many_results_of_other_sizes_leave_no_old_cost_in_the_series(sweep, view, publish):
+    sweep.scale(2, sizes=(100, 200))
+    publish(sweep.folder, view)
+    sweep.plan({str(size): {"axis": "examples", "size": size} for size in (300, 600)}, content="edited")
+    for size in (300, 600):
+        sweep.record(str(size), solve_seconds=size / 100)
+    publish(sweep.folder, view)
+    assert view.history(view.parent(), "cost/robust_ipm/by_examples/solve_seconds") == [(300, 3), (600, 6)]
 
 
 def test_a_run_that_gains_folds_keeps_its_id_and_loses_its_warnings(sweep, view, publish, monkeypatch):
@@ -380,31 +400,18 @@ def test_a_run_that_gains_folds_keeps_its_id_and_loses_its_warnings(sweep, view,
 
 def test_live_passes_publish_what_has_finished(sweep, view, new_mirror):
     with closing(new_mirror(sweep.folder, view)) as mirror:
-        mirror.publish_finished()  # before anything is planned
+        mirror.publish_finished(lambda: False)  # before anything is planned
         sweep.plan({"a": {"noise": 0.0}, "b": {"noise": 0.1}})
         sweep.record("a")
         sweep.record("b", (0.5,))
-        mirror.publish_finished()
+        mirror.publish_finished(lambda: False)
         assert (set(view.children()), view.parent().info.status) == ({"a"}, "RUNNING")
         sweep.record("b")
-        mirror.publish_finished()
+        mirror.publish_finished(lambda: False)
         early = ids(view.children())
         mirror.publish_everything()
     assert ids(view.children()) == early
     assert (view.children()["b"].info.run_name, view.parent().info.status) == ("robust_ipm wine noise=0.1", "FINISHED")
-
-
-def test_a_run_that_the_store_refuses_holds_up_no_other(sweep, view, publish, tmp_path, monkeypatch):
-    sweep.plan({"refused": {}}, kernel_names=["k" * 300])
-    sweep.record("refused", kernel_weights=[1.0])
-    (sweep.fill(2).folder / "summary.csv").write_text("rows")
-    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match=r"refused 1 run.*refused: .*250"):
-        patch.setattr("marginbench._outputs.mlflow.records._KEY_PART_LENGTH", 300)
-        publish(sweep.folder, view)
-    assert [view.children()[name].info.status for name in ("c0", "c1")] == ["FINISHED"] * 2
-    assert (view.parent().info.status, view.artifacts(tmp_path / "got")) == ("KILLED", {"summary.csv": "rows"})
-    publish(sweep.folder, view)
-    assert [run.info.status for run in view.runs(view=3)] == ["FINISHED"] * 4
 
 
 def test_artifacts_that_belong_to_a_server_are_named_as_the_cause(sweep, view, publish):

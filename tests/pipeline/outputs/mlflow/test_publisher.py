@@ -31,26 +31,25 @@ def start(*_):
     return types.SimpleNamespace(stdin=open(to_helper, "w"), stdout=open(from_helper))
 publisher._start_process = start
 """
-STUCK = "import time; background._publish = lambda driver: time.sleep(300)"
+STUCK = "import time; background._publish = lambda *_: time.sleep(300)"
 
 
 def test_it_publishes_beside_the_solves_until_it_is_paused(sweep, view, helpers, wait, monkeypatch):
-    monkeypatch.setattr(publisher_module, "_PAUSE_SECONDS", 60)
+    monkeypatch.setattr(publisher_module, "_STOP_SECONDS", 30)
     sweep.plan({"a": {"noise": 0.0}, "b": {"noise": 0.1}})
     sweep.record("a")
     progress = []
     with Publisher(sweep.folder, Tracking(view.uri, view.experiment)) as publisher:
         wait(lambda: view.runs("tags.configuration = 'a' and attributes.status = 'FINISHED'"))
         publisher.pause()
+        assert [helper.poll() for helper in helpers] == [0]
         sweep.record("b")
-        with pytest.raises(AssertionError, match="never happened"):
-            wait(lambda: view.runs("tags.configuration = 'b'"), seconds=1 if os.name != "nt" else 4)
         published = publisher.finish(progress=lambda *counts: progress.append(counts))
     assert published.ok
     assert f"experiment 'margins' at {sweep.folder.parent / 'mlflow.db'}" in published.message
     assert (set(view.children()), progress) == ({"a", "b"}, [(1, 1)])
-    assert not view.running()
-    assert [helper.poll() for helper in helpers] == [0]
+    assert view.parent().info.status == "FINISHED"
+    assert [helper.poll() for helper in helpers] == [0, 0]
 
 
 def test_a_publishing_process_that_died_is_replaced(sweep, view, helpers):
@@ -98,11 +97,11 @@ def test_it_ends_with_the_driver_and_leaves_no_run_running(sweep, view, publish,
 
 
 def test_a_pause_does_not_wait_for_a_process_that_is_stuck(sweep, view, helpers, monkeypatch):
-    monkeypatch.setattr(publisher_module, "_PAUSE_SECONDS", 0.1)
-    helpers.changes = STUCK
+    monkeypatch.setattr(publisher_module, "_STOP_SECONDS", 0.1)
+    helpers.changes = "import time; time.sleep(300)"
     with Publisher(sweep.fill(1).folder, Tracking(view.uri, view.experiment)) as publisher:
         publisher.pause()
-        assert helpers[0].poll() is not None
+        assert helpers[0].wait(30) != 0
         helpers.changes = ""
         assert publisher.finish().ok
     assert set(view.children()) == {"c0"}
@@ -125,21 +124,16 @@ def test_a_run_does_not_wait_for_ever_for_a_silent_process(sweep, view, helpers,
         assert "no progress for 1 seconds" in publisher.finish(patient=False).message
 
 
-def test_a_long_wait_is_explained_and_an_interrupt_leaves_the_rest_to_the_next_pass(
-    sweep, view, helpers, publish, wait, monkeypatch
-):
+def test_an_interrupt_leaves_the_rest_to_the_next_pass(sweep, view, helpers, publish, monkeypatch):
     def interrupt(written, total):
-        wait(lambda: said)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(publisher_module, "_EXPLAIN_SECONDS", 0)
     monkeypatch.setattr(publisher_module, "_STOP_SECONDS", 30)
     said = []
     publisher = Publisher(sweep.fill(40).folder, Tracking(view.uri, view.experiment), said.append)
     with pytest.raises(KeyboardInterrupt):
         publisher.finish(progress=interrupt)
-    assert f"Ctrl-C is safe: `marginbench report {sweep.folder}`" in said[0]
-    assert "publishing was interrupted" in said[1]
+    assert f"was interrupted. No result is lost; `marginbench report {sweep.folder}`" in said[0]
     assert (0 < len(view.children()) < 40, view.parent().info.status, view.running()) == (True, "KILLED", [])
     publish(sweep.folder, view)
     assert len(view.children()) == len(view.runs(view=3)) - 1 == 40

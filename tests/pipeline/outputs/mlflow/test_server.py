@@ -10,7 +10,7 @@ from mlflow.exceptions import MlflowException
 from requests import HTTPError
 
 from marginbench._cli import report, run
-from marginbench._outputs.mlflow.failures import describe, is_final
+from marginbench._outputs.mlflow.background import describe
 from marginbench._outputs.mlflow.publisher import Publisher, Tracking
 
 pytestmark = pytest.mark.usefixtures("helpers")
@@ -83,35 +83,16 @@ def test_a_model_and_stale_files_go_through_the_server(server, sweep, new_view, 
     (sweep.folder / "exponents.csv").rename(sweep.folder / "results.csv")
     assert publish(sweep.folder, view) == message
     assert view.parent().data.tags["model_uri"] in message
-    assert view.artifacts(tmp_path / "got") == {"results.csv": "old"}
+    files = view.artifacts(tmp_path / "got")
+    assert (files["results.csv"], "no longer has" in files["exponents.csv"]) == ("old", True)
 
 
-def uploaded(relay):
-    names = [request.rpartition("/")[2] for request in relay.requests if request.startswith("PUT")]
-    relay.requests.clear()
-    return names
-
-
-def test_runs_go_first_and_a_file_is_sent_only_if_the_server_lacks_it(relay, sweep, new_view, publish, tmp_path):
-    view, results, summary = new_view(relay.uri, "sent"), sweep.folder / "results.csv", sweep.folder / "summary.csv"
-    results.write_text("large")
-    summary.write_text("tiny")
-    publish(sweep.fill(2).folder, view)
-    steps = [request[:3] for request in relay.requests if request.startswith("PUT") or "log-inputs" in request]
-    assert (steps, uploaded(relay)) == (["POS", "POS", "PUT", "PUT"], ["summary.csv", "results.csv"])
-    results.write_text("large")
-    summary.write_text("tidy")
-    publish(sweep.folder, view)
-    assert uploaded(relay) == ["summary.csv"]
-
-    results.write_text("other")  # it arrives, and the answer is lost
-    relay.delivers = lambda path: not path.endswith("results.csv")
-    with pytest.raises(MlflowException):
-        publish(sweep.folder, view)
-    del relay.delivers
-    results.write_text("large")
-    publish(sweep.folder, view)
-    assert view.artifacts(tmp_path / "got") == {"results.csv": "large", "summary.csv": "tidy"}
+def test_runs_go_first_and_then_the_smallest_file(relay, sweep, new_view, publish):
+    (sweep.folder / "results.csv").write_text("large")
+    (sweep.folder / "summary.csv").write_text("tiny")
+    publish(sweep.fill(2).folder, new_view(relay.uri, "sent"))
+    steps = [request.rpartition("/")[2] for request in relay.requests if request[:3] == "PUT" or "inputs" in request]
+    assert steps == ["log-inputs", "log-inputs", "summary.csv", "results.csv"]
 
 
 def test_a_server_that_fails_each_run_halfway_is_not_tried_for_ever(relay, sweep, helpers):
@@ -124,22 +105,21 @@ def test_a_server_that_fails_each_run_halfway_is_not_tried_for_ever(relay, sweep
 
 # The answers of MLflow 3.19 with basic authentication, and of a proxy.
 @pytest.mark.parametrize(
-    ("endpoint", "status", "body", "advice"),
+    ("endpoint", "status", "body", "cause"),
     [
-        ("runs/create", 403, b"Permission denied", "set tracking.experiment to a name of your own"),
-        ("get-by-name", 401, b"You are not authenticated.", "set MLFLOW_TRACKING_USERNAME"),
-        ("get-by-name", 403, b"Invalid Host header - possible DNS rebinding attack detected", "--allowed-hosts"),
-        ("get-by-name", 404, FLASKS_404, "check the port and the path in tracking.uri"),
-        ("results.csv", 413, b"<html>Request Entity Too Large</html>", "have its limit raised"),
+        ("runs/create", 403, b"Permission denied", "Permission denied"),
+        ("get-by-name", 401, b"You are not authenticated.", "not authenticated"),
+        ("get-by-name", 403, b"Invalid Host header - possible DNS rebinding attack detected", "Invalid Host header"),
+        ("get-by-name", 404, FLASKS_404, "404 Not Found"),
+        ("results.csv", 413, b"<html>Request Entity Too Large</html>", "Too Large"),
     ],
 )
-def test_a_refusal_is_final_and_says_what_to_set(relay, sweep, new_view, publish, endpoint, status, body, advice):
+def test_a_refusal_is_told_in_the_servers_words(relay, sweep, new_view, publish, endpoint, status, body, cause):
     (sweep.folder / "results.csv").write_text("rows")
     relay.answers = lambda path: (status, body) if endpoint in path else None
     with pytest.raises((MlflowException, HTTPError)) as refusal:
         publish(sweep.folder, new_view(relay.uri, "refused"))
-    assert is_final(refusal.value)
-    assert advice in describe(refusal.value)
+    assert cause in describe(refusal.value)
 
 
 def test_a_server_without_logged_models_gets_all_but_the_model(relay, sweep, new_view, publish, refit):
@@ -148,7 +128,7 @@ def test_a_server_without_logged_models_gets_all_but_the_model(relay, sweep, new
     view = new_view(relay.uri, "older")
     with pytest.raises(MlflowException) as refusal:
         publish(sweep.folder, view)
-    assert "MLflow 3" in describe(refusal.value)
+    assert "logged-models" in describe(refusal.value)
     assert (set(view.children()), view.parent().info.status) == ({"c0"}, "FINISHED")
 
 

@@ -16,7 +16,7 @@ from jinja2 import Template
 from marginbench._config.tracking import resolve_uri
 from marginbench._outputs.mlflow import ui
 from marginbench._outputs.mlflow.ui import serve
-from marginbench._outputs.mlflow.view import RunsView
+from marginbench._outputs.mlflow.view import view_state
 from marginbench.tasks._common.errors import InputError
 
 SERVE = """
@@ -32,7 +32,6 @@ class Stranger(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.send_response_only(200)
-        self.send_header(ui._TOKEN_HEADER, "another")
         self.end_headers()
 
 
@@ -65,17 +64,10 @@ def test_a_busy_or_impossible_port_is_refused(view):
 def test_a_port_that_can_be_bound_while_another_program_answers_is_not_free(strangers_port, monkeypatch):
     monkeypatch.setattr(socket, "create_server", lambda _: socket.socket())  # as with AirPlay's port on macOS
     monkeypatch.setattr(ui, "_PORTS", [strangers_port])
-    with pytest.raises(InputError, match="another program answers on it"):
+    with pytest.raises(InputError, match="is in use"):
         ui._choose_port(strangers_port)
-    with pytest.raises(InputError, match="all in use"):
+    with pytest.raises(InputError, match="is in use"):
         ui._choose_port(None)
-
-
-def test_a_stranger_that_takes_the_port_is_never_announced(view, strangers_port, monkeypatch, capsys):
-    monkeypatch.setattr(ui, "_choose_port", lambda port: port)
-    assert serve(view.uri, strangers_port) == 1
-    printed = capsys.readouterr()
-    assert ("http://" in printed.out, printed.err.startswith("MLflow's server stopped")) == (False, True)
 
 
 def test_for_a_server_it_says_where_to_look(free_port, capsys):
@@ -90,10 +82,8 @@ def page(browser):
         yield page
 
 
-STRONG, GENTLE = (
-    f"logistic_regression_with_a_{kind}_l2_penalty_and_the_lbfgs_solver_v1_x" for kind in ("strong", "gentle")
-)
-DATASETS = ("手書き数字の認識に関する大規模な実験データセット第二版", "Результаты_клинических_испытаний_второй_фазы")
+STRONG, GENTLE = (f"logistic_with_a_{kind}_penalty" for kind in ("strong", "gentle"))
+DATASETS = ("手書き数字の認識", "Результаты_испытаний")
 FILTER = f"params.formulation = '{GENTLE}' and metrics.accuracy > 0.85"
 IS_CUT = "element => element.scrollWidth > element.clientWidth"
 
@@ -231,14 +221,14 @@ def test_a_new_view_leaves_what_the_user_changed(page):
         if changes:
             state = json.loads(page.evaluate("key => localStorage[key]", key))
             page.evaluate("([key, state]) => localStorage[key] = state", [key, json.dumps(state | changes)])
-        body = template.render(states={"1": view.state()})
+        body = template.render(states={"1": view})
         page.route("**/*", lambda route: route.fulfill(body=body, content_type="text/html"), times=1)
         page.goto("http://mlflow.test/")  # answered by the route above, and by no server
         return json.loads(page.evaluate("key => localStorage[key]", key))
 
-    first, second, third = (RunsView(settings=(name,), sections=(name,)) for name in ("noise", "c", "kernel"))
-    assert visit(first) == first.state()
+    first, second, third = (view_state("accuracy", [name], [name], 40) for name in ("noise", "c", "kernel"))
+    assert visit(first) == first
     mine = {"orderByKey": "metrics.`gap`", "searchFilter": "metrics.gap > 0"}
-    assert visit(second, **mine) == second.state() | mine
+    assert visit(second, **mine) == second | mine
     changed = visit(second, selectedColumns=["metrics.`gap`"], compareRunCharts=[{"type": "SCATTER"}])
     assert visit(third) == changed
