@@ -15,7 +15,6 @@ from marginbench.tasks._common.errors import InputError, MarginbenchError
 
 BUSY_SECONDS = 120  # how long to wait for another process's transaction, which on NFS can be slow
 _CACHE_KB = 40_000  # enough for the index of a million keys, which is read in no order
-_LAST_FORMAT = 999  # a higher number is an overwritten header, and not a later release
 # Python handles a signal only when SQLite calls it or returns, so these say how often that happens.
 _STEPS, _COPIED_PAGES = 500_000, 4096
 # SQLITE_ERROR is what our fixed statements meet in a file whose header or list of tables is overwritten.
@@ -79,20 +78,19 @@ class LedgerConnection:
             self.db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield self.db
 
-    def format(self) -> int:
-        """The number of the file's format. Refuses a newer one."""
+    def definitions(self) -> dict[str, list[str]]:
+        """The words of the statement that made each table and index, by name."""
         with self.transaction() as db:
-            (number,) = db.execute("PRAGMA user_version").fetchone()
-        if FORMAT < number <= _LAST_FORMAT:
-            raise InputError(f"{self.path} has format {number}, and this marginbench reads {FORMAT}: upgrade it")
-        return number
+            return {name: str(sql).split() for name, sql in db.execute("SELECT name, sql FROM sqlite_master") if sql}
 
     def check_schema(self) -> None:
-        """Check that the file has today's format and tables. This reads one page."""
-        number = self.format()
+        """Check that the file has today's tables, and refuse a newer format. This reads one page."""
+        found, expected = self.definitions(), {name: sql.split() for name, sql in SCHEMA.items()}
         with self.transaction() as db:
-            found = {name: str(sql).split() for name, sql in db.execute("SELECT name, sql FROM sqlite_master")}
-            if number != FORMAT or any(found.get(name) != sql.split() for name, sql in SCHEMA.items()):
+            (number,) = db.execute("PRAGMA user_version").fetchone()
+            if number > FORMAT and found != expected:  # or else only the number is damaged, which is harmless
+                raise InputError(f"{self.path} has format {number}, and this marginbench reads {FORMAT}: upgrade it")
+            if any(found.get(name) != words for name, words in expected.items()):
                 raise DamageError("its header does not describe a ledger" if found else "it is empty")
             db.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
 

@@ -9,32 +9,28 @@ import shutil
 import sqlite3
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from functools import cache
-from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from marginbench._store import migration, schema
-from marginbench._store.choices import TUNING
-from marginbench._store.choices import Choice as Choice
+from marginbench._store.choices import TUNING, Choice
 from marginbench._store.columns import without_secrets
 from marginbench._store.connection import LedgerConnection, journal_of, new_ledger
-from marginbench._store.entries import Entry as Entry
-from marginbench._store.entries import revised_since
+from marginbench._store.entries import Entry, revised_since
 from marginbench._store.files import replacing
 from marginbench._store.folder import check_links, is_held
-from marginbench._store.reading import Reading, SolveCounts, read_datasets, under_one_plan
+from marginbench._store.reading import Reading
 from marginbench._store.results import Results
-from marginbench._store.schema import BACKUP, PLAN_TABLES, UNANSWERED, dump, insert, last_id, sealed, verified
-from marginbench._store.schema import FILE as FILE
+from marginbench._store.schema import BACKUP, FILE, PLAN_TABLES, UNANSWERED, dump, insert, last_id, sealed, verified
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 from marginbench.tasks._declarations.measures import INNER_FAILURES
 from marginbench.tasks._worker.tuning import InnerFailure
 
-_RECORDS_AT_ONCE = 240  # in one statement, whose values older versions of SQLite limit to 999
 _LEAST_BACKUP_SECONDS = 60  # between two backups
 _BACKUP_SHARE = 0.02  # the most of the driver's time that they may take
 
@@ -84,7 +80,7 @@ class Ledger:
         self._next_backup = time.monotonic() + _LEAST_BACKUP_SECONDS
         with ExitStack() as stack:
             self._connection = stack.enter_context(closing(LedgerConnection(self.path)))
-            if self._connection.format() == migration.OLD_FORMAT:
+            if migration.is_old(self._connection):
                 if create:
                     raise InputError(f"cannot write {self.path}: it has an earlier format, and was not converted")
                 scratch = Path(stack.enter_context(TemporaryDirectory(prefix="marginbench-")))
@@ -198,33 +194,38 @@ class Ledger:
 
     def record(self, records: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
         """Commit (key, record) pairs together, and renew the backup if that is due. A record holds measures by name."""
-        texts = ((key, self._dump(record)) for key, record in records)
         with self.writing() as db:
-            while some := list(islice(texts, _RECORDS_AT_ONCE)):
-                _add_records(db, some)
+            numbered = enumerate(records, last_id(db, "results") + 1)
+            rows = [sealed((id_, key, self._dump(record))) for id_, (key, record) in numbered]
+            # One statement for them all, since after each one the driver waits its turn with the scheduler's thread.
+            values = ", ".join(f"json_extract(value, '$[{place}]')" for place in range(4))
+            db.execute(f"INSERT INTO results SELECT {values} FROM json_each(?)", (dump(rows),))
         if time.monotonic() > self._next_backup and sys.exception() is None:
             self._back_up()
 
     def latest(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """The latest record of every key, shown in the tables or not. They are read as they are asked for."""
         self._check()
-        return Reading(self._connection).latest()
+        with self._connection.explaining_errors():
+            yield from Reading(self._connection).latest()
 
     def datasets(self) -> dict[str, dict[str, Any]]:
         """Each dataset's description, by name."""
-        with self._connection.transaction() as db:
-            return read_datasets(db)
+        with self._connection.explaining_errors():
+            return Reading(self._connection).datasets()
 
     def results(self, configurations: Collection[str] | None = None) -> Results:
         """The current results. Reading only some configurations is quick, and checks only the rows that it reads."""
         if configurations is None:
             self._check()
-        return under_one_plan(self._connection, lambda reading: reading.results(configurations))
+        with self._connection.explaining_errors():
+            return Reading(self._connection).results(configurations)
 
-    def count(self, failures: Collection[str]) -> SolveCounts:
-        """Count the fold-solves without making their table. ``failures`` are the statuses that count as failed."""
+    def statuses(self) -> Counter[str | None]:
+        """Count the tables' fold-solves by status without making their table. Those without an outcome have None."""
         self._check()
-        return under_one_plan(self._connection, lambda reading: reading.count(failures))
+        with self._connection.explaining_errors():
+            return Reading(self._connection).statuses()
 
     def replaced_after_upgrade(self, entries: Iterable[Entry], keep_earlier: bool) -> tuple[int, set[str]]:
         """How many results from before an upgrade ``plan`` would take out, and the revised parts that they rest on."""
@@ -237,12 +238,7 @@ class Ledger:
         planned = list(entries)
         with self._connection.transaction() as db:
             replaced = {id_: parts for id_, run, parts in _replaced(db, planned, keep_earlier) if run in earlier}
-            (count,) = db.execute(
-                f"""SELECT count(*) FROM cells
-                WHERE configuration IN (SELECT value FROM json_each(?)) AND NOT {UNANSWERED}""",
-                (dump(list(replaced)),),
-            ).fetchone()
-        return count, set().union(*replaced.values())
+            return sum(count_rows(db, id_) for id_ in replaced), set().union(*replaced.values())
 
     def origin(self, prefix: str) -> tuple[dict[str, Any], Choice, InnerFailure | None]:
         """The config that planned the fold-solve whose key starts so, and its fold in that grid.
@@ -298,19 +294,10 @@ def _replaced(
             yield id_, run, revised(revisions)
 
 
-def _add_records(db: sqlite3.Connection, texts: Sequence[tuple[str, str]]) -> None:
-    # Few statements for them all, since after each one the driver waits its turn with the scheduler's thread.
-    stored = f"SELECT key, record, max(id) FROM results WHERE key IN ({','.join('?' * len(texts))}) GROUP BY key"
-    latest = {key: text for key, text, _ in db.execute(stored, [key for key, _ in texts])}
-    first_id = last_id(db, "results") + 1
-    new: list[schema.Row] = []
-    for key, text in texts:
-        # A record equal to the latest is skipped: after an interrupt just past a commit, the driver sends it again.
-        if latest.get(key) != text:
-            latest[key] = text
-            new.append(sealed((first_id + len(new), key, text)))
-    if new:
-        db.execute(f"INSERT INTO results VALUES {','.join(['(?, ?, ?, ?)'] * len(new))}", list(chain(*new)))
+def count_rows(db: sqlite3.Connection, configuration: str) -> int:
+    """How many rows a configuration has in results.csv."""
+    query = f"SELECT count(*) FROM cells WHERE configuration = ? AND NOT {UNANSWERED}"
+    return db.execute(query, (configuration,)).fetchone()[0]
 
 
 def read_results(folder: Path, *, configurations: Collection[str] | None = None) -> Results:

@@ -26,8 +26,7 @@ from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.registry import AXES, declared_revisions, label_blind_defaults
 from marginbench.tasks._worker.records import MEASURES
 
-OLD_FORMAT = 1
-OLD_FILE = "ledger.format-1.sqlite"
+OLD_FILE, OLD_DESCRIPTION = "ledger.format-1.sqlite", "model.format-1.json"
 
 _FROM_CONFUSION = [measure for measure in MEASURES.values() if measure.of == "confusion"]
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError, yaml.YAMLError)
@@ -35,6 +34,12 @@ _NOTE = re.compile(r"(\d+) of \d+ inner solves (gave no model|gave no worst case
 # In a `select` label, a space or a bar separates only outside the quotes of a text.
 _QUOTED = r'"(?:\\.|[^"\\])*"'
 _SELECTED_NAME, _CANDIDATE = re.compile(rf"([^ =]+)=((?:{_QUOTED}|[^ ])+)"), re.compile(rf"(?:{_QUOTED}|[^|])+")
+
+
+def is_old(connection: LedgerConnection) -> bool:
+    """Whether the ledger has format 1, whose tables had no checksums. The number in its header may be damaged."""
+    found = connection.definitions()
+    return "results" in found and not any("checksum" in words for words in found.values())
 
 
 def convert(old: LedgerConnection, file: Path) -> None:
@@ -50,7 +55,7 @@ def convert(old: LedgerConnection, file: Path) -> None:
 def converted_copy(path: Path, scratch: Path) -> LedgerConnection:
     """A private copy of a ledger of any format in the folder ``scratch``, in today's format."""
     with closing(private_copy(path, scratch)) as copy:
-        if copy.format() != OLD_FORMAT:
+        if not is_old(copy):
             return LedgerConnection(path, scratch / path.name)
         convert(copy, scratch / BACKUP)
     (scratch / path.name).unlink()
@@ -62,7 +67,7 @@ def convert_model(folder: Path) -> None:
     with suppress(OSError, *_MALFORMED):  # it then counts as missing or damaged
         about = json.loads((folder / model.DESCRIPTION).read_bytes())
         if label_blind_defaults(about["settings"]):
-            model.withdraw(folder)
+            (folder / model.DESCRIPTION).replace(folder / OLD_DESCRIPTION)
         elif "sha256" not in about:
             files = [folder / model.PICKLE, *filter(Path.is_file, (folder / model.CODE).rglob("*.py"))]
             about["sha256"] = {path.relative_to(folder).as_posix(): model.checksum(path) for path in files}

@@ -12,7 +12,7 @@ import yaml
 from marginbench.tasks._common.yaml_aliases import check_aliases
 
 FILE, BACKUP = "ledger.sqlite", "ledger.backup.sqlite"
-FORMAT = 2
+FORMAT = 2  # a new format must also change SCHEMA, since this number is stored without a checksum
 
 Row = Sequence[Any]
 

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from marginbench._store import model, saved, schema
 from marginbench._store.connection import LedgerConnection
+from marginbench._store.entries import Entry
 from marginbench._store.files import numbered_folder
-from marginbench._store.ledger import FILE, Entry, Ledger
+from marginbench._store.ledger import Ledger
 from marginbench._store.recorded import detached, with_owner_mark
+from marginbench._store.schema import FILE
 
 
 def upgrade_notice(ledger: Ledger, entries: Iterable[Entry], keep_earlier: bool = True) -> str | None:

@@ -8,7 +8,6 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
-from datetime import datetime
 from pathlib import Path
 
 from marginbench._store import migration
@@ -45,7 +44,7 @@ def make_sound(folder: Path, say: Callable[[str], None]) -> None:
         unfinished.unlink()
     try:
         with closing(LedgerConnection(path)) as ledger:
-            if ledger.format() != migration.OLD_FORMAT:
+            if not migration.is_old(ledger):
                 ledger.check()
                 return
             migration.convert_model(folder)
@@ -89,27 +88,34 @@ class _Salvage:
         with suppress(DamagedLedgerError), self._connection.explaining_errors():
             # SQLite then reads a file that is shorter than its header says, or has a table that it cannot parse.
             self._connection.db.execute("PRAGMA writable_schema = ON")
-            if self._connection.format() == migration.OLD_FORMAT:
+            if migration.is_old(self._connection):
+                migration.convert_model(path.parent)
                 self._checked = migration.RowConverter(path.parent)
+            else:
+                self._connection.check_schema()  # which refuses a newer format
 
     def close(self) -> None:
         self._connection.close()
 
-    def copy_plan(self, db: sqlite3.Connection, tables: tuple[str, ...] = PLAN_TABLES) -> bool:
-        """Copy those tables if all are whole. Half a plan could show a configuration as finished that lacks a fold."""
+    def sweep_id(self) -> str | None:
+        with suppress(DamagedLedgerError):
+            return next((id_ for (id_,) in self._whole("sweep")), None)
+        return None
+
+    def copy_plan(self, db: sqlite3.Connection) -> bool:
+        """Copy the plan's tables if all are whole. Half a plan could show an unfinished configuration as finished."""
+        db.execute("SAVEPOINT plan")
         try:
-            for table in tables:
-                with self._connection.explaining_errors():
-                    check_integrity(self._connection.db, table)
+            for table in PLAN_TABLES:
                 insert(db, table, self._whole(table))
         except (DamagedLedgerError, sqlite3.IntegrityError):
-            for table in tables:
-                db.execute(f"DELETE FROM {table}")
+            db.execute("ROLLBACK TO plan")
             return False
         return True
 
     def _whole(self, table: str) -> Iterator[Row]:
         with self._connection.explaining_errors():
+            check_integrity(self._connection.db, table)
             yield from (self._checked(table, row) for row in self._connection.db.execute(f"SELECT * FROM {table}"))
 
     def records(self) -> Iterator[Row]:
@@ -125,46 +131,32 @@ class _Salvage:
                 return
             after, stride = after + stride, 2 * stride
 
-    def latest_ids(self) -> Iterator[Row]:
-        """Each key with the id of its latest record, as far as the index still has them."""
-        query = "SELECT key, max(id) FROM results INDEXED BY results_by_key GROUP BY key"
-        with suppress(DamagedLedgerError), self._connection.explaining_errors():
-            yield from self._connection.db.execute(query)
-
 
 def _rebuild(db: sqlite3.Connection, ledger: _Salvage, backup: _Salvage | None = None) -> str:
     """Fill an empty ledger, and say how much was saved."""
-    notes = []
-    if not ledger.copy_plan(db):
-        if backup is not None and backup.copy_plan(db):
-            made = datetime.fromtimestamp(backup.path.stat().st_mtime).isoformat(" ", "minutes")
-            notes.append(f"The record of what was planned is the backup's, of {made}.")
-        else:
-            ledger.copy_plan(db, ("sweep",))
-            notes.append("The record of what was planned is lost.")
-        notes.append("The tables may lack saved results until each sweep that wrote to this folder is run again.")
+    sweep_id, notes = ledger.sweep_id(), []
+    # If the user put another sweep's ledger here, the backup is still that of the one before.
+    sources = [ledger, backup] if backup and sweep_id in (None, backup.sweep_id()) else [ledger]
+    planner = next((source for source in sources if source.copy_plan(db)), None)
+    if planner is not ledger:
+        plan = "the backup's" if planner else "lost"
+        notes.append(f"The record of what was planned is {plan}: run each sweep of this folder again to see all rows.")
     # Records are only ever added, so an id stands for the same one in both files.
-    for source in filter(None, (ledger, backup)):
+    for source in sources:
         insert(db, "results", source.records(), "ON CONFLICT DO NOTHING")
-    if not db.execute("SELECT 1 FROM sweep").fetchone():
-        if not db.execute("SELECT 1 FROM results").fetchone():
-            raise InputError(
-                f"nothing in {ledger.path} can be read as a ledger, so it was left unchanged; "
-                "move it away to run the sweep afresh, or choose another output"
-            )
-        insert(db, "sweep", [(new_sweep_id(),)])
-        notes.append("The sweep's id is lost, so MLflow will show it as a new sweep, beside its earlier runs.")
-    lost = 0
-    for key, id_ in ledger.latest_ids():
-        if not db.execute("SELECT 1 FROM results WHERE id = ?", (id_,)).fetchone():
-            lost += 1
-            db.execute("DELETE FROM results WHERE key = ?", (key,))  # or an earlier record would count again
     (saved,) = db.execute("SELECT count(DISTINCT key) FROM results").fetchone()
+    if not (saved or planner or sweep_id):
+        raise InputError(
+            f"nothing in {ledger.path} can be read as a ledger, so it was left unchanged; "
+            "move it away to run the sweep afresh, or choose another output"
+        )
+    if not db.execute("SELECT 1 FROM sweep").fetchone():
+        insert(db, "sweep", [(sweep_id or new_sweep_id(),)])
     (unanswered,) = db.execute(f"SELECT count(*) FROM cells WHERE {UNANSWERED}").fetchone()
     lines = (
-        f"Results saved: {saved:,}. Known to be lost: {lost:,}. Planned fold-solves without a result: {unanswered:,}.",
-        "If the damage took a record and every trace of it, an earlier outcome of that fold-solve counts again.",
+        f"Results saved: {saved:,}. Planned fold-solves without a result: {unanswered:,}.",
         *notes,
+        "Where a lost record had replaced an earlier outcome, such as a timeout, the tables show that one again.",
         "`marginbench run` solves only what is missing.",
     )
     return "\n".join(lines)

@@ -22,18 +22,12 @@ def test_the_merged_folder_has_its_rows_and_answers_its_sweep(moved_copy, at_rel
     assert not (moved_copy / "all" / "model.pkl").exists()
 
 
-def test_its_outdated_rows_give_way_and_are_kept_with_their_model(moved_copy, command, internals):
+def test_as_a_target_it_keeps_its_rows_and_its_model_beside_a_later_revision(moved_copy, command, internals):
     folder = moved_copy / "sweep"
     released, model = read_table(folder), (folder / "model.pkl").read_bytes()
     with internals.without_drawing(), internals.without_solving():
         command("run", "select.yaml", "output=new", "refit=false", "tracking.enabled=false", status=1)
         output = command("merge", "new", "--into", "sweep", status=1)
-        command("report", "sweep/superseded/1")
-    assert "robust revision 3 and 1: kept new, not sweep" in output
-    current = ~released["family"].isin(["robust", "mkl"])
-    assert f"the merged tables lack: {(~current).sum()}." in output
-    assert list(read_table(folder)["key"]) == list(released.loc[current, "key"])
-    assert list(read_table(folder / "superseded/1")["key"]) == list(released["key"])
-    assert (folder / "superseded/1/model.pkl").read_bytes() == model
-    assert "model.pkl is withdrawn" in output
-    assert not (folder / "model.json").exists()
+    assert "revision 1 and 3: kept sweep, not new" in output
+    assert list(read_table(folder)["key"]) == list(released["key"])
+    assert (folder / "model.pkl").read_bytes() == model

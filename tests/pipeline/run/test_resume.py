@@ -193,11 +193,3 @@ def test_rerun_passes_the_same_arguments(lab, running):
     assert lab("run", lab.sweep(formulations=[weighted], cluster=running)).status == 0
     row = lab.table().iloc[0]
     assert f"accuracy: {str(row['accuracy'])[:10]}" in lab("rerun", "out", row["key"]).out
-
-
-def test_a_record_that_comes_twice_is_kept_once(lab):
-    (lab.folder / "out").mkdir()
-    with closing(Ledger(lab.folder / "out", create=True)) as ledger:
-        for status in ("error", "error", "solved", "error"):
-            ledger.record([("key", {"status": status})])
-        assert (stored(lab), dict(ledger.latest())) == (3, {"key": {"status": "error"}})

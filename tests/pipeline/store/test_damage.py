@@ -72,11 +72,10 @@ def test_a_flipped_bit_gives_the_right_table_or_a_message_and_the_repair_gives_t
         (folder / FILE).write_bytes(flipped)
         try:
             assert everything(folder) == sound, place
-        except MarginbenchError as error:
+        except MarginbenchError:
             refused += 1
-            if "upgrade it" not in str(error):  # a flip in the format's number
-                assert "It is now repaired" in repair(folder), place
-                assert everything(folder) == sound, place
+            assert "It is now repaired" in repair(folder), place
+            assert everything(folder) == sound, place
     assert refused >= 5
 
 
@@ -92,23 +91,35 @@ def test_run_repairs_and_solves_only_what_was_lost(lab, running):
             ran = lab(*command)
             assert (ran.status, "fails its checksum. `marginbench report" in ran.err) == (2, True)
         ran = lab("run", sweep)
-        assert (f"Known to be lost: {solved}." in ran.out, f"({solved} run now)" in ran.out) == (True, True)
+        assert (f"without a result: {solved}." in ran.out, f"({solved} run now)" in ran.out) == (True, True)
         pd.testing.assert_frame_equal(lab.table()[before.columns], before)
     kept = {path.name for path in (folder / "damaged/2").iterdir()}
     assert kept == {"ledger.sqlite.damaged", "repair.txt", "results.csv"}
 
 
-@pytest.mark.parametrize("spoilt", [b"0.9234", b"newer-key"])
-def test_a_damaged_record_does_not_bring_back_the_one_before(folder, spoilt):
-    with closing(Ledger(folder, create=True)) as ledger:
-        ledger.record([("newer-key", {"status": "timeout"})])
-    before = latest(folder)
-    add_since_backup(folder, {"newer-key": {"status": "solved", "accuracy": 0.9234}})
-    content = (folder / FILE).read_bytes()
-    stored = b'newer-key{"status":"solved","accuracy":0.9234}'
-    (folder / FILE).write_bytes(content.replace(stored, stored.replace(spoilt, spoilt.replace(spoilt[2:3], b"1"))))
-    assert "Known to be lost: 1." in repair(folder)
-    assert latest(folder) == {key: record for key, record in before.items() if key != "newer-key"}
+def test_a_damaged_index_costs_no_result(folder):
+    sound, content = everything(folder), (folder / FILE).read_bytes()
+    ((page,),) = execute(folder, "SELECT rootpage FROM sqlite_master WHERE name = 'results_by_key'")
+    place = content.index(SHOWN.encode(), (page - 1) * PAGE) + len(SHOWN)  # of the record's id
+    (folder / FILE).write_bytes(content[:place] + b"\x55" + content[place + 1 :])
+    assert ("It is now repaired" in repair(folder), everything(folder)) == (True, sound)
+
+
+@pytest.mark.parametrize("number", [0, 1, 3, 258])
+def test_a_damaged_format_number_is_harmless_in_both_formats(old_folder, number):
+    sound = everything(old_folder)
+    for _ in ("before the conversion", "after it"):
+        execute(old_folder, f"PRAGMA user_version = {number}")
+        assert everything(old_folder) == sound
+        assert ("repaired" in repair(old_folder), everything(old_folder)) == (False, sound)
+
+
+def test_the_backup_of_another_sweep_is_no_part_of_a_repair(folder, tmp_path):
+    with closing(Ledger(other := tmp_path / "other", create=True)) as ledger:
+        ledger.record([("lost", {"status": "error"}), ("kept", {"status": "error"})])
+    shutil.copyfile(other / FILE, folder / FILE)
+    execute(folder, "UPDATE results SET record = '{' WHERE key = 'lost'")
+    assert ("It is now repaired" in repair(folder), list(latest(folder))) == (True, ["kept"])
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -199,7 +210,7 @@ def test_a_transaction_that_was_killed_is_rolled_back_and_not_repaired(folder, t
 
 
 def test_a_damaged_ledger_of_a_newer_format_is_left_alone(folder):
-    execute(folder, "PRAGMA user_version = 3")
+    execute(folder, "PRAGMA user_version = 3"), execute(folder, "CREATE TABLE new (x)")
     os.truncate(folder / FILE, 3 * PAGE)
     before = (folder / FILE).read_bytes()
     with pytest.raises(InputError, match="has format 3"):

@@ -13,9 +13,11 @@ import pandas as pd
 import pytest
 
 from marginbench._store import saved
+from marginbench._store.choices import Choice
+from marginbench._store.entries import Entry
 from marginbench._store.folder import environment, locked
-from marginbench._store.ledger import Choice, Entry, Ledger, read_results
-from marginbench._store.merging.merge import merged
+from marginbench._store.ledger import Ledger, read_results
+from marginbench._store.merge import merged
 
 CONFIG = {"output": "x", "tracking": {"enabled": True, "uri": "sqlite:///theirs.db"}, "study_output": "theirs"}
 MODEL = {
@@ -27,15 +29,10 @@ MODEL = {
     "gap": 1e-4,
 }
 ERROR = {"status": "error"}
-INFEASIBLE = {"status": "infeasible"}
 
 
 def timeout(seconds, mb=1000):
     return {"status": "timeout", "limit_seconds": seconds, "limit_mb": mb}
-
-
-def out_of_memory(mb, seconds=60):
-    return {"status": "out_of_memory", "limit_seconds": seconds, "limit_mb": mb}
 
 
 def entry(dataset="d", data="1", formulation="f", family="baseline", repeats=1, code="", **labels):
@@ -76,7 +73,7 @@ def merge(*folders, into="all"):
         before = files(into)
     with merged(list(map(Path, folders)), Path(into), pytest.fail) as again:
         assert files(into) == before
-    assert len(again.conflicts) == len(findings.conflicts) or findings.superseded
+    assert len(again.conflicts) == len(findings.conflicts)
     return findings
 
 
@@ -136,7 +133,7 @@ def test_the_advice_on_a_conflict_of_names_works(lab, running):
     run("a"), run("b", seconds=0.001)
     ran = lab("merge", "a", "b", "--into", "all")
     assert ran.status == 1
-    assert "formulation counting: kept a, not b. Rows left out: 2" in ran.out
+    assert ("formulation counting: kept a, not b" in ran.out, "the merged tables lack: 2." in ran.out) == (True, True)
     assert list(lab.table(output="all")["key"]) == list(lab.table(output="a")["key"])
     assert "(0 run now)" in run("b", seconds=0.001, name="slower").out
     assert lab("merge", "a", "b", "--into", "all").status == 0
@@ -177,19 +174,13 @@ def test_any_split_of_a_sweep_merges_to_the_whole(seed):
     [
         (ERROR, MODEL),
         (timeout(600), MODEL),
-        (ERROR, timeout(1)),
-        ({"status": "crashed"}, out_of_memory(100)),
-        (timeout(10), timeout(20)),
-        (out_of_memory(100), out_of_memory(200)),
-        (timeout(10), out_of_memory(1000, seconds=60)),
-        (timeout(600), INFEASIBLE),
         (MODEL, {**MODEL, "roc_auc": 0.9}),
     ],
 )
 def test_the_better_record_wins_in_either_order(worse, better):
     make("worse", records={"k": worse}), make("better", records={"k": better})
     assert merge("worse", "better").conflicts == merge("better", into="worse").conflicts == []
-    assert merge("worse", into="better").improved == 0
+    assert merge("worse", into="better").added == 0
     assert latest() == latest("worse") == latest("better") == {"k": better}
 
 
@@ -200,38 +191,34 @@ def test_the_better_record_wins_in_either_order(worse, better):
         ({"objective": 2.0003}, None),
         ({"objective": 2.001}, "objective 2 and 2.001"),
         ({"status": "inaccurate", "roc_auc": 0.5}, "status solved and inaccurate"),
-        ({"confusion": [[0, 0, 3], [1, 2, 1]]}, "confusion counts"),
-        (
-            {"has_model": False, "accuracy": None, "confusion": [], "objective": None, **INFEASIBLE},
-            "status solved and infeasible",
-        ),
+        ({"accuracy": 0.5}, "accuracy 0.75 and 0.5"),
     ],
 )
 def test_the_first_of_two_models_is_kept_and_a_disagreement_is_named(change, named):
     make("a", records={"k": MODEL}), make("b", records={"k": {**MODEL, **change}})
-    found = [(c.key, str(c.kept), str(c.other), *c.differences) for c in merge("a", "b").conflicts]
+    found = [(c.key, str(c.kept), str(c.other), c.differences) for c in merge("a", "b").conflicts]
     assert found == ([("k", "a", "b", named)] if named else [])
     assert latest() == {"k": MODEL}
 
 
-def test_conflicts_are_capped_on_the_console_and_whole_in_the_file(lab):
+def test_conflicts_are_summed_up_on_the_console_and_whole_in_the_file(lab):
     entries = [entry(dataset="=[bold]d", repeats=8)]
     keys = [*entries[0].keys.values(), "inner"]
     for name, objective in {"a": 2, "b": 3}.items():
         make(name, entries, {key: {**MODEL, "objective": objective} for key in keys})
     ran = lab("merge", "a", "b", "--into", "all")
     assert ran.status == 0
-    assert "1f-0-1, f on =[bold]d (split=2 folds), repeat 0, fold 1: kept a, not b: objective 2 and 3" in ran.out
-    assert (ran.out.count("kept a, not b"), "and 7 more" in ran.out) == (10, True)
+    assert ("Conflicts of results: 17" in ran.out, ran.out.count("objective 2 and 3: kept a, not b")) == (True, 1)
     listed = lab.table("merge_conflicts", "all")
     assert list(listed["key"]) == keys
     assert list(listed["configuration"].fillna("")) == ["'=[bold]d-f"] * 16 + [""]
+    assert listed.loc[1, ["name", "repeat", "fold"]].tolist() == ["f on =[bold]d (split=2 folds)", 0, 1]
 
 
 def test_the_same_content_under_another_name_has_its_rows_once(lab):
     make("a", [entry()]), make("b", [entry(dataset="renamed", repeats=2)])
     ran = lab("merge", "a", "b", "--into", "all")
-    assert (ran.status, "dataset renamed of b is shown as d" in ran.out) == (0, True)
+    assert ran.status == 0
     assert (list(rows()["dataset"]), rows()["key"].is_unique) == (["d"] * 4, True)
     assert list(read_results(Path("all")).datasets) == ["d"]
 
@@ -245,7 +232,7 @@ def test_an_edited_dataset_stays_out_of_the_tables_with_all_its_configurations()
     unrelated = entry(dataset="e", data="3")
     make("a", [entry()]), make("b", [entry(data="2"), entry(data="2", formulation="g"), unrelated])
     findings = merge("a", "b")
-    assert [(c.kind, c.differences, c.rows) for c in findings.conflicts] == [("name", ["dataset d"], 2)] * 2
+    assert [(c.conflict, c.differences, c.rows_left_out) for c in findings.conflicts] == [("name", "dataset d", 2)] * 2
     assert set(rows()["configuration"]) == {"d-f", "e-f"}
     assert read_results(Path("all")).datasets["d"]["digest"] == "1"
     assert latest() == latest("a") | latest("b")
@@ -255,7 +242,7 @@ def test_other_inner_folds_are_a_conflict():
     first = entry(select="c=1|2")
     make("a", [first], {}), make("b", [Entry(**{**vars(first), "content": "other"})], {})
     (conflict,) = merge("a", "b").conflicts
-    assert "inner_folds" in conflict.differences[0]
+    assert "inner_folds" in conflict.differences
 
 
 def test_a_description_of_data_that_has_left_the_target_is_replaced():
@@ -273,22 +260,26 @@ def test_choices_are_united_and_different_ones_are_named():
     theirs = [choice(0, 1, 2), choice(1, 0, 2), choice(1, 1, 2)]
     for name, choices in {"a": ours, "b": theirs}.items():
         make(name, [entry(select="c=1|2", repeats=2)], {chosen.key: MODEL for chosen in choices}, choices)
-    found = [(c.kind, c.place, str(c.kept)) for c in merge("a", "b").conflicts]
-    assert found == [("choice", (1, 0), "a"), ("choice", (1, 1), "b")]
-    assert list(rows()["selected"]) == [{"c": c, "new": [1]} for c in (1, 2, 1, 2)]
+    found = [(c.conflict, c.repeat, c.fold, str(c.kept)) for c in merge("a", "b").conflicts]
+    assert found == [("choice", 1, 0, "a"), ("choice", 1, 1, "a")]
+    assert list(rows()["selected"]) == [{"c": c, "new": [1]} for c in (1, 2, 1, 1)]
 
 
-@pytest.mark.parametrize(("folders", "into"), [(["old", "new"], "all"), (["new", "old"], "all"), (["new"], "old")])
-def test_current_results_win_over_outdated_ones(folders, into):
+@pytest.mark.parametrize(
+    ("folders", "into", "keys", "left_out"),
+    [
+        (["new", "old"], "all", "1f 1h", 2),
+        (["old", "new"], "all", "1fold 1gold 1h", 1),
+        (["new"], "old", "1fold 1gold 1h", 1),
+    ],
+)
+def test_the_tables_show_only_the_first_revision(folders, into, keys, left_out):
     outdated = [entry(formulation=name, family="robust", code="old") for name in "fg"]
     make("old", [*outdated, entry(formulation="h")], revisions={"robust": 1})
     make("new", [entry(family="robust")])
-    before = rows("old")
-    findings = merge(*folders, into=into)
-    assert [(c.kind, str(c.kept), c.rows) for c in findings.conflicts] == [("revision", "new", 2)] * 2
-    assert list(rows(into)["key"]) == ["1f-0-0", "1f-0-1", "1h-0-0", "1h-0-1"]
-    assert not read_results(Path(into)).outdated
-    assert rows(findings.superseded or "old").equals(before)
+    assert [(c.conflict, c.rows_left_out) for c in merge(*folders, into=into).conflicts] == [("revision", 2)] * left_out
+    assert list(rows(into)["key"]) == [f"{key}-0-{fold}" for key in keys.split() for fold in range(2)]
+    assert bool(read_results(Path(into)).outdated) == ("old" in keys)
 
 
 def test_outdated_results_without_a_rival_stay_and_are_marked():
@@ -315,13 +306,13 @@ def test_saved_files_go_with_the_kept_records():
         return {**MODEL, "saved": {kind: [file.checksum, file.size] for kind, file in written.items()}}
 
     ours = {"more": saving("a", predictions=b"1"), "intact": saving("a", models=b"2"), "lost": saving("a", models=b"3")}
-    theirs = {"more": saving("b", predictions=b"4", models=b"5"), "intact": saving("b", models=b"6")}
+    theirs = {"more": saving("b", predictions=b"4", models=b"5"), "intact": saving("b", models=b"2")}
     make("a", records=ours), make("b", records=theirs)
     damaged, lost = (saved.files_of(ours[key])["models"].path(Path("a")) for key in ("intact", "lost"))
     damaged.write_bytes(b"x"), lost.unlink()
-    assert merge("a", "b").lost_files == [lost]
+    assert merge("a", "b").lost_files == [damaged, lost]
     assert latest() == ours | theirs
-    assert sorted(files("all/saved").values()) == [b"1", b"4", b"5", b"6"]  # the first went with a replaced record
+    assert sorted(files("all/saved").values()) == [b"1", b"2", b"4", b"5"]  # the first went with a replaced record
 
 
 @pytest.mark.parametrize("condition", ["running", "killed"])
@@ -351,7 +342,7 @@ def test_a_source_in_any_state_gives_its_committed_results_and_is_untouched(cond
             lambda: execute("bad", "UPDATE results SET record = json_set(record, '$.saved', json('[1]'))"),
             "is damaged",
         ),
-        (lambda: execute("bad", "PRAGMA user_version = 3"), "has format 3"),
+        (lambda: [execute("bad", sql) for sql in ("PRAGMA user_version = 3", "CREATE TABLE new (x)")], "has format 3"),
     ],
 )
 def test_a_bad_source_is_named_before_anything_changes(lab, spoil, said):
@@ -369,7 +360,7 @@ def test_a_target_that_would_change_a_source_or_is_in_use_is_refused(lab):
     os.link("a/ledger.sqlite", "linked/ledger.sqlite")
     before = state("a")
     with locked(make("busy")):
-        for into, said in {"a/x/y": "inside", "link/x": "inside", "linked": "links", "busy": "is running"}.items():
+        for into, said in {"a/x/y": "inside", "link/x": "inside", "linked": "shares", "busy": "is running"}.items():
             ran = lab("merge", "a", "--into", into)
             assert (ran.status, said in ran.err) == (2, True)
     assert (state("a"), latest("busy")) == (before, {})
@@ -389,7 +380,7 @@ def test_a_merge_that_is_stopped_leaves_the_target_as_it_was(lab, monkeypatch):
 
     make("all", [entry()]), make("b", [entry(formulation="g")])
     before = rows(), latest()
-    monkeypatch.setattr("marginbench._store.merging.merge._locate_conflicts", stop)
+    monkeypatch.setattr("marginbench._store.merge._Merge._add_cells", stop)
     assert lab("merge", "b", "--into", "all").status == 1
     for folder in ("all", "killed"):
         assert (rows(folder).equals(before[0]), latest(folder)) == (True, before[1])

@@ -1,6 +1,7 @@
 """A folder of ledger format 1 is converted once, and until then is read without being changed."""
 
 import json
+import os
 import sqlite3
 from contextlib import closing
 
@@ -20,7 +21,7 @@ def execute(folder, statement, *values):
 
 
 def files(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file() and path.name != ".lock"}
 
 
 def test_a_reader_changes_nothing_and_sees_what_the_conversion_gives(lab, old_folder):
@@ -69,7 +70,10 @@ def test_a_record_that_marginbench_cannot_have_written_costs_one_result(lab, old
     execute(old_folder, "UPDATE results SET record = ? WHERE key = '52af4b9b1c10b4a6f8b1'", record)
     assert "is damaged" in lab("status", str(old_folder)).err
     make_sound(old_folder, (said := []).append)
-    assert ("Results saved: 11. Known to be lost: 1." in said[0], len(read_results(old_folder).rows)) == (True, 3)
+    assert (
+        "Results saved: 11. Planned fold-solves without a result: 1." in said[0],
+        len(read_results(old_folder).rows),
+    ) == (True, 3)
 
 
 def test_a_label_becomes_candidates(old_folder):
@@ -93,7 +97,7 @@ def test_a_note_becomes_failed_inner_solves(old_folder):
     rows = read_results(old_folder).rows
     assert inner_failures(rows)[["status", "message"]].values.tolist() == [["error", note], ["gave no model", None]]
     with closing(Ledger(old_folder)) as ledger:
-        assert (ledger.origin(rows["key"][2])[2], ledger.count(["error"]).inner) == (None, 0)
+        assert ledger.origin(rows["key"][2])[2] is None
 
 
 def test_a_record_gains_only_what_follows_from_it():
@@ -105,12 +109,17 @@ def test_a_record_gains_only_what_follows_from_it():
     assert migration.upgraded_record({"status": "error", "accuracy": None}) == {"status": "error", "has_model": False}
 
 
+@pytest.mark.parametrize("cut", [0, 4096])
 @pytest.mark.parametrize(("ties", "usable"), [("lowest", True), ("correct", False)])
-def test_a_model_gets_checksums_unless_it_was_chosen_with_the_true_labels(old_folder, ties, usable):
+def test_a_model_gets_checksums_unless_it_was_chosen_with_the_true_labels(old_folder, ties, usable, cut):
     about = {"configuration": "c", "key": "k", "settings": {"ties": ties}, "feature_names": []}
     model.save(old_folder, b"pickled", about, {"mine.py": b"rule = 1"})
     (old_folder / "model.json").write_text(json.dumps({**about, "code": ["model_code/mine.py"]}))
+    before = files(old_folder)
+    os.truncate(old_folder / FILE, len(before[FILE]) - cut)
     make_sound(old_folder, print)
+    assert files(old_folder)["model.pkl"] == b"pickled"
+    assert usable or files(old_folder)[migration.OLD_DESCRIPTION] == before["model.json"]
     assert (model.reason_not_to_use(old_folder) is None) == usable
     (old_folder / "model_code/mine.py").write_text("rule = 2")
     assert "damaged" in model.reason_not_to_use(old_folder)

@@ -4,13 +4,15 @@ import random
 import signal
 import sqlite3
 import threading
+from collections import Counter
 from contextlib import closing
 
 import pytest
 
 from marginbench._store import connection, reading
+from marginbench._store.entries import Entry
 from marginbench._store.folder import environment, locked
-from marginbench._store.ledger import Entry, Ledger, read_results
+from marginbench._store.ledger import Ledger, read_results
 
 SOLVED, FAILED = {"status": "solved", "accuracy": 0.5}, {"status": "error"}
 
@@ -52,7 +54,6 @@ def after_first_record(monkeypatch, action):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_pages_give_each_latest_record_once(driver, tmp_path, monkeypatch, seed):
-    monkeypatch.setattr("marginbench._store.ledger._RECORDS_AT_ONCE", 7)
     rng = random.Random(seed)
     repeats = {name: rng.randint(1, 5) for name in "qbxaem"}
     keys = plan(driver, repeats)
@@ -63,12 +64,8 @@ def test_pages_give_each_latest_record_once(driver, tmp_path, monkeypatch, seed)
     shown = [[key, latest[key]["status"]] for key in keys if key in latest]
     assert results.rows[["key", "status"]].to_numpy().tolist() == shown
     assert list(results.configurations["planned"]) == [2 * count for count in repeats.values()]
-    counts, errors = driver.count(["error"]), sum(status == "error" for _, status in shown)
-    assert (counts.planned, counts.recorded, counts.failed) == (len(keys), len(shown), errors)
+    assert driver.statuses() == Counter(latest[key]["status"] if key in latest else None for key in keys)
     assert list(driver.results(sorted(repeats)).rows["key"]) == list(results.rows["key"])
-    changes = sum(record != dict(sent[:place]).get(key) for place, (key, record) in enumerate(sent))
-    with driver.writing() as db:
-        assert db.execute("SELECT count(*) FROM results").fetchone() == (changes,)
 
 
 @pytest.mark.parametrize(
@@ -89,9 +86,11 @@ def test_a_reader_lets_the_driver_commit_and_sees_one_moment(driver, tmp_path, m
     monkeypatch.undo()  # the driver checks its backup as it closes
 
 
-def test_a_reader_starts_again_when_another_run_is_planned(driver, tmp_path, monkeypatch):
+def test_a_reader_stops_when_another_run_is_planned(driver, tmp_path, monkeypatch):
     driver.record((key, SOLVED) for key in plan(driver, {"a": 3, "b": 3}))
     after_first_record(monkeypatch, lambda: plan(driver, {"b": 3, "c": 1}, keep_earlier=False))
+    with pytest.raises(connection.LedgerError, match="try again"):
+        read_results(tmp_path)
     results = read_results(tmp_path)
     assert (list(results.configurations["configuration"]), set(results.rows["configuration"])) == (["b", "c"], {"b"})
 

@@ -1,1 +1,0 @@
-"""Joining the ledgers of several folders into one. Start at ``merge.py``."""
