@@ -29,7 +29,7 @@ from marginbench._store.results import Results
 from marginbench._store.schema import BACKUP, FILE, PLAN_TABLES, UNANSWERED, dump, insert, last_id, sealed, verified
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 from marginbench.tasks._declarations.measures import INNER_FAILURES
-from marginbench.tasks._worker.tuning import InnerFailure
+from marginbench.tasks._worker.records import InnerFailure
 
 _LEAST_BACKUP_SECONDS = 60  # between two backups
 _BACKUP_SHARE = 0.02  # the most of the driver's time that they may take

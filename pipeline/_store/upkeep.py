@@ -40,7 +40,7 @@ def make_sound(folder: Path, say: Callable[[str], None]) -> None:
     """
     if not os.access(path := folder / FILE, os.W_OK):
         return
-    for unfinished in folder.glob(f".{BACKUP}.*.tmp*"):  # left by a kill, and as large as the ledger
+    for unfinished in folder.glob(".ledger.*.tmp*"):  # left by a kill, and as large as the ledger
         unfinished.unlink()
     try:
         with closing(LedgerConnection(path)) as ledger:

@@ -27,7 +27,7 @@ def test_as_a_target_it_keeps_its_rows_and_its_model_beside_a_later_revision(mov
     released, model = read_table(folder), (folder / "model.pkl").read_bytes()
     with internals.without_drawing(), internals.without_solving():
         command("run", "select.yaml", "output=new", "refit=false", "tracking.enabled=false", status=1)
-        output = command("merge", "new", "--into", "sweep", status=1)
+        output = command("merge", "new", "--into", "sweep")
     assert "revision 1 and 3: kept sweep, not new" in output
     assert list(read_table(folder)["key"]) == list(released["key"])
     assert (folder / "model.pkl").read_bytes() == model
