@@ -3,8 +3,8 @@
 import inspect
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,6 @@ from omegaconf.errors import ConfigKeyError
 from marginbench._config.hydra_calls import explaining_errors
 from marginbench._config.secrets import Secrets, reads_only_resolvers, variables_in
 from marginbench._plan.live_objects import name_for
-from marginbench.tasks._common.catalog import UNIMPORTABLE
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.nested import set_at, texts, value_at, with_texts
 
@@ -86,15 +85,6 @@ def _not_plain(value: Any, place: str) -> InputError:
     else:
         remedy = 'Write an object as {"_target_": ItsClass, "an_argument": 1}, or as {"_target_": lambda: the_object}'
     return InputError(f"{place} is {what}, and a config holds only text, numbers, lists and dicts. {remedy}")
-
-
-@contextmanager
-def forgetting_targets() -> Iterator[None]:
-    """Afterwards, drop the names that ``config_of`` gave to classes and functions."""
-    try:
-        yield
-    finally:
-        UNIMPORTABLE.clear()
 
 
 def overrides_of(overrides: object) -> list[str]:

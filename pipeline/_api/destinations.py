@@ -88,13 +88,15 @@ def _not_chosen(folder: Path, key: str, value: str) -> str:
 
 def from_its_folder(sweep: Composed, say: Say) -> Composed:
     """A sweep whose file is a folder's config.yaml, fitted to where that folder is now. Any other stays as it is."""
-    if (folder := sweep.recorded_in) is None:
+    if not sweep.is_recorded:
         return sweep
-    data, written, config = deepcopy(sweep.data), dict(sweep.written), {}
+    folder, data, written, config = sweep.folder, deepcopy(sweep.data), dict(sweep.written), {}
     with suppress(MarginbenchError):  # the file may have come alone, and `run` repairs a damaged ledger
         config = dict(read_results(folder, configurations=()).config)
     is_trusted, now = recorded.is_trusted(config, folder), recorded.located(config, folder)
-    in_file = {place: value for place in sweep.paths_from_file if (value := value_at(data, place))}
+    starts = [("relative_to", key) for key in data["relative_to"] if (key,) not in sweep.replaced]
+    paths = [place for place in (*starts, ("study_output",), ("tracking", "uri")) if place not in sweep.replaced]
+    in_file = {place: value for place in paths if (value := value_at(data, place))}
     for place, value in in_file.items():
         if place[0] == "relative_to":
             value = value_at(now, place) if _is_as_recorded(value, config, folder, place) else value

@@ -67,11 +67,14 @@ def run(
         from marginbench._api.running import run_sweeps
         from marginbench._api.surroundings import left_as_found
         from marginbench._config.compose import compose_in_python
+        from marginbench.tasks._common.catalog import UNIMPORTABLE
 
-        with arguments.forgetting_targets():
+        try:
             sweep = compose_in_python(arguments.config_of(config), arguments.overrides_of(overrides))
             with left_as_found(sweep.data["relative_to"].values()):
                 ((folder, _),) = run_sweeps([sweep], arguments.client_of(client))
+        finally:
+            UNIMPORTABLE.clear()  # the names that config_of gave to classes and functions
         return load(folder)
 
 

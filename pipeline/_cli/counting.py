@@ -5,7 +5,8 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import pandas as pd
 
-from marginbench._plan.configuration import Configuration, Template
+from marginbench._plan.candidates import Template
+from marginbench._plan.configuration import Configuration
 from marginbench._run import selection
 from marginbench._run.resuming import is_due
 from marginbench._store.results import configurations_frame
@@ -20,18 +21,23 @@ def count(configurations: Sequence[Configuration], outcomes: selection.Outcomes)
     It counts its ``configurations``, their ``total`` of fold-solves, those ``to_run``, and the solves ``planned``,
     which are fewer where rows differ only in scoring.
     """
-    keys: set[Hashable] = set()
-    solves: set[Hashable] = set()
-    counts: dict[Template, Counter[str]] = defaultdict(Counter)
+    shapes = {configuration.template: configuration.shape for configuration in configurations}
+    counts: dict[Template, Counter[str]] = {template: Counter() for template in shapes}
+    by_protocol = defaultdict(list)  # only those with one protocol can share keys, so few keys are held at once
     for configuration in configurations:
-        new = {key: solve for key, solve in _fold_solves(configuration, outcomes) if key not in keys}
-        due = [solve for solve in new.values() if solve]
-        planned = len(set(due) - solves)
-        counts[configuration.template].update(configurations=1, total=len(new), to_run=len(due), planned=planned)
-        keys.update(new)
-        solves.update(due)
+        by_protocol[configuration.protocol.key_part].append(configuration)
+    for sharing in by_protocol.values():
+        keys: set[Hashable] = set()
+        solves: set[Hashable] = set()
+        for configuration in sharing:
+            new = {key: solve for key, solve in _fold_solves(configuration, outcomes) if key not in keys}
+            due = [solve for solve in new.values() if solve]
+            planned = len(set(due) - solves)
+            counts[configuration.template].update(configurations=1, total=len(new), to_run=len(due), planned=planned)
+            keys.update(new)
+            solves.update(due)
     labels = configurations_frame({**template.labels, "planned": counts[template]["planned"]} for template in counts)
-    numbers = [{**vars(template.shape), **{name: counts[template][name] for name in _COUNTS}} for template in counts]
+    numbers = [{**vars(shapes[template]), **{name: counts[template][name] for name in _COUNTS}} for template in counts]
     return pd.concat([labels, pd.DataFrame(numbers)], axis=1)
 
 

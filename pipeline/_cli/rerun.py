@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import pdb
 import pickle
 import sys
@@ -41,16 +40,7 @@ def main(arguments: Sequence[str]) -> int:
         config, place, inner = ledger.origin(given.key)
     if any(lacks_credentials(text) for place, text in texts(config) if is_argument(config, place)):
         terminal.say("A folder keeps no credentials, so a URL has *** for them. Write them as ${oc.env:NAME} instead.")
-    here = located(config, given.folder)
-    try:
-        plan = make_plan(recorded_settings(here))
-    except InputError as error:
-        ran_from = config["relative_to"]["datasets"]
-        if here["relative_to"] == config["relative_to"] or not os.path.isdir(ran_from):
-            raise
-        # The folder may have been copied without its project.
-        terminal.say(f"Using the files in {ran_from}, where the sweep ran, since those beside the folder fail: {error}")
-        plan = make_plan(recorded_settings(config))
+    plan = make_plan(recorded_settings(located(config, given.folder)))
     configuration = next((planned for planned in plan.configurations if planned.id == place.configuration), None)
     if configuration is None:
         raise InputError("the recorded config no longer leads to this fold-solve; run the sweep again first")

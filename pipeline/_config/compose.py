@@ -3,8 +3,7 @@
 import argparse
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import IntEnum
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -28,50 +27,34 @@ With no sweep file, experiment, datasets or sizes, the default sweep runs.
 _SQLITE = "sqlite:///"
 
 
-class Origin(IntEnum):
-    """What set a key. A later one wins."""
-
-    EXPERIMENT = 0  # or the defaults
-    FILE = 1
-    OVERRIDE = 2
-
-
 @dataclass(frozen=True, kw_only=True)
 class Composed:
-    """One sweep's config with absolute folders.
+    """One sweep's config. Once it is ``_resolved``, its interpolations have their values and its folders are absolute.
 
     Attributes:
         name: That of its file or experiment.
-        origins: For each place in the data, the last to set it or a key below it.
+        folder: Where the file's paths start.
+        is_recorded: Whether the file is the config that a sweep recorded in that folder.
+        in_file: The places that the file, or a config that it includes, sets.
+        overridden: The places that an override sets, with those above them.
+        replaced: The same without overrides of an entry of a list, such as ``datasets.0.test``. Paths go by these.
+        runtime: What ``${hydra:...}`` reads.
         written: How each interpolation was written.
-        recorded_in: The sweep's folder, if the file is the config that it recorded.
-        paths_from_file: Those of ``relative_to.*``, ``study_output`` and ``tracking.uri`` that no override sets.
     """
 
     data: dict[str, Any]
     name: str | None = None
-    origins: Mapping[Place, Origin] = field(default_factory=dict)
+    folder: Path = field(default_factory=Path.cwd)
+    is_recorded: bool = False
+    in_file: Collection[Place] = ()
+    overridden: Collection[Place] = ()
+    replaced: Collection[Place] = ()
+    runtime: Mapping[str, Any] = field(default_factory=dict)
     written: Mapping[Place, str] = field(default_factory=dict)
-    recorded_in: Path | None = None
-    paths_from_file: Collection[Place] = ()
 
-    def origin(self, *place: Any) -> Origin:
-        return self.origins.get(place, Origin.FILE)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Job:
-    """One sweep's merged config, before its interpolations and paths are resolved.
-
-    Attributes:
-        replaced: The places that an override sets as a whole. One that sets a field of a list's entry does not.
-        runtime: What ``${hydra:...}`` reads.
-    """
-
-    data: dict[str, Any]
-    origins: Mapping[Place, Origin]
-    replaced: Collection[Place]
-    runtime: Mapping[str, Any]
+    def last_source(self, *place: Any) -> int:
+        """What set a place last: 0 for the defaults or the experiment, 1 for the file, and 2 for an override."""
+        return 2 if place in self.overridden else int(place in self.in_file)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -86,13 +69,13 @@ def compose(arguments: Sequence[str]) -> list[Composed]:
     path, overrides = _file_and_overrides(flags.words)
     multirun = flags.multirun or "hydra.mode=MULTIRUN" in overrides
     jobs = multirun_jobs([text for text in overrides if text != "hydra.mode=MULTIRUN"], multirun=multirun)
-    sweep_file = _SweepFile(path, hydra_calls.search_folders(flags.config_dir, Path.cwd()))
+    sweeps = _SweepFile(path, hydra_calls.search_folders(flags.config_dir, Path.cwd())).sweeps(jobs)
     if not flags.help and not flags.cfg:
-        return list(map(sweep_file.composed, sweep_file.jobs(jobs)))
+        return list(map(_resolved, sweeps))
     if flags.help:
         print(f"{parser.format_help()}\nThe config as it stands:\n")
-    for job in sweep_file.jobs(jobs):
-        data = hydra_calls.resolve(job.data, job.runtime)[0] if flags.resolve else job.data
+    for sweep in sweeps:
+        data = hydra_calls.resolve(sweep.data, sweep.runtime)[0] if flags.resolve else sweep.data
         with hydra_calls.explaining_errors():
             print(OmegaConf.to_yaml(data), end="---\n" if multirun else "")
     return []
@@ -103,8 +86,7 @@ def compose_in_python(config: Path | dict[str, Any] | None, overrides: Sequence[
     for text in overrides:
         if "=" not in text or text.startswith(("-", "hydra.mode")) or parse_override(text).is_sweep_override():
             raise InputError(f"an override is KEY=VALUE with one value or a list, as in seed=[0,1], not {text!r}")
-    sweep_file = _SweepFile(config, [])
-    return sweep_file.composed(*sweep_file.jobs([overrides]))
+    return _resolved(*_SweepFile(config, []).sweeps([overrides]))
 
 
 def _parser() -> _Parser:
@@ -153,28 +135,32 @@ class _SweepFile:
         content = without(file.content, lambda place: place == tuple(SEARCH_PATH.split(".")))
         self._content = hydra_calls.with_defaults_list(content)
 
-    def jobs(self, overrides_of_jobs: Sequence[Sequence[str]]) -> Iterator[_Job]:
-        layers = {}  # Hydra takes a tenth of a second, so jobs that choose the same configs share its work
+    def sweeps(self, overrides_of_jobs: Sequence[Sequence[str]]) -> Iterator[Composed]:
+        """Each job's config, with its interpolations and paths as they were written."""
+        shared = {}  # Hydra takes a tenth of a second, so jobs that choose the same configs share its work
         for number, texts in enumerate(overrides_of_jobs):
             folders, choices, settings = self._sorted(texts)
-            if (chosen := (*folders, *choices)) not in layers:
-                layers[chosen] = self._layers(folders, choices, settings)
-            below, from_file, options = layers[chosen]
-            data, replaced = merged(below, from_file), set()
-            origins = dict.fromkeys(places(below), Origin.EXPERIMENT) | dict.fromkeys(places(from_file), Origin.FILE)
+            if (chosen := (*folders, *choices)) not in shared:
+                shared[chosen] = self._before_overrides(folders, choices, settings)
+            data, in_file, options = shared[chosen]
+            overridden, replaced = set[Place](), set[Place]()
             for override in settings:
-                data, overridden = apply_override(data, override)
-                origins |= dict.fromkeys(overridden, Origin.OVERRIDE)
+                data, changed = apply_override(data, override)
+                overridden.update(changed)
                 if not any(key.isdecimal() for key in override.key_or_group.split(".")[1:2]):
-                    replaced.update(overridden)
-            runtime = {
-                "runtime": {"choices": {"cluster": "local", "experiment": None, **options}, "cwd": str(Path.cwd())},
-                "job": {
-                    "num": number,
-                    "override_dirname": ",".join(sorted(text for text in texts if "${" not in text)),
-                },
-            }
-            yield _Job(data=data, origins=origins, replaced=replaced, runtime=runtime)
+                    replaced.update(changed)
+            job = {"num": number, "override_dirname": ",".join(sorted(text for text in texts if "${" not in text))}
+            groups = {"cluster": "local", "experiment": None, **options}
+            yield Composed(
+                data=data,
+                name=self._name or groups["experiment"],
+                folder=self._folder,
+                is_recorded=self._is_recorded,
+                in_file=in_file,
+                overridden=overridden,
+                replaced=replaced,
+                runtime={"runtime": {"choices": groups, "cwd": str(Path.cwd())}, "job": job},
+            )
 
     def _sorted(self, texts: Sequence[str]) -> tuple[list[Path], tuple[str, ...], list[Override]]:
         """The folders that the user named for configs, the overrides that choose configs, and those that set keys."""
@@ -207,44 +193,33 @@ class _SweepFile:
             return any(os.path.isdir(folder / group) for folder in folders)
         return any(os.path.isfile(hydra_calls.config_file(folder / group, str(override.value()))) for folder in folders)
 
-    def _layers(
+    def _before_overrides(
         self, folders: Sequence[Path], choices: Sequence[str], settings: Sequence[Override]
-    ) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:
-        """What lies below the file, what the file and the configs that it includes set, and each group's option."""
+    ) -> tuple[dict[str, Any], set[Place], dict[str, str]]:
+        """The config but for the ``settings``, the places that the file sets, and each group's option."""
         from_file = {key: value for key, value in self._content.items() if key != "defaults"}
         check_keys(from_file, defaults())
-        content = {
-            "defaults": self._content["defaults"]
-        }  # Hydra is slow on long lists, so it gets no more than it needs
+        # Hydra is slow on long lists, so it gets the file's keys only if they must be merged with included configs.
+        content = {"defaults": self._content["defaults"]}
         if self._has_defaults or any(text.partition("=")[0] not in GROUPS for text in choices):
             content, folders = self._content, [self._folder, *folders]
+            # Hydra does not tell which config set a key, so the file is first composed without the experiment.
             from_file, _ = hydra_calls.compose_configs(content, folders, [*choices, *(f"{g}=[]" for g in GROUPS)])
             _check_included(from_file)
         named = {*from_file, *(override.key_or_group.partition(".")[0] for override in settings)}
         experiment = None if self._is_given or named & {"datasets", "sizes"} else "default"
         whole, options = hydra_calls.compose_configs(content, folders, choices, experiment)
         _check_included(whole)
-        return merged(implied() if self._is_recorded else defaults(), whole), from_file, options
+        below = merged(implied() if self._is_recorded else defaults(), whole)
+        return merged(below, from_file), set(places(from_file)), options
 
-    def composed(self, job: _Job) -> Composed:
-        data, written = hydra_calls.resolve(job.data, job.runtime)
 
-        def is_cancelled(place: Place) -> bool:
-            """Whether it is a setting for one dataset or formulation, whose key a later source sets for all."""
-            return place[0] in BLOCKS and job.origins.get(place[2:], 0) > job.origins.get(place, Origin.FILE)
-
-        data = without(data, is_cancelled)
-        _make_paths_absolute(data, self._folder, job.replaced)
-        folders = [("relative_to", key) for key in data["relative_to"] if (key,) not in job.replaced]
-        paths = (*folders, ("study_output",), ("tracking", "uri"))
-        return Composed(
-            data=data,
-            name=self._name or job.runtime["runtime"]["choices"]["experiment"],
-            origins=job.origins,
-            written=written,
-            recorded_in=self._folder if self._is_recorded else None,
-            paths_from_file=[place for place in paths if place not in job.replaced],
-        )
+def _resolved(sweep: Composed) -> Composed:
+    data, written = hydra_calls.resolve(sweep.data, sweep.runtime)
+    # A key that a later source sets for all cancels the settings for one dataset or formulation.
+    data = without(data, lambda place: place[0] in BLOCKS and sweep.last_source(*place[2:]) > sweep.last_source(*place))
+    _make_paths_absolute(data, sweep.folder, sweep.replaced)
+    return replace(sweep, data=data, written=written)
 
 
 def _check_included(content: Mapping[str, Any]) -> None:

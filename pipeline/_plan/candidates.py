@@ -9,9 +9,10 @@ from marginbench._config.argument_grids import arguments_label, value_label
 from marginbench._config.grids import KERNELS, Grid
 from marginbench._plan import expansion
 from marginbench._plan.expansion import AxisValues
-from marginbench.tasks._declarations.axes import KAPPA
+from marginbench.tasks._declarations.axes import ATTACK_RADIUS, KAPPA, NOISE
+from marginbench.tasks._declarations.measures import WORST_CASE, Measure
 from marginbench.tasks._families._base.formulation import Formulation
-from marginbench.tasks._families.registry import AXES
+from marginbench.tasks._families.registry import AXES, label_blind_defaults
 from marginbench.tasks._worker.job import SweepMethod
 
 # A grid's formulation with each combination of its arguments, by `arguments_label`.
@@ -35,29 +36,33 @@ _ONLY = Candidate(selected={}, labels={})
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Candidates:
-    """A configuration's candidates and their methods, in the order in which they win a tie.
+class Template:
+    """The methods of configurations that differ only in ``seed``. Its labels and methods have the first one's seed.
 
     Attributes:
-        labels: The settings that they share, and the label ``select``.
+        labels: With None for those that do not apply.
         listed: The values that ``select`` chooses among, by the name of the axis or argument, or "kernels".
+        candidates: One, or those that inner cross-validation chooses among, in the order in which they win a tie.
+        methods: Each candidate's.
+        inner_methods: Those as inner cross-validation scores them. Unless they differ, it is the same object.
     """
 
-    each: Sequence[Candidate]
-    methods: Sequence[SweepMethod]
     labels: Mapping[str, Any]
     listed: AxisValues
+    candidates: Sequence[Candidate]
+    methods: Sequence[SweepMethod]
+    inner_methods: Sequence[SweepMethod]
 
 
 class MethodGrid:
     """A grid's methods at one size. ``by_kernel`` has a method without settings for each kernel that they may use."""
 
-    def __init__(self, grid: Grid, by_kernel: Sequence[SweepMethod], variants: Variants) -> None:
-        self._grid, self._by_kernel, self._variants = grid, by_kernel, variants
+    def __init__(self, grid: Grid, by_kernel: Sequence[SweepMethod], variants: Variants, metric: Measure) -> None:
+        self._grid, self._by_kernel, self._variants, self._metric = grid, by_kernel, variants, metric
         self._variant = cache(self._make_variant)  # so that its code and its kernels are hashed once
 
-    def candidates(self, fold_values: Mapping[str, Any]) -> Iterator[Candidates]:
-        """Those of each configuration with these fold axes."""
+    def templates(self, fold_values: Mapping[str, Any], common_labels: Mapping[str, Any]) -> Iterator[Template]:
+        """That of each configuration with these fold axes."""
         grid, by_kernel = self._grid, self._by_kernel
         axes_by_kernel = [expansion.method_axes(grid, method.kernels, fold_values) for method in by_kernel]
         axes = max(axes_by_kernel, key=len)  # they differ only in whether they have kappa
@@ -91,9 +96,22 @@ class MethodGrid:
                     for axis_values in expansion.combinations({n: its_axes[n] for n in chosen if n in its_axes})
                     for trial in expansion.combinations(tuned)
                 ]
-                each, methods = zip(*found, strict=True)
-                labels = {**settings, "arguments": arguments_label(arguments), "select": select}
-                yield Candidates(each=each, methods=methods, labels=labels, listed=listed)
+                candidates, methods = zip(*found, strict=True)
+                labels = {**common_labels, **settings, "arguments": arguments_label(arguments), "select": select}
+                inner = self._inner_methods(methods, labels)
+                yield Template(
+                    labels=labels, listed=listed, candidates=candidates, methods=methods, inner_methods=inner
+                )
+
+    def _inner_methods(self, methods: Sequence[SweepMethod], labels: Mapping[str, Any]) -> Sequence[SweepMethod]:
+        """The methods as inner cross-validation scores them: by no rule that looks at the true label.
+
+        Unless the metric depends on it, ``attack_radius`` is at its default, so that all its values share one choice.
+        """
+        changed, noise = label_blind_defaults(labels), labels[NOISE.name]
+        if self._metric not in WORST_CASE and methods[0].attack_radius != noise:
+            changed[ATTACK_RADIUS.name] = noise
+        return [method.with_settings({**method.settings, **changed}) for method in methods] if changed else methods
 
     def _candidate(
         self,

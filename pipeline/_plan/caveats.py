@@ -5,7 +5,8 @@ from typing import Any
 
 from marginbench._config.grids import Grid
 from marginbench._config.settings import Settings
-from marginbench._plan.configuration import Configuration, Template
+from marginbench._plan.candidates import Template
+from marginbench._plan.configuration import Configuration
 from marginbench._plan.user_code import variants_of
 from marginbench.tasks._common.catalog import locate, parameters_of
 from marginbench.tasks._data.imbalance import imbalance
@@ -23,7 +24,8 @@ def plan_caveats(
     configurations: Sequence[Configuration],
     datasets: Mapping[str, Mapping[str, Any]],
 ) -> Iterator[str]:
-    templates = list(dict.fromkeys(configuration.template for configuration in configurations))
+    shapes = {configuration.template: configuration.shape for configuration in configurations}
+    templates = list(shapes)
     scored = [template for template in templates if "axis" not in template.labels]
     for grid in grids:
         yield from _on_grid(grid)
@@ -37,7 +39,7 @@ def plan_caveats(
                 f"model's. select and refit go by {name}={default}."
             )
     yield from _on_repeated_problems(templates)
-    on_several = [template.methods[0] for template in scored if template.shape.n_kernels > 1]
+    on_several = [template.methods[0] for template in scored if shapes[template].n_kernels > 1]
     if on_several and all(
         learns_kernel_weights(method.formulation) and (method.get(NORM) or 1) < _EVEN_NORM for method in on_several
     ):

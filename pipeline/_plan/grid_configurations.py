@@ -12,8 +12,8 @@ from marginbench._config.grids import Grid
 from marginbench._config.secrets import Secrets
 from marginbench._config.settings import Settings
 from marginbench._plan import expansion
-from marginbench._plan.candidates import MethodGrid, Variants
-from marginbench._plan.configuration import Configuration, Shape, Template, kernel_names
+from marginbench._plan.candidates import MethodGrid, Template, Variants
+from marginbench._plan.configuration import Configuration, Shape, kernel_names
 from marginbench._plan.expansion import KernelsAtSize
 from marginbench._plan.inputs import Source
 from marginbench._plan.user_code import UserCode, variants_of
@@ -24,8 +24,6 @@ from marginbench.tasks._data.sampling import TEST_ROWS
 from marginbench.tasks._declarations.axes import SEED
 from marginbench.tasks._declarations.keys import digest
 from marginbench.tasks._worker.job import Fold, Protocol, SweepMethod
-
-_NOTHING: frozenset[str] = frozenset()
 
 
 def configurations_of(grid: Grid, source: Source, code: UserCode, settings: Settings) -> Iterator[Configuration]:
@@ -72,35 +70,24 @@ def _configurations_at(
     grid_entries: dict[str, str],
 ) -> Iterator[Configuration]:
     """The configurations at one size. ``by_kernel`` has their method without settings, for each of their kernels."""
-    common, shape = (
-        _common_labels(grid, point, chooses_kernel=len(by_kernel) > 1),
-        _shape(grid, point, source, by_kernel),
+    labels = _common_labels(grid, point, chooses_kernel=len(by_kernel) > 1)
+    methods, make_protocol = MethodGrid(grid, by_kernel, variants, settings.metric), _protocols(grid, point, source)
+    make_configuration = partial(
+        Configuration,
+        folds=_folds(grid.repeats, expansion.fold_count(grid)),
+        metric=settings.metric,
+        inner_folds=grid.inner_folds,
+        save=frozenset() if point.size else settings.save,  # a scaling sweep's few test rows show nothing
+        data=source.payload_name,
+        shape=_shape(grid, point, source, by_kernel),
+        entries=_entries(grid, point, source, by_kernel) | grid_entries,
     )
-    entries = _entries(grid, point, source, by_kernel) | grid_entries
-    folds = _folds(grid.repeats, expansion.fold_count(grid))
-    methods, make_protocol = MethodGrid(grid, by_kernel, variants), _protocols(grid, point, source)
     templates: dict[Hashable, list[Template]] = {}
     for fold_values in expansion.combinations(expansion.fold_axes(grid)):
         if (case := tuple(value for name, value in fold_values.items() if name != SEED.name)) not in templates:
-            templates[case] = [
-                Template(
-                    labels={**common, **candidates.labels},
-                    listed=candidates.listed,
-                    folds=folds,
-                    candidates=candidates.each,
-                    methods=candidates.methods,
-                    metric=settings.metric,
-                    inner_folds=grid.inner_folds,
-                    save=_NOTHING if point.size else settings.save,  # a scaling sweep's few test rows show nothing
-                    data=source.payload_name,
-                    shape=shape,
-                    entries=entries,
-                )
-                for candidates in methods.candidates(fold_values)
-            ]
+            templates[case] = list(methods.templates(fold_values, labels))
         protocol = make_protocol(settings=fold_values)
-        for template in templates[case]:
-            yield Configuration(template, protocol)
+        yield from (make_configuration(template=template, protocol=protocol) for template in templates[case])
 
 
 @cache
@@ -159,7 +146,6 @@ def _shape(grid: Grid, point: KernelsAtSize, source: Source, by_kernel: Sequence
     return Shape(
         n_train=size.examples if size else n_train,
         n_test=TEST_ROWS if size else rows - n_train,
-        n_features=dataset.features.shape[1] + sum(len(words) - 1 for words in dataset.categories.values()),
         n_classes=size.classes if size else len(dataset.class_names),
         n_kernels=max(len(kernel_names(method)) for method in by_kernel),
     )

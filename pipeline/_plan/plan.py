@@ -1,10 +1,9 @@
 """Everything that a sweep will compute, checked before any solve."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from marginbench._config.settings import Settings
@@ -54,20 +53,13 @@ def make_plans(sweeps: Sequence[Settings], load: Callable[[DatasetSpec], Dataset
     """The plans of a multirun. Refuses jobs that share a folder if the later would replace the earlier's rows."""
     load = cache(load)  # a dataset's function is called once, however many jobs name it
     plans = [make_plan(settings, load) for settings in sweeps]
-    remedy = "let `output` vary between the jobs of --multirun"
-    meanings: dict[tuple[Path, str], str] = {}
-    by_id: dict[tuple[Path, str], Configuration] = {}
-    for plan in plans if len(plans) > 1 else ():
-        folder = plan.settings.output
-        if not plan.settings.keep_earlier and sum(other.settings.output == folder for other in plans) > 1:
-            raise InputError(f"with keep_earlier=false, each job would take the others out of {folder}; {remedy}")
-        for configuration in plan.configurations:
-            for name, content in configuration.template.entries.items():
-                if meanings.setdefault((folder, name), content) != content:
-                    raise InputError(
-                        f"the {name} differs between jobs for {folder}; give one another `name`, or {remedy}"
-                    )
-            _check_same(by_id.setdefault((folder, configuration.id), configuration), configuration, remedy=remedy)
+    for folder in dict.fromkeys(settings.output for settings in sweeps):
+        sharing = [plan for plan in plans if plan.settings.output == folder]
+        if len(sharing) > 1:
+            remedy = "let `output` vary between the jobs of --multirun"
+            if not all(plan.settings.keep_earlier for plan in sharing):
+                raise InputError(f"with keep_earlier=false, each job would take the others out of {folder}; {remedy}")
+            _distinct((configuration for plan in sharing for configuration in plan.configurations), remedy)
     return plans
 
 
@@ -93,16 +85,8 @@ def _checked_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset]) ->
     if settings.save or os.path.isdir(settings.output / saved.FOLDER):
         sources = with_aliases(sources)
     grids = [with_reachable_sizes(grid, sources[grid.dataset.name].dataset) for grid in grids]
-    by_id: dict[str, Configuration] = {}
-    for grid in grids:
-        for configuration in configurations_of(grid, sources[grid.dataset.name], code, settings):
-            earlier = by_id.setdefault(configuration.id, configuration)
-            if earlier is not configuration:
-                _check_same(earlier, configuration, remedy="run the experiment in `also` with an `output` of its own")
-                by_id[configuration.id] = max(
-                    earlier, configuration, key=lambda configuration: len(configuration.folds)
-                )
-    if not (configurations := list(by_id.values())):
+    asked = (found for grid in grids for found in configurations_of(grid, sources[grid.dataset.name], code, settings))
+    if not (configurations := _distinct(asked, remedy="run the two as separate sweeps")):
         raise InputError("nothing would run: only formulations that learn kernel weights have the axis sizes.kernels")
     untimed = [configuration for configuration in configurations if not configuration.timed]
     if settings.refit and len(names := {configuration.label("dataset") for configuration in untimed}) != 1:
@@ -123,14 +107,23 @@ def _checked_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset]) ->
     )
 
 
-def _check_same(first: Configuration, second: Configuration, *, remedy: str) -> None:
-    """Refuse two configurations that have the same labels and compute different things."""
-    if first.content != second.content:
-        differing = next((key for key in ("inner_folds", "metric") if getattr(first, key) != getattr(second, key)), "")
-        raise InputError(
-            f"{first.labels['formulation']} on {first.labels['dataset']} is asked for twice with different "
-            f"{differing or 'settings'}, which no column would tell apart; make them equal, or {remedy}"
-        )
+def _distinct(configurations: Iterable[Configuration], remedy: str) -> list[Configuration]:
+    """Each configuration once, with its most repeats. Refuses a name or a row's labels that stand for two things."""
+    meanings: dict[str, str] = {}
+    by_id: dict[str, Configuration] = {}
+    for configuration in configurations:
+        for name, content in configuration.entries.items():
+            if meanings.setdefault(name, content) != content:
+                raise InputError(f"the {name} stands for two different things; give one another `name`, or {remedy}")
+        earlier = by_id.setdefault(configuration.id, configuration)
+        if earlier is not configuration and earlier.content != configuration.content:
+            raise InputError(
+                f"{earlier.label('formulation')} on {earlier.label('dataset')} is asked for twice with settings that "
+                f"no column tells apart, such as inner_folds or metric; make them equal, or {remedy}"
+            )
+        if len(configuration.folds) > len(earlier.folds):
+            by_id[configuration.id] = configuration
+    return list(by_id.values())
 
 
 def _check_features(configurations: Sequence[Configuration], key: str) -> None:

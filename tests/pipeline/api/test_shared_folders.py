@@ -82,13 +82,13 @@ def test_a_folder_that_left_its_project_still_finds_it(lab, project, place):
     folder = (project / "out").rename(lab.folder / place)
     assert "4 to run" in lab("plan", folder / "config.yaml").out
     again = lab("rerun", folder, lab.table(output=folder).query("formulation == 'sound'")["key"].iloc[0])
-    assert (again.status, "has changed" in again.out, "Using the files" in again.out) == (0, False, False)
+    assert (again.status, "has changed" in again.out) == (0, False)
 
 
-def test_rerun_says_when_it_turns_to_the_original_project(lab, project):
+def test_a_copy_without_its_project_names_what_it_lacks(lab, project):
     folder = shutil.copytree(project / "out", lab.folder / "alone")
     again = lab("rerun", folder, lab.table(output=folder).query("formulation == 'sound'")["key"].iloc[0])
-    assert (again.status, f"Using the files in {project}" in again.out) == (0, True)
+    assert (again.status, "methods" in again.err) == (2, True)
     assert "relative_to.datasets=DIR" in lab("plan", folder / "config.yaml").out
 
 

@@ -43,16 +43,6 @@ def default_keys():
             "dataset",
             {"iris", "iris (default)", "iris (default) (default)", "wine", "glass"},
         ),
-        (
-            ["datasets=[iris]", "kernels=[{name:rbf,type:rbf,normalize:variance}]"],
-            "kernel",
-            {"rbf", "rbf (default)", "rbf_bank"},
-        ),
-        (
-            ["datasets=[iris]", f"formulations=[{{name:svc,{BAYES}}}]"],
-            "formulation",
-            {"svc", "svc (own)", "robust_ipm", "mkl_newton"},
-        ),
         (["datasets=[iris]", "kernels=[{name:rbf,type:rbf}]"], "kernel", {"rbf", "rbf_bank"}),
         (["datasets=[iris]", "repeats=2"], "dataset", {"iris", "wine", "glass"}),
     ],
@@ -76,45 +66,23 @@ def test_an_experiment_keeps_its_repeats_where_the_sweep_has_the_same_configurat
     assert {len(each.folds) for each in plan(*own, "also=robust_table2").configurations} == {50}
 
 
-def test_a_generated_bank_is_not_taken_for_the_users():
-    made = plan("datasets=[iris]", "kernels=[{name:rbf_bank,type:linear}]", "also=rough")
-    assert {(own.timed, own.labels["kernel"]) for own in made.configurations} == {
-        (False, "rbf_bank"),
-        (True, "rbf_bank (rough)"),
-    }
-
-
-def test_a_formulations_own_kernel_is_told_from_another_of_its_name():
-    made = plan("datasets=[iris]", "per_formulation.svc.kernels=[{name:rbf_bank,type:linear},rbf]")
-    assert {(own.labels["formulation"], own.labels["kernel"]) for own in made.configurations} == {
-        *[("robust_ipm", "rbf"), ("mkl_newton", "rbf_bank"), ("svc", "rbf_bank (svc)"), ("svc", "rbf")]
-    }
-
-
-def test_an_experiments_settings_for_a_shipped_dataset_do_not_reach_the_users():
-    assert labels(plan("experiment=robust_table3", "datasets=[{name:iris,rows:60}]"), "n_components") == {2}
+def test_an_experiments_settings_go_by_name():
     made = plan("experiment=robust_table3", "datasets=[iris.csv]", "per_dataset.iris.nu=0.5")
-    assert (labels(made, "n_components"), labels(made, "nu")) == (set(), {0.5})
-    assert made.settings.config["per_dataset"] == {"iris": {"nu": 0.5}}
-    assert "per_dataset.iris is for the shipped iris" in made.caveats[0]
-
-
-def test_an_experiments_settings_for_our_formulation_do_not_reach_the_users():
-    named, other = (
-        plan("experiment=complexity", f"formulations=[{{name:{name},{BAYES}}}]") for name in ("mkl_newton", "other")
-    )
-    assert keys(named) == keys(other)
+    assert made.settings.config["per_dataset"] == {"iris": {"n_components": 2, "nu": 0.5}}
 
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
+        (["datasets=[iris]", "kernels=[{name:rbf,type:poly}]", "also=default"], ["kernel rbf on iris", "`name`"]),
+        (["datasets=[iris]", f"formulations=[{{name:svc,{BAYES}}}]", "also=default"], ["formulation svc", "`name`"]),
+        (["datasets=[iris]", "per_formulation.svc.kernels=[{name:rbf_bank,type:linear}]"], ["kernel rbf_bank"]),
         (["--multirun", "datasets=[iris],[iris.csv]"], ["dataset iris", "`name`", "`output`"]),
         (["--multirun", "datasets=iris", "kernels={name:k,type:rbf},{name:k,type:poly}"], ["kernel k", "`name`"]),
         (["--multirun", "datasets=iris", "c=[1,2]", "select=c", "inner_folds=2,3"], ["inner_folds", "`output`"]),
         (
             ["experiment=mkl_accuracy", "datasets=[iris]", "inner_folds=2", "also=mkl_accuracy"],
-            ["inner_folds", "`also`"],
+            ["inner_folds", "separate sweeps"],
         ),
     ],
 )
