@@ -88,7 +88,7 @@ def test_a_folder_that_left_its_project_still_finds_it(lab, project, place):
 def test_a_copy_without_its_project_names_what_it_lacks(lab, project):
     folder = shutil.copytree(project / "out", lab.folder / "alone")
     again = lab("rerun", folder, lab.table(output=folder).query("formulation == 'sound'")["key"].iloc[0])
-    assert (again.status, "methods" in again.err) == (2, True)
+    assert (again.status, "mine.csv" in again.err) == (2, True)
     assert "relative_to.datasets=DIR" in lab("plan", folder / "config.yaml").out
 
 
