@@ -23,7 +23,8 @@ from marginbench._run import selection
 from marginbench._run.cluster.memory import expected_memory, memory_warnings
 from marginbench._run.resuming import kept_outcomes
 from marginbench._store.garbage import collecting_seldom
-from marginbench._store.ledger import FILE, Ledger, read_results
+from marginbench._store.ledger import Ledger, read_results
+from marginbench._store.schema import FILE
 from marginbench._store.superseded import upgrade_notice
 from marginbench.tasks._common.wording import duration
 from marginbench.tasks._data.load import load_dataset

@@ -8,7 +8,7 @@ from typing import Any
 from marginbench._plan.candidates import Candidate, Template
 from marginbench._store.choices import stored_choice
 from marginbench._store.columns import SELECTED_BY
-from marginbench._store.ledger import Entry
+from marginbench._store.entries import Entry
 from marginbench.tasks._declarations.keys import digest
 from marginbench.tasks._declarations.measures import ACCURACY, WORST_CASE, Measure
 from marginbench.tasks._families.registry import without_implied

@@ -43,8 +43,8 @@ class Fixed(ClassifierMixin, BaseEstimator):
 
 @pytest.fixture
 def client(running):
-    with Client(running["address"], set_as_default=False) as own:
-        yield own
+    with Client(running["address"], set_as_default=False) as client:
+        yield client
 
 
 @pytest.fixture

@@ -21,11 +21,11 @@ def plan(*arguments):
 
 
 def keys(made):
-    return {key for own in made.configurations for key in own.entry().keys.values()}
+    return {key for configuration in made.configurations for key in configuration.entry().keys.values()}
 
 
 def labels(made, name):
-    return {own.labels.get(name) for own in made.configurations} - {None}
+    return {configuration.labels.get(name) for configuration in made.configurations} - {None}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def default_keys():
 
 
 @pytest.mark.parametrize(
-    ("own", "column", "expected"),
+    ("overrides", "column", "expected"),
     [
         (["datasets=[iris.csv]"], "dataset", {"iris", "iris (default)", "wine", "glass"}),
         (["datasets=[{name:wine,shipped:iris}]"], "dataset", {"iris", "wine", "wine (default)", "glass"}),
@@ -47,9 +47,9 @@ def default_keys():
         (["datasets=[iris]", "repeats=2"], "dataset", {"iris", "wine", "glass"}),
     ],
 )
-def test_a_sweep_and_its_also_each_solve_what_they_would_alone(own, column, expected, default_keys):
-    together = plan(*own, "also=default")
-    assert keys(together) == keys(plan(*own)) | default_keys
+def test_a_sweep_and_its_also_each_solve_what_they_would_alone(overrides, column, expected, default_keys):
+    together = plan(*overrides, "also=default")
+    assert keys(together) == keys(plan(*overrides)) | default_keys
     assert labels(together, column) == expected
     assert any("are called" in note for note in together.caveats) == any("(" in name for name in expected)
 
@@ -57,13 +57,15 @@ def test_a_sweep_and_its_also_each_solve_what_they_would_alone(own, column, expe
 def test_the_users_dataset_keeps_its_name_its_settings_and_its_folder():
     made = plan("datasets=[iris.csv]", "also=default", "per_dataset.iris.c=7")
     assert (made.datasets["iris"]["rows"], made.datasets["iris (default)"]["rows"]) == (40, 150)
-    assert {own.labels["dataset"] for own in made.configurations if own.labels.get("c") == 7} == {"iris"}
+    assert {
+        configuration.labels["dataset"] for configuration in made.configurations if configuration.labels.get("c") == 7
+    } == {"iris"}
     assert made.settings.output.name == "iris-wine-glass"
 
 
 def test_an_experiment_keeps_its_repeats_where_the_sweep_has_the_same_configuration():
-    own = ["experiment=robust_table2", "datasets=[iris]", "repeats=1"]
-    assert {len(each.folds) for each in plan(*own, "also=robust_table2").configurations} == {50}
+    overrides = ["experiment=robust_table2", "datasets=[iris]", "repeats=1"]
+    assert {len(each.folds) for each in plan(*overrides, "also=robust_table2").configurations} == {50}
 
 
 def test_an_experiments_settings_go_by_name():

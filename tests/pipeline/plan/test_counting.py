@@ -34,29 +34,39 @@ def plan():
 
 
 def test_shared_hashes_are_those_of_a_method_made_afresh(plan):
-    assert len({own.template for own in plan.configurations}) == len(plan.configurations) / 2
-    for own in plan.configurations:
-        for method in (*own.methods, *own.inner_methods):
-            assert own.protocol.settings.items() <= method.settings.items()
+    assert len({configuration.template for configuration in plan.configurations}) == len(plan.configurations) / 2
+    for configuration in plan.configurations:
+        for method in (*configuration.methods, *configuration.inner_methods):
+            assert configuration.protocol.settings.items() <= method.settings.items()
             for name in ("identity", "solve_identity", "problem_identity"):
                 assert getattr(method, name) == getattr(replace(method), name)
-        keys = {(fold.repeat, fold.index): None if own.selects else own.job(fold).key for fold in own.folds}
-        assert dict(own.entry().keys) == keys
+        keys = {
+            (fold.repeat, fold.index): None if configuration.selects else configuration.job(fold).key
+            for fold in configuration.folds
+        }
+        assert dict(configuration.entry().keys) == keys
 
 
 @pytest.mark.parametrize("share", [0, 0.8, 1])
 def test_the_counts_are_those_of_the_keys(plan, share):
-    rng, places = random.Random(0), [(own, fold) for own in plan.configurations for fold in own.folds]
-    keys = dict.fromkeys(job.key for own, fold in places for job in (own.job(fold), *selection.inner_jobs(own, [fold])))
+    rng, places = (
+        random.Random(0),
+        [(configuration, fold) for configuration in plan.configurations for fold in configuration.folds],
+    )
+    keys = dict.fromkeys(
+        job.key
+        for configuration, fold in places
+        for job in (configuration.job(fold), *selection.inner_jobs(configuration, [fold]))
+    )
     records = [{"status": "solved", "accuracy": 0.5}, {"status": "solved", "accuracy": 0.6}, {"status": "infeasible"}]
     done = [(key, rng.choice(records)) for key in keys if rng.random() < share]
     outcomes, solves = kept_outcomes(done, plan.settings, float), {}
-    for own, fold in places:
-        solves |= (inner := {job.key: job.solve for job in selection.inner_jobs(own, [fold])})
+    for configuration, fold in places:
+        solves |= (inner := {job.key: job.solve for job in selection.inner_jobs(configuration, [fold])})
         if not all(key in outcomes for key in inner):
-            solves[f"{own.id} {fold}"] = own.job(fold).solve
+            solves[f"{configuration.id} {fold}"] = configuration.job(fold).solve
         else:
-            outer = selection.outer_solve(own, fold, outcomes)
+            outer = selection.outer_solve(configuration, fold, outcomes)
             solves[outer.key] = outer.job and outer.job.solve
     to_run = [solve for key, solve in solves.items() if solve and key not in outcomes]
     counted = count(plan.configurations, outcomes)[["configurations", "total", "to_run", "planned"]].sum()
