@@ -162,7 +162,7 @@ print(json.dumps({own.id: [own.job(fold).key for fold in own.folds] for own in p
 """
 
 
-def test_the_additions_change_no_stored_key_and_appear_for_old_rows(extended, release):
+def test_the_additions_change_no_stored_key_and_open_a_released_folder(extended, release):
     released = shutil.copytree(release, extended.folder / "released")
     keys = json.loads(extended.python("-c", READ_THE_RELEASED_FOLDER))
     (sweep,) = compose([str(released / "select.yaml"), "formulations=[svc]", "per_formulation={}"])

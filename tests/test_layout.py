@@ -55,11 +55,11 @@ def test_no_two_classes_share_a_name():
     assert [name for name, count in names.items() if count > 1] == []
 
 
-def test_the_driver_names_no_family_outside_the_studies():
+def test_the_driver_names_no_family_outside_the_studies_and_the_migration():
     # "classifier" and "baseline" are ordinary words too, so those count only as strings and as parts of a path.
     words = "|".join(CERTIFIED_FAMILIES)
     anywhere = re.compile(rf"""{words}|(["'.])({"|".join(FAMILIES)})\1""", re.I)
-    paths = [path for path in (ROOT / "pipeline").rglob("*.py") if "studies" not in path.parts]
+    paths = [path for path in (ROOT / "pipeline").rglob("*.py") if not {"studies", "migration.py"} & {*path.parts}]
     assert [path.name for path in paths if anywhere.search(path.read_text(encoding="utf-8"))] == []
 
 
