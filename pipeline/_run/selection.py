@@ -8,8 +8,8 @@ from marginbench._analysis.statistics import TIE_DECIMALS
 from marginbench._config.argument_grids import arguments_label
 from marginbench._plan.configuration import Configuration
 from marginbench._run.resuming import Outcome
+from marginbench._store.choices import Choice
 from marginbench._store.inner_solves import NO_WORST_CASE
-from marginbench._store.ledger import Choice
 from marginbench.tasks._declarations.class_totals import stacked
 from marginbench.tasks._declarations.keys import digest
 from marginbench.tasks._declarations.measures import WORST_CASE, Measure

@@ -8,11 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from marginbench.tasks._common.memory import FLOAT_BYTES
 from marginbench.tasks._common.types import Floats, Ints
 
 _ARRAYS = ("rows", "true", "predicted", "scores")
-_FILE_BYTES = 1000  # the headers of an NPZ file with those arrays
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -78,11 +76,6 @@ class Predictions:
     def from_bytes(cls, content: bytes) -> Self:
         with np.load(io.BytesIO(content)) as arrays:
             return cls(**arrays)
-
-    @staticmethod
-    def file_bytes(rows: int, classes: int) -> int:
-        """About how long ``to_bytes`` is."""
-        return _FILE_BYTES + FLOAT_BYTES * rows * (len(_ARRAYS) - 1 + classes)
 
 
 def _share_below(scores: Floats, others: Floats) -> Floats:

@@ -76,10 +76,10 @@ def test_failed_candidates_are_reported_alike_everywhere_after_a_resume_and_a_me
             for status, mood in [("error", "sour"), ("crashed", "exit"), ("timeout", "hang")]
             for fold in (0, 1)
         ]
-        assert "10 fold-solves: 4 done, 6 failed, 0 left" in lab("status", folder).out
         for failure in shown_failures(failures)[:2]:  # the two inner folds differ in size
             again = lab(*shlex.split(failure["command"])[1:])
             assert (again.status, failure["cause"] in again.err, "has changed" in again.out) == (1, True, False)
+    assert "10 fold-solves: 4 done, 6 failed, 0 left" in lab("status", "out").out
 
 
 def test_tuning_time_is_that_of_all_inner_solves_and_survives_a_resume(lab, run):
