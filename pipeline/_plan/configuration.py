@@ -138,7 +138,9 @@ class _FoldKeys(Mapping[tuple[int, int], str | None]):
 
     def __getitem__(self, place: tuple[int, int]) -> str | None:
         configuration, fold = self.configuration, Fold(repeat=place[0], index=place[1])
-        method = configuration.template.methods[0]
+        last, method = configuration.folds[-1], configuration.template.methods[0]
+        if not (0 <= fold.repeat <= last.repeat and 0 <= place[1] <= (last.index or 0)):
+            raise KeyError(place)
         return None if configuration.selects else fold.key(configuration.protocol, method.identity)
 
 
