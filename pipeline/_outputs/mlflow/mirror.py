@@ -50,7 +50,7 @@ class Mirror:
     def publish_finished(self, should_stop: Callable[[], bool]) -> None:
         """Publish the configurations whose folds all have an outcome. ``should_stop`` is asked between them."""
         if parent := self._begin_pass():
-            outdated = self._outdated(parent)
+            outdated = self._open_if_outdated(parent)
             for name in self._records.finished:
                 if name in outdated and not should_stop():
                     self._write_child(parent, name, outdated[name])
@@ -62,7 +62,7 @@ class Mirror:
         writer, client, sweep = self._writer, self._writer.client, sweep_record(self._records.results)
         if not writer.can_hold(parent, sweep):
             parent = self._create_parent(replaced=[parent])
-        outdated = self._outdated(parent)
+        outdated = self._open_if_outdated(parent)
         for written, (name, run_ids) in enumerate(outdated.items(), 1):
             self._write_child(parent, name, run_ids)
             self._tell("progress", (written, len(outdated)))
@@ -141,6 +141,14 @@ class Mirror:
             if is_active(run) and not is_retired(run)
         )
 
+    def _open_if_outdated(self, parent: Run) -> dict[str, list[str]]:
+        """Returns ``_outdated``. While there are any, the parent must not pass for that of a finished sweep."""
+        if (outdated := self._outdated(parent)) and self._open_id != parent.info.run_id:
+            with self._whole_write():
+                self._open_id = parent.info.run_id
+                self._writer.update(parent, self._open_record())
+        return outdated
+
     def _outdated(self, parent: Run) -> dict[str, list[str]]:
         """The configurations that the store does not show as the ledger has them, with the ids of their active runs."""
         started, fingerprints = time.process_time(), self._records.fingerprints
@@ -162,9 +170,6 @@ class Mirror:
         writer, parent_id, kept = self._writer, parent.info.run_id, None
         runs = [writer.client.get_run(run_id) for run_id in run_ids]
         with self._whole_write():
-            if self._open_id != parent_id:
-                self._open_id = parent_id
-                writer.update(parent, self._open_record())
             if fingerprint := self._records.fingerprints.get(name):
                 record = self._records[name]
                 tags = {**record.tags, SWEEP_TAG: self._sweep_id, _PARENT_TAG: parent_id, FINGERPRINT_TAG: fingerprint}

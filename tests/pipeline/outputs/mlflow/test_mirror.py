@@ -363,9 +363,13 @@ def test_with_nothing_new_no_run_is_written(sweep, view, new_mirror, publish, mo
     assert {run.info.run_id: run.to_dictionary() for run in view.runs()} == before
 
 
-def test_an_extension_that_is_interrupted_is_not_shown_as_complete(sweep, view, new_mirror, publish):
+@pytest.mark.parametrize("change", ["extended", "edited"])
+def test_a_changed_sweep_that_is_interrupted_is_not_shown_as_complete(sweep, view, new_mirror, publish, change):
     publish(sweep.fill(1).folder, view)
-    sweep.fill(2).plan({"waiting": {}})
+    if change == "extended":
+        sweep.fill(2).plan({"waiting": {}})
+    else:
+        sweep.plan({"c0": {"noise": 0.0}}, content="other data")
     with closing(new_mirror(sweep.folder, view)) as mirror:
         mirror.publish_finished(lambda: False)
     tags = view.parent().data.tags
