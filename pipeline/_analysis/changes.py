@@ -12,7 +12,6 @@ from marginbench._analysis.fold_scores import FoldScores
 from marginbench._analysis.labels import groups, method, varying
 from marginbench._analysis.pairing import paired_in_order
 from marginbench._analysis.power_law import PowerLaw
-from marginbench._analysis.setups import SETUP, Setups
 from marginbench._analysis.statistics import ALPHA, holm, trimmed_mean
 from marginbench._analysis.summary import FAILURES, depends_on_attack
 from marginbench._store.columns import LABELS, SELECTED_BY
@@ -32,13 +31,13 @@ _TIME_OFFSET = 1e-5
 _LEAST_EXPONENT_CHANGE = 0.3
 _LEAST_SCORE_CHANGE = 0.01
 _LEAST_SIZES = 3  # a line through two sizes says too little about a change in slope
-_NEAR_MEMORY_LIMIT = 1.1  # memory varies far less between runs than time does
+# For each status of a limit: what was used, the limit, and the factor within which another run came near it.
+_LIMITS = {"timeout": ("wall_seconds", "limit_seconds", 1.6), "out_of_memory": ("peak_mb", "limit_mb", 1.1)}
 _SEVERITY = {"solved": 0, "uncertified": 1, "inaccurate": 2, "infeasible": 3, **dict.fromkeys(FAILURES, 4)}
 _TIMES = ("solve_seconds", "build_seconds")
 _ROW_LABELS = (*LABELS, "repeat", "fold")  # together they tell one row of results from all others
-_LIMITS = ("wall_seconds", "limit_seconds", "peak_mb", "limit_mb")
 _SCORING = ("score", "attack", "n_test", "n_train", "n_test_groups", "confusion", "class_areas", "row_outcomes")
-_PAIRED = ("status", "has_model", *_SCORING, *_TIMES, *_LIMITS, "clock_tick", *SETUP)
+_PAIRED = ("status", *_SCORING, *_TIMES, "clock_tick", "wall_seconds", "limit_seconds", "peak_mb", "limit_mb")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -51,7 +50,7 @@ class Change:
         size: How many fold-solves changed status, the logarithm of the times' ratio, or else the difference.
         large: Whether it is big enough to report.
         p_value: Not yet corrected for multiple tests.
-        setups: How the two sweeps took the times behind a large change in time or exponent.
+        part_of: For a single configuration, the subject of the overall test that includes it.
     """
 
     kind: str
@@ -62,7 +61,7 @@ class Change:
     worse: bool
     large: bool = True
     p_value: float = 0.0
-    setups: tuple[Setups, Setups] | None = None
+    part_of: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,11 +79,6 @@ class _TimeThreshold:
     seconds: float
     noise: float
     unmistakable: float = np.inf
-
-    def after_drift(self, log_ratio: float) -> "_TimeThreshold":
-        """Raise the threshold by the formulation's overall change in time, up to ``_DRIFT_FACTOR``."""
-        drift = min(np.exp(abs(log_ratio)), _DRIFT_FACTOR)
-        return replace(self, ratio=self.ratio * drift, noise=self.noise * drift)
 
 
 _FORMULATION_THRESHOLD = _TimeThreshold(ratio=1.6, seconds=0.025, noise=_DRIFT_FACTOR, unmistakable=1.7)
@@ -115,12 +109,6 @@ def pair_rows(before: Results, after: Results, matched: pd.DataFrame, metric: Me
     return pairs.merge(later, on=["configuration", "repeat", "fold"])
 
 
-def setups_of_both(pairs: pd.DataFrame) -> tuple[Setups, Setups]:
-    """How the pairs were timed in the earlier sweep, and in the later."""
-    names = {f"{name}_before": name for name in SETUP}
-    return Setups.of(pairs[list(names)].rename(columns=names)), Setups.of(pairs)
-
-
 def scored_in_both(pairs: pd.DataFrame, metric: Measure) -> pd.DataFrame:
     """The pairs, outside any scaling series, that have the metric in both sweeps, and from one kind of attack."""
     alike = (pairs["attack"].fillna("") == pairs["attack_before"].fillna("")) | (metric is not ATTACKED_ACCURACY)
@@ -128,40 +116,42 @@ def scored_in_both(pairs: pd.DataFrame, metric: Measure) -> pd.DataFrame:
 
 
 def find_changes(pairs: pd.DataFrame, metric: Measure) -> list[Change]:
-    """The changes that are both large and significant, with Holm's correction among the tests of each kind."""
-    timed = _once_for_each_solve(pairs[(pairs["status"] == pairs["status_before"]) & ~pairs["status"].isin(FAILURES)])
+    """The changes that are both large and significant."""
+    timed = pairs[(pairs["status"] == pairs["status_before"]) & ~pairs["status"].isin(FAILURES)]
+    # Rows that differ only in scoring can share a solve, and its time must not count as several observations.
+    solve = [name for name in _ROW_LABELS if name not in AXES or AXES[name].stage is not Stage.SCORING]
+    timed = timed[~(timed.duplicated([*solve, "solve_seconds"]) | timed.duplicated([*solve, "solve_seconds_before"]))]
     scored = scored_in_both(pairs, metric)
     if not depends_on_attack(scored, metric):
         scored = scored.drop_duplicates([name for name in _ROW_LABELS if name != ATTACK_RADIUS.name])
-    changes = list(_status_changes(pairs))
-    for measure in _TIMES:
-        changes += _time_changes(timed[timed[measure] + timed[f"{measure}_before"] > 0], measure)
-    changes += _significant(list(_exponent_changes(timed[timed["status"].isin(("solved", "uncertified"))])))
-    return changes + _score_changes(scored, metric)
+    kinds = [
+        *(_time_changes(timed[timed[measure] + timed[f"{measure}_before"] > 0], measure) for measure in _TIMES),
+        _exponent_changes(timed[timed["status"].isin(("solved", "uncertified"))]),
+        _score_changes(scored, metric),
+    ]
+    return [*_status_changes(pairs), *(change for tests in kinds for change in _significant(list(tests)))]
 
 
-def _once_for_each_solve(pairs: pd.DataFrame) -> pd.DataFrame:
-    """Rows that differ only in scoring can share a solve, and its time must not count as several observations."""
-    solve = [name for name in _ROW_LABELS if name not in AXES or AXES[name].stage is not Stage.SCORING]
-    return pairs[~(pairs.duplicated([*solve, "solve_seconds"]) | pairs.duplicated([*solve, "solve_seconds_before"]))]
+def _significant(tests: list[Change]) -> list[Change]:
+    """The significant changes, overall and then of single configurations, without those that repeat an overall one."""
+    overall = _after_holm([test for test in tests if not test.part_of])
+    reported = {(change.subject, change.worse) for change in overall}
+    single = _after_holm([test for test in tests if test.part_of])
+    return overall + [change for change in single if (change.part_of, change.worse) not in reported]
+
+
+def _after_holm(tests: list[Change]) -> list[Change]:
+    corrected = holm([test.p_value for test in tests])
+    return [test for test, p_value in zip(tests, corrected, strict=True) if test.large and p_value < ALPHA]
 
 
 def near_a_limit(pairs: pd.DataFrame) -> pd.Series:
     """Pairs where one run hit a limit that the other came close to, or passed under a higher limit."""
     near = pd.Series(False, index=pairs.index)
     for hit, other in (("", "_before"), ("_before", "")):
-        for status, used, limit in (
-            ("timeout", "wall_seconds", "limit_seconds"),
-            ("out_of_memory", "peak_mb", "limit_mb"),
-        ):
-            margin = _FORMULATION_THRESHOLD.ratio if status == "timeout" else _NEAR_MEMORY_LIMIT
+        for status, (used, limit, margin) in _LIMITS.items():
             near |= (pairs[f"status{hit}"] == status) & (margin * pairs[used + other] > pairs[limit + hit])
     return near & (pairs["status"].map(_SEVERITY) != pairs["status_before"].map(_SEVERITY))
-
-
-def _significant(tests: list[Change]) -> list[Change]:
-    corrected = holm([test.p_value for test in tests])
-    return [test for test, p_value in zip(tests, corrected, strict=True) if test.large and p_value < ALPHA]
 
 
 def _status_changes(pairs: pd.DataFrame) -> Iterator[Change]:
@@ -172,33 +162,21 @@ def _status_changes(pairs: pd.DataFrame) -> Iterator[Change]:
         yield Change(kind="status", subject=subject, before=before, after=after, size=count, worse=worse)
 
 
-def _time_changes(pairs: pd.DataFrame, measure: str) -> list[Change]:
-    """Changes in the time of each formulation, then of single configurations that differ from their formulation."""
+def _time_changes(pairs: pd.DataFrame, measure: str) -> Iterator[Change]:
+    """A test of the time of each formulation, and of each of its configurations."""
     before, after = pairs[f"{measure}_before"].clip(lower=0), pairs[measure].clip(lower=0)
     offset = pairs[["clock_tick", "clock_tick_before"]].assign(least=_TIME_OFFSET).max(axis=1)
     times = pairs.assign(before=before, after=after, log_ratio=np.log((after + offset) / (before + offset)))
-    overall, single = [], []
     for solves in groups(times, ["formulation", "solver"]):
         name, configurations = method(solves.iloc[0]), solves.groupby("subject", sort=False)
         medians = configurations["log_ratio"].median()
         ratios = medians if len(medians) >= _LEAST_CONFIGURATIONS else solves["log_ratio"]
-        overall.append(_time_change(solves, ratios, measure, name, _FORMULATION_THRESHOLD))
-        if len(medians) > 1:
-            threshold = _CONFIGURATION_THRESHOLD.after_drift(medians.median())
-            for subject, folds in configurations:
-                single.append((name, _time_change(folds, folds["log_ratio"], measure, str(subject), threshold)))
-    return _significant_without_repeats(overall, single)
-
-
-def _significant_without_repeats(overall: list[Change], single: list[tuple[str, Change]]) -> list[Change]:
-    """The significant changes, without those of a configuration that only repeat an overall change.
-
-    ``single`` pairs each configuration's change with the subject of the overall change that includes it.
-    """
-    found = _significant(overall)
-    reported = {(change.subject, change.worse) for change in found}
-    covered = {change for name, change in single if (name, change.worse) in reported}
-    return found + [change for change in _significant([change for _, change in single]) if change not in covered]
+        yield _time_change(solves, ratios, measure, name, _FORMULATION_THRESHOLD)
+        # A configuration must stand out from its formulation's overall change, as far as drift could explain that.
+        drift, least = min(np.exp(abs(medians.median())), _DRIFT_FACTOR), _CONFIGURATION_THRESHOLD
+        threshold = replace(least, ratio=least.ratio * drift, noise=least.noise * drift)
+        for subject, folds in configurations if len(medians) > 1 else ():
+            yield replace(_time_change(folds, folds["log_ratio"], measure, str(subject), threshold), part_of=name)
 
 
 def _time_change(
@@ -209,7 +187,6 @@ def _time_change(
     factor = np.exp(abs(estimate.value))
     # From the typical ratio and not the two totals, which one stalled solve could decide.
     seconds = np.minimum(times["before"], times["after"]).sum() * (factor - 1)
-    large = factor >= threshold.ratio and seconds >= threshold.seconds
     return Change(
         kind=kind,
         subject=subject,
@@ -217,9 +194,8 @@ def _time_change(
         after=times["after"].median(),
         size=estimate.value,
         worse=SOLVE_SECONDS.is_worse(estimate.value),
-        large=large,
+        large=factor >= threshold.ratio and seconds >= threshold.seconds,
         p_value=estimate.p_value(beyond=0 if factor >= threshold.unmistakable else np.log(threshold.noise)),
-        setups=setups_of_both(times) if large else None,
     )
 
 
@@ -250,26 +226,23 @@ def _exponent_changes(pairs: pd.DataFrame) -> Iterator[Change]:
             worse=SOLVE_SECONDS.is_worse(change.value),
             large=abs(change.value) >= _LEAST_EXPONENT_CHANGE,
             p_value=change.p_value(beyond=np.log(_DRIFT_FACTOR) / np.log(sizes.max() / sizes.min())),
-            setups=setups_of_both(used),
         )
 
 
-def _score_changes(pairs: pd.DataFrame, metric: Measure) -> list[Change]:
-    """Changes in the metric of each formulation on each dataset, then of single configurations.
+def _score_changes(pairs: pd.DataFrame, metric: Measure) -> Iterator[Change]:
+    """A test of the metric of each formulation on each dataset, and of each of its configurations.
 
     Those with the same score on every fold are not tested, so they do not count in Holm's correction.
     """
     pairs = pairs.assign(moved=pairs["score"] != pairs["score_before"])
-    overall, single = [], []
     for scores in groups(pairs, ["formulation", "solver", "dataset"]):
         if not scores["moved"].any():
             continue
         name = method(scores.iloc[0], ["dataset"])
-        overall.append(_score_change(scores, name, metric))
-        if scores["subject"].nunique() > 1:
-            moved = ((subject, folds) for subject, folds in scores.groupby("subject") if folds["moved"].any())
-            single += [(name, _score_change(folds, str(subject), metric)) for subject, folds in moved]
-    return _significant_without_repeats(overall, single)
+        yield _score_change(scores, name, metric)
+        for subject, folds in scores.groupby("subject") if scores["subject"].nunique() > 1 else ():
+            if folds["moved"].any():
+                yield replace(_score_change(folds, str(subject), metric), part_of=name)
 
 
 def _score_change(pairs: pd.DataFrame, subject: str, metric: Measure) -> Change:

@@ -10,14 +10,12 @@ import numpy as np
 import pandas as pd
 
 from marginbench._analysis.frames import once_per_sweep, records
-from marginbench._analysis.labels import DATA_LABELS, SOLVER_LABELS, groups
-from marginbench._analysis.statistics import TIE_DECIMALS
+from marginbench._analysis.labels import SOLVER_LABELS, groups
 from marginbench._analysis.summary import once_for_all_attacks, summarize_for_metric
 from marginbench._store.inner_solves import inner_failures
 from marginbench._store.results import Results
 from marginbench._store.row_table import rows_where
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._declarations.measures import ACCURACY, BALANCED_ACCURACY
 from marginbench.tasks._families.registry import AXES, FAMILIES
 
 
@@ -49,17 +47,6 @@ def collapses(results: Results) -> pd.DataFrame:
         advice = family.collapse_advice({name: row[name] for name in AXES if pd.notna(row[name])}) if family else ""
         found.append((id_, kind, counts[id_, kind], totals[id_], advice))
     return pd.DataFrame(found, columns=[*keys, "folds", "models", "advice"], dtype=object)
-
-
-def unlike_leaders(summary: pd.DataFrame) -> tuple[pd.Series, pd.Series] | None:
-    """The most accurate method and the best by balanced accuracy, under the first condition where they differ."""
-    balanced = BALANCED_ACCURACY.name
-    for rivals in groups(summary[summary["complete"]].dropna(subset=balanced), DATA_LABELS):
-        scores = rivals[[ACCURACY.name, balanced]].round(TIE_DECIMALS)
-        first, best = (scores.sort_values(order, kind="stable").index[-1] for order in (list(scores), balanced))
-        if scores.at[best, balanced] > scores.at[first, balanced]:
-            return rivals.loc[first], rivals.loc[best]
-    return None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from scipy import stats
 from marginbench._analysis.frames import once_per_sweep
 from marginbench._analysis.labels import group_numbers, names_by, text
 from marginbench._analysis.power_law import PowerLaw, half_fits
-from marginbench._analysis.setups import SETUP, Setups
+from marginbench._analysis.setups import SETUP, Setups, setups_of
 from marginbench._analysis.statistics import ALPHA, holm
 from marginbench._store.columns import LABELS
 from marginbench._store.results import DTYPES, Results
@@ -174,7 +174,7 @@ def _fit(rows: pd.DataFrame, planned: pd.DataFrame, measure: str, *, rough: bool
     distinct = np.unique(sizes)
     remarks = Remarks(
         left_out=_count_left_out(rows, planned, measure),
-        setups=Setups.of(used),
+        setups=setups_of(used),
         uncertified=is_solve_time and labels["family"] in CERTIFIED_FAMILIES and "uncertified" in set(used["status"]),
     )
     fit: dict[str, Any] = {"points": len(used), "sizes": len(distinct), "rough": True, "remarks": remarks}

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from marginbench._analysis.labels import group_numbers, method
-from marginbench._analysis.setups import SETUP, Setups
 from marginbench._store.row_table import Rows
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._families.registry import CERTIFIED_FAMILIES
@@ -27,7 +26,6 @@ class PerformanceProfile:
         measured_seconds: The same with the times of uncertified answers too, and NaN where a solve gave no time.
         datasets: Where the problems came from.
         training_rows: The least and the greatest number of training rows in a problem, or NaN if none is recorded.
-        setups: How the times were taken.
     """
 
     family: str
@@ -38,7 +36,6 @@ class PerformanceProfile:
     measured_seconds: Floats
     datasets: list[str]
     training_rows: tuple[float, float]
-    setups: Setups
 
     @property
     def ratios(self) -> Floats:
@@ -74,8 +71,7 @@ def performance_profiles(rows: Rows) -> list[PerformanceProfile]:
     """A profile for each set of two or more methods that share problems, the one with most problems first."""
     if (shared := _shared_problems(rows)).empty:
         return []
-    columns = ["tol", "family", "formulation", "solver", "status", "solve_seconds", "clock_tick"]
-    columns += ["dataset", "n_train", *SETUP]
+    columns = ["tol", "family", "formulation", "solver", "status", "solve_seconds", "clock_tick", "dataset", "n_train"]
     timed = rows.loc[rows.index.isin(shared.index), columns].assign(**shared.to_dict("series"))
     found = [_profile(part) for _, part in timed.groupby(["method_set", "tol"], dropna=False)]
     return sorted(found, key=lambda profile: -len(profile.seconds))
@@ -116,5 +112,4 @@ def _profile(rows: pd.DataFrame) -> PerformanceProfile:
         measured_seconds=table["measured"].to_numpy(),
         datasets=list(rows["dataset"].unique()),
         training_rows=(sizes.min(), sizes.max()),
-        setups=Setups.of(rows),
     )

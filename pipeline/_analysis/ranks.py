@@ -22,8 +22,8 @@ class RankComparison:
     Attributes:
         formulations, ranks: Those of each method.
         p_values: Wilcoxon's test that the first is ahead of each of the others, on that pair's scores alone.
-        copies: The datasets that hold the same table as an earlier one, and so count once with it.
-        datasets_left_out, methods_left_out: Those that ``shared_scores`` could not keep.
+        left_out: The datasets that repeat an earlier one's table, and the datasets and methods that ``shared_scores``
+            could not keep.
     """
 
     condition: str
@@ -32,9 +32,7 @@ class RankComparison:
     ranks: Floats
     p_values: Floats
     n_datasets: int
-    copies: list[str]
-    datasets_left_out: list[str]
-    methods_left_out: list[str]
+    left_out: list[str]
 
     @property
     def corrected_p_values(self) -> Floats:
@@ -78,6 +76,7 @@ def rank_comparisons(summary: pd.DataFrame, metric: Measure = ACCURACY) -> Itera
         ranks = mean_ranks(values)
         first, *others = order = np.lexsort((-values.mean(axis=0), ranks))
         formulations = dict(zip(rows["method"], rows["formulation"], strict=True))
+        lacking = every.columns.difference(scores.columns, sort=False)
         yield RankComparison(
             condition=str(condition),
             methods=list(scores.columns[order]),
@@ -85,9 +84,7 @@ def rank_comparisons(summary: pd.DataFrame, metric: Measure = ACCURACY) -> Itera
             ranks=ranks[order],
             p_values=np.array([signed_rank_p_value(values[:, first] - values[:, other]) for other in others]),
             n_datasets=len(scores),
-            copies=[name for name in rows["dataset"].unique() if name not in every.index],
-            datasets_left_out=list(every.index.difference(scores.index, sort=False)),
-            methods_left_out=list(every.columns.difference(scores.columns, sort=False)),
+            left_out=[*rows["dataset"][~rows["dataset"].isin(scores.index)].unique(), *lacking],
         )
 
 

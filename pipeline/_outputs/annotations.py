@@ -7,19 +7,25 @@ import numpy as np
 import pandas as pd
 
 from marginbench._analysis.diagnostics import collapses
-from marginbench._analysis.exponents import WIDE_MARGIN, LeftOut, Remarks, fit_exponents
+from marginbench._analysis.exponents import COSTS, WIDE_MARGIN, LeftOut, Remarks, fit_exponents, series_names
 from marginbench._analysis.frames import once_per_sweep, records
-from marginbench._analysis.setups import METHOD, PROCESSOR, Setups, latest_setup, setups_by_configuration
+from marginbench._analysis.labels import method
+from marginbench._analysis.setups import Setups, latest_setup, setups_by_configuration, setups_of, unlike
 from marginbench._analysis.summary import summarize, summarize_for_metric
+from marginbench._outputs import cells
+from marginbench._outputs.text_table import MOST_ROWS, Table, only_first
 from marginbench._store.results import Results
 from marginbench.tasks._common.wording import listing
 from marginbench.tasks._families._base.collapse import Collapse
 
+LOOSE = f"rough, with a note, or with a 95% interval wider than ±{WIDE_MARGIN}"  # what `is_loose` means
 _LEFT_OUT: dict[str | LeftOut, str] = {
     "timeout": "timed out",
     "out_of_memory": "out of memory",
     "error": "failed with an error",
     "inaccurate": "not certified",
+    LeftOut.BIASED: "biased low, since other repeats hit a limit,",
+    LeftOut.NOT_RUN: "not run yet",
     LeftOut.NO_PEAK: "the worker cannot measure a peak",
     LeftOut.TOO_SMALL: "too small to measure",
 }
@@ -60,67 +66,44 @@ def collapse_symptoms(results: Results) -> dict[str, str]:
 
 @once_per_sweep
 def _timing_notes(results: Results) -> pd.DataFrame:
-    rows, notes = results.table, {}
-    if Setups.of_timed(rows).mixed:
-        latest = latest_setup(rows)
-        notes = {id_: _timing_note(setups, latest) or None for id_, setups in setups_by_configuration(rows).items()}
+    rows, latest, notes = results.table, latest_setup(results.table), {}
+    if unlike(setups_of(rows), latest):
+        notes = {id_: timing_note(setups, latest) or None for id_, setups in setups_by_configuration(rows).items()}
     return pd.DataFrame({"timing_note": results.configurations["configuration"].map(notes).astype(object)})
 
 
-def _timing_note(setups: Setups, latest: Setups) -> str:
-    """Why these times do not compare with each other, or with those of the ``latest`` setup. Empty if they do."""
-    if setups.mixed or not (parts := setups.unlike(latest)):
-        return mixture(setups)
-    unlike = (f"{name} {listing(setups.parts[name])} (not {listing(latest.parts[name])})" for name in parts)
-    return f"timed with {listing(unlike)}"
-
-
-def mixture(setups: Setups) -> str:
-    """What differs among the setups, such as ``mixed hardware: Epyc, Xeon``. Empty if nothing does."""
-    mixed = setups.mixed
-    methods, processors = mixed.pop(METHOD, []), mixed.pop(PROCESSOR, [])
-    software = [f"{name} {' and '.join(versions)}" for name, versions in mixed.items()]
-    kinds = {"timing methods": methods, "hardware": processors, "software": software}
-    return "; ".join(f"mixed {kind}: {listing(values)}" for kind, values in kinds.items() if values)
-
-
-def annotated_exponents(results: Results) -> pd.DataFrame:
-    """``fit_exponents`` with its remarks as the text ``notes``, which is "" when there is nothing to say."""
-    return _annotated_exponents(results).drop(columns=["has_remarks", "is_wide"])
-
-
-def solve_exponents(results: Results) -> pd.DataFrame:
-    """The ``annotated_exponents`` of solve time, with two more columns on what to distrust.
-
-    ``has_remarks`` is true for a fit with a note other than that it is rough, and ``is_wide`` for one whose interval
-    is unknown or reaches more than ``WIDE_MARGIN`` to a side.
-    """
-    exponents = _annotated_exponents(results)
-    return exponents[exponents["measure"] == "solve_seconds"]
+def timing_note(setups: Setups, latest: Setups) -> str:
+    """``timed with processor Epyc (latest: Xeon)``: why these times do not compare. Empty if they do."""
+    parts = [
+        f"{name} {' and '.join(values)} (latest: {listing(latest.get(name, ['unknown']))})"
+        for name, values in unlike(setups, latest).items()
+    ]
+    return f"timed with {listing(parts)}" if parts else ""
 
 
 @once_per_sweep
-def _annotated_exponents(results: Results) -> pd.DataFrame:
-    exponents = fit_exponents(results)
-    latest = latest_setup(results.table) if len(exponents) else Setups({})
-    notes = [(_roughness(fit), list(_remarks(fit, latest))) for fit in records(exponents)]
-    return exponents.rename(columns={"remarks": "notes"}).assign(
-        notes=pd.Series(["; ".join(filter(None, [rough, *others])) for rough, others in notes], dtype=object),
-        has_remarks=pd.Series([bool(others) for _, others in notes], dtype=bool),
-        is_wide=~(exponents["ci_high"] - exponents["exponent"] <= WIDE_MARGIN),
-    )
+def annotated_exponents(results: Results) -> pd.DataFrame:
+    """``fit_exponents`` with its remarks as the text ``notes``, which is "" when there is nothing to say."""
+    exponents, latest = fit_exponents(results), latest_setup(results.table)
+    notes = pd.Series(["; ".join(_remarks(fit, latest)) for fit in records(exponents)], dtype=object)
+    return exponents.rename(columns={"remarks": "notes"}).assign(notes=notes)
 
 
-def _roughness(fit: Mapping[Any, Any]) -> str:
-    if np.isnan(fit["exponent"]):
-        return "no exponent: fewer than two sizes to fit"
-    if fit["remarks"].narrow:
-        return f"rough: {fit['sizes']} sizes over a factor of {fit['largest'] / fit['smallest']:.3g}"
-    return "rough" if fit["rough"] else ""
+def solve_exponents(results: Results) -> pd.DataFrame:
+    """The ``annotated_exponents`` of solve time. ``is_loose`` marks those that should not be quoted as they stand."""
+    exponents = annotated_exponents(results).query("measure == 'solve_seconds'")
+    is_narrow = exponents["ci_high"] - exponents["exponent"] <= WIDE_MARGIN
+    return exponents.assign(is_loose=(exponents["notes"] != "") | ~is_narrow)
 
 
 def _remarks(fit: Mapping[Any, Any], latest: Setups) -> Iterator[str]:
     remarks: Remarks = fit["remarks"]
+    if np.isnan(fit["exponent"]):
+        yield "no exponent: fewer than two sizes to fit"
+    elif remarks.narrow:
+        yield f"rough: {fit['sizes']} sizes over a factor of {fit['largest'] / fit['smallest']:.3g}"
+    elif fit["rough"]:
+        yield "rough"
     if remarks.flat:
         yield "fixed overhead dominates, or the cost does not grow with this size"
     if remarks.bend:
@@ -129,15 +112,36 @@ def _remarks(fit: Mapping[Any, Any], latest: Setups) -> Iterator[str]:
         yield "fixed overhead dominates the small sizes"
     for cause, counts in remarks.left_out.items():
         sizes = listing(f"{size} ({count} of {planned})" for size, (count, planned) in counts.items())
-        if cause is LeftOut.BIASED:
-            yield f"the repeats that finished at size {listing(counts)} are biased low, and left out too"
-        elif cause is LeftOut.NOT_RUN:
-            yield f"not run yet at size {sizes}"
-        else:
-            yield f"{_LEFT_OUT.get(cause, cause)} at size {sizes}, left out"
-    if note := _timing_note(remarks.setups, latest):
+        yield f"{_LEFT_OUT.get(cause, cause)} at size {sizes}, left out"
+    if note := timing_note(remarks.setups, latest):
         yield note
     if remarks.uncertified:
         yield "uncertified: the solver gave no multipliers, so its gaps may differ between sizes"
     if np.isnan(fit["standard_error"]) and not np.isnan(fit["exponent"]):
         yield "too few points for an interval"
+
+
+def exponent_table(exponents: pd.DataFrame, name: str = "exponents", digits: int = 2) -> Table:
+    """A table of these rows of ``annotated_exponents``, with ``digits`` decimals in its intervals."""
+    names = series_names(exponents)
+    only_solving = (exponents["measure"] == "solve_seconds").all()
+    rows = [
+        {
+            "method": method(row, names),
+            "axis": row["axis"],
+            "measure": "" if only_solving else COSTS[row["measure"]].partition(",")[0],
+            "exponent": cells.number(row["exponent"]),
+            "95% interval": cells.interval(row["ci_low"], row["ci_high"], f".{digits}f"),
+            "published": cells.number(row["published"], ".1f"),
+            "sizes": cells.interval(row["smallest"], row["largest"], "d"),
+            "points": str(row["points"]),
+            "R2": cells.number(row["r_squared"], ".3f"),
+            "notes": row["notes"],
+        }
+        for row in exponents.head(MOST_ROWS).to_dict("records")
+    ]
+    caption = "Exponents of solve time." if only_solving else "Exponents of building, preparation and memory."
+    if exponents["published"].notna().any():
+        caption += " The published ones came with neither their data nor their solver, so ours may differ."
+    caption += only_first(MOST_ROWS, len(exponents), f"rows of {name}.csv")
+    return Table(name=name, caption=caption, rows=rows, words=("method", "axis", "measure", "notes"))

@@ -7,34 +7,26 @@ from enum import StrEnum
 
 import pandas as pd
 
-from marginbench._analysis.diagnostics import (
-    collapses,
-    distinct_models,
-    failed_inner_solves,
-    grid_edges,
-    unlike_leaders,
-)
-from marginbench._analysis.exponents import WIDE_MARGIN, series_names
+from marginbench._analysis.diagnostics import collapses, distinct_models, failed_inner_solves, grid_edges
+from marginbench._analysis.exponents import series_names
 from marginbench._analysis.frames import records
 from marginbench._analysis.labels import (
     DATA_LABELS,
     SCALING_LABELS,
     SOLVER_LABELS,
     groups,
-    label_aware,
     method,
     method_names,
     text,
     varying,
 )
-from marginbench._analysis.setups import METHOD, Setups
+from marginbench._analysis.setups import METHOD, latest_setup, setups_of
 from marginbench._analysis.summary import FAILURES, summarize
 from marginbench._outputs import cells
-from marginbench._outputs.annotations import mixture, solve_exponents
+from marginbench._outputs.annotations import LOOSE, solve_exponents, timing_note
 from marginbench._outputs.shortening import shortened
 from marginbench._store.columns import FIXED_TEST
 from marginbench._store.results import Results
-from marginbench._store.row_table import Rows
 from marginbench.tasks._common.wording import counted, listing
 from marginbench.tasks._data.imbalance import imbalance
 from marginbench.tasks._declarations.measures import ACCURACY
@@ -50,6 +42,7 @@ _WITHOUT_A_MODEL = [*FAILURES, "infeasible"]
 _SCORING_REMEDIES = {
     "timeout": "raise limits.seconds and run again",
     "out_of_memory": "raise limits.memory and run again",
+    "no record": "a run with metric=certified_accuracy solves them again, and select and refit then go by it too",
 }
 
 
@@ -64,7 +57,7 @@ class Topic(StrEnum):
     GRID_EDGES = "the edges of grids"
     EXPONENTS = "exponents"
     TIMING = "times"
-    FONTS = "fonts"
+    UNTIMED = "missing times"
 
 
 @dataclass(frozen=True)
@@ -90,58 +83,28 @@ def caveats(results: Results, *topics: Topic, most: int | None = _MOST_OF_A_KIND
     return found
 
 
-def timing_caveats(rows: Rows) -> Iterator[Caveat]:
-    """What a reader must know before quoting or comparing the times of these rows."""
-    setups = Setups.of_timed(rows)
-    if setups.mixed:
-        yield Caveat(Topic.TIMING, f"Not all times were taken alike ({mixture(setups)}).")
-    if earlier := [number for number in setups.parts.get(METHOD, ()) if int(number) < TIMING_METHOD]:
-        yield Caveat(
-            Topic.TIMING,
-            f"Times taken by timing method {listing(earlier)}, before an upgrade, can be too long and their exponents "
-            "too high. Run the sweep in a new `output` to time it again.",
-        )
-
-
-def font_caveat(characters: set[str]) -> Caveat:
-    """The caveat on figures that have these characters, which no font has."""
-    return Caveat(
-        Topic.FONTS,
-        f"No font on the machine that made the figures has the characters {listing(sorted(characters), 12, '')}, so "
-        "the figures' files show boxes for them. Install a font that has them, such as Noto, and run "
-        "`marginbench report` on the sweep's folder.",
-    )
+def _which(rows: pd.DataFrame) -> str:
+    """``svc, forest, on iris, wine``: the formulations and datasets of these rows."""
+    return f"{listing(rows['formulation'].unique())}, on {listing(rows['dataset'].unique(), _MOST_NAMED)}"
 
 
 def _failures(results: Results) -> Iterator[str]:
     """Each formulation whose fold-solves gave no model or missed the tolerance, the worst first."""
-    summary, rows = summarize(results), results.table
-    if not summary[[*_WITHOUT_A_MODEL, "inaccurate"]].any(axis=None):
+    summary, rows, statuses = summarize(results), results.table, [*_WITHOUT_A_MODEL, "inaccurate"]
+    if not summary[statuses].any(axis=None):
         return
     names = method_names(summary, [name for name in varying(summary) if name not in (*DATA_LABELS, *SCALING_LABELS)])
-    counts = summary[[*SOLVER_LABELS, "dataset", "recorded", "inaccurate", *_WITHOUT_A_MODEL]]
-    counts = counts.assign(method=names, lost=counts[_WITHOUT_A_MODEL].sum(axis=1))
+    counts = summary[[*SOLVER_LABELS, "dataset", "recorded", *statuses]]
+    counts = counts.assign(method=names, lost=counts[_WITHOUT_A_MODEL].sum(axis=1), bad=counts[statuses].any(axis=1))
     failed = rows.loc[rows["status"].isin(FAILURES), [*SOLVER_LABELS, "message"]]
     causes = {method(part.iloc[0]): _cause(part["message"]) for part in groups(failed, SOLVER_LABELS)}
-    troubled = [part for part in groups(counts, SOLVER_LABELS) if part[["lost", "inaccurate"]].any(axis=None)]
+    troubled = [part for part in groups(counts, SOLVER_LABELS) if part["bad"].any()]
     for part in sorted(troubled, key=lambda part: -part["lost"].sum() / part["recorded"].sum()):
-        yield _failure_counts(part) + causes.get(method(part.iloc[0]), "")
-
-
-def _failure_counts(counts: pd.DataFrame) -> str:
-    ran, lost, inaccurate = counts[["recorded", "lost", "inaccurate"]].sum()
-    clauses = []
-    if lost:
-        verb = "gave no model" if counts["infeasible"].any() else "failed"
-        share = f"all {ran:,}" if lost == ran else f"{lost:,} of {ran:,}"
-        datasets = listing(counts.loc[counts["lost"] > 0, "dataset"].unique(), _MOST_NAMED)
-        outcomes = cells.outcomes(counts[_WITHOUT_A_MODEL].sum())
-        clauses.append(f"{verb} in {share} fold-solves, on {datasets} ({outcomes})")
-    if inaccurate:
-        clauses.append(f"missed the tolerance in {inaccurate:,} of {ran:,} fold-solves")
-    always = counts.groupby("method", sort=False)[["lost", "recorded"]].sum().query("0 < lost == recorded").index
-    hopeless = f" No fold gave a model for {listing(always)}." if lost < ran and len(always) else ""
-    return f"{method(counts.iloc[0])} {', and '.join(clauses)}.{hopeless}"
+        name, datasets = method(part.iloc[0]), listing(part.loc[part["bad"], "dataset"].unique(), _MOST_NAMED)
+        always = part.groupby("method", sort=False)[["lost", "recorded"]].sum().query("0 < lost == recorded").index
+        hopeless = f" No fold gave a model for {listing(always)}." if len(always) else ""
+        ran, outcomes = counted(part["recorded"].sum(), "fold-solve"), cells.outcomes(part[statuses].sum())
+        yield f"Of {ran} of {name}, {outcomes}, on {datasets}.{hopeless}{causes.get(name, '')}"
 
 
 def _inner_failures(results: Results) -> Iterator[str]:
@@ -178,11 +141,8 @@ def _collapsed(results: Results) -> Iterator[str]:
     models = distinct_models(results)[["configuration", "formulation", "dataset"]]
     for advice, alike in collapses(results).merge(models, on="configuration").groupby("advice", sort=False):
         count = f"{alike['configuration'].nunique():,} of {len(models):,}"
-        symptoms = (
-            f"The model {Collapse(str(kind)).symptom} for {listing(part['formulation'].unique())}, on "
-            f"{listing(part['dataset'].unique(), _MOST_NAMED)}."
-            for kind, part in alike.groupby("collapse", sort=False)
-        )
+        kinds = alike.groupby("collapse", sort=False)
+        symptoms = (f"The model {Collapse(str(kind)).symptom} for {_which(part)}." for kind, part in kinds)
         start = f"Some models have collapsed, in {count} configurations, which are marked *."
         yield " ".join([start, *symptoms, str(advice)]).strip()
 
@@ -190,19 +150,13 @@ def _collapsed(results: Results) -> Iterator[str]:
 def _unscored_worst_cases(results: Results) -> Iterator[str]:
     rows = results.table
     unscored = rows["has_model"] & (rows["attack_radius"] > 0) & rows["score_seconds"].isna()
-    for part in groups(rows.loc[unscored, ["formulation", "scoring_failure"]], ["scoring_failure"]):
-        folds = f"{counted(len(part), 'fold')} of {listing(part['formulation'].unique())}"
-        if failure := text(part["scoring_failure"].iloc[0]):
-            remedy = _SCORING_REMEDIES.get(failure, "why_empty in results.csv has the cause")
-            yield (
-                f"Worst-case scoring ended in {failure} for {folds}. Accuracy is not affected, but the worst-case "
-                f"means leave those folds out; {remedy}."
-            )
-        else:
-            yield (
-                f"No worst-case scoring is recorded for {folds}, so their worst cases are loose or missing. Running "
-                "their sweep with metric=certified_accuracy solves them again; select and refit then go by it too."
-            )
+    folds = rows.loc[unscored, ["formulation", "dataset", "scoring_failure"]]
+    for failure, part in folds.groupby(folds["scoring_failure"].map(text).replace("", "no record"), sort=False):
+        remedy = _SCORING_REMEDIES.get(str(failure), "why_empty in results.csv has the cause")
+        yield (
+            f"Worst-case scoring ended in {failure} for {counted(len(part), 'fold')} of {_which(part)}. Accuracy is "
+            f"not affected, but their worst cases are missing or loose; {remedy}."
+        )
 
 
 def _single_fits(results: Results) -> Iterator[str]:
@@ -223,16 +177,11 @@ def _empty_metric(results: Results) -> Iterator[str]:
     reasons = models["why_empty"].astype(object).map(lambda why: reason_in(why, metric), na_action="ignore")
     is_short = models[metric.name].isna() | (models["models"] < summarize(results).loc[models.index, "models"])
     unrecorded = f"no value is recorded, so a run with metric={metric.name} solves those folds again"
-    if (reasons := reasons.astype(object).mask(is_short & reasons.isna(), unrecorded)).isna().all():
-        return
-    names, counts = varying(models), models["formulation"].value_counts()
-    for (reason, wholly), lacking in models.groupby([reasons, models[metric.name].isna()], sort=False):
-        which: list[str] = []
-        for formulation, rows in lacking.groupby("formulation", sort=False):
-            each = (f"{method(row, names)} on {row['dataset']}" for row in records(rows))
-            which += [str(formulation)] if len(rows) == counts[formulation] else each
-        where = "for {}, which is not ranked" if wholly else "in some folds of {}, whose mean leaves them out"
-        yield f"{cells.capitalised(metric.title)} is empty {where.format(listing(which))}: {reason}."
+    for reason, lacking in models.groupby(reasons.astype(object).mask(is_short & reasons.isna(), unrecorded)):
+        yield (
+            f"{cells.capitalised(metric.title)} is empty in folds of {_which(lacking)}: {reason}. A mean leaves those "
+            "folds out, and a method with no mean is not ranked."
+        )
 
 
 def _chosen_by_another_metric(results: Results) -> Iterator[str]:
@@ -244,20 +193,9 @@ def _chosen_by_another_metric(results: Results) -> Iterator[str]:
 def _misleading_accuracy(results: Results) -> Iterator[str]:
     if results.metric is not ACCURACY:
         return
-    models = distinct_models(results)
-    for rows in groups(models[~label_aware(models)], ["dataset"]):
-        name = rows["dataset"].iloc[0]
+    for name in distinct_models(results)["dataset"].unique():
         if (counts := results.datasets.get(name, {}).get("class_counts")) and (cause := imbalance(counts)):
-            names, leaders = varying(rows), unlike_leaders(rows) or ()
-            scores = [f"{cells.percent(row['balanced_accuracy'])}% for {method(row, names)}" for row in leaders]
-            example = f" Balanced accuracy is {scores[0]}, the most accurate, and {scores[1]}." if scores else ""
-            yield f"Accuracy can mislead on {name}: {cause}.{example} See metric=balanced_accuracy."
-
-
-def _bounds(results: Results) -> Iterator[str]:
-    summary = summarize(results)
-    if (label_aware(summary) & (summary["models"] > 0)).any():
-        yield "Accuracies whose rule for ties looks at the true label are only bounds, and are not ranked."
+            yield f"Accuracy can mislead on {name}: {cause}. See metric=balanced_accuracy."
 
 
 def _edges(results: Results) -> Iterator[str]:
@@ -273,35 +211,28 @@ def _edges(results: Results) -> Iterator[str]:
 
 
 def _loose_exponents(results: Results) -> Iterator[str]:
-    """The exponents that should not be quoted as they stand, by cause."""
     exponents = solve_exponents(results)
-    names, fitted = series_names(exponents), exponents.dropna(subset="exponent")
-
-    def which(fits: pd.DataFrame) -> str:
-        return listing((f"{method(row, names)} in {row['axis']}" for row in records(fits)), _MOST_NAMED)
-
-    if len(missing := exponents.drop(index=fitted.index)):
-        yield f"No exponent could be fitted for {len(missing):,} of {len(exponents):,} series: {which(missing)}."
-    causes = {
-        "Rough exponents, from sizes that are too few, too close or too small to publish": fitted["rough"],
-        f"Loose exponents, with no 95% interval or one wider than ±{WIDE_MARGIN}": fitted["is_wide"],
-        "Exponents with a note, such as a line that bends or sizes left out": fitted["has_remarks"],
-    }
-    for cause, applies in causes.items():
-        if applies.all() and len(fitted) > 1:
-            yield f"{cause}: all {len(fitted):,}."
-        elif applies.any():
-            yield f"{cause}: {applies.sum():,} of {len(fitted):,} ({which(fitted[applies])})."
+    if len(loose := exponents[exponents["is_loose"]]):
+        names = series_names(exponents)
+        which = listing((f"{method(row, names)} in {row['axis']}" for row in records(loose)), _MOST_NAMED)
+        yield f"Do not quote exponents that are missing, {LOOSE}: {len(loose):,} of {len(exponents):,} ({which})."
 
 
 def _times(results: Results) -> Iterator[str]:
-    yield from (caveat.text for caveat in timing_caveats(results.table))
-    models = distinct_models(results)
-    if len(names := models.loc[models["fit_seconds"].isna() & models["solve_seconds"].notna(), "formulation"].unique()):
+    setups = setups_of(results.table)
+    if note := timing_note(setups, latest_setup(results.table)):
+        yield f"Not all times were taken alike, so not all compare: they were {note}."
+    if earlier := [number for number in setups.get(METHOD, ()) if int(number) < TIMING_METHOD]:
         yield (
-            f"No time is shown for {listing(names)}, whose results have no fit_seconds. summary.csv has their "
-            "solve_seconds. To time them, run their sweep in a new `output`."
+            f"Times taken by timing method {listing(earlier)}, before an upgrade, can be too long and their exponents "
+            "too high. Run the sweep in a new `output` to time it again."
         )
+
+
+def _untimed(results: Results) -> Iterator[str]:
+    models = distinct_models(results)
+    if len(untimed := models[models["fit_seconds"].isna() & models["solve_seconds"].notna()]):
+        yield f"No time is shown for {_which(untimed)}, for want of fit_seconds. To get it, run in a new `output`."
 
 
 # The gravest first.
@@ -315,8 +246,8 @@ _FINDERS: dict[Callable[[Results], Iterable[str]], Topic] = {
     _empty_metric: Topic.SCORES,
     _chosen_by_another_metric: Topic.SCORES,
     _misleading_accuracy: Topic.SCORES,
-    _bounds: Topic.SCORES,
     _edges: Topic.GRID_EDGES,
     _loose_exponents: Topic.EXPONENTS,
     _times: Topic.TIMING,
+    _untimed: Topic.UNTIMED,
 }

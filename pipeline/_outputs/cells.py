@@ -1,22 +1,24 @@
 """Numbers and their marks, as the terminal, the report and the studies show them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from marginbench._analysis.frames import records
-from marginbench._analysis.labels import chosen_text, label_aware
+from marginbench._analysis.labels import chosen_text, label_aware, text
 from marginbench._analysis.statistics import Difference
 from marginbench._analysis.summary import STATUSES
+from marginbench.tasks._common.wording import listing
 from marginbench.tasks._declarations.measures import ACCURACY, ATTACKED_ACCURACY, Measure
 from marginbench.tasks._families.registry import label_blind_defaults
 from marginbench.tasks._worst_case.bracket import WEAK_ATTACKS
 
 PARTIAL = "[7/10] marks a mean over only 7 of the 10 folds."
 INACCURATE = "~ marks a mean with solves that missed the tolerance."
-BOUND = "! marks a bound that no model can claim, since its rule for ties looks at the true label."
+BOUND = "! marks a bound that no model can claim, since its rule for ties looks at the true label. It is not ranked."
 COLLAPSED = "* marks a mean with collapsed models, which cannot tell some classes apart."
 WEAK = "? marks a weaker attack, by queries alone, which can leave attacked accuracy far above the worst case."
 UNLIKE = "^ marks a mean of times that were not all taken like the latest; timing_note in summary.csv says how."
@@ -95,9 +97,11 @@ def worst_case(summary: Mapping[Any, Any]) -> str:
     return both + attack_mark(summary) + marks(summary)
 
 
-def timing_mark(summaries: Iterable[Mapping[Any, Any]]) -> str:
-    """The mark for a time from these summary rows: ``^`` if any was not timed like the sweep's latest."""
-    return "^" if any(pd.notna(summary["timing_note"]) for summary in summaries) else ""
+def mean_time(summaries: Sequence[Mapping[Any, Any]], name: str) -> str:
+    """The mean of a time over these summary rows, marked ``^`` if any was not timed like the sweep's latest."""
+    times = [summary[name] for summary in summaries if summary[name] > 0]
+    is_unlike = any(pd.notna(summary["timing_note"]) for summary in summaries)
+    return seconds(fmean(times)) + "^" * is_unlike if times else ""
 
 
 def score(value: float, metric: Measure, sign: str = "") -> str:
@@ -111,11 +115,6 @@ def scale(metric: Measure) -> int:
 
 def unit(metric: Measure) -> str:
     return "%" if metric.percent else ""
-
-
-def points(value: float, metric: Measure, sign: str = "") -> str:
-    """A difference as ``1.5 points``, or as ``0.015`` for a metric that is not shown in %."""
-    return score(value, metric, sign) + " points" * metric.percent
 
 
 def title_with_unit(metric: Measure) -> str:
@@ -159,11 +158,6 @@ def capitalised(words: str | None) -> str:
     return (words or "")[:1].upper() + (words or "")[1:]
 
 
-def marked_score(summary: Mapping[Any, Any], metric: Measure) -> str:
-    """``95.3*``, the mean with its marks."""
-    return mean_score(summary, metric, spread="")
-
-
 def mean_score(summary: Mapping[Any, Any], metric: Measure = ACCURACY, *, spread: str = " ({})") -> str:
     """``95.3 (4.1)``, the mean and standard deviation with their marks, or why there is none.
 
@@ -189,3 +183,9 @@ def legend(summary: pd.DataFrame, *, times: bool = False, measure: Measure = ATT
     needed |= {COLLAPSED: (shown["collapsed"] > 0).any(), WEAK: weak}
     needed |= {BOUND: label_aware(shown).any(), UNLIKE: times and shown["timing_note"].notna().any()}
     return " ".join(sentence for sentence, present in needed.items() if present)
+
+
+def left_out_of_ranks(names: Collection[str]) -> str:
+    """The sentence that a caption needs when mean ranks leave out these datasets or methods."""
+    rule = "They take only methods that finished on the same datasets, and count equal data once."
+    return f" The mean ranks leave out {listing(map(text, names))}. {rule}" if names else ""

@@ -14,18 +14,17 @@ from marginbench._analysis.changes import (
     near_a_limit,
     pair_rows,
     scored_in_both,
-    setups_of_both,
 )
 from marginbench._analysis.labels import text
+from marginbench._analysis.setups import setups_of, unlike
 from marginbench._outputs import cells
-from marginbench._outputs.annotations import mixture
 from marginbench._outputs.caveats import Topic, caveats
 from marginbench._outputs.console import print_table
 from marginbench._store.columns import FIXED_TEST, LABELS
 from marginbench._store.results import Results
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.wording import counted, listing
-from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY, Measure
+from marginbench.tasks._declarations.measures import Measure
 
 _MOST_ROWS = 50
 _TIMES = {"solve_seconds": "solve time", "build_seconds": "build time"}
@@ -51,24 +50,15 @@ def compare(before: Results, after: Results, console: Console) -> int:
     for sentence in (*_setup_differences(before, after, pairs), *_untested(before, after, pairs)):
         console.print(Text(f"Note: {text(sentence)}"))
     changes = find_changes(pairs, metric)
-    worse = [change for change in changes if change.worse]
-    _print_changes(console, "Worse", worse, metric)
-    _print_changes(console, "Better", [change for change in changes if not change.worse], metric)
+    for title, worse in (("Worse", True), ("Better", False)):
+        found = [change for change in changes if change.worse == worse]
+        rows = [[_TIMES.get(each.kind, each.kind), each.subject, _description(each, metric)] for each in found]
+        if rows:
+            title += f" (the first {_MOST_ROWS} of {len(rows):,})" * (len(rows) > _MOST_ROWS)
+            print_table(console, title, ["what", "where", "change"], rows[:_MOST_ROWS], left=3)
     if not changes:
         console.print(f"No significant change in time, exponent, {metric.name} or status.")
-    return 1 if worse else 0
-
-
-def _print_changes(console: Console, title: str, changes: list[Change], metric: Measure) -> None:
-    if not changes:
-        return
-    rows = [
-        [_TIMES.get(change.kind, change.kind), change.subject, _description(change, metric) + _timing_mark(change)]
-        for change in changes[:_MOST_ROWS]
-    ]
-    print_table(console, title, ["what", "where", "change"], rows, left=3)
-    if len(changes) > _MOST_ROWS:
-        console.print(f"and {len(changes) - _MOST_ROWS:,} more")
+    return int(any(change.worse for change in changes))
 
 
 def _description(change: Change, metric: Measure) -> str:
@@ -80,15 +70,6 @@ def _description(change: Change, metric: Measure) -> str:
         medians = f"{cells.seconds(change.before)} -> {cells.seconds(change.after)}"
         return f"{np.exp(abs(change.size)):.2f}x {'slower' if change.worse else 'faster'} (median {medians})"
     return " -> ".join(cells.score(score, metric) + cells.unit(metric) for score in (change.before, change.after))
-
-
-def _timing_mark(change: Change) -> str:
-    """What to add to a change in time that something other than the code could explain."""
-    if change.setups is None:
-        return ""
-    before, after = change.setups
-    parts = before.unlike(after) or ["mixed setups"] * bool(before.mixed)
-    return f"; not timed alike: {listing(parts)}" if parts else ""
 
 
 def _mismatch_hint(before: Results, after: Results) -> str:
@@ -107,42 +88,34 @@ def _setup_differences(before: Results, after: Results, pairs: pd.DataFrame) -> 
     for name in pairs["dataset"].unique():
         if before.datasets.get(name, {}).get("digest") != after.datasets.get(name, {}).get("digest"):
             yield f"the data differ: {text(name)} does not have the same content in both."
-    if before.metric is not after.metric:
-        yield f"the sweeps go by {before.metric.name} and {after.metric.name}; they are compared by the second."
-    for old_metric, new_metric in pairs[["selected_by_before", "selected_by"]].dropna().drop_duplicates().to_numpy():
-        if old_metric != new_metric:
-            yield f"select chose by {old_metric} in the first, and by {new_metric} in the second."
-    first, second = setups_of_both(pairs)
-    if unlike := [
-        f"{name} {listing(first.parts[name])} -> {listing(second.parts[name])}" for name in first.unlike(second)
-    ]:
-        yield f"the sweeps were not timed alike, so times may differ with the same code: {'; '.join(unlike)}."
-    for results, setups in ((before, first), (after, second)):
-        yield from (f"{text(results.folder)}: {caveat.text}" for caveat in caveats(results, Topic.OUTDATED))
-        if setups.mixed:
-            yield f"{text(results.folder)} has {mixture(setups)}."
-    old, new = (sweep.environment.get("versions", {}) for sweep in (before, after))
-    if moved := [f"{name} {old[name]} -> {new[name]}" for name in old if name in new and old[name] != new[name]]:
-        yield f"the drivers' versions differ: {listing(moved)}."
+    for old, new in pairs[["selected_by_before", "selected_by"]].dropna().drop_duplicates().to_numpy():
+        if old != new:
+            yield f"select chose by {old} in the first, and by {new} in the second."
+    first, second = setups_of(before.table), setups_of(after.table)
+    if parts := [name for name in unlike(first, second) if name in second]:
+        moved = "; ".join(f"{name} {listing(first[name])} -> {listing(second[name])}" for name in parts)
+        yield f"the sweeps were not timed alike, so times and exponents may differ with the same code: {moved}."
+    for results in (before, after):
+        yield from (f"{results.folder}: {caveat.text}" for caveat in caveats(results, Topic.OUTDATED, Topic.TIMING))
 
 
 def _untested(before: Results, after: Results, pairs: pd.DataFrame) -> Iterator[str]:
     """Sentences on the fold-solves and differences that the tests could not use."""
     for results in (before, after):
-        if (alone := len(results.rows) - len(pairs)) > 0:
+        if (alone := len(results.table) - len(pairs)) > 0:
             yield f"left out {counted(alone, 'fold-solve')} that only {text(results.folder)} has."
     if near := near_a_limit(pairs).sum():
         yield f"{counted(near, 'fold-solve')} hit a limit in one sweep and came near it in the other: no change."
     scored, metric = scored_in_both(pairs, after.metric), after.metric
-    if lacking := (pairs["axis"].isna() & pairs["has_model"] & pairs["has_model_before"]).sum() - len(scored):
-        cause = f"lack {metric.name} in one or both{', or met unlike attacks' * (metric is ATTACKED_ACCURACY)}"
-        yield f"{counted(lacking, 'fold-solve')} with a model in both {cause}; see why_empty."
+    if lacking := pairs["axis"].isna().sum() - len(scored):
+        yield f"{counted(lacking, 'fold-solve')} lack {metric.name} in one sweep or both, or met unlike attacks."
     single = scored[scored["split"] != FIXED_TEST].drop_duplicates("configuration", keep=False)
     if len(steps := (single["score"] - single["score_before"]).loc[lambda step: step != 0]):
         largest = steps.abs().idxmax()
+        step = cells.score(steps[largest], metric, "+") + " points" * metric.percent
         yield (
             f"{metric.name} moved in {counted(len(steps), 'configuration')} with one fold, which cannot be tested; "
-            f"most in {single.at[largest, 'subject']}, by {cells.points(steps[largest], metric, '+')}: raise repeats."
+            f"most in {single.at[largest, 'subject']}, by {step}: raise repeats."
         )
     if too_small := (pairs.groupby(["formulation", "solver"], dropna=False).size() < _LEAST_FOLD_SOLVES).sum():
         yield f"too few fold-solves for a dependable test of {counted(too_small, 'formulation')}: raise repeats."

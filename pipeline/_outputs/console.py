@@ -1,9 +1,8 @@
 """What a run prints at its end: tables of scores and exponents, the caveats, and the best methods."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import pandas as pd
 from rich import box
@@ -13,13 +12,14 @@ from rich.table import Table
 from rich.text import Text
 
 from marginbench._analysis.comparisons import competitors, paired_comparisons
-from marginbench._analysis.exponents import series_names
-from marginbench._analysis.labels import DATA_LABELS, group_numbers, groups, method, settings, text, varying
+from marginbench._analysis.frames import records
+from marginbench._analysis.labels import DATA_LABELS, group_numbers, groups, settings, text, varying
 from marginbench._analysis.summary import once_for_all_attacks
 from marginbench._outputs import cells
-from marginbench._outputs.annotations import shown_summary, solve_exponents
-from marginbench._outputs.answer import answer_legend, largest_class_findings, leader_cells
+from marginbench._outputs.annotations import exponent_table, shown_summary, solve_exponents
+from marginbench._outputs.answer import answer_table, largest_class_findings
 from marginbench._outputs.caveats import caveats
+from marginbench._outputs.text_table import Row
 from marginbench._store.results import Results
 from marginbench.tasks._common.wording import printable
 from marginbench.tasks._declarations.measures import ACCURACY, Measure
@@ -28,8 +28,6 @@ _MOST_ROWS = 60
 _MOST_DATASETS = 12
 _MOST_LEADERS = 24
 _MOST_LABEL_COLUMNS = 5
-
-Row = Mapping[Any, Any]
 
 
 def print_results(results: Results, console: Console) -> None:
@@ -68,16 +66,13 @@ def _print_leaders(results: Results, console: Console) -> None:
     every = paired_comparisons(competitors(results), results.table, metric, results.equivalence)
     shown = list(islice(every, _MOST_LEADERS))
     if any(comparison.others for comparison in shown):
-        lines, score = list(map(leader_cells, shown)), cells.title_with_unit(metric)
-        wanted = ("data", "best", score, "corrected", cells.LARGEST_CLASS, "lead", "verdict", "could find", "safest")
-        columns = [name for name in wanted if any(line[name] for line in lines)]
+        table, score = answer_table(shown, results.equivalence), cells.title_with_unit(metric)
+        columns = [name for name in table.header if name not in ("runner-up", "p", "close rivals")]
         # A heading of two words takes two lines, which leaves the names more room.
         header = [(cells.unit(metric) or "mean") if name == score else name.replace(" ", "\n") for name in columns]
-        print_table(
-            console, f"Best by {metric.title}", header, [[line[name] for name in columns] for line in lines], left=2
-        )
-        more = " report.html has the other lines." * (next(every, None) is not None)
-        console.print(Text(answer_legend(lines, metric, results.equivalence) + more))
+        rows = [[row[name] for name in columns] for row in table.rows]
+        print_table(console, f"Best by {metric.title}", header, rows, left=2)
+        console.print(Text(table.caption + " report.html has the other lines." * (next(every, None) is not None)))
     for sentence in largest_class_findings(shown, metric):
         console.print(Text(sentence))
 
@@ -86,14 +81,14 @@ def _print_scores(summary: pd.DataFrame, metric: Measure, console: Console) -> N
     name = cells.capitalised(cells.title_with_unit(metric))
     title = f"{name}: mean (standard deviation) over folds, and mean time of a fit"
     distinct = once_for_all_attacks(summary, metric)
-    shown = _print_by_dataset(console, title, distinct, partial(cells.mean_score, metric=metric), _fit_time, metric)
+    shown = _print_by_dataset(console, title, distinct, partial(cells.mean_score, metric=metric), "fit_seconds", metric)
     hidden = len(distinct) - len(shown)
     if len(attacked := summary[summary["attack_radius"] > 0]):
         radii = attacked["attack_radius"].unique()
         radius = text(radii[0]) if len(radii) == 1 else "noise"
         where = "" if "attack_radius" in varying(attacked) else f" at attack_radius={radius}"
         title = f"Worst-case accuracy{where}, %: certified-attacked, and mean scoring time"
-        bracketed = _print_by_dataset(console, title, attacked, cells.worst_case, _scoring_time, ACCURACY)
+        bracketed = _print_by_dataset(console, title, attacked, cells.worst_case, "score_seconds", ACCURACY)
         shown, hidden = pd.concat([shown, bracketed]), max(hidden, len(attacked) - len(bracketed))
     if legend := cells.legend(shown, times=True):
         console.print(Text(legend))
@@ -102,12 +97,7 @@ def _print_scores(summary: pd.DataFrame, metric: Measure, console: Console) -> N
 
 
 def _print_by_dataset(
-    console: Console,
-    title: str,
-    summary: pd.DataFrame,
-    cell: Callable[[Row], str],
-    time: Callable[[list[Row]], str],
-    metric: Measure,
+    console: Console, title: str, summary: pd.DataFrame, cell: Callable[[Row], str], time: str, metric: Measure
 ) -> pd.DataFrame:
     """Settings down and datasets across, in as many tables as the width needs. Returns the rows that were shown."""
     names = varying(summary)
@@ -116,17 +106,20 @@ def _print_by_dataset(
     shown = summary.assign(line=line)[(line < _MOST_ROWS) & summary["dataset"].isin(datasets)]
     # Lines on the same data stand together, since those are the ones to compare.
     shown = pd.concat(groups(shown, [name for name in names if name in DATA_LABELS]))
-    header, labels = _label_columns(shown.drop_duplicates("line"), names)
-    lines = {part["line"].iloc[0]: part.to_dict("records") for part in groups(shown, ["line"])}
+    header = ["formulation", *names]
+    if len(names) > _MOST_LABEL_COLUMNS:
+        header, shown["settings"] = ["formulation", "settings"], [settings(row, names) for row in records(shown)]
+    lines = [part.to_dict("records") for part in groups(shown, ["line"])]
     largest = cells.largest_class_by(shown, "dataset", metric)
 
     def table(chosen: list[str]) -> list[list[str]]:
         """The header, then the rows."""
         rows = [[*header, *map(text, chosen), "time"]]
-        for line, configurations in lines.items():
-            if here := {row["dataset"]: row for row in configurations if row["dataset"] in chosen}:
+        for line in lines:
+            if here := {row["dataset"]: row for row in line if row["dataset"] in chosen}:
                 by_dataset = [cell(here[name]) if name in here else "" for name in chosen]
-                rows.append([*labels[line], *by_dataset, time(list(here.values()))])
+                labels = [text(line[0][name]) for name in header]
+                rows.append([*labels, *by_dataset, cells.mean_time(list(here.values()), time)])
         if any(shares := [largest[name] for name in chosen]):
             rows.append([cells.LARGEST_CLASS, *[""] * (len(header) - 1), *shares, ""])
         return rows
@@ -142,42 +135,13 @@ def _print_by_dataset(
     return shown
 
 
-def _label_columns(lines: pd.DataFrame, names: list[str]) -> tuple[list[str], dict[int, list[str]]]:
-    records = lines.to_dict("records")
-    if len(names) > _MOST_LABEL_COLUMNS:
-        labels = {row["line"]: [text(row["formulation"]), settings(row, names)] for row in records}
-        return ["formulation", "settings"], labels
-    header = ["formulation", *names]
-    return header, {row["line"]: [text(row[name]) for name in header] for row in records}
-
-
-def _fit_time(line: Sequence[Row]) -> str:
-    mean = pd.Series([row["fit_seconds"] for row in line], dtype=float).mean()
-    return cells.seconds(mean) + cells.timing_mark(line) if pd.notna(mean) else ""
-
-
-def _scoring_time(line: Sequence[Row]) -> str:
-    return cells.seconds(pd.Series([row["score_seconds"] for row in line], dtype=float).mean())
-
-
 def _print_exponents(exponents: pd.DataFrame, console: Console) -> None:
-    names = series_names(exponents)
-    footnotes: dict[str, int] = {}
-    rows = []
-    for row in exponents.head(_MOST_ROWS).to_dict("records"):
-        # One number for all of a row's notes: a list of them would squeeze the names at 80 columns.
-        note = str(footnotes.setdefault(row["notes"], len(footnotes) + 1)) if row["notes"] else ""
-        rows.append(
-            [
-                method(row, names),
-                row["axis"],
-                cells.number(row["exponent"]),
-                cells.interval(row["ci_low"], row["ci_high"], ".1f"),
-                cells.number(row["published"], ".1f"),
-                str(row["points"]),
-                note,
-            ]
-        )
+    lines = exponent_table(exponents, digits=1).rows[:_MOST_ROWS]
+    # One number for all of a row's notes: a list of them would squeeze the names at 80 columns.
+    distinct = dict.fromkeys(line["notes"] for line in lines if line["notes"])
+    footnotes = {note: str(number) for number, note in enumerate(distinct, 1)}
+    columns = ["method", "axis", "exponent", "95% interval", "published", "points"]
+    rows = [[*(line[name] for name in columns), footnotes.get(line["notes"], "")] for line in lines]
     rough = " (rough)" if exponents["rough"].all() else ""
     header = ["formulation", "axis", "exponent", "95% CI", "published", "points", "note"]
     print_table(console, f"Scaling exponents of solve time{rough}", header, rows, left=2)

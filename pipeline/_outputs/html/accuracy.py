@@ -19,8 +19,16 @@ from marginbench._analysis.labels import (
 )
 from marginbench._analysis.summary import once_for_all_attacks
 from marginbench._outputs import cells
-from marginbench._outputs.html.blocks import MOST_ROWS, Bold, Plot, Section, Table, only_first, only_first_lines
-from marginbench._outputs.html.figures import MOST_PANELS, Palette, log_axis, panels
+from marginbench._outputs.html.figures import (
+    MOST_PANELS,
+    Palette,
+    PanelFigure,
+    Plot,
+    Section,
+    log_axis,
+    only_first_lines,
+)
+from marginbench._outputs.text_table import MOST_ROWS, Bold, Table, only_first
 from marginbench.tasks._declarations.measures import ACCURACY, CERTIFIED_ACCURACY, Measure
 from marginbench.tasks._families.registry import AXES, FOLLOWED_AXES
 from marginbench.tasks._worker.records import MEASURES
@@ -65,7 +73,7 @@ def _cells(row: Mapping[Any, Any], metric: Measure) -> dict[str, str]:
     others = [measure for measure in MEASURES.values() if measure.heading and measure is not metric]
     means = {
         **{str(other.heading): cells.score(row[other.name], other) + cells.attack_mark(row, other) for other in others},
-        **{f"{step} time": _time(row, f"{step}_seconds") for step in ("fit", "tune", "predict")},
+        **{f"{step} time": cells.mean_time([row], f"{step}_seconds") for step in ("fit", "tune", "predict")},
     }
     return {
         str(metric.title): cells.mean_score(row, metric),
@@ -74,10 +82,6 @@ def _cells(row: Mapping[Any, Any], metric: Measure) -> dict[str, str]:
         **{name: cell and cell + cells.marks(row) for name, cell in means.items()},
         "largest gap": cells.number(row["gap"], ".1e"),
     }
-
-
-def _time(row: Mapping[Any, Any], name: str) -> str:
-    return cells.seconds(row[name]) + cells.timing_mark([row]) if row[name] > 0 else ""
 
 
 def _curve_plots(scored: pd.DataFrame, names: list[str], palette: Palette, metric: Measure) -> Iterator[Plot]:
@@ -116,9 +120,9 @@ def _curve_plot(table: pd.DataFrame, setting: str, measure: Measure, others: lis
     parts = [part for row in groups(shown, split) for part in groups(row, ["dataset"])]
     datasets = shown["dataset"].nunique()
     titles = [dataset_title(part.iloc[0], split) for part in parts]
-    figure, axes = panels(titles, looks, columns=datasets if 1 < datasets <= 4 else 3)
+    figure = PanelFigure(titles, looks, columns=datasets if 1 < datasets <= 4 else 3)
     by_dataset: dict[str, Axes] = {}
-    for panel, part in zip(axes, parts, strict=True):
+    for panel, part in zip(figure.axes, parts, strict=True):
         if (first := by_dataset.setdefault(part["dataset"].iloc[0], panel)) is not panel:
             panel.sharey(first)
         _draw_curves(panel, part[part["line"].isin(looks)], setting, measure, looks)
@@ -173,15 +177,15 @@ def _time_plot(scored: pd.DataFrame, names: list[str], palette: Palette, metric:
     shown = pd.concat(parts)
     looks = {name: {**palette.look(name), "linestyle": "none"} for name in shown["formulation"].unique()}
     titles = [dataset_title(part.iloc[0], [*split, *attack]) for part in parts]
-    figure, axes = panels(titles, looks)
-    for panel, part in zip(axes, parts, strict=True):
+    figure = PanelFigure(titles, looks)
+    for panel, part in zip(figure.axes, parts, strict=True):
         for name, points in part.groupby("formulation"):
             x, y = points["fit_seconds"].to_numpy(), cells.scale(metric) * points[metric.name].to_numpy()
             panel.plot(x, y, **looks[name])
             _mark_incomplete(panel, x, y, points["complete"].to_numpy(), looks[name])
         for unlike in part[part["timing_note"].notna()].to_dict("records"):
             place = (unlike["fit_seconds"], cells.scale(metric) * unlike[metric.name])
-            panel.annotate(cells.timing_mark([unlike]), place, xytext=(3, 0), textcoords="offset points")
+            panel.annotate("^", place, xytext=(3, 0), textcoords="offset points")
         panel.set(xlabel="time of a fit, s", ylabel=cells.title_with_unit(metric))
         log_axis(panel, "x")
     caption = f"Mean {metric.title} against the mean time of a whole fit, a point for each configuration."

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import io
-import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,10 @@ import jinja2
 
 from marginbench._analysis.comparisons import competitors, paired_comparisons
 from marginbench._outputs.annotations import shown_summary
-from marginbench._outputs.caveats import caveats, font_caveat
+from marginbench._outputs.caveats import caveats
 from marginbench._outputs.html.accuracy import accuracy_section
-from marginbench._outputs.html.blocks import Bold, PaperTable, Plot, Section, Table
 from marginbench._outputs.html.failures import collapse_section, failure_table, shown_failures
-from marginbench._outputs.html.figures import Palette, plotting, save
+from marginbench._outputs.html.figures import Palette, Plot, Section, plotting, save
 from marginbench._outputs.html.latex import as_latex
 from marginbench._outputs.html.paper_tables import paper_section
 from marginbench._outputs.html.provenance import config_text, progress_sentences, provenance_section
@@ -25,10 +24,12 @@ from marginbench._outputs.html.solvers import solvers_section
 from marginbench._outputs.html.speed import speed_section
 from marginbench._outputs.html.worst_case import worst_case_section
 from marginbench._outputs.tables import write_csv
+from marginbench._outputs.text_table import Bold, Table
 from marginbench._store.files import write_text
 from marginbench._store.outputs import remove_output, write_output, writing_output
 from marginbench._store.results import Results
 
+_MOST_ACROSS = 8  # methods side by side, which is as many as the page has room for
 _FOLDERS = ("tables", "figures")
 # What the last report wrote. Only those files are ever removed: the folders may also hold the user's own.
 _MANIFEST = ".report-files"
@@ -46,9 +47,8 @@ def write_report(results: Results) -> Path:
     with plotting():
         best, *sections = _sections(results)
         blocks = [block for section in (best, *sections) for block in section.blocks]
-        written, missing = _export(blocks, folder)
+        written = [name for block in blocks for name in _export(block, folder)]
         images = {block.name: _images(block) for block in blocks if isinstance(block, Plot)}
-    font_caveats = [font_caveat(missing)] if missing else []
     failures = failure_table(results)
     if len(failures):
         written.append("tables/failures.csv")
@@ -57,7 +57,7 @@ def write_report(results: Results) -> Path:
         name=folder.resolve().name,
         progress=" ".join(progress_sentences(results)),
         best=best,
-        caveats=[*caveats(results), *font_caveats],
+        caveats=caveats(results),
         findings=[line for section in sections for line in section.findings],
         sections=[section for section in sections if section.blocks],
         images=images,
@@ -67,8 +67,6 @@ def write_report(results: Results) -> Path:
     )
     write_output(folder / "report.html", page)
     _remove_stale(folder, written)
-    for caveat in font_caveats:
-        print(caveat.text, file=sys.stderr)
     return folder / "report.html"
 
 
@@ -92,23 +90,19 @@ def _sections(results: Results) -> list[Section]:
     ]
 
 
-def _export(blocks: list[Table | Plot], folder: Path) -> tuple[list[str], set[str]]:
-    """Write each table's and figure's own files. Returns their names, and the characters that no font has."""
-    written: list[str] = []
-    missing: set[str] = set()
-    for block in blocks:
-        if isinstance(block, Table):
-            for suffix, content in (("tex", as_latex(block)), ("md", block.markdown())):
-                written.append(f"tables/{block.name}.{suffix}")
-                write_output(folder / written[-1], content)
-        else:
-            written.append(f"figures/{block.name}.pdf")
-            with writing_output(folder / written[-1]) as temporary:
-                missing |= save(block.figure, temporary, "pdf")
-            if block.points is not None:
-                written.append(f"tables/{block.name}.csv")
-                write_csv(block.points, folder / written[-1])
-    return written, missing
+def _export(block: Table | Plot, folder: Path) -> Iterator[str]:
+    """Write a table's or a figure's own files, and yield their names."""
+    if isinstance(block, Table):
+        for suffix, content in (("tex", as_latex(block)), ("md", block.markdown())):
+            write_output(folder / (name := f"tables/{block.name}.{suffix}"), content)
+            yield name
+        return
+    with writing_output(folder / (name := f"figures/{block.name}.pdf")) as temporary:
+        block.caption += save(block.figure, temporary, "pdf")
+    yield name
+    if block.points is not None:
+        write_csv(block.points, folder / (name := f"tables/{block.name}.csv"))
+        yield name
 
 
 def _images(plot: Plot) -> dict[str, str]:
@@ -136,7 +130,7 @@ def _page(**content: Any) -> str:
         lstrip_blocks=True,
     )
     templates.tests["bold"] = lambda cell: isinstance(cell, Bold)
-    templates.tests["for_a_paper"] = lambda table: isinstance(table, PaperTable)
+    templates.globals["fits_across"] = lambda columns: len(columns) - 1 <= _MOST_ACROSS
     digest = base64.b64encode(hashlib.sha256(_FOLLOW_LINKS.encode()).digest()).decode("ascii")
     return templates.get_template("report.html.jinja").render(script=_FOLLOW_LINKS, script_digest=digest, **content)
 

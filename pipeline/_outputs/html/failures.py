@@ -11,8 +11,9 @@ from marginbench._analysis.diagnostics import distinct_models, failed_inner_solv
 from marginbench._analysis.labels import SOLVER_LABELS, method, text, varying
 from marginbench._analysis.summary import FAILURES
 from marginbench._outputs.annotations import collapse_symptoms
-from marginbench._outputs.html.blocks import MOST_ROWS, Section, Table, only_first
+from marginbench._outputs.html.figures import Section
 from marginbench._outputs.shortening import shortened
+from marginbench._outputs.text_table import MOST_ROWS, Table, only_first
 from marginbench._store.inner_solves import NO_WORST_CASE
 from marginbench._store.results import Results
 

@@ -1,4 +1,4 @@
-"""Making figures: a look for each formulation, a grid of panels above a legend, and saving. Lengths are in inches."""
+"""Figures: a look for each formulation, a grid of panels above a legend, and saving. Lengths are in inches."""
 
 import logging
 import math
@@ -6,6 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import cycle, product
 from pathlib import Path
 from typing import IO, Any
@@ -24,8 +25,10 @@ from rich.cells import cell_len
 
 from marginbench._outputs.html.fonts import MAIN_FONT, fallback_fonts, is_truetype
 from marginbench._outputs.shortening import wrapped
+from marginbench._outputs.text_table import Table, only_first
 from marginbench._store.garbage import collecting_seldom
 from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._common.wording import listing
 
 MOST_PANELS = 12
 MOST_LINES = 16
@@ -38,7 +41,7 @@ _COLUMNS_PER_INCH = 13  # of text, with some room for names in capitals
 _LINE_HEIGHT = 0.145
 _MOST_TITLE_LINES, _MOST_LEGEND_LINES = 4, 3
 # Petroff's ten colours, chosen to stay distinct under the common kinds of colour blindness.
-_COLOURS = (
+COLOURS = (
     "#3f90da",
     "#bd1f01",
     "#717581",
@@ -75,6 +78,8 @@ _SETTINGS = {
     "svg.hashsalt": "marginbench",
 }
 
+Looks = Mapping[str, Mapping[str, Any]]  # by name, keyword arguments for `Axes.plot`
+
 
 class Palette:
     """A colour and a marker for each formulation. A shipped formulation has the same ones in every sweep."""
@@ -82,12 +87,12 @@ class Palette:
     def __init__(self, formulations: Iterable[str] = ()) -> None:
         entries = catalog("formulations")
         shipped = sorted(entries, key=lambda name: entries[name].get("colour", math.inf))
-        self._looks = dict(zip(shipped, zip(cycle(_COLOURS), cycle(_MARKERS)), strict=False))
+        self._looks = dict(zip(shipped, zip(cycle(COLOURS), cycle(_MARKERS)), strict=False))
         present = list(dict.fromkeys(formulations))
         for name in sorted(set(present) - set(shipped)):
             taken = [self._looks[other] for other in present if other in self._looks]
             colours, markers = Counter(look[0] for look in taken), Counter(look[1] for look in taken)
-            colour = min(_COLOURS, key=colours.__getitem__)
+            colour = min(COLOURS, key=colours.__getitem__)
             free = [marker for marker in _MARKERS if (colour, marker) not in taken]
             self._looks[name] = colour, min(free or _MARKERS, key=markers.__getitem__)
 
@@ -114,11 +119,12 @@ class Palette:
 
 
 class PanelFigure(Figure):
-    """A grid of titled panels above a legend, arranged for a page or for a phone."""
+    """A grid of titled panels above a legend, arranged for a page or for a phone.
 
-    def __init__(
-        self, titles: Sequence[str], legend: Mapping[str, Mapping[str, Any]], columns: int, height: float
-    ) -> None:
+    Each panel is ``height`` high, and ``legend`` gives the look of each name.
+    """
+
+    def __init__(self, titles: Sequence[str], legend: Looks, *, columns: int = 3, height: float = 1.75) -> None:
         super().__init__()
         self._columns = min(columns, len(titles))
         cell = min(_PAGE_WIDTH / self._columns, _PHONE_WIDTH)
@@ -154,12 +160,28 @@ class PanelFigure(Figure):
             self._is_laid_out = True
 
 
-def panels(
-    titles: Sequence[str], legend: Mapping[str, Mapping[str, Any]], *, columns: int = 3, height: float = 1.75
-) -> tuple[PanelFigure, list[Axes]]:
-    """A figure with a panel of this height for each title, above a legend of names and their looks."""
-    figure = PanelFigure(titles, legend, columns, height)
-    return figure, figure.axes
+@dataclass(kw_only=True)
+class Plot:
+    """A figure. ``points`` is what it draws, if no other file of the sweep holds that."""
+
+    name: str
+    caption: str
+    figure: PanelFigure
+    points: pd.DataFrame | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Section:
+    """A titled part of a report or a study page. ``findings`` are its conclusions, a sentence or two each."""
+
+    title: str
+    findings: list[str] = field(default_factory=list)
+    blocks: list[Table | Plot] = field(default_factory=list)
+
+
+def only_first_lines(panels: int, rows: pd.DataFrame) -> str:
+    """``only_first`` for a figure of this many panels, with a line for each value of the column ``line``."""
+    return only_first(MOST_PANELS, panels, "panels") + only_first(MOST_LINES, rows["line"].nunique(), "lines")
 
 
 def label_height(labels: Iterable[str]) -> float:
@@ -178,7 +200,7 @@ def plotting() -> Iterator[None]:
     """Draw and save figures inside this. It ignores the user's matplotlibrc, and restores it."""
     logging.getLogger("fontTools").setLevel(logging.WARNING)  # it logs every step of embedding a font
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings(), collecting_seldom():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")  # `save` returns them, for one warning
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # `save` reports them all at once
         warnings.filterwarnings("ignore", "Matplotlib currently does not support")
         yield
 
@@ -202,10 +224,10 @@ def _round_numbers(low: float, high: float) -> list[float]:
     return [value for value in MaxNLocator(nbins=4).tick_values(low, high) if low <= value <= high]
 
 
-def save(figure: PanelFigure, target: Path | IO[bytes], kind: str) -> set[str]:
+def save(figure: PanelFigure, target: Path | IO[bytes], kind: str) -> str:
     """Save as ``pdf``, ``svg`` or ``png``, without the dates that would make equal figures differ.
 
-    Returns the characters that the file shows as boxes, for want of a font. A browser draws an SVG's text itself.
+    Returns a sentence for the caption if no font has some characters. A browser draws an SVG's text itself.
     """
     texts = [words for words in figure.findobj(Text) if not words.get_text().isascii() and kind != "svg"]
     fonts, missing = fallback_fonts(frozenset(letter for words in texts for letter in words.get_text()) - {"\n"})
@@ -216,4 +238,5 @@ def save(figure: PanelFigure, target: Path | IO[bytes], kind: str) -> set[str]:
     # Publishers refuse Type 3 fonts, but matplotlib cannot embed any font but TrueType validly as Type 42.
     with matplotlib.rc_context({"pdf.fonttype": 42 if all(map(is_truetype, fonts)) else 3}):
         figure.savefig(target, format=kind, dpi=150, metadata=metadata[kind])
-    return set(missing)
+    lacking = f" The figure's file shows boxes for {listing(sorted(missing), 12, '')}, which no installed font has."
+    return f"{lacking} Install one, such as Noto, and run `marginbench report` on the folder." if missing else ""

@@ -1,13 +1,13 @@
 """A table as LaTeX, for the booktabs package. It compiles whatever its names hold."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from rich.cells import cell_len
 
 from marginbench._analysis.labels import text
-from marginbench._outputs.html.blocks import Bold, PaperTable, Table
 from marginbench._outputs.shortening import wrapped
+from marginbench._outputs.text_table import Bold, Table
 
 _ESCAPES = str.maketrans(
     {
@@ -46,66 +46,46 @@ _SHRINK = r"""% A part that is wider than the line is shrunk to fit, if the grap
 
 def as_latex(table: Table) -> str:
     """The table, for ``\\input``. The caption goes in a comment, since a paper will have its own."""
-    if isinstance(table, PaperTable):
+    if table.title:
         comment, body = f"{table.title}. {table.caption}", list(_for_a_paper(table))
     else:
-        comment, body = table.caption, list(_tabular(table, table.header, "r", _escaped))
+        comment, body = table.caption, list(_tabular(table, table.header, {}, {}))
     if unusual := sorted({character for line in body for character in line if not character.isascii()}):
         stand_ins = "".join(rf"\standin{{{character}}}" for character in unusual)
         body = [_STAND_INS, f"{stand_ins}%", *body, r"\endgroup"]
     return "\n".join([f"% {text(comment)}", *body]) + "\n"
 
 
-def _for_a_paper(table: PaperTable) -> Iterator[str]:
+def _for_a_paper(table: Table) -> Iterator[str]:
     first, *methods = table.header
     data = wrapped([row[first] for row in table.rows], _DATA_CHARACTERS, _MOST_LINES)
     headings = wrapped(methods, _METHOD_CHARACTERS, _MOST_LINES)
-
-    def cell(words: str) -> str:
-        return _SPREAD.sub(r"{\\scriptsize\\,$\\pm$\\,\1}", _escaped(words))
-
-    yield _SHRINK
-    for number, columns in enumerate(_parts_that_fit(table, data, headings)):
-        if number:
-            yield r"\par\medskip\noindent"
-        yield r"\marginbenchfit{\footnotesize\setlength{\tabcolsep}{3pt}%"
-        *lines, end = _tabular(table, columns, "c", cell, data=data, headings=headings)
-        yield from (*lines, end + "}")
-
-
-def _parts_that_fit(table: PaperTable, data: Mapping[str, str], headings: Mapping[str, str]) -> list[list[str]]:
-    """The fewest parts that are each about as wide as a line, at most."""
-    first, *methods = table.header
     texts = {name: [headings[name], *(row[name].replace(" ", "") for row in table.rows)] for name in methods}
     texts[first] = [first, *(row[first] for row in table.footer), *data.values()]
     longest = {name: max(map(cell_len, "\n".join(column).split("\n"))) for name, column in texts.items()}
-    for count in range(1, len(methods)):
-        if all(
-            sum(_GAP_POINTS + _CHARACTER_POINTS * longest[name] for name in part) <= _LINE_POINTS
-            for part in table.split(count)
-        ):
-            return table.split(count)
-    return table.split(len(methods))
+
+    def fits(columns: list[str]) -> bool:
+        return sum(_GAP_POINTS + _CHARACTER_POINTS * longest[name] for name in columns) <= _LINE_POINTS
+
+    yield _SHRINK
+    for number, columns in enumerate(table.parts(fits)):
+        if number:
+            yield r"\par\medskip\noindent"
+        yield r"\marginbenchfit{\footnotesize\setlength{\tabcolsep}{3pt}%"
+        *lines, end = _tabular(table, columns, data, headings)
+        yield from (*lines, end + "}")
 
 
-def _tabular(
-    table: Table,
-    columns: Sequence[str],
-    align: str,
-    cell: Callable[[str], str],
-    *,
-    data: Mapping[str, str] = {},
-    headings: Mapping[str, str] = {},
-) -> Iterator[str]:
+def _tabular(table: Table, columns: list[str], data: dict[str, str], headings: dict[str, str]) -> Iterator[str]:
     """The lines of a ``tabular``. ``data`` and ``headings`` give the wrapped forms of names."""
 
     def line(row: Mapping[str, str]) -> str:
         first, *others = (row[name] for name in columns)
-        return (
-            " & ".join([_stacked(data[first], "t", "l") if first in data else _escaped(first), *map(cell, others)])
-            + r" \\"
-        )
+        name = _stacked(data[first], "t", "l") if first in data else _escaped(first)
+        cells = (_SPREAD.sub(r"{\\scriptsize\\,$\\pm$\\,\1}", _escaped(cell)) for cell in others)
+        return " & ".join([name, *cells]) + r" \\"
 
+    align = "c" if table.title else "r"
     yield r"\begin{tabular}{" + "".join("l" if name in table.words else align for name in columns) + "}"
     yield r"\toprule"
     yield " & ".join(_stacked(headings.get(name, text(name)), "b", "c") for name in columns) + r" \\"

@@ -1,23 +1,24 @@
 """The tables that papers print: datasets down, methods across, the best in bold, and mean ranks below."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import pandas as pd
 
 from marginbench._analysis.comparisons import PairedComparison, comparable, paired_comparisons, with_conditions
-from marginbench._analysis.exponents import WIDE_MARGIN, close_to_lowest, series_names
+from marginbench._analysis.exponents import close_to_lowest, series_names
 from marginbench._analysis.labels import DATA_LABELS, groups, method, settings, text
 from marginbench._analysis.ranks import ranking_scores, shared_scores
 from marginbench._analysis.statistics import mean_ranks
 from marginbench._analysis.summary import summarize_for
 from marginbench._outputs import cells
-from marginbench._outputs.annotations import solve_exponents
-from marginbench._outputs.html.blocks import Bold, PaperTable, Section, only_first
+from marginbench._outputs.annotations import LOOSE, solve_exponents
+from marginbench._outputs.html.figures import Section
+from marginbench._outputs.text_table import Bold, Table, only_first
 from marginbench._store.columns import FIXED_TEST
 from marginbench._store.results import Results
-from marginbench.tasks._common.wording import listing
 from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY, Measure
 
 _MOST_CONDITIONS = 40  # for each measure
@@ -62,9 +63,7 @@ def _conditions(summary: pd.DataFrame, measure: Measure) -> list[str]:
     return list(counts.index[counts > 0])
 
 
-def _score_tables(
-    summary: pd.DataFrame, comparisons: Iterable[PairedComparison], measure: Measure
-) -> Iterator[PaperTable]:
+def _score_tables(summary: pd.DataFrame, comparisons: Iterable[PairedComparison], measure: Measure) -> Iterator[Table]:
     every, best, close = _conditions(summary, measure), set(), set()
     for comparison in comparisons:
         best |= {row["configuration"] for row in comparison.best if comparison.others}
@@ -95,19 +94,14 @@ def _score_tables(
         title = cells.capitalised(cells.title_with_unit(measure))
         scores = ranking_scores(rows.assign(dataset=rows["data"]), measure)
         table = _table(measure.name, title, condition, "dataset", found, scores, notes)
-        yield _with_last_column(table, cells.LARGEST_CLASS, [largest[data] for data in rows["data"].unique()])
+        for line, data in zip(
+            [*table.rows, *table.footer], [*rows["data"].unique()[:_MOST_DATASETS], None], strict=False
+        ):
+            line.setdefault(cells.LARGEST_CLASS, largest.get(data, ""))  # unless a method has that name
+        yield table
 
 
-def _with_last_column(table: PaperTable, heading: str, column: list[str]) -> PaperTable:
-    """The table with one more column, unless a method has that column's name."""
-    return replace(
-        table,
-        rows=[row | {heading: row.get(heading, cell)} for row, cell in zip(table.rows, column, strict=False)],
-        footer=[row | {heading: row.get(heading, "")} for row in table.footer],
-    )
-
-
-def _exponent_tables(exponents: pd.DataFrame) -> Iterator[PaperTable]:
+def _exponent_tables(exponents: pd.DataFrame) -> Iterator[Table]:
     names = series_names(exponents)
     conditions = [name for name in names if name in DATA_LABELS and name != "dataset"]
     of_methods = [name for name in names if name not in (*DATA_LABELS, "base")]
@@ -115,7 +109,6 @@ def _exponent_tables(exponents: pd.DataFrame) -> Iterator[PaperTable]:
     exponents = exponents.assign(
         data=[f"{text(row['dataset'])}: {row['axis']} {settings(row, set(names) & {'base'})}".strip() for row in rows],
         method=[method(row, of_methods) for row in rows],
-        is_loose=exponents[["rough", "is_wide", "has_remarks"]].any(axis=1),
     )
     every = [fits for fits in groups(exponents, conditions) if fits["exponent"].notna().any()]
     for fits in every[:_MOST_CONDITIONS]:
@@ -127,8 +120,7 @@ def _exponent_tables(exponents: pd.DataFrame) -> Iterator[PaperTable]:
         notes = [
             "The slope of log time against log size ± half its 95% interval.",
             _legend(found, "lowest", "higher by Welch's test"),
-            (f"? marks one that is rough, has an interval wider than ±{WIDE_MARGIN}, or has a note in exponents.csv.")
-            * bool(fitted["is_loose"].any()),
+            f"? marks one that is {LOOSE}; see exponents.csv." * bool(fitted["is_loose"].any()),
             "The methods of a row were fitted over different sizes, which exponents.csv gives." * bool(unlike),
             only_first(_MOST_CONDITIONS, len(every), "conditions").strip(),
         ]
@@ -162,7 +154,7 @@ def _legend(found: _Cells, best: str, test: str) -> str:
 
 def _table(
     measure: str, title: str, condition: str, corner: str, found: _Cells, scores: pd.DataFrame, notes: list[str]
-) -> PaperTable:
+) -> Table:
     """``scores`` has what the methods are ranked by, higher being better, with the table's rows and columns."""
     datasets, methods = (list(dict.fromkeys(names)) for names in zip(*found, strict=True))
     notes += [only_first(_MOST_DATASETS, len(datasets), "rows"), only_first(_MOST_METHODS, len(methods), "methods")]
@@ -177,16 +169,12 @@ def _table(
         ranks = dict(zip(shared.columns, mean_ranks(shared.to_numpy(dtype=float)), strict=True))
         shown = {name: (Bold if rank == min(ranks.values()) else str)(f"{rank:.2f}") for name, rank in ranks.items()}
         footer = [{corner: "mean rank", **{name: shown.get(name, _ABSENT) for name in methods}}]
-        if copies := [data for data in datasets if data not in scores.index]:
-            notes.append(f"The mean ranks count a table once, and these repeat one: {listing(copies)}.")
-        if left_out := [data for data in datasets if data in scores.index and data not in shared.index]:
-            notes.append(f"The mean ranks leave out {listing(left_out)}, where some ranked methods lack a final score.")
-        if len(ranks) < len(methods):
-            notes.append("A method that lacks a final score in one of the ranked rows has no rank.")
-    elif len(methods) > 1:
-        notes.append("There are no ranks, since no row has a final score for two methods.")
+        left_out = [data for data in datasets if data not in shared.index] + [
+            name for name in methods if name not in ranks
+        ]
+        notes.append(cells.left_out_of_ranks(left_out))
     slug = re.sub(r"[^A-Za-z0-9.]+", "_", condition).strip("_.")[:_MOST_NAME_CHARACTERS]
-    return PaperTable(
+    return Table(
         name="_".join(filter(None, ("paper", measure, slug))),
         title=f"{title}, at {condition}" if condition else title,
         caption=" ".join(note.strip() for note in notes if note),
@@ -196,12 +184,9 @@ def _table(
     )
 
 
-def _with_distinct_names(tables: list[PaperTable]) -> Iterator[PaperTable]:
+def _with_distinct_names(tables: list[Table]) -> Iterator[Table]:
     """Number the tables whose conditions give one file name. Some file systems ignore letter case."""
-    taken: set[str] = set()
+    seen: Counter[str] = Counter()
     for table in tables:
-        name, number = table.name, 1
-        while name.lower() in taken:
-            name = f"{table.name}-{(number := number + 1)}"
-        taken.add(name.lower())
-        yield replace(table, name=name)
+        seen[name := table.name.lower()] += 1
+        yield replace(table, name=f"{table.name}-{seen[name]}") if seen[name] > 1 else table

@@ -8,7 +8,8 @@ from marginbench._analysis.setups import SETUP
 from marginbench._analysis.summary import FAILURES, STATUSES, summarize
 from marginbench._config.secrets import redact
 from marginbench._outputs import cells
-from marginbench._outputs.html.blocks import MOST_ROWS, Section, Table, only_first
+from marginbench._outputs.html.figures import Section
+from marginbench._outputs.text_table import MOST_ROWS, Table, only_first
 from marginbench._store.recorded import as_sweep_file
 from marginbench._store.results import Results
 from marginbench.tasks._common.nested import with_texts

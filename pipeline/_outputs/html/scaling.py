@@ -1,7 +1,6 @@
 """The report's section on scaling: log-log plots and tables of exponents."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,19 +12,16 @@ from matplotlib.transforms import ScaledTranslation
 from marginbench._analysis.exponents import AT_A_LIMIT, COSTS, fitted_rows, series_names, series_rows
 from marginbench._analysis.labels import method
 from marginbench._analysis.power_law import PowerLaw
-from marginbench._analysis.setups import SETUP
-from marginbench._outputs import cells
-from marginbench._outputs.annotations import annotated_exponents
-from marginbench._outputs.html.blocks import (
-    MOST_ROWS,
+from marginbench._outputs.annotations import annotated_exponents, exponent_table
+from marginbench._outputs.html.figures import (
+    MOST_PANELS,
+    Palette,
+    PanelFigure,
     Plot,
     Section,
-    Table,
-    only_first,
+    log_axis,
     only_first_lines,
-    timing_caption,
 )
-from marginbench._outputs.html.figures import MOST_PANELS, Palette, log_axis, panels
 from marginbench._store.results import Results
 from marginbench.tasks._common.wording import counted
 
@@ -43,13 +39,8 @@ def scaling_section(results: Results, palette: Palette) -> Section:
         if plot := scaling_plot(results, exponents, palette, measure):
             section.blocks.append(plot)
         if chosen.any():
-            table = exponent_table(exponents[chosen], name)
-            section.blocks.append(replace(table, caption=table.caption + _timing_caption(results)))
+            section.blocks.append(exponent_table(exponents[chosen], name))
     return section
-
-
-def _timing_caption(results: Results) -> str:
-    return timing_caption(results.table.loc[results.table["axis"].notna(), [*SETUP, "solve_seconds"]])
 
 
 def _findings(exponents: pd.DataFrame) -> Iterator[str]:
@@ -69,36 +60,10 @@ def _findings(exponents: pd.DataFrame) -> Iterator[str]:
         yield f"The published exponent is inside our 95% interval in {inside} of {cases}{proviso}."
 
 
-def exponent_table(exponents: pd.DataFrame, name: str = "exponents") -> Table:
-    """A table of these rows of ``annotated_exponents``."""
-    names = series_names(exponents)
-    only_solving = (exponents["measure"] == "solve_seconds").all()
-    rows = [
-        {
-            "method": method(row, names),
-            "axis": row["axis"],
-            "measure": "" if only_solving else COSTS[row["measure"]].partition(",")[0],
-            "exponent": cells.number(row["exponent"]),
-            "95% interval": cells.interval(row["ci_low"], row["ci_high"]),
-            "published": cells.number(row["published"], ".1f"),
-            "sizes": cells.interval(row["smallest"], row["largest"], "d"),
-            "points": str(row["points"]),
-            "R2": cells.number(row["r_squared"], ".3f"),
-            "notes": row["notes"],
-        }
-        for row in exponents.head(MOST_ROWS).to_dict("records")
-    ]
-    caption = "Exponents of solve time." if only_solving else "Exponents of building, preparation and memory."
-    if exponents["published"].notna().any():
-        caption += " The published ones came with neither their data nor their solver, so ours may differ."
-    caption += only_first(MOST_ROWS, len(exponents), f"rows of {name}.csv")
-    return Table(name=name, caption=caption, rows=rows, words=("method", "axis", "measure", "notes"))
-
-
 def scaling_plot(
     results: Results, exponents: pd.DataFrame, palette: Palette, measure: str = "solve_seconds"
 ) -> Plot | None:
-    """A panel for each axis and solver, or None with nothing to draw. Call it inside ``style.plotting()``.
+    """A panel for each axis and solver, or None with nothing to draw. Call it inside ``plotting()``.
 
     ``exponents`` is ``fit_exponents(results)``, or those of its rows that are wanted.
     """
@@ -111,10 +76,10 @@ def scaling_plot(
     looks = palette.first_lines(fits)
     every = _by_axis_and_solver(fits[fits["line"].isin(looks)])
     shown = dict(list(every.items())[:MOST_PANELS])
-    figure, axes = panels(
+    figure = PanelFigure(
         list(shown), looks, columns=fits["axis"].nunique() if fits["axis"].nunique() > 1 else 2, height=2.4
     )
-    for panel, part in zip(axes, shown.values(), strict=True):
+    for panel, part in zip(figure.axes, shown.values(), strict=True):
         for row in part.to_dict("records"):
             _draw_series(panel, recorded[row["series"]], measure, looks[row["line"]])
         panel.set(xlabel=part["axis"].iloc[0], ylabel=COSTS[measure])
@@ -126,7 +91,6 @@ def scaling_plot(
         "points are left out of the fit. At the top edge, an arrow marks a size that timed out or ran out of memory, "
         "and a cross one that failed otherwise."
     )
-    caption += _timing_caption(results)
     caption += only_first_lines(len(every), fits)
     return Plot(name=f"scaling_{measure}", caption=caption, figure=figure)
 

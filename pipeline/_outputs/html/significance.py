@@ -1,22 +1,23 @@
 """The report's comparisons: which method is best, whether its lead is real, and the ranks across datasets."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from marginbench._analysis.comparisons import PairedComparison, paired_comparisons, shares_kernels, with_conditions
-from marginbench._analysis.labels import data_name, text
+from marginbench._analysis.labels import data_name
 from marginbench._analysis.pairing import Verdict
 from marginbench._analysis.ranks import RankComparison, claims_across_conditions, rank_comparisons, rankable
 from marginbench._outputs import cells
-from marginbench._outputs.answer import answer_legend, leader_cells, leader_findings
-from marginbench._outputs.html.blocks import MOST_ROWS, Bold, Plot, Section, Table, only_first
-from marginbench._outputs.html.figures import MOST_LINES, Palette, label_height, name_rows, panels
+from marginbench._outputs.answer import answer_table, largest_class_findings, leader_findings
+from marginbench._outputs.html.figures import MOST_LINES, Palette, PanelFigure, Plot, Section, label_height, name_rows
 from marginbench._outputs.shortening import wrapped
+from marginbench._outputs.text_table import MOST_ROWS, Table, only_first
 from marginbench._store.results import Results
-from marginbench.tasks._common.wording import counted, listing
+from marginbench.tasks._common.wording import listing
 from marginbench.tasks._declarations.measures import Measure
 
 _MOST_DIAGRAMS = 8
@@ -32,27 +33,20 @@ def best_section(results: Results, compared: pd.DataFrame, comparisons: Sequence
     section = Section(title=f"Which method has the best {metric.title}?")
     if not comparisons:
         return section
-    section.findings.extend(leader_findings(comparisons, metric))
+    section.findings.extend([*largest_class_findings(comparisons, metric), *leader_findings(comparisons, metric)])
     places = compared.groupby(["data", "condition"], sort=False)[metric.name].count()
     if len(unscored := places[places == 0].index.to_frame()):
         section.findings.append(f"No method has a score on {listing(map(data_name, unscored.to_dict('records')))}.")
-    rows = [leader_cells(comparison) for comparison in shown]
-    for row in rows:
-        row["best"] = Bold(row["best"]) if row["verdict"] else row["best"]
-        row["verdict"] = Bold(row["verdict"]) if row["verdict"] == "real" else row["verdict"]
-    named = [comparison.leader["configuration"] for comparison in shown]
-    named += [comparison.others[0].summary["configuration"] for comparison in shown if comparison.others]
-    contested = any(comparison.others for comparison in shown)
+    table = answer_table(shown, results.equivalence)
+    named = [comparison.leader for comparison in shown] + [each.others[0].summary for each in shown if each.others]
     notes = [
-        answer_legend(rows, metric, results.equivalence),
-        f"Close rivals are not significantly worse. {cells.CLOSE_PROMISE}" * contested,
+        table.caption,
+        f"Close rivals are not significantly worse. {cells.CLOSE_PROMISE}" * ("close rivals" in table.header),
         "A method that lacks some folds cannot be the best, unless all do." * (not compared["complete"].all()),
-        cells.legend(compared[compared["configuration"].isin(named)], measure=metric),
+        cells.legend(pd.DataFrame(named), measure=metric),
     ]
     caption = " ".join(filter(None, notes)) + only_first(MOST_ROWS, len(comparisons), "comparisons")
-    section.blocks.append(
-        Table(name="best", caption=caption, rows=rows, words=("data", "best", "runner-up", "verdict", "safest"))
-    )
+    section.blocks.append(replace(table, caption=caption))
     return section
 
 
@@ -89,17 +83,8 @@ def ranking_section(compared: pd.DataFrame, palette: Palette, metric: Measure) -
 
 
 def _left_out(ranked: list[RankComparison]) -> str:
-    """Sentences on the datasets and methods that any of the rankings leaves out."""
-    some = "Some rankings leave" if len(ranked) > 1 else "The ranking leaves"
-    datasets = dict.fromkeys(text(name) for comparison in ranked for name in comparison.datasets_left_out)
-    methods = dict.fromkeys(name for comparison in ranked for name in comparison.methods_left_out)
-    reasons = (
-        (datasets, "where not all the ranked methods have finished"),
-        (methods, "for want of results on some of the ranked datasets"),
-    )
-    copies = dict.fromkeys(text(name) for comparison in ranked for name in comparison.copies)
-    once = f" Equal data count once, and these repeat another dataset: {listing(copies)}." * bool(copies)
-    return "".join(f" {some} out {listing(names)}, {reason}." for names, reason in reasons if names) + once
+    """A sentence on the datasets and methods that any of the rankings leaves out."""
+    return cells.left_out_of_ranks(dict.fromkeys(name for comparison in ranked for name in comparison.left_out))
 
 
 def _paired_table(name: str, paired: Sequence[PairedComparison], metric: Measure, scope: str = "") -> Iterator[Table]:
@@ -144,8 +129,7 @@ def _rank_finding(ranked: list[RankComparison]) -> str:
     ]
     if not claims:
         return f"{across} find no method significantly behind the one with the best mean rank."
-    more = f"; and more in {counted(len(claims) - _MOST_CLAIMS, 'condition')}" * (len(claims) > _MOST_CLAIMS)
-    return f"{across} find that {'; '.join(claims[:_MOST_CLAIMS])}{more}."
+    return f"{across} find that {listing(claims, _MOST_CLAIMS, '; ')}."
 
 
 def _rank_table(ranked: list[RankComparison], metric: Measure) -> Table:
@@ -178,17 +162,17 @@ def _rank_table(ranked: list[RankComparison], metric: Measure) -> Table:
 def _diagrams(ranked: list[RankComparison], palette: Palette) -> Plot:
     shown = ranked[:_MOST_DIAGRAMS]
     titles = [comparison.condition or "all" for comparison in shown]
-    most = min(MOST_LINES, max(len(comparison.methods) for comparison in shown))
+    most = max(len(comparison.methods) for comparison in shown)
     labels = wrapped((name for comparison in shown for name in comparison.methods), _NAME_COLUMNS, _MOST_NAME_LINES)
-    figure, axes = panels(titles, {}, columns=2, height=(0.05 + label_height(labels.values())) * (most + 0.8))
-    for panel, comparison in zip(axes, shown, strict=True):
+    height = (0.05 + label_height(labels.values())) * (min(most, MOST_LINES) + 0.8)
+    figure = PanelFigure(titles, {}, columns=2, height=height)
+    for panel, comparison in zip(figure.axes, shown, strict=True):
         _draw_diagram(panel, comparison, palette, labels)
     caption = (
         "Mean rank across datasets; 1 is best. Black dots on one bar mark the first and the methods that are not "
         "significantly behind it. With few datasets the tests can tell very little apart."
     )
-    caption += only_first(_MOST_DIAGRAMS, len(ranked), "conditions")
-    caption += only_first(MOST_LINES, max(len(comparison.methods) for comparison in shown), "methods")
+    caption += only_first(_MOST_DIAGRAMS, len(ranked), "conditions") + only_first(MOST_LINES, most, "methods")
     return Plot(name="critical_difference", caption=caption, figure=figure)
 
 

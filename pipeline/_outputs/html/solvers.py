@@ -8,18 +8,19 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from marginbench._analysis.labels import dataset_title, group_numbers, groups, method, varying
-from marginbench._analysis.setups import SETUP
 from marginbench._outputs import cells
-from marginbench._outputs.html.blocks import Plot, Section, only_first, timing_caption
 from marginbench._outputs.html.figures import (
     MOST_PANELS,
     Palette,
+    PanelFigure,
+    Plot,
+    Section,
     label_height,
     log_axis,
     name_rows,
-    panels,
 )
 from marginbench._outputs.shortening import wrapped
+from marginbench._outputs.text_table import only_first
 from marginbench._store.row_table import Rows, rows_where
 from marginbench.tasks._common.types import Floats
 
@@ -58,8 +59,8 @@ def _weight_plot(summary: pd.DataFrame, rows: Rows, palette: Palette) -> Iterato
     most = max(weights.shape[1] for weights in folds)
     labels = wrapped((name for weights in folds for name in weights), _NAME_COLUMNS, most_lines=2)
     height = 0.3 + label_height(labels.values()) * min(most, _MOST_KERNELS)
-    figure, axes = panels(titles, looks, height=height)
-    for panel, row, weights in zip(axes, shown, folds, strict=True):
+    figure = PanelFigure(titles, looks, height=height)
+    for panel, row, weights in zip(figure.axes, shown, folds, strict=True):
         _draw_weights(panel, weights, looks[row["formulation"]], labels)
     caption = (
         "Learned kernel weights: the mean over folds, and a line from the least to the greatest. results.csv has all."
@@ -87,13 +88,12 @@ def convergence_plot(rows: Rows, palette: Palette) -> Iterator[Plot]:
     if not every:
         return
     typical = [_typical_problem(part) for part in sorted(every[:MOST_PANELS], key=lambda part: part["family"].iloc[0])]
-    columns = [*_LABELS, "gap", "solve_seconds", "trace", *SETUP]
-    chosen = [rows.loc[rows.index.isin(part.index), columns] for part in typical]
-    shown = [part.to_dict("records") for part in chosen]
+    columns = [*_LABELS, "gap", "solve_seconds", "trace"]
+    shown = [rows.loc[rows.index.isin(part.index), columns].to_dict("records") for part in typical]
     looks = palette.lines({_line_name(row): row["formulation"] for part in shown for row in part})
     legend = {**looks, "certified gap": {**_CERTIFIED_LOOK, "color": "white"}}
-    figure, axes = panels([dataset_title(part[0], ["kernel"]) for part in shown], legend)
-    for panel, part in zip(axes, shown, strict=True):
+    figure = PanelFigure([dataset_title(part[0], ["kernel"]) for part in shown], legend)
+    for panel, part in zip(figure.axes, shown, strict=True):
         for row in part:
             _draw_solve(panel, row, looks[_line_name(row)])
         if pd.notna(part[0]["tol"]):
@@ -105,7 +105,7 @@ def convergence_plot(rows: Rows, palette: Palette) -> Iterator[Plot]:
         "The star is the certified gap of its final answer, and the black line the tolerance. Each panel is one "
         "problem of median difficulty for a dataset and family. The points are in tables/convergence.csv."
     )
-    caption += timing_caption(pd.concat(chosen)) + only_first(MOST_PANELS, len(every), "panels")
+    caption += only_first(MOST_PANELS, len(every), "panels")
     points = pd.DataFrame([point for part in shown for row in part for point in _points(row)])
     yield Plot(name="convergence", caption=caption, figure=figure, points=points)
 

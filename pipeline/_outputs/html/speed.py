@@ -1,6 +1,6 @@
 """The report's section on speed and reliability: outcomes, performance profiles and shifted geometric means."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ from marginbench._analysis.labels import SOLVER_LABELS, groups, method, text
 from marginbench._analysis.profiles import ANSWERED, SHIFT_SECONDS, PerformanceProfile, performance_profiles
 from marginbench._analysis.summary import STATUSES, summarize
 from marginbench._outputs import cells
-from marginbench._outputs.annotations import mixture
-from marginbench._outputs.html.blocks import MOST_ROWS, Plot, Section, Table, only_first
-from marginbench._outputs.html.figures import Palette, log_axis, panels
+from marginbench._outputs.caveats import Topic, caveats
+from marginbench._outputs.html.figures import Palette, PanelFigure, Plot, Section, log_axis
+from marginbench._outputs.text_table import MOST_ROWS, Table, only_first
 from marginbench._store.inner_solves import selecting_folds
 from marginbench._store.results import Results
 from marginbench.tasks._common.catalog import catalog
@@ -29,11 +29,12 @@ _SOLVE_TIME = " Solve time compares solvers of one problem, and leaves out kerne
 
 
 def speed_section(results: Results, palette: Palette) -> Section:
-    summary, rows = results.configurations, results.table
+    formulations, rows = results.configurations["formulation"].unique(), results.table
     section = Section(title="Speed and reliability")
     if profiles := performance_profiles(rows):
-        section.findings.extend(filter(None, (_fastest_finding(each, summary) for each in profiles[:_MOST_FINDINGS])))
-        section.blocks.extend([_profile_plot(profiles, palette), _means_table(profiles)])
+        section.findings.extend(_fastest_finding(profile, formulations) for profile in profiles[:_MOST_FINDINGS])
+        note = " ".join([_SOLVE_TIME, *(caveat.text for caveat in caveats(results, Topic.TIMING))])
+        section.blocks.extend([_profile_plot(profiles, palette, note), _means_table(profiles, note)])
     if len(rows):
         section.blocks.append(outcome_table(results))
     return section
@@ -44,71 +45,38 @@ def _title(profile: PerformanceProfile) -> str:
     return counted(len(profile.seconds), f"{CERTIFIED_FAMILIES[profile.family].title} problem") + tolerance
 
 
-def _mixture_caption(profiles: list[PerformanceProfile]) -> str:
-    return "".join(
-        f" The times of the {_title(profile)} were not all taken alike ({mixture(profile.setups)})."
-        for profile in profiles
-        if profile.setups.mixed
-    )
-
-
-def _fastest_finding(profile: PerformanceProfile, summary: pd.DataFrame) -> str | None:
-    means, unsolved, (first, second, *others) = profile.means, profile.unsolved, profile.order
-    if unsolved[first] == len(profile.seconds):
-        return None
-
-    def result(place: int) -> str:
-        time = "with no measured time" if np.isnan(means[place]) else f"at {cells.seconds(means[place])}"
-        return f"{profile.methods[place]} {time}" + (f" ({unsolved[place]:,} unsolved)" if unsolved[place] else "")
-
-    if unsolved[first]:
-        lead = "none solved all, and the most were solved by"
+def _fastest_finding(profile: PerformanceProfile, formulations: Iterable[str]) -> str:
+    """Who is first in a profile, and how far that reaches: the size of its problems, and who did not take part."""
+    first, (least, most) = profile.order[0], map(float, profile.training_rows)
+    if unsolved := profile.unsolved[first]:
+        result = f"none solved all, and the fewest left unsolved is {unsolved:,}"
     else:
-        lead = "the fastest to solve all is" if unsolved.any() else "the fastest is"
-    quicker = listing((result(place) for place in others if means[place] < means[first]), 3)
+        result = f"the fastest to solve all is {profile.methods[first]}, at {cells.seconds(profile.means[first])}"
+    entries = catalog("formulations").items()
+    tuned = [name for name, entry in entries if entry.get("tuned") and entry["family"] == profile.family]
+    absent = [text(name) for name in dict.fromkeys([*tuned, *formulations]) if name not in profile.formulations]
     return (
-        f"Of the {len(profile.methods)} methods that ran the same {_title(profile)}, {lead} {result(first)}, "
-        f"then {result(second)} (shifted geometric means of solve time)."
-        + (f" Some took less time and solved fewer: {quicker}." if quicker else "")
-        + f"{_scope(profile, summary)}{_mixture_caption([profile])}"
+        f"Of the {len(profile.methods)} methods that ran the same {_title(profile)}, {result}. The problems are from "
+        f"{listing(map(text, profile.datasets), 3)}"
+        + f", with {f'{least:,.0f} to ' * (least < most)}{most:,.0f} training rows" * (most > 0)
+        + "."
+        + " That is tiny data, and the order may differ on larger." * (most < _SMALL_ROWS)
+        + f" This does not compare them with {listing(absent)}, which did not run these problems." * bool(absent)
     )
 
 
-def _scope(profile: PerformanceProfile, summary: pd.DataFrame) -> str:
-    """Sentences on how far a finding on speed reaches: the size of its problems, and who did not take part."""
-    least, most = profile.training_rows
-    sizes = f"{least:,.0f}" if least == most else f"{least:,.0f} to {most:,.0f}"
-    scope = f" The problems are from {listing(map(text, profile.datasets), 3)}"
-    scope += "." if np.isnan(most) else f", with {sizes} training rows."
-    if most < _SMALL_ROWS:
-        scope += " That is tiny data, and the order may differ on larger."
-    tuned = [
-        name
-        for name, entry in catalog("formulations").items()
-        if entry.get("tuned") and entry["family"] == profile.family
-    ]
-    entered = set(profile.formulations)
-    if absent := [name for name in tuned if name not in entered]:
-        scope += f" The tuned solver {listing(absent)} was not entered."
-    if others := [name for name in summary["formulation"].unique() if name not in {*entered, *tuned}]:
-        scope += f" This does not compare them with {listing(map(text, others))}, which ran other problems."
-    return scope
-
-
-def _profile_plot(profiles: list[PerformanceProfile], palette: Palette) -> Plot:
+def _profile_plot(profiles: list[PerformanceProfile], palette: Palette, note: str) -> Plot:
     shown = profiles[:_MOST_PROFILES]
     looks = palette.lines(dict(pair for each in shown for pair in zip(each.methods, each.formulations, strict=True)))
-    figure, axes = panels([_title(profile) for profile in shown], looks, columns=2 if len(shown) < 5 else 3, height=2.2)
-    for panel, profile in zip(axes, shown, strict=True):
+    figure = PanelFigure([_title(profile) for profile in shown], looks, columns=2 if len(shown) < 5 else 3, height=2.2)
+    for panel, profile in zip(figure.axes, shown, strict=True):
         _draw_profile(panel, profile, looks)
     caption = (
         "Performance profiles: the share of problems that each method solved within a factor of the fastest one's "
         "time. Higher is better. A solve that failed or was not certified never counts as solved."
     )
-    caption += _SOLVE_TIME + _mixture_caption(shown)
-    return Plot(
-        name="profiles", caption=caption + only_first(_MOST_PROFILES, len(profiles), "sets of problems"), figure=figure
-    )
+    caption += note + only_first(_MOST_PROFILES, len(profiles), "sets of problems")
+    return Plot(name="profiles", caption=caption, figure=figure)
 
 
 def _draw_profile(panel: Axes, profile: PerformanceProfile, looks: dict[str, dict]) -> None:
@@ -123,7 +91,7 @@ def _draw_profile(panel: Axes, profile: PerformanceProfile, looks: dict[str, dic
     log_axis(panel, "x")
 
 
-def _means_table(profiles: list[PerformanceProfile]) -> Table:
+def _means_table(profiles: list[PerformanceProfile], note: str) -> Table:
     rows = []
     for profile in profiles:
         means, unsolved, order = profile.means, profile.unsolved, profile.order
@@ -145,7 +113,7 @@ def _means_table(profiles: list[PerformanceProfile]) -> Table:
         "They are of measured times: a solve that missed the tolerance has one, and one that met a limit or an error "
         "has none. So methods are ordered by the number unsolved first, and only those that solved all are compared."
     )
-    caption += _SOLVE_TIME + _mixture_caption(profiles) + only_first(MOST_ROWS, len(rows), "rows")
+    caption += note + only_first(MOST_ROWS, len(rows), "rows")
     return Table(name="speed", caption=caption, rows=rows[:MOST_ROWS], words=("problems", "method"))
 
 

@@ -20,8 +20,7 @@ from marginbench._analysis.labels import (
 )
 from marginbench._analysis.statistics import TIE_DECIMALS
 from marginbench._outputs import cells
-from marginbench._outputs.html.blocks import Plot, Section, only_first_lines
-from marginbench._outputs.html.figures import MOST_PANELS, Palette, panels
+from marginbench._outputs.html.figures import MOST_PANELS, Palette, PanelFigure, Plot, Section, only_first_lines
 from marginbench.tasks._common.wording import listing
 
 _RADIUS, _LOW, _HIGH = "attack_radius", "certified_accuracy", "attacked_accuracy"
@@ -70,8 +69,8 @@ def band_plot(summary: pd.DataFrame, conditions: list[str], palette: Palette) ->
     every = groups(summary, ["dataset", *conditions])
     shown = pd.concat(every[:MOST_PANELS])
     looks = palette.first_lines(shown)
-    figure, axes = panels([dataset_title(part.iloc[0], conditions) for part in every[:MOST_PANELS]], looks)
-    for panel, part in zip(axes, every, strict=False):
+    figure = PanelFigure([dataset_title(part.iloc[0], conditions) for part in every[:MOST_PANELS]], looks)
+    for panel, part in zip(figure.axes, every, strict=False):
         for name, points in part[part["line"].isin(looks)].sort_values(_RADIUS).groupby("line"):
             look, radii = looks[str(name)], points[_RADIUS].to_numpy(dtype=float)
             low, high = 100 * points[[_LOW, _HIGH]].to_numpy(dtype=float).T

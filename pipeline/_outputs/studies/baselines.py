@@ -1,6 +1,5 @@
 """Both families against tuned baselines, each with its settings chosen by inner cross-validation."""
 
-from collections import Counter
 from functools import partial
 from typing import Any
 
@@ -9,10 +8,11 @@ import pandas as pd
 from marginbench._analysis.comparisons import paired_comparisons
 from marginbench._analysis.ranks import rank_comparisons
 from marginbench._outputs import cells
+from marginbench._outputs.answer import leader_findings
 from marginbench._outputs.html.figures import Palette
 from marginbench._outputs.html.significance import ranking_section
-from marginbench._outputs.studies.configurations import competing, side_by_side
-from marginbench._outputs.studies.nested import protocol
+from marginbench._outputs.studies.configurations import competing, protocol
+from marginbench._outputs.text_table import side_by_side
 from marginbench._store.results import Results
 from marginbench.tasks._declarations.measures import ACCURACY, Measure
 
@@ -32,17 +32,11 @@ def content(results: Results) -> dict[str, Any]:
     summary = competing(results, metric)
     if summary[metric.name].isna().all():
         return {}
-    comparisons = [each for each in paired_comparisons(summary, results.rows, metric) if each.others]
-    leaders = Counter(row["method"] for each in comparisons for row in each.best)
-    rivals = [rival for each in comparisons for rival in each.others]
-    behind = Counter(rival.summary["method"] for rival in rivals if rival.significantly_worse)
     return {
         "summary": summary,
         "by_metric": _scores(summary, metric),
         "by_accuracy": None if metric is ACCURACY else _scores(summary, ACCURACY),
-        "n_comparisons": len(comparisons),
-        "leaders": dict(leaders.most_common()),
-        "behind": dict(behind.most_common()),
+        "leaders": list(leader_findings(list(paired_comparisons(summary, results.rows, metric)), metric)),
         "ranking": ranking_section(summary, Palette(summary["formulation"]), metric),
         "protocol": protocol(results, summary, _ROLES),
     }

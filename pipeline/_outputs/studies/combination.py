@@ -9,16 +9,15 @@ import pandas as pd
 
 from marginbench._analysis.labels import DATA_LABELS, groups, text
 from marginbench._outputs import cells
-from marginbench._outputs.html.blocks import Plot, only_first
-from marginbench._outputs.html.figures import label_height, panels
+from marginbench._outputs.html.figures import COLOURS, PanelFigure, Plot, label_height
 from marginbench._outputs.shortening import wrapped
-from marginbench._outputs.studies.configurations import Row, folds_of, marked, repeats_text
+from marginbench._outputs.studies.configurations import folds_of, marked, repeats_text
 from marginbench._outputs.studies.weighting import LEARNED, SINGLE, lead_cells, learned_leads, searches, weightings
+from marginbench._outputs.text_table import Row, only_first
 from marginbench._store.results import Results
 from marginbench.tasks._declarations.class_totals import CORRECT, PREDICTED, TRUE, class_totals, widened
 
 _SCORES = ("accuracy", "F1", "MCC")
-_COLOURS = ("#3f90da", "#92dadd", "#ffa90e", "#717581", "#bd1f01", "#832db6", "#a96b59", "#b9ac70")
 _MOST_BARS = 40
 _NAME_COLUMNS = 22
 
@@ -107,13 +106,13 @@ def _class_cell(scores: pd.Series) -> str:
 def _bar_plot(frames: dict[str, pd.DataFrame], name: str, caption: str) -> Plot:
     """A panel for each frame, with a group of bars for each of its rows and a colour for each column."""
     first = next(iter(frames.values()))
-    colours = dict(zip(first.columns, cycle(_COLOURS), strict=False))
+    colours = dict(zip(first.columns, cycle(COLOURS), strict=False))
     legend = {method: {"color": colour, "linewidth": 5} for method, colour in colours.items()}
     count, thickness = min(len(first), _MOST_BARS), 0.8 / len(colours)
     labels = list(first.index[:count].map(wrapped(first.index[:count], _NAME_COLUMNS, most_lines=2)))
     height = 0.4 + count * max(0.03 + label_height(labels), 0.06 * len(colours))
-    figure, axes = panels(list(frames), legend, height=height)
-    for panel, frame in zip(axes, frames.values(), strict=True):
+    figure = PanelFigure(list(frames), legend, height=height)
+    for panel, frame in zip(figure.axes, frames.values(), strict=True):
         for position, (method, colour) in enumerate(colours.items()):
             places = np.arange(count) - 0.4 + (position + 0.5) * thickness
             panel.barh(places, frame[method].head(count), height=thickness, color=colour)

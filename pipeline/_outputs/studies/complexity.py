@@ -9,11 +9,10 @@ import pandas as pd
 from marginbench._analysis.exponents import PUBLISHED, series_names
 from marginbench._analysis.labels import groups, method, settings, text
 from marginbench._outputs import cells
-from marginbench._outputs.annotations import annotated_exponents
-from marginbench._outputs.html.blocks import Plot
-from marginbench._outputs.html.figures import Palette
-from marginbench._outputs.html.scaling import exponent_table, scaling_plot
-from marginbench._outputs.studies.configurations import Row, side_by_side
+from marginbench._outputs.annotations import annotated_exponents, exponent_table
+from marginbench._outputs.html.figures import Palette, Plot
+from marginbench._outputs.html.scaling import scaling_plot
+from marginbench._outputs.text_table import Row, side_by_side
 from marginbench._store.results import Results
 from marginbench.tasks._common.wording import listing
 
@@ -27,17 +26,10 @@ def content(results: Results) -> dict[str, Any]:
         return {}
     names = series_names(solving)
     solving = solving.assign(method=[method(row, names) for row in solving.to_dict("records")])
-    fitted = solving.dropna(subset="exponent")
     known = solving.dropna(subset=["published", "ci_low"])
-    tuned = fitted[fitted["solver"].isna()]  # they need no conic solver
     return {
         "solvers": [_against_the_slides(fits) for fits in groups(known, ["solver"])],
-        "tuned": {fits["axis"].iloc[0]: fits.set_index("method")["exponent"] for fits in groups(tuned, ["axis"])},
-        "least_published": pd.DataFrame(PUBLISHED).min(axis=1),
-        # Each family has its own range, since the families solve different problems.
-        "ranges": [fits.sort_values("exponent").to_dict("records") for fits in groups(fitted, ["family", "axis"])],
-        "n_exponents": len(solving),
-        "n_noted": (solving["notes"] != "").sum(),
+        "noted": solving["notes"] != "",
         "main_rows": _main_rows(solving),
         "plots": _plots(results, solving),
         "full_tables": {fits["measure"].iloc[0]: exponent_table(fits) for fits in groups(exponents, ["measure"])},

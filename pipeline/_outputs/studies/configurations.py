@@ -1,19 +1,19 @@
-"""Picking a study's configurations, which are rows of the summary, and setting them side by side in a table."""
+"""Picking a study's configurations, which are rows of the summary, and describing how they were run."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
 from marginbench._analysis.comparisons import comparable, with_conditions
-from marginbench._analysis.labels import chosen_text, data_name, groups, text
+from marginbench._analysis.labels import chosen_text, data_name, groups
 from marginbench._analysis.summary import summarize_for
 from marginbench._outputs import cells
+from marginbench._outputs.text_table import Row
 from marginbench._store.results import Results
 from marginbench.tasks._common.wording import counted
 from marginbench.tasks._declarations.measures import Measure
-
-Row = Mapping[Any, Any]
 
 
 def competing(results: Results, metric: Measure) -> pd.DataFrame:
@@ -26,18 +26,6 @@ def folds_of(results: Results, *configurations: str) -> pd.DataFrame:
     """The fold-solves of these configurations that gave a model."""
     rows = results.rows
     return rows[rows["has_model"] & rows["configuration"].isin(configurations)]
-
-
-def side_by_side(
-    frame: pd.DataFrame, cell: Callable[[Row], str], before: list[str], after: Sequence[str] = (), by: str = "method"
-) -> list[dict[str, str]]:
-    """A row for each value of the columns ``before``, with a ``cell`` for each value of ``by``, then ``after``."""
-    table, blank = [], dict.fromkeys(frame[by], "")
-    for alike in groups(frame, before):
-        rows = alike.to_dict("records")
-        left, right = ({name: text(rows[0][name]) for name in names} for names in (before, after))
-        table.append(left | blank | {row[by]: cell(row) for row in rows} | right)
-    return table
 
 
 def marked(row: Row, mean: str) -> str:
@@ -54,3 +42,28 @@ def repeats_text(rows: pd.DataFrame) -> str:
     """``5 repeats``, or ``2 to 5 repeats`` where datasets differ in how many have been run."""
     counts = rows.groupby("dataset", observed=True)["repeat"].nunique()
     return f"{counts.min()} to " * (counts.nunique() > 1) + counted(counts.max(), "repeat")
+
+
+def protocol(results: Results, summary: pd.DataFrame, roles: Mapping[str, str]) -> dict[str, Any]:
+    """What ``nested.md.jinja`` shows of a nested cross-validation. ``roles`` says what each formulation is."""
+    methods, candidates = [], results.candidates
+    for alike in groups(summary, ["method", "select"]):
+        first = alike.iloc[0]
+        grid = candidates.get(first["configuration"], {})
+        methods.append(
+            {
+                "method": first["method"],
+                "what it is": roles.get(first["formulation"], ""),
+                "combinations": str(math.prod(map(len, grid.values()))),
+                "grid": grid_text(grid),
+                "fit": cells.seconds(alike["fit_seconds"].mean()),
+                "tuning": cells.seconds(alike["tune_seconds"].mean()),
+            }
+        )
+    return {
+        "splits": summary["split"].unique(),
+        "selected_by": summary["selected_by"].dropna().unique(),
+        "class_weights": summary["class_weight"].astype(object).fillna("none").unique(),
+        "sizes": {name: results.datasets[name]["rows"] for name in summary["dataset"]},
+        "methods": methods,
+    }

@@ -15,9 +15,8 @@ import jinja2
 
 from marginbench._analysis.labels import text
 from marginbench._outputs import cells
-from marginbench._outputs.caveats import Topic, caveats, font_caveat
-from marginbench._outputs.html.blocks import Plot, Table, as_markdown
-from marginbench._outputs.html.figures import plotting, save
+from marginbench._outputs.caveats import Topic, caveats
+from marginbench._outputs.html.figures import Plot, plotting, save
 from marginbench._outputs.html.provenance import progress_sentences
 from marginbench._outputs.studies import (
     baselines,
@@ -30,6 +29,7 @@ from marginbench._outputs.studies import (
 )
 from marginbench._outputs.studies.command import command
 from marginbench._outputs.studies.paired import points
+from marginbench._outputs.text_table import Table, as_markdown
 from marginbench._store.outputs import write_output, writing_output
 from marginbench._store.results import Results
 from marginbench.tasks._common.checks import one_of
@@ -108,8 +108,7 @@ def _markdown(value: Any, page: Path) -> str:
     if isinstance(value, Plot):
         link = f"figures/{page.stem}_{value.name}.png"
         with writing_output(page.parent / link) as temporary:
-            missing = save(value.figure, temporary, "png")
-        caption = f"{value.caption} {font_caveat(missing).text}" if missing else value.caption
+            caption = value.caption + save(value.figure, temporary, "png")
         return f"![{value.name.replace('_', ' ')}]({link})\n\n{as_markdown(caption)}\n"
     return str(value) if hasattr(value, "__html__") else as_markdown(value)  # the filter `safe` marks it so
 

@@ -7,9 +7,9 @@ import pandas as pd
 
 from marginbench._analysis.labels import groups
 from marginbench._outputs import cells
-from marginbench._outputs.studies.configurations import Row, side_by_side
 from marginbench._outputs.studies.shipped import published_figures, shipped_datasets
 from marginbench._outputs.studies.weighting import LEARNED, lead_cells, learned_leads, searches, weightings
+from marginbench._outputs.text_table import Row, side_by_side
 from marginbench._store.results import Results
 
 

@@ -3,17 +3,14 @@
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.markdown import Markdown
 
 from marginbench._outputs.console import print_table
+from marginbench._outputs.text_table import Table
 from marginbench._store.recorded import destination
 from marginbench._store.results import Results
-
-if TYPE_CHECKING:
-    from marginbench._outputs.html.blocks import Table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +18,7 @@ class StudyPage:
     """A study's Markdown page, and its main table, whose caption is Markdown too."""
 
     path: Path
-    table: "Table | None"
+    table: Table | None
 
     def show(self, console: Console) -> None:
         if (table := self.table) is not None:

@@ -4,9 +4,10 @@ import pandas as pd
 
 from marginbench._analysis.summary import summarize
 from marginbench._outputs import cells
-from marginbench._outputs.studies.configurations import Row, folds_of
+from marginbench._outputs.studies.configurations import folds_of
 from marginbench._outputs.studies.paired import pair_up
 from marginbench._outputs.studies.shipped import published_figures, shipped_datasets, shipped_kernels
+from marginbench._outputs.text_table import Row
 from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
 

@@ -9,8 +9,9 @@ import pandas as pd
 
 from marginbench._analysis.labels import groups, settings, text
 from marginbench._outputs import cells
-from marginbench._outputs.studies.configurations import Row, repeats_text
+from marginbench._outputs.studies.configurations import repeats_text
 from marginbench._outputs.studies.robust_paper import accuracy_cells, components_agree, paper_cells, sides_of_cells
+from marginbench._outputs.text_table import Row
 from marginbench._store.results import Results
 
 _UNSTATED = {"noise_on": "noise on", "components_from": "basis", "ties": "ties"}  # each with its heading
@@ -25,7 +26,6 @@ def content(results: Results) -> dict[str, Any]:
         return {}
     readings.sort(key=lambda reading: (not reading["complete"], reading["distance"]))
     nearest, finished = readings[0], pd.DataFrame(readings).query("complete")
-    missed = nearest["known"].dropna(subset="accuracy_low").query("not covered")
     return {
         "summary": table,
         "nearest": nearest,
@@ -34,8 +34,6 @@ def content(results: Results) -> dict[str, Any]:
         "has_intervals": nearest["known"]["accuracy_low"].notna().all(),
         "least_coverage": _LEAST_COVERAGE,
         "explaining": finished.loc[finished["held"] / finished["count"] >= _LEAST_COVERAGE, "name"],
-        "least_distances": {name: finished.groupby(name, sort=False)["distance"].min() for name in _UNSTATED},
-        "missed": missed.groupby(["dataset", "model"], observed=True)["excess"].agg(["size", "mean"]).to_dict("index"),
         "distance_rows": [_distance_row(reading, list(table["dataset"].unique())) for reading in readings],
         "nearest_rows": [
             {"dataset": sides[0]["dataset"], "noise": text(sides[0]["noise"]), "R_a": text(sides[0]["r_a"])}

@@ -6,9 +6,8 @@ import pandas as pd
 
 from marginbench._analysis.labels import groups, method, settings, text, varying
 from marginbench._outputs import cells
-from marginbench._outputs.html.blocks import Plot, only_first
-from marginbench._outputs.html.figures import MOST_PANELS, panels
-from marginbench._outputs.studies.configurations import Row, folds_of, marked, repeats_text
+from marginbench._outputs.html.figures import MOST_PANELS, PanelFigure, Plot
+from marginbench._outputs.studies.configurations import marked, repeats_text
 from marginbench._outputs.studies.paired import with_leads
 from marginbench._outputs.studies.robust_paper import (
     accuracy_cells,
@@ -17,6 +16,7 @@ from marginbench._outputs.studies.robust_paper import (
     paper_cells,
     sides_of_cells,
 )
+from marginbench._outputs.text_table import Row, only_first
 from marginbench._store.results import Results
 
 _HEADINGS = {"r_a": "R_a", "noise": "noise"}
@@ -39,7 +39,6 @@ def content(results: Results, *, axis: str) -> dict[str, Any]:
     table = table.assign(title=(table["dataset"].astype(str) + " " + table["settings"]).str.strip())
     leads, worst = with_leads(results, robust), with_leads(results, robust, worst_case=True)
     tests = zip(sides_of_cells(table), leads.to_dict("records"), worst.to_dict("records"), strict=True)
-    out_of_memory = table[table["in_paper"] & table["published"].isna()]
     fixed = [name for name in _PROTOCOL if robust[name].nunique(dropna=False) == 1]
     return {
         "summary": table,
@@ -50,9 +49,7 @@ def content(results: Results, *, axis: str) -> dict[str, Any]:
         "distances": known["excess"].abs().groupby(known["dataset"].to_numpy(), sort=False).mean(),
         "agreeing": components_agree(table),
         "r_t_distance": (robust["r_t"] - robust["paper_r_t"]).abs().max(),
-        "out_of_memory": out_of_memory,
-        "out_of_memory_names": [f"{row['title']} {settings(row, [axis])}" for row, _ in sides_of_cells(out_of_memory)],
-        "fusions": [_fusions(results, rows) for rows in groups(table, ["model"]) if rows["models"].any()],
+        "has_dashes": (table["in_paper"] & table["published"].isna()).any(),
         "accuracy_rows": [_accuracy_row(results, sides, axis) for sides in sides_of_cells(table)],
         "test_rows": [_test_row(*test, axis) for test in tests],
         "plot": _plot(table, axis),
@@ -60,12 +57,6 @@ def content(results: Results, *, axis: str) -> dict[str, Any]:
         "repeats": repeats_text(results.rows),
         "n_unpaired": len(results.configurations) - table["configuration"].nunique(),
     }
-
-
-def _fusions(results: Results, rows: pd.DataFrame) -> tuple[str, float, float]:
-    """A model, the share of its folds in which two classes have the same weights, and the share of tied test rows."""
-    folds = folds_of(results, *rows["configuration"])
-    return rows["model"].iloc[0], (folds["fused_pairs"] > 0).mean(), folds["tied"].sum() / folds["n_test"].sum()
 
 
 def _label_cells(row: Row, axis: str) -> dict[str, str]:
@@ -106,8 +97,8 @@ def _plot(table: pd.DataFrame, axis: str) -> Plot | None:
     if not (curves := groups(table.dropna(subset=axis), ["title"])):
         return None
     legend = _LOOKS | {f"{model}, paper": look | _PAPER_LOOK for model, look in _LOOKS.items()}
-    figure, axes = panels([curve["title"].iloc[0] for curve in curves[:MOST_PANELS]], legend, height=2.0)
-    for panel, curve in zip(axes, curves, strict=False):
+    figure = PanelFigure([curve["title"].iloc[0] for curve in curves[:MOST_PANELS]], legend, height=2.0)
+    for panel, curve in zip(figure.axes, curves, strict=False):
         for model, look in _LOOKS.items():
             line = model_rows(curve, model).sort_values(axis)
             mean, low, high = (100 * line[f"accuracy{end}"] for end in ("", "_low", "_high"))

@@ -10,9 +10,9 @@ from marginbench._outputs import cells
 from marginbench._outputs.html.failures import collapse_section
 from marginbench._outputs.html.figures import Palette
 from marginbench._outputs.html.worst_case import band_plot
-from marginbench._outputs.studies.configurations import Row, competing, side_by_side
-from marginbench._outputs.studies.nested import protocol
+from marginbench._outputs.studies.configurations import competing, protocol
 from marginbench._outputs.studies.paired import pair_up, points, with_leads
+from marginbench._outputs.text_table import Row, side_by_side
 from marginbench._store.results import Results
 from marginbench.tasks._common.wording import listing
 from marginbench.tasks._declarations.measures import CERTIFIED_ACCURACY
@@ -63,18 +63,16 @@ def content(results: Results) -> dict[str, Any]:
 
 def _against_one_rival(leads: pd.DataFrame) -> dict[str, Any]:
     """What one robust method's leads over one rival come to, over all datasets and radii."""
-    wins, lowest = leads[leads["winner"] > 0], leads.nsmallest(1, "least")
+    wins = leads[leads["winner"] > 0]
     means = leads.groupby(_RADIUS)[["least", "most"]].mean().map(points)
     return {
         "robust": leads["method"].iloc[0],
         "rival": leads["method_rival"].iloc[0],
-        "signs": leads["sign"].tolist(),
         "wins": _places(wins),
         "losses": _places(leads[leads["winner"] < 0]),
         "n_wins": len(wins),
         "n_collapsed_wins": (wins["collapsed"] > 0).sum(),
         "means": {radius: " to ".join(ends.unique()) for radius, ends in means.iterrows()},
-        "lowest": f"{lowest['least_text'].item()}, {_places(lowest)}",
     }
 
 

@@ -1,14 +1,12 @@
 """Ways of weighting a dataset's kernels, named by their role: learned weights, no weights, or the best kernel alone."""
 
-from typing import Any
-
-import numpy as np
 import pandas as pd
 
 from marginbench._analysis.labels import DATA_LABELS, groups, settings, varying
 from marginbench._outputs import cells
-from marginbench._outputs.studies.configurations import Row, competing, folds_of, grid_text
+from marginbench._outputs.studies.configurations import competing, grid_text
 from marginbench._outputs.studies.paired import pair_up, with_leads
+from marginbench._outputs.text_table import Row
 from marginbench._store.results import Results
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._declarations.measures import ACCURACY
@@ -71,19 +69,7 @@ def lead_cells(lead: Row) -> dict[str, str]:
     return {"against": lead["method_rival"], "difference": lead["least_text"], "p": cells.p_value(lead["p"])}
 
 
-def searches(results: Results, summary: pd.DataFrame) -> list[dict[str, Any]]:
-    """Each grid of inner cross-validation, who used it, and how often C lay at an end, where more might do better."""
-    found, candidates = [], results.candidates
-    for alike in groups(summary[summary["configuration"].isin(list(candidates))], ["select"]):
-        grid, datasets = candidates[alike["configuration"].iloc[0]], alike["dataset"].unique()
-        chosen, values = folds_of(results, *alike["configuration"])["c"].dropna(), grid.get("c")
-        found.append(
-            {
-                "methods": alike["method"].unique(),
-                "only_on": list(datasets) if len(datasets) < summary["dataset"].nunique() else [],
-                "grid": grid_text(grid),
-                "choices": len(chosen),
-                "at_ends": values and [np.isclose(chosen, end(map(float, values))).sum() for end in (min, max)],
-            }
-        )
-    return found
+def searches(results: Results, summary: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The configurations that chose by inner cross-validation, by their grid in words."""
+    grids = summary["configuration"].map(results.candidates).map(grid_text, na_action="ignore")
+    return {str(grid): alike for grid, alike in summary.groupby(grids.to_numpy(), sort=False)}

@@ -101,7 +101,8 @@ def test_a_solve_that_was_already_near_its_limit(run):
 
 
 def test_other_data_and_hardware_are_named(run):
-    _, output = run([{}], [{"cpu": "[bold]Epyc"}, {"c": 5}], datasets={"iris": {"digest": "new"}})
+    timed = {"solve_seconds": 1}
+    _, output = run([timed], [{**timed, "cpu": "[bold]Epyc"}, {"c": 5}], datasets={"iris": {"digest": "new"}})
     assert "the data differ: iris" in output
     assert "Xeon -> [bold]Epyc" in output
     assert "left out 1 fold-solve" in output

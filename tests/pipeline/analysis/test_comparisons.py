@@ -92,7 +92,7 @@ def test_rankings_count_failures_against_a_method_and_skip_unfinished_data(resul
 def test_a_ranking_keeps_what_is_shared_and_names_the_rest(results_of, ran, datasets_left_out, methods_left_out):
     rows = [row for data, names in ran.items() for name in names for row in folds(name, [0.9, 0.8], dataset=data)]
     (ranked,) = rank_comparisons(with_conditions(summarize(results_of(rows))))
-    assert (ranked.datasets_left_out, ranked.methods_left_out) == (datasets_left_out, methods_left_out)
+    assert ranked.left_out == [*datasets_left_out, *methods_left_out]
 
 
 def test_the_shared_scores_have_no_gap_and_are_found_whenever_two_methods_share_two_datasets():

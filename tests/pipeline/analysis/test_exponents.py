@@ -87,7 +87,7 @@ def test_a_size_with_a_timeout_is_left_out_whole_and_named(results_of, series):
         ({"status": "out_of_memory"}, "out of memory at size 20"),
         ({"status": None}, "not run yet at size 20"),
         ({"solve_seconds": 0}, "too small to measure at size 20"),
-        ({"cpu": "Epyc"}, "mixed hardware: Epyc, Xeon"),
+        ({"cpu": "Epyc"}, "timed with processor Epyc and Xeon (latest: Xeon)"),
         ({"status": "uncertified"}, "no multipliers"),
     ],
 )

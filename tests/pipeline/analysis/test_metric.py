@@ -52,7 +52,7 @@ def test_the_leader_ranks_and_table_follow_the_metric(results_of, metric, leader
     assert ranked.methods[0] == leader
     _, text = printed(lambda console: print_results(results, console))
     assert cell in text
-    assert ("50.0% for majority, the most accurate, and 91.7% for even" in text) == (metric == "accuracy")
+    assert ("Accuracy can mislead on a" in text) == (metric == "accuracy")
 
 
 def test_the_reports_findings_follow_the_metric_and_name_a_method_without_it(results_of):
@@ -60,9 +60,9 @@ def test_the_reports_findings_follow_the_metric_and_name_a_method_without_it(res
     rows = rows_of({"majority": MAJORITY, "even": EVEN, "blind": EVEN}, **extra)
     results = results_of(rows, config={"metric": "roc_auc"})
     page = write_report(results).read_text(encoding="utf-8")
-    assert "Most often best by ROC AUC: even, in 2 of 2" in page
+    assert "by ROC AUC, of 2 comparisons: even in 2." in page
     assert "is real in 2 of them: even in 2" in page
-    assert "ROC AUC is empty for blind, which is not ranked: no scores." in page
+    assert "ROC AUC is empty in folds of blind, on a, b: no scores." in page
     assert "blind" not in (results.folder / "tables/ranks.md").read_text()
 
 
@@ -157,7 +157,6 @@ def test_a_mean_over_the_few_folds_that_have_the_metric_is_marked_and_does_not_l
     results = results_of(rows, config={"metric": "roc_auc"})
     _, text = printed(lambda console: print_results(results, console))
     assert "1.000 [1/5]" in text
-    assert "in some folds of part on a, whose mean" in text
-    assert "empty for part on b, which is not ranked: no value is recorded, so a run with metric=roc_auc" in text
-    page = write_report(results).read_text(encoding="utf-8")
-    assert "On a, the highest mean ROC AUC among the methods with every fold is 0.800" in page
+    assert "empty in folds of part, on a, b: no value is recorded, so a run with metric=roc_auc" in text
+    write_report(results)
+    assert "**whole**" in (results.folder / "tables/best.md").read_text(encoding="utf-8")

@@ -30,10 +30,10 @@ def test_a_near_miss_shows_its_time_and_is_not_the_fastest(results_of):
     methods = [("near", 0.87, "inaccurate"), ("broken", None, "error"), ("sound", 2, "solved")]
     results = results_of([solve(name, problem, *outcome) for name, *outcome in methods for problem in "pq"])
     (profile,) = performance_profiles(results.rows)
-    finding = _fastest_finding(profile, results.configurations)
-    assert "the fastest to solve all is sound at 2 s, then near at 870 ms (2 unsolved)" in finding
+    finding = _fastest_finding(profile, [])
+    assert "the fastest to solve all is sound, at 2 s." in finding
     shown = [
-        (row["method"], row["unsolved"], row["mean time"], row["relative"]) for row in _means_table([profile]).rows
+        (row["method"], row["unsolved"], row["mean time"], row["relative"]) for row in _means_table([profile], "").rows
     ]
     assert shown == [("sound", "", "2 s", "1.00"), ("near", "2", "870 ms", ""), ("broken", "2", "", "")]
 
@@ -53,4 +53,4 @@ def test_means_lie_among_the_measured_times_and_failing_never_wins(results_of, s
     assert (profile.means <= np.nanmax(seconds, axis=1) + 1e-9).all()
     unsolved = (statuses != "solved").sum(axis=1)
     assert unsolved[profile.order[0]] == unsolved.min()
-    assert ("the fastest" in _fastest_finding(profile, results.configurations)) == (unsolved.min() == 0)
+    assert ("the fastest" in _fastest_finding(profile, [])) == (unsolved.min() == 0)

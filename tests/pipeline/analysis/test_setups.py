@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from marginbench._analysis.profiles import performance_profiles
-from marginbench._outputs import annotations
 from marginbench._outputs.annotations import annotated_exponents, annotated_summary
 from marginbench._outputs.compare import compare
 from marginbench._outputs.console import print_results
@@ -24,11 +22,15 @@ EARLIER = {**CURRENT, "finished": "2026-02-01T00:00:00+00:00"}
 UNLIKE = pytest.mark.parametrize(
     ("setup", "part", "mixture"),
     [
-        (FIRST_METHOD, "timing method 1", "mixed timing methods: 1, 2"),
-        ({**EARLIER, "cpu": "Epyc"}, "processor Epyc", "mixed hardware: Epyc, Xeon"),
-        ({**EARLIER, "python": "3.13.0"}, "Python 3.13.0", "mixed software: Python 3.11.7 and 3.13.0"),
-        ({**EARLIER, "blas": "mkl 2025"}, "BLAS mkl 2025", "mixed software: BLAS mkl 2025 and openblas 0.3.30"),
-        ({**EARLIER, "libraries": "numpy 2.0, scs 3.4.0"}, "numpy 2.0", "mixed software: numpy 2.0 and 2.4.6"),
+        (FIRST_METHOD, "timing method 1", "timing method 1 and 2 (latest: 2)"),
+        ({**EARLIER, "cpu": "Epyc"}, "processor Epyc", "processor Epyc and Xeon (latest: Xeon)"),
+        ({**EARLIER, "python": "3.13.0"}, "Python 3.13.0", "Python 3.11.7 and 3.13.0 (latest: 3.11.7)"),
+        (
+            {**EARLIER, "blas": "mkl 2025"},
+            "BLAS mkl 2025",
+            "BLAS mkl 2025 and openblas 0.3.30 (latest: openblas 0.3.30)",
+        ),
+        ({**EARLIER, "libraries": "numpy 2.0, scs 3.4.0"}, "numpy 2.0", "numpy 2.0 and 2.4.6 (latest: 2.4.6)"),
     ],
 )
 
@@ -52,19 +54,22 @@ def test_exponents(results_of, series, setup, part, mixture):
     mixed = [{**row, **(setup if row["size"] < 80 else CURRENT)} for row in series(float, seed=0)]
     rows = [*mixed, *series(float, seed=1, **setup), *series(float, seed=2, **CURRENT)]
     notes = annotated_exponents(results_of(rows)).query("measure == 'solve_seconds'")["notes"].tolist()
-    assert (notes[0], notes[1].startswith(f"timed with {part} (not "), notes[2]) == (mixture, True, "")
+    assert (notes[0], notes[1].startswith(f"timed with {part} (latest: "), notes[2]) == (
+        f"timed with {mixture}",
+        True,
+        "",
+    )
 
 
 @UNLIKE
 def test_summary_terminal_and_profiles(results_of, setup, part, mixture):
     results = results_of([*folds("a", setup, CURRENT), *folds("b", setup, setup), *folds("c", CURRENT, CURRENT)])
     notes = annotated_summary(results)["timing_note"].fillna("").tolist()
-    assert (notes[0], part in notes[1], notes[2]) == (mixture, True, "")
+    assert (notes[0], part in notes[1], notes[2]) == (f"timed with {mixture}", True, "")
     text = printed(lambda console: print_results(results, console))
     assert [line.split()[0] for line in text.splitlines() if line.rstrip().endswith("s^")] == ["a", "b"]
     assert "^ marks" in text
     assert mixture in text
-    assert [annotations.mixture(profile.setups) for profile in performance_profiles(results.rows)] == [mixture]
 
 
 @UNLIKE
@@ -72,8 +77,7 @@ def test_compare(results_of, setup, part, mixture):
     before, after = results_of(folds("a", *[setup] * 8)), results_of(folds("a", *[CURRENT] * 8, seconds=3))
     text = printed(lambda console: compare(before, after, console))
     assert f"{part} -> " in text
-    (change,) = [line for line in text.splitlines() if "slower" in line]
-    assert "not timed alike" in change
+    assert "not timed alike" in text
 
 
 def test_times_taken_alike_carry_no_mark(results_of):

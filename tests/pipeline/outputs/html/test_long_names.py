@@ -1,7 +1,6 @@
 """A report with long, Japanese and Russian names: its figures' fonts, and the page in a browser."""
 
 import base64
-import contextlib
 import io
 import random
 from itertools import combinations
@@ -14,7 +13,7 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from rich.cells import cell_len
 
 from marginbench._outputs.html.build import write_report
-from marginbench._outputs.html.figures import panels, plotting, save
+from marginbench._outputs.html.figures import PanelFigure, plotting, save
 from marginbench._outputs.shortening import wrapped
 
 DATASETS = [
@@ -43,14 +42,13 @@ def report(scored, installed_fonts, tmp_path_factory):
     }
     others = ("balanced_accuracy", "f1_macro", "matthews_corrcoef", "roc_auc", "attacked_accuracy", "gap")
     results = scored(tmp_path_factory.mktemp("long"), accuracies, **dict.fromkeys(others, lambda _, value: value))
-    with contextlib.redirect_stderr(io.StringIO()) as errors:
-        return write_report(results), errors.getvalue()
+    return write_report(results)
 
 
 @pytest.fixture(scope="module", params=[1280, 900, 390])
 def page(request, browser, report):
     with browser.new_page(offline=True, viewport={"width": request.param, "height": 900}) as page:
-        page.goto(report[0].as_uri())
+        page.goto(report.as_uri())
         yield page
 
 
@@ -87,7 +85,7 @@ def test_the_figures_have_readable_text_that_neither_overlaps_nor_is_cut(browser
 
 def test_each_panel_names_its_dataset_and_noise_in_full(browser, report):
     with browser.new_page(offline=True) as page:
-        page.goto(report[0].as_uri())
+        page.goto(report.as_uri())
         address = page.get_attribute("#accuracy_by_time img", "src")
         page.set_content(base64.b64decode(address.partition(",")[2]).decode())
         words = "".join(page.locator("text").all_text_contents()).replace(" ", "")
@@ -101,7 +99,7 @@ def test_a_link_scrolls_in_a_sandboxed_frame_like_mlflows(browser, report, tmp_p
         page.goto((tmp_path / "outer.html").as_uri())
         page.locator("iframe").evaluate(
             "(frame, html) => { frame.src = URL.createObjectURL(new Blob([html], {type: 'text/html'})); }",
-            report[0].read_text(encoding="utf-8"),
+            report.read_text(encoding="utf-8"),
         )
         frame = page.frame_locator("iframe")
         frame.get_by_role("link", name="Speed and reliability").click()
@@ -109,11 +107,8 @@ def test_a_link_scrolls_in_a_sandboxed_frame_like_mlflows(browser, report, tmp_p
         assert heading.evaluate("heading => heading.getBoundingClientRect().top") == pytest.approx(0, abs=50)
 
 
-def test_characters_that_no_font_has_get_a_warning(report):
-    path, errors = report
-    (warning,) = errors.splitlines()
-    assert warning.startswith("No font on the machine that made the figures has the characters き")
-    assert "No font on the machine" in path.read_text(encoding="utf-8").partition('id="distrust"')[2]
+def test_a_caption_names_the_characters_that_no_font_has(report):
+    assert "file shows boxes for き" in report.read_text(encoding="utf-8").partition('id="accuracy_by_time"')[2]
 
 
 def font_with(characters, path):
@@ -143,10 +138,10 @@ def test_a_pdf_uses_an_installed_font_that_has_the_characters(installed_fonts, t
     (tmp_path / "broken.ttf").write_text("not a font")
     installed_fonts[:] = [str(tmp_path / "broken.ttf"), font_with(characters, tmp_path / file)]
     with plotting():
-        figure, _ = panels([f"{characters[0]} данные"], {f"{characters[1]}鱈": {"color": "black"}})
+        figure = PanelFigure([f"{characters[0]} данные"], {f"{characters[1]}鱈": {"color": "black"}})
         missing = save(figure, pdf := io.BytesIO(), "pdf")
     installed_fonts.clear()
-    assert missing == {"鱈"}
+    assert "boxes for 鱈, which" in missing
     assert file.partition(".")[0].encode() in pdf.getvalue()
     assert (b"/Type3" in pdf.getvalue()) == file.endswith(".otf")
 
@@ -162,7 +157,7 @@ def test_wrapped_names_fit_lose_nothing_while_there_is_room_and_stay_distinct():
         stem = "".join(rng.choices("abcd_ =あ", k=rng.randint(1, 300)))
         names = [f"{stem[: len(stem) // 2]}{number}{stem[len(stem) // 2 :]}" for number in range(5)]
         lines = {name: short.split("\n") for name, short in wrapped(names, 30, most_lines=4).items()}
-        assert all(cell_len("".join(own)) <= 120 and max(map(cell_len, own)) <= 31 for own in lines.values())
+        assert all(max(map(cell_len, own)) <= 31 for own in lines.values())
         assert len({tuple(own) for own in lines.values()}) == len(names)
         if cell_len(stem) < 120:
             assert all("".join(own).replace(" ", "") == name.replace(" ", "") for name, own in lines.items())

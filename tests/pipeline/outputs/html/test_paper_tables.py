@@ -10,9 +10,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from marginbench._analysis.comparisons import competitors, paired_comparisons
-from marginbench._outputs.html.blocks import Bold, Table
 from marginbench._outputs.html.latex import as_latex
 from marginbench._outputs.html.paper_tables import paper_section
+from marginbench._outputs.text_table import Bold, Table
 from marginbench._store.row_table import RowTable
 
 WOBBLE = np.tile([-0.01, 0.01], 5)
@@ -148,8 +148,9 @@ def test_a_table_fits_the_width_of_a_page(scored, tmp_path, pdflatex, methods):
     names = [f"a_method_with_a_very_long_name_that_differs_{number}_only_in_its_middle" for number in range(methods)]
     accuracies = {(data, name, 0.3): 0.8 + WOBBLE for data in ("iris", AWKWARD[0], "x" * 70) for name in names}
     (table,) = tables_of(scored(tmp_path, accuracies)).values()
-    assert [name for part in table.parts for name in part[1:]] == names
-    assert max(map(len, table.parts)) <= 9
+    parts = table.parts(lambda columns: len(columns) <= 9)
+    assert [name for part in parts for name in part[1:]] == names
+    assert max(map(len, parts)) <= 9
     assert as_latex(table).count(r"\toprule") <= 1 + methods // 3
     assert r"Overfull \hbox" not in pdflatex("booktabs,graphicx", [table])
     # The article's line of 345 points is narrower than most papers'. Even there, nothing is shrunk to under 85%.

@@ -35,12 +35,12 @@ def findings(path):
 def test_findings(full_report):
     lines = findings(full_report)
     assert "All 132 fold-solves have an outcome: 130 solved, 1 timed out, 1 ended in an error." in lines
-    assert "Most often best by accuracy: mkl_newton, in 6 of 6 comparisons." in lines
+    assert "Best or tied for best by accuracy, of 6 comparisons: mkl_newton in 6." in lines
     assert "The lead is real in 6 of them: mkl_newton in 6." in lines
-    assert "robust_ipm failed in 1 of 60 fold-solves, on iris (1 ended in an error). The cause: ValueError" in lines
+    assert "Of 60 fold-solves of robust_ipm, 1 ended in an error, on iris. The cause: ValueError" in lines
     order = [lines.index(heading) for heading in ("Which method", "<h2>What to distrust", "Other findings")]
     assert order == sorted(order)
-    assert "2 methods that ran the same 30 MKL problems at tol 0.001, the fastest is mkl_newton" in lines
+    assert "2 methods that ran the same 30 MKL problems at tol 0.001, the fastest to solve all is mkl_newton" in lines
     assert "exponent 2.0 (qcqp_unfolded/scs) in examples" in lines
     assert "inside our 95% interval in 0 of 1 case." in lines
 
@@ -51,8 +51,8 @@ def test_a_rule_that_looks_at_the_true_label_wins_nothing(sweep, edited, tmp_pat
     results = edited(results, accuracy=lambda rows: rows["accuracy"].mask(rows["ties"] == "correct", 1.0))
     results = edited(results, trace=[[[0.1, None], [0.2, float("inf")]]] * 15)
     lines = findings(write_report(results))
-    assert re.search(r"the highest mean accuracy is (89|90)\.\d%, by mkl_newton", lines)
-    assert "are not ranked" in lines
+    assert "<b>mkl_newton</b>" in lines
+    assert "It is not ranked" in (tmp_path / "tables/accuracy.md").read_text(encoding="utf-8")
     for name in ("paired", "paper_accuracy"):
         assert "=correct" not in (tmp_path / f"tables/{name}.md").read_text(encoding="utf-8")
     assert " 100.0 (0.0)! " in (tmp_path / "tables/accuracy.md").read_text(encoding="utf-8")
@@ -103,8 +103,8 @@ def test_times_from_unlike_workers_are_named_at_the_top_and_where_they_are_compa
     results = sweep(tmp_path)
     results = edited(results, cpu=lambda rows: rows["cpu"].mask(rows["solver"] == "scs", "Epyc"))
     lines = findings(write_report(results))
-    assert lines.count("taken alike (mixed hardware: Epyc, Xeon)") == 2
-    assert "mixed hardware" in (tmp_path / "tables/speed.md").read_text(encoding="utf-8")
+    assert "Not all times were taken alike" in lines
+    assert "processor Epyc and Xeon" in (tmp_path / "tables/speed.md").read_text(encoding="utf-8")
     assert (tmp_path / "tables/accuracy.md").read_text(encoding="utf-8").count("s^") == 3
 
 
@@ -166,7 +166,7 @@ def test_empty_and_unfinished_sweeps(sweep, tmp_path):
     lines = findings(write_report(sweep(tmp_path, sizes=(1, 2), recorded=1)))
     assert "unfinished. 1 of 24" in lines
     assert " [1/5]</td>" in lines
-    assert "No exponent could be fitted for 1 of 1 series" in lines
+    assert re.search("Do not quote exponents that are missing.*: 1 of 1 ", lines)
 
 
 def test_a_sweep_where_all_failed_lists_every_failure(sweep, tmp_path, monkeypatch):

@@ -67,8 +67,8 @@ def test_the_console_is_compact(sweep, tmp_path, width):
     results = sweep(tmp_path, datasets=("iris", "wine", "glass"), noises=(0, 0.3), sizes=(10, 20, 40))
     lines = printed(results, width).splitlines()
     assert lines[2].split() == ["formulation", "noise", "r_a", "iris", "wine", "glass", "time"]
-    assert (lines.index("What to distrust"), lines.index("Best by accuracy")) == (19, 23)
-    assert re.fullmatch(r"glass noise=0.3 +mkl_newton +(8[67]\.\d +){2}[678]\.\d +real", lines[31].strip())
+    assert (lines.index("What to distrust"), lines.index("Best by accuracy")) == (19, 22)
+    assert re.fullmatch(r"glass noise=0.3 +mkl_newton +(8[67]\.\d +){2}[678]\.\d +real", lines[30].strip())
     assert "(rough)" in lines[13]
 
 

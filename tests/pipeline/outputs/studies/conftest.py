@@ -71,7 +71,7 @@ def page_of(monkeypatch):
 
     def make(results, study=None, *, render=False):
         if not render:  # rendering takes most of a page's time
-            monkeypatch.setattr("marginbench._outputs.studies.document.save", lambda figure, path, kind: path.touch())
+            monkeypatch.setattr("marginbench._outputs.studies.document.save", lambda _, path, kind: path.touch() or "")
         page = write_study(replace(results, config={**results.config, "study": study}) if study else results)
         return page.path.read_text(encoding="utf-8"), page.table and page.table.rows
 

@@ -24,4 +24,4 @@ def test_the_page_names_whoever_wins(results_of, page_of):
     assert (rows[0]["dataset"], rows[0]["forest"], rows[0]["robust_ipm"]) == ("iris", "95.0 (0.0)", "60.0 (0.0)")
     assert "by balanced accuracy on 2 datasets, best first: forest 1.00," in page
     assert "by accuracy on 2 datasets, best first: robust_ipm 1.00," in page
-    assert "ties included: forest in 2." in page
+    assert "of 2 comparisons: forest in 2." in page

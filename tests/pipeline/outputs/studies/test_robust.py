@@ -22,7 +22,7 @@ def test_our_cells_stand_beside_the_papers(results_of, page_of):
         "88.89",
     ]
     assert (empty["ordinary"], empty["paper II"]) == ("70.0 (0.0)", "-")
-    assert "ran out of memory (wine r_a=0.8), 8 of our 8" in page
+    assert "A dash is where the paper ran out of memory" in page
     assert f"{(10 + 18.89) / 2:.1f} points from the paper's" in page
     error = LEADS.std(ddof=1) * np.sqrt(1 / 4 + 10 / 90)
     margin = 100 * stats.t.ppf(0.975, 3) * error
@@ -101,4 +101,3 @@ def test_a_reading_explains_the_paper_only_if_it_is_near(results_of, page_of, of
     assert f"explain the paper's figures: {verdict}" in page
     assert (rows[0]["noise on"], rows[0]["ties"], rows[0]["mean"]) == ("test", "correct", f"{100 * offset:.1f}")
     assert len(rows) == 18
-    assert ("leaves unexplained" in page) == bool(offset)

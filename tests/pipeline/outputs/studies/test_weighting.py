@@ -70,7 +70,7 @@ def test_a_sample_is_not_compared_with_the_published_accuracy(results_of, page_o
     ]
     assert "in points: iris -5.4." in page
     assert "ahead of mean svc on 0 of 3 datasets: significantly worse on 3" in page
-    assert "0 took the least C, which also wins ties, and 12 the largest" in page
+    assert "keeps choosing c=4096, the largest value in its grid" in page
     assert "; 10 inner folds." in page
 
 
