@@ -61,7 +61,7 @@ def test_learned_weights_meet_the_sum_the_mean_and_the_best_single_kernel(result
 
 def test_a_sample_is_not_compared_with_the_published_accuracy(results_of, page_of):
     def outcome(row):
-        return {"accuracy": 0.9 if row["family"] == "mkl" else 0.95, "c": 4096}
+        return {"accuracy": 0.9 if row["family"] == "mkl" else 0.95, "c": 4096, "selected": {"c": 4096}}
 
     arguments = ["experiment=mkl_accuracy", "datasets=[iris,{name:wine,rows:90},ecoli]", "repeats=2"]
     page, rows = page_of(results_of(arguments, outcome))
