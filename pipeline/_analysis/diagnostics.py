@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -49,21 +48,11 @@ def collapses(results: Results) -> pd.DataFrame:
     return pd.DataFrame(found, columns=[*keys, "folds", "models", "advice"], dtype=object)
 
 
-@dataclass(frozen=True, kw_only=True)
-class GridEdge:
-    """A value at one end of its candidates, which ``select`` chose in ``count`` of a dataset's ``folds``."""
+def grid_edges(results: Results) -> Iterator[dict[str, Any]]:
+    """Each value at an end of its candidates that ``select`` keeps choosing, where a better one may lie beyond.
 
-    formulation: str
-    dataset: str
-    name: str
-    value: float
-    is_largest: bool
-    count: int
-    folds: int
-
-
-def grid_edges(results: Results) -> Iterator[GridEdge]:
-    """Each value at an end of its candidates that ``select`` keeps choosing, where a better one may lie beyond."""
+    A ``formulation`` chose it for ``name`` in ``count`` of the ``folds`` of a ``dataset``. ``end`` is 1 at the top.
+    """
     rows, candidates = results.table, results.candidates
     counted = once_for_all_attacks(summarize_for_metric(results), results.metric)["configuration"]
     has_choice = rows_where(rows, "selected", lambda choice: isinstance(choice, dict) and bool(choice))
@@ -72,7 +61,7 @@ def grid_edges(results: Results) -> Iterator[GridEdge]:
     for alike in groups(chosen, ["dataset", "formulation"]):
         grids = [candidates.get(id_, {}) for id_ in alike.drop_duplicates("select")["configuration"]]
         for grid, folds in zip(grids, groups(alike, ["select"]), strict=True):
-            first = folds.iloc[0]
+            first = folds.iloc[0][["formulation", "dataset", "family"]].to_dict()
             for name, offered in grid.items():
                 # No warning is needed if the sweep also has a grid with these candidates and more.
                 if any(_is_within(offered, other.get(name, ())) for other in grids):
@@ -80,8 +69,7 @@ def grid_edges(results: Results) -> Iterator[GridEdge]:
                 values = [choice[name] for choice in folds["selected"] if name in choice]
                 value, count = _usual_choice(values, offered)
                 if count and (end := _open_end(name, value, offered, first["family"])):
-                    where = {"formulation": first["formulation"], "dataset": first["dataset"], "name": name}
-                    yield GridEdge(**where, value=value, is_largest=end > 0, count=count, folds=len(values))
+                    yield {**first, "name": name, "value": value, "end": end, "count": count, "folds": len(values)}
 
 
 def _is_within(offered: Sequence[Any], wider: Sequence[Any]) -> bool:

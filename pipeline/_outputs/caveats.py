@@ -102,7 +102,7 @@ def _failures(results: Results) -> Iterator[str]:
     for part in sorted(troubled, key=lambda part: -part["lost"].sum() / part["recorded"].sum()):
         name, datasets = method(part.iloc[0]), listing(part.loc[part["bad"], "dataset"].unique(), _MOST_NAMED)
         always = part.groupby("method", sort=False)[["lost", "recorded"]].sum().query("0 < lost == recorded").index
-        hopeless = f" No fold gave a model for {listing(always)}." if len(always) else ""
+        hopeless = f" No fold gave a model for {listing(always)}." if 0 < len(always) < part["method"].nunique() else ""
         ran, outcomes = counted(part["recorded"].sum(), "fold-solve"), cells.outcomes(part[statuses].sum())
         yield f"Of {ran} of {name}, {outcomes}, on {datasets}.{hopeless}{causes.get(name, '')}"
 
@@ -201,12 +201,12 @@ def _misleading_accuracy(results: Results) -> Iterator[str]:
 def _edges(results: Results) -> Iterator[str]:
     places = defaultdict(list)
     for edge in grid_edges(results):
-        choice = f"{edge.name}={text(edge.value)}, the {'largest' if edge.is_largest else 'smallest'} value in its grid"
-        places[edge.formulation, choice].append(f"{edge.dataset} ({edge.count} of {edge.folds} folds)")
+        choice = f"{edge['name']}={text(edge['value'])}, the {'largest' if edge['end'] > 0 else 'smallest'} value"
+        places[edge["formulation"], choice].append("{dataset} ({count} of {folds} folds)".format(**edge))
     for (formulation, choice), datasets in places.items():
         yield (
-            f"{formulation} keeps choosing {choice}, on {listing(datasets)}. A better one may lie beyond that edge, "
-            "if the method takes any."
+            f"{formulation} keeps choosing {choice} in its grid, on {listing(datasets)}. A better one may lie beyond "
+            "that edge, if the method takes any."
         )
 
 

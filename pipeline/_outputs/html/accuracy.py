@@ -183,9 +183,8 @@ def _time_plot(scored: pd.DataFrame, names: list[str], palette: Palette, metric:
             x, y = points["fit_seconds"].to_numpy(), cells.scale(metric) * points[metric.name].to_numpy()
             panel.plot(x, y, **looks[name])
             _mark_incomplete(panel, x, y, points["complete"].to_numpy(), looks[name])
-        for unlike in part[part["timing_note"].notna()].to_dict("records"):
-            place = (unlike["fit_seconds"], cells.scale(metric) * unlike[metric.name])
-            panel.annotate("^", place, xytext=(3, 0), textcoords="offset points")
+        for x, y in part.loc[part["timing_note"].notna(), ["fit_seconds", metric.name]].to_numpy():
+            panel.annotate("^", (x, cells.scale(metric) * y), xytext=(3, 0), textcoords="offset points")
         panel.set(xlabel="time of a fit, s", ylabel=cells.title_with_unit(metric))
         log_axis(panel, "x")
     caption = f"Mean {metric.title} against the mean time of a whole fit, a point for each configuration."

@@ -95,7 +95,7 @@ def _score_tables(summary: pd.DataFrame, comparisons: Iterable[PairedComparison]
         scores = ranking_scores(rows.assign(dataset=rows["data"]), measure)
         table = _table(measure.name, title, condition, "dataset", found, scores, notes)
         for line, data in zip(
-            [*table.rows, *table.footer], [*rows["data"].unique()[:_MOST_DATASETS], None], strict=False
+            [*table.rows, *table.footer], [*rows["data"].unique()[:_MOST_DATASETS], ""], strict=False
         ):
             line.setdefault(cells.LARGEST_CLASS, largest.get(data, ""))  # unless a method has that name
         yield table

@@ -11,6 +11,7 @@ from marginbench._outputs.studies.shipped import published_figures, shipped_data
 from marginbench._outputs.studies.weighting import LEARNED, lead_cells, learned_leads, searches, weightings
 from marginbench._outputs.text_table import Row, side_by_side
 from marginbench._store.results import Results
+from marginbench.tasks._declarations.measures import ACCURACY
 
 
 def content(results: Results) -> dict[str, Any]:
@@ -58,5 +59,5 @@ def _against_one_baseline(leads: pd.DataFrame) -> dict[str, Any]:
 
 
 def _test_row(lead: Row) -> dict[str, str]:
-    interval = cells.interval(100 * lead["accuracy_low"], 100 * lead["accuracy_high"], ".1f")
+    interval = cells.score_interval(lead["accuracy_low"], lead["accuracy_high"], ACCURACY)
     return {"dataset": lead["title"], "weights": lead["method"], "95% interval": interval, **lead_cells(lead)}

@@ -80,17 +80,11 @@ def _test_row(sides: list[Row], lead: Row, worst: Row, axis: str) -> dict[str, s
         **_label_cells(sides[0], axis),
         "robust less ordinary": lead["least_text"],
         "p": cells.p_value(lead["p"]),
-        **{f"{side['model']}, worst case": _bracket(side) for side in sides},
+        **{f"{side['model']}, worst case": cells.worst_case(side) for side in sides},
         "safer": "" if pd.isna(worst["p"]) else {1: "robust", 0: "unclear", -1: "ordinary"}[worst["winner"]],
         "fused pairs": " / ".join(cells.number(side["fused_pairs"], ".1f") or "-" for side in sides),
         "ties, %": " / ".join(cells.percent(side["tied"] / side["n_test"]) or "-" for side in sides),
     }
-
-
-def _bracket(row: Row) -> str:
-    """The range from certified to attacked accuracy, which holds the true worst-case accuracy."""
-    low, high = 100 * row["certified_accuracy"], 100 * row["attacked_accuracy"]
-    return "" if pd.isna(high) else marked(row, cells.interval(low, high, ".1f"))
 
 
 def _plot(table: pd.DataFrame, axis: str) -> Plot | None:

@@ -3,7 +3,8 @@
 Those are known by what they are, since a user's may bear the same name.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,6 @@ from typing import Any
 import pandas as pd
 
 from marginbench._config.defaults import BLOCKS
-from marginbench._config.names import kernel_meaning
 from marginbench._store.results import Results
 from marginbench.tasks._common.checks import listed
 from marginbench.tasks._data.dataset import Dataset
@@ -41,10 +41,13 @@ def shipped_datasets(results: Results, names: Collection[str], *, samples: bool 
 
 def shipped_kernels(results: Results, name: str) -> set[str]:
     """The names under which the sweep's config has the catalogue's kernel ``name``."""
-    meaning = kernel_meaning(parse_kernels(name))
-    sets = [parse_kernels(entry) for entry in (name, *_kernel_entries(results.config))]
-    same = {kernels.name for kernels in sets if kernel_meaning(kernels) == meaning}
-    return same - {kernels.name for kernels in sets if kernel_meaning(kernels) != meaning}
+    config = results.config
+    places = (config, *(entry for block in BLOCKS for entry in config[block].values()))
+    sets = [
+        parse_kernels(entry) for keys in ({"kernels": name}, *places) for entry in listed(keys.get("kernels") or [])
+    ]
+    unnamed = [(kernels.name, [replace(member, name="") for member in kernels.members]) for kernels in sets]
+    return {label for label, _ in unnamed} - {label for label, members in unnamed if members != unnamed[0][1]}
 
 
 @cache
@@ -55,8 +58,3 @@ def _whole(name: str) -> Dataset:
 def _is_sample(about: Mapping[str, Any], whole: Dataset) -> bool:
     same_classes = set(about["class_names"]) == set(whole.class_names)
     return same_classes and about["digest"] == subsample(whole, about["rows"]).digest
-
-
-def _kernel_entries(config: Mapping[str, Any]) -> Iterator[Any]:
-    for keys in (config, *(entry for block in BLOCKS for entry in config[block].values())):
-        yield from listed(keys.get("kernels") or [])

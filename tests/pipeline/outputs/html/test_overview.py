@@ -258,8 +258,7 @@ def test_every_method_that_fails_is_named_the_worst_first(scored, tmp_path):
     results = scored(tmp_path, accuracies | {("iris", "good"): [0.9] * 3, ("iris", "broken"): [None] * 3})
     first, *others = distrust(results)
     assert first == (
-        "Of 3 fold-solves of broken, 3 ended in an error, on iris. No fold gave a model for broken. "
-        "The cause: ValueError: broken cannot fit"
+        "Of 3 fold-solves of broken, 3 ended in an error, on iris. The cause: ValueError: broken cannot fit"
     )
     assert all(f"shaky{number}" in " ".join(others) for number in range(12))
     assert "good" not in " ".join(others)
