@@ -19,6 +19,7 @@ from marginbench._outputs.console import print_table
 from marginbench._outputs.terminal import Terminal
 from marginbench._plan.configuration import Configuration
 from marginbench._plan.plan import Plan, make_plans
+from marginbench._plan.saved_sizes import saved_sizes
 from marginbench._run import selection
 from marginbench._run.cluster.memory import expected_memory, memory_warnings
 from marginbench._run.resuming import kept_outcomes
@@ -72,7 +73,8 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
     )
     settings = plan.settings
     alone = settings.cluster.time_alone and all(configuration.timed for configuration in plan.configurations)
-    for sentence in memory_warnings(settings.cluster, settings.limits.memory, alone=alone):
+    warnings = memory_warnings(settings.cluster, settings.limits.memory, alone=alone)
+    for sentence in (*saved_sizes(plan.configurations), *warnings):
         terminal.say(sentence)
     if results is None:
         terminal.say("To predict time and memory, add --measured FOLDER with a sweep that measured exponents.")

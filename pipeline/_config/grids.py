@@ -1,7 +1,7 @@
 """The part of a config that says what to solve: one checked grid for each dataset and formulation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ class Grid:
         axes: The values of every axis, by name, whether or not the formulation uses it.
         arguments: The values of each argument under the formulation's ``_grid_``, by name.
         kernels: None means the family's default.
+        kernel_names: What to call a set of kernels in the results, where its own name stands for another too.
         sizes: The sizes on each scaling axis that has any.
         base: The size at which each scaling axis stays while another varies.
         all_classes: Whether the base's classes are to become the dataset's own number, once that has been read.
@@ -51,6 +52,7 @@ class Grid:
     sizes: Mapping[str, tuple[int, ...]]
     base: Mapping[str, int]
     all_classes: bool = False
+    kernel_names: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def family(self) -> Family[Any]:
@@ -63,7 +65,7 @@ class Grid:
         return () if default is None else self.kernels or (parse_kernels(default),)
 
 
-def _datasets(data: Mapping[str, Any]) -> list[DatasetSpec]:
+def parse_datasets(data: Mapping[str, Any]) -> list[DatasetSpec]:
     entries = data["datasets"]
     if entries is None:
         if not any(data["sizes"][axis] for axis in _LEAST_SIZES):
@@ -73,9 +75,12 @@ def _datasets(data: Mapping[str, Any]) -> list[DatasetSpec]:
     return _distinct("datasets", [parse_dataset(entry, folder=folder) for entry in listed(entries)])
 
 
+def parse_formulations(data: Mapping[str, Any]) -> list[Formulation]:
+    return _distinct("formulations", [parse_formulation(entry) for entry in listed(data["formulations"])])
+
+
 def parse_grids(data: Mapping[str, Any]) -> list[Grid]:
-    datasets = _datasets(data)
-    formulations = _distinct("formulations", [parse_formulation(entry) for entry in listed(data["formulations"])])
+    datasets, formulations = parse_datasets(data), parse_formulations(data)
     grid_defaults = {key: value for key, value in defaults().items() if key in _GRID_KEYS}
     for block in BLOCKS:
         for name, settings in data[block].items():

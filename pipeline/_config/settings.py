@@ -1,12 +1,13 @@
 """A composed config, checked once and frozen."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dask.utils import parse_bytes
 
+from marginbench._config import names
 from marginbench._config.cluster import ClusterSettings, parse_cluster
 from marginbench._config.compose import Composed
 from marginbench._config.defaults import BLOCKS, implied, studies
@@ -31,7 +32,7 @@ class Settings:
 
     Attributes:
         config: The data that it was parsed from, as its folder records it.
-        caveats: Which datasets were renamed, because one name stood for two.
+        caveats: What was done about names that stood for two things.
     """
 
     config: Mapping[str, Any]
@@ -51,21 +52,21 @@ class Settings:
 
 
 def parse_settings(sweep: Composed) -> Settings:
-    first = parse_grids(sweep.data)
-    data = sweep.data | _matched_blocks(sweep, first)
+    data, ignored = names.without_misdirected_settings(sweep)
+    first, first_renamed = names.with_distinct_kernels(parse_grids(data), data)
+    data |= _matched_blocks(data, sweep, first)
     others = []
     if (also := data["also"]) is not None:
         # The folder records only this experiment's name, so a new default must not change what a resumed run plans.
         others = parse_grids({**implied(text("also", also)), "relative_to": data["relative_to"]})
-    name = sweep.name or "-".join(dict.fromkeys(grid.dataset.name for grid in (*first, *others)))
-    others, renamings = _with_distinct_datasets(others, first, also)
-    grids = [*first, *others]
+    grids, renamed = names.joined(first, others, also)
     if refit := flag("refit", data["refit"]):
         grids = list(map(with_label_blind_rules, grids))
     flag("rough", data["rough"])
     parse_equivalence(data["equivalence"])
     if data["study"] is not None:
         one_of(*studies())("study", data["study"])
+    name = sweep.name or "-".join(dict.fromkeys(grid.dataset.name for grid in (*first, *others)))
     folder = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)[:_FOLDER_NAME_LENGTH]
     output = Path(data["output"] or Path.cwd() / "sweeps" / folder)
     tracking = parse_tracking(data["tracking"])
@@ -83,40 +84,21 @@ def parse_settings(sweep: Composed) -> Settings:
         cluster=parse_cluster(data["cluster"]),
         tracking=tracking,
         secrets=secrets_of(data, sweep.written),
-        caveats=tuple(renamings),
+        caveats=(*ignored, *first_renamed, *renamed),
     )
 
 
-def _matched_blocks(sweep: Composed, grids: Sequence[Grid]) -> dict[str, Any]:
+def _matched_blocks(data: Mapping[str, Any], sweep: Composed, grids: Sequence[Grid]) -> dict[str, Any]:
     """The settings for a dataset or formulation of the sweep. Any other is refused, unless its list was replaced."""
     present = {
         "per_dataset": dict.fromkeys(grid.dataset.name for grid in grids),
         "per_formulation": dict.fromkeys(grid.formulation.name for grid in grids),
     }
     for block, known in present.items():
-        for name in sweep.data[block]:
+        for name in data[block]:
             if name not in known and sweep.last_source(BLOCKS[block]) <= sweep.last_source(block, name):
                 raise unknown(f"name under {block},", name, known)
-    return {block: {n: keys for n, keys in sweep.data[block].items() if n in present[block]} for block in BLOCKS}
-
-
-def _with_distinct_datasets(
-    grids: Sequence[Grid], first: Sequence[Grid], experiment: str
-) -> tuple[list[Grid], list[str]]:
-    """An experiment's grids, with ``iris (default)`` where the ``first`` have another iris, and a sentence on each."""
-    taken = {grid.dataset.name: grid.dataset for grid in first}
-    renamed, sentences = [], []
-    for grid in grids:
-        dataset = grid.dataset
-        while taken.get(dataset.name, dataset) != dataset:
-            dataset = replace(dataset, name=f"{dataset.name} ({experiment})")
-        if dataset is not grid.dataset:
-            sentences.append(
-                f"Different datasets are called {grid.dataset.name!r}, so the experiment {experiment}'s appears as "
-                f"{dataset.name!r}."
-            )
-        renamed.append(replace(grid, dataset=dataset))
-    return renamed, sentences
+    return {block: {n: keys for n, keys in data[block].items() if n in present[block]} for block in BLOCKS}
 
 
 def _limits(data: Mapping[str, Any]) -> Limits:

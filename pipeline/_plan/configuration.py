@@ -17,10 +17,11 @@ from marginbench.tasks._worker.job import Fold, InnerFold, Job, Protocol, SweepM
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
-    """About how large each of a configuration's problems is."""
+    """About how large each of a configuration's problems is. ``n_features`` counts one for each category."""
 
     n_train: int
     n_test: int
+    n_features: int
     n_classes: int
     n_kernels: int
 

@@ -29,14 +29,17 @@ class References:
     Attributes:
         modules: The modules that it imports, or takes classes and functions from.
         names: The variables and attributes that it may read.
+        functions: The qualified names of the functions that it consists of.
     """
 
     modules: set[str] = field(default_factory=set)
     names: set[str] = field(default_factory=set)
+    functions: set[str] = field(default_factory=set)
 
     def update(self, other: "References") -> None:
         self.modules |= other.modules
         self.names |= other.names
+        self.functions |= other.functions
 
 
 def is_importable(value: Any) -> bool:
@@ -46,6 +49,14 @@ def is_importable(value: Any) -> bool:
     for name in getattr(value, "__qualname__", "").split("."):
         found = getattr(found, name, None)
     return module != "__main__" and found is value
+
+
+def references_of(value: Any) -> References:
+    """What a function or class refers to, without reading its data, which may be large or impossible to pickle."""
+    references = References()
+    with suppress(Exception):  # hashing runs the user's code
+        _CodeFingerprint(references).of(value)
+    return references
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,6 +142,7 @@ class Fingerprint:
             self.references.modules |= {step.argval for step in steps if step.opname == "IMPORT_NAME"}
             # Any text may be a name for getattr.
             self.references.names.update(value.co_names, (text for text in value.co_consts if type(text) is str))
+            self.references.functions.add(value.co_qualname)
             yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)
         elif isinstance(value, property):
             yield from (value.fget, value.fset)
@@ -142,6 +154,16 @@ class Fingerprint:
             yield from value.items()
         else:
             yield from _reduced(value)
+
+
+class _CodeFingerprint(Fingerprint):
+    """Follows only code."""
+
+    def _parts(self, value: Any) -> Iterator[Any]:
+        for part in super()._parts(value):
+            for item in part.values() if type(part) is dict else part if type(part) is tuple else [part]:
+                if callable(item) or isinstance(item, ModuleType | CodeType | classmethod | property):
+                    yield item
 
 
 def _variables(function: FunctionType) -> Mapping[str, Any]:

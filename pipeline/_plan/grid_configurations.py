@@ -146,6 +146,7 @@ def _shape(grid: Grid, point: KernelsAtSize, source: Source, by_kernel: Sequence
     return Shape(
         n_train=size.examples if size else n_train,
         n_test=TEST_ROWS if size else rows - n_train,
+        n_features=dataset.features.shape[1] + sum(len(words) - 1 for words in dataset.categories.values()),
         n_classes=size.classes if size else len(dataset.class_names),
         n_kernels=max(len(kernel_names(method)) for method in by_kernel),
     )

@@ -86,7 +86,7 @@ def _checked_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset]) ->
         sources = with_aliases(sources)
     grids = [with_reachable_sizes(grid, sources[grid.dataset.name].dataset) for grid in grids]
     asked = (found for grid in grids for found in configurations_of(grid, sources[grid.dataset.name], code, settings))
-    if not (configurations := _distinct(asked, remedy="run the two as separate sweeps")):
+    if not (configurations := _distinct(asked, remedy="run the experiment in `also` with an `output` of its own")):
         raise InputError("nothing would run: only formulations that learn kernel weights have the axis sizes.kernels")
     untimed = [configuration for configuration in configurations if not configuration.timed]
     if settings.refit and len(names := {configuration.label("dataset") for configuration in untimed}) != 1:

@@ -24,7 +24,7 @@ from marginbench._config.grids import Grid
 from marginbench._plan import live_objects
 from marginbench._plan.changed_modules import changed_variables
 from marginbench._plan.expansion import combinations, kernels_at_sizes
-from marginbench._plan.fingerprints import References
+from marginbench._plan.fingerprints import References, references_of
 from marginbench.tasks._common.catalog import catalog, locate
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._declarations.keys import FIRST_REVISION, digest
@@ -101,11 +101,11 @@ def read_user_code(folders: Sequence[Path], grids: Sequence[Grid]) -> UserCode:
         else:
             hashes[target] = _declared_hash(found) or _installed_hash(target, found)
         for_workers.update(references)
-    loaders = {grid.dataset.function.target for grid in grids if grid.dataset.function}
-    for target in loaders:
-        with suppress(InputError):  # reported under the dataset's name when it is read
-            locate(target)
-    for_datasets = _references_by_name(*(target for target in loaders if not live_objects.is_live(target)))
+    for grid in {grid.formulation.name: grid for grid in grids if not grid.formulation.shipped}.values():
+        with blaming(grid.formulation):
+            for _, formulation in variants_of(grid):
+                grid.family.check_target(formulation)
+    for_datasets = _dataset_references(grids)
     sources, dataset_sources = _sources(for_workers.modules), _sources(for_datasets.modules)
     for (root, _), module in _loaded(sources | dataset_sources).items():
         if root in folders and module not in imported_before:
@@ -114,11 +114,6 @@ def read_user_code(folders: Sequence[Path], grids: Sequence[Grid]) -> UserCode:
     # A dataset's function runs in this process and sees the program's values, so only an edit can be missed.
     if any((root / name).stat().st_mtime > psutil.Process().create_time() for root, name in dataset_sources):
         _check_unchanged(dataset_sources, for_datasets.names, imported_before)
-    # Only now, since a constructor may change its module.
-    for grid in {grid.formulation.name: grid for grid in grids if not grid.formulation.shipped}.values():
-        with blaming(grid.formulation):
-            for _, formulation in variants_of(grid):
-                grid.family.check_target(formulation)
     if objects:
         travelling[OBJECTS_FILE] = pickle.dumps(objects)
     payload = pickle.dumps(dict(sorted(travelling.items())))
@@ -154,9 +149,19 @@ def blaming(formulation: Formulation) -> Iterator[None]:
         raise InputError(f"formulation {formulation.name!r}: {error}") from error
 
 
-def _references_by_name(*targets: str) -> References:
-    dotted = {target.replace(":", ".") for target in targets}
-    return References(modules=dotted, names={name for target in dotted for name in target.split(".")})
+def _references_by_name(target: str) -> References:
+    dotted = target.replace(":", ".")
+    return References(modules={dotted}, names=set(dotted.split(".")))
+
+
+def _dataset_references(grids: Sequence[Grid]) -> References:
+    references = References()
+    for target in {grid.dataset.function.target for grid in grids if grid.dataset.function}:
+        with suppress(InputError):  # reported under the dataset's name when it is read
+            found = locate(target)
+            is_live = live_objects.is_live(target)
+            references.update(references_of(found) if is_live else _references_by_name(target))
+    return references
 
 
 def _loaded(sources: Sources) -> dict[tuple[Path, str], str]:
@@ -175,7 +180,7 @@ def _check_unchanged(sources: Sources, names: Iterable[str], imported_before: Co
         raise InputError(
             f"this program has changed {', '.join(changed)} since the import, or the file was edited, and a sweep "
             "goes by the file. Pass a value as an argument beside the _target_, or set it in the file. After an edit, "
-            "or if the module has filled a cache of its own, reload it with importlib.reload"
+            "reload the module with importlib.reload"
         )
 
 

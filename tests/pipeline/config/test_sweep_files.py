@@ -164,8 +164,11 @@ def test_a_range_from_python_does_not_pass_through_omegaconf(write, monkeypatch)
         ("datasets: [iris]\nkernels: [{type: poly, degree: '2'}]", [], "without quotes"),
         ("datasets: [iris]\nc: inf", [], "c must be a finite number above 0, not 'inf'$"),
         ("datasets: [iris]\nnorm: -.inf", [], "at least 1, not -inf"),
-        ("c: 1\nlimits:\n\u00a0\u00a0seconds: 3", [], "limits must be a mapping"),
-        ("datasets: [iris]\nc: [1,\u202f2]", [], r"c must be .*'\\u202f2'"),
+        ("folds:\u00a03\ndatasets: [iris]", [], "line 1, column 7: .*no-break space"),
+        ("c: 1\nlimits:\n\u00a0\u00a0seconds: 3", [], "line 3, column 1: .*no-break space"),
+        ("datasets:\n  -\u00a0iris", [], "line 2, column 4"),
+        ("c: [1,\u202f2]", [], "column 7: .*narrow no-break space"),
+        ("c: 1\u00a0# one", [], "line 1, column 5"),
     ],
 )
 def test_a_mistake_is_named(write, text, overrides, message):
@@ -174,9 +177,15 @@ def test_a_mistake_is_named(write, text, overrides, message):
 
 
 def test_a_mistake_in_an_included_config_is_placed(write):
-    write("c: [1", "study/base.yaml")
-    with pytest.raises(InputError, match=r"(?s)base\.yaml: .*line 1"):
-        compose([write("defaults: [base]")])
+    for text, message in {"c:\u00a01\nseed: 2": r"base\.yaml, line 1", "c: [1": r"(?s)base\.yaml: .*line 1"}.items():
+        write(text, "study/base.yaml")
+        with pytest.raises(InputError, match=message):
+            compose([write("defaults: [base]")])
+
+
+def test_a_no_break_space_may_be_text(write):
+    composed = data(write("# a:\u00a0remark\ndatasets: [{name: n°\u00a01, shipped: iris}]\noutput: 'a:\u00a0b'"))
+    assert (composed["datasets"][0]["name"], composed["output"][-4:]) == ("n°\u00a01", "a:\u00a0b")
 
 
 def test_infinity_has_one_meaning_in_every_spelling(write):

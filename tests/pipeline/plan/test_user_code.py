@@ -66,14 +66,33 @@ def load():
     return [[row % 7] for row in range(10 * K)], [0, 1] * 5 * K
 """
 ORDINARY = """
-import functools, logging, threading, time
+import functools, itertools, logging, os, threading, time
 import numpy as np
 from rich.console import Console
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 print("imported")
 LOG, CONSOLE, LOCK = logging.getLogger(__name__), Console(), threading.Lock()
-STARTED, RANDOM = time.time_ns(), np.random.default_rng()
+STARTED, RANDOM, IDS = time.time_ns(), np.random.default_rng(0), itertools.count()
+CACHE, HISTORY, CALLS, TABLE = {}, [], 0, None
+
+
+def memoised(function):
+    known = {}
+
+    @functools.wraps(function)
+    def wrapper(n):
+        wrapper.calls += 1
+        return known.setdefault(n, function(n))
+
+    wrapper.calls = 0
+    return wrapper
+
+
+@memoised
+def square(n, seen=[]):
+    seen.append(n)
+    return n * n
 
 
 @functools.cache
@@ -81,17 +100,35 @@ def cube(n):
     return n**3
 
 
-DOUBLE = np.vectorize(cube)
+class Statistics:
+    def __init__(self):
+        self.fits = 0
 
+    def count(self):
+        self.fits += self.step
 
-class Model(ClassifierMixin, BaseEstimator):
     @functools.cached_property
     def step(self):
         return 1
 
+
+STATISTICS, DOUBLE = Statistics(), np.vectorize(cube)
+
+
+class Model(ClassifierMixin, BaseEstimator):
+    instances = 0
+
+    def __init__(self):
+        Model.instances += 1
+
     def fit(self, X, y):
+        global CALLS, TABLE
         with LOCK:
-            self.table = [cube(2), DOUBLE([1]), RANDOM.normal(), STARTED]
+            CALLS += 1
+            TABLE = TABLE or [square(2), cube(2), DOUBLE([1])]
+            CACHE[len(X)] = RANDOM.normal()
+        HISTORY.append((next(IDS), STARTED))
+        STATISTICS.count()
         LOG.info("fitted")
         CONSOLE.log("fitted")
         return self
@@ -143,18 +180,10 @@ def test_each_change_that_workers_would_miss_is_refused_by_name(lab, imported):
     assert not (lab.folder / "out").exists()
 
 
-def test_a_variable_that_the_target_writes_to_is_refused_until_its_module_is_reloaded(lab, imported):
-    knob = imported("knob", f"{KNOB}\nclass Caching(Model):\n    def fit(self, X, y): OPTIONS['fits'] = 1")
-    knob.Caching().fit([], [])
-    with pytest.raises(InputError, match=r"changed knob\.OPTIONS since .* cache .* reload"):
-        plan_of(lab, formulations=[{"_target_": "knob.Caching"}])
-    importlib.reload(knob)
-    assert len(plan_of(lab, formulations=[{"_target_": "knob.Caching"}]).configurations) == 1
-
-
-def test_what_a_constructor_changes_during_planning_is_not_blamed_on_the_program(lab, imported):
-    imported("knob", f"{KNOB}\nclass Counting(Model):\n    def __init__(self): OPTIONS['made'] = 1")
-    assert len(plan_of(lab, formulations=[{"_target_": "knob.Counting"}]).configurations) == 1
+def test_a_write_by_a_method_of_an_unused_class_hides_no_change(lab, imported):
+    imported("knob", f"{KNOB}\nclass Unused:\n    def fit(self): OPTIONS['fits'] = 1").OPTIONS["sizes"] = [70]
+    with pytest.raises(InputError, match=r"changed knob\.OPTIONS since"):
+        plan_of(lab, formulations=[{"_target_": "knob.Model"}])
 
 
 def test_a_change_is_found_through_a_scripts_class(lab, imported, script):
@@ -233,5 +262,5 @@ def test_a_plan_names_the_libraries_behind_its_targets(lab, script):
         kernels=[{"_target_": "kernels.dot"}],
         formulations=["svc", nested],
     )
-    assert plan.libraries == {name: version(name) for name in ("PyYAML", "scikit-learn")}
+    assert plan.libraries == {name: version(name) for name in ("PyYAML", "psutil", "scikit-learn")}
     assert plan_of(lab).libraries == {}

@@ -7,6 +7,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from dask.utils import parse_bytes
 from sklearn import metrics
 from sklearn.datasets import load_wine
 
@@ -148,6 +149,15 @@ def test_rules_for_ties_share_a_model_and_keep_their_own_predictions(lab, runnin
     hits = done.predictions().eval("hit = true == predicted").groupby("key")["hit"].mean()
     assert hits[done.results["key"]].tolist() == pytest.approx(done.results["accuracy"].tolist())
     assert (done.summary["accuracy"].nunique(), len(files(lab))) == (2, 6)
+
+
+@pytest.mark.parametrize("formulation", ["robust_ipm", "mkl_newton", "svc"])
+@pytest.mark.parametrize("kind", BOTH)
+def test_plan_estimates_the_size(lab, running, kind, formulation):
+    sweep = lab.sweep(datasets="vehicle", formulations=formulation, save=kind, cluster=running)
+    estimate = parse_bytes(re.search(rf"Saved {kind} will take about (.*)\.$", lab("plan", sweep).out, re.M)[1])
+    lab("run", sweep)
+    assert estimate == pytest.approx(sum(path.stat().st_size for path in files(lab)), rel=0.25)
 
 
 def test_the_drivers_memory_does_not_grow_with_the_saved_models(lab, running):
