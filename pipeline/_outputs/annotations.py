@@ -66,8 +66,9 @@ def collapse_symptoms(results: Results) -> dict[str, str]:
 
 @once_per_sweep
 def _timing_notes(results: Results) -> pd.DataFrame:
-    rows, latest, notes = results.table, latest_setup(results.table), {}
-    if unlike(setups_of(rows), latest):
+    rows, notes = results.table, {}
+    if unlike(setups_of(rows), {}):
+        latest = latest_setup(rows)
         notes = {id_: timing_note(setups, latest) or None for id_, setups in setups_by_configuration(rows).items()}
     return pd.DataFrame({"timing_note": results.configurations["configuration"].map(notes).astype(object)})
 
@@ -84,7 +85,8 @@ def timing_note(setups: Setups, latest: Setups) -> str:
 @once_per_sweep
 def annotated_exponents(results: Results) -> pd.DataFrame:
     """``fit_exponents`` with its remarks as the text ``notes``, which is "" when there is nothing to say."""
-    exponents, latest = fit_exponents(results), latest_setup(results.table)
+    exponents = fit_exponents(results)
+    latest = latest_setup(results.table) if len(exponents) else {}
     notes = pd.Series(["; ".join(_remarks(fit, latest)) for fit in records(exponents)], dtype=object)
     return exponents.rename(columns={"remarks": "notes"}).assign(notes=notes)
 

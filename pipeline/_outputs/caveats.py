@@ -20,7 +20,7 @@ from marginbench._analysis.labels import (
     text,
     varying,
 )
-from marginbench._analysis.setups import METHOD, latest_setup, setups_of
+from marginbench._analysis.setups import METHOD, latest_setup, setups_of, unlike
 from marginbench._analysis.summary import FAILURES, summarize
 from marginbench._outputs import cells
 from marginbench._outputs.annotations import LOOSE, solve_exponents, timing_note
@@ -220,7 +220,8 @@ def _loose_exponents(results: Results) -> Iterator[str]:
 
 def _times(results: Results) -> Iterator[str]:
     setups = setups_of(results.table)
-    if note := timing_note(setups, latest_setup(results.table)):
+    if unlike(setups, {}):
+        note = timing_note(setups, latest_setup(results.table))
         yield f"Not all times were taken alike, so not all compare: they were {note}."
     if earlier := [number for number in setups.get(METHOD, ()) if int(number) < TIMING_METHOD]:
         yield (

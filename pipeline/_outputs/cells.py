@@ -99,9 +99,9 @@ def worst_case(summary: Mapping[Any, Any]) -> str:
 
 def mean_time(summaries: Sequence[Mapping[Any, Any]], name: str) -> str:
     """The mean of a time over these summary rows, marked ``^`` if any was not timed like the sweep's latest."""
-    times = [summary[name] for summary in summaries if summary[name] > 0]
+    times = [summary[name] for summary in summaries if pd.notna(summary[name])]
     is_unlike = any(pd.notna(summary["timing_note"]) for summary in summaries)
-    return seconds(fmean(times)) + "^" * is_unlike if times else ""
+    return seconds(fmean(times)) + "^" * is_unlike if any(times) else ""
 
 
 def score(value: float, metric: Measure, sign: str = "") -> str:

@@ -102,3 +102,9 @@ def test_the_accuracy_table_splits_only_when_it_must_and_never_folds(sweep, edit
         output = printed(results, width)
         assert output.count("formulation") == tables
         assert output.count("0.0123 ms") == 4 * tables
+
+
+def test_a_time_that_a_coarse_clock_read_as_zero_counts_in_the_mean(sweep, edited, tmp_path):
+    results = sweep(tmp_path, datasets=("iris", "wine"))
+    results = edited(results, fit_seconds=lambda rows: (rows["dataset"] == "iris") * 0.016)
+    assert printed(results, 80).count(" 8 ms") == 4
