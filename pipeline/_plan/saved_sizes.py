@@ -7,8 +7,9 @@ from rich.filesize import decimal
 from marginbench._plan.configuration import Configuration
 from marginbench.tasks._common.memory import FLOAT_BYTES
 from marginbench.tasks._worker.job import MODELS, PREDICTIONS, SweepMethod
-from marginbench.tasks._worker.predictions import Predictions
 
+_NPZ_BYTES = 1000  # the headers of a file of predictions
+_ROW_FIELDS = 3  # beside its scores, a test row has its position, its class and the predicted one
 _PICKLE_BYTES = 2500  # the encoder, and the names of classes and fields
 
 
@@ -19,7 +20,7 @@ def saved_sizes(configurations: Iterable[Configuration]) -> Iterator[str]:
     for configuration in configurations:
         shape, folds = configuration.shape, len(configuration.folds)
         if PREDICTIONS in configuration.save:
-            predictions += folds * Predictions.file_bytes(shape.n_test, shape.n_classes)
+            predictions += folds * (_NPZ_BYTES + FLOAT_BYTES * shape.n_test * (_ROW_FIELDS + shape.n_classes))
         if MODELS in configuration.save:
             lows, highs = zip(
                 *(_model_bytes(configuration, method) for method in configuration.template.methods), strict=True

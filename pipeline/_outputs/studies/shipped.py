@@ -4,7 +4,6 @@ Those are known by what they are, since a user's may bear the same name.
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from marginbench._config.defaults import BLOCKS
+from marginbench._config.names import kernel_meaning
 from marginbench._store.results import Results
 from marginbench.tasks._common.checks import listed
 from marginbench.tasks._data.dataset import Dataset
@@ -46,7 +46,7 @@ def shipped_kernels(results: Results, name: str) -> set[str]:
     sets = [
         parse_kernels(entry) for keys in ({"kernels": name}, *places) for entry in listed(keys.get("kernels") or [])
     ]
-    unnamed = [(kernels.name, [replace(member, name="") for member in kernels.members]) for kernels in sets]
+    unnamed = [(kernels.name, kernel_meaning(kernels)) for kernels in sets]
     return {label for label, _ in unnamed} - {label for label, members in unnamed if members != unnamed[0][1]}
 
 
