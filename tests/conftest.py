@@ -24,6 +24,17 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(50_000)
 
 
+# These take seconds to set up, so whichever test comes first would be slow.
+SLOW_FIXTURES = {"browser", "server", "own_cluster", "unforked", "extended", "full_report"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_collection_finish():
     gc.freeze()  # what has been imported stays, so no later collection needs to look at it
 

@@ -91,6 +91,7 @@ def test_a_family_takes_one_folder_and_one_catalogue_entry():
     assert (catalogue, len(yaml.safe_load(entries))) == ("conf/catalog/formulations.yaml", 1)
 
 
+@pytest.mark.slow
 def test_the_new_family_is_in_the_tables(extended):
     rows = extended.table("results.csv").query("family == 'ridge'")
     assert (len(rows), set(rows["status"])) == (14, {"solved"})
@@ -162,6 +163,7 @@ print(json.dumps({own.id: [own.job(fold).key for fold in own.folds] for own in p
 """
 
 
+@pytest.mark.slow
 def test_the_additions_change_no_stored_key_and_open_a_released_folder(extended, release):
     released = shutil.copytree(release, extended.folder / "released")
     keys = json.loads(extended.python("-c", READ_THE_RELEASED_FOLDER))

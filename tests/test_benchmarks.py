@@ -17,6 +17,7 @@ def frees_what_it_took(megabytes):
 """
 
 
+@pytest.mark.slow
 def test_a_measured_peak_includes_memory_that_was_freed(tmp_path, monkeypatch):
     if not host.instruments().exact_peak:
         pytest.skip("this system cannot reset the peak")

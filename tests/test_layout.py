@@ -6,6 +6,8 @@ import tomllib
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 import marginbench
 from marginbench.tasks._families.registry import CERTIFIED_FAMILIES, FAMILIES
 
@@ -38,6 +40,7 @@ def test_every_source_file_is_shipped_in_the_wheel():
         assert {path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts} <= shipped
 
 
+@pytest.mark.slow
 def test_the_estimators_load_none_of_the_heavy_libraries():
     code = "import sys; from marginbench import *; print(*{'dask', 'hydra', 'mlflow', 'cvxpy'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split() == []

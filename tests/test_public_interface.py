@@ -42,6 +42,7 @@ def test_an_estimator_documents_its_defaults_and_fitted_attributes(estimator):
     assert {entry.name for entry in sections["Attributes"]} == fitted | {"feature_names_in_", "coef_"}
 
 
+@pytest.mark.slow
 def test_a_type_checker_sees_the_real_types(tmp_path):
     (package := tmp_path / "marginbench").mkdir()
     for path in (ROOT / "pipeline/__init__.py", ROOT / "pipeline/_api", ROOT / "tasks"):

@@ -138,6 +138,7 @@ def keys(plan):
     return [configuration.job(configuration.folds[0]).key for configuration in plan.configurations]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", LABELS)
 def test_a_class_weight_stays_with_its_class_in_any_order_of_the_rows(planned, labels):
     points, scores = pd.read_csv(blobs(labels)).drop(columns="label"), []

@@ -99,6 +99,7 @@ def test_plan_and_run_agree_on_a_fold_whose_inner_solves_all_timed_out(lab):
     assert "0 done, 10 to run" in lab("plan", sweep, "limits.seconds=601").out
 
 
+@pytest.mark.slow
 def test_the_values_of_a_scoring_axis_share_one_solve_and_score_as_they_would_alone(lab, running):
     (lab.folder / "logged.py").write_text(
         "from specimens import picky\n\n"

@@ -52,6 +52,7 @@ def follow(page, lab, running):
         assert ran.status == 0 or absent, (command, arguments, ran.err)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if commands(p) and p.stem not in ("extending", "guide")], ids=lambda page: page.name
 )
@@ -59,6 +60,7 @@ def test_commands_run(page, lab, running):
     follow(page, lab, running)
 
 
+@pytest.mark.slow
 def test_the_examples_of_extending_do_what_it_says(lab, running):
     follow(ROOT / "docs/extending.md", lab, running)
     rows = lab.table(output="sweeps/own").fillna({"kernel": ""}).groupby(["formulation", "kernel"])
@@ -71,6 +73,7 @@ def test_the_examples_of_extending_do_what_it_says(lab, running):
     assert tuned["selected"].iloc[-1].count(":") == 2
 
 
+@pytest.mark.slow
 def test_the_guide_leads_from_a_csv_file_to_a_table(lab, running, monkeypatch):
     monkeypatch.setattr("marginbench._outputs.html.build.write_report", write_report)
     save_files(page := ROOT / "docs/guide.md", lab)

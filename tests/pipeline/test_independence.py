@@ -86,6 +86,7 @@ def one_worker(new_cluster):
         yield {"address": cluster.address}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_row_depends_only_on_its_own_settings(seed, lab, running, one_worker):
     def rows(name, grid, cluster):

@@ -21,6 +21,7 @@ def entry(stays_sparse):
     return {"name": str(stays_sparse), "path": "words.svm", "sparse": stays_sparse, "keep": ["1"]}
 
 
+@pytest.mark.slow
 def test_it_gives_the_dense_result(lab, words):
     neighbours = {"name": "neighbours", "_target_": "sklearn.neighbors.KNeighborsClassifier"}
     libsvm = {"name": "libsvm", "_target_": "sklearn.svm.SVC", "gamma": 0.1}
@@ -35,6 +36,7 @@ def test_it_gives_the_dense_result(lab, words):
         np.testing.assert_allclose(ours[column], dense[column], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_its_model_takes_sparse_or_dense_rows_and_an_attack_says_what_it_needs(lab, words):
     sweep = lab.sweep(datasets=[entry(True)], formulations=["mkl_newton"], attack_radius=0.01, refit=True)
     assert lab("run", sweep).status == 0

@@ -40,6 +40,7 @@ def write(path, counts, spread=1.0, seed=0):
     pd.DataFrame(features, columns=list("xyz")).assign(label=np.array(list("abc"))[labels]).to_csv(path, index=False)
 
 
+@pytest.mark.slow
 def test_the_tables_go_by_the_pooled_score_and_say_that_it_is_no_better_than_the_largest_class(lab):
     write("rare.csv", (24, 3, 3), spread=0.01)
     majority = {"name": "majority", "_target_": "sklearn.dummy.DummyClassifier"}
@@ -51,6 +52,7 @@ def test_the_tables_go_by_the_pooled_score_and_say_that_it_is_no_better_than_the
     assert "does not beat always answering the largest class on rare (33.3% against 33.3%)" in said
 
 
+@pytest.mark.slow
 def test_select_goes_by_the_pooled_score(lab):
     """Most inner folds hold only the large class, so the mean of their scores would choose to always answer that."""
     write("rare.csv", (60, 2, 2), spread=0.01)
@@ -61,6 +63,7 @@ def test_select_goes_by_the_pooled_score(lab):
     assert lab.table()["selected"].tolist() == ['{"doubt": 0.3}']
 
 
+@pytest.mark.slow
 def test_a_fixed_test_set_is_paired_by_its_rows(lab):
     write("train.csv", (30, 30, 30))
     write("test.csv", (20, 20, 20), seed=1)
@@ -81,6 +84,7 @@ def test_a_fixed_test_set_is_paired_by_its_rows(lab):
         assert -0.3 < line["low"] < line["difference"] < line["high"] < 0.3
 
 
+@pytest.mark.slow
 def test_report_takes_an_equivalence_and_refuses_one_that_is_no_share(lab):
     methods = [{"name": name, **NEIGHBOUR} for name in "ab"]
     assert " equivalent" in lab("run", lab.sweep(formulations=methods, folds=10, equivalence=0.1)).out

@@ -32,6 +32,7 @@ def with_report(lab, monkeypatch):
     return lambda: html.unescape((lab.folder / "out/report.html").read_text(encoding="utf-8"))
 
 
+@pytest.mark.slow
 def test_every_model_is_scored_at_each_radius_from_one_solve(lab, running, with_report):
     formulations = ["robust_ipm", "mkl_newton", "svc", *CLASSIFIERS, lab.counting()]
     ran = lab("run", lab.sweep(formulations=formulations, attack_radius=[0, 0.1, 0.3], cluster=running))
@@ -66,6 +67,7 @@ def test_every_model_is_scored_at_each_radius_from_one_solve(lab, running, with_
     assert (lab.folder / "out/figures/worst_case_by_attack_radius.pdf").is_file()
 
 
+@pytest.mark.slow
 def test_choosing_by_certified_accuracy_takes_a_radius_that_accuracy_would_not(lab, running):
     grid = {"datasets": "glass", "formulations": "robust_ipm", "radius": [0, 0.03, 0.3], "select": "radius"}
     for metric in ("accuracy", "certified_accuracy"):
@@ -82,6 +84,7 @@ def test_a_refit_by_a_worst_case_is_for_the_largest_attack(lab, running):
     assert '"radius": 0.3' in (lab.folder / "out/model.json").read_text()
 
 
+@pytest.mark.slow
 def test_a_choice_by_accuracy_can_be_made_again_by_certified_accuracy_in_the_same_folder(lab, running):
     grid = {"datasets": "glass", "formulations": "robust_ipm", "radius": [0, 0.3], "select": "radius"}
     sweep = lab.sweep(**grid, noise=0.3, noise_on="test", inner_folds=2, cluster=running)
@@ -89,6 +92,7 @@ def test_a_choice_by_accuracy_can_be_made_again_by_certified_accuracy_in_the_sam
     assert lab.table()[["radius", "selected_by"]].drop_duplicates().values.tolist() == [[0.3, "certified_accuracy"]]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="limits are exact only on Linux")
 def test_a_failure_while_scoring_costs_only_the_worst_case_and_a_resume_mends_it(lab, running):
     causes = {"hang": "timeout", "hog": "out_of_memory", "exit": "crashed", "divide": "error"}
@@ -136,6 +140,7 @@ def test_a_row_whose_certified_accuracy_exceeds_its_attacked_accuracy_is_an_erro
     assert "the bound is wrong" in record["message"] and "certified_accuracy" not in record
 
 
+@pytest.mark.slow
 def test_collapse_is_flagged_with_its_cause_and_its_remedy(lab, running, with_report):
     keys = {"datasets": "glass", "noise": 0.3, "radius": [0, "noise"], "kernels": ["rbf", "rbf_bank"]}
     ran = lab("run", lab.sweep(formulations="robust_ipm", cluster=running, **keys))

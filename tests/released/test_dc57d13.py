@@ -86,6 +86,7 @@ def test_the_saved_models_predict_as_they_did_without_the_users_files(release, e
     assert {key: sweep.model(key).predict(rows).tolist() for key in sweep.results["key"]} == expected["models"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("copy", "sweep_file"),
     [("working_copy", "sweep.yaml"), ("working_copy", "sweep/config.yaml"), ("moved_copy", "sweep.yaml")],
@@ -112,6 +113,7 @@ def test_rerun_gives_the_stored_accuracy(working_copy, release, command):
         assert (printed["status"], float(printed["accuracy"])) == (row.status, pytest.approx(row.accuracy)), output
 
 
+@pytest.mark.slow
 def test_report_remakes_the_tables_and_keeps_the_model(working_copy, release, expected, command):
     remove_tables(working_copy)
     assert "Do not use" not in command("report", "sweep", "tracking.enabled=false")

@@ -1,6 +1,7 @@
 """A sweep's folder from the release can be merged, alone and with current results."""
 
 import pandas as pd
+import pytest
 
 
 def read_table(folder):
@@ -11,6 +12,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_the_merged_folder_has_its_rows_and_answers_its_sweep(moved_copy, at_released_revisions, command, internals):
     source = moved_copy / "sweep"
     before, released = contents(source), read_table(source)
@@ -22,6 +24,7 @@ def test_the_merged_folder_has_its_rows_and_answers_its_sweep(moved_copy, at_rel
     assert not (moved_copy / "all" / "model.pkl").exists()
 
 
+@pytest.mark.slow
 def test_as_a_target_it_keeps_its_rows_and_its_model_beside_a_later_revision(moved_copy, command, internals):
     folder = moved_copy / "sweep"
     released, model = read_table(folder), (folder / "model.pkl").read_bytes()

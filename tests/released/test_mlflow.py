@@ -17,6 +17,7 @@ def rows(path, query):
         return set(store.execute(query))
 
 
+@pytest.mark.slow
 def test_report_keeps_the_runs_and_the_model(moved_copy, release, expected, command, monkeypatch):
     """The first release's store was made by MLflow 3.18, so under a later one this is also a test of the upgrade."""
     import mlflow.pyfunc

@@ -37,6 +37,7 @@ def differences(current, released, where, tolerance=1e-7):
         yield f"{where} is {current!r}, and was {released!r}"
 
 
+@pytest.mark.slow
 def test_the_pickles_load_in_a_new_process_and_behave_as_they_did(release, expected):
     """One test for all of them, so that the libraries are imported once however the tests are shared out."""
     script = Path(__file__).with_name("use_pickles.py")

@@ -97,6 +97,7 @@ def test_nothing_is_due_but_for_revisions_raised_since(sweep_file, moved_copy, c
     assert_due(command, sweep_file, outdated(internals.revisions(), released_revisions, sweep_file))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["robust_ipm", "svc", "robust", "mkl", "kernels", "preparation"])
 def test_raising_a_revision_makes_exactly_its_rows_due(name, moved_copy, command, internals, released_revisions):
     raised = {**released_revisions, name: released_revisions[name] + 1}
@@ -114,6 +115,7 @@ def test_a_row_that_ended_in_an_error_is_due(moved_copy, at_released_revisions, 
     assert "0 done, 1 to run" in command("plan", "error.yaml")
 
 
+@pytest.mark.slow
 def test_a_resume_solves_nothing(working_copy, at_released_revisions, release, command, internals, without_clusters):
     # A sweep in which no row has a model ends with status 1.
     for sweep_file, status in {"sweep/config.yaml": 0, "sizes.yaml": 0, "infeasible.yaml": 1, "select.yaml": 0}.items():
@@ -124,6 +126,7 @@ def test_a_resume_solves_nothing(working_copy, at_released_revisions, release, c
         assert_released_model(working_copy / "sweep", release)
 
 
+@pytest.mark.slow
 def test_an_upgrade_mixes_no_revisions_and_keeps_the_earlier_tables(moved_copy, release, command, internals):
     released, folder = read_table(release / "sweep" / "results.csv"), moved_copy / "sweep"
     robust = released["family"] == "robust"
@@ -153,6 +156,7 @@ def test_an_edit_is_not_put_down_to_a_revision(moved_copy, command):
     assert "from before an upgrade leave the tables. " in output
 
 
+@pytest.mark.slow
 def test_rerun_gives_the_stored_accuracy(working_copy, release, command, internals, released_revisions):
     """One row of each formulation in select.yaml, and one from the earlier run with sizes.
 
@@ -172,6 +176,7 @@ def test_rerun_gives_the_stored_accuracy(working_copy, release, command, interna
             assert float(printed["objective"]) == pytest.approx(row.objective, rel=2 * row.tol), output
 
 
+@pytest.mark.slow
 def test_report_remakes_the_tables_and_keeps_the_model_and_the_old_ledger(moved_copy, release, command):
     remove_tables(moved_copy)
     assert "Do not use" not in command("report", "sweep", "tracking.enabled=false")
@@ -191,6 +196,7 @@ def test_the_measures_that_follow_from_confusion_counts_appear_without_a_solve(m
     assert f"{len(marginbench.load('sweep').results) - 1} done, 1 failed, 0 left" in command("status", "sweep")
 
 
+@pytest.mark.slow
 def test_only_roc_auc_as_the_metric_makes_released_rows_due(moved_copy, at_released_revisions, command):
     arguments = ("plan", "select.yaml", "formulations=[svc]")
     assert "10 done, 0 to run" in command(*arguments)

@@ -22,6 +22,7 @@ def benchmark(monkeypatch):
     return verdicts
 
 
+@pytest.mark.slow
 def test_false_verdicts_are_rare_though_true_ones_are_given(benchmark):
     rates = pd.DataFrame([benchmark.measure(kind, TRIALS) for kind in benchmark.SCENARIOS if kind.name in KINDS])
     errors = rates[list(benchmark.ERRORS)]
@@ -32,6 +33,7 @@ def test_false_verdicts_are_rare_though_true_ones_are_given(benchmark):
     assert (rates["corrected"].abs() < rates["winner"]).all()
 
 
+@pytest.mark.slow
 def test_a_lead_of_five_points_is_found_among_sixteen_methods(benchmark):
     (scenario,) = (scenario for scenario in benchmark.LEADS if scenario.likeness == 0.9)
     rates = benchmark.measure_lead(scenario, 40)

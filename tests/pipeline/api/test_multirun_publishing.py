@@ -32,6 +32,7 @@ def left_to_report(ran):
     return [line[-4:] for line in ran.out.splitlines() if line.startswith("MLflow is not up to date")]
 
 
+@pytest.mark.slow
 def test_tables_come_first_and_a_busy_folder_holds_up_no_other(lab, multirun):
     with ExitStack() as stack:
         held = []

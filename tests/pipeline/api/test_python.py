@@ -59,6 +59,7 @@ def notebook(monkeypatch):
     return cell
 
 
+@pytest.mark.slow
 def test_the_manuals_script_runs_without_a_main_guard_and_resumes_in_a_new_process(tmp_path):
     page = (Path(__file__).parents[3] / "docs/python.md").read_text(encoding="utf-8")
     script = re.search(r"```python\n(.*?)```", page, re.S)[1]
@@ -73,6 +74,7 @@ def test_the_manuals_script_runs_without_a_main_guard_and_resumes_in_a_new_proce
     assert "['setosa' 'setosa']" in outputs[1]
 
 
+@pytest.mark.slow
 def test_a_notebooks_class_runs_in_an_event_loop_and_is_solved_again_only_when_it_changes(
     lab, client, notebook, capsys
 ):
@@ -92,6 +94,7 @@ def test_a_notebooks_class_runs_in_an_event_loop_and_is_solved_again_only_when_i
     assert "Only the script or notebook" in lab("run", "out/config.yaml").err
 
 
+@pytest.mark.slow
 def test_the_hash_of_a_scripts_class_is_the_same_in_every_process():
     code = f"LABEL = 0\n{CELL}\nfrom marginbench._plan.live_objects import packed\nprint(packed('', Fixed)[1])"
     runs = [subprocess.Popen([sys.executable, "-c", code], env={"PYTHONHASHSEED": seed}, stdout=-1) for seed in "12"]
@@ -142,6 +145,7 @@ def test_local_functions_serve_as_dataset_kernel_and_solver(lab, client):
     assert accuracy[1:] == [0.5] * 3
 
 
+@pytest.mark.slow
 def test_a_dict_a_file_and_the_command_give_the_same_sweep(lab, running, client):
     entry = {"_target_": LogisticRegression, "_grid_": {"C": np.array([0.5, 2])}}
     first = marginbench.run(
@@ -183,6 +187,7 @@ def test_the_callers_logging_hydra_and_import_path_are_left_alone(lab, running):
     assert (sys.path, logging.getLogger("distributed").level) == (path, logging.INFO)
 
 
+@pytest.mark.slow
 def test_a_client_whose_workers_are_threads_works(lab, monkeypatch):
     monkeypatch.setattr("distributed.comm.inproc.get_ip", lambda: "127.0.0.1")
     loopback = dict.fromkeys(("dashboard_address", "worker_dashboard_address"), "127.0.0.1:0")

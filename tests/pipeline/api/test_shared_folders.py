@@ -52,6 +52,7 @@ def project(lab, running, monkeypatch):
     return folder
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_project_reads_its_own_files(lab, project, monkeypatch):
     assert str(lab.folder) not in (project / "out/config.yaml").read_text()
     monkeypatch.chdir(copy := shutil.copytree(project, lab.folder / "deeper/copy"))

@@ -136,6 +136,7 @@ def test_a_callers_own_config_keeps_its_secrets_unread(lab, running, vault, pass
     assert leaking(lab.folder / "out") == []
 
 
+@pytest.mark.slow
 def test_a_label_shows_a_setting_from_the_environment_and_never_stands_for_two_secrets(
     lab, running, vault, monkeypatch
 ):

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import marginbench
 
@@ -47,6 +48,7 @@ def test_a_wide_tables_columns_share_lines(lab):
     assert "and 43 more" in " ".join(line[0] for line in lines)
 
 
+@pytest.mark.slow
 def test_a_saved_model_and_its_predictions_follow_the_keys(lab, running):
     FRAME.to_csv("t.csv", index=False)
     datasets = [{**KEYS, "dates": ["day"]}]

@@ -22,6 +22,7 @@ def write_csv(path, features, labels):
     return frame
 
 
+@pytest.mark.slow
 def test_formulations_of_one_problem_agree(lab, running):
     sweep = lab.sweep(
         datasets=[{"name": "iris", "rows": 36}],
@@ -51,6 +52,7 @@ def test_formulations_of_one_problem_agree(lab, running):
         assert sum(weights.values()) == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_the_baseline_scores_as_scikit_learn_does(lab, running):
     kernel = {"type": "rbf", "kappa": 2}
     assert (
@@ -67,6 +69,7 @@ def test_the_baseline_scores_as_scikit_learn_does(lab, running):
     assert lab.table("summary")["accuracy"].item() == pytest.approx(np.mean(expected))
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_the_workers(lab, running):
     formulations = ["robust_ipm", "mkl_newton", {"_target_": "specimens.Guesser"}]
     sweep = lab.sweep(
@@ -108,6 +111,7 @@ def test_a_hard_margin_on_overlapping_classes_is_infeasible(lab, running):
     assert set(lab.table()["status"]) == {"infeasible"}
 
 
+@pytest.mark.slow
 def test_selection_is_the_same_from_features_and_from_their_kernel(lab, running):
     x, y = load_iris(return_X_y=True)
     write_csv("flowers.csv", x, y)
@@ -147,6 +151,7 @@ def test_selection_never_sees_the_test_rows(lab, running):
     assert true["accuracy"] > 0.85 > 0.5 > false["accuracy"]
 
 
+@pytest.mark.slow
 def test_selection_on_shuffled_labels_stays_at_chance(lab, running):
     rng = np.random.default_rng(0)
     write_csv("shuffled.csv", rng.normal(size=(300, 4)), rng.permutation(np.repeat(list("abc"), 100)))
@@ -168,6 +173,7 @@ def test_the_best_configuration_is_refitted_and_predicts_from_raw_rows(lab, runn
     assert np.mean(model.predict(frame.iloc[:, -2::-1]) == frame["species"]) > 0.95
 
 
+@pytest.mark.slow
 def test_known_exponents_come_back_and_predict_a_larger_sweep(lab, running):
     burners = [{"name": f"n{power}", "_target_": "specimens.Burner", "power": power} for power in (1, 2, 3)]
     sweep = lab.sweep(
@@ -181,6 +187,7 @@ def test_known_exponents_come_back_and_predict_a_larger_sweep(lab, running):
     assert 90 < pd.Timedelta(line.split()[4]).total_seconds() < 160  # 3 repeats of 0.4 s * 10^2
 
 
+@pytest.mark.slow
 def test_multirun_shares_one_cluster_and_one_folder(lab):
     ran = lab("run", lab.sweep(formulations=[lab.counting()], cluster={"workers": 1}), "--multirun", "seed=0,1")
     assert (ran.status, ran.out.count("Dask dashboard: http://127.0.0.1")) == (0, 1)
@@ -189,6 +196,7 @@ def test_multirun_shares_one_cluster_and_one_folder(lab):
     assert not {"outputs", "multirun"} & {path.name for path in lab.folder.iterdir()}
 
 
+@pytest.mark.slow
 def test_failed_inner_solves_show_in_their_folds_row(lab, running):
     solvers = [
         {"name": f"from{least}", "_target_": "specimens.picky", "family": "robust", "least": least}

@@ -26,6 +26,7 @@ def blobs(log, sizes):
 """
 
 
+@pytest.mark.slow
 def test_the_driver_calls_once_and_only_new_content_is_solved_again(lab, running):
     log = lab.folder / "calls.log"
 
@@ -47,6 +48,7 @@ def test_the_driver_calls_once_and_only_new_content_is_solved_again(lab, running
     assert "4 fold-solves (4 run now)" in run(LOADERS.replace("=sizes", "=sizes, cluster_std=2"))
 
 
+@pytest.mark.slow
 def test_load_iris_answers_for_the_shipped_iris(lab, running):
     assert lab("run", lab.sweep(formulations=[BAYES], cluster=running)).status == 0
     datasets = [

@@ -18,6 +18,7 @@ def write_rows(path, names=("oak", "elm"), unlabelled=0, column="size"):
     return pd.read_csv(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formulation", ["svc", "robust_ipm"])
 @pytest.mark.parametrize("edit", [{"names": ("elm", "oak")}, {"column": "mass"}])
 def test_a_model_with_names_that_its_file_no_longer_has_is_withdrawn(lab, running, edit, formulation):
@@ -32,6 +33,7 @@ def test_a_model_with_names_that_its_file_no_longer_has_is_withdrawn(lab, runnin
     assert "Do not use" in lab("report", "out").out
 
 
+@pytest.mark.slow
 def test_saved_rows_follow_their_file(lab, running):
     dataset = {"path": "mine.csv", "unlabelled": "drop"}
     file = lab.sweep(datasets=[dataset], formulations=["svc"], save=["predictions"], cluster=running)
@@ -46,6 +48,7 @@ def test_saved_rows_follow_their_file(lab, running):
         marginbench.load("out").predictions()
 
 
+@pytest.mark.slow
 def test_files_that_differ_only_in_names_each_get_their_own(lab, running):
     tables = {
         "first": write_rows(lab.folder / "first.csv"),
@@ -76,6 +79,7 @@ def test_a_key_that_stands_for_two_sets_of_names_gives_neither(lab, running, mon
         marginbench.load("out").predictions()
 
 
+@pytest.mark.slow
 def test_runs_from_several_threads_each_give_their_own_sweep(lab, running):
     def run(name):
         keys = {"datasets": [name], "formulations": ["svc"], "folds": 2, "output": name, "cluster": running}

@@ -208,6 +208,7 @@ def test_a_datasets_function_gets_the_programs_value(lab, imported):
     assert plan_of(lab, datasets=[{"name": "mine", "_target_": "knob.load"}]).datasets["mine"]["rows"] == 90
 
 
+@pytest.mark.slow
 def test_a_module_whose_caches_and_logs_were_used_keeps_its_keys(lab, imported):
     (lab.folder / "ordinary.py").write_text(ORDINARY)
     untouched = plan_of(lab, formulations=[{"_target_": "ordinary.Model"}])
@@ -219,6 +220,7 @@ def test_a_module_whose_caches_and_logs_were_used_keeps_its_keys(lab, imported):
     assert used.configurations[0].content == untouched.configurations[0].content
 
 
+@pytest.mark.slow
 def test_a_module_that_starts_a_sweep_when_imported_is_refused(imported):
     config = {**BASE, "formulations": [{"_target_": "eager.Model"}]}
     with pytest.raises(InputError, match=r"cannot import eager: .*importing it starts a sweep"):

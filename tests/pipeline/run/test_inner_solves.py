@@ -54,6 +54,7 @@ def reported(folder):
     return top, outcome_table(results).rows, failure_table(results)
 
 
+@pytest.mark.slow
 def test_failed_candidates_are_reported_alike_everywhere_after_a_resume_and_a_merge(lab, run):
     # Two attack radii share their inner solves, which must count once.
     keys = {"limits": {"seconds": 1}, "attack_radius": [0, 0.01]}
@@ -82,6 +83,7 @@ def test_failed_candidates_are_reported_alike_everywhere_after_a_resume_and_a_me
     assert "10 fold-solves: 4 done, 6 failed, 0 left" in lab("status", "out").out
 
 
+@pytest.mark.slow
 def test_tuning_time_is_that_of_all_inner_solves_and_survives_a_resume(lab, run):
     run(["fine", "hang"], limits={"seconds": 0.5})
     (row,) = lab.table().to_dict("records")

@@ -31,6 +31,7 @@ def living(processes):
     return [process for process in processes if alive(process)]
 
 
+@pytest.mark.slow
 def test_a_wider_grid_runs_only_the_new_cells(lab, running):
     sweep = lab.sweep(formulations=[lab.counting()], cluster=running)
     for overrides, fits, rows in [([], 2, 2), ([], 2, 2), (["noise=[0,1]"], 4, 4), (["repeats=2"], 6, 6), ([], 6, 6)]:
@@ -90,6 +91,7 @@ def test_errors_keep_their_tracebacks_and_only_they_are_retried(lab, running):
     assert (lab("run", sweep).status, len(lab.fits())) == (0, 15)
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_a_stopped_sweep_leaves_no_process_and_resumes(lab, running, wait, name):
@@ -122,6 +124,7 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes(lab, running, wait, name)
     assert stored(lab) == 25
 
 
+@pytest.mark.slow
 @posix
 def test_a_full_disk_stops_the_sweep_and_costs_nothing_that_was_recorded(lab, running):
     import resource
@@ -135,6 +138,7 @@ def test_a_full_disk_stops_the_sweep_and_costs_nothing_that_was_recorded(lab, ru
     assert len(lab.table()) == 600
 
 
+@pytest.mark.slow
 @posix
 def test_a_second_driver_is_told_and_a_killed_one_frees_the_cluster(lab, running, wait):
     sweep = lab.sweep(formulations=[lab.faulty("hang", log=str(lab.log))], holdout=0.2, cluster=running)
@@ -147,6 +151,7 @@ def test_a_second_driver_is_told_and_a_killed_one_frees_the_cluster(lab, running
     wait(lambda: not living([solving]), 60)
 
 
+@pytest.mark.slow
 def test_report_remakes_the_tables_of_a_moved_folder(lab, running):
     lab("run", lab.sweep(formulations=[lab.counting()], cluster=running))
     before = (lab.folder / "out/results.csv").read_text()
@@ -173,6 +178,7 @@ def test_a_ledger_that_cannot_be_read_is_named_and_left_alone(lab, damage):
     assert before == (path.exists() and path.read_bytes())
 
 
+@pytest.mark.slow
 def test_an_edited_kernel_and_a_partial_repeat_leave_the_tables(lab):
     def register(*arguments, solved):
         (sweep,) = compose(["datasets=iris", "formulations=svc", "output=out", *arguments])
@@ -188,6 +194,7 @@ def test_an_edited_kernel_and_a_partial_repeat_leave_the_tables(lab):
     assert register("repeats=1", solved=0)["planned"].tolist() == [1, 20]
 
 
+@pytest.mark.slow
 def test_rerun_passes_the_same_arguments(lab, running):
     weighted = {"_target_": "sklearn.svm.SVC", "class_weight": {0: 1, 1: 5, 2: 1}}
     assert lab("run", lab.sweep(formulations=[weighted], cluster=running)).status == 0

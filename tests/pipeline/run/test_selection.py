@@ -112,6 +112,7 @@ def test_every_rule_for_ties_is_selected_by_the_same_inner_solves():
     assert len({each.job(each.folds[0], 1).key for each in found}) == 3
 
 
+@pytest.mark.slow
 def test_choices_and_a_model_that_gained_from_the_label_are_not_kept(lab, running):
     keys = {**COLLAPSING, "radius": [0.01, 3], "select": "radius", "ties": "correct", "inner_folds": 5}
     sweep = lab.sweep(refit=True, holdout=0.5, cluster=running, **keys)
@@ -127,6 +128,7 @@ def test_choices_and_a_model_that_gained_from_the_label_are_not_kept(lab, runnin
     assert model_of(lab)[1] > 0.9
 
 
+@pytest.mark.slow
 def test_a_damaged_model_is_named_and_made_again(lab, running):
     sweep = lab.sweep(formulations="svc", refit=True, cluster=running)
     assert "withdrawn" not in lab("run", sweep).out

@@ -37,6 +37,7 @@ def pipeline(*steps, **keys):
     return {"name": "piped", "_target_": "sklearn.pipeline.Pipeline", "steps": [list(step) for step in steps], **keys}
 
 
+@pytest.mark.slow
 def test_a_tuned_baseline_chooses_as_grid_search_does_on_the_same_inner_folds_and_groups(lab, running):
     rng = np.random.default_rng(0)
     y = rng.choice(3, 120, p=[0.7, 0.2, 0.1])
@@ -92,6 +93,7 @@ def test_nested_arguments_reach_their_step_in_both_spellings(lab, running):
     assert accuracy[0] > 0.9 > 0.8 > accuracy[1]
 
 
+@pytest.mark.slow
 def test_kernels_and_class_weight_are_selected_and_each_row_names_its_own_kernels(lab, running):
     keys = {"datasets": [UNEQUAL], "formulations": ["mkl_newton"], "metric": "balanced_accuracy", "cluster": running}
     keys |= {"kernels": ["linear", ["rbf", "poly"]], "class_weight": [None, "balanced"], "kappa": [0.5, 2]}
@@ -177,6 +179,7 @@ def test_a_method_without_the_metric_is_named_and_keeps_its_other_scores(lab, ru
     assert rows["balanced_accuracy"].tolist() == pytest.approx([1 / 3] * 2)
 
 
+@pytest.mark.slow
 def test_scores_that_raise_cost_no_accuracy_and_leave_select_nothing_to_go_by(lab, running):
     (lab.folder / "raising.py").write_text(
         "from specimens import Majority\n\nclass Raising(Majority):\n    def predict_proba(self, X):\n        1 / 0\n"
@@ -259,6 +262,7 @@ def test_a_step_is_swapped_and_more_targets_or_a_dict_by_target_cost_no_rows(lab
     assert lab("plan", lab.sweep(formulations=[search])).status == 0
 
 
+@pytest.mark.slow
 def test_a_wider_choice_silences_the_edge_and_replaces_the_narrow_one_on_request(lab, running):
     sweep = lab.sweep(formulations="svc", select="c", c=[0.001, 0.1], cluster=running)
     assert "keeps choosing c=0.1, the largest" in lab("run", sweep).out

@@ -60,6 +60,7 @@ def repair(folder):
     return "".join(said)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_flipped_bit_gives_the_right_table_or_a_message_and_the_repair_gives_the_right_table(folder, seed):
     sound, content, rng = everything(folder), (folder / FILE).read_bytes(), random.Random(seed)
@@ -79,6 +80,7 @@ def test_a_flipped_bit_gives_the_right_table_or_a_message_and_the_repair_gives_t
     assert refused >= 5
 
 
+@pytest.mark.slow
 def test_run_repairs_and_solves_only_what_was_lost(lab, running):
     sweep, folder = lab.sweep(formulations=[lab.counting()], folds=3, cluster=running), lab.folder / "out"
     assert lab("run", sweep).status == 0

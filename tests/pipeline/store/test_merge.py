@@ -106,6 +106,7 @@ def in_lab(lab):
     return lab.folder
 
 
+@pytest.mark.slow
 def test_the_merged_folder_answers_for_each_sweep(lab, running):
     common = {"cluster": running, "formulations": ["svc"], "c": [0.1, 10], "select": ["c"], "inner_folds": 2}
     ours = lab.sweep("a.yaml", **common, output="a")
@@ -126,6 +127,7 @@ def test_the_merged_folder_answers_for_each_sweep(lab, running):
     assert lab.table(output="all").equals(table)
 
 
+@pytest.mark.slow
 def test_the_advice_on_a_conflict_of_names_works(lab, running):
     def run(output, **formulation):
         return lab("run", lab.sweep(cluster=running, output=output, formulations=[lab.counting(**formulation)]))

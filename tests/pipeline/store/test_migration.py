@@ -41,6 +41,7 @@ def test_a_reader_changes_nothing_and_sees_what_the_conversion_gives(lab, old_fo
     assert read_results(old_folder).rows.equals(rows)
 
 
+@pytest.mark.slow
 def test_a_report_beside_an_old_driver_leaves_it_its_ledger(lab, old_folder):
     before = files(old_folder)[FILE]
     with locked(old_folder):

@@ -37,6 +37,7 @@ def write_table(lab, names, rows=90):
     return pd.read_csv(lab.folder / "mine.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:y_pred contains classes not in y_true")
 @pytest.mark.parametrize("names", [["z", "b"], ["z", "b", "m", "rare"]])
 def test_predictions_and_models_give_the_rows_measures(lab, running, names):
@@ -64,6 +65,7 @@ def test_predictions_and_models_give_the_rows_measures(lab, running, names):
     assert everything.isna().any(axis=None) == ("rare" in names)
 
 
+@pytest.mark.slow
 def test_renamed_classes_and_columns_need_no_new_solve(lab, running):
     sweep = lab.sweep(datasets="mine.csv", formulations=[LOGISTIC], save=BOTH, cluster=running)
     write_table(lab, ["z", "b"])
@@ -77,6 +79,7 @@ def test_renamed_classes_and_columns_need_no_new_solve(lab, running):
     assert rows["predicted"].tolist() == done.model(key).predict(table.iloc[rows["row"]]).tolist()
 
 
+@pytest.mark.slow
 def test_asking_later_solves_only_what_lacks_the_files(lab, running):
     entry = lab.counting(_grid_={"seconds": [0, 1e-9]})
     sweep = lab.sweep(formulations=[entry], select="seconds", inner_folds=2, cluster=running)
@@ -160,6 +163,7 @@ def test_plan_estimates_the_size(lab, running, kind, formulation):
     assert estimate == pytest.approx(sum(path.stat().st_size for path in files(lab)), rel=0.25)
 
 
+@pytest.mark.slow
 def test_the_drivers_memory_does_not_grow_with_the_saved_models(lab, running):
     (lab.folder / "heavy.py").write_text(
         "import numpy as np\nfrom specimens import Majority\n\nclass Heavy(Majority):\n"
@@ -176,6 +180,7 @@ def test_the_drivers_memory_does_not_grow_with_the_saved_models(lab, running):
     assert peak < sum(path.stat().st_size for path in files(lab)) / 4
 
 
+@pytest.mark.slow
 def test_status_follows_a_sweep_and_a_kill_loses_no_file_of_a_result(lab, running, wait):
     entries = [lab.counting(_grid_={"seconds": [0.1, 0.11]}), lab.faulty("divide")]
     sweep = lab.sweep(formulations=entries, select="seconds", inner_folds=2, folds=12, save=BOTH, cluster=running)

@@ -211,6 +211,7 @@ def test_real_files_agree_with_other_sources(external, load):
     assert_array_equal(load(str(external / "formats" / "iris.arff")).features, reference.iloc[:, :4])
 
 
+@pytest.mark.slow
 def test_real_views(external, load):
     widths = {name: len(columns) for name, columns in load({"views": str(external / "mfeat")}).views.items()}
     assert widths == {"fac": 216, "fou": 76, "kar": 64, "mor": 6, "pix": 240, "zer": 47}

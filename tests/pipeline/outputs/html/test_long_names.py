@@ -52,6 +52,7 @@ def page(request, browser, report):
         yield page
 
 
+@pytest.mark.slow
 def test_every_cell_is_within_the_window_and_no_table_scrolls_sideways(page):
     width = page.viewport_size["width"]
     assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -32,6 +32,7 @@ def findings(path):
     return html.unescape(path.read_text(encoding="utf-8").split('id="findings"')[1].split("</section>")[0])
 
 
+@pytest.mark.slow
 def test_findings(full_report):
     lines = findings(full_report)
     assert "All 132 fold-solves have an outcome: 130 solved, 1 timed out, 1 ended in an error." in lines
@@ -108,6 +109,7 @@ def test_times_from_unlike_workers_are_named_at_the_top_and_where_they_are_compa
     assert (tmp_path / "tables/accuracy.md").read_text(encoding="utf-8").count("s^") == 3
 
 
+@pytest.mark.slow
 def test_the_terminal_and_the_report_show_the_same_caveats_the_gravest_first(sweep, tmp_path):
     changed = {0: {"status": "error", "message": "no\x1b[2J"}, 12: {"collapse": "one class", "has_model": True}}
     results = sweep(
@@ -142,6 +144,7 @@ def test_each_failure_has_its_command(full_report):
     assert [shlex.split(html.unescape(command)) for command in commands] == expected
 
 
+@pytest.mark.slow
 def test_in_a_browser(browser, full_report, hostile):
     with browser.new_page(offline=True) as page:
         requests, errors = [], []

@@ -50,6 +50,7 @@ def older(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_an_older_store_is_left_alone_and_the_advice_works(older, sweep, helpers, new_view, start_mlflow, tmp_path):
     path = shutil.copy(older, tmp_path / "my runs.db")
     tracking = Tracking(resolve_uri(f"sqlite:///{path}"), "margins")

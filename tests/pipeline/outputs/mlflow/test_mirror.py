@@ -228,6 +228,7 @@ def test_a_configuration_that_left_the_tables_leaves_the_view(sweep, view, publi
     assert set(view.children()) == {"edited"}
 
 
+@pytest.mark.slow
 def test_a_pass_cut_short_at_any_write_is_made_good_by_the_next(sweep, view, publish, monkeypatch):
     class Killed(BaseException):
         pass
@@ -433,6 +434,7 @@ def test_runs_say_how_they_were_timed(sweep, view, publish):
     assert view.children()["a"].data.tags.items() >= {("timing_method", "1 | 2"), ("libraries", "numpy 2.1")}
 
 
+@pytest.mark.slow
 def test_after_any_changes_the_runs_show_what_a_first_publishing_would(sweep, view, new_view, publish):
     def shown(view):
         return {

@@ -12,6 +12,7 @@ MANUAL = Path(__file__).resolve().parents[4] / "docs" / "mlflow.md"
 ON_A_FRAME = "import pandas; print(model.predict(pandas.DataFrame({'x': [-1, 2], 'y': [0, 0]})))"
 
 
+@pytest.mark.slow
 def test_the_manuals_code_finds_runs_and_loads_the_model_after_a_move(
     sweep, view, new_view, publish, refit, start_mlflow, tmp_path
 ):

@@ -45,6 +45,7 @@ def postgresql(wait, new_port):
                 server.send_signal(signal.SIGQUIT)
 
 
+@pytest.mark.slow
 def test_values_past_every_limit_are_cut_and_fail_no_run(postgresql, sweep, new_view, publish, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Four bytes each and incompressible, since PostgreSQL limits the bytes in an index's entry.

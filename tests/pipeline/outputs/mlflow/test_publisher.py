@@ -61,6 +61,7 @@ def test_a_publishing_process_that_died_is_replaced(sweep, view, helpers):
     assert set(view.children()) == {"c0"}
 
 
+@pytest.mark.slow
 def test_two_sweeps_can_create_one_database_at_once(new_sweep, new_view, helpers, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mlflow.db.new").write_text("left by a migration that was killed")
@@ -74,6 +75,7 @@ def test_two_sweeps_can_create_one_database_at_once(new_sweep, new_view, helpers
     assert len(view.runs()) == 6
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not CAN_FORK, reason="needs POSIX signals, and forks")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
 def test_it_ends_with_the_driver_and_leaves_no_run_running(sweep, view, publish, start_mlflow, is_alive, wait, name):
@@ -96,6 +98,7 @@ def test_it_ends_with_the_driver_and_leaves_no_run_running(sweep, view, publish,
     assert len(view.children()) == len(view.runs(view=3)) - 1 == 3
 
 
+@pytest.mark.slow
 def test_a_pause_does_not_wait_for_a_process_that_is_stuck(sweep, view, helpers, monkeypatch):
     monkeypatch.setattr(publisher_module, "_STOP_SECONDS", 0.1)
     helpers.changes = "import time; time.sleep(300)"
@@ -124,6 +127,7 @@ def test_a_run_does_not_wait_for_ever_for_a_silent_process(sweep, view, helpers,
         assert "no progress for 1 seconds" in publisher.finish(patient=False).message
 
 
+@pytest.mark.slow
 def test_an_interrupt_leaves_the_rest_to_the_next_pass(sweep, view, helpers, publish, monkeypatch):
     def interrupt(written, total):
         raise KeyboardInterrupt

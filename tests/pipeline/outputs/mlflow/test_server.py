@@ -24,6 +24,7 @@ def _no_retries_by_mlflow(monkeypatch):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
 
 
+@pytest.mark.slow
 def test_answers_that_are_lost_make_no_duplicates(relay, server, sweep, new_view):
     losses = ["runs/create", "log-batch", "runs/create", "log-inputs", "runs/update"]
     relay.delivers = lambda path: not (losses and path.endswith(losses[0]) and losses.pop(0))
@@ -36,6 +37,7 @@ def test_answers_that_are_lost_make_no_duplicates(relay, server, sweep, new_view
     assert not view.running()
 
 
+@pytest.mark.slow
 def test_a_restart_is_survived(server, sweep, new_view, wait):
     view = new_view(server.uri, "restarted")
     with Publisher(sweep.fill(6).folder, Tracking(server.uri, "restarted")) as publisher:
@@ -48,6 +50,7 @@ def test_a_restart_is_survived(server, sweep, new_view, wait):
     assert not view.running()
 
 
+@pytest.mark.slow
 def test_a_run_finishes_with_the_server_down_and_report_publishes_it(
     server, new_view, helpers, free_port, tmp_path, capsys, monkeypatch
 ):
@@ -75,6 +78,7 @@ def test_a_run_finishes_with_the_server_down_and_report_publishes_it(
     assert view.parent().info.status == "FINISHED"
 
 
+@pytest.mark.slow
 def test_a_model_and_stale_files_go_through_the_server(server, sweep, new_view, publish, refit, tmp_path):
     view = new_view(server.uri, "files")
     refit(sweep.fill(1).folder, "one")
@@ -132,6 +136,7 @@ def test_a_server_without_logged_models_gets_all_but_the_model(relay, sweep, new
     assert (set(view.children()), view.parent().info.status) == ({"c0"}, "FINISHED")
 
 
+@pytest.mark.slow
 def test_a_server_that_hangs_is_left(relay, sweep, helpers, monkeypatch):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
     helpers.changes, over = "background._RETRY_SECONDS = 0.5", threading.Event()

@@ -1,6 +1,7 @@
 from contextlib import closing
 
 import pandas as pd
+import pytest
 
 from marginbench._cli import compare, report
 from marginbench._store.ledger import Ledger, read_results
@@ -8,6 +9,7 @@ from marginbench._store.recorded import with_owner_mark
 from marginbench._store.superseded import keep_superseded
 
 
+@pytest.mark.slow
 def test_a_copy_keeps_the_old_results_and_its_report_leaves_the_original_alone(
     sweep, view, publish, helpers, monkeypatch
 ):

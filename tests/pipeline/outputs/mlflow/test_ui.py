@@ -182,6 +182,7 @@ def check_a_shared_server(page, address):
     page.locator('[role=gridcell][col-id="params.`noise`"]', has_text="0.3").first.wait_for(state="attached")
 
 
+@pytest.mark.slow
 def test_browsing_a_moved_store_then_killing_the_ui(
     page, sweep, view, publish, strangers_port, start_mlflow, is_alive, wait, tmp_path
 ):

@@ -25,6 +25,7 @@ def test_a_name_that_does_not_fit_keeps_the_settings_that_vary_for_its_formulati
     assert names == ["robust_ipm wine kernel=rbf noise=0.3", f"robust_ipm {long} noise=0.3"]
 
 
+@pytest.mark.slow
 def test_the_view_suits_the_latest_sweep_until_a_user_saves_over_it(sweep, new_sweep, view, publish, tmp_path):
     publish(sweep.fill(2).folder, view)
     assert read_view(experiment(view).tags[VIEW_TAG])["selectedColumns"][:2] == ["metrics.`accuracy`", "params.`noise`"]

@@ -1,9 +1,12 @@
+import pytest
+
 from marginbench._config.defaults import defaults
 from marginbench.tasks._common.catalog import catalog
 
 SMALL = ["experiment=baselines", "datasets=[iris,wine]"]
 
 
+@pytest.mark.slow
 def test_every_method_has_as_many_candidates_on_every_real_dataset(plan_of):
     plan = plan_of("experiment=baselines")
     assert set(plan.datasets) == set(catalog("datasets")) - {"synthetic"}

@@ -57,6 +57,7 @@ def test_the_external_data_is_found_from_the_checkout(external, plan_of, monkeyp
     assert len(dataset["class_names"]) == {"protein": 11, "mfeat": 10}[study]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "status"),
     [(MIXED, None), (MIXED, "error"), (["experiment=complexity", "formulations=[qp_unfolded]"], "error")],
@@ -118,6 +119,7 @@ def test_the_stated_command_gives_the_same_config(arguments):
     assert compose(stated[2:])[0].data == sweep.data
 
 
+@pytest.mark.slow
 def test_a_run_writes_the_page_and_prints_its_table(tmp_path):
     arguments = [*SMALL, "cluster.workers=1", "tracking.enabled=false", "study_output=reports"]
     run = subprocess.run(

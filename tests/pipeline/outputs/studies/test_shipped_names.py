@@ -19,6 +19,7 @@ def test_the_robust_papers_figures(results_of, page_of, override, figure):
     assert row.get("paper I", "") == figure
 
 
+@pytest.mark.slow
 def test_the_published_accuracies_of_mkl(results_of, page_of):
     datasets = [
         "{name:iris,drop:[1]}",

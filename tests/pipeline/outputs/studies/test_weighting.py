@@ -42,6 +42,7 @@ def combining(row):
     return {"accuracy": accuracy, "c": row["c"] or 0.1, "confusion": confusion, "kernel_weights": {"p": 0.6, "q": 0.2}}
 
 
+@pytest.mark.slow
 def test_learned_weights_meet_the_sum_the_mean_and_the_best_single_kernel(results_of, page_of, proteins, tmp_path):
     page, rows = page_of(results_of(proteins, combining), render=True)
     assert [(row["weights"], row["accuracy, %"][:4], row["C (folds)"]) for row in rows] == [

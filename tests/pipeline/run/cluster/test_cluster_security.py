@@ -79,6 +79,7 @@ def is_greeted(address, context):
         return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [{}, {"backend": "local", "options": SIZE, "dashboard": None}], ids=["local", "queue"])
 def test_no_port_of_a_cluster_serves_a_stranger(keys, browser, home, capsys):
     stranger = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -36,6 +36,7 @@ def other_release(tmp_path_factory):
     return str(root)
 
 
+@pytest.mark.slow
 def test_workers_may_all_die_and_others_join(lab, own_cluster, wait, meanwhile, other_release):
     cluster = own_cluster()
     first = cluster.worker()
@@ -66,6 +67,7 @@ def test_a_worker_of_another_version_is_named_before_work_starts(lab, own_cluste
     assert "0.0.1" in ran.err
 
 
+@pytest.mark.slow
 def test_a_lost_scheduler_stops_the_sweep_and_keeps_its_results(lab, own_cluster, wait, meanwhile):
     cluster = own_cluster()
     cluster.worker()
@@ -84,6 +86,7 @@ def test_an_unreachable_scheduler_is_a_clear_error(lab):
     assert (ran.status, f"cannot reach the Dask scheduler at {address}" in ran.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_dasks_tls_settings_work(lab, own_cluster):
     credentials, pem = Security.temporary(), str(lab.folder / "both.pem")
     Path(pem).write_text(credentials.tls_worker_cert + credentials.tls_worker_key)
@@ -97,6 +100,7 @@ def test_dasks_tls_settings_work(lab, own_cluster):
         assert lab("run", sweep).status == 0
 
 
+@pytest.mark.slow
 def test_a_job_queue_grows_with_the_backlog_and_replaces_jobs_that_end(lab, wait, meanwhile, monkeypatch):
     monkeypatch.setitem(dask.config.get("distributed.deploy"), "lost-worker-timeout", "1s")
 
@@ -137,6 +141,7 @@ def test_a_job_queue_that_hangs_is_given_up(lab, slurm_commands, monkeypatch):
     assert (ran.status, "the job queue does not answer" in ran.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_submission_that_hangs_leaves_the_other_jobs_named_for_cancelling(lab, slurm_commands, monkeypatch):
     sbatch = "if [ -e first ]; then : > second; exec /bin/sleep 5; fi; : > first; echo Submitted batch job 7"
     slurm_commands(sbatch=sbatch, scancel="")
@@ -166,6 +171,7 @@ def test_a_missing_job_queue_is_named(lab, monkeypatch):
     assert (ran.status, "sbatch" in ran.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_dataset_travels_to_a_worker_once_and_long_solves_start_first(lab, own_cluster, monkeypatch):
     cluster = own_cluster()
     cluster.worker()
@@ -182,6 +188,7 @@ def test_a_dataset_travels_to_a_worker_once_and_long_solves_start_first(lab, own
     assert all(int(rows) > 1000 for _, rows, _ in lab.fits()[:5])
 
 
+@pytest.mark.slow
 def test_timed_solves_have_their_host_to_themselves(lab, running):
     sizes = {"examples": [20, 30, 40, 50, 60, 70]}
     assert lab("run", lab.sweep(formulations=[lab.counting(seconds=0.2)], sizes=sizes, cluster=running)).status == 0
@@ -192,6 +199,7 @@ def test_timed_solves_have_their_host_to_themselves(lab, running):
     assert order != sorted(order) == sizes["examples"]
 
 
+@pytest.mark.slow
 def test_a_worker_that_lacks_a_library_does_not_fail_the_sweep(lab, own_cluster):
     (lab.folder / "needy.py").write_text(
         "import os\nfrom specimens import Majority\nif 'BROKEN' in os.environ:\n    raise ImportError('no library')\n"
@@ -205,6 +213,7 @@ def test_a_worker_that_lacks_a_library_does_not_fail_the_sweep(lab, own_cluster)
     assert (ran.status, len(lab.table()), ran.out.count("no library")) == (0, 10, 1)
 
 
+@pytest.mark.slow
 def test_slurm_jobs_that_die_before_connecting_are_submitted_again_until_it_is_hopeless(
     lab, slurm_commands, monkeypatch
 ):
@@ -216,6 +225,7 @@ def test_slurm_jobs_that_die_before_connecting_are_submitted_again_until_it_is_h
     assert len((lab.folder / "submitted").read_text()) >= 3
 
 
+@pytest.mark.slow
 def test_slurm_jobs_are_listed_and_cancelled_whatever_the_users_filters(lab, slurm_commands, monkeypatch):
     slurm_commands(
         sbatch="echo >> submitted; echo Submitted batch job 7",

@@ -52,6 +52,7 @@ def test_rerun_keeps_joblibs_work_on_its_clock(lab, running):
     assert ran.status == 0, ran.err
 
 
+@pytest.mark.slow
 @on_linux
 def test_a_solve_is_charged_its_own_cpu_time_and_no_other(lab, running):
     formulations = [lab.faulty("spin", log=str(lab.log)), lab.faulty("program"), lab.counting(log=None, seconds=0.2)]
@@ -62,6 +63,7 @@ def test_a_solve_is_charged_its_own_cpu_time_and_no_other(lab, running):
     assert len({pid for pid, *_ in lab.fits()}) == 2
 
 
+@pytest.mark.slow
 @on_linux
 def test_a_classifier_that_forks_changes_no_row(lab, running):
     others = ["svc", {"_target_": "sklearn.naive_bayes.GaussianNB"}, lab.counting()]
@@ -107,6 +109,7 @@ def test_a_value_that_no_column_can_hold_is_an_error_and_not_damage(lab, running
     assert lab.table()["message"].str.contains("too large to record").tolist() == [True] * 2
 
 
+@pytest.mark.slow
 def test_rows_record_their_workers_software_and_a_difference_is_named_once(lab, running, monkeypatch):
     sweep = lab.sweep(formulations=["msvm_primal"], solver=["scs", "clarabel"], n_components=3, cluster=running)
     assert "not like the driver" not in lab("run", sweep).out

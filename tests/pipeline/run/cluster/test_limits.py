@@ -13,6 +13,7 @@ from marginbench._run.resuming import kept_outcomes
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="limits are exact only on Linux")
 
 
+@pytest.mark.slow
 def test_exactly_the_bad_solves_fail_each_with_its_cause(lab, unforked):
     faults = ["hang", "hog", "exit", "segfault", "chatter", "large"]
     formulations = [*(lab.faulty(fault) for fault in faults), lab.counting(), "svc"]
@@ -34,6 +35,7 @@ def test_exactly_the_bad_solves_fail_each_with_its_cause(lab, unforked):
     assert "noisenoise" not in ran.out
 
 
+@pytest.mark.slow
 def test_peak_memory_is_each_solves_own(lab, unforked):
     formulations = [*map(lab.faulty, ("large", "medium", "leak")), lab.counting()]
     sweep = lab.sweep(formulations=formulations, folds=3, cluster=unforked)
@@ -46,6 +48,7 @@ def test_peak_memory_is_each_solves_own(lab, unforked):
     assert rows.get_group("medium")["rise_mb"].tolist() == pytest.approx([24] * 3, abs=3)
 
 
+@pytest.mark.slow
 def test_preparing_a_fold_is_limited_too(lab, running):
     (lab.folder / "slow.py").write_text(
         "import time\n\ndef kernel(X, Y):\n    time.sleep(600 * (len(X) == 120))\n    return X @ Y.T\n"
@@ -57,6 +60,7 @@ def test_preparing_a_fold_is_limited_too(lab, running):
     assert rows["message"].str.startswith("still preparing after limits.seconds of 1").all()
 
 
+@pytest.mark.slow
 def test_a_solve_that_cannot_fit_is_refused_before_it_allocates(lab, running):
     keys = {"datasets": "letter", "kernels": "poly", "holdout": 0.1, "limits": {"memory": "1GB"}}
     assert lab("run", lab.sweep(formulations="qcqp_unfolded", cluster=running, **keys)).status == 1
@@ -69,6 +73,7 @@ def test_the_default_limit_shares_the_machines_memory(lab, running):
     assert 0 < lab.table()["limit_mb"].max() <= psutil.virtual_memory().total / 2e6
 
 
+@pytest.mark.slow
 def test_only_a_raised_limit_retries_what_hit_it(lab, unforked):
     formulations = [lab.counting("slow", seconds=2), lab.faulty("large", log=str(lab.log))]
     sweep = lab.sweep(

@@ -37,6 +37,7 @@ def extra_worker(shared_cluster, wait):
         wait(lambda: address not in client.nthreads())
 
 
+@pytest.mark.slow
 def test_a_frozen_worker_is_named_and_its_solves_move(lab, running, extra_worker, impatient):
     worker, address, _ = extra_worker
     os.kill(worker.pid, signal.SIGSTOP)
@@ -52,6 +53,7 @@ def test_a_scheduler_that_accepts_and_says_nothing_is_given_up(lab, impatient):
     assert (ran.status, f"cannot reach the Dask scheduler at {address}" in ran.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_freezes_is_given_up(lab, own_cluster, impatient, monkeypatch):
     monkeypatch.setattr(connection, "_LOST_SECONDS", 0)
     cluster = own_cluster()

@@ -50,6 +50,7 @@ def test_an_entry_that_is_stored_twice_counts_as_its_sum(make):
     assert twice.nnz == 2 * X.nnz
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", [True, False])
 def test_it_is_not_made_dense(make, monkeypatch, stored):
     monkeypatch.setattr(memory, "STORED_BYTES", 1e9 * stored)

@@ -109,6 +109,7 @@ def test_a_slow_ascent_hands_over(blobs):
     assert solution.attempts > 1 and objective(problem, solution, 1e-6) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("radius", [0, 0.05])
 def test_a_hundred_classes_need_no_large_matrix(blobs, monkeypatch, radius):
     problem = blobs(examples=400, classes=100, dimension=60, spread=0.7)
