@@ -15,10 +15,10 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError
 
 from marginbench._config.hydra_calls import explaining_errors
-from marginbench._config.secrets import Secrets, reads_only_resolvers, variables_in
 from marginbench._plan.live_objects import name_for
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.nested import set_at, texts, value_at, with_texts
+from marginbench.tasks._common.secrets import Secrets, reads_only_resolvers, variables_in
 
 _IS_DATASET = re.compile(r"config\.datasets(\.\d+)*")
 

@@ -12,13 +12,13 @@ from typing import Any
 from marginbench._config.compose import Composed
 from marginbench._config.defaults import defaults, implied
 from marginbench._config.hydra_calls import resolve, resolved
-from marginbench._config.secrets import lacks_credentials, redact
 from marginbench._config.settings import Settings, parse_settings
 from marginbench._config.tracking import Tracking, parse_tracking, resolve_uri
 from marginbench._store import recorded
 from marginbench._store.ledger import read_results
 from marginbench.tasks._common.errors import InputError, MarginbenchError, unknown
 from marginbench.tasks._common.nested import Place, merged, set_at, texts, value_at
+from marginbench.tasks._common.secrets import lacks_credentials, redact
 
 Say = Callable[[str], None]
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from marginbench import __version__
-from marginbench._config.secrets import redact
 from marginbench._store.garbage import collecting_seldom
 from marginbench.tasks._common.errors import InputError, MarginbenchError, unknown
+from marginbench.tasks._common.secrets import redact
 from marginbench.tasks._common.wording import printable
 
 _COMMANDS = {

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from marginbench._api.destinations import recorded_settings
-from marginbench._config.secrets import Secrets, is_argument, lacks_credentials
 from marginbench._outputs.terminal import Terminal
 from marginbench._plan.configuration import Configuration
 from marginbench._plan.plan import make_plan
@@ -21,6 +20,7 @@ from marginbench._store.ledger import Ledger
 from marginbench._store.recorded import located
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.nested import texts, with_texts
+from marginbench.tasks._common.secrets import Secrets, is_argument, lacks_credentials
 from marginbench.tasks._common.wording import printable
 from marginbench.tasks._declarations.measures import CONFUSION
 from marginbench.tasks._worker.host import instruments

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+import hydra.version
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
+from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
@@ -51,19 +53,28 @@ def compose_configs(
         "defaults": [{"cluster": None}, {"experiment": experiment}, *content["defaults"]],
         "hydra": {"searchpath": [f"{_Folder.scheme()}://{folder}" for folder in (*folders, CONF)]},
     }
-    outer = GlobalHydra.instance().hydra  # of a caller that is itself a Hydra application
-    GlobalHydra.instance().clear()
     try:
-        with explaining_errors(), hydra.initialize(version_base="1.3"):
+        with explaining_errors(), _initialized():
             Plugins.instance().register(_Folder)
             ConfigStore.instance().store(_PRIMARY, primary)
             config: Any = OmegaConf.to_container(hydra.compose(_PRIMARY, list(choices), return_hydra_config=True))
     except RecursionError:
         raise InputError("a config includes itself through defaults lists; take it out of one") from None
-    finally:
-        GlobalHydra.instance().hydra = outer
     options = config.pop("hydra")["runtime"]["choices"]
     return config, {group: option for group, option in options.items() if isinstance(option, str)}
+
+
+@contextmanager
+def _initialized() -> Iterator[None]:
+    """Initialise Hydra, and afterwards give a caller that is itself a Hydra application its global state back."""
+    outer, job_name, base = GlobalHydra.instance().hydra, JobRuntime().conf.get("name"), hydra.version.getbase()
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize(version_base="1.3", job_name=job_name):
+            yield
+    finally:
+        GlobalHydra.instance().hydra = outer
+        hydra.version.VersionBase.instance().version_base = base
 
 
 class _Folder(ConfigSource):
@@ -196,5 +207,8 @@ def explaining_errors() -> Iterator[None]:
         if isinstance(error, MissingConfigException) and error.options:
             group, _, option = (error.missing_cfg_file or "").rpartition("/")
             raise unknown(group, option, error.options) from error
+        if "Interpolation key 'hydra." in str(error):
+            known = "runtime.choices.GROUP, runtime.cwd, job.num and job.override_dirname"
+            raise InputError(f"{str(error).splitlines()[0]}: ${{hydra:...}} has only {known}") from error
         cause = f": {str(error.__cause__).splitlines()[0]}" if error.__cause__ else ""
         raise InputError(f"{str(error).strip()}{cause}") from error

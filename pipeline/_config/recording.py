@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from marginbench._config.defaults import BLOCKS
-from marginbench._config.secrets import is_argument, redact
 from marginbench.tasks._common.nested import Place, set_at, value_at, with_texts
+from marginbench.tasks._common.secrets import is_argument, redact
 
 # An interpolation may hold a secret anywhere under these keys. The others are recorded by their values, which the
 # tables show anyway.

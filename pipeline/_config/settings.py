@@ -13,10 +13,10 @@ from marginbench._config.compose import Composed
 from marginbench._config.defaults import BLOCKS, implied, studies
 from marginbench._config.grids import Grid, parse_grids, with_label_blind_rules
 from marginbench._config.recording import recorded_config
-from marginbench._config.secrets import Secrets, secrets_of
 from marginbench._config.tracking import Tracking, parse_tracking
 from marginbench.tasks._common.checks import each, flag, one_of, positive, text
 from marginbench.tasks._common.errors import InputError, unknown
+from marginbench.tasks._common.secrets import Secrets, secrets_of
 from marginbench.tasks._declarations.measures import Measure
 from marginbench.tasks._worker.job import SAVED_KINDS
 from marginbench.tasks._worker.records import parse_equivalence, parse_metric

@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 from sqlalchemy.engine import make_url
 from sqlalchemy.exc import ArgumentError
 
-from marginbench._config.secrets import redact
 from marginbench.tasks._common.checks import flag, optional, text
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.secrets import redact
 
 _ALLOWED = "use sqlite:///FILE, postgresql://HOST/NAME, or an MLflow server's http(s)://HOST:PORT"
 

@@ -11,8 +11,8 @@ from rich.segment import Segment
 from rich.text import Text
 
 from marginbench._analysis.labels import setting
-from marginbench._config.secrets import redact
 from marginbench._store.columns import LABELS
+from marginbench.tasks._common.secrets import redact
 from marginbench.tasks._common.wording import listing, printable
 from marginbench.tasks._declarations.axes import SOLVER
 from marginbench.tasks._families._base.solution import Status

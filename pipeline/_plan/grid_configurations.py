@@ -9,7 +9,6 @@ import numpy as np
 
 from marginbench._config.argument_grids import arguments_label, value_label, with_values
 from marginbench._config.grids import Grid
-from marginbench._config.secrets import Secrets
 from marginbench._config.settings import Settings
 from marginbench._plan import expansion
 from marginbench._plan.candidates import MethodGrid, Template, Variants
@@ -19,6 +18,7 @@ from marginbench._plan.inputs import Source
 from marginbench._plan.user_code import UserCode, variants_of
 from marginbench._store.columns import FIXED_TEST
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.secrets import Secrets
 from marginbench.tasks._data.folds import Split
 from marginbench.tasks._data.sampling import TEST_ROWS
 from marginbench.tasks._declarations.axes import SEED

@@ -94,6 +94,16 @@ class LedgerConnection:
                 raise DamageError("its header does not describe a ledger" if found else "it is empty")
             db.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
 
+    def check_writable(self) -> None:
+        """For a file that the system lets us write: SQLite also refuses one whose header is damaged."""
+        try:
+            with self.transaction(write=True) as db:
+                db.execute("DELETE FROM sweep WHERE 0")  # it changes nothing
+        except LedgerError as error:
+            if getattr(error.__cause__, "sqlite_errorcode", 0) != sqlite3.SQLITE_READONLY:
+                raise
+            raise DamagedLedgerError(self.path, "its header says that it cannot be written") from error
+
     def check(self, tables: Iterable[str] = TABLES) -> None:
         """Check every page and index, and the checksums of those tables' rows, in one long transaction."""
         self.check_schema()

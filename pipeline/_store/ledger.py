@@ -82,7 +82,7 @@ class Ledger:
             self._connection = stack.enter_context(closing(LedgerConnection(self.path)))
             if migration.is_old(self._connection):
                 if create:
-                    raise InputError(f"cannot write {self.path}: it has an earlier format, and was not converted")
+                    raise InputError(f"cannot write {self.path}: it is read-only")
                 scratch = Path(stack.enter_context(TemporaryDirectory(prefix="marginbench-")))
                 self._connection = stack.enter_context(closing(migration.converted_copy(self.path, scratch)))
             self._connection.check_schema()

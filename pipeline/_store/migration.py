@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sqlite3
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
@@ -13,12 +14,14 @@ import yaml
 
 from marginbench._store import model
 from marginbench._store.choices import TUNING
-from marginbench._store.columns import COLUMNS, SELECTED_BY
+from marginbench._store.columns import COLUMNS, SELECTED_BY, without_secrets
 from marginbench._store.connection import LedgerConnection, check_integrity, new_ledger, private_copy
 from marginbench._store.entries import Entry
 from marginbench._store.files import write_text
 from marginbench._store.recorded import with_owner_mark
 from marginbench._store.schema import BACKUP, TABLES, DamageError, Row, config_columns, config_from_yaml, dump, insert
+from marginbench.tasks._common.nested import with_texts
+from marginbench.tasks._common.secrets import Secrets, secrets_of
 from marginbench.tasks._declarations import measures
 from marginbench.tasks._declarations.confusion import Confusion
 from marginbench.tasks._families._base.collapse import Collapse, one_class_on_test
@@ -44,7 +47,7 @@ def is_old(connection: LedgerConnection) -> bool:
 
 def convert(old: LedgerConnection, file: Path) -> None:
     """Write what a ledger of format 1 holds into ``file``, in today's format. Raises ``DamagedLedgerError``."""
-    converter = RowConverter(old.path.parent)
+    converter = RowConverter(old)
     with old.transaction() as source, new_ledger(file, like=old.path) as db:
         check_integrity(source)
         for table in TABLES:
@@ -62,16 +65,31 @@ def converted_copy(path: Path, scratch: Path) -> LedgerConnection:
     return LedgerConnection(path, scratch / BACKUP)
 
 
-def convert_model(folder: Path) -> None:
-    """Give the refitted model's description its checksums, or withdraw a model that was chosen with the true labels."""
+def convert_model(old: LedgerConnection) -> None:
+    """Complete the description of the folder's refitted model, or withdraw one that was chosen with the true labels."""
+    folder = old.path.parent
     with suppress(OSError, *_MALFORMED):  # it then counts as missing or damaged
         about = json.loads((folder / model.DESCRIPTION).read_bytes())
         if label_blind_defaults(about["settings"]):
             (folder / model.DESCRIPTION).replace(folder / OLD_DESCRIPTION)
-        elif "sha256" not in about:
-            files = [folder / model.PICKLE, *filter(Path.is_file, (folder / model.CODE).rglob("*.py"))]
-            about["sha256"] = {path.relative_to(folder).as_posix(): model.checksum(path) for path in files}
-            write_text(folder / model.DESCRIPTION, json.dumps(about, indent=2))
+            return
+        files = [folder / model.PICKLE, *filter(Path.is_file, (folder / model.CODE).rglob("*.py"))]
+        added: dict[str, Any] = {
+            "sha256": {path.relative_to(folder).as_posix(): model.checksum(path) for path in files}
+        }
+        if _secrets(old).are_in((folder / model.PICKLE).read_bytes()):
+            added[model.HOLDS_SECRET] = True
+        if added.keys() - about.keys():
+            write_text(folder / model.DESCRIPTION, json.dumps(added | about, indent=2))
+
+
+def _secrets(old: LedgerConnection) -> Secrets:
+    """The credentials among the arguments of users' code, which format 1 recorded and its messages may repeat."""
+    found: dict[str, str] = {}
+    with suppress(sqlite3.Error, *_MALFORMED):  # the conversion meets that damage too
+        for (config,) in old.db.execute("SELECT config FROM runs").fetchall():
+            found |= secrets_of(json.loads(config), {}).stand_ins
+    return Secrets(found)
 
 
 class RowConverter:
@@ -80,8 +98,8 @@ class RowConverter:
     That format had no checksums, so a row counts as damaged only if marginbench cannot have written it.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, old: LedgerConnection) -> None:
+        self._folder, self._hide = old.path.parent, _secrets(old).hide
         self._revisions: dict[int, Mapping[str, int]] = {}  # by run
         self._on_linux = True
         self._classifiers: set[str] = set()  # the ids of their configurations, and the keys of their folds
@@ -103,7 +121,7 @@ class RowConverter:
         ran_here = config.get("output") in (os.path.abspath(self._folder), os.path.realpath(self._folder))
         if ran_here and "owner_mark" not in config:
             as_json, as_yaml = config_columns(with_owner_mark(config_from_yaml(as_yaml), self._folder))
-        return id_, as_json, as_yaml, dump({**environment, "revisions": self._revisions[id_]})
+        return int(id_), as_json, as_yaml, dump({**environment, "revisions": self._revisions[id_]})
 
     def _datasets(self, name: str, description: str) -> Row:
         if not json.loads(description).keys() >= {"digest", "rows", "features", "class_names", "source"}:
@@ -125,9 +143,11 @@ class RowConverter:
             kernel_names=list(json.loads(kernels)),
             candidates=_candidates(labels.get("select", "")),
         )
-        return entry.row(run, self._revisions.get(run) or declared_revisions())  # a repair may have lost its run
+        revisions = self._revisions.get(run) or declared_revisions()  # a repair may have lost its run
+        return entry.row(run, revisions, self._hide)
 
     def _cells(self, id_: str, repeat: int, fold: int, key: str | None, selected: str | None, note: str | None) -> Row:
+        note, selected = note and self._hide(note), selected and dump(with_texts(json.loads(selected), self._hide))
         if key and id_ in self._classifiers:
             self._classifiers.add(key)
         if selected and TUNING not in (choice := _typed(json.loads(selected))) and (found := _NOTE.match(note or "")):
@@ -143,7 +163,7 @@ class RowConverter:
         Status(record["status"])
         if not self._on_linux and "peak_mb" in record:
             record.setdefault("exact_peak", False)
-        return id_, key, dump(record)
+        return int(id_), key, dump(without_secrets(record, self._hide))
 
 
 def _typed(values: dict[str, Any]) -> dict[str, Any]:

@@ -13,10 +13,10 @@ from marginbench._store.files import temporary_beside
 
 @contextmanager
 def writing_output(path: Path) -> Iterator[Path]:
-    """A temporary path that takes the place of ``path`` once written, unless another program holds that file."""
+    """A temporary path that takes the place of ``path`` once written, unless that is held or read-only."""
     with temporary_beside(path) as temporary:
-        yield temporary
         try:
+            yield temporary
             temporary.replace(path)
         except PermissionError:
             _name_held_file(path, "replaced")
@@ -39,7 +39,7 @@ def remove_output(path: Path) -> bool:
 
 def _name_held_file(path: Path, action: str) -> None:
     print(
-        f"{path} is out of date and could not be {action}: it may be open in another program. "
-        "Close it, then run `marginbench report` on the sweep's folder.",
+        f"{path} is out of date and could not be {action}: it may be open in another program, or its folder may "
+        "be read-only. Mend that, then run `marginbench report` on the sweep's folder.",
         file=sys.stderr,
     )

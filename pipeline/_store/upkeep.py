@@ -38,7 +38,12 @@ def make_sound(folder: Path, say: Callable[[str], None]) -> None:
 
     A ledger that is missing or read-only is left as it is.
     """
-    if not os.access(path := folder / FILE, os.W_OK):
+    if not (path := folder / FILE).exists():
+        return
+    if not os.access(path, os.W_OK):
+        with closing(LedgerConnection(path, read_only=True)) as ledger:
+            if migration.is_old(ledger):
+                migration.convert_model(ledger)
         return
     for unfinished in folder.glob(".ledger.*.tmp*"):  # left by a kill, and as large as the ledger
         unfinished.unlink()
@@ -46,9 +51,13 @@ def make_sound(folder: Path, say: Callable[[str], None]) -> None:
         with closing(LedgerConnection(path)) as ledger:
             if not migration.is_old(ledger):
                 ledger.check()
+                ledger.check_writable()
                 return
-            migration.convert_model(folder)
+            ledger.check_writable()
+            migration.convert_model(ledger)
             migration.convert(ledger, folder / BACKUP)
+        with closing(LedgerConnection(path, folder / BACKUP)) as converted:
+            converted.check()
     except DamagedLedgerError as damage:
         say(_repair(path, damage.cause))
     else:
@@ -89,8 +98,8 @@ class _Salvage:
             # SQLite then reads a file that is shorter than its header says, or has a table that it cannot parse.
             self._connection.db.execute("PRAGMA writable_schema = ON")
             if migration.is_old(self._connection):
-                migration.convert_model(path.parent)
-                self._checked = migration.RowConverter(path.parent)
+                migration.convert_model(self._connection)
+                self._checked = migration.RowConverter(self._connection)
             else:
                 self._connection.check_schema()  # which refuses a newer format
 
@@ -120,12 +129,13 @@ class _Salvage:
 
     def records(self) -> Iterator[Row]:
         """The sound rows of ``results``. After an unreadable page, the search goes on in ever longer strides."""
-        after, stride = 0, 1
+        # By rowid, since the column `id` is empty if the table's definition is damaged.
+        query, after, stride = "SELECT rowid, * FROM results WHERE rowid > ? ORDER BY rowid", 0, 1
         while after <= self.path.stat().st_size:  # no file has more rows than bytes
             with suppress(DamagedLedgerError), self._connection.explaining_errors():
-                for stored in self._connection.db.execute("SELECT * FROM results WHERE id > ? ORDER BY id", (after,)):
+                for id_, _, *stored in self._connection.db.execute(query, (after,)):
                     with suppress(DamageError):
-                        yield (row := self._checked("results", stored))
+                        yield (row := self._checked("results", (id_, *stored)))
                         if row[0] > after:
                             after, stride = row[0], 1
                 return

@@ -3,10 +3,11 @@
 import io
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from functools import lru_cache, partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -32,9 +33,10 @@ def use(folder: str) -> None:
 class _ScriptPickler(cloudpickle.Pickler):
     """Also pickles a function under ``functools.cache`` by value, where cloudpickle would give only its name."""
 
+    modules_by_value: Collection[str]
+
     def reducer_override(self, value: Any) -> Any:
-        is_cached = type(value) is _CACHED_FUNCTION
-        if is_cached and value.__module__ in ("__main__", *cloudpickle.list_registry_pickle_by_value()):
+        if type(value) is _CACHED_FUNCTION and value.__module__ in self.modules_by_value:
             return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
 
@@ -44,18 +46,20 @@ def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callabl
     return lru_cache(**parameters)(function)
 
 
-def pickled_by_value(value: object) -> bytes:
-    """A pickle that holds whichever of its classes and functions cannot be imported."""
-    file = io.BytesIO()
-    _ScriptPickler(file).dump(value)
+def pickled_by_value(value: object, modules: Sequence[ModuleType] = ()) -> bytes:
+    """A pickle that holds the classes and functions that cannot be imported, and those of ``modules``."""
+    pickler = _ScriptPickler(file := io.BytesIO())
+    pickler.modules_by_value = {"__main__", *(module.__name__ for module in modules)}
+    with ExitStack() as stack:
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        pickler.dump(value)
     return file.getvalue()
 
 
 def pickled_with_code(model: object) -> bytes:
     """A pickle that holds the user's classes and functions themselves, so that it loads without their files."""
-    with ExitStack() as stack:
-        for module in list(sys.modules.values()) if _folders else ():
-            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(tuple(_folders)):
-                cloudpickle.register_pickle_by_value(module)
-                stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        return pickled_by_value(model)
+    loaded = list(sys.modules.values()) if _folders else []
+    files = ((module, str(getattr(module, "__dict__", {}).get("__file__"))) for module in loaded)
+    return pickled_by_value(model, [module for module, file in files if file.startswith(tuple(_folders))])

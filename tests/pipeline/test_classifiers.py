@@ -206,6 +206,7 @@ def test_a_training_part_that_lacks_a_class_moves_no_weight(planned, target):
     assert plain["confusion"] == absent["confusion"] != last["confusion"]
 
 
+@pytest.mark.slow
 def test_files_with_equal_codes_share_a_key_only_if_the_classifier_sees_the_same(planned):
     def key(labels, formulation=LOGISTIC):
         return keys(planned(formulation, datasets=[blobs(labels)]))[0]
@@ -218,6 +219,7 @@ def test_files_with_equal_codes_share_a_key_only_if_the_classifier_sees_the_same
     assert key(("ash", "elm", "oak"), oak) != key(("ash", "oak", "yew"), oak)
 
 
+@pytest.mark.slow
 def test_only_keys_that_may_stand_for_a_wrong_result_have_changed(planned, monkeypatch):
     def changed(*formulations, **settings):
         now = keys(planned(*formulations, **settings))
@@ -300,6 +302,7 @@ def test_at_radius_zero_our_estimators_worst_case_is_their_accuracy(planned):
     assert row["certified_accuracy"] == row["attacked_accuracy"] == row["accuracy"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The number of unique classes")
 def test_sizes_use_all_classes_unless_those_vary_or_are_set(planned):
     def classes(dataset, **sizes):
@@ -314,3 +317,13 @@ def test_sizes_use_all_classes_unless_those_vary_or_are_set(planned):
     assert counts == [26, 26] and "leaves out 20" in notes
     with pytest.raises(InputError, match=r"20 examples of 26 classes.*sizes\.base\.classes"):
         classes("letter", examples=[20, 40])
+
+
+def test_a_classifier_whose_get_params_fails_is_planned(lab):
+    (lab.folder / "private.py").write_text(
+        "from sklearn.base import BaseEstimator\n\nclass Model(BaseEstimator):\n"
+        "    def __init__(self, k=1):\n        self._k = k\n"
+        "    def fit(self, X, y):\n        return self\n"
+        "    def predict(self, X):\n        return [0] * len(X)\n"
+    )
+    assert "2 to run" in lab("plan", lab.sweep(formulations=[{"_target_": "private.Model"}])).out

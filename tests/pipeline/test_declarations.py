@@ -85,6 +85,7 @@ def test_a_sweep_and_an_estimator_solve_the_same_problem(estimator, keys, lab, m
     assert answer.measures["objective"] == estimator.fit(*load_wine(return_X_y=True)).objective_
 
 
+@pytest.mark.slow
 def test_plan_and_run_agree_on_a_fold_whose_inner_solves_all_timed_out(lab):
     keys = {"formulations": "svc", "c": [1, 10], "select": "c", "inner_folds": 2}
     (configuration,) = plan_of(lab.folder, **keys).configurations

@@ -122,6 +122,7 @@ def test_a_failure_while_scoring_costs_only_the_worst_case_and_a_resume_mends_it
     assert failures() == {}
 
 
+@pytest.mark.slow
 def test_a_row_whose_certified_accuracy_exceeds_its_attacked_accuracy_is_an_error(lab, monkeypatch):
     monkeypatch.setattr("gc.freeze", lambda: None)
     (sweep,) = compose(["datasets=iris", "formulations=svc", "attack_radius=0.3"])

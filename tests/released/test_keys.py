@@ -24,6 +24,7 @@ def test_a_grid_has_the_released_ids_keys_and_problems(grid, internals, expected
         assert changed == [], f"the {kind} of {len(changed)} of {len(released)} configurations have changed"
 
 
+@pytest.mark.slow
 def test_the_shipped_experiments_have_the_released_keys(internals, expected):
     single = "{name:mkl_single,family:mkl,_target_:marginbench.tasks._mkl.newton.mkl_newton}"
     as_released = {

@@ -41,7 +41,9 @@ def test_report_keeps_the_runs_and_the_model(moved_copy, release, expected, comm
     client = mlflow.MlflowClient(uri)
     experiment = client.get_experiment_by_name("marginbench")
     runs = client.search_runs([experiment.experiment_id], run_view_type=mlflow.entities.ViewType.ALL)
-    assert {run.info.run_id: run.info.run_name for run in runs} == released["runs"]
+    words = {id_: sorted(name.split()) for id_, name in released["runs"].items()}
+    assert {run.info.run_id: sorted(run.info.run_name.split()) for run in runs} == words
+    assert all(run.data.tags["marginbench.name"] == run.info.run_name for run in runs)  # so they follow a wider grid
     assert {(run.info.lifecycle_stage, run.data.tags.get("mine")) for run in runs} == {("active", "kept")}
     assert "params.`kernel`" in read_view(experiment.tags[VIEW_TAG])["selectedColumns"]
     (sweep_run,) = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]

@@ -6,13 +6,13 @@ from marginbench._analysis.diagnostics import failed_inner_solves
 from marginbench._analysis.labels import groups, text
 from marginbench._analysis.setups import SETUP
 from marginbench._analysis.summary import FAILURES, STATUSES, summarize
-from marginbench._config.secrets import redact
 from marginbench._outputs import cells
 from marginbench._outputs.html.figures import Section
 from marginbench._outputs.text_table import MOST_ROWS, Table, only_first
 from marginbench._store.recorded import as_sweep_file
 from marginbench._store.results import Results
 from marginbench.tasks._common.nested import with_texts
+from marginbench.tasks._common.secrets import redact
 from marginbench.tasks._common.wording import counted, listing
 
 _SOFTWARE_HEADINGS = {"python": "Python", "blas": "BLAS", "libraries": "libraries", "timing_method": "timing method"}

@@ -11,12 +11,12 @@ from mlflow.entities import LoggedModelOutput, Run
 from mlflow.models import Model
 
 from marginbench import __version__
-from marginbench._config.secrets import redact
 from marginbench._config.tracking import is_server
 from marginbench._outputs.mlflow.ownership import SWEEP_TAG
 from marginbench._store.files import is_inside
 from marginbench._store.model import HOLDS_SECRET, PICKLE, description
 from marginbench.tasks._common.errors import MarginbenchError
+from marginbench.tasks._common.secrets import redact
 from marginbench.tasks._worker import refitted
 
 # These quote the config, so passwords are removed from them before they are uploaded.

@@ -13,9 +13,9 @@ from typing import Any
 
 from sqlalchemy.exc import DBAPIError
 
-from marginbench._config.secrets import redact
 from marginbench._outputs.mlflow.mirror import Mirror
 from marginbench.tasks._common.errors import MarginbenchError
+from marginbench.tasks._common.secrets import redact
 
 # The final pass gives up after failing for this long without progress. It is enough for a server to restart.
 _RETRY_SECONDS = 15.0

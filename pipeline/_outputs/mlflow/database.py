@@ -26,9 +26,9 @@ from filelock import FileLock
 from sqlalchemy import NullPool, create_engine, inspect
 from sqlalchemy.exc import DBAPIError, NoSuchModuleError
 
-from marginbench._config.secrets import redact
 from marginbench._config.tracking import sqlite_path, with_path
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.secrets import redact
 
 # Marks the experiments that we created in a SQLite file. Their artifacts lie beside it, and move with it.
 BESIDE_TAG = "marginbench.artifacts_beside_store"

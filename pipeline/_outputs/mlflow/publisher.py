@@ -18,8 +18,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from marginbench._config.secrets import redact
 from marginbench._config.tracking import Tracking
+from marginbench.tasks._common.secrets import redact
 
 _STOP_SECONDS = 3.0  # for the process to close the runs that it is writing
 _SILENT_SECONDS = 600.0  # the limit for a store that hangs where MLflow has no timeout, as on a dead disk

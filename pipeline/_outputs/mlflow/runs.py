@@ -165,7 +165,10 @@ def _dataset_digests(run: Run) -> set[str]:
 
 def _name_for(run: Run, record: RunRecord) -> str:
     """The record's name, unless a user has renamed the run. A count of folds in their name is still kept true."""
-    if run.info.run_name == run.data.tags.get(_GIVEN_NAME_TAG):
+    words, wanted = _FOLD_COUNT.sub("", run.info.run_name).split(), _FOLD_COUNT.sub("", record.name).split()
+    # Without our note of it, a name is ours if it only lacks settings, as after the grid has grown.
+    lacks_only_settings = words[:2] == wanted[:2] and set(words) <= set(wanted)
+    if (given := run.data.tags.get(_GIVEN_NAME_TAG)) == run.info.run_name or (given is None and lacks_only_settings):
         return record.name
     return _FOLD_COUNT.sub("".join(_FOLD_COUNT.findall(record.name)), run.info.run_name)
 

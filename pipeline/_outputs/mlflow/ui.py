@@ -15,9 +15,9 @@ from contextlib import suppress
 
 import psutil
 
-from marginbench._config.secrets import redact
 from marginbench._config.tracking import is_server
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.secrets import redact
 
 STORE_VARIABLE = "MLFLOW_BACKEND_STORE_URI"  # not an argument, which other users of the machine could read
 COMMAND_VARIABLE = "MARGINBENCH_UI_PID"  # this process, with which the server ends

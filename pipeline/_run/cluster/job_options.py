@@ -10,8 +10,10 @@ import dask
 from dask.utils import parse_bytes
 
 from marginbench._config.cluster import ANY_LOOPBACK_PORT, LOOPBACK, ClusterSettings
+from marginbench._config.yaml_files import TEXT_OPTIONS, as_written
 from marginbench.tasks._common.checks import listed, whole
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.nested import value_at
 
 _WORKER_COMMAND = "distributed.cli.dask_worker"
 _PLACING_FLAG = re.compile("--(host|interface|listen-address|contact-address)")
@@ -58,9 +60,10 @@ def job_memory_and_threads(settings: ClusterSettings) -> tuple[int, int]:
 def _sized_options(settings: ClusterSettings) -> Options:
     """The options with ``fallback`` applied, and with valid ``cores``, ``memory`` and ``processes``."""
     given = _arguments("cluster.options", settings.options)
-    site = _site_options(str(given.get("config_name", settings.backend)))
+    site = _site_options(section := str(given.get("config_name", settings.backend)))
+    written = {name: _as_written(section, name, site[name]) for name in TEXT_OPTIONS if name in site}
     fallback = _arguments("cluster.options.fallback", given.pop("fallback", {}))
-    options = ChainMap({name: value for name, value in fallback.items() if name not in site} | given, site)
+    options = ChainMap({name: value for name, value in fallback.items() if name not in site} | written | given, site)
     if missing := [f"cluster.options.{name}" for name in ("cores", "memory") if name not in options]:
         raise InputError(f"a job needs a size, and Dask's jobqueue.yaml gives none: set {' and '.join(missing)}")
     cores = whole(1)(_origin("cores", options), options["cores"])
@@ -87,6 +90,15 @@ def _site_options(section: str) -> dict[str, Any]:
     return {name: value for name, value in current.items() if name in written or value != defaults.get(name)}
 
 
+def _as_written(section: str, name: str, value: Any) -> Any:
+    """A site's option as its file spells it: YAML makes 83 of the account 0123, and 43200 of 12:00:00."""
+    place = ("jobqueue", section, name)
+    for path, config in reversed(list(dask.config.collect_yaml(dask.config.paths, return_paths=True))):
+        if not isinstance(value, str) and value_at(config, place) == value:
+            return value_at(as_written(path.read_text()), place)
+    return value
+
+
 def _scheduler_options(options: Options, settings: ClusterSettings) -> dict[str, Any]:
     """The site's options for the scheduler under the user's. dask-jobqueue would drop them all if one is given."""
     given, site = (_arguments("scheduler_options", layer.get("scheduler_options", {})) for layer in options.maps)
@@ -100,14 +112,14 @@ def _scheduler_options(options: Options, settings: ClusterSettings) -> dict[str,
 
 
 def _check_walltime(options: Options, settings: ClusterSettings) -> None:
-    """Refuse a number that YAML may have made of a time. Dask reads a site's files, so there any number may be one."""
+    """Refuse a number that YAML may have made of a time, where no file shows how it was written."""
     if isinstance(number := options.get("walltime"), int) and settings.backend in _WALLTIME_NUMBERS:
         unit, least = _WALLTIME_NUMBERS[settings.backend]
-        if number >= (least if "walltime" in options.maps[0] else 60):
+        if number >= least:
             hours, rest = divmod(number, 3600)
             time = f"{hours}:{rest // 60:02}:{rest % 60:02}" if hours else f"{rest // 60}:{rest % 60:02}"
             raise InputError(
-                f"{_origin('walltime', options)} is the number {number}, which is what YAML makes of {time} without "
+                f"the queue's walltime is the number {number}, which is what YAML makes of {time} without "
                 f'quotes. Set cluster.options.walltime, in quotes: "{time}", or "{number}" if you mean so many {unit}'
             )
 

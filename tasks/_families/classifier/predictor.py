@@ -98,4 +98,7 @@ class ClassifierPredictor:
 
 def names_ovo(classifier: Any) -> bool:
     """Whether ``ovo`` is among the classifier's parameters, at any depth."""
-    return hasattr(classifier, "get_params") and "'ovo'" in repr(classifier.get_params())
+    try:
+        return "'ovo'" in repr(classifier.get_params())
+    except Exception:  # it has no such method, or keeps its arguments under other names
+        return False

@@ -115,6 +115,7 @@ def test_a_few_ticks_are_too_few_even_without_a_zero(results_of, series):
     assert annotated_exponents(results_of(rows))["smallest"].tolist() == [80]
 
 
+@pytest.mark.slow
 def test_a_coarse_clock_raises_no_alarm(results_of, series):
     def timed(seed):
         rng = np.random.default_rng(seed)

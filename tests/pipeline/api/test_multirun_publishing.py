@@ -50,12 +50,14 @@ def interrupt(*_):
     raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 def test_a_folder_that_is_interrupted_while_its_tables_are_written_is_named(multirun, monkeypatch):
     monkeypatch.setattr("marginbench._api.running.write_outputs", interrupt)
     ran, published = multirun(interrupt)
     assert (ran.status, published, left_to_report(ran)) == (1, [], ["out0"])
 
 
+@pytest.mark.slow
 def test_an_interrupt_names_the_folders_that_are_left(multirun):
     ran, _ = multirun(interrupt)
     assert (ran.status, left_to_report(ran)) == (1, ["out0", "out1"])

@@ -126,6 +126,7 @@ def test_that_hash_covers_all_that_the_code_refers_to(notebook, template):
     assert first == again != other
 
 
+@pytest.mark.slow
 def test_local_functions_serve_as_dataset_kernel_and_solver(lab, client):
     def data(rows):
         return np.arange(2.0 * rows).reshape(rows, 2) ** 0.5, np.arange(rows) // 10
@@ -163,6 +164,7 @@ def test_a_dict_a_file_and_the_command_give_the_same_sweep(lab, running, client)
     assert (len(second.exponents), "exponent" in second.exponents) == (0, True)
 
 
+@pytest.mark.slow
 def test_two_folders_with_a_module_of_one_name_each_run_their_own(lab, client):
     for label, share in ((0, 59), (1, 71)):
         (folder := lab.folder / f"project{label}").mkdir()
@@ -253,6 +255,7 @@ def test_a_saved_model_keeps_its_own_kernel_function(lab, client, notebook):
     assert not main.kernel(X, X).any()
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_datasets_module_is_seen_though_its_folder_is_on_the_path(lab, client):
     sys.path.append(str(lab.folder))
     for rows in (20, 100):

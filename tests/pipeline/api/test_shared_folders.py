@@ -68,6 +68,7 @@ def test_a_copy_of_a_project_reads_its_own_files(lab, project, monkeypatch):
     assert "8 to run" in lab("plan", "out/config.yaml").out
 
 
+@pytest.mark.slow
 def test_a_moved_project_resumes_and_the_reports_commands_work(lab, project, monkeypatch):
     command = failure_table(read_results(Path("out")))["command"].iloc[0]
     monkeypatch.chdir(project.rename(lab.folder / "moved"))
@@ -76,6 +77,7 @@ def test_a_moved_project_resumes_and_the_reports_commands_work(lab, project, mon
     assert (again.status, "ZeroDivisionError" in again.err, "has changed" in again.out) == (1, True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["archive/2026/first", "archive/out"])
 def test_a_folder_that_left_its_project_still_finds_it(lab, project, place):
     (lab.folder / "archive/2026").mkdir(parents=True)
@@ -86,6 +88,7 @@ def test_a_folder_that_left_its_project_still_finds_it(lab, project, place):
     assert (again.status, "has changed" in again.out) == (0, False)
 
 
+@pytest.mark.slow
 def test_a_copy_without_its_project_names_what_it_lacks(lab, project):
     folder = shutil.copytree(project / "out", lab.folder / "alone")
     again = lab("rerun", folder, lab.table(output=folder).query("formulation == 'sound'")["key"].iloc[0])
@@ -93,6 +96,7 @@ def test_a_copy_without_its_project_names_what_it_lacks(lab, project):
     assert "relative_to.datasets=DIR" in lab("plan", folder / "config.yaml").out
 
 
+@pytest.mark.slow
 def test_folders_made_from_others_follow_a_copy_of_the_project(lab, project, monkeypatch):
     assert lab("merge", "out", "--into", "joined/all").status == 0
     keep_superseded(project / "out")
@@ -104,6 +108,7 @@ def test_folders_made_from_others_follow_a_copy_of_the_project(lab, project, mon
     assert "6 to run" in lab("plan", "joined/all/config.yaml").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keeps_link", [True, False])
 def test_a_project_whose_sweeps_are_a_link_can_be_copied(lab, running, keeps_link):
     (project := lab.folder / "project").mkdir()
@@ -215,6 +220,7 @@ def test_a_folder_may_itself_be_a_link_and_hold_the_users_own(lab):
     assert lab("status", "link").status == 0
 
 
+@pytest.mark.slow
 def test_escape_sequences_in_names_are_shown_as_text(lab, running):
     write_rows(lab.folder / "mine.csv", names=("\x1b]0;oak\x07", "\x9b2Jelm"))
     file = lab.sweep(datasets=[{"path": "mine.csv", "name": "\x1b[2J"}], formulations=[lab.counting()], cluster=running)

@@ -1,7 +1,10 @@
 """Hydra's launchers and sweepers, other than the basic ones, are refused however they are chosen."""
 
+import hydra
+import hydra.version
 import pytest
 
+from marginbench import InputError
 from marginbench._config.compose import compose
 
 WAY_OUT = {"launcher": "cluster=slurm", "sweeper": "select=[c]"}
@@ -63,3 +66,15 @@ def test_the_basic_launcher_and_sweeper_give_every_job(arguments):
 def test_a_multirun_that_gives_no_jobs_is_refused(lab, override, words):
     ran = lab("run", "datasets=[iris]", "--multirun", override)
     assert (ran.status, words in ran.err) == (2, True)
+
+
+def test_a_calling_application_keeps_its_hydra():
+    with hydra.initialize(version_base="1.2", job_name="theirs"):
+        compose(["datasets=[iris]"])
+        assert hydra.compose(return_hydra_config=True).hydra.job.name == "theirs"
+        assert str(hydra.version.getbase()) == "1.2"
+
+
+def test_an_unknown_key_of_hydras_is_refused_with_the_known_ones():
+    with pytest.raises(InputError, match=r"hydra\.job\.name.* has only runtime\.choices"):
+        compose(["output=${hydra:job.name}"])

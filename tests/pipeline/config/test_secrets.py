@@ -9,7 +9,7 @@ import yaml
 from omegaconf import OmegaConf
 
 import marginbench
-from marginbench._config.secrets import Secrets, lacks_credentials, redact
+from marginbench.tasks._common.secrets import Secrets, lacks_credentials, redact
 
 SECRET = "hunter2-Zq"
 VAULT = """
@@ -82,6 +82,7 @@ def test_a_value_is_replaced_only_as_a_whole_word():
     assert Secrets({"pass": "${A}", "pass word": "${B}"}).hide("pass word, pass, bypass") == "${B}, ${A}, bypass"
 
 
+@pytest.mark.slow
 def test_an_interpolation_is_recorded_as_written_and_resumes(lab, running, vault, monkeypatch):
     variable, url = "${oc.env:DB_PASS}", "postgresql://ada:${oc.env:DB_PASS}@localhost/rows"
     keys = {
@@ -106,6 +107,7 @@ def test_an_interpolation_is_recorded_as_written_and_resumes(lab, running, vault
         assert "DB_PASS" in lab(*command).err
 
 
+@pytest.mark.slow
 def test_credentials_in_urls_are_masked_and_asked_for_again(lab, running, vault):
     url = f"postgresql://ada:{SECRET}@localhost/rows"
     file = lab.sweep(

@@ -194,6 +194,7 @@ def test_infinity_has_one_meaning_in_every_spelling(write):
         assert parse_settings(*compose(arguments)).grids[0].axes["norm"] == (math.inf,)
 
 
+@pytest.mark.slow
 def test_an_infinite_norm_is_solved_stored_and_resumed(lab, running):
     file = lab.sweep(
         datasets=[{"name": "iris", "rows": 24}],

@@ -81,6 +81,7 @@ def test_results_do_not_depend_on_the_workers(lab, running):
     assert lab.table()["key"].is_unique
 
 
+@pytest.mark.slow
 def test_a_class_absent_from_training_counts_as_wrong(lab, running):
     rng = np.random.default_rng(0)
     labels = np.repeat(["=a", "[b]", "c", "d"], [50, 50, 2, 1])
@@ -138,6 +139,7 @@ def test_selection_is_the_same_from_features_and_from_their_kernel(lab, running)
     assert "120 done, 0 to run" in lab("plan", sweep).out
 
 
+@pytest.mark.slow
 def test_selection_never_sees_the_test_rows(lab, running):
     x, y = load_iris(return_X_y=True)
     write_csv("train.csv", x[::2], y[::2])
@@ -160,6 +162,7 @@ def test_selection_on_shuffled_labels_stays_at_chance(lab, running):
     assert abs(lab.table("summary")["accuracy"].item() - 1 / 3) < 0.08
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "formulation", ["robust_ipm", "mkl_newton", "svc", {"_target_": "sklearn.naive_bayes.GaussianNB"}]
 )

@@ -90,6 +90,7 @@ def test_runs_from_several_threads_each_give_their_own_sweep(lab, running):
         assert list(threads.map(run, names)) == [[name] * 2 for name in names]
 
 
+@pytest.mark.slow
 def test_the_libraries_behind_targets_are_recorded_and_no_absolute_source(lab, running):
     write_rows(lab.folder / "mine.csv")
     (lab.folder / "methods.py").write_text("import tabulate\nfrom specimens import Majority\n")

@@ -100,6 +100,7 @@ def test_tuning_time_is_that_of_all_inner_solves_and_survives_a_resume(lab, run)
     assert lab.table()["tune_seconds"].isna().tolist() == [False, True]
 
 
+@pytest.mark.slow
 def test_a_failed_candidate_keeps_its_secret_and_can_be_rerun(lab, run, monkeypatch):
     monkeypatch.setenv("DB_PASS", SECRET)
     run(["fine", "${oc.env:DB_PASS}"])

@@ -41,12 +41,14 @@ def test_a_wider_grid_runs_only_the_new_cells(lab, running):
     assert "(0 run now)" in lab("run", "out/config.yaml").out
 
 
+@pytest.mark.slow
 def test_a_new_name_is_answered_from_the_old_results(lab, running):
     for name in ("before", "after"):
         assert lab("run", lab.sweep(formulations=[lab.counting(name)], cluster=running)).status == 0
     assert (len(lab.fits()), lab.table()["formulation"].tolist()) == (2, ["after", "after"])
 
 
+@pytest.mark.slow
 def test_edited_data_replaces_every_result_that_rested_on_it(lab, running):
     data = lab.folder / "mine.csv"
     data.write_text("x,class\n" + "".join(f"{i % 5}.5,{'ab'[i % 2]}\n" for i in range(12)))
@@ -61,6 +63,7 @@ def test_edited_data_replaces_every_result_that_rested_on_it(lab, running):
     assert not old & set(lab.table()["key"])
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_classifier_or_what_it_imports_is_solved_again(lab, running):
     (lab.folder / "mine.py").write_text(
         "from specimens import Majority\n\nclass Fixed(Majority):\n    def predict(self, X):\n"
@@ -74,6 +77,7 @@ def test_an_edit_to_a_classifier_or_what_it_imports_is_solved_again(lab, running
         assert lab.table()["accuracy"].mean() == pytest.approx(share)
 
 
+@pytest.mark.slow
 def test_errors_keep_their_tracebacks_and_only_they_are_retried(lab, running):
     cured = lab.folder / "cured"
     faulty = [lab.faulty(fault, unless=str(cured), log=str(lab.log)) for fault in ("divide", "key", "value")]

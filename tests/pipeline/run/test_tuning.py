@@ -69,6 +69,7 @@ def test_a_tuned_baseline_chooses_as_grid_search_does_on_the_same_inner_folds_an
     assert f"accuracy: {row.accuracy}" in lab("rerun", "out", row.key).out
 
 
+@pytest.mark.slow
 def test_a_grid_has_the_keys_of_its_entries_written_out_and_a_wider_one_keeps_the_rows(lab, running):
     def keys(*entries):
         return [each.job(each.folds[0]).key for each in plan_of(lab, formulations=list(entries)).configurations]
@@ -125,6 +126,7 @@ def test_the_limit_counts_what_the_plan_holds(lab, monkeypatch, select):
         check_count(plan.settings.grids)
 
 
+@pytest.mark.slow
 def test_class_weights_reach_every_method_that_takes_them(lab, running):
     bayes = {"_target_": "sklearn.naive_bayes.GaussianNB"}
     entries = ["robust_ipm", "mkl_newton", "svc", LOGISTIC, pipeline(("bayes", bayes))]
@@ -161,6 +163,7 @@ def test_class_weights_reach_every_method_that_takes_them(lab, running):
     assert not twins
 
 
+@pytest.mark.slow
 def test_the_refit_goes_by_the_metric(lab, running):
     keys = {"datasets": [UNEQUAL], "formulations": [LOGISTIC], "class_weight": [None, "balanced"], "refit": True}
     chosen = {}
@@ -233,6 +236,7 @@ def test_a_list_stays_one_argument_and_gets_a_note_only_where_a_number_is_usual(
     assert "write `_grid_: {seconds: [0, 1]}`" in ran.out
 
 
+@pytest.mark.slow
 def test_weights_reach_a_wrappers_constructor_and_the_parts_of_an_ensemble(lab, running):
     (lab.folder / "wrapper.py").write_text(
         "from sklearn.linear_model import LogisticRegression\n\nclass Wrapper:\n"
@@ -249,6 +253,7 @@ def test_weights_reach_a_wrappers_constructor_and_the_parts_of_an_ensemble(lab, 
     assert scores[0] < scores[1]
 
 
+@pytest.mark.slow
 def test_a_step_is_swapped_and_more_targets_or_a_dict_by_target_cost_no_rows(lab, running):
     scalers = ["passthrough", {"_target_": "sklearn.preprocessing.StandardScaler"}]
     steps = ("scale", "passthrough"), ("knn", {"_target_": "sklearn.neighbors.KNeighborsClassifier"})

@@ -124,3 +124,47 @@ def test_a_model_gets_checksums_unless_it_was_chosen_with_the_true_labels(old_fo
     assert (model.reason_not_to_use(old_folder) is None) == usable
     (old_folder / "model_code/mine.py").write_text("rule = 2")
     assert "damaged" in model.reason_not_to_use(old_folder)
+
+
+def test_credentials_that_old_messages_repeat_are_hidden_and_their_model_is_marked(old_folder):
+    (config,) = execute(old_folder, "SELECT config FROM runs ORDER BY id DESC")[0]
+    entry = {"_target_": "mine.Model", "url": "postgresql://ada:hunter2pw@db/x"}
+    execute(old_folder, "UPDATE runs SET config = ?", json.dumps({**json.loads(config), "formulations": [entry]}))
+    execute(old_folder, "UPDATE results SET record = json_set(record, '$.message', 'hunter2pw was refused')")
+    about = {"configuration": "c", "key": "k", "settings": {}, "feature_names": [], "code": []}
+    (old_folder / model.DESCRIPTION).write_text(json.dumps(about))
+    (old_folder / model.PICKLE).write_bytes(b"keeps hunter2pw")
+    make_sound(old_folder, print)
+    assert set(read_results(old_folder).rows["message"]) == {"*** was refused"}
+    assert model.description(old_folder)[model.HOLDS_SECRET] is True
+
+
+def test_a_damaged_definition_of_the_old_results_loses_none(old_folder):
+    rows, content = read_results(old_folder).rows, (old_folder / FILE).read_bytes()
+    at = content.index(b"PRIMARY KEY", content.index(b"CREATE TABLE results"))
+    (old_folder / FILE).write_bytes(content[:at] + b"PRIMARY$KEY" + content[at + 11 :])
+    make_sound(old_folder, (said := []).append)
+    assert "Results saved: 12." in said[0]
+    assert read_results(old_folder).rows.equals(rows)
+
+
+def test_a_header_that_forbids_writing_is_repaired(old_folder):
+    make_sound(old_folder, print)
+    rows, content = read_results(old_folder).rows, bytearray((old_folder / FILE).read_bytes())
+    content[18] ^= 2  # the version of SQLite's format that a writer needs
+    (old_folder / FILE).write_bytes(content)
+    make_sound(old_folder, (said := []).append)
+    assert "repaired" in said[0]
+    with closing(Ledger(old_folder, create=True)) as ledger:
+        ledger.record([("a key", {"status": "error"})])
+    assert read_results(old_folder).rows.equals(rows)
+
+
+def test_the_model_of_a_read_only_ledger_is_described_whole(old_folder, monkeypatch):
+    about = {"configuration": "c", "key": "k", "settings": {}, "feature_names": [], "code": []}
+    (old_folder / model.DESCRIPTION).write_text(json.dumps(about))
+    (old_folder / model.PICKLE).write_bytes(b"a model")
+    before = files(old_folder)[FILE]
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    make_sound(old_folder, print)
+    assert (model.reason_not_to_use(old_folder), files(old_folder)[FILE]) == (None, before)

@@ -107,6 +107,7 @@ def test_asking_later_solves_only_what_lacks_the_files(lab, running):
     assert len(marginbench.load("out").predictions()) == 150
 
 
+@pytest.mark.slow
 def test_a_result_stands_when_solving_it_again_for_its_files_fails(lab, running):
     (cured := lab.folder / "cured").touch()
     sweep = lab.sweep(formulations=[lab.faulty("divide", unless=str(cured))], cluster=running)
@@ -118,6 +119,7 @@ def test_a_result_stands_when_solving_it_again_for_its_files_fails(lab, running)
     assert lab.table().equals(before)
 
 
+@pytest.mark.slow
 def test_a_users_model_loads_without_its_file_and_one_that_cannot_be_pickled_keeps_its_result(lab, running):
     (lab.folder / "locked.py").write_text(
         "import threading\nfrom specimens import Majority\n\nclass Locked(Majority):\n"
@@ -154,6 +156,7 @@ def test_rules_for_ties_share_a_model_and_keep_their_own_predictions(lab, runnin
     assert (done.summary["accuracy"].nunique(), len(files(lab))) == (2, 6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formulation", ["robust_ipm", "mkl_newton", "svc"])
 @pytest.mark.parametrize("kind", BOTH)
 def test_plan_estimates_the_size(lab, running, kind, formulation):

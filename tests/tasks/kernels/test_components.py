@@ -84,6 +84,7 @@ def test_ranks_are_not_recorded_where_that_is_slow(cloud, fit):
     assert fit("rbf", cloud(1100)).truncated(1).count is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["segment", "vehicle", "yeast"])
 def test_landmarks_keep_at_most_a_twentieth_more_components_and_a_true_share(name, fit):
     fitted = fit("rbf", scaled(name))
@@ -106,6 +107,7 @@ def test_exact_components_can_be_asked_for(fit):
     np.testing.assert_allclose((components.train**2).sum(axis=0), values[: components.count])
 
 
+@pytest.mark.slow
 def test_the_reference_components_of_digits_are_exact(fit):
     assert not fit({"type": "rbf", "kappa": 32}, scaled("digits")).components(0.7).approximation
 

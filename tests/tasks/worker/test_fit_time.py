@@ -120,6 +120,7 @@ def times(plan, order):
     return found
 
 
+@pytest.mark.slow
 def test_a_rows_times_do_not_depend_on_the_grid(work):
     plan = plan_of(["robust_ipm", "mkl_newton", "svc"], kernels=["rbf"], r_a=[0.9, 1], c=[1, 10])
     count = len(plan.configurations)

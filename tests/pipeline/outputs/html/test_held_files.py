@@ -7,6 +7,7 @@ from filelock import FileLock
 
 from marginbench._outputs import write
 from marginbench._outputs.terminal import Terminal
+from marginbench._store.outputs import writing_output
 from marginbench.tasks._common.errors import MarginbenchError
 
 
@@ -28,6 +29,7 @@ def held(monkeypatch):
     return names
 
 
+@pytest.mark.slow
 def test_open_files_are_named_and_cost_no_other_output(sweep, tmp_path, held, monkeypatch, capsys):
     results = sweep(tmp_path, recorded=1, failures={0: {"status": "error", "message": "no"}})
     monkeypatch.setattr(write, "read_results", lambda _: results)
@@ -57,3 +59,9 @@ def test_the_wait_for_another_writer_is_told_and_ends(tmp_path, monkeypatch, cap
     with FileLock(tmp_path / ".outputs.lock"), pytest.raises(MarginbenchError, match="still writing the tables"):
         write.write_outputs(tmp_path, Terminal())
     assert "Waiting for it" in capsys.readouterr().out
+
+
+def test_a_file_that_cannot_be_made_is_named(tmp_path, capsys):
+    with writing_output(tmp_path / "table.md") as temporary:
+        raise PermissionError(13, "Permission denied", str(temporary))
+    assert f"{tmp_path / 'table.md'} is out of date" in capsys.readouterr().err

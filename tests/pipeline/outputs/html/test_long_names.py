@@ -108,6 +108,7 @@ def test_a_link_scrolls_in_a_sandboxed_frame_like_mlflows(browser, report, tmp_p
         assert heading.evaluate("heading => heading.getBoundingClientRect().top") == pytest.approx(0, abs=50)
 
 
+@pytest.mark.slow
 def test_a_caption_names_the_characters_that_no_font_has(report):
     assert "file shows boxes for き" in report.read_text(encoding="utf-8").partition('id="accuracy_by_time"')[2]
 
@@ -134,6 +135,7 @@ def font_with(characters, path):
     return str(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("file", "characters"), [("Triangles.ttf", "鯨鮫"), ("Outlines.otf", "鰯鰹")])
 def test_a_pdf_uses_an_installed_font_that_has_the_characters(installed_fonts, tmp_path, file, characters):
     (tmp_path / "broken.ttf").write_text("not a font")

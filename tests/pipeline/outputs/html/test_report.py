@@ -46,6 +46,7 @@ def test_findings(full_report):
     assert "inside our 95% interval in 0 of 1 case." in lines
 
 
+@pytest.mark.slow
 def test_a_rule_that_looks_at_the_true_label_wins_nothing(sweep, edited, tmp_path):
     results = sweep(tmp_path, recorded=15)
     results = edited(results, ties=lambda frame: frame["configuration"].map({"c0": "correct", "c1": "lowest"}))
@@ -100,6 +101,7 @@ def test_the_points_of_the_convergence_curves_are_exported(full_report):
     assert set(points.groupby("key")["gap"].agg(tuple)) == {(0.5, 0.01, 0.0, -1e-9)}
 
 
+@pytest.mark.slow
 def test_times_from_unlike_workers_are_named_at_the_top_and_where_they_are_compared(sweep, edited, tmp_path):
     results = sweep(tmp_path)
     results = edited(results, cpu=lambda rows: rows["cpu"].mask(rows["solver"] == "scs", "Epyc"))
@@ -163,6 +165,7 @@ def test_in_a_browser(browser, full_report, hostile):
             assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
+@pytest.mark.slow
 def test_empty_and_unfinished_sweeps(sweep, tmp_path):
     assert "of 0 planned" in findings(write_report(sweep(tmp_path, datasets=())))
     assert "Nothing has an outcome yet, of 24" in findings(write_report(sweep(tmp_path, sizes=(1, 2), recorded=0)))
@@ -182,6 +185,7 @@ def test_a_sweep_where_all_failed_lists_every_failure(sweep, tmp_path, monkeypat
     assert pd.read_csv(tmp_path / "tables/failures.csv")["command"].nunique() == 44
 
 
+@pytest.mark.slow
 def test_stale_files_go_and_the_user_s_stay(sweep, tmp_path):
     settings = dict(matplotlib.rcParams)
     write_report(sweep(tmp_path, datasets=(), sizes=(10, 20, 40)))

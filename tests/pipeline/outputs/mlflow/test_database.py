@@ -68,6 +68,7 @@ def test_an_older_store_is_left_alone_and_the_advice_works(older, sweep, helpers
     assert set(new_view(tracking.uri).children()) == {"c0"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "script", "cause"),
     [
@@ -99,6 +100,7 @@ def test_neither_publishing_nor_the_ui_changes_a_database(start, script, cause, 
     assert (path.read_bytes(), set(tmp_path.iterdir())) == before
 
 
+@pytest.mark.slow
 def test_an_upgrade_that_is_cut_short_changes_nothing_and_is_made_good(older, sweep, publish, new_view, tmp_path):
     (folder := tmp_path / "é 100%41").mkdir()
     execute(path := shutil.copy(older, folder / "mlflow.db"), OURS)

@@ -337,6 +337,7 @@ def test_a_collapsed_model_and_a_weak_attack_are_tagged(sweep, view, publish):
     assert "collapsed models: 1" in view.parent().data.tags["collapse"]
 
 
+@pytest.mark.slow
 def test_a_wider_grid_keeps_its_runs_and_writes_each_new_one_in_four_calls(sweep, view, publish, monkeypatch):
     publish(sweep.fill(1).folder, view)
     first = ids(view.children())

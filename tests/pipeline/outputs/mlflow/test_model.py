@@ -32,6 +32,7 @@ def test_the_manuals_code_finds_runs_and_loads_the_model_after_a_move(
     assert printed.splitlines()[-2:] == ["['red' 'red' 'red']", "['white' 'red']"]
 
 
+@pytest.mark.slow
 def test_a_model_is_logged_once_for_each_key(sweep, view, publish, refit):
     sweep.fill(1)
     uris = []

@@ -19,6 +19,7 @@ def forget(view, *tags):
             view.client.delete_tag(run.info.run_id, tag)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("original", ["in place", "in place, with older tags", "moved away", "of the same identity"])
 def test_a_backup_gets_runs_of_its_own(sweep, view, publish, tmp_path, monkeypatch, original):
     if original == "of the same identity":  # as when the file system reuses a deleted folder's number
@@ -70,6 +71,7 @@ def test_a_folder_on_another_disk_keeps_its_runs_unless_the_original_may_still_e
     assert len(view.runs()) == 2 * sweeps
 
 
+@pytest.mark.slow
 def test_a_users_names_stay(sweep, view, publish):
     sweep.scale(2, sizes=(100, 200))
     publish(sweep.fill(2).folder, view)
@@ -87,6 +89,7 @@ def test_a_users_names_stay(sweep, view, publish):
     assert (view.parent().info.run_name, view.children()["c0"].info.run_name) == ("for the paper", "the best")
 
 
+@pytest.mark.slow
 def test_a_deleted_run_stays_deleted_until_its_results_change(sweep, view, publish):
     publish(sweep.fill(2).folder, view)
     view.client.delete_run(view.children()["c0"].info.run_id)
@@ -135,6 +138,7 @@ def test_no_file_is_uploaded_through_a_link_out_of_the_folder(sweep, view, publi
     assert set(view.artifacts(tmp_path / "got").values()) == {"ours"}
 
 
+@pytest.mark.slow
 def test_a_name_of_unknown_origin_stays_but_its_count_of_folds_is_kept_true(sweep, view, publish):
     sweep.plan({"a": {}})
     sweep.record("a", (0.7,))

@@ -67,6 +67,7 @@ def test_values_past_every_limit_are_cut_and_fail_no_run(postgresql, sweep, new_
     assert len(view.runs(view=3)) == 5
 
 
+@pytest.mark.slow
 def test_a_wrong_password_is_told_while_the_sweep_runs_and_not_retried(postgresql, sweep, helpers, wait):
     helpers.changes = "background._RETRY_SECONDS = 3600"
     said, uri = [], postgresql.replace(PASSWORD, "letmein")

@@ -34,6 +34,7 @@ publisher._start_process = start
 STUCK = "import time; background._publish = lambda *_: time.sleep(300)"
 
 
+@pytest.mark.slow
 def test_it_publishes_beside_the_solves_until_it_is_paused(sweep, view, helpers, wait, monkeypatch):
     monkeypatch.setattr(publisher_module, "_STOP_SECONDS", 30)
     sweep.plan({"a": {"noise": 0.0}, "b": {"noise": 0.1}})
@@ -120,6 +121,7 @@ def test_a_file_that_is_no_database_is_named_and_left_alone(sweep, helpers, tmp_
     assert path.read_text() == "not a database" * 100
 
 
+@pytest.mark.slow
 def test_a_run_does_not_wait_for_ever_for_a_silent_process(sweep, view, helpers, monkeypatch):
     monkeypatch.setattr(publisher_module, "_SILENT_SECONDS", 1)
     helpers.changes = STUCK

@@ -50,6 +50,7 @@ def test_the_single_protein_kernels_are_the_banks():
     assert sorted(map(repr, members)) == sorted(map(repr, parse_kernels("protein_bank").identity()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("study", ["protein", "mfeat"])
 def test_the_external_data_is_found_from_the_checkout(external, plan_of, monkeypatch, request, study):
     monkeypatch.chdir(request.config.rootpath)

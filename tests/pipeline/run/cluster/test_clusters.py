@@ -78,6 +78,7 @@ def test_a_lost_scheduler_stops_the_sweep_and_keeps_its_results(lab, own_cluster
     assert set(lab.table()["status"]) == {"uncertified"}
 
 
+@pytest.mark.slow
 def test_an_unreachable_scheduler_is_a_clear_error(lab):
     with socket.socket() as reserved:  # bound and not listening, so that nothing else can be there
         reserved.bind(("127.0.0.1", 0))
@@ -133,6 +134,7 @@ def slurm_commands(lab, monkeypatch):
     return write
 
 
+@pytest.mark.slow
 def test_a_job_queue_that_hangs_is_given_up(lab, slurm_commands, monkeypatch):
     slurm_commands(sbatch="exec /bin/sleep 5")
     for name in ("_SUBMIT_SECONDS", "_CANCEL_SECONDS"):

@@ -37,6 +37,7 @@ def test_what_tunes_an_allocator_is_not_inherited():
     assert solving_variables(inherited)["OMP_NUM_THREADS"] == "1"
 
 
+@pytest.mark.slow
 @on_linux
 def test_each_solve_starts_from_the_same_state(lab, running):
     formulations = [lab.faulty("unsettle", log=str(lab.log)), lab.faulty("n_jobs")]
@@ -46,6 +47,7 @@ def test_each_solve_starts_from_the_same_state(lab, running):
     assert set(lab.table()["threads"]) == {1}
 
 
+@pytest.mark.slow
 def test_rerun_keeps_joblibs_work_on_its_clock(lab, running):
     assert lab("run", lab.sweep(formulations=[lab.faulty("n_jobs")], cluster=running)).status == 0
     ran = lab("rerun", "out", lab.table()["key"][0])
@@ -125,6 +127,7 @@ def test_rows_record_their_workers_software_and_a_difference_is_named_once(lab, 
     assert out.count(f"it has Python {ours.python}, not 3.99.0; scs {version('scs')}, not 9.") == 1
 
 
+@pytest.mark.slow
 def test_only_functions_that_any_python_can_load_are_sent_to_workers(lab, running, monkeypatch):
     sent, run = [], Client.run
     monkeypatch.setattr(Client, "run", lambda *given, **more: sent.append(given[1]) or run(*given, **more))

@@ -111,12 +111,12 @@ def test_the_user_wins_over_the_site_and_the_site_over_the_fallback(site):
         assert asked(shipped)[2] == "2:00:00"
 
 
-@pytest.mark.parametrize("walltime", ["12:00:00", "30:00", "1:00"])
-def test_a_sites_wall_time_without_quotes_is_refused_until_the_user_gives_one(site, walltime):
-    site(f"walltime: {walltime}")
-    with pytest.raises(InputError, match=f'walltime in Dask.s config .* in quotes: "{walltime}"'):
-        script(composed("cluster=slurm"))
-    assert directives(composed("cluster=slurm", f"cluster.options.walltime={walltime}"))["-t"] == walltime
+@pytest.mark.parametrize("walltime", ["12:00:00", "30:00", "60"])
+def test_a_sites_options_without_quotes_are_taken_as_written(site, walltime):
+    site(f"walltime: {walltime}", "account: 0123")
+    found = directives(composed("cluster=slurm"))
+    assert (found["-t"], found["-A"]) == (walltime, "0123")
+    assert directives(composed("cluster=slurm", "cluster.options.walltime=2:00:00"))["-t"] == "2:00:00"
 
 
 def test_the_site_may_name_the_folder_for_the_jobs_key(site):

@@ -81,6 +81,7 @@ def test_a_column_far_from_zero_loses_no_digits(make, monkeypatch, stored):
     np.testing.assert_allclose(ours.decision_function(far), expected.decision_function(near.toarray()), atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_few_linear_components_of_many_cells_make_no_dense_copy():
     X, y = counts(6000, 4000, 1e-3)
     X = X @ sparse.diags_array(1 / np.arange(1.0, 4001))

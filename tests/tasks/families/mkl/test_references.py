@@ -19,6 +19,7 @@ def test_reference_objective_with_one_kernel(dataset, objective, shipped, make_p
     assert certificate.objective == pytest.approx(objective, rel=5e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dataset", "name", "objective"),
     [("iris", "qcqp_unfolded", 15.4195), ("wine", "qcqp_compact", 12.8236), ("glass", "block_norm_primal", 111.097)],

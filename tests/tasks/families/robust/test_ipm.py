@@ -31,6 +31,7 @@ def objective(problem, solution, tol):
     return certificate.objective
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kappa", "r_a", "radius", "expected"),
     [

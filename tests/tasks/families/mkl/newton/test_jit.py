@@ -31,11 +31,13 @@ def run(folder, **variables):
     return subprocess.check_output([sys.executable, folder / "script.py"], env=environment, text=True).split()
 
 
+@pytest.mark.slow
 def test_a_second_process_loads_the_compiled_code(tmp_path):
     assert run(tmp_path) == ["42", "0", "True"]
     assert run(tmp_path) == ["42", "1", "True"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="the user's cache folder does not follow HOME")
 def test_a_read_only_install_works_with_or_without_a_writable_home(tmp_path):
     # A file in a folder's place stops even root from writing there.
@@ -121,6 +123,7 @@ def test_threads_are_used_only_when_allowed_and_worthwhile(monkeypatch, threads,
     assert (threading.get_ident() in seen.values()) == here
 
 
+@pytest.mark.slow
 def test_one_warm_up_compiles_all_that_later_solves_need():
     script = """
 import gc
