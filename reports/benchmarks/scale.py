@@ -98,6 +98,13 @@ def overhead_targets(root: Path) -> tuple[Targets, str]:
             f"{plain / dask:.2f}x",
             plain <= dask,
         ),
+        (
+            "with MLflow, against Hydra's multirun with MLflow",
+            "at most 0.1x",
+            f"{tracked / hydra:.3f}x",
+            tracked <= hydra / 10,
+        ),
+        ("with MLflow, against benchopt", "under 1x", f"{tracked / benchopt:.2f}x", tracked < benchopt),
     ]
     times = {
         "marginbench": plain,

@@ -20,7 +20,8 @@ from marginbench._config.tracking import Tracking, resolve_uri, sqlite_path
 from marginbench._outputs.mlflow.publisher import Publisher
 from marginbench._outputs.mlflow.records import ChildRecords
 from marginbench._store.columns import LABELS
-from marginbench._store.ledger import Entry, Ledger, read_results
+from marginbench._store.entries import Entry
+from marginbench._store.ledger import Ledger, read_results
 
 _FOLDS = 10
 _BASELINE_RUNS = 200  # enough for a steady mean
