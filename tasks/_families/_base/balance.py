@@ -11,7 +11,6 @@ A class's *excess* is its flow out minus its flow in. A *source* has a positive 
 from itertools import pairwise
 
 import numpy as np
-from scipy.sparse.csgraph import bellman_ford
 
 from marginbench.tasks._common.types import Bools, Floats
 
@@ -76,13 +75,21 @@ def _cut_shortest_path(flows: Floats, kept: Floats) -> bool:
 
 
 def _shortest_path(cost: Floats, sources: Bools, sinks: Bools) -> list[int]:
-    """The cheapest path from any source to any sink; empty if there is none. An infinite cost means no arc."""
-    distances, previous = bellman_ford(cost, return_predecessors=True)
-    distances[~np.outer(sources, sinks)] = np.inf
-    if distances.min() == np.inf:
+    """The cheapest path from any source to any sink, by the Bellman-Ford method; empty if there is none."""
+    distance = np.where(sources, 0.0, np.inf)
+    previous = np.full(len(cost), -1)
+    for _ in range(len(cost)):
+        through = distance[:, None] + cost
+        best = through.min(axis=0)
+        shorter = best < distance
+        if not shorter.any():
+            break
+        previous[shorter] = through.argmin(axis=0)[shorter]
+        distance[shorter] = best[shorter]
+    distance[~sinks] = np.inf
+    if distance.min() == np.inf:
         return []
-    source, sink = divmod(int(distances.argmin()), len(cost))
-    path = [sink]
-    while path[-1] != source:
-        path.append(int(previous[source, path[-1]]))
+    path = [int(distance.argmin())]
+    while previous[path[-1]] >= 0:
+        path.append(int(previous[path[-1]]))
     return path[::-1]

@@ -61,9 +61,9 @@ def test_preparing_a_fold_is_limited_too(lab, running):
 
 
 @pytest.mark.slow
-def test_a_solve_that_cannot_fit_is_refused_before_it_allocates(lab, running):
+def test_a_solve_that_cannot_fit_is_refused_before_it_allocates(lab, unforked):
     keys = {"datasets": "letter", "kernels": "poly", "holdout": 0.1, "limits": {"memory": "1GB"}}
-    assert lab("run", lab.sweep(formulations="qcqp_unfolded", cluster=running, **keys)).status == 1
+    assert lab("run", lab.sweep(formulations="qcqp_unfolded", cluster=unforked, **keys)).status == 1
     (row,) = lab.table().to_dict("records")
     assert (row["status"], "needs at least" in row["message"], row["peak_mb"] < 600) == ("out_of_memory", True, True)
 
