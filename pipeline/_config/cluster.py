@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from dask.utils import parse_bytes
+
 from marginbench.tasks._common.checks import Check, flag, one_of, optional, positive, text, whole
 from marginbench.tasks._common.errors import InputError
 
@@ -20,6 +22,7 @@ BACKENDS = {
     "htcondor": "HTCondorCluster",
     "local": "local.LocalCluster",
 }
+_LEAST_MEMORY = 10**6  # less is surely a number that lacks its unit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,3 +58,12 @@ def parse_cluster(data: Mapping[str, Any]) -> ClusterSettings:
     if settings.backend and (settings.workers or 0) < max(settings.min_workers, 1):
         raise InputError("with cluster.backend, set cluster.workers to the most workers wanted, at least min_workers")
     return settings
+
+
+def memory_bytes(size: object) -> int | None:
+    """The bytes in an amount of memory such as 4GB, or None if it is not one."""
+    try:
+        count = parse_bytes(str(size))
+    except (ValueError, OverflowError):
+        return None
+    return count if count >= _LEAST_MEMORY else None

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dask.utils import parse_bytes
-
 from marginbench._config import names
-from marginbench._config.cluster import ClusterSettings, parse_cluster
+from marginbench._config.cluster import ClusterSettings, memory_bytes, parse_cluster
 from marginbench._config.compose import Composed
 from marginbench._config.defaults import BLOCKS, implied, studies
 from marginbench._config.grids import Grid, parse_grids, with_label_blind_rules
@@ -23,7 +21,6 @@ from marginbench.tasks._worker.records import parse_equivalence, parse_metric
 from marginbench.tasks._worker.supervisor import Limits
 
 _FOLDER_NAME_LENGTH = 60
-_LEAST_MEMORY = 10**6  # a smaller limit is surely a number that lacks its unit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,10 +102,6 @@ def _limits(data: Mapping[str, Any]) -> Limits:
     seconds = positive("limits.seconds", data["seconds"])
     if (given := data["memory"]) is None:
         return Limits(seconds=seconds, memory=None)
-    try:
-        memory = parse_bytes(str(given))
-    except (ValueError, OverflowError):
-        memory = 0
-    if memory < _LEAST_MEMORY or not any(letter.isdigit() for letter in str(given)):
+    if (memory := memory_bytes(given)) is None or not any(letter.isdigit() for letter in str(given)):
         raise InputError(f"limits.memory must be a size such as 4GB or 500MB, or null, not {given!r}")
     return Limits(seconds=seconds, memory=memory)

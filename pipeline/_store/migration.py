@@ -24,6 +24,7 @@ from marginbench.tasks._common.nested import with_texts
 from marginbench.tasks._common.secrets import Secrets, secrets_of
 from marginbench.tasks._declarations import measures
 from marginbench.tasks._declarations.confusion import Confusion
+from marginbench.tasks._declarations.keys import FIRST_REVISION
 from marginbench.tasks._families._base.collapse import Collapse, one_class_on_test
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.registry import AXES, declared_revisions, label_blind_defaults
@@ -73,13 +74,13 @@ def convert_model(old: LedgerConnection) -> None:
         if label_blind_defaults(about["settings"]):
             (folder / model.DESCRIPTION).replace(folder / OLD_DESCRIPTION)
             return
-        files = [folder / model.PICKLE, *filter(Path.is_file, (folder / model.CODE).rglob("*.py"))]
-        added: dict[str, Any] = {
-            "sha256": {path.relative_to(folder).as_posix(): model.checksum(path) for path in files}
-        }
-        if _secrets(old).are_in((folder / model.PICKLE).read_bytes()):
+        added: dict[str, Any] = {}
+        if "sha256" not in about:
+            files = [folder / model.PICKLE, *filter(Path.is_file, (folder / model.CODE).rglob("*.py"))]
+            added["sha256"] = {path.relative_to(folder).as_posix(): model.checksum(path) for path in files}
+        if model.HOLDS_SECRET not in about and _secrets(old).are_in((folder / model.PICKLE).read_bytes()):
             added[model.HOLDS_SECRET] = True
-        if added.keys() - about.keys():
+        if added:
             write_text(folder / model.DESCRIPTION, json.dumps(added | about, indent=2))
 
 
@@ -115,7 +116,7 @@ class RowConverter:
 
     def _runs(self, id_: int, as_json: str, as_yaml: str, described: str) -> Row:
         config, environment = json.loads(as_json), json.loads(described)
-        self._revisions[id_] = dict.fromkeys(declared_revisions(), 1) | environment.get("revisions", {})
+        self._revisions[id_] = dict.fromkeys(declared_revisions(), FIRST_REVISION) | environment.get("revisions", {})
         self._on_linux = environment.get("platform", "Linux").startswith("Linux")
         # Before there was a mark, a config was trusted if its folder was still where it ran.
         ran_here = config.get("output") in (os.path.abspath(self._folder), os.path.realpath(self._folder))

@@ -9,7 +9,7 @@ from typing import Any
 import dask
 from dask.utils import parse_bytes
 
-from marginbench._config.cluster import ANY_LOOPBACK_PORT, LOOPBACK, ClusterSettings
+from marginbench._config.cluster import ANY_LOOPBACK_PORT, LOOPBACK, ClusterSettings, memory_bytes
 from marginbench._config.yaml_files import TEXT_OPTIONS, as_written
 from marginbench.tasks._common.checks import listed, whole
 from marginbench.tasks._common.errors import InputError
@@ -21,7 +21,6 @@ _LISTENING = {"host", "interface"}
 # The queues that misread a time which YAML has turned into a number: their unit, and the least number to distrust.
 # YAML makes 3600 of 1:00:00, and 120 of 2:00. The other queues count in the unit of the time's last part.
 _WALLTIME_NUMBERS = {"slurm": ("minutes", 3600), "oar": ("hours", 120)}
-_LEAST_MEMORY = 10**6  # less is surely a number that lacks its unit
 
 # The options in force: first those to pass to dask-jobqueue, and behind them the site's, which it reads itself.
 Options = ChainMap[str, Any]
@@ -67,11 +66,7 @@ def _sized_options(settings: ClusterSettings) -> Options:
     if missing := [f"cluster.options.{name}" for name in ("cores", "memory") if name not in options]:
         raise InputError(f"a job needs a size, and Dask's jobqueue.yaml gives none: set {' and '.join(missing)}")
     cores = whole(1)(_origin("cores", options), options["cores"])
-    try:
-        memory = parse_bytes(str(options["memory"]))
-    except (ValueError, OverflowError):
-        memory = 0
-    if memory < _LEAST_MEMORY:
+    if memory_bytes(options["memory"]) is None:
         raise InputError(f"{_origin('memory', options)} must be a size such as 4GB, not {options['memory']!r}")
     # One worker for each core; the back ends' default is fewer, with threads.
     processes = whole(1)(_origin("processes", options), options.get("processes", cores))
@@ -92,9 +87,11 @@ def _site_options(section: str) -> dict[str, Any]:
 
 def _as_written(section: str, name: str, value: Any) -> Any:
     """A site's option as its file spells it: YAML makes 83 of the account 0123, and 43200 of 12:00:00."""
+    if isinstance(value, str):
+        return value
     place = ("jobqueue", section, name)
     for path, config in reversed(list(dask.config.collect_yaml(dask.config.paths, return_paths=True))):
-        if not isinstance(value, str) and value_at(config, place) == value:
+        if value_at(config, place) == value:
             return value_at(as_written(path.read_text()), place)
     return value
 
