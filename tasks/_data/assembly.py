@@ -70,6 +70,8 @@ def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dat
         columns=tuple(uses.values()),
         markers={at: markers[column] for at, column in enumerate(columns) if column in markers},
         date_spellings={at: named.dates[column] for at, column in enumerate(columns) if column in named.dates},
+        dialect=replace(spec.dialect, decimal="," if table.notation.decimal == "," else spec.dialect.decimal),
+        exact_spelling=spec.spelling == "exact",
         holds_kernel=table.holds_kernel,
         notes=(*table.notes, *notes),
     )

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from marginbench.tasks._common.types import Features, Ints
+from marginbench.tasks._data.formats.options import Dialect
 
 
 class Role(StrEnum):
@@ -23,11 +24,15 @@ class Role(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnUse:
-    """What was understood of one column, with the reason or a doubt as a ``remark`` for the user."""
+    """What was understood of one column, with the reason as a ``remark`` for the user.
+
+    A column that ``is_id`` names the rows, or their groups.
+    """
 
     name: str
     role: Role
     remark: str = ""
+    is_id: bool = False
 
     @property
     def is_feature(self) -> bool:
@@ -56,6 +61,8 @@ class Dataset:
         columns: Every column of its table, in order. Its features are among them, in the same order.
         markers: The user's missing markers, for each feature that has any.
         date_spellings: How each feature of dates was spelt, before it became numbers of days.
+        dialect: The keys that its file was read with, and the decimal mark if its numbers showed one.
+        exact_spelling: Whether the user said that Oak is not oak.
         holds_kernel: Whether its file's values are a precomputed kernel, and so no features.
         notes: What to tell the user before any solve, such as which column was taken as the label.
     """
@@ -77,6 +84,8 @@ class Dataset:
     columns: tuple[ColumnUse, ...] = ()
     markers: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     date_spellings: Mapping[int, str] = field(default_factory=dict)
+    dialect: Dialect = field(default_factory=Dialect)
+    exact_spelling: bool = False
     holds_kernel: bool = False
     notes: tuple[str, ...] = ()
 

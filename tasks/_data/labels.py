@@ -11,16 +11,15 @@ from marginbench.tasks._common.types import Bools, Ints
 from marginbench.tasks._data.dates import holds_dates
 from marginbench.tasks._data.formats.cells import (
     MISSING,
-    canonical,
     encode_words,
     is_numeral,
-    loose_spelling,
     without_markers,
 )
 from marginbench.tasks._data.formats.options import LIKELY_LABELS, SURE_LABELS
 from marginbench.tasks._data.formats.table import DataTable, quoted_list
 from marginbench.tasks._data.kinds import holds_text, why_not_classes
 from marginbench.tasks._data.spec import DatasetSpec
+from marginbench.tasks._data.spelling import canonical, loose_spelling
 
 # What is missing among words. NA can name a class there.
 _MISSING_AMONG_WORDS = ("?", "NaN", "nan")

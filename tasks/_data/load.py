@@ -11,6 +11,7 @@ import sklearn.datasets
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.assembly import assemble
+from marginbench.tasks._data.copies import with_copies
 from marginbench.tasks._data.dataset import Dataset, Role
 from marginbench.tasks._data.fasta_dataset import fasta_dataset
 from marginbench.tasks._data.formats import limits
@@ -19,7 +20,6 @@ from marginbench.tasks._data.formats.dispatch import is_fasta, read_table
 from marginbench.tasks._data.formats.options import ColumnHints
 from marginbench.tasks._data.formats.table import DataTable
 from marginbench.tasks._data.function_dataset import function_dataset
-from marginbench.tasks._data.notes import duplicate_notes
 from marginbench.tasks._data.sampling import subsample
 from marginbench.tasks._data.sparse_dataset import sparse_dataset
 from marginbench.tasks._data.spec import DatasetSpec
@@ -43,7 +43,7 @@ def load_dataset(spec: DatasetSpec) -> Dataset:
     if classes > limits.MAX_CLASSES:
         raise InputError(f"{what} has {classes:,} classes, and the limit is {limits.MAX_CLASSES:,}")
     dataset = dataset if spec.rows is None else subsample(dataset, spec.rows)
-    return dataset if spec.shipped else replace(dataset, notes=(*dataset.notes, *duplicate_notes(dataset)))
+    return with_copies(dataset, spec)
 
 
 def _shipped(spec: DatasetSpec, name: str) -> Dataset:

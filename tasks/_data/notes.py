@@ -1,15 +1,14 @@
 """Notes for the user on what a dataset holds, and on what looks like a mistake in it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 
 import numpy as np
 
-from marginbench.tasks._common.types import Features
 from marginbench.tasks._data.dataset import Dataset
-from marginbench.tasks._data.formats.cells import MISSING, loose_spelling
+from marginbench.tasks._data.formats.cells import MISSING
 from marginbench.tasks._data.formats.table import quoted_list
+from marginbench.tasks._data.spelling import loose_spelling
 
 # A rule of thumb: a label with more whole numbers than this may be a quantity, such as an age, and gets a note.
 MANY_CLASSES = 30
@@ -49,23 +48,3 @@ def _spelt_alike(words: Sequence[str]) -> list[str]:
     keys = list(map(loose_spelling, words))
     counts = Counter(keys)
     return [word for word, key in zip(words, keys, strict=True) if counts[key] > 1]
-
-
-def duplicate_notes(dataset: Dataset) -> Iterator[str]:
-    """A note on repeated rows, such as oversampling leaves. Testing on a training row inflates every accuracy."""
-    if not (dataset.sequences or dataset.features.size):
-        return
-    unit, rows = ("sequences", dataset.sequences) if dataset.sequences else ("rows", _row_bytes(dataset.features))
-    hashes = np.fromiter(map(hash, rows), dtype=np.int64)
-    if dataset.n_test:
-        if shared := np.isin(hashes[-dataset.n_test :], hashes[: -dataset.n_test]).sum():
-            yield f"test {unit} that are also in the training set: {shared:,}"
-    elif repeats := len(hashes) - len(np.unique(hashes)):
-        yield f"{unit} that repeat an earlier one, and may be both trained on and tested: {repeats:,}"
-
-
-def _row_bytes(features: Features) -> Iterator[bytes]:
-    if isinstance(features, np.ndarray):
-        return map(np.ndarray.tobytes, features)
-    rows = (slice(*ends) for ends in pairwise(features.indptr))
-    return (features.indices[row].tobytes() + features.data[row].tobytes() for row in rows)

@@ -14,9 +14,10 @@ from marginbench.tasks._common.types import Features
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.dates import ISO, checked_days
 from marginbench.tasks._data.examples import dense_rows
-from marginbench.tasks._data.formats.cells import as_column, canonical, infer_notation
+from marginbench.tasks._data.formats.cells import as_column, infer_notation
 from marginbench.tasks._data.formats.table import DataTable, quoted_list, unique_names
 from marginbench.tasks._data.kinds import checked_numbers
+from marginbench.tasks._data.spelling import canonical
 
 
 @dataclass(frozen=True, kw_only=True)

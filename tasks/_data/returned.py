@@ -11,8 +11,9 @@ from scipy.sparse import issparse
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.formats import limits
-from marginbench.tasks._data.formats.cells import MISSING, as_column, canonical, read_words
+from marginbench.tasks._data.formats.cells import MISSING, as_column, read_words
 from marginbench.tasks._data.formats.table import quoted_list, unique_names
+from marginbench.tasks._data.spelling import canonical
 
 _EXPECTED = "(X, y), or a Bunch or mapping with data and target"
 

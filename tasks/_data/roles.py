@@ -76,7 +76,7 @@ def column_use(table: DataTable, column: int, named: NamedColumns, labels: Ints)
         return ColumnUse(name=name, role=Role.LEFT_OUT, remark=why), note
 
     if column == named.groups:
-        return ColumnUse(name=name, role=Role.GROUP, remark="as asked"), None
+        return ColumnUse(name=name, role=Role.GROUP, remark="as asked", is_id=True), None
     if column in named.dropped:
         return left_out("it is under drop")
     if is_empty(table, column):
@@ -97,7 +97,7 @@ def column_use(table: DataTable, column: int, named: NamedColumns, labels: Ints)
         return left_out("it holds dates", note)
     if is_id(table, column, labels, text=text):
         note = f"{title} looks like a row id, which can give the label away, and is left out; {_KEEP}"
-        return left_out("it looks like a row id", note)
+        return ColumnUse(name=name, role=Role.LEFT_OUT, remark="it looks like a row id", is_id=True), note
     warning = id_warning(table, column, labels)
     return ColumnUse(name=name, role=role, remark=warning or ""), warning and f"{title} is used as a feature; {warning}"
 

@@ -163,6 +163,8 @@ VALUE_CHECKS: dict[str, _ValueCheck] = {
     "dates": _dates,
     "missing": _missing,
     "unlabelled": one_of("refuse", "drop"),
+    "spelling": one_of("loose", "exact"),
+    "copies": one_of("together", "apart"),
     "test_labels": _test_labels,
     "format": _format,
     "quotes": flag,

@@ -15,13 +15,14 @@ from marginbench.tasks._data.settings import VALUE_CHECKS, check_keys, column_li
 from marginbench.tasks._data.synthetic import check_synthetic
 
 _SYNTHETIC_KEYS = ("name", "synthetic")
-_SHIPPED_KEYS = ("name", "shipped", "rows", "groups", "drop", "views")
+_SHIPPED_KEYS = ("name", "shipped", "rows", "groups", "drop", "views", "copies")
 _DIALECT_KEYS = tuple(item.name for item in fields(Dialect))
 # The keys for files that the spec holds just as they were checked.
-_TABLE_KEYS = ("label", "drop", "categorical", "keep", "dates", "missing", "unlabelled", "test_labels", "rows")
+_COMMON_KEYS = ("drop", "categorical", "keep", "rows", "spelling", "copies")
+_TABLE_KEYS = ("label", *_COMMON_KEYS, "dates", "missing", "unlabelled", "test_labels")
 _FILE_KEYS = ("name", "path", "groups", "test", "views", *_TABLE_KEYS, *_DIALECT_KEYS)
 # Beside ``_target_``, every other key is an argument of the function.
-_FUNCTION_KEYS = ("name", "_target_", "arguments", "rows", "groups", "drop", "categorical", "keep", "views")
+_FUNCTION_KEYS = ("name", "_target_", "arguments", "groups", "views", *_COMMON_KEYS)
 
 # The entry of a function's Bunch that holds its groups.
 RETURNED_GROUPS = "groups"
@@ -39,6 +40,8 @@ class DatasetSpec:
         missing: The markers of a missing cell, for all columns or for some; None for the usual ones.
         unlabelled: What to do with a row that has no label: ``refuse`` or ``drop``.
         test_labels: The class that each of these labels stands for in the test file.
+        spelling: ``loose`` or ``exact``: whether Oak and oak are one word. If None, that is a doubt.
+        copies: ``together`` or ``apart``: whether identical rows stay on one side of every split.
         returned_groups: Whether to use any groups that the function returns; false once the entry sets ``groups``.
     """
 
@@ -60,6 +63,8 @@ class DatasetSpec:
     missing: tuple[str, ...] | Mapping[Column, tuple[str, ...]] | None = field(default=None, hash=False)
     unlabelled: str = "refuse"
     test_labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    spelling: str | None = None
+    copies: str | None = None
     rows: int | None = None
     dialect: Dialect = field(default_factory=Dialect)
 
@@ -116,7 +121,7 @@ def _shipped_spec(entry: Mapping[str, Any], shipped: str) -> DatasetSpec:
         # The column of groups must not become a feature when the user switches grouping off.
         drop=column_list("drop", entry.get("drop")) + ((own_groups,) if own_groups else ()),
         view_columns=_view_columns(entry),
-        **_given(entry, "rows"),
+        **_given(entry, "rows", "copies"),
     )
 
 
@@ -139,7 +144,7 @@ def _function_spec(entry: Mapping[str, Any]) -> DatasetSpec:
         groups=_groups(entry, RETURNED_GROUPS) if "groups" in entry else None,
         returned_groups="groups" not in entry,
         view_columns=_view_columns(entry),
-        **_given(entry, "drop", "categorical", "keep", "rows"),
+        **_given(entry, *_COMMON_KEYS),
     )
 
 

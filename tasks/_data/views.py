@@ -9,10 +9,10 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.assembly import assemble
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.formats import limits
-from marginbench.tasks._data.formats.cells import canonical
 from marginbench.tasks._data.formats.options import Column
 from marginbench.tasks._data.formats.table import DataTable, quoted_list
 from marginbench.tasks._data.spec import DatasetSpec
+from marginbench.tasks._data.spelling import canonical
 
 
 def join_views(tables: Mapping[str, DataTable], spec: DatasetSpec) -> Dataset:

@@ -4,7 +4,6 @@ Columns are Arrow arrays, which hold text compactly and round numbers correctly;
 """
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from marginbench.tasks._common.types import Bools, Floats
+from marginbench.tasks._data.spelling import canonical
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 # In a column of numbers, any case counts, and so do a few more marks. Among words those can name categories.
@@ -26,10 +26,6 @@ _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 # The spaces and apostrophes that may group digits.
 _SPACES = "[ '\u2019\u00a0\u202f]"
 _NUMERAL = re.compile(f"[-+\u2212]?[.,]?[0-9]+(([.,]|{_SPACES}(?=[0-9]{{3}}))[0-9]+)*\\.?([eE][-+]?[0-9]+)?")
-# A whole number such as +1, 1.0 or 1,00. Three zeros after a comma are left out, as 1,000 may be a thousand.
-_WHOLE = re.compile(r"\+?(-?[0-9]+)(?:\.0*|,0{0,2})?")
-# A number as numpy.savetxt writes it, such as 1.000e+00.
-_SAVETXT = re.compile(r"-?[0-9]\.[0-9]+e\+0[0-9]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,21 +114,6 @@ def read_words(column: pa.Array) -> list[str]:
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
     return column.cast(pa.large_string()).fill_null("").to_pylist()
-
-
-def canonical(word: str) -> str:
-    """One spelling for the ways of writing a class or category: 1 and 1.0, TRUE and true, any kind of space."""
-    word = " ".join(unicodedata.normalize("NFC", word).split())
-    if whole := _WHOLE.fullmatch(word):
-        return whole[1]
-    if _SAVETXT.fullmatch(word) and float(word).is_integer():
-        return str(int(float(word)))
-    return word.lower() if word.lower() in ("true", "false") else word
-
-
-def loose_spelling(word: str) -> str:
-    """The same for words that differ only in case, spaces, a final dot or the form of a character."""
-    return unicodedata.normalize("NFKC", word).casefold().replace(" ", "").rstrip(".")
 
 
 def without_markers(words: Sequence[str], markers: Sequence[str]) -> list[str]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from marginbench.tasks._common.errors import unknown
 from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.spelling import canonical
 from marginbench.tasks._declarations.axes import CLASS_WEIGHT
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")  # one spelling for each number, within 64 bits
@@ -24,7 +25,6 @@ def labelled(
 
     A label is the class's own whole number, or else its position among the sorted classes.
     """
-    from marginbench.tasks._data.formats.cells import canonical  # it imports pandas, which workers do not need
 
     words = list(map(canonical, dataset.class_names))
     values: list[Any] = words
