@@ -51,9 +51,23 @@ class Source:
         """The rows that travel to workers. Workers draw synthetic rows themselves."""
         return None if self.spec.synthetic is not None else self.dataset
 
-    @property
+    @cached_property
     def digest(self) -> str:
-        return digest(self.spec.synthetic) if self.rows is None else self.dataset.digest
+        """A hash of the rows, and of their copies if those are among the rows that are tested."""
+        if self.rows is None:
+            return digest(self.spec.synthetic)
+        tested = np.arange(len(self.dataset.labels))[-self.dataset.n_test :]
+        return self._tied_digest if self.dataset.ties_any(tested) else self.dataset.digest
+
+    @cached_property
+    def _tied_digest(self) -> str:
+        return self.digest if (tied := self.dataset.tied) is None else digest(self.dataset.digest, tied.tolist())
+
+    def key_part(self, grid: Grid) -> str | None:
+        """What the keys of a grid hold of the rows. Copies are left out where they change none of its splits."""
+        if self.rows is None:
+            return None
+        return self.dataset.digest if grid.sizes else self._tied_digest if grid.select else self.digest
 
     @cached_property
     def positions(self) -> str:
@@ -75,7 +89,8 @@ class Source:
     @cached_property
     def payload_name(self) -> str:
         """Identifies the payload: first all that a refitted model depends on, and then any ``positions``."""
-        return f"data-{digest(self.digest, self.names, sorted(self.matrices))}{self.positions and '+'}{self.positions}"
+        content = digest(self._tied_digest, self.names, sorted(self.matrices))
+        return f"data-{content}{self.positions and '+'}{self.positions}"
 
     def payload(self) -> bytes:
         return pickle.dumps(DataPayload(dataset=self.rows, matrices=self.matrices))

@@ -53,6 +53,7 @@ class Dataset:
         numbered_classes: If the labels came as numbers with a list of their names, that list.
         categories: For each categorical column, the text of each of its codes.
         groups: Each row's group. The rows of a group stay in one fold.
+        tied: If copies of a row stay in one fold, a number for each row, which its copies and its group share.
         n_test: The last ``n_test`` rows are a fixed test set.
         views: Named sets of columns.
         sampled_from: If it is a sample or lacks unlabelled rows, each row's position among all rows.
@@ -75,6 +76,7 @@ class Dataset:
     numbered_classes: tuple[str, ...] = ()
     categories: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     groups: Ints | None = None
+    tied: Ints | None = None
     n_test: int = 0
     sequences: tuple[str, ...] | None = None
     views: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
@@ -89,9 +91,18 @@ class Dataset:
     holds_kernel: bool = False
     notes: tuple[str, ...] = ()
 
+    def ties_any(self, rows: Ints) -> bool:
+        """Whether some of these rows are ``tied`` to each other."""
+        return self.tied is not None and len(np.unique(self.tied[rows])) < len(rows)
+
+    def groups_of(self, rows: Ints) -> Ints | None:
+        """The groups of these rows, where copies count as one group. None if the rows are independent."""
+        groups = self.tied if self.ties_any(rows) else self.groups
+        return None if groups is None else groups[rows]
+
     @cached_property
     def digest(self) -> str:
-        """A hash of the content that can affect a result. Names are no part of it."""
+        """A hash of the content that can affect a result. Names and ``tied`` are no part of it."""
         content = hashlib.sha256(repr((self.features.shape, sorted(self.categories), self.n_test)).encode())
         if isinstance(features := self.features, np.ndarray):
             # Equal values must have equal bytes: adding zero turns -0.0 into 0.0, and every kind of NaN becomes inf.

@@ -26,6 +26,7 @@ class TrainingSet:
         class_names: What a sweep's dataset calls each of those classes.
         sample_weight: Positive, shape (n,).
         fitted_kernels: None for a family that uses no kernels.
+        groups: Each example's group, if a sweep's dataset has groups.
         sample_radius: Each example's own radius, in place of the axis ``radius``.
         radii_in_feature_space: Whether a radius is already one in the kernel's feature space, as it is when an
             estimator is given precomputed kernels.
@@ -38,6 +39,7 @@ class TrainingSet:
     sample_weight: Floats
     fitted_kernels: FittedKernels | None
     class_names: Sequence[str] = ()
+    groups: Ints | None = None
     sample_radius: Floats | None = None
     radii_in_feature_space: bool = False
     timed: bool = False
