@@ -1,30 +1,27 @@
 """Building a dataset from a file's table, and from the test file's if there is one."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._data.classes import encode_classes, encode_words, labelled, unfilled
 from marginbench.tasks._data.dataset import ColumnUse, Dataset, Role
 from marginbench.tasks._data.dates import checked_days
+from marginbench.tasks._data.doubts import Doubt, gathering, stop_for
 from marginbench.tasks._data.formats import limits
-from marginbench.tasks._data.formats.cells import MISSING, as_column, encode_words
+from marginbench.tasks._data.formats.cells import MISSING, as_column
 from marginbench.tasks._data.formats.table import DataTable, Declarations, quoted_list
-from marginbench.tasks._data.kinds import checked_numbers
-from marginbench.tasks._data.labels import encode_classes, unfilled
-from marginbench.tasks._data.notes import table_notes
-from marginbench.tasks._data.roles import (
-    check_label,
-    column_use,
-    empty_columns_notes,
-    find_label,
-    marker_notes,
-    named_columns,
-)
+from marginbench.tasks._data.ids import check_one_hot
+from marginbench.tasks._data.kinds import ColumnContent, checked_numbers
+from marginbench.tasks._data.missing import check_na_category, check_sentinels
+from marginbench.tasks._data.roles import EMPTY, NamedColumns, column_use, find_label, named_columns
 from marginbench.tasks._data.rounding import without_rounding_noise
 from marginbench.tasks._data.spec import DatasetSpec
+
+NO_FEATURES_NOTE = "there are labels and no features, which suits only precomputed kernels"
 
 
 def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dataset:
@@ -32,29 +29,31 @@ def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dat
     named, markers = named_columns(table, spec), _given_markers(table, spec)
     whole = table.with_markers(markers)
     label, reason = find_label(whole, spec, named)
-    check_label(whole, label, reason, named)
-    table, rows = _labelled(whole, label, spec)
-
-    classes = encode_words(table.words(label))[0].astype(np.intp)
-    uses, notes = {label: ColumnUse(name=table.names[label], role=Role.LABEL, remark=reason)}, []
-    for column in range(len(table.names)):
-        if column != label:
-            uses[column], note = column_use(table, column, named, classes)
-            notes += [note] if note else []
-    uses = dict(sorted(uses.items()))
-    notes = [f"the label is {table.title(label)}, {reason}", *empty_columns_notes(table, uses), *notes]
-    notes += marker_notes(table, uses)
+    table, rows = labelled(whole, label, spec, vouched=label in named.kept)
+    doubts: list[Doubt] = []
+    uses, notes = _uses(table, label, reason, named, spec, doubts)
 
     parts, test_words = [table], []
     if test is not None:
-        used = [column for column, use in uses.items() if use.role is not Role.LEFT_OUT]
-        test, test_rows = _labelled(_aligned(test, table, used).with_markers(markers), label, spec)
+        test = _aligned(test, table, [column for column, use in uses.items() if use.role is not Role.LEFT_OUT])
+        test, test_rows = labelled(test.with_markers(markers), label, spec, vouched=label in named.kept)
         parts, rows, test_words = [table, test], np.append(rows, len(whole) + test_rows), test.words(label)
         notes = [*(f"test file: {note}" for note in test.notes if note not in table.notes), *notes]
-    labels, class_names = encode_classes(table.words(label), test_words, spec)
     columns = [column for column, use in uses.items() if use.is_feature]
     limits.check_shape(len(rows), len(columns), f"dataset {spec.name!r}")
-    features, categories = _features(parts, {column: uses[column].role for column in columns}, named.dates)
+    features, categories, groups = np.empty((len(rows), len(columns))), {}, None
+    for at, column in enumerate(columns):
+        with gathering(doubts):
+            if uses[column].role is Role.CATEGORY:
+                features[:, at], categories[at] = _categories(parts, column, spec)
+            else:
+                features[:, at] = _numbers(parts, column, named)
+    with gathering(doubts):
+        groups = None if named.groups is None else _groups(parts, named.groups, spec)
+    stop_for(doubts)
+
+    labels, class_names = encode_classes(table.words(label), test_words, spec)
+    shows_decimal = table.notation.thousands or any((column % 1 > 0).any() for column in features.T)
     dataset = Dataset(
         name=spec.name,
         features=features,
@@ -62,7 +61,7 @@ def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dat
         class_names=class_names,
         feature_names=tuple(table.names[column] for column in columns),
         categories=categories,
-        groups=None if named.groups is None else _groups(parts, named.groups),
+        groups=groups,
         n_test=len(test_words),
         views={name: _view(name, table, columns, spec) for name in spec.view_columns},
         sampled_from=None if rows[-1] == len(rows) - 1 else rows,
@@ -70,13 +69,36 @@ def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dat
         columns=tuple(uses.values()),
         markers={at: markers[column] for at, column in enumerate(columns) if column in markers},
         date_spellings={at: named.dates[column] for at, column in enumerate(columns) if column in named.dates},
-        dialect=replace(spec.dialect, decimal="," if table.notation.decimal == "," else spec.dialect.decimal),
+        dialect=replace(spec.dialect, decimal=table.notation.decimal if shows_decimal else spec.dialect.decimal),
         exact_spelling=spec.spelling == "exact",
         holds_kernel=table.holds_kernel,
         notes=(*table.notes, *notes),
     )
     dataset = without_rounding_noise(dataset, keep={table.names[table.find(column, "keep")] for column in spec.keep})
-    return replace(dataset, notes=(*dataset.notes, *table_notes(dataset)))
+    return replace(dataset, notes=(*dataset.notes, *_feature_notes(dataset)))
+
+
+def _uses(
+    table: DataTable, label: int, reason: str, named: NamedColumns, spec: DatasetSpec, doubts: list[Doubt]
+) -> tuple[dict[int, ColumnUse], list[str]]:
+    """The use of each column that is not in doubt, and notes on those that are no features."""
+    content = ColumnContent(table, label)
+    classes = encode_words(table.words(label), [], spec.spelling, "classes")[0].astype(np.intp)
+    with gathering(doubts):
+        check_one_hot(content, set(range(len(table.names))) - named.dropped - named.kept)
+    uses, notes = {}, [f"the label is {table.title(label)}, {reason}"]
+    for column, name in enumerate(table.names):
+        if column == label:
+            uses[column] = ColumnUse(name=name, role=Role.LABEL, remark=reason)
+            continue
+        with gathering(doubts):
+            uses[column], note = column_use(ColumnContent(table, column), named, content, classes)
+            notes += [note] if note else []
+    # In a file, an empty column without a name is only a stray separator. A function returned it as a feature.
+    empty = [use.name for use in uses.values() if use.remark == EMPTY and table.header]
+    if empty := [name for name in empty if not table.from_file or not name.startswith("Unnamed")]:
+        notes.append(f"empty columns are left out: {quoted_list(empty)}")
+    return uses, notes
 
 
 def _given_markers(table: DataTable, spec: DatasetSpec) -> dict[int, tuple[str, ...]]:
@@ -86,35 +108,16 @@ def _given_markers(table: DataTable, spec: DatasetSpec) -> dict[int, tuple[str, 
     return {} if spec.missing is None else dict.fromkeys(range(len(table.names)), spec.missing)
 
 
-def _labelled(table: DataTable, label: int, spec: DatasetSpec) -> tuple[DataTable, Ints]:
-    """The rows that have a label, and their positions. Any other is an error, unless the user leaves them out."""
-    lacking = unfilled(table, label)
-    rows, first = np.flatnonzero(~lacking), int(lacking.argmax())
-    if len(rows) == len(table):
-        return table, rows
-    if not len(rows):
-        raise table.bad_cell(first, label, "leaves the row without a label, as is every row; is label set right?")
-    if spec.unlabelled != "drop":
-        remedy = "set unlabelled: drop to leave out such rows" if table.from_file else "leave out such rows"
-        problem = f"leaves the row without a label; fill it in, or {remedy} ({lacking.sum():,} of {len(table):,})"
-        raise table.bad_cell(first, label, problem)
-    note = (
-        f"rows without a label are left out: {lacking.sum():,}, the first on {table.position(first)}; "
-        f"{len(rows):,} labelled rows are used"
-    )
-    return replace(table.take(rows), notes=(*table.notes, note)), rows
-
-
 def _aligned(test: DataTable, table: DataTable, used: Collection[int]) -> DataTable:
     """The test table with the training table's columns, matched by name if both have names."""
     if not (test.header and table.header):
         if len(test.names) != len(table.names):
             raise InputError(f"{test.source} has {len(test.names)} columns, and {table.source} has {len(table.names)}")
         return replace(test, declared=_test_declarations(test.declared.markers, table))
-    positions = {name: at for at, name in enumerate(test.names)}
+    positions = {name: at for name in table.names if (at := test.look_up(name)) is not None}
     if (absent := [table.names[at] for at in used if table.names[at] not in positions]) and not test.sparse:
         raise InputError(f"{test.source} lacks columns that {table.source} has: {quoted_list(absent)}")
-    extra = sorted(set(test.names) - set(table.names))
+    extra = sorted(set(test.names) - {test.names[at] for at in positions.values()})
     notes = (f"columns that the training file lacks are left out: {quoted_list(extra)}",) if extra else ()
     zeros = as_column(np.zeros(len(test)))
     test_markers = test.declared.markers
@@ -137,30 +140,42 @@ def _test_declarations(markers: Mapping[int, tuple[str, ...]], table: DataTable)
     return Declarations(markers={**usual, **markers})
 
 
-def _features(
-    parts: Sequence[DataTable], roles: Mapping[int, Role], dates: Mapping[int, str]
-) -> tuple[Floats, dict[int, tuple[str, ...]]]:
-    """The matrix of those columns, and the text of each categorical one's codes."""
-    features = np.empty((sum(map(len, parts)), len(roles)))
-    categories = {}
-    for at, (column, role) in enumerate(roles.items()):
-        if role is Role.CATEGORY:
-            features[:, at], categories[at] = encode_words(
-                [word for part in parts for word in part.words_without_markers(column)]
-            )
-        elif column in dates:
-            features[:, at] = np.concatenate([checked_days(part, column, [dates[column]]) for part in parts])
-        else:
-            features[:, at] = np.concatenate([checked_numbers(part, column) for part in parts])
-    return features, categories
+def _categories(parts: Sequence[DataTable], column: int, spec: DatasetSpec) -> tuple[Floats, tuple[str, ...]]:
+    table = parts[0]
+    if table.from_file and column not in table.markers:
+        check_na_category(ColumnContent(table, column))
+    train, *test = (part.words_without_markers(column) for part in parts)
+    return encode_words(train, test[0] if test else [], spec.spelling, f"categories of {table.title(column)}")
 
 
-def _groups(parts: Sequence[DataTable], column: int) -> Ints:
+def _numbers(parts: Sequence[DataTable], column: int, named: NamedColumns) -> Floats:
+    table = parts[0]
+    if column in named.dates:
+        return np.concatenate([checked_days(part, column, [named.dates[column]]) for part in parts])
+    values = np.concatenate([checked_numbers(part, column) for part in parts])
+    if table.from_file and column not in named.kept:
+        check_sentinels(ColumnContent(table, column), values)
+    return values
+
+
+def _groups(parts: Sequence[DataTable], column: int, spec: DatasetSpec) -> Ints:
     for part in parts:
         if (lacking := unfilled(part, column)).any():
             problem = "leaves the row without a group; fill it in, or remove the row"
             raise part.bad_cell(int(lacking.argmax()), column, problem)
-    return encode_words([word for part in parts for word in part.words(column)])[0].astype(np.intp)
+    train, *test = (part.words(column) for part in parts)
+    return encode_words(train, test[0] if test else [], spec.spelling, "groups")[0].astype(np.intp)
+
+
+def _feature_notes(dataset: Dataset) -> Iterator[str]:
+    names = dataset.feature_names
+    if not (names or dataset.holds_kernel):
+        yield NO_FEATURES_NOTE
+    if dataset.categories:
+        yield f"categorical, and one-hot encoded: {quoted_list([names[at] for at in dataset.categories])}"
+    if (missing := np.isnan(dataset.features)).any():
+        where = quoted_list([names[at] for at in np.flatnonzero(missing.any(axis=0))])
+        yield f"missing cells: {missing.sum():,}, in {where}"
 
 
 def _view(name: str, table: DataTable, features: Sequence[int], spec: DatasetSpec) -> tuple[int, ...]:

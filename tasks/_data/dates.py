@@ -1,23 +1,44 @@
 """Recognising a column of dates, and reading one as numbers where the user asks for that."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import islice
+from itertools import accumulate
 
 import numpy as np
 import pandas as pd
 from dateutil import parser
 
 from marginbench.tasks._common.types import Floats
+from marginbench.tasks._data.doubts import in_doubt
 from marginbench.tasks._data.formats.table import DataTable
+from marginbench.tasks._data.kinds import ColumnContent
 
 # pandas' name for the spelling that starts with the year, as in 2024-03-10 or 2024-03-10T12:00.
 ISO = "ISO8601"
 
-# A column is judged by its first filled cells, most of which must be dates. The others may be like "unknown" or
-# 0000-00-00, but few may hold other numbers: a spreadsheet turns some ranges, such as 3-5, into dates.
+# The words in a name that say "date", those that may, and those that make it a span or a part of one.
+_DATE_WORDS = {"date", "dates", "dated", "datetime", "timestamp", "dob", "birthdate", "birthday", "datum", "fecha"}
+_TIME_WORDS = {
+    "time",
+    "day",
+    "week",
+    "month",
+    "when",
+    "ts",
+    "dt",
+    "epoch",
+    "created",
+    "updated",
+    "sampled",
+    "collected",
+}
+_SPAN_WORDS = {"to", "per", "since", "until", "days", "diff", "delta", "count", "total", "age", "year", "hour"}
+_DIGITS_UNDER_A_DATES_NAME = 3  # as in 0110, for the tenth of January, read as a number
+_DIGITS_OF_A_SERIAL_DATE = 5
+
+# A column is judged by a spread of its different cells, most of which must be dates. The others may be like "unknown"
+# or 0000-00-00, but few may hold other numbers: a spreadsheet turns some ranges, such as 3-5, into dates.
 _JUDGED_CELLS = 100
 _OTHERS_SHARE = 0.1
 _LONGEST_DATE = 60  # characters
@@ -40,23 +61,44 @@ _PLAIN_SPELLINGS = [
 _DAY_AND_MONTH = re.compile(r"[A-Za-z]{3}\W+[0-9]|[0-9](st|nd|rd|th)?\W+[A-Za-z]{3}")
 
 
-def holds_dates(table: DataTable, column: int) -> bool:
-    if column in table.declared.dates:
+def holds_dates(column: ColumnContent) -> bool:
+    """Whether the file declares dates, the cells are spelt as dates, or the name says so and the cells allow it."""
+    if column.position in column.table.declared.dates:
         return True
-    values, is_word = table.numbers(column)
-    if not is_word.any():
-        return not table.sparse and _are_compact_dates(values[~np.isnan(values)])
-    if 2 * is_word.sum() < np.count_nonzero(is_word | ~np.isnan(values)):
+    if _is_named(column, _DATE_WORDS) and _has_digits(column, _DIGITS_UNDER_A_DATES_NAME):
+        return True
+    if not column.words:
+        return not column.table.sparse and _are_compact_dates(column.numbers)
+    if len(column.words) < len(column.numbers):
         return False
-    cells = Counter(islice(filter(None, table.words_without_markers(column)), _JUDGED_CELLS))
-    filled = cells.total()
-    cells = Counter({cell: count for cell, count in cells.items() if re.search("[1-9]", cell)})
-    others = 0
-    for cell, count in cells.items():
-        others += count * (not _is_date(cell))
-        if others > _OTHERS_SHARE * cells.total():
-            return False
-    return 2 * (cells.total() - others) > filled
+    with_digits = sorted(cell for cell in column.cells if re.search("[1-9]", cell))
+    if 2 * sum(column.cells[cell] for cell in with_digits) <= column.cells.total():
+        return False
+    judged = {cell: column.cells[cell] for cell in with_digits[:: len(with_digits) // _JUDGED_CELLS + 1]}
+    allowed = _OTHERS_SHARE * sum(judged.values())
+    return all(others <= allowed for others in accumulate(n * (not _is_date(cell)) for cell, n in judged.items()))
+
+
+def check_times(column: ColumnContent) -> None:
+    """Doubt long numbers under a name that dates often have, but that a duration may have too."""
+    if _is_named(column, _TIME_WORDS) and _has_digits(column, _DIGITS_OF_A_SERIAL_DATE):
+        raise in_doubt(
+            f"{column.title} may hold dates, which can tell the batch that a class was collected in; "
+            "list it under drop, or under keep if it is a measurement",
+            drop=[column.key()],
+        )
+
+
+def _is_named(column: ColumnContent, words: set[str]) -> bool:
+    return not words.isdisjoint(column.name_words) and _SPAN_WORDS.isdisjoint(column.name_words)
+
+
+def _has_digits(column: ColumnContent, digits: int) -> bool:
+    """Whether nearly all the filled cells have that many, not counting a number's decimals."""
+    long = sum(count for word, count in column.cells.items() if len(re.findall("[0-9]", word)) >= digits)
+    if not column.words:
+        long = np.count_nonzero(column.values >= 10 ** (digits - 1))
+    return long > (1 - _OTHERS_SHARE) * column.cells.total()
 
 
 def checked_days(table: DataTable, column: int, spellings: Sequence[str]) -> Floats:
@@ -75,12 +117,11 @@ def checked_days(table: DataTable, column: int, spellings: Sequence[str]) -> Flo
 
 
 def _are_compact_dates(numbers: Floats) -> bool:
-    """Whether all are like 20240310."""
+    """Whether these different numbers are all like 20240310."""
     if not len(numbers) or numbers.min() < _COMPACT_RANGE[0] or numbers.max() > _COMPACT_RANGE[1]:
         return False
-    distinct = np.unique(numbers)
-    dates = pd.to_datetime([f"{number:.12g}" for number in distinct], format="%Y%m%d", errors="coerce")
-    return len(distinct) > 1 and bool(dates.notna().all())
+    dates = pd.to_datetime([f"{number:.12g}" for number in numbers], format="%Y%m%d", errors="coerce")
+    return len(numbers) > 1 and bool(dates.notna().all())
 
 
 def _is_date(cell: str) -> bool:

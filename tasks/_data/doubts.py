@@ -1,10 +1,14 @@
 """What a reader cannot settle about a dataset, and stops to ask."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from marginbench.tasks._common.errors import InputError
+
+_PLAIN = re.compile(r"(?!(?i:true|false|yes|no|on|off|null|inf|nan)$)[A-Za-z_][A-Za-z0-9_./-]*")
 
 
 @dataclass(frozen=True)
@@ -39,3 +43,17 @@ def in_doubt(question: str, **answer: Any) -> DoubtError:
 def stop_for(doubts: Iterable[Doubt]) -> None:
     if found := tuple(doubts):
         raise DoubtError(*found)
+
+
+@contextmanager
+def gathering(doubts: list[Doubt]) -> Iterator[None]:
+    """Add the block's doubts to the list and go on, where the next steps do not depend on its result."""
+    try:
+        yield
+    except DoubtError as error:
+        doubts += error.doubts
+
+
+def is_plain(text: str) -> bool:
+    """Whether YAML, Hydra and a shell all read this as text without quotes."""
+    return _PLAIN.fullmatch(text) is not None

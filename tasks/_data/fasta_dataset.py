@@ -3,12 +3,12 @@
 import numpy as np
 
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._data.classes import encode_classes
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.fasta import read_fasta
 from marginbench.tasks._data.formats.files import read_text
 from marginbench.tasks._data.formats.options import stem
-from marginbench.tasks._data.labels import encode_classes
 from marginbench.tasks._data.spec import DatasetSpec
 
 

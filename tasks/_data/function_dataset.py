@@ -1,5 +1,6 @@
 """A dataset from what a function returns. Its rows go through the same checks as a file's."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,21 +10,23 @@ import pyarrow as pa
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.assembly import assemble
 from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.doubts import DoubtError
 from marginbench.tasks._data.formats.cells import as_column, infer_notation
 from marginbench.tasks._data.formats.options import Column
 from marginbench.tasks._data.formats.table import DataTable, Declarations, unique_names
 from marginbench.tasks._data.function import DatasetFunction
-from marginbench.tasks._data.kinds import why_not_classes
-from marginbench.tasks._data.notes import MANY_CLASSES
+from marginbench.tasks._data.kinds import ColumnContent
+from marginbench.tasks._data.labels import MANY_CLASSES
 from marginbench.tasks._data.returned import ReturnedData, as_vector, unpack
 from marginbench.tasks._data.spec import RETURNED_GROUPS, DatasetSpec
 
 
-def function_dataset(spec: DatasetSpec, function: DatasetFunction) -> Dataset:
-    """Call the function once, and check what it returns."""
+def function_dataset(spec: DatasetSpec, function: DatasetFunction, call: Callable[[], object]) -> Dataset:
+    """Check what the function returns on a ``call``."""
     try:
-        result = function.call()
-        dataset = _dataset(unpack(result), spec, source=function.target)
+        dataset = _dataset(unpack(call()), spec, source=function.target)
+    except DoubtError:
+        raise
     except InputError as error:
         raise InputError(f"dataset {spec.name!r}: {error}") from error.__cause__
     except (TypeError, ValueError) as error:  # from NumPy or pandas, on an object that only looks like an array
@@ -109,7 +112,7 @@ def _check_classes(table: DataTable, labels: pd.Series, spec: DatasetSpec) -> No
     label = len(table.names) - 1
     if label in table.declared.nominal | {table.find(column, "categorical") for column in spec.categorical}:
         return
-    problem = why_not_classes(table, label)
+    problem = ColumnContent(table, label).why_not_classes
     if problem is None and labels.dtype.kind == "f":
         # A file cannot show that whole numbers are held as floats, as load_diabetes' quantities are. LIBSVM's classes
         # are floats too, but they leave no gaps.

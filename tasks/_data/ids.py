@@ -1,11 +1,15 @@
-"""Columns that identify the rows. They give the label away where the rows were sorted or numbered by class."""
+"""Columns that give the label away: those that identify the rows or groups of them, and copies of the label."""
 
 import re
 
 import numpy as np
+import pandas as pd
 
-from marginbench.tasks._common.types import Floats, Ints
-from marginbench.tasks._data.formats.table import DataTable
+from marginbench.tasks._common.types import Ints
+from marginbench.tasks._data.doubts import in_doubt
+from marginbench.tasks._data.formats.table import quoted_list
+from marginbench.tasks._data.kinds import ColumnContent
+from marginbench.tasks._data.spelling import loose_spelling
 
 # What pandas and readr call a frame's index once it has been saved, maybe more than once.
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1")
@@ -17,7 +21,10 @@ _NUMBER_NAME = re.compile(
     r"(?i:(.*[ _.-])?(number|num|no|nr|code|key|serial|case|record|sample|accession)\.?|.*#)"
     r"|.*[a-z](Number|Num|No|Code)"
 )
-_GROUP_NAME = re.compile(r"(?i)groups?|subject|speaker|patient|participant")
+_GROUP_NAME = re.compile(r"(?i)(group|subject|speaker|patient|participant|donor|specimen)s?[ _.-]?(no|nr|number|name)?")
+# Whole numbers can be a measurement, or ids that were issued class by class. Only their name tells which.
+_MEASURES = {"mass", "weight", "length", "width", "height", "depth", "size", "area", "volume", "distance", "duration"}
+_MEASURES |= {"age", "count", "total", "amount", "price", "cost", "income", "salary", "population", "score", "dose"}
 
 # These thresholds are rules of thumb. The user overrides what they decide with keep and drop.
 # In fewer rows than this, a column can look like an id by chance.
@@ -28,55 +35,148 @@ _ID_SHARE = 0.9
 _CHANGES_SHARE = 0.2
 # Where chance gives fewer changes than this, beyond the unavoidable ones, it may well give none.
 _MIN_CHANCE_CHANGES = 4
+# What is less likely than this is not put down to chance.
+_CHANCE = 1e-4
+# With fewer values, a column called group or site_id is more likely a treatment or a category than a unit of sampling.
+_MIN_GROUPS = 5
+# A category that is right on 97% of all rows is right on every one of this many in one table of 20.
+_FEW_ROWS = 100
 
 
-def is_id(table: DataTable, column: int, labels: Ints, *, text: bool) -> bool:
-    """Whether a column is so plainly an id that it is left out."""
-    rows, name = len(table), table.names[column]
-    named = _ID_NAME.fullmatch(name) is not None
+def has_id_name(name: str) -> bool:
+    return _ID_NAME.fullmatch(name) is not None
+
+
+def is_row_id(column: ColumnContent) -> bool:
+    """Whether a column is plainly an id, whatever the label is."""
+    rows, named = len(column.table), has_id_name(column.name)
     if rows < _MIN_ID_ROWS and not named:
         return False
-    values, is_word = table.numbers(column)
-    if text or (named and is_word.any()):
-        return len(set(table.words(column))) > _ID_SHARE * rows
-    if _NUMBER_NAME.fullmatch(name) and _are_distinct_whole_numbers(values) and _sorts_classes(values, labels):
-        return True
-    values = values[~np.isnan(values)] if named else values
-    if not np.isfinite(values).all() or (values != np.round(values)).any():
+    if column.words:
+        return (named or column.holds_text) and _is_distinct(column)
+    if not column.holds_whole_numbers:
         return False
-    distinct = len(np.unique(values))
     if named:
         # A saved pandas index repeats values after frames are joined or resampled, but it still identifies rows.
-        return distinct > _ID_SHARE * rows or _INDEX_NAME.fullmatch(name) is not None
-    counts_rows = distinct == rows and np.ptp(values) == rows - 1
-    return bool(counts_rows or (column == 0 and (np.diff(values) > 0).all()))
+        return _is_distinct(column) or _INDEX_NAME.fullmatch(column.name) is not None
+    counts_rows = column.distinct == rows == np.ptp(column.numbers) + 1
+    return (counts_rows or (column.position == 0 and _avoids_repeats(column))) and not _is_measure(column)
 
 
-def id_warning(table: DataTable, column: int, labels: Ints) -> str | None:
-    """What the user should check about a column that is used, though it may identify rows or groups of them."""
-    name, values = table.names[column], table.numbers(column)[0]
-    if len(table) >= _MIN_ID_ROWS and _are_distinct_whole_numbers(values):
-        remedy = "list it under drop, or under keep if it is a measurement"
-        if _sorts_classes(values, labels):
-            return f"it is a likely id or leak, since its distinct whole numbers alone sort the classes; {remedy}"
-        if _NUMBER_NAME.fullmatch(name):
-            return f"its name and its distinct whole numbers suggest an id; {remedy}"
-    if _ID_NAME.fullmatch(name) or _GROUP_NAME.fullmatch(name):
-        return "if it marks related rows, name it under groups"
-    return None
+def may_name_rows(column: ColumnContent) -> bool:
+    """Whether a column that is left out for another reason is worth showing beside a prediction."""
+    named = has_id_name(column.name) or _GROUP_NAME.fullmatch(column.name)
+    return bool(named) or (_is_distinct(column) and (column.holds_text or column.holds_whole_numbers))
 
 
-def _are_distinct_whole_numbers(values: Floats) -> bool:
-    present = values[~np.isnan(values)]
-    return bool((present == np.round(present)).all()) and len(np.unique(present)) > _ID_SHARE * len(values)
+def is_id(column: ColumnContent, labels: Ints) -> bool:
+    """Whether a column is an id. It is a doubt if only some signs say so."""
+    if is_row_id(column):
+        return True
+    if len(column.table) < _MIN_ID_ROWS or not (_is_distinct(column) and column.holds_whole_numbers):
+        return False
+    named, sorts = _NUMBER_NAME.fullmatch(column.name) is not None, _sorts_classes(column, labels)
+    if named and sorts:
+        return True
+    if sorts and not _is_measure(column):
+        sign = "its distinct whole numbers alone sort the classes"
+    elif named or _GROUP_NAME.fullmatch(column.name):
+        sign = "it has distinct whole numbers under such a name"
+    elif _avoids_repeats(column):
+        sign = "its whole numbers lie close together and never repeat"
+    else:
+        return False
+    question = f"{column.title} may be an id, since {sign}; list it under drop, or under keep if it is a measurement"
+    raise in_doubt(question, drop=[column.key()])
 
 
-def _sorts_classes(values: Floats, labels: Ints) -> bool:
+def check_feature(column: ColumnContent, label: ColumnContent, labels: Ints, *, text: bool, grouped: bool) -> None:
+    """Doubt a column that may copy the label or name groups of rows. ``grouped`` says that the dataset has groups."""
+    classes = labels.max() + 1
+    may_be_groups = column.distinct >= _MIN_GROUPS and (text or column.holds_whole_numbers)
+    keep = "or under keep if it is a feature that new rows will have"
+    if may_be_groups and (has_id_name(column.name) or _GROUP_NAME.fullmatch(column.name)):
+        sign = "its name suggests"
+    elif may_be_groups and text and column.distinct > 2 * classes and _gives_the_class(column, labels, text=True):
+        sign = "each of its values has one class"
+    elif _may_be_copy(column, label, classes, text=text) and _gives_the_class(column, labels, text=text):
+        question = f"{column.title} may copy the label, as each of its values has one class; list it under drop, {keep}"
+        raise in_doubt(question, drop=[column.key()])
+    else:
+        return
+    question = f"{column.title} may mark related rows, as {sign}; name it under groups, list it under drop, {keep}"
+    raise in_doubt(question, **({"drop": [column.key()]} if grouped else {"groups": column.key()}))
+
+
+def _may_be_copy(column: ColumnContent, label: ColumnContent, classes: int, *, text: bool) -> bool:
+    """A measurement with several values in a class may well separate them, and so may a good category in few rows."""
+    if not text:
+        return column.distinct == classes
+    if len(column.table) >= _FEW_ROWS or column.is_named_like_a_label or {*label.name_words} & {*column.name_words}:
+        return True
+    names = [loose_spelling(name) for name in label.cells]
+    return all(any(word in name or name in word for name in names) for word in map(loose_spelling, column.cells))
+
+
+def check_one_hot(label: ColumnContent, free: set[int]) -> None:
+    """Doubt a label of 0 and 1 that, with the ``free`` columns beside it, has a single 1 in each row."""
+    if not _is_indicator(label) or len(label.table) < _MIN_ID_ROWS:
+        return
+    total, others = label.values, []
+    for step in (-1, 1):
+        at = label.position + step
+        while (
+            at in free and _is_indicator(other := ColumnContent(label.table, at)) and (total + other.values).max() < 2
+        ):
+            total, at = total + other.values, at + step
+            others.append(other)
+    if len(others) > 1 and (total == 1).all():  # a single other column is a copy
+        raise in_doubt(
+            f"the label, {label.title}, and {quoted_list([other.name for other in others])} may be one column for each "
+            "class, and would give each other away; make one column of the classes' names, or list the others under "
+            "drop to tell this class from the rest, or under keep if they are features",
+            drop=[other.key() for other in others],
+        )
+
+
+def _is_indicator(column: ColumnContent) -> bool:
+    return column.numbers.tolist() == [0, 1] and not column.words
+
+
+def _is_distinct(column: ColumnContent) -> bool:
+    return column.distinct > _ID_SHARE * len(column.table)
+
+
+def _is_measure(column: ColumnContent) -> bool:
+    return not _MEASURES.isdisjoint(column.name_words)
+
+
+def _avoids_repeats(column: ColumnContent) -> bool:
+    """Whether no number repeats, though so many draws from so narrow a range would."""
+    rows = len(column.table)
+    return column.distinct == rows and np.exp(-rows * (rows - 1) / 2 / (np.ptp(column.numbers) + 1)) < _CHANCE
+
+
+def _sorts_classes(column: ColumnContent, labels: Ints) -> bool:
     """Whether the rows come almost class by class when they are put in the order of the values."""
-    present = ~np.isnan(values)
-    ordered = labels[present][np.argsort(values[present])]
+    values = column.values
+    single = ~np.isnan(values) & ~pd.Series(values).duplicated(keep=False).to_numpy()  # ties have no order
+    ordered = labels[single][np.argsort(values[single])]
     counts = np.bincount(ordered)
     unavoidable = np.count_nonzero(counts) - 1
     by_chance = len(ordered) - np.square(counts).sum() / len(ordered) - unavoidable
     changes = np.count_nonzero(np.diff(ordered)) - unavoidable
     return bool(by_chance >= _MIN_CHANCE_CHANGES and changes <= _CHANGES_SHARE * by_chance)
+
+
+def _gives_the_class(column: ColumnContent, labels: Ints, *, text: bool) -> bool:
+    """Whether rows with equal values always have the same class, and too many of them for chance."""
+    cells = np.array(column.table.words_without_markers(column.position), dtype=object) if text else column.values
+    present = cells != "" if text else ~np.isnan(cells)
+    if 2 * present.sum() < len(cells):
+        return False
+    codes, labels = pd.factorize(cells[present])[0], labels[present]
+    class_of = np.empty(codes.max() + 1, dtype=labels.dtype)
+    class_of[codes] = labels
+    same_class = np.square(np.bincount(labels) / len(labels)).sum()  # the chance that two rows have
+    return bool((class_of[codes] == labels).all() and same_class ** (len(labels) - len(class_of)) < _CHANCE)

@@ -1,67 +1,156 @@
 """Telling what a column holds: nothing, numbers, categories or something that could be classes."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from marginbench.tasks._common.types import Floats
+from marginbench.tasks._data.doubts import in_doubt, is_plain
 from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.cells import is_numeral
+from marginbench.tasks._data.formats.options import LABEL_NAMES, Column
 from marginbench.tasks._data.formats.table import DataTable
 
-_QUANTITY = re.compile(r"[(<>~=$\u20ac\u00a3\u00a5 +'-]*[0-9][0-9.,' ]*[^0-9]{0,6}")
+# A word's shape has 0 in place of each number. These are the shapes of 5.1 cm, $12 and 40%, and of what goes on after
+# a space or a colon, such as 3 mg/kg/day and 0:31:12.
+_NUMBER = re.compile(r"[0-9]([0-9.,' ]*[0-9])?")
+_SHORT_QUANTITY = re.compile(r"[(<>~=$\u20ac\u00a3\u00a5 +'-]*0[^0]{0,6}")
+_LONG_QUANTITY = re.compile(r"0([a-z]{0,3} |:0).*")
+_NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*")
+# Words that a label's name often has, but a feature's may have too. As a word, y is more often a coordinate.
+_LABEL_WORDS = {*LABEL_NAMES, "kind", "type", "subtype", "category", "cultivar", "phenotype", "cls", "status"} - {"y"}
+_LABEL_WORDS |= {"result", "response", "decision", "survived", "churn", "quality", "grade"}
 
 # These thresholds are rules of thumb. The user overrides what they decide with label and categorical.
 # A column with up to this many different values may well hold categories.
-_FEW_VALUES = 10
-# A column is meant as numbers if more than this share of its different words are quantities, such as 5.1 cm.
+FEW_VALUES = 10
+# A column is meant as numbers if more than this share of its different words are quantities.
 _QUANTITY_SHARE = 0.9
+# Up to this many different words among numbers are more likely to mark missing cells than to be categories.
+_MOST_MARKERS = 3
 
 
-def checked_numbers(table: DataTable, column: int) -> Floats:
-    """A numeric column's values. Any other cell, unless it is missing, is an error."""
-    values, is_word = table.numbers(column)
+class ColumnContent:
+    """One column of a table, by what does not depend on the order of the rows.
+
+    Attributes:
+        values, is_word: As ``DataTable.numbers`` gives them.
+    """
+
+    def __init__(self, table: DataTable, position: int) -> None:
+        self.table, self.position = table, position
+        self.name, self.title = table.names[position], table.title(position)
+        self.values, self.is_word = table.numbers(position)
+
+    @cached_property
+    def name_words(self) -> list[str]:
+        """The words of its name in lower case, such as sample and date for ``SampleDate`` or ``sample_date``."""
+        return [word.casefold() for word in _NAME_WORD.findall(self.name)]
+
+    @property
+    def is_named_like_a_label(self) -> bool:
+        return not _LABEL_WORDS.isdisjoint(self.name_words)
+
+    @cached_property
+    def numbers(self) -> Floats:
+        """Its different numbers, in order."""
+        return np.unique(self.values[~np.isnan(self.values)])
+
+    @cached_property
+    def cells(self) -> Counter[str]:
+        """How often each text occurs that is not missing."""
+        return Counter(filter(None, self.table.words_without_markers(self.position)))
+
+    @cached_property
+    def words(self) -> list[str]:
+        """Its different cells that are neither numbers nor missing, in order."""
+        if not self.is_word.any():
+            return []
+        return sorted(set(np.array(self.table.words(self.position), dtype=object)[self.is_word]))
+
+    @property
+    def distinct(self) -> int:
+        return len(self.numbers) + len(self.words)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (len(self.numbers) or self.cells)
+
+    @property
+    def holds_whole_numbers(self) -> bool:
+        numbers = self.numbers
+        return bool(len(numbers) and not self.words and np.isfinite(numbers).all() and (numbers % 1 == 0).all())
+
+    @cached_property
+    def holds_text(self) -> bool:
+        """Whether it holds categories. False if it is meant to be numbers, however badly they are written."""
+        if self.position in self.table.declared.numeric:
+            return False
+        if not self.words:
+            return not len(self.numbers) and self.position in self.table.markers  # NA is then a category
+        if np.count_nonzero(~np.isnan(self.values)) >= self.is_word.sum() or len(self.numbers) > FEW_VALUES:
+            return False
+        only_marks = len(self.numbers) > 1 and not any(map(str.isalnum, "".join(self.words)))  # as "." for missing
+        return not (only_marks or all(map(is_numeral, self.words)) or self._holds_quantities())
+
+    def _holds_quantities(self) -> bool:
+        shapes = Counter(_NUMBER.sub("0", word) for word in self.words)
+        if len(self.words) <= FEW_VALUES:
+            # Two amounts are as good as two categories, and 1st, 2nd and 3rd share no unit.
+            return len(self.words) > 2 and len(shapes) == 1 and _SHORT_QUANTITY.fullmatch(min(shapes)) is not None
+        usual, count = shapes.most_common(1)[0]
+        short = sum(count for shape, count in shapes.items() if _SHORT_QUANTITY.fullmatch(shape))
+        return max(short, count if _LONG_QUANTITY.fullmatch(usual) else 0) > _QUANTITY_SHARE * len(self.words)
+
+    @cached_property
+    def why_not_classes(self) -> str | None:
+        """The reason why it cannot hold classes; None if it can."""
+        rows, distinct = len(self.table), self.distinct
+        mostly_numbers = np.count_nonzero(~np.isnan(self.values)) > self.is_word.sum()
+        has_fractions = (self.numbers != np.round(self.numbers)).any()
+        if has_fractions and mostly_numbers and (distinct > FEW_VALUES or distinct > rows / 2):
+            return f"is continuous, with {distinct:,} different values"
+        if distinct > limits.MAX_CLASSES or distinct > max(rows / 2, FEW_VALUES):
+            return f"looks continuous or like an id, with {distinct:,} different values in {rows:,} rows"
+        return None
+
+    def key(self, *, quotable: bool = True) -> Column:
+        """What a pasted entry calls it: its name, or its position where the name would not survive a shell or Hydra.
+
+        The keys of a mapping, as under ``missing``, are not ``quotable``.
+        """
+        if is_plain(self.name) or (quotable and self.table.header and re.fullmatch(r"[^$\\'\n\t]+", self.name)):
+            return self.name
+        is_anothers_name = self.table.look_up(self.position + 1) != self.position
+        return self.position - len(self.table.names) if is_anothers_name else self.position + 1
+
+    def as_missing(self, cells: Iterable[str]) -> dict[str, Any]:
+        """The answer that makes these cells missing ones, beside the column's other markers."""
+        return {"missing": {self.key(quotable=False): [*self.table.markers.get(self.position, ()), *cells]}}
+
+
+def checked_numbers(table: DataTable, position: int) -> Floats:
+    """A numeric column's values. Any other cell, unless it is missing, is a doubt or an error."""
+    column = ColumnContent(table, position)
     remedy = "fix or empty the cell" + (", or name it under missing" if table.from_file else "")
-    if is_word.any():
-        row = int(is_word.argmax())
-        if is_numeral(table.words(column)[row]):
-            problem = "has a comma or a point that could mean two things; set decimal to point or comma"
-        else:
-            problem = f"is not a number; {remedy}"
-        raise table.bad_cell(row, column, f"{problem}, or list the column under categorical or drop")
-    if np.isinf(values).any():
-        raise table.bad_cell(int(np.isinf(values).argmax()), column, f"is not finite; {remedy}")
-    return values
+    if column.words:
+        problem = f"is not a number; {remedy}, or list the column under categorical or drop"
+        if len(column.words) > _MOST_MARKERS and not len(column.numbers):
+            problem = "is not a number; write the column as plain numbers, or list it under categorical or drop"
+        error = table.bad_cell(int(column.is_word.argmax()), position, problem)
+        raise in_doubt(str(error), **_likeliest_for_words(column)) if table.from_file else error
+    if np.isinf(column.values).any():
+        raise table.bad_cell(int(np.isinf(column.values).argmax()), position, f"is not finite; {remedy}")
+    return column.values
 
 
-def is_empty(table: DataTable, column: int) -> bool:
-    return bool(np.isnan(table.numbers(column)[0]).all()) and not any(table.words_without_markers(column))
-
-
-def holds_text(table: DataTable, column: int) -> bool:
-    """Whether a column holds categories. False if it is meant to be numbers, however badly they are written."""
-    if column in table.declared.numeric:
-        return False
-    values, is_word = table.numbers(column)
-    numbers = values[~np.isnan(values)]
-    if not is_word.any():
-        return not len(numbers) and column in table.markers  # NA is then a category, where the user says so
-    words = {word for word, stray in zip(table.words(column), is_word, strict=True) if stray}
-    if len(numbers) >= is_word.sum() or len(np.unique(numbers)) > _FEW_VALUES or all(map(is_numeral, words)):
-        return False
-    quantities = [word for word in words if _QUANTITY.fullmatch(word)]  # such as 5.1 cm, $12 or 40%
-    return len(quantities) <= max(_FEW_VALUES, _QUANTITY_SHARE * len(words))
-
-
-def why_not_classes(table: DataTable, column: int) -> str | None:
-    """The reason why a column cannot hold classes; None if it can."""
-    distinct = len(set(table.words(column)))
-    values, is_word = table.numbers(column)
-    numbers = values[np.isfinite(values)]
-    mostly_distinct = distinct > len(table) / 2
-    has_fractions = (numbers != np.round(numbers)).any()
-    if has_fractions and len(numbers) > is_word.sum() and (distinct > _FEW_VALUES or mostly_distinct):
-        return f"is continuous, with {distinct:,} different values"
-    if distinct > limits.MAX_CLASSES or (mostly_distinct and distinct > _FEW_VALUES):
-        return f"looks continuous or like an id, with {distinct:,} different values in {len(table):,} rows"
-    return None
+def _likeliest_for_words(column: ColumnContent) -> dict[str, Any]:
+    few = column.distinct <= FEW_VALUES
+    is_graded = few and any(map(str.isdigit, "".join(column.words)))  # as in 2, 4 and 5more
+    if len(column.words) <= _MOST_MARKERS and not is_graded:
+        return column.as_missing(column.words)
+    return {"categorical" if few else "drop": [column.key()]}

@@ -1,7 +1,8 @@
 """Loading the dataset that a checked entry describes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import cache, partial
 from importlib.resources import as_file, files
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import sklearn.datasets
 
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._data.answers import settled
 from marginbench.tasks._data.assembly import assemble
 from marginbench.tasks._data.copies import with_copies
 from marginbench.tasks._data.dataset import Dataset, Role
@@ -31,8 +33,13 @@ def load_dataset(spec: DatasetSpec) -> Dataset:
     """Read and check the data. Synthetic data is drawn anew for each repeat; here it is drawn with seed 0."""
     if spec.synthetic is not None:
         return replace(synthetic(**spec.synthetic, seed=0), name=spec.name)
-    if spec.function is not None:
-        dataset = function_dataset(spec, spec.function)
+    # A function is called once, however often its result is read for doubts.
+    return settled(spec, partial(_read, call=spec.function and cache(spec.function.call)))
+
+
+def _read(spec: DatasetSpec, call: Callable[[], object] | None) -> Dataset:
+    if spec.function is not None and call is not None:
+        dataset = function_dataset(spec, spec.function, call)
         what, advice = f"dataset {spec.name!r}", "a sweep needs two classes"
     else:
         dataset = _from_files(spec) if spec.shipped is None else _shipped(spec, spec.shipped)
@@ -55,7 +62,7 @@ def _shipped(spec: DatasetSpec, name: str) -> Dataset:
         bunch = getattr(sklearn.datasets, entry["loader"])()
         columns = map(as_column, (*bunch.data.T, bunch.target_names[bunch.target]))
         table = DataTable(source=name, names=(*bunch.feature_names, "class"), columns=tuple(columns))
-    dataset = assemble(table, None, replace(spec, label="class"))
+    dataset = assemble(table, None, replace(spec, label="class", spelling="exact"))
     uses = tuple(replace(use, remark="") if use.role is not Role.LEFT_OUT else use for use in dataset.columns)
     return replace(dataset, source=entry["credit"], columns=uses, notes=())
 

@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Ints
 from marginbench.tasks._data.dataset import ColumnUse, Role
-from marginbench.tasks._data.dates import holds_dates
-from marginbench.tasks._data.formats.cells import MISSING
+from marginbench.tasks._data.dates import check_times, holds_dates
 from marginbench.tasks._data.formats.options import SURE_LABELS
-from marginbench.tasks._data.formats.table import DataTable, quoted_list
-from marginbench.tasks._data.ids import id_warning, is_id
-from marginbench.tasks._data.kinds import holds_text, is_empty, why_not_classes
-from marginbench.tasks._data.labels import choose_label
+from marginbench.tasks._data.formats.table import DataTable
+from marginbench.tasks._data.ids import check_feature, is_id, may_name_rows
+from marginbench.tasks._data.kinds import ColumnContent
+from marginbench.tasks._data.labels import TRANSPOSE, choose_label
 from marginbench.tasks._data.spec import DatasetSpec
 
-_EMPTY = "it is empty"
+EMPTY = "it is empty"
 _KEEP = "list it under keep to use it"
 
 
@@ -52,68 +51,55 @@ def find_label(table: DataTable, spec: DatasetSpec, named: NamedColumns) -> tupl
         taken = {*named.dropped, *named.dates, named.groups, *table.declared.unused}
         # An empty column that is marked or named as the label stays a candidate, so that no other is taken for it.
         marked = {*table.declared.labels, *(at for at, n in enumerate(table.names) if n.casefold() in SURE_LABELS)}
-        free = (at for at in range(len(table.names)) if at not in taken)
-        return choose_label(table, [at for at in free if at in marked or not is_empty(table, at)])
-    label = table.find(spec.label, "label")
+        free = [at for at in range(len(table.names)) if at not in taken]
+        filled = (
+            at for at in free if at in marked or (not marked & set(free) and not ColumnContent(table, at).is_empty)
+        )
+        label, reason = choose_label(table, list(filled))
+    else:
+        label, reason = table.find(spec.label, "label"), "the function's y" if spec.function else "as asked"
     if label == named.groups or label in named.dropped:
         raise InputError(f"{table.source}: {table.title(label)} is the label, so it cannot be under groups or drop")
-    return label, "the function's y" if spec.function else "as asked"
-
-
-def check_label(table: DataTable, label: int, reason: str, named: NamedColumns) -> None:
-    if label not in named.categorical | table.declared.nominal and (problem := why_not_classes(table, label)):
+    if label not in named.categorical | table.declared.nominal and (
+        problem := ColumnContent(table, label).why_not_classes
+    ):
         raise InputError(
-            f"{table.source}: the label, {table.title(label)} ({reason}), {problem}; "
-            "set label to the column of classes, or list this one under categorical if these are classes"
+            f"{table.source}: the label, {table.title(label)} ({reason}), {problem}; set label to the column of "
+            f"classes, or list this one under categorical if these are classes; {TRANSPOSE}"
         )
+    return label, reason
 
 
-def column_use(table: DataTable, column: int, named: NamedColumns, labels: Ints) -> tuple[ColumnUse, str | None]:
-    """The use of any column but the label, and a note on it if the user should check that before a run."""
-    name, title = table.names[column], table.title(column)
+def column_use(column: ColumnContent, named: NamedColumns, label: ColumnContent, labels: Ints) -> tuple[ColumnUse, str]:
+    """The use of any column but the label, and a note if it is left out unasked. Raises DoubtError."""
+    table, at = column.table, column.position
 
-    def left_out(why: str, note: str | None = None) -> tuple[ColumnUse, str | None]:
-        return ColumnUse(name=name, role=Role.LEFT_OUT, remark=why), note
+    def left_out(why: str, remedy: str = "", *, is_id: bool = False) -> tuple[ColumnUse, str]:
+        note = remedy and f"{column.title} {why}, and is left out; {remedy}"
+        return ColumnUse(name=column.name, role=Role.LEFT_OUT, remark=f"it {why}", is_id=is_id), note
 
-    if column == named.groups:
-        return ColumnUse(name=name, role=Role.GROUP, remark="as asked", is_id=True), None
-    if column in named.dropped:
-        return left_out("it is under drop")
-    if is_empty(table, column):
-        return left_out(_EMPTY)
-    if column in named.dates:
-        return ColumnUse(name=name, role=Role.FEATURE, remark="dates, as days since 1970"), None
-    text = column in named.categorical or column in table.declared.nominal or holds_text(table, column)
-    role = Role.CATEGORY if text else Role.FEATURE
-    if column in named.kept and text and column not in named.categorical and holds_dates(table, column):
-        return ColumnUse(name=name, role=role, remark="dates"), f"{title} holds dates, and each becomes a category"
-    if column in named.kept:
-        return ColumnUse(name=name, role=role), None
-    if why := "the file marks it as a target" if column in table.declared.labels else table.declared.unused.get(column):
-        return left_out(why, f"{title} is left out, since {why}; {_KEEP}")
-    if holds_dates(table, column):
-        as_numbers = "list it under dates to use them as days" if table.from_file else "return them as numbers"
-        note = f"{title} holds dates, and is left out; {as_numbers}, or list it under categorical"
-        return left_out("it holds dates", note)
-    if is_id(table, column, labels, text=text):
-        note = f"{title} looks like a row id, which can give the label away, and is left out; {_KEEP}"
-        return ColumnUse(name=name, role=Role.LEFT_OUT, remark="it looks like a row id", is_id=True), note
-    warning = id_warning(table, column, labels)
-    return ColumnUse(name=name, role=role, remark=warning or ""), warning and f"{title} is used as a feature; {warning}"
-
-
-def marker_notes(table: DataTable, uses: Mapping[int, ColumnUse]) -> list[str]:
-    """A note on words such as NA that count as missing among categories, where the user has not set the markers."""
-    words = {marker for marker in MISSING if marker.isalpha()} - {"NaN", "nan"}
-    usual = [at for at, use in uses.items() if use.role is Role.CATEGORY and at not in table.markers]
-    found = {table.names[at]: matches for at in usual if (matches := words.intersection(table.words(at)))}
-    remedy = "set missing to [] or to the file's own markers" if table.from_file else "return a categorical column"
-    markers, names = quoted_list(sorted(set().union(*found.values()))), quoted_list(list(found))
-    return [f"{markers} in {names} is taken as a missing cell; if it is a category, {remedy}"] if found else []
-
-
-def empty_columns_notes(table: DataTable, uses: Mapping[int, ColumnUse]) -> list[str]:
-    # In a file, an empty column without a name is only a stray separator. A function returned it as a feature.
-    names = [use.name for use in uses.values() if use.remark == _EMPTY and table.header]
-    names = [name for name in names if not table.from_file or not name.startswith("Unnamed")]
-    return [f"empty columns are left out: {quoted_list(names)}"] if names else []
+    if at == named.groups:
+        return ColumnUse(name=column.name, role=Role.GROUP, remark="as asked", is_id=True), ""
+    if at in named.dropped:
+        return left_out("is under drop", is_id=may_name_rows(column))
+    if column.is_empty:
+        return left_out("is empty")
+    if at in named.dates:
+        return ColumnUse(name=column.name, role=Role.FEATURE, remark="dates, as days since 1970"), ""
+    dated = holds_dates(column)
+    text = (
+        at in named.categorical or at in table.declared.nominal or column.holds_text or (dated and bool(column.words))
+    )
+    if at not in named.kept:
+        if why := "the file marks it as a target" if at in table.declared.labels else table.declared.unused.get(at):
+            use = ColumnUse(name=column.name, role=Role.LEFT_OUT, remark=why, is_id=may_name_rows(column))
+            return use, f"{column.title} is left out, since {why}; {_KEEP}"
+        if dated:
+            as_numbers = "list it under dates to use them as days" if table.from_file else "return them as numbers"
+            return left_out("holds dates", f"{as_numbers}, or list it under categorical" if text else _KEEP)
+        if is_id(column, labels):
+            return left_out("looks like a row id", _KEEP, is_id=True)
+        check_times(column)
+        if not table.sparse:  # LIBSVM's columns have no names, and are read alike whether they stay sparse or not
+            check_feature(column, label, labels, text=text, grouped=named.groups is not None)
+    return ColumnUse(name=column.name, role=Role.CATEGORY if text else Role.FEATURE), ""

@@ -84,6 +84,15 @@ def _rounding_range(values: Floats, middle: float) -> tuple[float, float]:
         if (np.abs(bits - bits.round()) <= _WRITTEN_ERROR * np.abs(bits)).all():
             return -_LARGEST_REMAINDER, _LARGEST_REMAINDER
     with np.errstate(over="ignore"):
-        single = (values.astype(np.float32) == values).all()
+        single = (values.astype(np.float32) == values).all() or _is_written_single(values, middle)
     error = min((_SINGLE_ERROR if single else _DOUBLE_ERROR) * abs(middle), _LARGEST_ERROR)
     return middle - error, middle + error
+
+
+def _is_written_single(values: Floats, middle: float) -> bool:
+    """Whether the values are nearly all so close to ``middle``, and spelt as a text file spells single precision."""
+    near = values[np.abs(values - middle) <= _SINGLE_ERROR * abs(middle)]
+    if len(near) < _CONSTANT_SHARE * len(values):
+        return False
+    distinct = np.unique(near)
+    return bool((distinct.astype(np.float32).astype(str).astype(float) == distinct).all())

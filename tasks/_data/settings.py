@@ -163,6 +163,7 @@ VALUE_CHECKS: dict[str, _ValueCheck] = {
     "dates": _dates,
     "missing": _missing,
     "unlabelled": one_of("refuse", "drop"),
+    "join": one_of("id", "position"),
     "spelling": one_of("loose", "exact"),
     "copies": one_of("together", "apart"),
     "test_labels": _test_labels,

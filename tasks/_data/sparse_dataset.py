@@ -6,10 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data.assembly import assemble
+from marginbench.tasks._data.assembly import NO_FEATURES_NOTE, assemble
 from marginbench.tasks._data.dataset import ColumnUse, Dataset, Role
 from marginbench.tasks._data.formats.table import DataTable
-from marginbench.tasks._data.notes import NO_FEATURES_NOTE
 from marginbench.tasks._data.rounding import without_rounding_noise
 from marginbench.tasks._data.spec import DatasetSpec
 

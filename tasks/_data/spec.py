@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ _SHIPPED_KEYS = ("name", "shipped", "rows", "groups", "drop", "views", "copies")
 _DIALECT_KEYS = tuple(item.name for item in fields(Dialect))
 # The keys for files that the spec holds just as they were checked.
 _COMMON_KEYS = ("drop", "categorical", "keep", "rows", "spelling", "copies")
-_TABLE_KEYS = ("label", *_COMMON_KEYS, "dates", "missing", "unlabelled", "test_labels")
+_TABLE_KEYS = ("label", *_COMMON_KEYS, "dates", "missing", "unlabelled", "test_labels", "join")
 _FILE_KEYS = ("name", "path", "groups", "test", "views", *_TABLE_KEYS, *_DIALECT_KEYS)
 # Beside ``_target_``, every other key is an argument of the function.
 _FUNCTION_KEYS = ("name", "_target_", "arguments", "groups", "views", *_COMMON_KEYS)
@@ -38,10 +38,12 @@ class DatasetSpec:
         keep: Columns to use as they are, even if they would be left out or made constant.
         dates: Columns to read as numbers of days, each with the spelling of its dates.
         missing: The markers of a missing cell, for all columns or for some; None for the usual ones.
-        unlabelled: What to do with a row that has no label: ``refuse`` or ``drop``.
+        unlabelled: What to do with a row that has no label: ``refuse`` or ``drop``. If None, it is a doubt.
         test_labels: The class that each of these labels stands for in the test file.
         spelling: ``loose`` or ``exact``: whether Oak and oak are one word. If None, that is a doubt.
         copies: ``together`` or ``apart``: whether identical rows stay on one side of every split.
+        join: How the rows of views in files are paired: by ``id`` or by ``position``.
+        entry, folder: What it was parsed from, to be parsed again with the answers to doubts.
         returned_groups: Whether to use any groups that the function returns; false once the entry sets ``groups``.
     """
 
@@ -61,12 +63,15 @@ class DatasetSpec:
     keep: tuple[Column, ...] = ()
     dates: Mapping[Column, str] = field(default_factory=dict, hash=False)
     missing: tuple[str, ...] | Mapping[Column, tuple[str, ...]] | None = field(default=None, hash=False)
-    unlabelled: str = "refuse"
+    unlabelled: str | None = None
     test_labels: Mapping[str, str] = field(default_factory=dict, hash=False)
     spelling: str | None = None
     copies: str | None = None
     rows: int | None = None
+    join: str | None = None
     dialect: Dialect = field(default_factory=Dialect)
+    entry: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    folder: Path = field(default=Path(), compare=False, repr=False)
 
 
 def parse_dataset(entry: str | Mapping[str, Any], *, folder: Path) -> DatasetSpec:
@@ -76,20 +81,24 @@ def parse_dataset(entry: str | Mapping[str, Any], *, folder: Path) -> DatasetSpe
     if not isinstance(entry, Mapping):
         raise InputError(f"a dataset is a name, a path or a mapping, not {entry!r}")
     try:
-        if "_target_" in entry:
-            return _function_spec(entry)
-        check_keys(entry, dict.fromkeys((*_FILE_KEYS, *_SHIPPED_KEYS, *_SYNTHETIC_KEYS, "_target_")), "key")
-        if entry.get("path") is not None or _views_are_files(entry.get("views")):
-            return _files_spec(entry, folder)
-        source = "synthetic" if "synthetic" in entry else entry.get("shipped", entry.get("name"))
-        if source is None:
-            raise InputError("it needs a path, a _target_, or the name of a shipped dataset")
-        if not isinstance(source, str) or source not in catalog("datasets"):
-            raise InputError(f"no path is given, and {unknown('dataset', source, catalog('datasets'))}")
-        return _synthetic_spec(entry) if source == "synthetic" else _shipped_spec(entry, source)
+        return replace(_spec(entry, folder), entry=entry, folder=folder)
     except InputError as error:
         called = entry.get("name") or entry.get("_target_") or entry.get("path") or dict(entry)
         raise InputError(f"dataset {called!r}: {error}") from None
+
+
+def _spec(entry: Mapping[str, Any], folder: Path) -> DatasetSpec:
+    if "_target_" in entry:
+        return _function_spec(entry)
+    check_keys(entry, dict.fromkeys((*_FILE_KEYS, *_SHIPPED_KEYS, *_SYNTHETIC_KEYS, "_target_")), "key")
+    if entry.get("path") is not None or _views_are_files(entry.get("views")):
+        return _files_spec(entry, folder)
+    source = "synthetic" if "synthetic" in entry else entry.get("shipped", entry.get("name"))
+    if source is None:
+        raise InputError("it needs a path, a _target_, or the name of a shipped dataset")
+    if not isinstance(source, str) or source not in catalog("datasets"):
+        raise InputError(f"no path is given, and {unknown('dataset', source, catalog('datasets'))}")
+    return _synthetic_spec(entry) if source == "synthetic" else _shipped_spec(entry, source)
 
 
 def _from_text(text: str, folder: Path) -> dict[str, str]:
@@ -155,6 +164,8 @@ def _files_spec(entry: Mapping[str, Any], folder: Path) -> DatasetSpec:
         raise InputError("views that are files take neither path nor test; to use those, give views as columns")
     if entry.get("test_labels") and entry.get("test") is None:
         raise InputError("test_labels renames the labels of a test file, and no test is given")
+    if entry.get("join") and not view_files:
+        raise InputError("join pairs the rows of views that are files, and there are none")
     paths = find_files(entry.get("path"), folder)
     files = paths or tuple(view_files.values())
     single_file = len(files) == 1 and not (isinstance(entry.get("path"), str) and (folder / entry["path"]).is_dir())

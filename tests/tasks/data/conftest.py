@@ -1,7 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
+from marginbench._config.overrides import parse_override
+from marginbench.tasks._data.answers import UnsettledError
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.load import load_dataset
 from marginbench.tasks._data.spec import parse_dataset
@@ -24,6 +27,20 @@ def read(tmp_path, load):
         return load({"path": file, **keys})
 
     return read
+
+
+@pytest.fixture
+def answers():
+    """The entry that is printed when a call stops for doubts. A sweep file and a command must read it alike."""
+
+    def answers(call, *arguments, match=None, **keys):
+        with pytest.raises(UnsettledError, match=match) as stop:
+            call(*arguments, **keys)
+        written = str(stop.value).splitlines()[-1]
+        assert parse_override(f"datasets=[{written}]").value() == [yaml.safe_load(written)]
+        return yaml.safe_load(written)
+
+    return answers
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 from numpy.testing import assert_array_equal
 
 from marginbench.tasks._common.errors import InputError
@@ -56,25 +55,24 @@ def test_unlabelled_rows_of_sparse_files_and_views(tmp_path, read, load):
 
 
 def test_a_test_file_without_a_shared_class_is_refused_with_a_remedy_that_works(tmp_path, read):
-    frame = table()
+    frame, latin = table(), {"ash": "fraxinus", "elm": "ulmus", "oak": "quercus"}
     (tmp_path / "clean.csv").write_text(text(frame[::-1]))
-    (tmp_path / "dots.csv").write_text(text(frame[::-1].assign(**{"class": frame["class"] + "."})))
-    with pytest.raises(InputError, match="shares no class") as refusal:
-        read(text(frame), test="dots.csv")
-    remedy = yaml.safe_load(str(refusal.value).partition("as in ")[2])
-    assert read(text(frame), test="dots.csv", **remedy).digest == read(text(frame), test="clean.csv").digest
+    (tmp_path / "latin.csv").write_text(text(frame[::-1].replace(latin)))
+    with pytest.raises(InputError, match=r"shares no class.*test_labels"):
+        read(text(frame), test="latin.csv")
+    renamed = read(text(frame), test="latin.csv", test_labels={new: old for old, new in latin.items()})
+    assert renamed.digest == read(text(frame), test="clean.csv").digest
     with pytest.raises(InputError, match="test_labels names 'fir'"):
-        read(text(frame), test="dots.csv", test_labels={"fir": "ash"})
+        read(text(frame), test="latin.csv", test_labels={"fir": "ash"})
     with pytest.raises(InputError, match="test_labels gives 'CLASS'"):
-        read(text(frame), test="dots.csv", test_labels={"ash.": "ash", "elm.": "CLASS"})
+        read(text(frame), test="latin.csv", test_labels={"fraxinus": "ash", "ulmus": "CLASS"})
 
 
 def test_missing_markers_can_be_set(read):
     content = "n,m,zone,class\n0,0,NA,x\nNA,1,EU,y\n-9.0,2,,x\n2,-,-,y\n"
-    assert "'NA' in 'zone' is taken as a missing cell" in said(read(content, drop="m"))
     dataset = read(content, missing=["-", -9])
     assert_array_equal(dataset.features, [[0, 0, 0], [np.nan, 1, 1], [np.nan, 2, np.nan], [2, np.nan, np.nan]])
-    dataset = read(content, missing={"m": [0, "-"]})
+    dataset = read(content, missing={"m": [0, "-"], "zone": "NA"}, keep="n")
     assert_array_equal(dataset.features, [[0, np.nan, np.nan], [np.nan, 1, 0], [-9, 2, np.nan], [2, np.nan, 1]])
     assert read("zone,class\nNA,x\n,y\n", missing=[]).categories == {0: ("NA",)}
     assert read("a,class\n1,0\n2,NA\n3,1\n4,-9\n", missing=-9, unlabelled="drop").class_names == ("0", "1")
@@ -111,12 +109,9 @@ def test_numbers_that_were_issued_class_by_class(read):
     numbers = rng.permutation(900)[:ROWS] + 1000 * (np.arange(ROWS) % 3)
     for name in ("case_number", "Sample No.", "recordNum"):
         assert read(text(table(**{name: numbers}))).digest == read(text(table())).digest
-    unnamed = read(text(table(q=numbers)))
-    assert (unnamed.feature_names, "likely id or leak" in said(unnamed)) == (("q", "a"), True)
-    assert "likely id" not in said(read(text(table(q=numbers)), keep="q"))
-    shuffled = read(text(table(case_number=rng.permutation(numbers), q=rng.permutation(numbers))))
-    assert shuffled.feature_names == ("case_number", "q", "a")
-    assert ("'case_number' is used" in said(shuffled), "'q'" in said(shuffled)) == (True, False)
+    for name in ("mass", "Leaf area"):
+        assert read(text(table(**{name: numbers}))).feature_names == (name, "a")
+    assert read(text(table(q=rng.permutation(numbers)))).feature_names == ("q", "a")
 
 
 @pytest.mark.parametrize(
@@ -175,6 +170,7 @@ SHARES = np.random.default_rng(0).dirichlet(np.ones(7), ROWS)
         (SHARES.sum(axis=1) - 1, 0.0),
         (np.array([float(f"{value:.15g}") for value in SHARES.sum(axis=1) - 1]), 0.0),
         (SHARES.astype(np.float32).sum(axis=1).astype(float), 1.0),
+        (SHARES.astype(np.float32).sum(axis=1).astype(str).astype(float), 1.0),
         (np.append(SHARES.sum(axis=1)[1:], 5), [1.0] * (ROWS - 1) + [5]),
     ],
 )

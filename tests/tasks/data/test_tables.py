@@ -55,7 +55,7 @@ DIALECTS = {
     "typographic minus": lambda f: text(f).replace("-", "\u2212"),
     "one decomposed accent": lambda f: text(f).replace("élm", unicodedata.normalize("NFD", "élm"), 1),
     "one no-break space": lambda f: text(f).replace("red pine", "red\u00a0pine", 1),
-    "other labels": lambda f: text(f.replace({"oak": "z", "red pine": "NA", "élm": "None"})),
+    "other labels": lambda f: text(f.replace({"oak": "z", "red pine": "Na", "élm": "None"})),
 }
 
 
@@ -134,7 +134,6 @@ def test_a_sparse_first_row_is_no_title(read):
         (["a", "Target", "b"], {}, "'Target', by its name"),
         (["a", "y", "b"], {}, "'y', by its name"),
         (["x", "y", "b"], {}, "'b', the last one"),
-        (["label", "class", "b"], {}, "'b', the last one; set label if it should be 'label', 'class'"),
         (["a", "b", "class"], {"label": "a"}, "'a', as asked"),
         (["a", "b", "c"], {"label": 2}, "'b', as asked"),
         (["a", "b", "c"], {"label": -3}, "'a', as asked"),
@@ -157,17 +156,15 @@ def test_a_continuous_label_is_refused_unless_text_stands_out(read, trees):
 
 
 def test_labels_stay_text(read):
-    dataset = read("a,class\n" + "1,01\n2,1\n3,1.0\n4,=1+1\n5,NA\n6,oak\n7,Oak\n" * 2)
-    assert dataset.class_names == ("01", "1", "=1+1", "NA", "oak", "Oak")
-    assert "almost alike: 'oak', 'Oak'" in said(dataset)
-    assert "not as missing labels: 'NA'" in said(dataset)
+    content = "a,class\n" + "1,01\n2,1\n3,1.0\n4,=1+1\n5,NA\n6,oak\n7,Oak\n" * 2
+    assert read(content, spelling="exact", missing=[]).class_names == ("01", "1", "=1+1", "NA", "oak", "Oak")
 
 
 @pytest.mark.parametrize(
     ("name", "values"),
     [
         ("n", np.random.default_rng(0).permutation(24)),
-        ("n", np.arange(24) ** 2),
+        ("n", np.delete(np.arange(27), [3, 4, 17])),
         ("sample_id", np.random.default_rng(0).permutation(24) * 37),
         ("protein", [f"P{at}_X" for at in range(24)]),
     ],
@@ -178,10 +175,6 @@ def test_ids_are_left_out_and_named(read, trees, name, values):
     assert read(text(trees)).digest == digest
     assert f"column {name!r} looks like a row id" in said(read(text(trees)))
     assert read(text(trees), keep=[name]).feature_names[0] == name
-
-
-def test_a_copy_of_the_label_is_named(read, trees):
-    assert "consider drop: 'code'" in said(read(text(trees.assign(code=[4, 9, 2] * 8))))
 
 
 def test_groups_views_and_categorical(read, trees):
