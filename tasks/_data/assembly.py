@@ -15,7 +15,7 @@ from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.cells import MISSING, as_column
 from marginbench.tasks._data.formats.table import DataTable, Declarations, quoted_list
 from marginbench.tasks._data.ids import check_one_hot
-from marginbench.tasks._data.kinds import ColumnContent, checked_numbers
+from marginbench.tasks._data.kinds import ColumnContent
 from marginbench.tasks._data.missing import check_na_category, check_sentinels
 from marginbench.tasks._data.roles import EMPTY, NamedColumns, column_use, find_label, named_columns
 from marginbench.tasks._data.rounding import without_rounding_noise
@@ -28,10 +28,12 @@ def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dat
     """The dataset of ``table``'s rows, then ``test``'s. Only ``table`` decides the columns' roles and types."""
     named, markers = named_columns(table, spec), _given_markers(table, spec)
     whole = table.with_markers(markers)
-    label, reason = find_label(whole, spec, named)
+    contents = ColumnContent.each_of(whole)
+    label, reason = find_label(contents, spec, named)
     table, rows = labelled(whole, label, spec, vouched=label in named.kept)
+    contents = contents if table is whole else ColumnContent.each_of(table)
     doubts: list[Doubt] = []
-    uses, notes = _uses(table, label, reason, named, spec, doubts)
+    uses, notes = _uses(contents, label, reason, named, spec, doubts)
 
     parts, test_words = [table], []
     if test is not None:
@@ -41,22 +43,23 @@ def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dat
         notes = [*(f"test file: {note}" for note in test.notes if note not in table.notes), *notes]
     columns = [column for column, use in uses.items() if use.is_feature]
     limits.check_shape(len(rows), len(columns), f"dataset {spec.name!r}")
-    features, categories, groups = np.empty((len(rows), len(columns))), {}, None
+    by_column, categories, groups = np.empty((len(columns), len(rows))), {}, None
     for at, column in enumerate(columns):
         with gathering(doubts):
             if uses[column].role is Role.CATEGORY:
-                features[:, at], categories[at] = _categories(parts, column, spec)
+                by_column[at], categories[at] = _categories(contents[column], test, spec)
             else:
-                features[:, at] = _numbers(parts, column, named)
+                by_column[at] = _numbers(contents[column], test, named)
     with gathering(doubts):
         groups = None if named.groups is None else _groups(parts, named.groups, spec)
     stop_for(doubts)
+    del contents  # or the values would be held three times over
 
     labels, class_names = encode_classes(table.words(label), test_words, spec)
-    shows_decimal = table.notation.thousands or any((column % 1 > 0).any() for column in features.T)
+    shows_decimal = table.notation.thousands or any((values % 1 > 0).any() for values in by_column)
     dataset = Dataset(
         name=spec.name,
-        features=features,
+        features=np.ascontiguousarray(by_column.T),
         labels=labels,
         class_names=class_names,
         feature_names=tuple(table.names[column] for column in columns),
@@ -79,20 +82,25 @@ def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dat
 
 
 def _uses(
-    table: DataTable, label: int, reason: str, named: NamedColumns, spec: DatasetSpec, doubts: list[Doubt]
+    columns: Sequence[ColumnContent],
+    label: int,
+    reason: str,
+    named: NamedColumns,
+    spec: DatasetSpec,
+    doubts: list[Doubt],
 ) -> tuple[dict[int, ColumnUse], list[str]]:
     """The use of each column that is not in doubt, and notes on those that are no features."""
-    content = ColumnContent(table, label)
+    table = columns[label].table
     classes = encode_words(table.words(label), [], spec.spelling, "classes")[0].astype(np.intp)
     with gathering(doubts):
-        check_one_hot(content, set(range(len(table.names))) - named.dropped - named.kept)
+        check_one_hot(columns[label], set(range(len(table.names))) - named.dropped - named.kept)
     uses, notes = {}, [f"the label is {table.title(label)}, {reason}"]
     for column, name in enumerate(table.names):
         if column == label:
             uses[column] = ColumnUse(name=name, role=Role.LABEL, remark=reason)
             continue
         with gathering(doubts):
-            uses[column], note = column_use(ColumnContent(table, column), named, content, classes)
+            uses[column], note = column_use(columns[column], named, columns[label], classes)
             notes += [note] if note else []
     # In a file, an empty column without a name is only a stray separator. A function returned it as a feature.
     empty = [use.name for use in uses.values() if use.remark == EMPTY and table.header]
@@ -140,21 +148,22 @@ def _test_declarations(markers: Mapping[int, tuple[str, ...]], table: DataTable)
     return Declarations(markers={**usual, **markers})
 
 
-def _categories(parts: Sequence[DataTable], column: int, spec: DatasetSpec) -> tuple[Floats, tuple[str, ...]]:
-    table = parts[0]
-    if table.from_file and column not in table.markers:
-        check_na_category(ColumnContent(table, column))
-    train, *test = (part.words_without_markers(column) for part in parts)
-    return encode_words(train, test[0] if test else [], spec.spelling, f"categories of {table.title(column)}")
+def _categories(column: ColumnContent, test: DataTable | None, spec: DatasetSpec) -> tuple[Floats, tuple[str, ...]]:
+    table, at = column.table, column.position
+    if table.from_file and at not in table.markers:
+        check_na_category(column)
+    test_words = [] if test is None else test.words_without_markers(at)
+    return encode_words(table.words_without_markers(at), test_words, spec.spelling, f"categories of {column.title}")
 
 
-def _numbers(parts: Sequence[DataTable], column: int, named: NamedColumns) -> Floats:
-    table = parts[0]
-    if column in named.dates:
-        return np.concatenate([checked_days(part, column, [named.dates[column]]) for part in parts])
-    values = np.concatenate([checked_numbers(part, column) for part in parts])
-    if table.from_file and column not in named.kept:
-        check_sentinels(ColumnContent(table, column), values)
+def _numbers(column: ColumnContent, test: DataTable | None, named: NamedColumns) -> Floats:
+    at = column.position
+    parts = [column] if test is None else [column, ColumnContent(test, at)]
+    if at in named.dates:
+        return np.concatenate([checked_days(part.table, at, [named.dates[at]]) for part in parts])
+    values = np.concatenate([part.checked_numbers() for part in parts])
+    if column.table.from_file and at not in named.kept:
+        check_sentinels(column, values)
     return values
 
 

@@ -35,9 +35,10 @@ def encode_words(
     counts = dict(zip(distinct, np.bincount(positions), strict=True))
     keys = {word: loose_spelling(word) if spelling == "loose" else canonical(word) for word in distinct if word}
     if spelling is None:
-        for words in (set(train), set(test)):
-            _check_spellings(sorted({keys[word] for word in words if word}), what)
-        keys |= {word: keys[known] for word, known in matches(set(test) - {""}, set(train) - {""}).items()}
+        trained, tested = set(train) - {""}, set(test) - {""}
+        for words in (trained, tested):
+            _check_spellings(sorted({keys[word] for word in words}), what)
+        keys |= {word: keys[known] for word, known in matches(tested, trained).items()}
     names: dict[str, str] = {}
     for word, key in keys.items():
         if key not in names or (spelling == "loose" and counts[word] > counts[names[key]]):

@@ -71,7 +71,7 @@ def holds_dates(column: ColumnContent) -> bool:
         return not column.table.sparse and _are_compact_dates(column.numbers)
     if len(column.words) < len(column.numbers):
         return False
-    with_digits = sorted(cell for cell in column.cells if re.search("[1-9]", cell))
+    with_digits = sorted(filter(re.compile("[1-9]").search, column.cells))
     if 2 * sum(column.cells[cell] for cell in with_digits) <= column.cells.total():
         return False
     judged = {cell: column.cells[cell] for cell in with_digits[:: len(with_digits) // _JUDGED_CELLS + 1]}

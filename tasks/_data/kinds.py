@@ -4,14 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from marginbench.tasks._common.types import Floats
+from marginbench.tasks._common.types import Bools, Floats
 from marginbench.tasks._data.doubts import in_doubt, is_plain
 from marginbench.tasks._data.formats import limits
-from marginbench.tasks._data.formats.cells import is_numeral
+from marginbench.tasks._data.formats.cells import MISSING, is_numeral, read_words, without_markers
 from marginbench.tasks._data.formats.options import LABEL_NAMES, Column
 from marginbench.tasks._data.formats.table import DataTable
 
@@ -35,16 +35,28 @@ _MOST_MARKERS = 3
 
 
 class ColumnContent:
-    """One column of a table, by what does not depend on the order of the rows.
-
-    Attributes:
-        values, is_word: As ``DataTable.numbers`` gives them.
-    """
+    """One column of a table, described by what does not depend on the order of the rows. Its cells are read once."""
 
     def __init__(self, table: DataTable, position: int) -> None:
         self.table, self.position = table, position
         self.name, self.title = table.names[position], table.title(position)
-        self.values, self.is_word = table.numbers(position)
+
+    @classmethod
+    def each_of(cls, table: DataTable) -> list[Self]:
+        return [cls(table, position) for position in range(len(table.names))]
+
+    @cached_property
+    def _read(self) -> tuple[Floats, Bools]:
+        return self.table.numbers(self.position)
+
+    @property
+    def values(self) -> Floats:
+        """Each row's number; NaN for a word or a missing cell."""
+        return self._read[0]
+
+    @property
+    def is_word(self) -> Bools:
+        return self._read[1]
 
     @cached_property
     def name_words(self) -> list[str]:
@@ -63,14 +75,16 @@ class ColumnContent:
     @cached_property
     def cells(self) -> Counter[str]:
         """How often each text occurs that is not missing."""
-        return Counter(filter(None, self.table.words_without_markers(self.position)))
+        distinct, counts = self.table.columns[self.position].value_counts().flatten()
+        texts = without_markers(read_words(distinct), self.table.markers.get(self.position, MISSING))
+        return Counter({text: count for text, count in zip(texts, counts.to_pylist(), strict=True) if text})
 
     @cached_property
     def words(self) -> list[str]:
         """Its different cells that are neither numbers nor missing, in order."""
         if not self.is_word.any():
             return []
-        return sorted(set(np.array(self.table.words(self.position), dtype=object)[self.is_word]))
+        return sorted(read_words(self.table.columns[self.position].filter(self.is_word).unique()))
 
     @property
     def distinct(self) -> int:
@@ -132,25 +146,27 @@ class ColumnContent:
         """The answer that makes these cells missing ones, beside the column's other markers."""
         return {"missing": {self.key(quotable=False): [*self.table.markers.get(self.position, ()), *cells]}}
 
+    def checked_numbers(self) -> Floats:
+        """Its values as a numeric feature. Any other cell, unless it is missing, is a doubt or an error."""
+        table = self.table
+        remedy = "fix or empty the cell" + (", or name it under missing" if table.from_file else "")
+        if self.words:
+            if len(self.words) > _MOST_MARKERS and not len(self.numbers):
+                remedy = "write the column as plain numbers"
+            problem = f"is not a number; {remedy}, or list the column under categorical or drop"
+            error = table.bad_cell(int(self.is_word.argmax()), self.position, problem)
+            raise in_doubt(str(error), **self._answer_for_words()) if table.from_file else error
+        if (infinite := np.isinf(self.values)).any():
+            raise table.bad_cell(int(infinite.argmax()), self.position, f"is not finite; {remedy}")
+        return self.values
+
+    def _answer_for_words(self) -> dict[str, Any]:
+        few = self.distinct <= FEW_VALUES
+        is_graded = few and any(map(str.isdigit, "".join(self.words)))  # as in 2, 4 and 5more
+        if len(self.words) <= _MOST_MARKERS and not is_graded:
+            return self.as_missing(self.words)
+        return {"categorical" if few else "drop": [self.key()]}
+
 
 def checked_numbers(table: DataTable, position: int) -> Floats:
-    """A numeric column's values. Any other cell, unless it is missing, is a doubt or an error."""
-    column = ColumnContent(table, position)
-    remedy = "fix or empty the cell" + (", or name it under missing" if table.from_file else "")
-    if column.words:
-        problem = f"is not a number; {remedy}, or list the column under categorical or drop"
-        if len(column.words) > _MOST_MARKERS and not len(column.numbers):
-            problem = "is not a number; write the column as plain numbers, or list it under categorical or drop"
-        error = table.bad_cell(int(column.is_word.argmax()), position, problem)
-        raise in_doubt(str(error), **_likeliest_for_words(column)) if table.from_file else error
-    if np.isinf(column.values).any():
-        raise table.bad_cell(int(np.isinf(column.values).argmax()), position, f"is not finite; {remedy}")
-    return column.values
-
-
-def _likeliest_for_words(column: ColumnContent) -> dict[str, Any]:
-    few = column.distinct <= FEW_VALUES
-    is_graded = few and any(map(str.isdigit, "".join(column.words)))  # as in 2, 4 and 5more
-    if len(column.words) <= _MOST_MARKERS and not is_graded:
-        return column.as_missing(column.words)
-    return {"categorical" if few else "drop": [column.key()]}
+    return ColumnContent(table, position).checked_numbers()

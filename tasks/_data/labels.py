@@ -19,17 +19,14 @@ MANY_CLASSES = 30
 TRANSPOSE = "if each column is a sample, transpose the table, so that each row is a sample and one column its class"
 
 
-def choose_label(table: DataTable, candidates: Sequence[int]) -> tuple[int, str]:
+def choose_label(table: DataTable, candidates: Sequence[ColumnContent]) -> tuple[int, str]:
     """The label's column among the ``candidates``, and the reason to give the user."""
-    if not candidates:
+    if marked := [column for column in candidates if column.position in table.declared.labels]:
+        return _settled(marked[::-1]), "as the file marks it"
+    if sure := [column for column in candidates if _name(column) in SURE_LABELS]:
+        return _settled(sure[::-1]), "by its name"
+    if not (columns := [column for column in candidates if not column.is_empty]):
         raise InputError(f"{table.source}: no column is left to be the label")
-    marked = [at for at in table.declared.labels if at in candidates]
-    sure = [at for at in candidates if _name(table, at) in SURE_LABELS]
-    if named := marked or sure:
-        return _settled([ColumnContent(table, at) for at in named[::-1]]), (
-            "as the file marks it" if marked else "by its name"
-        )
-    columns = [ColumnContent(table, at) for at in candidates]
     last = next((column for column in reversed(columns) if not holds_dates(column)), columns[-1])
     first = next((column for column in columns if not (is_row_id(column) or holds_dates(column))), last)
     possible = [c for c in columns if c is not last and c.distinct > 1 and not (c.why_not_classes or holds_dates(c))]
@@ -43,7 +40,10 @@ def choose_label(table: DataTable, candidates: Sequence[int]) -> tuple[int, str]
     _refuse_samples_in_columns(columns, possible)
     if not (last.why_not_classes or _is_mostly_missing(last)):
         reason = "the last one" if last is columns[-1] else "the last one but for dates"
-        return _settled([*_rivals_of_the_last(last, first, possible), last], quantity=_may_be_quantity(last)), reason
+        label = _settled([*_rivals_of_the_last(last, first, possible), last])
+        if last.distinct > MANY_CLASSES and not (_holds_categories(last) or _numbers_classes(last)):
+            raise _label_doubt([last], f"the last column's {last.distinct} numbers look like a quantity, but the label")
+        return label, reason
     # The last column is no label, so a single column of categories is.
     categories = [column for column in possible if _holds_categories(column)]
     named_columns = [column for column in possible if column.is_named_like_a_label]
@@ -55,13 +55,10 @@ def choose_label(table: DataTable, candidates: Sequence[int]) -> tuple[int, str]
     return last.position, "the last one"  # to be refused with the reason
 
 
-def _settled(contenders: Sequence[ColumnContent], *, quantity: bool = False) -> int:
+def _settled(contenders: Sequence[ColumnContent]) -> int:
     """The only one of the ``contenders``. The first of several is the likeliest."""
     if len(contenders) > 1:
         raise _label_doubt(contenders, "the label")
-    if quantity:
-        numbers = f"{contenders[0].distinct} whole numbers"
-        raise _label_doubt(contenders, f"the last column's {numbers} look like a quantity, but the label")
     return contenders[0].position
 
 
@@ -107,11 +104,11 @@ def _refuse_samples_in_columns(columns: Sequence[ColumnContent], possible: Seque
 def _with_likely_names(table: DataTable, columns: Sequence[ColumnContent]) -> list[ColumnContent]:
     """From the last to the first. Beside an x, y is a coordinate."""
     names = set(LIKELY_LABELS) - ({"y"} if table.look_up("x") is not None else set())
-    return [c for c in reversed(columns) if _name(table, c.position) in names and not c.why_not_classes]
+    return [c for c in reversed(columns) if _name(c) in names and not c.why_not_classes]
 
 
-def _name(table: DataTable, column: int) -> str:
-    return canonical(table.names[column]).casefold()
+def _name(column: ColumnContent) -> str:
+    return canonical(column.name).casefold()
 
 
 def _holds_categories(column: ColumnContent) -> bool:
@@ -125,7 +122,3 @@ def _is_mostly_missing(column: ColumnContent) -> bool:
 def _numbers_classes(column: ColumnContent) -> bool:
     """Whether it counts from 0 or 1 without a gap."""
     return column.holds_whole_numbers and column.numbers[0] in (0, 1) and np.ptp(column.numbers) < column.distinct
-
-
-def _may_be_quantity(column: ColumnContent) -> bool:
-    return column.distinct > MANY_CLASSES and not (_holds_categories(column) or _numbers_classes(column))

@@ -6,6 +6,7 @@ import numpy as np
 
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data.doubts import in_doubt
+from marginbench.tasks._data.formats.cells import read_words
 from marginbench.tasks._data.kinds import ColumnContent
 
 # What instruments and surveys write for a missing number: -9, 99, -999, 9999.9 and so on.
@@ -29,7 +30,7 @@ def check_sentinels(column: ColumnContent, values: Floats) -> None:
 
 def check_na_category(column: ColumnContent) -> None:
     """Doubt NA among categories if other cells are missing in another way. Alone it is one category in any case."""
-    cells = set(column.table.words(column.position))
+    cells = set(read_words(column.table.columns[column.position].unique()))
     if "NA" in cells and (others := cells - {"NA", *column.cells}):
         raise in_doubt(
             f"{column.title} holds NA beside other missing cells, so it may be a category; "

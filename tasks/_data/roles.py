@@ -1,13 +1,12 @@
 """Deciding what each column of a table is used as: the label, the groups, a feature of some kind, or nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Ints
 from marginbench.tasks._data.dataset import ColumnUse, Role
 from marginbench.tasks._data.dates import check_times, holds_dates
-from marginbench.tasks._data.formats.options import SURE_LABELS
 from marginbench.tasks._data.formats.table import DataTable
 from marginbench.tasks._data.ids import check_feature, is_id, may_name_rows
 from marginbench.tasks._data.kinds import ColumnContent
@@ -45,24 +44,17 @@ def named_columns(table: DataTable, spec: DatasetSpec) -> NamedColumns:
     )
 
 
-def find_label(table: DataTable, spec: DatasetSpec, named: NamedColumns) -> tuple[int, str]:
+def find_label(columns: Sequence[ColumnContent], spec: DatasetSpec, named: NamedColumns) -> tuple[int, str]:
     """The label's column, and the reason to give the user."""
+    table = columns[0].table
     if spec.label is None:
         taken = {*named.dropped, *named.dates, named.groups, *table.declared.unused}
-        # An empty column that is marked or named as the label stays a candidate, so that no other is taken for it.
-        marked = {*table.declared.labels, *(at for at, n in enumerate(table.names) if n.casefold() in SURE_LABELS)}
-        free = [at for at in range(len(table.names)) if at not in taken]
-        filled = (
-            at for at in free if at in marked or (not marked & set(free) and not ColumnContent(table, at).is_empty)
-        )
-        label, reason = choose_label(table, list(filled))
+        label, reason = choose_label(table, [column for column in columns if column.position not in taken])
     else:
         label, reason = table.find(spec.label, "label"), "the function's y" if spec.function else "as asked"
     if label == named.groups or label in named.dropped:
         raise InputError(f"{table.source}: {table.title(label)} is the label, so it cannot be under groups or drop")
-    if label not in named.categorical | table.declared.nominal and (
-        problem := ColumnContent(table, label).why_not_classes
-    ):
+    if label not in named.categorical | table.declared.nominal and (problem := columns[label].why_not_classes):
         raise InputError(
             f"{table.source}: the label, {table.title(label)} ({reason}), {problem}; set label to the column of "
             f"classes, or list this one under categorical if these are classes; {TRANSPOSE}"
