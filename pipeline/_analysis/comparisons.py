@@ -13,6 +13,7 @@ import pandas as pd
 from marginbench._analysis.fold_scores import ScoreTable
 from marginbench._analysis.frames import records
 from marginbench._analysis.labels import (
+    COMPARISON_LABELS,
     DATA_LABELS,
     DIFFICULTY_LABELS,
     dataset_title,
@@ -159,7 +160,9 @@ def with_conditions(summary: pd.DataFrame, metric: Measure = ACCURACY, *, by_ker
     the condition.
     """
     names = varying(summary)
-    conditions = [name for name in names if name in DATA_LABELS]
+    # Each scaler measures moves in its own units. Without any moves, scalers compete as methods do.
+    is_moved = (summary[["noise", "attack_radius"]] > 0).any(axis=None)
+    conditions = [name for name in names if name in (DATA_LABELS if is_moved else COMPARISON_LABELS)]
     by_dataset = [
         name for name in DIFFICULTY_LABELS if name not in (*names, "attack_radius") and summary[name].nunique() > 1
     ]
@@ -199,7 +202,7 @@ def best_first(summary: pd.DataFrame, metric: Measure) -> pd.DataFrame:
     """
     scores = summary[metric.name].round(TIE_DECIMALS)
     ranked = scores.notna() & ~label_aware(summary)
-    group = group_numbers(summary, [*DATA_LABELS, "condition"])
+    group = group_numbers(summary, COMPARISON_LABELS)
     order = pd.DataFrame({"group": group, "ranked": ranked, "complete": summary["complete"], "score": scores})
     order = order.sort_values(list(order), ascending=[True, False, False, False], kind="stable")
     firsts = order.groupby("group").transform("first")

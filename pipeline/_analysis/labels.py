@@ -15,6 +15,8 @@ _TASK_AXES = [axis.name for axis in AXES.values() if axis in FOLD_AXES or axis.s
 DATA_LABELS = tuple(name for name in LABELS if name in ("dataset", "split", *_TASK_AXES))
 # Those of them that make the task harder as they grow, such as noise.
 DIFFICULTY_LABELS = tuple(name for name in DATA_LABELS if LABELS[name] is float)
+# Rows from `with_conditions` compete if they agree in these. The condition has the scaler wherever that sets the task.
+COMPARISON_LABELS = (*(name for name in DATA_LABELS if name != "scaler"), "condition")
 SOLVER_LABELS = ("formulation", "solver")
 SCALING_LABELS = ("axis", "size", "base")
 # These often differ between formulations, so they are named only when they vary within one.

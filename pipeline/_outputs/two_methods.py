@@ -9,7 +9,7 @@ import pandas as pd
 
 from marginbench._analysis.comparisons import comparable, has_unlike_attacks, with_conditions
 from marginbench._analysis.fold_scores import ScoreTable
-from marginbench._analysis.labels import DATA_LABELS, groups
+from marginbench._analysis.labels import COMPARISON_LABELS, groups
 from marginbench._analysis.pairing import paired, verdict
 from marginbench._analysis.statistics import Estimate, detectable
 from marginbench._analysis.summary import summarize_for_metric
@@ -38,7 +38,7 @@ def _named(summary: pd.DataFrame, name: str) -> pd.DataFrame:
         found = summary.loc[[words <= {formulation, *method.split()} for formulation, method in names]]
     if found.empty:
         raise unknown("method", name, summary["method"].unique())
-    if len(alike := found[found.duplicated(list(DATA_LABELS), keep=False)]):
+    if len(alike := found[found.duplicated(list(COMPARISON_LABELS), keep=False)]):
         raise InputError(f"{name!r} fits several methods; name one of {listing(map(repr, alike['method'].unique()))}")
     return found
 
@@ -47,7 +47,7 @@ def _lines(both: pd.DataFrame, results: Results) -> Iterator[Mapping[str, Any]]:
     """``both`` has all the first method's rows of the summary, and then the second's."""
     metric, chosen = results.metric, results.table["configuration"].isin(both["configuration"]).to_numpy()
     scores = ScoreTable(results.table, metric, chosen)
-    for rows in (rows for rows in groups(both, DATA_LABELS) if len(rows) == 2):
+    for rows in (rows for rows in groups(both, COMPARISON_LABELS) if len(rows) == 2):
         pair, note = paired(*(scores[id_] for id_ in rows["configuration"])), None
         if has_unlike_attacks(rows, metric):
             pair = replace(pair, difference=Estimate(value=np.nan))

@@ -9,7 +9,8 @@ from marginbench._config.argument_grids import arguments_label, value_label
 from marginbench._config.grids import KERNELS, Grid
 from marginbench._plan import expansion
 from marginbench._plan.expansion import AxisValues
-from marginbench.tasks._declarations.axes import ATTACK_RADIUS, KAPPA, NOISE
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._declarations.axes import ATTACK_RADIUS, KAPPA, NOISE, SCALER
 from marginbench.tasks._declarations.measures import WORST_CASE, Measure
 from marginbench.tasks._families._base.formulation import Formulation
 from marginbench.tasks._families.registry import AXES, label_blind_defaults
@@ -87,6 +88,11 @@ class MethodGrid:
             chosen = {name: values for name, values in used.items() if len(values) > 1}
             single = {name: values[0] for name, values in used.items() if len(values) == 1}
             settings = {**fold_values, **expansion.without_overridden(fixed, fixed), **single}
+            if SCALER.name in chosen and (settings[NOISE.name] or settings[ATTACK_RADIUS.name]):
+                raise InputError(
+                    "select cannot choose the scaler under noise or an attack_radius, since each scaler measures those "
+                    "in its own units; take scaler out of select, and each gets its own rows"
+                )
             listed = {**chosen, **({KERNELS: kernel_names} if len(by_kernel) > 1 else {}), **tuned}
             select = _select_label(listed, chosen)
             for arguments in expansion.combinations(untuned):

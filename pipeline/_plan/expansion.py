@@ -8,7 +8,9 @@ from typing import Any
 
 from marginbench._config.grids import KERNELS, Grid
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._declarations.axes import KAPPA
+from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.scalers import Scaler
+from marginbench.tasks._declarations.axes import FEATURE_SCALING, KAPPA, SCALER
 from marginbench.tasks._families.registry import AXES, FOLD_AXES, FOLLOWED_AXES, learns_kernel_weights
 from marginbench.tasks._kernels.spec import BANK, KernelSet, bank
 from marginbench.tasks._worker.job import Size
@@ -67,6 +69,14 @@ def combinations(values: AxisValues) -> Iterator[dict[str, Any]]:
 
 def fold_axes(grid: Grid) -> AxisValues:
     return {axis.name: grid.axes[axis.name] for axis in FOLD_AXES}
+
+
+def scalers(grid: Grid, dataset: Dataset) -> tuple[Scaler, ...]:
+    """The grid's scalers. Null is ``robust`` where a user's own features are scaled, and else the papers' ``range``."""
+    is_own = grid.dataset.shipped is None and grid.dataset.synthetic is None
+    is_scaled = dataset.features.shape[1] and grid.axes[FEATURE_SCALING.name] != ("none",)
+    default = "robust" if is_own and is_scaled else SCALER.implied
+    return tuple(scaler or default for scaler in grid.axes[SCALER.name])
 
 
 def method_axes(grid: Grid, kernels: KernelSet | None, fold_values: Mapping[str, Any]) -> AxisValues:

@@ -21,12 +21,13 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.secrets import Secrets
 from marginbench.tasks._data.folds import Split
 from marginbench.tasks._data.sampling import TEST_ROWS
-from marginbench.tasks._declarations.axes import SEED
+from marginbench.tasks._declarations.axes import SCALER, SEED
 from marginbench.tasks._declarations.keys import digest
 from marginbench.tasks._worker.job import Fold, Protocol, SweepMethod
 
 
 def configurations_of(grid: Grid, source: Source, code: UserCode, settings: Settings) -> Iterator[Configuration]:
+    grid = replace(grid, axes={**grid.axes, SCALER.name: expansion.scalers(grid, source.dataset)})
     # A wider `_grid_` must not look like an edit, so the entry itself is known by its other arguments and their code.
     formulation = code.with_revision(replace(grid.formulation, arguments=with_values(grid.formulation.arguments, {})))
     sampled = {point.size.classes for point in expansion.kernels_at_sizes(grid) if point.size}

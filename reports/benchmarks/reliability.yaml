@@ -18,7 +18,7 @@ datasets:
   - {name: blobs, _target_: sklearn.datasets.make_blobs, n_samples: 1000, n_features: 10, centers: 100, cluster_std: 3, random_state: 0}
   - {name: wrong_labels, shipped: satimage, rows: 1000}
 per_dataset:
-  blobs: {c: [1], nu: [0.05], radius: [0, 0.03], class_weight: null}
+  blobs: {scaler: range, c: [1], nu: [0.05], radius: [0, 0.03], class_weight: null}
   wrong_labels: {label_noise: 0.3, c: [1000], class_weight: null}
 formulations: [robust_ipm, mkl_newton]
 holdout: 0.2

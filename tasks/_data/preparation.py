@@ -15,6 +15,7 @@ from marginbench.tasks._common.types import Features, Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.examples import Examples, dense_rows
 from marginbench.tasks._data.sampling import in_order_of_appearance
+from marginbench.tasks._data.scalers import Scaler, fit_scaler, quartiles, scaled
 from marginbench.tasks._data.streams import stream
 
 # Part of every result's key. Raise it whenever folds, samples, synthetic data, encoding or noise change.
@@ -31,14 +32,13 @@ _MISSING_CATEGORY = -1
 class Encoder:
     """The fitted map from rows of ``Dataset.features`` to finite, scaled features.
 
-    It is plain NumPy because scikit-learn's transformers spend longer checking their input than a small solve takes.
-
     Attributes:
         origins: The raw column behind each feature.
         fill: For each raw column, what stands for a missing cell: the median, or a category of its own.
         indicators: The features that are one-hot.
         levels: The code that each of those indicates. A category that was not seen sets none of them.
-        centre, half_range: Of each feature; None without scaling.
+        centre, half_range: Each feature's centre and spread under its scaler; None without scaling.
+        bounded: Whether the robust scaler's curve follows.
     """
 
     origins: Ints
@@ -47,12 +47,13 @@ class Encoder:
     levels: Ints
     centre: Floats | None = None
     half_range: Floats | None = None
+    bounded: bool = False
     # What ``transform`` leaves out. See SparseEncoder.
     shift = None
 
     @classmethod
-    def fit(cls, raw: Floats, categorical: list[int], *, scale: bool) -> Self:
-        fill = _medians(raw)
+    def fit(cls, raw: Floats, categorical: list[int], scaler: Scaler | None) -> Self:
+        fill = (summary := quartiles(raw))[2].copy()
         fill[categorical] = _MISSING_CATEGORY
         # Order the categories as they appear in these rows, since the order of their codes depends on test rows too.
         levels = [in_order_of_appearance(np.nan_to_num(raw[:, at], nan=_MISSING_CATEGORY)) for at in categorical]
@@ -65,11 +66,15 @@ class Encoder:
             indicators=np.flatnonzero(np.isin(origins, categorical)),
             levels=np.concatenate([np.empty(0, dtype=np.intp), *levels]),
         )
-        if not scale:
+        if scaler is None:
             return encoder
-        unscaled = encoder.transform(raw)
-        centre, half_range = _scaling(unscaled.min(axis=0), unscaled.max(axis=0))
-        return replace(encoder, centre=centre, half_range=half_range)
+        centre, spread = (values[origins] for values in fit_scaler(raw, summary, scaler))
+        # An indicator is scaled as any column of 0 and 1 is. That of a column's only category is constant.
+        zero_and_one = np.array([[0.0], [1.0]])
+        at = encoder.indicators
+        centre[at], spread[at] = fit_scaler(zero_and_one, quartiles(zero_and_one), scaler)
+        spread[at[widths[origins[at]] == 1]] = np.inf
+        return replace(encoder, centre=centre, half_range=spread, bounded=scaler == "robust")
 
     def transform(self, raw: Features) -> Floats:
         _check_width(raw, len(self.fill))
@@ -81,54 +86,64 @@ class Encoder:
             features = features.take(self.origins, axis=1)
             features[:, self.indicators] = features[:, self.indicators] == self.levels
         if self.centre is not None and self.half_range is not None:
-            features = (features - self.centre) / self.half_range
+            features = scaled(features, self.centre, self.half_range, bounded=self.bounded)
         return np.ascontiguousarray(features)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SparseEncoder:
-    """The same for sparse features, which are all numbers. It stretches each feature as ``Encoder`` does.
+    """The same for sparse features, which are all numbers. It scales them as ``Encoder`` does, but for a shift.
 
     Attributes:
         centre: What is subtracted from each feature first. It is 0 for a feature whose range includes 0.
         factors: What each feature is then multiplied by.
         shift: What ``Encoder`` would then add to every row. That would fill in the zeros, so it is left to the kernels.
+        robust: The robust scaler's centres and spreads. Its curve is no stretch, so it takes the place of the factors.
     """
 
     origins: Ints
     centre: Floats
     factors: Floats
     shift: Floats | None
+    robust: tuple[Floats, Floats] | None = None
 
     @classmethod
-    def fit(cls, raw: sparse.csr_array, *, scale: bool) -> Self:
-        origins = np.arange(raw.shape[1])
-        if not scale:
-            return cls(origins=origins, centre=np.zeros(len(origins)), factors=np.ones(len(origins)), shift=None)
-        least, greatest = raw.min(axis=0).toarray().ravel(), raw.max(axis=0).toarray().ravel()
-        centre, half_range = _scaling(least, greatest)
+    def fit(cls, raw: sparse.csr_array, scaler: Scaler | None) -> Self:
+        zeros = np.zeros(raw.shape[1])
+        encoder = cls(origins=np.arange(len(zeros)), centre=zeros, factors=zeros + 1, shift=None)
+        if scaler is None:
+            return encoder
+        least, *_, greatest = summary = quartiles(raw)
+        centre, spread = fit_scaler(raw, summary, scaler)
+        if scaler == "robust":
+            return replace(encoder, shift=scaled(zeros, centre, spread, bounded=True), robust=(centre, spread))
         # A feature without zeros may lie far from 0, and would lose its digits in the kernels. Any other's shift is
-        # at most 1.
+        # no larger than its scaled values.
         subtracted = np.where((least > 0) | (greatest < 0), centre, 0.0)
-        return cls(origins=origins, centre=subtracted, factors=1 / half_range, shift=(subtracted - centre) / half_range)
+        return replace(encoder, centre=subtracted, factors=1 / spread, shift=(subtracted - centre) / spread)
 
     def transform(self, raw: Features) -> sparse.csr_array:
         _check_width(raw, len(self.origins))
         features = less_vector(sparse.csr_array(raw, dtype=np.float64), self.centre)
         if not np.isfinite(features.data).all():
             raise InputError("a model of sparse features takes only finite values, and none may be missing")
-        features.data *= self.factors[features.indices]
+        at = features.indices
+        if self.robust is None or self.shift is None:
+            features.data *= self.factors[at]
+        else:
+            centre, spread = self.robust
+            features.data = scaled(features.data, centre[at], spread[at], bounded=True) - self.shift[at]
         features.sort_indices()
         # Most of scikit-learn refuses 64-bit indices. The limits on a file's size keep these within 32 bits.
         features.indices, features.indptr = features.indices.astype(np.int32), features.indptr.astype(np.int32)
         return features
 
 
-def fit_encoder(dataset: Dataset, rows: Ints | slice, *, scale: bool) -> Encoder | SparseEncoder:
-    """The encoder that suits the dataset, fitted on those rows."""
+def fit_encoder(dataset: Dataset, rows: Ints | slice, scaler: Scaler | None) -> Encoder | SparseEncoder:
+    """The encoder that suits the dataset, fitted on those rows. Without a scaler, it leaves numbers as they are."""
     if isinstance(raw := dataset.features[rows], np.ndarray):
-        return Encoder.fit(raw, sorted(dataset.categories), scale=scale)
-    return SparseEncoder.fit(raw, scale=scale)
+        return Encoder.fit(raw, sorted(dataset.categories), scaler)
+    return SparseEncoder.fit(raw, scaler)
 
 
 def encoded(encoder: Encoder | SparseEncoder, raw: Features) -> Examples:
@@ -138,12 +153,6 @@ def encoded(encoder: Encoder | SparseEncoder, raw: Features) -> Examples:
 def _check_width(raw: Features, width: int) -> None:
     if raw.ndim != 2 or raw.shape[1] != width:
         raise InputError(f"expected rows of {width} features, received shape {raw.shape}")
-
-
-def _scaling(least: Floats, greatest: Floats) -> tuple[Floats, Floats]:
-    """Each feature's centre and half range. An infinite range maps a constant feature to 0."""
-    low, high = least / 2, greatest / 2  # halved first, so that nothing overflows
-    return low + high, np.where(high > low, high - low, np.inf)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -168,6 +177,7 @@ def prepare(
     noise_on: NoiseOn,
     seed: int,
     repeat: int,
+    scaler: Scaler = "range",
     noise_kind: NoiseKind = "sphere",
     matrices: Mapping[str, Floats] = MappingProxyType({}),
 ) -> Prepared:
@@ -177,9 +187,8 @@ def prepare(
     if noise_on not in get_args(NoiseOn):
         raise unknown("noise_on", noise_on, get_args(NoiseOn))
     check_noise(dataset, noise)
-    encoder = fit_encoder(
-        dataset, slice(None) if feature_scaling == "global" else train, scale=feature_scaling != "none"
-    )
+    fitted_on = slice(None) if feature_scaling == "global" else train
+    encoder = fit_encoder(dataset, fitted_on, None if feature_scaling == "none" else scaler)
 
     def examples(rows: Ints) -> Examples:
         return replace(
@@ -239,11 +248,3 @@ def _unit_moves(rows: int, features: int, kind: NoiseKind, seed: int, repeat: in
     """A random move of mean squared length 1 for each row of the dataset. Row i's does not depend on their number."""
     normal = stream("noise", seed, repeat).standard_normal((rows, features))
     return normal / (np.linalg.norm(normal, axis=1, keepdims=True) if kind == "sphere" else np.sqrt(features))
-
-
-def _medians(raw: Floats) -> Floats:
-    """Each column's median without its missing cells, or 0 if all are missing. Far quicker than ``nanmedian``."""
-    ordered = np.sort(raw, axis=0)  # NaN goes last
-    present = len(raw) - np.isnan(raw).sum(axis=0)
-    columns = np.arange(raw.shape[1])
-    return np.where(present, ordered[(present - 1) // 2, columns] / 2 + ordered[present // 2, columns] / 2, 0.0)

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar, get_args
 
 from marginbench.tasks._common.checks import Check, number, one_of, or_infinity, or_word, positive, text, whole
 from marginbench.tasks._data.preparation import FeatureScaling, NoiseKind, NoiseOn
+from marginbench.tasks._data.scalers import Scaler
 from marginbench.tasks._declarations.conic_solvers import check_solver
 from marginbench.tasks._kernels.spec import KernelSet
 
@@ -23,6 +24,7 @@ class Stage(StrEnum):
     """The first step of a fold-solve that an axis affects."""
 
     FOLD = "fold"
+    FEATURES = "features"
     KERNELS = "kernels"
     PROBLEM = "problem"
     SOLVER = "solver"
@@ -35,10 +37,10 @@ class Axis(Generic[T]):
 
     Attributes:
         type: The column's type.
-        stage: Every family has the axes of the fold stage. It has the others only if it lists them.
+        stage: Every family has the fold's axes, ``scaler`` and ``attack_radius``, and others only if it lists them.
         default: One of three things. (1) A plain value, which for an axis of type ``str`` is any text. (2) The name
             of a fold axis, whose value it then takes. (3) Null or another word, which is looked up in the family's
-            ``defaults``, and is None if they lack it. The last two are called *automatic*.
+            ``defaults``. If they lack it, it is the ``implied`` value, or else None. The last two are *automatic*.
         implied: The value that a key, a stored row or a stored config stands for when it does not name the axis. It is
             what the code did before the axis existed, and never changes. Give it when the default is another value.
             Like a default, it may name a fold axis.
@@ -104,7 +106,9 @@ class Axis(Generic[T]):
         """A checked value, with an automatic default replaced by what it stands for."""
         if not self._is_word(value):
             return value
-        return fold_values[value] if value in fold_values else family_defaults.get(self.name)
+        if value in fold_values:
+            return fold_values[value]
+        return family_defaults.get(self.name, None if self._is_word(self.implied) else self.implied)
 
 
 def _installed_solver(key: str, value: Any) -> str:
@@ -119,6 +123,10 @@ def _unchanged(value: str) -> str:
 def _scaling_effect(scaling: str, fold: Mapping[str, Any], kernels: KernelSet | None) -> Hashable:
     """Sequence kernels and precomputed ones read no features."""
     return scaling if kernels is None or kernels.needs_features else None
+
+
+def _scaler_effect(scaler: str, fold: Mapping[str, Any], kernels: KernelSet | None) -> Hashable:
+    return None if fold.get(FEATURE_SCALING.name) == "none" else _scaling_effect(scaler, fold, kernels)
 
 
 def _effect_with_noise(value: str, fold: Mapping[str, Any], kernels: KernelSet | None) -> Hashable:
@@ -170,6 +178,20 @@ NOISE_KIND: Axis[Any] = Axis(
 )
 LABEL_NOISE = Axis(
     name="label_noise", type=float, stage=Stage.FOLD, check=number(at_least=0, below=1), default=0, curve="label noise"
+)
+
+# It belongs to a method and not to the fold, so that `select` can choose it. The plan makes null `robust` for a
+# user's own features. It sets the task because noise and attacks are measured in its units.
+SCALER: Axis[Any] = Axis(
+    name="scaler",
+    type=str,
+    stage=Stage.FEATURES,
+    check=one_of(*get_args(Scaler)),
+    default=None,
+    implied="range",
+    selectable=True,
+    effect=_scaler_effect,
+    sets_task=True,
 )
 
 R_A = Axis(

@@ -9,6 +9,7 @@ from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._data.preparation import encoded, fit_encoder
+from marginbench.tasks._data.scalers import Scaler
 from marginbench.tasks._kernels.files import read_kernels
 from marginbench.tasks._kernels.raw import UserFunction
 from marginbench.tasks._kernels.spec import EVERY_VIEW, KernelSet, KernelSpec, named_set
@@ -17,10 +18,12 @@ from marginbench.tasks._kernels.spec import EVERY_VIEW, KernelSet, KernelSpec, n
 _TRIAL_ROWS = 200
 
 
-def bind(kernels: KernelSet, dataset: Dataset, *, scale: bool = True) -> tuple[KernelSet, dict[str, Floats]]:
+def bind(
+    kernels: KernelSet, dataset: Dataset, *, scaler: Scaler | None = "range", scale: bool = True
+) -> tuple[KernelSet, dict[str, Floats]]:
     """The set with views, column names and files resolved, and its precomputed matrices by digest.
 
-    Users' functions are tried on a few rows. ``scale`` says whether the sweep scales features, and so these rows.
+    Users' functions are tried on a few rows. They are scaled by the sweep's ``scaler``, if it scales features.
     """
     members: list[KernelSpec] = []
     matrices: dict[str, Floats] = {}
@@ -35,7 +38,7 @@ def bind(kernels: KernelSet, dataset: Dataset, *, scale: bool = True) -> tuple[K
             members += [with_positions(part, dataset.feature_names) for part in _by_view(spec, dataset)]
     for spec in members:
         if spec.type == "function":
-            _try_function(spec, _trial_examples(dataset, scale))
+            _try_function(spec, _trial_examples(dataset, scaler if scale else None))
     return named_set(kernels.name, members), matrices
 
 
@@ -88,9 +91,9 @@ def _by_view(spec: KernelSpec, dataset: Dataset) -> list[KernelSpec]:
     return [replace(spec, view=None, columns=tuple(map(int, dataset.views[spec.view])))]
 
 
-def _trial_examples(dataset: Dataset, scale: bool) -> Examples:
+def _trial_examples(dataset: Dataset, scaler: Scaler | None) -> Examples:
     rows = slice(None, None, 1 + (len(dataset.labels) - 1) // _TRIAL_ROWS)
-    return encoded(fit_encoder(dataset, rows, scale=scale), dataset.features[rows])
+    return encoded(fit_encoder(dataset, rows, scaler), dataset.features[rows])
 
 
 def _try_function(spec: KernelSpec, examples: Examples) -> None:

@@ -126,8 +126,8 @@ class FoldCache:
         """
         if (key := (job.data, job.protocol.identity, job.fold.repeat)) != self._repeat_key:
             self._repeat_key, self._repeat = key, None
-        if job.timed or (key, job.fold) != self._fold_key:
-            self._fold_key, self._prepared, self._kernels = (key, job.fold), None, None
+        if (fold_key := (key, job.fold, job.method.scaler)) != self._fold_key or job.timed:
+            self._fold_key, self._prepared, self._kernels = fold_key, None, None
         if job.method.kernels is not None and (kernels_key := _kernels_key(job.method)) != self._kernels_key:
             self._kernels_key, self._kernels = kernels_key, None
 
@@ -184,6 +184,7 @@ def _prepare(job: Job, data: DataPayload, repeat: _Repeat) -> Prepared:
         train,
         test,
         feature_scaling=protocol[FEATURE_SCALING],
+        scaler=job.method.scaler,
         noise=protocol[NOISE],
         noise_on=protocol[NOISE_ON],
         noise_kind=protocol[NOISE_KIND],

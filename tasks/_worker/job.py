@@ -11,7 +11,8 @@ from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data import preparation
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.folds import Split
-from marginbench.tasks._declarations.axes import ATTACK_RADIUS, Axis, Stage
+from marginbench.tasks._data.scalers import Scaler
+from marginbench.tasks._declarations.axes import ATTACK_RADIUS, SCALER, Axis, Stage
 from marginbench.tasks._declarations.keys import FIRST_REVISION, digest, stage_part, text_digest
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Method
@@ -120,6 +121,12 @@ class SweepMethod(Method):
     def attack_radius(self) -> float:
         return self.get(ATTACK_RADIUS) or 0.0
 
+    @cached_property
+    def scaler(self) -> Scaler:
+        """Its scaler. One that has no effect counts as the implied one, so that it changes no key."""
+        given, effect = self.get(SCALER), SCALER.effect
+        return given if given and effect and effect(given, self.settings, self.kernels) else SCALER.implied
+
     @property
     def family(self) -> Family[Any]:
         return FAMILIES[self.formulation.family]
@@ -134,7 +141,8 @@ class SweepMethod(Method):
         """Equal for methods that pose the same optimisation problem on the same fold."""
         averaged = self.formulation.mean_kernel and self.kernels is not None and len(self.kernels.members) > 1
         kernels = (self.kernels_identity, averaged, *self.key_part(Stage.KERNELS))
-        return digest(self.formulation.family, kernels, *self.key_part(Stage.PROBLEM))
+        scaler = [] if self.scaler == SCALER.implied else [{SCALER.name: self.scaler}]
+        return digest(self.formulation.family, kernels, *self.key_part(Stage.PROBLEM), *scaler)
 
     @cached_property
     def solve_identity(self) -> str:

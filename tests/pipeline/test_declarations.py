@@ -26,6 +26,7 @@ OTHER_VALUES = {
     "noise": 0.2,
     "seed": 1,
     "feature_scaling": "none",
+    "scaler": "robust",
     "noise_on": "test",
     "r_a": 0.5,
     "n_components": 3,

@@ -29,7 +29,7 @@ def batch_seconds(slots: int) -> float:
 
 def _group(job: Job) -> Hashable:
     """Equal for the jobs that can share a prepared fold and its kernels."""
-    return job.protocol.identity, job.fold, job.method.kernels_identity
+    return job.protocol.identity, job.fold, job.method.scaler, job.method.kernels_identity
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +107,7 @@ class Backlog:
                 long_groups.setdefault(_group(job), seconds)
         # From the least important order to the most. One key for all of them would take far more memory.
         jobs.sort(key=lambda job: job.method.kernels_identity)
+        jobs.sort(key=lambda job: job.method.scaler)
         jobs.sort(key=lambda job: (job.fold.repeat, job.fold.index or 0, job.fold.inner or ()))
         jobs.sort(key=lambda job: job.protocol.identity)
         jobs.sort(key=lambda job: by_length[job.data])

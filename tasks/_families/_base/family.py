@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import Any, Generic
 
 from marginbench.tasks._data.dataset import Dataset
-from marginbench.tasks._declarations.axes import ATTACK_RADIUS, Axis, Stage
+from marginbench.tasks._declarations.axes import ATTACK_RADIUS, SCALER, Axis, Stage
 from marginbench.tasks._declarations.measures import Measure
 from marginbench.tasks._families._base.collapse import Collapse, one_class_on_test, one_class_on_training
 from marginbench.tasks._families._base.formulation import Formulation, Method
@@ -26,8 +26,8 @@ class Family(ABC, Generic[ProblemT]):
     Attributes:
         name: As catalogue entries and the column ``family`` spell it.
         revision: Raise it when a change to the family alters the results of all its formulations, users' too.
-        axes: The axes that all its formulations use, besides those of the fold and ``attack_radius``. The last varies
-            fastest in a grid.
+        axes: The axes that all its formulations use, besides the fold's, ``scaler`` and ``attack_radius``. The last
+            varies fastest in a grid.
         optional_axes: The axes that a formulation uses only if its entry lists them.
         default_user_axes: The optional axes of a user's formulation whose entry lists none.
         defaults: The value of each axis that the config leaves null, by the name of the axis.
@@ -129,7 +129,7 @@ class Family(ABC, Generic[ProblemT]):
     def axes_of(self, formulation: Formulation) -> tuple[Axis[Any], ...]:
         """The axes that a formulation uses, besides those of the fold."""
         optional = {axis.name: axis for axis in self.optional_axes}
-        return (*self.axes, *(optional[name] for name in formulation.axes), ATTACK_RADIUS)
+        return (SCALER, *self.axes, *(optional[name] for name in formulation.axes), ATTACK_RADIUS)
 
     def fixed_axes(self, formulation: Formulation) -> list[Axis[Any]]:
         """The optional axes of the problem that a formulation cannot vary. It solves with their defaults."""

@@ -65,7 +65,7 @@ def test_a_function_is_tried_on_features_as_the_sweep_will_scale_them(bound, dat
         replace(dataset, features=dataset.features + 2),
         {"_target_": "sklearn.metrics.pairwise.chi2_kernel"},
     )
-    assert bound(entry, counts, scale=False)[0].name == "chi2_kernel"
+    assert bound(entry, counts, scaler=None)[0].name == "chi2_kernel"
     with pytest.raises(InputError, match="negative"):
         bound(entry, counts)
 

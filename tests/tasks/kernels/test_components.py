@@ -26,7 +26,7 @@ REFERENCE = {
 
 def scaled(name):
     raw = load_dataset(parse_dataset(name, folder=Path())).features
-    return Examples(features=Encoder.fit(raw, [], scale=True).transform(raw))
+    return Examples(features=Encoder.fit(raw, [], "range").transform(raw))
 
 
 @pytest.fixture
