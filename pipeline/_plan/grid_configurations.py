@@ -118,7 +118,7 @@ def _protocols(grid: Grid, point: KernelsAtSize, source: Source) -> partial[Prot
         split = Split(holdout=grid.split.holdout) if grid.split.holdout else grid.split
     return partial(
         Protocol,
-        dataset=None if source.rows is None else source.digest,
+        dataset=source.key_part(grid),
         synthetic=None if point.size else grid.dataset.synthetic,
         size=point.size,
         split=split,

@@ -65,7 +65,7 @@ class FoldData:
             predicted=self.classes[evaluation.predicted],
             scores=scores,
             no_scores=evaluation.no_scores if scores is None else None,
-            groups=None if self.dataset.groups is None else self.dataset.groups[rows],
+            groups=self.dataset.groups_of(rows),
             positive=names.index(max(names)) if len(names := self.dataset.class_names) == 2 else None,
         )
 
@@ -98,6 +98,7 @@ class FoldCache:
         if method.kernels is not None and self._kernels is None:
             examples = prepared.clean_train if method.get(COMPONENTS_FROM) == "clean" else prepared.train
             self._kernels = FittedKernels(_with_functions(method.kernels), examples)
+        assert prepared.train.index is not None
         training = TrainingSet(
             examples=prepared.train,
             labels=labels,
@@ -105,6 +106,7 @@ class FoldCache:
             class_names=[repeat.dataset.class_names[code] for code in classes],
             sample_weight=example_weights(labels, None, method.get(CLASS_WEIGHT)),
             fitted_kernels=None if method.kernels is None else self._kernels,
+            groups=None if repeat.dataset.groups is None else repeat.dataset.groups_of(prepared.train.index),
             timed=job.timed,
         )
         renumbered = np.full(len(repeat.dataset.class_names), -1)
