@@ -18,6 +18,7 @@ from marginbench._outputs.mlflow.publisher import Publisher
 from marginbench._outputs.tables import write_tables
 from marginbench._outputs.terminal import Terminal
 from marginbench._outputs.write import write_outputs
+from marginbench._plan.caveats import changed_default
 from marginbench._plan.plan import Plan, make_plans
 from marginbench._run import refit
 from marginbench._run.cluster.connection import Cluster
@@ -106,6 +107,8 @@ def _register(plan: Plan, ledger: Ledger, terminal: Terminal) -> None:
     if notice := upgrade_notice(ledger, entries, keep_earlier):
         kept = shlex.quote(str(keep_superseded(folder)))
         terminal.say(f"{notice} To see them as they were: marginbench report {kept}")
+    for sentence in changed_default(plan.settings, plan.configurations, ledger.contents()):
+        terminal.say(sentence)
     # Before the ledger changes, so that no kill leaves the model beside data that it does not fit.
     if outdated := refit.is_outdated(plan, ledger.datasets()):
         model.withdraw(folder)

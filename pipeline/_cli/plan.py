@@ -17,6 +17,7 @@ from marginbench._outputs.caveats import Topic, caveats
 from marginbench._outputs.column_roles import print_column_roles
 from marginbench._outputs.console import print_table
 from marginbench._outputs.terminal import Terminal
+from marginbench._plan.caveats import changed_default
 from marginbench._plan.configuration import Configuration
 from marginbench._plan.plan import Plan, make_plans
 from marginbench._plan.saved_sizes import saved_sizes
@@ -58,6 +59,8 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
                 ledger, map(Configuration.entry, plan.configurations), plan.settings.keep_earlier
             ):
                 terminal.say(notice)
+            for sentence in changed_default(plan.settings, plan.configurations, ledger.contents()):
+                terminal.say(sentence)
             outcomes = kept_outcomes(ledger.latest(), plan.settings, lambda: expected_memory(plan.settings.cluster))
             if results is None:
                 measured, results = folder, ledger.results()

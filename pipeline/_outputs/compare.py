@@ -39,9 +39,8 @@ def compare(before: Results, after: Results, console: Console) -> int:
     metric = after.metric
     matched = match_configurations(before, after)
     if matched.empty:
-        raise InputError(
-            f"{before.folder} and {after.folder} have no configuration in common{_mismatch_hint(before, after)}"
-        )
+        hint = _mismatch(before.configurations, after.configurations) or "run both with the same grid"
+        raise InputError(f"{before.folder} and {after.folder} have no configuration in common: {hint}")
     pairs = pair_rows(before, after, matched, metric)
     if pairs.empty:
         raise InputError(f"no fold-solve has an outcome in both {before.folder} and {after.folder}: finish both sweeps")
@@ -72,15 +71,13 @@ def _description(change: Change, metric: Measure) -> str:
     return " -> ".join(cells.score(score, metric) + cells.unit(metric) for score in (change.before, change.after))
 
 
-def _mismatch_hint(before: Results, after: Results) -> str:
-    """The first label in which the sweeps share no value."""
+def _mismatch(before: pd.DataFrame, after: pd.DataFrame) -> str | None:
+    """The first label in which two sets of configurations share no value."""
     for name in LABELS:
-        first, second = (
-            {text(value) or "none" for value in sweep.configurations[name].unique()} for sweep in (before, after)
-        )
+        first, second = ({text(value) or "none" for value in frame[name].unique()} for frame in (before, after))
         if first and second and first.isdisjoint(second):
-            return f": {name} is {listing(sorted(first))} in one and {listing(sorted(second))} in the other"
-    return ": run both with the same grid"
+            return f"{name} is {listing(sorted(first))} in one and {listing(sorted(second))} in the other"
+    return None
 
 
 def _setup_differences(before: Results, after: Results, pairs: pd.DataFrame) -> Iterator[str]:
@@ -104,6 +101,12 @@ def _untested(before: Results, after: Results, pairs: pd.DataFrame) -> Iterator[
     for results in (before, after):
         if (alone := len(results.table) - len(pairs)) > 0:
             yield f"left out {counted(alone, 'fold-solve')} that only {text(results.folder)} has."
+    unpaired = (
+        results.configurations[~results.configurations["configuration"].isin(pairs[column])]
+        for results, column in ((before, "configuration_before"), (after, "configuration"))
+    )
+    if mismatch := _mismatch(*unpaired):
+        yield f"among those left out, {mismatch}."
     if near := near_a_limit(pairs).sum():
         yield f"{counted(near, 'fold-solve')} hit a limit in one sweep and came near it in the other: no change."
     scored, metric = scored_in_both(pairs, after.metric), after.metric

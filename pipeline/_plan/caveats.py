@@ -6,11 +6,12 @@ from typing import Any
 from marginbench._config.grids import Grid
 from marginbench._config.settings import Settings
 from marginbench._plan.candidates import Template
-from marginbench._plan.configuration import Configuration
+from marginbench._plan.configuration import Configuration, id_of
 from marginbench._plan.user_code import variants_of
 from marginbench.tasks._common.catalog import locate, parameters_of
+from marginbench.tasks._common.wording import listing
 from marginbench.tasks._data.imbalance import imbalance
-from marginbench.tasks._declarations.axes import FEATURE_SCALING, NORM
+from marginbench.tasks._declarations.axes import FEATURE_SCALING, NORM, SCALER
 from marginbench.tasks._declarations.measures import ACCURACY, WORST_CASE
 from marginbench.tasks._families._base.list_arguments import grid_advice, list_arguments
 from marginbench.tasks._families.registry import AXES, label_blind_defaults, learns_kernel_weights
@@ -53,6 +54,24 @@ def plan_caveats(
         if cause := imbalance(datasets[name]["class_counts"]):
             remedy = "Consider metric=balanced_accuracy and class_weight=balanced."
             yield f"Accuracy can mislead on {name}: {cause}. {remedy}"
+
+
+def changed_default(
+    settings: Settings, configurations: Sequence[Configuration], stored: Mapping[str, str]
+) -> Iterator[str]:
+    """Say where the default scaler passes over a folder's results. ``stored`` has its configurations' contents."""
+    unset = {grid.dataset.name for grid in settings.grids if grid.axes[SCALER.name] == (None,)}
+    passed_over = []
+    for new in configurations if stored else ():
+        if new.label("dataset") in unset and new.id not in stored:
+            earlier = stored.get(id_of(new.labels | {SCALER.name: SCALER.implied}))
+            if earlier not in (None, new.content):
+                passed_over.append(new.label("dataset"))
+    if passed_over:
+        yield (
+            f"The folder has {listing(dict.fromkeys(passed_over))} under scaler=range. Your own data gets robust by "
+            "default, so it is solved anew. To resume the earlier results instead, set scaler=range."
+        )
 
 
 def _on_grid(grid: Grid) -> Iterator[str]:

@@ -49,7 +49,7 @@ class Configuration:
 
     @cached_property
     def id(self) -> str:
-        return digest(without_implied(self.labels))
+        return id_of(self.labels)
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -148,6 +148,11 @@ class _FoldKeys(Mapping[tuple[int, int], str | None]):
 @lru_cache(maxsize=1024)
 def _inner_folds(fold: Fold, count: int) -> Sequence[Fold]:
     return [replace(fold, inner=InnerFold(count, position)) for position in range(count)]
+
+
+def id_of(labels: Mapping[str, Any]) -> str:
+    """The id of the configuration with these labels."""
+    return digest(without_implied(labels))
 
 
 def kernel_names(method: SweepMethod) -> list[str]:

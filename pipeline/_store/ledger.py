@@ -214,6 +214,11 @@ class Ledger:
         with self._connection.explaining_errors():
             return Reading(self._connection).datasets()
 
+    def contents(self) -> dict[str, str]:
+        """Each configuration's ``Entry.content``, by its id."""
+        with self._connection.transaction() as db:
+            return dict(db.execute("SELECT id, content FROM configurations"))
+
     def results(self, configurations: Collection[str] | None = None) -> Results:
         """The current results. Reading only some configurations is quick, and checks only the rows that it reads."""
         if configurations is None:

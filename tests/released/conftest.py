@@ -49,8 +49,13 @@ def at_released_revisions(internals, released_revisions):
 
 @pytest.fixture
 def moved_copy(release, internals, tmp_path, monkeypatch):
-    """A copy of the user's working folder, made the current one. What it records still starts with /release."""
+    """A copy of the user's working folder, made the current one. What it records still starts with /release.
+
+    The user has followed the changelog's upgrade steps for sweep files. The folder's own config.yaml needs none.
+    """
     shutil.copytree(release, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("pickles", "expected"))
+    for sweep_file in tmp_path.glob("*.yaml"):
+        sweep_file.write_text(f"{sweep_file.read_text()}\nscaler: range\n")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield tmp_path
