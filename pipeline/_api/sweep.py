@@ -124,8 +124,8 @@ class Sweep:
         Returns
         -------
         model : object
-            Its ``predict`` and ``decision_function`` take raw features, as a DataFrame or an array. ``classes_`` names
-            the columns of the scores.
+            Its ``predict``, its ``decision_function`` and, if its classifier has one, its ``predict_proba`` take raw
+            features: a DataFrame, a dict of columns, records or an array. ``classes_`` names the columns of the scores.
         """
         content, dataset = self._read(key, MODELS), self._dataset(key)
         try:

@@ -20,6 +20,7 @@ _COMMANDS = {
     "report": ("FOLDER", "remake the tables, report and MLflow runs"),
     "compare": ("FOLDER FOLDER", "what got slower, faster, better or worse"),
     "merge": ("FOLDER ... --into FOLDER", "one folder that answers for all their results"),
+    "predict": ("FOLDER FILE", "the refitted model's classes for new rows, as CSV"),
     "rerun": ("FOLDER KEY", "one fold-solve in the foreground"),
     "ui": ("[FOLDER]", "MLflow's UI, on loopback"),
     "list": ("", "experiments, datasets, kernels, formulations"),

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from marginbench._outputs.annotations import annotated_exponents, annotated_summary
+from marginbench._outputs.csv_text import write_rows
 from marginbench._store.columns import COLUMNS, STRUCTURED
 from marginbench._store.garbage import collecting_seldom
 from marginbench._store.outputs import remove_output, writing_output
@@ -55,21 +56,4 @@ def _write_parts(parts: Iterable[pd.DataFrame], path: Path) -> None:
         writing_output(path) as temporary,
         temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
-        for number, part in enumerate(parts):
-            header = number == 0 and [_guarded(name) for name in part.columns]
-            columns = {place: _guarded_column(column) for place, (_, column) in enumerate(part.items())}
-            pd.DataFrame(columns, copy=False).to_csv(file, index=False, header=header, lineterminator="\n")
-
-
-def _guarded_column(column: pd.Series) -> pd.Series:
-    if not pd.api.types.is_string_dtype(column.dtype):  # which is true of objects too
-        return column
-    values = column.tolist()
-    guarded = {value: _guarded(value) for value in set(values) if isinstance(value, str)}
-    return pd.Series([guarded.get(value, value) for value in values], index=column.index, dtype=object)
-
-
-def _guarded(value: object) -> str:
-    """Text that no spreadsheet runs as a formula, and in which no lone carriage return starts a new row."""
-    text = str(value).replace("\r\n", "\n").replace("\r", "\n")
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+        write_rows(parts, file)

@@ -76,6 +76,7 @@ class Tally:
 @collecting_seldom()
 def execute(plan: Plan, ledger: Ledger, cluster: Cluster, display: Display, before_timing: Callable[[], None]) -> Tally:
     """Give every fold-solve of the plan an outcome: inner folds, then outer ones, the refit and timed solves."""
+    refit.update_layout(plan)
     run = _Execution(plan, ledger, cluster, display)
     configurations, tally = plan.configurations, run.tally
     run.stage("choosing", _inner_work(configurations))

@@ -36,12 +36,21 @@ def is_outdated(plan: Plan, earlier: Mapping[str, Mapping[str, Any]]) -> bool:
     return name in earlier and name in plan.datasets and names_in(earlier[name]) != names_in(plan.datasets[name])
 
 
+def update_layout(plan: Plan) -> None:
+    """Tell the folder's model how its dataset's file is laid out now. Its fit does not depend on that."""
+    if (about := model.description(plan.settings.output)) is None:
+        return
+    dataset = plan.datasets.get(about["settings"].get("dataset"), {})
+    if dataset.get("feature_names") == about["feature_names"] and dataset.get(model.LAYOUT) != about.get(model.LAYOUT):
+        model.amend(plan.settings.output, {**about, model.LAYOUT: dataset[model.LAYOUT]})
+
+
 def save(plan: Plan, configuration: Configuration, candidate: Candidate, job: Job, pickled: bytes) -> None:
     about = {
         "configuration": configuration.id,
         "key": _key(job),
         "settings": with_texts({**configuration.labels, **candidate.labels}, plan.settings.secrets.hide),
-        "feature_names": plan.datasets[configuration.labels["dataset"]]["feature_names"],
+        **{key: plan.datasets[configuration.labels["dataset"]].get(key) for key in ("feature_names", model.LAYOUT)},
         model.HOLDS_SECRET: plan.settings.secrets.are_in(pickled),
     }
     sources = pickle.loads(plan.payloads[plan.code]) if plan.code else {}

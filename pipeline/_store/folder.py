@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ import psutil
 import yaml
 from filelock import FileLock, Timeout
 
-from marginbench._store.files import is_inside, replacing
+from marginbench._store.contents import check_links
+from marginbench._store.files import replacing
 from marginbench._store.recorded import as_sweep_file
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families.registry import declared_revisions
@@ -21,32 +22,9 @@ from marginbench.tasks._worker.software import NUMERICAL_LIBRARIES, installed_so
 _PACKAGES = ("marginbench", *NUMERICAL_LIBRARIES, "dask", "distributed", "mlflow", "hydra-core", "pandas")
 _HEADER = "# The config of the latest run in this folder. `marginbench run` on this file resumes it.\n"
 
-# What marginbench reads or writes in a sweep's folder. Anything else there is the user's.
-_ENTRIES = (
-    *("ledger.sqlite", "ledger.sqlite-*", "ledger.backup.sqlite", "ledger.backup.sqlite-*"),
-    *(".lock", ".outputs.lock", ".mlflow.lock", ".progress.json", ".report-files"),
-    *("config.yaml", "config.resolved.yaml", "results.csv", "summary.csv", "exponents.csv", "other_exponents.csv"),
-    *("report.html", "tables", "figures", "model.pkl", "model.json", "model_code", "saved", "saved/*"),
-    *("damaged", "damaged/.draft", "superseded", "superseded/.draft"),
-)
-
 
 class BusyError(InputError):
     """Another driver holds the folder."""
-
-
-def check_links(folder: Path) -> None:
-    """Refuse a folder in which a symbolic link would lead us to read or write outside it."""
-    for path in (path for pattern in _ENTRIES for path in _matching(folder, pattern)):
-        if path.is_symlink() and not is_inside(path, folder):
-            raise InputError(
-                f"{path} is a link to {os.readlink(path)}, and marginbench follows no link out of a sweep's folder. "
-                "Remove the link, or put what it points to in its place"
-            )
-
-
-def _matching(folder: Path, pattern: str) -> Iterable[Path]:
-    return folder.glob(pattern) if "*" in pattern else [folder / pattern]  # glob leaves out a broken link by name
 
 
 @contextmanager

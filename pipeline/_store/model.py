@@ -7,10 +7,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from marginbench._store.files import is_inside, replacing
+from marginbench._store.files import is_inside, replacing, write_text
 
 PICKLE, DESCRIPTION, CODE = "model.pkl", "model.json", "model_code"
 HOLDS_SECRET = "holds_secret"  # of the description: whether the pickle has a credential or a variable's value in it
+LAYOUT = "layout"  # of the description, and of its dataset's: see `FileLayout`
 _FIELDS = {"configuration", "key", "settings", "feature_names", "code", "sha256"}
 
 
@@ -27,6 +28,11 @@ def save(folder: Path, pickled: bytes, about: Mapping[str, Any], sources: Mappin
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with replacing(folder / name) as temporary:
             temporary.write_bytes(content)
+
+
+def amend(folder: Path, about: Mapping[str, Any]) -> None:
+    """Replace the description of the folder's model."""
+    write_text(folder / DESCRIPTION, json.dumps(about, indent=2))
 
 
 def withdraw(folder: Path) -> None:

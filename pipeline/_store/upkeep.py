@@ -41,9 +41,7 @@ def make_sound(folder: Path, say: Callable[[str], None]) -> None:
     if not (path := folder / FILE).exists():
         return
     if not os.access(path, os.W_OK):
-        with closing(LedgerConnection(path, read_only=True)) as ledger:
-            if migration.is_old(ledger):
-                migration.convert_model(ledger)
+        convert_model_only(folder)
         return
     for unfinished in folder.glob(".ledger.*.tmp*"):  # left by a kill, and as large as the ledger
         unfinished.unlink()
@@ -64,6 +62,14 @@ def make_sound(folder: Path, say: Callable[[str], None]) -> None:
         copy_durably(path, kept := folder / migration.OLD_FILE)
         _restore(path)
         say(f"{path} was converted to a new format. The earlier file is kept as {kept.name}, which you may delete.")
+
+
+def convert_model_only(folder: Path) -> None:
+    """If the folder's ledger has format 1, convert the description of its model and leave the ledger as it is."""
+    if (folder / FILE).is_file():
+        with closing(LedgerConnection(folder / FILE, read_only=True)) as ledger:
+            if migration.is_old(ledger):
+                migration.convert_model(ledger)
 
 
 def _restore(path: Path) -> None:

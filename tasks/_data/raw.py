@@ -1,23 +1,49 @@
 """Converting a user's new rows to the columns and category codes of the dataset that a model was fitted on."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from scipy import sparse
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.types import Features
+from marginbench.tasks._common.types import Features, Floats
+from marginbench.tasks._common.wording import counted, listing
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.dates import ISO, checked_days
 from marginbench.tasks._data.examples import dense_rows
-from marginbench.tasks._data.formats.cells import as_column, infer_notation
-from marginbench.tasks._data.formats.table import DataTable, quoted_list, unique_names
-from marginbench.tasks._data.kinds import checked_numbers
-from marginbench.tasks._data.spelling import canonical
+from marginbench.tasks._data.formats.cells import as_column, infer_notation, is_numeral
+from marginbench.tasks._data.formats.table import QUOTED_LENGTH, DataTable, quoted_list, unique_names
+from marginbench.tasks._data.spelling import canonical, matches
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NewRows:
+    """Rows as in ``Dataset.features``.
+
+    Attributes:
+        categories: For each categorical column, the text of each of its codes: the dataset's, and then any new ones.
+    """
+
+    features: Features
+    categories: Mapping[int, tuple[str, ...]]
+
+    def unseen(self, trained: Mapping[int, Collection[int]], names: Sequence[str]) -> list[str]:
+        """A remark on each column that has codes other than the ``trained`` ones. The code -1 is a missing cell."""
+        remarks = []
+        for at, words in self.categories.items():
+            counts = Counter(np.nan_to_num(self.features[:, at], nan=-1).astype(int).tolist())
+            seen, shown = set(trained[at]), [*(repr(word[:QUOTED_LENGTH]) for word in words), "a missing cell"]
+            found = [f"{shown[code]} ({counted(n, 'row')})" for code, n in counts.most_common() if code not in seen]
+            if found:
+                remarks.append(
+                    f"column {names[at]!r} has categories that the model never saw, and takes as none of those "
+                    f"that it knows: {listing(found)}"
+                )
+        return remarks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +55,7 @@ class RawFeatures:
     # A stored pickle that lacks these reads them from the class.
     markers: Mapping[int, tuple[str, ...]] | None = None
     date_spellings: Mapping[int, str] | None = None
+    exact_spelling: bool = False
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
@@ -37,6 +64,7 @@ class RawFeatures:
             categories=dict(dataset.categories),
             markers=dict(dataset.markers),
             date_spellings=dict(dataset.date_spellings),
+            exact_spelling=dataset.exact_spelling and bool(dataset.categories),
         )
 
     def description(self) -> dict[str, Any]:
@@ -45,6 +73,7 @@ class RawFeatures:
         return {
             "feature_names": list(self.names),
             **{key: {str(at): value for at, value in (values or {}).items()} for key, values in by_column.items()},
+            "exact_spelling": self.exact_spelling,
         }
 
     @classmethod
@@ -54,50 +83,113 @@ class RawFeatures:
             categories={int(at): tuple(words) for at, words in about.get("categories", {}).items()},
             markers={int(at): tuple(words) for at, words in about.get("markers", {}).items()},
             date_spellings={int(at): spelling for at, spelling in about.get("date_spellings", {}).items()},
+            exact_spelling=about.get("exact_spelling", False),
         )
 
-    def transform(self, rows: pd.DataFrame | ArrayLike) -> Features:
-        """Rows as in ``Dataset.features``: a DataFrame's columns are taken by name, and an array's by position."""
+    def transform(self, rows: Any) -> Features:
+        return self.read(rows).features
+
+    def read(self, rows: Any) -> NewRows:
+        """Named columns, of a DataFrame, a dict or records, are taken by name, and an array's by position."""
         if sparse.issparse(rows):
-            if not (self.categories or self.markers):
-                return sparse.csr_array(rows, dtype=np.float64)
+            if not (self.categories or self.markers or self.date_spellings):
+                return NewRows(features=sparse.csr_array(rows, dtype=np.float64), categories={})
             rows = dense_rows(rows)
         frame = self._select(rows)
-        features = np.empty(frame.shape)
-        if not features.size:
-            return features
+        if not frame.size:
+            return NewRows(features=np.empty(frame.shape), categories={})
         columns = tuple(as_column(column) for _, column in frame.items())
         notation = infer_notation(columns, None)
         table = DataTable(source="the input", names=self.names, columns=columns, notation=notation, from_file=False)
-        table = table.with_markers(self.markers or {})
-        for at in range(len(columns)):
+        return self.read_columns(table, {at: at for at in range(len(columns))})
+
+    def read_columns(self, table: DataTable, columns: Mapping[int, int]) -> NewRows:
+        """The features whose positions are the keys of ``columns``, each from that column of the table."""
+        table = table.with_markers({columns[at]: marks for at, marks in (self.markers or {}).items() if at in columns})
+        features, categories = np.empty((len(table), len(columns))), {}
+        for place, (at, column) in enumerate(columns.items()):
             if at in self.categories:
-                features[:, at] = self._codes(table, at)
+                features[:, place], categories[at] = self._codes(table, column, self.categories[at])
             elif self.date_spellings and at in self.date_spellings:
                 # A column of pandas' own dates arrives in the ISO spelling.
-                features[:, at] = checked_days(table, at, [self.date_spellings[at], ISO])
+                features[:, place] = checked_days(table, column, [self.date_spellings[at], ISO])
             else:
-                features[:, at] = checked_numbers(table, at)
-        return features
+                features[:, place] = _numbers(table, column)
+        return NewRows(features=features, categories=categories)
 
-    def _select(self, rows: pd.DataFrame | ArrayLike) -> pd.DataFrame:
-        if not isinstance(rows, pd.DataFrame):
+    def _select(self, rows: Any) -> pd.DataFrame:
+        if (frame := _named_columns(rows, self.names)) is None:
             array = rows if isinstance(rows, np.ndarray) else np.array(rows, dtype=object)
             if array.ndim != 2 or array.shape[1] != len(self.names):
                 raise InputError(f"expected rows of {len(self.names)} features, received shape {array.shape}")
             return pd.DataFrame(array)
-        if list(rows.columns) == list(range(rows.shape[1])):  # pandas' default column names, so match by position
-            return self._select(rows.to_numpy(dtype=object))
-        positions = {name: at for at, name in enumerate(unique_names(map(str, rows.columns)))}
+        if frame is rows and list(frame.columns) == list(range(frame.shape[1])):  # pandas' default names: by position
+            return self._select(frame.to_numpy(dtype=object))
+        positions = column_positions(self.names, unique_names(map(str, frame.columns)))
         if absent := [name for name in self.names if name not in positions]:
             raise InputError(f"the input lacks the columns {quoted_list(absent)}")
-        return rows.iloc[:, [positions[name] for name in self.names]]
+        return frame.iloc[:, [positions[name] for name in self.names]]
 
-    def _codes(self, table: DataTable, column: int) -> list[float]:
-        """A category that the dataset never had gets a code of its own, which the encoder treats as unseen."""
-        known = {canonical(word): code for code, word in enumerate(self.categories[column])}
-        cells = zip(table.words(column), table.words_without_markers(column), strict=True)
-        return [known.get(canonical(word), len(known) if value else np.nan) for word, value in cells]
+    def _codes(self, table: DataTable, column: int, known: tuple[str, ...]) -> tuple[Floats, tuple[str, ...]]:
+        """The cells' codes, and each code's text. A new category gets a new code, which sets no indicator."""
+        words = table.words(column)
+        filled = dict.fromkeys(filter(None, table.words_without_markers(column)))
+        # A marker such as NA can be a declared category, but never another spelling of one such as Na.
+        same = matches(set(words), known, exact=True) | matches(filled, known, exact=self.exact_spelling)
+        categories = (*known, *(word for word in filled if word not in same))
+        codes = {word: code for code, word in enumerate(categories)}
+        return np.array([codes.get(same.get(word, word), np.nan) for word in words]), categories
+
+
+def column_positions(names: Collection[str], given: Iterable[str]) -> dict[str, int]:
+    """Where each of ``names`` is among those ``given``: as it is, or else as the only one in another letter case."""
+    positions = {name: at for at, name in enumerate(given)}
+    found = {name: positions[name] for name in names if name in positions}
+    others: dict[str, list[int]] = {}
+    for name, at in positions.items():
+        if name not in found:
+            others.setdefault(_folded(name), []).append(at)
+    lacking = {name: _folded(name) for name in names if name not in found}
+    rivals = Counter(lacking.values())
+    return found | {
+        name: others[key][0] for name, key in lacking.items() if rivals[key] == 1 == len(others.get(key, ()))
+    }
+
+
+def _numbers(table: DataTable, column: int) -> Floats:
+    """A numeric column's values. Unlike a dataset's, it can be neither dropped nor taken as categories."""
+    values, is_word = table.numbers(column)
+    if not (bad := is_word | np.isinf(values)).any():
+        return values
+    row = int(bad.argmax())
+    key = "set decimal to point or comma" if is_numeral(table.words(column)[row]) else "name it under missing"
+    remedy = "fix or empty the cell" + (f", or {key}" if table.from_file else "")
+    raise table.bad_cell(row, column, f"is not {'a number' if is_word[row] else 'finite'}; {remedy}")
+
+
+def _folded(name: str) -> str:
+    return canonical(name).casefold()
+
+
+def _named_columns(rows: Any, names: Sequence[str]) -> pd.DataFrame | None:
+    """The rows as a DataFrame, if they name their columns: in a dict of columns, in records or in a single record."""
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    if isinstance(rows, Mapping) and not any(map(pd.api.types.is_list_like, rows.values())):
+        rows = [rows]
+    if isinstance(rows, Sequence) and rows and all(isinstance(row, Mapping) for row in rows):
+        # Each record may spell the names in its own letter case.
+        keys_of = {
+            keys: {name: keys[at] for name, at in column_positions(names, map(str, keys)).items()}
+            for keys in set(map(tuple, rows))
+        }
+        return pd.DataFrame([{name: row[key] for name, key in keys_of[tuple(row)].items()} for row in rows])
+    if isinstance(rows, Mapping) or (isinstance(rows, np.ndarray) and rows.dtype.names):
+        try:
+            return pd.DataFrame(rows)
+        except ValueError as error:
+            raise InputError(f"the input's columns make no table: {error}") from None
+    return None
 
 
 def names_in(description: Mapping[str, Any]) -> tuple[RawFeatures, tuple[str, ...]]:

@@ -35,6 +35,14 @@ class ClassifierPredictor:
     def scores(self, examples: Examples) -> Floats:
         return self.scores_of(self.inputs(examples))
 
+    @property
+    def has_probabilities(self) -> bool:
+        return hasattr(self.classifier, "predict_proba")
+
+    def probabilities(self, examples: Examples) -> Floats:
+        """Each class's probability, shape (m, K). One value for two classes is that of the classifier's second."""
+        return self._by_class("predict_proba", self.inputs(examples), lambda second: [1 - second, second])
+
     def classes_of(self, inputs: Floats) -> Ints:
         predicted = np.ravel(self.classifier.predict(inputs.copy()))
         if len(predicted) != inputs.shape[0]:
@@ -54,9 +62,13 @@ class ClassifierPredictor:
         name = self._scoring_method()
         if self.scores_pairs(inputs) if self.by_pairs is None else self.by_pairs:
             raise InputError("decision_function scores pairs of classes, as with decision_function_shape=ovo")
+        return self._by_class(name, inputs, lambda lead: [-lead / 2, lead / 2])
+
+    def _by_class(self, name: str, inputs: Floats, split: Callable[[Floats], list[Floats]]) -> Floats:
+        """What the classifier's method of that name returns, with a column for each class in their order."""
         scores = np.asarray(getattr(self.classifier, name)(inputs.copy()), dtype=float)
         if self.n_classes == 2 and scores.shape in ((inputs.shape[0],), (inputs.shape[0], 1)):
-            scores = np.column_stack([-scores, scores]) / 2
+            scores = np.column_stack(split(scores))
         if scores.shape != (inputs.shape[0], self.n_classes):
             raise InputError(f"{name} returned shape {scores.shape}, not {(inputs.shape[0], self.n_classes)}")
         if np.isnan(scores).any():
