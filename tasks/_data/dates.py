@@ -95,9 +95,10 @@ def _is_named(column: ColumnContent, words: set[str]) -> bool:
 
 def _has_digits(column: ColumnContent, digits: int) -> bool:
     """Whether nearly all the filled cells have that many, not counting a number's decimals."""
-    long = sum(count for word, count in column.cells.items() if len(re.findall("[0-9]", word)) >= digits)
-    if not column.words:
-        long = np.count_nonzero(column.values >= 10 ** (digits - 1))
+    if column.words:
+        long = sum(count for cell, count in column.cells.items() if len(re.findall("[0-9]", cell)) >= digits)
+    else:
+        long = int(np.count_nonzero(column.values >= 10 ** (digits - 1)))
     return long > (1 - _OTHERS_SHARE) * column.cells.total()
 
 

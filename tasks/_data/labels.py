@@ -121,4 +121,4 @@ def _is_mostly_missing(column: ColumnContent) -> bool:
 
 def _numbers_classes(column: ColumnContent) -> bool:
     """Whether it counts from 0 or 1 without a gap."""
-    return column.holds_whole_numbers and column.numbers[0] in (0, 1) and np.ptp(column.numbers) < column.distinct
+    return column.holds_whole_numbers and column.numbers[0] in (0, 1) and bool(np.ptp(column.numbers) < column.distinct)

@@ -34,7 +34,7 @@ def load_dataset(spec: DatasetSpec) -> Dataset:
     if spec.synthetic is not None:
         return replace(synthetic(**spec.synthetic, seed=0), name=spec.name)
     # A function is called once, however often its result is read for doubts.
-    return settled(spec, partial(_read, call=spec.function and cache(spec.function.call)))
+    return settled(spec, partial(_read, call=cache(spec.function.call) if spec.function else None))
 
 
 def _read(spec: DatasetSpec, call: Callable[[], object] | None) -> Dataset:

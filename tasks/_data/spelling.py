@@ -47,6 +47,6 @@ def matches(words: Iterable[str], known: Iterable[str], *, exact: bool = False) 
     for word in words:
         if (key := canonical(word)) in same:
             found[word] = same[key]
-        elif len(candidates := alike.get(loose_spelling(word), ())) == 1:
+        elif len(candidates := alike.get(loose_spelling(word), [])) == 1:
             found[word] = candidates[0]
     return found
