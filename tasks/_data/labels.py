@@ -30,15 +30,16 @@ def choose_label(table: DataTable, candidates: Sequence[ColumnContent]) -> tuple
     last = next((column for column in reversed(columns) if not holds_dates(column)), columns[-1])
     first = next((column for column in columns if not (is_row_id(column) or holds_dates(column))), last)
     possible = [c for c in columns if c is not last and c.distinct > 1 and not (c.why_not_classes or holds_dates(c))]
+    last_may_be_label = not (last.why_not_classes or _is_mostly_missing(last))
     if likely := _with_likely_names(table, [*possible, last]):
-        if likely[0] is not last and not last.why_not_classes:
+        if likely[0] is not last and last_may_be_label:
             in_the_middle = likely[0] is not first and _holds_categories(last)
             if in_the_middle and table.declared.label_comes_last:  # as in Weka
                 return last.position, "the last one"
             likely += [last] if in_the_middle or last.is_named_like_a_label else []
         return _settled(likely), "by its name"
     _refuse_samples_in_columns(columns, possible)
-    if not (last.why_not_classes or _is_mostly_missing(last)):
+    if last_may_be_label:
         reason = "the last one" if last is columns[-1] else "the last one but for dates"
         label = _settled([*_rivals_of_the_last(last, first, possible), last])
         if last.distinct > MANY_CLASSES and not (_holds_categories(last) or _numbers_classes(last)):
@@ -79,7 +80,7 @@ def _rivals_of_the_last(
         return [column for column in named if column is first and not last.table.declared.label_comes_last]
     categories = [column for column in possible if _holds_categories(column)]
     if last.distinct > FEW_VALUES and not _numbers_classes(last):
-        return list(dict.fromkeys([*named, *categories]))
+        return list(dict.fromkeys([*named, *categories, *(c for c in possible if c is first and _numbers_classes(c))]))
     stands_out = len(categories) == 1 and (
         categories[0] is first or categories[0].position in last.table.declared.nominal
     )

@@ -11,6 +11,8 @@ from marginbench.tasks._data.kinds import ColumnContent
 
 # What instruments and surveys write for a missing number: -9, 99, -999, 9999.9 and so on.
 _SENTINEL = re.compile(r"(-9|99)9*(\.9+)?")
+# A rule of thumb: the largest value of a skewed column can lie up to this many times the others' range beyond them.
+_FAR = 3
 
 
 def check_sentinels(column: ColumnContent, values: Floats) -> None:
@@ -20,7 +22,7 @@ def check_sentinels(column: ColumnContent, values: Floats) -> None:
             others = values[(values != extreme) & ~np.isnan(values)]
             if len(others) and np.ptp(others) > 0:
                 low, high = others.min(), others.max()
-                if extreme < 0 <= low or abs(others - extreme).min() > high - low:
+                if extreme < 0 <= low or abs(others - extreme).min() > _FAR * (high - low):
                     raise in_doubt(
                         f"{column.title} holds {cell} beside values from {low:g} to {high:g}, so it may stand for a "
                         "missing cell; name it under missing, or list the column under keep if it is a value",
