@@ -10,6 +10,7 @@ kernels: null
 
 folds: 10
 holdout: null
+copies: together
 repeats: 1
 metric: accuracy
 equivalence: null

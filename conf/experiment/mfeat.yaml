@@ -2,6 +2,7 @@
 # about: six views of handwritten digits: learned kernel weights against their sum and the best single view
 datasets:
   - {name: mfeat, views: ../shared/data/external/mfeat}
+scaler: range
 formulations:
   - mkl_newton
   - svc

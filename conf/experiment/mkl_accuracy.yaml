@@ -8,6 +8,8 @@ datasets:
   - {name: vowel, groups: false} # the published splits are random, so speakers mix
   - segment
   - satimage
+copies: apart # as in the published protocol
+scaler: range
 formulations: [mkl_newton, svc]
 # The published exp(-|x - x'|^2 / (2 tau)), with tau from 2^-10 to 2^10.
 kernels:

@@ -2,6 +2,7 @@
 # about: where 5,959 proteins are found in the cell: learned kernel weights against their sum and the best single kernel
 datasets:
   - {name: multiloc, path: ../shared/data/external/multiloc}
+scaler: range
 formulations:
   - mkl_newton
   - svc

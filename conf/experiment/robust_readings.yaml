@@ -1,6 +1,8 @@
 # @package _global_
 # about: Zhong and Fukushima's Table 2 under each reading that its text leaves open, and how far each is from the paper
 datasets: [iris, wine, glass]
+copies: apart # as in the published protocol
+scaler: range
 formulations: [robust_ipm]
 kernels: [rbf]
 kappa: 2

@@ -1,6 +1,8 @@
 # @package _global_
 # about: Zhong and Fukushima's Table 2: robust against ordinary M-SVM at noise 0.3, for five values of R_a
 datasets: [iris, wine, glass]
+copies: apart # as in the published protocol
+scaler: range
 formulations: [robust_ipm]
 kernels: [rbf]
 kappa: 2

@@ -18,7 +18,7 @@ GROUPS = ("experiment", "cluster")
 BLOCKS = {"per_dataset": "datasets", "per_formulation": "formulations"}
 _OPEN = (*BLOCKS, "cluster.options")  # their keys are the user's to choose
 # As `Axis.implied`, for the other keys. When a default in conf/ changes, its first value goes here.
-_IMPLIED = {"sizes": {"base": {"classes": 3}}}
+_IMPLIED = {"copies": "apart", "sizes": {"base": {"classes": 3}}}
 
 
 def group_options(group: str) -> list[str]:

@@ -12,6 +12,7 @@ from marginbench.tasks._common.checks import Check, each, listed, number, one_of
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.nested import merged
 from marginbench.tasks._data.folds import Split
+from marginbench.tasks._data.settings import VALUE_CHECKS
 from marginbench.tasks._data.spec import DatasetSpec, parse_dataset
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Formulation
@@ -72,7 +73,11 @@ def parse_datasets(data: Mapping[str, Any]) -> list[DatasetSpec]:
             raise InputError("the sweep names no datasets; add some, as in datasets=[iris,mine.csv]")
         entries = "synthetic"
     folder = Path(data["relative_to"]["datasets"])
-    return _distinct("datasets", [parse_dataset(entry, folder=folder) for entry in listed(entries)])
+    specs = [parse_dataset(entry, folder=folder) for entry in listed(entries)]
+    # `together` is not handed down: in an entry it also settles what the default leaves to chance or in doubt.
+    if VALUE_CHECKS["copies"]("copies", data["copies"]) == "apart":
+        specs = [spec if spec.copies or spec.synthetic else replace(spec, copies="apart") for spec in specs]
+    return _distinct("datasets", specs)
 
 
 def parse_formulations(data: Mapping[str, Any]) -> list[Formulation]:

@@ -8,7 +8,7 @@ from typing import Any
 from marginbench._config import names
 from marginbench._config.cluster import ClusterSettings, memory_bytes, parse_cluster
 from marginbench._config.compose import Composed
-from marginbench._config.defaults import BLOCKS, implied, studies
+from marginbench._config.defaults import BLOCKS, defaults, implied, studies
 from marginbench._config.grids import Grid, parse_grids, with_label_blind_rules
 from marginbench._config.recording import recorded_config
 from marginbench._config.tracking import Tracking, parse_tracking
@@ -55,7 +55,9 @@ def parse_settings(sweep: Composed) -> Settings:
     others = []
     if (also := data["also"]) is not None:
         # The folder records only this experiment's name, so a new default must not change what a resumed run plans.
-        others = parse_grids({**implied(text("also", also)), "relative_to": data["relative_to"]})
+        keys = {**implied(text("also", also)), "relative_to": data["relative_to"]}
+        # It does record `copies`, which holds for the experiment too unless that sets `apart`.
+        others = parse_grids(keys if defaults(also)["copies"] == "apart" else {**keys, "copies": data["copies"]})
     grids, renamed = names.joined(first, others, also)
     if refit := flag("refit", data["refit"]):
         grids = list(map(with_label_blind_rules, grids))

@@ -7,6 +7,7 @@ from enum import StrEnum
 
 import pandas as pd
 
+from marginbench._analysis.comparisons import comparable
 from marginbench._analysis.diagnostics import collapses, distinct_models, failed_inner_solves, grid_edges
 from marginbench._analysis.exponents import series_names
 from marginbench._analysis.frames import records
@@ -21,7 +22,7 @@ from marginbench._analysis.labels import (
     varying,
 )
 from marginbench._analysis.setups import METHOD, latest_setup, setups_of, unlike
-from marginbench._analysis.summary import FAILURES, summarize
+from marginbench._analysis.summary import FAILURES, summarize, summarize_for
 from marginbench._outputs import cells
 from marginbench._outputs.annotations import LOOSE, solve_exponents, timing_note
 from marginbench._outputs.shortening import shortened
@@ -29,7 +30,7 @@ from marginbench._store.columns import FIXED_TEST
 from marginbench._store.results import Results
 from marginbench.tasks._common.wording import counted, listing
 from marginbench.tasks._data.imbalance import imbalance
-from marginbench.tasks._declarations.measures import ACCURACY
+from marginbench.tasks._declarations.measures import ACCURACY, WORST_CASE, Measure
 from marginbench.tasks._families._base.collapse import Collapse
 from marginbench.tasks._families.registry import FAMILIES
 from marginbench.tasks._worker.records import reason_in
@@ -38,6 +39,8 @@ from marginbench.tasks._worker.software import TIMING_METHOD
 _MOST_OF_A_KIND = 8
 _MOST_NAMED = 3
 _MOST_CAUSE_COLUMNS = 200
+# A column matches a method if it gains this share of what the method gains over answering the largest class.
+_MATCHING_SHARE = 0.95
 _WITHOUT_A_MODEL = [*FAILURES, "infeasible"]
 _SCORING_REMEDIES = {
     "timeout": "raise limits.seconds and run again",
@@ -50,6 +53,7 @@ class Topic(StrEnum):
     """What a caveat is about."""
 
     FAILURES = "failures"
+    LEAKS = "single columns"
     OUTDATED = "outdated results"
     COLLAPSE = "collapsed models"
     WORST_CASE = "worst cases"
@@ -159,6 +163,33 @@ def _unscored_worst_cases(results: Results) -> Iterator[str]:
         )
 
 
+def single_columns(results: Results) -> tuple[Measure, dict[str, tuple[str, float]]]:
+    """The sweep's metric, or accuracy in place of a worst case, and each dataset's best column with that score."""
+    metric = ACCURACY if results.metric in WORST_CASE else results.metric
+    return metric, {
+        dataset: (column["name"], column["scores"][metric.name])
+        for dataset, about in results.datasets.items()
+        if (column := about.get("single_column")) and metric.name in column["scores"]
+    }
+
+
+def _telling_columns(results: Results) -> Iterator[str]:
+    """Datasets on which one column matches the best method, where that clearly beats answering the largest class."""
+    metric, columns = single_columns(results)
+    summary = comparable(summarize_for(results, metric), metric)
+    is_noisy = (summary[["noise", "label_noise"]] > 0).any(axis=1)  # the column was scored without noise
+    rivals = summary[summary["dataset"].isin(columns) & summary["complete"] & ~is_noisy]
+    for leader in records(rivals.sort_values(metric.name, ascending=False).drop_duplicates("dataset").sort_index()):
+        name, score = columns[leader["dataset"]]
+        best, low, floor = (leader[key] for key in (metric.name, f"{metric.name}_low", "largest_class_score"))
+        if low > floor and score - floor >= _MATCHING_SHARE * (best - floor):
+            shown = " against ".join(cells.score(value, metric) + cells.unit(metric) for value in (score, best))
+            yield (
+                f"On {leader['dataset']}, the column {name!r} alone matches the best method ({metric.title} {shown}). "
+                "If it gives the label away, list it under drop; if not, these data say little about the methods."
+            )
+
+
 def _single_fits(results: Results) -> Iterator[str]:
     """Methods that may depend on the seed, and were fitted only once for a fixed test set."""
     models = distinct_models(results)
@@ -240,6 +271,7 @@ def _untimed(results: Results) -> Iterator[str]:
 _FINDERS: dict[Callable[[Results], Iterable[str]], Topic] = {
     _failures: Topic.FAILURES,
     _inner_failures: Topic.FAILURES,
+    _telling_columns: Topic.LEAKS,
     _outdated: Topic.OUTDATED,
     _collapsed: Topic.COLLAPSE,
     _unscored_worst_cases: Topic.WORST_CASE,

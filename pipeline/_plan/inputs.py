@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from marginbench._config.grids import Grid
-from marginbench._plan.expansion import distinct_method_axes, kernels_at_sizes
+from marginbench._plan.expansion import distinct_method_axes, kernels_at_sizes, scalers
+from marginbench._plan.single_column import best_single_column
+from marginbench._store.model import LAYOUT
 from marginbench._store.saved import POSITIONS
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data.content import content_digest
 from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.file_layout import FileLayout
 from marginbench.tasks._data.folds import check_split, inner_rows, split_rows
 from marginbench.tasks._data.preparation import check_noise
 from marginbench.tasks._data.raw import RawFeatures
@@ -36,6 +39,7 @@ class Source:
         notes: What the user should know about it.
         bound: Each set of kernels, with its views, column names and files resolved for this dataset.
         matrices: The precomputed kernels among them, by digest.
+        single_column: What ``best_single_column`` gave, if the dataset is split.
         alias: What its results' keys gain: see ``Protocol``.
     """
 
@@ -44,6 +48,7 @@ class Source:
     notes: Sequence[str]
     bound: Mapping[KernelSet, KernelSet]
     matrices: Mapping[str, Floats]
+    single_column: Mapping[str, Any] | None = None
     alias: str = ""
 
     @property
@@ -84,6 +89,8 @@ class Source:
         names: list[Any] = [dataset.class_names, dataset.feature_names, list(dataset.categories.items())]
         if dataset.markers or dataset.date_spellings:  # only then, since a refit's key holds these
             names += [list(dataset.markers.items()), list(dataset.date_spellings.items())]
+        if RawFeatures.of(dataset).exact_spelling:
+            names.append("exact spelling")
         return names
 
     @cached_property
@@ -102,8 +109,10 @@ class Source:
             "rows": len(self.dataset.labels),
             "features": self.dataset.features.shape[1],
             **RawFeatures.of(self.dataset).description(),
+            LAYOUT: FileLayout.of(self.dataset, self.spec).description(),
             "class_names": list(self.dataset.class_names),
             "class_counts": np.bincount(self.dataset.labels).tolist(),
+            "single_column": self.single_column,
             POSITIONS: self.positions,
             "source": self.dataset.source,
             "notes": list(self.notes),
@@ -149,9 +158,12 @@ def _read_source(grids: Sequence[Grid], load: Callable[[DatasetSpec], Dataset]) 
                 continue
             _check_kernels(grid, kernels)
             if kernels not in bound:
-                bound[kernels], stored = bind(kernels, dataset, scale=grid.axes[FEATURE_SCALING.name] != ("none",))
+                scaler = None if grid.axes[FEATURE_SCALING.name] == ("none",) else scalers(grid, dataset)[0]
+                bound[kernels], stored = bind(kernels, dataset, scaler=scaler)
                 matrices |= stored
-    return Source(spec=spec, dataset=dataset, notes=list(dict.fromkeys(notes)), bound=bound, matrices=matrices)
+    split = next((grid for grid in grids if not grid.sizes and spec.synthetic is None), None)
+    column, notes = split and best_single_column(dataset, split), list(dict.fromkeys(notes))
+    return Source(spec=spec, dataset=dataset, notes=notes, bound=bound, matrices=matrices, single_column=column)
 
 
 def with_reachable_sizes(grid: Grid, dataset: Dataset) -> Grid:

@@ -27,7 +27,7 @@ class Results:
         environment: The latest driver's ``versions`` (package to version), ``revisions`` (of our own code),
             ``python``, ``blas``, ``platform``, ``cpu``, ``cores`` and ``memory_gb``.
         datasets: By name: ``digest``, ``content``, ``rows``, ``features``, ``class_names``, ``class_counts``,
-            ``source`` and ``notes``.
+            ``source``, ``notes`` and, where it was measured, ``single_column``.
         configurations: One row for each planned configuration, in grid order: ``configuration``, the LABELS (a
             selected axis is empty) and ``planned``, its number of fold-solves.
         table: One row for each fold-solve that has an outcome, with the COLUMNS. ``has_model`` says which gave a

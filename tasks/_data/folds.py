@@ -1,6 +1,8 @@
-"""Splitting rows into training and test parts, by the labels' codes, the groups, the seed and the repeat alone."""
+"""Splitting rows into training and test parts, by the labels' codes, groups, copies, seed and repeat alone."""
 
+import heapq
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -52,10 +54,11 @@ def check_split(dataset: Dataset, split: Split) -> list[str]:
         raise InputError(
             f"dataset {dataset.name!r}: a training part would hold a single class; "
             f"two classes need more rows{'' if dataset.groups is None else ', in more than one group'}"
+            + _copies_advice(dataset)
         )
     if dataset.n_test:
         return _fixed_test_notes(dataset, *pairs[0])
-    counts = np.bincount(dataset.labels)
+    counts = class_counts(dataset)
     notes = []
     if split.holdout is None:
         if len(small := np.flatnonzero(counts < split.folds)):
@@ -75,6 +78,18 @@ def check_split(dataset: Dataset, split: Split) -> list[str]:
     return notes
 
 
+def class_counts(dataset: Dataset) -> Ints:
+    """Each class's rows outside a fixed test set. Copies count once, unless there are groups."""
+    labels = dataset.labels[: len(dataset.labels) - dataset.n_test]
+    if dataset.tied is not None and dataset.groups is None:
+        labels = np.unique(labels * len(dataset.tied) + dataset.tied[: len(labels)]) // len(dataset.tied)
+    return np.bincount(labels, minlength=len(dataset.class_names))
+
+
+def _copies_advice(dataset: Dataset) -> str:
+    return "" if dataset.tied is None else ". Identical rows stay in one fold, unless you set copies: apart"
+
+
 def _fixed_test_notes(dataset: Dataset, train: Ints, test: Ints) -> list[str]:
     notes = [f"the fixed test set of {len(test):,} rows takes the place of folds"]
     if len(unseen := np.setdiff1d(dataset.labels[test], dataset.labels[train])):
@@ -86,18 +101,19 @@ def _fixed_test_notes(dataset: Dataset, train: Ints, test: Ints) -> list[str]:
 
 
 def _classes_with_counts(dataset: Dataset, classes: Ints) -> str:
-    counts = np.bincount(dataset.labels)
+    counts = np.bincount(dataset.labels) if dataset.n_test else class_counts(dataset)
     return listing((f"{dataset.class_names[code]!r} ({counts[code]})" for code in classes), _NAMED_CLASSES)
 
 
 def _holdout(dataset: Dataset, share: float, rng: np.random.Generator) -> tuple[Ints, Ints]:
-    """Hold out that share of the rows, stratified, or of the groups."""
+    """Hold out that share of the distinct rows, stratified, or of the groups."""
     if not 0 < share < 1:
         raise InputError(f"holdout must lie between 0 and 1, not {share}")
-    if dataset.groups is None:
-        units, order = np.arange(len(dataset.labels)), stratified_order(dataset.labels, rng)
-    else:
-        units, order = dataset.groups, rng.permutation(np.unique(dataset.groups))
+    rows = np.arange(len(dataset.labels))
+    units = rows if (groups := dataset.groups_of(rows)) is None else groups
+    distinct, first = np.unique(units, return_index=True)
+    stratified = dataset.groups is None
+    order = distinct[stratified_order(dataset.labels[first], rng)] if stratified else rng.permutation(distinct)
     held = max(1, round(share * len(order)))
     if held == len(order):
         raise InputError(f"dataset {dataset.name!r}: holdout={share} leaves nothing to train on; lower it")
@@ -108,30 +124,29 @@ def _holdout(dataset: Dataset, share: float, rng: np.random.Generator) -> tuple[
 def _folds(
     dataset: Dataset, rows: Ints, folds: int, purpose: Purpose, seed: int, repeat: int
 ) -> list[tuple[Ints, Ints]]:
-    groups = None if dataset.groups is None else dataset.groups[rows].astype(np.intp)
-    most, unit = (len(rows), "rows") if groups is None else (len(np.unique(groups)), "groups")
-    if not 2 <= folds <= most:
+    units = np.arange(len(rows)) if (groups := dataset.groups_of(rows)) is None else groups
+    if dataset.groups is not None:
+        assign, unit = _assign_groups, "groups"
+    else:
+        assign, unit = (_assign_rows, "rows") if groups is None else (_assign_copies, "distinct rows")
+    if not 2 <= folds <= (most := np.count_nonzero(np.bincount(units))):
         raise InputError(
             f"dataset {dataset.name!r}: cannot make {folds} {purpose} from {most} {unit}; "
-            f"there must be at least 2, and no more than the {unit}"
+            f"there must be at least 2, and no more than the {unit}{_copies_advice(dataset)}"
         )
-    labels = dataset.labels[rows].astype(np.intp)
-    fold_of = _assign(labels.tobytes(), None if groups is None else groups.tobytes(), folds, purpose, seed, repeat)
+    fold_of = _assign(assign, np.array([dataset.labels[rows], units], np.intp).tobytes(), folds, purpose, seed, repeat)
     return [(rows[fold_of != fold], rows[fold_of == fold]) for fold in range(folds)]
 
 
 # Cached because every fold of a configuration asks for the same split, which costs more than a small solve. The
-# arrays are passed as bytes, which can be hashed.
+# labels and the groups are passed as bytes, which can be hashed.
 @lru_cache(maxsize=16)
-def _assign(labels: bytes, groups: bytes | None, folds: int, purpose: Purpose, seed: int, repeat: int) -> Ints:
+def _assign(assign: Callable[..., Ints], rows: bytes, folds: int, purpose: Purpose, seed: int, repeat: int) -> Ints:
     """The fold in which each row is tested."""
-    rng = stream(purpose, seed, repeat)
-    if groups is None:
-        return _assign_rows(np.frombuffer(labels, np.intp), folds, rng)
-    return _assign_groups(np.frombuffer(labels, np.intp), np.frombuffer(groups, np.intp), folds, rng)
+    return assign(*np.frombuffer(rows, np.intp).reshape(2, -1), folds, stream(purpose, seed, repeat))
 
 
-def _assign_rows(labels: Ints, folds: int, rng: np.random.Generator) -> Ints:
+def _assign_rows(labels: Ints, groups: Ints, folds: int, rng: np.random.Generator) -> Ints:
     from sklearn.model_selection import KFold, StratifiedKFold  # slow to import, and it brings pandas
 
     splitter = StratifiedKFold if np.bincount(labels).max() >= folds else KFold
@@ -142,6 +157,23 @@ def _assign_rows(labels: Ints, folds: int, rng: np.random.Generator) -> Ints:
         for fold, (_, test) in enumerate(parts):
             fold_of[test] = fold
     return fold_of
+
+
+def _assign_copies(labels: Ints, groups: Ints, folds: int, rng: np.random.Generator) -> Ints:
+    """Put each row with its copies in the fold that so far has the least of its class, the most copied rows first.
+
+    Single rows come last and level the folds. ``_assign_groups`` would leave them less even, and is far slower.
+    """
+    _, first, kinds, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
+    order = np.lexsort((rng.random(len(sizes)), -sizes))
+    fold_of, totals = np.empty_like(sizes), [0] * folds
+    for label in np.unique(labels):
+        emptiest = sorted((0, total, fold) for fold, total in enumerate(totals))  # a heap, by the rows of this class
+        for kind in order[labels[first[order]] == label].tolist():
+            (count, _, fold), size = emptiest[0], int(sizes[kind])
+            fold_of[kind], totals[fold] = fold, totals[fold] + size
+            heapq.heapreplace(emptiest, (count + size, totals[fold], fold))
+    return fold_of[kinds]
 
 
 def _assign_groups(labels: Ints, groups: Ints, folds: int, rng: np.random.Generator) -> Ints:

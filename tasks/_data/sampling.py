@@ -42,7 +42,7 @@ def subsample(dataset: Dataset, count: int) -> Dataset:
     if count < (classes := len(np.unique(labels))):
         raise InputError(f"dataset {dataset.name!r} has {classes} classes, so rows must be at least that, not {count}")
     chosen = np.sort(stratified_order(labels, stream("rows", 0))[:count])
-    sample = _take(dataset, np.concatenate([chosen, np.arange(available, len(dataset.labels))]))
+    sample = take_rows(dataset, np.concatenate([chosen, np.arange(available, len(dataset.labels))]))
     note = f"a stratified sample of {count:,} of the {available:,} rows"
     return replace(sample, sample_of=content_digest(dataset), notes=(*dataset.notes, note))
 
@@ -63,7 +63,7 @@ def sized(dataset: Dataset | None, *, examples: int, classes: int, seed: Seed) -
         chosen = np.argsort(-counts, kind="stable")[:classes]
     pool = np.flatnonzero(np.isin(dataset.labels, chosen))
     rows = pool[stratified_order(dataset.labels[pool], rng)[: examples + TEST_ROWS]]
-    return replace(_take(dataset, rows), groups=None, n_test=len(rows) - examples)
+    return replace(take_rows(dataset, rows), groups=None, tied=None, n_test=len(rows) - examples)
 
 
 def check_sized(dataset: Dataset | None, *, examples: int, classes: int) -> None:
@@ -92,7 +92,7 @@ def most_examples(dataset: Dataset, classes: int) -> int:
     return int(counts[-classes:].sum()) - 1 if classes <= len(counts) else 0
 
 
-def _take(dataset: Dataset, rows: Ints) -> Dataset:
+def take_rows(dataset: Dataset, rows: Ints) -> Dataset:
     """These rows, with classes, groups and categories numbered afresh."""
     features = dataset.features[rows]
     categories = {}

@@ -7,6 +7,7 @@ from marginbench._analysis.labels import groups, text
 from marginbench._analysis.setups import SETUP
 from marginbench._analysis.summary import FAILURES, STATUSES, summarize
 from marginbench._outputs import cells
+from marginbench._outputs.caveats import single_columns
 from marginbench._outputs.html.figures import Section
 from marginbench._outputs.text_table import MOST_ROWS, Table, only_first
 from marginbench._store.recorded import as_sweep_file
@@ -47,12 +48,18 @@ def config_text(results: Results) -> str:
 
 
 def _datasets(results: Results) -> Table:
+    metric, columns = single_columns(results)
+    alone = {
+        dataset: f"{text(name)}: {metric.title} {cells.score(score, metric)}{cells.unit(metric)}"
+        for dataset, (name, score) in columns.items()
+    }
     rows = [
         {
             "dataset": text(name),
             "rows": text(about.get("rows")),
             "features": text(about.get("features")),
             "classes": str(len(about.get("class_names") or ()) or ""),
+            "best single column": alone.get(name, ""),
             "digest": text(about.get("digest"))[:12],
             "source": text(about.get("source")),
             "notes": text(listing(about.get("notes") or (), most=10)),
@@ -60,7 +67,8 @@ def _datasets(results: Results) -> Table:
         for name, about in list(results.datasets.items())[:MOST_ROWS]
     ]
     caption = "The datasets." + only_first(MOST_ROWS, len(results.datasets), "datasets")
-    return Table(name="datasets", caption=caption, rows=rows, words=("dataset", "digest", "source", "notes"))
+    words = ("dataset", "best single column", "digest", "source", "notes")
+    return Table(name="datasets", caption=caption, rows=rows, words=words)
 
 
 def _hardware(results: Results) -> Table:

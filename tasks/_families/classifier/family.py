@@ -26,6 +26,7 @@ from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, Fit, HeldOutSet, TrainingSet
 from marginbench.tasks._families.classifier.arguments import instantiate, refuse_lists_of_candidates
 from marginbench.tasks._families.classifier.expansion import our_estimator, with_expansion
+from marginbench.tasks._families.classifier.groups import check_groups, group_arguments
 from marginbench.tasks._families.classifier.labels import labelled, may_lack_class, with_labels
 from marginbench.tasks._families.classifier.libsvm import libsvm_expansion
 from marginbench.tasks._families.classifier.predictor import SCORING_METHODS, ClassifierPredictor, names_ovo
@@ -114,6 +115,8 @@ class ClassifierFamily(Family[ClassifierProblem]):
         if formulation.shipped:
             return formulation
         classifier = instantiate(_entry(formulation))
+        lack = f"dataset {dataset.name!r} has none; name their column under groups" if dataset.groups is None else None
+        check_groups(formulation.name, classifier, "a sweep over sizes has none" if sampled else lack)
         labels, arguments = labelled(dataset, formulation.arguments, drawn=drawn)
         in_order = list(labels.values()) == list(range(len(labels)))
         as_numbered = drawn or (in_order and not sampled and not may_lack_class(dataset))
@@ -121,6 +124,8 @@ class ClassifierFamily(Family[ClassifierProblem]):
         may_score_pairs = names_ovo(classifier) or (by_decisions and _has_unknown_code(formulation))
         # Keys without this mark may stand for an AUC or an attack that took three pairs of classes for three classes.
         mark = " pairs" if may_score_pairs and 3 in (sampled or [len(labels)]) else ""
+        if not (sampled or lack) and any(group_arguments(classifier)):
+            mark += " groups"  # keys without it stand for fits that were given none
         return replace(
             formulation,
             arguments=arguments,
@@ -182,6 +187,8 @@ def _problem(method: Method, training: TrainingSet, labels: Ints) -> ClassifierP
     classifier, fit_arguments = (
         weighted(entry, class_weight, training.sample_weight) if class_weight else (instantiate(entry), {})
     )
+    if training.groups is not None:
+        fit_arguments |= {name: training.groups.copy() for name, _ in group_arguments(classifier)}
     return ClassifierProblem(
         classifier=classifier,
         fit_arguments=fit_arguments,

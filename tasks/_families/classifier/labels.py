@@ -9,6 +9,7 @@ import numpy as np
 
 from marginbench.tasks._common.errors import unknown
 from marginbench.tasks._data.dataset import Dataset
+from marginbench.tasks._data.folds import class_counts
 from marginbench.tasks._data.spelling import canonical
 from marginbench.tasks._declarations.axes import CLASS_WEIGHT
 
@@ -52,7 +53,7 @@ def labelled(
 
 def may_lack_class(dataset: Dataset) -> bool:
     """Whether some training part may have no row of a class, so that the later classes get other numbers there."""
-    counts = np.bincount(dataset.labels[: len(dataset.labels) - dataset.n_test], minlength=len(dataset.class_names))
+    counts = class_counts(dataset)
     return len(counts) > 2 and (dataset.groups is not None or bool(counts.min() < _SURE_ROWS))
 
 

@@ -21,6 +21,7 @@ formulations: [robust_ipm, mkl_newton, svc]
 kernels: null
 folds: 10
 holdout: null
+copies: apart
 repeats: 1
 metric: accuracy
 equivalence: null

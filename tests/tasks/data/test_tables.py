@@ -234,13 +234,6 @@ def test_an_index_or_an_id_is_left_out_however_it_was_handled(read, trees):
         assert read(content).feature_names == ("length", "mass", "colour")
 
 
-def test_copied_rows_are_counted(tmp_path, read, trees):
-    assert "repeat an earlier" not in said(read(text(trees)))
-    assert "trained on and tested: 6" in said(read(text(pd.concat([trees, trees[:6]]))))
-    (tmp_path / "test.csv").write_text(text(trees[15:]), encoding="utf-8")
-    assert "test rows that are also in the training set: 3" in said(read(text(trees[:18]), test="test.csv"))
-
-
 def test_na_among_numbered_classes_is_a_missing_label(read):
     with pytest.raises(InputError, match="line 4, column 'class': 'NA' leaves the row without a label"):
         read("a,class\n1.5,1\n2.5,2\n3.5,NA\n")
