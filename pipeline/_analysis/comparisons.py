@@ -156,16 +156,15 @@ def with_conditions(summary: pd.DataFrame, metric: Measure = ACCURACY, *, by_ker
 
     The rows to compare share a condition, which is the data's settings that were varied, such as its noise. With
     ``by_kernel`` it has the kernel too, and a classifier that uses no kernel appears under every kernel. ``data`` is
-    the dataset, with any noise that was set for some datasets only. Where attacks are unlike, their kind is part of
-    the condition.
+    the dataset, with any noise, or scaler under noise or attack, that only some datasets have. Where attacks are
+    unlike, their kind is part of the condition.
     """
     names = varying(summary)
     # Each scaler measures moves in its own units. Without any moves, scalers compete as methods do.
     is_moved = (summary[["noise", "attack_radius"]] > 0).any(axis=None)
     conditions = [name for name in names if name in (DATA_LABELS if is_moved else COMPARISON_LABELS)]
-    by_dataset = [
-        name for name in DIFFICULTY_LABELS if name not in (*names, "attack_radius") and summary[name].nunique() > 1
-    ]
+    difficulty = (*DIFFICULTY_LABELS, "scaler") if is_moved else DIFFICULTY_LABELS
+    by_dataset = [name for name in difficulty if name not in (*names, "attack_radius") and summary[name].nunique() > 1]
     if has_unlike_attacks(summary, metric):
         # A method without that score stands with those under the strongest attack.
         strongest = min(summary["attack"].dropna(), key=weakness)

@@ -157,6 +157,8 @@ def _conclude(planned: int, tally: Tally, results: Results, terminal: Terminal) 
     paths = [folder / name for name in ("results.csv", "summary.csv", "exponents.csv")]
     tables = [path.name for path in paths if path.exists()]
     terminal.say(f"Results are in {folder}: {', '.join(tables)}")
+    if model.description(folder):
+        terminal.say(f"To use the refitted model on new rows: marginbench predict {shlex.quote(str(folder))} FILE")
 
 
 def _ui_command(settings: Settings) -> str:

@@ -21,9 +21,10 @@ from marginbench._store import migration, schema
 from marginbench._store.choices import TUNING, Choice
 from marginbench._store.columns import without_secrets
 from marginbench._store.connection import LedgerConnection, journal_of, new_ledger
+from marginbench._store.contents import check_links
 from marginbench._store.entries import Entry, revised_since
 from marginbench._store.files import replacing
-from marginbench._store.folder import check_links, is_held
+from marginbench._store.folder import is_held
 from marginbench._store.reading import Reading
 from marginbench._store.results import Results
 from marginbench._store.schema import BACKUP, FILE, PLAN_TABLES, UNANSWERED, dump, insert, last_id, sealed, verified

@@ -19,6 +19,7 @@ from marginbench.tasks._data.spec import parse_dataset
 
 SCALERS = ("robust", "range", "standard")
 MOST_ROWS = 1000
+REPEATS = 4  # on a small table, one draw of the folds moves a difference by a point or two
 MOST_LOSS = 2  # points of accuracy
 
 
@@ -47,7 +48,7 @@ def skewed_wine(folder: Path) -> dict[str, object]:
 
 def measure(datasets: Sequence[object], folder: Path) -> pd.DataFrame:
     """Accuracy in %, with datasets down, and formulations and scalers across."""
-    keys = {"cluster": {"workers": 1}, "tracking": {"enabled": False}, "output": str(folder / "sweep")}
+    keys = {"repeats": REPEATS, "cluster": {"workers": 1}, "tracking": {"enabled": False}, "output": str(folder / "o")}
     summary = marginbench.run({"datasets": list(datasets), "scaler": list(SCALERS), **keys}).summary
     assert summary["complete"].all()
     return 100 * summary.pivot_table("accuracy", "dataset", ["formulation", "scaler"], sort=False)
@@ -81,7 +82,7 @@ def page(scores: pd.DataFrame) -> str:
         f"Each shipped table is written as a CSV file and read as a user's own, with at most {MOST_ROWS:,} rows.\n"
         "vowel keeps each speaker in one fold. skewed_wine is wine with exp(1.5 z) in place of each standard score z,\n"
         "1% of its cells 1,000 times too large, and 5% empty. Every method has a sweep's defaults, with no tuning,\n"
-        "and all scalers share the same 10 folds. In a table of 200 rows, one row is half a point.",
+        f"and all scalers share the same {REPEATS} draws of 10 folds. In a table of 200 rows, one row is half a point.",
         "## `robust` less `range` on the shipped tables, in points",
         targets(scores.drop("skewed_wine")),
         "## Every table",
