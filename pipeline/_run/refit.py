@@ -50,7 +50,7 @@ def save(plan: Plan, configuration: Configuration, candidate: Candidate, job: Jo
         "configuration": configuration.id,
         "key": _key(job),
         "settings": with_texts({**configuration.labels, **candidate.labels}, plan.settings.secrets.hide),
-        **{key: plan.datasets[configuration.labels["dataset"]].get(key) for key in ("feature_names", model.LAYOUT)},
+        **{key: plan.datasets[configuration.labels["dataset"]][key] for key in ("feature_names", model.LAYOUT)},
         model.HOLDS_SECRET: plan.settings.secrets.are_in(pickled),
     }
     sources = pickle.loads(plan.payloads[plan.code]) if plan.code else {}

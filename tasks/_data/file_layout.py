@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from marginbench.tasks._data.dataset import ColumnUse, Dataset, Role
 from marginbench.tasks._data.formats.options import Dialect
-from marginbench.tasks._data.spec import DatasetSpec
+
+if TYPE_CHECKING:  # it is slow to import, and a prediction does not need it
+    from marginbench.tasks._data.spec import DatasetSpec
 
 # What a column is to a prediction.
 FEATURE, ID, LABEL, UNUSED = "feature", "id", "label", "unused"
@@ -28,7 +30,7 @@ class FileLayout:
     join: str | None = None
 
     @classmethod
-    def of(cls, dataset: Dataset, spec: DatasetSpec) -> Self:
+    def of(cls, dataset: Dataset, spec: "DatasetSpec") -> Self:
         views: dict[str, dict[str, str]] = {view: {} for view in spec.view_files}
         for use in dataset.columns if views else ():
             view = max((view for view in views if use.name.startswith(f"{view}.")), key=len)

@@ -151,6 +151,8 @@ class _FileReader:
                     step = _Step.MATCHING
                     if table.sparse_features is not None:
                         return self._from_sparse(table, table.sparse_features)
+                    if errors and self._starts_with_names(table):
+                        continue  # the fault is the one that was met with that row as the header
                     by_name = table.header and self._has_names
                     places = self._by_name(table) if by_name else self._by_position(table, dialect)
                     step = _Step.CONVERTING
@@ -190,7 +192,10 @@ class _FileReader:
             [name for name, kind in self._columns.items() if kind != LABEL],
             self._features.values(),
         )
-        if (names := next((names for names in choices if len(names) == len(table.names)), None)) is None:
+        widths = [len(table.names)]
+        if not any(table.words(widths[0] - 1)):  # which may be a stray separator at the end of each line
+            widths.append(widths[0] - 1)
+        if (names := next((names for width in widths for names in choices if len(names) == width), None)) is None:
             raise InputError(
                 f"{table.source} has {len(table.names)} columns, which are matched by position. It needs the training "
                 f"file's {len(self._columns)}, those without the label, or the {len(self._features)} features alone"
@@ -202,20 +207,23 @@ class _FileReader:
             )
         return places
 
+    def _starts_with_names(self, table: DataTable) -> bool:
+        """Whether most of the features' names, which may be numbers, are in what was taken as the first row of data."""
+        found = column_positions(self._features.values(), _top_row(table))
+        return self._has_names and not table.header and 2 * len(found) > len(self._features)
+
     def _top_row_fits(self, table: DataTable, dialect: Dialect, places: Mapping[str, int]) -> bool:
         """Whether the first row was rightly taken as a header or as data, so that no row is lost or made up."""
-        top = table.names if table.header else [str(column[0]) for column in table.columns]
+        top = _top_row(table)
         cells = {at: top[places[name]] for at, name in self._features.items()}
         has_category = any(matches([cells[at]], words) for at, words in self._raw.categories.items() if at in cells)
         if table.header:
             return not has_category
-        # The names of a header can be numbers: the training file's own, or pandas' 0, 1, 2 and so on.
-        names = len(column_positions(self._features.values(), top)) if self._has_names else 0
-        if 2 * names > len(cells) or (dialect.header is False and top == [str(at) for at in range(len(top))]):
-            return False
-        return has_category or (
-            any(map(is_numeral, cells.values())) and not (self._has_names and dialect.header is False)
-        )
+        has_number = any(map(is_numeral, cells.values()))
+        if dialect.header is None:  # the reader found it to be data
+            return has_category or has_number
+        is_pandas_header = top == [str(at) for at in range(len(top))]
+        return not is_pandas_header and (has_category or (has_number and not self._has_names))
 
     def _ids(self, table: DataTable, places: Mapping[str, int]) -> dict[str, list[str]]:
         """The training file's ids, and any other unused column that is named like one."""
@@ -240,6 +248,10 @@ class _FileReader:
         notes = [f"{table.source}: indices that the model lacks are left out: {len(extra):,}"] if len(extra) else []
         matrix.resize(len(table), max(matrix.shape[1], indices.max() + 1))
         return NewFile(rows=self._raw.read(matrix[:, indices]), ids={}, notes=notes)
+
+
+def _top_row(table: DataTable) -> list[str]:
+    return list(table.names) if table.header else [str(column[0]) for column in table.columns]
 
 
 def _is_utf8(path: Path) -> bool:

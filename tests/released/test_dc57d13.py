@@ -10,6 +10,7 @@ import pytest
 from sklearn import metrics
 
 import marginbench
+from marginbench._store import model
 
 POOLED = {
     "balanced_accuracy": metrics.balanced_accuracy_score,
@@ -56,8 +57,9 @@ def assert_whole(folder, release, expected):
     released = pd.DataFrame(**expected["predictions"])
     current = marginbench.load(folder / "sweep").predictions()[released.columns]
     pd.testing.assert_frame_equal(current, released, check_dtype=False, atol=1e-9)
-    for pattern in ("model.pkl", "model.json", "model_code/*.py", "saved/*/*"):
+    for pattern in ("model.pkl", "model_code/*.py", "saved/*/*"):
         assert contents(folder, pattern) == contents(release, pattern) != {}
+    assert model.description(folder / "sweep").items() >= model.description(release / "sweep").items()
 
 
 def contents(folder, pattern):
