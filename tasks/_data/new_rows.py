@@ -140,7 +140,9 @@ class _FileReader:
     def read(self) -> NewFile:
         markers = tuple({marker for markers in (self._raw.markers or {}).values() for marker in markers})
         drop = (*named(self._columns, UNUSED), *self._keys.get("drop", ()))
-        hints = ColumnHints(label=-1, groups=next(iter(named(self._columns, ID)), None), drop=drop, markers=markers)
+        hints = ColumnHints(
+            label=None, new_rows=True, groups=next(iter(named(self._columns, ID)), None), drop=drop, markers=markers
+        )
         # The first error of each step. That of the last step which any reading reached says most.
         errors: dict[_Step, InputError] = {}
         for dialects in self._dialects():

@@ -10,16 +10,8 @@ from pathlib import Path
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.formats import limits
-from marginbench.tasks._data.formats.files import count_lines, lines_of
-from marginbench.tasks._data.formats.table import (
-    QUOTED_LENGTH,
-    DataTable,
-    Declarations,
-    TextRow,
-    columns_of,
-    quoted_list,
-    unique_names,
-)
+from marginbench.tasks._data.formats.rows import TextRows
+from marginbench.tasks._data.formats.table import QUOTED_LENGTH, DataTable, Declarations, quoted_list, unique_names
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # A quote opens a value only at its start. Elsewhere it is text, as in 5'-end.
@@ -55,7 +47,7 @@ class _Attribute:
 
 def read_arff(text: str, path: Path, markers: Collection[str]) -> DataTable:
     """``markers`` are the user's for a missing cell, which need not be declared."""
-    lines = _content(text, path)
+    lines = _content(text)
     attributes: list[_Attribute] = []
     roles: dict[str, list[int]] = {}
     for number, line in lines:
@@ -68,15 +60,14 @@ def read_arff(text: str, path: Path, markers: Collection[str]) -> DataTable:
             limits.check_shape(1, len(attributes), path)
     if not attributes:
         raise InputError(f"{path} declares no @attribute")
-    limits.check_shape(count_lines(text) - number, len(attributes), path)
+    limits.check_shape(text.count("\n") - number, len(attributes), path)
     missing = {*_MISSING, *markers}
-    rows = (TextRow(line=at, cells=_row(line, attributes, missing, f"{path}, line {at}")) for at, line in lines)
-    columns, numbers = columns_of(rows, len(attributes))
+    rows = TextRows.of((at, _row(line, attributes, missing, f"{path}, line {at}")) for at, line in lines)
     return DataTable(
         source=str(path),
         names=unique_names(attribute.name for attribute in attributes),
-        columns=columns,
-        lines=numbers,
+        columns=tuple(rows.columns(len(attributes))),
+        lines=rows.lines.tolist(),
         declared=_declared(attributes, roles.get("input"), roles.get("output")),
     )
 
@@ -98,9 +89,9 @@ def _declared(attributes: Sequence[_Attribute], inputs: list[int] | None, output
     )
 
 
-def _content(text: str, path: Path) -> Iterator[tuple[int, str]]:
+def _content(text: str) -> Iterator[tuple[int, str]]:
     """The lines that hold more than a comment, each with its number."""
-    for number, line in enumerate(lines_of(text, path), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if "%" in line and (uncommented := _UNCOMMENTED.match(line)):
             line = uncommented[0]
         if line := line.strip():
@@ -144,20 +135,15 @@ def _row(line: str, attributes: list[_Attribute], missing: Collection[str], plac
 
 
 def _dense_row(line: str, width: int, place: str) -> list[str]:
+    """The cells between commas, or else also between tabs, or else also between spaces."""
     counts = []
-    for cells in _splits(line):
+    for pattern in (_CELL, _TABBED_CELL, _SPACED_CELL):
+        cells = [cell.strip() for cell in pattern.findall(line + ",") if not cell.isspace()]
         if len(cells) == width:
             return cells
         counts.append(len(cells))
     count = next((count for count in counts if count > 1), 1)
     raise InputError(f"{place}: {count} cells where {width} attributes are declared")
-
-
-def _splits(line: str) -> Iterator[list[str]]:
-    """The ways to split a row into cells, in the order of being tried."""
-    yield _cells(line)
-    for pattern in (_TABBED_CELL, _SPACED_CELL):
-        yield [cell.strip() for cell in pattern.findall(line) if not cell.isspace()]
 
 
 def _value(cell: str, attribute: _Attribute, missing: Collection[str], place: str) -> str:

@@ -2,7 +2,8 @@
 
 import math
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,10 @@ import pyarrow.parquet as pq
 from numpy.lib import format as npy
 
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._data.doubts import in_doubt
 from marginbench.tasks._data.formats import limits
-from marginbench.tasks._data.formats.cells import as_column, infer_notation
+from marginbench.tasks._data.formats.cells import as_column
+from marginbench.tasks._data.formats.decimals import with_notation
 from marginbench.tasks._data.formats.files import open_archive, read_bytes, read_npy_header, reading
 from marginbench.tasks._data.formats.options import LABEL_NAMES, ColumnHints, Dialect
 from marginbench.tasks._data.formats.table import DataTable, Declarations, quoted_list, unique_names
@@ -36,13 +39,34 @@ def read_parquet(path: Path, dialect: Dialect, hints: ColumnHints) -> DataTable:
         read = file.read([name for name in names if name not in nested], use_threads=False)
         columns = [as_column(column.to_pandas()) for column in read.columns]
     categorical = [at for at, field in enumerate(read.schema) if pa.types.is_dictionary(field.type)]
-    return DataTable(
+    table = DataTable(
         source=str(path),
         names=unique_names([*read.column_names, *nested]),
         columns=(*columns, *(pa.nulls(len(read), pa.float64()) for _ in nested)),
-        notation=infer_notation(columns, dialect.decimal),
         declared=Declarations.of_categories(categorical),
     )
+    table = _with_index(table, [at for at, name in enumerate(read.column_names) if name in index], hints)
+    return with_notation(table, dialect.decimal, hints)
+
+
+def _with_index(table: DataTable, index: Sequence[int], hints: ColumnHints) -> DataTable:
+    """The table with a pandas index declared as no feature. It may still be the label, if its values repeat."""
+    taken = {table.look_up(column) for column in (*hints.drop, hints.groups) if column is not None}
+    others = [at for at in range(len(index), len(table.names)) if at not in taken]
+    rivals = [at for at in index if at not in taken and 2 * len(table.columns[at].unique()) <= len(table)]
+    rivals = [at for at in rivals if not table.names[at].startswith("__index")]  # pandas' name for one without
+    if hints.label is not None or hints.new_rows or _named([table.names[at] for at in others], LABEL_NAMES):
+        rivals = []
+    labels = [at for at in rivals if table.names[at].casefold() in LABEL_NAMES]
+    if rivals and not labels:
+        if possible := [at for at in others if not (table.numbers(at)[0] % 1 > 0).any()]:
+            raise in_doubt(
+                f"{table.source}: the label may be the index, {table.title(rivals[-1])}, or a column; set label",
+                label=table.names[possible[-1] if possible[-1] == others[-1] else rivals[-1]],
+            )
+        labels = rivals
+    unused = {at: "it is the pandas index" for at in index if at not in labels}
+    return replace(table, declared=replace(table.declared, labels=tuple(labels), unused=unused))
 
 
 def read_npz(path: Path, hints: ColumnHints) -> DataTable:
@@ -83,7 +107,7 @@ def _choose_arrays(matrices: list[str], vectors: list[str], hints: ColumnHints, 
         labels = others
     if len(features) != 1:
         raise InputError(f"{path}: cannot tell which of {quoted_list(features)} holds the features; name that array X")
-    if len(labels) > 1 or not (labels or isinstance(hints.label, int)):
+    if len(labels) > 1 or not (labels or isinstance(hints.label, int) or hints.new_rows):
         raise InputError(f"{path}: set label to the vector of labels; the vectors are {quoted_list(others) or 'none'}")
     return [*features, *groups, *labels]
 

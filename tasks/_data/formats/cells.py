@@ -4,6 +4,7 @@ Columns are Arrow arrays, which hold text compactly and round numbers correctly;
 """
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,14 +16,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from marginbench.tasks._common.types import Bools, Floats
-from marginbench.tasks._data.spelling import canonical
+from marginbench.tasks._data.spelling import PLAIN_WIDTH, canonical
 
-MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
+MISSING = ("", "?", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", *_SPREADSHEET_ERRORS)
 # In a column of numbers, any case counts, and so do a few more marks. Among words those can name categories.
 MISSING_NUMBER = (*(mark.lower() for mark in MISSING), "none", "-nan", "\\n", "<null>")
 
 # What Arrow can convert to a float, once the notation has been made plain.
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+# Invisible, but they shape emoji and the words of some scripts.
+_JOINERS = "\u200c\u200d"
 # The spaces and apostrophes that may group digits.
 _SPACES = "[ '\u2019\u00a0\u202f]"
 _NUMERAL = re.compile(f"[-+\u2212]?[.,]?[0-9]+(([.,]|{_SPACES}(?=[0-9]{{3}}))[0-9]+)*\\.?([eE][-+]?[0-9]+)?")
@@ -48,6 +52,27 @@ def is_numeral(cell: str) -> bool:
     return _NUMERAL.fullmatch(cell) is not None
 
 
+def plain(cell: str) -> str:
+    """A cell without the spaces around it and its invisible characters, and in ASCII if it differs only in width."""
+    if cell.isascii():
+        return cell.strip()
+    visible = "".join(
+        character for character in cell if unicodedata.category(character) != "Cf" or character in _JOINERS
+    )
+    narrow = re.sub(f"[{_JOINERS}]", "", visible).translate(PLAIN_WIDTH).replace("\u3000", " ").strip()
+    return narrow if narrow.replace("\u2212", "-").isascii() else visible.strip().strip(_JOINERS)
+
+
+def plain_cells(cells: pa.Array) -> pa.Array:
+    """``plain`` for each cell."""
+    cells = pc.ascii_trim_whitespace(cells)
+    if not (special := pc.invert(pc.string_is_ascii(cells))).true_count:
+        return cells
+    distinct = cells.filter(special).dictionary_encode()
+    spelt = pa.array(map(plain, distinct.dictionary.to_pylist()), pa.large_string())
+    return pc.replace_with_mask(cells, special, spelt.take(distinct.indices))
+
+
 def infer_notation(columns: Sequence[pa.Array], decimal: str | None) -> Notation:
     """The notation with the user's ``decimal`` mark, or else the one that most cells can only be read in.
 
@@ -55,20 +80,30 @@ def infer_notation(columns: Sequence[pa.Array], decimal: str | None) -> Notation
     """
     if decimal is not None:
         return Notation(decimal=decimal, thousands=True)
-    cells = pa.chunked_array([column for column in columns if _is_text(column)], pa.large_string())
-    if not pc.any(pc.match_substring(cells, ",")).as_py():
+    if not any_with(",", columns):
         return Notation()
+    point, comma = mark_evidence(".", columns), mark_evidence(",", columns)
+    return Notation(decimal="," if comma > point else ".", thousands=max(point, comma).grouped_cells > 0)
+
+
+def any_with(mark: str, columns: Sequence[pa.Array]) -> bool:
+    return bool(pc.any(pc.match_substring(_text_cells(columns), mark)).as_py())
+
+
+def mark_evidence(mark: str, columns: Sequence[pa.Array]) -> _Evidence:
+    """The cells that are numbers only if ``mark`` is the decimal one."""
+    other, cells = "," if mark == "." else ".", _text_cells(columns)
 
     def count(pattern: str) -> int:
         return pc.sum(pc.match_substring_regex(cells, f"^[-+\u2212]?{pattern}$")).as_py() or 0
 
-    def evidence(mark: str, other: str) -> _Evidence:
-        grouped = count(rf"[1-9]\d{{0,2}}(([{other}]\d{{3}})+[{mark}]\d+|([{other}]\d{{3}}){{2,}})")
-        plain = count(rf"(\d+{_SPACES})*\d*[{mark}]\d+([eE][-+]?\d+)?") - count(rf"[1-9]\d{{0,2}}[{mark}]\d{{3}}")
-        return _Evidence(cells=plain + grouped, grouped_cells=grouped)
+    grouped = count(rf"[1-9]\d{{0,2}}(([{other}]\d{{3}})+[{mark}]\d+|([{other}]\d{{3}}){{2,}})")
+    simple = count(rf"(\d+{_SPACES})*\d*[{mark}]\d+([eE][-+]?\d+)?") - count(rf"[1-9]\d{{0,2}}[{mark}]\d{{3}}")
+    return _Evidence(cells=simple + grouped, grouped_cells=grouped)
 
-    point, comma = evidence(".", ","), evidence(",", ".")
-    return Notation(decimal="," if comma > point else ".", thousands=max(point, comma).grouped_cells > 0)
+
+def _text_cells(columns: Sequence[pa.Array]) -> pa.ChunkedArray:
+    return pa.chunked_array(filter(_is_text, columns), pa.large_string())
 
 
 def read_numbers(column: pa.Array, notation: Notation, markers: Sequence[str] = ()) -> tuple[Floats, Bools]:
@@ -81,7 +116,7 @@ def read_numbers(column: pa.Array, notation: Notation, markers: Sequence[str] = 
         return values, is_word
     if is_word.any():
         is_word &= np.array(without_markers(read_words(column), markers), dtype=object) != ""
-    marked = _read_numbers(pa.array(markers, pa.large_string()), Notation())[0]
+    marked = _read_numbers(pa.array(map(plain, markers), pa.large_string()), Notation())[0]
     return np.where(np.isin(values, marked), np.nan, values), is_word
 
 
@@ -118,22 +153,10 @@ def read_words(column: pa.Array) -> list[str]:
 
 def without_markers(words: Sequence[str], markers: Sequence[str]) -> list[str]:
     """The words, with an empty one in place of each that is one of the missing ``markers``."""
-    missing = set(markers)
+    missing = set(map(plain, markers))
     if numbers := {canonical(marker) for marker in markers if is_numeral(marker)}:  # -999 also marks -999.0
         missing.update(word for word in set(words) if canonical(word) in numbers)
     return ["" if word in missing else word for word in words]
-
-
-def encode_words(words: Sequence[str]) -> tuple[Floats, tuple[str, ...]]:
-    """A code for each word in order of first appearance, NaN for an empty one, and each code's first spelling."""
-    positions, distinct = pd.factorize(np.array(words, dtype=object))
-    spellings: dict[str, str] = {}
-    for word in distinct:
-        if word:
-            spellings.setdefault(canonical(word), word)
-    codes = {key: code for code, key in enumerate(spellings)}
-    numbered = np.array([codes.get(canonical(word), np.nan) for word in distinct], dtype=float)
-    return numbered[positions], tuple(spellings.values())
 
 
 def as_column(values: np.ndarray | pd.Series) -> pa.Array:
@@ -147,7 +170,7 @@ def as_column(values: np.ndarray | pd.Series) -> pa.Array:
 
 
 def _text(value: object) -> str:
-    return (value.decode() if isinstance(value, bytes) else str(value)).strip()
+    return plain(value.decode() if isinstance(value, bytes) else str(value))
 
 
 def _is_text(column: pa.Array) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data.formats.files import lines_of
 
 _NOT_A_RESIDUE = re.compile(r"[^A-Za-z*.\s-]")
 
@@ -14,7 +13,7 @@ def read_fasta(text: str, path: Path) -> Iterator[tuple[str, int]]:
     """Each sequence without the gaps of an alignment, and how many those were."""
     header_line = 0  # of the sequence being read; 0 before the first
     parts: list[str] = []
-    for number, line in enumerate(lines_of(text, path), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if (content := line.strip()).startswith(">"):
             if header_line:
                 yield _joined(parts, path, header_line)

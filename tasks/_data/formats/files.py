@@ -1,5 +1,6 @@
 """The bytes and the text of a user's file, within the size limit."""
 
+import codecs
 import re
 import zipfile
 from collections.abc import Iterator
@@ -10,15 +11,15 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+import webencodings
 from numpy.lib import format as npy
 
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.options import COMPRESSIONS
 
-_LINE = re.compile(r"([^\r\n]*)(?:\r{0,2}\n|\r|$)")
-# A packed file's size is known only once it is unpacked. Past this many bytes it is measured before it is held.
-_UNMEASURED_BYTES = 1 << 26
+# Formats that cannot be read, by suffix, so that a message can name them.
+_FOREIGN = {".mat": "MATLAB", ".h5": "HDF5", ".rds": "R", ".sav": "SPSS", ".dta": "Stata", ".ods": "OpenDocument"}
 # The bytes at a file's start that show its format.
 _HEAD_BYTES = 1 << 20
 
@@ -48,13 +49,8 @@ def read_bytes(path: Path) -> bytes:
     """The file's content, unpacked."""
     with _opened(path) as stream:
         limits.check_bytes(path.stat().st_size, path)
-        if path.suffix.lower() not in COMPRESSIONS:
-            return stream.read()
-        content = stream.read(_UNMEASURED_BYTES)
-        limits.check_bytes(len(content), path)
-        if len(content) < _UNMEASURED_BYTES:
-            return content
-        while stream.read(_HEAD_BYTES):
+        # A packed file's size is known only once it is unpacked, so it is measured before it is held.
+        while path.suffix.lower() in COMPRESSIONS and stream.read(_HEAD_BYTES):
             limits.check_bytes(stream.tell(), path)
         stream.seek(0)
         return stream.read()
@@ -63,7 +59,7 @@ def read_bytes(path: Path) -> bytes:
 def read_head(path: Path, encoding: str) -> str:
     """The start of a file's text, to tell its format by. Faults in it are left for ``read_text`` to report."""
     with _opened(path) as stream:
-        return stream.read(_HEAD_BYTES).decode(encoding, errors="replace").removeprefix("\ufeff")
+        return _decoded(stream.read(_HEAD_BYTES), encoding, "replace")
 
 
 def open_archive(content: bytes, path: Path) -> zipfile.ZipFile:
@@ -81,30 +77,33 @@ def read_npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
 
 
 def read_text(path: Path, encoding: str) -> str:
+    """The file's text, with a line feed at the end of each line."""
     try:
-        text = read_bytes(path).decode(encoding)
+        text = _decoded(read_bytes(path), encoding, "strict")
     except UnicodeError as error:
         before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
         line = before.count(b"\n") + 1
-        raise InputError(
-            f"{path}, line {line}: not {encoding.removesuffix('-sig')} text; "
-            "save the file as UTF-8, or set encoding, for example to cp1252 or utf-16. "
-            "If it is not text, unpack it or save it as Excel, Parquet or NPZ"
-        ) from None
+        raise _not_text(path, f"{path}, line {line}: not {encoding.removesuffix('-sig')} text") from None
     if "\0" in text:
-        raise InputError(f"{path} holds NUL characters; set encoding if it is UTF-16 text, or format if it is not text")
-    limits.check_shape(count_lines(text), 1, path)
-    return text.removeprefix("\ufeff")  # only utf-8-sig removes the mark itself
-
-
-def count_lines(text: str) -> int:
-    """About how many lines there are. It is quick, so a file can be refused before its cells are split."""
-    return max(text.count("\n"), text.count("\r"))
-
-
-def lines_of(text: str, path: Path) -> Iterator[str]:
-    """The lines, without their ends. Unlike ``splitlines`` it counts them as an editor does, and makes no list."""
-    for number, match in enumerate(_LINE.finditer(text), 1):
-        if match.end() - match.start() > limits.MAX_LINE:
+        raise _not_text(path, f"{path} holds NUL characters")
+    text = re.sub(r"\r(?:\r?\n)?", "\n", text) if "\r" in text else text
+    limits.check_shape(text.count("\n"), 1, path)
+    for number, content in enumerate(text.split("\n") if len(text) > limits.MAX_LINE else (), 1):
+        if len(content) > limits.MAX_LINE:
             raise InputError(f"{path}, line {number}: longer than the limit of {limits.MAX_LINE:,} characters")
-        yield match[1]
+    return text
+
+
+def _decoded(content: bytes, encoding: str, errors: str) -> str:
+    """A byte-order mark wins over ``encoding``."""
+    return webencodings.decode(content, webencodings.Encoding(encoding, codecs.lookup(encoding)), errors)[0]
+
+
+def _not_text(path: Path, problem: str) -> InputError:
+    advice = "save the table as CSV, Excel, Parquet or NPZ"
+    if name := _FOREIGN.get(path.suffix.lower()):
+        return InputError(f"{path}: {name} files cannot be read; {advice}")
+    return InputError(
+        f"{problem}; save the file as UTF-8, or set encoding, for example to cp1252 or utf-16. "
+        f"If it is not text, set format, or {advice}"
+    )

@@ -1,229 +1,182 @@
-"""Finding the table among the rows of a text file or a sheet: its width, any title above it, and its header."""
+"""Finding the table among the rows of a text file or a sheet, without the titles and remarks around it."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise, takewhile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data.formats.cells import infer_notation, is_numeral
-from marginbench.tasks._data.formats.column_lines import is_units_row, looks_like_units, orange_lines, orange_names
-from marginbench.tasks._data.formats.options import Dialect
-from marginbench.tasks._data.formats.table import (
-    DataTable,
-    Declarations,
-    TextRow,
-    columns_of,
-    quoted_list,
-    unique_names,
-)
+from marginbench.tasks._common.wording import listing
+from marginbench.tasks._data.doubts import DoubtError, in_doubt
+from marginbench.tasks._data.formats import limits
+from marginbench.tasks._data.formats.cells import is_numeral
+from marginbench.tasks._data.formats.header import RowJudge
+from marginbench.tasks._data.formats.options import SEPARATORS, ColumnHints, Dialect
+from marginbench.tasks._data.formats.orange import orange_lines, orange_names
+from marginbench.tasks._data.formats.rows import TextRows, is_filled, rows_equal_to
+from marginbench.tasks._data.formats.table import DataTable, Declarations, unique_names
 
-# The layout is judged from the first rows. A very wide file gets fewer of them, to keep that quick.
-_SAMPLE_ROWS = 200
-_SAMPLE_CELLS = 200_000
-_MIN_SAMPLE_ROWS = 10
-# The fewest cells 0, 1, 2, ... that are taken for pandas' default column names. Fewer occur in data by chance.
-_MIN_COUNTING_NAMES = 3
-# A label's name that occurs once among the data still marks a header, if the column has more values than this.
-_RARE_AMONG = 10
 # Data loggers write a row of units and a row of remarks.
 _MOST_UNITS_ROWS = 2
+# The most rows below a table that are taken for remarks.
+_MOST_REMARKS = 30
+_DECIMAL_COMMA = "a decimal comma outside quotes splits a number in two, so save such a file with semicolons"
 
 
-@dataclass(frozen=True, kw_only=True)
-class HeaderClues:
-    """Lower-case ``names`` that mark a row as the header, and the ``markers`` of a missing cell, which tell nothing."""
-
-    names: Collection[str]
-    markers: Collection[str]
-
-
-def table_of_rows(rows: Iterable[TextRow], source: str, dialect: Dialect, clues: HeaderClues) -> DataTable:
-    """The table that the rows hold."""
+def table_of_rows(given: TextRows, source: str, dialect: Dialect, hints: ColumnHints, separator: str = "") -> DataTable:
+    """The table that the rows hold, with its cells as text."""
     header_line = None if isinstance(dialect.header, bool) else dialect.header
-    remaining = (row for row in rows if "".join(row.cells).strip() and row.line >= (header_line or 1))
-    sample = take_sample(remaining)
-    if not sample:
+    rows = given[(given.filled > 0) & (given.lines >= (header_line or 1))]
+    if not len(rows):
         raise InputError(f"{source} has no rows of data")
-    if header_line not in (None, sample[0].line):
+    if header_line not in (None, rows.lines[0]):
         raise InputError(f"{source}: header is {header_line}, but that line is empty")
-    width = _width(sample)
-    above, names, body = _split_at_header(sample, width, source, dialect, clues)
-    header, declared, notes = None, Declarations(), []
-    if names is not None:
-        if _names_all_but_first(names, width):
-            notes.append(f"line {names.line} names one column too few, so the first is taken as the unnamed one")
-            names = TextRow(line=names.line, cells=["", *names.cells])
-        header = _cut_to_width(names, width, source, dialect).cells
-        declared = orange_names(header)
-        if orange := orange_lines(names, body, width):
-            declared, body = orange.declared, body[len(orange.rows) :]
-            notes.append(f"read as Orange's types and roles of the columns: {_lines(orange.rows)}")
-        elif units := _units_rows(body, clues):
-            body = body[len(units) :]
-            notes.append(f"skipped as a row of units: {_lines(units)} ({quoted_list(units[0].cells)})")
-    may_be_units = header is not None and body and looks_like_units(body[0], body[1:], clues.markers)
-    columns, lines = columns_of(_data_rows(chain(body, remaining), width, header, source, dialect), width)
-    if above:
-        notes.append(f"skipped as a title: {_lines(above)}")
+    columns, fits = _columns(rows, source)
+    width, judge = len(columns), RowJudge(rows, columns, fits, hints)
+    if width == 1 and not dialect.separator:
+        _check_not_joined(columns[0], source)
+    header = 0 if header_line else _header(rows, columns, judge, source, dialect.header, separator)
+    names, declared, orange, start = None, Declarations(), None, 0
+    if header is None:
+        while start < len(rows) and (judge.is_remark(start) or _is_short_header(rows, start, width)):
+            start += 1
+    elif fits[header] or _is_short_header(rows, header, width):
+        names = ([] if fits[header] else [""]) + rows.row(header)[:width]
+        orange = orange_lines(rows, columns, header)
+        units = takewhile(judge.is_units, range(header + 1, len(rows))[:_MOST_UNITS_ROWS])
+        count, declared = orange or (len(list(units)), orange_names(names))
+        start = header + 1 + count
+    else:
+        raise _uneven(rows, header, width, source, separator)
+    end = len(rows)
+    while (
+        end > max(start + 1, len(rows) - _MOST_REMARKS) and judge.is_remark(end - 1) and _is_phrase(rows.row(end - 1))
+    ):
+        end -= 1
+    if not fits[start:end].all():
+        raise _uneven(rows, start + int(fits[start:end].argmin()), width, source, separator)
+    titles, described = (rows[:start], rows[:0]) if header is None else (rows[:header], rows[header + 1 : start])
+    skipped = {"a title": titles, "Orange's types and roles" if orange else "units": described, "a remark": rows[end:]}
+    notes = [f"skipped as {what}: {_lines(found)}" for what, found in skipped.items() if len(found)]
     if header is None and dialect.header is None:
         notes.append("no header was found, so the columns are numbered from 1")
-    return DataTable(
+    body, columns = rows[start:end], [column[start:end] for column in columns]
+    if orange:  # its mark of a missing cell
+        columns = [pc.if_else(pc.equal(column, "~"), "", column) for column in columns]
+    elif hints.new_rows:  # empty rows count, and without a header so do empty columns at the end
+        is_inside = (given.lines > (rows.lines[start - 1] if start else 0)) & (given.lines <= rows.lines[end - 1])
+        body = given[is_inside & (given.lengths >= width)]
+        columns = body.columns(width if names else rows.usual_length())
+    table = DataTable(
         source=source,
-        names=unique_names(map(str, range(1, width + 1)) if header is None else header),
-        columns=columns,
-        lines=lines,
+        names=unique_names(names or map(str, range(1, len(columns) + 1))),
+        columns=tuple(columns),
+        lines=body.lines.tolist(),
         header=header is not None,
-        notation=infer_notation(columns, dialect.decimal),
         declared=declared,
-        doubtful_line=body[0].line if may_be_units else None,
         notes=tuple(notes),
     )
+    # A header of numbers can equal a row of data by chance. Any other repeat means that files were joined.
+    if names and any(name and not is_numeral(name) for name in names) and len(again := rows_equal_to(names, columns)):
+        raise InputError(f"{table.place(again[0])}: the header again; remove it, or set header to false")
+    return _with_margin(table, names)
 
 
-def _split_at_header(
-    sample: list[TextRow], width: int, source: str, dialect: Dialect, clues: HeaderClues
-) -> tuple[list[TextRow], TextRow | None, list[TextRow]]:
-    """The title's rows, the header if there is one, and the rows below."""
-    if not isinstance(dialect.header, bool | None):
-        return [], sample[0], sample[1:]
-    start = _table_start(sample, width)
-    above, body = sample[:start], sample[start:]
-    if dialect.header is None and (orange_lines(body[0], body[1:], width) or _is_header(body, width, source, clues)):
-        return above, body[0], body[1:]
-    if dialect.header is not False and above and _names_all_but_first(above[-1], width):
-        return above[:-1], above[-1], body
-    if dialect.header:
-        return above, body[0], body[1:]
-    # Without a header, a short row at the top may be damaged data, so skip only rows that are plainly titles.
-    titles = next((at for at, row in enumerate(above) if not _is_title(row)), len(above))
-    return sample[:titles], None, sample[titles:]
+def _columns(rows: TextRows, source: str) -> tuple[list[pa.Array], np.ndarray]:
+    """The usual number of columns, less any that a separator at the end of each line adds; and which rows fit them."""
+    usual = rows.usual_length()
+    limits.check_shape(len(rows), usual, source)
+    columns = rows.columns(usual)
+    while not is_filled(columns[-1])[rows.lengths == usual].any():
+        columns.pop()
+    return columns, (rows.lengths >= len(columns)) & (sum(map(is_filled, columns)) == rows.filled)
 
 
-def _units_rows(body: list[TextRow], clues: HeaderClues) -> list[TextRow]:
-    """The rows of units at the top of ``body``."""
-    for at, row in enumerate(body[:_MOST_UNITS_ROWS]):
-        if not is_units_row(row, body[at + 1 :], clues.markers):
-            return body[:at]
-    return body[:_MOST_UNITS_ROWS]
+def _check_not_joined(column: pa.Array, source: str) -> None:
+    for mark in SEPARATORS:
+        if len(column) > 1 and pc.all(pc.match_substring(column, mark)).as_py():
+            raise InputError(
+                f"{source}: each whole row is one cell, with {mark!r} inside it; remove the quotes around each line, "
+                "or split the column in your spreadsheet. If the cells are labels, set separator"
+            )
 
 
-def _lines(rows: Sequence[TextRow]) -> str:
-    return f"line{'s' * (len(rows) > 1)} {', '.join(str(row.line) for row in rows)}"
-
-
-def take_sample(rows: Iterator[TextRow]) -> list[TextRow]:
-    """The first rows, with their cells stripped."""
-    sample: list[TextRow] = []
-    cells = 0
-    for row in islice(rows, _SAMPLE_ROWS):
-        sample.append(TextRow(line=row.line, cells=[cell.strip() for cell in row.cells]))
-        cells += len(row.cells)
-        if cells > _SAMPLE_CELLS and len(sample) >= _MIN_SAMPLE_ROWS:
-            break
-    return sample
-
-
-def usual_length(sample: Sequence[TextRow]) -> int:
-    """The most common number of cells in a row; the larger one in a tie."""
-    counts = Counter(len(row.cells) for row in sample)
-    return max(counts, key=lambda length: (counts[length], length), default=0)
-
-
-def _width(sample: Sequence[TextRow]) -> int:
-    """The usual number of cells, less any that a separator at the end of each line adds."""
-    usual = usual_length(sample)
-    return max(_filled_length(row) for row in sample if len(row.cells) == usual)
-
-
-def _filled_length(row: TextRow) -> int:
-    return next((at for at in range(len(row.cells), 0, -1) if row.cells[at - 1].strip()), 0)
-
-
-def _fits(row: TextRow, width: int) -> bool:
-    """Whether the row has ``width`` cells, apart from empty ones at its end."""
-    return len(row.cells) == width or (len(row.cells) > width and _filled_length(row) <= width)
-
-
-def _table_start(sample: Sequence[TextRow], width: int) -> int:
-    """The first row that has the table's width and is mostly filled."""
-    filled = [sum(map(bool, row.cells)) for row in sample]
-    usual = sorted(filled)[len(filled) // 2]
-    for at, row in enumerate(sample):
-        unnamed_index = width == 2 and not row.cells[0]
-        if _fits(row, width) and (2 * filled[at] > usual or unnamed_index):
+def _header(
+    rows: TextRows, columns: Sequence[pa.Array], judge: RowJudge, source: str, is_there: int | None, separator: str
+) -> int | None:
+    """The header's position among the rows, where no key gives its line."""
+    if is_there is False:
+        return None
+    at = judge.find_header(source, is_there=bool(is_there))
+    if not (at and _is_short_header(rows, at - 1, len(columns))):
+        return at if is_there or judge.is_header(at, source) else None
+    with suppress(DoubtError):
+        if judge.is_header(at, source):
             return at
-    return 0
+    # R leaves out the name of its row names. Those all differ, and are words or whole numbers.
+    first, line = columns[0][at:].to_pylist(), int(rows.lines[at - 1])
+    are_names = len(set(first)) == len(first) and all(cell.isdigit() or not is_numeral(cell) for cell in first)
+    may_be_split = all(_may_be_split(rows.row(row), separator) for row in range(at, len(rows))[:_MOST_REMARKS])
+    numbers_rows = set(first) <= set(map(str, range(len(first) + 1))) or not all(map(str.isdigit, first))
+    if (are_names or is_there) and (numbers_rows or not may_be_split):
+        return at - 1
+    problem = f"{source}, line {line}: the header has {len(columns) - 1} names, and the rows have {len(columns)} cells"
+    remedy = f"set header to {line} if the first column has no name, or to false to skip the line"
+    if may_be_split and not are_names:
+        raise InputError(f"{problem}; {_DECIMAL_COMMA}. Otherwise {remedy}")
+    raise in_doubt(f"{problem}; {remedy}" + f"; {_DECIMAL_COMMA}" * may_be_split, header=line)
 
 
-def _is_title(row: TextRow) -> bool:
-    filled = [cell for cell in row.cells if cell]
-    return filled[0].startswith("#") or (len(filled) == 1 and not is_numeral(filled[0]))
+def _is_short_header(rows: TextRows, at: int, width: int) -> bool:
+    return width > 2 and rows.lengths[at] == rows.filled[at] == width - 1 and not any(map(is_numeral, rows.row(at)))
 
 
-def _names_all_but_first(row: TextRow, width: int) -> bool:
-    """Whether the row is a header that lacks its first cell, as R writes one above row names."""
-    return width > 2 and len(row.cells) == width - 1 and all(cell and not is_numeral(cell) for cell in row.cells)
+def _may_be_split(cells: Sequence[str], separator: str) -> bool:
+    """Whether two of the cells could be the halves of a number with a decimal comma."""
+    has_halves = any(whole.lstrip("-").isdigit() and part.isdigit() for whole, part in pairwise(cells))
+    return separator == "," and has_halves and not any("." in cell and is_numeral(cell) for cell in cells)
 
 
-def _is_header(rows: Sequence[TextRow], width: int, source: str, clues: HeaderClues) -> bool:
-    """Whether the first row is a header, judged by comparing each of its cells with the column below.
+def _is_phrase(cells: Sequence[str]) -> bool:
+    """A lone word at the end may be what is left of a row in a file that was cut short, or an id. A phrase is not."""
+    text = "".join(cells)
+    return " " in text or not text[0].isalnum()
 
-    A word above numbers, or a word that a column of categories lacks, suggests a header. A number above numbers,
-    or a word that recurs below, suggests data. If neither clearly wins, it is an error.
-    """
-    top, *below = [row.cells[:width] for row in rows if _fits(row, width)] or [[]]
-    if not below:
-        return not any(map(is_numeral, top))
-    words_over_numbers = numbers_over_numbers = new_words = known_words = 0
-    for cell, column in zip(top, zip(*below, strict=True), strict=True):
-        present = [value for value in column if value not in clues.markers]
-        repeats = present.count(cell)
-        if cell.casefold() in clues.names and _RARE_AMONG * repeats < len(present) and repeats < 2:
-            return True
-        if cell in clues.markers or not present:
-            continue
-        if 2 * sum(map(is_numeral, present)) >= len(present):
-            numbers_over_numbers += is_numeral(cell)
-            words_over_numbers += not is_numeral(cell)
-        elif cell in present:
-            known_words += 1
-        elif 2 * len(set(present)) <= len(present):  # in a column of ids every word is new
-            new_words += 1
-    numerals = [cell for cell in top if is_numeral(cell)]
-    if len(numerals) >= _MIN_COUNTING_NAMES and numerals == [str(position) for position in range(len(numerals))]:
-        counting = sum(row[: len(numerals)] == top[: len(numerals)] for row in below)
-        if not counting and not known_words:
-            return True  # the names that pandas gives to an array's columns
-    if words_over_numbers > numbers_over_numbers or not (numbers_over_numbers or known_words):
-        return True
-    if not words_over_numbers and new_words <= known_words:
-        return False
-    raise InputError(
-        f"{source}, line {rows[0].line}: cannot tell whether this is a header or data ({', '.join(top)[:80]}); "
-        "set header to true or false"
+
+def _uneven(rows: TextRows, at: int, width: int, source: str, separator: str) -> InputError:
+    advice = "set separator or header"
+    if separator == "\t":
+        advice = "set separator: whitespace if any run of tabs and spaces is one separator"
+    elif _may_be_split(rows.row(at if rows.lengths[at] > width else int(rows.lengths.argmax())), separator):
+        advice += f"; {_DECIMAL_COMMA}"
+    return InputError(
+        f"{source}, line {rows.lines[at]}: {rows.lengths[at]} cells where the table has {width} columns, starting with "
+        f"{rows.row(at)[0][:40]!r}; fix or remove the line, or {advice}"
     )
 
 
-def _cut_to_width(row: TextRow, width: int, source: str, dialect: Dialect) -> TextRow:
-    if not _fits(row, width):
-        setting = "separator or header"
-        if dialect.separator == "\t":
-            setting = "separator: whitespace if any run of tabs and spaces is one separator"
-        raise InputError(
-            f"{source}, line {row.line}: {len(row.cells)} cells where the table has {width} columns, starting with "
-            f"{row.cells[0][:40]!r}; fix or remove the line, or set {setting}"
-        )
-    return row if len(row.cells) == width else TextRow(line=row.line, cells=row.cells[:width])
+def _with_margin(table: DataTable, names: Sequence[str] | None) -> DataTable:
+    """The table with notes in its right margin declared unused: a few words, in or beyond a column without a name."""
+    start, cells = len(table.columns), []
+    for at in range(len(table.columns) - 1, 0, -1):
+        if 2 * (filled := is_filled(table.columns[at])).sum() >= len(table):
+            break
+        cells += table.columns[at].filter(filled).to_pylist()
+        is_unnamed = not (names[at] if names else filled.any())
+        # Categories repeat, and measurements are all numbers.
+        if is_unnamed and 2 * len(set(cells)) > len(cells) and not all(map(is_numeral, cells)):
+            start = at
+    if start == len(table.columns):
+        return table
+    unused = dict.fromkeys(range(start, len(table.columns)), "it holds notes in the margin")
+    inside, beside = (sum(map(is_filled, part)) for part in (table.columns[:start], table.columns[start:]))
+    table = table.take(np.flatnonzero((inside > 0) | (beside == 0)))
+    return replace(table, declared=replace(table.declared, unused={**unused, **table.declared.unused}))
 
 
-def _data_rows(
-    rows: Iterable[TextRow], width: int, header: list[str] | None, source: str, dialect: Dialect
-) -> Iterator[TextRow]:
-    # A header of numbers can equal a row of data by chance. Any other repeat means that files were joined.
-    repeatable = header is not None and all(is_numeral(cell) or not cell for cell in header)
-    for row in rows:
-        cut = _cut_to_width(row, width, source, dialect)
-        if cut.cells == header and not repeatable:
-            raise InputError(f"{source}, line {row.line}: the header again; remove it, or set header to false")
-        yield cut
+def _lines(rows: TextRows) -> str:
+    return f"line{'s' * (len(rows) > 1)} {listing(map(str, rows.lines), 10)}"

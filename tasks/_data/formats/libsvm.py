@@ -1,33 +1,29 @@
 """LIBSVM's sparse text format."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 from scipy.sparse import csr_array, csr_matrix
-from sklearn.datasets import load_svmlight_file
 
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.cells import as_column
-from marginbench.tasks._data.formats.files import lines_of
+from marginbench.tasks._data.formats.options import Column
 from marginbench.tasks._data.formats.table import DataTable
 
 # A kernel among some of its examples is told from features by its symmetry, to this share of its largest value.
 _ASYMMETRY = 1e-3
 # Values with fewer decimals are taken as exact. With more, the check of any kernel allows for their rounding.
 _DECIMALS = range(2, 9)
-_SERIALS_NOTE = (
-    "index 0 holds serial numbers, as in a precomputed kernel's test file, but the values are no kernel among these "
-    "rows and are read as features; for a kernel, give the training file"
-)
 
 
-def read_libsvm(text: str, path: Path, *, keep_sparse: bool | None) -> DataTable:
+def read_libsvm(text: str, path: Path, drop: Collection[Column], *, keep_sparse: bool | None) -> DataTable:
     """Features are named by their indices, and the label comes last. ``keep_sparse`` is ``Dialect.sparse``."""
     lines = _content(text, path)
     matrix, labels = _parse(list(lines.items()), path)
@@ -45,6 +41,11 @@ def read_libsvm(text: str, path: Path, *, keep_sparse: bool | None) -> DataTable
         return replace(only_labels, holds_kernel=True, notes=(note,))
     if keep_sparse or (keep_sparse is None and len(lines) * matrix.shape[1] > limits.MAX_CELLS):
         return replace(only_labels, sparse_features=csr_array(matrix))
+    if _serials(matrix) is not None and {0, "0", 1}.isdisjoint(drop):
+        raise InputError(
+            f"{path}: index 0 holds serial numbers, as in a precomputed kernel's test file; give the kernel's "
+            "training file, or set drop: ['0'] if the other values are features"
+        )
     limits.check_shape(len(lines), matrix.shape[1], path)
     indices = range(0 if 0 in matrix.indices else 1, matrix.shape[1])
     dense = matrix.toarray(order="F")
@@ -54,7 +55,6 @@ def read_libsvm(text: str, path: Path, *, keep_sparse: bool | None) -> DataTable
         columns=(*(as_column(dense[:, index]) for index in indices), as_column(labels)),
         lines=list(lines),
         sparse=True,
-        notes=() if _serials(matrix) is None else (_SERIALS_NOTE,),
     )
 
 
@@ -96,13 +96,15 @@ def _serials(matrix: csr_matrix) -> Ints | None:
 
 def _content(text: str, path: Path) -> dict[int, str]:
     """The lines that hold more than a comment, by number."""
-    lines = {number: line for number, line in enumerate(lines_of(text, path), 1) if line.partition("#")[0].strip()}
+    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.partition("#")[0].strip()}
     if not lines:
         raise InputError(f"{path} has no rows of data")
     return lines
 
 
 def _parse(lines: list[tuple[int, str]], path: Path) -> tuple[csr_matrix, Floats]:
+    from sklearn.datasets import load_svmlight_file  # slow to import
+
     try:
         return load_svmlight_file(BytesIO("\n".join(line for _, line in lines).encode()), zero_based=True)
     except (ValueError, OverflowError) as error:

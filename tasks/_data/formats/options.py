@@ -19,6 +19,8 @@ SUFFIXES = {
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 # The separator that stands for any run of spaces and tabs.
 WHITESPACE = "whitespace"
+# The other separators that are tried. The earlier one wins a tie.
+SEPARATORS = ("\t", ";", "|", ",")
 
 # Lower-case names of a label column. The likely ones count only if no column has a sure one.
 SURE_LABELS = ("class", "classes", "label", "labels", "target", "targets", "class_label", "class label")
@@ -49,12 +51,19 @@ class Dialect:
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnHints:
-    """The columns and missing markers that the user named. They help to find the header, and what to read."""
+    """The columns and missing markers that the user named. They help to find the header, and what to read.
+
+    Attributes:
+        new_rows: Whether the rows are to be predicted. They need no label, and one whose cells are all empty counts.
+        header_names: The lower-case names that mark a row as the header. ``read_table`` fills them in.
+    """
 
     label: Column | None
     groups: Column | None
     drop: tuple[Column, ...]
     markers: tuple[str, ...]
+    new_rows: bool = False
+    header_names: frozenset[str] = frozenset()
 
 
 def stem(path: Path) -> str:

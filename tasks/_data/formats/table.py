@@ -1,34 +1,23 @@
 """A file's columns, whatever its format, before any is taken as label or feature."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Bools, Floats, Ints
 from marginbench.tasks._common.wording import listing
-from marginbench.tasks._data.formats.cells import MISSING, Notation, read_numbers, read_words, without_markers
+from marginbench.tasks._data.formats.cells import MISSING, Notation, plain, read_numbers, read_words, without_markers
 from marginbench.tasks._data.formats.options import Column
 
 # The most names, and the most characters of one name or cell, that a message quotes.
 _QUOTED_NAMES = 20
 QUOTED_LENGTH = 60
-# The cells that are converted to Arrow at a time. As Python strings they take several times the memory.
-_BLOCK_CELLS = 100_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class TextRow:
-    """A row's cells, and the line of the file on which it starts."""
-
-    line: int
-    cells: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +53,6 @@ class DataTable:
     Attributes:
         source: What messages call the file.
         lines: Where each row is in the file; None for a format without lines.
-        doubtful_line: A line that was read as data, though it may be a row of units.
         line_word: What messages call those places.
         header: Whether the names are the file's own, not just the positions.
         markers: What stands for a missing cell beside an empty one, in each column that has not the usual markers.
@@ -78,7 +66,6 @@ class DataTable:
     names: tuple[str, ...]
     columns: tuple[pa.Array, ...]
     lines: Sequence[int] | None = None
-    doubtful_line: int | None = None
     line_word: str = "line"
     header: bool = True
     notation: Notation = field(default_factory=Notation)
@@ -140,17 +127,15 @@ class DataTable:
 
     def bad_cell(self, row: int, column: int, problem: str) -> InputError:
         cell = self.words(column)[row][:QUOTED_LENGTH]
-        if self.lines is not None and self.lines[row] == self.doubtful_line:
-            problem += ". If the line is a row of units, remove it"
         return InputError(f"{self.place(row)}, {self.title(column)}: {cell!r} {problem}")
 
     def look_up(self, column: Column) -> int | None:
-        """The column with this name, or else with this position, or else with this name in another case."""
+        """The column with this name, or else with this position, or else with this name in another case or width."""
         if str(column) in self.names:
             return self.names.index(str(column))
         if isinstance(column, int):
             return (column - (column > 0)) % len(self.names) if 0 < abs(column) <= len(self.names) else None
-        alike = [at for at, name in enumerate(self.names) if name.casefold() == column.casefold()]
+        alike = [at for at, name in enumerate(self.names) if _folded(name) == _folded(column)]
         return alike[0] if len(alike) == 1 else None
 
     def find(self, column: Column, key: str) -> int:
@@ -163,6 +148,10 @@ class DataTable:
         return found
 
 
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", plain(name)).casefold()
+
+
 def quoted_list(names: Sequence[str], most: int = _QUOTED_NAMES) -> str:
     """Names for a message, cut short if there are many."""
     return listing((repr(name[:QUOTED_LENGTH]) for name in names), most)
@@ -172,23 +161,9 @@ def unique_names(names: Iterable[str]) -> tuple[str, ...]:
     """Blank and repeated names are filled in as pandas does it."""
     taken: dict[str, int] = {}
     for position, given in enumerate(names):
-        name = first = given.strip() or f"Unnamed: {position}"
+        name = first = plain(given) or f"Unnamed: {position}"
         while name in taken:
             taken[first] += 1
             name = f"{first}.{taken[first]}"
         taken[name] = 0
     return tuple(taken)
-
-
-def columns_of(rows: Iterable[TextRow], width: int) -> tuple[tuple[pa.Array, ...], list[int]]:
-    """Rows of ``width`` cells as columns, and the rows' lines. Few cells are Python strings at any one time."""
-    remaining = iter(rows)
-    lines: list[int] = []
-    blocks = [pa.array([], pa.large_string())]
-    while block := list(islice(remaining, max(1, _BLOCK_CELLS // width))):
-        lines += [row.line for row in block]
-        flat = pa.array(list(chain.from_iterable(row.cells for row in block)), pa.large_string())
-        blocks.append(pc.utf8_trim_whitespace(flat))
-    cells = pa.concat_arrays(blocks)
-    del blocks  # or the cells would be held three times over
-    return tuple(cells.take(np.arange(column, len(cells), width)) for column in range(width)), lines

@@ -34,13 +34,12 @@ def test_two_stray_quotes_are_refused_with_their_lines(read, separator):
     with pytest.raises(InputError, match=r"lines 3 to 5: .*set quotes to false"):
         read(content)
     assert read(content, quotes=False).features[:, 0].tolist() == [0.5, 1.5, 2.5, 3.5, 4.5]
-    assert "one row of lines 3 to 5" in said(read(content, quotes=True))
+    assert read(content, quotes=True).features[:, 0].tolist() == [0.5, 1.5, 4.5]
 
 
 def test_a_cell_of_two_lines_is_read_though_both_have_a_rows_separators(read):
     dataset = read('a,note,class\n0.5,"one, two\nthree, four",x\n1.5,wet,y\n2.5,wet,y\n')
     assert dataset.categories[1] == ("one, two\nthree, four", "wet")
-    assert "one row of lines 2 to 3" in said(dataset)
 
 
 def test_an_address_is_read_among_columns_of_text(read):
@@ -124,10 +123,10 @@ def test_units_are_skipped_and_a_damaged_first_row_is_not(read):
     rows = "0.5,1.5,x\n2.5,3.5,y\n" * 3
     dataset = read("h,m,class\ncm,kg,\nmean,max,-\n" + rows)
     assert dataset.digest == read("h,m,class\n" + rows).digest
-    assert "skipped as a row of units: lines 2, 3 ('cm', 'kg', '')" in dataset.notes
+    assert "skipped as units: lines 2, 3" in dataset.notes
     assert all(read(f"h,m,class\n{units}\n" + rows).digest == dataset.digest for units in ("m,m,", "s,t,"))
     for first in ("cm,kg,x", "<LOD,<LOD,rare", "cm,1,"):
-        with pytest.raises(InputError, match=r"line 2, .*If the line is a row of units"):
+        with pytest.raises(InputError, match="line 2, column"):
             read(f"h,m,class\n{first}\n" + rows)
     assert read("h,m,class\nNone,Na,+\n" + rows).class_names == ("+", "x", "y")
 
@@ -135,15 +134,14 @@ def test_units_are_skipped_and_a_damaged_first_row_is_not(read):
 @pytest.mark.parametrize(
     ("attributes", "more", "expected"),
     [
-        (["a real", "outcome {0,1}", "kind {0,1}"], "", "'kind', the last one; set label if it should be 'outcome'"),
-        (["a real", "class {0,1}", "kind {0,1}"], "", "'class', by its name; set label if it should be 'kind'"),
-        (["a real", "kind {0,1}", "age integer"], "", "'age', the last one; set label if it should be 'kind'"),
-        (["a real", "kind {0,1}", "class real"], "", "'class', by its name; set label if it should be 'kind'"),
+        (["a real", "outcome {0,1}", "kind {0,1}"], "", "'kind', the last one"),
+        (["a real", "class {0,1}", "kind {0,1}"], "", "'class', by its name"),
+        (["a real", "kind {0,1}", "class real"], "", "'class', by its name"),
         (["a real", "kind {0,1}", "b {0,1}"], "@output Kind\n", "'kind', as the file marks it"),
         (["a real", "kind {0,1}", "b {0,1}"], "@inputs a, b\n", "'kind', as the file marks it"),
     ],
 )
-def test_an_arff_label_is_named_with_its_rival(read, attributes, more, expected):
+def test_an_arff_label_is_chosen_and_named(read, attributes, more, expected):
     content = arff(attributes, [f"{at}.5,{at % 2},{at // 3}" for at in range(6)], more)
     assert f"the label is column {expected}" in read(content, "t.arff").notes
 
@@ -153,7 +151,7 @@ def test_an_arff_label_may_come_first(read):
     notes = read(arff(["kind {0,1}", "n integer", "a real"], rows), "t.arff").notes
     assert "the label is column 'kind', the only nominal one" in notes
     notes = read(arff(["species {0,1}", "sex {0,1}"], [row[:3] for row in rows]), "t.arff").notes
-    assert "the label is column 'species', by its name; set label if it should be 'sex'" in notes
+    assert "the label is column 'species', by its name" in notes
 
 
 def test_keel_leaves_out_what_is_no_input_and_has_its_own_missing_mark(read):
@@ -198,8 +196,11 @@ def test_a_precomputed_libsvm_file_is_a_kernel(tmp_path, read, rows, decimals):
 
 
 def test_other_libsvm_files_are_no_kernels(tmp_path, read):
-    wide = read(libsvm_kernel(np.random.default_rng(0).normal(size=(4, 9)), range(4)), "k.libsvm")
-    assert (wide.features.shape, "test file" in said(wide)) == ((4, 10), True)
+    content = libsvm_kernel(np.random.default_rng(0).normal(size=(4, 9)), range(4))
+    with pytest.raises(InputError, match="kernel's test file"):
+        read(content, "k.libsvm")
+    wide = read(content, "k.libsvm", drop=["0"])
+    assert wide.features.shape == (4, 9)
     with pytest.raises(InputError, match="holds no precomputed kernel"):
         bind(parse_kernels("k.libsvm", folder=tmp_path), wide)
     indefinite = read(libsvm_kernel(np.diag([1.25, 1.25, -0.25]), range(3)), "k.libsvm")

@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data.formats import files, limits
+from marginbench.tasks._data.formats import limits
 
 PACKERS = {"": bytes, ".gz": gzip.compress, ".bz2": bz2.compress, ".XZ": lzma.compress}
 PLAIN = ["wet", "dry", "grün", "x-1"]
@@ -131,7 +131,6 @@ def test_a_damaged_table_ends_in_a_dataset_or_our_error(read, dialect):
 def test_a_packed_file_is_measured_unpacked(read, monkeypatch, packing):
     content = b"1 1:0.5\n2 2:0.25\n" * 500
     packed = PACKERS[packing](content)
-    monkeypatch.setattr(files, "_UNMEASURED_BYTES", 1000)
     assert read(packed, f"t.scale{packing}").digest == read(content, "t.libsvm").digest
     with pytest.raises(InputError, match=f"cannot be read as a {packing} file"):
         read(packed[:-9], f"t.scale{packing}")

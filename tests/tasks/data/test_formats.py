@@ -91,7 +91,9 @@ def test_excel_sheets_and_numbers_typed_as_text(read):
     with pytest.raises(InputError, match=r"no sheet 3.*'Sheet', 'data'"):
         read(saved(book.save), "t.xlsx", sheet=3)
     sheet["A3"] = "#DIV/0!"
-    with pytest.raises(InputError, match="sheet 'data', line 3, column 'a': '#DIV/0!'"):
+    assert_array_equal(read(saved(book.save), "t.xlsx").features[:, 0], [0.5, np.nan, 1234.5])
+    sheet["A3"] = "oops"
+    with pytest.raises(InputError, match="sheet 'data', line 3, column 'a': 'oops'"):
         read(saved(book.save), "t.xlsx")
 
 
@@ -171,7 +173,7 @@ def test_fasta(tmp_path, load):
         dataset = load({"path": path})
         assert (dataset.name, dataset.sequences) == ("sites", ("MKVLLA", "AAC", "MMX"))
         assert (dataset.class_names, dataset.labels.tolist()) == (("golgi", "nuclear"), [0, 0, 1])
-    tested = load({"path": "sites", "test": "sites/golgi.fa"})
+    tested = load({"path": "sites", "test": "sites/golgi.fa", "copies": "apart"})
     assert (tested.n_test, tested.labels.tolist()) == (2, [0, 0, 1, 0, 0])
     for content, message in {
         ">a\nMK3\n": "line 2, column 3",

@@ -98,7 +98,7 @@ def test_gzip_encoding_and_header_line(read, trees):
         ("a,class\np,x\na,class\nq,y\np,y\nq,x\n" + "p,x\n" * 9, "line 3: the header again"),
         ("oops,2,3,x\n4,5,6,y\n7,8,9,x\n", "line 1: cannot tell whether this is a header"),
         ("a;class\n1,234;x\n2,500;y\n", "line 2, column 'a': '1,234'.*set decimal"),
-        ("a;class\n1.234;x\n2.500;y\n", "1.234 may be.*set decimal"),
+        ("a;class\n1.234;x\n2.500;y\n", "'1.234' may be.*set decimal"),
         ("a;class\n1,5;x\n2,25;y\n1.234;x\n", "line 4, column 'a': '1.234'"),
         ("a,class\n" + "".join(f"{at % 15}.5 cm,{at % 2}\n" for at in range(60)), "'0.5 cm' is not a number"),
         ("a,class\n1,x\n2,x\n", "every row has the class 'x'"),
