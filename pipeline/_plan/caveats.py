@@ -11,7 +11,7 @@ from marginbench._plan.user_code import variants_of
 from marginbench.tasks._common.catalog import locate, parameters_of
 from marginbench.tasks._common.wording import listing
 from marginbench.tasks._data.imbalance import imbalance
-from marginbench.tasks._declarations.axes import FEATURE_SCALING, NORM, SCALER
+from marginbench.tasks._declarations.axes import FEATURE_SCALING, NORM, SCALER, SCALER_FOR_OWN_DATA
 from marginbench.tasks._declarations.measures import ACCURACY, WORST_CASE
 from marginbench.tasks._families._base.list_arguments import grid_advice, list_arguments
 from marginbench.tasks._families.registry import AXES, label_blind_defaults, learns_kernel_weights
@@ -69,8 +69,8 @@ def changed_default(
                 passed_over.append(new.label("dataset"))
     if passed_over:
         yield (
-            f"The folder has {listing(dict.fromkeys(passed_over))} under scaler=range. Your own data gets robust by "
-            "default, so it is solved anew. To resume the earlier results instead, set scaler=range."
+            f"The folder has {listing(dict.fromkeys(passed_over))} under scaler=range. Your own data gets "
+            f"{SCALER_FOR_OWN_DATA} by default, so it is solved anew. To resume the earlier results, set scaler=range."
         )
 
 

@@ -10,7 +10,7 @@ from marginbench._config.grids import KERNELS, Grid
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.scalers import Scaler
-from marginbench.tasks._declarations.axes import FEATURE_SCALING, KAPPA, SCALER
+from marginbench.tasks._declarations.axes import FEATURE_SCALING, KAPPA, SCALER, SCALER_FOR_OWN_DATA
 from marginbench.tasks._families.registry import AXES, FOLD_AXES, FOLLOWED_AXES, learns_kernel_weights
 from marginbench.tasks._kernels.spec import BANK, KernelSet, bank
 from marginbench.tasks._worker.job import Size
@@ -72,10 +72,10 @@ def fold_axes(grid: Grid) -> AxisValues:
 
 
 def scalers(grid: Grid, dataset: Dataset) -> tuple[Scaler, ...]:
-    """The grid's scalers. Null is ``robust`` where a user's own features are scaled, and else the papers' ``range``."""
+    """The grid's scalers. Null is the papers' ``range``, except where a user's own features are scaled."""
     is_own = grid.dataset.shipped is None and grid.dataset.synthetic is None
     is_scaled = dataset.features.shape[1] and grid.axes[FEATURE_SCALING.name] != ("none",)
-    default = "robust" if is_own and is_scaled else SCALER.implied
+    default = SCALER_FOR_OWN_DATA if is_own and is_scaled else SCALER.implied
     return tuple(scaler or default for scaler in grid.axes[SCALER.name])
 
 

@@ -180,8 +180,8 @@ LABEL_NOISE = Axis(
     name="label_noise", type=float, stage=Stage.FOLD, check=number(at_least=0, below=1), default=0, curve="label noise"
 )
 
-# It belongs to a method and not to the fold, so that `select` can choose it. The plan makes null `robust` for a
-# user's own features. It sets the task because noise and attacks are measured in its units.
+# It belongs to a method and not to the fold, so that `select` can choose it. It sets the task because noise and
+# attacks are measured in its units.
 SCALER: Axis[Any] = Axis(
     name="scaler",
     type=str,
@@ -193,6 +193,8 @@ SCALER: Axis[Any] = Axis(
     effect=_scaler_effect,
     sets_task=True,
 )
+# What null stands for on a user's own features, in which one long tail or typing error would take up the whole range.
+SCALER_FOR_OWN_DATA: Scaler = "robust"
 
 R_A = Axis(
     name="r_a",

@@ -19,7 +19,7 @@ _TRIAL_ROWS = 200
 
 
 def bind(
-    kernels: KernelSet, dataset: Dataset, *, scaler: Scaler | None = "range", scale: bool = True
+    kernels: KernelSet, dataset: Dataset, *, scaler: Scaler | None = "range"
 ) -> tuple[KernelSet, dict[str, Floats]]:
     """The set with views, column names and files resolved, and its precomputed matrices by digest.
 
@@ -38,7 +38,7 @@ def bind(
             members += [with_positions(part, dataset.feature_names) for part in _by_view(spec, dataset)]
     for spec in members:
         if spec.type == "function":
-            _try_function(spec, _trial_examples(dataset, scaler if scale else None))
+            _try_function(spec, _trial_examples(dataset, scaler))
     return named_set(kernels.name, members), matrices
 
 

@@ -275,7 +275,7 @@ def test_our_estimators_get_the_bracket_of_their_formulations(planned, seed):
         mkl,
     )
     data = [blobs(LABELS[2 + seed], seed, spread=0.4)]
-    plan = planned(*entries, datasets=data, attack_radius=0.25, metric="certified_accuracy")
+    plan = planned(*entries, datasets=data, scaler="range", attack_radius=0.25, metric="certified_accuracy")
     found = [(row["attack"], row["certified_accuracy"], row["attacked_accuracy"]) for row in rows(plan)]
     assert not any("has no bound" in note for note in plan.caveats)
     assert len(set(found[:4])) == len(set(found[4:])) == 1

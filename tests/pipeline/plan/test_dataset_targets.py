@@ -55,7 +55,7 @@ def test_load_iris_answers_for_the_shipped_iris(lab, running):
         {"name": "iris", "_target_": "sklearn.datasets.load_iris"},
         {"name": "wine", "_target_": "sklearn.datasets.make_blobs"},
     ]
-    ran = lab("run", lab.sweep(datasets=datasets, formulations=[BAYES], cluster=running))
+    ran = lab("run", lab.sweep(datasets=datasets, formulations=[BAYES], scaler="range", cluster=running))
     assert "4 fold-solves (2 run now)" in ran.out
     with closing(Ledger(lab.folder / "out")) as ledger:
         results = ledger.results()
