@@ -97,6 +97,13 @@ def test_bad_rows_leave_the_output_as_it_was_and_a_key_mends_them(lab, folder):
     assert "unknown key 'label'" in lab("predict", folder, "new.csv", "label=x").err
 
 
+def test_a_doubt_stops_with_the_command_that_settles_it(lab, folder):
+    Path("new rows.tsv").write_text("id\tx\na\t1.064\nb\t310\n")
+    ran = lab("predict", folder, "new rows.tsv")
+    assert (ran.status, ran.out) == (2, "")
+    assert "a,+1,1064.0," in lab(*shlex.split(ran.err.partition("the command is: marginbench")[2])).out
+
+
 def test_a_damaged_or_absent_model_is_refused(lab, folder):
     (folder / "model.pkl").write_bytes(b"other")
     assert "out of date or damaged" in lab("predict", folder, "new.csv").err

@@ -94,6 +94,11 @@ def test_a_header_alone_is_no_row(train, plants):
         train(plants.to_csv(index=False)).text(plants[:0].to_csv(index=False))
 
 
+def test_a_row_of_missing_cells_is_a_row(train, plants):
+    read = train(plants.to_csv(index=False)).text("length,mass,colour\n,,\n1,,\n,,\n1,2,red\n")
+    assert np.isnan(read.rows.features).sum(axis=1).tolist() == [3, 2, 3, 0]
+
+
 def test_other_formats(train, plants, tmp_path):
     model = train(plants.to_csv(index=False, sep=";", decimal=","), format="text", separator=";", decimal="comma")
     new = plants.drop(columns="class")
