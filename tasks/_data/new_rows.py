@@ -221,11 +221,11 @@ class _FileReader:
         has_category = any(matches([cells[at]], words) for at, words in self._raw.categories.items() if at in cells)
         if table.header:
             return not has_category
-        has_number = any(map(is_numeral, cells.values()))
+        may_be_data = any(map(is_numeral, cells.values())) or set(cells.values()) <= set(MISSING)
         if dialect.header is None:  # the reader found it to be data
-            return has_category or has_number
+            return has_category or may_be_data
         is_pandas_header = top == [str(at) for at in range(len(top))]
-        return not is_pandas_header and (has_category or (has_number and not self._has_names))
+        return not is_pandas_header and (has_category or (may_be_data and not self._has_names))
 
     def _ids(self, table: DataTable, places: Mapping[str, int]) -> dict[str, list[str]]:
         """The training file's ids, and any other unused column that is named like one."""

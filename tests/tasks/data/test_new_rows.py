@@ -95,8 +95,10 @@ def test_a_header_alone_is_no_row(train, plants):
 
 
 def test_a_row_of_missing_cells_is_a_row(train, plants):
-    read = train(plants.to_csv(index=False)).text("length,mass,colour\n,,\n1,,\n,,\n1,2,red\n")
-    assert np.isnan(read.rows.features).sum(axis=1).tolist() == [3, 2, 3, 0]
+    for header in ("length,mass,colour\n", ""):
+        model = train(plants.to_csv(index=False, header=bool(header)), drop=[1])
+        read = model.text(f"{header}NA,,\n1,,\n,,\n1,2,red\n")
+        assert np.isnan(read.rows.features).sum(axis=1).tolist() == [3, 2, 3, 0]
 
 
 def test_other_formats(train, plants, tmp_path):
