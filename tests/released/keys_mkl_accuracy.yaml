@@ -12,6 +12,7 @@ formulations: [mkl_newton, svc]
 kernels:
   - {name: gaussians, type: rbf, kappa: {from: 0.001953125, to: 2048, count: 21}}
 holdout: 0.2
+copies: apart
 c: [0.25, 2, 16, 256, 4096]
 select: [c]
 repeats: 20
