@@ -161,8 +161,9 @@ def _read_source(grids: Sequence[Grid], load: Callable[[DatasetSpec], Dataset]) 
                 scaler = None if grid.axes[FEATURE_SCALING.name] == ("none",) else scalers(grid, dataset)[0]
                 bound[kernels], stored = bind(kernels, dataset, scaler=scaler)
                 matrices |= stored
-    split = next((grid for grid in grids if not grid.sizes and spec.synthetic is None), None)
-    column, notes = split and best_single_column(dataset, split), list(dict.fromkeys(notes))
+    split = [grid for grid in grids if not grid.sizes and spec.synthetic is None]
+    column = best_single_column(dataset, split[0]) if split else None
+    notes = list(dict.fromkeys(notes))
     return Source(spec=spec, dataset=dataset, notes=notes, bound=bound, matrices=matrices, single_column=column)
 
 

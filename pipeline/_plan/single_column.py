@@ -83,7 +83,7 @@ def _purest(neighbours: list[tuple[Bools, Bools]], is_training: Bools) -> int:
 
 
 def _predictions(dataset: Dataset, column: int, train: Ints, test: Ints) -> Predictions:
-    values = dense_rows(dataset.features[np.ix_(np.concatenate([train, test]), [column])]).ravel()
+    values = dense_rows(dataset.features[np.ix_(np.concatenate([train, test]), np.array([column]))]).ravel()
     # Ranks, since a tree works in single precision. Missing cells come last, and an unseen value goes by its nearest.
     known = np.unique(values[: len(train)])
     ranks: Floats = np.searchsorted(known[:-1] / 2 + known[1:] / 2, values, "right").astype(float)[:, None]
