@@ -11,7 +11,7 @@ pytestmark = pytest.mark.usefixtures("moved_copy", "at_released_revisions")
 
 @pytest.mark.parametrize("grid", ["axes", "formulations", "kernels", "datasets"])
 def test_a_grid_has_the_released_ids_keys_and_problems(grid, internals, expected):
-    released, current = expected["keys"][f"keys_{grid}.yaml"], internals.planned(f"keys_{grid}.yaml")
+    released, current = expected["keys"][f"keys_{grid}.yaml"], internals.planned(f"keys_{grid}.yaml", "copies=apart")
     lost = [was["labels"] for id_, was in released.items() if id_ not in current]
     new = [now["labels"] for id_, now in current.items() if id_ not in released]
     # The release's mkl_newton solved the hinge loss whatever a grid asked for.
