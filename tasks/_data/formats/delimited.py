@@ -35,9 +35,7 @@ def read_delimited(text: str, path: Path, dialect: Dialect, hints: ColumnHints) 
     text = text.removeprefix("# ")  # numpy.savetxt writes its header as a comment
     limit = csv.field_size_limit(limits.MAX_LINE)  # one for the whole process
     try:
-        lines = _first_lines(text)
-        separator = dialect.separator or _separator(lines, dialect.quotes, hints.header_names)
-        limits.check_shape(text.count("\n"), _sample(lines, separator, dialect.quotes).usual_length(), path)
+        separator = dialect.separator or _separator(_first_lines(text), dialect.quotes, hints.header_names)
         rows = _split(text, path, separator, dialect.quotes)
     finally:
         csv.field_size_limit(limit)
@@ -81,6 +79,9 @@ def _split(text: str, path: Path, separator: str, quotes: bool | None) -> TextRo
     lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
     numbers = np.flatnonzero(is_filled(pc.ascii_trim(lines, " "))) + 1
     lines = lines.take(numbers - 1)
+    if len(text) > limits.MAX_CELLS:  # refuse too many cells before they are allocated
+        marks = pc.count_substring_regex(lines, r"\S\s+" if separator == WHITESPACE else rf"\Q{separator}\E")
+        limits.check_shape(len(lines), int(pc.mean(marks).as_py() or 0), path)
     if separator == WHITESPACE:
         split = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
     else:

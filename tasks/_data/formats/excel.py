@@ -62,9 +62,8 @@ class _Xlsx:
                     formulas[cell.get("r", "A1")] = cell.findtext("{*}v") or cell.get("t") == "str"
                 element.clear()
         # Some programs save 0 for every formula, and ask for all to be calculated when the workbook is opened.
-        are_stale = set(formulas.values()) == {"0"} and b"fullCalcOnLoad" in reader.archive.read(
-            reader.parser.workbook_part_name
-        )
+        workbook = reader.archive.read(reader.parser.workbook_part_name)
+        are_stale = set(formulas.values()) == {"0"} and b"fullCalcOnLoad" in workbook
         return merged, [range_boundaries(place) for place, value in formulas.items() if are_stale or not value]
 
 
@@ -130,15 +129,21 @@ def _only_table(book: _Xls | _Xlsx, path: Path) -> str:
         for name in book.visible
     }
     columns = {
-        name: [[c for c in cells if c not in (None, "")] for cells in zip_longest(*rows)]
+        name: [[cell for cell in cells if cell not in (None, "")] for cells in zip_longest(*rows)]
         for name, rows in sheets.items()
     }
 
     def describes_another(name: str) -> bool:
-        """Whether one of its first columns lists the names at the top of another sheet."""
-        lists = [{cell for cell in cells if isinstance(cell, str)} for cells in columns[name][:2]]
+        """Whether it has no measurements, and one of its first columns lists the names at the top of another sheet."""
+        if any(isinstance(cell, float) for row in sheets[name] for cell in row):
+            return False
+        lists = [set(cells) for cells in columns[name][:2] if len(set(cells)) == len(cells)]
         tops = [row for other in sheets.keys() - {name} for row in sheets[other][:_TABLE_ROWS]]
-        return any(2 * len(words.intersection(row)) > max(2, len(row)) for words in lists for row in tops)
+        return any(
+            2 * sum(isinstance(cell, str) for cell in words.intersection(row)) > max(2, len(row))
+            for words in lists
+            for row in tops
+        )
 
     tests: list[Callable[[str], object]] = [
         sheets.get,

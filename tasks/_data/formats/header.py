@@ -1,5 +1,6 @@
 """Telling a header, units and remarks from data, by comparing a row's cells with the columns below them."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -26,13 +27,14 @@ _HEADER_ROWS = 30
 _MIN_COUNTING_NAMES = 3
 # It takes this many values to show what is rare among them, or far from them.
 _ENOUGH_VALUES = 10
+_DIGITS = re.compile("[0-9]+")
 
 
 class CellKind(Enum):
     """How a cell compares with the column below it."""
 
     UNTELLING = auto()  # missing, or in a column of ids, where every word is new
-    NUMBER = auto()
+    NUMBER = auto()  # or a date or a code that differs from the others only in its digits
     ODD_NUMBER = auto()  # far from all the others, or the only whole one
     WORD_OVER_NUMBERS = auto()
     KNOWN_WORD = auto()
@@ -162,6 +164,8 @@ class RowJudge:
         if 2 * sum(map(is_numeral, sample)) < len(sample):
             if pc.index(below, cell).as_py() >= 0:
                 return CellKind.KNOWN_WORD
+            if _DIGITS.search(cell) and _DIGITS.sub("0", cell) in {_DIGITS.sub("0", value) for value in sample}:
+                return CellKind.NUMBER
             return CellKind.NEW_WORD if 2 * len(set(sample)) <= len(sample) else CellKind.UNTELLING
         if is_numeral(cell):
             return CellKind.ODD_NUMBER if _is_odd(cell, sample) else CellKind.NUMBER

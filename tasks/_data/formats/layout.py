@@ -52,10 +52,8 @@ def table_of_rows(given: TextRows, source: str, dialect: Dialect, hints: ColumnH
         start = header + 1 + count
     else:
         raise _uneven(rows, header, width, source, separator)
-    end = len(rows)
-    while (
-        end > max(start + 1, len(rows) - _MOST_REMARKS) and judge.is_remark(end - 1) and _is_phrase(rows.row(end - 1))
-    ):
+    end, earliest = len(rows), max(start + 1, len(rows) - _MOST_REMARKS)
+    while end > earliest and judge.is_remark(end - 1) and _is_phrase(rows.row(end - 1)):
         end -= 1
     if not fits[start:end].all():
         raise _uneven(rows, start + int(fits[start:end].argmin()), width, source, separator)
@@ -117,14 +115,19 @@ def _header(
     with suppress(DoubtError):
         if judge.is_header(at, source):
             return at
-    # R leaves out the name of its row names. Those all differ, and are words or whole numbers.
-    first, line = columns[0][at:].to_pylist(), int(rows.lines[at - 1])
+    _check_row_names(rows[at - 1 :], columns[0][at:].to_pylist(), source, separator, is_there=bool(is_there))
+    return at - 1
+
+
+def _check_row_names(rows: TextRows, first: Sequence[str], source: str, separator: str, *, is_there: bool) -> None:
+    """Doubt a header that is one name short, unless the ``first`` column holds row names, which R leaves unnamed."""
+    line, names = int(rows.lines[0]), rows.lengths[0]
     are_names = len(set(first)) == len(first) and all(cell.isdigit() or not is_numeral(cell) for cell in first)
-    may_be_split = all(_may_be_split(rows.row(row), separator) for row in range(at, len(rows))[:_MOST_REMARKS])
+    may_be_split = all(_may_be_split(rows.row(row), separator) for row in range(1, len(rows)))
     numbers_rows = set(first) <= set(map(str, range(len(first) + 1))) or not all(map(str.isdigit, first))
     if (are_names or is_there) and (numbers_rows or not may_be_split):
-        return at - 1
-    problem = f"{source}, line {line}: the header has {len(columns) - 1} names, and the rows have {len(columns)} cells"
+        return
+    problem = f"{source}, line {line}: the header has {names} names, and the rows have {names + 1} cells"
     remedy = f"set header to {line} if the first column has no name, or to false to skip the line"
     if may_be_split and not are_names:
         raise InputError(f"{problem}; {_DECIMAL_COMMA}. Otherwise {remedy}")

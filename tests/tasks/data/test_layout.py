@@ -63,6 +63,10 @@ def test_a_title_above_columns_of_words(table):
     assert (found.names, len(found)) == (("bark", "leaf", "kind"), 6)
 
 
+def test_a_first_row_of_words_is_data_if_its_date_is_like_the_others(table):
+    assert len(table("2024-01-10,oak\n2024-02-11,elm\n2024-03-12,ash\n")) == 3
+
+
 def test_text_in_other_scripts_stays_as_it_is(table):
     words = ["\u5e83\u8449\uff08\uff21\uff09", "\U0001f469\u200d\U0001f3a8"]
     assert table(f"a,class\n1,{words[0]}\n2,{words[1]}\n").words(1) == words

@@ -49,6 +49,12 @@ def test_a_sheet_that_describes_is_passed_over(read, rows):
         assert read(saved(book), "t.xlsx").features.shape == (24, 2)
 
 
+def test_a_summary_with_a_column_for_each_class_does_not_hide_the_data(read):
+    label_first = [[row[2], at % 5, at % 7] for at, row in enumerate(DATA[1:])]
+    book = workbook(counts=[["oak", "elm", "ash"], [8, 8, 8]], data=[["class", "a", "b"], *label_first])
+    assert read(saved(book), "t.xlsx").features.shape == (24, 2)
+
+
 def test_two_tables_are_a_doubt_unless_one_is_hidden(read, answers):
     book = workbook(old=OTHER, data=DATA)
     assert answers(read, saved(book), "t.xlsx", match="'old', 'data'") == {"path": "t.xlsx", "sheet": "data"}
