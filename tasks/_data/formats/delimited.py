@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -110,7 +111,7 @@ def _unquoted(cells: pa.Array) -> tuple[pa.Array, bool]:
     return pc.replace_with_mask(cells, opens, pc.if_else(closes, inside, quoted)), closes.false_count > 0
 
 
-def _reader(lines: Sequence[str], separator: str, *, quotes: bool, strict: bool = False) -> "csv._reader":
+def _reader(lines: Sequence[str], separator: str, *, quotes: bool, strict: bool = False) -> Any:
     spaced = separator == WHITESPACE
     return csv.reader(
         ((line.replace("\t", " ") if spaced else line).strip(" ") + "\n" for line in lines),
