@@ -30,7 +30,7 @@ def choose_label(table: DataTable, candidates: Sequence[ColumnContent]) -> tuple
     last = next((column for column in reversed(columns) if not holds_dates(column)), columns[-1])
     first = next((column for column in columns if not (is_row_id(column) or holds_dates(column))), last)
     possible = [c for c in columns if c is not last and c.distinct > 1 and not (c.why_not_classes or holds_dates(c))]
-    last_may_be_label = not (last.why_not_classes or _is_mostly_missing(last))
+    last_may_be_label = last.distinct > 1 and not (last.why_not_classes or _is_mostly_missing(last))
     if likely := _with_likely_names(table, [*possible, last]):
         if likely[0] is not last and last_may_be_label:
             in_the_middle = likely[0] is not first and _holds_categories(last)
@@ -51,7 +51,7 @@ def choose_label(table: DataTable, candidates: Sequence[ColumnContent]) -> tuple
     if len(categories) == 1 and set(named_columns) <= set(categories) and last.why_not_classes:
         return categories[0].position, "the only one with text" if categories[0].holds_text else "the only nominal one"
     if contenders := list(dict.fromkeys([*named_columns, *categories[::-1]])) or [c for c in possible if c is first]:
-        why = last.why_not_classes or "is mostly empty"
+        why = last.why_not_classes or ("is mostly empty" if last.distinct > 1 else "has a single value")
         raise _label_doubt(contenders, f"the last column, {last.name!r}, {why}, so the label")
     return last.position, "the last one"  # to be refused with the reason
 

@@ -1,4 +1,4 @@
-"""Features that are constant but for rounding. Scaling to [-1, 1] would make a full feature of that noise."""
+"""Features that are constant but for rounding. Scaling would make a full feature of that noise."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace

@@ -40,7 +40,7 @@ def test_unlabelled_rows_are_left_out_by_a_key(tmp_path, read, file):
     assert dataset.digest == read(text(frame.dropna()), "edited.csv").digest
     assert dataset.sampled_from.tolist() == frame.dropna().index.tolist()
     assert re.search("left out: 2, the first on (line 2|row 1); 28 labelled rows", said(dataset))
-    tested = read(content, file, unlabelled="drop", test=file)
+    tested = read(content, file, unlabelled="drop", test=file, copies="apart")
     assert (tested.n_test, tested.sampled_from[28]) == (28, 31)
 
 

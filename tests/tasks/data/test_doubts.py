@@ -63,6 +63,7 @@ def test_a_label_that_nothing_contradicts_is_settled(read, columns, expected):
         ({"kind": KINDS, "a": CLEAN.a, "bark": BARK}, "kind"),
         ({"a": CLEAN.a, "tree": KINDS, "age": 20 + np.arange(ROWS) % 25}, "tree"),
         ({"k": CODES, "a": CLEAN.a, "age": 20 + np.arange(ROWS) % 25}, "k"),
+        ({"a": CLEAN.a, "tree": KINDS, "checked": ["yes"] * ROWS}, "tree"),
         ({"label": STEMS, "class": KINDS, "a": CLEAN.a}, "class"),
         ({"a": CLEAN.a, "diagnosis": KINDS, "bark": BARK}, "diagnosis"),
         ({"bark": BARK, "tree": KINDS, "a": CLEAN.a}, "tree"),
