@@ -13,7 +13,7 @@ from marginbench.tasks._data.dates import checked_days
 from marginbench.tasks._data.doubts import Doubt, gathering, stop_for
 from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.cells import MISSING, as_column
-from marginbench.tasks._data.formats.table import DataTable, Declarations, quoted_list
+from marginbench.tasks._data.formats.table import DataTable, Declarations, column_positions, quoted_list
 from marginbench.tasks._data.ids import check_one_hot
 from marginbench.tasks._data.kinds import ColumnContent
 from marginbench.tasks._data.missing import check_na_category, check_sentinels
@@ -122,7 +122,7 @@ def _aligned(test: DataTable, table: DataTable, used: Collection[int]) -> DataTa
         if len(test.names) != len(table.names):
             raise InputError(f"{test.source} has {len(test.names)} columns, and {table.source} has {len(table.names)}")
         return replace(test, declared=_test_declarations(test.declared.markers, table))
-    positions = {name: at for name in table.names if (at := test.look_up(name)) is not None}
+    positions = column_positions(table.names, test.names)
     if (absent := [table.names[at] for at in used if table.names[at] not in positions]) and not test.sparse:
         raise InputError(f"{test.source} lacks columns that {table.source} has: {quoted_list(absent)}")
     extra = sorted(set(test.names) - {test.names[at] for at in positions.values()})

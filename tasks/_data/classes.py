@@ -19,8 +19,6 @@ from marginbench.tasks._data.spelling import canonical, loose_spelling, matches
 
 # What is missing among words. The other markers, such as NA, can name a class there.
 _MISSING_AMONG_WORDS = ("?", "NaN", "nan")
-# Orange's mark of an unknown value, and a spreadsheet's errors.
-_NO_VALUE = re.compile(r"~|#[A-Z/0]+[!?]")
 _SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|mean|average|median):?")
 
 
@@ -121,8 +119,8 @@ def _check_classes(label: ColumnContent, lacking: Bools) -> None:
     table = label.table
     words = np.array(table.words(label.position), dtype=object)
     counts = Counter(words[~lacking])
-    doubtful = [word for word in counts if word in MISSING and label.position not in table.markers]
-    doubtful += [word for word in counts if _NO_VALUE.fullmatch(word)]
+    marks = () if label.position in table.markers else (*MISSING, "~")  # the last is Orange's
+    doubtful = [word for word in counts if word in marks]
     doubtful += [word for word in counts if _SUMMARY.fullmatch(word) and counts[word] < len(counts)]
     # In a row of totals, a label of numbers is summed too, and the word stands in the first cell.
     doubtful += [

@@ -146,16 +146,21 @@ class ColumnContent:
         """The answer that makes these cells missing ones, beside the column's other markers."""
         return {"missing": {self.key(quotable=False): [*self.table.markers.get(self.position, ()), *cells]}}
 
-    def checked_numbers(self) -> Floats:
-        """Its values as a numeric feature. Any other cell, unless it is missing, is a doubt or an error."""
+    def checked_numbers(self, *, is_new: bool = False) -> Floats:
+        """Its values as a numeric feature. Any other cell, unless it is missing, is a doubt or an error.
+
+        A column that ``is_new`` is a fitted model's input, and so can be neither dropped nor taken as categories.
+        """
         table = self.table
         remedy = "fix or empty the cell" + (", or name it under missing" if table.from_file else "")
         if self.words:
-            if len(self.words) > _MOST_MARKERS and not len(self.numbers):
+            if all(map(is_numeral, self.words)):
+                remedy = "fix the cell" + (", or set decimal to point or comma" if table.from_file else "")
+            elif len(self.words) > _MOST_MARKERS and not len(self.numbers):
                 remedy = "write the column as plain numbers"
-            problem = f"is not a number; {remedy}, or list the column under categorical or drop"
-            error = table.bad_cell(int(self.is_word.argmax()), self.position, problem)
-            raise in_doubt(str(error), **self._answer_for_words()) if table.from_file else error
+            remedy += "" if is_new else ", or list the column under categorical or drop"
+            error = table.bad_cell(int(self.is_word.argmax()), self.position, f"is not a number; {remedy}")
+            raise in_doubt(str(error), **self._answer_for_words()) if table.from_file and not is_new else error
         if (infinite := np.isinf(self.values)).any():
             raise table.bad_cell(int(infinite.argmax()), self.position, f"is not finite; {remedy}")
         return self.values
@@ -166,7 +171,3 @@ class ColumnContent:
         if len(self.words) <= _MOST_MARKERS and not is_graded:
             return self.as_missing(self.words)
         return {"categorical" if few else "drop": [self.key()]}
-
-
-def checked_numbers(table: DataTable, position: int) -> Floats:
-    return ColumnContent(table, position).checked_numbers()

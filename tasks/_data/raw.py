@@ -1,7 +1,7 @@
 """Converting a user's new rows to the columns and category codes of the dataset that a model was fitted on."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,9 +15,10 @@ from marginbench.tasks._common.wording import counted, listing
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.dates import ISO, checked_days
 from marginbench.tasks._data.examples import dense_rows
-from marginbench.tasks._data.formats.cells import as_column, infer_notation, is_numeral
-from marginbench.tasks._data.formats.table import QUOTED_LENGTH, DataTable, quoted_list, unique_names
-from marginbench.tasks._data.spelling import canonical, matches
+from marginbench.tasks._data.formats.cells import as_column, infer_notation
+from marginbench.tasks._data.formats.table import QUOTED_LENGTH, DataTable, column_positions, quoted_list, unique_names
+from marginbench.tasks._data.kinds import ColumnContent
+from marginbench.tasks._data.spelling import matches
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -86,9 +87,6 @@ class RawFeatures:
             exact_spelling=about.get("exact_spelling", False),
         )
 
-    def transform(self, rows: Any) -> Features:
-        return self.read(rows).features
-
     def read(self, rows: Any) -> NewRows:
         """Named columns, of a DataFrame, a dict or records, are taken by name, and an array's by position."""
         if sparse.issparse(rows):
@@ -114,11 +112,11 @@ class RawFeatures:
                 # A column of pandas' own dates arrives in the ISO spelling.
                 features[:, place] = checked_days(table, column, [self.date_spellings[at], ISO])
             else:
-                features[:, place] = _numbers(table, column)
+                features[:, place] = ColumnContent(table, column).checked_numbers(is_new=True)
         return NewRows(features=features, categories=categories)
 
     def _select(self, rows: Any) -> pd.DataFrame:
-        if (frame := _named_columns(rows, self.names)) is None:
+        if (frame := _named_columns(rows)) is None:
             array = rows if isinstance(rows, np.ndarray) else np.array(rows, dtype=object)
             if array.ndim != 2 or array.shape[1] != len(self.names):
                 raise InputError(f"expected rows of {len(self.names)} features, received shape {array.shape}")
@@ -141,50 +139,14 @@ class RawFeatures:
         return np.array([codes.get(same.get(word, word), np.nan) for word in words]), categories
 
 
-def column_positions(names: Collection[str], given: Iterable[str]) -> dict[str, int]:
-    """Where each of ``names`` is among those ``given``: as it is, or else as the only one in another letter case."""
-    positions = {name: at for at, name in enumerate(given)}
-    found = {name: positions[name] for name in names if name in positions}
-    others: dict[str, list[int]] = {}
-    for name, at in positions.items():
-        if name not in found:
-            others.setdefault(_folded(name), []).append(at)
-    lacking = {name: _folded(name) for name in names if name not in found}
-    rivals = Counter(lacking.values())
-    return found | {
-        name: others[key][0] for name, key in lacking.items() if rivals[key] == 1 == len(others.get(key, ()))
-    }
-
-
-def _numbers(table: DataTable, column: int) -> Floats:
-    """A numeric column's values. Unlike a dataset's, it can be neither dropped nor taken as categories."""
-    values, is_word = table.numbers(column)
-    if not (bad := is_word | np.isinf(values)).any():
-        return values
-    row = int(bad.argmax())
-    key = "set decimal to point or comma" if is_numeral(table.words(column)[row]) else "name it under missing"
-    remedy = "fix or empty the cell" + (f", or {key}" if table.from_file else "")
-    raise table.bad_cell(row, column, f"is not {'a number' if is_word[row] else 'finite'}; {remedy}")
-
-
-def _folded(name: str) -> str:
-    return canonical(name).casefold()
-
-
-def _named_columns(rows: Any, names: Sequence[str]) -> pd.DataFrame | None:
+def _named_columns(rows: Any) -> pd.DataFrame | None:
     """The rows as a DataFrame, if they name their columns: in a dict of columns, in records or in a single record."""
     if isinstance(rows, pd.DataFrame):
         return rows
     if isinstance(rows, Mapping) and not any(map(pd.api.types.is_list_like, rows.values())):
         rows = [rows]
-    if isinstance(rows, Sequence) and rows and all(isinstance(row, Mapping) for row in rows):
-        # Each record may spell the names in its own letter case.
-        keys_of = {
-            keys: {name: keys[at] for name, at in column_positions(names, map(str, keys)).items()}
-            for keys in set(map(tuple, rows))
-        }
-        return pd.DataFrame([{name: row[key] for name, key in keys_of[tuple(row)].items()} for row in rows])
-    if isinstance(rows, Mapping) or (isinstance(rows, np.ndarray) and rows.dtype.names):
+    are_records = isinstance(rows, Sequence) and rows and all(isinstance(row, Mapping) for row in rows)
+    if are_records or isinstance(rows, Mapping) or (isinstance(rows, np.ndarray) and rows.dtype.names):
         try:
             return pd.DataFrame(rows)
         except ValueError as error:

@@ -23,14 +23,12 @@ _LAST_BIT = 2.0**-64
 _WRITTEN_ERROR = 1e-14  # of a value that was written with 15 digits, as spreadsheets do
 # The share of rows that must be constant. A few others do not help, since a training part may lack them.
 _CONSTANT_SHARE = 0.9
-# A feature that varies by less than this share of its size may have been rounded to fewer digits, and gets a note.
-_DOUBTFUL_SPREAD = 1e-6
 
 
 def without_rounding_noise(dataset: Dataset, keep: Collection[str]) -> Dataset:
     """The dataset with such features made exactly constant, in place, unless they are named in ``keep``."""
     features = dataset.features
-    constant, doubtful = [], []
+    constant = []
     for at, values in _dense_columns(dataset):
         if at in dataset.categories or (name := dataset.feature_names[at]) in keep:
             continue
@@ -44,25 +42,10 @@ def without_rounding_noise(dataset: Dataset, keep: Collection[str]) -> Dataset:
             exact = 0.0 if low <= 0 <= high else min(np.unique(near).tolist(), key=lambda value: len(repr(value)))
             features[np.flatnonzero((low <= values) & (values <= high) & (values != exact)), at] = exact
             constant.append(name)
-        elif _is_nearly_constant(float(training.min()), float(training.max())):
-            doubtful.append(name)
     if constant and isinstance(features, sparse.csr_array):
         features.eliminate_zeros()
-    notes = []
-    if constant:
-        remedy = "list them under keep to use them as they are"
-        notes.append(f"constant but for rounding, and made constant: {quoted_list(constant)}; {remedy}")
-    if doubtful:
-        remedy = "drop them if that is rounding"
-        notes.append(
-            f"nearly constant, and scaling makes a full feature of the rest: {quoted_list(doubtful)}; {remedy}"
-        )
-    return replace(dataset, notes=(*dataset.notes, *notes))
-
-
-def _is_nearly_constant(least: float, greatest: float) -> bool:
-    limit = _LARGEST_REMAINDER if least <= 0 <= greatest else _DOUBTFUL_SPREAD * abs(least)
-    return 0 < greatest - least < limit
+    note = f"constant but for rounding, and made constant: {quoted_list(constant)}; list them under keep to use them"
+    return replace(dataset, notes=(*dataset.notes, note)) if constant else dataset
 
 
 def _dense_columns(dataset: Dataset) -> Iterator[tuple[int, Floats]]:

@@ -4,19 +4,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.assembly import assemble
 from marginbench.tasks._data.dataset import Dataset
-from marginbench.tasks._data.doubts import in_doubt
 from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.options import Column
 from marginbench.tasks._data.formats.table import DataTable, quoted_list
 from marginbench.tasks._data.ids import is_row_id
+from marginbench.tasks._data.joining import paired_rows
 from marginbench.tasks._data.kinds import ColumnContent
 from marginbench.tasks._data.spec import DatasetSpec
-from marginbench.tasks._data.spelling import canonical, loose_spelling
+from marginbench.tasks._data.spelling import loose_spelling
 
 
 def join_views(tables: Mapping[str, DataTable], spec: DatasetSpec) -> Dataset:
@@ -27,7 +26,8 @@ def join_views(tables: Mapping[str, DataTable], spec: DatasetSpec) -> Dataset:
     for column in (*spec.drop, *spec.keep, *spec.categorical, *spec.dates, *marked, spec.groups):
         if column is not None and all(table.look_up(column) is None for table in tables.values()):
             raise InputError(f"dataset {spec.name!r}: none of the views has a column {column!r}")
-    tables = {name: _paired(table, first, spec) for name, table in tables.items()}
+    ids = {table: [c.position for c in ColumnContent.each_of(table) if is_row_id(c)] for table in tables.values()}
+    tables = {name: table.take(paired_rows(table, first, ids, spec.join)) for name, table in tables.items()}
     parts = {name: assemble(table, None, _narrowed(spec, table)) for name, table in tables.items()}
     base = next(iter(parts.values()))
     groups = next((part.groups for part in parts.values() if part.groups is not None), None)
@@ -64,38 +64,6 @@ def join_views(tables: Mapping[str, DataTable], spec: DatasetSpec) -> Dataset:
     )
 
 
-def _paired(table: DataTable, first: DataTable, spec: DatasetSpec) -> DataTable:
-    """A view's rows in the order of the first view's. Ids under one name, or of the same values, must agree."""
-    if table is first or spec.join == "position":
-        return table
-    ids = _ids(table)
-    pairs = [(name, ours, theirs) for name, ours in _ids(first).items() for theirs in ids.values()]
-    same = [pair for pair in pairs if len(set(pair[1])) == len(first) and sorted(pair[1]) == sorted(pair[2])]
-    named = [pair for pair in pairs if ids.get(pair[0]) is pair[2]]
-    differing = [pair for pair in (*same, *named) if pair[1] != pair[2] and len(table) == len(first)]
-    if spec.join == "id":
-        if not same or (differing and differing[0] not in same):
-            raise InputError(
-                f"join is id, but {table.source} and {first.source} have no column of the same, unique ids"
-            )
-        _, ours, theirs = (differing or same)[0]
-        return table.take(pd.Index(theirs).get_indexer(ours))
-    if differing:
-        _, ours, theirs = differing[0]
-        row = int(np.argmax(np.array(ours) != np.array(theirs)))
-        raise in_doubt(
-            f"{table.place(row)}: the id is {theirs[row]!r}, and in {first.source} it is {ours[row]!r}; set join to id "
-            "to pair the rows by their ids, or to position if they are in the same order",
-            join="id" if differing[0] in same else "position",
-        )
-    return table
-
-
-def _ids(table: DataTable) -> dict[str, list[str]]:
-    columns = (at for at in range(len(table.names)) if is_row_id(ColumnContent(table, at)))
-    return {table.names[at].casefold(): list(map(canonical, table.words(at))) for at in columns}
-
-
 def _narrowed(spec: DatasetSpec, table: DataTable) -> DatasetSpec:
     """``spec`` with only those of its named columns that ``table`` has."""
 
@@ -115,8 +83,6 @@ def _narrowed(spec: DatasetSpec, table: DataTable) -> DatasetSpec:
 
 
 def _check_rows(part: Dataset, base: Dataset, table: DataTable) -> None:
-    if len(part.labels) != len(base.labels):
-        raise InputError(f"{part.source} has {len(part.labels):,} rows, and {base.source} has {len(base.labels):,}")
     kept, others = (np.empty(0) if view.sampled_from is None else view.sampled_from for view in (part, base))
     if not np.array_equal(kept, others):
         raise InputError(f"{part.source} and {base.source} lack the labels of different rows")

@@ -2,7 +2,7 @@
 
 import pickle
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.examples import Examples
-from marginbench.tasks._data.preparation import Encoder, Prepared, SparseEncoder, encoded
+from marginbench.tasks._data.preparation import Encoder, SparseEncoder, encoded
 
 if TYPE_CHECKING:  # these are slow to import, and a worker or `marginbench predict` may need neither
     from marginbench.tasks._data.raw import NewRows, RawFeatures
@@ -25,34 +25,22 @@ if TYPE_CHECKING:  # these are slow to import, and a worker or `marginbench pred
 class FoldModel:
     """What ``save`` keeps of a fold's model. Users keep these files, so its fields and their parts may not change.
 
-    It holds no names, since a result goes on answering when classes or columns are renamed.
-
-    Attributes:
-        classes: The dataset's number for each of the predictor's classes.
-        trained: For each categorical column, the codes of its training rows. None leaves it to the encoder.
+    It holds no names, since a result goes on answering when classes or columns are renamed. ``classes`` has the
+    dataset's number for each of the predictor's classes.
     """
 
     encoder: Encoder | SparseEncoder
     predictor: "Predictor"
     classes: Ints
-    trained: Mapping[int, list[int]] | None = None
 
     def named(self, raw: "RawFeatures", class_names: tuple[str, ...]) -> "Refitted":
         names = np.array(class_names)[self.classes]
-        return Refitted(
-            raw=raw, encoder=self.encoder, predictor=self.predictor, class_names=names, trained=self.trained
-        )
+        return Refitted(raw=raw, encoder=self.encoder, predictor=self.predictor, class_names=names)
 
     def of_dataset(self, dataset: Dataset) -> "Refitted":
         from marginbench.tasks._data.raw import RawFeatures  # pandas is slow to import, and only a refit needs it
 
         return self.named(RawFeatures.of(dataset), dataset.class_names)
-
-
-def trained_codes(dataset: Dataset, prepared: Prepared) -> dict[int, list[int]]:
-    """See ``FoldModel.trained``. Under ``feature_scaling=global`` the encoder knows those of the test rows too."""
-    cells = {at: dataset.features[prepared.train.index, at] for at in dataset.categories}
-    return {at: np.unique(np.nan_to_num(codes, nan=-1)).astype(int).tolist() for at, codes in cells.items()}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -63,7 +51,6 @@ class Refitted:
     encoder: Encoder | SparseEncoder
     predictor: "Predictor"
     class_names: NDArray[np.str_]
-    trained: Mapping[int, list[int]] | None = None
 
     @property
     def classes_(self) -> NDArray[np.str_]:
@@ -101,10 +88,10 @@ class Refitted:
 
     def unseen(self, rows: "NewRows") -> list[str]:
         """A remark on each column in which the rows have categories that it was not trained on."""
-        trained, encoder = self.trained, self.encoder
-        if trained is None and isinstance(encoder, Encoder):
-            trained = {at: encoder.levels[encoder.origins[encoder.indicators] == at].tolist() for at in rows.categories}
-        return rows.unseen(trained or {}, self.raw.names)
+        if not isinstance(encoder := self.encoder, Encoder):
+            return []
+        columns = encoder.origins[encoder.indicators]
+        return rows.unseen({at: encoder.levels[columns == at].tolist() for at in rows.categories}, self.raw.names)
 
     def _examples(self, rows: Any) -> Examples:
         read = self.raw.read(rows)

@@ -27,7 +27,7 @@ from marginbench.tasks._worker.fold_cache import FoldCache
 from marginbench.tasks._worker.job import MODELS, PREDICTIONS, DataPayload, Job
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.records import Record, compute_measures
-from marginbench.tasks._worker.refitted import FoldModel, trained_codes
+from marginbench.tasks._worker.refitted import FoldModel
 from marginbench.tasks._worker.scoring import Scored, how_it_predicts, score
 from marginbench.tasks._worker.shipped_code import pickled_by_value, pickled_with_code
 from marginbench.tasks._worker.warm_up import warm_up_job, warm_up_settings
@@ -183,8 +183,7 @@ def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurem
 
     if fit.predictor is None:
         return so_far.answer(fit.status, message)
-    trained = trained_codes(fold.dataset, fold.prepared)
-    model = FoldModel(encoder=fold.prepared.encoder, predictor=fit.predictor, classes=fold.classes, trained=trained)
+    model = FoldModel(encoder=fold.prepared.encoder, predictor=fit.predictor, classes=fold.classes)
     if job.fold.index is None:
         refitted = pickled_by_value(model.of_dataset(fold.dataset))
         return so_far.answer(fit.status, message, has_model=True, refitted=refitted)

@@ -128,7 +128,7 @@ def test_one_probability_for_two_classes_is_the_seconds():
 
 @pytest.mark.slow
 def test_from_a_file_to_probabilities(lab, running, homes):
-    keys = {"datasets": ["homes.csv"], "formulations": [LOGISTIC], "feature_scaling": "global", "output": "my out"}
+    keys = {"datasets": ["homes.csv"], "formulations": [LOGISTIC], "output": "my out"}
     ran = lab("run", lab.sweep(**keys, refit=True, save=["models"], cluster=running))
     (command,) = [line.partition(": marginbench ")[2] for line in ran.out.splitlines() if "marginbench predict" in line]
     homes.assign(housing=homes["housing"].str.title().replace("Boat", "tent")).to_csv("new.csv", index=False)

@@ -1,7 +1,7 @@
 """A file's columns, whatever its format, before any is taken as label or feature."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -76,7 +76,6 @@ class DataTable:
     from_file: bool = True
     holds_kernel: bool = False
     notes: tuple[str, ...] = ()
-    _latest_numbers: dict[int, tuple[Floats, Bools]] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not self.columns or not len(self):
@@ -86,12 +85,7 @@ class DataTable:
         return len(self.columns[0])
 
     def numbers(self, column: int) -> tuple[Floats, Bools]:
-        """See ``read_numbers``. The latest result is kept, since several rules look at a column in turn."""
-        if column not in self._latest_numbers:
-            self._latest_numbers.clear()
-            markers = self.markers.get(column, ())
-            self._latest_numbers[column] = read_numbers(self.columns[column], self.notation, markers)
-        return self._latest_numbers[column]
+        return read_numbers(self.columns[column], self.notation, self.markers.get(column, ()))
 
     def words(self, column: int) -> list[str]:
         return read_words(self.columns[column])
@@ -135,8 +129,7 @@ class DataTable:
             return self.names.index(str(column))
         if isinstance(column, int):
             return (column - (column > 0)) % len(self.names) if 0 < abs(column) <= len(self.names) else None
-        alike = [at for at, name in enumerate(self.names) if _folded(name) == _folded(column)]
-        return alike[0] if len(alike) == 1 else None
+        return column_positions([column], self.names).get(column)
 
     def find(self, column: Column, key: str) -> int:
         """Like ``look_up``, but a missing column is an error, which names the config's ``key``."""
@@ -148,8 +141,20 @@ class DataTable:
         return found
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", plain(name)).casefold()
+def column_positions(names: Collection[str], given: Iterable[str]) -> dict[str, int]:
+    """Where each of ``names`` is among those ``given``: as it is, or else as the only one in another case or width."""
+    positions = {name: at for at, name in enumerate(given)}
+    found = {name: positions[name] for name in names if name in positions}
+    lacking, others = _by_folded(set(names) - found.keys()), _by_folded(positions.keys() - found.keys())
+    pairs = ((lacking[key], others[key]) for key in lacking.keys() & others.keys())
+    return found | {ours[0]: positions[theirs[0]] for ours, theirs in pairs if len(ours) == len(theirs) == 1}
+
+
+def _by_folded(names: Iterable[str]) -> dict[str, list[str]]:
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        alike.setdefault(unicodedata.normalize("NFKC", plain(name)).casefold(), []).append(name)
+    return alike
 
 
 def quoted_list(names: Sequence[str], most: int = _QUOTED_NAMES) -> str:

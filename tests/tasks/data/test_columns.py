@@ -101,7 +101,7 @@ def test_a_model_reads_new_rows_as_its_dataset_did(read):
     assert_array_equal(dataset.features[:2, :3], [[1, 0, np.nan], [31, np.nan, 1]])
     raw = RawFeatures.from_description(RawFeatures.of(dataset).description())
     for rows in (frame, frame.assign(day=pd.to_datetime(frame["day"], dayfirst=True))):
-        assert_array_equal(pickle.loads(pickle.dumps(raw)).transform(rows), dataset.features)
+        assert_array_equal(pickle.loads(pickle.dumps(raw)).read(rows).features, dataset.features)
 
 
 def test_numbers_that_were_issued_class_by_class(read):
@@ -183,10 +183,6 @@ def test_a_column_that_is_constant_but_for_rounding_is_made_constant(read, value
     assert_array_equal(read(lines, "t.libsvm", sparse=True).features.toarray()[:, 0], dataset.features[:, 0])
 
 
-@pytest.mark.parametrize(
-    ("values", "noted"), [(SHARES[:, 0] * 1e-19, False), (1e9 + SHARES[:, 0], True), (1e15 + np.arange(ROWS) % 4, True)]
-)
-def test_small_real_differences_stay(read, values, noted):
-    dataset = read(text(table(q=values)))
-    assert_array_equal(dataset.features[:, 0], values)
-    assert ("nearly constant" in said(dataset)) == noted
+@pytest.mark.parametrize("values", [SHARES[:, 0] * 1e-19, 1e9 + SHARES[:, 0], 1e15 + np.arange(ROWS) % 4])
+def test_small_real_differences_stay(read, values):
+    assert_array_equal(read(text(table(q=values))).features[:, 0], values)

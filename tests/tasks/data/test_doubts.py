@@ -281,7 +281,7 @@ def test_views_whose_ids_disagree_are_a_doubt(tmp_path, read, load, answers):
     assert load({**views, "join": "position"}).features[:, 1].tolist() == shuffled["b"].tolist()
     (tmp_path / "b.csv").write_text(text(frame.assign(id=frame.id + ".wav")[["id", "b", "kind"]]))
     assert answers(load, views)["join"] == "position"
-    with pytest.raises(InputError, match="no column of the same, unique ids"):
+    with pytest.raises(InputError, match="the same, unique ids"):
         load(entry)
 
 

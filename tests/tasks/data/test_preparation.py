@@ -96,15 +96,15 @@ def test_raw_rows_get_the_datasets_coding(read, trees):
     raw = pickle.loads(pickle.dumps(RawFeatures.of(dataset)))
     array = trees.drop(columns="class").to_numpy()
     for rows in (trees, trees.iloc[:, ::-1], trees.convert_dtypes(), array, array.tolist()):
-        assert_array_equal(raw.transform(rows), dataset.features)
-    assert raw.transform(trees[:0]).shape == (0, 3)
+        assert_array_equal(raw.read(rows).features, dataset.features)
+    assert raw.read(trees[:0]).features.shape == (0, 3)
     encoder = prepared(dataset, range(24), [0], feature_scaling="none").encoder
-    assert encoder.transform(raw.transform([[1, 2, "mauve"]])).tolist() == [[1, 2, 0, 0, 0, 0]]
+    assert encoder.transform(raw.read([[1, 2, "mauve"]]).features).tolist() == [[1, 2, 0, 0, 0, 0]]
 
 
 def test_raw_numeric_categories_match_in_any_type(read):
     raw = RawFeatures.of(read("doors,class\n4,a\n2,b\n", categorical="doors"))
-    assert_array_equal(raw.transform(np.array([[2.0], [4.0], [np.nan]])), [[1], [0], [np.nan]])
+    assert_array_equal(raw.read(np.array([[2.0], [4.0], [np.nan]])).features, [[1], [0], [np.nan]])
 
 
 def test_bad_raw_rows(read, trees):
@@ -115,7 +115,7 @@ def test_bad_raw_rows(read, trees):
         ([[1, "heavy", "red"]], "row 1, column 'mass': 'heavy' is not a number"),
     ]:
         with pytest.raises(InputError, match=message):
-            raw.transform(rows)
+            raw.read(rows)
 
 
 def test_gaussian_noise_has_the_spheres_mean_squared_length(dataset_of):
