@@ -91,7 +91,7 @@ def _read(
     """
     # The columns of a file without a header are called 1, 2 and so on.
     has_names = bool(trained.header) or any(name != str(at) for at, name in enumerate(columns, 1))
-    given = {"sparse": True} | {key: keys[key] for key in _DIALECT_KEYS if key in keys}
+    given = {key: keys[key] for key in _DIALECT_KEYS if key in keys}
     markers = tuple({marker for markers in (raw.markers or {}).values() for marker in markers})
     drop, groups = (*named(columns, UNUSED), *keys.get("drop", ())), next(iter(named(columns, ID)), None)
     hints = ColumnHints(label=None, groups=groups, drop=drop, markers=markers, new_rows=True)
@@ -101,7 +101,7 @@ def _read(
     for dialect in (replace(trained, header=has_names), Dialect(header=is_numbered or None)):
         places = {}
         try:
-            table = read_table(path, replace(dialect, **given), hints, columns)
+            table = read_table(path, replace(dialect, **given, sparse=True), hints, columns)
             if table.sparse_features is not None:
                 return _from_sparse(table, table.sparse_features, raw)
             places = _by_name(table, columns) if table.header and has_names else _by_position(table, columns)

@@ -84,7 +84,8 @@ class RowJudge:
             return True
         numerals = list(filter(is_numeral, cells))
         if at == len(self._rows) - 1:
-            return not (numerals or self._hints.new_rows)
+            has_known_name = not self._hints.header_names.isdisjoint(map(str.casefold, cells))
+            return not numerals and (has_known_name or not self._hints.new_rows)
         known, new, odd = count[CellKind.KNOWN_WORD], count[CellKind.NEW_WORD], count[CellKind.ODD_NUMBER]
         words, numbers = count[CellKind.WORD_OVER_NUMBERS], count[CellKind.NUMBER] + odd
         counts_up = len(numerals) >= _MIN_COUNTING_NAMES and numerals == list(map(str, range(len(numerals))))
