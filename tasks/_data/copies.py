@@ -14,6 +14,7 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Bools, Features, Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.doubts import in_doubt
+from marginbench.tasks._data.kinds import FEW_VALUES
 from marginbench.tasks._data.sampling import take_rows
 from marginbench.tasks._data.spec import DatasetSpec
 
@@ -70,7 +71,7 @@ def _beyond_chance(has_twin: Bools, labels: Ints, bands: np.ndarray, share: floa
     """
     _, first, kinds, counts = np.unique(bands.sum(axis=1), return_index=True, return_inverse=True, return_counts=True)
     # One column has no others to be judged by. Nor can a few rows that each recur many times be told from categories.
-    if bands.shape[1] == 1 or len(counts) ** 2 <= len(kinds):
+    if bands.shape[1] == 1 or len(counts) <= max(FEW_VALUES, np.sqrt(len(kinds))):
         return False
 
     def by_class(values: Floats | Bools) -> Floats:
