@@ -70,7 +70,8 @@ def changed_default(
     if passed_over:
         yield (
             f"The folder has {listing(dict.fromkeys(passed_over))} under scaler=range. Your own data gets "
-            f"{SCALER_FOR_OWN_DATA} by default, so it is solved anew. To resume the earlier results, set scaler=range."
+            f"{SCALER_FOR_OWN_DATA} by default, so it is solved anew. To resume the earlier results, set scaler=range "
+            "and copies=apart."
         )
 
 

@@ -72,7 +72,8 @@ class Source:
         """What the keys of a grid hold of the rows. Copies are left out where they change none of its splits."""
         if self.rows is None:
             return None
-        return self.dataset.digest if grid.sizes else self._tied_digest if grid.select else self.digest
+        splits_training_rows = grid.select or self.dataset.groups is not None  # as a user's search by groups does
+        return self.dataset.digest if grid.sizes else self._tied_digest if splits_training_rows else self.digest
 
     @cached_property
     def positions(self) -> str:

@@ -13,7 +13,7 @@ from marginbench.tasks._data.doubts import Doubt, DoubtError, is_plain
 from marginbench.tasks._data.settings import is_list
 from marginbench.tasks._data.spec import DatasetSpec, parse_dataset
 
-_MOST_QUESTIONS = 30
+_MOST_LISTED = 30
 
 
 class UnsettledError(InputError):
@@ -49,14 +49,14 @@ def settled(spec: DatasetSpec, read: Callable[[DatasetSpec], Dataset]) -> Datase
                 return dataset
             break
     questions = [f"  - {question}" for question in doubts]
-    if len(questions) > _MOST_QUESTIONS:
-        questions[_MOST_QUESTIONS:] = [f"  - and {len(questions) - _MOST_QUESTIONS:,} more"]
+    if len(questions) > _MOST_LISTED:
+        questions[_MOST_LISTED:] = [f"  - and {len(questions) - _MOST_LISTED:,} more"]
     lines = [
         f"dataset {spec.name!r} has {counted(len(doubts), 'doubt')}, so nothing was solved:",
         *questions,
         "This entry has the likeliest answers. Check them, then paste it into a sweep file's datasets, or into the "
         "command as 'datasets=[ENTRY]':",
-        f"  {_written(entry)}",
+        f"  {_written(entry, quoted=spec.function is not None)}",
     ]
     raise UnsettledError("\n".join(lines) + problem)
 
@@ -78,16 +78,19 @@ def _with_answers(entry: Mapping[str, Any], doubts: Sequence[Doubt]) -> dict[str
             answered[key] = [*earlier, *(item for item in dict.fromkeys(added) if item not in [*map(str, earlier)])]
         elif given == entry.get(key):
             answered[key] = value
+    missing = answered.get("missing")
+    if isinstance(missing, Mapping) and len(missing) > _MOST_LISTED and len(set(map(str, missing.values()))) == 1:
+        answered["missing"] = next(iter(missing.values()))  # or the entry would be too long for a command
     return answered
 
 
-def _written(value: object) -> str:
-    """In the notation that YAML and Hydra's overrides share."""
+def _written(value: object, *, quoted: bool = False) -> str:
+    """In the notation that YAML and Hydra's overrides share. A secret's place holder is valid only if ``quoted``."""
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_written(key)}: {_written(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{_written(key)}: {_written(item, quoted=quoted)}" for key, item in value.items()) + "}"
     if is_list(value):
-        return f"[{', '.join(map(_written, value))}]"
+        return f"[{', '.join(_written(item, quoted=quoted) for item in value)}]"
     if isinstance(value, str | os.PathLike):
         text = os.fspath(value)
-        return text if is_plain(text) else json.dumps(text, ensure_ascii=False).replace("${", "\\\\${")
+        return text if is_plain(text) and not quoted else json.dumps(text, ensure_ascii=False).replace("${", "\\${")
     return json.dumps(value, default=repr)

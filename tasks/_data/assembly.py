@@ -73,6 +73,7 @@ def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dat
         markers={at: markers[column] for at, column in enumerate(columns) if column in markers},
         date_spellings={at: named.dates[column] for at, column in enumerate(columns) if column in named.dates},
         dialect=replace(spec.dialect, decimal=table.notation.decimal if shows_decimal else spec.dialect.decimal),
+        has_units=table.has_units,
         exact_spelling=spec.spelling == "exact",
         holds_kernel=table.holds_kernel,
         notes=(*table.notes, *notes),

@@ -121,7 +121,7 @@ def _check_classes(label: ColumnContent, lacking: Bools) -> None:
     counts = Counter(words[~lacking])
     marks = () if label.position in table.markers else (*MISSING, "~")  # the last is Orange's
     doubtful = [word for word in counts if word in marks]
-    doubtful += [word for word in counts if _SUMMARY.fullmatch(word) and counts[word] < len(counts)]
+    doubtful += [word for word in counts if _SUMMARY.fullmatch(word) and ("total" in word.lower() or counts[word] == 1)]
     # In a row of totals, a label of numbers is summed too, and the word stands in the first cell.
     doubtful += [
         word for word, cell in zip(words, table.words(0), strict=True) if counts[word] == 1 and _SUMMARY.fullmatch(cell)

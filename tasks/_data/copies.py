@@ -31,8 +31,8 @@ def with_copies(dataset: Dataset, spec: DatasetSpec) -> Dataset:
         return dataset
     bands, labels = _band_hashes(dataset), dataset.labels
     kinds, n_train = _codes(bands.sum(axis=1)), len(labels) - dataset.n_test
-    if spec.copies is None and not dataset.categories:  # a row of zeros holds no measurement that could be copied
-        kinds = _codes(np.where(bands.any(axis=1), kinds, -1 - np.arange(len(kinds))))
+    if spec.copies is None:
+        kinds = _codes(np.where(_are_blank(dataset, bands), -1 - np.arange(len(kinds)), kinds))
     if not (repeats := len(kinds) - kinds.max() - 1):
         return dataset
     recurs = np.isin(kinds[n_train:], kinds[:n_train])
@@ -54,6 +54,13 @@ def with_copies(dataset: Dataset, spec: DatasetSpec) -> Dataset:
     return replace(dataset, tied=tied, notes=(*dataset.notes, note))
 
 
+def _are_blank(dataset: Dataset, bands: np.ndarray) -> Bools:
+    """The rows of only zeros or only missing cells. They hold no measurement that could have been copied."""
+    are_zeros = ~bands.any(axis=1) & (not dataset.categories)
+    is_dense = isinstance(dataset.features, np.ndarray) and not dataset.sequences
+    return are_zeros | np.isnan(dataset.features).all(axis=1) if is_dense else are_zeros
+
+
 def _without_training_rows(dataset: Dataset, left_out: Bools) -> Dataset:
     if len(np.unique(dataset.labels[: len(left_out)][~left_out])) < 2:
         raise InputError(
@@ -70,8 +77,8 @@ def _beyond_chance(has_twin: Bools, labels: Ints, bands: np.ndarray, share: floa
     ``has_twin`` and ``labels`` are of the table's last rows, and twins were sought in that ``share`` of all its rows.
     """
     _, first, kinds, counts = np.unique(bands.sum(axis=1), return_index=True, return_inverse=True, return_counts=True)
-    # One column has no others to be judged by. Nor can a few rows that each recur many times be told from categories.
-    if bands.shape[1] == 1 or len(counts) <= max(FEW_VALUES, np.sqrt(len(kinds))):
+    # One column has no others to be judged by. Nor can a few different rows be told from categories.
+    if bands.shape[1] == 1 or len(counts) <= FEW_VALUES:
         return False
 
     def by_class(values: Floats | Bools) -> Floats:

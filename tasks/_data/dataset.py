@@ -63,6 +63,7 @@ class Dataset:
         markers: The user's missing markers, for each feature that has any.
         date_spellings: How each feature of dates was spelt, before it became numbers of days.
         dialect: The keys that its file was read with, and the decimal mark if its numbers showed one.
+        has_units: Whether its file has rows of units below the header.
         exact_spelling: Whether the user said that Oak is not oak.
         holds_kernel: Whether its file's values are a precomputed kernel, and so no features.
         notes: What to tell the user before any solve, such as which column was taken as the label.
@@ -87,6 +88,7 @@ class Dataset:
     markers: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     date_spellings: Mapping[int, str] = field(default_factory=dict)
     dialect: Dialect = field(default_factory=Dialect)
+    has_units: bool = False
     exact_spelling: bool = False
     holds_kernel: bool = False
     notes: tuple[str, ...] = ()

@@ -28,6 +28,7 @@ class FileLayout:
     columns: Mapping[str, str]
     views: Mapping[str, Mapping[str, str]]
     join: str | None = None
+    has_units: bool = False
 
     @classmethod
     def of(cls, dataset: Dataset, spec: "DatasetSpec") -> Self:
@@ -41,16 +42,12 @@ class FileLayout:
             others = {name: kind for view in views.values() for name, kind in view.items() if name not in features}
             ids, labels = (dict.fromkeys(named(others, kind), kind) for kind in (ID, LABEL))
             columns = ids | features | labels
-        return cls(dialect=dataset.dialect, columns=columns, views=views, join=spec.join)
+        return cls(dialect=dataset.dialect, columns=columns, views=views, join=spec.join, has_units=dataset.has_units)
 
     def description(self) -> dict[str, Any]:
         """As JSON can hold it, in lists, since the order of the columns matters."""
-        return {
-            "dialect": asdict(self.dialect),
-            "columns": list(map(list, self.columns.items())),
-            "views": [[view, list(map(list, columns.items()))] for view, columns in self.views.items()],
-            "join": self.join,
-        }
+        views = [[view, list(map(list, columns.items()))] for view, columns in self.views.items()]
+        return asdict(self) | {"columns": list(map(list, self.columns.items())), "views": views}
 
     @classmethod
     def from_description(cls, about: Mapping[str, Any] | None, feature_names: Sequence[str]) -> Self:
@@ -58,7 +55,8 @@ class FileLayout:
         if about is None:
             return cls(dialect=Dialect(), columns=dict.fromkeys(feature_names, FEATURE), views={})
         views = {view: dict(columns) for view, columns in about["views"]}
-        return cls(dialect=Dialect(**about["dialect"]), columns=dict(about["columns"]), views=views, join=about["join"])
+        dialect, columns = Dialect(**about["dialect"]), dict(about["columns"])
+        return cls(dialect=dialect, columns=columns, views=views, join=about["join"], has_units=about["has_units"])
 
 
 def named(columns: Mapping[str, str], kind: str) -> list[str]:

@@ -60,7 +60,8 @@ def is_row_id(column: ColumnContent) -> bool:
         # A saved pandas index repeats values after frames are joined or resampled, but it still identifies rows.
         return _is_distinct(column) or _INDEX_NAME.fullmatch(column.name) is not None
     counts_rows = column.distinct == rows == np.ptp(column.numbers) + 1
-    return (counts_rows or (column.position == 0 and _avoids_repeats(column))) and not _is_measure(column)
+    leads_unnamed = column.position == 0 and not column.table.header
+    return (counts_rows and not _is_measure(column)) or (leads_unnamed and _avoids_repeats(column))
 
 
 def may_name_rows(column: ColumnContent) -> bool:

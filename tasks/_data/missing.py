@@ -13,21 +13,29 @@ from marginbench.tasks._data.kinds import ColumnContent
 _SENTINEL = re.compile(r"(-9|99)9*(\.9+)?")
 # A rule of thumb: the largest value of a skewed column can lie up to this many times the others' range beyond them.
 _FAR = 3
+_MOST_SENTINELS = 3  # at each end of a column
 
 
 def check_sentinels(column: ColumnContent, values: Floats) -> None:
     """Doubt a run of nines that lies far from the column's other ``values``, or is the only negative one."""
-    for extreme in (np.fmin.reduce(values), np.fmax.reduce(values)):
-        if _SENTINEL.fullmatch(cell := f"{extreme:.12g}"):
-            others = values[(values != extreme) & ~np.isnan(values)]
-            if len(others) and np.ptp(others) > 0:
-                low, high = others.min(), others.max()
-                if extreme < 0 <= low or abs(others - extreme).min() > _FAR * (high - low):
-                    raise in_doubt(
-                        f"{column.title} holds {cell} beside values from {low:g} to {high:g}, so it may stand for a "
-                        "missing cell; name it under missing, or list the column under keep if it is a value",
-                        **column.as_missing([cell]),
-                    )
+    if not any(map(_is_nines, (np.fmin.reduce(values), np.fmax.reduce(values)))):
+        return
+    distinct = np.unique(values[~np.isnan(values)])
+    nines = [value for value in {*distinct[:_MOST_SENTINELS], *distinct[-_MOST_SENTINELS:]} if _is_nines(value)]
+    if len(others := np.setdiff1d(distinct, nines)) < 2:
+        return
+    low, high = others[[0, -1]]
+    far = [value for value in sorted(nines) if value < 0 <= low or max(low - value, value - high) > _FAR * (high - low)]
+    if cells := [f"{value:.12g}" for value in far]:
+        raise in_doubt(
+            f"{column.title} holds {', '.join(cells)} beside values from {low:g} to {high:g}, which may stand for a "
+            "missing cell; name it under missing, or list the column under keep if it is a value",
+            **column.as_missing(cells),
+        )
+
+
+def _is_nines(value: float) -> bool:
+    return _SENTINEL.fullmatch(f"{value:.12g}") is not None
 
 
 def check_na_category(column: ColumnContent) -> None:

@@ -45,7 +45,7 @@ def read_new_rows(paths: Sequence[Path], raw: RawFeatures, layout: FileLayout, k
     parts, ids, start = {}, {}, 0
     for view, columns in views.items():
         features = dict(enumerate(named(columns, FEATURE), start))
-        table, rows, id_columns = _read(files[view], raw, layout.dialect, columns, features, keys)
+        table, rows, id_columns = _read(files[view], raw, layout, columns, features, keys)
         parts[table], ids[table], start = rows, id_columns, start + len(features)
     first = next(iter(parts))
     orders = {table: paired_rows(table, first, ids, keys.get("join", layout.join)) for table in parts}
@@ -80,7 +80,7 @@ def _with_keys(raw: RawFeatures, keys: Mapping[str, Any]) -> RawFeatures:
 def _read(
     path: Path,
     raw: RawFeatures,
-    trained: Dialect,
+    layout: FileLayout,
     columns: Mapping[str, str],
     features: Mapping[int, str],
     keys: Mapping[str, Any],
@@ -90,15 +90,15 @@ def _read(
     The training file's keys apply. If the file cannot be read with them, it was saved in another way, and gets none.
     """
     # The columns of a file without a header are called 1, 2 and so on.
-    has_names = bool(trained.header) or any(name != str(at) for at, name in enumerate(columns, 1))
+    has_names = bool(layout.dialect.header) or any(name != str(at) for at, name in enumerate(columns, 1))
     given = {key: keys[key] for key in _DIALECT_KEYS if key in keys}
     markers = tuple({marker for markers in (raw.markers or {}).values() for marker in markers})
     drop, groups = (*named(columns, UNUSED), *keys.get("drop", ())), next(iter(named(columns, ID)), None)
-    hints = ColumnHints(label=None, groups=groups, drop=drop, markers=markers, new_rows=True)
+    hints = ColumnHints(label=None, groups=groups, drop=drop, markers=markers, new_rows=True, units=layout.has_units)
     errors: dict[bool, InputError] = {}  # by whether the columns had been found
     # Left to itself, the reader would take a header of numbers, such as wavelengths, for data.
     is_numbered = has_names and any(map(is_numeral, features.values()))
-    for dialect in (replace(trained, header=has_names), Dialect(header=is_numbered or None)):
+    for dialect in (replace(layout.dialect, header=has_names), Dialect(header=is_numbered or None)):
         places = {}
         try:
             table = read_table(path, replace(dialect, **given, sparse=True), hints, columns)

@@ -10,9 +10,9 @@ _WHOLE = re.compile(r"\+?(-?[0-9]+)(?:\.0*|,0{0,2})?")
 _SAVETXT = re.compile(r"-?[0-9]\.[0-9]+e\+0[0-9]")
 # The full-width forms of ASCII's characters, each with its plain one.
 PLAIN_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
-# Quotes around a word, what may end a sentence, and what joins the parts of a word. A sign stays, and so does a mark
-# between two digits, so A+ and A-, -1 and 1, and 1.5 and 15 all differ.
-_PUNCTUATION = re.compile(r"""^['"]+|[.,;:!'"]+$|(?<=[^\W\d_])[ _.'-]+(?=[^\W_])|(?<=\d)[ _.-]+(?=[^\W\d_])""")
+# What joins the parts of a word. A sign stays, and so does a mark between two digits, so A+ and A-, -1 and 1, and 1.5
+# and 15 all differ.
+_JOINING = re.compile(r"(?<=[^\W\d_])[ _.'-]++(?=[^\W_])|(?<=\d)[ _.-]++(?=[^\W\d_])|(?<!\d) | (?!\d)")
 
 
 def canonical(word: str) -> str:
@@ -31,7 +31,7 @@ def canonical(word: str) -> str:
 def loose_spelling(word: str) -> str:
     """One spelling for those that differ only in letter case, spacing or punctuation, such as Oak, oak and "oak."."""
     word = unicodedata.normalize("NFKC", canonical(word)).casefold()
-    return re.sub(r"(?<!\d) | (?!\d)", "", _PUNCTUATION.sub("", word)) or word
+    return _JOINING.sub("", word.lstrip("'\"").rstrip(".,;:!'\"")) or word
 
 
 def matches(words: Iterable[str], known: Iterable[str], *, exact: bool = False) -> dict[str, str]:

@@ -56,6 +56,7 @@ def join_views(tables: Mapping[str, DataTable], spec: DatasetSpec) -> Dataset:
         categories=categories,
         groups=groups,
         views=views,
+        has_units=any(part.has_units for part in parts.values()),
         source=", ".join(table.source for table in tables.values()),
         columns=tuple(replace(use, name=f"{name}.{use.name}") for name, part in parts.items() for use in part.columns),
         markers=markers,

@@ -47,7 +47,7 @@ def table_of_rows(given: TextRows, source: str, dialect: Dialect, hints: ColumnH
     elif fits[header] or _is_short_header(rows, header, width):
         names = ([] if fits[header] else [""]) + rows.row(header)[:width]
         orange = orange_lines(rows, columns, header)
-        units = takewhile(judge.is_units, range(header + 1, len(rows))[:_MOST_UNITS_ROWS])
+        units = takewhile(judge.is_units, range(header + 1, len(rows))[: _MOST_UNITS_ROWS * hints.units])
         count, declared = orange or (len(list(units)), orange_names(names))
         start = header + 1 + count
     else:
@@ -75,6 +75,7 @@ def table_of_rows(given: TextRows, source: str, dialect: Dialect, hints: ColumnH
         columns=tuple(columns),
         lines=body.lines.tolist(),
         header=header is not None,
+        has_units=len(described) > 0,
         declared=declared,
         notes=tuple(notes),
     )

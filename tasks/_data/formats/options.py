@@ -55,6 +55,7 @@ class ColumnHints:
 
     Attributes:
         new_rows: Whether the rows are to be predicted. They need no label, and one whose cells are all empty counts.
+        units: Whether a row of words below the header may be skipped as units.
         header_names: The lower-case names that mark a row as the header. ``read_table`` fills them in.
     """
 
@@ -63,6 +64,7 @@ class ColumnHints:
     drop: tuple[Column, ...]
     markers: tuple[str, ...]
     new_rows: bool = False
+    units: bool = True
     header_names: frozenset[str] = frozenset()
 
 

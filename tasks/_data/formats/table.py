@@ -55,6 +55,7 @@ class DataTable:
         lines: Where each row is in the file; None for a format without lines.
         line_word: What messages call those places.
         header: Whether the names are the file's own, not just the positions.
+        has_units: Whether rows that describe the columns were skipped below the header.
         markers: What stands for a missing cell beside an empty one, in each column that has not the usual markers.
         sparse: Whether a column that the file lacks counts as zeros, as in LIBSVM's format.
         sparse_features: Features that stay sparse, with column i for LIBSVM's index i. They are not among ``columns``.
@@ -68,6 +69,7 @@ class DataTable:
     lines: Sequence[int] | None = None
     line_word: str = "line"
     header: bool = True
+    has_units: bool = False
     notation: Notation = field(default_factory=Notation)
     declared: Declarations = field(default_factory=Declarations)
     markers: Mapping[int, tuple[str, ...]] = field(default_factory=dict)

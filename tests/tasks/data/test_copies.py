@@ -91,6 +91,10 @@ def test_copies_are_found_among_repeats_of_chance_in_any_order(categorical, shap
             assert tie(take_rows(dataset, order)).tied is not None
 
 
+def test_rows_that_are_each_copied_many_times_are_copies(dataset_of):
+    assert tie(take_rows(dataset_of([0, 1] * 15), np.arange(900) % 30)).tied.max() == 29
+
+
 def test_real_tables(load, external):
     assert [load(name).tied is not None for name in ("iris", "yeast", "segment")] == [False, True, True]
     for name in ("vote", "soybean"):
@@ -102,6 +106,8 @@ def test_real_tables(load, external):
 def test_blank_rows_copies_within_groups_and_sizes_change_no_split(dataset_of):
     dataset = dataset_of([0, 1] * 30)
     assert tie(replace(dataset, features=dataset.features * (np.arange(60) > 20)[:, None])).tied is None
+    blanks = np.where(np.arange(60)[:, None] > 20, dataset.features, np.nan)
+    assert tie(replace(dataset, features=blanks)).tied is None
     doubled = take_rows(dataset, np.arange(120) // 2)
     assert tie(replace(doubled, groups=np.arange(120) // 4)).tied is None
     assert sized(tie(doubled), examples=30, classes=2, seed=0).tied is None

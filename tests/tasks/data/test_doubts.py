@@ -132,6 +132,12 @@ DOUBTFUL = {
     "time stamps": (beside(time=DAYS.astype("int64") // 10**6 % 10**10), {"drop": ["time"]}, CLEAN),
     "sentinel": (edited("a", [-999]), {"missing": {"a": ["-999"]}}, edited("a", [np.nan])),
     "high sentinel": (edited("a", [9999.9]), {"missing": {"a": ["9999.9"]}}, edited("a", [np.nan])),
+    "several sentinels": (
+        edited("a", [-999, 9999, -9999]),
+        {"missing": {"a": ["-9999", "-999", "9999"]}},
+        edited("a", [np.nan] * 3),
+    ),
+    "many totals": (edited("kind", ["Total"] * 5), {"unlabelled": "drop", "missing": {"kind": ["Total"]}}, CLEAN[5:]),
     "dots": (
         edited("n", ["."] * 40, beside(n=STEMS)),
         {"missing": {"n": ["."]}},
@@ -215,6 +221,12 @@ def test_answers_join_the_keys_that_are_given(read, answers):
     frame = beside(q=CODES, r=STEMS, patient=np.arange(ROWS) // 3).assign(a=["-", *CLEAN.a[1:]])
     entry = answers(read, text(frame), drop="r", missing="?", groups=False)
     assert entry == {"path": "table.csv", "drop": ["r", "q"], "missing": ["?", "-"], "groups": "patient"}
+
+
+def test_a_marker_in_many_columns_is_answered_once(read, answers):
+    frame = pd.DataFrame(RNG.random((ROWS, 40)).round(2)).add_prefix("v").assign(kind=KINDS)
+    frame.iloc[5, :40] = -999
+    assert answers(read, text(frame), match="and 10 more") == {"path": "table.csv", "missing": ["-999"]}
 
 
 def test_groups_that_differ_in_spelling_are_a_doubt(read, load, answers):

@@ -122,7 +122,7 @@ def test_a_frame_is_read_as_its_file_is(returning, load, trees, tmp_path):
     dataset, file = returning((features, trees["class"])), load("trees.parquet")
     assert (dataset.digest, dataset.feature_names) == (file.digest, file.feature_names)
     assert [dataset.feature_names[at] for at in dataset.categories] == ["colour", "tall", "plot"]
-    np.testing.assert_array_equal(RawFeatures.of(dataset).transform(features), dataset.features)
+    np.testing.assert_array_equal(RawFeatures.of(dataset).read(features).features, dataset.features)
 
 
 def test_a_vector_is_one_feature(returning):

@@ -187,3 +187,11 @@ def test_another_spelling_is_the_known_category(exact, codes):
     assert_array_equal(read.features[:, 0], codes)
     (remark,) = read.unseen({0: [0]}, raw.names)
     assert remark.endswith("'Own' (1 row), " * exact + "'Na' (1 row), a missing cell (1 row), 'boat' (1 row)")
+
+
+def test_a_row_of_words_is_skipped_as_units_only_if_the_training_file_had_them(train, plants):
+    names, rows = plants[["length", "mass", "class"]].to_csv(index=False).split("\n", 1)
+    new = "length,mass\nunknown,unknown\n1,2\n3,4\n"
+    assert len(train(f"{names}\ncm,kg,\n{rows}").text(new).rows.features) == 2
+    with pytest.raises(InputError, match=r"line 2, .*'unknown' is not a number"):
+        train(f"{names}\n{rows}").text(new)

@@ -164,7 +164,6 @@ def test_labels_stay_text(read):
     ("name", "values"),
     [
         ("n", np.random.default_rng(0).permutation(24)),
-        ("n", np.delete(np.arange(27), [3, 4, 17])),
         ("sample_id", np.random.default_rng(0).permutation(24) * 37),
         ("protein", [f"P{at}_X" for at in range(24)]),
     ],
