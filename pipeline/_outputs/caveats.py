@@ -186,7 +186,8 @@ def _telling_columns(results: Results) -> Iterator[str]:
             shown = " against ".join(cells.score(value, metric) + cells.unit(metric) for value in (score, best))
             yield (
                 f"On {leader['dataset']}, the column {name!r} alone matches the best method ({metric.title} {shown}). "
-                "If it gives the label away, list it under drop; if not, these data say little about the methods."
+                "If it gives the label away, list it under drop or groups; if not, these data say little about the "
+                "methods."
             )
 
 

@@ -56,7 +56,9 @@ def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dat
     del contents  # or the values would be held three times over
 
     labels, class_names = encode_classes(table.words(label), test_words, spec)
-    shows_decimal = table.notation.thousands or any((values % 1 > 0).any() for values in by_column)
+    dialect = replace(spec.dialect, separator=table.separator or None)
+    if table.separator and (table.notation.thousands or any((values % 1 > 0).any() for values in by_column)):
+        dialect = replace(dialect, decimal=table.notation.decimal)
     dataset = Dataset(
         name=spec.name,
         features=np.ascontiguousarray(by_column.T),
@@ -72,7 +74,7 @@ def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dat
         columns=tuple(uses.values()),
         markers={at: markers[column] for at, column in enumerate(columns) if column in markers},
         date_spellings={at: named.dates[column] for at, column in enumerate(columns) if column in named.dates},
-        dialect=replace(spec.dialect, decimal=table.notation.decimal if shows_decimal else spec.dialect.decimal),
+        dialect=dialect,
         has_units=table.has_units,
         exact_spelling=spec.spelling == "exact",
         holds_kernel=table.holds_kernel,

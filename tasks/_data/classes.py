@@ -13,13 +13,14 @@ from marginbench.tasks._common.types import Bools, Floats, Ints
 from marginbench.tasks._data.doubts import in_doubt
 from marginbench.tasks._data.formats.cells import MISSING, is_numeral, without_markers
 from marginbench.tasks._data.formats.table import DataTable, quoted_list
-from marginbench.tasks._data.kinds import ColumnContent
+from marginbench.tasks._data.kinds import FEW_VALUES, ColumnContent
 from marginbench.tasks._data.spec import DatasetSpec
 from marginbench.tasks._data.spelling import canonical, loose_spelling, matches
 
 # What is missing among words. The other markers, such as NA, can name a class there.
 _MISSING_AMONG_WORDS = ("?", "NaN", "nan")
-_SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|mean|average|median):?")
+_SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|mean|average|median|sd|std|stdev|min|max):?")
+_CODE = re.compile(r".*[a-z][A-Z].*|(?i:([a-z])\1)")
 
 
 def encode_words(
@@ -49,8 +50,8 @@ def _check_spellings(words: Sequence[str], what: str) -> None:
     loose = {word: loose_spelling(word) for word in words}
     counts = Counter(loose.values())
     if alike := sorted((word for word in words if counts[loose[word]] > 1), key=loose.__getitem__):
-        # Case carries meaning in a short code such as Aa, and where it changes within a word, as in hId.
-        is_code = any(len(word) < 3 or re.search("[a-z][A-Z]", word) for word in alike)
+        # Case carries meaning where it changes within a word, as in hId, in a genotype such as Aa, and in an alphabet.
+        is_code = any(map(_CODE.fullmatch, alike)) or sum(len(word) == 1 for word in alike) > FEW_VALUES
         raise in_doubt(
             f"some {what} differ only in spelling: {quoted_list(alike)}; "
             "set spelling to loose if such words are the same, or to exact if they are not",

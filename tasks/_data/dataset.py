@@ -62,7 +62,7 @@ class Dataset:
         columns: Every column of its table, in order. Its features are among them, in the same order.
         markers: The user's missing markers, for each feature that has any.
         date_spellings: How each feature of dates was spelt, before it became numbers of days.
-        dialect: The keys that its file was read with, and the decimal mark if its numbers showed one.
+        dialect: The keys that its file was read with, with a text file's separator and any decimal mark that it showed.
         has_units: Whether its file has rows of units below the header.
         exact_spelling: Whether the user said that Oak is not oak.
         holds_kernel: Whether its file's values are a precomputed kernel, and so no features.

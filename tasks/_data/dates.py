@@ -17,7 +17,7 @@ from marginbench.tasks._data.kinds import ColumnContent
 # pandas' name for the spelling that starts with the year, as in 2024-03-10 or 2024-03-10T12:00.
 ISO = "ISO8601"
 
-# The words in a name that say "date", those that may, and those that make it a span or a part of one.
+# The words in a name that say "date", those that may, and those that make it a span, a part of a date or an amount.
 _DATE_WORDS = {"date", "dates", "dated", "datetime", "timestamp", "dob", "birthdate", "birthday", "datum", "fecha"}
 _TIME_WORDS = {
     "time",
@@ -34,8 +34,10 @@ _TIME_WORDS = {
     "collected",
 }
 _SPAN_WORDS = {"to", "per", "since", "until", "days", "diff", "delta", "count", "total", "age", "year", "hour"}
+_SPAN_WORDS |= {"amount", "balance", "price"}
 _DIGITS_UNDER_A_DATES_NAME = 3  # as in 0110, for the tenth of January, read as a number
 _DIGITS_OF_A_SERIAL_DATE = 5
+_SERIALS = (18_000, 55_000)  # a spreadsheet's numbers for 1950 to 2050
 
 # A column is judged by a spread of its different cells, most of which must be dates. The others may be like "unknown"
 # or 0000-00-00, but few may hold other numbers: a spreadsheet turns some ranges, such as 3-5, into dates.
@@ -66,7 +68,10 @@ def holds_dates(column: ColumnContent) -> bool:
     if column.position in column.table.declared.dates:
         return True
     if _is_named(column, _DATE_WORDS) and _has_digits(column, _DIGITS_UNDER_A_DATES_NAME):
-        return True
+        # Fractions are more likely amounts, unless they are the times of serial numbers or the name says nothing else.
+        is_serial = not column.words and _SERIALS[0] <= column.numbers[0] and column.numbers[-1] <= _SERIALS[1]
+        if column.words or column.holds_whole_numbers or is_serial or len(column.name_words) == 1:
+            return True
     if not column.words:
         return not column.table.sparse and _are_compact_dates(column.numbers)
     if len(column.words) < len(column.numbers):
@@ -81,7 +86,8 @@ def holds_dates(column: ColumnContent) -> bool:
 
 def check_times(column: ColumnContent) -> None:
     """Doubt long numbers under a name that dates often have, but that a duration may have too."""
-    if _is_named(column, _TIME_WORDS) and _has_digits(column, _DIGITS_OF_A_SERIAL_DATE):
+    signs = ((_DATE_WORDS, _DIGITS_UNDER_A_DATES_NAME), (_TIME_WORDS, _DIGITS_OF_A_SERIAL_DATE))
+    if any(_is_named(column, words) and _has_digits(column, digits) for words, digits in signs):
         raise in_doubt(
             f"{column.title} may hold dates, which can tell the batch that a class was collected in; "
             "list it under drop, or under keep if it is a measurement",

@@ -1,14 +1,16 @@
 """Columns that give the label away: those that identify the rows or groups of them, and copies of the label."""
 
 import re
+from functools import cache
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from marginbench.tasks._common.types import Ints
 from marginbench.tasks._data.doubts import in_doubt
 from marginbench.tasks._data.formats.table import quoted_list
-from marginbench.tasks._data.kinds import ColumnContent
+from marginbench.tasks._data.kinds import FEW_VALUES, ColumnContent
 from marginbench.tasks._data.spelling import loose_spelling
 
 # What pandas and readr call a frame's index once it has been saved, maybe more than once.
@@ -21,7 +23,10 @@ _NUMBER_NAME = re.compile(
     r"(?i:(.*[ _.-])?(number|num|no|nr|code|key|serial|case|record|sample|accession)\.?|.*#)"
     r"|.*[a-z](Number|Num|No|Code)"
 )
-_GROUP_NAME = re.compile(r"(?i)(group|subject|speaker|patient|participant|donor|specimen)s?[ _.-]?(no|nr|number|name)?")
+_GROUP_NAME = re.compile(
+    r"(?i)(group|u?subj(ect)?|speaker|patient|participant|respondent|donor|specimen)s?"
+    r"[ _.-]?(id|no|nr|number|name|code|#)?|mrn"
+)
 # Whole numbers can be a measurement, or ids that were issued class by class. Only their name tells which.
 _MEASURES = {"mass", "weight", "length", "width", "height", "depth", "size", "area", "volume", "distance", "duration"}
 _MEASURES |= {"age", "count", "total", "amount", "price", "cost", "income", "salary", "population", "score", "dose"}
@@ -39,6 +44,8 @@ _MIN_CHANCE_CHANGES = 4
 _CHANCE = 1e-4
 # With fewer values, a column called group or site_id is more likely a treatment or a category than a unit of sampling.
 _MIN_GROUPS = 5
+# The rows of a group agree in their class this often, which allows for a few whose class has changed.
+_GROUPS_AGREEMENT = 0.9
 # A category that is right on 97% of all rows is right on every one of this many in one table of 20.
 _FEW_ROWS = 100
 
@@ -70,8 +77,10 @@ def may_name_rows(column: ColumnContent) -> bool:
     return bool(named) or (_is_distinct(column) and (column.holds_text or column.holds_whole_numbers))
 
 
-def is_id(column: ColumnContent, labels: Ints) -> bool:
-    """Whether a column is an id. It is a doubt if only some signs say so."""
+def is_id(column: ColumnContent, labels: Ints, *, grouped: bool) -> bool:
+    """Whether a column is an id of rows. It is a doubt if only some signs say so."""
+    if not grouped and _GROUP_NAME.fullmatch(column.name) and _MIN_GROUPS <= column.distinct < column.cells.total():
+        return False  # however few of them repeat, they may be groups
     if is_row_id(column):
         return True
     if len(column.table) < _MIN_ID_ROWS or not (_is_distinct(column) and column.holds_whole_numbers):
@@ -96,11 +105,14 @@ def check_feature(column: ColumnContent, label: ColumnContent, labels: Ints, *, 
     classes = labels.max() + 1
     may_be_groups = column.distinct >= _MIN_GROUPS and (text or column.holds_whole_numbers)
     keep = "or under keep if it is a feature that new rows will have"
+    counts = cache(lambda: _class_counts(column, labels, text=text))  # most columns need none
     if may_be_groups and (has_id_name(column.name) or _GROUP_NAME.fullmatch(column.name)):
         sign = "its name suggests"
-    elif may_be_groups and text and column.distinct > 2 * classes and _gives_the_class(column, labels, text=True):
-        sign = "each of its values has one class"
-    elif _may_be_copy(column, label, classes, text=text) and _gives_the_class(column, labels, text=text):
+    elif (
+        may_be_groups and column.distinct > max(2 * classes, FEW_VALUES) and _groups_classes(counts(), ordered=not text)
+    ):
+        sign = "its values each have one class"
+    elif _may_be_copy(column, label, classes, text=text) and _gives_the_class(counts()):
         question = f"{column.title} may copy the label, as each of its values has one class; list it under drop, {keep}"
         raise in_doubt(question, drop=[column.key()])
     else:
@@ -170,14 +182,31 @@ def _sorts_classes(column: ColumnContent, labels: Ints) -> bool:
     return bool(by_chance >= _MIN_CHANCE_CHANGES and changes <= _CHANGES_SHARE * by_chance)
 
 
-def _gives_the_class(column: ColumnContent, labels: Ints, *, text: bool) -> bool:
+def _gives_the_class(counts: sparse.csr_array) -> bool:
     """Whether rows with equal values always have the same class, and too many of them for chance."""
+    rows, values = counts.sum(), counts.shape[0]
+    same_class = np.square(counts.sum(axis=0) / max(rows, 1)).sum()  # the chance that two rows have
+    return bool(0 < values == counts.nnz and same_class ** (rows - values) < _CHANCE)
+
+
+def _groups_classes(counts: sparse.csr_array, *, ordered: bool) -> bool:
+    """Whether many repeated values nearly always have one class each. If they are ``ordered``, neighbours must not."""
+    counts = counts[counts.sum(axis=1) > 1]
+    if len(sizes := counts.sum(axis=1)) <= FEW_VALUES:
+        return False
+    shares = sparse.diags_array(1 / sizes) @ counts
+    # How often two rows have one class: by chance, with equal values, and with neighbouring ones.
+    chance = np.square(shares.mean(axis=0)).sum()
+    equal = np.mean(((counts * counts).sum(axis=1) - sizes) / (sizes * (sizes - 1)))
+    nearby = (shares[1:] * shares[:-1]).sum(axis=1).mean() if ordered else chance
+    is_grouped = equal - chance >= _GROUPS_AGREEMENT * (1 - chance) and nearby < (equal + chance) / 2
+    return bool(is_grouped and chance ** len(sizes) < _CHANCE)
+
+
+def _class_counts(column: ColumnContent, labels: Ints, *, text: bool) -> sparse.csr_array:
+    """The rows of each class for each of the column's values, in their order. Empty if most cells are missing."""
     cells = np.array(column.table.words_without_markers(column.position), dtype=object) if text else column.values
     present = cells != "" if text else ~np.isnan(cells)
-    if 2 * present.sum() < len(cells):
-        return False
-    codes, labels = pd.factorize(cells[present])[0], labels[present]
-    class_of = np.empty(codes.max() + 1, dtype=labels.dtype)
-    class_of[codes] = labels
-    same_class = np.square(np.bincount(labels) / len(labels)).sum()  # the chance that two rows have
-    return bool((class_of[codes] == labels).all() and same_class ** (len(labels) - len(class_of)) < _CHANCE)
+    present &= 2 * present.sum() >= len(cells)
+    codes, values = pd.factorize(cells[present], sort=True)
+    return sparse.csr_array((np.ones(len(codes)), (codes, labels[present])), shape=(len(values), labels.max() + 1))

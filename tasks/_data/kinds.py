@@ -16,10 +16,10 @@ from marginbench.tasks._data.formats.options import LABEL_NAMES, Column
 from marginbench.tasks._data.formats.table import DataTable
 
 # A word's shape has 0 in place of each number. These are the shapes of 5.1 cm, $12 and 40%, and of what goes on after
-# a space or a colon, such as 3 mg/kg/day and 0:31:12.
+# a space or a colon, such as 3 mg/kg/day and 0:31:12, and of 120/80.
 _NUMBER = re.compile(r"[0-9]([0-9.,' ]*[0-9])?")
 _SHORT_QUANTITY = re.compile(r"[(<>~=$\u20ac\u00a3\u00a5 +'-]*0[^0]{0,6}")
-_LONG_QUANTITY = re.compile(r"0([a-z]{0,3} |:0).*")
+_LONG_QUANTITY = re.compile(r"0([a-z]{0,3} |:0).*|0/0")
 _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*")
 # Words that a label's name often has, but a feature's may have too. As a word, y is more often a coordinate.
 _LABEL_WORDS = {*LABEL_NAMES, "kind", "type", "subtype", "category", "cultivar", "phenotype", "cls", "status"} - {"y"}
@@ -160,7 +160,9 @@ class ColumnContent:
                 remedy = "write the column as plain numbers"
             remedy += "" if is_new else ", or list the column under categorical or drop"
             error = table.bad_cell(int(self.is_word.argmax()), self.position, f"is not a number; {remedy}")
-            raise in_doubt(str(error), **self._answer_for_words()) if table.from_file and not is_new else error
+            is_bounded = self.distinct > FEW_VALUES and self.words[0][0] in "<>"  # <0.01 is low, and not missing
+            may_be_answered = table.from_file and not (is_new or is_bounded)
+            raise in_doubt(str(error), **self._answer_for_words()) if may_be_answered else error
         if (infinite := np.isinf(self.values)).any():
             raise table.bad_cell(int(infinite.argmax()), self.position, f"is not finite; {remedy}")
         return self.values

@@ -16,6 +16,8 @@ from marginbench.tasks._data.spelling import canonical
 
 # A rule of thumb: a label with more whole numbers than this may be a quantity, such as an age.
 MANY_CLASSES = 30
+# Words in the names of columns that are added after the label.
+_BOOKKEEPING = {"split", "fold", "note", "notes", "comment", "comments", "remark", "remarks"}
 TRANSPOSE = "if each column is a sample, transpose the table, so that each row is a sample and one column its class"
 
 
@@ -30,16 +32,16 @@ def choose_label(table: DataTable, candidates: Sequence[ColumnContent]) -> tuple
     last = next((column for column in reversed(columns) if not holds_dates(column)), columns[-1])
     first = next((column for column in columns if not (is_row_id(column) or holds_dates(column))), last)
     possible = [c for c in columns if c is not last and c.distinct > 1 and not (c.why_not_classes or holds_dates(c))]
-    last_may_be_label = last.distinct > 1 and not (last.why_not_classes or _is_mostly_missing(last))
+    why_not_last = last.why_not_classes or _why_unlike_a_label(last)
     if likely := _with_likely_names(table, [*possible, last]):
-        if likely[0] is not last and last_may_be_label:
+        if likely[0] is not last and not why_not_last:
             in_the_middle = likely[0] is not first and _holds_categories(last)
             if in_the_middle and table.declared.label_comes_last:  # as in Weka
                 return last.position, "the last one"
             likely += [last] if in_the_middle or last.is_named_like_a_label else []
         return _settled(likely), "by its name"
     _refuse_samples_in_columns(columns, possible)
-    if last_may_be_label:
+    if not why_not_last:
         reason = "the last one" if last is columns[-1] else "the last one but for dates"
         label = _settled([*_rivals_of_the_last(last, first, possible), last])
         if last.distinct > MANY_CLASSES and not (_holds_categories(last) or _numbers_classes(last)):
@@ -50,9 +52,9 @@ def choose_label(table: DataTable, candidates: Sequence[ColumnContent]) -> tuple
     named_columns = [column for column in possible if column.is_named_like_a_label]
     if len(categories) == 1 and set(named_columns) <= set(categories) and last.why_not_classes:
         return categories[0].position, "the only one with text" if categories[0].holds_text else "the only nominal one"
-    if contenders := list(dict.fromkeys([*named_columns, *categories[::-1]])) or [c for c in possible if c is first]:
-        why = last.why_not_classes or ("is mostly empty" if last.distinct > 1 else "has a single value")
-        raise _label_doubt(contenders, f"the last column, {last.name!r}, {why}, so the label")
+    numbered = [column for column in possible if column is first or column.position == last.position - 1]
+    if contenders := list(dict.fromkeys([*named_columns, *categories[::-1]])) or numbered:
+        raise _label_doubt(contenders, f"the last column, {last.name!r}, {why_not_last}, so the label")
     return last.position, "the last one"  # to be refused with the reason
 
 
@@ -76,6 +78,10 @@ def _rivals_of_the_last(
     if last.is_named_like_a_label:
         return []
     named = [column for column in possible if column.is_named_like_a_label]
+    if _name(last) in ("sex", "gender"):  # a feature far more often than a label
+        return named
+    if last.distinct == 2:  # the commonest kind of label, and blood_type is a common feature
+        return [column for column in named if column is first and len(column.name_words) == 1]
     if _holds_categories(last):
         return [column for column in named if column is first and not last.table.declared.label_comes_last]
     categories = [column for column in possible if _holds_categories(column)]
@@ -116,8 +122,14 @@ def _holds_categories(column: ColumnContent) -> bool:
     return column.position in column.table.declared.nominal or column.holds_text
 
 
-def _is_mostly_missing(column: ColumnContent) -> bool:
-    return 2 * column.cells.total() < len(column.table) and not column.is_named_like_a_label
+def _why_unlike_a_label(column: ColumnContent) -> str | None:
+    if column.distinct < 2:
+        return "has a single value"
+    if column.is_named_like_a_label:
+        return None
+    if not _BOOKKEEPING.isdisjoint(column.name_words):
+        return "is not named like a label"
+    return "is mostly empty" if 2 * column.cells.total() < len(column.table) else None
 
 
 def _numbers_classes(column: ColumnContent) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._data.doubts import DoubtError
 from marginbench.tasks._data.file_layout import FEATURE, ID, LABEL, UNUSED, FileLayout, named
 from marginbench.tasks._data.formats.cells import MISSING, is_numeral
 from marginbench.tasks._data.formats.dispatch import read_table
@@ -95,7 +96,7 @@ def _read(
     markers = tuple({marker for markers in (raw.markers or {}).values() for marker in markers})
     drop, groups = (*named(columns, UNUSED), *keys.get("drop", ())), next(iter(named(columns, ID)), None)
     hints = ColumnHints(label=None, groups=groups, drop=drop, markers=markers, new_rows=True, units=layout.has_units)
-    errors: dict[bool, InputError] = {}  # by whether the columns had been found
+    errors: dict[bool, InputError] = {}  # by whether it is about the cells, which says more
     # Left to itself, the reader would take a header of numbers, such as wavelengths, for data.
     is_numbered = has_names and any(map(is_numeral, features.values()))
     for dialect in (replace(layout.dialect, header=has_names), Dialect(header=is_numbered or None)):
@@ -107,7 +108,7 @@ def _read(
             places = _by_name(table, columns) if table.header and has_names else _by_position(table, columns)
             rows = raw.read_columns(table, {at: places[name] for at, name in features.items()})
         except InputError as error:
-            errors.setdefault(bool(places), error)
+            errors.setdefault(bool(places) or isinstance(error, DoubtError), error)
         else:
             kinds = dict.fromkeys(range(len(table.names)), UNUSED) | {at: columns[name] for name, at in places.items()}
             ids = [at for at, kind in kinds.items() if kind == ID or (kind == UNUSED and has_id_name(table.names[at]))]

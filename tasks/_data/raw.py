@@ -143,8 +143,8 @@ def _named_columns(rows: Any) -> pd.DataFrame | None:
     """The rows as a DataFrame, if they name their columns: in a dict of columns, in records or in a single record."""
     if isinstance(rows, pd.DataFrame):
         return rows
-    if isinstance(rows, Mapping) and not any(map(pd.api.types.is_list_like, rows.values())):
-        rows = [rows]
+    if isinstance(rows, pd.Series | Mapping) and not any(map(pd.api.types.is_list_like, dict(rows).values())):
+        rows = [dict(rows)]
     are_records = isinstance(rows, Sequence) and rows and all(isinstance(row, Mapping) for row in rows)
     if are_records or isinstance(rows, Mapping) or (isinstance(rows, np.ndarray) and rows.dtype.names):
         try:

@@ -89,7 +89,7 @@ def column_use(column: ColumnContent, named: NamedColumns, label: ColumnContent,
         if dated:
             as_numbers = "list it under dates to use them as days" if table.from_file else "return them as numbers"
             return left_out("holds dates", f"{as_numbers}, or list it under categorical" if text else _KEEP)
-        if is_id(column, labels):
+        if is_id(column, labels, grouped=named.groups is not None):
             return left_out("looks like a row id", _KEEP, is_id=True)
         check_times(column)
         if not table.sparse:  # LIBSVM's columns have no names, and are read alike whether they stay sparse or not

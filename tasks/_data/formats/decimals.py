@@ -15,7 +15,7 @@ from marginbench.tasks._data.formats.table import DataTable
 _NAMES = {".": "point", ",": "comma"}
 
 
-def with_notation(table: DataTable, decimal: str | None, hints: ColumnHints, separator: str | None = None) -> DataTable:
+def with_notation(table: DataTable, decimal: str | None, hints: ColumnHints) -> DataTable:
     """The table with the user's ``decimal`` mark, or else the one that its cells show. If none does, it is a doubt."""
     notation = infer_notation(table.columns, decimal)
     if not notation.thousands:
@@ -23,19 +23,14 @@ def with_notation(table: DataTable, decimal: str | None, hints: ColumnHints, sep
         no_features = {table.look_up(column) for column in named if column is not None}
         features = [at for at in range(len(table.names)) if at not in no_features]
         # Between commas a point is always a decimal one.
-        for mark in ",." if separator != "," or notation.decimal == "," else ",":
-            _check_mark(table, features, mark, notation, hints.markers, separator)
+        for mark in ",." if table.separator != "," or notation.decimal == "," else ",":
+            _check_mark(table, features, mark, notation, hints.markers)
     notes = ["numbers are read with a decimal comma"] if notation.decimal == "," and decimal is None else []
     return replace(table, notation=notation, notes=(*table.notes, *notes))
 
 
 def _check_mark(
-    table: DataTable,
-    features: Sequence[int],
-    mark: str,
-    notation: Notation,
-    markers: Sequence[str],
-    separator: str | None,
+    table: DataTable, features: Sequence[int], mark: str, notation: Notation, markers: Sequence[str]
 ) -> None:
     """Stop at a number such as 1,234 or 1.234, unless another cell shows that ``mark`` is the decimal one."""
     other = "," if mark == "." else "."
@@ -52,10 +47,10 @@ def _check_mark(
             continue
         # A program that writes three decimals writes 310.000 too. Semicolons suggest a decimal comma by themselves.
         beside_whole = _matches(column, r"\d{1,3}").any()
-        if is_assumed and not (beside_whole or separator == ";"):
+        if is_assumed and not (beside_whole or table.separator == ";"):
             continue
         row = int(grouped.argmax())
-        groups = beside_whole or (not is_assumed and (mark == "." or separator != ";"))
+        groups = beside_whole or (not is_assumed and (mark == "." or table.separator != ";"))
         raise in_doubt(
             f"{table.place(row)}, {table.title(at)}: {column[row].as_py()!r} may be a fraction or a whole number; set "
             f"decimal to {_NAMES[mark]} for the fraction, or to {_NAMES[other]} if the {_NAMES[mark]} groups thousands",

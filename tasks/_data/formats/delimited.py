@@ -41,7 +41,7 @@ def read_delimited(text: str, path: Path, dialect: Dialect, hints: ColumnHints) 
     finally:
         csv.field_size_limit(limit)
     table = table_of_rows(rows, str(path), dialect, hints, separator)
-    return with_notation(table, dialect.decimal, hints, separator)
+    return with_notation(table, dialect.decimal, hints)
 
 
 def _first_lines(text: str) -> list[str]:

@@ -90,7 +90,7 @@ def read_excel(path: Path, dialect: Dialect, hints: ColumnHints) -> DataTable:
         book = _Xls(content) if content.startswith(_XLS_SIGNATURE) else _Xlsx(content, path)
         names = list(book.visible)
         if dialect.sheet is None and len(names) > 1:
-            name = _only_table(book, path)
+            name = _only_table(book, path, hints)
         else:
             name = _find_sheet(names, 1 if dialect.sheet is None else dialect.sheet, path)
         source = f"{path}, sheet {name!r}"
@@ -122,7 +122,7 @@ def read_excel(path: Path, dialect: Dialect, hints: ColumnHints) -> DataTable:
     return replace(table, notation=notation, notes=(*notes, *table.notes))
 
 
-def _only_table(book: _Xls | _Xlsx, path: Path) -> str:
+def _only_table(book: _Xls | _Xlsx, path: Path, hints: ColumnHints) -> str:
     """The sheet of data. Each test sets aside the sheets that fail it, unless all do."""
     sheets = {
         name: [row for _, row in islice(_filled(book.values(name), f"{path}, sheet {name!r}"), _JUDGED_ROWS)]
@@ -149,9 +149,9 @@ def _only_table(book: _Xls | _Xlsx, path: Path) -> str:
         sheets.get,
         book.visible.get,
         lambda name: not describes_another(name),
-        lambda name: len(sheets[name]) >= _TABLE_ROWS,
+        lambda name: hints.new_rows or len(sheets[name]) >= _TABLE_ROWS,  # new rows may be few, and have no classes
         lambda name: 2 * sum(len(row) - row.count(None) > 1 for row in sheets[name]) > len(sheets[name]),
-        lambda name: any(2 * len(set(cells)) <= len(cells) for cells in columns[name] if cells),  # classes repeat
+        lambda name: hints.new_rows or any(2 * len(set(cells)) <= len(cells) for cells in columns[name] if cells),
     ]
     names = list(sheets)
     for test in tests:

@@ -76,6 +76,7 @@ def table_of_rows(given: TextRows, source: str, dialect: Dialect, hints: ColumnH
         lines=body.lines.tolist(),
         header=header is not None,
         has_units=len(described) > 0,
+        separator=separator,
         declared=declared,
         notes=tuple(notes),
     )

@@ -56,6 +56,7 @@ class DataTable:
         line_word: What messages call those places.
         header: Whether the names are the file's own, not just the positions.
         has_units: Whether rows that describe the columns were skipped below the header.
+        separator: That of a text file.
         markers: What stands for a missing cell beside an empty one, in each column that has not the usual markers.
         sparse: Whether a column that the file lacks counts as zeros, as in LIBSVM's format.
         sparse_features: Features that stay sparse, with column i for LIBSVM's index i. They are not among ``columns``.
@@ -70,6 +71,7 @@ class DataTable:
     line_word: str = "line"
     header: bool = True
     has_units: bool = False
+    separator: str = ""
     notation: Notation = field(default_factory=Notation)
     declared: Declarations = field(default_factory=Declarations)
     markers: Mapping[int, tuple[str, ...]] = field(default_factory=dict)

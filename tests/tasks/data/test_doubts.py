@@ -44,6 +44,7 @@ def edited(column, cells, frame=CLEAN):
         ({"a": CLEAN.a, "type": BARK, "tree": KINDS}, "tree"),
         ({"species": KINDS, "a": CLEAN.a, "bark": BARK}, "species"),
         ({"a": CLEAN.a, "species": KINDS, "remark": ["check", "bent", *[""] * (ROWS - 2)]}, "species"),
+        ({"blood_type": BARK, "a": CLEAN.a, "stroke": CODES // 2}, "stroke"),
         ({"a": CLEAN.a, "Class": CODES, "bark": BARK}, "Class"),
         ({"a": CLEAN.a, "tree": KINDS, "b": CLEAN.b}, "tree"),
         ({"a": CLEAN.a, "k": CODES, "date": SERIALS}, "k"),
@@ -64,6 +65,8 @@ def test_a_label_that_nothing_contradicts_is_settled(read, columns, expected):
         ({"a": CLEAN.a, "tree": KINDS, "age": 20 + np.arange(ROWS) % 25}, "tree"),
         ({"k": CODES, "a": CLEAN.a, "age": 20 + np.arange(ROWS) % 25}, "k"),
         ({"a": CLEAN.a, "tree": KINDS, "checked": ["yes"] * ROWS}, "tree"),
+        ({"a": CLEAN.a, "k": CODES, "split": np.where(STEMS > 1, "train", "test")}, "k"),
+        ({"a": CLEAN.a, "tree_status": KINDS, "sex": np.where(STEMS > 2, "f", "m")}, "tree_status"),
         ({"label": STEMS, "class": KINDS, "a": CLEAN.a}, "class"),
         ({"a": CLEAN.a, "diagnosis": KINDS, "bark": BARK}, "diagnosis"),
         ({"bark": BARK, "tree": KINDS, "a": CLEAN.a}, "tree"),
@@ -85,7 +88,7 @@ def test_many_whole_numbers_are_classes_if_they_count_them(read, answers):
 @pytest.mark.parametrize(("last", "likeliest"), [("n integer", "kind"), ("tree {0,1}", None)])
 def test_an_arff_label_comes_last_unless_that_holds_numbers(read, answers, last, likeliest):
     header = f"@relation r\n@attribute a real\n@attribute kind {{0,1}}\n@attribute {last}\n@data\n"
-    content = header + "".join(f"{at}.5,{at % 2},{at // 3}\n" for at in range(6))
+    content = header + "".join(f"{at}.5,{at % 2},{at // 3 if likeliest is None else at // 2}\n" for at in range(6))
     if likeliest:
         assert answers(read, content, "t.arff")["label"] == likeliest
     else:
@@ -111,6 +114,10 @@ DOUBTFUL = {
         {"spelling": "loose"},
         beside(bark=BARK),
     ),
+    "short words": (CLEAN.assign(kind=np.array(["no", "No", "yes", "Yes"])[STEMS - 1]), {"spelling": "loose"}, None),
+    "numbered groups": (beside(q=SCATTERED[pd.factorize(PLANTS)[0]]), {"groups": "q"}, None),
+    "few repeated patients": (beside(patient_id=np.minimum(np.arange(ROWS), 56)), {"groups": "patient_id"}, None),
+    "amounts at a date": (beside(owed_at_date=SCATTERED + 100.25), {"drop": ["owed_at_date"]}, CLEAN),
     "two classes": (CLEAN.replace({"ash": "hid", "elm": "hId"}), {"spelling": "exact"}, CLEAN),
     "genotypes": (beside(g=np.array(["AA", "Aa", "aa", "AB"])[STEMS - 1]), {"spelling": "exact"}, None),
     "no label": (edited("kind", ["", "?"]), {"unlabelled": "drop"}, CLEAN[2:]),
@@ -185,6 +192,15 @@ def test_a_category_that_gives_the_class_is_a_doubt_once_the_rows_are_many(read,
     frame = beside(q=np.array(["fraxinus", "ulmus", "quercus"])[CODES])
     assert read(text(frame)).feature_names == ("a", "b", "q")
     assert answers(read, text(pd.concat([frame, frame.assign(a=frame.a + 1)])))["drop"] == ["q"]
+
+
+def test_a_measurement_that_separates_the_classes_is_no_group(read):
+    assert read(text(beside(q=CODES * 10 + STEMS))).feature_names == ("a", "b", "q")
+
+
+def test_values_below_a_limit_are_not_offered_as_missing(read):
+    with pytest.raises(InputError, match=r"^\S+, line 2, column 'a': '<0.01' is not a number"):
+        read(text(edited("a", ["<0.01"] * 20)))
 
 
 def test_one_column_for_each_class_is_a_doubt(read, answers):

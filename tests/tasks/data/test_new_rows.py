@@ -168,7 +168,8 @@ def test_named_rows_in_python(train, plants):
     del records[3]["length"]
     for rows in (plants.rename(columns=str.title), plants.to_dict("list"), records, plants.to_records()):
         assert_array_equal(model.raw.read(rows).features, model.features)
-    assert_array_equal(model.raw.read(records[0]).features, model.features[:1])
+    for row in (records[0], plants.iloc[0]):
+        assert_array_equal(model.raw.read(row).features, model.features[:1])
     with pytest.raises(InputError, match="lacks the columns 'length', 'mass', 'colour'"):
         model.raw.read([{"height": 1}])
     with pytest.raises(InputError, match="make no table"):
@@ -195,3 +196,19 @@ def test_a_row_of_words_is_skipped_as_units_only_if_the_training_file_had_them(t
     assert len(train(f"{names}\ncm,kg,\n{rows}").text(new).rows.features) == 2
     with pytest.raises(InputError, match=r"line 2, .*'unknown' is not a number"):
         train(f"{names}\n{rows}").text(new)
+
+
+def test_the_training_files_decimal_mark_applies_only_with_its_separator(train, plants):
+    model = train(plants.to_csv(index=False, sep=";", decimal=","))
+    assert model.text("length;mass;colour\n1,234;1.064;red\n").rows.features[0, :2].tolist() == [1.234, 1064]
+    assert model.text("length,mass,colour\n2.159,6.789,red\n").rows.features[0, :2].tolist() == [2.159, 6.789]
+    with pytest.raises(InputError, match="set decimal"):
+        train(plants.to_csv(index=False)).text("length;mass;colour\n1;1.080;red\n2;847;red\n")
+
+
+def test_a_sheet_of_few_new_rows_is_not_passed_over(train, plants, tmp_path):
+    with pd.ExcelWriter(tmp_path / "new.xlsx") as book:
+        plants[:3].to_excel(book, sheet_name="new", index=False)
+        plants.to_excel(book, sheet_name="old", index=False)
+    with pytest.raises(InputError, match="set sheet"):
+        train(plants.to_csv(index=False)).files("new.xlsx")
