@@ -56,9 +56,10 @@ def with_copies(dataset: Dataset, spec: DatasetSpec) -> Dataset:
 
 def _are_blank(dataset: Dataset, bands: np.ndarray) -> Bools:
     """The rows of only zeros or only missing cells. They hold no measurement that could have been copied."""
-    are_zeros = ~bands.any(axis=1) & (not dataset.categories)
-    is_dense = isinstance(dataset.features, np.ndarray) and not dataset.sequences
-    return are_zeros | np.isnan(dataset.features).all(axis=1) if is_dense else are_zeros
+    are_blank = ~bands.any(axis=1) & (not dataset.categories)
+    if isinstance(dataset.features, np.ndarray) and not dataset.sequences:
+        are_blank |= np.isnan(dataset.features).all(axis=1)
+    return np.asarray(are_blank)
 
 
 def _without_training_rows(dataset: Dataset, left_out: Bools) -> Dataset:

@@ -13,6 +13,8 @@ PLAIN_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 # What joins the parts of a word. A sign stays, and so does a mark between two digits, so A+ and A-, -1 and 1, and 1.5
 # and 15 all differ.
 _JOINING = re.compile(r"(?<=[^\W\d_])[ _.'-]++(?=[^\W_])|(?<=\d)[ _.-]++(?=[^\W\d_])|(?<!\d) | (?!\d)")
+# What a word that was pasted may bring along: a terminal's colours, HTML's tags and Markdown's bold.
+_MARKUP = re.compile(r"\x1b\[[0-9;]*m|</?[a-z]+>|\*\*")
 
 
 def canonical(word: str) -> str:
@@ -31,7 +33,7 @@ def canonical(word: str) -> str:
 def loose_spelling(word: str) -> str:
     """One spelling for those that differ only in letter case, spacing or punctuation, such as Oak, oak and "oak."."""
     word = unicodedata.normalize("NFKC", canonical(word)).casefold()
-    return _JOINING.sub("", word.lstrip("'\"").rstrip(".,;:!'\"")) or word
+    return _JOINING.sub("", _MARKUP.sub("", word).lstrip("'\"").rstrip(".,;:!'\"")) or word
 
 
 def matches(words: Iterable[str], known: Iterable[str], *, exact: bool = False) -> dict[str, str]:

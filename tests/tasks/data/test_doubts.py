@@ -320,7 +320,10 @@ def test_what_looks_the_same_is_the_same(words):
     assert len(set(map(canonical, words))) == 1
 
 
-@pytest.mark.parametrize("words", [("red oak", "Red_Oak", "red-oak.", "redoak", "'red oak'"), ("type 1", "Type-1")])
+@pytest.mark.parametrize(
+    "words",
+    [("red oak", "Red_Oak", "red-oak.", "redoak", "'red oak'"), ("type 1", "Type-1", "**type 1**", "<b>type 1</b>")],
+)
 def test_case_spacing_and_punctuation_are_spelling(words):
     assert len(set(map(loose_spelling, words))) == 1
 
