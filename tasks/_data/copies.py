@@ -101,9 +101,11 @@ def _expected_twins(bands: np.ndarray, counts: Ints) -> Iterator[Floats]:
     may depend on each other in any way. A part is one band, or all bands up to one, which suits one-hot indicators.
     """
     whole = bands.sum(axis=1)
-    for part in (*bands.T, *bands.cumsum(axis=1).T[1:-1]):
+    for at, part in enumerate((*bands.T, *bands.cumsum(axis=1).T[1:-1])):
         agreeing, near = (np.bincount(codes, counts)[codes] - counts for codes in map(_codes, (part, whole - part)))
-        yield near * agreeing / np.maximum(counts.sum() - counts - near - agreeing, 1)
+        # A single band is granted one more pair. In a small table none may agree in it, though the odds are not 0.
+        unseen = 2 / counts.sum() if at < bands.shape[1] else 0
+        yield near * (agreeing + unseen) / np.maximum(counts.sum() - counts - near - agreeing, 1)
 
 
 def _band_hashes(dataset: Dataset) -> np.ndarray:

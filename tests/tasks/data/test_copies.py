@@ -129,3 +129,13 @@ def test_training_rows_in_the_test_file_are_a_doubt(tmp_path, read, answers, tre
     assert len(read(training, test="test.csv", copies="apart").labels) == 28
     with pytest.raises(InputError, match="too few are left"):
         read(trees[15:].to_csv(index=False), test="test.csv", copies="together")
+
+
+def test_a_coincidence_in_a_small_rounded_table_is_no_copy(dataset_of):
+    rng, recurring = np.random.default_rng(0), 0
+    for _ in range(60):
+        labels = rng.integers(3, size=60)
+        features = np.column_stack([rng.normal(size=60).round(2), labels + (rng.random(60) < 0.1)])
+        recurring += len(np.unique(features, axis=0)) < 60
+        assert tie(dataset_of(labels, features, n_test=20)).tied is None
+    assert recurring > 30
