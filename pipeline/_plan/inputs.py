@@ -15,6 +15,7 @@ from marginbench._store.model import LAYOUT
 from marginbench._store.saved import POSITIONS
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
+from marginbench.tasks._data.answers import UnsettledError
 from marginbench.tasks._data.content import content_digest
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.file_layout import FileLayout
@@ -66,6 +67,7 @@ class Source:
 
     @cached_property
     def _tied_digest(self) -> str:
+        """A hash of the rows and of all their copies, those among a fixed test set's training rows too."""
         return self.digest if (tied := self.dataset.tied) is None else digest(self.dataset.digest, tied.tolist())
 
     def key_part(self, grid: Grid) -> str | None:
@@ -121,9 +123,20 @@ class Source:
 
 
 def read_sources(grids: Sequence[Grid], load: Callable[[DatasetSpec], Dataset]) -> dict[str, Source]:
-    """Each dataset by name."""
-    names = dict.fromkeys(grid.dataset.name for grid in grids)
-    return {name: _read_source([grid for grid in grids if grid.dataset.name == name], load) for name in names}
+    """Each dataset by name. All are read before any is checked, so that the doubts about all are reported at once."""
+    by_name: dict[str, list[Grid]] = {}
+    for grid in grids:
+        by_name.setdefault(grid.dataset.name, []).append(grid)
+    datasets, doubts = {}, []
+    for name, (first, *_) in by_name.items():
+        spec = first.dataset
+        try:
+            datasets[name] = load(spec) if spec.synthetic is None else synthetic(**spec.synthetic, seed=0)
+        except UnsettledError as error:
+            doubts.append(str(error))
+    if doubts:
+        raise InputError("\n\n".join(doubts))
+    return {name: _source(by_name[name], dataset) for name, dataset in datasets.items()}
 
 
 def with_aliases(sources: Mapping[str, Source]) -> dict[str, Source]:
@@ -136,9 +149,8 @@ def with_aliases(sources: Mapping[str, Source]) -> dict[str, Source]:
     return distinct
 
 
-def _read_source(grids: Sequence[Grid], load: Callable[[DatasetSpec], Dataset]) -> Source:
+def _source(grids: Sequence[Grid], dataset: Dataset) -> Source:
     spec = grids[0].dataset
-    dataset = load(spec) if spec.synthetic is None else synthetic(**spec.synthetic, seed=0)
     notes = list(dataset.notes)
     bound: dict[KernelSet, KernelSet] = {}
     matrices: dict[str, Floats] = {}

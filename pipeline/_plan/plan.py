@@ -17,7 +17,6 @@ from marginbench._plan.user_code import library_versions, read_user_code
 from marginbench._store import saved
 from marginbench._store.garbage import collecting_seldom
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._data.answers import UnsettledError
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.load import load_dataset
 from marginbench.tasks._data.spec import DatasetSpec
@@ -81,7 +80,7 @@ def _checked_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset]) ->
     for grid, unusable in map(abilities.without_unusable_axes, settings.grids):
         grids.append(grid)
         caveats += unusable
-    sources = read_sources(grids, _loaded([grid.dataset for grid in grids], load).__getitem__)
+    sources = read_sources(grids, load)
     # Saved files are asked for by key, and come back with the names of one dataset.
     if settings.save or os.path.isdir(settings.output / saved.FOLDER):
         sources = with_aliases(sources)
@@ -106,19 +105,6 @@ def _checked_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset]) ->
         packages=code.packages,
         caveats=list(dict.fromkeys(caveats)),
     )
-
-
-def _loaded(specs: Iterable[DatasetSpec], load: Callable[[DatasetSpec], Dataset]) -> dict[DatasetSpec, Dataset]:
-    """The datasets that are read and not drawn. The doubts about all of them are reported at once."""
-    datasets, doubts = {}, []
-    for spec in dict.fromkeys(spec for spec in specs if spec.synthetic is None):
-        try:
-            datasets[spec] = load(spec)
-        except UnsettledError as error:
-            doubts.append(str(error))
-    if doubts:
-        raise InputError("\n\n".join(doubts))
-    return datasets
 
 
 def _distinct(configurations: Iterable[Configuration], remedy: str) -> list[Configuration]:

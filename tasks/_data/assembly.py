@@ -10,7 +10,7 @@ from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.classes import encode_classes, encode_words, labelled, unfilled
 from marginbench.tasks._data.dataset import ColumnUse, Dataset, Role
 from marginbench.tasks._data.dates import checked_days
-from marginbench.tasks._data.doubts import Doubt, gathering, stop_for
+from marginbench.tasks._data.doubts import Doubt, DoubtError, gathering
 from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.cells import MISSING, as_column
 from marginbench.tasks._data.formats.table import DataTable, Declarations, column_positions, quoted_list
@@ -35,11 +35,11 @@ def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dat
     doubts: list[Doubt] = []
     uses, notes = _uses(contents, label, reason, named, spec, doubts)
 
-    parts, test_words = [table], []
+    test_words = []
     if test is not None:
         test = _aligned(test, table, [column for column, use in uses.items() if use.role is not Role.LEFT_OUT])
         test, test_rows = labelled(test.with_markers(markers), label, spec, vouched=label in named.kept)
-        parts, rows, test_words = [table, test], np.append(rows, len(whole) + test_rows), test.words(label)
+        rows, test_words = np.append(rows, len(whole) + test_rows), test.words(label)
         notes = [*(f"test file: {note}" for note in test.notes if note not in table.notes), *notes]
     columns = [column for column, use in uses.items() if use.is_feature]
     limits.check_shape(len(rows), len(columns), f"dataset {spec.name!r}")
@@ -51,8 +51,9 @@ def assemble(table: DataTable, test: DataTable | None, spec: DatasetSpec) -> Dat
             else:
                 by_column[at] = _numbers(contents[column], test, named)
     with gathering(doubts):
-        groups = None if named.groups is None else _groups(parts, named.groups, spec)
-    stop_for(doubts)
+        groups = None if named.groups is None else _groups(table, test, named.groups, spec)
+    if doubts:
+        raise DoubtError(*doubts)
     del contents  # or the values would be held three times over
 
     labels, class_names = encode_classes(table.words(label), test_words, spec)
@@ -170,13 +171,13 @@ def _numbers(column: ColumnContent, test: DataTable | None, named: NamedColumns)
     return values
 
 
-def _groups(parts: Sequence[DataTable], column: int, spec: DatasetSpec) -> Ints:
-    for part in parts:
+def _groups(table: DataTable, test: DataTable | None, column: int, spec: DatasetSpec) -> Ints:
+    for part in [table] if test is None else [table, test]:
         if (lacking := unfilled(part, column)).any():
             problem = "leaves the row without a group; fill it in, or remove the row"
             raise part.bad_cell(int(lacking.argmax()), column, problem)
-    train, *test = (part.words(column) for part in parts)
-    return encode_words(train, test[0] if test else [], spec.spelling, "groups")[0].astype(np.intp)
+    test_words = [] if test is None else test.words(column)
+    return encode_words(table.words(column), test_words, spec.spelling, "groups")[0].astype(np.intp)
 
 
 def _feature_notes(dataset: Dataset) -> Iterator[str]:

@@ -11,7 +11,7 @@ import pandas as pd
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Bools, Floats, Ints
 from marginbench.tasks._data.doubts import in_doubt
-from marginbench.tasks._data.formats.cells import MISSING, is_numeral, without_markers
+from marginbench.tasks._data.formats.cells import MISSING, is_numeral, read_words, without_markers
 from marginbench.tasks._data.formats.table import DataTable, quoted_list
 from marginbench.tasks._data.kinds import FEW_VALUES, ColumnContent
 from marginbench.tasks._data.spec import DatasetSpec
@@ -124,9 +124,9 @@ def _check_classes(label: ColumnContent, lacking: Bools) -> None:
     doubtful = [word for word in counts if word in marks]
     doubtful += [word for word in counts if _SUMMARY.fullmatch(word) and ("total" in word.lower() or counts[word] == 1)]
     # In a row of totals, a label of numbers is summed too, and the word stands in the first cell.
-    doubtful += [
-        word for word, cell in zip(words, table.words(0), strict=True) if counts[word] == 1 and _SUMMARY.fullmatch(cell)
-    ]
+    lone = np.flatnonzero(np.isin(words, [word for word, count in counts.items() if count == 1]))
+    first_cells = read_words(table.columns[0].take(lone))
+    doubtful += [word for word, cell in zip(words[lone], first_cells, strict=True) if _SUMMARY.fullmatch(cell)]
     if doubtful := list(dict.fromkeys(doubtful)):
         question = (
             f"{quoted_list(doubtful)} may be no class, but a missing label or a row of totals; name it under missing "

@@ -19,20 +19,8 @@ ISO = "ISO8601"
 
 # The words in a name that say "date", those that may, and those that make it a span, a part of a date or an amount.
 _DATE_WORDS = {"date", "dates", "dated", "datetime", "timestamp", "dob", "birthdate", "birthday", "datum", "fecha"}
-_TIME_WORDS = {
-    "time",
-    "day",
-    "week",
-    "month",
-    "when",
-    "ts",
-    "dt",
-    "epoch",
-    "created",
-    "updated",
-    "sampled",
-    "collected",
-}
+_TIME_WORDS = {"time", "day", "week", "month", "when", "ts", "dt", "epoch"}
+_TIME_WORDS |= {"created", "updated", "sampled", "collected"}
 _SPAN_WORDS = {"to", "per", "since", "until", "days", "diff", "delta", "count", "total", "age", "year", "hour"}
 _SPAN_WORDS |= {"amount", "balance", "price"}
 _DIGITS_UNDER_A_DATES_NAME = 3  # as in 0110, for the tenth of January, read as a number

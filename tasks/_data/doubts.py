@@ -1,7 +1,7 @@
 """What a reader cannot settle about a dataset, and stops to ask."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -38,11 +38,6 @@ class DoubtError(InputError):
 def in_doubt(question: str, **answer: Any) -> DoubtError:
     """The error for one doubt, as in ``raise in_doubt("line 2 may be the header; ...", header=2)``."""
     return DoubtError(Doubt(question, answer))
-
-
-def stop_for(doubts: Iterable[Doubt]) -> None:
-    if found := tuple(doubts):
-        raise DoubtError(*found)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from scipy import sparse
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.doubts import DoubtError
 from marginbench.tasks._data.file_layout import FEATURE, ID, LABEL, UNUSED, FileLayout, named
-from marginbench.tasks._data.formats.cells import MISSING, is_numeral
+from marginbench.tasks._data.formats.cells import MISSING, is_numeral, read_words
 from marginbench.tasks._data.formats.dispatch import read_table
 from marginbench.tasks._data.formats.options import ColumnHints, Dialect, stem
 from marginbench.tasks._data.formats.table import DataTable, column_positions, quoted_list
@@ -54,7 +54,11 @@ def read_new_rows(paths: Sequence[Path], raw: RawFeatures, layout: FileLayout, k
     categories = {at: words for part in parts.values() for at, words in part.categories.items()}
     return NewFile(
         rows=NewRows(features=np.hstack(blocks) if blocks[1:] else blocks[0], categories=categories),
-        ids={table.names[at]: table.take(order).words(at) for table, order in orders.items() for at in ids[table]},
+        ids={
+            table.names[at]: read_words(table.columns[at].take(order))
+            for table, order in orders.items()
+            for at in ids[table]
+        },
         notes=[f"{table.source}: {note}" for table in parts for note in table.notes],
     )
 
