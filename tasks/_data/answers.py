@@ -9,7 +9,7 @@ from typing import Any
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.wording import counted
 from marginbench.tasks._data.dataset import Dataset
-from marginbench.tasks._data.doubts import Doubt, DoubtError, is_plain
+from marginbench.tasks._data.doubts import Doubt, DoubtError, needs_no_quotes
 from marginbench.tasks._data.settings import is_list
 from marginbench.tasks._data.spec import DatasetSpec, parse_dataset
 
@@ -92,5 +92,7 @@ def _written(value: object, *, quoted: bool = False) -> str:
         return f"[{', '.join(_written(item, quoted=quoted) for item in value)}]"
     if isinstance(value, str | os.PathLike):
         text = os.fspath(value)
-        return text if is_plain(text) and not quoted else json.dumps(text, ensure_ascii=False).replace("${", "\\${")
+        return (
+            text if needs_no_quotes(text) and not quoted else json.dumps(text, ensure_ascii=False).replace("${", "\\${")
+        )
     return json.dumps(value, default=repr)

@@ -19,8 +19,10 @@ from marginbench.tasks._data.spelling import canonical, loose_spelling, matches
 
 # What is missing among words. The other markers, such as NA, can name a class there.
 _MISSING_AMONG_WORDS = ("?", "NaN", "nan")
+# What a row of totals or statistics below a table is called.
 _SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|mean|average|median|sd|std|stdev|min|max):?")
-_CODE = re.compile(r".*[a-z][A-Z].*|(?i:([a-z])\1)")
+# Words whose letter case carries meaning: it changes within the word, as in hId, or they are genotypes such as Aa.
+_CASE_MATTERS = re.compile(r".*[a-z][A-Z].*|(?i:([a-z])\1)")
 
 
 def encode_words(
@@ -50,12 +52,11 @@ def _check_spellings(words: Sequence[str], what: str) -> None:
     loose = {word: loose_spelling(word) for word in words}
     counts = Counter(loose.values())
     if alike := sorted((word for word in words if counts[loose[word]] > 1), key=loose.__getitem__):
-        # Case carries meaning where it changes within a word, as in hId, in a genotype such as Aa, and in an alphabet.
-        is_code = any(map(_CODE.fullmatch, alike)) or sum(len(word) == 1 for word in alike) > FEW_VALUES
+        is_alphabet = sum(len(word) == 1 for word in alike) > FEW_VALUES
         raise in_doubt(
             f"some {what} differ only in spelling: {quoted_list(alike)}; "
             "set spelling to loose if such words are the same, or to exact if they are not",
-            spelling="exact" if is_code else "loose",
+            spelling="exact" if is_alphabet or any(map(_CASE_MATTERS.fullmatch, alike)) else "loose",
         )
 
 

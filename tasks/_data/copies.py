@@ -30,24 +30,25 @@ def with_copies(dataset: Dataset, spec: DatasetSpec) -> Dataset:
     if spec.copies == "apart" or not (dataset.sequences or dataset.features.size):
         return dataset
     bands, labels = _band_hashes(dataset), dataset.labels
-    kinds, n_train = _codes(bands.sum(axis=1)), len(labels) - dataset.n_test
+    # Identical rows get one code.
+    row_codes, n_train = _codes(bands.sum(axis=1)), len(labels) - dataset.n_test
     if spec.copies is None:
-        kinds = _codes(np.where(_are_blank(dataset, bands), -1 - np.arange(len(kinds)), kinds))
-    if not (repeats := len(kinds) - kinds.max() - 1):
+        row_codes = _codes(np.where(_are_blank(dataset, bands), -1 - np.arange(len(row_codes)), row_codes))
+    if not (repeats := len(row_codes) - row_codes.max() - 1):
         return dataset
-    recurs = np.isin(kinds[n_train:], kinds[:n_train])
+    recurs = np.isin(row_codes[n_train:], row_codes[:n_train])
     if recurs.any() and spec.copies == "together":
-        return with_copies(_without_training_rows(dataset, np.isin(kinds[:n_train], kinds[n_train:])), spec)
+        return with_copies(_without_training_rows(dataset, np.isin(row_codes[:n_train], row_codes[n_train:])), spec)
     if recurs.any() and _beyond_chance(recurs, labels[n_train:], bands, n_train / len(labels)):
         raise in_doubt(
             f"{dataset.source}: {recurs.sum():,} of the {dataset.n_test:,} test rows are also training rows, which is "
             "more than chance explains. copies: together leaves them out of training; copies: apart keeps them",
             copies="together",
         )
-    if spec.copies is None and not _beyond_chance(np.bincount(kinds)[kinds] > 1, labels, bands, 1):
+    if spec.copies is None and not _beyond_chance(np.bincount(row_codes)[row_codes] > 1, labels, bands, 1):
         note = f"rows that repeat an earlier one, as chance explains: {repeats:,}"
         return dataset if spec.shipped else replace(dataset, notes=(*dataset.notes, note))
-    tied = kinds if dataset.groups is None else _joined(kinds, dataset.groups)
+    tied = row_codes if dataset.groups is None else _joined(row_codes, dataset.groups)
     if dataset.groups is not None and tied.max() + 1 == len(np.unique(dataset.groups)):
         return dataset  # the groups keep them together already
     note = f"rows that repeat an earlier one, and stay in one fold with it: {repeats:,}"
@@ -77,7 +78,9 @@ def _beyond_chance(has_twin: Bools, labels: Ints, bands: np.ndarray, share: floa
 
     ``has_twin`` and ``labels`` are of the table's last rows, and twins were sought in that ``share`` of all its rows.
     """
-    _, first, kinds, counts = np.unique(bands.sum(axis=1), return_index=True, return_inverse=True, return_counts=True)
+    _, first, row_codes, counts = np.unique(
+        bands.sum(axis=1), return_index=True, return_inverse=True, return_counts=True
+    )
     # One column has no others to be judged by. Nor can a few different rows be told from categories.
     if bands.shape[1] == 1 or len(counts) <= FEW_VALUES:
         return False
@@ -85,7 +88,7 @@ def _beyond_chance(has_twin: Bools, labels: Ints, bands: np.ndarray, share: floa
     def by_class(values: Floats | Bools) -> Floats:
         return np.append(np.bincount(labels, values), values.sum())
 
-    chances = (-np.expm1(-share * twins)[kinds[-len(labels) :]] for twins in _expected_twins(bands[first], counts))
+    chances = (-np.expm1(-share * twins)[row_codes[-len(labels) :]] for twins in _expected_twins(bands[first], counts))
     expected, found, rows = np.max(list(map(by_class, chances)), axis=0), by_class(has_twin), by_class(labels >= 0)
     granted = _ALLOWANCE * expected / np.maximum(rows + (_ALLOWANCE - 1) * expected, 1)
     # A binomial test of pairs, since rows gain their twins two at a time.
@@ -135,7 +138,9 @@ def _codes(values: np.ndarray) -> Ints:
     return pd.factorize(values)[0]
 
 
-def _joined(kinds: Ints, groups: Ints) -> Ints:
+def _joined(row_codes: Ints, groups: Ints) -> Ints:
     """The groups, with those that share a row made one."""
-    links = sparse.coo_array((np.ones(len(kinds)), (kinds, len(kinds) + groups)), shape=(2 * len(kinds),) * 2)
-    return _codes(connected_components(links, directed=False)[1][kinds])
+    links = sparse.coo_array(
+        (np.ones(len(row_codes)), (row_codes, len(row_codes) + groups)), shape=(2 * len(row_codes),) * 2
+    )
+    return _codes(connected_components(links, directed=False)[1][row_codes])

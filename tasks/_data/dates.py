@@ -57,17 +57,21 @@ def holds_dates(column: ColumnContent) -> bool:
         return True
     if _is_named(column, _DATE_WORDS) and _has_digits(column, _DIGITS_UNDER_A_DATES_NAME):
         # Fractions are more likely amounts, unless they are the times of serial numbers or the name says nothing else.
-        is_serial = not column.words and _SERIALS[0] <= column.numbers[0] and column.numbers[-1] <= _SERIALS[1]
-        if column.words or column.holds_whole_numbers or is_serial or len(column.name_words) == 1:
+        is_serial = (
+            not column.distinct_words
+            and _SERIALS[0] <= column.distinct_numbers[0]
+            and column.distinct_numbers[-1] <= _SERIALS[1]
+        )
+        if column.distinct_words or column.holds_whole_numbers or is_serial or len(column.name_words) == 1:
             return True
-    if not column.words:
-        return not column.table.sparse and _are_compact_dates(column.numbers)
-    if len(column.words) < len(column.numbers):
+    if not column.distinct_words:
+        return not column.table.sparse and _are_compact_dates(column.distinct_numbers)
+    if len(column.distinct_words) < len(column.distinct_numbers):
         return False
-    with_digits = sorted(filter(re.compile("[1-9]").search, column.cells))
-    if 2 * sum(column.cells[cell] for cell in with_digits) <= column.cells.total():
+    with_digits = sorted(filter(re.compile("[1-9]").search, column.cell_counts))
+    if 2 * sum(column.cell_counts[cell] for cell in with_digits) <= column.cell_counts.total():
         return False
-    judged = {cell: column.cells[cell] for cell in with_digits[:: len(with_digits) // _JUDGED_CELLS + 1]}
+    judged = {cell: column.cell_counts[cell] for cell in with_digits[:: len(with_digits) // _JUDGED_CELLS + 1]}
     allowed = _OTHERS_SHARE * sum(judged.values())
     return all(others <= allowed for others in accumulate(n * (not _is_date(cell)) for cell, n in judged.items()))
 
@@ -89,11 +93,11 @@ def _is_named(column: ColumnContent, words: set[str]) -> bool:
 
 def _has_digits(column: ColumnContent, digits: int) -> bool:
     """Whether nearly all the filled cells have that many, not counting a number's decimals."""
-    if column.words:
-        long = sum(count for cell, count in column.cells.items() if len(re.findall("[0-9]", cell)) >= digits)
+    if column.distinct_words:
+        long = sum(count for cell, count in column.cell_counts.items() if len(re.findall("[0-9]", cell)) >= digits)
     else:
         long = int(np.count_nonzero(column.values >= 10 ** (digits - 1)))
-    return long > (1 - _OTHERS_SHARE) * column.cells.total()
+    return long > (1 - _OTHERS_SHARE) * column.cell_counts.total()
 
 
 def checked_days(table: DataTable, column: int, spellings: Sequence[str]) -> Floats:

@@ -8,7 +8,7 @@ from typing import Any
 
 from marginbench.tasks._common.errors import InputError
 
-_PLAIN = re.compile(r"(?!(?i:true|false|yes|no|on|off|null|inf|nan)$)[A-Za-z_][A-Za-z0-9_./-]*")
+_UNQUOTED = re.compile(r"(?!(?i:true|false|yes|no|on|off|null|inf|nan)$)[A-Za-z_][A-Za-z0-9_./-]*")
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Doubt:
 
 
 class DoubtError(InputError):
-    """Doubts that stop one step of reading. ``load_dataset`` takes their answers, to find those of the later steps."""
+    """Doubts that stop one step of reading. ``answers.settled`` answers them, to find the later steps' doubts."""
 
     def __init__(self, *doubts: Doubt) -> None:
         super().__init__(*doubts)
@@ -49,6 +49,6 @@ def gathering(doubts: list[Doubt]) -> Iterator[None]:
         doubts += error.doubts
 
 
-def is_plain(text: str) -> bool:
+def needs_no_quotes(text: str) -> bool:
     """Whether YAML, Hydra and a shell all read this as text without quotes."""
-    return _PLAIN.fullmatch(text) is not None
+    return _UNQUOTED.fullmatch(text) is not None

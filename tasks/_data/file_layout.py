@@ -40,7 +40,7 @@ class FileLayout:
         if views or not columns:
             features = dict.fromkeys(dataset.feature_names, FEATURE)
             others = {name: kind for view in views.values() for name, kind in view.items() if name not in features}
-            ids, labels = (dict.fromkeys(named(others, kind), kind) for kind in (ID, LABEL))
+            ids, labels = (dict.fromkeys(names_of_kind(others, kind), kind) for kind in (ID, LABEL))
             columns = ids | features | labels
         return cls(dialect=dataset.dialect, columns=columns, views=views, join=spec.join, has_units=dataset.has_units)
 
@@ -59,7 +59,7 @@ class FileLayout:
         return cls(dialect=dialect, columns=columns, views=views, join=about["join"], has_units=about["has_units"])
 
 
-def named(columns: Mapping[str, str], kind: str) -> list[str]:
+def names_of_kind(columns: Mapping[str, str], kind: str) -> list[str]:
     """The names of the columns of that kind."""
     return [name for name in columns if columns[name] == kind]
 

@@ -164,16 +164,16 @@ def _assign_copies(labels: Ints, groups: Ints, folds: int, rng: np.random.Genera
 
     Single rows come last and level the folds. ``_assign_groups`` would leave them less even, and is far slower.
     """
-    _, first, kinds, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
+    _, first, row_codes, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
     order = np.lexsort((rng.random(len(sizes)), -sizes))
     fold_of, totals = np.empty_like(sizes), [0] * folds
     for label in np.unique(labels):
         emptiest = sorted((0, total, fold) for fold, total in enumerate(totals))  # a heap, by the rows of this class
-        for kind in order[labels[first[order]] == label].tolist():
-            (count, _, fold), size = emptiest[0], int(sizes[kind])
-            fold_of[kind], totals[fold] = fold, totals[fold] + size
+        for code in order[labels[first[order]] == label].tolist():
+            (count, _, fold), size = emptiest[0], int(sizes[code])
+            fold_of[code], totals[fold] = fold, totals[fold] + size
             heapq.heapreplace(emptiest, (count + size, totals[fold], fold))
-    return fold_of[kinds]
+    return fold_of[row_codes]
 
 
 def _assign_groups(labels: Ints, groups: Ints, folds: int, rng: np.random.Generator) -> Ints:

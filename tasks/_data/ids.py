@@ -59,14 +59,14 @@ def is_row_id(column: ColumnContent) -> bool:
     rows, named = len(column.table), has_id_name(column.name)
     if rows < _MIN_ID_ROWS and not named:
         return False
-    if column.words:
+    if column.distinct_words:
         return (named or column.holds_text) and _is_distinct(column)
     if not column.holds_whole_numbers:
         return False
     if named:
         # A saved pandas index repeats values after frames are joined or resampled, but it still identifies rows.
         return _is_distinct(column) or _INDEX_NAME.fullmatch(column.name) is not None
-    counts_rows = column.distinct == rows == np.ptp(column.numbers) + 1
+    counts_rows = column.n_distinct == rows == np.ptp(column.distinct_numbers) + 1
     leads_unnamed = column.position == 0 and not column.table.header
     return (counts_rows and not _is_measure(column)) or (leads_unnamed and _avoids_repeats(column))
 
@@ -77,9 +77,13 @@ def may_name_rows(column: ColumnContent) -> bool:
     return bool(named) or (_is_distinct(column) and (column.holds_text or column.holds_whole_numbers))
 
 
-def is_id(column: ColumnContent, labels: Ints, *, grouped: bool) -> bool:
-    """Whether a column is an id of rows. It is a doubt if only some signs say so."""
-    if not grouped and _GROUP_NAME.fullmatch(column.name) and _MIN_GROUPS <= column.distinct < column.cells.total():
+def is_id_given_classes(column: ColumnContent, labels: Ints, *, grouped: bool) -> bool:
+    """Whether a column is an id of rows, by itself or because it sorts the classes. Lesser signs are a doubt."""
+    if (
+        not grouped
+        and _GROUP_NAME.fullmatch(column.name)
+        and _MIN_GROUPS <= column.n_distinct < column.cell_counts.total()
+    ):
         return False  # however few of them repeat, they may be groups
     if is_row_id(column):
         return True
@@ -103,13 +107,13 @@ def is_id(column: ColumnContent, labels: Ints, *, grouped: bool) -> bool:
 def check_feature(column: ColumnContent, label: ColumnContent, labels: Ints, *, text: bool, grouped: bool) -> None:
     """Doubt a column that may copy the label or name groups of rows. ``grouped`` says that the dataset has groups."""
     classes = labels.max() + 1
-    may_be_groups = column.distinct >= _MIN_GROUPS and (text or column.holds_whole_numbers)
+    may_be_groups = column.n_distinct >= _MIN_GROUPS and (text or column.holds_whole_numbers)
     keep = "or under keep if it is a feature that new rows will have"
     counts = cache(lambda: _class_counts(column, labels, text=text))  # most columns need none
     if may_be_groups and (has_id_name(column.name) or _GROUP_NAME.fullmatch(column.name)):
         sign = "its name suggests"
     elif (
-        may_be_groups and column.distinct > max(2 * classes, FEW_VALUES) and _groups_classes(counts(), ordered=not text)
+        may_be_groups and column.n_distinct > max(2 * classes, FEW_VALUES) and _marks_groups(counts(), ordered=not text)
     ):
         sign = "its values each have one class"
     elif _may_be_copy(column, label, classes, text=text) and _gives_the_class(counts()):
@@ -124,11 +128,11 @@ def check_feature(column: ColumnContent, label: ColumnContent, labels: Ints, *, 
 def _may_be_copy(column: ColumnContent, label: ColumnContent, classes: int, *, text: bool) -> bool:
     """A measurement with several values in a class may well separate them, and so may a good category in few rows."""
     if not text:
-        return column.distinct == classes
+        return column.n_distinct == classes
     if len(column.table) >= _FEW_ROWS or column.is_named_like_a_label or {*label.name_words} & {*column.name_words}:
         return True
-    names = [loose_spelling(name) for name in label.cells]
-    return all(any(word in name or name in word for name in names) for word in map(loose_spelling, column.cells))
+    names = [loose_spelling(name) for name in label.cell_counts]
+    return all(any(word in name or name in word for name in names) for word in map(loose_spelling, column.cell_counts))
 
 
 def check_one_hot(label: ColumnContent, free: set[int]) -> None:
@@ -153,11 +157,11 @@ def check_one_hot(label: ColumnContent, free: set[int]) -> None:
 
 
 def _is_indicator(column: ColumnContent) -> bool:
-    return column.numbers.tolist() == [0, 1] and not column.words
+    return column.distinct_numbers.tolist() == [0, 1] and not column.distinct_words
 
 
 def _is_distinct(column: ColumnContent) -> bool:
-    return column.distinct > _ID_SHARE * len(column.table)
+    return column.n_distinct > _ID_SHARE * len(column.table)
 
 
 def _is_measure(column: ColumnContent) -> bool:
@@ -167,7 +171,9 @@ def _is_measure(column: ColumnContent) -> bool:
 def _avoids_repeats(column: ColumnContent) -> bool:
     """Whether no number repeats, though so many draws from so narrow a range would."""
     rows = len(column.table)
-    return column.distinct == rows and np.exp(-rows * (rows - 1) / 2 / (np.ptp(column.numbers) + 1)) < _CHANCE
+    return (
+        column.n_distinct == rows and np.exp(-rows * (rows - 1) / 2 / (np.ptp(column.distinct_numbers) + 1)) < _CHANCE
+    )
 
 
 def _sorts_classes(column: ColumnContent, labels: Ints) -> bool:
@@ -189,7 +195,7 @@ def _gives_the_class(counts: sparse.csr_array) -> bool:
     return bool(0 < values == counts.nnz and same_class ** (rows - values) < _CHANCE)
 
 
-def _groups_classes(counts: sparse.csr_array, *, ordered: bool) -> bool:
+def _marks_groups(counts: sparse.csr_array, *, ordered: bool) -> bool:
     """Whether many repeated values nearly always have one class each. If they are ``ordered``, neighbours must not."""
     counts = counts[counts.sum(axis=1) > 1]
     if len(sizes := counts.sum(axis=1)) <= FEW_VALUES:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from marginbench.tasks._common.types import Bools, Floats
-from marginbench.tasks._data.doubts import in_doubt, is_plain
+from marginbench.tasks._data.doubts import in_doubt, needs_no_quotes
 from marginbench.tasks._data.formats import limits
 from marginbench.tasks._data.formats.cells import MISSING, is_numeral, read_words, without_markers
 from marginbench.tasks._data.formats.options import LABEL_NAMES, Column
@@ -68,64 +68,70 @@ class ColumnContent:
         return not _LABEL_WORDS.isdisjoint(self.name_words)
 
     @cached_property
-    def numbers(self) -> Floats:
+    def distinct_numbers(self) -> Floats:
         """Its different numbers, in order."""
         return np.unique(self.values[~np.isnan(self.values)])
 
     @cached_property
-    def cells(self) -> Counter[str]:
+    def cell_counts(self) -> Counter[str]:
         """How often each text occurs that is not missing."""
         distinct, counts = self.table.columns[self.position].value_counts().flatten()
         texts = without_markers(read_words(distinct), self.table.markers.get(self.position, MISSING))
         return Counter({text: count for text, count in zip(texts, counts.to_pylist(), strict=True) if text})
 
     @cached_property
-    def words(self) -> list[str]:
+    def distinct_words(self) -> list[str]:
         """Its different cells that are neither numbers nor missing, in order."""
         if not self.is_word.any():
             return []
         return sorted(read_words(self.table.columns[self.position].filter(self.is_word).unique()))
 
     @property
-    def distinct(self) -> int:
-        return len(self.numbers) + len(self.words)
+    def n_distinct(self) -> int:
+        return len(self.distinct_numbers) + len(self.distinct_words)
 
     @property
     def is_empty(self) -> bool:
-        return not (len(self.numbers) or self.cells)
+        return not (len(self.distinct_numbers) or self.cell_counts)
 
     @property
     def holds_whole_numbers(self) -> bool:
-        numbers = self.numbers
-        return bool(len(numbers) and not self.words and np.isfinite(numbers).all() and (numbers % 1 == 0).all())
+        numbers = self.distinct_numbers
+        return bool(
+            len(numbers) and not self.distinct_words and np.isfinite(numbers).all() and (numbers % 1 == 0).all()
+        )
 
     @cached_property
     def holds_text(self) -> bool:
         """Whether it holds categories. False if it is meant to be numbers, however badly they are written."""
         if self.position in self.table.declared.numeric:
             return False
-        if not self.words:
-            return not len(self.numbers) and self.position in self.table.markers  # NA is then a category
-        if np.count_nonzero(~np.isnan(self.values)) >= self.is_word.sum() or len(self.numbers) > FEW_VALUES:
+        if not self.distinct_words:
+            return not len(self.distinct_numbers) and self.position in self.table.markers  # NA is then a category
+        if np.count_nonzero(~np.isnan(self.values)) >= self.is_word.sum() or len(self.distinct_numbers) > FEW_VALUES:
             return False
-        only_marks = len(self.numbers) > 1 and not any(map(str.isalnum, "".join(self.words)))  # as "." for missing
-        return not (only_marks or all(map(is_numeral, self.words)) or self._holds_quantities())
+        only_marks = len(self.distinct_numbers) > 1 and not any(
+            map(str.isalnum, "".join(self.distinct_words))
+        )  # as "." for missing
+        return not (only_marks or all(map(is_numeral, self.distinct_words)) or self._holds_quantities())
 
     def _holds_quantities(self) -> bool:
-        shapes = Counter(_NUMBER.sub("0", word) for word in self.words)
-        if len(self.words) <= FEW_VALUES:
+        shapes = Counter(_NUMBER.sub("0", word) for word in self.distinct_words)
+        if len(self.distinct_words) <= FEW_VALUES:
             # Two amounts are as good as two categories, and 1st, 2nd and 3rd share no unit.
-            return len(self.words) > 2 and len(shapes) == 1 and _SHORT_QUANTITY.fullmatch(min(shapes)) is not None
+            return (
+                len(self.distinct_words) > 2 and len(shapes) == 1 and _SHORT_QUANTITY.fullmatch(min(shapes)) is not None
+            )
         usual, count = shapes.most_common(1)[0]
         short = sum(count for shape, count in shapes.items() if _SHORT_QUANTITY.fullmatch(shape))
-        return max(short, count if _LONG_QUANTITY.fullmatch(usual) else 0) > _QUANTITY_SHARE * len(self.words)
+        return max(short, count if _LONG_QUANTITY.fullmatch(usual) else 0) > _QUANTITY_SHARE * len(self.distinct_words)
 
     @cached_property
     def why_not_classes(self) -> str | None:
         """The reason why it cannot hold classes; None if it can."""
-        rows, distinct = len(self.table), self.distinct
+        rows, distinct = len(self.table), self.n_distinct
         mostly_numbers = np.count_nonzero(~np.isnan(self.values)) > self.is_word.sum()
-        has_fractions = (self.numbers != np.round(self.numbers)).any()
+        has_fractions = (self.distinct_numbers != np.round(self.distinct_numbers)).any()
         if has_fractions and mostly_numbers and (distinct > FEW_VALUES or distinct > rows / 2):
             return f"is continuous, with {distinct:,} different values"
         if distinct > limits.MAX_CLASSES or distinct > max(rows / 2, FEW_VALUES):
@@ -137,7 +143,7 @@ class ColumnContent:
 
         The keys of a mapping, as under ``missing``, are not ``quotable``.
         """
-        if is_plain(self.name) or (quotable and self.table.header and re.fullmatch(r"[^$\\'\n\t]+", self.name)):
+        if needs_no_quotes(self.name) or (quotable and self.table.header and re.fullmatch(r"[^$\\'\n\t]+", self.name)):
             return self.name
         is_anothers_name = self.table.look_up(self.position + 1) != self.position
         return self.position - len(self.table.names) if is_anothers_name else self.position + 1
@@ -153,14 +159,16 @@ class ColumnContent:
         """
         table = self.table
         remedy = "fix or empty the cell" + (", or name it under missing" if table.from_file else "")
-        if self.words:
-            if all(map(is_numeral, self.words)):
+        if self.distinct_words:
+            if all(map(is_numeral, self.distinct_words)):
                 remedy = "fix the cell" + (", or set decimal to point or comma" if table.from_file else "")
-            elif len(self.words) > _MOST_MARKERS and not len(self.numbers):
+            elif len(self.distinct_words) > _MOST_MARKERS and not len(self.distinct_numbers):
                 remedy = "write the column as plain numbers"
             remedy += "" if is_new else ", or list the column under categorical or drop"
             error = table.bad_cell(int(self.is_word.argmax()), self.position, f"is not a number; {remedy}")
-            is_bounded = self.distinct > FEW_VALUES and self.words[0][0] in "<>"  # <0.01 is low, and not missing
+            is_bounded = (
+                self.n_distinct > FEW_VALUES and self.distinct_words[0][0] in "<>"
+            )  # <0.01 is low, and not missing
             may_be_answered = table.from_file and not (is_new or is_bounded)
             raise in_doubt(str(error), **self._answer_for_words()) if may_be_answered else error
         if (infinite := np.isinf(self.values)).any():
@@ -168,8 +176,8 @@ class ColumnContent:
         return self.values
 
     def _answer_for_words(self) -> dict[str, Any]:
-        few = self.distinct <= FEW_VALUES
-        is_graded = few and any(map(str.isdigit, "".join(self.words)))  # as in 2, 4 and 5more
-        if len(self.words) <= _MOST_MARKERS and not is_graded:
-            return self.as_missing(self.words)
+        few = self.n_distinct <= FEW_VALUES
+        is_graded = few and any(map(str.isdigit, "".join(self.distinct_words)))  # as in 2, 4 and 5more
+        if len(self.distinct_words) <= _MOST_MARKERS and not is_graded:
+            return self.as_missing(self.distinct_words)
         return {"categorical" if few else "drop": [self.key()]}

@@ -31,7 +31,7 @@ def choose_label(table: DataTable, candidates: Sequence[ColumnContent]) -> tuple
         raise InputError(f"{table.source}: no column is left to be the label")
     last = next((column for column in reversed(columns) if not holds_dates(column)), columns[-1])
     first = next((column for column in columns if not (is_row_id(column) or holds_dates(column))), last)
-    possible = [c for c in columns if c is not last and c.distinct > 1 and not (c.why_not_classes or holds_dates(c))]
+    possible = [c for c in columns if c is not last and c.n_distinct > 1 and not (c.why_not_classes or holds_dates(c))]
     why_not_last = last.why_not_classes or _why_unlike_a_label(last)
     if likely := _with_likely_names(table, [*possible, last]):
         if likely[0] is not last and not why_not_last:
@@ -44,8 +44,10 @@ def choose_label(table: DataTable, candidates: Sequence[ColumnContent]) -> tuple
     if not why_not_last:
         reason = "the last one" if last is columns[-1] else "the last one but for dates"
         label = _settled([*_rivals_of_the_last(last, first, possible), last])
-        if last.distinct > MANY_CLASSES and not (_holds_categories(last) or _numbers_classes(last)):
-            raise _label_doubt([last], f"the last column's {last.distinct} numbers look like a quantity, but the label")
+        if last.n_distinct > MANY_CLASSES and not (_holds_categories(last) or _numbers_classes(last)):
+            raise _label_doubt(
+                [last], f"the last column's {last.n_distinct} numbers look like a quantity, but the label"
+            )
         return label, reason
     # The last column is no label, so a single column of categories is.
     categories = [column for column in possible if _holds_categories(column)]
@@ -80,12 +82,12 @@ def _rivals_of_the_last(
     named = [column for column in possible if column.is_named_like_a_label]
     if _name(last) in ("sex", "gender"):  # a feature far more often than a label
         return named
-    if last.distinct == 2:  # the commonest kind of label, and blood_type is a common feature
+    if last.n_distinct == 2:  # the commonest kind of label, and blood_type is a common feature
         return [column for column in named if column is first and len(column.name_words) == 1]
     if _holds_categories(last):
         return [column for column in named if column is first and not last.table.declared.label_comes_last]
     categories = [column for column in possible if _holds_categories(column)]
-    if last.distinct > FEW_VALUES and not _numbers_classes(last):
+    if last.n_distinct > FEW_VALUES and not _numbers_classes(last):
         return list(dict.fromkeys([*named, *categories, *(c for c in possible if c is first and _numbers_classes(c))]))
     stands_out = len(categories) == 1 and (
         categories[0] is first or categories[0].position in last.table.declared.nominal
@@ -99,7 +101,7 @@ def _refuse_samples_in_columns(columns: Sequence[ColumnContent], possible: Seque
     if len(others) < 3 or not (names.holds_text and is_row_id(names)):
         return
     source = names.table.source
-    if rows := [word for word in names.words if word.casefold() in SURE_LABELS]:
+    if rows := [word for word in names.distinct_words if word.casefold() in SURE_LABELS]:
         raise InputError(f"{source} has a row called {rows[0]!r}; {TRANSPOSE}. Otherwise set label")
     numbered = names.table.header and all(re.search(r"\D[0-9]+$", column.name) for column in others)
     if numbered and set(others[:-1]) <= set(possible) and len({column.holds_text for column in others}) == 1:
@@ -123,15 +125,19 @@ def _holds_categories(column: ColumnContent) -> bool:
 
 
 def _why_unlike_a_label(column: ColumnContent) -> str | None:
-    if column.distinct < 2:
+    if column.n_distinct < 2:
         return "has a single value"
     if column.is_named_like_a_label:
         return None
     if not _BOOKKEEPING.isdisjoint(column.name_words):
         return "is not named like a label"
-    return "is mostly empty" if 2 * column.cells.total() < len(column.table) else None
+    return "is mostly empty" if 2 * column.cell_counts.total() < len(column.table) else None
 
 
 def _numbers_classes(column: ColumnContent) -> bool:
     """Whether it counts from 0 or 1 without a gap."""
-    return column.holds_whole_numbers and column.numbers[0] in (0, 1) and bool(np.ptp(column.numbers) < column.distinct)
+    return (
+        column.holds_whole_numbers
+        and column.distinct_numbers[0] in (0, 1)
+        and bool(np.ptp(column.distinct_numbers) < column.n_distinct)
+    )

@@ -41,7 +41,7 @@ def _is_nines(value: float) -> bool:
 def check_na_category(column: ColumnContent) -> None:
     """Doubt NA among categories if other cells are missing in another way. Alone it is one category in any case."""
     cells = set(read_words(column.table.columns[column.position].unique()))
-    if "NA" in cells and (others := cells - {"NA", *column.cells}):
+    if "NA" in cells and (others := cells - {"NA", *column.cell_counts}):
         raise in_doubt(
             f"{column.title} holds NA beside other missing cells, so it may be a category; "
             "list the column's markers under missing, with NA or without it",

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.doubts import DoubtError
-from marginbench.tasks._data.file_layout import FEATURE, ID, LABEL, UNUSED, FileLayout, named
+from marginbench.tasks._data.file_layout import FEATURE, ID, LABEL, UNUSED, FileLayout, names_of_kind
 from marginbench.tasks._data.formats.cells import MISSING, is_numeral, read_words
 from marginbench.tasks._data.formats.dispatch import read_table
 from marginbench.tasks._data.formats.options import ColumnHints, Dialect, stem
@@ -36,7 +36,7 @@ class NewFile:
 def read_new_rows(paths: Sequence[Path], raw: RawFeatures, layout: FileLayout, keys: Mapping[str, Any]) -> NewFile:
     """Read one table, or a file for each view. ``keys`` are the user's, checked, and go before the layout's."""
     raw, files = _with_keys(raw, keys), {stem(path): path for path in paths}
-    views = {view: columns for view, columns in layout.views.items() if named(columns, FEATURE)}
+    views = {view: columns for view, columns in layout.views.items() if names_of_kind(columns, FEATURE)}
     if len(paths) == 1 and files.keys().isdisjoint(views):
         views = {stem(paths[0]): layout.columns}
     elif not views:
@@ -45,7 +45,7 @@ def read_new_rows(paths: Sequence[Path], raw: RawFeatures, layout: FileLayout, k
         raise InputError(f"no file is named after the view {absent[0]!r}; the views are {quoted_list([*views])}")
     parts, ids, start = {}, {}, 0
     for view, columns in views.items():
-        features = dict(enumerate(named(columns, FEATURE), start))
+        features = dict(enumerate(names_of_kind(columns, FEATURE), start))
         table, rows, id_columns = _read(files[view], raw, layout, columns, features, keys)
         parts[table], ids[table], start = rows, id_columns, start + len(features)
     first = next(iter(parts))
@@ -98,7 +98,10 @@ def _read(
     has_names = bool(layout.dialect.header) or any(name != str(at) for at, name in enumerate(columns, 1))
     given = {key: keys[key] for key in _DIALECT_KEYS if key in keys}
     markers = tuple({marker for markers in (raw.markers or {}).values() for marker in markers})
-    drop, groups = (*named(columns, UNUSED), *keys.get("drop", ())), next(iter(named(columns, ID)), None)
+    drop, groups = (
+        (*names_of_kind(columns, UNUSED), *keys.get("drop", ())),
+        next(iter(names_of_kind(columns, ID)), None),
+    )
     hints = ColumnHints(label=None, groups=groups, drop=drop, markers=markers, new_rows=True, units=layout.has_units)
     errors: dict[bool, InputError] = {}  # by whether it is about the cells, which says more
     # Left to itself, the reader would take a header of numbers, such as wavelengths, for data.
@@ -122,7 +125,7 @@ def _read(
 
 def _by_name(table: DataTable, columns: Mapping[str, str]) -> dict[str, int]:
     places = column_positions(columns, table.names)
-    if absent := [name for name in named(columns, FEATURE) if name not in places]:
+    if absent := [name for name in names_of_kind(columns, FEATURE) if name not in places]:
         raise InputError(
             f"{table.source} lacks the columns {quoted_list(absent)}; it has {quoted_list(table.names)}. "
             "If those are data, set header to false, and the columns are matched by position"
@@ -132,7 +135,7 @@ def _by_name(table: DataTable, columns: Mapping[str, str]) -> dict[str, int]:
 
 def _by_position(table: DataTable, columns: Mapping[str, str]) -> dict[str, int]:
     """The file may have all the training file's columns, all but the label, or only the features."""
-    features, width = named(columns, FEATURE), len(table.names)
+    features, width = names_of_kind(columns, FEATURE), len(table.names)
     if not table.header and width > 2 and [str(cells[0]) for cells in table.columns] == [*map(str, range(width))]:
         raise InputError(f"{table.place(0)} holds the numbers of the columns, as pandas writes them; remove it")
     choices = ([*columns], [name for name, kind in columns.items() if kind != LABEL], features)

@@ -8,7 +8,7 @@ from marginbench.tasks._common.types import Ints
 from marginbench.tasks._data.dataset import ColumnUse, Role
 from marginbench.tasks._data.dates import check_times, holds_dates
 from marginbench.tasks._data.formats.table import DataTable
-from marginbench.tasks._data.ids import check_feature, is_id, may_name_rows
+from marginbench.tasks._data.ids import check_feature, is_id_given_classes, may_name_rows
 from marginbench.tasks._data.kinds import ColumnContent
 from marginbench.tasks._data.labels import TRANSPOSE, choose_label
 from marginbench.tasks._data.spec import DatasetSpec
@@ -80,7 +80,10 @@ def column_use(column: ColumnContent, named: NamedColumns, label: ColumnContent,
         return ColumnUse(name=column.name, role=Role.FEATURE, remark="dates, as days since 1970"), ""
     dated = holds_dates(column)
     text = (
-        at in named.categorical or at in table.declared.nominal or column.holds_text or (dated and bool(column.words))
+        at in named.categorical
+        or at in table.declared.nominal
+        or column.holds_text
+        or (dated and bool(column.distinct_words))
     )
     if at not in named.kept:
         if why := "the file marks it as a target" if at in table.declared.labels else table.declared.unused.get(at):
@@ -89,7 +92,7 @@ def column_use(column: ColumnContent, named: NamedColumns, label: ColumnContent,
         if dated:
             as_numbers = "list it under dates to use them as days" if table.from_file else "return them as numbers"
             return left_out("holds dates", f"{as_numbers}, or list it under categorical" if text else _KEEP)
-        if is_id(column, labels, grouped=named.groups is not None):
+        if is_id_given_classes(column, labels, grouped=named.groups is not None):
             return left_out("looks like a row id", _KEEP, is_id=True)
         check_times(column)
         if not table.sparse:  # LIBSVM's columns have no names, and are read alike whether they stay sparse or not
