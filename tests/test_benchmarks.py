@@ -24,6 +24,7 @@ def test_a_measured_peak_includes_memory_that_was_freed(tmp_path, monkeypatch):
     (tmp_path / "freeing_case.py").write_text(CASE)
     monkeypatch.syspath_prepend(BENCHMARKS)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     from freeing_case import frees_what_it_took
     from speed_runs import measure
 

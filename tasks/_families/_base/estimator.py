@@ -101,6 +101,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
     _revision = 1
     # A stored pickle that lacks these arguments reads them from the class.
     n_components: int | None = None
+    check_kernels: bool = True
     max_iter: int | None = None
     verbose: bool | int = False
     # The |w_i - w_j| in feature space, for precomputed kernels, whose matrices are not kept.
