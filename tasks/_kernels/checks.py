@@ -1,27 +1,28 @@
 """Checks on kernel values that come from the user."""
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import linalg
 
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.jit import jit
+from marginbench.tasks._common.jit import in_threads
 from marginbench.tasks._common.types import Floats
+from marginbench.tasks._kernels.pairwise import slices
 
 # A relative error that a kernel computed in single precision stays within: about 16 units in its last place.
 _ROUNDING = 2e-6
 # How far K[i, j] may be from K[j, i], as a share of the largest entry. Both are rounded, and the rest is a margin.
 _ASYMMETRY = 10 * _ROUNDING
-# Entries below this share of the norm cannot affect the test, and their products would be subnormal, which is slow.
+# This share of the norm is added to every entry. It cannot affect the test, and prevents slow, subnormal products.
 _NEGLIGIBLE = 1e-15
 # A norm below this may have lost squares to underflow.
 _LEAST_PLAIN_NORM = 1e-140
 # A matrix and its transpose are read in squares of this size, which stay in the processor's cache.
-_TILE = 32
+_TILE = 192
 
 
 def checked_block(name: str, values: Any, shape: tuple[int, ...]) -> Floats:
@@ -43,24 +44,42 @@ def checked_kernel(name: str, values: Any, order: int) -> Floats:
     return checked_kernels([name], checked_block(name, values, (order, order))[:, :, None])[0]
 
 
-def checked_kernels(names: Sequence[str], layers: Floats) -> Floats:
-    """The same for each kernel of an array of shape (n, n, p). The result has shape (p, n, n)."""
-    order, _, count = layers.shape
-    # The copies, and the matrix that a factorisation overwrites.
-    memory.require(memory.FLOAT_BYTES * (count + 1) * order**2, f"checking {count} kernels on {order:,} examples")
-    symmetric, asymmetries, largest = np.empty((count, order, order)), np.zeros(count), np.zeros(count)
-    _symmetrise(layers, symmetric, asymmetries, largest)
-    single = np.empty((order, order), dtype=np.float32)
-    for k, name in enumerate(names):
-        size = _frobenius_norm(symmetric[k])
+def checked_kernels(names: Sequence[str], layers: Floats, *, trusted: bool = False) -> Floats:
+    """The same for each kernel of an array of shape (n, n, p). The result has shape (p, n, n).
+
+    ``trusted`` kernels need only be finite, and are not copied if each lies in memory as one piece.
+    """
+    matrices = _stacked(layers, copy=not trusted)
+    sizes = np.empty(len(names))
+
+    def measure(k: int) -> None:
+        sizes[k] = _frobenius_norm(matrices[k])
+
+    in_threads(measure, range(len(names)), work=matrices.size)
+    for k, (name, size) in enumerate(zip(names, sizes, strict=True)):
         if not np.isfinite(size):
-            checked_block(name, layers[:, :, k], (order, order))
+            checked_block(name, layers[:, :, k], layers.shape[:2])
             raise InputError(f"kernel {name!r} has values so large that their squares overflow; scale it down")
-        if asymmetries[k] > _ASYMMETRY * largest[k]:
-            _refuse_asymmetry(name, layers[:, :, k])
-        if size > 0 and not _factors_in_single_precision(symmetric[k], size, single):
-            _check_semidefinite(name, symmetric[k], size)
-    return symmetric
+        if size > 0 and not trusted:
+            _symmetrise(name, layers[:, :, k], matrices[k])
+            if not _factors_in_single_precision(matrices[k], size):
+                _check_semidefinite(name, matrices[k], size)
+    return matrices
+
+
+def _stacked(layers: Floats, *, copy: bool) -> Floats:
+    """The layers in C order, shape (p, n, n). One that lies in Fortran's order is transposed, which saves moving it."""
+    view = layers.T if layers.strides[0] < layers.strides[1] else np.moveaxis(layers, 2, 0)
+    if view.flags.carray and not copy:
+        return view
+    count, order, _ = view.shape
+    # The copies, and the matrix that a factorisation overwrites.
+    memory.require(memory.FLOAT_BYTES * (count + 1) * order**2, f"storing {count} kernels on {order:,} examples")
+    stack = np.empty(view.shape)
+    # A few rows at a time, so that interleaved layers are read from memory once and not p times.
+    parts = slices(order, max(1, _TILE**2 // (count * order)))
+    in_threads(lambda rows: np.copyto(stack[:, rows], view[:, rows]), parts, work=stack.size)
+    return stack
 
 
 def _frobenius_norm(matrix: Floats) -> float:
@@ -70,20 +89,32 @@ def _frobenius_norm(matrix: Floats) -> float:
     return float(linalg.blas.dnrm2(matrix.ravel())) if plain < _LEAST_PLAIN_NORM else plain
 
 
-def _refuse_asymmetry(name: str, matrix: Floats) -> NoReturn:
-    row, column = np.unravel_index((matrix - matrix.T).argmax(), matrix.shape)
-    raise InputError(
-        f"kernel {name!r} is not symmetric: [{row}, {column}] is {matrix[row, column]:.6g} "
-        f"and [{column}, {row}] is {matrix[column, row]:.6g}"
-    )
+def _symmetrise(name: str, given: Floats, matrix: Floats) -> None:
+    """Average ``matrix``, a copy of ``given``, with its transpose. The two may differ only by rounding."""
+    allowed = _ASYMMETRY * max(matrix.max(), -matrix.min())
+    for rows, columns in combinations_with_replacement(slices(len(matrix), _TILE), 2):
+        tile = matrix[rows, columns]
+        step = matrix[columns, rows].T - tile
+        if max(step.max(), -step.min()) > allowed:
+            row, column = np.unravel_index((given - given.T).argmax(), given.shape)
+            raise InputError(
+                f"kernel {name!r} is not symmetric: [{row}, {column}] is {given[row, column]:.6g} "
+                f"and [{column}, {row}] is {given[column, row]:.6g}"
+            )
+        if step.any():
+            tile += matrix[columns, rows].T
+            tile /= 2
+            matrix[columns, rows] = tile.T
 
 
-def _factors_in_single_precision(symmetric: Floats, size: float, work: NDArray[np.float32]) -> bool:
+def _factors_in_single_precision(symmetric: Floats, size: float) -> bool:
     """A test that takes half the time of ``_check_semidefinite``, and passes nearly all that it would.
 
     It uses half of the slack, which leaves the other half for its own rounding.
     """
-    _upper_triangle(symmetric, size, work)
+    work = np.empty(symmetric.shape, dtype=np.float32)
+    for rows in slices(len(work), _TILE):
+        np.add(symmetric[rows, rows.start :] / size, _NEGLIGIBLE, out=work[rows, rows.start :])
     work.flat[:: len(work) + 1] += _ROUNDING / 2
     # The transpose is in Fortran's order, so LAPACK works in place. An overflow leaves NaN, and no report of failure.
     factor, failed = linalg.lapack.spotrf(work.T, lower=True, clean=False, overwrite_a=True)
@@ -103,28 +134,3 @@ def _check_semidefinite(name: str, symmetric: Floats, size: float) -> None:
             f"kernel {name!r} is not positive semidefinite: it has the eigenvalue {least:.4g}, and rounding explains "
             f"at most {-slack:.2g}; clip its negative eigenvalues or add {-least:.4g} to its diagonal"
         ) from None
-
-
-@jit
-def _symmetrise(layers: Floats, out: Floats, asymmetries: Floats, largest: Floats) -> None:
-    """Average each layer with its transpose, and find the most that the two differ by and the largest magnitude."""
-    order = len(layers)
-    for top in range(0, order, _TILE):
-        for left in range(0, top + 1, _TILE):
-            for k in range(len(out)):
-                asymmetry, magnitude = asymmetries[k], largest[k]
-                for i in range(np.uintp(top), np.uintp(min(top + _TILE, order))):
-                    for j in range(np.uintp(left), np.uintp(min(left + _TILE, order))):
-                        one, other = layers[i, j, k], layers[j, i, k]
-                        out[k, i, j] = out[k, j, i] = one / 2 + other / 2
-                        asymmetry, magnitude = max(asymmetry, abs(one - other)), max(magnitude, abs(one))
-                asymmetries[k], largest[k] = asymmetry, magnitude
-
-
-@jit
-def _upper_triangle(matrix: Floats, size: float, out: NDArray[np.float32]) -> None:
-    """Write the upper triangle of ``matrix / size`` to ``out``."""
-    for i in range(np.uintp(len(matrix))):
-        for j in range(i, np.uintp(len(matrix))):
-            value = matrix[i, j] / size
-            out[i, j] = value if abs(value) > _NEGLIGIBLE else 0.0

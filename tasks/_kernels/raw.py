@@ -220,8 +220,9 @@ class UserFunction(FeatureKernel):
 
     def __init__(self, spec: KernelSpec, train: Examples) -> None:
         super().__init__(spec, train)
-        sample = self.train[:: 1 + (len(train) - 1) // _CHECKED_ROWS]
-        checked_kernel(spec.name, self.pairwise(sample, sample), sample.shape[0])
+        if not spec.trusted:
+            sample = self.train[:: 1 + (len(train) - 1) // _CHECKED_ROWS]
+            checked_kernel(spec.name, self.pairwise(sample, sample), sample.shape[0])
 
     def pairwise(self, left: Floats, right: Floats) -> Floats:
         name, target = self.spec.name, self.spec.target

@@ -49,6 +49,7 @@ class KernelSpec:
         digest: Once bound, a precomputed kernel's key in ``Examples.matrices``.
         target: A user's ``f(X, Y, **arguments)``, or its dotted name.
         feature_radius: The user's bound on a move in the feature space of the kernel before it is normalised.
+        trusted: Whether a user's function is taken to be a kernel without a check.
     """
 
     name: str
@@ -67,6 +68,7 @@ class KernelSpec:
     target: str | Callable[..., Any] | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict, hash=False)
     feature_radius: float | None = None
+    trusted: bool = False
 
     @property
     def needs_features(self) -> bool:

@@ -78,13 +78,21 @@ def bound_to_columns(kernels: KernelSet, names: Sequence[str]) -> KernelSet:
     return replace(kernels, members=tuple(with_positions(spec, names) for spec in kernels.members))
 
 
-def fitted_kernels(kernels: KernelSet | None, X: Features, rows: Ints) -> tuple[FittedKernels, Examples]:
-    """The kernels, or if they are None one for each matrix in X, and those rows as their training examples."""
+def fitted_kernels(
+    kernels: KernelSet | None, X: Features, rows: Ints, check: bool = True
+) -> tuple[FittedKernels, Examples]:
+    """The kernels, or if they are None one for each matrix in X, and those rows as their training examples.
+
+    Without ``check``, the user's matrices and functions are taken to be symmetric and positive semidefinite, and the
+    result may share its memory with X.
+    """
     if kernels is not None:
+        if not check:
+            kernels = replace(kernels, members=tuple(replace(spec, trusted=True) for spec in kernels.members))
         train = Examples(features=X[rows])
         return FittedKernels(kernels, train), train
     names = list(_layers(X))
-    stack = checked_kernels(names, np.atleast_3d(X))
+    stack = checked_kernels(names, np.atleast_3d(X), trusted=not check)
     members = tuple(KernelSpec(name=name, type="precomputed", digest=name) for name in names)
     train = Examples(features=np.empty((len(rows), 0)), index=rows, matrices=dict(zip(names, stack, strict=True)))
     whole = DenseStack(stack) if len(rows) == len(X) else None

@@ -33,3 +33,21 @@ def test_one_wrong_entry_is_found_anywhere(layout, place, value, message):
     layers[(*place, 1)] = value
     with pytest.raises(InputError, match=rf"'second'.*{message}.*\[{place[0]}, {place[1]}\]"):
         checked_kernels(["first", "second"], layers)
+
+
+@pytest.mark.parametrize("axes", [(1, 2, 0), (2, 1, 0)])
+def test_trusted_kernels_are_not_copied_and_need_only_be_finite(axes):
+    matrices = np.stack([np.eye(5), -np.eye(5)])
+    layers, names = matrices.transpose(axes), ["first", "second"]
+    assert np.shares_memory(checked_kernels(names, layers, trusted=True), matrices)
+    np.testing.assert_array_equal(checked_kernels(names, layers.copy(), trusted=True), matrices)
+    layers[3, 1, 1] = np.nan
+    with pytest.raises(InputError, match=r"'second' has NaN at \[3, 1\]"):
+        checked_kernels(names, layers, trusted=True)
+
+
+def test_a_copy_is_exactly_symmetric_and_the_original_is_left_alone():
+    given = np.eye(300) + 1e-9 * np.random.default_rng(0).uniform(size=(300, 300))
+    before = given.copy()
+    np.testing.assert_array_equal(checked_kernels(["kernel"], given[:, :, None])[0], (given + given.T) / 2)
+    np.testing.assert_array_equal(given, before)
