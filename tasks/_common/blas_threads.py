@@ -6,38 +6,41 @@ does the large factorisations. Where both libraries share one BLAS, as in conda,
 """
 
 import threading
-from contextlib import ContextDecorator, ExitStack
+from contextlib import ContextDecorator
 from functools import cache
 from pathlib import Path
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 
 @cache
-def _numpys_blas() -> ThreadpoolController:
-    pools = ThreadpoolController().select(user_api="blas")
-    paths = [pool["filepath"] for pool in pools.info()]
+def _numpys_blas() -> list[LibController]:
+    pools = ThreadpoolController().select(user_api="blas").lib_controllers
     # The folder is numpy.libs, or on macOS numpy/.dylibs.
-    return pools.select(filepath=[path for path in paths if {"numpy.libs", "numpy"} & set(Path(path).parts[-3:-1])])
+    return [pool for pool in pools if {"numpy.libs", "numpy"} & set(Path(pool.filepath).parts[-3:-1])]
 
 
 class _NumPyOnOneThread(ContextDecorator):
     """The limit is the whole process's, so of several fits at once the first sets it and the last lifts it."""
 
     def __init__(self) -> None:
-        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
+        self._lock, self._users = threading.Lock(), 0
+        self._before: list[tuple[LibController, int]] = []
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._limit.enter_context(_numpys_blas().limit(limits=1))
+                self._before = [(pool, pool.num_threads) for pool in _numpys_blas()]
+                for pool, _ in self._before:
+                    pool.set_num_threads(1)
             self._users += 1
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                self._limit.close()
+                for pool, threads in self._before:
+                    pool.set_num_threads(threads)
 
 
 numpy_on_one_thread = _NumPyOnOneThread()

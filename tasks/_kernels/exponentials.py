@@ -5,18 +5,19 @@ share one exponential as far as their widths allow.
 """
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
-from marginbench.tasks._common.jit import jit, jit_reordering
+from marginbench.tasks._common.jit import jit
 from marginbench.tasks._common.types import Floats, Ints
 
 # The floor under an RBF's exponent. Values that underflow, or whose products do, slow exp and every solver many
 # times over, and exp(-200) is too small to affect a result.
 MIN_RBF_EXPONENT = -200.0
-_MIN_VALUE = math.exp(MIN_RBF_EXPONENT)
+# The same for values that will be rounded to single precision, whose range ends near exp(-87).
+MIN_SINGLE_EXPONENT = -40.0
 # A squared distance below this share of the two points' squared norms is only rounding, and is set to 0.
 _DISTANCE_ROUNDING = 5e-15
 # Each squaring doubles the relative error, so after this many a new exponential is taken.
@@ -25,6 +26,8 @@ _MAX_SQUARINGS = 6
 _RATIO_ROUNDING = 1e-11
 # The values that one loop hands to the next, few enough to stay in the processor's first cache.
 _RUN = 512
+# No rows, and one column, with which the compiled loop adds each value once.
+_NO_COEF = np.empty((0, 1))
 
 # The coefficients of exp(r) up to r^13, which give full precision for |r| <= log(2) / 2.
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(14))
@@ -36,163 +39,125 @@ _EXPONENT_BIAS, _MANTISSA_BITS = 1023, 52
 _LOG2_HIGH, _LOG2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 
 
-class WidthOrder(NamedTuple):
-    """The order in which to compute some RBF kernels, so that most follow from the one before by squaring.
+class RBFBank:
+    """The kernels ``factors[k] * exp(-distance / kappas[k])``, on squared distances in arrays in C order."""
 
-    Attributes:
-        kernels: Each step's kernel, as its position among the widths that were given.
-        rates: Its -1 / kappa.
-        squarings: How often to square the values of the step before; 0 to take an exponential.
-    """
+    def __init__(self, kappas: Sequence[float], factors: Sequence[float], floor: float = MIN_RBF_EXPONENT) -> None:
+        self._order, rates, squarings = _steps(tuple(kappas))
+        self._steps = rates, squarings, np.array(factors, dtype=np.float64)[self._order], floor
 
-    kernels: Ints
-    rates: Floats
-    squarings: Ints
+    def to_sum(self, distances: Floats) -> Floats:
+        """Replace each distance by the sum of the kernels."""
+        self._evaluate(distances, np.zeros_like(self._order), _NO_COEF, distances[None], 0)
+        return distances
 
+    def write(self, out: Floats, layers: Ints, rows: slice) -> None:
+        """Write those rows of kernel k to ``out[layers[k]]``, from the distances that the first of those holds."""
+        self._evaluate(out[layers[0], rows], layers[self._order], _NO_COEF, out, rows.start * out.shape[2])
 
-def width_order(kappas: Floats, needed: Floats) -> WidthOrder:
-    """The order for the kernels that have a non-zero in ``needed``."""
-    return _width_order(tuple((kappas[k], k) for k in np.flatnonzero(needed).tolist()))
+    def add_products(self, distances: Floats, coef: Floats, out: Floats) -> None:
+        """Add ``coef.T`` times kernel k to ``out[k]``. Zeros in ``coef`` cost nothing, which BLAS cannot offer."""
+        self._evaluate(distances, self._order, coef, out, 0)
+
+    def _evaluate(self, distances: Floats, layers: Ints, coef: Floats, out: Floats, offset: int) -> None:
+        if distances.size:
+            scratch = np.empty((3, distances.shape[1] if len(coef) else _RUN))
+            flat = out.reshape(len(out), -1)
+            _evaluate(distances.reshape(-1), *self._steps, layers, coef, flat, offset, *scratch)
 
 
 @lru_cache(maxsize=64)
-def _width_order(widths: tuple[tuple[float, int], ...]) -> WidthOrder:
-    # A chain lists (kernel, rate, halvings of the width since the chain's first kernel).
-    chains: list[list[tuple[int, float, int]]] = []
-    for kappa, k in sorted(widths, reverse=True):
+def _steps(kappas: tuple[float, ...]) -> tuple[Ints, Floats, Ints]:
+    """An order of the kernels in which most follow from the one before by squaring.
+
+    It gives each step's kernel, its -1 / kappa, and how often to square the step before, or 0 to take an exponential.
+    """
+    # A chain lists (kernel, halvings of the width since the chain's first kernel).
+    chains: list[list[tuple[int, int]]] = []
+    for k in sorted(range(len(kappas)), key=lambda k: -kappas[k]):
         # Only the latest chains can be within reach, which keeps this quick for thousands of widths.
         for chain in chains[-_MAX_SQUARINGS:]:
-            halvings = -math.log2(-chain[0][1]) - math.log2(kappa)
-            if chain[-1][2] + 0.5 < halvings < _MAX_SQUARINGS + 0.5 and _is_whole(halvings):
-                chain.append((k, -1 / kappa, round(halvings)))
+            halvings = math.log2(kappas[chain[0][0]]) - math.log2(kappas[k])
+            if chain[-1][1] < round(halvings) <= _MAX_SQUARINGS and abs(halvings - round(halvings)) < _RATIO_ROUNDING:
+                chain.append((k, round(halvings)))
                 break
         else:
-            chains.append([(k, -1 / kappa, 0)])
-    steps = [step for chain in chains for step in chain]
-    return WidthOrder(
-        kernels=np.array([k for k, _, _ in steps], dtype=np.intp),
-        rates=np.array([rate for _, rate, _ in steps], dtype=np.float64),
-        squarings=np.diff(np.array([0, *(halvings for _, _, halvings in steps)], dtype=np.intp)).clip(min=0),
-    )
-
-
-def _is_whole(value: float) -> bool:
-    return abs(value - round(value)) < _RATIO_ROUNDING
+            chains.append([(k, 0)])
+    order, totals = zip(*(step for chain in chains for step in chain), strict=True)
+    squarings = [max(total - before, 0) for before, total in zip((0, *totals), totals, strict=False)]
+    return np.array(order, dtype=np.intp), np.array([-1 / kappas[k] for k in order]), np.array(squarings, dtype=np.intp)
 
 
 @jit
 def to_distances(products: Floats, left_norms: Floats, right_norms: Floats) -> None:
     """Turn the inner products a . b into |a|^2 + |b|^2 - 2 a . b in place, given the squared norms."""
-    for i in range(len(products)):
-        row, norm = products[i], left_norms[i]
-        for j in range(len(row)):
+    for i in range(products.shape[0]):
+        norm = left_norms[i]
+        for j in range(products.shape[1]):
             norms = norm + right_norms[j]
-            distance = norms - 2 * row[j]
-            row[j] = 0.0 if distance < _DISTANCE_ROUNDING * norms else distance
+            distance = norms - 2 * products[i, j]
+            products[i, j] = 0.0 if distance < _DISTANCE_ROUNDING * norms else distance
 
 
 @jit
-def to_weighted_sum(distances: Floats, order: WidthOrder, factors: Floats) -> None:
-    """Replace each squared distance by ``sum_k factors[k] * exp(-distance / kappa_k)``, in an array in C order."""
-    flat, values, scratch, total = distances.reshape(-1), np.empty(_RUN), np.empty(_RUN), np.empty(_RUN)
-    for start in range(0, len(flat), _RUN):
-        run = flat[start : start + _RUN]
-        total.fill(0.0)
-        for step in range(len(order.kernels)):
-            _next_kernel(run, order.rates[step], order.squarings[step], values, scratch)
-            _add_multiple(values, factors[order.kernels[step]], total, len(run))
-        for j in range(len(run)):
-            run[j] = total[j]
+def _evaluate(
+    distances: Floats,
+    rates: Floats,
+    squarings: Ints,
+    factors: Floats,
+    floor: float,
+    layers: Ints,
+    coef: Floats,
+    out: Floats,
+    offset: int,
+    run: Floats,
+    values: Floats,
+    remainders: Floats,
+) -> None:
+    """Take every step of a bank on one ``run`` of the distances after another, and put the values in ``out``.
 
-
-@jit
-def write_kernels(distances: Floats, order: WidthOrder, factors: Floats, out: Floats) -> None:
-    """Set ``out[k]`` to ``factors[k] * exp(-distances / kappa_k)``, for each kernel k."""
-    values, scratch = np.empty(distances.shape[1]), np.empty(distances.shape[1])
-    for i in range(len(distances)):
-        for step in range(len(order.kernels)):
-            _next_kernel(distances[i], order.rates[step], order.squarings[step], values, scratch)
-            row, factor = out[order.kernels[step], i], factors[order.kernels[step]]
-            for j in range(len(row)):
-                row[j] = factor * values[j]
-
-
-@jit
-def add_products(distances: Floats, order: WidthOrder, coef: Floats, out: Floats) -> None:
-    """Add ``coef.T @ kernel`` on a tile of squared ``distances`` to ``out[k]``, for each kernel k."""
-    values, scratch = np.empty(distances.shape[1]), np.empty(distances.shape[1])
-    for i in range(len(distances)):
-        for step in range(len(order.kernels)):
-            _next_kernel(distances[i], order.rates[step], order.squarings[step], values, scratch)
-            for u in range(coef.shape[1]):
-                if coef[i, u] != 0:
-                    _add_multiple(values, coef[i, u], out[order.kernels[step], u], len(values))
-
-
-@jit
-def add_product(values: Floats, coef: Floats, out: Floats) -> None:
-    """Add ``coef.T @ values`` to ``out``. Most of ``coef`` is zero, so this is quicker than BLAS."""
-    for i in range(len(values)):
-        for u in range(coef.shape[1]):
-            if coef[i, u] != 0:
-                _add_multiple(values[i], coef[i, u], out[u], values.shape[1])
-
-
-@jit
-def add_sums(distances: Floats, order: WidthOrder, row_sums: Floats, column_sums: Floats) -> None:
-    """Add each kernel's sums along the rows and the columns of a tile of squared ``distances`` to those arrays."""
-    values, scratch = np.empty(distances.shape[1]), np.empty(distances.shape[1])
-    for i in range(len(distances)):
-        for step in range(len(order.kernels)):
-            _next_kernel(distances[i], order.rates[step], order.squarings[step], values, scratch)
-            _add_multiple(values, 1.0, column_sums[order.kernels[step]], len(values))
-            row_sums[order.kernels[step], i] += _total(values)
-
-
-@jit
-def _next_kernel(distances: Floats, rate: float, squarings: int, values: Floats, scratch: Floats) -> None:
-    """Take one step of a ``WidthOrder`` on the start of ``values``."""
-    if not squarings:
-        _exponentials(distances, rate, values, scratch)
-    for _ in range(squarings):
-        for j in range(len(distances)):
-            square = values[j] * values[j]
-            values[j] = _MIN_VALUE if square < _MIN_VALUE else square
-
-
-@jit
-def _exponentials(distances: Floats, rate: float, values: Floats, remainders: Floats) -> None:
-    """``exp(rate * distances)``, written out as 2^m * exp(r) because a call to libm would prevent SIMD.
-
-    Two short loops, and a series summed in groups, let the processor work on many values side by side.
+    With ``coef``, a run is a row of the distances. Without, steps that share a layer are added up. It is all one
+    function because each costs time to compile, and its indices are unsigned to skip Numba's test for negative ones.
     """
-    for j in range(len(distances)):
-        x = rate * distances[j]
-        x = MIN_RBF_EXPONENT if x < MIN_RBF_EXPONENT else x  # unlike max, this keeps a NaN
-        rounded = x * (1 / _LOG2_HIGH) + _ROUNDER
-        m = rounded - _ROUNDER
-        remainders[j] = x - m * _LOG2_HIGH - m * _LOG2_LOW
-        exponent_bits = (np.float64(rounded).view(np.int64) + _EXPONENT_BIAS) << _MANTISSA_BITS
-        values[j] = np.int64(exponent_bits).view(np.float64)
-    c = _TAYLOR
-    for j in range(len(distances)):
-        r = remainders[j]
-        square = r * r
-        low = c[2] + r * c[3] + square * (c[4] + r * c[5])
-        middle = c[6] + r * c[7] + square * (c[8] + r * c[9])
-        high = c[10] + r * c[11] + square * (c[12] + r * c[13])
-        values[j] *= 1 + (r + square * (low + square * square * (middle + square * square * high)))
-
-
-@jit
-def _add_multiple(values: Floats, factor: float, out: Floats, count: int) -> None:
-    for j in range(count):
-        out[j] += factor * values[j]
-
-
-@jit_reordering
-def _total(values: Floats) -> float:
-    total = 0.0
-    for j in range(len(values)):
-        total += values[j]
-    return total
+    c, least, width = _TAYLOR, math.exp(floor), run.shape[0]
+    for i in range((distances.shape[0] + width - 1) // width):
+        start, left = np.uintp(i * width), distances.shape[0] - i * width
+        count = np.uintp(width if width < left else left)
+        for j in range(count):  # a copy, since ``out`` may be the distances
+            run[j] = distances[start + j]
+        for step in range(rates.shape[0]):
+            rate, factor, layer = rates[step], factors[step], np.uintp(layers[step])
+            if not squarings[step]:
+                # exp(x) is written out as 2^m * exp(r), because a call to libm would prevent SIMD. Two short loops,
+                # and a series summed in groups, let the processor work on many values side by side.
+                for j in range(count):
+                    x = rate * run[j]
+                    x = floor if x < floor else x  # unlike max, this keeps a NaN
+                    rounded = x * (1 / _LOG2_HIGH) + _ROUNDER
+                    m = rounded - _ROUNDER
+                    remainders[j] = x - m * _LOG2_HIGH - m * _LOG2_LOW
+                    exponent_bits = (np.float64(rounded).view(np.int64) + _EXPONENT_BIAS) << _MANTISSA_BITS
+                    values[j] = np.int64(exponent_bits).view(np.float64)
+                for j in range(count):
+                    r = remainders[j]
+                    square = r * r
+                    low = c[2] + r * c[3] + square * (c[4] + r * c[5])
+                    middle = c[6] + r * c[7] + square * (c[8] + r * c[9])
+                    high = c[10] + r * c[11] + square * (c[12] + r * c[13])
+                    values[j] *= 1 + (r + square * (low + square * square * (middle + square * square * high)))
+            for _ in range(squarings[step]):
+                for j in range(count):
+                    square = values[j] * values[j]
+                    values[j] = least if square < least else square
+            at = np.uintp(offset) + start
+            if not coef.shape[0] and (not step or layers[step] != layers[step - 1]):
+                for j in range(count):
+                    out[layer, at + j] = factor * values[j]
+                continue
+            for u in range(coef.shape[1]):
+                multiple = factor
+                if coef.shape[0]:
+                    at, multiple = np.uintp(u * width), factor * coef[i, u]
+                if multiple != 0:
+                    for j in range(count):
+                        out[layer, at + j] += multiple * values[j]

@@ -8,6 +8,7 @@ import numpy as np
 
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
+from marginbench.tasks._kernels.pairwise import linear_product
 from marginbench.tasks._kernels.raw import RBF, Polynomial, Precomputed, RawKernel, SmoothKernel, UserFunction
 from marginbench.tasks._kernels.sequences import MotifSpectrum
 from marginbench.tasks._kernels.spec import KernelSpec
@@ -32,7 +33,7 @@ class Member:
 
     Only ``Gram`` should ask a member for values, because it has to supply ``row_means`` first. The member does not
     compute them itself, since that takes a pass over the whole training kernel. ``Gram`` shares that pass among its
-    members, and usually gets it free while it builds their matrices.
+    members. A member also shares its points with the one ``before`` it, if both are RBF kernels on the same columns.
 
     Attributes:
         needs_means: Whether finishing uses ``row_means``, as centring and variance normalisation do.
@@ -42,9 +43,12 @@ class Member:
 
     row_means: Floats | None = None
 
-    def __init__(self, spec: KernelSpec, train: Examples) -> None:
+    def __init__(self, spec: KernelSpec, train: Examples, before: "Member | None" = None) -> None:
         self.spec = spec
-        self.raw = _TYPES[spec.type](spec, train)
+        if before and isinstance(before.raw, RBF) and (spec.type, spec.columns) == ("rbf", before.spec.columns):
+            self.raw: RawKernel = before.raw.with_spec(spec)
+        else:
+            self.raw = _TYPES[spec.type](spec, train)
         self.raw_diagonal = self.raw.diagonal(self.raw.train)
         self.needs_means = spec.center or spec.normalize == "variance"
         # An RBF's diagonal is 1 already.
@@ -79,6 +83,20 @@ class Member:
         means = values.mean(axis=1) if self.spec.center else np.zeros(len(values))
         inverses = self._inverse_lengths(self.raw.diagonal(points), means) if self.cosine else None
         return self._finish(values, means, inverses, columns)
+
+    def linear_product(self, points: Any, coef: Floats, support: Ints) -> Floats:
+        """The finished kernel between ``points`` and the ``support``, times ``coef``, for a linear raw kernel."""
+        coef = coef * (self._train_inverses[support, None] if self.cosine else self.scale)
+        product = linear_product(points, self.raw.train[support], coef)
+        means = self.linear_means(points) if self.spec.center else np.zeros(len(product))
+        if self.spec.center:
+            product -= np.outer(means, coef.sum(axis=0)) + (self._means[support] - self._means.mean()) @ coef
+        return product * self._inverse_lengths(self.raw.diagonal(points), means)[:, None] if self.cosine else product
+
+    def linear_means(self, points: Any) -> Floats:
+        """The mean of a linear raw kernel between each point and the training examples."""
+        order = len(self.raw_diagonal)
+        return linear_product(points, self.raw.train, np.full((order, 1), 1 / order))[:, 0]
 
     def radii(self, points: Any, radius: Floats) -> Floats | None:
         """How far a move of ``radius`` can shift each point in the finished kernel's feature space."""
@@ -161,7 +179,7 @@ class Member:
         return values
 
     def _raw_cross(self, points: Any) -> Floats:
-        return self.raw.finish(self.raw.pairwise(points, self.raw.train))
+        return self.raw.finish(self.raw.pairwise(points, self.raw.prepared_train))
 
     def _centred(self, coef: Floats) -> Floats:
         return coef - coef.mean(axis=1, keepdims=True) if self.spec.center else coef

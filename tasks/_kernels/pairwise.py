@@ -10,17 +10,6 @@ from marginbench.tasks._common.sparse_rows import less_vector
 from marginbench.tasks._common.types import Features, Floats, Ints
 from marginbench.tasks._kernels.exponentials import to_distances
 
-# The rows and columns of a tile of kernel values. A dense tile stays in the processor's cache while it is worked on.
-# A product of sparse rows has a high cost for each call, so their tiles are larger.
-_DENSE_TILE = (128, 384)
-_SPARSE_TILE = (1024, 2048)
-
-
-def tiles(points: Features, rows: int, columns: int) -> tuple[list[slice], list[slice]]:
-    """The slices that cut so many rows, and so many columns, of a kernel on such ``points`` into tiles."""
-    height, width = _SPARSE_TILE if sparse.issparse(points) else _DENSE_TILE
-    return slices(rows, height), slices(columns, width)
-
 
 def slices(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
@@ -67,7 +56,15 @@ def inner_products(left: Any, right: Any) -> Floats:
     if isinstance(left, ShiftedRows):
         return inner_products(left.rows, right.rows) + left.terms()[:, None] + right.terms()
     products = left @ right.T
-    return products.toarray(order="C") if sparse.issparse(products) else np.ascontiguousarray(products)
+    return np.ascontiguousarray(products) if isinstance(products, np.ndarray) else products.toarray(order="C")
+
+
+def linear_product(left: Any, right: Any, coef: Floats) -> Floats:
+    """``inner_products(left, right) @ coef``, multiplied from the right so that it is linear in the non-zeros."""
+    if not isinstance(left, ShiftedRows):
+        return left @ (right.T @ coef)
+    weights = right.rows.T @ coef + np.outer(right.shift, coef.sum(axis=0))
+    return left.rows @ weights + left.shift @ weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +78,12 @@ class NormedRows:
     def about(cls, origin: Floats, points: Features) -> Self:
         """The points less ``origin``, since inner products lose the digits of a distance far from the origin."""
         if origin.any():
-            points = less_vector(points, origin) if sparse.issparse(points) else points - origin
+            points = less_vector(points, origin) if sparse.issparse(points) else np.subtract(points, origin, order="C")
         return cls(points, squared_norms(points))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rows.shape
 
     def __getitem__(self, chosen: Ints | slice) -> "NormedRows":
         return NormedRows(self.rows[chosen], self.norms[chosen])

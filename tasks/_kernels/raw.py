@@ -1,21 +1,21 @@
 """Kernel functions against one training set, before any centring or normalisation."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Features, Floats, Ints
 from marginbench.tasks._data.examples import Examples, dense_rows
 from marginbench.tasks._kernels.checks import checked_block, checked_kernel
-from marginbench.tasks._kernels.exponentials import to_weighted_sum, width_order
+from marginbench.tasks._kernels.exponentials import RBFBank
 from marginbench.tasks._kernels.pairwise import (
     NormedRows,
     ShiftedRows,
@@ -32,6 +32,8 @@ _CHECKED_ROWS = 4000
 _DIAGONAL_BLOCK_ROWS = 64
 # Numbers that will be squared must stay below 10 to this power, since floats end near 1e308.
 _MAX_LOG10 = 150
+# A variance below this share of the mean square that it came from is only rounding.
+_VARIANCE_ROUNDING = 1e-9
 
 
 class RawKernel(ABC):
@@ -50,6 +52,11 @@ class RawKernel(ABC):
         self.spec = spec
         self.space: Hashable = spec.name
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether the kernel is the inner product of its points."""
+        return self.spec.type in ("linear", "spectrum")
+
     @abstractmethod
     def points(self, examples: Examples) -> Any:
         """What the kernel uses of each example, such as some of its features or its motif counts."""
@@ -61,6 +68,14 @@ class RawKernel(ABC):
     @abstractmethod
     def diagonal(self, points: Any) -> Floats:
         """k(x, x) for each point."""
+
+    def prepared(self, points: Any) -> Any:
+        """The points in the form that ``pairwise`` takes most quickly, for those who pass them many times."""
+        return points
+
+    @property
+    def prepared_train(self) -> Any:
+        return self.train
 
     def finish(self, pairwise: Floats) -> Floats:
         """A new array of kernel values, which the caller may overwrite."""
@@ -116,20 +131,40 @@ class RBF(SmoothKernel):
     def __init__(self, spec: KernelSpec, train: Examples) -> None:
         super().__init__(spec, train)
         self.space = ("distances", spec.columns)
-        if self.train.size and max(self.train.max(), -self.train.min()) > 10.0**_MAX_LOG10:
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.mean = origin_of(self.train)
+            rows = self.prepared_train
+        if not rows.norms.max() < 10.0 ** (2 * _MAX_LOG10):
             raise InputError(f"kernel {spec.name!r} overflows; scale the features")
-        self.mean = origin_of(self.train)
+        mean_square = float(rows.norms.mean())
+        variance = mean_square - float(np.square(rows.rows.sum(axis=0) / len(train)).sum())
         # The mean squared distance between rows is twice their variance. If all rows are equal, any width gives the
         # same kernel, so take 1.
-        self.kappa = spec.width * (spec.kappa or 2 * _total_variance(self.train) or 1.0)
+        self._scale = 2 * variance if variance > _VARIANCE_ROUNDING * mean_square else 1.0
+        self.kappa = spec.width * (spec.kappa or self._scale)
 
-    def pairwise(self, left: Features, right: Features) -> Floats:
-        return NormedRows.about(self.mean, left).distances(NormedRows.about(self.mean, right))
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "prepared_train"}
+
+    def with_spec(self, spec: KernelSpec) -> "RBF":
+        """The kernel of another width on the same columns, which shares this one's points."""
+        other = copy.copy(self)
+        other.spec, other.kappa = spec, spec.width * (spec.kappa or self._scale)
+        other.prepared_train = self.prepared_train
+        return other
+
+    def prepared(self, points: Features | NormedRows) -> NormedRows:
+        return points if isinstance(points, NormedRows) else NormedRows.about(self.mean, points)
+
+    @cached_property
+    def prepared_train(self) -> NormedRows:
+        return self.prepared(self.train)
+
+    def pairwise(self, left: Features | NormedRows, right: Features | NormedRows) -> Floats:
+        return self.prepared(left).distances(self.prepared(right))
 
     def finish(self, pairwise: Floats) -> Floats:
-        values, one = pairwise.copy(), np.ones(1)
-        to_weighted_sum(values, width_order(np.array([self.kappa]), one), one)
-        return values
+        return RBFBank([self.kappa], [1.0]).to_sum(pairwise.copy())
 
     def diagonal(self, points: Floats) -> Floats:
         return np.ones(points.shape[0])
@@ -138,7 +173,7 @@ class RBF(SmoothKernel):
         return np.sqrt(-2 * np.expm1(-(radius**2) / self.kappa))
 
     def gradient(self, points: Floats, coef: Floats) -> Floats:
-        weighted = coef * self.finish(self.pairwise(points, self.train))
+        weighted = coef * self.finish(self.pairwise(points, self.prepared_train))
         return 2 / self.kappa * (weighted @ self.train - weighted.sum(axis=1, keepdims=True) * points)
 
     def diagonal_gradient(self, points: Floats) -> Floats:
@@ -150,12 +185,12 @@ class RBF(SmoothKernel):
 
     def spans(self, points: Features, radius: Floats) -> Floats:
         """The most that the two lengths behind one of those distances add up to. They are taken from ``mean``."""
-        return np.maximum(np.sqrt(NormedRows.about(self.mean, points).norms) + radius, self.reach) + self.reach
+        return np.maximum(np.sqrt(self.prepared(points).norms) + radius, self.reach) + self.reach
 
     @cached_property
     def reach(self) -> float:
         """The distance from ``mean`` to the furthest training example."""
-        return float(np.sqrt(NormedRows.about(self.mean, self.train).norms.max()))
+        return float(np.sqrt(self.prepared_train.norms.max()))
 
 
 class Polynomial(SmoothKernel):
@@ -177,7 +212,7 @@ class Polynomial(SmoothKernel):
         return inner_products(left, right)
 
     def finish(self, pairwise: Floats) -> Floats:
-        return (pairwise + self.offset) ** self.degree
+        return reduce(np.multiply, [pairwise + self.offset] * self.degree)  # many times quicker than a power
 
     def diagonal(self, points: Floats) -> Floats:
         return self.finish(squared_norms(points))
@@ -275,13 +310,3 @@ class Precomputed(RawKernel):
 
     def diagonal(self, points: _MatrixRows) -> Floats:
         return points.matrix[points.index, points.index]
-
-
-def _total_variance(points: Features) -> float:
-    """The sum of the features' variances, which is exactly 0 when all rows are equal."""
-    if not sparse.issparse(points):
-        return float((points - points[0]).var(axis=0).sum())
-    if not points.size:
-        return 0.0
-    varying = (points.max(axis=0) != points.min(axis=0)).toarray().ravel()
-    return float(mean_variance_axis(points, axis=0)[1][varying].sum())

@@ -3,13 +3,18 @@
 from collections import Counter
 from dataclasses import replace
 
+import numba
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import laplacian_kernel
 
 from marginbench import InputError
+from marginbench.tasks._common import jit
 from marginbench.tasks._data.examples import Examples
+from marginbench.tasks._kernels import tiles
+from marginbench.tasks._kernels.raw import Polynomial
 from marginbench.tasks._kernels.spec import NORMALIZATIONS
 
 SMOOTH = ["rbf", "linear", "poly"]
@@ -61,6 +66,62 @@ def test_means_and_products_agree_with_the_stack(cloud, fit):
     weights, coef = rng.uniform(size=9) * (np.arange(9) % 2), rng.normal(size=(300, 3))
     np.testing.assert_allclose(kernels.mean_train(), stack.mean(axis=0), atol=1e-12)
     np.testing.assert_allclose(kernels.cross_product(train, weights, coef), np.tensordot(weights, stack, 1) @ coef)
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    monkeypatch.setattr(tiles, "_DENSE_SIDE", 32)
+    monkeypatch.setattr(tiles, "_LARGE_SIDE", 64)
+    monkeypatch.setattr(jit, "_THREADED_WORK", 0)
+
+
+def stored_as(form, features):
+    if form == "shifted":
+        shift = np.linspace(-1, 1, features.shape[1])
+        return Examples(features=sparse.csr_array(features - shift), shift=shift)
+    return Examples(features=sparse.csr_array(features) if form == "sparse" else features)
+
+
+@every_finish
+@pytest.mark.parametrize("form", ["dense", "sparse", "shifted"])
+def test_blocks_and_products_follow_the_definition(form, finish, small_tiles, cloud, fit):
+    rng, train, test = np.random.default_rng(0), cloud(90).features, cloud(9, seed=1).features
+    gram = fit({"kernels": SMOOTH, **finish}, stored_as(form, train)).gram
+    each, weights = np.stack([defined(kind, finish, train, test)[:, :90] for kind in SMOOTH]), rng.uniform(size=3)
+    total, rows = np.tensordot(weights, each, 1), rng.integers(90, size=70)
+    coef = rng.normal(size=(90, 3)) * (rng.random((90, 1)) < 0.8)
+    for ours, theirs in [
+        (gram.block(weights, rows, slice(5, None)), total[rows, 5:]),
+        (gram.diagonal(weights), total.diagonal()),
+        (gram.product(weights, coef), total[:90] @ coef),
+        (gram.product(weights, 0 * coef), 0 * coef),
+        (gram.products(coef), each[:, :90] @ coef),
+        (gram.cross(stored_as(form, test), weights, coef), total[90:] @ coef),
+    ]:
+        np.testing.assert_allclose(ours, theirs, atol=1e-10)
+
+
+def test_values_do_not_depend_on_the_number_of_threads(small_tiles, monkeypatch, cloud, fit):
+    train, coef, found = cloud(150), cloud(150, seed=1).features, []
+    for threads in (1, 2):
+        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+        gram = fit(["rbf_bank", "poly"], train).gram
+        found.append([gram.stack([7, 2, 0]), gram.product(gram.uniform, coef), gram.products(coef)])
+    np.testing.assert_equal(*found)
+
+
+def test_a_block_in_single_precision_is_rounded_and_never_subnormal(cloud, fit):
+    gram, out = fit({"type": "rbf", "kappa": 0.03}, cloud(50)).gram, np.zeros((50, 60), dtype=np.float32)
+    gram.block(gram.uniform, slice(None), slice(None), out[:, :50])
+    np.testing.assert_allclose(out[:, :50], gram.matrix(gram.uniform), rtol=1e-7, atol=1e-17)
+    assert out[:, :50].min() ** 2 > np.finfo(np.float32).tiny
+
+
+@every_finish
+def test_a_product_with_a_linear_kernel_forms_none_of_its_values(finish, monkeypatch, cloud, fit):
+    monkeypatch.setattr(Polynomial, "pairwise", None)
+    gram = fit({"type": "linear", **finish}, stored_as("shifted", cloud(30).features)).gram
+    assert gram.product(gram.uniform, np.eye(30)).any()
 
 
 def test_columns_pick_every_feature_of_a_categorical_column(cloud, fit):

@@ -16,7 +16,6 @@ from marginbench.tasks._common.stopwatch import Stopwatch, cached
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels import eigen, landmarks
 from marginbench.tasks._kernels.fitted import FittedKernels
-from marginbench.tasks._kernels.on_demand import OnDemandRBF
 from marginbench.tasks._kernels.raw import RBF, Polynomial
 from marginbench.tasks._kernels.spec import parse_kernels
 from marginbench.tasks._worker import runner
@@ -42,8 +41,6 @@ def work(monkeypatch):
 
     for owner, name in [(RBF, "pairwise"), (Polynomial, "finish"), (linalg, "eigh")]:
         count(owner, name)
-    for name in ("row_means", "__array__"):
-        count(OnDemandRBF, name)
     return counter
 
 

@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 
 from marginbench.tasks._common import jit
 from marginbench.tasks._common.errors import TooLargeError
-from marginbench.tasks._kernels.exponentials import to_weighted_sum, width_order
+from marginbench.tasks._kernels.exponentials import RBFBank
 from marginbench.tasks._kernels.on_demand import OnDemandRBF
 from marginbench.tasks._kernels.stack import DenseStack
 
@@ -39,7 +39,6 @@ def test_every_method_matches_numpy(monkeypatch, stored, threads):
         (stack.weighted_product(weights, coef), total @ coef),
         (block, total[np.ix_(rows, rows)]),
         (np.asarray(stack.subset(rows)), expected[:, rows][:, :, rows]),
-        (OnDemandRBF(features, KAPPAS, SCALES).row_means(), expected.mean(axis=2)),
     ]:
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-11)
 
@@ -56,10 +55,7 @@ def test_widths_that_share_an_exponential_give_the_same_values(seed):
     kappas = random.choice([0.7, 1.0, 1.0000001], 12) * 2.0 ** random.integers(-9, 9, 12)
     weights, distances = random.random(12) * (random.random(12) < 0.7), random.exponential(3, (3, 700))
     expected = np.tensordot(weights, np.exp(np.maximum(-distances / kappas[:, None, None], -200)), axes=1)
-    order = width_order(kappas, weights)
-    assert order.squarings.any() and sorted(order.kernels) == np.flatnonzero(weights).tolist()
-    to_weighted_sum(distances, order, weights)
-    np.testing.assert_allclose(distances, expected, rtol=1e-13)
+    np.testing.assert_allclose(RBFBank(kappas, weights).to_sum(distances), expected, rtol=1e-13)
 
 
 def test_storing_everything_is_refused_past_the_limit(memory_limit):

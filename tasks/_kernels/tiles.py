@@ -1,0 +1,193 @@
+"""A weighted sum of kernels, computed in tiles that stay in the processor's cache, on several cores if that pays.
+
+The tiles do not depend on the number of cores, so neither do the values.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import Any, TypeVar
+
+import numpy as np
+
+from marginbench.tasks._common.blas_threads import numpy_on_one_thread
+from marginbench.tasks._common.jit import in_threads
+from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._kernels.exponentials import MIN_RBF_EXPONENT, RBFBank
+from marginbench.tasks._kernels.member import Member
+from marginbench.tasks._kernels.pairwise import slices
+from marginbench.tasks._kernels.raw import RBF, SmoothKernel, UserFunction
+
+PartT = TypeVar("PartT")
+
+# The side of a tile. Sparse products and users' functions have a high cost for each call, so their tiles are larger.
+# These affect how sums are rounded.
+_DENSE_SIDE, _LARGE_SIDE = 256, 768
+# One kernel value's work in the units of ``in_threads``, apart from its inner product, and the features that add 1.
+_VALUE_WORK, _FEATURES_PER_WORK = 4, 8
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The examples along one side of a block of kernel values.
+
+    Attributes:
+        points: Their prepared points, for each ``space`` of the kernels.
+        positions: Their positions in the training set, or if they are ``new`` among themselves.
+    """
+
+    points: dict[Hashable, Any]
+    positions: Ints
+    new: bool = False
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, part: Ints | slice) -> "Side":
+        return Side({space: points[part] for space, points in self.points.items()}, self.positions[part], self.new)
+
+
+class KernelSum:
+    """The sum of some members' kernels, given as ``terms`` that map each to its weight.
+
+    The right side of a block always holds training examples. With ``raw``, the kernels are left unfinished.
+    """
+
+    def __init__(self, terms: Mapping[Member, float], *, raw: bool = False, floor: float = MIN_RBF_EXPONENT) -> None:
+        self._terms, self._raw = terms, raw
+        self._others: list[Member] = []
+        by_space = defaultdict(list)
+        for member in terms:
+            is_plain_rbf = isinstance(member.raw, RBF) and (raw or member.scaled_only)
+            (by_space[member.raw.space] if is_plain_rbf else self._others).append(member)
+        # The RBF kernels that share their distances and their exponentials.
+        self._banks = [
+            (bank, RBFBank([m.raw.kappa for m in bank], [terms[m] * (1 if raw else m.scale) for m in bank], floor))
+            for bank in by_space.values()
+        ]
+        kernels = [members[0].raw for members, _ in self._banks] + [member.raw for member in self._others]
+        dense = [kernel for kernel in kernels if isinstance(kernel, SmoothKernel) and not kernel.is_sparse]
+        self._side = _DENSE_SIDE if len(dense) == len(kernels) else _LARGE_SIDE
+        self._work = _VALUE_WORK * len(terms) + sum(kernel.train.shape[1] for kernel in dense) / _FEATURES_PER_WORK
+        if any(isinstance(kernel, UserFunction) for kernel in kernels):
+            self._work = 0  # it may not be safe to call from several threads
+
+    def fill(self, left: Side, right: Side, out: np.ndarray) -> None:
+        """Write the block between the two sides to ``out``."""
+
+        def fill(tile: tuple[slice, slice]) -> None:
+            out[tile] = self._values(left[tile[0]], right[tile[1]])
+
+        self._each(fill, list(product(*self._cuts(left, right))), out.size)
+
+    def fill_symmetric(self, side: Side, out: Floats, of: Callable[[Side, Side], Floats] | None = None) -> None:
+        """The same for a side with itself, from the lower triangle. ``of`` gives other values than the kernels'."""
+
+        def fill(tile: tuple[slice, slice]) -> None:
+            rows, columns = tile
+            values = (of or self._values)(side[rows], side[columns])
+            if rows == columns:
+                values = np.where(np.tri(len(values), dtype=bool), values, values.T)
+            else:
+                out[columns, rows] = values.T
+            out[rows, columns] = values
+
+        parts = slices(len(side), _DENSE_SIDE)
+        self._each(
+            fill, [(rows, columns) for rows in parts for columns in parts if columns.start <= rows.start], out.size / 2
+        )
+
+    def fill_stack(self, side: Side, out: Floats) -> None:
+        """Write each term's own matrix to a layer of ``out``."""
+        layers = {member: layer for layer, member in enumerate(self._terms)}
+        for member in self._others:
+            KernelSum({member: self._terms[member]}).fill_symmetric(side, out[layers[member]])
+        for members, bank in self._banks:
+            # For a bank, mirroring each kernel would cost more than computing it. So only the distances are mirrored.
+            own = np.array([layers[member] for member in members])
+            self.fill_symmetric(side, out[own[0]], partial(_pairwise, members[0]))
+            self._each(partial(bank.write, out, own), slices(len(side), _DENSE_SIDE), len(side) ** 2)
+
+    def product(self, left: Side, right: Side, coef: Floats) -> Floats:
+        """The block times ``coef``."""
+        result, (strips, parts) = np.zeros((len(left), coef.shape[1])), self._cuts(left, right)
+        rights = [right[part] for part in parts]
+
+        def add(rows: slice) -> None:
+            strip = left[rows]
+            for part, columns in zip(parts, rights, strict=True):
+                result[rows] += self._values(strip, columns) @ coef[part]
+
+        self._each(add, strips, len(left) * len(right))
+        return result
+
+    def products(self, left: Side, right: Side, coef: Floats) -> Floats:
+        """Each term's own block times ``coef``, transposed: shape (terms, K, len(left)). ``left`` cannot be new."""
+        result = np.empty((len(self._terms), coef.shape[1], len(left)))
+        layers = {member: layer for layer, member in enumerate(self._terms)}
+        for member in self._others:
+            alone = KernelSum({member: self._terms[member]}, raw=self._raw)
+            result[layers[member]] = alone.product(left, right, coef).T
+        parts, strips = self._cuts(right, left)
+        rights = [right[part] for part in parts]
+
+        def fill(rows: slice) -> None:
+            strip = left[rows]
+            for members, bank in self._banks:
+                total = np.zeros((len(members), coef.shape[1], len(strip)))
+                for part, columns in zip(parts, rights, strict=True):
+                    bank.add_products(_pairwise(members[0], columns, strip), coef[part], total)
+                result[[layers[member] for member in members], :, rows] = total
+
+        self._each(fill, strips, len(left) * len(right) * len(self._banks))
+        return result
+
+    def _values(self, left: Side, right: Side) -> Floats:
+        """One tile, as a new array."""
+        total = None
+        for members, bank in self._banks:
+            total = _add(total, bank.to_sum(_pairwise(members[0], left, right)))
+        for member in self._others:
+            values = member.raw.finish(_pairwise(member, left, right))
+            if left.new:
+                member.finish_cross(values, left.points[member.raw.space], right.positions)
+            elif not self._raw:
+                member.finish_train(values, left.positions, right.positions)
+            if (weight := self._terms[member]) != 1:
+                values *= weight
+            total = _add(total, values)
+        return np.zeros((len(left), len(right))) if total is None else total
+
+    def _cuts(self, left: Side, right: Side) -> tuple[list[slice], list[slice]]:
+        """The tiles' rows and their columns. With few rows, a tile has more columns."""
+        if left.new and not all(member.scaled_only for member in self._others):
+            # Finishing a new example's values takes its whole row.
+            return slices(len(left), _DENSE_SIDE), [slice(len(right))]
+        return _even_parts(len(left), self._side), _even_parts(
+            len(right), self._side**2 // min(len(left) + 1, self._side)
+        )
+
+    def _each(self, function: Callable[[PartT], None], parts: Sequence[PartT], values: float) -> None:
+        def quietly(part: PartT) -> None:
+            with np.errstate(over="ignore", invalid="ignore"):  # ``Gram.cross`` refuses what overflows
+                function(part)
+
+        with numpy_on_one_thread:  # tiles are too small for its threads
+            in_threads(quietly, parts, work=self._work * values)
+
+
+def _even_parts(count: int, most: int) -> list[slice]:
+    """Slices of about one size, near ``most`` or less. A multiple of 32 suits the unrolled SIMD loops."""
+    number = max(math.ceil(count / most), 1)
+    return slices(count, 32 * max(math.ceil(count / number / 32), 1))
+
+
+def _pairwise(member: Member, left: Side, right: Side) -> Floats:
+    return member.raw.pairwise(left.points[member.raw.space], right.points[member.raw.space])
+
+
+def _add(total: Floats | None, values: Floats) -> Floats:
+    return values if total is None else np.add(total, values, out=total)
