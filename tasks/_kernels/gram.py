@@ -1,5 +1,6 @@
 """A set's kernel values, in whichever form a caller needs, so that none has to hold a whole matrix."""
 
+import copy
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -40,6 +41,12 @@ class Gram:
     def only(self, k: int) -> Floats:
         """The weights that pick member k."""
         return np.eye(1, len(self.members), k)[0]
+
+    def subset(self, rows: Ints) -> "Gram":
+        """The same kernels on some of the training examples. They must be kernels on features, and ``scaled_only``."""
+        other = copy.copy(self)
+        other.members, other.order = [member.subset(rows) for member in self._measured()], len(rows)
+        return other
 
     def stack(self, chosen: Sequence[int]) -> Floats:
         """The training matrices of the chosen members, shape (len(chosen), n, n)."""
@@ -166,9 +173,11 @@ class Gram:
 
     def _measured(self) -> list[Member]:
         """The members, with the row means that they need."""
-        return cached(self, "_with_means", self._measure)
+        if any(member.needs_means for member in self.members):
+            cached(self, "_has_means", self._measure)
+        return self.members
 
-    def _measure(self) -> list[Member]:
+    def _measure(self) -> bool:
         missing = [member for member in self.members if member.needs_means and member.row_means is None]
         if others := {member: 1.0 for member in missing if not member.raw.is_linear}:
             train = self._train(others)
@@ -178,7 +187,7 @@ class Gram:
         for member in missing:
             if member.raw.is_linear:
                 member.row_means = member.linear_means(member.raw.train)
-        return self.members
+        return True
 
 
 def spread_rows(values: Floats, rows: Ints, count: int) -> Floats:

@@ -1,5 +1,6 @@
 """One kernel of a set: its raw values, centred and normalised with the training set's statistics."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -67,6 +68,15 @@ class Member:
         size = self.raw_diagonal.mean()
         divisor = size - self._means.mean() if self.needs_means else size
         return float(1 / divisor) if divisor > _NEGLIGIBLE * size else 1.0
+
+    def subset(self, rows: Ints) -> "Member":
+        """The same kernel, with the same scale, on some of the training examples. It must be ``scaled_only``."""
+        assert self.scaled_only
+        other = copy.copy(self)
+        other.scale, other.needs_means, other.raw_diagonal = self.scale, False, self.raw_diagonal[rows]
+        other.raw = copy.copy(self.raw)  # which leaves out ``prepared_train``, as a pickle does
+        other.raw.train = self.raw.train[rows]
+        return other
 
     def diagonal(self) -> Floats:
         """The diagonal of the finished training kernel."""

@@ -1,7 +1,6 @@
-"""RBF kernels computed tile by tile from the features, so that their matrices need not be stored."""
+"""Kernels computed tile by tile from the features, so that their matrices need not be stored."""
 
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,53 +17,54 @@ from marginbench.tasks._kernels.stack import DenseStack, KernelStack
 _SUBSET_WEIGHT = 8
 
 
-class OnDemandRBF(KernelStack):
-    """The kernels ``scales[k] * exp(-|x - x'|^2 / kappas[k])`` on the rows of ``features``."""
+class GramStack(KernelStack):
+    """The members of a ``gram``, none of which may be centred or cosine-normalised."""
+
+    def __init__(self, gram: Gram) -> None:
+        self.gram = gram
+
+    @staticmethod
+    def of(gram: Gram) -> "GramStack | None":
+        """The stack, if the members are cheap to compute again: all linear, or RBF kernels on the same columns."""
+        kinds = {member.raw.space if isinstance(member.raw, RBF) else member.spec.type for member in gram.members}
+        cheap = len(kinds) == 1 and gram.members[0].spec.type in ("rbf", "linear")
+        return GramStack(gram) if cheap and all(member.scaled_only for member in gram.members) else None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.gram.members), self.gram.order, self.gram.order
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
+        return np.asarray(self.gram.stack(range(len(self))), dtype=dtype)
+
+    def diagonals(self) -> Floats:
+        return self.gram.scales()[:, None] * [member.raw_diagonal for member in self.gram.members]
+
+    def block(self, weights: Floats, rows: Ints, columns: Ints) -> Floats:
+        return self.gram.block(weights, rows, columns)
+
+    def products(self, coef: Floats) -> Floats:
+        return self.gram.products(coef)
+
+    def weighted_product(self, weights: Floats, coef: Floats) -> Floats:
+        return self.gram.product(weights, coef)
+
+    def subset(self, rows: Ints) -> KernelStack:
+        kernels, size = GramStack(self.gram.subset(rows)), memory.FLOAT_BYTES * len(self) * len(rows) ** 2
+        stored = not self.gram.members[0].raw.is_linear and memory.may_store(_SUBSET_WEIGHT * size)
+        return DenseStack(np.asarray(kernels)) if stored else kernels
+
+
+class OnDemandRBF(GramStack):
+    """The kernels ``scales[k] * exp(-|x - x'|^2 / kappas[k])`` on ``features``, as stored pickles hold them."""
 
     def __init__(self, features: Features, kappas: Floats, scales: Floats) -> None:
-        self.features = features.astype(np.float64, copy=False)
-        self.kappas = np.array(kappas, dtype=np.float64)
-        self.scales = np.array(scales, dtype=np.float64)
-
-    @classmethod
-    def of(cls, gram: Gram) -> Self | None:
-        """The members of ``gram``, if they are uncentred RBF kernels on the same columns."""
-        rbfs = [member.raw for member in gram.members if isinstance(member.raw, RBF) and member.scaled_only]
-        if len(rbfs) < len(gram.members) or len({raw.space for raw in rbfs}) > 1:
-            return None
-        return cls(rbfs[0].train, np.array([raw.kappa for raw in rbfs]), gram.scales())
+        self.features, self.kappas, self.scales = features, kappas, scales
 
     @cached_property
-    def _gram(self) -> Gram:
+    def gram(self) -> Gram:  # type: ignore[override]
         specs = tuple(KernelSpec(name="rbf", type="rbf", kappa=kappa) for kappa in self.kappas.tolist())
         gram = Gram(KernelSet("rbf", specs), Examples(features=self.features))
         for member, scale in zip(gram.members, self.scales.tolist(), strict=True):
             member.scale = scale
         return gram
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return len(self.kappas), self.features.shape[0], self.features.shape[0]
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
-        return np.asarray(self._gram.stack(range(len(self))), dtype=dtype)
-
-    def diagonals(self) -> Floats:
-        return np.repeat(self.scales[:, None], self.shape[1], axis=1)
-
-    def block(self, weights: Floats, rows: Ints, columns: Ints) -> Floats:
-        return self._gram.block(weights, rows, columns)
-
-    def fill_block(self, weights: Floats, rows: Ints, out: Floats) -> None:
-        self._gram.block(weights, rows, rows, out)
-
-    def products(self, coef: Floats) -> Floats:
-        return self._gram.products(coef)
-
-    def weighted_product(self, weights: Floats, coef: Floats) -> Floats:
-        return self._gram.product(weights, coef)
-
-    def subset(self, rows: Ints) -> KernelStack:
-        kernels = OnDemandRBF(self.features[rows], self.kappas, self.scales)
-        size = memory.FLOAT_BYTES * len(self) * len(rows) ** 2
-        return DenseStack(np.asarray(kernels)) if memory.may_store(_SUBSET_WEIGHT * size) else kernels

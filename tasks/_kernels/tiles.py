@@ -23,11 +23,12 @@ from marginbench.tasks._kernels.raw import RBF, SmoothKernel, UserFunction
 
 PartT = TypeVar("PartT")
 
-# The side of a tile. Sparse products and users' functions have a high cost for each call, so their tiles are larger.
-# These affect how sums are rounded.
-_DENSE_SIDE, _LARGE_SIDE = 256, 768
-# One kernel value's work in the units of ``in_threads``, apart from its inner product, and the features that add 1.
-_VALUE_WORK, _FEATURES_PER_WORK = 4, 8
+# The side of a tile, which affects how sums are rounded. With smaller ones, threads wait too often for Python's lock.
+_SIDE = 512
+# A symmetric matrix has smaller tiles, since each must stay in the processor's cache to be transposed.
+_SYMMETRIC_SIDE = 256
+# The features whose inner product takes as long as one kernel's value, which is one unit of work for ``in_threads``.
+_FEATURES_PER_VALUE = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +71,7 @@ class KernelSum:
         ]
         kernels = [members[0].raw for members, _ in self._banks] + [member.raw for member in self._others]
         dense = [kernel for kernel in kernels if isinstance(kernel, SmoothKernel) and not kernel.is_sparse]
-        self._side = _DENSE_SIDE if len(dense) == len(kernels) else _LARGE_SIDE
-        self._work = _VALUE_WORK * len(terms) + sum(kernel.train.shape[1] for kernel in dense) / _FEATURES_PER_WORK
+        self._work = 1 + len(terms) + sum(kernel.train.shape[1] for kernel in dense) / _FEATURES_PER_VALUE
         if any(isinstance(kernel, UserFunction) for kernel in kernels):
             self._work = 0  # it may not be safe to call from several threads
 
@@ -90,12 +90,12 @@ class KernelSum:
             rows, columns = tile
             values = (of or self._values)(side[rows], side[columns])
             if rows == columns:
-                values = np.where(np.tri(len(values), dtype=bool), values, values.T)
+                values = np.maximum(values, values.T)  # they can differ by rounding
             else:
                 out[columns, rows] = values.T
             out[rows, columns] = values
 
-        parts = slices(len(side), _DENSE_SIDE)
+        parts = slices(len(side), _SYMMETRIC_SIDE)
         self._each(
             fill, [(rows, columns) for rows in parts for columns in parts if columns.start <= rows.start], out.size / 2
         )
@@ -109,7 +109,7 @@ class KernelSum:
             # For a bank, mirroring each kernel would cost more than computing it. So only the distances are mirrored.
             own = np.array([layers[member] for member in members])
             self.fill_symmetric(side, out[own[0]], partial(_pairwise, members[0]))
-            self._each(partial(bank.write, out, own), slices(len(side), _DENSE_SIDE), len(side) ** 2)
+            self._each(partial(bank.write, out, own), slices(len(side), _SYMMETRIC_SIDE), len(side) ** 2)
 
     def product(self, left: Side, right: Side, coef: Floats) -> Floats:
         """The block times ``coef``."""
@@ -165,10 +165,8 @@ class KernelSum:
         """The tiles' rows and their columns. With few rows, a tile has more columns."""
         if left.new and not all(member.scaled_only for member in self._others):
             # Finishing a new example's values takes its whole row.
-            return slices(len(left), _DENSE_SIDE), [slice(len(right))]
-        return _even_parts(len(left), self._side), _even_parts(
-            len(right), self._side**2 // min(len(left) + 1, self._side)
-        )
+            return slices(len(left), _SYMMETRIC_SIDE), [slice(len(right))]
+        return _even_parts(len(left), _SIDE), _even_parts(len(right), _SIDE**2 // min(len(left) + 1, _SIDE))
 
     def _each(self, function: Callable[[PartT], None], parts: Sequence[PartT], values: float) -> None:
         def quietly(part: PartT) -> None:

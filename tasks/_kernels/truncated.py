@@ -14,7 +14,7 @@ from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels import eigen
 from marginbench.tasks._kernels.gram import Gram
-from marginbench.tasks._kernels.on_demand import OnDemandRBF
+from marginbench.tasks._kernels.on_demand import GramStack
 from marginbench.tasks._kernels.spectrum import rounding_level
 from marginbench.tasks._kernels.stack import DenseStack, KernelStack
 
@@ -126,7 +126,7 @@ class WholeKernels(Truncated):
     def _build_stack(self) -> KernelStack:
         count = len(self._gram.members)
         stored = memory.may_store(memory.FLOAT_BYTES * count * self._gram.order**2)
-        return (None if stored else OnDemandRBF.of(self._gram)) or DenseStack(self._gram.stack(range(count)))
+        return (None if stored else GramStack.of(self._gram)) or DenseStack(self._gram.stack(range(count)))
 
 
 class LeadingKernels(Truncated):

@@ -12,7 +12,7 @@ from marginbench.tasks._data.load import load_dataset
 from marginbench.tasks._data.preparation import Encoder
 from marginbench.tasks._data.spec import parse_dataset
 from marginbench.tasks._kernels import eigen, landmarks
-from marginbench.tasks._kernels.on_demand import OnDemandRBF
+from marginbench.tasks._kernels.on_demand import GramStack
 from marginbench.tasks._kernels.stack import DenseStack
 from marginbench.tasks._kernels.truncated import FactorStack
 
@@ -232,7 +232,7 @@ def test_large_stacks_are_not_stored(set_limit, cloud, fit):
     set_limit(8 * 7 * 300**2 * 2)
     rng = np.random.default_rng(0)
     weights, coef, rows = rng.uniform(size=7), rng.normal(size=(300, 3)), np.array([5, 2, 299])
-    for r_a, kind in ((1, OnDemandRBF), (0.8, FactorStack)):
+    for r_a, kind in ((1, GramStack), (0.8, FactorStack)):
         stack = fit("rbf_bank", train).truncated(r_a).stack
         assert isinstance(stack, kind) and isinstance(dense[r_a], DenseStack)
         np.testing.assert_allclose(stack.diagonals(), dense[r_a].diagonals())

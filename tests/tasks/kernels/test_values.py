@@ -70,8 +70,8 @@ def test_means_and_products_agree_with_the_stack(cloud, fit):
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(tiles, "_DENSE_SIDE", 32)
-    monkeypatch.setattr(tiles, "_LARGE_SIDE", 64)
+    monkeypatch.setattr(tiles, "_SYMMETRIC_SIDE", 32)
+    monkeypatch.setattr(tiles, "_SIDE", 32)
     monkeypatch.setattr(jit, "_THREADED_WORK", 0)
 
 
@@ -99,6 +99,15 @@ def test_blocks_and_products_follow_the_definition(form, finish, small_tiles, cl
         (gram.cross(stored_as(form, test), weights, coef), total[90:] @ coef),
     ]:
         np.testing.assert_allclose(ours, theirs, atol=1e-10)
+
+
+@pytest.mark.parametrize("form", ["dense", "shifted"])
+def test_a_subset_keeps_the_statistics_of_the_whole(form, cloud, fit):
+    entry, rows = {"kernels": SMOOTH, "normalize": "variance"}, np.array([7, 2, 30, 11])
+    gram = fit(entry, stored_as(form, cloud(40).features)).gram
+    subset, expected = gram.subset(rows), gram.stack(range(3))[:, rows][:, :, rows]
+    np.testing.assert_allclose(subset.stack(range(3)), expected, atol=1e-12)
+    np.testing.assert_allclose(subset.products(np.eye(4)), expected, atol=1e-12)
 
 
 def test_values_do_not_depend_on_the_number_of_threads(small_tiles, monkeypatch, cloud, fit):
