@@ -2,20 +2,22 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from types import MappingProxyType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from sklearn import config_context
 
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.nested import texts
-from marginbench.tasks._common.stopwatch import Stopwatch
+from marginbench.tasks._common.stopwatch import Stopwatch, cached
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.examples import Examples
@@ -28,7 +30,7 @@ from marginbench.tasks._families.classifier.arguments import instantiate, refuse
 from marginbench.tasks._families.classifier.expansion import our_estimator, with_expansion
 from marginbench.tasks._families.classifier.groups import check_groups, group_arguments
 from marginbench.tasks._families.classifier.labels import labelled, may_lack_class, with_labels
-from marginbench.tasks._families.classifier.libsvm import libsvm_expansion
+from marginbench.tasks._families.classifier.libsvm import SVCPredictor
 from marginbench.tasks._families.classifier.predictor import SCORING_METHODS, ClassifierPredictor, names_ovo
 from marginbench.tasks._families.classifier.weights import weighted, why_not_weighted
 from marginbench.tasks._kernels.spec import BANK
@@ -37,18 +39,16 @@ from marginbench.tasks._worst_case.bracket import AttackTarget
 
 _REASON_CHARACTERS = 200
 _SAMPLE_ROWS = 30  # of each class, on which a fitted classifier shows what its answers mean
+# The mean kernel on a fold's test examples, which every value of `c` shares. It is freed with the training kernels.
+_TEST_KERNELS: WeakKeyDictionary[Truncated, dict[Examples, Floats]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ClassifierProblem:
-    """An unfitted classifier, the matrix to fit it on, and the function that makes such a matrix for new examples.
-
-    ``labels`` has what the classifier is to call each class of the training set.
-    """
+    """An unfitted classifier, the matrix to fit it on, and what it is to call each class of the training set."""
 
     classifier: Any
     train: Floats
-    inputs: Callable[[Examples], Floats]
     labels: Ints
     fit_arguments: Mapping[str, Any] = field(default_factory=dict)
 
@@ -80,14 +80,11 @@ class ClassifierFamily(Family[ClassifierProblem]):
         target = super().attack_target(evaluation)
         return with_expansion(target, evaluation.predictor) if evaluation.built.method.formulation.bounded else target
 
-    def evaluate(
-        self, built: BuiltProblem[ClassifierProblem], predictor: ClassifierPredictor, test: HeldOutSet
-    ) -> Evaluation:
-        inputs = predictor.inputs(test.examples)
-        evaluation = Evaluation(built=built, predictor=predictor, test=test, predicted=predictor.classes_of(inputs))
+    def evaluate(self, built: BuiltProblem[ClassifierProblem], predictor: Any, test: HeldOutSet) -> Evaluation:
+        evaluation = super().evaluate(built, predictor, test)
         try:
             with Stopwatch().running():  # scores serve the measures, so they are no part of the time to predict
-                return replace(evaluation, scores=predictor.scores_of(inputs))
+                return replace(evaluation, scores=predictor.scores(test.examples))
         except Exception as error:  # a classifier needs only `predict`, so its accuracy stands whatever this raises
             cause = (
                 str(error) if isinstance(error, InputError) else f"its scores raised {type(error).__name__}: {error}"
@@ -154,15 +151,25 @@ class BaselineFamily(ClassifierFamily):
             classifier=locate(method.formulation.target)(kernel="precomputed", C=method[C]),
             fit_arguments={"sample_weight": training.sample_weight} if method.get(CLASS_WEIGHT) else {},
             train=kernels.mean_train(),
-            inputs=kernels.mean_cross,
             labels=np.arange(training.n_classes),
         )
         return BuiltProblem(method=method, training=training, problem=problem, basis=kernels)
 
+    def fit(self, built: BuiltProblem[ClassifierProblem]) -> Fit:
+        problem, start = built.problem, cpu_seconds()
+        with config_context(assume_finite=True, skip_parameter_validation=True):  # kernels and axes are checked
+            svc = problem.classifier.fit(problem.train, built.training.labels, **problem.fit_arguments)
+        predictor = SVCPredictor(svc=svc, kernels=built.training.kernels.truncated(*built.method.truncation))
+        return Fit(status=Status.UNCERTIFIED, predictor=predictor, solve_seconds=cpu_seconds() - start)
+
+    def evaluate(self, built: BuiltProblem[ClassifierProblem], predictor: SVCPredictor, test: HeldOutSet) -> Evaluation:
+        kernels, examples = predictor.kernels, test.examples
+        kernel = cached(kernels, examples, lambda: kernels.mean_cross(examples), _TEST_KERNELS.setdefault(kernels, {}))
+        predicted, scores = predictor.classes_and_scores(kernel)
+        return Evaluation(built=built, predictor=predictor, test=test, predicted=predicted, scores=scores)
+
     def attack_target(self, evaluation: Evaluation) -> AttackTarget:
-        built = evaluation.built
-        assert isinstance(built.basis, Truncated)
-        expansion = libsvm_expansion(evaluation.predictor.classifier, built.training.kernels.gram, built.basis)
+        expansion = evaluation.predictor.expansion(evaluation.built.training.kernels.gram)
         return replace(super().attack_target(evaluation), expansion=expansion)
 
     def collapse_advice(self, settings: Mapping[str, Any]) -> str:
@@ -193,7 +200,6 @@ def _problem(method: Method, training: TrainingSet, labels: Ints) -> ClassifierP
         classifier=classifier,
         fit_arguments=fit_arguments,
         train=training.examples.features.copy(),  # a classifier may write to it, and later solves share the fold
-        inputs=attrgetter("features"),
         labels=labels,
     )
 
@@ -205,28 +211,28 @@ def _fit(built: BuiltProblem[ClassifierProblem]) -> Fit:
     classifier.fit(problem.train, labels, **problem.fit_arguments)
     seconds = cpu_seconds() - start
     fitted = ClassifierPredictor(
-        classifier=classifier, inputs=problem.inputs, n_classes=training.n_classes, labels=problem.labels
+        classifier=classifier, inputs=attrgetter("features"), n_classes=training.n_classes, labels=problem.labels
     )
     by_pairs = False
     with suppress(Exception):  # what its scores raise is reported when they are asked for
         # Judged once and on every class, since a few test rows may not show it.
         if _has_unknown_code(built.method.formulation) or names_ovo(classifier):
-            by_pairs = fitted.scores_pairs(_sample(training))
+            by_pairs = fitted.scores_pairs(_sample(training).features)
     return Fit(status=Status.UNCERTIFIED, predictor=replace(fitted, by_pairs=by_pairs), solve_seconds=seconds)
 
 
-def _sample(training: TrainingSet) -> Floats:
+def _sample(training: TrainingSet) -> Examples:
     rows = [np.flatnonzero(training.labels == number)[:_SAMPLE_ROWS] for number in range(training.n_classes)]
-    return training.examples.features[np.concatenate(rows)]
+    return training.examples.take(np.concatenate(rows))
 
 
-def _answers_in_labels(predictor: Any, inputs: Floats) -> bool:
+def _answers_in_labels(predictor: Any, sample: Examples) -> bool:
     """Whether a fitted classifier goes by its labels, and not by positions. If not, this may also raise an error."""
-    predicted = predictor.labels[predictor.classes_of(inputs)]
+    predicted = predictor.labels[predictor(sample)]
     if hasattr(predictor.classifier, "classes_"):
         return set(np.ravel(predictor.classifier.classes_)) == set(predictor.labels)
     if any(hasattr(predictor.classifier, name) for name in SCORING_METHODS) and not predictor.by_pairs:
-        predictor.scores_of(inputs)
+        predictor.scores(sample)
     return not np.isin(predicted, range(predictor.n_classes)).all()
 
 

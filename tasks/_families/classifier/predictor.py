@@ -30,10 +30,10 @@ class ClassifierPredictor:
     by_pairs: bool | None = None
 
     def __call__(self, examples: Examples) -> Ints:
-        return self.classes_of(self.inputs(examples))
-
-    def scores(self, examples: Examples) -> Floats:
-        return self.scores_of(self.inputs(examples))
+        predicted = np.ravel(self.classifier.predict(self.inputs(examples).copy()))
+        if len(predicted) != len(examples):
+            raise InputError(f"predict returned {len(predicted)} values for {len(examples)} examples")
+        return self.numbers_of(predicted)
 
     @property
     def has_probabilities(self) -> bool:
@@ -43,12 +43,6 @@ class ClassifierPredictor:
         """Each class's probability, shape (m, K). One value for two classes is that of the classifier's second."""
         return self._by_class("predict_proba", self.inputs(examples), lambda second: [1 - second, second])
 
-    def classes_of(self, inputs: Floats) -> Ints:
-        predicted = np.ravel(self.classifier.predict(inputs.copy()))
-        if len(predicted) != inputs.shape[0]:
-            raise InputError(f"predict returned {len(predicted)} values for {inputs.shape[0]} examples")
-        return self.numbers_of(predicted)
-
     def numbers_of(self, labels: np.ndarray) -> Ints:
         """The training set's number for each of the classifier's labels."""
         numbers = {label: number for number, label in enumerate(self._labels)}
@@ -57,9 +51,9 @@ class ClassifierPredictor:
         except KeyError as error:
             raise InputError(f"predict returned {error.args[0]}, which is not a label that fit was given") from None
 
-    def scores_of(self, inputs: Floats) -> Floats:
+    def scores(self, examples: Examples) -> Floats:
         """Each class's score, shape (m, K). One value for two classes is split evenly between them."""
-        name = self._scoring_method()
+        name, inputs = self._scoring_method(), self.inputs(examples)
         if self.scores_pairs(inputs) if self.by_pairs is None else self.by_pairs:
             raise InputError("decision_function scores pairs of classes, as with decision_function_shape=ovo")
         return self._by_class(name, inputs, lambda lead: [-lead / 2, lead / 2])
