@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import Literal, Self, get_args
+from typing import Literal, Self
 
 import numpy as np
 from scipy import sparse
 
 from marginbench.tasks._common import memory
-from marginbench.tasks._common.errors import InputError, unknown
+from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.sparse_rows import less_vector
 from marginbench.tasks._common.types import Features, Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
@@ -182,10 +182,6 @@ def prepare(
     matrices: Mapping[str, Floats] = MappingProxyType({}),
 ) -> Prepared:
     """Encode a fold. Only ``feature_scaling="global"`` fits anything on rows outside ``train``."""
-    if feature_scaling not in get_args(FeatureScaling):
-        raise unknown("feature_scaling", feature_scaling, get_args(FeatureScaling))
-    if noise_on not in get_args(NoiseOn):
-        raise unknown("noise_on", noise_on, get_args(NoiseOn))
     check_noise(dataset, noise)
     fitted_on = slice(None) if feature_scaling == "global" else train
     encoder = fit_encoder(dataset, fitted_on, None if feature_scaling == "none" else scaler)

@@ -70,28 +70,18 @@ class FoldData:
         )
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class _Repeat:
-    """The rows that one repeat works on, and the training and test rows of each of its folds."""
-
-    dataset: Dataset
-    splits: list[tuple[Ints, Ints]]
-
-
 class FoldCache:
-    """The latest repeat, fold and kernels."""
+    """The latest fold, with the dataset that it was cut from, and its latest kernels."""
 
     def __init__(self) -> None:
-        self._repeat: _Repeat | None = None
-        self._prepared: Prepared | None = None
+        self._fold: tuple[Dataset, Prepared] | None = None
         self._kernels: FittedKernels | None = None
-        self._repeat_key = self._fold_key = self._kernels_key = object()
+        self._fold_key = self._kernels_key = object()
 
     def fold(self, job: Job, data: DataPayload) -> FoldData:
         self.drop_unused(job)
         method = job.method
-        repeat = self._repeat = self._repeat or _draw_repeat(job, data)
-        prepared = self._prepared = self._prepared or _prepare(job, data, repeat)
+        dataset, prepared = self._fold = self._fold or _prepare(job, data)
         classes, labels = np.unique(prepared.train_labels, return_inverse=True)
         if len(classes) < 2:
             raise InputError("this training part holds a single class")
@@ -103,22 +93,22 @@ class FoldCache:
             examples=prepared.train,
             labels=labels,
             n_classes=len(classes),
-            class_names=[repeat.dataset.class_names[code] for code in classes],
+            class_names=[dataset.class_names[code] for code in classes],
             sample_weight=example_weights(labels, None, method.get(CLASS_WEIGHT)),
             fitted_kernels=None if method.kernels is None else self._kernels,
-            groups=None if repeat.dataset.groups is None else repeat.dataset.groups_of(prepared.train.index),
+            groups=None if dataset.groups is None else dataset.groups_of(prepared.train.index),
             timed=job.timed,
         )
-        renumbered = np.full(len(repeat.dataset.class_names), -1)
+        renumbered = np.full(len(dataset.class_names), -1)
         renumbered[classes] = np.arange(len(classes))
         test = HeldOutSet(examples=prepared.test, labels=renumbered[prepared.test_labels])
         return FoldData(
-            dataset=repeat.dataset,
+            dataset=dataset,
             prepared=prepared,
             classes=classes,
             training=training,
             test=test,
-            has_fixed_test=repeat.dataset.n_test > 0 and job.fold.inner is None and not job.timed,
+            has_fixed_test=dataset.n_test > 0 and job.fold.inner is None and not job.timed,
         )
 
     def drop_unused(self, job: Job) -> None:
@@ -126,10 +116,8 @@ class FoldCache:
 
         A scaling sweep times preparation too, so its jobs reuse neither the fold nor the kernels.
         """
-        if (key := (job.data, job.protocol.identity, job.fold.repeat)) != self._repeat_key:
-            self._repeat_key, self._repeat = key, None
-        if (fold_key := (key, job.fold, job.method.scaler)) != self._fold_key or job.timed:
-            self._fold_key, self._prepared, self._kernels = fold_key, None, None
+        if (fold_key := (job.data, job.protocol.identity, job.fold, job.method.scaler)) != self._fold_key or job.timed:
+            self._fold_key, self._fold, self._kernels = fold_key, None, None
         if job.method.kernels is not None and (kernels_key := _kernels_key(job.method)) != self._kernels_key:
             self._kernels_key, self._kernels = kernels_key, None
 
@@ -149,12 +137,6 @@ def _kernels_key(method: SweepMethod) -> object:
     return method.kernels_identity, from_clean, named_part(method.settings, AXES, Stage.KERNELS)
 
 
-def _draw_repeat(job: Job, data: DataPayload) -> _Repeat:
-    protocol, repeat = job.protocol, job.fold.repeat
-    dataset = _draw_rows(protocol, data.dataset, repeat)
-    return _Repeat(dataset=dataset, splits=split_rows(dataset, protocol.split, seed=protocol[SEED], repeat=repeat))
-
-
 def _draw_rows(protocol: Protocol, dataset: Dataset | None, repeat: int) -> Dataset:
     if protocol.size is not None:
         seed = _seed_from(protocol[SEED], repeat, astuple(protocol.size))
@@ -169,19 +151,19 @@ def _seed_from(*parts: object) -> int:
     return int(digest(*parts)[:15], 16)  # 60 bits
 
 
-def _prepare(job: Job, data: DataPayload, repeat: _Repeat) -> Prepared:
-    protocol, fold, dataset = job.protocol, job.fold, repeat.dataset
+def _prepare(job: Job, data: DataPayload) -> tuple[Dataset, Prepared]:
+    protocol, fold, dataset = job.protocol, job.fold, _draw_rows(job.protocol, data.dataset, job.fold.repeat)
     draw = {"seed": protocol[SEED], "repeat": fold.repeat}
     if fold.index is None:  # a refit trains on all but a fixed test set, and is not scored
         train = np.arange(len(dataset.labels) - dataset.n_test)
         test = train[:1]
     else:
-        train, test = repeat.splits[fold.index]
+        train, test = split_rows(dataset, protocol.split, **draw)[fold.index]
     # Before the inner split, since whoever chooses a model has only the labels that were given for training.
     noisy = with_moved_labels(dataset, train, protocol[LABEL_NOISE], **draw)
     if fold.inner is not None:
         train, test = inner_rows(dataset, train, fold.inner.total, **draw)[fold.inner.position]
-    return prepare(
+    return dataset, prepare(
         noisy,
         train,
         test,

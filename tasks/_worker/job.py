@@ -1,8 +1,8 @@
 """What a worker needs to run one fold-solve, and the key that identifies its result."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
 import yaml
@@ -70,7 +70,7 @@ class Protocol:
 
     @cached_property
     def identity(self) -> str:
-        size, split = self.size and _fields(self.size), _fields(self.split)
+        size, split = self.size and vars(self.size), vars(self.split)
         rows = {"dataset": self.dataset, "synthetic": self.synthetic, "size": size, "split": split}
         return digest(rows | without_implied(self.settings), preparation.REVISION)
 
@@ -78,11 +78,6 @@ class Protocol:
     def key_part(self) -> str:
         """What a result's key holds of it. Seeds come from ``identity`` alone, so an alias changes no result."""
         return self.identity + self.alias
-
-
-@lru_cache(maxsize=64)  # a sweep's many protocols share a few of these, and `asdict` is slow
-def _fields(part: Size | Split) -> Mapping[str, Any]:
-    return asdict(part)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

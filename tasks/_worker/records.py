@@ -64,10 +64,12 @@ def parse_equivalence(value: Any) -> float | None:
     return optional(number(above=0, below=1))("equivalence", value)
 
 
-def compute_measures(family: Family[Any], **sources: object) -> Record:
+def compute_measures(family: Family[Any], *, metrics_only: bool = False, **sources: object) -> Record:
     """The family's measures that are computed from these values, each named as a ``Source``. None gives nothing."""
     record, reasons = {}, []
-    for measure in _measures_of(family, *(name for name, source in sources.items() if source is not None)):
+    for measure in _measures_of(
+        family, metrics_only, *(name for name, source in sources.items() if source is not None)
+    ):
         if (value := measure.value(sources[measure.of])) is not None:
             record[measure.name] = value
         elif measure.reason:
@@ -79,15 +81,16 @@ def _reason(measure: Measure, words: str) -> str:
     return f"{measure.name}: {words.replace(_BETWEEN_REASONS, ', ')}"
 
 
-def combined(first: Mapping[str, Any], second: Mapping[str, Any]) -> Record:
-    """The measures of two steps, with the reasons of both for those that are empty."""
-    reasons = joined_reasons(step.get(WHY_EMPTY.name, "") for step in (first, second))
-    return {**first, **second, **({WHY_EMPTY.name: reasons} if reasons else {})}
+def combined(*steps: Mapping[str, Any]) -> Record:
+    """The measures of several steps, with the reasons of all for those that are empty."""
+    record = {name: value for step in steps for name, value in step.items()}
+    reasons = joined_reasons(step.get(WHY_EMPTY.name, "") for step in steps)
+    return {**record, WHY_EMPTY.name: reasons} if reasons else record
 
 
 @cache
-def _measures_of(family: Family[Any], *sources: str) -> list[Measure]:
-    return [measure for measure in (*_SHARED, *family.measures) if measure.of in sources]
+def _measures_of(family: Family[Any], metrics_only: bool, *sources: str) -> list[Measure]:
+    return [each for each in (*_SHARED, *family.measures) if each.of in sources and (each.title or not metrics_only)]
 
 
 def reason_in(why_empty: str | None, measure: Measure) -> str | None:

@@ -28,7 +28,7 @@ from marginbench.tasks._worker.job import MODELS, PREDICTIONS, DataPayload, Job
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.records import Record, compute_measures
 from marginbench.tasks._worker.refitted import FoldModel
-from marginbench.tasks._worker.scoring import Scored, how_it_predicts, score
+from marginbench.tasks._worker.scoring import Scored, how_it_predicts
 from marginbench.tasks._worker.shipped_code import pickled_by_value, pickled_with_code
 from marginbench.tasks._worker.warm_up import warm_up_job, warm_up_settings
 from marginbench.tasks._worst_case.bracket import FalseCertificateError
@@ -37,6 +37,9 @@ from marginbench.tasks._worst_case.bracket import FalseCertificateError
 _LEAK_MB = 100.0
 # If it leaves new threads, they are watched for this long, and count as busy if they use this share of a core.
 _IDLE_SECONDS, _BUSY_SHARE = 0.05, 0.05
+# Releasing memory and touching it again adds a fifth to a quick solve. An inner solve reports no `rise_mb`, so it needs
+# that only to keep garbage from piling up, and goes without if it was done less than this long ago.
+_UNRELEASED_SECONDS = 0.25
 _SEEDS_PER_REPEAT = 1000
 _MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS, _TRACEBACK_FRAMES = 1000, 20_000, 30
 
@@ -47,51 +50,41 @@ Announce = Callable[[News], None]
 class _Measurements:
     """What a fold-solve has measured so far, which its answer holds even if a later step fails.
 
-    ``baseline_mb`` is the resident size just before solving. ``provisional`` is the answer of a model that has been
-    scored in all but some of its worst cases.
+    Attributes:
+        known: The answer's fields, but for those that ``answer`` fills in.
+        baseline_mb: The resident size just before solving.
+        provisional: The answer of a model that has been scored in all but some of its worst cases.
     """
 
+    known: Answer = field(default_factory=lambda: Answer(status=Status.ERROR))
     measures: Record = field(default_factory=dict)
-    threads: int | None = None
     started: float | None = None
-    prepare_seconds: float | None = None
     fitting: Stopwatch = field(default_factory=Stopwatch)
     predicting: Stopwatch | None = None
-    peak_mb: float = 0.0
     baseline_mb: float = math.inf
-    rise_mb: float | None = None
     provisional: Answer | None = None
 
-    def answer(self, status: Status, message: str | None, **fields: Any) -> Answer:
-        """An answer with all that has been measured, and those other ``fields``."""
-        answer = Answer(
-            status=status,
-            message=message or None,
-            measures=self.measures,
-            threads=self.threads,
-            prepare_seconds=self.prepare_seconds,
-            fit_seconds=self.fitting.seconds,
-            rise_mb=self.rise_mb,
-            **fields,
-        )
-        return self.up_to_now(answer)
+    def note(self, **fields: Any) -> None:
+        self.known = replace(self.known, **fields)
 
-    def up_to_now(self, answer: Answer) -> Answer:
-        """The answer with the wall time and the peak of memory as they now stand."""
-        if self.started is None:
-            return answer
-        return replace(answer, wall_seconds=time.perf_counter() - self.started, peak_mb=max(self.peak_mb, host.peak()))
+    def answer(self, base: Answer | None = None, **fields: Any) -> Answer:
+        """An answer, by default ``known``, with those fields and with times and memory as they now stand."""
+        if self.started is not None:
+            peak_mb = max(self.known.peak_mb or 0.0, host.peak())
+            fields |= {"wall_seconds": time.perf_counter() - self.started, "peak_mb": peak_mb}
+        return replace(base or self.known, measures=self.measures, fit_seconds=self.fitting.seconds, **fields)
 
     def after_error(self, error: Exception) -> Answer:
         """The answer after an exception. A scored model keeps its scores, unless its certificate has proved false."""
         status = Status.OUT_OF_MEMORY if isinstance(error, MemoryError) else Status.ERROR
-        if self.provisional is None or isinstance(error, FalseCertificateError):
-            if self.predicting:
-                self.measures[PREDICT_SECONDS.name] = self.predicting.seconds
-            frames = traceback.format_exc(limit=-_TRACEBACK_FRAMES)
-            return self.answer(status, _describe(error), traceback=frames[-_TRACEBACK_CHARACTERS:])
-        failure = ScoringFailure(status=status, message=_describe(error))
-        return self.up_to_now(replace(self.provisional, scoring_failure=failure))
+        if self.provisional is not None and not isinstance(error, FalseCertificateError):
+            return self.answer(
+                self.provisional, scoring_failure=ScoringFailure(status=status, message=_describe(error))
+            )
+        if self.predicting:
+            self.measures[PREDICT_SECONDS.name] = self.predicting.seconds
+        frames = traceback.format_exc(limit=-_TRACEBACK_FRAMES)[-_TRACEBACK_CHARACTERS:]
+        return self.answer(status=status, message=_describe(error), traceback=frames)
 
 
 def _ignore(news: News) -> None:
@@ -105,6 +98,7 @@ class Runner:
         self._cache = FoldCache()
         self._conditions = Conditions()
         self._warm: set[str] = set()
+        self._released = -math.inf
 
     def run(self, job: Job, data: DataPayload, announce: Announce = _ignore) -> Finished:
         """Run the job. An exception becomes its status, beside whatever was measured before it."""
@@ -124,10 +118,13 @@ class Runner:
         self._cache.drop_unused(job)
         self._warm_up(job, announce)
         with self._conditions.pinned():
-            release_memory()
+            if job.fold.inner is None or time.monotonic() - self._released > _UNRELEASED_SECONDS:
+                release_memory()
+                self._released = time.monotonic()
             host.reset_peak()
             announce(Phase.PREPARING)
-            so_far.threads, so_far.started = self._conditions.threads, time.perf_counter()
+            so_far.note(threads=self._conditions.threads)
+            so_far.started = time.perf_counter()
             return _fold_solve(job, data, self._cache, so_far, announce)
 
     def _warm_up(self, job: Job, announce: Announce) -> None:
@@ -154,7 +151,7 @@ class Runner:
 
 
 def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurements, announce: Announce) -> Answer:
-    family, measures = job.method.family, so_far.measures
+    family, measures, inner = job.method.family, so_far.measures, job.fold.inner is not None
     _seed_global_generators(job)
 
     start = cpu_seconds()
@@ -162,10 +159,11 @@ def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurem
     measures |= compute_measures(family, training=fold.training, test=fold.test)
     with so_far.fitting.running():
         built = family.build(job.method, fold.training)
-    measures |= compute_measures(family, built=built)
-    so_far.prepare_seconds, so_far.peak_mb = cpu_seconds() - start, host.peak()
+    measures |= compute_measures(family, built=built, metrics_only=inner)
+    so_far.note(prepare_seconds=cpu_seconds() - start, peak_mb=host.peak())
 
-    release_memory(only_recent=True)
+    if not inner:
+        release_memory(only_recent=True)
     so_far.baseline_mb = host.reset_peak()
     announce(Phase.SOLVING)
     with so_far.fitting.running():
@@ -173,29 +171,26 @@ def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurem
         fit = family.fit(built)
         if fit.certified is None:  # it timed its classifier's fit, and the rest was our checks of that classifier
             so_far.fitting.add(fit.solve_seconds - (cpu_seconds() - start))
-    so_far.rise_mb = max(0.0, host.peak() - so_far.baseline_mb)
-    measures |= compute_measures(family, fit=fit)
-    if (certified := fit.certified) is not None:
-        measures |= compute_measures(
-            family, certified=certified, solution=certified.solution, certificate=certified.certificate
-        )
-    message = certified.message if certified else None
+    so_far.note(status=fit.status, rise_mb=None if inner else max(0.0, host.peak() - so_far.baseline_mb))
+    measures |= compute_measures(family, fit=fit, certified=(certified := fit.certified))
+    if certified is not None:
+        measures |= compute_measures(family, solution=certified.solution, certificate=certified.certificate)
+        so_far.note(message=certified.message or None)
 
     if fit.predictor is None:
-        return so_far.answer(fit.status, message)
+        return so_far.answer()
     model = FoldModel(encoder=fold.prepared.encoder, predictor=fit.predictor, classes=fold.classes)
     if job.fold.index is None:
-        refitted = pickled_by_value(model.of_dataset(fold.dataset))
-        return so_far.answer(fit.status, message, has_model=True, refitted=refitted)
+        return so_far.answer(has_model=True, refitted=pickled_by_value(model.of_dataset(fold.dataset)))
 
     methods = (job.method, *job.also_scored)
     shared: dict[str, Scored] = {}
     for way, method in {how_it_predicts(method): method for method in methods}.items():
         announce(Phase.SCORING)
         so_far.predicting = Stopwatch(after=so_far.fitting)
-        shared[way] = score(method, built, fit.predictor, fold, so_far.predicting)
+        shared[way] = Scored(replace(built, method=method), fit.predictor, fold, so_far.predicting, inner=inner)
     rows = [shared[how_it_predicts(method)] for method in methods]
-    answer = so_far.answer(fit.status, message, has_model=True, scores=[row.measures for row in rows])
+    answer = so_far.answer(has_model=True, scores=[row.measures for row in rows])
     if job.save:
         answer = _with_files(answer, job, model, [row.predictions for row in rows])
     return _with_worst_cases(answer, job, rows, so_far, announce)
@@ -210,12 +205,12 @@ def _with_worst_cases(
         if radius := radii[position]:
             if not job.worst_case:
                 break
-            so_far.provisional = so_far.up_to_now(replace(answer, scores=tuple(scores)))
+            so_far.provisional = so_far.answer(answer, scores=tuple(scores))
             announce(so_far.provisional)
             announce(Phase.ATTACKING)
             _seed_global_generators(job)  # so that a row does not depend on which others share its solve
         scores[position] = rows[position].with_worst_case(radius, _seed(job))
-    return so_far.up_to_now(replace(answer, scores=scores))
+    return so_far.answer(answer, scores=scores)
 
 
 def _with_files(answer: Answer, job: Job, model: FoldModel, predictions: Sequence[Predictions]) -> Answer:

@@ -1,6 +1,6 @@
 """Scoring a solved model on its fold's test examples, for each row of the results that the solve gives."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -8,28 +8,38 @@ from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.stopwatch import Stopwatch
 from marginbench.tasks._declarations.axes import ATTACK_RADIUS
 from marginbench.tasks._declarations.confusion import Confusion
-from marginbench.tasks._families._base.family import Family
-from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation
+from marginbench.tasks._families._base.steps import BuiltProblem
+from marginbench.tasks._families.registry import FAMILIES
 from marginbench.tasks._worker.fold_cache import FoldData
 from marginbench.tasks._worker.job import SweepMethod
-from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.records import Record, combined, compute_measures
 from marginbench.tasks._worker.row_outcomes import RowOutcomes
 from marginbench.tasks._worst_case.bracket import AttackTarget, Bracket, bracket
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class Scored:
     """A model's predictions and their measures. Rows that differ only in ``attack_radius`` share one.
 
-    Only a fixed test set has ``row_outcomes``.
+    An ``inner`` solve gets every metric, so that ``select`` can later choose by another, and no diagnosis of its model.
     """
 
-    family: Family[Any]
-    evaluation: Evaluation
-    predictions: Predictions
-    row_outcomes: RowOutcomes | None
-    measures: Record
+    def __init__(
+        self, built: BuiltProblem[Any], predictor: Any, fold: FoldData, predicting: Stopwatch, *, inner: bool
+    ) -> None:
+        family = self._family = FAMILIES[built.method.formulation.family]
+        with predicting.running():
+            evaluation = family.evaluate(built, predictor, fold.test)
+        self._evaluation = replace(
+            evaluation, collapse=None if inner else family.collapse(built, predictor, evaluation)
+        )
+        predictions = self.predictions = fold.predictions(evaluation)
+        confusion = Confusion.of_labels(predictions.true, predictions.predicted)
+        self._row_outcomes = RowOutcomes.of(predictions) if fold.has_fixed_test else None
+        self.measures = combined(
+            compute_measures(family, evaluation=self._evaluation, metrics_only=inner),
+            compute_measures(family, predicting=predicting),
+            compute_measures(family, predictions=predictions, confusion=confusion, row_outcomes=self._row_outcomes),
+        )
 
     def with_worst_case(self, radius: float, seed: int) -> Record:
         """The measures, and those of the worst case within ``radius``."""
@@ -37,37 +47,14 @@ class Scored:
             start = cpu_seconds()
             found = replace(bracket(self._target, radius, seed), seconds=cpu_seconds() - start)
         else:
-            has_kernels = bool(self.family.default_kernels) or self.evaluation.built.method.formulation.bounded
-            found = Bracket.at_radius_zero(self.evaluation.correct, has_kernels=has_kernels)
-        outcomes = self.row_outcomes and self.row_outcomes.with_worst_case(found)
-        return combined(self.measures, compute_measures(self.family, bracket=found, row_outcomes=outcomes))
+            has_kernels = bool(self._family.default_kernels) or self._evaluation.built.method.formulation.bounded
+            found = Bracket.at_radius_zero(self._evaluation.correct, has_kernels=has_kernels)
+        outcomes = self._row_outcomes and self._row_outcomes.with_worst_case(found)
+        return combined(self.measures, compute_measures(self._family, bracket=found, row_outcomes=outcomes))
 
     @cached_property
     def _target(self) -> AttackTarget:
-        return self.family.attack_target(self.evaluation)
-
-
-def score(
-    method: SweepMethod, built: BuiltProblem[Any], predictor: Any, fold: FoldData, predicting: Stopwatch
-) -> Scored:
-    family = method.family
-    with predicting.running():
-        evaluation = family.evaluate(replace(built, method=method), predictor, fold.test)
-    evaluation = replace(evaluation, collapse=family.collapse(built, predictor, evaluation))
-    predictions = fold.predictions(evaluation)
-    confusion = Confusion.of_labels(predictions.true, predictions.predicted)
-    outcomes = RowOutcomes.of(predictions) if fold.has_fixed_test else None
-    measures = compute_measures(
-        family,
-        predicting=predicting,
-        evaluation=evaluation,
-        predictions=predictions,
-        confusion=confusion,
-        row_outcomes=outcomes,
-    )
-    return Scored(
-        family=family, evaluation=evaluation, predictions=predictions, row_outcomes=outcomes, measures=measures
-    )
+        return self._family.attack_target(self._evaluation)
 
 
 def how_it_predicts(method: SweepMethod) -> str:

@@ -127,6 +127,23 @@ def test_a_rows_times_do_not_depend_on_the_grid(work):
         assert times(plan, np.random.default_rng(seed).permutation(count)) == alone
 
 
+def test_an_inner_solve_has_the_same_metrics_and_times_alone_and_in_a_search(work):
+    plan = plan_of(["svc"], kernels=["rbf"], c=[1, 10], kappa=[1, 4], select=["c", "kappa"])
+    (configuration,) = plan.configurations
+    jobs = [configuration.inner_jobs(configuration.folds[0], candidate)[0] for candidate in range(4)]
+    data = pickle.loads(plan.payloads[configuration.data])
+
+    def found(solver, job):
+        answer = solver.run_or_raise(job, data)
+        return answer.fit_seconds, answer.scores[0]
+
+    alone = {job.key: found(runner.Runner(), job) for job in jobs}
+    solver, start = runner.Runner(), work.now
+    assert {job.key: found(solver, job) for job in sorted(jobs, key=lambda job: job.method.kernels_identity)} == alone
+    assert work.now - start < sum(fit + scores["predict_seconds"] for fit, scores in alone.values())
+    assert all({"accuracy", "f1_macro", "roc_auc"} <= scores.keys() for _, scores in alone.values())
+
+
 def test_an_estimator_costs_what_its_formulation_does_and_warms_up_alike(work, monkeypatch):
     warmed, real = [], runner.warm_up_job
     monkeypatch.setattr(runner, "warm_up_job", lambda method: warmed.append(method.formulation.name) or real(method))
