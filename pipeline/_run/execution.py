@@ -15,7 +15,7 @@ from marginbench._plan.plan import Plan
 from marginbench._run import refit, selection
 from marginbench._run.cluster.backlog import Backlog
 from marginbench._run.cluster.connection import Cluster
-from marginbench._run.cluster.dispatch import Answered, Dispatcher, SweepInputs
+from marginbench._run.cluster.dispatch import Answered, Dispatcher
 from marginbench._run.resuming import FAILED, Outcome, is_due, kept_outcomes
 from marginbench._run.tracker import ProgressTracker
 from marginbench._store import model, saved
@@ -79,7 +79,7 @@ def execute(plan: Plan, ledger: Ledger, cluster: Cluster, display: Display, befo
     refit.update_layout(plan)
     run = _Execution(plan, ledger, cluster, display)
     configurations, tally = plan.configurations, run.tally
-    run.stage("choosing", _inner_work(configurations))
+    run.stage("choosing", ((each, job) for each in configurations for job in selection.inner_jobs(each, each.folds)))
     untimed = [configuration for configuration in configurations if not configuration.timed]
     run.stage("solving", run.outer_work(untimed))
     if plan.settings.refit and tally.models:
@@ -90,18 +90,12 @@ def execute(plan: Plan, ledger: Ledger, cluster: Cluster, display: Display, befo
     return tally
 
 
-def _inner_work(configurations: Sequence[Configuration]) -> Iterable[Work]:
-    for configuration in configurations:
-        yield from ((configuration, job) for job in selection.inner_jobs(configuration, configuration.folds))
-
-
 class _Execution:
     """What the stages of one run share: the outcomes so far, and the way to the cluster and the ledger."""
 
     def __init__(self, plan: Plan, ledger: Ledger, cluster: Cluster, display: Display) -> None:
         self._plan, self._ledger, self._cluster, self._display = plan, ledger, cluster, display
         self._folder = plan.settings.output
-        self._inputs = SweepInputs(payloads=plan.payloads, code=plan.code, limits=plan.settings.limits)
         self._outcomes = kept_outcomes(ledger.latest(), plan.settings, cache(cluster.default_memory))
         self._tracker = ProgressTracker(self._folder, plan.configurations)
         self._times = self._tracker.pace.times
@@ -117,8 +111,7 @@ class _Execution:
                     yield configuration, configuration.job(fold)
                     continue
                 solve = selection.outer_solve(configuration, fold, self._outcomes)
-                if solve.choice is not None:
-                    choices.append(solve.choice)
+                choices.append(solve.choice)
                 if solve.job is None:
                     unchosen.append((solve.key, {STATUS.name: solve.status, HAS_MODEL.name: False}))
                     self.tally.unchosen += solve.status is Status.ERROR
@@ -183,8 +176,8 @@ class _Execution:
         self.tally.statuses[Status.ERROR] += 1
 
     def _dispatcher(self, backlog: Backlog, *, exclusive: bool = False) -> Dispatcher:
-        self._cluster.check_memory(self._inputs.limits.memory, alone=exclusive)
-        return Dispatcher(self._cluster, self._inputs, backlog, self._display.say, exclusive=exclusive)
+        self._cluster.check_memory(self._plan.settings.limits.memory, alone=exclusive)
+        return Dispatcher(self._cluster, self._plan, backlog, self._display.say, exclusive=exclusive)
 
     def _record(self, answers: Iterable[Answered], advance: Callable[[int], None]) -> None:
         uncommitted: list[tuple[str, Record]] = []

@@ -24,19 +24,18 @@ Outcomes = Mapping[str, Outcome]
 
 @dataclass(frozen=True, kw_only=True)
 class OuterSolve:
-    """What gives one fold its row in the results.
+    """What follows from one fold's inner solves.
 
-    Attributes:
-        key: The key of that row.
-        job: The solve to run. None if no inner solve gave a score, since there is then nothing to choose by.
-        status: In that case the row's status, which is that of the first inner solve that failed.
-        choice: What inner cross-validation chose, if the configuration has candidates.
+    ``job`` is None if none of them gave a score. The fold's row then has ``status``, that of the first that failed.
     """
 
-    key: str
+    choice: Choice
     job: Job | None
-    status: Status | None = None
-    choice: Choice | None = None
+    status: Status
+
+    @property
+    def key(self) -> str:
+        return self.choice.key
 
 
 def inner_jobs(configuration: Configuration, folds: Sequence[Fold]) -> Iterator[Job]:
@@ -48,22 +47,12 @@ def inner_jobs(configuration: Configuration, folds: Sequence[Fold]) -> Iterator[
 
 
 def outer_solve(configuration: Configuration, fold: Fold, outcomes: Outcomes) -> OuterSolve:
-    """The fold's solve and key. ``outcomes`` must hold all of the fold's ``inner_jobs``."""
+    """The choice for a fold of a configuration that selects. ``outcomes`` must hold all of its ``inner_jobs``."""
     candidate = best_candidate(configuration, [fold], outcomes)
     job = configuration.job(fold, candidate)
-    if not configuration.selects:
-        return OuterSolve(key=job.key, job=job)
     keys = [inner_job.key for inner_job in inner_jobs(configuration, [fold])]
     inner = [outcomes[key] for key in keys]
-    failed = [outcome for outcome in inner if not outcome.has_model]
-    chosen, note = any(outcome.score is not None for outcome in inner), None
-    if failed:
-        first = f"first {failed[0].status}: {failed[0].message}"
-        note = f"{len(failed)} of {len(inner)} inner solves gave no model, {first}"
-    elif stopped := [outcome.scoring_failure for outcome in inner if outcome.scoring_failure]:
-        note = f"{len(stopped)} of {len(inner)} inner solves gave no worst case, first {stopped[0]}"
-    if not chosen and (reason := next((outcome.no_score for outcome in inner if outcome.no_score), None)):
-        note = f"no inner solve gave {configuration.metric.name}: {reason}"
+    chosen = any(outcome.score is not None for outcome in inner)
     choice = Choice(
         configuration=configuration.id,
         repeat=fold.repeat,
@@ -71,12 +60,24 @@ def outer_solve(configuration: Configuration, fold: Fold, outcomes: Outcomes) ->
         # A failure gets a separate key, so that a sweep without `select` does not take it for that solve's result.
         key=job.key if chosen else digest(job.key, configuration.id),
         selected=configuration.stored_choice(candidate) if chosen else {},
-        note=note,
+        note=_note(inner, configuration.metric, chosen=chosen),
         tuning=compute_measures(job.method.family, tuning=_tuning(configuration, keys, inner)),
     )
-    if chosen:
-        return OuterSolve(key=choice.key, job=job, choice=choice)
-    return OuterSolve(key=choice.key, job=None, status=failed[0].status if failed else Status.ERROR, choice=choice)
+    status = next((outcome.status for outcome in inner if not outcome.has_model), Status.ERROR)
+    return OuterSolve(choice=choice, job=job if chosen else None, status=status)
+
+
+def _note(inner: Sequence[Outcome], metric: Measure, *, chosen: bool) -> str | None:
+    """What went wrong in a fold's inner solves, for its row's ``message``."""
+    if not chosen and (reasons := [outcome.no_score for outcome in inner if outcome.no_score]):
+        return f"no inner solve gave {metric.name}: {reasons[0]}"
+    if failed := [outcome for outcome in inner if not outcome.has_model]:
+        return (
+            f"{len(failed)} of {len(inner)} inner solves gave no model, first {failed[0].status}: {failed[0].message}"
+        )
+    if stopped := [outcome.scoring_failure for outcome in inner if outcome.scoring_failure]:
+        return f"{len(stopped)} of {len(inner)} inner solves gave no worst case, first {stopped[0]}"
+    return None
 
 
 def _tuning(configuration: Configuration, keys: Sequence[str], inner: Sequence[Outcome]) -> Tuning:
@@ -105,8 +106,6 @@ def _tuning(configuration: Configuration, keys: Sequence[str], inner: Sequence[O
 
 def best_candidate(configuration: Configuration, folds: Sequence[Fold], outcomes: Outcomes) -> int:
     """The candidate with the best score on the inner folds of ``folds``; the first of any that tie."""
-    if not configuration.selects:
-        return 0
 
     def standing(candidate: int) -> tuple[int, float]:
         keys = [job.key for fold in folds for job in configuration.inner_jobs(fold, candidate)]
@@ -125,7 +124,10 @@ def best_configuration(configurations: Sequence[Configuration], outcomes: Outcom
     for configuration in configurations:
         if label_blind_defaults(configuration.labels):
             continue
-        keys = [outer_solve(configuration, fold, outcomes).key for fold in configuration.folds]
+        keys = [
+            (outer_solve(configuration, fold, outcomes) if configuration.selects else configuration.job(fold)).key
+            for fold in configuration.folds
+        ]
         if any(key in outcomes and outcomes[key].score is not None for key in keys):
             radius = configuration.methods[0].attack_radius if configuration.metric in WORST_CASE else 0.0
             scores[configuration] = radius, _standing(keys, outcomes, configuration.metric)

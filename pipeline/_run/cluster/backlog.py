@@ -34,13 +34,9 @@ def _group(job: Job) -> Hashable:
 
 @dataclass(frozen=True, kw_only=True)
 class Reservation:
-    """The jobs that are set aside for one worker thread.
-
-    The first ``count`` of them are sent, and should take ``seconds``. Those not started by ``deadline`` come back.
-    """
+    """The jobs for one task, which should take ``seconds``. Those not started by ``deadline`` come back."""
 
     jobs: list[Job]
-    count: int
     seconds: float
     deadline: float
 
@@ -76,16 +72,15 @@ class Backlog:
         deadline = max(batch_seconds(slots) * self._random.uniform(_SHORTEST_SHARE, 1), _LEAST_BATCH_SECONDS)
         # An equal share of all the work that is left, rounded to the nearest whole solve.
         length = min(deadline, (remaining * seconds + under_way) / slots + seconds / 2)
-        while waiting and len(jobs) < most and waiting[0].data == first.data:
-            if (longer := seconds + self._times.of_job(waiting[0])) > length:
+        while waiting and waiting[0].data == first.data:
+            longer = seconds + self._times.of_job(waiting[0])
+            fits = len(jobs) < most and longer <= length
+            # A group stays together, so that the rest of it comes to the worker that has its kernels cached.
+            if not (fits or (len(jobs) < cautious and _group(waiting[0]) == _group(jobs[-1]))):
                 break
             seconds = longer
             jobs.append(waiting.popleft())
-        count, group = len(jobs), _group(jobs[-1])
-        # A group stays together, so that the rest of it comes to the worker that has its kernels cached.
-        while waiting and len(jobs) < cautious and waiting[0].data == first.data and _group(waiting[0]) == group:
-            jobs.append(waiting.popleft())
-        return Reservation(jobs=jobs, count=count, seconds=seconds, deadline=deadline)
+        return Reservation(jobs=jobs, seconds=min(seconds, deadline), deadline=deadline)
 
     def put_back(self, jobs: Sequence[Job]) -> None:
         self._jobs.extendleft(reversed(jobs))

@@ -4,12 +4,13 @@ import pickle
 import queue
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from distributed import KilledWorker
 
+from marginbench._plan.plan import Plan
 from marginbench._run.cluster.backlog import Backlog
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.cluster.roster import Roster
@@ -19,7 +20,7 @@ from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.answer import Answer, Phase
 from marginbench.tasks._worker.host import release
 from marginbench.tasks._worker.job import Job
-from marginbench.tasks._worker.supervisor import Attempt, Limits
+from marginbench.tasks._worker.supervisor import Attempt
 
 _TICK_SECONDS = 0.25
 # A solve whose task has been lost so often travels alone, to show whether it is the cause.
@@ -32,28 +33,12 @@ Answered = list[tuple[Job, Answer]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class SweepInputs:
-    """What every batch of a sweep has in common."""
-
-    payloads: Mapping[str, bytes]
-    code: str | None
-    limits: Limits
-
-
-@dataclass(frozen=True, kw_only=True)
 class _Assignment:
-    """What a task was given to do, and when. A delivery has no jobs.
-
-    Attributes:
-        jobs: The jobs that are set aside for this worker.
-        keys: Of the first of them, which were sent.
-        seconds: How long those should take.
-    """
+    """What a task was given to do, when, and how many ``seconds`` that should take. A delivery has no jobs."""
 
     worker: str
     time: float
     jobs: Sequence[Job] = ()
-    keys: Sequence[str] = ()
     seconds: float = 0.0
 
 
@@ -64,10 +49,10 @@ class Dispatcher:
     """
 
     def __init__(
-        self, cluster: Cluster, inputs: SweepInputs, backlog: Backlog, say: Callable[[str], None], *, exclusive: bool
+        self, cluster: Cluster, plan: Plan, backlog: Backlog, say: Callable[[str], None], *, exclusive: bool
     ) -> None:
         self._cluster, self._scheduler = cluster, cluster.scheduler
-        self._inputs, self._backlog = inputs, backlog
+        self._plan, self._backlog = plan, backlog
         self._roster = Roster(cluster, say, exclusive=exclusive)
         self._open: dict[RemoteTask, _Assignment] = {}
         self._done: queue.SimpleQueue[RemoteTask] = queue.SimpleQueue()
@@ -125,7 +110,7 @@ class Dispatcher:
 
     def _deliver(self, worker: str) -> None:
         """Send a worker what it lacks, or hold its thread until another delivery has ended."""
-        payloads = {name: self._inputs.payloads[name] for name in self._lacking[worker]}
+        payloads = {name: self._plan.payloads[name] for name in self._lacking[worker]}
         size, under_way = sum(map(len, payloads.values())), sum(self._delivering.values())
         if worker in self._delivering or (under_way and under_way + size > _DELIVERY_BYTES):
             self._held.append(worker)
@@ -141,24 +126,22 @@ class Dispatcher:
         now = time.monotonic()
         under_way = sum(left for other in self._open.values() if (left := other.time + other.seconds - now) > 0)
         reserved = self._backlog.take(self._roster.slots, under_way)
-        jobs, keys = reserved.jobs, [job.key for job in reserved.jobs[: reserved.count]]
-        suspects = (at for at, key in enumerate(keys) if self._losses[key] >= _TRIES_IN_COMPANY)
+        jobs = reserved.jobs
+        suspects = (at for at, job in enumerate(jobs) if self._losses[job.key] >= _TRIES_IN_COMPANY)
         if self._losses and (position := next(suspects, None)) is not None:
-            keys = keys[: position or 1]
-            self._backlog.put_back(jobs[len(keys) :])
-            jobs = jobs[: len(keys)]
+            self._backlog.put_back(jobs[position or 1 :])
+            jobs = jobs[: position or 1]
         batch = Batch(
             release=release(),
-            jobs=pickle.dumps(jobs[: len(keys)]),
-            keys=keys,
+            jobs=pickle.dumps(jobs),
+            keys=[job.key for job in jobs],
             data=jobs[0].data,
-            code=self._inputs.code,
-            limits=self._inputs.limits,
+            code=self._plan.code,
+            limits=self._plan.settings.limits,
             host_threads=self._roster.listed.host_threads,
             seconds=reserved.deadline,
         )
-        seconds = min(reserved.seconds, reserved.deadline)
-        self._submit(run_batch, batch, _Assignment(worker=worker, time=now, jobs=jobs, keys=keys, seconds=seconds))
+        self._submit(run_batch, batch, _Assignment(worker=worker, time=now, jobs=jobs, seconds=reserved.seconds))
 
     def _submit(self, function: Callable[[Any], Any], argument: object, assignment: _Assignment) -> None:
         self._open[self._scheduler.submit(function, argument, assignment.worker, self._done.put)] = assignment
@@ -189,7 +172,7 @@ class Dispatcher:
         elif reply.missing:
             self._lacking.setdefault(worker, reply.missing)
             self._backlog.put_back(jobs)
-        elif [attempt.key for attempt in reply.attempts] != assignment.keys[: len(reply.attempts)]:
+        elif [attempt.key for attempt in reply.attempts] != [job.key for job in jobs[: len(reply.attempts)]]:
             self._blame_worker(assignment, "it answered for other jobs")
         else:
             del self._errors[worker]
@@ -224,9 +207,8 @@ class Dispatcher:
 
     def _retry_lost(self, assignment: _Assignment) -> Answered:
         """Put back the jobs of a task that was lost, unless it was the last try of a single one."""
-        self._losses.update(assignment.keys)
-        if len(assignment.keys) == 1 and self._losses[assignment.keys[0]] >= _TRIES:
-            self._backlog.put_back(assignment.jobs[1:])
+        self._losses.update(keys := [job.key for job in assignment.jobs])
+        if len(keys) == 1 and self._losses[keys[0]] >= _TRIES:
             message = f"its Dask task failed {_TRIES} times: its worker died or fell silent"
             return [(assignment.jobs[0], Answer(status=Status.CRASHED, message=message))]
         self._backlog.put_back(assignment.jobs)

@@ -69,8 +69,7 @@ class WorkerPool:
         self._idle: list[Child] = []
         self._payloads: OrderedDict[str, bytes] = OrderedDict()
         self._busy = 0
-        self._used = time.monotonic()
-        self._cleaner: threading.Thread | None = None
+        self._cleaner = threading.Timer(_IDLE_SECONDS, self.clear)
 
     def keep(self, payloads: Mapping[str, bytes]) -> None:
         with self._lock:
@@ -115,22 +114,15 @@ class WorkerPool:
                 self._payloads.clear()
 
     def _touch(self) -> None:
-        """Note that the pool is in use, and on the first use start the thread that clears it."""
-        self._used = time.monotonic()
-        if self._cleaner is None:
-            self._cleaner = threading.Thread(target=self._clear_when_idle, name="marginbench-cleaner", daemon=True)
-            self._cleaner.start()
-            atexit.register(self.clear)
-
-    def _clear_when_idle(self) -> None:
-        while True:
-            time.sleep(1)
-            with self._lock:
-                if not self._busy and time.monotonic() - self._used > _IDLE_SECONDS:
-                    self.clear()
+        """Begin the wait for clearing anew."""
+        self._cleaner.cancel()
+        self._cleaner = threading.Timer(_IDLE_SECONDS, self.clear)
+        self._cleaner.daemon = True
+        self._cleaner.start()
 
 
 POOL = WorkerPool()
+atexit.register(POOL.clear)
 
 
 def run_batch(batch: Batch) -> Reply:
@@ -149,11 +141,10 @@ def run_batch(batch: Batch) -> Reply:
         return task.state in ("cancelled", "forgotten")
 
     try:
-        attempts = _run(batch, payloads, memory, cancelled)
+        return Reply(attempts=_run(batch, payloads, memory, cancelled))
     except OSError as error:  # such as a full temporary folder
         answer = Answer(status=Status.CRASHED, message=f"no process to solve in: {error}")
-        attempts = [Attempt(key=batch.keys[0], answer=answer, phase=Phase.STARTING)]
-    return Reply(attempts=attempts)
+        return Reply(attempts=[Attempt(key=batch.keys[0], answer=answer, phase=Phase.STARTING)])
 
 
 def receive(payloads: Mapping[str, bytes]) -> None:

@@ -1,6 +1,7 @@
 """The dispatcher against a simulated cluster, whose faults come in any order and take no time."""
 
 import heapq
+import math
 import pickle
 import random
 from collections import Counter
@@ -14,7 +15,7 @@ from marginbench._plan.plan import make_plan
 from marginbench._run import pace
 from marginbench._run.cluster import dispatch
 from marginbench._run.cluster.backlog import Backlog, batch_seconds
-from marginbench._run.cluster.dispatch import Dispatcher, SweepInputs
+from marginbench._run.cluster.dispatch import Dispatcher
 from marginbench._run.cluster.heartbeats import Heartbeats, WorkerList
 from marginbench._run.cluster.scheduler import RemoteTask, TaskLostError
 from marginbench._run.cluster.task import Batch, Reply
@@ -106,9 +107,8 @@ def solve(plan, jobs, times, monkeypatch):
     monkeypatch.setattr(dispatch, "_TICK_SECONDS", 0)
 
     def solve(cluster, *, exclusive=False):
-        inputs = SweepInputs(payloads=plan.payloads, code=None, limits=plan.settings.limits)
         backlog = Backlog(jobs, times(lambda _: 0.01))
-        dispatcher = Dispatcher(cluster, inputs, backlog, cluster.said.append, exclusive=exclusive)
+        dispatcher = Dispatcher(cluster, plan, backlog, cluster.said.append, exclusive=exclusive)
         answered = [pair for pairs in dispatcher.answers() for pair in pairs]
         assert Counter(job.key for job, _ in answered) == Counter(job.key for job in jobs)
         assert not cluster.open()
@@ -201,11 +201,11 @@ def test_batches_grow_with_the_cluster_and_learn_from_other_configurations(jobs,
     assert [batch_seconds(slots) for slots in (2, 100, 500, 10**5)] == [0.5, 4, 20, 30]
     many = [job for job in jobs if job.data == jobs[0].data]
     backlog = Backlog(many * 100, times(lambda _: 0.001))
-    assert backlog.take(500).count <= 20
+    assert len(backlog.take(500).jobs) <= 20
     backlog.observe(many[0], 0.99)
-    assert {backlog.take(100).count for _ in range(50)} == {2, 3, 4}
-    assert backlog.take(2).count == 1
-    assert 10 <= min(counts := {backlog.take(500).count for _ in range(50)}) < max(counts) <= 20
+    assert {int(backlog.take(100).deadline) for _ in range(30)} == {2, 3}
+    assert backlog.take(2).seconds == 0.5
+    assert 10 <= min(counts := {len(backlog.take(500).jobs) for _ in range(50)}) < max(counts) <= 20
 
 
 def test_the_last_batches_end_together_and_are_few(jobs, times):
@@ -215,7 +215,9 @@ def test_the_last_batches_end_together_and_are_few(jobs, times):
     ends, batches = [0.0] * 500, 0
     while backlog:
         now = heapq.heappop(ends)
-        heapq.heappush(ends, now + backlog.take(500, sum(ends) - now * len(ends)).seconds)
+        taken = backlog.take(500, sum(ends) - now * len(ends))
+        backlog.put_back(taken.jobs[(started := math.ceil(taken.seconds)) :])
+        heapq.heappush(ends, now + started)
         batches += 1
     assert max(ends) <= len(many) / 500 + 2
     assert batches < len(many) / 10
@@ -232,7 +234,7 @@ def test_long_solves_come_first_and_a_folds_solves_stay_together(jobs, times):
     backlog = Backlog(jobs, times(lambda configuration: seconds(configuration.job(configuration.folds[0]))))
     for fold in range(10):
         taken = backlog.take(2)
-        assert ([seconds(job) for job in taken.jobs], taken.count) == ([5.0, *[0.01] * 4], 1)
+        assert [seconds(job) for job in taken.jobs] == [5.0, *[0.01] * 4]
         assert {job.fold.index for job in taken.jobs} == {fold}
 
 
