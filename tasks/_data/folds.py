@@ -1,7 +1,6 @@
 """Splitting rows into training and test parts, by the labels' codes, groups, copies, seed and repeat alone."""
 
 import heapq
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -147,15 +146,19 @@ def _assign(assign: Callable[..., Ints], rows: bytes, folds: int, purpose: Purpo
 
 
 def _assign_rows(labels: Ints, groups: Ints, folds: int, rng: np.random.Generator) -> Ints:
-    from sklearn.model_selection import KFold, StratifiedKFold  # slow to import, and it brings pandas
+    """Deal the rows to the folds, class by class.
 
-    splitter = StratifiedKFold if np.bincount(labels).max() >= folds else KFold
-    fold_of = np.empty_like(labels)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")  # see check_split
-        parts = splitter(folds, shuffle=True, random_state=int(rng.integers(2**32))).split(labels, labels)
-        for fold, (_, test) in enumerate(parts):
-            fold_of[test] = fold
+    Stored results need the very folds of scikit-learn's ``StratifiedKFold``, which takes half a second to import.
+    """
+    random, dealt = np.random.RandomState(int(rng.integers(2**32))), np.arange(len(labels)) % folds
+    fold_of, start = np.empty_like(labels), 0
+    if np.bincount(labels).max() < folds:  # too few to stratify, so as ``KFold`` does
+        fold_of[random.permutation(len(labels))] = np.sort(dealt)
+        return fold_of
+    for label in dict.fromkeys(labels.tolist()):
+        count = np.count_nonzero(rows := labels == label)
+        fold_of[rows] = random.permutation(np.sort(dealt[start : start + count]))
+        start += count
     return fold_of
 
 

@@ -8,7 +8,6 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -132,8 +131,6 @@ class Runner:
         method, formulation = job.method, job.method.formulation
         for target in (formulation.target, *(method.kernels.targets if method.kernels else ())):
             locate(target)
-        if not job.timed:
-            import_module("sklearn.model_selection")  # it splits rows into folds, which the tiny problem does not need
         # Arguments that are text may choose other code, such as a pipeline's steps or an estimator's solver.
         words = [formulation.target, *(text for _, text in texts(formulation.arguments))]
         is_ours = formulation.shipped or formulation.bounded or any(word.startswith("marginbench.") for word in words)

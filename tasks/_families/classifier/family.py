@@ -11,7 +11,6 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from sklearn import config_context
 
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.clock import cpu_seconds
@@ -156,6 +155,8 @@ class BaselineFamily(ClassifierFamily):
         return BuiltProblem(method=method, training=training, problem=problem, basis=kernels)
 
     def fit(self, built: BuiltProblem[ClassifierProblem]) -> Fit:
+        from sklearn import config_context  # slow to import
+
         problem, start = built.problem, cpu_seconds()
         with config_context(assume_finite=True, skip_parameter_validation=True):  # kernels and axes are checked
             svc = problem.classifier.fit(problem.train, built.training.labels, **problem.fit_arguments)

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sklearn.utils.metadata_routing import get_routing_for_object
-
 from marginbench.tasks._common.catalog import parameters_of
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families.classifier.arguments import has_parameter
@@ -43,6 +41,8 @@ def check_groups(name: str, classifier: Any, lack: str | None) -> None:
 
 
 def _needs_groups(part: Any) -> bool:
+    from sklearn.utils.metadata_routing import get_routing_for_object  # slow to import
+
     is_splitter = hasattr(part, "get_n_splits")
     if is_splitter and get_routing_for_object(part).consumes("split", [_GROUPS]):
         return True

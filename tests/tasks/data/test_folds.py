@@ -2,9 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.model_selection import KFold, StratifiedKFold
 
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.folds import Split, check_split, inner_rows, split_rows
+from marginbench.tasks._data.streams import stream
 
 
 def held_out(dataset, split, seed=0, repeat=0):
@@ -89,3 +91,15 @@ def test_leave_one_out(dataset_of):
 def test_impossible_splits(dataset_of, labels, groups, split, message):
     with pytest.raises(InputError, match=message):
         check_split(dataset_of(labels, groups=groups), split)
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class", "ignore:The number of unique classes")
+@pytest.mark.parametrize("seed", range(40))
+def test_folds_are_those_of_scikit_learn(dataset_of, seed):
+    rng = np.random.default_rng(seed)
+    labels, folds = rng.integers(rng.integers(2, 12), size=rng.integers(12, 60)), int(rng.integers(2, 13))
+    labels = np.unique(labels, return_inverse=True)[1]
+    kind = StratifiedKFold if np.bincount(labels).max() >= folds else KFold
+    splitter = kind(folds, shuffle=True, random_state=int(stream("folds", seed, 0).integers(2**32)))
+    found = split_rows(dataset_of(labels), Split(folds=folds), seed=seed, repeat=0)
+    assert [test.tolist() for _, test in found] == [test.tolist() for _, test in splitter.split(labels, labels)]
