@@ -1,19 +1,24 @@
 """Compiling hot loops with Numba, and running them on several cores."""
 
+import logging
 import os
+import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import cache
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 
 from marginbench.tasks._common import allowance
-from marginbench.tasks._common.jit_cache import cache_on_disk
+from marginbench.tasks._common.garbage import collecting_seldom
+from marginbench.tasks._common.jit_cache import SharedCache
+from marginbench.tasks._common.wording import COMPILING
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 PartT = TypeVar("PartT")
@@ -72,11 +77,49 @@ def jit_reordering(function: FunctionT) -> FunctionT:
 
 
 def _compiled(function: FunctionT, liberties: set[str]) -> FunctionT:
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=liberties)(function)
-    # If no folder is writable, or this Numba's cache is not the one we know, each process compiles for itself.
+    compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath=liberties, no_cfunc_wrapper=True)(function)
+    # If no folder is writable, or this Numba is not the one we know, each process compiles for itself.
     with suppress(RuntimeError, AttributeError):
-        cache_on_disk(compiled)
+        compiled.compile = partial(_compile, compiled, compiled.compile)
+        compiled._cache = SharedCache(function)
     return cast(FunctionT, compiled)
+
+
+def _compile(compiled: Any, load_or_compile: Callable[[object], object], signature: object) -> object:
+    """Stands in for a compiled function's ``compile``, which Numba calls when it meets a new signature."""
+    is_nested, disk = global_compiler_lock.is_locked(), compiled._cache
+    is_shared = isinstance(disk, SharedCache)
+    is_new = not (is_shared and disk.has(signature, compiled.targetctx))
+    with (
+        global_compiler_lock,
+        nullcontext() if is_nested else _observer(is_new),
+        disk.sole_writer() if is_shared and is_new else nullcontext(),
+        collecting_seldom(),
+    ):
+        return load_or_compile(signature)
+
+
+@contextmanager
+def _logged(is_new: bool) -> Iterator[None]:
+    if is_new:
+        _log_once()
+    yield
+
+
+@cache
+def _log_once() -> None:
+    """A warning reaches standard error unless logging is set up, so it is one only where a person is waiting."""
+    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    logging.getLogger("marginbench").log(logging.WARNING if is_watched else logging.INFO, COMPILING)
+
+
+_observer: Callable[[bool], AbstractContextManager[None]] = _logged
+
+
+def observe_compiling(observer: Callable[[bool], AbstractContextManager[None]]) -> None:
+    """Have each loop loaded or compiled within ``observer(is_new)``, in place of the line in the log."""
+    global _observer
+    _observer = observer
 
 
 def loads_loops_of(solver: Callable[..., Any]) -> Callable[[Callable[[], None]], None]:

@@ -8,35 +8,53 @@ This module uses Numba's internals.
 """
 
 import hashlib
+import os
 import pickle
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import numba
+from filelock import FileLock
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 _DIGEST_LETTERS = 12  # few, since Windows limits the length of a path
+_PATIENCE_SECONDS = 60  # far longer than any loop takes to compile, so the other process must be suspended
 
 
-def cache_on_disk(compiled: Any) -> None:
-    """Make a compiled function keep its code for later processes. RuntimeError means that no folder is writable."""
-    compiled._cache = _OptionalCache(compiled.py_func)
+class SharedCache(FunctionCache):
+    """Code that cannot be read is compiled again, and code that cannot be written serves this process alone.
 
-
-class _OptionalCache(FunctionCache):
-    """Code that cannot be read is compiled again, and code that cannot be written serves this process alone."""
+    Making one raises RuntimeError if no folder is writable.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         cache: Any = self
-        cache._cache_file = _VariantFiles(cache.cache_path, cache._impl.filename_base, cache._cache_file._source_stamp)
+        self._cache_file = _VariantFiles(cache.cache_path, cache._impl.filename_base, cache._cache_file._source_stamp)
+        self._lock_path = Path(cache.cache_path, f"{cache._impl.filename_base}.lock")
+
+    def has(self, sig: object, target_context: Any) -> bool:
+        return self._cache_file.has(self._index_key(sig, target_context.codegen()))  # type: ignore[attr-defined]
+
+    def sole_writer(self) -> ExitStack:
+        """Wait while another process compiles this function, so that its code can be loaded.
+
+        Callers are locked before their callees, so no two processes wait for each other.
+        """
+        stack = ExitStack()
+        with suppress(OSError, NotImplementedError):  # a timeout, a full disk, or a file system without locks
+            stack.enter_context(FileLock(self._lock_path, timeout=_PATIENCE_SECONDS))
+        return stack
 
     def load_overload(self, sig: object, target_context: object) -> object:
         with suppress(Exception):  # a damaged pickle can raise anything
-            return super().load_overload(sig, target_context)
+            # Numba's own method imports all that it can compile, for a third of a second. Loading needs only this.
+            rtsys.initialize(target_context)
+            return self._load_overload(sig, target_context)  # type: ignore[attr-defined]
         return None
 
     def save_overload(self, sig: object, data: object) -> None:
@@ -52,6 +70,9 @@ class _VariantFiles:
 
     def __init__(self, folder: str, name: str, source_stamp: object) -> None:
         self._folder, self._name, self._source_stamp = folder, name, source_stamp
+
+    def has(self, key: object) -> bool:
+        return os.path.exists(self._files(key)._index_path)  # type: ignore[attr-defined]
 
     def load(self, key: object) -> object:
         match self._files(key).load(key):

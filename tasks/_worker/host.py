@@ -17,6 +17,7 @@ from marginbench.tasks._worker.answer import Instruments, Provenance
 from marginbench.tasks._worker.software import TIMING_METHOD, clock_tick, installed_software
 
 _LINUX = sys.platform == "linux"
+_earlier_peak_mb = _uncounted_mb = 0.0  # see leave_out
 
 
 def provenance(*, limit_seconds: float, limit_mb: float) -> Provenance:
@@ -55,10 +56,12 @@ def release() -> str:
 
 def reset_peak() -> float:
     """Start a new measurement of peak memory, and return the resident size in MB."""
+    global _earlier_peak_mb
+    _earlier_peak_mb = 0.0
     if not _has_peak():
         return peak()
     _clear_peak()
-    return _status_mb(b"VmRSS:")
+    return _status_mb(b"VmRSS:") - _uncounted_mb
 
 
 def peak() -> float:
@@ -66,7 +69,16 @@ def peak() -> float:
 
     Where the peak cannot be reset, this is the present size.
     """
-    return _status_mb(b"VmHWM:") if _has_peak() else psutil.Process().memory_info().rss / 1e6
+    resident = _status_mb(b"VmHWM:") if _has_peak() else psutil.Process().memory_info().rss / 1e6
+    return max(_earlier_peak_mb, resident - _uncounted_mb)
+
+
+def leave_out(earlier_peak_mb: float, size_mb: float) -> float:
+    """Measure on as if nothing had happened since the process had that peak and size. Returns all MB left out."""
+    global _earlier_peak_mb, _uncounted_mb
+    _uncounted_mb += max(reset_peak() - size_mb, 0.0)
+    _earlier_peak_mb = earlier_peak_mb
+    return _uncounted_mb
 
 
 @cache

@@ -19,10 +19,11 @@ import psutil
 
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.answer import Answer, Finished, Instruments, News, Phase, Run, ScoringFailure
+from marginbench.tasks._worker.compiling import Compiled, Compiling
 from marginbench.tasks._worker.host import provenance
 from marginbench.tasks._worker.variables import solving_variables
 
-STARTUP_SECONDS = 600.0  # for imports and Numba's first compilation, which are not the solve's own time
+STARTUP_SECONDS = 600.0  # for imports, and for each of Numba's compilations, which are not the solve's own time
 _POLL_SECONDS = 0.02
 _POLLS_PER_TREE = 25  # listing the child's own children reads all of /proc, so it is done less often
 _EXIT_SECONDS = 1.5  # for a child that has closed its pipe to end, so that its exit status can be named
@@ -76,6 +77,7 @@ class _Watch:
     """What the worker has seen of one solve: its phase, when it began on the monotonic clock, and its peak in bytes.
 
     Every message about it must carry its ``key``. ``provisional`` is the answer that stands if the child fails.
+    ``compiling_since`` is on the same clock, and ``compile_seconds`` adds up the compiling since the solve began.
     """
 
     key: str
@@ -83,16 +85,21 @@ class _Watch:
     phase: Phase = Phase.STARTING
     peak: int = 0
     provisional: Answer | None = None
+    compiling_since: float | None = None
+    compile_seconds: float = 0.0
 
 
 class Child:
     """A process that runs solves one after another, until one of them has to be killed.
 
     ``code`` is the payload with the user's Python files, if there are any. ``runs`` counts its solves.
+    ``on_compiling`` is called when it meets a loop that has yet to be compiled.
     """
 
     def __init__(self, code: bytes | None = None) -> None:
         self.code, self.runs = code, 0
+        self.on_compiling: Callable[[], None] = lambda: None
+        self._compiler_bytes = 0
         self._code_folder = _unpacked(code) if code else None
         self._instruments: Instruments | None = None
         self._loaded_data: str | None = None
@@ -113,7 +120,7 @@ class Child:
         _kill_group_on_close(reading, self._process.pid)
         os.close(reading)
         self._watched = psutil.Process(self._process.pid)
-        self._messages: queue.SimpleQueue[Instruments | tuple[str, News] | None] = queue.SimpleQueue()
+        self._messages: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._commands: queue.SimpleQueue[Run | None] = queue.SimpleQueue()
         # Either pipe can block, and a child that neither reads nor writes must still meet its time limit.
         for pump in (self._listen, self._send):
@@ -135,6 +142,7 @@ class Child:
         try:
             finished = self._await(watch, seconds, memory, cancelled)
             answer, reusable = finished.answer, not finished.leaked
+            answer = replace(answer, wall_seconds=answer.wall_seconds and answer.wall_seconds - watch.compile_seconds)
         except _SolveFailedError as failure:
             answer, reusable = self._after_failure(watch, failure), False
         except BaseException:
@@ -147,7 +155,7 @@ class Child:
         return Attempt(key=watch.key, answer=answer, phase=watch.phase)
 
     def _after_failure(self, watch: _Watch, failure: _SolveFailedError) -> Answer:
-        waited = time.monotonic() - watch.began
+        waited = time.monotonic() - watch.began - watch.compile_seconds
         if watch.provisional is None:
             output = self._last_output()
             return Answer(status=failure.status, message=str(failure), traceback=output, wall_seconds=waited)
@@ -158,6 +166,7 @@ class Child:
         allowed, since, polls = STARTUP_SECONDS, time.monotonic(), 0
         looked = since
         while True:
+            was_compiling = watch.compiling_since is not None
             if (news := self._receive(watch)) is None:
                 polls += 1
                 whole_tree = polls % _POLLS_PER_TREE == 0
@@ -165,9 +174,8 @@ class Child:
                     self._messages.put(None)
                 if cancelled():
                     raise CancelledError
-                # Memory is not counted while starting, since Numba's compiler can take more than a small solve may.
-                if watch.phase is not Phase.STARTING:
-                    watch.peak = max(watch.peak, self._resident(whole_tree=whole_tree))
+                if watch.phase is not Phase.STARTING and watch.compiling_since is None:
+                    watch.peak = max(watch.peak, self._resident(whole_tree=whole_tree) - self._compiler_bytes)
             elif not isinstance(news, Phase):  # a short peak can fall between two polls
                 answer = news.answer if isinstance(news, Finished) else news
                 watch.peak = max(watch.peak, round((answer.peak_mb or 0) * 1e6))
@@ -175,8 +183,11 @@ class Child:
                 used = f"{watch.peak / 1e6:,.0f} MB while {watch.phase}, past limits.memory of {memory / 1e6:,.0f} MB"
                 raise _SolveFailedError(Status.OUT_OF_MEMORY, f"reached {used}")
             before, looked = looked, time.monotonic()
-            if looked - before > _STALL_SECONDS:  # the child may have finished in time, or have been stopped too
+            # After a stall, the child may have finished in time, or have been stopped too.
+            if was_compiling or looked - before > _STALL_SECONDS:
                 since += looked - before
+            if watch.compiling_since and looked - watch.compiling_since > STARTUP_SECONDS:
+                raise _SolveFailedError(Status.CRASHED, f"Numba was still compiling after {STARTUP_SECONDS:g} s")
             if looked - since > allowed:
                 limit = f"{allowed:g} s" if watch.phase is Phase.STARTING else f"limits.seconds of {allowed:g}"
                 raise _SolveFailedError(Status.TIMEOUT, f"still {watch.phase} after {limit}")
@@ -185,8 +196,8 @@ class Child:
             if isinstance(news, Answer):
                 watch.provisional = news
             if isinstance(news, Phase):
-                if watch.phase is Phase.STARTING:
-                    watch.began = time.monotonic()
+                if watch.phase is Phase.STARTING or news is Phase.PREPARING:
+                    watch.began, watch.compile_seconds = time.monotonic(), 0.0
                 watch.phase, allowed, since = news, seconds, time.monotonic()
 
     def _receive(self, watch: _Watch) -> News | None:
@@ -200,10 +211,18 @@ class Child:
                 return news
             case Instruments():
                 self._instruments = message
-                return None
+            case Compiling():
+                watch.compiling_since = time.monotonic()
+                if message.is_new:
+                    self.on_compiling()
+            case Compiled():
+                watch.compiling_since, self._compiler_bytes = None, message.bytes
+                watch.compile_seconds += message.seconds
             case None:
                 raise _SolveFailedError(Status.CRASHED, f"the process {self._ending()} while {watch.phase}")
-        raise _SolveFailedError(Status.CRASHED, f"the process answered for another job while {watch.phase}")
+            case _:
+                raise _SolveFailedError(Status.CRASHED, f"the process answered for another job while {watch.phase}")
+        return None
 
     def kill(self) -> None:
         """End the process and all that it started."""

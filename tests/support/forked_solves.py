@@ -15,9 +15,6 @@ import cvxpy, sklearn.model_selection, sklearn.svm, marginbench.tasks._worker.ru
 from marginbench import MKLClassifier, RobustSVC
 for estimator in (MKLClassifier(), RobustSVC()):
     estimator.fit([[0, 0], [0, 1], [3, 0], [3, 1], [6, 3], [6, 4]], [0, 0, 1, 1, 2, 2])
-from marginbench.tasks._common import jit
-for load in jit._LOADERS.values():
-    load()
 """
 
 

@@ -121,31 +121,3 @@ def test_threads_are_used_only_when_allowed_and_worthwhile(monkeypatch, threads,
     in_threads(lambda part: seen.update({part: threading.get_ident()}), range(5), work=work)
     assert sorted(seen) == list(range(5))
     assert (threading.get_ident() in seen.values()) == here
-
-
-@pytest.mark.slow
-def test_one_warm_up_compiles_all_that_later_solves_need():
-    script = """
-import gc
-import numba
-import numpy as np
-from marginbench.tasks._common.jit import load_loops_of
-from marginbench.tasks._kernels.stack import DenseStack
-from marginbench.tasks._families.mkl.newton.solver import mkl_newton
-from marginbench.tasks._families.mkl.problem import MKLProblem
-
-def solve(kernels, c, norm):
-    size = len(kernels[0])
-    labels, weights = np.arange(size) % 3, np.ones(size)
-    problem = MKLProblem(kernels=DenseStack(kernels), labels=labels, n_classes=3, c=c, sample_weight=weights, norm=norm)
-    mkl_newton(problem, tol=1e-6)
-    print(sum(len(f.signatures) for f in gc.get_objects() if type(f) is numba.core.registry.CPUDispatcher))
-
-load_loops_of(mkl_newton)
-solve([np.eye(3)], 1.0, 1.0)
-solve([np.outer(x, x) for x in np.random.default_rng(0).normal(size=(4, 60))], 1000, 1)
-solve([np.eye(30), np.cov(np.random.default_rng(0).normal(size=(30, 3)))], 0.1, 2.0)
-solve([np.eye(700), np.cov(np.random.default_rng(0).normal(size=(700, 9)))], 0.1, 2.0)
-"""
-    first, *later = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert int(first) > 0 and later == [first] * 3
