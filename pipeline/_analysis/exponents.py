@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy  # which imports its slow module stats on first use
 
 from marginbench._analysis.frames import once_per_sweep
 from marginbench._analysis.labels import group_numbers, names_by, text
@@ -223,5 +223,5 @@ def close_to_lowest(fits: pd.DataFrame) -> Bools:
     # Each slope as the mean of a sample that has its standard error and degrees of freedom.
     count = fits["freedom"].to_numpy() + 1
     samples = np.array([fits["exponent"], fits["standard_error"] * np.sqrt(count), count])
-    p_values = stats.ttest_ind_from_stats(*samples[:, 1:], *samples[:, :1], equal_var=False).pvalue
+    p_values = scipy.stats.ttest_ind_from_stats(*samples[:, 1:], *samples[:, :1], equal_var=False).pvalue
     return np.append(True, ~(holm(p_values) < ALPHA))

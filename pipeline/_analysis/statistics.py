@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import special, stats
+from scipy import special
 
 from marginbench.tasks._common.types import Floats
 
@@ -128,9 +129,8 @@ def corrected_freedom(count: Any, test_ratio: Any) -> Any:
 
 def corrected_margin(std: Any, count: Any, test_ratio: Any, test_rows: Any = np.inf) -> Any:
     """Half the width of the 95% interval that goes with ``corrected_error``; NaN for one fold."""
-    return stats.t.ppf(1 - ALPHA / 2, corrected_freedom(count, test_ratio)) * corrected_error(
-        std, count, test_ratio, test_rows
-    )
+    quantile = special.stdtrit(np.asarray(corrected_freedom(count, test_ratio), float), 1 - ALPHA / 2)
+    return quantile * corrected_error(std, count, test_ratio, test_rows)
 
 
 def corrected_mean(differences: ArrayLike, test_ratio: float, test_rows: float = np.inf) -> Estimate:
@@ -168,7 +168,7 @@ def holm(p_values: ArrayLike) -> Floats:
 
 def mean_ranks(scores: Floats) -> Floats:
     """Each column's mean rank within the rows, 1 for the highest. Equal scores share the mean of their ranks."""
-    return stats.rankdata(-scores.round(TIE_DECIMALS), axis=1).mean(axis=0)
+    return pd.DataFrame(-scores.round(TIE_DECIMALS)).rank(axis=1).to_numpy().mean(axis=0)
 
 
 def signed_rank_p_value(leads: Floats) -> float:
@@ -178,7 +178,7 @@ def signed_rank_p_value(leads: Floats) -> float:
     """
     leads = leads.round(TIE_DECIMALS)
     leads = leads[leads != 0]
-    ranks = np.rint(2 * stats.rankdata(abs(leads))).astype(int)  # doubled, since ties share half ranks
+    ranks = np.rint(2 * pd.Series(abs(leads)).rank().to_numpy()).astype(int)  # doubled, since ties share half ranks
     chances = np.ones(1)  # of each sum of the positive leads' ranks, if every sign is a coin's toss
     for rank in ranks:
         chances = (np.append(chances, np.zeros(rank)) + np.append(np.zeros(rank), chances)) / 2

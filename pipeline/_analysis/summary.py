@@ -9,9 +9,9 @@ from marginbench._analysis.frames import once_per_sweep
 from marginbench._analysis.labels import group_numbers
 from marginbench._analysis.statistics import corrected_margin, fresh_folds
 from marginbench._store.columns import FIXED_TEST, LABELS
-from marginbench._store.garbage import collecting_seldom
 from marginbench._store.results import Results
 from marginbench._store.row_table import Rows
+from marginbench.tasks._common.garbage import collecting_seldom
 from marginbench.tasks._common.types import Bools, Floats, Ints
 from marginbench.tasks._declarations import class_totals
 from marginbench.tasks._declarations.class_totals import AREA, CORRECT, CURVES, PREDICTED, TRUE

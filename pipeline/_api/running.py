@@ -5,8 +5,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-
-from distributed import Client
+from typing import TYPE_CHECKING
 
 from marginbench._api.destinations import from_its_folder
 from marginbench._config.cluster import ClusterSettings
@@ -15,11 +14,13 @@ from marginbench._config.settings import Settings, parse_settings
 from marginbench._config.tracking import Tracking
 from marginbench._outputs.cells import status_counts
 from marginbench._outputs.mlflow.publisher import Publisher
+from marginbench._outputs.stamps import Stamp
 from marginbench._outputs.tables import write_tables
 from marginbench._outputs.terminal import Terminal
 from marginbench._outputs.write import write_outputs
 from marginbench._plan.caveats import changed_default
 from marginbench._plan.plan import Plan, make_plans
+from marginbench._plan.single_column import single_column_of
 from marginbench._run import refit
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.execution import Tally, execute
@@ -32,13 +33,16 @@ from marginbench._store.superseded import keep_superseded, upgrade_notice
 from marginbench._store.upkeep import make_sound
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 # The tables of a larger ledger take too long to write for a driver that is stopping.
 _QUICK_LEDGER_BYTES = 20 * 10**6
 # The sweeps that have been solved, and whose last pass to MLflow has yet to begin.
 _Unpublished = dict[tuple[Path, Tracking], Settings]
 
 
-def run_sweeps(sweeps: Sequence[Composed], client: Client | None = None) -> list[tuple[Path, Tally]]:
+def run_sweeps(sweeps: Sequence[Composed], client: "Client | None" = None) -> list[tuple[Path, Tally]]:
     """Run each sweep, and return its folder with how it ended. All are checked before the first solve."""
     terminal = Terminal()
     plans = make_plans([parse_settings(from_its_folder(sweep, terminal.say)) for sweep in sweeps])
@@ -79,15 +83,19 @@ def _run(plan: Plan, cluster: Cluster, terminal: Terminal, unpublished: _Unpubli
     with locked(folder), ExitStack() as stack:
         make_sound(folder, terminal.say)
         ledger = stack.enter_context(closing(Ledger(folder, create=True, say=terminal.say, hide=settings.secrets.hide)))
+        tracking, stamp = settings.tracking, Stamp(folder, settings.tracking)
+        publisher = stack.enter_context(closing(Publisher(folder, tracking, terminal.say))) if tracking else None
+        if publisher and not ledger.contents():  # a new sweep surely has something to publish, so start early
+            publisher.start()
         _register(plan, ledger, terminal)
-        tracking = settings.tracking
-        publisher = stack.enter_context(Publisher(folder, tracking, terminal.say)) if tracking else None
+        if publisher and not stamp.holds():
+            publisher.start()
         tally = _execute(plan, ledger, cluster, terminal, publisher)
         if tracking:
             unpublished[folder, tracking] = settings
         planned = sum(len(configuration.folds) for configuration in plan.configurations)
         del plan
-        _conclude(planned, tally, write_outputs(folder, terminal), terminal)
+        _conclude(planned, tally, write_outputs(folder, terminal, keep_current=True), terminal)
         if tracking and publisher and publish_all:
             del unpublished[folder, tracking]
             _finish_publishing(publisher, settings, terminal)
@@ -95,10 +103,17 @@ def _run(plan: Plan, cluster: Cluster, terminal: Terminal, unpublished: _Unpubli
 
 
 def _finish_publishing(publisher: Publisher, settings: Settings, terminal: Terminal) -> None:
-    published = publisher.finish(patient=False, progress=terminal.publishing)
+    if (stamp := Stamp(settings.output, settings.tracking)).holds():
+        published = publisher.success()
+    else:
+        earlier, published = stamp.artifacts(), publisher.finish(patient=False, progress=terminal.publishing)
+        # Only if the files went beside the store, and there is no remark that the next run would have to repeat.
+        if published == publisher.success() and stamp.artifacts() != earlier:
+            stamp.renew()
     terminal.say(published.message)
     if published.ok:
-        terminal.say(f"Open MLflow with: {_ui_command(settings)}")
+        named = settings.config["tracking"]["uri"] is not None  # only then does `ui` need the folder
+        terminal.say("Open MLflow with: marginbench ui" + (f" {shlex.quote(str(settings.output))}" if named else ""))
 
 
 def _register(plan: Plan, ledger: Ledger, terminal: Terminal) -> None:
@@ -110,12 +125,13 @@ def _register(plan: Plan, ledger: Ledger, terminal: Terminal) -> None:
     for sentence in changed_default(plan.settings, plan.configurations, ledger.contents()):
         terminal.say(sentence)
     # Before the ledger changes, so that no kill leaves the model beside data that it does not fit.
-    if outdated := refit.is_outdated(plan, ledger.datasets()):
+    if outdated := refit.is_outdated(plan, stored := ledger.datasets()):
         model.withdraw(folder)
     config, versions = of_new_run(plan.settings.config, folder), environment(plan.libraries)
     project = os.path.join(plan.settings.data_folder, "")  # a file's path is recorded from there
     datasets = {
-        name: {**about, "source": about["source"].replace(project, "")} for name, about in plan.datasets.items()
+        name: {**about, "source": about["source"].replace(project, ""), **single_column_of(plan, name, stored)}
+        for name, about in plan.datasets.items()
     }
     replaced = ledger.plan(entries, config=config, environment=versions, datasets=datasets, keep_earlier=keep_earlier)
     if reason := "its data or settings have changed" if outdated else model.reason_not_to_use(folder, replaced):
@@ -126,7 +142,7 @@ def _register(plan: Plan, ledger: Ledger, terminal: Terminal) -> None:
 
 def _execute(plan: Plan, ledger: Ledger, cluster: Cluster, terminal: Terminal, publisher: Publisher | None) -> Tally:
     try:
-        return execute(plan, ledger, cluster, terminal, publisher.pause if publisher else lambda: None)
+        return execute(plan, ledger, cluster, terminal, publisher.close if publisher else lambda: None)
     except InputError:
         raise
     except (KeyboardInterrupt, MarginbenchError):
@@ -159,9 +175,3 @@ def _conclude(planned: int, tally: Tally, results: Results, terminal: Terminal) 
     terminal.say(f"Results are in {folder}: {', '.join(tables)}")
     if model.description(folder):
         terminal.say(f"To use the refitted model on new rows: marginbench predict {shlex.quote(str(folder))} FILE")
-
-
-def _ui_command(settings: Settings) -> str:
-    """The folder is needed only when the sweep named its own store."""
-    named = settings.config["tracking"]["uri"] is not None
-    return "marginbench ui" + (f" {shlex.quote(str(settings.output))}" if named else "")

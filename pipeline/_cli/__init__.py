@@ -1,5 +1,7 @@
 """The ``marginbench`` command. It imports only the subcommand that is asked for."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -8,8 +10,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from marginbench import __version__
-from marginbench._store.garbage import collecting_seldom
 from marginbench.tasks._common.errors import InputError, MarginbenchError, unknown
+from marginbench.tasks._common.garbage import collecting_seldom
 from marginbench.tasks._common.secrets import redact
 from marginbench.tasks._common.wording import printable
 
@@ -41,9 +43,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if command not in _COMMANDS:
             raise unknown("command", command, _COMMANDS)
+        atexit.register(gc.freeze)  # or Python spends half a second on the libraries' objects as it exits
         with collecting_seldom():
-            module = import_module(f"marginbench._cli.{command}")
-        return module.main(rest)
+            return import_module(f"marginbench._cli.{command}").main(rest)
     except (MarginbenchError, OSError) as error:
         print(f"marginbench: error: {printable(redact(str(error)))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

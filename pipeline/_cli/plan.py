@@ -24,7 +24,6 @@ from marginbench._plan.saved_sizes import saved_sizes
 from marginbench._run import selection
 from marginbench._run.cluster.memory import expected_memory, memory_warnings
 from marginbench._run.resuming import kept_outcomes
-from marginbench._store.garbage import collecting_seldom
 from marginbench._store.ledger import Ledger, read_results
 from marginbench._store.schema import FILE
 from marginbench._store.superseded import upgrade_notice
@@ -34,7 +33,6 @@ from marginbench.tasks._data.load import load_dataset
 _LONGEST_SECONDS = 1e12  # a wild forecast is cut to this, which timedelta can still hold
 
 
-@collecting_seldom()
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="marginbench plan", add_help=False, allow_abbrev=False)
     parser.add_argument("--measured", type=Path)

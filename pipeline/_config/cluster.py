@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from dask.utils import parse_bytes
-
 from marginbench.tasks._common.checks import Check, flag, one_of, optional, positive, text, whole
 from marginbench.tasks._common.errors import InputError
 
@@ -62,6 +60,8 @@ def parse_cluster(data: Mapping[str, Any]) -> ClusterSettings:
 
 def memory_bytes(size: object) -> int | None:
     """The bytes in an amount of memory such as 4GB, or None if it is not one."""
+    from dask.utils import parse_bytes  # slow to import
+
     try:
         count = parse_bytes(str(size))
     except (ValueError, OverflowError):

@@ -75,6 +75,11 @@ def sqlite_path(uri: str) -> Path | None:
     return Path(make_url(uri).database or "") if _scheme(uri) == "sqlite" else None
 
 
+def artifact_folder(path: Path) -> Path:
+    """Where our experiments in a SQLite store keep their files."""
+    return path.with_name(f"{path.name}-artifacts")
+
+
 def with_path(uri: str, path: Path) -> str:
     """A SQLite URI with another file."""
     return make_url(uri).set(database=path.as_posix()).render_as_string()

@@ -9,9 +9,9 @@ import pandas as pd
 from marginbench._outputs.annotations import annotated_exponents, annotated_summary
 from marginbench._outputs.csv_text import write_rows
 from marginbench._store.columns import COLUMNS, STRUCTURED
-from marginbench._store.garbage import collecting_seldom
 from marginbench._store.outputs import remove_output, writing_output
 from marginbench._store.results import PART_ROWS, Results
+from marginbench.tasks._common.garbage import collecting_seldom
 from marginbench.tasks._worker.records import MEASURES
 
 _EXPORTED = [name for name in COLUMNS if name not in MEASURES or MEASURES[name].exported]

@@ -8,6 +8,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from marginbench._outputs.console import print_results
+from marginbench._outputs.stamps import Stamp
 from marginbench._outputs.studies.pages import write_study
 from marginbench._outputs.tables import write_tables
 from marginbench._outputs.terminal import Terminal
@@ -19,22 +20,28 @@ _SILENT_SECONDS = 1
 _WAIT_MINUTES = 15  # several times what the outputs of the largest sweep take
 
 
-def write_outputs(folder: Path, terminal: Terminal, **criteria: Any) -> Results:
+def write_outputs(folder: Path, terminal: Terminal, *, keep_current: bool = False, **criteria: Any) -> Results:
     """Write and print the tables, and then write the report and any study's page.
 
-    ``criteria`` are the arguments of ``Results.judged_by``.
+    ``keep_current`` leaves the tables and the report alone if they are as the last such call wrote them, from the same
+    results. ``criteria`` are the arguments of ``Results.judged_by``.
     """
     with _only_writer(folder, terminal.say):
-        results = read_results(folder).judged_by(**criteria)
-        write_tables(results)
+        results, stamp = read_results(folder).judged_by(**criteria), Stamp(folder)
+        is_due, earlier = not (keep_current and stamp.holds()), stamp.outputs()
+        if is_due:
+            write_tables(results)
         print_results(results, terminal.console)
-        from marginbench._outputs.html.build import write_report  # matplotlib is slow to import
+        if is_due:
+            from marginbench._outputs.html.build import write_report  # matplotlib is slow to import
 
-        report, study = write_report(results), write_study(results)
-        if study is not None:
+            write_report(results)
+            if keep_current and not earlier & stamp.outputs():  # a file that another program holds is not replaced
+                stamp.renew()
+        if (study := write_study(results)) is not None:
             study.show(terminal.console)
             terminal.say(f"\nThe study's page is {study.path}")
-        terminal.say(f"\nThe report is {report}")
+        terminal.say(f"\nThe report is {folder / 'report.html'}")
     return results
 
 

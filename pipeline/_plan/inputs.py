@@ -10,7 +10,6 @@ import numpy as np
 
 from marginbench._config.grids import Grid
 from marginbench._plan.expansion import distinct_method_axes, kernels_at_sizes, scalers
-from marginbench._plan.single_column import best_single_column
 from marginbench._store.model import LAYOUT
 from marginbench._store.saved import POSITIONS
 from marginbench.tasks._common.errors import InputError
@@ -40,7 +39,6 @@ class Source:
         notes: What the user should know about it.
         bound: Each set of kernels, with its views, column names and files resolved for this dataset.
         matrices: The precomputed kernels among them, by digest.
-        single_column: What ``best_single_column`` gave, if the dataset is split.
         alias: What its results' keys gain: see ``Protocol``.
     """
 
@@ -49,7 +47,6 @@ class Source:
     notes: Sequence[str]
     bound: Mapping[KernelSet, KernelSet]
     matrices: Mapping[str, Floats]
-    single_column: Mapping[str, Any] | None = None
     alias: str = ""
 
     @property
@@ -109,13 +106,13 @@ class Source:
         return {
             "digest": self.digest,
             "content": (self.rows and content_digest(self.rows)) or digest(self.digest, sorted(self.matrices)),
+            "payload": self.payload_name,
             "rows": len(self.dataset.labels),
             "features": self.dataset.features.shape[1],
             **RawFeatures.of(self.dataset).description(),
             LAYOUT: FileLayout.of(self.dataset, self.spec).description(),
             "class_names": list(self.dataset.class_names),
             "class_counts": np.bincount(self.dataset.labels).tolist(),
-            "single_column": self.single_column,
             POSITIONS: self.positions,
             "source": self.dataset.source,
             "notes": list(self.notes),
@@ -174,10 +171,7 @@ def _source(grids: Sequence[Grid], dataset: Dataset) -> Source:
                 scaler = None if grid.axes[FEATURE_SCALING.name] == ("none",) else scalers(grid, dataset)[0]
                 bound[kernels], stored = bind(kernels, dataset, scaler=scaler)
                 matrices |= stored
-    split = [grid for grid in grids if not grid.sizes and spec.synthetic is None]
-    column = best_single_column(dataset, split[0]) if split else None
-    notes = list(dict.fromkeys(notes))
-    return Source(spec=spec, dataset=dataset, notes=notes, bound=bound, matrices=matrices, single_column=column)
+    return Source(spec=spec, dataset=dataset, notes=list(dict.fromkeys(notes)), bound=bound, matrices=matrices)
 
 
 def with_reachable_sizes(grid: Grid, dataset: Dataset) -> Grid:

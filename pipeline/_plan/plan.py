@@ -15,8 +15,8 @@ from marginbench._plan.grid_configurations import configurations_of
 from marginbench._plan.inputs import read_sources, with_aliases, with_reachable_sizes
 from marginbench._plan.user_code import library_versions, read_user_code
 from marginbench._store import saved
-from marginbench._store.garbage import collecting_seldom
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.garbage import collecting_seldom
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.load import load_dataset
 from marginbench.tasks._data.spec import DatasetSpec

@@ -1,14 +1,17 @@
 """The held-out score of a dataset's best single column, which shows a column that gives the label away."""
 
+import pickle
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
-from sklearn.tree import DecisionTreeClassifier
 
+from marginbench import __version__
 from marginbench._config.grids import Grid
+from marginbench._plan.plan import Plan
 from marginbench.tasks._common.types import Bools, Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.examples import dense_rows
@@ -18,6 +21,7 @@ from marginbench.tasks._data.streams import stream
 from marginbench.tasks._declarations.axes import SEED
 from marginbench.tasks._declarations.class_totals import class_totals
 from marginbench.tasks._declarations.confusion import Confusion
+from marginbench.tasks._declarations.keys import digest
 from marginbench.tasks._declarations.measures import ACCURACY
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.records import MEASURES
@@ -27,6 +31,19 @@ _MOST_SPLITS = 10
 _LEAST_ROWS, _MOST_ROWS, _MOST_CELLS = 100, 2000, 1_000_000
 _MOST_TEST_ROWS = 5000  # of each split
 _NEIGHBOURS = 3  # on each side of a row, by which a column is judged
+
+
+def single_column_of(plan: Plan, name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a dataset's description with its ``best_single_column``: as ``stored``, if that still holds."""
+    grids = (grid for grid in plan.settings.grids if grid.dataset.name == name and not grid.sizes)
+    if (grid := next(grids, None)) is None or grid.dataset.synthetic is not None:
+        return {}
+    payload = plan.datasets[name]["payload"]
+    key = digest(payload, grid.axes[SEED.name][0], vars(grid.split), grid.repeats, __version__)
+    if (earlier := stored.get(name, {})).get("single_column_key") == key:
+        return {"single_column_key": key, "single_column": earlier["single_column"]}
+    column = best_single_column(pickle.loads(plan.payloads[payload]).dataset, grid)
+    return {"single_column_key": key, "single_column": column}
 
 
 def best_single_column(dataset: Dataset, grid: Grid) -> dict[str, Any] | None:
@@ -83,6 +100,8 @@ def _purest(neighbours: list[tuple[Bools, Bools]], is_training: Bools) -> int:
 
 
 def _predictions(dataset: Dataset, column: int, train: Ints, test: Ints) -> Predictions:
+    from sklearn.tree import DecisionTreeClassifier  # slow to import
+
     values = dense_rows(dataset.features[np.ix_(np.concatenate([train, test]), np.array([column]))]).ravel()
     # Ranks, since a tree works in single precision. Missing cells come last, and an unseen value goes by its nearest.
     known = np.unique(values[: len(train)])

@@ -8,11 +8,12 @@ from pathlib import Path
 from marginbench._store.files import is_inside
 from marginbench.tasks._common.errors import InputError
 
+TABLES = ("results.csv", "summary.csv", "exponents.csv", "other_exponents.csv")
 # What marginbench reads or writes in a sweep's folder. Anything else there is the user's.
 _ENTRIES = (
     *("ledger.sqlite", "ledger.sqlite-*", "ledger.backup.sqlite", "ledger.backup.sqlite-*"),
-    *(".lock", ".outputs.lock", ".mlflow.lock", ".progress.json", ".report-files"),
-    *("config.yaml", "config.resolved.yaml", "results.csv", "summary.csv", "exponents.csv", "other_exponents.csv"),
+    *(".lock", ".outputs.lock", ".mlflow.lock", ".progress.json", ".report-files", ".outputs-stamp", ".mlflow-stamp"),
+    *("config.yaml", "config.resolved.yaml", *TABLES),
     *("report.html", "tables", "figures", "model.pkl", "model.json", "model_code", "saved", "saved/*"),
     *("damaged", "damaged/.draft", "superseded", "superseded/.draft", "ledger.format-1.sqlite", "model.format-1.json"),
 )

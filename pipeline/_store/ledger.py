@@ -215,6 +215,17 @@ class Ledger:
         with self._connection.explaining_errors():
             return Reading(self._connection).datasets()
 
+    def fingerprint(self) -> list[schema.Row]:
+        """What changes whenever ``results`` would, but not when the same run is planned again. It is quick to read."""
+        queries = (
+            "SELECT config, environment FROM runs ORDER BY id DESC LIMIT 1",
+            "SELECT id, content, revisions, description FROM configurations ORDER BY rowid",
+            "SELECT count(*), max(id) FROM results",
+            *(f"SELECT count(*), sum(checksum) FROM {table}" for table in ("sweep", "datasets", "cells")),
+        )
+        with self._connection.transaction() as db:
+            return [row for query in queries for row in db.execute(query)]
+
     def contents(self) -> dict[str, str]:
         """Each configuration's ``Entry.content``, by its id."""
         with self._connection.transaction() as db:

@@ -13,9 +13,9 @@ from typing import Any
 from marginbench._store.choices import KERNEL_NAMES, choice_columns
 from marginbench._store.connection import LedgerConnection, LedgerError
 from marginbench._store.entries import Entry, revised_since
-from marginbench._store.garbage import collecting_seldom
 from marginbench._store.results import Results, configurations_frame, row_table
 from marginbench._store.schema import DamageError, Row, dump, last_id, verified
+from marginbench.tasks._common.garbage import collecting_seldom
 from marginbench.tasks._declarations.measures import HAS_MODEL, STATUS
 
 PAGE_ROWS = 2000  # in one transaction, which then takes some tens of milliseconds

@@ -13,7 +13,6 @@ from pathlib import Path
 from marginbench._store import migration
 from marginbench._store.connection import DamagedLedgerError, LedgerConnection, check_integrity, journal_of, new_ledger
 from marginbench._store.files import copy_durably, numbered_folder
-from marginbench._store.garbage import collecting_seldom
 from marginbench._store.schema import (
     BACKUP,
     FILE,
@@ -26,6 +25,7 @@ from marginbench._store.schema import (
     verified,
 )
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.garbage import collecting_seldom
 
 # The copy is not named as a ledger, so that no command takes its folder for a sweep's and repairs it.
 _DAMAGED_FILE = f"{FILE}.damaged"

@@ -12,7 +12,6 @@ from typing import Any
 from urllib.error import URLError
 
 import numpy as np
-from sklearn.datasets import make_circles, make_moons
 
 from marginbench.tasks._common.catalog import locate, parameters_of
 from marginbench.tasks._common.errors import InputError, unknown
@@ -95,7 +94,7 @@ def _with_tuples(
 ) -> dict[str, Any]:
     """The arguments with a tuple for each list that stands for one. YAML has none, and scikit-learn insists on some."""
     tuples = {name for name, parameter in parameters.items() if isinstance(parameter.default, tuple)}
-    if function in (make_circles, make_moons):
+    if getattr(function, "__name__", None) in ("make_circles", "make_moons") and "sklearn" in function.__module__:
         tuples.add("n_samples")
     return {key: tuple(item) if key in tuples and isinstance(item, list) else item for key, item in arguments.items()}
 

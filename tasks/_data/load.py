@@ -7,7 +7,6 @@ from importlib.resources import as_file, files
 from pathlib import Path
 
 import numpy as np
-import sklearn.datasets
 
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.errors import InputError
@@ -17,7 +16,6 @@ from marginbench.tasks._data.copies import with_copies
 from marginbench.tasks._data.dataset import Dataset, Role
 from marginbench.tasks._data.fasta_dataset import fasta_dataset
 from marginbench.tasks._data.formats import limits
-from marginbench.tasks._data.formats.cells import as_column
 from marginbench.tasks._data.formats.dispatch import is_fasta, read_table
 from marginbench.tasks._data.formats.options import ColumnHints
 from marginbench.tasks._data.formats.table import DataTable
@@ -54,17 +52,11 @@ def _read(spec: DatasetSpec, call: Callable[[], object] | None) -> Dataset:
 
 
 def _shipped(spec: DatasetSpec, name: str) -> Dataset:
-    entry = catalog("datasets")[name]
-    if "file" in entry:
-        with as_file(files("marginbench.tasks._data") / "bundle" / entry["file"]) as path:
-            table = replace(_read_table(path, spec), source=name)
-    else:
-        bunch = getattr(sklearn.datasets, entry["loader"])()
-        columns = map(as_column, (*bunch.data.T, bunch.target_names[bunch.target]))
-        table = DataTable(source=name, names=(*bunch.feature_names, "class"), columns=tuple(columns))
+    with as_file(files("marginbench.tasks._data") / "bundle" / f"{name}.csv.gz") as path:
+        table = replace(_read_table(path, spec), source=name)
     dataset = assemble(table, None, replace(spec, label="class", spelling="exact"))
     uses = tuple(replace(use, remark="") if use.role is not Role.LEFT_OUT else use for use in dataset.columns)
-    return replace(dataset, source=entry["credit"], columns=uses, notes=())
+    return replace(dataset, source=catalog("datasets")[name]["credit"], columns=uses, notes=())
 
 
 def _from_files(spec: DatasetSpec) -> Dataset:

@@ -23,6 +23,7 @@ from marginbench._outputs.html.significance import best_section, significance_se
 from marginbench._outputs.html.solvers import solvers_section
 from marginbench._outputs.html.speed import speed_section
 from marginbench._outputs.html.worst_case import worst_case_section
+from marginbench._outputs.stamps import MANIFEST
 from marginbench._outputs.tables import write_csv
 from marginbench._outputs.text_table import Bold, Table
 from marginbench._store.files import write_text
@@ -31,8 +32,6 @@ from marginbench._store.results import Results
 
 _MOST_ACROSS = 8  # methods side by side, which is as many as the page has room for
 _FOLDERS = ("tables", "figures")
-# What the last report wrote. Only those files are ever removed: the folders may also hold the user's own.
-_MANIFEST = ".report-files"
 # MLflow shows the page in a sandboxed frame, where a link cannot lead even to a part of the same page. This is the
 # page's only script, and its security policy allows no other.
 _FOLLOW_LINKS = (
@@ -136,7 +135,7 @@ def _page(**content: Any) -> str:
 
 
 def _remove_stale(folder: Path, written: list[str]) -> None:
-    manifest = folder / _MANIFEST
+    manifest = folder / MANIFEST
     stale = set(manifest.read_text(encoding="utf-8").splitlines()) - set(written) if manifest.exists() else set()
     present = {f"{name}/{path.name}": path for name in _FOLDERS for path in (folder / name).glob("*")}
     held = [name for name, path in present.items() if name in stale and not remove_output(path)]

@@ -26,8 +26,8 @@ from rich.cells import cell_len
 from marginbench._outputs.html.fonts import MAIN_FONT, fallback_fonts, is_truetype
 from marginbench._outputs.shortening import wrapped
 from marginbench._outputs.text_table import Table, only_first
-from marginbench._store.garbage import collecting_seldom
 from marginbench.tasks._common.catalog import catalog
+from marginbench.tasks._common.garbage import collecting_seldom
 from marginbench.tasks._common.wording import listing
 
 MOST_PANELS = 12

@@ -13,6 +13,7 @@ from mlflow.models import Model
 from marginbench import __version__
 from marginbench._config.tracking import is_server
 from marginbench._outputs.mlflow.ownership import SWEEP_TAG
+from marginbench._store.contents import TABLES
 from marginbench._store.files import is_inside
 from marginbench._store.model import HOLDS_SECRET, PICKLE, description
 from marginbench.tasks._common.errors import MarginbenchError
@@ -21,7 +22,7 @@ from marginbench.tasks._worker import refitted
 
 # These quote the config, so passwords are removed from them before they are uploaded.
 _WITH_CONFIG = ("report.html", "config.yaml")
-_PUBLISHED = (*_WITH_CONFIG, "results.csv", "summary.csv", "exponents.csv", "other_exponents.csv", "figures", "tables")
+_PUBLISHED = (*_WITH_CONFIG, *TABLES, "figures", "tables")
 _MODEL_URI_TAG, _MODEL_KEY_TAG = "model_uri", "marginbench.model_key"
 _MODEL_REQUIRES = ("cloudpickle", "numpy", "pandas", "scikit-learn", "scipy")
 

@@ -15,6 +15,7 @@ from sqlalchemy.exc import DBAPIError
 
 from marginbench._outputs.mlflow.mirror import Mirror
 from marginbench.tasks._common.errors import MarginbenchError
+from marginbench.tasks._common.garbage import SELDOM
 from marginbench.tasks._common.secrets import redact
 
 # The final pass gives up after failing for this long without progress. It is enough for a server to restart.
@@ -33,6 +34,8 @@ def main() -> None:
         os.dup2(nothing.fileno(), 0)
         os.dup2(nothing.fileno(), 1)
     gc.freeze()  # spares the collector a million imported objects
+    gc.set_threshold(SELDOM)
+    gc.enable()
 
     def tell(event: str, value: Any) -> None:
         with suppress(OSError):  # the driver has died
@@ -85,7 +88,3 @@ def describe(error: Exception) -> str:
         link = link.__cause__ or link.__context__
     words = re.sub(r"<(style|script)\b.*?</\1>|<[!/]?\w+(\s[^<>]*)?>", " ", str(cause), flags=re.S)  # of an error page
     return " ".join(redact(words or type(cause).__name__).split())[:_REASON_LENGTH].rstrip(".")
-
-
-if __name__ == "__main__":
-    main()

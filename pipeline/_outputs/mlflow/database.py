@@ -26,7 +26,7 @@ from filelock import FileLock
 from sqlalchemy import NullPool, create_engine, inspect
 from sqlalchemy.exc import DBAPIError, NoSuchModuleError
 
-from marginbench._config.tracking import sqlite_path, with_path
+from marginbench._config.tracking import artifact_folder, sqlite_path, with_path
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.secrets import redact
 
@@ -42,10 +42,6 @@ _ARTIFACT_COLUMNS = {
 }
 _BUSY_SECONDS = 20  # how long to wait for another process that is writing to the file, as MLflow does
 _LOCK_SECONDS = 300  # and for one that is creating or upgrading it
-
-
-def artifact_folder(path: Path) -> Path:
-    return path.with_name(f"{path.name}-artifacts")
 
 
 def prepare(uri: str, say: Callable[[str], None], *, create: bool = True) -> None:

@@ -23,6 +23,8 @@ from marginbench.tasks._common.secrets import redact
 
 _STOP_SECONDS = 3.0  # for the process to close the runs that it is writing
 _SILENT_SECONDS = 600.0  # the limit for a store that hangs where MLflow has no timeout, as on a dead disk
+# Collecting garbage during the imports would take half a second.
+_PROGRAM = "import gc; gc.disable(); from marginbench._outputs.mlflow.background import main; main()"
 _DEFAULTS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_HTTP_REQUEST_TIMEOUT": "30", "PGCONNECT_TIMEOUT": "10"}
 _OVERRIDES = {
     # MLflow's own retries take minutes, and repeating a request to create a run can create it twice.
@@ -56,15 +58,19 @@ class Publisher:
         self._events: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
 
     def __enter__(self) -> Self:
-        with suppress(OSError):  # finish tries again, and reports it
-            self._start()
+        self.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.pause()
+        self.close()
 
-    def pause(self) -> None:
-        """End the process, so that it cannot disturb timed solves. ``finish`` starts another."""
+    def start(self) -> None:
+        """Start the process, unless it runs."""
+        with suppress(OSError):  # finish tries again, and reports it
+            self._start()
+
+    def close(self) -> None:
+        """End the process, as before timed solves, which it would disturb. ``finish`` starts another."""
         process, self._process = self._process, None
         if process is not None and process.stdin is not None:
             try:
@@ -81,8 +87,7 @@ class Publisher:
             progress: Called with the number of runs written and the number to write.
         """
         try:
-            if self._process is None or self._process.poll() is not None:
-                self._start()
+            self._start()
             self._send("finish")
             return self._outcome(patient, progress)
         except OSError as error:
@@ -91,7 +96,7 @@ class Publisher:
             self._say(self._unpublished("publishing was interrupted").message)
             raise
         finally:
-            self.pause()
+            self.close()
 
     def _outcome(self, patient: bool, progress: Callable[[int, int], None]) -> Published:
         silent_seconds = 0
@@ -102,12 +107,15 @@ class Publisher:
                 event, silent_seconds = {}, silent_seconds + 1
             match event:
                 case {"done": remark}:
-                    return Published(ok=True, message=f"MLflow: published to {self._tracking}.{remark}")
+                    return self.success(remark)
                 case {"failed": reason}:
                     return self._unpublished(reason)
                 case {"progress": [written, total]}:
                     progress(written, total)
         return self._unpublished(f"no progress for {_SILENT_SECONDS:g} seconds")
+
+    def success(self, remark: str = "") -> Published:
+        return Published(ok=True, message=f"MLflow: published to {self._tracking}.{remark}")
 
     def _unpublished(self, reason: str) -> Published:
         return Published(
@@ -117,7 +125,9 @@ class Publisher:
         )
 
     def _start(self) -> None:
-        self.pause()
+        if self._process is not None and self._process.poll() is None:
+            return
+        self.close()
         self._process, self._events = _start_process({**_DEFAULTS, **os.environ, **_OVERRIDES}), queue.SimpleQueue()
         threading.Thread(target=self._listen, args=(self._process, self._events), daemon=True).start()
         # Not as arguments, which other users of the machine can read.
@@ -147,7 +157,7 @@ def _start_process(environment: dict[str, str]) -> subprocess.Popen[str]:
     """Start ``background.py`` where the terminal's Ctrl-C does not reach it."""
     return subprocess.Popen(
         # -P keeps files in the user's working folder from shadowing libraries.
-        [sys.executable, "-P", "-m", "marginbench._outputs.mlflow.background"],
+        [sys.executable, "-P", "-c", _PROGRAM],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,  # MLflow's warnings would break into the progress bar, and may quote a password

@@ -13,7 +13,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Experiment, Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
-from marginbench._config.tracking import is_server, sqlite_path
+from marginbench._config.tracking import artifact_folder, is_server, sqlite_path
 from marginbench._outputs.mlflow import database
 from marginbench._outputs.mlflow.records import LAST_RESULT_TAG, OUTCOMES_TAG, RunRecord
 from marginbench.tasks._common.errors import MarginbenchError
@@ -46,7 +46,7 @@ class RunWriter:
     def _create_experiment(self, uri: str, name: str) -> Experiment:
         location, tags = None, {"mlflow.experimentKind": "custom_model_development"}  # not work on language models
         if path := sqlite_path(uri):
-            location, tags[database.BESIDE_TAG] = database.artifact_folder(path).as_uri(), "true"
+            location, tags[database.BESIDE_TAG] = artifact_folder(path).as_uri(), "true"
         try:
             return self.client.get_experiment(self.client.create_experiment(name, location, tags))
         except MlflowException:

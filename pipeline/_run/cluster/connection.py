@@ -1,4 +1,9 @@
-"""Starting or joining a Dask cluster, checking that its workers run this release, and telling of its troubles."""
+"""Starting or joining a Dask cluster, checking that its workers run this release, and telling of its troubles.
+
+Dask is slow to import, so what needs it is imported only once there is something to solve.
+"""
+
+from __future__ import annotations
 
 import asyncio
 import logging
@@ -8,19 +13,22 @@ import warnings
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from functools import cached_property
-
-from distributed import Client
+from typing import TYPE_CHECKING
 
 from marginbench._config.cluster import ClusterSettings
-from marginbench._run.cluster import memory, task
+from marginbench._run.cluster import memory
 from marginbench._run.cluster.heartbeats import SILENT_SECONDS, Heartbeats, WorkerList
-from marginbench._run.cluster.job_queue import JobQueue
-from marginbench._run.cluster.local import local_cluster
 from marginbench._run.cluster.scheduler import Scheduler, connect
 from marginbench.tasks._common.errors import InputError, MarginbenchError
-from marginbench.tasks._common.wording import listing
+from marginbench.tasks._common.wording import COMPILING, listing
+from marginbench.tasks._worker.compiling import COMPILING_TOPIC
 from marginbench.tasks._worker.host import release
 from marginbench.tasks._worker.software import Software, installed_software
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from marginbench._run.cluster.job_queue import JobQueue
 
 NOISY_LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado.application", "asyncio", "bokeh")
 _LOST_SECONDS = 300.0  # for which a connected scheduler may be silent, unless cluster.connect_seconds is longer
@@ -49,11 +57,15 @@ class Cluster:
         self._workers = WorkerList()
         self._in_touch = True
         self._software: set[Software] = set()
-        self._warnings: set[str] = set()
+        self._said: set[str] = set()
 
     @cached_property
     def scheduler(self) -> Scheduler:
+        from marginbench._run.cluster.task import clear_pool
+
         scheduler = Scheduler(self._given or self._connect())
+        scheduler.client.subscribe_topic(COMPILING_TOPIC, lambda _: self._say_once(COMPILING))
+        self._stack.callback(scheduler.client.unsubscribe_topic, COMPILING_TOPIC)
         heartbeats = self._heartbeats = Heartbeats(scheduler)
         try:
             seconds = max(self.settings.connect_seconds, SILENT_SECONDS)
@@ -62,7 +74,7 @@ class Cluster:
             raise ClusterLostError(f"the Dask scheduler does not list its workers ({_first_line(error)})") from error
         self._stack.callback(scheduler.start(heartbeats.watch()).cancel)
         # Workers may outlive the sweep, and the next must not find the modules that this one imported.
-        self._stack.callback(lambda: scheduler.ask(task.clear_pool, heartbeats.workers.answering))
+        self._stack.callback(lambda: scheduler.ask(clear_pool, heartbeats.workers.answering))
         self._take_in(heartbeats.workers)
         _check_releases(scheduler, self._workers.answering)
         if self.settings.address or self.settings.dashboard:
@@ -72,6 +84,9 @@ class Cluster:
         return scheduler
 
     def _connect(self) -> Client:
+        from marginbench._run.cluster.job_queue import JobQueue
+        from marginbench._run.cluster.local import local_cluster
+
         settings = self.settings
         # Dask logs each lost worker and failed task at length. The sweep reports what matters in its own words.
         for name in NOISY_LOGGERS:
@@ -129,16 +144,21 @@ class Cluster:
         """The most memory that any worker gives a solve when ``limits.memory`` is null; infinite if none can say."""
         if not self._joins:
             return memory.expected_memory(self.settings)
+        from marginbench._run.cluster.task import default_memory
+
         workers = self.workers()
-        sizes = self.scheduler.ask(task.default_memory, workers.answering, host_threads=workers.host_threads)
+        sizes = self.scheduler.ask(default_memory, workers.answering, host_threads=workers.host_threads)
         return max((size for size in sizes.values() if not isinstance(size, Exception)), default=math.inf)
 
     def check_memory(self, limit: int | None, *, alone: bool) -> None:
         """Warn, once, if workers that we start cannot meet the limit. ``alone`` means one solve at a time on a host."""
         for warning in () if self._joins else memory.memory_warnings(self.settings, limit, alone=alone):
-            if warning not in self._warnings:
-                self._warnings.add(warning)
-                self._say(warning)
+            self._say_once(warning)
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self._say(message)
 
     def note_software(self, worker: str, software: Software) -> None:
         """Say how a worker's software differs from the driver's, unless that was said of another worker."""

@@ -4,6 +4,8 @@ TLS does not cover these pages, and Dask serves its logs and call stacks there e
 """
 
 import secrets
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import distributed
@@ -17,13 +19,28 @@ _TOKEN_PARAMETER = "access"
 
 
 class TokenScheduler(distributed.Scheduler):
-    """Asks for a random token on every route, including any that a site's config adds."""
+    """Asks for a random token on every route, including any that a site's config adds.
+
+    The dashboard is set up at its first visit, since importing Bokeh would delay every sweep.
+    """
+
+    def __init__(self, *, dashboard: bool | None = None, http_prefix: str = "/", **options: Any) -> None:
+        self._has_dashboard = options.get("dashboard_address") is not None if dashboard is None else dashboard
+        self._prefix = http_prefix
+        super().__init__(dashboard=False, http_prefix=http_prefix, **options)
 
     def start_http_server(self, *arguments: Any, **options: Any) -> None:
         super().start_http_server(*arguments, **options)
         # Browsers send a host's cookies to all of its ports, so each scheduler names its own.
-        self._gate = _TokenGate(self.http_application, cookie=f"marginbench-{self.http_server.port}")
+        self._gate = _TokenGate(cache(self._pages), cookie=f"marginbench-{self.http_server.port}")
         self.http_server.request_callback = self._gate
+
+    def _pages(self) -> web.Application:
+        if self._has_dashboard:
+            from distributed.dashboard.scheduler import connect
+
+            connect(self.http_application, self.http_server, self, prefix=self._prefix)
+        return self.http_application
 
     @property
     def dashboard_link(self) -> str:
@@ -36,7 +53,7 @@ class TokenScheduler(distributed.Scheduler):
 class _TokenGate(routing.Router):
     """Passes on the requests that have the token in a cookie, and sends all others to ``_SignIn``."""
 
-    def __init__(self, pages: web.Application, cookie: str) -> None:
+    def __init__(self, pages: Callable[[], web.Application], cookie: str) -> None:
         self.token, self.cookie, self._pages = secrets.token_hex(16), cookie, pages
         self._sign_in = web.Application(default_handler_class=_SignIn, default_handler_args={"gate": self})
 
@@ -45,7 +62,7 @@ class _TokenGate(routing.Router):
 
     def find_handler(self, request: httputil.HTTPServerRequest, **options: Any) -> httputil.HTTPMessageDelegate:
         cookie = request.cookies.get(self.cookie)
-        application = self._pages if cookie and self.accepts(cookie.value) else self._sign_in
+        application = self._pages() if cookie and self.accepts(cookie.value) else self._sign_in
         return application.find_handler(request, **options)
 
 

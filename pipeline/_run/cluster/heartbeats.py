@@ -11,8 +11,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from distributed.comm import get_address_host
-
 from marginbench._run.cluster.scheduler import Scheduler
 
 # Without a word for this long, a worker or the scheduler counts as silent. Heartbeats come every few seconds.
@@ -39,6 +37,8 @@ class WorkerList:
 
     @cached_property
     def host_threads(self) -> dict[str, int]:
+        from distributed.comm import get_address_host  # slow to import
+
         return dict(Counter(map(get_address_host, Counter(self.threads).elements())))
 
 

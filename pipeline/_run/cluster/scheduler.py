@@ -4,14 +4,17 @@ Dask's blocking calls wait for a frozen worker as long as it stays frozen. These
 each can be given up alone.
 """
 
+from __future__ import annotations
+
 import asyncio
 import threading
 from collections.abc import Callable, Collection, Coroutine
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import distributed
+if TYPE_CHECKING:
+    import distributed
 
 T = TypeVar("T")
 
@@ -43,6 +46,8 @@ class RemoteTask:
 
 def connect(target: object, seconds: float) -> distributed.Client:
     """A new client. Dask's own timeout does not cover a scheduler that accepts the connection and then says nothing."""
+    import distributed  # slow to import
+
     connected: Future[distributed.Client] = Future()
 
     def attempt() -> None:

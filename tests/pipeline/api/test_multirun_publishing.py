@@ -20,7 +20,7 @@ def multirun(lab, running, monkeypatch):
             published.append(self._folder.name)
             return Published(ok=True, message="")
 
-        monkeypatch.setattr(Publisher, "__enter__", lambda self: self)
+        monkeypatch.setattr(Publisher, "start", lambda self: None)
         monkeypatch.setattr(Publisher, "finish", finish)
         sweep = lab.sweep(formulations=[lab.counting()], cluster=running, tracking={"uri": "sqlite:///mlflow.db"})
         return lab("run", sweep, "--multirun", "seed=0,1,2", "output=out${seed}"), published
@@ -46,7 +46,7 @@ def test_tables_come_first_and_a_busy_folder_holds_up_no_other(lab, multirun):
     assert (ran.status, published, left_to_report(ran)) == (0, ["out2", "out1"], ["out0"])
 
 
-def interrupt(*_):
+def interrupt(*_, **__):
     raise KeyboardInterrupt
 
 

@@ -63,7 +63,9 @@ def test_the_counts_are_those_of_the_keys(plan, share):
     outcomes, solves = kept_outcomes(done, plan.settings, float), {}
     for configuration, fold in places:
         solves |= (inner := {job.key: job.solve for job in selection.inner_jobs(configuration, [fold])})
-        if not all(key in outcomes for key in inner):
+        if not inner:
+            solves[configuration.job(fold).key] = configuration.job(fold).solve
+        elif not all(key in outcomes for key in inner):
             solves[f"{configuration.id} {fold}"] = configuration.job(fold).solve
         else:
             outer = selection.outer_solve(configuration, fold, outcomes)

@@ -42,7 +42,7 @@ def test_it_publishes_beside_the_solves_until_it_is_paused(sweep, view, helpers,
     progress = []
     with Publisher(sweep.folder, Tracking(view.uri, view.experiment)) as publisher:
         wait(lambda: view.runs("tags.configuration = 'a' and attributes.status = 'FINISHED'"))
-        publisher.pause()
+        publisher.close()
         assert [helper.poll() for helper in helpers] == [0]
         sweep.record("b")
         published = publisher.finish(progress=lambda *counts: progress.append(counts))
@@ -104,7 +104,7 @@ def test_a_pause_does_not_wait_for_a_process_that_is_stuck(sweep, view, helpers,
     monkeypatch.setattr(publisher_module, "_STOP_SECONDS", 0.1)
     helpers.changes = "import time; time.sleep(300)"
     with Publisher(sweep.fill(1).folder, Tracking(view.uri, view.experiment)) as publisher:
-        publisher.pause()
+        publisher.close()
         assert helpers[0].wait(30) != 0
         helpers.changes = ""
         assert publisher.finish().ok
