@@ -15,7 +15,6 @@ from marginbench._plan.plan import Plan
 from marginbench._run import refit, selection
 from marginbench._run.cluster.backlog import Backlog
 from marginbench._run.cluster.connection import Cluster
-from marginbench._run.cluster.dispatch import Answered, Dispatcher
 from marginbench._run.resuming import FAILED, Outcome, is_due, kept_outcomes
 from marginbench._run.tracker import ProgressTracker
 from marginbench._store import model, saved
@@ -26,6 +25,9 @@ from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.answer import Answer
 from marginbench.tasks._worker.job import Fold, Job, sharing_solves
 from marginbench.tasks._worker.records import Record, records_of
+
+if typing.TYPE_CHECKING:
+    from marginbench._run.cluster.dispatch import Answered, Dispatcher
 
 # Results are committed together. Where a commit is slow, as on NFS, the wait between two grows to keep their share of
 # the driver's time.
@@ -175,11 +177,13 @@ class _Execution:
         self._display.say(f"The refit gave no model: {cause}")
         self.tally.statuses[Status.ERROR] += 1
 
-    def _dispatcher(self, backlog: Backlog, *, exclusive: bool = False) -> Dispatcher:
+    def _dispatcher(self, backlog: Backlog, *, exclusive: bool = False) -> "Dispatcher":
+        from marginbench._run.cluster.dispatch import Dispatcher  # Dask is slow to import, and may not be needed
+
         self._cluster.check_memory(self._plan.settings.limits.memory, alone=exclusive)
         return Dispatcher(self._cluster, self._plan, backlog, self._display.say, exclusive=exclusive)
 
-    def _record(self, answers: Iterable[Answered], advance: Callable[[int], None]) -> None:
+    def _record(self, answers: Iterable["Answered"], advance: Callable[[int], None]) -> None:
         uncommitted: list[tuple[str, Record]] = []
         next_commit = 0.0
         try:

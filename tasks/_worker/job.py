@@ -23,7 +23,6 @@ from marginbench.tasks._kernels.spec import KernelSet
 T = TypeVar("T")
 
 PREDICTIONS, MODELS = SAVED_KINDS = ("predictions", "models")
-_NO_ARGUMENTS = yaml.safe_dump({})  # the usual case, and YAML takes longer than all the rest of a key
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -105,9 +104,7 @@ class SweepMethod(Method):
         return self._copy({**self.settings, **fold_values}, "problem_identity", "solve_identity", "identity")
 
     def _copy(self, settings: Mapping[str, Any], *cached: str) -> Self:
-        copy = type(self)(
-            formulation=self.formulation, kernels=self.kernels, kernel_code=self.kernel_code, settings=settings
-        )
+        copy = replace(self, settings=settings)
         for name in cached:
             object.__setattr__(copy, name, getattr(self, name))
         return copy
@@ -161,7 +158,7 @@ class SweepMethod(Method):
         # Ours go by name, so that moving a private module reruns nothing.
         code = formulation.catalog_name or formulation.target
         # As YAML, because the keys of a user's mappings need not be text.
-        arguments = yaml.safe_dump(dict(formulation.arguments)) if formulation.arguments else _NO_ARGUMENTS
+        arguments = yaml.safe_dump(dict(formulation.arguments))
         # A dataset's digest has no names in it, and a user's classifier is given labels that follow from them.
         labels = [list(formulation.labels.values())] if formulation.labels else []
         revised = [] if self.family.revision == FIRST_REVISION else [self.family.revision]

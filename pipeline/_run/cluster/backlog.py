@@ -101,11 +101,9 @@ class Backlog:
             if (seconds := self._times.of_job(job)) >= _LONG_SECONDS:
                 long_groups.setdefault(_group(job), seconds)
         # From the least important order to the most. One key for all of them would take far more memory.
-        jobs.sort(key=lambda job: job.method.kernels_identity)
-        jobs.sort(key=lambda job: job.method.scaler)
+        jobs.sort(key=lambda job: (job.method.scaler, job.method.kernels_identity))
         jobs.sort(key=lambda job: (job.fold.repeat, job.fold.index or 0, job.fold.inner or ()))
-        jobs.sort(key=lambda job: job.protocol.identity)
-        jobs.sort(key=lambda job: by_length[job.data])
+        jobs.sort(key=lambda job: (by_length[job.data], job.protocol.identity))
         if long_groups:  # short solves keep to the order of their folds, which saves more than sorting them would
             jobs.sort(key=lambda job: long_groups.get(_group(job), 0.0), reverse=True)
         self._jobs = deque(jobs)
