@@ -1,5 +1,6 @@
 """A set of kernels fitted to one training set, shared by every solve on it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,7 @@ class Components:
 
     def dual_coef(self, weights: Floats) -> Floats:
         """Each training example's coefficient, shape (n, K), in the scores that have these (K, S) ``weights``."""
-        coef = self.coef @ weights.T
-        return coef if self.support is None else spread_rows(coef, self.support, self._gram.order)
+        return spread_rows(self.coef @ weights.T, self.support, self._gram.order)
 
     def coef_sizes(self, weights: Floats) -> Floats:
         """The sums of |``dual_coef``|, shape (K,), as they would be if the components' parts did not cancel."""
@@ -95,12 +95,7 @@ class FittedKernels:
 
         def make() -> Components:
             self._components.clear()
-            projection = (
-                self._basis(None).from_features(r_a, count, exact=exact)
-                or (None if exact else landmarks.leading(self.gram, r_a, count))
-                or self._basis(None).leading(r_a, count, exact=exact)
-            )
-            return Components(self.gram, projection)
+            return Components(self.gram, self._projection(None, r_a, count, exact=exact))
 
         return cached(self, (r_a, count, exact), make, self._components)
 
@@ -132,14 +127,17 @@ class FittedKernels:
             return WholeKernels(self.gram, self._stack)
         projections = []
         for k in range(len(self.names)):
-            projections.append(self._basis(k).from_features(r_a, count) or self._basis(k).leading(r_a, count))
+            found = self._projection(k, r_a, count, exact=self.gram.order <= eigen.EXACT_ORDER)
+            projections.append(replace(found, coef=spread_rows(found.coef, found.support, self.gram.order)))
             if not memory.may_store(self.nbytes):
                 del self._bases[k]
         return LeadingKernels(self.gram, projections)
 
-    def _basis(self, k: int | None) -> eigen.Eigenbasis:
-        """The eigenvectors of member k, centred; or if k is None, those of the uncentred mean kernel."""
-        if k not in self._bases:
-            weights = self.gram.uniform if k is None else self.gram.only(k)
-            self._bases[k] = eigen.Eigenbasis(self.gram, weights, center=k is not None)
-        return self._bases[k]
+    def _projection(self, k: int | None, r_a: float, count: int | None, *, exact: bool) -> eigen.Projection:
+        """The components of member k, centred; or if k is None, those of the uncentred mean kernel."""
+        weights = self.gram.uniform if k is None else self.gram.only(k)
+        basis = cached(self, k, lambda: eigen.Eigenbasis(self.gram, weights, center=k is not None), self._bases)
+        projection = basis.from_features(r_a, count, exact=exact)
+        if not projection and not exact:
+            projection = landmarks.leading(basis, r_a, count) or basis.by_iteration(r_a, count)
+        return projection or basis.exact(r_a, count)

@@ -74,10 +74,10 @@ class Gram:
         KernelSum(terms, floor=MIN_SINGLE_EXPONENT if out.itemsize == 4 else MIN_RBF_EXPONENT).fill(left, right, out)
         return out
 
-    def product(self, weights: Floats, coef: Floats) -> Floats:
-        """``matrix(weights) @ coef``, without the matrix. Zero rows of ``coef`` cost nothing."""
+    def product(self, weights: Floats, coef: Floats, support: Ints | None = None) -> Floats:
+        """``matrix(weights) @ coef``, without the matrix. ``coef`` is as in ``cross``, and zero rows cost nothing."""
         terms = self._terms(weights)
-        return self._expansion(terms, self._train(terms), coef, np.arange(self.order))
+        return self._expansion(terms, self._train(terms), coef, support)
 
     def products(self, coef: Floats) -> Floats:
         """The ``product`` with each member, shape (p, n, K)."""
@@ -115,7 +115,7 @@ class Gram:
             if coef is None:
                 KernelSum(terms).fill(new, self._train(terms), result := np.empty(shape))
             else:
-                result = self._expansion(terms, new, coef, np.arange(self.order) if support is None else support)
+                result = self._expansion(terms, new, coef, support)
         # Refuse NaN scores here, since an argmax would silently turn them into a prediction of the first class.
         if not (finite := np.isfinite(result).all(axis=1)).all():
             raise InputError(f"a kernel overflows at new example {finite.argmin()}; look for a huge value in that row")
@@ -142,8 +142,9 @@ class Gram:
                 member_rounding[rows] = member.rounding(points[rows], moves[rows])
         return rounding
 
-    def _expansion(self, terms: dict[Member, float], left: Side, coef: Floats, support: Ints) -> Floats:
+    def _expansion(self, terms: dict[Member, float], left: Side, coef: Floats, support: Ints | None) -> Floats:
         """The kernels between ``left`` and the ``support``, times ``coef``."""
+        support = np.arange(self.order) if support is None else support
         if not (used := coef.any(axis=1)).all():
             coef, support = coef[used], support[used]
         # Multiplying from the right saves forming a linear kernel, but takes a weight for each feature.
@@ -190,8 +191,10 @@ class Gram:
         return True
 
 
-def spread_rows(values: Floats, rows: Ints, count: int) -> Floats:
-    """An array of ``count`` rows that holds ``values`` at ``rows``, and zeros elsewhere."""
+def spread_rows(values: Floats, rows: Ints | None, count: int) -> Floats:
+    """An array of ``count`` rows that holds ``values`` at ``rows``, and zeros elsewhere. None stands for all rows."""
+    if rows is None:
+        return values
     spread = np.zeros((count, values.shape[1]))
     spread[rows] = values
     return spread

@@ -4,9 +4,6 @@ S is the number of components kept, R_a (``r_a``) the share of the kernel's trac
 the share that they hold.
 """
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 
 from marginbench.tasks._common.types import Floats
@@ -14,20 +11,6 @@ from marginbench.tasks._common.types import Floats
 # Shares of the trace are trusted to this many decimals. The rest is rounding.
 _SHARE_DECIMALS = 12
 _SHARE_ROUNDING = 10.0**-_SHARE_DECIMALS
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Eigenpairs:
-    """Eigenvalues in decreasing order, and their vectors as columns."""
-
-    values: Floats
-    vectors: Floats
-
-    @classmethod
-    def above_rounding(cls, values: Floats, vectors: Floats, *, order: int, mean_diagonal: float) -> Self:
-        """The result of ``eigh`` for a kernel on ``order`` examples, without the eigenvalues that are only rounding."""
-        rank = np.count_nonzero(values > rounding_level(order, values.max(initial=0), mean_diagonal))
-        return cls(values=values[::-1][:rank], vectors=vectors[:, ::-1][:, :rank])
 
 
 def rounding_level(order: int, largest: float, mean_diagonal: float) -> float:

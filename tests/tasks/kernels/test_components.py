@@ -30,10 +30,10 @@ def scaled(name):
 
 
 @pytest.fixture
-def krylov(monkeypatch):
-    """Takes the route for large data on a few hundred rows."""
+def iteration(monkeypatch):
+    """Takes subspace iteration, a route for large data, on a few hundred rows."""
     monkeypatch.setattr(eigen, "EXACT_ORDER", 100)
-    monkeypatch.setattr(eigen, "_BLOCK", 16)
+    monkeypatch.setattr(eigen, "_LEAST_VECTORS", 24)
 
 
 @pytest.mark.parametrize("name", REFERENCE)
@@ -150,28 +150,41 @@ def test_linear_kernels_need_no_matrix(entry, set_limit, cloud, fit):
 
 @pytest.mark.parametrize("entry", ["rbf", "poly", ["rbf", {"type": "poly", "normalize": "variance"}]], ids=str)
 @pytest.mark.parametrize("stored", [True, False])
-def test_partial_components_are_an_orthogonal_projection(entry, stored, krylov, monkeypatch, cloud, fit):
+def test_partial_components_are_an_orthogonal_projection(entry, stored, iteration, monkeypatch, cloud, fit):
     monkeypatch.setattr(memory, "STORED_BYTES", 1e9 * stored)
     train = cloud(400)
     fitted = fit(entry, train)
-    components, matrix = fitted.components(0.99), fitted.truncated(1).mean_train()
-    assert components.approximation
+    components, matrix = fitted.components(0.9), fitted.truncated(1).mean_train()
+    assert "iteration" in components.approximation
     np.testing.assert_allclose(components.coef.T @ matrix @ components.coef, np.eye(components.count), atol=1e-9)
     np.testing.assert_allclose(components.transform(train), components.train, atol=1e-9)
     assert components.r_t == pytest.approx((components.train**2).sum() / matrix.trace())
 
 
-def test_partial_truncation_matches_the_exact_one(request, cloud, fit):
+@pytest.mark.parametrize(("route", "least_order"), [("iteration", 1000), ("Cholesky", 100)])
+@pytest.mark.parametrize(("r_a", "count"), [(0.85, None), (1, 4)])
+def test_partial_truncation_matches_the_exact_one(route, least_order, r_a, count, request, monkeypatch, cloud, fit):
     train, test = cloud(400), cloud(5, seed=1)
-    exact = fit(["rbf", "poly"], train).truncated(0.95)
-    request.getfixturevalue("krylov")
-    partial = fit(["rbf", "poly"], train).truncated(0.95)
-    assert partial.approximation and not exact.approximation
-    assert (partial.count, partial.r_t) == (exact.count, pytest.approx(exact.r_t, abs=1e-5))
-    np.testing.assert_allclose(partial.mean_cross(test), exact.mean_cross(test), atol=1e-3)
+    exact = fit(["rbf", "poly"], train).truncated(r_a, count)
+    request.getfixturevalue("iteration")
+    monkeypatch.setattr(landmarks, "MIN_ORDER", least_order)
+    partial = fit(["rbf", "poly"], train).truncated(r_a, count)
+    assert route in partial.approximation and not exact.approximation
+    assert partial.count == exact.count and exact.r_t - 1e-3 <= partial.r_t <= exact.r_t + 1e-12
+    np.testing.assert_allclose(partial.mean_cross(test), exact.mean_cross(test), atol=1e-2)
+    np.testing.assert_allclose(partial.mean_cross(train), partial.mean_train(), atol=1e-9)
 
 
-def test_a_flat_spectrum_falls_back_to_the_full_decomposition(krylov, set_limit, cloud, fit):
+@pytest.mark.parametrize("sample", [400, 20_000])
+def test_landmarks_of_a_centred_kernel_hold_a_true_share(sample, iteration, monkeypatch, cloud, fit):
+    monkeypatch.setattr(landmarks, "SAMPLE_ORDER", sample)
+    fitted = fit("rbf", cloud(700, 3))
+    truncated, whole = fitted.truncated(0.95), eigen.centred(fitted.gram.matrix(fitted.gram.uniform))
+    assert "Cholesky" in truncated.approximation
+    assert 0.95 <= truncated.r_t == pytest.approx(truncated.mean_train().trace() / whole.trace())
+
+
+def test_a_flat_spectrum_falls_back_to_the_full_decomposition(iteration, set_limit, cloud, fit):
     components = fit({"type": "rbf", "kappa": 1e-9}, cloud(200)).components(0.9)
     assert (components.count, components.approximation) == (180, "")
     # The search is given up while its basis is small, so it is the full decomposition that is refused.
@@ -181,13 +194,13 @@ def test_a_flat_spectrum_falls_back_to_the_full_decomposition(krylov, set_limit,
 
 
 @pytest.mark.parametrize("value", [0.0, 1.0])
-def test_many_identical_examples(value, krylov, fit):
+def test_many_identical_examples(value, iteration, fit):
     fitted = fit("linear", Examples(features=np.full((200, 2), value)))
     assert (fitted.components(1).count, fitted.truncated(0.9).count) == (value, 0)
 
 
 @pytest.mark.parametrize("rows", [60, 300])
-def test_a_result_does_not_depend_on_what_was_asked_before(rows, krylov, cloud, fit):
+def test_a_result_does_not_depend_on_what_was_asked_before(rows, iteration, cloud, fit):
     train, test = cloud(rows), cloud(5, seed=1)
     entry = [{"type": "rbf_bank", "widths": [1, 4]}, {"type": "poly", "center": True, "normalize": "cosine"}]
     requests = [

@@ -63,7 +63,7 @@ KERNELS = [
 def test_a_request_is_charged_what_it_would_cost_alone_whatever_came_before(work, monkeypatch, entry, iterative):
     if iterative:
         monkeypatch.setattr(eigen, "EXACT_ORDER", 10)
-        monkeypatch.setattr(eigen, "_BLOCK", 4)
+        monkeypatch.setattr(eigen, "_LEAST_VECTORS", 4)
         monkeypatch.setattr(landmarks, "MIN_ORDER", 10)
     random = np.random.default_rng(0)
     train, test = (Examples(features=random.uniform(-1, 1, (rows, 3))) for rows in (150, 7))
