@@ -13,7 +13,6 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from marginbench.tasks._common.jit import jit
-from marginbench.tasks._common.types import Floats
 
 # A 32-bit linear congruential generator, so that an order is the same on every run.
 _LCG_MULTIPLIER, _LCG_INCREMENT, _LCG_BITS = 1664525, 1013904223, 32
@@ -28,37 +27,6 @@ def shuffle(order: NDArray[np.uintp], seed: int) -> int:
         drawn = position + (seed * (len(order) - position) >> _LCG_BITS)
         order[position], order[drawn] = order[drawn], order[position]
     return seed
-
-
-@jit
-def project_on_simplex(count: int, target: Floats, scales: Floats, upper: Floats, out: Floats) -> None:
-    """Set the first ``count`` values of ``out`` to ``min(upper, target - level * scales)``, summing to zero.
-
-    This is a projection on a shifted simplex. Michelot's method finds the level.
-    """
-    level, previous_loose = np.inf, -1
-    for _ in range(count + 1):
-        total = weight = 0.0
-        n_loose = 0
-        for j in range(count):
-            below = target[j] - level * scales[j] < upper[j]
-            total += target[j] if below else upper[j]
-            weight += scales[j] if below else 0.0
-            n_loose += below
-        if n_loose == previous_loose or n_loose == 0:
-            break
-        level, previous_loose = total / weight, n_loose
-    # The entry with the most slack takes the rounding error, so that an example at a corner is exactly there.
-    total, most_slack, loosest = 0.0, -np.inf, 0
-    for j in range(count):
-        out[j] = target[j] - level * scales[j]
-        if upper[j] - out[j] > most_slack:
-            most_slack, loosest = upper[j] - out[j], j
-        out[j] = min(out[j], upper[j])
-    out[loosest] = 0.0
-    for j in range(count):
-        total += out[j]
-    out[loosest] = min(-total, upper[loosest])
 
 
 @intrinsic

@@ -4,17 +4,23 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.types import Features, Floats, Ints
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.gram import Gram
-from marginbench.tasks._kernels.raw import RBF
+from marginbench.tasks._kernels.pairwise import ShiftedRows
+from marginbench.tasks._kernels.raw import RBF, FeatureKernel
 from marginbench.tasks._kernels.spec import KernelSet, KernelSpec
 from marginbench.tasks._kernels.stack import DenseStack, KernelStack
 
 # A subset is used only once, so it is stored only if it is this many times smaller than other kernels may be.
 _SUBSET_WEIGHT = 8
+# Beyond this many bytes, stored kernels are out of the processor's cache. Reading a value then takes about as long as
+# computing it, from up to this many features for each kernel.
+_CACHED_BYTES = 2e7
+_FEATURES_PER_KERNEL = 32
 
 
 class GramStack(KernelStack):
@@ -29,6 +35,20 @@ class GramStack(KernelStack):
         kinds = {member.raw.space if isinstance(member.raw, RBF) else member.spec.type for member in gram.members}
         cheap = len(kinds) == 1 and gram.members[0].spec.type in ("rbf", "linear")
         return GramStack(gram) if cheap and all(member.scaled_only for member in gram.members) else None
+
+    @property
+    def is_sparse_linear(self) -> bool:
+        """Whether products take time in proportion to the features' non-zeros."""
+        raw = self.gram.members[0].raw
+        return isinstance(raw, FeatureKernel) and raw.is_linear and raw.is_sparse
+
+    @property
+    def quicker_than_stored(self) -> bool:
+        """Whether one solve is quicker if it computes the rows that it needs, and not all of the matrices first."""
+        count, order, _ = self.shape
+        features = self.gram.members[0].raw.train
+        narrow = isinstance(features, np.ndarray) and features.shape[1] <= _FEATURES_PER_KERNEL * count
+        return narrow and memory.FLOAT_BYTES * count * order**2 > _CACHED_BYTES
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -48,6 +68,15 @@ class GramStack(KernelStack):
 
     def weighted_product(self, weights: Floats, coef: Floats) -> Floats:
         return self.gram.product(weights, coef)
+
+    def sparse_features(self, weights: Floats) -> sparse.csr_array | None:
+        if not self.is_sparse_linear:
+            return None
+        parts = []
+        for member, factor in zip(self.gram.members, weights * self.gram.scales(), strict=True):
+            rows = member.raw.train
+            parts += [factor**0.5 * (rows.rows if isinstance(rows, ShiftedRows) else rows)] if factor else []
+        return sparse.hstack(parts, format="csr")
 
     def subset(self, rows: Ints) -> KernelStack:
         kernels, size = GramStack(self.gram.subset(rows)), memory.FLOAT_BYTES * len(self) * len(rows) ** 2

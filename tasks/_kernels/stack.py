@@ -1,17 +1,22 @@
 """Several training kernels behind one interface, whether they are stored or computed on demand."""
 
 from abc import ABC, abstractmethod
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
-from marginbench.tasks._common.jit import in_threads, jit, thread_parts
+from marginbench.tasks._common.jit import in_threads, jit
 from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._kernels.pairwise import slices
 
 # The rows of a matrix that are added to a product at once, which saves loads and stores.
 _BATCH = 4
-# A block with more than this share of the columns is quicker to take from the sum of whole rows.
-_WHOLE_ROW_SHARE = 0.25
+# The rows, or the rows and columns, that one thread fills at a time. A tile stays in the processor's cache.
+_TILE = 320
+# The columns of a stored matrix that one thread multiplies at a time.
+_STRIP = 2048
 
 
 class KernelStack(ABC):
@@ -41,9 +46,26 @@ class KernelStack(ABC):
         """The weighted sum of the kernels times ``coef``, shape (n, K)."""
         return np.tensordot(weights, self.products(coef), axes=1)
 
-    def fill_block(self, weights: Floats, rows: Ints, out: Floats) -> None:
-        """Write the square ``block`` on ``rows`` to ``out``."""
-        out[:] = self.block(weights, rows, rows)
+    def fill_centred(self, weights: Floats, rows: Ints, offsets: Floats, out: np.ndarray) -> None:
+        """Write the square ``block`` on ``rows``, less its row's and its column's offset, to ``out``.
+
+        Only the result is rounded to the type of ``out``.
+        """
+
+        def fill(tile: tuple[slice, slice]) -> None:
+            down, across = tile
+            values = self.block(weights, rows[down], rows[across])
+            values -= offsets[down, None]
+            np.subtract(values, offsets[across], out=out[tile], casting="same_kind")
+            if down != across:
+                out[across, down] = out[tile].T
+
+        tiles = list(combinations_with_replacement(slices(len(rows), _TILE), 2))
+        in_threads(fill, tiles, work=out.size * (1 + np.count_nonzero(weights)))
+
+    def sparse_features(self, weights: Floats) -> sparse.csr_array | None:
+        """Sparse rows whose inner products are the weighted sum of the kernels about some origin, if there are any."""
+        return None
 
     @abstractmethod
     def subset(self, rows: Ints) -> "KernelStack":
@@ -71,101 +93,98 @@ class DenseStack(KernelStack):
         return np.einsum("kii->ki", self.matrices)
 
     def block(self, weights: Floats, rows: Ints, columns: Ints) -> Floats:
-        out = np.empty((len(rows), len(columns)))
-        _gather(self.matrices, weights, rows, columns, out)
-        return out
+        return np.tensordot(weights, self.matrices[:, rows[:, None], columns], axes=1)
 
     def products(self, coef: Floats) -> Floats:
-        count, order, _ = self.shape
-        coef = np.ascontiguousarray(coef, dtype=np.float64)
-        out = np.zeros((count, coef.shape[1], order))
-        work = count * order * np.count_nonzero(coef)
-        in_threads(lambda part: _products(self.matrices[part], coef, out[part]), thread_parts(count, work), work=work)
-        return out.transpose(0, 2, 1)
+        return self._products(np.ones(len(self)), coef).transpose(0, 2, 1)
 
     def weighted_product(self, weights: Floats, coef: Floats) -> Floats:
-        return _weighted_product(self.matrices, weights, np.ascontiguousarray(coef, dtype=np.float64)).T
+        return self._products(weights, coef).sum(axis=0).T
 
-    def fill_block(self, weights: Floats, rows: Ints, out: Floats) -> None:
-        _gather(self.matrices, weights, rows, rows, out)
+    def fill_centred(self, weights: Floats, rows: Ints, offsets: Floats, out: np.ndarray) -> None:
+        indices = rows.astype(np.uintp)
+
+        def fill(part: slice) -> None:
+            _gather(self.matrices, weights, indices, offsets, part.start, np.empty(len(rows)), out[part])
+
+        in_threads(fill, slices(len(rows), _TILE), work=out.size * np.count_nonzero(weights))
 
     def subset(self, rows: Ints) -> "DenseStack":
-        return DenseStack(self.matrices[:, rows[:, None], rows])
+        matrices = np.empty((len(self), len(rows), len(rows)))
+        for k, matrix in enumerate(matrices):
+            DenseStack(self.matrices[k : k + 1]).fill_centred(np.ones(1), rows, np.zeros(len(rows)), matrix)
+        return DenseStack(matrices)
+
+    def _products(self, weights: Floats, coef: Floats) -> Floats:
+        """``weights[k] * (K_k @ coef).T``, for each kernel whose weight is not zero."""
+        used, (order, width) = np.flatnonzero(weights).tolist(), coef.shape
+        out, n_batches = np.zeros((len(used), width, order)), np.count_nonzero(coef) // _BATCH + width
+        columns, rows = np.zeros(n_batches, np.uintp), np.zeros((n_batches, _BATCH), np.uintp)
+        factors, places = np.zeros((n_batches, _BATCH)), np.zeros((2, width), np.intp)
+        count = _batch(np.ascontiguousarray(coef.T, dtype=np.float64), *places, columns, rows, factors)
+
+        def add(task: tuple[int, slice]) -> None:
+            layer, strip = task
+            k, batches = used[layer], (columns[:count], rows, factors)
+            _add_batches(self.matrices[k], weights[k], *batches, strip.start, strip.stop, out[layer])
+
+        in_threads(add, list(product(range(len(used)), slices(order, _STRIP))), work=len(used) * order * count)
+        return out
 
 
 @jit
-def _products(matrices: Floats, coef: Floats, out: Floats) -> None:
-    """Add ``(matrices[k] @ coef).T`` to ``out[k]``, for each kernel."""
-    columns, rows, factors = _batches(coef)
-    for k in range(len(matrices)):
-        _add_batches(matrices[k], columns, rows, factors, 1.0, out[k])
+def _batch(coef: Floats, open_batch: Ints, filled: Ints, columns: np.ndarray, rows: np.ndarray, factors: Floats) -> int:
+    """Put the non-zeros of ``coef``, shape (K, n), in batches of one class each, and return their number.
 
-
-@jit
-def _weighted_product(matrices: Floats, weights: Floats, coef: Floats) -> Floats:
-    columns, rows, factors = _batches(coef)
-    out = np.zeros((coef.shape[1], len(coef)))
-    for k in range(len(matrices)):
-        if weights[k] != 0:
-            _add_batches(matrices[k], columns, rows, factors, weights[k], out)
-    return out
-
-
-@jit
-def _batches(coef: Floats) -> tuple[Ints, Ints, Floats]:
-    """The non-zeros of ``coef`` in batches from one column: each batch's column, and its rows and values.
-
-    The columns advance together, so that a row of a matrix that one of them has read is still in the processor's cache
-    when the others need it. A column's last batch is filled up with zeros.
+    The classes advance together, so that a row of a matrix that one of them has read is still in the processor's cache
+    when the others need it. A class's last batch is left filled up with zeros.
     """
-    width = coef.shape[1]
-    most = np.count_nonzero(coef) // _BATCH + width
-    columns, rows, factors = np.zeros(most, np.intp), np.zeros((most, _BATCH), np.intp), np.zeros((most, _BATCH))
-    open_batch, filled, count = np.zeros(width, np.intp), np.zeros(width, np.intp), 0
-    for i in range(len(coef)):
-        for u in range(width):
-            if coef[i, u] != 0:
+    count = 0
+    for i in range(coef.shape[1]):
+        for u in range(coef.shape[0]):
+            if coef[u, i] != 0:
                 if not filled[u]:
                     open_batch[u], columns[count] = count, u
                     count += 1
-                rows[open_batch[u], filled[u]], factors[open_batch[u], filled[u]] = i, coef[i, u]
+                rows[open_batch[u], filled[u]], factors[open_batch[u], filled[u]] = i, coef[u, i]
                 filled[u] = (filled[u] + 1) % _BATCH
-    return columns[:count], rows, factors
+    return count
 
 
 @jit
-def _add_batches(matrix: Floats, columns: Ints, rows: Ints, factors: Floats, weight: float, out: Floats) -> None:
-    """``out += weight * (matrix @ coef).T`` for a symmetric matrix, reading only the rows that ``coef`` needs.
+def _add_batches(
+    matrix: Floats,
+    weight: float,
+    columns: np.ndarray,
+    rows: np.ndarray,
+    factors: Floats,
+    start: int,
+    stop: int,
+    out: Floats,
+) -> None:
+    """Add ``weight * (matrix @ coef).T`` to those columns of ``out``, reading only the rows that ``coef`` needs.
 
-    Unsigned indices skip Numba's test for negative ones.
+    The matrix is symmetric. Unsigned indices skip Numba's test for negative ones.
     """
-    for b in range(len(columns)):
-        u = np.uintp(columns[b])
-        i0, i1, i2, i3 = np.uintp(rows[b, 0]), np.uintp(rows[b, 1]), np.uintp(rows[b, 2]), np.uintp(rows[b, 3])
+    for b in range(columns.shape[0]):
+        u, i0, i1, i2, i3 = columns[b], rows[b, 0], rows[b, 1], rows[b, 2], rows[b, 3]
         f0, f1, f2, f3 = weight * factors[b, 0], weight * factors[b, 1], weight * factors[b, 2], weight * factors[b, 3]
-        for j in range(np.uintp(len(matrix))):
+        for j in range(np.uintp(start), np.uintp(stop)):
             out[u, j] += (f0 * matrix[i0, j] + f1 * matrix[i1, j]) + (f2 * matrix[i2, j] + f3 * matrix[i3, j])
 
 
 @jit
-def _gather(matrices: Floats, weights: Floats, rows: Ints, columns: Ints, out: Floats) -> None:
-    """Write a block of the weighted sum of ``matrices`` to ``out``."""
-    used, order = np.flatnonzero(weights), matrices.shape[2]
-    whole_rows, total = len(used) > 1 and len(columns) > _WHOLE_ROW_SHARE * order, np.zeros(order)
-    for a in range(np.uintp(len(rows))):
-        i = np.uintp(rows[a])
-        if whole_rows:
-            total.fill(0.0)
-            for k in used:
-                weight = weights[k]
-                for j in range(np.uintp(order)):
-                    total[j] += weight * matrices[np.uintp(k), i, j]
-            for b in range(np.uintp(len(columns))):
-                out[a, b] = total[np.uintp(columns[b])]
-        else:
-            for b in range(np.uintp(len(columns))):
-                out[a, b] = 0.0
-            for k in used:
-                weight = weights[k]
-                for b in range(np.uintp(len(columns))):
-                    out[a, b] += weight * matrices[np.uintp(k), i, np.uintp(columns[b])]
+def _gather(
+    matrices: Floats, weights: Floats, indices: np.ndarray, offsets: Floats, first: int, total: Floats, out: np.ndarray
+) -> None:
+    """Write the rows of ``fill_centred`` from ``first`` on to ``out``."""
+    for a in range(out.shape[0]):
+        i, offset = indices[first + a], offsets[first + a]
+        for b in range(total.shape[0]):
+            total[b] = -offset - offsets[b]
+        for k in range(matrices.shape[0]):
+            weight = weights[k]
+            for b in range(total.shape[0] if weight != 0 else 0):
+                total[b] += weight * matrices[k, i, indices[b]]
+        for b in range(total.shape[0]):
+            out[a, b] = total[b]

@@ -46,10 +46,12 @@ class Truncated(ABC):
     Attributes:
         r_t: The least share of a kernel's trace that was kept.
         approximation: Empty unless the components are approximate.
+        one_solve: Set it if ``stack`` will serve one solve and is not timed apart from it, so that it may be lazy.
     """
 
     r_t = 1.0
     approximation = ""
+    one_solve = False
 
     def __init__(self, gram: Gram) -> None:
         self._gram = gram
@@ -124,9 +126,13 @@ class WholeKernels(Truncated):
         return self._gram.matrix(self._gram.uniform)
 
     def _build_stack(self) -> KernelStack:
-        count = len(self._gram.members)
-        stored = memory.may_store(memory.FLOAT_BYTES * count * self._gram.order**2)
-        return (None if stored else GramStack.of(self._gram)) or DenseStack(self._gram.stack(range(count)))
+        count, on_demand = len(self._gram.members), GramStack.of(self._gram)
+        storable = memory.may_store(memory.FLOAT_BYTES * count * self._gram.order**2)
+        if on_demand and (
+            not storable or on_demand.is_sparse_linear or (self.one_solve and on_demand.quicker_than_stored)
+        ):
+            return on_demand
+        return DenseStack(self._gram.stack(range(count)))
 
 
 class LeadingKernels(Truncated):

@@ -53,6 +53,9 @@ class MKLClassifier(KernelClassifier):
         The most iterations of the solver, over all its attempts. None leaves it to its own limits.
     verbose : bool or int, default=False
         Print the solver's progress as it runs.
+    check_kernels : bool, default=True
+        Prove that precomputed kernels are symmetric and positive semidefinite, which can take longer than the fit.
+        With False you vouch for that. If it is not so, ``gap_`` and ``status_`` prove nothing.
 
     Attributes
     ----------
@@ -130,6 +133,7 @@ class MKLClassifier(KernelClassifier):
         warm_start: bool = False,
         max_iter: int | None = None,
         verbose: bool | int = False,
+        check_kernels: bool = True,
     ) -> None:
         self.kernels = kernels
         self.C = C
@@ -143,6 +147,7 @@ class MKLClassifier(KernelClassifier):
         self.warm_start = warm_start
         self.max_iter = max_iter
         self.verbose = verbose
+        self.check_kernels = check_kernels
 
     @numpy_on_one_thread
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -164,6 +169,7 @@ class MKLClassifier(KernelClassifier):
         """
         method = self._checked_method()
         data = self._fit_data(X, y, None if self._precomputed else parse_kernels(self.kernels), sample_weight)
+        data.training.kernels.truncated(*method.truncation).one_solve = True
         built, predictor = self._fit(method, data)
         model = predictor.model
         self.kernel_names_ = np.array(data.training.kernels.names, dtype=object)

@@ -1,164 +1,225 @@
-"""Block coordinate descent on a working set, with its projection and its stopping test.
+"""Block coordinate descent on a working set, one example at a time.
 
-The arguments are the attributes of ``WorkingSetQP`` that have the same names.
+It keeps the change of the gradient in single precision, which halves what a step reads. That only guides the steps:
+alpha stays in double precision, and each pass starts from an exact gradient.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
-from marginbench.tasks._common.jit import jit
-from marginbench.tasks._common.loop_helpers import project_on_simplex, shuffle
-from marginbench.tasks._common.types import Floats
-from marginbench.tasks._families.mkl.newton.layout import WorkingSetLayout
-from marginbench.tasks._families.mkl.newton.numerics import TINY
+from marginbench.tasks._common.jit import jit, jit_reordering
+from marginbench.tasks._common.loop_helpers import shuffle
+from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._families.mkl.newton.centred_kernel import CentredKernel
+from marginbench.tasks._families.mkl.newton.numerics import CALL_WORK, TINY
+from marginbench.tasks._families.mkl.newton.quadratic import DualQuadratic
 
-# Nesterov's momentum grows from zero after this many epochs in a row that agree with it, up to the limit. It saves
-# most of the epochs of an ill-conditioned problem. Without the limit, the random order's noise would build up.
-_PLAIN_EPOCHS = 3
-_MAX_MOMENTUM = 0.9
+Singles = NDArray[np.float32]
+
+# Nesterov's momentum grows from zero after this many epochs in a row that agree with it. It saves most of the epochs
+# of an ill-conditioned problem.
+_PLAIN_EPOCHS = 2
 # The share of their usual step that the multipliers take. After a single epoch, the full step can make them cycle.
 _MULTIPLIER_STEP = 0.5
 # Applying a step costs far more than finding it, so skip one that gains less than this share of the last epoch's mean.
 _MIN_GAIN_SHARE = 0.5
+# The work of finding one example's step, and of reading one sparse feature for one class.
+_STEP_WORK, _FEATURE_WORK = 1000, 8
 
 
-@jit
-def coordinate_descent(
-    layout: WorkingSetLayout,
-    alpha: Floats,
-    gradient: Floats,
-    imbalance: Floats,
-    shifts: Floats,
-    flat_blocks: Floats,
-    diagonal: Floats,
-    upper: Floats,
-    curvatures: Floats,
-    penalty: float,
-    own_sum_outside: float,
-    accuracy: float,
-    epochs: int,
-) -> bool:
-    """Minimise over one example's entries at a time, in random order, and say whether ``accuracy`` was reached.
+class CoordinateDescent:
+    """Minimises ``point``, the quadratic on those ``examples``. With sparse features it forms no matrix.
 
-    It updates ``alpha``, ``gradient``, ``imbalance`` and ``shifts`` in place.
+    Attributes:
+        epochs: How many it has run. An epoch visits each example once.
+        epoch_work: About the work of one.
     """
-    classes, class_starts, row_starts = layout.classes, layout.class_starts, layout.row_starts
-    example_starts, by_example = layout.example_starts, layout.by_example
-    n_examples = len(example_starts) - 1
-    order, step_sizes = np.arange(n_examples).astype(np.uintp), np.zeros(len(alpha))
-    scratch = np.zeros((4, len(class_starts)))
-    target, scales, bounds, new = scratch[0], scratch[1], scratch[2], scratch[3]
-    for e in range(len(alpha)):
-        step_sizes[e] = 1 / diagonal[e]
-    seed, min_gain = 1, 0.0
-    state = (alpha, gradient, imbalance, shifts)
-    last_state, streak = (alpha.copy(), gradient.copy(), imbalance.copy(), shifts.copy()), 0
-    for _ in range(epochs):
-        # Go on in the direction of the last epoch. An example that so leaves its bounds returns with its own step.
-        momentum = min(max(streak - _PLAIN_EPOCHS, 0) / (streak + _PLAIN_EPOCHS), _MAX_MOMENTUM)
-        for part in range(len(state)):
-            _extrapolate(state[part], last_state[part], momentum)
-        epoch_start = alpha.copy()
-        total_gain = 0.0
-        seed = shuffle(order, seed)
-        for r in order:
-            first = example_starts[r]
-            count = example_starts[np.intp(r) + 1] - first
 
-            # Find its projected gradient step. The projection ignores a constant in the gradient, and removing one
-            # first keeps more digits.
-            base = gradient[by_example[first]]
-            for j in range(count):
-                e = by_example[first + j]
-                target[j] = alpha[e] - (gradient[e] - base) * step_sizes[e]
-                scales[j], bounds[j] = step_sizes[e], upper[e]
-            project_on_simplex(count, target, scales, bounds, new)
-            gain, outside = 0.0, False
-            for j in range(count):
-                outside |= alpha[by_example[first + j]] > bounds[j]
-                gain += (new[j] - alpha[by_example[first + j]]) ** 2 * diagonal[by_example[first + j]]
-            total_gain += gain
-            if gain <= min_gain and not outside:
-                continue
+    def __init__(self, point: DualQuadratic, kernel: CentredKernel, examples: Ints) -> None:
+        (n_classes, size), self._point = point.alpha.shape, point
+        # In units of the penalty, which is near the kernel's size, any kernel is within single precision's range.
+        if kernel.features is None:
+            matrix, row_means = kernel.matrix(examples, np.float32, point.penalty), np.zeros(size)
+            compressed, width = (np.empty(0),) * 3, size
+            self.epoch_work = size * (_STEP_WORK + size)
+        else:
+            features = kernel.features / point.penalty**0.5
+            centre = features[kernel.sample].mean(axis=0)
+            features, matrix = features[examples], np.empty((0, 0), np.float32)
+            row_means = features @ centre - centre @ centre / 2
+            compressed, width = (features.indptr, features.indices, features.data), features.shape[1]
+            self.epoch_work = size * _STEP_WORK + _FEATURE_WORK * n_classes * features.nnz
+        rows = (array.astype(dtype) for array, dtype in zip(compressed, (np.uintp, np.uint32, np.float32), strict=True))
 
-            # Take the step. Each changed entry adds one row of its class's block to the gradient.
-            for j in range(count):
-                e = by_example[first + j]
-                change, u = new[j] - alpha[e], classes[e]
-                if change != 0:
-                    alpha[e] = new[j]
-                    imbalance[u] += change
-                    # Unsigned indices cannot wrap around, which lets the loop use SIMD.
-                    class_start, row_start = np.uintp(class_starts[u]), np.uintp(row_starts[e])
-                    for k in range(np.uintp(class_starts[u + 1] - class_starts[u])):
-                        gradient[class_start + k] += change * flat_blocks[row_start + k]
-        min_gain = _MIN_GAIN_SHARE * total_gain / n_examples
+        # Momentum moves all of this state: a row of alpha for each example, and then four sums for each class.
+        self._state = np.vstack([point.alpha.T, point.imbalance, point.mean_scores, np.zeros((2, n_classes))]).copy()
+        self._change = np.zeros((n_classes, width), np.float32)
+        self._last_state, self._last_change = self._state.copy(), self._change.copy()
+        # The gradient without the terms that a visit adds at their present values.
+        stiffness = point.ridge + point.curvatures * (point.upper > 0)
+        base = (point.gradient - stiffness * point.alpha - point.mean_scores[:, None]).T.copy()
+        diagonal = kernel.diagonal[examples] + (point.penalty + point.ridge)
+        self._arguments = (
+            *(matrix, *rows, row_means, diagonal),
+            *(base, point.labels, point.upper.max(axis=0), point.curvatures, point.ridge, point.penalty),
+            *(self._state, self._last_state, self._change, np.empty(n_classes, np.uintp), *np.empty((4, n_classes))),
+        )
+        self.epochs = 0
+        self._order, self._seed, self._streak, self._min_gain = np.arange(size, dtype=np.uintp), 1, 0, 0.0
 
-        # The momentum starts afresh when the steps have turned against it.
-        agreement = 0.0
-        for e in range(len(alpha)):
-            agreement += (alpha[e] - epoch_start[e]) * (alpha[e] - last_state[0][e]) * diagonal[e]
-        streak = streak + 1 if agreement >= 0 else 0
-
-        # Update the Lagrange multipliers of the class sums.
-        for u in range(len(imbalance)):
-            shift = _MULTIPLIER_STEP * penalty * imbalance[u]
-            shifts[u] += shift
-            for e in range(class_starts[u], class_starts[u + 1]):
-                gradient[e] += shift
-        if relative_error(layout, alpha, gradient, imbalance, upper, curvatures, own_sum_outside) <= accuracy:
-            return True
-    return False
+    def run(self, accuracy: float, epochs: int) -> float:
+        """Move the point until its error is within ``accuracy``, for at most so many epochs, and return the error."""
+        point, order, state = self._point, self._order, self._state
+        imbalance, mean_scores = state[-4:-2]
+        parts = np.array_split(order, 1 + self.epoch_work // CALL_WORK)
+        for _ in range(epochs):
+            # Go on in the direction of the last epoch. An example that so leaves its bounds returns with its own step.
+            momentum = max(self._streak - _PLAIN_EPOCHS, 0) / (self._streak + _PLAIN_EPOCHS)
+            _extrapolate(state, self._last_state, momentum)
+            _extrapolate(self._change, self._last_change, momentum)
+            self.epochs += 1
+            self._seed, totals = shuffle(order, self._seed), (0.0,) * 6
+            for part in parts:
+                totals = _visit(*self._arguments, part, self._min_gain, *totals)
+            own_sum, gap, own_gap, own_violation, gain, agreement = totals
+            self._min_gain = _MIN_GAIN_SHARE * gain / len(order)
+            self._streak = self._streak + 1 if agreement >= 0 else 0
+            mean_scores += _MULTIPLIER_STEP * point.penalty * imbalance
+            # The error as ``selection.py`` defines it, but as it was met on the way, and with the classes' imbalance.
+            own_sum = max(own_sum + point.own_sum_outside, TINY)
+            error = (gap + sum(map(abs, imbalance.tolist()))) / own_sum + min(own_gap / own_sum, 2 * own_violation)
+            if error <= accuracy:
+                break
+        point.alpha[:], point.imbalance[:], point.mean_scores[:] = state[:-4].T, imbalance, mean_scores
+        return error
 
 
 @jit
-def _extrapolate(values: Floats, last: Floats, momentum: float) -> None:
+def _extrapolate(values: np.ndarray, last: np.ndarray, momentum: float) -> None:
     """Add to ``values`` that share of their change since ``last``, and keep them as they were in ``last``."""
-    for e in range(len(values)):
-        values[e], last[e] = values[e] + momentum * (values[e] - last[e]), values[e]
+    for e in range(values.size):
+        value = values.flat[e]
+        values.flat[e], last.flat[e] = value + momentum * (value - last.flat[e]), value
 
 
-@jit
-def relative_error(
-    layout: WorkingSetLayout,
-    alpha: Floats,
-    gradient: Floats,
-    imbalance: Floats,
-    upper: Floats,
+@jit_reordering
+def _visit(
+    matrix: Singles,
+    starts: NDArray[np.uintp],
+    columns: NDArray[np.uint32],
+    values: Singles,
+    row_means: Floats,
+    diagonal: Floats,
+    base: Floats,
+    labels: Ints,
+    costs: Floats,
     curvatures: Floats,
-    own_sum_outside: float,
-) -> float:
-    """The working set's relative gap, as ``selection.py`` estimates the whole SVM's, plus the classes' imbalance."""
-    example_starts, by_example = layout.example_starts, layout.by_example
-    own_sum, wrong_gap, own_gap, own_violation = own_sum_outside + TINY, 0.0, 0.0, 0.0
-    for r in range(len(example_starts) - 1):
-        greatest = -np.inf
-        for m in range(example_starts[r], example_starts[r + 1]):
-            greatest = max(greatest, gradient[by_example[m]])
-        for m in range(example_starts[r], example_starts[r + 1]):
-            e = by_example[m]
-            slack, shortfall = upper[e] - alpha[e], greatest - gradient[e]
-            if upper[e] == 0:
-                wrong_gap += slack * shortfall
+    ridge: float,
+    penalty: float,
+    alpha: Floats,
+    last_alpha: Floats,
+    change: Singles,
+    classes: NDArray[np.uintp],
+    gradient: Floats,
+    target: Floats,
+    steps: Floats,
+    upper: Floats,
+    order: NDArray[np.uintp],
+    min_gain: float,
+    *totals: float,
+) -> tuple[float, ...]:
+    """Minimise over each of those examples' entries in turn, and return the ``totals`` with theirs added.
+
+    With a ``matrix``, ``change`` is that of the gradient. With features in CSR format it is that of the classes' weight
+    vectors, and two sums for each class make up for the centring, which would make the features dense.
+    Unsigned indices cannot wrap around, which lets the loops use SIMD.
+    """
+    own_sum, wrong_gap, own_gap, own_violation, total_gain, agreement = totals
+    size, n_classes, dense = np.uintp(base.shape[0]), np.uintp(base.shape[1]), matrix.shape[0] > 0
+    imbalance, mean_scores, moved, moments = alpha[-4], alpha[-3], alpha[-2], alpha[-1]
+    for i in order:
+        label, least, greatest, outside = np.uintp(labels[i]), np.inf, -np.inf, False
+        for u in range(n_classes):
+            if dense:
+                value = np.float64(change[u, i])
             else:
-                own_sum += alpha[e]
-                own_gap += min(slack, shortfall / (2 * curvatures[e] + TINY)) * shortfall
-                own_violation = max(own_violation, shortfall * (slack > 0))
-    for amount in imbalance:
-        wrong_gap += abs(amount)
-    return wrong_gap / own_sum + min(own_gap / own_sum, 2 * own_violation)
+                product = np.float32(0)
+                for k in range(starts[i], starts[i + np.uintp(1)]):
+                    product += values[k] * change[u, columns[k]]
+                value = product - row_means[i] * moved[u] - moments[u]
+            bound, stiffness = (costs[i], ridge + curvatures[i]) if u == label else (0.0, ridge)
+            gradient[u] = value = value + base[i, u] + mean_scores[u] + stiffness * alpha[i, u]
+            greatest, least = max(greatest, value), min(least, value if alpha[i, u] < bound else np.inf)
+            outside |= alpha[i, u] > bound
+        own_sum += alpha[i, label]
+        # The example is optimal if no entry has a greater gradient than a loose one.
+        if greatest <= least and not outside:
+            continue
+        slack, shortfall = costs[i] - alpha[i, label], greatest - gradient[label]
+        own_gap += min(abs(slack), shortfall / (2 * curvatures[i] + TINY)) * shortfall
+        own_violation = max(own_violation, shortfall * (slack > 0))
+
+        # Find its projected gradient step, among the entries that can move.
+        count, step, own_step = np.uintp(0), 1 / diagonal[i], 1 / (diagonal[i] + curvatures[i])
+        for u in range(n_classes):
+            wrong_gap += abs(alpha[i, u]) * (greatest - gradient[u]) * (u != label)
+            classes[count] = u
+            upper[count], steps[count] = (costs[i], own_step) if u == label else (0.0, step)
+            target[count] = alpha[i, u] - (gradient[u] - least) * steps[count]
+            count += np.uintp((alpha[i, u] != 0) | (gradient[u] >= least) | (u == label) | outside)
+        _project(count, target, steps, upper)
+        gain = 0.0
+        for j in range(count):
+            gain += (target[j] - alpha[i, classes[j]]) ** 2 / steps[j]
+        total_gain += gain
+
+        # Take the step. Each changed entry adds the example's row to its class's row of ``change``.
+        for j in range(count if gain > min_gain or outside else np.uintp(0)):
+            u = classes[j]
+            move = target[j] - alpha[i, u]
+            if move == 0:
+                continue
+            alpha[i, u], factor = target[j], np.float32(penalty * move)
+            agreement += move * (target[j] - last_alpha[i, u]) / steps[j]
+            imbalance[u] += move
+            mean_scores[u] += penalty * move
+            if dense:
+                for k in range(size):
+                    change[u, k] += factor * matrix[i, k]
+            else:
+                for k in range(starts[i], starts[i + np.uintp(1)]):
+                    change[u, columns[k]] += factor * values[k]
+                moved[u] += factor
+                moments[u] += factor * row_means[i]
+    return own_sum, wrong_gap, own_gap, own_violation, total_gain, agreement
 
 
 @jit
-def project_examples(layout: WorkingSetLayout, vector: Floats, upper: Floats) -> Floats:
-    """The point nearest to ``vector`` that is within the bounds and whose entries sum to zero for each example."""
-    example_starts, by_example = layout.example_starts, layout.by_example
-    out, scratch = np.zeros(len(vector)), np.zeros((4, len(layout.class_starts)))
-    target, scales, bounds, new = scratch[0], scratch[1], scratch[2], scratch[3]
-    for r in range(len(example_starts) - 1):
-        first, count = example_starts[r], example_starts[r + 1] - example_starts[r]
+def _project(count: np.uintp, target: Floats, steps: Floats, upper: Floats) -> None:
+    """Replace the first ``count`` values of ``target`` by ``min(upper, target - level * steps)``, summing to zero.
+
+    This is a projection on a shifted simplex. Michelot's method finds the level.
+    """
+    level, previous_loose = np.inf, -1
+    for _ in range(count + np.uintp(1)):
+        total = weight = 0.0
+        n_loose = 0
         for j in range(count):
-            target[j], scales[j], bounds[j] = vector[by_example[first + j]], 1.0, upper[by_example[first + j]]
-        project_on_simplex(count, target, scales, bounds, new)
-        for j in range(count):
-            out[by_example[first + j]] = new[j]
-    return out
+            below = target[j] - level * steps[j] < upper[j]
+            total += target[j] if below else upper[j]
+            weight += steps[j] if below else 0.0
+            n_loose += below
+        if n_loose == previous_loose or n_loose == 0:
+            break
+        level, previous_loose = total / weight, n_loose
+    # The entry with the most slack takes the rounding error, so that an example at a corner is exactly there.
+    total, most_slack, loosest = 0.0, -np.inf, np.uintp(0)
+    for j in range(count):
+        value = target[j] - level * steps[j]
+        if upper[j] - value > most_slack:
+            most_slack, loosest = upper[j] - value, j
+        target[j] = min(value, upper[j])
+    target[loosest] = 0.0
+    for j in range(count):
+        total += target[j]
+    target[loosest] = min(-total, upper[loosest])

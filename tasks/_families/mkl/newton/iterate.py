@@ -8,11 +8,9 @@ import numpy as np
 from marginbench.tasks._common.jit import jit
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families.mkl.newton.losses import DualLoss
-from marginbench.tasks._families.mkl.newton.numerics import TINY, dual_order, norm
+from marginbench.tasks._families.mkl.newton.numerics import BALANCE_TOLERANCE, TINY, dual_order, norm
 from marginbench.tasks._families.mkl.problem import MKLModel
 
-# Class sums below this share of the own entries' sum are rounding, and count as balanced.
-_BALANCE_TOLERANCE = 1e-10
 # D is evaluated anew at the mixture, so an error of 2^-24 in its share cannot make the bound wrong.
 _MIXTURE_BISECTIONS = 24
 
@@ -52,14 +50,13 @@ class MKLIterate(MKLDualPoint):
     """The SVM's solution at ``weights`` (beta).
 
     Attributes:
-        products: ``K_k @ alpha`` for each kernel, shape (p, n, K).
+        products: ``K_k @ alpha`` for each kernel, shape (p, K, n).
         normal: The gradient of the weights' norm, which is normal to the unit ball.
         value: The SVM's dual objective with its proximal term: J(beta), which the weights minimise.
         model_scale: The multiple of the model that has the least primal objective.
         objective: That primal objective, P.
         weights_gap: The part of the relative gap that only other weights can close.
         svm_gap: The part that only a better ``alpha`` can close.
-        ill_conditioned: Whether coordinate descent was too slow on the SVM's last working set.
     """
 
     weights: Floats
@@ -71,7 +68,6 @@ class MKLIterate(MKLDualPoint):
     objective: float
     weights_gap: float
     svm_gap: float
-    ill_conditioned: bool
 
     @property
     def gradient(self) -> Floats:
@@ -83,7 +79,8 @@ class MKLIterate(MKLDualPoint):
 
     def model(self) -> MKLModel:
         scale = self.model_scale
-        return MKLModel(kernel_weights=self.weights, dual_coef=scale * self.alpha, intercept=scale * self.intercept)
+        coef = np.multiply(scale, self.alpha.T, order="C")
+        return MKLModel(kernel_weights=self.weights, dual_coef=coef, intercept=scale * self.intercept)
 
 
 def evaluate(
@@ -96,7 +93,6 @@ def evaluate(
     scores: Floats,
     *,
     proximal_term: float,
-    ill_conditioned: bool,
 ) -> MKLIterate:
     """The iterate for an SVM's solution, with ``weights`` of unit norm of that ``order``, and these ``scores``."""
     squares = np.maximum(_inner_products(products, alpha), 0)
@@ -108,7 +104,7 @@ def evaluate(
     primal_square = norm(weights * np.sqrt(squares), 2 / (1 + 1 / order)) ** 2
     scale, total_loss = loss.at_best_scale(scores, primal_square)
     objective = primal_square * scale**2 / 2 + total_loss
-    balanced = np.abs(np.ones(len(alpha)) @ alpha).max() <= _BALANCE_TOLERANCE * correct.sum()
+    balanced = np.abs(alpha.sum(axis=1)).max() <= BALANCE_TOLERANCE * correct.sum()
     return MKLIterate(
         weights=weights,
         alpha=alpha,
@@ -123,19 +119,17 @@ def evaluate(
         bound=gain - dual_square / 2 if balanced else -math.inf,
         weights_gap=(dual_square - svm_square) / 2 / objective,
         svm_gap=(svm_square * (1 + scale**2) / 2 + total_loss - gain) / objective if balanced else 1.0,
-        ill_conditioned=ill_conditioned,
     )
 
 
 def weighted_scores(weights: Floats, products: Floats) -> Floats:
-    """``sum_k weights[k] * products[k]``, shape (n, K). It follows the order of ``products`` in memory."""
-    transposed = weights @ products.transpose(0, 2, 1).reshape(len(weights), -1)
-    return np.ascontiguousarray(transposed.reshape(-1, products.shape[1]).T)
+    """``sum_k weights[k] * products[k]``, shape (K, n)."""
+    return (weights @ products.reshape(len(weights), -1)).reshape(products.shape[1:])
 
 
 def _inner_products(products: Floats, alpha: Floats) -> Floats:
     """``tr(alpha' products[k])`` for each kernel."""
-    return products.transpose(0, 2, 1).reshape(len(products), -1) @ alpha.T.ravel()
+    return products.reshape(len(products), -1) @ alpha.ravel()
 
 
 @jit

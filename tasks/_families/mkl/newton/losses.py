@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import entr, expit, logit
 
 from marginbench.tasks._common.errors import unknown
-from marginbench.tasks._common.jit import jit, jit_reordering
-from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._common.jit import jit_reordering
+from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families.mkl.problem import MKLProblem
 
 # The best multiple of a nearly optimal model is close to 1, so the search need go no further than this.
@@ -35,17 +35,17 @@ class GainModel(NamedTuple):
 
 
 class DualLoss(ABC):
-    """A problem's loss. Scores have shape (n, K), and ``correct`` holds each example's t.
+    """A problem's loss. Scores have shape (K, n), and ``correct`` holds each example's t.
 
     Attributes:
         costs: Each example's C times its weight.
-        own_indices: The own entries' indices in a flattened (n, K) array.
+        own_indices: The own entries' indices in a flattened (K, n) array.
     """
 
     def __init__(self, problem: MKLProblem) -> None:
         self.costs = problem.c * np.asarray(problem.sample_weight, dtype=np.float64)
-        self._labels = np.array(problem.labels, dtype=np.intp)
-        self.own_indices = np.arange(len(self._labels)) * problem.n_classes + self._labels
+        self.labels = np.array(problem.labels, dtype=np.intp)
+        self.own_indices = self.labels * len(self.labels) + np.arange(len(self.labels))
 
     def correct_entries(self, table: Floats) -> Floats:
         return table.take(self.own_indices)
@@ -67,7 +67,9 @@ class DualLoss(ABC):
         """A good multiple of a model whose regulariser is ``square / 2``, and the loss of that multiple."""
 
     def _margins(self, scores: Floats) -> Floats:
-        return _least_margins(scores, self._labels)
+        wrong = scores.copy()
+        wrong.put(self.own_indices, -np.inf)
+        return self.correct_entries(scores) - wrong.max(axis=0)
 
 
 class HingeLoss(DualLoss):
@@ -135,18 +137,6 @@ def dual_loss(problem: MKLProblem) -> DualLoss:
     if problem.loss not in _LOSSES:
         raise unknown("loss", problem.loss, _LOSSES)
     return _LOSSES[problem.loss](problem)  # type: ignore[abstract]
-
-
-@jit
-def _least_margins(scores: Floats, labels: Ints) -> Floats:
-    margins = np.empty(len(labels))
-    for i, label in enumerate(labels):
-        best_wrong = -np.inf
-        for u in range(scores.shape[1]):
-            if u != label:
-                best_wrong = max(best_wrong, scores[i, u])
-        margins[i] = scores[i, label] - best_wrong
-    return margins
 
 
 @jit_reordering

@@ -1,63 +1,90 @@
-"""Minimising over a working set: coordinate descent, then semismooth Newton if that is slow (low rank, a large C)."""
+"""Minimising over working sets: by coordinate descent, or by an active-set method where that is slow."""
+
+import math
 
 import numpy as np
 
-from marginbench.tasks._common.types import Floats
-from marginbench.tasks._families.mkl.newton.balancing import balanced_alpha
-from marginbench.tasks._families.mkl.newton.duplicates import step_duplicates
-from marginbench.tasks._families.mkl.newton.semismooth import semismooth_newton
-from marginbench.tasks._families.mkl.newton.subproblem import WorkingSetQP
+from marginbench.tasks._common.memory import FLOAT_BYTES
+from marginbench.tasks._common.types import Ints
+from marginbench.tasks._families.mkl.newton.active_set import ActiveSet
+from marginbench.tasks._families.mkl.newton.centred_kernel import CentredKernel
+from marginbench.tasks._families.mkl.newton.descent import CoordinateDescent
+from marginbench.tasks._families.mkl.newton.quadratic import DualQuadratic
 
-# The epochs before the rate is first looked at, which are enough for most working sets. Each later run doubles them.
-_FIRST_EPOCHS = 50
-# Descent stops here however costly Newton's method looks, since that cost is only an estimate.
+# The epochs before descent's rate is first looked at. Each later run doubles them.
+_FIRST_EPOCHS = 15
+# The unknowns of a kernel of low rank fall as it is solved, so they overstate the active-set method's work. After this
+# many epochs, that method is tried anyway, unless descent is past half way. Each try that fails doubles the number.
+_PATIENCE = 120
+# A safeguard only.
 _MAX_EPOCHS = 5000
-# The rate is noisy at first, so even a slow descent may use this share of the cost of Newton's method.
-_SLOW_DESCENT_SHARE = 0.2
-# If descent reaches its goal and the classes still cannot be balanced, the goal is divided by this.
+# The active-set method's work is about the cube of its unknowns. It may risk this multiple of the work of descent.
+_REACH = 15
+# The most unknowns of a system that is factored.
+MAX_UNKNOWNS = 3000
+# If a method reaches its goal and the classes still cannot be balanced, the goal is divided by this.
 _GOAL_TIGHTENING = 4
 
-# A rough model of running time, in about the time of one multiply-add. Only the ratio of the two methods matters.
-_TYPICAL_NEWTON_STEPS = 80
-_STEP_OVERHEAD = 1e6  # Python's share of a Newton step
-_STEP_COST_PER_VALUE = 4  # its products with the blocks
-_FACTORING_SPEEDUP = 20  # LAPACK factors a system of m unknowns at a cost of m^3 over this
-_ITERATIVE_OVERHEAD = 5e9  # conjugate gradients only take over from a factorisation of about this cost
-_ITERATIVE_COST_PER_VALUE = 200  # their products with the blocks
-_EPOCH_COST_PER_VALUE = 0.5  # an epoch skips many steps, and so many rows of the blocks
-_EPOCH_COST_PER_ENTRY = 100  # its projections
 
+class WorkingSetSolver:
+    """Minimises one working set after another, each by the method that suited the last, within ``budget`` bytes.
 
-def minimise(qp: WorkingSetQP, accuracy: float) -> tuple[Floats, bool]:
-    """The minimiser to ``accuracy``, with balanced classes if possible, and whether it took Newton's method.
-
-    Coordinate descent goes on while its rate suggests that it is the cheaper. Costs are counted, not timed, so that
-    results do not depend on the machine's load.
+    Attributes:
+        ill_conditioned: Whether descent was too slow, so that the next set is for the active-set method.
     """
-    step_duplicates(qp.layout, qp.alpha, qp.gradient, qp.flat_blocks, qp.upper)
-    spent, epochs, error, goal = 0, _FIRST_EPOCHS, np.inf, accuracy
-    while True:
-        if qp.descend(goal, epochs):
-            if (alpha := balanced_alpha(qp)) is not None:
-                return alpha, False
-            goal /= _GOAL_TIGHTENING
-        spent, previous, error = spent + epochs, error, qp.error()
-        allowed = min(_newton_cost(qp), _MAX_EPOCHS)
-        # Would the last run's linear rate reach the goal within the allowed epochs?
-        fast_enough = 0 < error < previous and np.log(error / goal) * epochs <= np.log(previous / error) * allowed
-        if spent >= allowed * (1 if fast_enough else _SLOW_DESCENT_SHARE):
-            break
-        epochs = spent
-    semismooth_newton(qp, accuracy)
-    alpha = balanced_alpha(qp)
-    return qp.alpha if alpha is None else alpha, True
 
+    def __init__(self, kernel: CentredKernel, budget: float) -> None:
+        self._kernel, self._budget = kernel, budget
+        self._patience, self._descent_work = _PATIENCE, 0.0
+        self.ill_conditioned = False
 
-def _newton_cost(qp: WorkingSetQP) -> float:
-    """Roughly what Newton's method would cost, in epochs of coordinate descent."""
-    values, unknowns = len(qp.flat_blocks), int(np.count_nonzero(qp.alpha < qp.upper)) - len(qp.examples)
-    factoring = unknowns**3 / _FACTORING_SPEEDUP
-    iterating = _ITERATIVE_OVERHEAD + _ITERATIVE_COST_PER_VALUE * values
-    step = _STEP_OVERHEAD + _STEP_COST_PER_VALUE * values + min(factoring, iterating)
-    epoch = _EPOCH_COST_PER_VALUE * values + _EPOCH_COST_PER_ENTRY * len(qp.alpha)
-    return _TYPICAL_NEWTON_STEPS * step / epoch
+    @property
+    def needs_matrix(self) -> bool:
+        """Whether the next working set's kernel is formed. If not, the set may as well hold every example."""
+        return self.ill_conditioned or self._kernel.features is None
+
+    def largest_matrix(self) -> int:
+        """The most examples whose kernel fits: in single precision, or in double beside a factor of the same size."""
+        value_bytes = 2 * FLOAT_BYTES if self.ill_conditioned else FLOAT_BYTES / 2
+        return max(2, int((self._budget / value_bytes) ** 0.5))
+
+    def reconsider(self, point: DualQuadratic) -> None:
+        """Give descent another turn, as other weights may suit it, unless the active-set method costs no more."""
+        self._patience = _PATIENCE
+        self.ill_conditioned &= point.unknowns() ** 3 <= self._descent_work
+
+    def minimise(self, point: DualQuadratic, examples: Ints, accuracy: float) -> bool:
+        """Move ``point``, the quadratic on those examples, towards its minimum. Say whether it got there, balanced."""
+        return (self._pivot if self.ill_conditioned else self._descend)(point, examples, accuracy)
+
+    def _descend(self, point: DualQuadratic, examples: Ints, goal: float) -> bool:
+        descent = CoordinateDescent(point, self._kernel, examples)
+        spent, epochs, error = 0, _FIRST_EPOCHS, math.inf
+        while spent < _MAX_EPOCHS:
+            previous, error = error, descent.run(goal, epochs)
+            spent, epochs = descent.epochs, descent.epochs - spent
+            if error <= goal:
+                if point.balance():
+                    return True
+                goal /= _GOAL_TIGHTENING
+            elif spent > epochs:
+                # The epochs that are still needed at the last run's rate.
+                needed = epochs * math.log(error / goal) / math.log(previous / error) if error < previous else math.inf
+                cheaper = point.unknowns() ** 3 < min(needed, _REACH * spent) * descent.epoch_work
+                if (cheaper and needed > _FIRST_EPOCHS) or (spent >= self._patience and needed > spent):
+                    break
+            epochs = max(spent, _FIRST_EPOCHS)
+        self.ill_conditioned, self._descent_work = True, spent * descent.epoch_work
+        return False
+
+    def _pivot(self, point: DualQuadratic, examples: Ints, goal: float) -> bool:
+        reach = min(int((_REACH * self._descent_work) ** (1 / 3)), MAX_UNKNOWNS, self.largest_matrix())
+        method = ActiveSet(point, self._kernel.matrix(examples, np.float64), min(reach, point.alpha.size))
+        while method.run(goal):
+            if point.balance():
+                return True
+            if not (goal := goal / _GOAL_TIGHTENING):
+                break
+        if method.full:
+            self.ill_conditioned, self._patience = False, 2 * self._patience
+        return point.balance() and not method.full

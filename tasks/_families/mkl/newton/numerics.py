@@ -6,8 +6,12 @@ from marginbench.tasks._common.types import Floats
 
 # Keeps a divisor from being zero, and is too small to change any other value.
 TINY = 1e-300
-# An inner iteration has made progress if its error is below this share of the least error so far.
-PROGRESS_RATIO = 0.9
+# A ridge of this share of a matrix's size outweighs the rounding in factoring it.
+ROUNDING = 1e-13
+# Class sums below this share of the own entries' sum are rounding, and count as balanced.
+BALANCE_TOLERANCE = 1e-10
+# One compiled call does about this much work at most, a fraction of a second, so that Ctrl-C is heard.
+CALL_WORK = 10**9
 
 
 def norm(values: Floats, order: float) -> float:

@@ -6,21 +6,16 @@ from functools import partial
 import numpy as np
 
 from marginbench.tasks._common.clock import cpu_seconds
-from marginbench.tasks._common.jit import loads_loops_of
 from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families._base.solution import Solution
-from marginbench.tasks._families.mkl.newton.conjugate_gradients import rough_inverse_form
 from marginbench.tasks._families.mkl.newton.control import LOOSEST_ACCURACY, SVM_SHARE_OF_TOL, WeightStepControl
 from marginbench.tasks._families.mkl.newton.iterate import MKLDualPoint, MKLIterate
-from marginbench.tasks._families.mkl.newton.layout import arrange
 from marginbench.tasks._families.mkl.newton.line_search import line_search
 from marginbench.tasks._families.mkl.newton.numerics import normalise
 from marginbench.tasks._families.mkl.newton.sampling import start_from_sample
 from marginbench.tasks._families.mkl.newton.svm import WeightedSVM
-from marginbench.tasks._families.mkl.newton.weighted_kernel import WeightedKernel
 from marginbench.tasks._families.mkl.newton.weights import candidate_kernels, newton_target
 from marginbench.tasks._families.mkl.problem import MKLMultipliers, MKLProblem, MKLSolution
-from marginbench.tasks._kernels.stack import DenseStack
 
 # A safeguard only: a smooth problem takes about ten iterations.
 _MAX_ITERATIONS = 300
@@ -59,28 +54,11 @@ def mkl_newton(
             control.adapt_to_recentring(previous, iterate)
         else:
             kernels = candidate_kernels(iterate)
-            target = newton_target(iterate, kernels, svm.hessian(iterate, kernels), control.damping, problem.norm)
+            target = newton_target(iterate, kernels, svm.hessian(kernels), control.damping, problem.norm)
             iterate, step = line_search(svm, iterate, target, control.svm_accuracy(iterate))
             control.adapt_to_step(previous, iterate, step)
         best.record(iterate)
     return best.solution(tol)
-
-
-@loads_loops_of(mkl_newton)
-def _solve_tiny_problem() -> None:
-    positions, labels = np.arange(6.0), np.arange(6) % 3
-    kernels = DenseStack(np.exp(-np.square(positions - positions[:, None]) / np.array([[[1.0]], [[4.0]]])))
-    problem = MKLProblem(kernels=kernels, labels=labels, n_classes=3, c=9.0, sample_weight=np.ones(6))
-    svm, weights = WeightedSVM(problem), np.full(2, 0.5)
-    # Only the whole table serves the first accuracy, and only semismooth Newton the second.
-    for accuracy in (0.1, 1e-30):
-        iterate = svm.solve(weights, accuracy)
-        svm.hessian(iterate, np.arange(2))
-    iterate.best_mixture(iterate, order=1.0)
-    # What is left serves only problems that are large.
-    rows, _, layout = arrange(np.ones((6, 3), dtype=bool))
-    blocks = WeightedKernel(kernels, np.inf).dealt_blocks(layout, rows, np.arange(6), np.empty(3 * 6**2))
-    rough_inverse_form(layout, blocks, np.ones((len(rows), 2)), False)
 
 
 class _BestMKLBounds:
@@ -120,7 +98,7 @@ class _BestMKLBounds:
         gave_up = not (self.gap <= tol or self._monitor.exhausted)
         return Solution(
             model=self._model,
-            multipliers=MKLMultipliers(alpha=self._dual.alpha),
+            multipliers=MKLMultipliers(alpha=self._dual.alpha.T.copy()),
             iterations=len(self._trace),
             variables=self._dual.alpha.size,
             trace=tuple(self._trace),

@@ -1,51 +1,46 @@
-"""The multiclass SVM on a weighted sum of kernels, solved by passes over a growing working set."""
+"""The multiclass SVM on a weighted sum of kernels, solved by passes over working sets."""
 
 import numpy as np
 
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats, Ints
-from marginbench.tasks._families.mkl.newton.face import WorkingSetFace
+from marginbench.tasks._families.mkl.newton.centred_kernel import CentredKernel
+from marginbench.tasks._families.mkl.newton.hessian import inverse_form
 from marginbench.tasks._families.mkl.newton.iterate import MKLIterate, evaluate, weighted_scores
-from marginbench.tasks._families.mkl.newton.layout import movable_entries
 from marginbench.tasks._families.mkl.newton.losses import dual_loss
-from marginbench.tasks._families.mkl.newton.minimise import minimise
-from marginbench.tasks._families.mkl.newton.numerics import PROGRESS_RATIO, TINY, normalise
-from marginbench.tasks._families.mkl.newton.selection import (
-    DualQuadratic,
-    WorkingSetSelector,
-    check_optimality,
-    quasi_random,
-    trim,
-)
-from marginbench.tasks._families.mkl.newton.subproblem import WorkingSetQP
-from marginbench.tasks._families.mkl.newton.weighted_kernel import WeightedKernel
-from marginbench.tasks._families.mkl.newton.whole_table import WholeTableSVM
+from marginbench.tasks._families.mkl.newton.minimise import WorkingSetSolver
+from marginbench.tasks._families.mkl.newton.numerics import TINY, normalise
+from marginbench.tasks._families.mkl.newton.quadratic import DualQuadratic
+from marginbench.tasks._families.mkl.newton.selection import WorkingSetChoice, check_optimality, choose_working_set
 from marginbench.tasks._families.mkl.problem import MKLProblem, MKLSolution
 
-# A working set's blocks may take this many bytes, or this share of the memory limit, leaving room for the kernels.
-_MAX_BLOCK_BYTES = 8e8
-_BLOCK_SHARE_OF_MEMORY = 0.45
-# About this many arrays of shape (p, n, K) exist at once: those of the iterates, and an update.
+# A working set's matrices may take this many bytes, or this share of the memory limit, leaving room for the kernels.
+_MAX_BYTES = 8e8
+_SHARE_OF_MEMORY = 0.45
+# About this many arrays of shape (p, K, n) exist at once: those of the iterates, and an update.
 _PRODUCT_COPIES = 5.0
 # A safeguard only: a solve ends at its accuracy or after idle passes.
 _MAX_PASSES = 500
-# Give up after this many passes without progress. A working set trimmed to fit in memory progresses more slowly.
-_MAX_IDLE_PASSES = 6
-_MAX_IDLE_PASSES_TRIMMED = 24
-# A working set is solved to this share of the accuracy, which leaves the rest for the entries outside it.
-_WORKING_SET_SHARE_OF_ACCURACY = 0.5
-# While the set still grows its optimum will move, so it is enough to reduce the error to this share.
-_GROWING_ERROR_RATIO = 0.1
-# Where the loss's curvature is this many times the kernel's diagonal, as at a small C, moves between wrong classes are
-# far cheaper than any other. The Hessian is then ill-conditioned.
-_STIFF_CURVATURE = 3
-# Products are updated, and not computed anew, if fewer than this share of the non-zero entries have changed.
-_FEW_CHANGES_SHARE = 0.7
+# A pass is idle unless it brings the error below this share of the least so far. Give up after so many in a row.
+# A working set that was trimmed to fit in memory progresses more slowly.
+_PROGRESS_RATIO = 0.9
+_MAX_IDLE_PASSES, _MAX_IDLE_PASSES_TRIMMED = 8, 24
+# A working set is solved to this share of the accuracy, which leaves the rest for the examples outside it.
+_WORKING_SET_SHARE_OF_ACCURACY = 0.7
+# A pass need not reduce the error below the first share while violating examples are left out, since its optimum will
+# move. It cannot be trusted to go below the second, in single precision.
+_ROUGH_ERROR_RATIO, _LEAST_ERROR_RATIO = 0.1, 1e-5
+# The augmented Lagrangian's penalty, as a share of the Hessian's mean diagonal. A larger one balances the classes
+# sooner, but couples all entries of a class and so slows coordinate descent.
+_PENALTY_SHARE = 0.04
+# This over C * sqrt(n) is added to the penalty. At a small C the class sums are tiny, and the intercept would barely
+# move without it.
+_SMALL_C_PENALTY = 0.1
 
 
 class WeightedSVM:
-    """Maximises ``gain(alpha) - tr(alpha' K alpha) / 2 - ridge * |alpha - centre|^2 / 2``.
+    """Maximises ``gain(alpha) - tr(alpha K alpha') / 2 - ridge * |alpha - centre|^2 / 2``.
 
     K is the weighted sum of the kernels. Each solve starts from the one before. The last term is the proximal term:
     it starts at zero, and ``recentre`` sets it. It makes the maximiser unique, and so J smooth.
@@ -54,143 +49,141 @@ class WeightedSVM:
     def __init__(self, problem: MKLProblem) -> None:
         self.problem = problem
         n_kernels, n_examples, _ = problem.kernels.shape
-        shape = (n_examples, problem.n_classes)
-        self._budget = min(_MAX_BLOCK_BYTES, _BLOCK_SHARE_OF_MEMORY * memory.limit())
+        shape = (problem.n_classes, n_examples)
+        self._budget = min(_MAX_BYTES, _SHARE_OF_MEMORY * memory.limit())
         product_bytes = _PRODUCT_COPIES * memory.FLOAT_BYTES * n_kernels * n_examples * problem.n_classes
         if product_bytes > self._budget:
             memory.require(product_bytes, "mkl_newton's table of scores for each kernel")
-        self._kernel, self._loss = WeightedKernel(problem.kernels, self._budget), dual_loss(problem)
-        self._own = np.zeros(shape)
-        self._own.put(self._loss.own_indices, 1)
-        self._upper = self._own * self._loss.upper()[:, None]
-        self._whole_table = WholeTableSVM(problem, self._upper)
+        self._kernel, self._loss = CentredKernel(problem.kernels), dual_loss(problem)
+        self._solver = WorkingSetSolver(self._kernel, self._budget)
+        self._upper = np.zeros(shape)
+        self._upper.put(self._loss.own_indices, self._loss.upper())
+        self._least_penalty = _SMALL_C_PENALTY / (self._upper.max() * n_examples**0.5)
         self._alpha, self._centre, self._ridge = np.zeros(shape), np.zeros(shape), 0.0
-        self._products = np.zeros((n_kernels, problem.n_classes, n_examples)).transpose(0, 2, 1)
-        self._accuracy = 1.0  # of the latest solve
-        # The next solve starts from each class's mean score, not from the intercept. With uncentred kernels the
-        # intercept changes much with the weights, and the mean scores little.
+        self._products = np.zeros((n_kernels, *shape))
+        # The next solve starts from the scores at the kernel's centre, not from the intercept. With uncentred kernels
+        # the intercept changes much with the weights, and those scores little.
         self._mean_scores = np.zeros(problem.n_classes)
-        self._averager = np.full(n_examples, 1 / n_examples)
 
     def start_from(self, solution: MKLSolution, default_weights: Floats) -> Floats:
         """Make the next solve start from ``solution``, and return the kernel weights to start at."""
         model, weights = solution.model, default_weights
         if model is None:
             return weights
-        if model.dual_coef.shape != self._alpha.shape or model.kernel_weights.shape != weights.shape:
+        if model.dual_coef.T.shape != self._alpha.shape or model.kernel_weights.shape != weights.shape:
             raise InputError("warm_start must come from a problem with as many examples, classes and kernels")
         # In the maximum norm, equal weights are always optimal.
         if model.kernel_weights.max() > 0 and self.problem.norm < np.inf:
             weights = normalise(np.maximum(model.kernel_weights, 0), self.problem.norm)
-        alpha = np.minimum(model.dual_coef, 0) * (1 - self._own)
-        totals = -alpha.sum(axis=1)
+        alpha = np.minimum(model.dual_coef.T, 0, order="C") * (self._upper == 0)
+        totals = -alpha.sum(axis=0)
         if not totals.max() > 0:
             return weights
-        alpha += self._own * totals[:, None]
-        products = self.problem.kernels.products(alpha)
+        alpha.put(self._loss.own_indices, totals)
+        products = self._products_of(alpha)
         scores = weighted_scores(weights, products)
         # Of all multiples of alpha, alpha / overshoot has the best dual objective. Shrink it further to fit the bounds.
         overshoot = np.vdot(alpha, scores) / totals.sum()
-        scale = 1 / max((totals / self._upper.max(axis=1)).max(), overshoot)
+        scale = 1 / max((totals / self._loss.upper()).max(), overshoot)
         self._alpha, self._products = np.minimum(scale * alpha, self._upper), scale * products
         # An overshoot above 1 means that these kernels are that much larger than the solution's own. Its intercept
         # belongs with the scores at their old size.
-        self._mean_scores = self._averager @ scores / max(overshoot, 1) + model.intercept
+        self._mean_scores = self._kernel.at_centre(scores) / max(overshoot, 1) + model.intercept
         return weights
 
     def recentre(self, iterate: MKLIterate, smoothing: float) -> None:
         """Centre the proximal term on ``iterate``, with ``ridge * |alpha|^2 = smoothing * sum_i alpha[i, y_i]``."""
         self._centre = alpha = iterate.alpha
-        self._whole_table.usable &= not smoothing
-        self._ridge = smoothing * np.abs(alpha).sum() / 2 / max(np.vdot(alpha, alpha), TINY)
+        self._ridge = float(smoothing * np.abs(alpha).sum() / 2 / max(np.vdot(alpha, alpha), TINY))
 
     def solve(self, weights: Floats, accuracy: float) -> MKLIterate:
         """The maximiser for ``weights``, to a relative gap of about ``accuracy``."""
-        alpha, scores = self._alpha.copy(), weighted_scores(weights, self._products)
-        self._accuracy = accuracy
-        intercept, used_newton = self._mean_scores - self._averager @ scores, False
-        if (found := self._whole_table.solve(weights, alpha, scores, intercept, accuracy)) is not None:
-            intercept = found
-        else:
-            used_newton = self._pass_over_working_sets(weights, alpha, scores, intercept, accuracy)
-        self._products = self._products_at(alpha)
-        scores = weighted_scores(weights, self._products) + intercept
-        self._alpha, self._mean_scores = alpha, self._averager @ scores
+        self._kernel.set_weights(weights)
+        scores = self._pass_over_working_sets(weights, accuracy)
+        intercept = self._mean_scores - self._kernel.at_centre(scores)
         return evaluate(
             self._loss,
             self.problem.norm,
             weights,
-            alpha,
+            self._alpha,
             intercept,
             self._products,
-            scores,
-            proximal_term=self._ridge * float(np.square(alpha - self._centre).sum()) / 2 if self._ridge else 0.0,
-            ill_conditioned=used_newton,
+            scores + intercept[:, None],
+            proximal_term=self._ridge * float(np.square(self._alpha - self._centre).sum()) / 2 if self._ridge else 0.0,
         )
 
-    def hessian(self, iterate: MKLIterate, kernels: Ints) -> Floats:
-        """J's Hessian at ``iterate``, in the rows and columns of those ``kernels``."""
-        if self._whole_table.usable:
-            return self._whole_table.hessian(iterate.alpha, iterate.products, kernels)
-        loose = movable_entries(iterate.alpha, self._upper)
-        if not loose.any():
+    def hessian(self, kernels: Ints) -> Floats:
+        """J's Hessian at the latest solution, in the rows and columns of those ``kernels``."""
+        examples = free = self._free
+        if not len(free):
             return np.zeros((len(kernels), len(kernels)))
-        # If the loose entries' blocks do not fit in memory, use a sample of the examples and scale the result up.
-        n_loose = np.count_nonzero(loose)
-        if memory.FLOAT_BYTES * n_loose**2 > self._budget:
-            trim(loose, quasi_random(len(loose)).argsort(), self._budget)
-        point = self._quadratic_at(
-            iterate.alpha, weighted_scores(iterate.weights, iterate.products) + iterate.intercept
-        )
-        self._kernel.set_weights(iterate.weights)
-        qp = WorkingSetQP(self._kernel, loose, point, self._ridge)
-        face = WorkingSetFace(qp, np.ones(len(qp.alpha), dtype=bool))
-        vectors = iterate.products[kernels[None], qp.rows[:, None], qp.classes[:, None]]
-        stiff = point.curvatures.min() > _STIFF_CURVATURE * np.median((qp.diagonal - qp.curvatures) - qp.penalty)
-        return face.inverse_form(vectors, iterate.ill_conditioned or stiff) * (n_loose / len(qp.alpha))
+        # If the free examples' kernel does not fit in memory, use a sample of them and scale the result up.
+        if len(free) > (most := self._solver.largest_matrix()):
+            examples = np.sort(np.random.default_rng(0).permutation(free)[:most])
+        point, vectors = self._point.on(examples), self._products.take(examples, axis=2)[kernels]
+        form = inverse_form(point, self._kernel, examples, vectors, self._solver.ill_conditioned, self._budget)
+        return form * (len(free) / len(examples))
 
-    def _pass_over_working_sets(
-        self, weights: Floats, alpha: Floats, scores: Floats, intercept: Floats, accuracy: float
-    ) -> bool:
-        """Move the three arrays to the maximiser, in place, and say whether the last pass took Newton's method."""
-        self._kernel.set_weights(weights)
-        selector = WorkingSetSelector(alpha.shape, self._budget)
-        least_error, idle_passes, used_newton = np.inf, 0, False
+    def _pass_over_working_sets(self, weights: Floats, accuracy: float) -> Floats:
+        """Move alpha to the maximiser, and return the weighted kernel times it."""
+        alpha, scores = self._alpha.copy(), weighted_scores(weights, self._products)
+        choice, solver = WorkingSetChoice(np.arange(0), growing=False, trimmed=False), self._solver
+        least_error, idle_passes, settled = np.inf, 0, False
         for passes in range(_MAX_PASSES):
-            point = self._quadratic_at(alpha, scores + intercept)
+            point = self._quadratic_at(alpha, scores, accuracy)
             check = check_optimality(point)
-            error = check.error
-            idle_passes = 0 if error < PROGRESS_RATIO * least_error or selector.growing else idle_passes + 1
-            least_error = min(least_error, error)
-            stalled = idle_passes >= (_MAX_IDLE_PASSES_TRIMMED if selector.trimmed else _MAX_IDLE_PASSES)
-            # The error ignores the classes' balance, so at least one pass must run to establish it.
-            if passes and (error <= accuracy or stalled):
+            if not np.isfinite(check.error + point.penalty):
+                raise InputError("a kernel contains NaN or infinity, or values so large that they overflow")
+            idle_passes = 0 if check.error < _PROGRESS_RATIO * least_error or choice.growing else idle_passes + 1
+            least_error = min(least_error, check.error) if passes else np.inf
+            stalled = idle_passes >= (_MAX_IDLE_PASSES_TRIMMED if choice.trimmed else _MAX_IDLE_PASSES)
+            # The error ignores the classes' balance, so a pass must have established it.
+            if stalled or (settled and check.error <= accuracy):
                 break
 
-            qp = WorkingSetQP(self._kernel, selector.choose(check, point), point, self._ridge)
-            if not np.isfinite(error + qp.gradient.sum()):
-                raise InputError("a kernel contains NaN or infinity, or values so large that they overflow")
-            rough_goal = _GROWING_ERROR_RATIO * min(error, 1) if selector.growing else 0
-            entries, used_newton = minimise(qp, max(_WORKING_SET_SHARE_OF_ACCURACY * accuracy, rough_goal))
+            if not passes:
+                solver.reconsider(point)
+            if solver.needs_matrix:
+                choice = choose_working_set(check, choice.examples, solver.largest_matrix(), seed=passes)
+            else:
+                choice = WorkingSetChoice(np.arange(alpha.shape[1]), growing=False, trimmed=False)
+            rough, part = choice.growing or choice.trimmed, point.on(choice.examples)
+            goal = (_ROUGH_ERROR_RATIO if rough else _LEAST_ERROR_RATIO) * min(check.error, 1)
+            settled = solver.minimise(part, choice.examples, max(goal, _WORKING_SET_SHARE_OF_ACCURACY * accuracy))
 
-            change = np.zeros(alpha.shape)
-            change.put(qp.flat_indices, entries - alpha.take(qp.flat_indices))
-            alpha.put(qp.flat_indices, entries)
-            scores += self._kernel.product(change)
-            intercept += qp.intercept_change(entries)
-        return used_newton
+            before = alpha.copy()
+            alpha[:, choice.examples] = part.alpha
+            if rough or not settled:
+                scores = scores + self.problem.kernels.weighted_product(weights, (alpha - before).T).T
+            else:  # it may be the last pass, after which each kernel's product is needed
+                self._move_to(alpha)
+                scores = weighted_scores(weights, self._products)
+        self._move_to(alpha)
+        self._point, self._free = point, np.flatnonzero(check.free)
+        return scores
 
-    def _quadratic_at(self, alpha: Floats, scores: Floats) -> DualQuadratic:
-        """The quadratic that the next pass minimises. It overwrites ``scores``, which include the intercept."""
-        slopes, curvatures = self._loss.model(self._loss.correct_entries(alpha), scores, self._accuracy)
-        scores.ravel()[self._loss.own_indices] -= slopes
+    def _quadratic_at(self, alpha: Floats, scores: Floats, accuracy: float) -> DualQuadratic:
+        """The quadratic that the next pass minimises, given the uncentred kernel times ``alpha``."""
+        kernel, loss, imbalance = self._kernel, self._loss, alpha.sum(axis=1)
+        gradient = scores + (self._mean_scores - kernel.at_centre(scores))[:, None]
+        # While a class's sum is not zero, centring changes its scores by more than a constant.
+        gradient -= imbalance[:, None] * kernel.row_means
+        slopes, curvatures = loss.model(loss.correct_entries(alpha), gradient, accuracy)
+        gradient.ravel()[loss.own_indices] -= slopes
         if self._ridge:
-            scores += self._ridge * (alpha - self._centre)
-        return DualQuadratic(alpha, scores, self._upper, curvatures)
+            gradient += self._ridge * (alpha - self._centre)
+        penalty = float(_PENALTY_SHARE * (kernel.variance + self._ridge + curvatures.min()) + self._least_penalty)
+        tables = alpha, gradient, self._upper, loss.labels, curvatures
+        return DualQuadratic(*tables, imbalance, self._mean_scores, self._ridge, penalty)
 
-    def _products_at(self, alpha: Floats) -> Floats:
-        """``K_k @ alpha`` for each kernel. If few examples have changed since the last, only they are multiplied."""
+    def _move_to(self, alpha: Floats) -> None:
+        """Bring each kernel's product up to date. If few entries have changed, only they are multiplied."""
         change = alpha - self._alpha
-        if np.count_nonzero(change) < _FEW_CHANGES_SHARE * np.count_nonzero(alpha):
-            return self._products + self.problem.kernels.products(change)
-        return self.problem.kernels.products(alpha)
+        if 2 * (changed := np.count_nonzero(change)) > np.count_nonzero(alpha):
+            self._products = self._products_of(alpha)
+        elif changed:
+            self._products = self._products + self._products_of(change)
+        self._alpha = alpha.copy()
+
+    def _products_of(self, alpha: Floats) -> Floats:
+        return np.ascontiguousarray(self.problem.kernels.products(alpha.T).transpose(0, 2, 1))

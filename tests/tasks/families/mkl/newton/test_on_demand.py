@@ -29,7 +29,8 @@ def test_every_method_matches_numpy(monkeypatch, stored, threads):
     coef = random.normal(size=(600, 5)) * (random.random((600, 5)) < 0.2)
     total = np.tensordot(weights, expected, axes=1)
     block = np.empty((300, 300))
-    stack.fill_block(weights, rows, block)
+    offsets = random.normal(size=300)
+    stack.fill_centred(weights, rows, offsets, block)
     for ours, theirs in [
         (np.asarray(stack), expected),
         (stack.diagonals(), np.einsum("kii->ki", expected)),
@@ -37,7 +38,7 @@ def test_every_method_matches_numpy(monkeypatch, stored, threads):
         (stack.products(coef), expected @ coef),
         (stack.products(0 * coef), np.zeros((4, 600, 5))),
         (stack.weighted_product(weights, coef), total @ coef),
-        (block, total[np.ix_(rows, rows)]),
+        (block, total[np.ix_(rows, rows)] - offsets - offsets[:, None]),
         (np.asarray(stack.subset(rows)), expected[:, rows][:, :, rows]),
     ]:
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-11)

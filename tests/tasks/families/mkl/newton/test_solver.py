@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 from marginbench.tasks._common.errors import InputError, TooLargeError
 from marginbench.tasks._families.mkl.certificate import certify
 from marginbench.tasks._families.mkl.conic.conjugate import conjugate_dual
-from marginbench.tasks._families.mkl.newton import face, minimise, sampling, whole_table
+from marginbench.tasks._families.mkl.newton import hessian, minimise, sampling
 from marginbench.tasks._families.mkl.newton.solver import mkl_newton
 from marginbench.tasks._families.mkl.newton.svm import WeightedSVM
 from marginbench.tasks._kernels.stack import DenseStack
@@ -94,42 +94,23 @@ def test_the_trace_falls_to_the_certified_gap(data, bank, problem, solve):
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
-@pytest.mark.parametrize(("exact", "slack"), [(True, 1e-3), (False, 0.2)])
+@pytest.mark.parametrize(("exact", "slack"), [(True, 1e-3), (False, 0.3)])
 def test_the_hessian_matches_finite_differences(data, bank, problem, monkeypatch, exact, slack, loss):
     features, labels = data("wine", 60)
-    monkeypatch.setattr(face, "_CHEAP_FACTOR_SIZE", 1000 if exact else 0)
+    if not exact:
+        monkeypatch.setattr(hessian, "_factored_root", lambda *_: None)
     svm, weights = WeightedSVM(problem(bank(features, 3), labels, loss=loss)), np.array([0.5, 0.3, 0.2])
     iterate = svm.solve(weights, 1e-12)
-    hessian = svm.hessian(iterate, np.arange(3))
+    found = svm.hessian(np.arange(3))
     differences = [(iterate.squares - svm.solve(weights + step, 1e-12).squares) / 2e-6 for step in 1e-6 * np.eye(3)]
-    np.testing.assert_allclose(hessian, differences, rtol=slack)
-
-
-def test_conjugate_gradients_stand_in_for_a_face_too_large_to_factor(data, problem, solve, monkeypatch):
-    features, labels = data("vehicle", 100)
-    posed = problem([features @ features.T], labels, c=100.0)
-    factored = solve(posed)[1]
-    monkeypatch.setattr(face, "_MAX_FACTOR_SIZE", 0)
-    assert solve(posed)[1] == pytest.approx(factored, rel=1e-3)
+    np.testing.assert_allclose(found, differences, rtol=slack)
 
 
 @pytest.mark.parametrize("seed", [1, 4, 5, 6])
 def test_descent_does_not_cycle_on_small_classes(data, bank, problem, solve, monkeypatch, seed):
     features, labels = data("yeast", 300, seed=seed)
-    monkeypatch.setattr(whole_table, "_MAX_EXAMPLES", 0)
-    monkeypatch.setattr(minimise, "semismooth_newton", lambda *_: pytest.fail("descent did not converge"))
+    monkeypatch.setattr(minimise, "ActiveSet", lambda *_: pytest.fail("descent did not converge"))
     solve(problem(bank(features, 10), labels))
-
-
-@pytest.mark.parametrize("name", ["glass", "vowel", "yeast"])
-def test_the_whole_table_and_working_sets_reach_the_same_optimum(data, bank, problem, solve, monkeypatch, name):
-    features, labels = data(name, 200)
-    posed = problem(bank(features, 5) + 1e5, labels, sample_weight=np.random.default_rng(0).uniform(0.2, 2, 200))
-    with monkeypatch.context() as patch:
-        patch.setattr(minimise, "balanced_alpha", lambda _: pytest.fail("it needed a working set"))
-        quick = solve(posed, 1e-2)[1]
-    monkeypatch.setattr(whole_table, "_MAX_EXAMPLES", 0)
-    assert quick == pytest.approx(solve(posed, 1e-5)[1], rel=1e-2)
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge", "logistic"])
