@@ -18,7 +18,7 @@ def centre_of_least_hinge_loss(margins: Floats, labels: Ints, weights: Floats, *
     """The centre of the intercepts that minimise the weighted hinges: each example's largest, or all of them."""
     shortfalls = 1 - margins
     shortfalls[np.arange(len(labels)), labels] = 0
-    change, limits = minimise_hinges(shortfalls, labels, weights, worst_only=worst_only)
+    change, limits, _ = minimise_hinges(shortfalls, labels, weights, worst_only=worst_only)
     # Only rounding can put the optimum outside its own limits.
     return change + _centre(np.maximum(limits + change[:, None] - change, 0))
 

@@ -39,3 +39,12 @@ def test_no_circulation_keeps_more():
 def test_balanced_flows_are_left_alone():
     cycle = np.roll(np.eye(4), 1, axis=1)
     assert (balancing_factors(cycle) == 1).all()
+
+
+@pytest.mark.parametrize("classes", [2, 26, 120])
+@pytest.mark.parametrize("error", [1e-14, 1e-9, 1e-2])
+def test_nearly_balanced_flows_lose_about_their_error(classes, error):
+    rng = np.random.default_rng(classes)
+    flows = rng.exponential(size=(classes, classes)) ** 4
+    flows = (flows + flows.T) * (1 + error * rng.random(flows.shape))
+    assert (flows * balancing_factors(flows)).sum() >= flows.sum() * (1 - 2 * error)
