@@ -32,6 +32,7 @@ from marginbench._store.results import Results
 from marginbench._store.superseded import keep_superseded, upgrade_notice
 from marginbench._store.upkeep import make_sound
 from marginbench.tasks._common.errors import InputError, MarginbenchError
+from marginbench.tasks._common.garbage import collecting_seldom
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -42,6 +43,7 @@ _QUICK_LEDGER_BYTES = 20 * 10**6
 _Unpublished = dict[tuple[Path, Tracking], Settings]
 
 
+@collecting_seldom()
 def run_sweeps(sweeps: Sequence[Composed], client: "Client | None" = None) -> list[tuple[Path, Tally]]:
     """Run each sweep, and return its folder with how it ended. All are checked before the first solve."""
     terminal = Terminal()

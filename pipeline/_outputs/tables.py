@@ -11,14 +11,12 @@ from marginbench._outputs.csv_text import write_rows
 from marginbench._store.columns import COLUMNS, STRUCTURED
 from marginbench._store.outputs import remove_output, writing_output
 from marginbench._store.results import PART_ROWS, Results
-from marginbench.tasks._common.garbage import collecting_seldom
 from marginbench.tasks._worker.records import MEASURES
 
 _EXPORTED = [name for name in COLUMNS if name not in MEASURES or MEASURES[name].exported]
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
-@collecting_seldom()
 def write_tables(results: Results) -> None:
     """Write results.csv and summary.csv, and exponents.csv and other_exponents.csv where sizes were varied."""
     _write_parts(map(_with_json, results.table.parts(_EXPORTED)), results.folder / "results.csv")

@@ -16,7 +16,6 @@ from marginbench._plan.inputs import read_sources, with_aliases, with_reachable_
 from marginbench._plan.user_code import library_versions, read_user_code
 from marginbench._store import saved
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.garbage import collecting_seldom
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.load import load_dataset
 from marginbench.tasks._data.spec import DatasetSpec
@@ -72,7 +71,6 @@ def make_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset] = load_
         raise InputError(hidden) from None
 
 
-@collecting_seldom()
 def _checked_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset]) -> Plan:
     check_count(settings.grids)
     code = read_user_code(settings.code_folders, settings.grids)

@@ -18,7 +18,6 @@ from marginbench._run.cluster.connection import Cluster
 from marginbench._run.resuming import FAILED, Outcome, is_due, kept_outcomes
 from marginbench._run.tracker import ProgressTracker
 from marginbench._store import model, saved
-from marginbench._store.garbage import collecting_seldom
 from marginbench._store.ledger import Ledger
 from marginbench.tasks._declarations.measures import HAS_MODEL, SCORING_FAILURE, STATUS
 from marginbench.tasks._families._base.solution import Status
@@ -75,7 +74,6 @@ class Tally:
         return self.models > 0 and not any((self.kept, self.unchosen, *(self.statuses[status] for status in FAILED)))
 
 
-@collecting_seldom()
 def execute(plan: Plan, ledger: Ledger, cluster: Cluster, display: Display, before_timing: Callable[[], None]) -> Tally:
     """Give every fold-solve of the plan an outcome: inner folds, then outer ones, the refit and timed solves."""
     refit.update_layout(plan)

@@ -25,14 +25,12 @@ from marginbench._store.schema import (
     verified,
 )
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.garbage import collecting_seldom
 
 # The copy is not named as a ledger, so that no command takes its folder for a sweep's and repairs it.
 _DAMAGED_FILE = f"{FILE}.damaged"
 _TABLE = "results.csv"  # which may hold the only trace of a lost result, and is about to be written again
 
 
-@collecting_seldom()
 def make_sound(folder: Path, say: Callable[[str], None]) -> None:
     """Check every row of the folder's ledger, and convert or repair it if need be. The caller must hold the lock.
 

@@ -4,9 +4,9 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache, partial
 from typing import Any, TypeVar, cast
 
@@ -88,29 +88,20 @@ def _compiled(function: FunctionT, liberties: set[str]) -> FunctionT:
 def _compile(compiled: Any, load_or_compile: Callable[[object], object], signature: object) -> object:
     """Stands in for a compiled function's ``compile``, which Numba calls when it meets a new signature."""
     is_nested, disk = global_compiler_lock.is_locked(), compiled._cache
-    is_shared = isinstance(disk, SharedCache)
-    is_new = not (is_shared and disk.has(signature, compiled.targetctx))
-    with (
-        global_compiler_lock,
-        nullcontext() if is_nested else _observer(is_new),
-        disk.sole_writer() if is_shared and is_new else nullcontext(),
-        collecting_seldom(),
-    ):
-        return load_or_compile(signature)
+    with global_compiler_lock, collecting_seldom():
+        is_shared = isinstance(disk, SharedCache)
+        is_new = not (is_shared and disk.has(signature, compiled.targetctx))
+        with nullcontext() if is_nested else _observer(is_new), disk.lock() if is_shared and is_new else nullcontext():
+            return load_or_compile(signature)
 
 
-@contextmanager
-def _logged(is_new: bool) -> Iterator[None]:
+@cache  # so that it is said once
+def _logged(is_new: bool) -> AbstractContextManager[None]:
+    """A warning reaches standard error unless logging is set up, so this is one only where a person is waiting."""
     if is_new:
-        _log_once()
-    yield
-
-
-@cache
-def _log_once() -> None:
-    """A warning reaches standard error unless logging is set up, so it is one only where a person is waiting."""
-    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    logging.getLogger("marginbench").log(logging.WARNING if is_watched else logging.INFO, COMPILING)
+        is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        logging.getLogger("marginbench").log(logging.WARNING if is_watched else logging.INFO, COMPILING)
+    return nullcontext()
 
 
 _observer: Callable[[bool], AbstractContextManager[None]] = _logged

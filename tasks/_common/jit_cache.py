@@ -40,7 +40,7 @@ class SharedCache(FunctionCache):
     def has(self, sig: object, target_context: Any) -> bool:
         return self._cache_file.has(self._index_key(sig, target_context.codegen()))  # type: ignore[attr-defined]
 
-    def sole_writer(self) -> ExitStack:
+    def lock(self) -> ExitStack:
         """Wait while another process compiles this function, so that its code can be loaded.
 
         Callers are locked before their callees, so no two processes wait for each other.

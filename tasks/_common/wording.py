@@ -6,7 +6,7 @@ from datetime import timedelta
 # Each control character but the tab and the line break, as Unicode's picture of it. The upper ones have none.
 _PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n"}
 _PICTURES |= dict.fromkeys(range(127, 160), ord("\N{REPLACEMENT CHARACTER}"))
-COMPILING = "Compiling marginbench's solvers for this machine. It takes some seconds, once after installing."
+COMPILING = "Compiling marginbench's solvers for this machine. It takes some seconds, and later runs reuse it."
 
 
 def printable(words: str) -> str:

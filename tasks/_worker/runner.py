@@ -137,7 +137,6 @@ class Runner:
         # A user's code may be slow whatever the size, so it runs an extra time only for an exponent, under the limits.
         solves = is_ours or job.timed
         identity = repr((formulation.name, words, warm_up_settings(method)))
-        method.family.load_compiled_code(formulation)
         if solves and identity not in self._warm:
             if not formulation.shipped:
                 announce(Phase.WARMING_UP)

@@ -27,7 +27,6 @@ from marginbench._outputs.html.fonts import MAIN_FONT, fallback_fonts, is_truety
 from marginbench._outputs.shortening import wrapped
 from marginbench._outputs.text_table import Table, only_first
 from marginbench.tasks._common.catalog import catalog
-from marginbench.tasks._common.garbage import collecting_seldom
 from marginbench.tasks._common.wording import listing
 
 MOST_PANELS = 12
@@ -199,7 +198,7 @@ def name_rows(panel: Axes, names: Sequence[str]) -> None:
 def plotting() -> Iterator[None]:
     """Draw and save figures inside this. It ignores the user's matplotlibrc, and restores it."""
     logging.getLogger("fontTools").setLevel(logging.WARNING)  # it logs every step of embedding a font
-    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings(), collecting_seldom():
+    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # `save` reports them all at once
         warnings.filterwarnings("ignore", "Matplotlib currently does not support")
         yield

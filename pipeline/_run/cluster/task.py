@@ -18,6 +18,7 @@ from distributed.system import MEMORY_LIMIT
 from marginbench.tasks._common import allowance
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.answer import Answer, Phase
+from marginbench.tasks._worker.compiling import COMPILING_TOPIC
 from marginbench.tasks._worker.host import release
 from marginbench.tasks._worker.supervisor import Attempt, Child, Limits, Workload
 
@@ -177,6 +178,7 @@ def _run(batch: Batch, payloads: Mapping[str, bytes], memory: int, cancelled: Ca
     work = Workload(jobs=batch.jobs, keys=batch.keys, data=payloads[batch.data], data_name=batch.data)
     attempts: list[Attempt] = []
     with POOL.child(payloads[batch.code] if batch.code else None) as child:
+        child.on_compiling = lambda: get_worker().log_event(COMPILING_TOPIC, "")
         deadline, file_bytes = time.monotonic() + batch.seconds, 0
         for index in range(len(batch.keys)):
             attempt = child.run(work, index, batch.limits.seconds, memory, cancelled)

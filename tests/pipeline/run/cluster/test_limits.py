@@ -9,6 +9,7 @@ from marginbench._config.defaults import defaults
 from marginbench._config.settings import parse_settings
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.resuming import kept_outcomes
+from marginbench.tasks._common.wording import COMPILING
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="limits are exact only on Linux")
 
@@ -98,3 +99,45 @@ def test_more_memory_for_each_job_counts_as_a_raised_limit():
         )
         kept = kept_outcomes([("key", record)], settings, Cluster(cluster, print).default_memory)
         assert bool(kept) == stands
+
+
+COSTLY_TO_COMPILE = """
+import time
+import numpy as np
+from numba.extending import overload
+from sklearn.dummy import DummyClassifier
+from marginbench.tasks._common.jit import jit
+
+KEPT = []
+
+def costly(x): ...
+
+@overload(costly)
+def _(x):
+    if not KEPT:
+        KEPT.append(np.ones(600 * 10**6, np.uint8))
+        time.sleep(1.5)
+    return lambda x: x
+
+@jit
+def loop(x):
+    return costly(x)
+
+class Classifier(DummyClassifier):
+    def fit(self, X, y):
+        np.ones(50 * 10**6, np.uint8)
+        loop(1), loop(1.0)
+        time.sleep(0.1)
+        return super().fit(X, y)
+"""
+
+
+@pytest.mark.slow
+def test_compiling_in_the_middle_of_a_solve_is_announced_and_counts_against_nothing(lab, unforked):
+    (lab.folder / "costly.py").write_text(COSTLY_TO_COMPILE)
+    keys = {"formulations": [{"_target_": "costly.Classifier"}], "limits": {"seconds": 1, "memory": "500MB"}}
+    ran = lab("run", lab.sweep(cluster=unforked, holdout=0.2, **keys))
+    (row,) = lab.table().itertuples()
+    assert (row.status, ran.out.count(COMPILING)) == ("uncertified", 1)
+    assert 0.1 < row.wall_seconds < 1
+    assert row.rise_mb == pytest.approx(50, abs=10)

@@ -11,7 +11,9 @@ import numba
 import pytest
 from numba.core.caching import IndexDataCacheFile
 
+from marginbench.tasks._common import jit
 from marginbench.tasks._common.jit import in_threads
+from marginbench.tasks._common.wording import COMPILING
 
 SCRIPT = """
 from marginbench.tasks._common.jit import jit
@@ -121,3 +123,48 @@ def test_threads_are_used_only_when_allowed_and_worthwhile(monkeypatch, threads,
     in_threads(lambda part: seen.update({part: threading.get_ident()}), range(5), work=work)
     assert sorted(seen) == list(range(5))
     assert (threading.get_ident() in seen.values()) == here
+
+
+TOGETHER = """
+import pathlib, sys, time
+from numba.extending import overload
+from marginbench.tasks._common.jit import jit
+
+def slow(x): ...
+
+@overload(slow)
+def _(x):
+    time.sleep(0.3)  # the other process arrives meanwhile
+    return lambda x: x
+
+@jit
+def double(x):
+    return 2 * slow(x)
+
+print("ready", flush=True)
+sys.stdin.read()
+print(double(21), len(double.stats.cache_misses))
+"""
+
+
+@pytest.mark.slow
+def test_of_two_processes_that_need_a_loop_at_once_only_one_compiles_it(tmp_path):
+    (script := tmp_path / "script.py").write_text(TOGETHER)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    both = [subprocess.Popen([sys.executable, script], text=True, **pipes) for _ in range(2)]
+    assert [process.stdout.readline() for process in both] == ["ready\n"] * 2
+    for process in both:
+        process.stdin.close()
+    outputs = sorted((process.stdout.read(), process.stderr.read(), process.wait()) for process in both)
+    assert outputs == [("42 0\n", "", 0), ("42 1\n", "", 0)]
+
+
+@pytest.mark.parametrize(("is_terminal", "level"), [(True, "WARNING"), (False, "INFO")])
+def test_compiling_is_logged_once_and_loading_never(load_double, is_terminal, level, caplog, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    caplog.set_level("INFO", "marginbench")
+    for _ in ("compiled", "loaded"):
+        jit._logged.cache_clear()
+        double = load_double()
+        assert (double(21), double(0.5)) == (42, 1)
+    assert [(record.levelname, record.message) for record in caplog.records] == [(level, COMPILING)]
