@@ -61,10 +61,10 @@ class Stopwatch:
             if outer := _RUNNING.get():
                 outer._spent_seconds += self._spent_seconds
 
-    def charge(self, *, free: bool = False) -> None:
-        """Charge the running stopwatch for this one's result, unless it has that already. A by-product is ``free``."""
+    def charge(self) -> None:
+        """Charge the running stopwatch for this one's result, unless it has that already."""
         if (user := _RUNNING.get()) and self not in user._charges:
-            user._charges = {**self._charges, self: 0.0 if free else self.direct_seconds, **user._charges}
+            user._charges = {**self._charges, self: self.direct_seconds, **user._charges}
 
     def add(self, seconds: float) -> None:
         """Add to its time, or with a negative number leave some out."""

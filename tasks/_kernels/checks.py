@@ -22,7 +22,7 @@ _NEGLIGIBLE = 1e-15
 # A norm below this may have lost squares to underflow.
 _LEAST_PLAIN_NORM = 1e-140
 # A matrix and its transpose are read in squares of this size, which stay in the processor's cache.
-_TILE = 192
+_TILE = 240
 
 
 def checked_block(name: str, values: Any, shape: tuple[int, ...]) -> Floats:
@@ -52,18 +52,18 @@ def checked_kernels(names: Sequence[str], layers: Floats, *, trusted: bool = Fal
     matrices = _stacked(layers, copy=not trusted)
     sizes = np.empty(len(names))
 
-    def measure(k: int) -> None:
+    def prepare(k: int) -> None:
         sizes[k] = _frobenius_norm(matrices[k])
+        if not np.isfinite(sizes[k]):
+            checked_block(names[k], layers[:, :, k], layers.shape[:2])
+            raise InputError(f"kernel {names[k]!r} has values so large that their squares overflow; scale it down")
+        if not trusted:
+            _symmetrise(names[k], layers[:, :, k], matrices[k])
 
-    in_threads(measure, range(len(names)), work=matrices.size)
-    for k, (name, size) in enumerate(zip(names, sizes, strict=True)):
-        if not np.isfinite(size):
-            checked_block(name, layers[:, :, k], layers.shape[:2])
-            raise InputError(f"kernel {name!r} has values so large that their squares overflow; scale it down")
-        if size > 0 and not trusted:
-            _symmetrise(name, layers[:, :, k], matrices[k])
-            if not _factors_in_single_precision(matrices[k], size):
-                _check_semidefinite(name, matrices[k], size)
+    in_threads(prepare, range(len(names)), work=matrices.size)
+    for name, matrix, size in zip(names, matrices, sizes, strict=True):
+        if not trusted and size > 0 and not _factors_in_single_precision(matrix, size):
+            _check_semidefinite(name, matrix, size)
     return matrices
 
 
@@ -91,20 +91,20 @@ def _frobenius_norm(matrix: Floats) -> float:
 
 def _symmetrise(name: str, given: Floats, matrix: Floats) -> None:
     """Average ``matrix``, a copy of ``given``, with its transpose. The two may differ only by rounding."""
-    allowed = _ASYMMETRY * max(matrix.max(), -matrix.min())
+    asymmetry = 0.0
     for rows, columns in combinations_with_replacement(slices(len(matrix), _TILE), 2):
-        tile = matrix[rows, columns]
-        step = matrix[columns, rows].T - tile
-        if max(step.max(), -step.min()) > allowed:
-            row, column = np.unravel_index((given - given.T).argmax(), given.shape)
-            raise InputError(
-                f"kernel {name!r} is not symmetric: [{row}, {column}] is {given[row, column]:.6g} "
-                f"and [{column}, {row}] is {given[column, row]:.6g}"
-            )
-        if step.any():
-            tile += matrix[columns, rows].T
-            tile /= 2
-            matrix[columns, rows] = tile.T
+        tile, mean = matrix[rows, columns], matrix[columns, rows].T.copy()
+        if gap := np.abs(step := mean - tile, out=step).max():
+            asymmetry = max(asymmetry, gap)
+            mean += tile
+            matrix[columns, rows] = np.multiply(mean, 0.5, out=tile).T
+    # A kernel's largest entry is on its diagonal, so the others seldom need reading.
+    if asymmetry > _ASYMMETRY * given.diagonal().max() and asymmetry > _ASYMMETRY * np.abs(given).max():
+        row, column = np.unravel_index((given - given.T).argmax(), given.shape)
+        raise InputError(
+            f"kernel {name!r} is not symmetric: [{row}, {column}] is {given[row, column]:.6g} "
+            f"and [{column}, {row}] is {given[column, row]:.6g}"
+        )
 
 
 def _factors_in_single_precision(symmetric: Floats, size: float) -> bool:
@@ -114,7 +114,9 @@ def _factors_in_single_precision(symmetric: Floats, size: float) -> bool:
     """
     work = np.empty(symmetric.shape, dtype=np.float32)
     for rows in slices(len(work), _TILE):
-        np.add(symmetric[rows, rows.start :] / size, _NEGLIGIBLE, out=work[rows, rows.start :])
+        part = work[rows, rows.start :]
+        np.divide(symmetric[rows, rows.start :], size, out=part)
+        part += _NEGLIGIBLE
     work.flat[:: len(work) + 1] += _ROUNDING / 2
     # The transpose is in Fortran's order, so LAPACK works in place. An overflow leaves NaN, and no report of failure.
     factor, failed = linalg.lapack.spotrf(work.T, lower=True, clean=False, overwrite_a=True)

@@ -17,7 +17,7 @@ from marginbench.tasks._common.types import Floats, Ints
 # times over, and exp(-200) is too small to affect a result.
 MIN_RBF_EXPONENT = -200.0
 # The same for values that will be rounded to single precision, whose range ends near exp(-87).
-MIN_SINGLE_EXPONENT = -40.0
+_MIN_SINGLE_EXPONENT = -40.0
 # A squared distance below this share of the two points' squared norms is only rounding, and is set to 0.
 _DISTANCE_ROUNDING = 5e-15
 # Each squaring doubles the relative error, so after this many a new exponential is taken.
@@ -42,13 +42,13 @@ _LOG2_HIGH, _LOG2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 class RBFBank:
     """The kernels ``factors[k] * exp(-distance / kappas[k])``, on squared distances in arrays in C order."""
 
-    def __init__(self, kappas: Sequence[float], factors: Sequence[float], floor: float = MIN_RBF_EXPONENT) -> None:
+    def __init__(self, kappas: Sequence[float], factors: Sequence[float]) -> None:
         self._order, rates, squarings = _steps(tuple(kappas))
-        self._steps = rates, squarings, np.array(factors, dtype=np.float64)[self._order], floor
+        self._steps = rates, squarings, np.array(factors, dtype=np.float64)[self._order]
 
-    def to_sum(self, distances: Floats) -> Floats:
-        """Replace each distance by the sum of the kernels."""
-        self._evaluate(distances, np.zeros_like(self._order), _NO_COEF, distances[None], 0)
+    def to_sum(self, distances: Floats, *, single: bool = False) -> Floats:
+        """Replace each distance by the sum of the kernels, which will be kept in ``single`` precision or in double."""
+        self._evaluate(distances, 0 * self._order, _NO_COEF, distances[None], 0, single)
         return distances
 
     def write(self, out: Floats, layers: Ints, rows: slice) -> None:
@@ -59,11 +59,13 @@ class RBFBank:
         """Add ``coef.T`` times kernel k to ``out[k]``. Zeros in ``coef`` cost nothing, which BLAS cannot offer."""
         self._evaluate(distances, self._order, coef, out, 0)
 
-    def _evaluate(self, distances: Floats, layers: Ints, coef: Floats, out: Floats, offset: int) -> None:
+    def _evaluate(
+        self, distances: Floats, layers: Ints, coef: Floats, out: Floats, at: int, single: bool = False
+    ) -> None:
         if distances.size:
             scratch = np.empty((3, distances.shape[1] if len(coef) else _RUN))
-            flat = out.reshape(len(out), -1)
-            _evaluate(distances.reshape(-1), *self._steps, layers, coef, flat, offset, *scratch)
+            floor, flat = _MIN_SINGLE_EXPONENT if single else MIN_RBF_EXPONENT, out.reshape(len(out), -1)
+            _evaluate(distances.reshape(-1), *self._steps, floor, layers, coef, flat, at, *scratch)
 
 
 @lru_cache(maxsize=64)

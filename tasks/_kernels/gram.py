@@ -1,7 +1,8 @@
 """A set's kernel values, in whichever form a caller needs, so that none has to hold a whole matrix."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +11,15 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.stopwatch import cached
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
-from marginbench.tasks._kernels.exponentials import MIN_RBF_EXPONENT, MIN_SINGLE_EXPONENT
 from marginbench.tasks._kernels.member import Member
 from marginbench.tasks._kernels.pairwise import slices
 from marginbench.tasks._kernels.spec import KernelSet
-from marginbench.tasks._kernels.tiles import KernelSum, Side
+from marginbench.tasks._kernels.tiles import KernelSum
 
 # The new examples whose radii are found at a time, since some kernels take each one's whole row for that.
 _RADIUS_ROWS = 256
+# Members with their weights.
+_Terms = dict[Member, float]
 
 
 class Gram:
@@ -52,46 +54,32 @@ class Gram:
         """The training matrices of the chosen members, shape (len(chosen), n, n)."""
         size = memory.FLOAT_BYTES * len(chosen) * self.order**2
         memory.require(size, f"storing {len(chosen)} kernels on {self.order:,} examples")
-        terms, stack = self._each_of(chosen), np.empty((len(chosen), self.order, self.order))
-        KernelSum(terms).fill_stack(self._train(terms), stack)
-        return stack
+        return KernelSum(self._each_of(chosen), self.order).fill_stack(np.empty((len(chosen), self.order, self.order)))
 
     def matrix(self, weights: Floats) -> Floats:
         """The weighted sum of the training matrices."""
         memory.require(memory.FLOAT_BYTES * self.order**2, f"storing a kernel on {self.order:,} examples")
-        terms, matrix = self._terms(weights), np.empty((self.order, self.order))
-        KernelSum(terms).fill_symmetric(self._train(terms), matrix)
-        return matrix
+        return KernelSum(self._terms(weights), self.order).fill_matrix(np.empty((self.order, self.order)))
 
-    def block(
-        self, weights: Floats, rows: Ints | slice, columns: Ints | slice, out: np.ndarray | None = None
-    ) -> Floats:
+    def block(self, weights: Floats, rows: Ints | slice, columns: Ints | slice, out: Any = None) -> Floats:
         """Those rows and columns of ``matrix(weights)``, as a new array or in ``out``, which may hold float32."""
-        terms = self._terms(weights)
-        train = self._train(terms)
-        left, right = train[rows], train[columns]
-        out = np.empty((len(left), len(right))) if out is None else out
-        KernelSum(terms, floor=MIN_SINGLE_EXPONENT if out.itemsize == 4 else MIN_RBF_EXPONENT).fill(left, right, out)
-        return out
+        total = KernelSum(self._terms(weights), self.order)
+        return total.block(total.train[rows], total.train[columns], out)
 
     def product(self, weights: Floats, coef: Floats, support: Ints | None = None) -> Floats:
         """``matrix(weights) @ coef``, without the matrix. ``coef`` is as in ``cross``, and zero rows cost nothing."""
-        terms = self._terms(weights)
-        return self._expansion(terms, self._train(terms), coef, support)
+        return self._expansion(None, self._terms(weights), coef, support)
 
     def products(self, coef: Floats) -> Floats:
         """The ``product`` with each member, shape (p, n, K)."""
         if any(member.raw.is_linear for member in self.members):
             return np.stack([self.product(self.only(k), coef) for k in range(len(self.members))])
-        terms, support = self._each_of(range(len(self.members))), np.flatnonzero(coef.any(axis=1))
-        train, used = self._train(terms), np.ascontiguousarray(coef[support], dtype=np.float64)
-        return KernelSum(terms).products(train, train[support], used).transpose(0, 2, 1)
+        each, support = KernelSum(dict.fromkeys(self._measured(), 1.0), self.order), np.flatnonzero(coef.any(axis=1))
+        return each.products(support, np.ascontiguousarray(coef[support], dtype=np.float64)).transpose(0, 2, 1)
 
     def diagonal(self, weights: Floats) -> Floats:
         """The diagonal of ``matrix(weights)``."""
-        return sum(
-            (weight * member.diagonal() for member, weight in self._terms(weights).items()), np.zeros(self.order)
-        )
+        return np.sum([weight * member.diagonal() for member, weight in self._terms(weights).items()], axis=0)
 
     def scales(self) -> Floats:
         """The factor that trace or variance normalisation puts on each member."""
@@ -109,13 +97,11 @@ class Gram:
         what = f"a kernel between {len(examples):,} and {self.order:,} examples"
         memory.require(memory.FLOAT_BYTES * shape[0] * shape[1], what)
         with np.errstate(over="ignore", invalid="ignore"):
-            kernels = {member.raw.space: member.raw for member in terms}
-            points = {space: raw.prepared(raw.points(examples)) for space, raw in kernels.items()}
-            new = Side(points, np.arange(len(examples)), new=True)
             if coef is None:
-                KernelSum(terms).fill(new, self._train(terms), result := np.empty(shape))
+                total = KernelSum(terms, self.order)
+                result = total.block(total.side(examples), total.train)
             else:
-                result = self._expansion(terms, new, coef, support)
+                result = self._expansion(examples, terms, coef, support)
         # Refuse NaN scores here, since an argmax would silently turn them into a prediction of the first class.
         if not (finite := np.isfinite(result).all(axis=1)).all():
             raise InputError(f"a kernel overflows at new example {finite.argmin()}; look for a huge value in that row")
@@ -142,35 +128,33 @@ class Gram:
                 member_rounding[rows] = member.rounding(points[rows], moves[rows])
         return rounding
 
-    def _expansion(self, terms: dict[Member, float], left: Side, coef: Floats, support: Ints | None) -> Floats:
-        """The kernels between ``left`` and the ``support``, times ``coef``."""
+    def _expansion(self, new: Examples | None, terms: _Terms, coef: Floats, support: Ints | None) -> Floats:
+        """The kernels between ``new`` examples, or else the training set, and the ``support``, times ``coef``."""
         support = np.arange(self.order) if support is None else support
         if not (used := coef.any(axis=1)).all():
             coef, support = coef[used], support[used]
-        # Multiplying from the right saves forming a linear kernel, but takes a weight for each feature.
-        linear = [
-            member
-            for member in terms
-            if member.raw.is_linear and memory.may_store(memory.FLOAT_BYTES * member.raw.train.shape[1] * coef.shape[1])
-        ]
-        parts = [terms[m] * m.linear_product(left.points[m.raw.space], coef, support) for m in linear]
-        if others := {member: weight for member, weight in terms.items() if member not in linear}:
-            if left.new and any(member.spec.center for member in others):  # a new example's mean takes its whole row
+        result, others = np.zeros((self.order if new is None else len(new), coef.shape[1])), {}
+        for member, weight in terms.items():
+            raw = member.raw
+            # Multiplying from the right saves forming a linear kernel, but takes a weight for each feature.
+            if raw.is_linear and memory.may_store(memory.FLOAT_BYTES * raw.train.shape[1] * coef.shape[1]):
+                result += member.linear_product(raw.train if new is None else raw.points(new), weight * coef, support)
+            else:
+                others[member] = weight
+        if others:
+            if new is not None and any(member.spec.center for member in others):  # a new row's mean takes all of it
                 coef, support = spread_rows(coef, support, self.order), np.arange(self.order)
-            parts.append(KernelSum(others).product(left, self._train(others)[support], coef))
-        return sum(parts[1:], parts[0]) if parts else np.zeros((len(left), coef.shape[1]))
+            total = KernelSum(others, self.order)
+            total.add_product(total.train if new is None else total.side(new), total.train[support], coef, result)
+        return result
 
-    def _terms(self, weights: Floats) -> dict[Member, float]:
+    def _terms(self, weights: Floats) -> _Terms:
         """The members that have a weight, ready to give values."""
         return {member: weight for member, weight in zip(self._measured(), weights.tolist(), strict=True) if weight}
 
-    def _each_of(self, chosen: Sequence[int]) -> dict[Member, float]:
+    def _each_of(self, chosen: Sequence[int]) -> _Terms:
         members = self._measured()
         return {members[k]: 1.0 for k in chosen}
-
-    def _train(self, members: Iterable[Member]) -> Side:
-        kernels = {member.raw.space: member.raw for member in members}
-        return Side({space: raw.prepared_train for space, raw in kernels.items()}, np.arange(self.order))
 
     def _measured(self) -> list[Member]:
         """The members, with the row means that they need."""
@@ -180,14 +164,10 @@ class Gram:
 
     def _measure(self) -> bool:
         missing = [member for member in self.members if member.needs_means and member.row_means is None]
-        if others := {member: 1.0 for member in missing if not member.raw.is_linear}:
-            train = self._train(others)
-            sums = KernelSum(others, raw=True).products(train, train, np.ones((self.order, 1)))
-            for member, (total,) in zip(others, sums, strict=True):
-                member.row_means = total / self.order
+        others = {member: 1 / self.order for member in missing if not member.raw.is_linear}
+        sums = iter(KernelSum(others, self.order, raw=True).products(slice(None), np.ones((self.order, 1))))
         for member in missing:
-            if member.raw.is_linear:
-                member.row_means = member.linear_means(member.raw.train)
+            member.row_means = next(sums)[0] if member in others else member.linear_means(member.raw.train)
         return True
 
 

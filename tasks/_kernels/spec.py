@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -127,7 +128,13 @@ def bank(count: int) -> KernelSet:
 
 def parse_kernels(entry: str | Mapping | Sequence, *, folder: Path | None = None) -> KernelSet:
     """Read a catalogue name, a file name, a kernel's mapping, a list of these, or ``{name, kernels}``."""
-    return _parse(entry, folder or Path(), {})
+    known = isinstance(entry, str) and entry in catalog("kernels")
+    return _parse_name(str(entry)) if known else _parse(entry, folder or Path(), {})
+
+
+@cache  # an estimator asks at every fit
+def _parse_name(name: str) -> KernelSet:
+    return _parse(name, Path(), {})
 
 
 def named_set(name: str, members: Iterable[KernelSpec]) -> KernelSet:

@@ -8,20 +8,19 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
-from typing import Any, TypeVar
+from itertools import combinations_with_replacement, product
+from typing import Any
 
 import numpy as np
 
 from marginbench.tasks._common.blas_threads import numpy_on_one_thread
 from marginbench.tasks._common.jit import in_threads
 from marginbench.tasks._common.types import Floats, Ints
-from marginbench.tasks._kernels.exponentials import MIN_RBF_EXPONENT, RBFBank
+from marginbench.tasks._data.examples import Examples
+from marginbench.tasks._kernels.exponentials import RBFBank
 from marginbench.tasks._kernels.member import Member
 from marginbench.tasks._kernels.pairwise import slices
-from marginbench.tasks._kernels.raw import RBF, SmoothKernel, UserFunction
-
-PartT = TypeVar("PartT")
+from marginbench.tasks._kernels.raw import RBF, SmoothKernel
 
 # The side of a tile, which affects how sums are rounded. With smaller ones, threads wait too often for Python's lock.
 _SIDE = 512
@@ -52,13 +51,17 @@ class Side:
 
 
 class KernelSum:
-    """The sum of some members' kernels, given as ``terms`` that map each to its weight.
+    """The sum of some members' kernels on ``order`` training examples. ``terms`` maps each member to its weight.
 
-    The right side of a block always holds training examples. With ``raw``, the kernels are left unfinished.
+    With ``raw``, the kernels are left unfinished.
+
+    Attributes:
+        train: All the training examples. The right side of a block always holds some of them.
     """
 
-    def __init__(self, terms: Mapping[Member, float], *, raw: bool = False, floor: float = MIN_RBF_EXPONENT) -> None:
-        self._terms, self._raw = terms, raw
+    def __init__(self, terms: Mapping[Member, float], order: int, *, raw: bool = False) -> None:
+        self._terms, self._raw, self._kernels = terms, raw, {member.raw.space: member.raw for member in terms}
+        self.train = Side({space: kernel.prepared_train for space, kernel in self._kernels.items()}, np.arange(order))
         self._others: list[Member] = []
         by_space = defaultdict(list)
         for member in terms:
@@ -66,71 +69,73 @@ class KernelSum:
             (by_space[member.raw.space] if is_plain_rbf else self._others).append(member)
         # The RBF kernels that share their distances and their exponentials.
         self._banks = [
-            (bank, RBFBank([m.raw.kappa for m in bank], [terms[m] * (1 if raw else m.scale) for m in bank], floor))
+            (bank, RBFBank([m.raw.kappa for m in bank], [terms[m] * (1 if raw else m.scale) for m in bank]))
             for bank in by_space.values()
         ]
-        kernels = [members[0].raw for members, _ in self._banks] + [member.raw for member in self._others]
-        dense = [kernel for kernel in kernels if isinstance(kernel, SmoothKernel) and not kernel.is_sparse]
+        dense = [own for own in self._kernels.values() if isinstance(own, SmoothKernel) and not own.is_sparse]
         self._work = 1 + len(terms) + sum(kernel.train.shape[1] for kernel in dense) / _FEATURES_PER_VALUE
-        if any(isinstance(kernel, UserFunction) for kernel in kernels):
+        if any(member.spec.type == "function" for member in terms):
             self._work = 0  # it may not be safe to call from several threads
 
-    def fill(self, left: Side, right: Side, out: np.ndarray) -> None:
-        """Write the block between the two sides to ``out``."""
+    def side(self, examples: Examples) -> Side:
+        points = {space: kernel.prepared(kernel.points(examples)) for space, kernel in self._kernels.items()}
+        return Side(points, np.arange(len(examples)), new=True)
+
+    def block(self, left: Side, right: Side, out: np.ndarray | None = None) -> Floats:
+        """The values between the two sides."""
+        block = np.empty((len(left), len(right))) if out is None else out
 
         def fill(tile: tuple[slice, slice]) -> None:
-            out[tile] = self._values(left[tile[0]], right[tile[1]])
+            block[tile] = self._values(left[tile[0]], right[tile[1]], single=block.dtype == np.float32)
 
-        self._each(fill, list(product(*self._cuts(left, right))), out.size)
+        self._each(fill, list(product(*self._cuts(left, right))), block.size)
+        return block
 
-    def fill_symmetric(self, side: Side, out: Floats, of: Callable[[Side, Side], Floats] | None = None) -> None:
-        """The same for a side with itself, from the lower triangle. ``of`` gives other values than the kernels'."""
+    def fill_matrix(self, out: Floats, of: Callable[[Side, Side], Floats] | None = None) -> Floats:
+        """Write the training matrix to ``out``, from its lower triangle. ``of`` gives other values in its place."""
 
         def fill(tile: tuple[slice, slice]) -> None:
-            rows, columns = tile
-            values = (of or self._values)(side[rows], side[columns])
-            if rows == columns:
-                values = np.maximum(values, values.T)  # they can differ by rounding
-            else:
-                out[columns, rows] = values.T
-            out[rows, columns] = values
+            columns, rows = tile
+            values = (of or self._values)(self.train[rows], self.train[columns])
+            # On the diagonal, the two halves can differ by rounding.
+            out[columns, rows] = np.maximum(values, values.T) if rows == columns else values.T
+            if rows != columns:
+                out[rows, columns] = values
 
-        parts = slices(len(side), _SYMMETRIC_SIDE)
-        self._each(
-            fill, [(rows, columns) for rows in parts for columns in parts if columns.start <= rows.start], out.size / 2
-        )
+        self._each(fill, list(combinations_with_replacement(slices(len(out), _SYMMETRIC_SIDE), 2)), out.size / 2)
+        return out
 
-    def fill_stack(self, side: Side, out: Floats) -> None:
-        """Write each term's own matrix to a layer of ``out``."""
+    def fill_stack(self, out: Floats) -> Floats:
+        """Write each term's own training matrix to a layer of ``out``."""
         layers = {member: layer for layer, member in enumerate(self._terms)}
         for member in self._others:
-            KernelSum({member: self._terms[member]}).fill_symmetric(side, out[layers[member]])
+            self._alone(member).fill_matrix(out[layers[member]])
         for members, bank in self._banks:
             # For a bank, mirroring each kernel would cost more than computing it. So only the distances are mirrored.
             own = np.array([layers[member] for member in members])
-            self.fill_symmetric(side, out[own[0]], partial(_pairwise, members[0]))
-            self._each(partial(bank.write, out, own), slices(len(side), _SYMMETRIC_SIDE), len(side) ** 2)
+            distances = self.fill_matrix(out[own[0]], partial(_pairwise, members[0]))
+            self._each(partial(bank.write, out, own), slices(len(distances), _SYMMETRIC_SIDE), distances.size)
+        return out
 
-    def product(self, left: Side, right: Side, coef: Floats) -> Floats:
-        """The block times ``coef``."""
-        result, (strips, parts) = np.zeros((len(left), coef.shape[1])), self._cuts(left, right)
+    def add_product(self, left: Side, right: Side, coef: Floats, out: Floats) -> None:
+        """Add the block times ``coef`` to ``out``."""
+        strips, parts = self._cuts(left, right)
         rights = [right[part] for part in parts]
 
         def add(rows: slice) -> None:
             strip = left[rows]
             for part, columns in zip(parts, rights, strict=True):
-                result[rows] += self._values(strip, columns) @ coef[part]
+                out[rows] += self._values(strip, columns) @ coef[part]
 
         self._each(add, strips, len(left) * len(right))
-        return result
 
-    def products(self, left: Side, right: Side, coef: Floats) -> Floats:
-        """Each term's own block times ``coef``, transposed: shape (terms, K, len(left)). ``left`` cannot be new."""
-        result = np.empty((len(self._terms), coef.shape[1], len(left)))
+    def products(self, support: Ints | slice, coef: Floats) -> Floats:
+        """Each term's own columns at the ``support`` times ``coef``, transposed: shape (terms, K, n)."""
+        left, right = self.train, self.train[support]
+        result = np.zeros((len(self._terms), coef.shape[1], len(left)))
         layers = {member: layer for layer, member in enumerate(self._terms)}
         for member in self._others:
-            alone = KernelSum({member: self._terms[member]}, raw=self._raw)
-            result[layers[member]] = alone.product(left, right, coef).T
+            self._alone(member).add_product(left, right, coef, result[layers[member]].T)
         parts, strips = self._cuts(right, left)
         rights = [right[part] for part in parts]
 
@@ -145,11 +150,14 @@ class KernelSum:
         self._each(fill, strips, len(left) * len(right) * len(self._banks))
         return result
 
-    def _values(self, left: Side, right: Side) -> Floats:
+    def _alone(self, member: Member) -> "KernelSum":
+        return KernelSum({member: self._terms[member]}, len(self.train), raw=self._raw)
+
+    def _values(self, left: Side, right: Side, *, single: bool = False) -> Floats:
         """One tile, as a new array."""
         total = None
         for members, bank in self._banks:
-            total = _add(total, bank.to_sum(_pairwise(members[0], left, right)))
+            total = _add(total, bank.to_sum(_pairwise(members[0], left, right), single=single))
         for member in self._others:
             values = member.raw.finish(_pairwise(member, left, right))
             if left.new:
@@ -168,8 +176,8 @@ class KernelSum:
             return slices(len(left), _SYMMETRIC_SIDE), [slice(len(right))]
         return _even_parts(len(left), _SIDE), _even_parts(len(right), _SIDE**2 // min(len(left) + 1, _SIDE))
 
-    def _each(self, function: Callable[[PartT], None], parts: Sequence[PartT], values: float) -> None:
-        def quietly(part: PartT) -> None:
+    def _each(self, function: Callable[[Any], None], parts: Sequence[Any], values: float) -> None:
+        def quietly(part: Any) -> None:
             with np.errstate(over="ignore", invalid="ignore"):  # ``Gram.cross`` refuses what overflows
                 function(part)
 
