@@ -8,9 +8,10 @@
 robust_ipm:
   about: tuned coordinate ascent and interior point
   family: robust
-  _target_: marginbench.tasks._families.robust.ipm.solver.robust_ipm
+  _target_: marginbench.tasks._families.robust.tuned.robust_ipm
   axes: [radius]
-  revision: 2
+  whole_kernel: true
+  revision: 3
   colour: 1
   tuned: true
 

@@ -24,9 +24,13 @@ def limit() -> int:
     return _limit if _limit is not None else int(min(allowance.shared_memory(), allowance.process_memory()))
 
 
+def storable() -> float:
+    """The most bytes of kernel values that are better kept than computed again."""
+    return min(STORED_BYTES, limit() * _STORED_SHARE)
+
+
 def may_store(size: float) -> bool:
-    """Whether that many bytes of kernel values are better kept than computed again."""
-    return size <= min(STORED_BYTES, limit() * _STORED_SHARE)
+    return size <= storable()
 
 
 def require(size: float, what: str) -> None:

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from marginbench import RobustProblem, Solution
-from marginbench.tasks._families.robust.ipm.solver import robust_ipm
+from marginbench.tasks._families.robust.tuned import robust_ipm
 
 
 def solve(problem: RobustProblem, tol: float) -> Solution:

@@ -22,6 +22,7 @@ class Formulation:
         arguments: Further keyword arguments for the target.
         revision: Changes whenever its results would: declared for ours, a hash of the source for a user's.
         mean_kernel: It solves for one kernel, and so is given the unweighted mean of several.
+        whole_kernel: It can solve on the whole kernel, and so is given no components when nothing is truncated.
         catalog_name: If it is one of ours, its entry in the catalogue. A sweep may give it another ``name``.
         function: The solver itself, if an estimator was given it. It may have no dotted name, so ``target`` is empty.
         labels: What a user's classifier calls each class of the dataset, by the class's name. If this is empty, it
@@ -36,6 +37,7 @@ class Formulation:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     revision: str = ""
     mean_kernel: bool = False
+    whole_kernel: bool = False
     catalog_name: str = ""
     function: Callable[..., Any] | None = None
     labels: Mapping[str, int] = field(default_factory=dict)
@@ -59,6 +61,7 @@ def shipped_formulation(name: str, family: str | None = None) -> Formulation:
         axes=tuple(entry["axes"]),
         revision=str(entry["revision"]),
         mean_kernel=entry.get("mean_kernel", False),
+        whole_kernel=entry.get("whole_kernel", False),
         catalog_name=name,
     )
 

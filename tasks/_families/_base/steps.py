@@ -60,6 +60,12 @@ class TrainingSet:
         return None if radii is None else np.sqrt(kernel_weights @ radii**2)
 
 
+class Untruncated:
+    """The basis of a problem on the whole mean kernel, whose components are neither found nor counted."""
+
+    count, r_t, approximation = None, 1.0, ""
+
+
 ProblemT = TypeVar("ProblemT")
 
 
@@ -73,7 +79,7 @@ class BuiltProblem(Generic[ProblemT]):
     method: Method
     training: TrainingSet
     problem: ProblemT
-    basis: Components | Truncated | None = None
+    basis: Components | Truncated | Untruncated | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.types import Floats
+from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._families._base.balance import balancing_factors
 from marginbench.tasks._families._base.solution import Certificate, Status
 from marginbench.tasks._families.robust.problem import RobustModel, RobustMultipliers, RobustProblem, RobustSolution
@@ -65,29 +65,33 @@ def _dual_bound(problem: RobustProblem, multipliers: RobustMultipliers) -> float
     return alpha_sum - gradient_norm**2 / (2 * problem.nu * (problem.n_classes + 1))
 
 
-def _repaired_terms(problem: RobustProblem, multipliers: RobustMultipliers) -> tuple[float, float]:
-    """sum(alpha) and |G| of the multipliers after they are repaired, since only feasible ones give a bound."""
-    # 1. Clip each alpha to its bounds.
+def feasible_alpha(problem: RobustProblem, alpha: Floats) -> Floats:
+    """``alpha`` clipped to its bounds, and then scaled down until as much enters each class as leaves it."""
     one_hot = np.eye(problem.n_classes)[problem.labels]
     ceiling = np.inf if problem.nu == 1 else (1 - problem.nu) * problem.sample_weight[:, None]
-    alpha = np.clip(multipliers.alpha, 0, ceiling) * (1 - one_hot)
-
-    # 2. Scale them down until as much alpha enters each class as leaves it.
+    alpha = np.clip(alpha, 0, ceiling) * (1 - one_hot)
     flows = one_hot.T @ alpha
-    if not np.isfinite(flows.sum()):
-        return np.nan, np.nan
-    alpha *= balancing_factors(flows)[problem.labels]
+    return alpha * (balancing_factors(flows)[problem.labels] if np.isfinite(flows.sum()) else np.nan)
 
-    # 3. Shrink each s_ij to the norm that its pair's alpha and radii allow.
+
+def signed_multipliers(labels: Ints, alpha: Floats) -> Floats:
+    """How often each example counts in each row of G: its alphas' sum for its own class, and -alpha for the others."""
+    return np.eye(alpha.shape[1])[labels] * alpha.sum(axis=1, keepdims=True) - alpha
+
+
+def _repaired_terms(problem: RobustProblem, multipliers: RobustMultipliers) -> tuple[float, float]:
+    """sum(alpha) and |G| of the multipliers after they are repaired, since only feasible ones give a bound."""
+    alpha, eye = feasible_alpha(problem, multipliers.alpha), np.eye(problem.n_classes)
+
+    # Shrink each s_ij to the norm that its pair's alpha and radii allow.
     first, second = np.triu_indices(problem.n_classes, 1)
-    radius_sums = one_hot.T @ (problem.radii[:, None] * alpha)
+    radius_sums = eye[problem.labels].T @ (problem.radii[:, None] * alpha)
     max_norms = (radius_sums + radius_sums.T)[first, second]
     norms = np.linalg.norm(multipliers.pair_vectors, axis=1)
     shrinkage = np.divide(max_norms, norms, out=np.ones_like(norms), where=norms > max_norms)
     vectors = multipliers.pair_vectors * shrinkage[:, None]
 
-    eye = np.eye(problem.n_classes)
-    gradient = (one_hot * alpha.sum(axis=1, keepdims=True) - alpha).T @ problem.features
+    gradient = signed_multipliers(problem.labels, alpha).T @ problem.features
     gradient += (eye[first] - eye[second]).T @ vectors
     return float(alpha.sum()), float(np.linalg.norm(gradient))
 

@@ -1,12 +1,14 @@
 """The robust multiclass SVM as a scikit-learn classifier."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from marginbench.tasks._common.blas_threads import numpy_on_one_thread
+from marginbench.tasks._common.checks import or_word
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._declarations import axes
@@ -16,12 +18,9 @@ from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.robust import ties
 from marginbench.tasks._families.robust.family import ROBUST
 from marginbench.tasks._families.robust.scoring import pair_distances
-from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.spec import KernelSet, KernelSpec, parse_kernels
 
-# The most of the variance in feature space that r_a="auto" leaves out. With kappa="scale" the variance is about half of
-# the trace, so that the usual share of the trace already meets this.
-_LOST_VARIANCE = 0.03
+_AUTOMATIC_COST = 10
 
 
 class RobustSVC(KernelClassifier):
@@ -133,13 +132,13 @@ class RobustSVC(KernelClassifier):
         kernel: Any = ROBUST.default_kernels,
         kappa: float | str = axes.KAPPA.default,
         degree: int = KernelSpec.degree,
-        nu: float = axes.NU.default,
+        nu: float | str = "auto",
         radius: float = 0.0,  # a sweep's default follows its noise, and an estimator adds none
         r_a: float | str = "auto",
         n_components: int | None = None,
         eigen_solver: str = axes.EIGEN_SOLVER.default,
         formulation: str | Callable[..., Solution[Any, Any]] = "auto",
-        tol: float = 1e-6,  # tighter than a sweep's default, since one fit can afford it
+        tol: float = 1e-3,
         solver: str = axes.SOLVER.default,
         class_weight: Mapping[Any, float] | str | None = None,
         warm_start: bool = False,
@@ -184,23 +183,25 @@ class RobustSVC(KernelClassifier):
         self : RobustSVC
             The fitted estimator.
         """
-        automatic = isinstance(self.r_a, str) and self.r_a == "auto"
-        own_axes: list[axes.Axis[Any]] = [axes.NU, axes.RADIUS, axes.EIGEN_SOLVER, *([] if automatic else [axes.R_A])]
-        settings = {axis.name: axis.check(axis.name, getattr(self, axis.name)) for axis in own_axes}
-        if self.n_components is not None:
-            settings.pop(axes.R_A.name, None)
+        settings = {
+            axis.name: axis.check(axis.name, getattr(self, axis.name)) for axis in (axes.RADIUS, axes.EIGEN_SOLVER)
+        }
+        nu = or_word(axes.NU.check, "auto")("nu", self.nu)
+        r_a = or_word(axes.R_A.check, "auto")("r_a", self.r_a)
+        if self.n_components is None:
+            settings[axes.R_A.name] = 1.0 if r_a == "auto" else r_a
         formulation = checked_formulation(self.formulation, ROBUST, auto="robust_ipm")
         method = self._method(formulation, settings)
         data = self._fit_data(X, y, self._kernel_set(), sample_weight, sample_radius)
         moves = self.radius if sample_radius is None else data.training.sample_radius
         if np.any(np.asarray(moves)) and axes.RADIUS.name not in formulation.axes:
             raise InputError(f"{formulation.name} is the ordinary M-SVM and has no radius; use formulation='auto'")
-        if automatic and self.n_components is None:
-            r_a = _automatic_r_a(data.training.kernels, exact=self.eigen_solver == "exact")
-            method = self._method(formulation, {**settings, axes.R_A.name: r_a})
-        _, predictor = self._fit(method, data)
-        components, model = predictor.components, predictor.model
-        self.n_components_, self.r_t_, self.approximation_ = components.count, components.r_t, components.approximation
+        if nu == "auto":
+            nu = 1 / (1 + _AUTOMATIC_COST * (data.training.n_classes + 1))
+        built, predictor = self._fit(replace(method, settings={**method.settings, axes.NU.name: nu}), data)
+        components, model, basis = predictor.components, predictor.model, built.basis
+        assert basis is not None
+        self.nu_, self.n_components_, self.r_t_, self.approximation_ = nu, basis.count, basis.r_t, basis.approximation
         self._distances = pair_distances(model) if self._precomputed else None
         self._keep(data, data.training.kernels.gram.uniform, components.dual_coef(model.weights), model.intercept)
         return self
@@ -235,15 +236,3 @@ class RobustSVC(KernelClassifier):
             return None
         poly = isinstance(self.kernel, str) and self.kernel == "poly"
         return parse_kernels({"type": "poly", "degree": self.degree} if poly else self.kernel).with_kappa(self.kappa)
-
-
-def _automatic_r_a(kernels: FittedKernels, *, exact: bool) -> float:
-    """A share of the trace that keeps what tells the examples apart.
-
-    The trace is the examples' variance in feature space plus the squared length of their mean. The mean tells no
-    classes apart, yet has nearly all of the trace if the features lie far from 0 or an RBF kernel is wide.
-    """
-    if all(member.spec.type == "linear" and not member.cosine for member in kernels.gram.members):
-        return 1.0  # there are no more components than features, and the model then ignores where the origin is
-    usual = ROBUST.defaults[axes.R_A.name]
-    return float(np.clip(1 - _LOST_VARIANCE * kernels.variance_share(usual, exact=exact), usual, 1))

@@ -12,21 +12,32 @@ from marginbench.tasks._declarations import axes as axis
 from marginbench.tasks._families._base.certified import CertifiedFamily
 from marginbench.tasks._families._base.formulation import Formulation, Method
 from marginbench.tasks._families._base.margins import with_norm_bound
-from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, HeldOutSet, TrainingSet
+from marginbench.tasks._families._base.solution import Certificate
+from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, HeldOutSet, TrainingSet, Untruncated
 from marginbench.tasks._families.robust import certificate, ties
 from marginbench.tasks._families.robust.canonical import canonical
 from marginbench.tasks._families.robust.measures import FUSED_PAIRS, NEVER_PREDICTED, TIED
 from marginbench.tasks._families.robust.predictor import RobustPredictor
-from marginbench.tasks._families.robust.problem import RobustModel, RobustProblem
+from marginbench.tasks._families.robust.problem import RobustModel, RobustSolution
 from marginbench.tasks._families.robust.scoring import pair_distances
+from marginbench.tasks._families.robust.whole_kernel import (
+    AnyRobustProblem,
+    ProjectedModel,
+    WholeKernelProblem,
+    as_stated,
+)
 from marginbench.tasks._kernels.fitted import Components
 from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._worst_case.bracket import AttackTarget
 from marginbench.tasks._worst_case.expansion import DecisionRule, KernelExpansion
 
+# The whole kernel's time grows with the square of the rows. On more than this many, r_a=1 is approximated by as many
+# components as have this many values, and at least these.
+_MOST_WHOLE_KERNEL_ROWS, _COMPONENT_VALUES, _FEWEST_COMPONENTS = 100_000, 1e8, 100
 
-class RobustFamily(CertifiedFamily[RobustProblem]):
-    """The robust multiclass SVM, on the leading components of the mean kernel."""
+
+class RobustFamily(CertifiedFamily[AnyRobustProblem]):
+    """The robust multiclass SVM, on the mean kernel or its leading components."""
 
     name = title = "robust"
     revision = 3
@@ -48,11 +59,16 @@ class RobustFamily(CertifiedFamily[RobustProblem]):
     compacts = True
     measures = (FUSED_PAIRS, TIED, NEVER_PREDICTED)
 
-    certify = staticmethod(certificate.certify)
-    canonical = staticmethod(canonical)
+    def certify(self, problem: AnyRobustProblem, solution: RobustSolution, tol: float) -> Certificate:
+        return certificate.certify(as_stated(problem, solution.model), solution, tol)
 
-    def build(self, method: Method, training: TrainingSet) -> BuiltProblem[RobustProblem]:
-        components = training.kernels.components(*method.truncation, exact=method[axis.EIGEN_SOLVER] == "exact")
+    def canonical(
+        self, problem: AnyRobustProblem, model: RobustModel, objective: float, tol: float
+    ) -> tuple[RobustModel, float]:
+        chosen, objective = canonical(as_stated(problem, model), model, objective, tol)
+        return replace(model, **vars(chosen)), objective
+
+    def build(self, method: Method, training: TrainingSet) -> BuiltProblem[AnyRobustProblem]:
         radius = (method.get(axis.RADIUS) or 0.0) if training.sample_radius is None else training.sample_radius
         radii = training.feature_radii(training.examples, radius, training.kernels.gram.uniform)
         if radii is None:
@@ -60,24 +76,30 @@ class RobustFamily(CertifiedFamily[RobustProblem]):
                 "the kernel does not say how far a move of radius goes in its feature space; give that as its "
                 "feature_radius, as in {'_target_': function, 'feature_radius': 0.1}, or use radius=0"
             )
-        # Components that were fitted on the clean examples have yet to see the noisy ones.
-        from_clean = method[axis.COMPONENTS_FROM] == "clean"
-        problem = RobustProblem(
-            features=components.transform(training.examples) if from_clean else components.train,
+        problem = WholeKernelProblem(
+            kernels=training.kernels,
             labels=training.labels,
             n_classes=training.n_classes,
             nu=method[axis.NU],
             radii=radii,
             sample_weight=training.sample_weight,
         )
-        return BuiltProblem(method=method, training=training, problem=problem, basis=components)
+        if (components := _components(method, training)) is None:
+            return BuiltProblem(method=method, training=training, problem=problem, basis=Untruncated())
+        # Components that were fitted on the clean examples have yet to see the noisy ones.
+        from_clean = method[axis.COMPONENTS_FROM] == "clean"
+        features = components.transform(training.examples) if from_clean else components.train
+        return BuiltProblem(method=method, training=training, problem=problem.on(features), basis=components)
 
-    def predictor(self, built: BuiltProblem[RobustProblem], model: RobustModel) -> RobustPredictor:
-        assert isinstance(built.basis, Components)
+    def predictor(self, built: BuiltProblem[AnyRobustProblem], model: RobustModel) -> RobustPredictor:
+        components = model.components if isinstance(model, ProjectedModel) else built.basis
+        assert isinstance(components, Components)
         plain = RobustModel(weights=np.asarray(model.weights), intercept=np.asarray(model.intercept))
-        return RobustPredictor(components=built.basis, model=plain)
+        return RobustPredictor(components=components, model=plain)
 
-    def evaluate(self, built: BuiltProblem[RobustProblem], predictor: RobustPredictor, test: HeldOutSet) -> Evaluation:
+    def evaluate(
+        self, built: BuiltProblem[AnyRobustProblem], predictor: RobustPredictor, test: HeldOutSet
+    ) -> Evaluation:
         scores = predictor.scores(test.examples)
         predicted = ties.predict_by_rule(scores, test.labels, built.method[axis.TIES])
         return Evaluation(built=built, predictor=predictor, test=test, predicted=predicted, scores=scores)
@@ -99,8 +121,8 @@ class RobustFamily(CertifiedFamily[RobustProblem]):
         )
         return with_norm_bound(target, evaluation, lambda: pair_distances(model))
 
-    def fuses_classes(self, built: BuiltProblem[RobustProblem], predictor: RobustPredictor) -> bool:
-        return ties.fuses_classes(predictor.model, built.problem.features)
+    def fuses_classes(self, built: BuiltProblem[AnyRobustProblem], predictor: RobustPredictor) -> bool:
+        return ties.fuses_classes(predictor.model, predictor.training_features(built.problem))
 
     def collapse_advice(self, settings: Mapping[str, Any]) -> str:
         if settings.get(axis.N_COMPONENTS.name):
@@ -123,6 +145,21 @@ class RobustFamily(CertifiedFamily[RobustProblem]):
                 f"kernel {kernels.name!r} gives no bound on a move in its feature space, which {formulation.name!r} "
                 "needs; give the kernel a feature_radius, or set radius=0"
             )
+
+
+def _components(method: Method, training: TrainingSet) -> Components | None:
+    """The components to pose the problem on; None if it is better posed on the whole kernel."""
+    (r_a, count), exact = method.truncation, method[axis.EIGEN_SOLVER] == "exact"
+    gram = training.kernels.gram
+    has_features = method[axis.NU] == 1 or method[axis.COMPONENTS_FROM] == "clean"
+    if r_a == 1 and count is None and method.formulation.whole_kernel and not has_features:
+        if not all(member.spec.type == "linear" and not member.cosine for member in gram.members):
+            if exact or gram.order <= _MOST_WHOLE_KERNEL_ROWS:
+                return None
+            count = max(int(_COMPONENT_VALUES / gram.order), _FEWEST_COMPONENTS)
+        elif gram.members[0].raw.is_sparse or sum(member.raw.train.shape[1] for member in gram.members) >= gram.order:
+            return None
+    return training.kernels.components(r_a, count, exact=exact)
 
 
 ROBUST = RobustFamily()

@@ -15,8 +15,8 @@ def _tied_examples(evaluation: Evaluation) -> int:
 def _classes_never_predicted(evaluation: Evaluation) -> int:
     """The classes that win on no training row and no test row."""
     assert evaluation.scores is not None
-    problem = evaluation.built.problem
-    on_training = ties.predict(evaluation.predictor.component_scores(problem.features))
+    problem, predictor = evaluation.built.problem, evaluation.predictor
+    on_training = ties.predict(predictor.component_scores(predictor.training_features(problem)))
     return problem.n_classes - len(np.union1d(on_training, ties.predict(evaluation.scores)))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._families.robust import ties
-from marginbench.tasks._families.robust.problem import RobustModel
+from marginbench.tasks._families.robust.problem import RobustModel, RobustProblem
 from marginbench.tasks._kernels.fitted import Components
 
 
@@ -24,6 +24,10 @@ class RobustPredictor:
     def component_scores(self, features: Floats) -> Floats:
         """The scores of examples that are already given by their components."""
         return features @ self.model.weights.T + self.model.intercept
+
+    def training_features(self, problem: object) -> Floats:
+        """The training examples by these components, given the problem that the model solved."""
+        return problem.features if isinstance(problem, RobustProblem) else self.components.train
 
     def compact(self) -> Self:
         """The same scores from one component for each class, so that a pickle holds n x K numbers and not n x S."""

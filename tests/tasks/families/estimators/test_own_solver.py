@@ -15,7 +15,7 @@ from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families.mkl.conic.conjugate import conjugate_dual
 from marginbench.tasks._families.mkl.newton.solver import mkl_newton
 from marginbench.tasks._families.robust.conic.primal import socp_compact
-from marginbench.tasks._families.robust.ipm.solver import robust_ipm
+from marginbench.tasks._families.robust.tuned import robust_ipm
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 

@@ -12,7 +12,7 @@ from marginbench.tasks._families._base.formulation import shipped_formulation
 from marginbench.tasks._families.registry import solve_certified
 from marginbench.tasks._families.robust import ties
 from marginbench.tasks._families.robust.certificate import certify
-from marginbench.tasks._families.robust.ipm.solver import robust_ipm
+from marginbench.tasks._families.robust.tuned import robust_ipm
 
 TOL = 1e-7
 WAYS = [("robust_ipm", {}), ("socp_compact", {"solver": "scs"}), ("socp_dual", {"solver": "clarabel"})]

@@ -12,7 +12,7 @@ from marginbench.tasks._families.registry import solve_certified
 from marginbench.tasks._families.robust.certificate import certify
 from marginbench.tasks._families.robust.conic.dual import msvm_dual, socp_dual
 from marginbench.tasks._families.robust.conic.primal import msvm_primal, socp_compact, socp_primal
-from marginbench.tasks._families.robust.ipm.solver import robust_ipm
+from marginbench.tasks._families.robust.tuned import robust_ipm
 
 TOL = 1e-4
 CASES = {

@@ -8,8 +8,8 @@ from marginbench.tasks._common.errors import InputError, TooLargeError
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.robust import scoring
 from marginbench.tasks._families.robust.certificate import certify
-from marginbench.tasks._families.robust.ipm import ascent, cholesky, linear_solver
-from marginbench.tasks._families.robust.ipm.solver import robust_ipm
+from marginbench.tasks._families.robust.interior_point import ascent, cholesky, linear_solver
+from marginbench.tasks._families.robust.tuned import robust_ipm
 
 DATASETS = "iris wine digits glass ecoli yeast vehicle segment satimage vowel dermatology pendigits letter".split()  # noqa: SIM905
 

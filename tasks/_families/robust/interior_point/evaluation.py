@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._families.robust.ipm import cones, hinges
-from marginbench.tasks._families.robust.ipm.constraints import MarginConstraints
-from marginbench.tasks._families.robust.ipm.iterate import InteriorPointIterate
+from marginbench.tasks._families.robust.interior_point.constraints import MarginConstraints
+from marginbench.tasks._families.robust.interior_point.iterate import InteriorPointIterate
+from marginbench.tasks._families.robust.interior_point import cones, hinges
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

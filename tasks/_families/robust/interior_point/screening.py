@@ -11,9 +11,15 @@ from numpy.typing import NDArray
 
 from marginbench.tasks._common.jit import jit
 from marginbench.tasks._common.types import Floats, Ints
-from marginbench.tasks._families.robust.ipm.constraints import MarginConstraints
-from marginbench.tasks._families.robust.ipm.hinges import SHARE, SLACK, SURPLUS, on_central_path, typical_share
-from marginbench.tasks._families.robust.ipm.iterate import InteriorPointIterate
+from marginbench.tasks._families.robust.interior_point.constraints import MarginConstraints
+from marginbench.tasks._families.robust.interior_point.hinges import (
+    SHARE,
+    SLACK,
+    SURPLUS,
+    on_central_path,
+    typical_share,
+)
+from marginbench.tasks._families.robust.interior_point.iterate import InteriorPointIterate
 
 # The states of a constraint. One that has had to return stays in for good, so that the set cannot cycle.
 _OUT, _IN, _IN_FOR_GOOD = range(3)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._families.robust.ipm import cones, hinges
-from marginbench.tasks._families.robust.ipm.constraints import MarginConstraints
-from marginbench.tasks._families.robust.ipm.hinges import DUAL, PRIMAL
+from marginbench.tasks._families.robust.interior_point.constraints import MarginConstraints
+from marginbench.tasks._families.robust.interior_point.hinges import DUAL, PRIMAL
+from marginbench.tasks._families.robust.interior_point import cones, hinges
 from marginbench.tasks._families.robust.problem import RobustSolution
 
 # At a cold start each multiplier is this share of its cost. It is empirical, and below a half because most

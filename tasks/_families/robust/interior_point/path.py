@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from scipy.linalg import LinAlgError
 
-from marginbench.tasks._families.robust.ipm.constraints import MarginConstraints
-from marginbench.tasks._families.robust.ipm.evaluation import EvaluatedIterate, evaluate
-from marginbench.tasks._families.robust.ipm.iterate import InteriorPointIterate, cone_barrier_weights
-from marginbench.tasks._families.robust.ipm.linear_solver import InteriorPointLinearSolver
-from marginbench.tasks._families.robust.ipm.newton import InteriorPointNewtonSystem
-from marginbench.tasks._families.robust.ipm.screening import ConstraintWorkingSet
+from marginbench.tasks._families.robust.interior_point.constraints import MarginConstraints
+from marginbench.tasks._families.robust.interior_point.evaluation import EvaluatedIterate, evaluate
+from marginbench.tasks._families.robust.interior_point.iterate import InteriorPointIterate, cone_barrier_weights
+from marginbench.tasks._families.robust.interior_point.linear_solver import InteriorPointLinearSolver
+from marginbench.tasks._families.robust.interior_point.newton import InteriorPointNewtonSystem
+from marginbench.tasks._families.robust.interior_point.screening import ConstraintWorkingSet
 
 # A step goes this share of the way to the boundary, so that the next point is still interior. It is the usual value.
 _STEP_FRACTION = 0.99

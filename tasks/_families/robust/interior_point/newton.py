@@ -3,11 +3,11 @@
 import numpy as np
 
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._families.robust.ipm import cones, hinges
-from marginbench.tasks._families.robust.ipm.constraints import ConstraintSums, MarginConstraints
-from marginbench.tasks._families.robust.ipm.hessian import PairBlockHessian
-from marginbench.tasks._families.robust.ipm.iterate import InteriorPointIterate
-from marginbench.tasks._families.robust.ipm.linear_solver import InteriorPointLinearSolver
+from marginbench.tasks._families.robust.interior_point.constraints import ConstraintSums, MarginConstraints
+from marginbench.tasks._families.robust.interior_point.hessian import PairBlockHessian
+from marginbench.tasks._families.robust.interior_point.iterate import InteriorPointIterate
+from marginbench.tasks._families.robust.interior_point.linear_solver import InteriorPointLinearSolver
+from marginbench.tasks._families.robust.interior_point import cones, hinges
 
 
 class InteriorPointNewtonSystem:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._families.robust.ipm import cones, hinges
-from marginbench.tasks._families.robust.ipm.constraints import MarginConstraints
-from marginbench.tasks._families.robust.ipm.evaluation import EvaluatedIterate
+from marginbench.tasks._families.robust.interior_point.constraints import MarginConstraints
+from marginbench.tasks._families.robust.interior_point.evaluation import EvaluatedIterate
+from marginbench.tasks._families.robust.interior_point import cones, hinges
 from marginbench.tasks._families.robust.ties import fused_candidates
 
 

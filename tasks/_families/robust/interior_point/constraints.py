@@ -7,7 +7,7 @@ import numpy as np
 
 from marginbench.tasks._common.jit import jit
 from marginbench.tasks._common.types import Floats, Ints
-from marginbench.tasks._families.robust.ipm.standard_form import StandardForm
+from marginbench.tasks._families.robust.interior_point.standard_form import StandardForm
 from marginbench.tasks._families.robust.problem import RobustMultipliers
 
 # A working set gets its own copy of the rows that it uses only if they are at most this share of all rows. Above it,

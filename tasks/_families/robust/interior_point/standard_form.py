@@ -1,4 +1,4 @@
-"""The problem in the units that `robust_ipm` works in.
+"""The problem in the units that the interior-point method works in.
 
 The features are centred and scaled to unit mean square norm, and the objective is divided so that it reads
 ``|W|^2 / 2 + sum(cost * slack)``. A model is an array ``coef`` (K, S + 1), whose last column is the intercept.
@@ -60,9 +60,8 @@ class StandardForm:
         return RobustModel(weights=weights, intercept=intercept - intercept.mean())
 
     def to_coef(self, model: RobustModel) -> Floats:
-        """The inverse of ``to_model``, also for a model with more or fewer components, which come in one order."""
-        weights = np.zeros((self.n_classes, len(self.centre)))
-        weights[:, : model.weights.shape[1]] = model.weights[:, : weights.shape[1]]
+        """The inverse of ``to_model``."""
+        weights = model.weights
         coef = np.column_stack([weights * self.feature_scale, model.intercept + weights @ self.centre])
         return coef - coef.mean(axis=0)
 

@@ -7,9 +7,9 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.types import Floats
-from marginbench.tasks._families.robust.ipm.cholesky import CholeskyWorkspace, factor_bytes
-from marginbench.tasks._families.robust.ipm.constraints import MarginConstraints
-from marginbench.tasks._families.robust.ipm.hessian import PairBlockHessian
+from marginbench.tasks._families.robust.interior_point.cholesky import CholeskyWorkspace, factor_bytes
+from marginbench.tasks._families.robust.interior_point.constraints import MarginConstraints
+from marginbench.tasks._families.robust.interior_point.hessian import PairBlockHessian
 
 # Conjugate gradients stop at a residual that is small beside the iterate's gap, and also beside the right-hand side.
 # Both shares are empirical: tighter ones cost products, and looser ones spoil the steps.

@@ -6,8 +6,8 @@ import numpy as np
 
 from marginbench.tasks._common.jit import jit
 from marginbench.tasks._common.types import Floats, Ints
-from marginbench.tasks._families.robust.ipm.cones import NesterovToddScaling
-from marginbench.tasks._families.robust.ipm.constraints import MarginConstraints
+from marginbench.tasks._families.robust.interior_point.cones import NesterovToddScaling
+from marginbench.tasks._families.robust.interior_point.constraints import MarginConstraints
 
 # The share by which the preconditioner's diagonal is raised. Beside large curvatures the regulariser's 1 is lost to
 # rounding, and the blocks would be singular. The value only has to be well above rounding error and well below 1.

@@ -11,7 +11,7 @@ from scipy.linalg.lapack import dpotrf
 from marginbench.tasks._common.jit import jit
 from marginbench.tasks._common.memory import FLOAT_BYTES
 from marginbench.tasks._common.types import Floats, Ints
-from marginbench.tasks._families.robust.ipm.hessian import PairBlockHessian
+from marginbench.tasks._families.robust.interior_point.hessian import PairBlockHessian
 
 # The shares by which the diagonal is raised. The first is at the level of rounding. Each larger one is tried only if
 # rounding has left the matrix indefinite with the one before, since it makes the step less accurate.

@@ -1,0 +1,62 @@
+"""Coordinate ascent on a robust problem: into the method's units and back, and when to give up."""
+
+from functools import partial
+
+import numpy as np
+
+from marginbench.tasks._families._base.solution import Solution
+from marginbench.tasks._families.robust.ascent.rounds import AscentIterate, CoordinateAscent
+from marginbench.tasks._families.robust.ascent.spaces import ExampleSpace, FeatureSpace, space_of
+from marginbench.tasks._families.robust.candidates import Attempt, CandidateAnswer
+from marginbench.tasks._families.robust.problem import RobustModel, RobustMultipliers, RobustProblem, RobustSolution
+from marginbench.tasks._families.robust.whole_kernel import AnyRobustProblem, as_stated, projected
+from marginbench.tasks._kernels.gram import spread_rows
+
+# The ascent may spend this share of the next method's cost, and more as it nears tol, up to the second. Empirical.
+_FIRST_BUDGET_SHARE, _LAST_BUDGET_SHARE = 0.4, 1.5
+
+
+def ascent_attempt(problem: AnyRobustProblem, start: RobustSolution | None, tol: float, rival_cost: float) -> Attempt:
+    """The iterates, until they stall or a method that costs ``rival_cost`` looks the quicker."""
+    space: ExampleSpace
+    if isinstance(problem, RobustProblem):
+        space = FeatureSpace(problem.features - problem.features.mean(axis=0))
+    else:
+        space = space_of(problem.kernels.gram)
+    earlier = None
+    if start is not None and start.model is not None and start.multipliers is not None:
+        scores = as_stated(problem, start.model).features @ start.model.weights.T + start.model.intercept
+        earlier = start.multipliers.alpha / _objective_scale(problem), scores
+    costs = np.asarray(problem.sample_weight, dtype=float) * (1 - problem.nu) / _objective_scale(problem)
+    ascent = CoordinateAscent(space, problem.labels.astype(np.intp), problem.radii.astype(float), costs, earlier)
+    least_gap = 1.0
+    for iterate in ascent.rounds(tol):
+        yield CandidateAnswer(iterate.gap, partial(_solution, problem, iterate))
+        least_gap = max(min(least_gap, iterate.gap), tol)
+        progress = np.log(least_gap) / np.log(tol) if least_gap < 1 else 0.0
+        if iterate.cost > rival_cost * np.interp(progress, (0, 1), (_FIRST_BUDGET_SHARE, _LAST_BUDGET_SHARE)):
+            return
+
+
+def _objective_scale(problem: AnyRobustProblem) -> float:
+    """At the optimum the w_i sum to 0, and the regulariser is then this many times |W|^2 / 2."""
+    return problem.nu * (problem.n_classes + 1)
+
+
+def _solution(problem: AnyRobustProblem, iterate: AscentIterate) -> RobustSolution:
+    support, scale, components = iterate.support, _objective_scale(problem), None
+    alpha = spread_rows(scale * iterate.alpha, support, len(problem.labels))
+    if isinstance(problem, RobustProblem):
+        features = problem.features[support]
+    else:
+        components = problem.spanning(support, scale * iterate.coef, alpha)
+        features = components.train[support]
+    centre = features.mean(axis=0)
+    sums = iterate.coef.T @ (features - centre)
+    weights = iterate.weight_mix @ sums
+    intercept = iterate.intercept - weights @ centre
+    solution = Solution(
+        model=RobustModel(weights=weights, intercept=intercept - intercept.mean()),
+        multipliers=RobustMultipliers(alpha=alpha, pair_vectors=scale * iterate.pair_mix @ sums),
+    )
+    return solution if components is None else projected(solution, components)

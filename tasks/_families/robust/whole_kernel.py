@@ -1,0 +1,76 @@
+"""The robust problem on the whole kernel, which needs no eigendecomposition.
+
+A model and its multipliers are sums of the examples in feature space, at most 2K of them. On components that span
+those sums, the objective and the dual bound have the same values as on the whole kernel. So a solution is stated on
+such components, and is then certified and scored like any other.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._families.robust.certificate import feasible_alpha, signed_multipliers
+from marginbench.tasks._families.robust.problem import RobustModel, RobustProblem, RobustSolution
+from marginbench.tasks._kernels.eigen import Projection
+from marginbench.tasks._kernels.fitted import Components, FittedKernels
+from marginbench.tasks._kernels.gram import spread_rows
+
+# A direction in which the sums have less than this share of their squared length is only rounding.
+_LEAST_EIGENVALUE = 1e-14
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WholeKernelProblem:
+    """A ``RobustProblem`` whose examples are the points of the mean kernel's feature space."""
+
+    kernels: FittedKernels
+    labels: Ints
+    n_classes: int
+    nu: float
+    radii: Floats
+    sample_weight: Floats
+
+    def on(self, features: Floats) -> RobustProblem:
+        """The same problem on the examples' components."""
+        return RobustProblem(features=features, **{name: v for name, v in vars(self).items() if name != "kernels"})
+
+    def spanning(self, support: Ints, coef: Floats, alpha: Floats) -> Components:
+        """Components that span the sums of the ``support`` by ``coef``, and those by ``alpha`` as it is certified."""
+        gram, repaired = self.kernels.gram, feasible_alpha(self.on(alpha[:, :0]), alpha)
+        # The two are nearly the same, and their difference keeps the digits that tell them apart.
+        sums = np.hstack([coef, signed_multipliers(self.labels, repaired)[support] - coef])
+        sums /= np.where(sums.any(axis=0), np.linalg.norm(sums, axis=0), 1)
+        sums -= sums.mean(axis=0)
+        products = gram.product(gram.uniform, spread_rows(sums, support, gram.order))
+        inner = sums.T @ (products[support] - products[support].mean(axis=0))
+        values, vectors = np.linalg.eigh((inner + inner.T) / 2)
+        kept = values > _LEAST_EIGENVALUE * max(values[-1], 0)
+        to_basis = vectors[:, kept] / np.sqrt(values[kept])
+        projection = Projection(
+            train=products @ to_basis, coef=sums @ to_basis, offset=np.zeros(kept.sum()), r_t=1.0, support=support
+        )
+        return Components(gram, projection)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ProjectedModel(RobustModel):
+    """A model of a ``WholeKernelProblem``, with the components that it is stated on."""
+
+    components: Components
+
+
+AnyRobustProblem = RobustProblem | WholeKernelProblem
+
+
+def as_stated(problem: AnyRobustProblem, model: RobustModel | None) -> RobustProblem:
+    """The problem on the features that the model weighs."""
+    if isinstance(problem, RobustProblem):
+        return problem
+    assert isinstance(model, ProjectedModel)
+    return problem.on(model.components.train)
+
+
+def projected(solution: RobustSolution, components: Components) -> RobustSolution:
+    """A solution on those components as one of the whole kernel's problem."""
+    return replace(solution, model=ProjectedModel(**vars(solution.model), components=components))
