@@ -35,11 +35,11 @@ class WholeKernelProblem:
         """The same problem on the examples' components."""
         return RobustProblem(features=features, **{name: v for name, v in vars(self).items() if name != "kernels"})
 
-    def spanning(self, support: Ints, coef: Floats, alpha: Floats) -> Components:
-        """Components that span the sums of the ``support`` by ``coef``, and those by ``alpha`` as it is certified."""
+    def spanning(self, support: Ints, alpha: Floats) -> Components:
+        """Components that span the sums of the ``support`` by ``alpha``, as it is and as the certificate repairs it."""
         gram, repaired = self.kernels.gram, feasible_alpha(self.on(alpha[:, :0]), alpha)
         # The two are nearly the same, and their difference keeps the digits that tell them apart.
-        sums = np.hstack([coef, signed_multipliers(self.labels, repaired)[support] - coef])
+        sums = np.hstack([signed_multipliers(self.labels[support], each[support]) for each in (alpha, repaired - alpha)])
         sums /= np.where(sums.any(axis=0), np.linalg.norm(sums, axis=0), 1)
         sums -= sums.mean(axis=0)
         products = gram.product(gram.uniform, spread_rows(sums, support, gram.order))

@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 
+from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.robust.ascent.rounds import AscentIterate, CoordinateAscent
-from marginbench.tasks._families.robust.ascent.spaces import ExampleSpace, FeatureSpace, space_of
+from marginbench.tasks._families.robust.ascent.spaces import DenseSpace, space_of
 from marginbench.tasks._families.robust.candidates import Attempt, CandidateAnswer
 from marginbench.tasks._families.robust.problem import RobustModel, RobustMultipliers, RobustProblem, RobustSolution
 from marginbench.tasks._families.robust.whole_kernel import AnyRobustProblem, as_stated, projected
@@ -18,11 +19,8 @@ _FIRST_BUDGET_SHARE, _LAST_BUDGET_SHARE = 0.4, 1.5
 
 def ascent_attempt(problem: AnyRobustProblem, start: RobustSolution | None, tol: float, rival_cost: float) -> Attempt:
     """The iterates, until they stall or a method that costs ``rival_cost`` looks the quicker."""
-    space: ExampleSpace
-    if isinstance(problem, RobustProblem):
-        space = FeatureSpace(problem.features - problem.features.mean(axis=0))
-    else:
-        space = space_of(problem.kernels.gram)
+    dense = isinstance(problem, RobustProblem)
+    space = DenseSpace(problem.features) if dense else space_of(problem.kernels.gram, problem.n_classes)
     earlier = None
     if start is not None and start.model is not None and start.multipliers is not None:
         scores = as_stated(problem, start.model).features @ start.model.weights.T + start.model.intercept
@@ -44,19 +42,20 @@ def _objective_scale(problem: AnyRobustProblem) -> float:
 
 
 def _solution(problem: AnyRobustProblem, iterate: AscentIterate) -> RobustSolution:
-    support, scale, components = iterate.support, _objective_scale(problem), None
+    support, scale = iterate.support, _objective_scale(problem)
     alpha = spread_rows(scale * iterate.alpha, support, len(problem.labels))
+
+    def stated(weights: Floats, pair_vectors: Floats, origin: Floats) -> RobustSolution:
+        intercept = iterate.intercept - weights @ origin
+        return Solution(
+            model=RobustModel(weights=weights, intercept=intercept - intercept.mean()),
+            multipliers=RobustMultipliers(alpha=alpha, pair_vectors=scale * pair_vectors),
+        )
+
     if isinstance(problem, RobustProblem):
-        features = problem.features[support]
-    else:
-        components = problem.spanning(support, scale * iterate.coef, alpha)
-        features = components.train[support]
-    centre = features.mean(axis=0)
-    sums = iterate.coef.T @ (features - centre)
-    weights = iterate.weight_mix @ sums
-    intercept = iterate.intercept - weights @ centre
-    solution = Solution(
-        model=RobustModel(weights=weights, intercept=intercept - intercept.mean()),
-        multipliers=RobustMultipliers(alpha=alpha, pair_vectors=scale * iterate.pair_mix @ sums),
-    )
-    return solution if components is None else projected(solution, components)
+        return stated(iterate.weights, iterate.pair_vectors, problem.features.mean(axis=0))
+    assert iterate.axes is not None
+    components = problem.spanning(support, alpha)
+    origin = components.train[support].mean(axis=0)
+    axes = iterate.axes.T @ (components.train[support] - origin)
+    return projected(stated(iterate.weights @ axes, iterate.pair_vectors @ axes, origin), components)

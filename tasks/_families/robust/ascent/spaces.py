@@ -1,88 +1,158 @@
-"""The examples as coordinate ascent needs them: by their features, dense or sparse, or by their kernel."""
+"""The examples as coordinate ascent needs them: by coordinates, and by the remainders that those leave out.
 
-from typing import Protocol
+Dense features are their own coordinates. With sparse features or a kernel, the coordinates are those in the span of
+the classes' *sums* v, which add up the examples by their signed multipliers. The best weights lie in that span.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.blas import sgemm
 
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.jit import in_threads, jit, thread_parts
-from marginbench.tasks._common.types import Features, Floats, Ints
-from marginbench.tasks._families.robust.ascent.steps import DENSE, KERNEL, SPARSE, Singles, StepRows
+from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._families.robust.ascent.steps import Remainders, Singles
 from marginbench.tasks._kernels.gram import Gram, spread_rows
 from marginbench.tasks._kernels.pairwise import squared_norms
 
 _SINGLE_BYTES = 4
 # The most examples in a kernel's working set, whose block then takes 400 MB.
 _MOST_KERNEL_EXAMPLES = 10_000
+# A direction in which the sums have less than this share of their squared length is scaled as if it had so much.
+_LEAST_EIGENVALUE = 1e-10
 
 
-class ExampleSpace(Protocol):
-    """The training examples as points with an inner product, whose matrix is called K.
+class Frame(NamedTuple):
+    """Orthonormal axes, and an origin amid the examples.
 
     Attributes:
-        diagonal: Each example's inner product with itself.
+        coordinates, sums: Those of the examples, and of the classes' sums.
+        squares: Each example's squared distance from the origin, its remainder included.
+        axes: The coefficients of the support vectors in each axis; None if the axes are the features.
+    """
+
+    coordinates: Floats
+    sums: Floats
+    squares: Floats
+    axes: Floats | None = None
+
+
+class ExampleSpace(ABC):
+    """The training examples as points with an inner product.
+
+    Attributes:
         most_examples: The most that one round may work on.
     """
 
-    diagonal: Floats
-    most_examples: int
+    most_examples = np.iinfo(int).max
 
-    def rows(self, examples: Ints) -> StepRows:
-        """Those examples, as the steps read them."""
+    @abstractmethod
+    def frame(self, support: Ints, signed_alpha: Floats, *, exact: bool) -> Frame:
+        """The frame for the support vectors' signed multipliers. Unless ``exact``, a kernel may be rounded."""
 
-    def add_product(self, examples: Ints, coef: Floats, out: Floats, *, exact: bool = False) -> None:
-        """Add ``(K[:, examples] @ coef).T`` to ``out``. Unless ``exact``, K may be rounded to single precision."""
+    def remainders(self, examples: Ints) -> Remainders:
+        """What the latest frame leaves out of those examples."""
+        return Remainders()
 
 
-class FeatureSpace:
-    """Examples that are given by their features. Time and memory are linear in the non-zeros."""
+class DenseSpace(ExampleSpace):
+    def __init__(self, features: Floats) -> None:
+        self._centred = np.subtract(features, features.mean(axis=0), dtype=float, order="C")
+        self._squares = squared_norms(self._centred)
 
-    def __init__(self, features: Features) -> None:
-        if sparse.issparse(features):
-            used, columns = np.unique(features.indices, return_inverse=True)  # an epoch passes over every column
-            features = sparse.csr_array((features.data, columns, features.indptr), (features.shape[0], len(used)))
-        self._features, self.diagonal, self.most_examples = features, squared_norms(features), features.shape[0]
+    def frame(self, support: Ints, signed_alpha: Floats, *, exact: bool) -> Frame:
+        return Frame(self._centred, signed_alpha.T @ self._centred[support], self._squares)
 
-    def rows(self, examples: Ints) -> StepRows:
-        rows = self._features[examples].astype(np.float32)
-        if isinstance(rows, np.ndarray):
-            return StepRows(DENSE, np.ascontiguousarray(rows), rows.shape[1])
-        return StepRows(
-            SPARSE, rows.data[None], rows.shape[1], rows.indptr.astype(np.intp), rows.indices.astype(np.intp)
-        )
 
-    def add_product(self, examples: Ints, coef: Floats, out: Floats, *, exact: bool = False) -> None:
+class _SpanSpace(ExampleSpace):
+    """Its frames span the classes' sums, about the mean of the support vectors. K is the matrix of inner products."""
+
+    def __init__(self, diagonal: Floats, classes: int) -> None:
+        self._diagonal = diagonal
+        # The signed multipliers, with a last column that marks the support vectors; and the transpose of K times that.
+        self._table, self._products = np.zeros((len(diagonal), classes + 1)), np.zeros((classes + 1, len(diagonal)))
+
+    def frame(self, support: Ints, signed_alpha: Floats, *, exact: bool) -> Frame:
+        if exact:
+            self._table[:] = self._products[:] = 0
+        table = spread_rows(np.column_stack([signed_alpha, np.ones(len(support))]), support, len(self._table))
+        changed = np.flatnonzero((table != self._table).any(axis=1))
+        self._add_product(changed, table[changed] - self._table[changed], self._products, exact=exact)
+        self._table = table
+
+        imbalance, with_mean = signed_alpha.sum(axis=0), self._products[-1] / len(support)
+        coef, scores = signed_alpha - imbalance / len(support), self._products[:-1].T - with_mean[:, None] * imbalance
+        scores -= scores[support].mean(axis=0)
+        values, vectors = np.linalg.eigh(np.nan_to_num(coef.T @ scores[support]))
+        roots = np.sqrt(np.maximum(np.abs(values), _LEAST_EIGENVALUE * np.abs(values).sum() + np.finfo(float).tiny))
+        # About the mean, the inner product of examples p and q is K[p, q] - leans[p] - leans[q].
+        self._leans = with_mean - with_mean[support].mean() / 2
+        self._coordinates = scores @ (vectors / roots)
+        return Frame(self._coordinates, vectors * roots, self._diagonal - 2 * self._leans, coef @ (vectors / roots))
+
+    def _held(self, examples: Ints) -> Singles:
+        """Two matrices, of which the first times the second's transpose turns K into the remainders' products."""
+        coordinates, leans, ones = self._coordinates[examples], self._leans[examples, None], np.ones((len(examples), 1))
+        return np.array([-np.hstack([coordinates, leans, ones]), np.hstack([coordinates, ones, leans])], np.float32)
+
+    @abstractmethod
+    def _add_product(self, examples: Ints, coef: Floats, out: Floats, *, exact: bool) -> None:
+        """Add ``(K[:, examples] @ coef).T`` to ``out``."""
+
+
+class SparseSpace(_SpanSpace):
+    """Sparse features. Time and memory are linear in their non-zeros."""
+
+    def __init__(self, features: sparse.csr_array, classes: int) -> None:
+        used = np.bincount(features.indices, minlength=features.shape[1]) > 0  # an epoch passes over every column
+        self._features = features[:, used]
+        super().__init__(squared_norms(self._features), classes)
+
+    def remainders(self, examples: Ints) -> Remainders:
+        rows, held = self._features[examples], self._held(examples)
+        count, extra = held.shape[1:]
+        ends = np.repeat(rows.indptr[1:], extra)
+        columns = np.insert(rows.indices.astype(np.intp), ends, np.tile(rows.shape[1] + np.arange(extra), count))
+        values = np.array([np.insert(rows.data, ends, each.ravel()) for each in held], np.float32)
+        starts = rows.indptr + extra * np.arange(count + 1)
+        return Remainders(rows.shape[1] + extra, starts=starts, columns=columns, values=values)
+
+    def _add_product(self, examples: Ints, coef: Floats, out: Floats, *, exact: bool) -> None:
         out += (self._features @ (self._features[examples].T @ coef)).T
 
 
-class KernelSpace:
-    """Examples in the feature space of a mean kernel.
+class KernelSpace(_SpanSpace):
+    """The feature space of a mean kernel.
 
     An example's row of the kernel is computed when it first works, and is kept while all such rows fit in memory.
     """
 
-    def __init__(self, gram: Gram) -> None:
-        self._gram, self.diagonal, self.most_examples = gram, gram.diagonal(gram.uniform), _MOST_KERNEL_EXAMPLES
+    most_examples = _MOST_KERNEL_EXAMPLES
+
+    def __init__(self, gram: Gram, classes: int) -> None:
+        super().__init__(gram.diagonal(gram.uniform), classes)
         room = int(memory.storable() / (_SINGLE_BYTES * gram.order))
         self._kept = np.empty((min(room, gram.order), gram.order), np.float32)  # untouched memory costs nothing
-        self._places, self._count = np.full(gram.order, -1), 0
-        self._block = np.empty(0, np.float32)
+        self._gram, self._places, self._count = gram, np.full(gram.order, -1), 0
+        self._block = np.empty(min(gram.order, self.most_examples) ** 2, np.float32)
 
-    def rows(self, examples: Ints) -> StepRows:
+    def remainders(self, examples: Ints) -> Remainders:
         count = len(examples)
-        if len(self._block) < count**2:
-            memory.require(_SINGLE_BYTES * count**2, f"the kernel on {count:,} support vectors")
-            self._block = np.empty(min(2 * count, self._gram.order, self.most_examples) ** 2, np.float32)
+        memory.require(_SINGLE_BYTES * count**2, f"the kernel on {count:,} support vectors")
         block = self._block[: count**2].reshape(count, count)
         if (places := self._kept_places(examples)) is None:
             self._gram.block(self._gram.uniform, examples, examples, out=block)
         else:
             parts = thread_parts(count, block.size)
             in_threads(lambda part: _gather(self._kept, places[part], examples, block[part]), parts, work=block.size)
-        return StepRows(KERNEL, block, count)
+        left, right = self._held(examples)
+        sgemm(1.0, left.T, right.T, beta=1.0, c=block.T, trans_a=True, overwrite_c=True)  # .T is in Fortran's order
+        return Remainders(count, block=block)
 
-    def add_product(self, examples: Ints, coef: Floats, out: Floats, *, exact: bool = False) -> None:
+    def _add_product(self, examples: Ints, coef: Floats, out: Floats, *, exact: bool) -> None:
         if exact or (places := self._kept_places(examples)) is None:
             out += self._gram.product(self._gram.uniform, spread_rows(coef, examples, self._gram.order)).T
         else:
@@ -100,13 +170,14 @@ class KernelSpace:
         return self._places[examples]
 
 
-def space_of(gram: Gram) -> ExampleSpace:
+def space_of(gram: Gram, classes: int) -> ExampleSpace:
     """The mean kernel's feature space. For linear kernels on sparse rows it has those rows, less any shift."""
     rows = [getattr(member.raw.train, "rows", member.raw.train) for member in gram.members]
     if all(member.spec.type == "linear" and not member.cosine for member in gram.members) and sparse.issparse(rows[0]):
         roots = np.sqrt(gram.uniform * gram.scales())
-        return FeatureSpace(sparse.hstack([root * each for root, each in zip(roots, rows, strict=True)], format="csr"))
-    return KernelSpace(gram)
+        scaled = [root * each for root, each in zip(roots, rows, strict=True)]
+        return SparseSpace(sparse.hstack(scaled, format="csr"), classes)
+    return KernelSpace(gram, classes)
 
 
 @jit
@@ -123,6 +194,7 @@ def _add_rows(matrix: Singles, rows: Ints, coef: Floats, start: int, stop: int, 
     for a in range(np.uintp(len(rows))):
         row = np.uintp(rows[a])
         for u in range(np.uintp(len(out))):
-            if factor := coef[a, u]:
+            factor = coef[a, u]
+            if factor:
                 for q in range(np.uintp(start), np.uintp(stop)):
                     out[u, q] += factor * matrix[row, q]
