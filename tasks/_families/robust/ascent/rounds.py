@@ -37,6 +37,8 @@ _ENLARGEMENTS = np.array([0, 0.5, 1, 2, 3])
 # The limit on a pair's coupling r / t grows by this factor after a round that raised the bound, and else falls by this.
 _COUPLING_GROWTH, _COUPLING_CUT = 3, 10
 _FIRST_COUPLING = 1.0
+_OWN = 0
+_DM, _CALM, _THR, _IS, _SPP, _OM, _GROW, _CAP = 1, 2, 0.7, 0.5, 4, 1, 1, 1e3
 
 # A rough model of running time, in about nanoseconds. Work is counted and not timed, so that results do not depend on
 # the machine's load.
@@ -139,7 +141,7 @@ class CoordinateAscent:
         # The certificate removes the imbalance from the multipliers, which costs about as much as it removes.
         bound = alpha.sum() - regulariser - intercept @ imbalance
         self._coupling *= _COUPLING_GROWTH if bound >= self._bound else 1 / _COUPLING_CUT
-        self._coupling = min(max(self._coupling, 0.1), 1e3)
+        self._coupling = min(max(self._coupling, 0.1), _CAP)
         self._bound = bound
         bound -= np.abs(imbalance).sum() / 2
         factor = factors[objectives.argmin()]
@@ -183,9 +185,9 @@ class CoordinateAscent:
         values = alpha[examples[slots], rivals]
         visit_cost, step_cost = _costs(remainders, coordinates.shape[1])
         review_cost = _REVIEW_OVERHEAD + alpha.size * _VISIT_COST + len(alpha) * _REVIEW_STEPS * step_cost
-        budget = min(_REVIEWS_PER_ROUND * review_cost, _MOST_ROUND_COST)
+        budget = min((_REVIEWS_PER_ROUND + _GROW * seed) * review_cost, _MOST_ROUND_COST)
         spent, self._violation = ascend(
-            working, remainders, state, values, self._penalty, _ROUND_GOAL, visit_cost, step_cost, budget, seed
+            working, remainders, state, values, self._penalty, _ROUND_GOAL, visit_cost, step_cost, budget, seed, np.array([_DM, _CALM, _THR, _IS, _SPP, _OM, _OWN], float)
         )
         alpha[examples[slots], rivals] = values
         self._cost += spent + review_cost

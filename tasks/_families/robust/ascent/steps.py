@@ -91,6 +91,7 @@ def ascend(
     step_cost: float,
     budget: float,
     seed: int,
+    tune,
 ) -> tuple[float, float]:
     """Visit the constraints in random order, epoch after epoch, and maximise over each multiplier in turn.
 
@@ -108,21 +109,21 @@ def ascend(
     old_alpha, old_table, old_imbalance = alpha.copy(), table.copy(), imbalance.copy()
     old_weights, old_directions, old_radii = weights.copy(), directions.copy(), ball_radii.copy()
     _add_pair_vectors(old_weights, directions, ball_radii, -1.0)
-    has_radii = radii.any()
+    has_radii, calmest = radii.any(), np.inf
     spent, violation, goal, streak = 0.0, 0.0, -1.0, 0
     while violation > goal and spent < budget:
         # Nesterov's momentum. The rest is linear in alpha, so only a multiplier that passes a bound costs a step.
         momentum = streak / (streak + 3)
         _add_pair_vectors(weights, directions, ball_radii, -1.0)
         _extrapolate(weights.ravel(), old_weights.ravel(), momentum)
-        _extrapolate(directions.ravel(), old_directions.ravel(), momentum)
+        _extrapolate(directions.ravel(), old_directions.ravel(), momentum * tune[0])
         _extrapolate(ball_radii, old_radii, momentum)
         _extrapolate(imbalance, old_imbalance, momentum)
         _extrapolate(table.ravel(), old_table.ravel(), momentum)
         _add_pair_vectors(weights, directions, ball_radii, 1.0)
 
         seed = shuffle(order, seed)
-        least = _LEAST_KERNEL_STEP * violation if len(block) else 0.0
+        least = tune[2] * violation if len(block) else 0.0
         limit = _SHRINKING_WIDTH * violation if goal >= 0 else np.inf
         squared_errors, movable, kept, steps, next_turn, progress = 0.0, 0, 0, 0, 0, 0.0
         for clipping in (True, False):
@@ -136,7 +137,7 @@ def ascend(
                 else:
                     if steps >= next_turn and has_radii:
                         turn_directions(weights, directions, ball_radii, False)
-                        next_turn = steps + _STEPS_PER_PAIR * len(directions)
+                        next_turn = steps + int(tune[4] * len(directions))
                     # The constraint's error: its margin at the worst point of the example's ball, less 1.
                     error, lead = intercept[i] - intercept[j] + penalty * (imbalance[i] - imbalance[j]) - 1, np.float32(0)
                     for s in range(span):
@@ -155,7 +156,7 @@ def ascend(
                     if ((old > 0) | (error < 0)) & ((old < cost) | (error > 0)):
                         squared_errors, movable = squared_errors + error**2, movable + 1
                         if abs(error) > least:
-                            new = min(max(old - error / curvatures[c], 0.0), cost)
+                            new = min(max(old - tune[5] * error / curvatures[c], 0.0), cost)
                             progress += (new - old) * (new - old_alpha[c])
                 alpha[c], change = new, new - old
                 if change == 0:
@@ -168,6 +169,17 @@ def ascend(
                     move = change * (coordinates[p, s] - radius * directions[pair, s])
                     weights[i, s] += move
                     weights[j, s] -= move
+                if tune[6] and not clipping and radius:
+                    lo, hi, ball_radius, square = min(i, j), max(i, j), max(ball_radii[pair], 0.0), 0.0
+                    for s in range(span):
+                        square += (weights[lo, s] - weights[hi, s] + 2 * ball_radius * directions[pair, s]) ** 2
+                    scale = 1 / max(np.sqrt(square), 2 * ball_radius, _TINY)
+                    for s in range(span):
+                        turned = scale * (weights[lo, s] - weights[hi, s] + 2 * ball_radius * directions[pair, s])
+                        move = ball_radius * (directions[pair, s] - turned)
+                        directions[pair, s] = turned
+                        weights[lo, s] += move
+                        weights[hi, s] -= move
                 if len(block):
                     for q in range(np.uintp(width)):
                         value = factor * block[p, q]
@@ -180,10 +192,11 @@ def ascend(
                         table[j, np.uintp(columns[k])] -= value
 
         for u in range(classes):
-            intercept[u] += _INTERCEPT_STEP * penalty * imbalance[u]
+            intercept[u] += tune[3] * penalty * imbalance[u]
         spent += (len(order) + 2 * len(directions)) * visit_cost + (steps + len(weights)) * step_cost
         order, violation = order[:kept], np.sqrt(squared_errors / max(movable, 1))
-        streak = streak + 1 if progress >= 0 else 0  # the momentum starts again when the steps turn against it
+        streak = streak + 1 if progress >= 0 and squared_errors <= tune[1] * calmest else 0  # the momentum starts again when the steps turn against it
+        calmest = min(calmest, squared_errors) if streak > 1 else squared_errors
         if goal < 0:
             goal = goal_share * violation
     return spent, violation
