@@ -151,7 +151,7 @@ def _components(method: Method, training: TrainingSet) -> Components | None:
     """The components to pose the problem on; None if it is better posed on the whole kernel."""
     (r_a, count), exact = method.truncation, method[axis.EIGEN_SOLVER] == "exact"
     gram = training.kernels.gram
-    has_features = method[axis.NU] == 1 or method[axis.COMPONENTS_FROM] == "clean"
+    has_features = method[axis.COMPONENTS_FROM] == "clean"
     if r_a == 1 and count is None and method.formulation.whole_kernel and not has_features:
         if not all(member.spec.type == "linear" and not member.cosine for member in gram.members):
             if exact or gram.order <= _MOST_WHOLE_KERNEL_ROWS:

@@ -9,7 +9,6 @@ import numpy as np
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import InputError, TooLargeError
-from marginbench.tasks._common.jit import loads_loops_of
 from marginbench.tasks._families._base.monitor import IterationMonitor
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.robust.ascent.attempt import ascent_attempt
@@ -67,17 +66,6 @@ def robust_ipm(
         return _with_statistics(best.solution(), problem, trace, attempts)
 
 
-@loads_loops_of(robust_ipm)
-def _solve_tiny_problems() -> None:
-    """One that the ascent solves, and a hard margin, which goes to the interior-point method."""
-    ones = np.ones(3)
-    for nu in (0.5, 1.0):
-        problem = RobustProblem(
-            features=np.eye(3), labels=np.arange(3), n_classes=3, nu=nu, radii=ones / 10, sample_weight=ones
-        )
-        robust_ipm(problem, tol=1e-3)
-
-
 def _check_problem(problem: AnyRobustProblem) -> None:
     if problem.n_classes < 2 or not np.bincount(problem.labels, minlength=problem.n_classes).all():
         raise InputError("robust_ipm needs at least two classes, and an example of each")
@@ -85,7 +73,7 @@ def _check_problem(problem: AnyRobustProblem) -> None:
         raise InputError("the radius overflows in the kernel's feature space; lower it")
     components = f" and {_width(problem):,} components (a lower r_a keeps fewer)" if _width(problem) else ""
     memory.require(
-        _bytes(problem, _ASCENT_FLOATS_PER_CONSTRAINT if problem.nu < 1 else _PATH_FLOATS_PER_CONSTRAINT),
+        _bytes(problem, _ASCENT_FLOATS_PER_CONSTRAINT),
         f"robust_ipm on {len(problem.labels):,} examples, {problem.n_classes} classes{components}",
     )
 
@@ -119,20 +107,17 @@ def _attempts(problem: AnyRobustProblem, start: RobustSolution | None, tol: floa
         for attempt in _attempts(problem.on(components.train), None, tol):
             yield (each._replace(solution=lambda each=each: projected(each.solution(), components)) for each in attempt)
         return
-    if problem.nu < 1:
-        path_fits, best = _bytes(problem, _PATH_FLOATS_PER_CONSTRAINT) <= memory.limit(), None
+    path_fits, best = _bytes(problem, _PATH_FLOATS_PER_CONSTRAINT) <= memory.limit(), None
 
-        def ascent() -> Attempt:
-            nonlocal best
-            for each in ascent_attempt(problem, start, tol, path_cost(problem) if path_fits else np.inf):
-                best = each if each.gap < (best.gap if best else _USEFUL_GAP) else best
-                yield each
+    def ascent() -> Attempt:
+        nonlocal best
+        for each in ascent_attempt(problem, start, tol, path_cost(problem) if path_fits else np.inf):
+            best = each if each.gap < (best.gap if best else _USEFUL_GAP) else best
+            yield each
 
-        yield ascent()
-        if not path_fits:
-            return
-        start = best.solution() if best else start
-    yield from path_attempts(problem, start)
+    yield ascent()
+    if path_fits:
+        yield from path_attempts(problem, best.solution() if best else start)
 
 
 def _certified_answer(problem: AnyRobustProblem, iterate: CandidateAnswer, tol: float) -> RobustSolution | None:

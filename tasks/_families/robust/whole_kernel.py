@@ -67,8 +67,8 @@ def as_stated(problem: AnyRobustProblem, model: RobustModel | None) -> RobustPro
     """The problem on the features that the model weighs."""
     if isinstance(problem, RobustProblem):
         return problem
-    assert isinstance(model, ProjectedModel)
-    return problem.on(model.components.train)
+    # A proof that there is no model is stated on all the components.
+    return problem.on((model.components if isinstance(model, ProjectedModel) else problem.kernels.components(1.0)).train)
 
 
 def projected(solution: RobustSolution, components: Components) -> RobustSolution:

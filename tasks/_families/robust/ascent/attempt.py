@@ -1,5 +1,6 @@
 """Coordinate ascent on a robust problem: into the method's units and back, and when to give up."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -25,7 +26,8 @@ def ascent_attempt(problem: AnyRobustProblem, start: RobustSolution | None, tol:
     if start is not None and start.model is not None and start.multipliers is not None:
         scores = as_stated(problem, start.model).features @ start.model.weights.T + start.model.intercept
         earlier = start.multipliers.alpha / _objective_scale(problem), scores
-    costs = np.asarray(problem.sample_weight, dtype=float) * (1 - problem.nu) / _objective_scale(problem)
+    cost = (1 - problem.nu) / _objective_scale(problem) or np.inf  # a hard margin's multipliers have no limit
+    costs = cost * np.asarray(problem.sample_weight, dtype=float)
     ascent = CoordinateAscent(space, problem.labels.astype(np.intp), problem.radii.astype(float), costs, earlier)
     least_gap = 1.0
     for iterate in ascent.rounds(tol):
@@ -46,10 +48,10 @@ def _solution(problem: AnyRobustProblem, iterate: AscentIterate) -> RobustSoluti
     alpha = spread_rows(scale * iterate.alpha, support, len(problem.labels))
 
     def stated(weights: Floats, pair_vectors: Floats, origin: Floats) -> RobustSolution:
-        intercept = iterate.intercept - weights @ origin
+        intercept, shape = iterate.intercept - weights @ origin, (math.comb(len(weights), 2), len(origin))
         return Solution(
             model=RobustModel(weights=weights, intercept=intercept - intercept.mean()),
-            multipliers=RobustMultipliers(alpha=alpha, pair_vectors=scale * pair_vectors),
+            multipliers=RobustMultipliers(alpha=alpha, pair_vectors=np.broadcast_to(scale * pair_vectors, shape)),
         )
 
     if isinstance(problem, RobustProblem):

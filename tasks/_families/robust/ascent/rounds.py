@@ -8,15 +8,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import cdist, squareform
+from scipy.spatial.distance import cdist
 
 from marginbench.tasks._common.types import Bools, Floats, Ints
-from marginbench.tasks._families.robust.ascent.spaces import ExampleSpace
+from marginbench.tasks._families.robust.ascent.spaces import ExampleSpace, Frame
 from marginbench.tasks._families.robust.ascent.steps import (
     AscentState,
     Remainders,
     WorkingConstraints,
     ascend,
+    review_constraints,
     turn_directions,
 )
 
@@ -26,26 +27,22 @@ from marginbench.tasks._families.robust.ascent.steps import (
 _PENALTY = 0.05
 # The examples of the first round. After it the support vectors at most double, so that few others ever take a step.
 _FIRST_EXAMPLES = 256
-# A round ends when the violation has fallen to this share of its first value.
-_ROUND_GOAL = 0.15
 # The ascent has stalled if this many rounds have not halved the gap, as when tol is below rounding.
-_STALL_ROUNDS = 50
+_STALL_ROUNDS = 30
 # How often the directions are updated in a review.
 _TURNS = 3
 # A margin just short of 1 costs more than it saves, so the model is tried larger by these multiples of the violation.
-_ENLARGEMENTS = np.array([0, 0.5, 1, 2, 3])
-# The limit on a pair's coupling r / t grows by this factor after a round that raised the bound, and else falls by this.
-_COUPLING_GROWTH, _COUPLING_CUT = 3, 10
-_FIRST_COUPLING = 1.0
-_OWN = 0
-_DM, _CALM, _THR, _IS, _SPP, _OM, _GROW, _CAP = 1, 2, 0.7, 0.5, 4, 1, 1, 1e3
+_ENLARGEMENTS = np.array([0, 0.5, 1, 2, 4, 8])
+# The limit on a pair's coupling r / t. It is cut after a round that lowers the bound, and else grows back.
+_MOST_COUPLING, _COUPLING_CUT, _COUPLING_GROWTH = 1e3, 0.2, 3.0
 
 # A rough model of running time, in about nanoseconds. Work is counted and not timed, so that results do not depend on
 # the machine's load.
-_VISIT_COST, _COORDINATE_COST, _BLOCK_VALUE_COST, _SPARSE_VALUE_COST = 15, 0.3, 0.06, 1.0
+_VISIT_COST, _COORDINATE_COST, _BLOCK_VALUE_COST, _SPARSE_VALUE_COST = 20, 0.4, 0.08, 1.0
 _REVIEW_OVERHEAD, _REVIEW_STEPS = 2e5, 6  # the second for each example
-# A round's epochs may cost this many reviews, but must return to Python often enough for it to hear Ctrl-C.
-_REVIEWS_PER_ROUND, _MOST_ROUND_COST = 4, 3e8
+# The first round's epochs may cost this many reviews, and each later one's one more. But they must return to Python
+# often enough for it to hear Ctrl-C.
+_FIRST_BUDGET, _MOST_BUDGET = 4, 3e8
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,7 +51,8 @@ class AscentIterate:
 
     Attributes:
         alpha: The multipliers of the ``support``.
-        gap: An estimate of the certificate's.
+        pair_vectors: The s_ij; one row of zeros if no example has a radius.
+        bound, gap: Estimates of the certificate's.
         cost: That of all rounds so far.
     """
 
@@ -64,8 +62,22 @@ class AscentIterate:
     intercept: Floats
     alpha: Floats
     pair_vectors: Floats
+    bound: float
     gap: float
     cost: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Review:
+    """An iterate, and what the next round starts from: the multipliers that would move, and their examples."""
+
+    iterate: AscentIterate
+    frame: Frame
+    state: AscentState
+    penalty: float
+    distances: Floats
+    movable: Bools
+    wanted: Bools
 
 
 class CoordinateAscent:
@@ -76,131 +88,138 @@ class CoordinateAscent:
     ) -> None:
         self._space, self._labels, self._radii, self._costs = space, labels, radii, costs
         count, classes = len(labels), labels.max() + 1
-        self._random, self._eye = np.random.default_rng(0), np.eye(classes)
-        self._pairs = np.triu_indices(classes, 1)
+        self._random, self._eye, self._has_radii = np.random.default_rng(0), np.eye(classes), radii.any()
+        self._pairs = np.nonzero(np.arange(classes)[:, None] < np.arange(classes))
         self._incidence = self._eye[:, self._pairs[0]] - self._eye[:, self._pairs[1]]
-        self._alpha, self._queue = np.zeros((count, classes)), self._random.permutation(count)
-        self._support, self._scores = np.sort(self._queue[:_FIRST_EXAMPLES]), self._alpha.copy()
-        if start is not None and start[0].any():
-            self._alpha, self._scores = np.clip(start[0], 0, costs[:, None]) * (1 - self._eye[labels]), start[1]
-            self._support = np.flatnonzero(self._alpha.any(axis=1))
-        self._violation = self._cost = 0.0
-        self._state: AscentState | None = None
-        self._coupling, self._bound = _FIRST_COUPLING, -np.inf
+        self._alpha, self._signed = np.zeros((2, count, classes))
+        self._in_support, self._queue = np.zeros(count, dtype=bool), self._random.permutation(count)
+        self._start, self._violation, self._cost, self._coupling = start, 0.0, 0.0, _MOST_COUPLING
+        if start is not None:
+            self._store(np.arange(count), np.clip(start[0], 0, costs[:, None]) * (1 - self._eye[labels]))
+        if not self._in_support.any():  # the origin is the mean of the support, and must be somewhere
+            self._in_support[self._queue[:_FIRST_EXAMPLES]] = True
 
     def rounds(self, tol: float) -> Iterator[AscentIterate]:
         """Yield the start and each round's iterate, until it stalls. The caller stops when one is good enough."""
-        least_gaps = [np.inf]
-        while np.isfinite((iterate := self._review(exact=False)).gap):
+        least_gaps, review = [np.inf], self._review(None, np.flatnonzero(self._in_support))
+        while np.isfinite((iterate := review.iterate).gap):
             yield iterate
             least_gaps.append(min(iterate.gap, least_gaps[-1]))
             if len(least_gaps) > _STALL_ROUNDS and least_gaps[-1] >= least_gaps[-_STALL_ROUNDS] / 2:
                 return
             if iterate.gap <= tol:  # the certificate disagreed, perhaps since it does not round the kernel
-                self._review(exact=True)
-            self._ascend(seed=len(least_gaps))
+                review = self._review(review, None)
+            review = self._review(review, self._ascend(review, number=len(least_gaps) - 2))
+            change = _COUPLING_GROWTH if review.iterate.bound >= iterate.bound else _COUPLING_CUT
+            self._coupling = min(change * self._coupling, _MOST_COUPLING)
 
-    def _review(self, *, exact: bool) -> AscentIterate:
-        """Move to the multipliers' frame, find every constraint's error, and estimate the gap."""
-        labels, before = self._labels, self._support
-        support = np.flatnonzero(self._alpha.any(axis=1)) if self._cost else before
-        alpha, one_hot = self._alpha[support], self._eye[labels[support]]
-        signed = one_hot * alpha.sum(axis=1, keepdims=True) - alpha
-        frame, imbalance = self._space.frame(support, signed, exact=exact), signed.sum(axis=0)
-        flows = one_hot.T @ (self._radii[support, None] * alpha)
-        ball_radii, weights = (flows + flows.T)[self._pairs], np.array(frame.sums, order="C")
-        directions = np.zeros((len(ball_radii), weights.shape[1]))
-        if self._radii.any():
-            if self._state is not None:
-                directions = self._state.directions
-                if frame.axes is not None:
-                    directions = directions @ (self._frame.coordinates[support].T @ frame.axes)
-                weights -= self._incidence @ (ball_radii[:, None] * directions)
-            for _ in range(_TURNS):
-                turn_directions(weights, directions, ball_radii, True)
+    def _store(self, examples: Ints, alpha: Floats) -> None:
+        """Set those examples' multipliers."""
+        totals, signed = alpha @ np.ones(len(self._eye)), -alpha
+        signed[np.arange(len(examples)), self._labels[examples]] = totals
+        self._alpha[examples], self._signed[examples], self._in_support[examples] = alpha, signed, totals > 0
+
+    def _review(self, last: _Review | None, changed: Ints | None) -> _Review:
+        """Move to the multipliers' frame, find every constraint's margin, and estimate the gap."""
+        support = np.flatnonzero(self._in_support)
+        frame, alpha = self._space.frame(support, self._signed, changed), self._alpha.take(support, axis=0)
+        state = self._state_in(frame, support, alpha, last)
+        weights, imbalance = state.weights, state.imbalance
         scores = frame.coordinates @ weights.T
-        if self._state is None:
-            intercept = (self._scores - scores)[support].mean(axis=0)
-        else:  # it is the score at the origin, which may have moved
-            intercept = self._state.intercept + self._penalty * imbalance
-            intercept -= 0 if frame.axes is None else scores[before].mean(axis=0)
-        self._support, self._frame = support, frame
-        self._penalty = _PENALTY * ((frame.squares[support] + self._radii[support] ** 2).mean() or 1.0)
-        self._state = AscentState(weights, directions, ball_radii, imbalance, intercept - self._penalty * imbalance)
+        if last is not None:
+            intercept = last.state.intercept + last.penalty * imbalance
+            if frame.axes is not None:  # it is the score at the origin, which has moved
+                intercept -= _mean(scores, last.iterate.support)
+        else:
+            intercept = np.zeros(len(weights)) if self._start is None else _mean(self._start[1] - scores, support)
+        penalty = _PENALTY * ((frame.squares[support] + self._radii[support] ** 2).mean() or 1.0)
+        state.intercept[:] = intercept - penalty * imbalance
 
-        own, self._distances = (np.arange(len(labels)), labels), cdist(weights, weights)
-        scores += intercept
-        errors = self._errors = np.subtract(scores[own][:, None] - 1, scores, out=scores)
-        if self._radii.any():
-            errors -= self._radii[:, None] * self._distances[labels]
-        errors[own] = np.inf
-        violated, regulariser = np.flatnonzero(errors < 0), np.vdot(weights, weights) / 2
-        factors = 1 + self._violation * _ENLARGEMENTS
-        losses = np.maximum(1 - factors[:, None] * (errors.flat[violated] + 1), 0) @ self._costs[violated // len(weights)]
-        objectives = factors**2 * regulariser + losses
-        # The certificate removes the imbalance from the multipliers, which costs about as much as it removes.
-        bound = alpha.sum() - regulariser - intercept @ imbalance
-        self._coupling *= _COUPLING_GROWTH if bound >= self._bound else 1 / _COUPLING_CUT
-        self._coupling = min(max(self._coupling, 0.1), _CAP)
-        self._bound = bound
-        bound -= np.abs(imbalance).sum() / 2
-        factor = factors[objectives.argmin()]
-        return AscentIterate(
+        factors, distances = 1 + self._violation * _ENLARGEMENTS, cdist(weights, weights)
+        losses, movable, wanted = np.zeros(len(factors)), np.empty(scores.shape, bool), np.empty(len(scores), bool)
+        examples, model = (self._labels, self._radii, self._costs, self._alpha), (scores, intercept, distances)
+        review_constraints(examples, model, self._violation, factors, (losses, movable, wanted))
+        regulariser = np.vdot(weights, weights) / 2
+        objectives, bound = factors**2 * regulariser + losses, alpha.sum() - regulariser - intercept @ imbalance
+        iterate = AscentIterate(
             support=support,
             axes=frame.axes,
-            weights=factor * weights,
-            intercept=factor * intercept,
+            weights=factors[best := objectives.argmin()] * weights,
+            intercept=factors[best] * intercept,
             alpha=alpha,
-            pair_vectors=-ball_radii[:, None] * directions,
-            gap=abs(float(1 - bound / objectives.min())),
+            pair_vectors=-state.ball_radii[:, None] * state.directions,
+            bound=bound,
+            # The certificate removes the imbalance from the multipliers, which costs about as much as it removes.
+            gap=abs(float(1 - (bound - np.abs(imbalance).sum() / 2) / objectives[best])),
             cost=self._cost,
         )
+        return _Review(
+            iterate=iterate, frame=frame, state=state, penalty=penalty, distances=distances, movable=movable, wanted=wanted
+        )
 
-    def _ascend(self, seed: int) -> None:
-        """Run epochs over the constraints whose multipliers would move, or nearly would."""
-        alpha, errors, near, state = self._alpha, self._errors, self._violation, self._state
-        movable = ((alpha > 0) | (errors < near)) & ((alpha < self._costs[:, None]) | (errors > -near))
-        examples = self._working_examples(movable.any(axis=1))
-        slots, rivals = np.divmod(np.flatnonzero(movable[examples]), alpha.shape[1])
-        remainders, coordinates = self._space.remainders(examples), self._frame.coordinates[examples]
-        labels, radii = self._labels[examples], self._radii[examples]
-        inside, mix = np.einsum("ps,ps->p", coordinates, coordinates), self._eye
-        if mixed := len(remainders.block) and radii.any():
-            couplings = np.fmin(state.ball_radii / self._distances[self._pairs], self._coupling)
+    def _state_in(self, frame: Frame, support: Ints, alpha: Floats, last: _Review | None) -> AscentState:
+        """The state in a new frame, but for its intercepts. Projecting the directions on it cannot lower the bound."""
+        (classes, span), pairs = frame.sums.shape, len(self._pairs[0]) if self._has_radii else 1
+        values = np.zeros((classes + pairs) * (span + 1))
+        vectors, numbers = values[: -classes - pairs].reshape(-1, span), values[-classes - pairs :]
+        weights, directions, ball_radii, imbalance = vectors[:classes], vectors[classes:], numbers[:pairs], numbers[pairs:]
+        weights[:], imbalance[:] = frame.sums, frame.imbalance
+        if self._has_radii:
+            flows = (self._eye[:, self._labels[support]] * self._radii[support]) @ alpha
+            ball_radii[:] = (flows + flows.T)[self._pairs]
+            if last is not None:
+                directions[:] = last.state.directions
+                if frame.axes is not None:
+                    directions[:] = directions @ (last.frame.coordinates.take(support, axis=0).T @ frame.axes)
+                weights -= self._incidence @ (ball_radii[:, None] * directions)
+            for _ in range(_TURNS):
+                turn_directions(weights, directions, ball_radii)
+        return AscentState(values, weights, directions, ball_radii, imbalance, np.empty(classes))
+
+    def _ascend(self, review: _Review, number: int) -> Ints:
+        """Run a round's epochs, and return the examples that they worked on."""
+        examples, penalty = self._working_examples(review), review.penalty
+        alpha, places = self._alpha.take(examples, axis=0), np.flatnonzero(review.movable.take(examples, axis=0))
+        slots, rivals = np.divmod(places, len(self._eye))
+        remainders, coordinates = self._space.remainders(examples), review.frame.coordinates.take(examples, axis=0)
+        labels, radii, inside = self._labels[examples], self._radii[examples], np.vecdot(coordinates, coordinates)
+        mix, outside = self._eye[:0], np.maximum(review.frame.squares[examples] - inside, 0)[slots]
+        if self._has_radii and len(remainders.block):
+            couplings = np.fmin(review.state.ball_radii / review.distances[self._pairs], self._coupling)
             mix = np.linalg.inv(self._eye + (self._incidence * couplings) @ self._incidence.T)
-        resistances = (mix.diagonal()[:, None] + mix.diagonal() - 2 * mix)[labels[slots], rivals]
-        curvatures = 2 * (inside + radii**2 + self._penalty)[slots]
-        curvatures += resistances * np.maximum(self._frame.squares[examples] - inside, 0)[slots]
+            outside *= ((mix.diagonal()[:, None] + mix.diagonal()) / 2 - mix)[labels[slots], rivals]
         working = WorkingConstraints(
             examples=slots,
             rivals=rivals,
-            curvatures=curvatures,
+            curvatures=2 * ((inside + radii**2 + penalty)[slots] + outside),
             labels=labels,
             radii=radii,
             costs=self._costs[examples],
             coordinates=coordinates,
-            pairs=squareform(np.arange(len(state.ball_radii))),
-            mix=(mix if mixed else mix[:0]).astype(np.float32),
+            mix=mix.astype(np.float32),
         )
-        values = alpha[examples[slots], rivals]
         visit_cost, step_cost = _costs(remainders, coordinates.shape[1])
-        review_cost = _REVIEW_OVERHEAD + alpha.size * _VISIT_COST + len(alpha) * _REVIEW_STEPS * step_cost
-        budget = min((_REVIEWS_PER_ROUND + _GROW * seed) * review_cost, _MOST_ROUND_COST)
-        spent, self._violation = ascend(
-            working, remainders, state, values, self._penalty, _ROUND_GOAL, visit_cost, step_cost, budget, seed, np.array([_DM, _CALM, _THR, _IS, _SPP, _OM, _OWN], float)
-        )
-        alpha[examples[slots], rivals] = values
+        review_cost = _REVIEW_OVERHEAD + self._alpha.size * _VISIT_COST + len(self._alpha) * _REVIEW_STEPS * step_cost
+        costs = visit_cost, step_cost, min((_FIRST_BUDGET + number) * review_cost, _MOST_BUDGET)
+        values = alpha.take(places)
+        spent, self._violation = ascend(working, remainders, review.state, values, penalty, costs, number)
+        alpha.put(places, values)
+        self._store(examples, alpha)
         self._cost += spent + review_cost
+        return examples
 
-    def _working_examples(self, wanted: Bools) -> Ints:
+    def _working_examples(self, review: _Review) -> Ints:
         """The wanted support vectors, and as many of the other wanted examples as may join them."""
-        examples = self._support[wanted[self._support]]
-        wanted[examples] = False
-        room = max(len(self._support), _FIRST_EXAMPLES) if self._cost else _FIRST_EXAMPLES - len(examples)
-        examples = np.concatenate([examples, self._queue[wanted[self._queue]][: max(room, 0)]])
+        support, waiting = review.iterate.support, (review.wanted & ~self._in_support)[self._queue]
+        room = max(len(support), _FIRST_EXAMPLES) if review.iterate.alpha.any() else 0
+        examples = np.concatenate([support[review.wanted[support]], self._queue[waiting][:room]])
         if len(examples) > self._space.most_examples:
             examples = self._random.choice(examples, self._space.most_examples, replace=False)
         return np.sort(examples)
+
+
+def _mean(values: Floats, rows: Ints) -> Floats:
+    return np.full(len(rows), 1 / len(rows)) @ values.take(rows, axis=0)
 
 
 def _costs(remainders: Remainders, span: int) -> tuple[float, float]:

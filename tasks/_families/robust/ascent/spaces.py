@@ -30,12 +30,14 @@ class Frame(NamedTuple):
 
     Attributes:
         coordinates, sums: Those of the examples, and of the classes' sums.
+        imbalance: Each class's total of signed multipliers.
         squares: Each example's squared distance from the origin, its remainder included.
         axes: The coefficients of the support vectors in each axis; None if the axes are the features.
     """
 
     coordinates: Floats
     sums: Floats
+    imbalance: Floats
     squares: Floats
     axes: Floats | None = None
 
@@ -50,8 +52,11 @@ class ExampleSpace(ABC):
     most_examples = np.iinfo(int).max
 
     @abstractmethod
-    def frame(self, support: Ints, signed_alpha: Floats, *, exact: bool) -> Frame:
-        """The frame for the support vectors' signed multipliers. Unless ``exact``, a kernel may be rounded."""
+    def frame(self, support: Ints, signed_alpha: Floats, changed: Ints | None) -> Frame:
+        """The frame for the multipliers, of which only those of the ``changed`` examples differ from the last call's.
+
+        If that is None, it is computed afresh and with no kernel value rounded.
+        """
 
     def remainders(self, examples: Ints) -> Remainders:
         """What the latest frame leaves out of those examples."""
@@ -63,8 +68,9 @@ class DenseSpace(ExampleSpace):
         self._centred = np.subtract(features, features.mean(axis=0), dtype=float, order="C")
         self._squares = squared_norms(self._centred)
 
-    def frame(self, support: Ints, signed_alpha: Floats, *, exact: bool) -> Frame:
-        return Frame(self._centred, signed_alpha.T @ self._centred[support], self._squares)
+    def frame(self, support: Ints, signed_alpha: Floats, changed: Ints | None) -> Frame:
+        signed = signed_alpha.take(support, axis=0)
+        return Frame(self._centred, signed.T @ self._centred.take(support, axis=0), signed.sum(axis=0), self._squares)
 
 
 class _SpanSpace(ExampleSpace):
@@ -75,28 +81,38 @@ class _SpanSpace(ExampleSpace):
         # The signed multipliers, with a last column that marks the support vectors; and the transpose of K times that.
         self._table, self._products = np.zeros((len(diagonal), classes + 1)), np.zeros((classes + 1, len(diagonal)))
 
-    def frame(self, support: Ints, signed_alpha: Floats, *, exact: bool) -> Frame:
-        if exact:
-            self._table[:] = self._products[:] = 0
-        table = spread_rows(np.column_stack([signed_alpha, np.ones(len(support))]), support, len(self._table))
-        changed = np.flatnonzero((table != self._table).any(axis=1))
-        self._add_product(changed, table[changed] - self._table[changed], self._products, exact=exact)
-        self._table = table
+    def frame(self, support: Ints, signed_alpha: Floats, changed: Ints | None) -> Frame:
+        count, table, products = len(support), self._table, self._products
+        if exact := changed is None:
+            table[:], products[:] = 0, 0
+        changed = support if changed is None else changed
+        marks = np.zeros((len(table), 1))
+        marks[support] = 1
+        rows = np.concatenate([signed_alpha.take(changed, axis=0), marks[changed]], axis=1)
+        self._add_product(changed, rows - table.take(changed, axis=0), products, exact=exact)
+        table[changed] = rows
 
-        imbalance, with_mean = signed_alpha.sum(axis=0), self._products[-1] / len(support)
-        coef, scores = signed_alpha - imbalance / len(support), self._products[:-1].T - with_mean[:, None] * imbalance
-        scores -= scores[support].mean(axis=0)
-        values, vectors = np.linalg.eigh(np.nan_to_num(coef.T @ scores[support]))
+        # A sum about the mean is the signed multipliers' sum, less their total times the mean.
+        imbalance = marks[:, 0] @ signed_alpha
+        to_sums = np.concatenate([np.eye(len(imbalance)), imbalance[None] / -count])
+        coef, at_mean = table.take(support, axis=0) @ to_sums, products @ marks[:, 0] / count
+        centred = products - at_mean[:, None]
+        inner = to_sums.T @ (centred.take(support, axis=1) @ coef)
+        values, vectors = np.linalg.eigh(np.where(np.isfinite(inner), inner, 0))
         roots = np.sqrt(np.maximum(np.abs(values), _LEAST_EIGENVALUE * np.abs(values).sum() + np.finfo(float).tiny))
+        self._coordinates = centred.T @ (to_sums @ (vectors / roots))
         # About the mean, the inner product of examples p and q is K[p, q] - leans[p] - leans[q].
-        self._leans = with_mean - with_mean[support].mean() / 2
-        self._coordinates = scores @ (vectors / roots)
-        return Frame(self._coordinates, vectors * roots, self._diagonal - 2 * self._leans, coef @ (vectors / roots))
+        self._leans = (products[-1] - at_mean[-1] / 2) / count
+        squares = self._diagonal - 2 * self._leans
+        return Frame(self._coordinates, vectors * roots, imbalance, squares, coef @ (vectors / roots))
 
     def _held(self, examples: Ints) -> Singles:
         """Two matrices, of which the first times the second's transpose turns K into the remainders' products."""
-        coordinates, leans, ones = self._coordinates[examples], self._leans[examples, None], np.ones((len(examples), 1))
-        return np.array([-np.hstack([coordinates, leans, ones]), np.hstack([coordinates, ones, leans])], np.float32)
+        held = np.ones((2, len(examples), self._coordinates.shape[1] + 2), np.float32)
+        held[:, :, :-2] = self._coordinates.take(examples, axis=0)
+        held[0, :, -2] = held[1, :, -1] = self._leans[examples]
+        held[0] *= -1
+        return held
 
     @abstractmethod
     def _add_product(self, examples: Ints, coef: Floats, out: Floats, *, exact: bool) -> None:
