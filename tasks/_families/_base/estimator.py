@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from marginbench.tasks._common.checks import number
+from marginbench.tasks._common.checks import flag, number
 from marginbench.tasks._common.errors import InputError, MarginbenchError
 from marginbench.tasks._common.types import Features, Floats, Ints
 from marginbench.tasks._data.examples import Examples, dense_rows
@@ -50,6 +51,7 @@ class FitData:
         rows: The rows of X that were kept. ``training`` covers only those.
         classes: The label that each class's number stands for.
         function_digest: With ``warm_start``, a hash of what any kernel functions of the user's returned.
+        checked: The estimator's ``check_kernels``.
     """
 
     X: Features
@@ -58,6 +60,7 @@ class FitData:
     classes: np.ndarray
     training: TrainingSet
     function_digest: bytes | None
+    checked: bool
 
     def has_kernels_for(self, X: Features, kernels: KernelSet | None, rows: Ints) -> bool:
         """Whether fitting ``kernels`` to those rows of X would give the kernels that ``training`` has."""
@@ -235,14 +238,15 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
             names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(X.shape[1])])
             kernels = estimator_inputs.bound_to_columns(kernels, tuple(names))
         last = self._last.data if self.warm_start and self._last else None
-        if last and last.has_kernels_for(X, kernels, rows):
+        check = flag("check_kernels", self.check_kernels)
+        if last and last.checked == check and last.has_kernels_for(X, kernels, rows):
             X, examples, fitted, digest = last.X, last.training.examples, last.training.kernels, last.function_digest
         else:
             self._last = None  # the kernels are refitted, so the last solution is dropped too
-            fitted, examples = estimator_inputs.fitted_kernels(kernels, X, rows)
-            digest = estimator_inputs.function_digest(fitted.gram) if self.warm_start else None
             # A copy, or changing X in place would look like the same data.
-            X = X.copy() if self.warm_start else X
+            X = deepcopy(X) if self.warm_start else X
+            fitted, examples = estimator_inputs.fitted_kernels(kernels, X, rows, check=check)
+            digest = estimator_inputs.function_digest(fitted.gram) if self.warm_start else None
         training = TrainingSet(
             examples=examples,
             labels=labels,
@@ -252,7 +256,7 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
             sample_radius=None if sample_radius is None else per_example("sample_radius", sample_radius, len(y))[rows],
             radii_in_feature_space=kernels is None,
         )
-        return FitData(X=X, kernels=kernels, rows=rows, classes=classes, training=training, function_digest=digest)
+        return FitData(X=X, kernels=kernels, rows=rows, classes=classes, training=training, function_digest=digest, checked=check)
 
     def _checked(self, X: Any, y: Any) -> tuple[Features, np.ndarray]:
         if not self._precomputed:

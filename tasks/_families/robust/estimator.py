@@ -20,6 +20,8 @@ from marginbench.tasks._families.robust.family import ROBUST
 from marginbench.tasks._families.robust.scoring import pair_distances
 from marginbench.tasks._kernels.spec import KernelSet, KernelSpec, parse_kernels
 
+# With nu="auto", the objective is proportional to |W|^2 / 2 plus this many times the loss, whatever the classes. Of 2
+# to 20, it was the most accurate on 24 tables that are not among the shipped ones.
 _AUTOMATIC_COST = 10
 
 
@@ -37,30 +39,34 @@ class RobustSVC(KernelClassifier):
         The RBF's width in exp(-|x - x'|^2 / kappa). "scale" is the mean squared distance between examples.
     degree : int, default=3
         The degree of "poly".
-    nu : float, default=0.05
-        The regulariser's weight, in (0, 1], where 1 is the hard margin. It is not ``NuSVC``'s nu.
+    nu : float or "auto", default="auto"
+        The regulariser's weight, in (0, 1], where 1 is the hard margin. It is not ``NuSVC``'s nu. One value
+        regularises more as classes are added, so "auto" is 1 / (10 K + 11) for K classes. That is about ``SVC``'s C=20.
     radius : float, default=0.0
         The size of the moves to guard against: in input space, or with "precomputed" in feature space. 0 gives the
         ordinary multiclass SVM.
     r_a : float or "auto", default="auto"
-        The share of the kernel's trace that its leading components must hold: R_a in [1]_. "auto" is 1 for a linear
-        kernel. For any other it is 0.99, or more if that could leave out over 3% of the variance in feature space.
+        The share of the kernel's trace that its leading components must hold: R_a in [1]_. "auto" is 1: the whole
+        kernel, which is also the quickest on up to some tens of thousands of examples.
     n_components : int, default=None
         Keep this many components, in place of ``r_a``, or all of them if the kernel's rank is lower.
     eigen_solver : {"auto", "exact"}, default="auto"
         On more than 600 examples, "auto" approximates the components where that is quicker, and aims to keep at most
-        5% more of them. "exact" never approximates.
+        5% more of them. On more than 100,000, it approximates the whole kernel too. "exact" never approximates.
     formulation : str or callable, default="auto"
         Any formulation of the robust family, or your own solver ``solve(problem[, tol])``, from a ``RobustProblem`` to
         a ``Solution``. "auto" is ``robust_ipm``.
-    tol : float, default=1e-6
+    tol : float, default=1e-3
         The relative duality gap to certify.
     solver : {"clarabel", "scs", "scs_mkl"}, default="clarabel"
         The conic solver. Only the CVXPY formulations use it.
     class_weight : dict or "balanced", default=None
         A weight for each class. "balanced" gives every class the same total weight.
+    check_kernels : bool, default=True
+        Prove that precomputed kernels and kernel functions are symmetric and positive semidefinite, which takes longer
+        than most fits. If False you vouch for that, and the certificate holds only if you are right.
     warm_start : bool, default=False
-        Keep the components and the solution, and start from them in the next fit on the same data.
+        Keep any components and the solution, and start from them in the next fit on the same data.
     max_iter : int, default=None
         The most iterations of the solver, over all its attempts. None leaves it to its own limits.
     verbose : bool or int, default=False
@@ -74,8 +80,10 @@ class RobustSVC(KernelClassifier):
         Only if every kernel is linear. The classes' scores are ``X @ coef_.T + intercept_``.
     intercept_ : ndarray of shape (n_classes,)
         Each class's intercept.
-    n_components_ : int
-        The number of components that were kept: S in [1]_.
+    nu_ : float
+        The value that ``nu`` came to.
+    n_components_ : int or None
+        The number of components that were kept: S in [1]_. None if it solved on the whole kernel, and so found none.
     r_t_ : float
         The share of the trace that they hold: R_t in [1]_.
     approximation_ : str
@@ -119,10 +127,11 @@ class RobustSVC(KernelClassifier):
     _family = ROBUST
     _cold_axes = (axes.R_A, axes.N_COMPONENTS, axes.EIGEN_SOLVER)
 
-    _revision = 2
+    _revision = 3
     # A stored pickle that lacks this argument reads it from the class.
     eigen_solver: str = axes.EIGEN_SOLVER.default
-    n_components_: int
+    nu_: float
+    n_components_: int | None
     r_t_: float
     approximation_: str
 
@@ -141,6 +150,7 @@ class RobustSVC(KernelClassifier):
         tol: float = 1e-3,
         solver: str = axes.SOLVER.default,
         class_weight: Mapping[Any, float] | str | None = None,
+        check_kernels: bool = True,
         warm_start: bool = False,
         max_iter: int | None = None,
         verbose: bool | int = False,
@@ -157,6 +167,7 @@ class RobustSVC(KernelClassifier):
         self.tol = tol
         self.solver = solver
         self.class_weight = class_weight
+        self.check_kernels = check_kernels
         self.warm_start = warm_start
         self.max_iter = max_iter
         self.verbose = verbose

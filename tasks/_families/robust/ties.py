@@ -4,8 +4,6 @@ A large radius can *fuse* two classes, which means that the optimum gives them t
 same intercept too, their scores tie everywhere, and a fixed rule decides between them.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy.spatial.distance import pdist
 
@@ -17,8 +15,6 @@ from marginbench.tasks._families.robust.problem import RobustModel
 _FUSED_DISTANCE = 1e-4
 # On large, unscaled features even such vectors can tell classes apart. They do if the gap in score varies by this much.
 _FUSED_SCORE_RANGE = 1e-2
-# Fused classes whose intercepts differ by less than this are tried with one intercept.
-_NEAR_INTERCEPTS = 0.05
 
 
 def tied(scores: Floats) -> Bools:
@@ -59,19 +55,6 @@ def fuses_classes(model: RobustModel, features: Floats) -> bool:
     """Whether a fused pair's scores differ by the same amount on all these examples, given by their components."""
     pairs = np.column_stack(np.triu_indices(len(model.weights), 1))[pdist(model.weights) <= _FUSED_DISTANCE]
     return any(np.ptp(features @ (model.weights[i] - model.weights[j])) < _FUSED_SCORE_RANGE for i, j in pairs)
-
-
-def fused_candidates(coef: Floats, fused: Bools) -> Iterator[Floats]:
-    """Versions of ``coef`` in which the class pairs that ``fused`` marks have exactly the same weights.
-
-    Each row of ``coef`` is a class's weights followed by its intercept. Where fused classes have nearly the same
-    intercept, the first version equalises those too. The caller keeps the version with the least objective.
-    """
-    weights, intercept = group_means(coef[:, :-1], fused), coef[:, -1]
-    near = fused & (np.abs(intercept[:, None] - intercept) < _NEAR_INTERCEPTS)
-    if near.any():
-        yield np.column_stack([weights, group_means(intercept[:, None], near)])
-    yield np.column_stack([weights, intercept])
 
 
 def group_means(values: Floats, linked: Bools) -> Floats:

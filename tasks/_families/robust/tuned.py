@@ -14,7 +14,7 @@ from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families.robust.ascent.attempt import ascent_attempt
 from marginbench.tasks._families.robust.candidates import Attempt, CandidateAnswer
 from marginbench.tasks._families.robust.certificate import certify
-from marginbench.tasks._families.robust.interior_point.attempts import path_attempts, path_cost
+from marginbench.tasks._families.robust.interior_point.path import path_attempts, path_cost
 from marginbench.tasks._families.robust.problem import RobustProblem, RobustSolution
 from marginbench.tasks._families.robust.whole_kernel import AnyRobustProblem, WholeKernelProblem, as_stated, projected
 
@@ -22,9 +22,7 @@ from marginbench.tasks._families.robust.whole_kernel import AnyRobustProblem, Wh
 _MAX_RADIUS = 1e150
 # Estimates of the numbers held for each constraint: its data, the iterates, any steps and temporary arrays.
 _ASCENT_FLOATS_PER_CONSTRAINT = 10
-_PATH_FLOATS_PER_CONSTRAINT = 24
-# The interior-point method starts from the ascent's model if its gap is below this. A rougher one is no help.
-_USEFUL_GAP = 0.01
+_PATH_FLOATS_PER_CONSTRAINT = 32
 
 
 def robust_ipm(
@@ -107,17 +105,10 @@ def _attempts(problem: AnyRobustProblem, start: RobustSolution | None, tol: floa
         for attempt in _attempts(problem.on(components.train), None, tol):
             yield (each._replace(solution=lambda each=each: projected(each.solution(), components)) for each in attempt)
         return
-    path_fits, best = _bytes(problem, _PATH_FLOATS_PER_CONSTRAINT) <= memory.limit(), None
-
-    def ascent() -> Attempt:
-        nonlocal best
-        for each in ascent_attempt(problem, start, tol, path_cost(problem) if path_fits else np.inf):
-            best = each if each.gap < (best.gap if best else _USEFUL_GAP) else best
-            yield each
-
-    yield ascent()
+    path_fits = _bytes(problem, _PATH_FLOATS_PER_CONSTRAINT) <= memory.limit()
+    yield ascent_attempt(problem, start, tol, path_cost(problem) if path_fits else np.inf)
     if path_fits:
-        yield from path_attempts(problem, best.solution() if best else start)
+        yield from path_attempts(problem)
 
 
 def _certified_answer(problem: AnyRobustProblem, iterate: CandidateAnswer, tol: float) -> RobustSolution | None:
