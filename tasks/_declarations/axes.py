@@ -201,7 +201,8 @@ R_A = Axis(
     type=float,
     stage=Stage.KERNELS,
     check=number(above=0, at_most=1),
-    default=None,
+    default=1,
+    implied=None,  # null is the family's paper's value
     selectable=True,
     overridden_by="n_components",
     curve="R_a",

@@ -256,7 +256,9 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
             sample_radius=None if sample_radius is None else per_example("sample_radius", sample_radius, len(y))[rows],
             radii_in_feature_space=kernels is None,
         )
-        return FitData(X=X, kernels=kernels, rows=rows, classes=classes, training=training, function_digest=digest, checked=check)
+        return FitData(
+            X=X, kernels=kernels, rows=rows, classes=classes, training=training, function_digest=digest, checked=check
+        )
 
     def _checked(self, X: Any, y: Any) -> tuple[Features, np.ndarray]:
         if not self._precomputed:

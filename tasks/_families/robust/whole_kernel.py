@@ -39,7 +39,9 @@ class WholeKernelProblem:
         """Components that span the sums of the ``support`` by ``alpha``, as it is and as the certificate repairs it."""
         gram, repaired = self.kernels.gram, feasible_alpha(self.on(alpha[:, :0]), alpha)
         # The two are nearly the same, and their difference keeps the digits that tell them apart.
-        sums = np.hstack([signed_multipliers(self.labels[support], each[support]) for each in (alpha, repaired - alpha)])
+        sums = np.hstack(
+            [signed_multipliers(self.labels[support], each[support]) for each in (alpha, repaired - alpha)]
+        )
         sums /= np.where(sums.any(axis=0), np.linalg.norm(sums, axis=0), 1)
         sums -= sums.mean(axis=0)
         products = gram.product(gram.uniform, spread_rows(sums, support, gram.order))
@@ -68,7 +70,9 @@ def as_stated(problem: AnyRobustProblem, model: RobustModel | None) -> RobustPro
     if isinstance(problem, RobustProblem):
         return problem
     # A proof that there is no model is stated on all the components.
-    return problem.on((model.components if isinstance(model, ProjectedModel) else problem.kernels.components(1.0)).train)
+    return problem.on(
+        (model.components if isinstance(model, ProjectedModel) else problem.kernels.components(1.0)).train
+    )
 
 
 def projected(solution: RobustSolution, components: Components) -> RobustSolution:

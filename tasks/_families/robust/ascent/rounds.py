@@ -154,7 +154,13 @@ class CoordinateAscent:
             cost=self._cost,
         )
         return _Review(
-            iterate=iterate, frame=frame, state=state, penalty=penalty, distances=distances, movable=movable, wanted=wanted
+            iterate=iterate,
+            frame=frame,
+            state=state,
+            penalty=penalty,
+            distances=distances,
+            movable=movable,
+            wanted=wanted,
         )
 
     def _state_in(self, frame: Frame, support: Ints, alpha: Floats, last: _Review | None) -> AscentState:
@@ -162,7 +168,12 @@ class CoordinateAscent:
         (classes, span), pairs = frame.sums.shape, len(self._pairs[0]) if self._has_radii else 1
         values = np.zeros((classes + pairs) * (span + 1))
         vectors, numbers = values[: -classes - pairs].reshape(-1, span), values[-classes - pairs :]
-        weights, directions, ball_radii, imbalance = vectors[:classes], vectors[classes:], numbers[:pairs], numbers[pairs:]
+        weights, directions, ball_radii, imbalance = (
+            vectors[:classes],
+            vectors[classes:],
+            numbers[:pairs],
+            numbers[pairs:],
+        )
         weights[:], imbalance[:] = frame.sums, frame.imbalance
         if self._has_radii:
             flows = (self._eye[:, self._labels[support]] * self._radii[support]) @ alpha

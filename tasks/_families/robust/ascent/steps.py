@@ -100,7 +100,10 @@ def ascend(
     """
     # Each class's sum of the remainders, for this round's changes alone, so that its rounding shrinks as they do.
     table, old_table = np.zeros((2, len(state.weights), remainders.width), np.float32)
-    earlier, order = (np.zeros(len(alpha)), np.zeros(len(state.values)), old_table), np.arange(len(alpha), dtype=np.uintp)
+    earlier, order = (
+        (np.zeros(len(alpha)), np.zeros(len(state.values)), old_table),
+        np.arange(len(alpha), dtype=np.uintp),
+    )
     return _epochs(working, remainders, state, alpha, table, earlier, order, working.radii.any(), penalty, costs, seed)
 
 
@@ -150,7 +153,9 @@ def _epochs(
                 p, j = np.uintp(examples[c]), np.uintp(rivals[c])
                 i, old, cost = np.uintp(labels[p]), alpha[c], costs[p]
                 first, second, radius = (i, j, radii[p]) if i < j else (j, i, -radii[p])
-                pair = np.uintp(has_radii * (np.intp(first) * (2 * classes - np.intp(first) - 3) // 2 + np.intp(second) - 1))
+                pair = np.uintp(
+                    has_radii * (np.intp(first) * (2 * classes - np.intp(first) - 3) // 2 + np.intp(second) - 1)
+                )
                 if clipping:
                     old, old_alpha[c] = old + momentum * (old - old_alpha[c]), old
                     new = 0.0 if old < 0 else cost if old > cost else old

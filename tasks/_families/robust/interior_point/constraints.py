@@ -47,7 +47,9 @@ class MarginConstraints:
     def margins(self, coef: Floats, norm_bounds: Floats) -> Floats:
         """Each constraint's lead in score, less its radius times its pair's bound on |w_i - w_j|."""
         scores = self.design @ coef.T
-        return (scores[self._own][:, None] - scores)[self._is_rival] - self.radii * np.append(norm_bounds, 0)[self._cones]
+        return (scores[self._own][:, None] - scores)[self._is_rival] - self.radii * np.append(norm_bounds, 0)[
+            self._cones
+        ]
 
     def table(self, values: Floats) -> Floats:
         """The constraints' values by example and rival, shape (n, K)."""

@@ -44,11 +44,19 @@ class PairBlockHessian:
     """
 
     def __init__(self, constraints: MarginConstraints, curvatures: Floats, scaling: NesterovToddScaling) -> None:
-        self._constraints, self._curvatures, first, second = constraints, curvatures, constraints.first, constraints.second
+        self._constraints, self._curvatures, first, second = (
+            constraints,
+            curvatures,
+            constraints.first,
+            constraints.second,
+        )
         scaled, self._cone_diagonals = np.sqrt(2) * scaling.points / scaling.etas, scaling.etas[:, 0] ** -2
         self._cone_vectors = np.hstack([scaled[:, 1:], np.zeros((len(scaled), 1))])
         pivots = scaled[:, 0] ** 2 - self._cone_diagonals + constraints.cone_sums(curvatures * constraints.radii**2)
-        sums, self.pivot_roots = constraints.rival_sums(curvatures * constraints.radii, constraints.design), np.sqrt(pivots)
+        sums, self.pivot_roots = (
+            constraints.rival_sums(curvatures * constraints.radii, constraints.design),
+            np.sqrt(pivots),
+        )
         couplings = sums[second, first] - sums[first, second] - scaled[:, :1] * self._cone_vectors
         self.couplings = couplings / self.pivot_roots[:, None]
         self.factor: Floats | None = None

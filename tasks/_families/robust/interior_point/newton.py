@@ -61,11 +61,18 @@ class InteriorPointNewtonSystem:
     def corrector(self, predictor: InteriorPointIterate, mu: float, cone_weights: Floats) -> InteriorPointIterate:
         """The step towards the central path at ``mu``, with the second-order terms that ``predictor`` gives."""
         hinge_terms = (mu - predictor.hinge * predictor.hinge_dual) / self._point.hinge_dual
-        return self._step(hinge_terms, self._scaling.corrector_terms(predictor.cone, predictor.cone_dual, mu * cone_weights))
+        return self._step(
+            hinge_terms, self._scaling.corrector_terms(predictor.cone, predictor.cone_dual, mu * cone_weights)
+        )
 
     def _step(self, hinge_terms: Floats, cone_terms: Floats) -> InteriorPointIterate:
         """Solve for the model's step dv, and then substitute it back for the steps of the eliminated variables."""
-        constraints, point, hessian, incidence = self._constraints, self._point, self.hessian, self._constraints.incidence
+        constraints, point, hessian, incidence = (
+            self._constraints,
+            self._point,
+            self.hessian,
+            self._constraints.incidence,
+        )
         wanted_rises = self._shortfalls + hinge_terms[0] - hinge_terms[1]  # q
 
         # The right-hand side is A'(alpha + D q) + H'g - W, where g is cone_terms. The matrix has eliminated the t_ij.

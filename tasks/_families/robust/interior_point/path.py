@@ -107,4 +107,6 @@ def _candidate(constraints: MarginConstraints, point: InteriorPointIterate, *, h
     else:
         gap = abs(1 - bound / (objective + constraints.costs @ np.maximum(1 - margins, 0)))
     suggests_ray = hard_margin and bool(np.linalg.norm(gradient) <= RAY_TOLERANCE * alpha.sum())
-    return CandidateAnswer(float(gap), partial(constraints.solution, point.coef, alpha, point.cone_dual[:, 1:]), suggests_ray)
+    return CandidateAnswer(
+        float(gap), partial(constraints.solution, point.coef, alpha, point.cone_dual[:, 1:]), suggests_ray
+    )

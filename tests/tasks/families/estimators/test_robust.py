@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWa
 )
 def test_reference_objectives(load, r_a, radius, count, objective):
     X, y = load(return_X_y=True)
-    model = RobustSVC(kappa=2, r_a=r_a, radius=radius).fit(minmax_scale(X, (-1, 1)), y)
+    model = RobustSVC(kappa=2, nu=0.05, r_a=r_a, radius=radius, tol=1e-6).fit(minmax_scale(X, (-1, 1)), y)
     assert model.objective_ == pytest.approx(objective, rel=2e-6)
     assert model.n_components_ == count
     assert r_a <= model.r_t_ < 1
@@ -23,15 +23,15 @@ def test_reference_objectives(load, r_a, radius, count, objective):
 
 def test_degree_reaches_the_kernel(iris):
     X, y = iris
-    expected = RobustSVC(kernel="precomputed").fit((X @ X.T + 1) ** 2, y).objective_
-    assert RobustSVC(kernel="poly", degree=2).fit(X, y).objective_ == pytest.approx(expected, rel=2e-6)
+    expected = RobustSVC(kernel="precomputed", tol=1e-6).fit((X @ X.T + 1) ** 2, y).objective_
+    assert RobustSVC(kernel="poly", degree=2, tol=1e-6).fit(X, y).objective_ == pytest.approx(expected, rel=2e-6)
 
 
 def test_a_precomputed_kernel_takes_its_radius_in_feature_space(iris):
     X, y = iris
-    by_matrix = RobustSVC(kernel="precomputed", radius=np.sqrt(2 - 2 * np.exp(-0.01 / 2)))
+    by_matrix = RobustSVC(kernel="precomputed", radius=np.sqrt(2 - 2 * np.exp(-0.01 / 2)), tol=1e-7)
     by_matrix.fit(rbf_kernel(X, gamma=0.5), y)
-    by_features = RobustSVC(kappa=2, radius=0.1).fit(X, y)
+    by_features = RobustSVC(kappa=2, radius=0.1, tol=1e-7).fit(X, y)
     assert by_matrix.objective_ == pytest.approx(by_features.objective_, rel=2e-6)
     mapped = np.sqrt(2 - 2 * np.exp(-(by_features.certified_radius(X) ** 2) / 2))
     # An input can move in only a few directions of feature space, so its radius is the larger.
@@ -76,7 +76,7 @@ def test_a_constant_model_is_safe_at_any_radius(iris):
 
 
 def test_a_warm_path_over_radius_and_r_a_reaches_the_cold_optima(iris):
-    warm = RobustSVC(warm_start=True)
+    warm = RobustSVC(warm_start=True, tol=1e-6)
     for params in (
         {"radius": 0},
         {"radius": 0.1},
@@ -84,7 +84,7 @@ def test_a_warm_path_over_radius_and_r_a_reaches_the_cold_optima(iris):
         {"radius": 0.1, "r_a": 0.8},
         {"radius": 0, "r_a": 0.8},
     ):
-        cold = RobustSVC(**params).fit(*iris)
+        cold = RobustSVC(**params, tol=1e-6).fit(*iris)
         assert warm.set_params(**params).fit(*iris).objective_ == pytest.approx(cold.objective_, rel=2e-6)
 
 

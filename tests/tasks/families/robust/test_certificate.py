@@ -6,8 +6,8 @@ import pytest
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.robust.certificate import certify
-from marginbench.tasks._families.robust.tuned import robust_ipm
 from marginbench.tasks._families.robust.problem import RobustModel, RobustMultipliers
+from marginbench.tasks._families.robust.tuned import robust_ipm
 
 
 @pytest.fixture(scope="module")

@@ -5,10 +5,12 @@ import pytest
 
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError, TooLargeError
+from marginbench.tasks._families._base.formulation import shipped_formulation
 from marginbench.tasks._families._base.solution import Solution
-from marginbench.tasks._families.robust import scoring
+from marginbench.tasks._families.registry import solve_certified
+from marginbench.tasks._families.robust import scoring, tuned
 from marginbench.tasks._families.robust.certificate import certify
-from marginbench.tasks._families.robust.interior_point import ascent, cholesky, linear_solver
+from marginbench.tasks._families.robust.interior_point import linear_solver
 from marginbench.tasks._families.robust.tuned import robust_ipm
 
 DATASETS = "iris wine digits glass ecoli yeast vehicle segment satimage vowel dermatology pendigits letter".split()  # noqa: SIM905
@@ -17,7 +19,7 @@ DATASETS = "iris wine digits glass ecoli yeast vehicle segment satimage vowel de
 @pytest.fixture
 def path_only(monkeypatch):
     """Leaves the ascent no work, so that the interior-point method solves from a cold start."""
-    monkeypatch.setattr(ascent, "_budget", lambda *_: -1)
+    monkeypatch.setattr(tuned, "path_cost", lambda _: -1)
 
 
 @pytest.fixture(params=["both", "path_only"])
@@ -85,9 +87,9 @@ def test_the_hard_margin_ends_where_the_balls_touch(make_problem, room):
     assert certify(overlapping, robust_ipm(overlapping, tol=1e-6), 1e-6).status == "infeasible"
 
 
-def test_fused_classes_are_exactly_equal(path_only, blobs):
+def test_fused_classes_are_exactly_equal(either_method, blobs):
     problem = blobs(classes=4, examples=42, radius=20)
-    model = robust_ipm(problem, tol=1e-4).model
+    model = solve_certified(shipped_formulation("robust_ipm"), problem, tol=1e-4).solution.model
     assert not scoring.pair_distances(model).any()
 
 
@@ -96,16 +98,16 @@ def test_the_ascent_alone_reaches_the_interior_point_optimum(blobs, monkeypatch,
     rng = np.random.default_rng(seed)
     radii, weights = rng.choice([0, 0.3, 3]) * rng.random(60), rng.uniform(0.2, 3, 60)
     problem = blobs(seed, examples=60, classes=rng.integers(2, 7), nu=0.5, radius=radii, sample_weight=weights)
-    monkeypatch.setattr(ascent, "_budget", lambda *_: np.inf)
+    monkeypatch.setattr(tuned, "path_cost", lambda _: np.inf)
     alone = robust_ipm(problem, tol=1e-6)
-    monkeypatch.setattr(ascent, "_budget", lambda *_: -1)
+    monkeypatch.setattr(tuned, "path_cost", lambda _: -1)
     path = robust_ipm(problem, tol=1e-6)
     assert (alone.attempts, path.attempts) == (1, 2)
     assert objective(problem, alone, 1e-6) == pytest.approx(objective(problem, path, 1e-6), rel=2e-6)
 
 
 def test_a_slow_ascent_hands_over(blobs):
-    problem = blobs(examples=90, spread=0.5, nu=1e-5, radius=0.1)
+    problem = blobs(examples=90, spread=0.5, nu=1e-8, radius=0.1)
     solution = robust_ipm(problem, tol=1e-6)
     assert solution.attempts > 1 and objective(problem, solution, 1e-6) > 0
 
@@ -115,14 +117,14 @@ def test_a_slow_ascent_hands_over(blobs):
 def test_a_hundred_classes_need_no_large_matrix(blobs, monkeypatch, radius):
     problem = blobs(examples=400, classes=100, dimension=60, spread=0.7)
     problem = replace(problem, features=problem.features / 10, radii=np.full(400, radius))
-    monkeypatch.delattr(linear_solver, "CholeskyWorkspace")
+    monkeypatch.delattr(linear_solver, "dpotrf")
     solution = robust_ipm(problem, tol=1e-6)
     assert solution.attempts == 1 and objective(problem, solution, 1e-6) > 0
 
 
 def test_the_ascent_goes_on_where_the_interior_point_method_has_no_room(blobs, monkeypatch):
     problem = blobs(examples=300, classes=5, nu=0.5, radius=0.1)
-    monkeypatch.setattr(ascent, "_budget", lambda *_: -1)
+    monkeypatch.setattr(tuned, "path_cost", lambda _: -1)
     monkeypatch.setattr(memory, "_limit", 8 * 300 * 4 * 12)
     solution = robust_ipm(problem, tol=1e-4)
     assert solution.attempts == 1 and objective(problem, solution, 1e-4) > 0
@@ -167,18 +169,20 @@ def test_any_warm_start_gives_the_same_optimum(blobs, nu):
 def test_many_components_are_solved_without_the_memory_to_factorise(path_only, shipped, monkeypatch, radius, nu):
     problem = shipped("digits", rows=120, kappa=20, radius=radius, nu=nu)
     expected = objective(problem, robust_ipm(problem, tol=1e-6), 1e-6)
-    monkeypatch.setattr(memory, "_limit", cholesky.factor_bytes(10, problem.features.shape[1]))
-    monkeypatch.delattr(linear_solver, "CholeskyWorkspace")
+    monkeypatch.setattr(memory, "_limit", 8 * (9 * problem.features.shape[1]) ** 2)
+    monkeypatch.delattr(linear_solver, "dpotrf")
     assert objective(problem, robust_ipm(problem, tol=1e-4), 1e-4) == pytest.approx(expected, rel=1e-4)
 
 
 def test_conjugate_gradients_hand_over_to_cholesky(path_only, shipped, monkeypatch):
     problem, made = shipped("yeast", rows=200, kappa=0.5, count=150, nu=0.001, radius=0.02), []
-    monkeypatch.setattr(
-        linear_solver, "CholeskyWorkspace", lambda *shape: made.append(shape) or cholesky.CholeskyWorkspace(*shape)
-    )
+    for name in ("cg", "dpotrf"):
+        call = getattr(linear_solver, name)
+        monkeypatch.setattr(
+            linear_solver, name, lambda *a, call=call, name=name, **k: made.append(name) or call(*a, **k)
+        )
     assert objective(problem, robust_ipm(problem, tol=1e-6), 1e-6) > 0
-    assert made
+    assert (made[0], made[-1]) == ("cg", "dpotrf")
 
 
 def test_a_huge_radius_has_no_hard_margin_on_many_components(shipped):
