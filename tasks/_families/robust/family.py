@@ -6,7 +6,9 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._declarations import axes as axis
 from marginbench.tasks._families._base.certified import CertifiedFamily
@@ -16,9 +18,10 @@ from marginbench.tasks._families._base.solution import Certificate
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, HeldOutSet, TrainingSet, Untruncated
 from marginbench.tasks._families.robust import certificate, ties
 from marginbench.tasks._families.robust.canonical import canonical
+from marginbench.tasks._families.robust.kernel_rows import KernelRows
 from marginbench.tasks._families.robust.measures import FUSED_PAIRS, NEVER_PREDICTED, TIED
 from marginbench.tasks._families.robust.predictor import RobustPredictor
-from marginbench.tasks._families.robust.problem import RobustModel, RobustSolution
+from marginbench.tasks._families.robust.problem import RobustModel, RobustProblem, RobustSolution
 from marginbench.tasks._families.robust.scoring import pair_distances
 from marginbench.tasks._families.robust.whole_kernel import (
     AnyRobustProblem,
@@ -27,6 +30,7 @@ from marginbench.tasks._families.robust.whole_kernel import (
     as_stated,
 )
 from marginbench.tasks._kernels.fitted import Components
+from marginbench.tasks._kernels.on_demand import GramStack
 from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._worst_case.bracket import AttackTarget
 from marginbench.tasks._worst_case.expansion import DecisionRule, KernelExpansion
@@ -34,6 +38,8 @@ from marginbench.tasks._worst_case.expansion import DecisionRule, KernelExpansio
 # The whole kernel's time grows with the square of the rows. On more than this many, r_a=1 is approximated by as many
 # components as have this many values, and at least these.
 _MOST_WHOLE_KERNEL_ROWS, _COMPONENT_VALUES, _FEWEST_COMPONENTS = 100_000, 1e8, 100
+# Up to this many rows the whole matrix costs no more than the rows that one solve needs, and other solves share it.
+_MOST_STORED_ROWS = 2000
 
 
 class RobustFamily(CertifiedFamily[AnyRobustProblem]):
@@ -66,7 +72,7 @@ class RobustFamily(CertifiedFamily[AnyRobustProblem]):
         self, problem: AnyRobustProblem, model: RobustModel, objective: float, tol: float
     ) -> tuple[RobustModel, float]:
         chosen, objective = canonical(as_stated(problem, model), model, objective, tol)
-        return replace(model, **vars(chosen)), objective
+        return replace(model, **vars(chosen)) if isinstance(model, ProjectedModel) else chosen, objective
 
     def build(self, method: Method, training: TrainingSet) -> BuiltProblem[AnyRobustProblem]:
         radius = (method.get(axis.RADIUS) or 0.0) if training.sample_radius is None else training.sample_radius
@@ -76,20 +82,22 @@ class RobustFamily(CertifiedFamily[AnyRobustProblem]):
                 "the kernel does not say how far a move of radius goes in its feature space; give that as its "
                 "feature_radius, as in {'_target_': function, 'feature_radius': 0.1}, or use radius=0"
             )
-        problem = WholeKernelProblem(
-            kernels=training.kernels,
-            labels=training.labels,
-            n_classes=training.n_classes,
-            nu=method[axis.NU],
-            radii=radii,
-            sample_weight=training.sample_weight,
-        )
+        shared: dict[str, Any] = {
+            "labels": training.labels,
+            "n_classes": training.n_classes,
+            "nu": method[axis.NU],
+            "radii": radii,
+            "sample_weight": training.sample_weight,
+        }
         if (components := _components(method, training)) is None:
-            return BuiltProblem(method=method, training=training, problem=problem, basis=Untruncated())
+            whole = WholeKernelProblem(kernels=training.kernels, examples=_whole_kernel(training), **shared)
+            return BuiltProblem(method=method, training=training, problem=whole, basis=Untruncated())
         # Components that were fitted on the clean examples have yet to see the noisy ones.
         from_clean = method[axis.COMPONENTS_FROM] == "clean"
         features = components.transform(training.examples) if from_clean else components.train
-        return BuiltProblem(method=method, training=training, problem=problem.on(features), basis=components)
+        return BuiltProblem(
+            method=method, training=training, problem=RobustProblem(features=features, **shared), basis=components
+        )
 
     def predictor(self, built: BuiltProblem[AnyRobustProblem], model: RobustModel) -> RobustPredictor:
         components = model.components if isinstance(model, ProjectedModel) else built.basis
@@ -150,16 +158,27 @@ class RobustFamily(CertifiedFamily[AnyRobustProblem]):
 def _components(method: Method, training: TrainingSet) -> Components | None:
     """The components to pose the problem on; None if it is better posed on the whole kernel."""
     (r_a, count), exact = method.truncation, method[axis.EIGEN_SOLVER] == "exact"
-    gram = training.kernels.gram
-    has_features = method[axis.COMPONENTS_FROM] == "clean"
-    if r_a == 1 and count is None and method.formulation.whole_kernel and not has_features:
-        if not all(member.spec.type == "linear" and not member.cosine for member in gram.members):
-            if exact or gram.order <= _MOST_WHOLE_KERNEL_ROWS:
+    gram, from_clean = training.kernels.gram, method[axis.COMPONENTS_FROM] == "clean"
+    if r_a == 1 and count is None and method.formulation.whole_kernel and not from_clean:
+        if all(member.raw.is_linear and not member.cosine for member in gram.members):
+            features = [member.raw.train for member in gram.members]
+            if not isinstance(features[0], np.ndarray) or sum(each.shape[1] for each in features) >= gram.order:
                 return None
-            count = max(int(_COMPONENT_VALUES / gram.order), _FEWEST_COMPONENTS)
-        elif gram.members[0].raw.is_sparse or sum(member.raw.train.shape[1] for member in gram.members) >= gram.order:
+        elif exact or gram.order <= _MOST_WHOLE_KERNEL_ROWS:
             return None
+        else:
+            count = max(int(_COMPONENT_VALUES / gram.order), _FEWEST_COMPONENTS)
     return training.kernels.components(r_a, count, exact=exact)
+
+
+def _whole_kernel(training: TrainingSet) -> KernelRows | sparse.csr_array:
+    gram = training.kernels.gram
+    if (stack := GramStack.of(gram)) and (rows := stack.sparse_features(gram.uniform)) is not None:
+        return rows
+    # A scaling sweep keeps the kernel out of the solve's time at every size that it can.
+    wanted = gram.order <= _MOST_STORED_ROWS or training.timed
+    stored = wanted and memory.may_store(memory.FLOAT_BYTES * gram.order**2)
+    return KernelRows(gram, training.kernels.truncated(1.0).mean_train() if stored else None)
 
 
 ROBUST = RobustFamily()

@@ -8,9 +8,11 @@ such components, and is then certified and scored like any other.
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._families.robust.certificate import feasible_alpha, signed_multipliers
+from marginbench.tasks._families.robust.kernel_rows import KernelRows
 from marginbench.tasks._families.robust.problem import RobustModel, RobustProblem, RobustSolution
 from marginbench.tasks._kernels.eigen import Projection
 from marginbench.tasks._kernels.fitted import Components, FittedKernels
@@ -22,9 +24,14 @@ _LEAST_EIGENVALUE = 1e-14
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class WholeKernelProblem:
-    """A ``RobustProblem`` whose examples are the points of the mean kernel's feature space."""
+    """A ``RobustProblem`` whose examples are the points of the mean kernel's feature space.
+
+    Attributes:
+        examples: Their kernel; or for linear kernels on sparse features, rows that have it about some origin.
+    """
 
     kernels: FittedKernels
+    examples: KernelRows | sparse.csr_array
     labels: Ints
     n_classes: int
     nu: float
@@ -33,7 +40,8 @@ class WholeKernelProblem:
 
     def on(self, features: Floats) -> RobustProblem:
         """The same problem on the examples' components."""
-        return RobustProblem(features=features, **{name: v for name, v in vars(self).items() if name != "kernels"})
+        shared = {name: value for name, value in vars(self).items() if name not in ("kernels", "examples")}
+        return RobustProblem(features=features, **shared)
 
     def spanning(self, support: Ints, alpha: Floats) -> Components:
         """Components that span the sums of the ``support`` by ``alpha``, as it is and as the certificate repairs it."""
@@ -44,7 +52,10 @@ class WholeKernelProblem:
         )
         sums /= np.where(sums.any(axis=0), np.linalg.norm(sums, axis=0), 1)
         sums -= sums.mean(axis=0)
-        products = gram.product(gram.uniform, spread_rows(sums, support, gram.order))
+        if isinstance(self.examples, KernelRows):
+            products = self.examples.product(support, sums)
+        else:
+            products = gram.product(gram.uniform, spread_rows(sums, support, gram.order))
         inner = sums.T @ (products[support] - products[support].mean(axis=0))
         values, vectors = np.linalg.eigh((inner + inner.T) / 2)
         kept = values > _LEAST_EIGENVALUE * max(values[-1], 0)

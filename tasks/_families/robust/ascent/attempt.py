@@ -8,8 +8,9 @@ import numpy as np
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families._base.solution import Solution
 from marginbench.tasks._families.robust.ascent.rounds import AscentIterate, CoordinateAscent
-from marginbench.tasks._families.robust.ascent.spaces import DenseSpace, space_of
+from marginbench.tasks._families.robust.ascent.spaces import DenseSpace, ExampleSpace, KernelSpace, SparseSpace
 from marginbench.tasks._families.robust.candidates import Attempt, CandidateAnswer
+from marginbench.tasks._families.robust.kernel_rows import KernelRows
 from marginbench.tasks._families.robust.problem import RobustModel, RobustMultipliers, RobustProblem, RobustSolution
 from marginbench.tasks._families.robust.whole_kernel import AnyRobustProblem, as_stated, projected
 from marginbench.tasks._kernels.gram import spread_rows
@@ -20,22 +21,30 @@ _FIRST_BUDGET_SHARE, _LAST_BUDGET_SHARE = 0.4, 1.5
 
 def ascent_attempt(problem: AnyRobustProblem, start: RobustSolution | None, tol: float, rival_cost: float) -> Attempt:
     """The iterates, until they stall or a method that costs ``rival_cost`` looks the quicker."""
-    dense = isinstance(problem, RobustProblem)
-    space = DenseSpace(problem.features) if dense else space_of(problem.kernels.gram, problem.n_classes)
     earlier = None
     if start is not None and start.model is not None and start.multipliers is not None:
         scores = as_stated(problem, start.model).features @ start.model.weights.T + start.model.intercept
         earlier = start.multipliers.alpha / _objective_scale(problem), scores
     cost = (1 - problem.nu) / _objective_scale(problem) or np.inf  # a hard margin's multipliers have no limit
     costs = cost * np.asarray(problem.sample_weight, dtype=float)
-    ascent = CoordinateAscent(space, problem.labels.astype(np.intp), problem.radii.astype(float), costs, earlier)
+    ascent = CoordinateAscent(
+        _space(problem), problem.labels.astype(np.intp), problem.radii.astype(float), costs, earlier
+    )
     least_gap = 1.0
-    for iterate in ascent.rounds(tol):
+    for iterate in ascent.rounds():
         yield CandidateAnswer(iterate.gap, partial(_solution, problem, iterate))
         least_gap = max(min(least_gap, iterate.gap), tol)
         progress = np.log(least_gap) / np.log(tol) if least_gap < 1 else 0.0
         if iterate.cost > rival_cost * np.interp(progress, (0, 1), (_FIRST_BUDGET_SHARE, _LAST_BUDGET_SHARE)):
             return
+
+
+def _space(problem: AnyRobustProblem) -> ExampleSpace:
+    if isinstance(problem, RobustProblem):
+        return DenseSpace(problem.features)
+    if isinstance(problem.examples, KernelRows):
+        return KernelSpace(problem.examples, problem.n_classes)
+    return SparseSpace(problem.examples, problem.n_classes)
 
 
 def _objective_scale(problem: AnyRobustProblem) -> float:

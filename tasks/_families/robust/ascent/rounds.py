@@ -22,17 +22,16 @@ from marginbench.tasks._families.robust.ascent.steps import (
 )
 
 # The values below are empirical.
-# The augmented Lagrangian's penalty on the classes' imbalance, as a share of the support vectors' variance. A larger
-# one balances the classes sooner, but couples all the multipliers of a class.
-_PENALTY = 0.05
+# The augmented Lagrangian's penalty on the classes' imbalance, as a share of the support vectors' variance plus one
+# over their cost. A larger one balances the classes sooner, but couples all the multipliers of a class. It grows by
+# the second value after a round that left the imbalance most of the gap, and did not halve it.
+_PENALTY, _URGENCY_GROWTH = 0.03, 3.0
 # The examples of the first round. After it the support vectors at most double, so that few others ever take a step.
-_FIRST_EXAMPLES = 256
+_FIRST_EXAMPLES = 512
 # The ascent has stalled if this many rounds have not halved the gap, as when tol is below rounding.
 _STALL_ROUNDS = 30
 # How often the directions are updated in a review.
 _TURNS = 3
-# A margin just short of 1 costs more than it saves, so the model is tried larger by these multiples of the violation.
-_ENLARGEMENTS = np.array([0, 0.5, 1, 2, 4, 8])
 # The limit on a pair's coupling r / t. It is cut after a round that lowers the bound, and else grows back.
 _MOST_COUPLING, _COUPLING_CUT, _COUPLING_GROWTH = 1e3, 0.2, 3.0
 
@@ -75,6 +74,7 @@ class _Review:
     frame: Frame
     state: AscentState
     penalty: float
+    repair: float
     distances: Floats
     movable: Bools
     wanted: Bools
@@ -93,13 +93,14 @@ class CoordinateAscent:
         self._incidence = self._eye[:, self._pairs[0]] - self._eye[:, self._pairs[1]]
         self._alpha, self._signed = np.zeros((2, count, classes))
         self._in_support, self._queue = np.zeros(count, dtype=bool), self._random.permutation(count)
-        self._start, self._violation, self._cost, self._coupling = start, 0.0, 0.0, _MOST_COUPLING
+        self._start, self._violation, self._cost = start, 0.0, 0.0
+        self._coupling, self._urgency = _MOST_COUPLING, 1.0
         if start is not None:
             self._store(np.arange(count), np.clip(start[0], 0, costs[:, None]) * (1 - self._eye[labels]))
         if not self._in_support.any():  # the origin is the mean of the support, and must be somewhere
             self._in_support[self._queue[:_FIRST_EXAMPLES]] = True
 
-    def rounds(self, tol: float) -> Iterator[AscentIterate]:
+    def rounds(self) -> Iterator[AscentIterate]:
         """Yield the start and each round's iterate, until it stalls. The caller stops when one is good enough."""
         least_gaps, review = [np.inf], self._review(None, np.flatnonzero(self._in_support))
         while np.isfinite((iterate := review.iterate).gap):
@@ -107,8 +108,6 @@ class CoordinateAscent:
             least_gaps.append(min(iterate.gap, least_gaps[-1]))
             if len(least_gaps) > _STALL_ROUNDS and least_gaps[-1] >= least_gaps[-_STALL_ROUNDS] / 2:
                 return
-            if iterate.gap <= tol:  # the certificate disagreed, perhaps since it does not round the kernel
-                review = self._review(review, None)
             review = self._review(review, self._ascend(review, number=len(least_gaps) - 2))
             change = _COUPLING_GROWTH if review.iterate.bound >= iterate.bound else _COUPLING_CUT
             self._coupling = min(change * self._coupling, _MOST_COUPLING)
@@ -119,7 +118,7 @@ class CoordinateAscent:
         signed[np.arange(len(examples)), self._labels[examples]] = totals
         self._alpha[examples], self._signed[examples], self._in_support[examples] = alpha, signed, totals > 0
 
-    def _review(self, last: _Review | None, changed: Ints | None) -> _Review:
+    def _review(self, last: _Review | None, changed: Ints) -> _Review:
         """Move to the multipliers' frame, find every constraint's margin, and estimate the gap."""
         support = np.flatnonzero(self._in_support)
         frame, alpha = self._space.frame(support, self._signed, changed), self._alpha.take(support, axis=0)
@@ -132,25 +131,30 @@ class CoordinateAscent:
                 intercept -= _mean(scores, last.iterate.support)
         else:
             intercept = np.zeros(len(weights)) if self._start is None else _mean(self._start[1] - scores, support)
-        penalty = _PENALTY * ((frame.squares[support] + self._radii[support] ** 2).mean() or 1.0)
-        state.intercept[:] = intercept - penalty * imbalance
 
-        factors, distances = 1 + self._violation * _ENLARGEMENTS, cdist(weights, weights)
-        losses, movable, wanted = np.zeros(len(factors)), np.empty(scores.shape, bool), np.empty(len(scores), bool)
+        distances, movable, wanted = cdist(weights, weights), np.empty(scores.shape, bool), np.empty(len(scores), bool)
         examples, model = (self._labels, self._radii, self._costs, self._alpha), (scores, intercept, distances)
-        review_constraints(examples, model, self._violation, factors, (losses, movable, wanted))
+        loss, least_margin = review_constraints(examples, model, self._violation, movable, wanted)
         regulariser = np.vdot(weights, weights) / 2
-        objectives, bound = factors**2 * regulariser + losses, alpha.sum() - regulariser - intercept @ imbalance
+        objective, bound = regulariser + loss, alpha.sum() - regulariser - intercept @ imbalance
+        if np.isinf(self._costs[0]) and least_margin > 0:  # the certificate scales a hard margin to 1
+            objective = regulariser / least_margin**2
+        # It also removes the imbalance from the multipliers, which costs about as much as it removes.
+        repair = np.abs(imbalance).sum() / 2
+        stuck = last is not None and 2 * repair > max(objective - bound + repair, last.repair)
+        self._urgency = _URGENCY_GROWTH * self._urgency if stuck else max(self._urgency / _URGENCY_GROWTH, 1)
+        variance = (frame.squares + self._radii**2)[support].mean() + 1 / self._costs[support].mean()
+        penalty = _PENALTY * self._urgency * (variance or 1.0)
+        state.intercept[:] = intercept - penalty * imbalance
         iterate = AscentIterate(
             support=support,
             axes=frame.axes,
-            weights=factors[best := objectives.argmin()] * weights,
-            intercept=factors[best] * intercept,
+            weights=weights.copy(),
+            intercept=intercept,
             alpha=alpha,
             pair_vectors=-state.ball_radii[:, None] * state.directions,
             bound=bound,
-            # The certificate removes the imbalance from the multipliers, which costs about as much as it removes.
-            gap=abs(float(1 - (bound - np.abs(imbalance).sum() / 2) / objectives[best])),
+            gap=abs(float(1 - (bound - repair) / objective)),
             cost=self._cost,
         )
         return _Review(
@@ -158,6 +162,7 @@ class CoordinateAscent:
             frame=frame,
             state=state,
             penalty=penalty,
+            repair=repair,
             distances=distances,
             movable=movable,
             wanted=wanted,

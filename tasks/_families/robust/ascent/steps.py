@@ -14,15 +14,16 @@ from marginbench.tasks._common.types import Bools, Floats, Ints
 
 Singles = NDArray[np.float32]
 
-# The five values below are empirical. The *violation* is the root mean square error of the margins that should move.
+# The values below are empirical. The *violation* is the root mean square error of the margins that should move.
 # A round ends when the violation has fallen to this share of its first value.
 _ROUND_GOAL = 0.15
 # On a kernel a step costs far more than a look at its margin, so it is skipped below this share of the violation.
 _LEAST_KERNEL_STEP = 0.7
 # A constraint whose multiplier rests at a bound is set aside when its margin is this many violations from 1.
 _SHRINKING_WIDTH = 3.0
-# The share of their usual step that the intercepts take after an epoch. The full step can make them cycle.
-_INTERCEPT_STEP = 0.5
+# The share of their usual step that the intercepts take after the first epoch, since the full step can make them cycle.
+# It has halved after the second value's epochs, since a working set that cannot be balanced would drive them far off.
+_INTERCEPT_STEP, _INTERCEPT_EPOCHS = 0.5, 10
 # The momentum starts again when the squared errors are this many times their least, since it can make them diverge.
 _MOST_ERROR_GROWTH = 3.0
 # Keeps a divisor from being zero, and is too small to change any other value.
@@ -127,7 +128,7 @@ def _epochs(
     variables, weights, directions, ball_radii, imbalance, intercept = state
     (old_alpha, old_variables, old_table), (visit_cost, step_cost, budget) = earlier, work_costs
     classes, span = len(weights), np.uintp(weights.shape[1])
-    spent, violation, goal, streak, calmest = 0.0, 0.0, -1.0, 0, np.inf
+    spent, violation, goal, epochs, streak, calmest = 0.0, 0.0, -1.0, 0, 0, np.inf
     while violation > goal and spent < budget:
         # Nesterov's momentum. Without the s_ij the rest is linear in alpha, so only passing a bound costs a step.
         momentum = streak / (streak + 3)
@@ -144,7 +145,7 @@ def _epochs(
 
         seed = shuffle(order, seed)
         least = _LEAST_KERNEL_STEP * violation if len(block) else 0.0
-        limit = _SHRINKING_WIDTH * violation if goal >= 0 else np.inf
+        limit = _SHRINKING_WIDTH * violation if epochs else np.inf
         squared_errors, movable, kept, steps, progress = 0.0, 0, 0, 0, 0.0
         for clipping in (True, False):
             if has_radii and not clipping:
@@ -207,13 +208,13 @@ def _epochs(
                         table[j, np.uintp(columns[k])] -= value
 
         for u in range(np.uintp(classes)):
-            intercept[u] += _INTERCEPT_STEP * penalty * imbalance[u]
+            intercept[u] += _INTERCEPT_STEP / (1 + epochs / _INTERCEPT_EPOCHS) * penalty * imbalance[u]
         spent += (len(order) + 2 * len(directions)) * visit_cost + (steps + classes) * step_cost
         order, violation = order[:kept], (squared_errors / (movable + _TINY)) ** 0.5
         # The momentum also starts again when the steps turn against it.
         streak = streak + 1 if progress >= 0 and squared_errors <= _MOST_ERROR_GROWTH * calmest else 0
         calmest = calmest if streak > 1 and calmest < squared_errors else squared_errors
-        goal = _ROUND_GOAL * violation if goal < 0 else goal
+        goal, epochs = goal if epochs else _ROUND_GOAL * violation, epochs + 1
     return spent, violation
 
 
@@ -260,15 +261,16 @@ def review_constraints(
     examples: tuple[Ints, Floats, Floats, Floats],
     model: tuple[Floats, Floats, Floats],
     near: float,
-    factors: Floats,
-    out: tuple[Floats, Bools, Bools],
-) -> None:
-    """Find the loss of each multiple ``factors`` of the model, and the multipliers that would move or are ``near`` it.
+    movable: Bools,
+    wanted: Bools,
+) -> tuple[float, float]:
+    """Mark the multipliers that would move, or whose margins are ``near`` that, and the examples that have any.
 
-    ``examples`` holds their labels, radii, costs and alpha; ``model`` its scores, its intercepts and the |w_i - w_j|;
-    and ``out`` the losses, those constraints, and the examples that have any.
+    ``examples`` holds their labels, radii, costs and alpha, and ``model`` its scores, its intercepts and the
+    |w_i - w_j|. It returns the model's loss and its least margin.
     """
-    (labels, radii, costs, alpha), (scores, intercept, distances), (losses, movable, wanted) = examples, model, out
+    (labels, radii, costs, alpha), (scores, intercept, distances) = examples, model
+    loss, least = 0.0, np.inf
     for p in range(np.uintp(len(labels))):
         i, count = np.uintp(labels[p]), 0
         for j in range(np.uintp(len(intercept))):
@@ -276,7 +278,7 @@ def review_constraints(
             moves = ((alpha[p, j] > 0) | (margin < 1 + near)) & ((alpha[p, j] < costs[p]) | (margin > 1 - near))
             movable[p, j] = moves & (i != j)
             count += movable[p, j]
-            if not margin >= 1 and i != j:  # NaN counts too
-                for k in range(len(factors)):
-                    losses[k] += 0.0 if factors[k] * margin > 1 else costs[p] * (1 - factors[k] * margin)
+            loss += 0.0 if margin >= 1 or i == j else costs[p] * (1 - margin)
+            least = margin if margin < least and i != j else least
         wanted[p] = count > 0
+    return loss, least

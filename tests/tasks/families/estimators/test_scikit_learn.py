@@ -337,7 +337,7 @@ def test_a_model_with_nan_is_not_kept(make, iris, monkeypatch):
     def spoiling(target):
         def solve(problem, *, tol):
             solution = locate(target)(problem, tol=tol)
-            spoilt = {name: value * np.nan for name, value in vars(solution.model).items() if name != "intercept"}
+            spoilt = {name: value * np.nan for name, value in vars(solution.model).items() if "weights" in name}
             return replace(solution, model=replace(solution.model, **spoilt))
 
         return solve

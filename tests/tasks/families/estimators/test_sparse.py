@@ -96,6 +96,6 @@ def test_a_few_linear_components_of_many_cells_make_no_dense_copy():
 @pytest.mark.parametrize("kernel", [rbf_kernel, {"type": "rbf", "center": True, "normalize": "cosine"}])
 def test_rounding_does_not_choose_the_landmarks(kernel):
     X, y = make_classification(1200, 4, n_informative=4, n_redundant=0, n_classes=3, random_state=0)
-    ours, dense = (RobustSVC(kernel=kernel).fit(given, y) for given in (sparse.csr_array(X / 2), X / 2))
+    ours, dense = (RobustSVC(kernel=kernel, r_a=0.99).fit(given, y) for given in (sparse.csr_array(X / 2), X / 2))
     assert "Cholesky" in ours.approximation_ and ours.approximation_ == dense.approximation_
     assert ours.r_t_ == pytest.approx(dense.r_t_, abs=1e-10)
