@@ -3,6 +3,7 @@
 # For a change to all the formulations of a family, raise the `revision` of the family's class instead.
 # `colour` gives each of the ten that are most often drawn together its own colour. The others reuse them.
 # `tuned` marks each family's own fast solver, so that a finding on speed can say when it did not take part.
+# `whole_kernel` marks a solver that needs no components where r_a is 1.
 # `published` holds the exponents of solve time in the complexity table of Zien and Ong's slides.
 
 robust_ipm:
@@ -58,7 +59,7 @@ mkl_newton:
   family: mkl
   _target_: marginbench.tasks._families.mkl.newton.solver.mkl_newton
   axes: [loss, norm]
-  revision: 2
+  revision: 3
   colour: 2
   tuned: true
 

@@ -38,7 +38,7 @@ kernels:
   - rbf
   - {name: rbf_wide, type: rbf, widths: [4]}
 per_formulation:
-  robust_ipm: {nu: [0.01, 0.2], radius: [0, 0.05], select: [kernels, nu, radius]}
+  robust_ipm: {r_a: 0.99, nu: [0.01, 0.2], radius: [0, 0.05], select: [kernels, nu, radius]}
   mkl_newton: {kernels: rbf_bank, c: [0.03, 0.1, 0.3, 1, 5, 50], norm: [1, 2], select: [c, norm]}
   svc: {c: [0.5, 5, 50, 500], select: [kernels, c]}
   # In so large a norm every weight is 1. That sum is 7 times the mean kernel, which a smaller C makes up for.

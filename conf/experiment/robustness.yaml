@@ -22,8 +22,8 @@ kernels:
   - rbf
   - {name: rbf_wide, type: rbf, widths: [4]}
 per_formulation:
-  robust_ipm: {radius: [0.01, 0.05, 0.1, 0.15, 0.2, 0.3], select: [kernels, radius]}
-  ordinary: {radius: 0, nu: [0.002, 0.015, 0.1, 0.4, 0.8, 0.97], select: [kernels, nu]}
+  robust_ipm: {r_a: 0.99, radius: [0.01, 0.05, 0.1, 0.15, 0.2, 0.3], select: [kernels, radius]}
+  ordinary: {r_a: 0.99, radius: 0, nu: [0.002, 0.015, 0.1, 0.4, 0.8, 0.97], select: [kernels, nu]}
   mkl_newton: {kernels: rbf_bank, c: [0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30], norm: [1, 2], select: [c, norm]}
   svc: {c: [0.02, 0.1, 0.5, 3, 20, 100], select: [kernels, c]}
 study: robustness

@@ -25,7 +25,7 @@ class InputError(MarginbenchError, ValueError):
     ...     RobustSVC(nu=2).fit([[0], [1]], [0, 1])
     ... except InputError as error:
     ...     print(error)
-    nu must be a finite number above 0 and at most 1, not 2
+    nu must be a finite number above 0 and at most 1, not 2; it may also be auto
     """
 
 

@@ -17,7 +17,6 @@ MOVED = {
     "tasks._errors": "tasks._common.errors",
     "tasks._estimators.mkl": "tasks._families.mkl.estimator",
     "tasks._estimators.robust": "tasks._families.robust.estimator",
-    "tasks._families.robust.ipm.solver": "tasks._families.robust.tuned",
     "tasks._kernels.examples": "tasks._data.examples",
     "tasks._mkl.problem": "tasks._families.mkl.problem",
     "tasks._robust.problem": "tasks._families.robust.problem",

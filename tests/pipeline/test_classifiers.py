@@ -94,7 +94,7 @@ class Doubling(RobustSVC):
 LOGISTIC = {"_target_": "sklearn.linear_model.LogisticRegression"}
 LINEAR = {"_target_": "sklearn.svm.SVC", "kernel": "linear"}
 PAIRS = {**LINEAR, "decision_function_shape": "ovo"}
-ROBUST = {"_target_": "marginbench.RobustSVC", "r_a": 0.99, "tol": 1e-4}
+ROBUST = {"_target_": "marginbench.RobustSVC", "nu": 0.05, "tol": 1e-4}
 SCALER = {"_target_": "sklearn.preprocessing.StandardScaler"}
 LABELS = [(0, 1, 2), (1, 2, 3), (-1, 0, 1), (2, 10, 33), ("ash", "elm", "oak")]
 

@@ -68,8 +68,8 @@ def test_every_axis_tells_configurations_apart_in_keys_ids_and_printed_names(see
 @pytest.mark.parametrize(
     ("estimator", "keys"),
     [
-        (RobustSVC(radius=0.1, tol=1e-4), {"formulations": "robust_ipm", "radius": 0.1}),
-        (RobustSVC(kernel="rbf_bank", radius=0.1, tol=1e-4), {"formulations": "robust_ipm", "radius": 0.1}),
+        (RobustSVC(nu=0.05, radius=0.1, tol=1e-4), {"formulations": "robust_ipm", "radius": 0.1}),
+        (RobustSVC(kernel="rbf_bank", nu=0.05, radius=0.1, tol=1e-4), {"formulations": "robust_ipm", "radius": 0.1}),
         (MKLClassifier(), {"formulations": "mkl_newton"}),
     ],
 )

@@ -55,7 +55,9 @@ def moved_copy(release, internals, tmp_path, monkeypatch):
     """
     shutil.copytree(release, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("pickles", "expected"))
     for sweep_file in tmp_path.glob("*.yaml"):
-        sweep_file.write_text(f"{sweep_file.read_text()}\nscaler: range\n")
+        steps = {"scaler": "range", "r_a": "null"}
+        text = sweep_file.read_text()
+        sweep_file.write_text(text + "".join(f"\n{key}: {steps[key]}\n" for key in steps if f"\n{key}:" not in text))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield tmp_path

@@ -106,13 +106,17 @@ def test_a_resume_solves_nothing_and_keeps_the_model(copy, sweep_file, request, 
         assert_whole(folder, release, expected)
 
 
-def test_rerun_gives_the_stored_accuracy(working_copy, release, command):
+def test_rerun_gives_the_stored_result(working_copy, release, command):
     rows = read_table(release).query("attack_radius > 0")
     for row in rows.groupby("formulation").tail(1).itertuples():
         output = command("rerun", "sweep", row.key)
         printed = dict(re.findall(r"^(\w+): (.*)$", output, re.MULTILINE))
         assert "has changed" not in output
-        assert (printed["status"], float(printed["accuracy"])) == (row.status, pytest.approx(row.accuracy)), output
+        assert printed["status"] == row.status, output
+        if row.status == "solved":  # a revised solver stops at another model within tol
+            assert float(printed["objective"]) == pytest.approx(row.objective, rel=row.tol), output
+        else:
+            assert float(printed["accuracy"]) == pytest.approx(row.accuracy), output
 
 
 @pytest.mark.slow

@@ -46,7 +46,7 @@ def test_our_own_code_named_by_target_has_the_released_keys(internals):
 
     def changed(**raised):
         with internals.declaring({**revisions, **raised}):
-            planned = internals.planned(str(HERE / "own_targets.yaml")).values()
+            planned = internals.planned(str(HERE / "own_targets.yaml"), "r_a=null").values()
         keys = {found["labels"]["formulation"]: found["keys"] for found in planned}
         return {name for name in released if keys[name] != released[name]}
 

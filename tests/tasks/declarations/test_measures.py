@@ -55,15 +55,17 @@ def test_a_classifiers_scores_are_those_that_scikit_learns_scorer_takes(classes,
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(90, 3)), np.arange(90) % classes
     fitted = LogisticRegression().fit(X, y)
-    scores = ClassifierPredictor(classifier=fitted, inputs=None, n_classes=classes).scores_of(X)
+    scores = ClassifierPredictor(classifier=fitted, inputs=np.array, n_classes=classes).scores(X)
     assert predictions(y, scores).roc_auc() == pytest.approx(metrics.get_scorer(scorer)(fitted, X, y))
 
 
 def test_scores_of_pairs_of_classes_are_not_taken_for_scores_of_classes():
     X, y = np.arange(9.0)[:, None], np.arange(9) // 3
-    predictor = ClassifierPredictor(classifier=SVC(decision_function_shape="ovo").fit(X, y), inputs=None, n_classes=3)
+    predictor = ClassifierPredictor(
+        classifier=SVC(decision_function_shape="ovo").fit(X, y), inputs=np.array, n_classes=3
+    )
     with pytest.raises(InputError, match="pairs of classes"):
-        predictor.scores_of(X)
+        predictor.scores(X)
 
 
 def test_classes_count_as_unequal_from_a_possible_excess_of_20_points():

@@ -147,7 +147,7 @@ def test_an_inner_solve_has_the_same_metrics_and_times_alone_and_in_a_search(wor
 def test_an_estimator_costs_what_its_formulation_does_and_warms_up_alike(work, monkeypatch):
     warmed, real = [], runner.warm_up_job
     monkeypatch.setattr(runner, "warm_up_job", lambda method: warmed.append(method.formulation.name) or real(method))
-    estimator = {"name": "estimator", "_target_": "marginbench.RobustSVC", "r_a": 0.99, "tol": 1e-4}
+    estimator = {"name": "estimator", "_target_": "marginbench.RobustSVC", "nu": 0.05, "tol": 1e-4}
     plan = plan_of(["robust_ipm", estimator, {"name": "theirs", "_target_": "sklearn.svm.SVC"}])
     (formulation, _), (wrapped, _), _ = times(plan, range(3)).values()
     assert wrapped == pytest.approx(formulation, rel=0.25)  # the estimator also checks its model on some rows

@@ -32,8 +32,8 @@ _FIRST_EXAMPLES = 512
 _STALL_ROUNDS = 30
 # How often the directions are updated in a review.
 _TURNS = 3
-# The limit on a pair's coupling r / t. It is cut after a round that lowers the bound, and else grows back.
-_MOST_COUPLING, _COUPLING_CUT, _COUPLING_GROWTH = 1e3, 0.2, 3.0
+# The limit on a pair's coupling r / t, which is infinite where its classes have fused.
+_MOST_COUPLING = 1e3
 
 # A rough model of running time, in about nanoseconds. Work is counted and not timed, so that results do not depend on
 # the machine's load.
@@ -51,7 +51,7 @@ class AscentIterate:
     Attributes:
         alpha: The multipliers of the ``support``.
         pair_vectors: The s_ij; one row of zeros if no example has a radius.
-        bound, gap: Estimates of the certificate's.
+        gap: An estimate of the certificate's.
         cost: That of all rounds so far.
     """
 
@@ -61,7 +61,6 @@ class AscentIterate:
     intercept: Floats
     alpha: Floats
     pair_vectors: Floats
-    bound: float
     gap: float
     cost: float
 
@@ -93,8 +92,7 @@ class CoordinateAscent:
         self._incidence = self._eye[:, self._pairs[0]] - self._eye[:, self._pairs[1]]
         self._alpha, self._signed = np.zeros((2, count, classes))
         self._in_support, self._queue = np.zeros(count, dtype=bool), self._random.permutation(count)
-        self._start, self._violation, self._cost = start, 0.0, 0.0
-        self._coupling, self._urgency = _MOST_COUPLING, 1.0
+        self._start, self._violation, self._cost, self._urgency = start, 0.0, 0.0, 1.0
         if start is not None:
             self._store(np.arange(count), np.clip(start[0], 0, costs[:, None]) * (1 - self._eye[labels]))
         if not self._in_support.any():  # the origin is the mean of the support, and must be somewhere
@@ -109,8 +107,6 @@ class CoordinateAscent:
             if len(least_gaps) > _STALL_ROUNDS and least_gaps[-1] >= least_gaps[-_STALL_ROUNDS] / 2:
                 return
             review = self._review(review, self._ascend(review, number=len(least_gaps) - 2))
-            change = _COUPLING_GROWTH if review.iterate.bound >= iterate.bound else _COUPLING_CUT
-            self._coupling = min(change * self._coupling, _MOST_COUPLING)
 
     def _store(self, examples: Ints, alpha: Floats) -> None:
         """Set those examples' multipliers."""
@@ -153,7 +149,6 @@ class CoordinateAscent:
             intercept=intercept,
             alpha=alpha,
             pair_vectors=-state.ball_radii[:, None] * state.directions,
-            bound=bound,
             gap=abs(float(1 - (bound - repair) / objective)),
             cost=self._cost,
         )
@@ -201,7 +196,7 @@ class CoordinateAscent:
         labels, radii, inside = self._labels[examples], self._radii[examples], np.vecdot(coordinates, coordinates)
         mix, outside = self._eye[:0], np.maximum(review.frame.squares[examples] - inside, 0)[slots]
         if self._has_radii and len(remainders.block):
-            couplings = np.fmin(review.state.ball_radii / review.distances[self._pairs], self._coupling)
+            couplings = np.fmin(review.state.ball_radii / review.distances[self._pairs], _MOST_COUPLING)
             mix = np.linalg.inv(self._eye + (self._incidence * couplings) @ self._incidence.T)
             outside *= ((mix.diagonal()[:, None] + mix.diagonal()) / 2 - mix)[labels[slots], rivals]
         working = WorkingConstraints(
