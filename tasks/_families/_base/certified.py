@@ -11,11 +11,9 @@ import numpy as np
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.jit import load_loops_of
 from marginbench.tasks._declarations.axes import TOL, Stage
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Formulation
-from marginbench.tasks._families._base.hinge_flow import minimise_hinges
 from marginbench.tasks._families._base.solution import Certificate, Solution, Status
 from marginbench.tasks._families._base.steps import BuiltProblem, CertifiedSolution, Fit, Predictor, ProblemT
 from marginbench.tasks._kernels.stack import DenseStack
@@ -112,10 +110,6 @@ class CertifiedFamily(Family[ProblemT]):
             return solution, certificate
         note = f"the solver's own intercepts are scored, though others lower the objective by {100 * gain:.3g}%"
         return solution, replace(certificate, message=f"{certificate.message}; {note}")
-
-    def load_compiled_code(self, formulation: Formulation) -> None:
-        minimise_hinges(np.zeros((2, 2)), np.arange(2), np.ones(2), worst_only=True)
-        load_loops_of(_solver(formulation))
 
     def check_target(self, formulation: Formulation) -> None:
         inspect.signature(_solver(formulation)).bind(None, **_arguments(formulation, None, {}))

@@ -123,9 +123,6 @@ class Family(ABC, Generic[ProblemT]):
     def check_kernels(self, formulation: Formulation, kernels: KernelSet, values: Mapping[str, Sequence[Any]]) -> None:
         """Before any solve, raise InputError if the kernels cannot serve the axes' ``values``."""
 
-    def load_compiled_code(self, formulation: Formulation) -> None:
-        """Compile what a tiny problem would not reach, so that it counts in no row's memory or time limit."""
-
     def axes_of(self, formulation: Formulation) -> tuple[Axis[Any], ...]:
         """The axes that a formulation uses, besides those of the fold."""
         optional = {axis.name: axis for axis in self.optional_axes}

@@ -17,6 +17,7 @@ from marginbench.tasks._families.robust.certificate import certify
 from marginbench.tasks._families.robust.interior_point.path import path_attempts, path_cost
 from marginbench.tasks._families.robust.problem import RobustProblem, RobustSolution
 from marginbench.tasks._families.robust.whole_kernel import AnyRobustProblem, WholeKernelProblem, as_stated, projected
+from marginbench.tasks._kernels.fitted import Components
 
 # Radii are squared, and a float overflows just above 1e308.
 _MAX_RADIUS = 1e150
@@ -103,12 +104,16 @@ def _attempts(problem: AnyRobustProblem, start: RobustSolution | None, tol: floa
         except TooLargeError:
             return
         for attempt in _attempts(problem.on(components.train), None, tol):
-            yield (each._replace(solution=lambda each=each: projected(each.solution(), components)) for each in attempt)
+            yield (_on_whole_kernel(each, components) for each in attempt)
         return
     path_fits = _bytes(problem, _PATH_FLOATS_PER_CONSTRAINT) <= memory.limit()
     yield ascent_attempt(problem, start, tol, path_cost(problem) if path_fits else np.inf)
     if path_fits:
         yield from path_attempts(problem)
+
+
+def _on_whole_kernel(candidate: CandidateAnswer, components: Components) -> CandidateAnswer:
+    return candidate._replace(solution=lambda: projected(candidate.solution(), components))
 
 
 def _certified_answer(problem: AnyRobustProblem, iterate: CandidateAnswer, tol: float) -> RobustSolution | None:

@@ -197,7 +197,7 @@ class CoordinateAscent:
         mix, outside = self._eye[:0], np.maximum(review.frame.squares[examples] - inside, 0)[slots]
         if self._has_radii and len(remainders.block):
             couplings = np.fmin(review.state.ball_radii / review.distances[self._pairs], _MOST_COUPLING)
-            mix = np.linalg.inv(self._eye + (self._incidence * couplings) @ self._incidence.T)
+            mix = np.linalg.inv(self._eye + (self._incidence * couplings) @ self._incidence.T).astype(float)
             outside *= ((mix.diagonal()[:, None] + mix.diagonal()) / 2 - mix)[labels[slots], rivals]
         working = WorkingConstraints(
             examples=slots,

@@ -105,7 +105,9 @@ def ascend(
         (np.zeros(len(alpha)), np.zeros(len(state.values)), old_table),
         np.arange(len(alpha), dtype=np.uintp),
     )
-    return _epochs(working, remainders, state, alpha, table, earlier, order, working.radii.any(), penalty, costs, seed)
+    return _epochs(
+        working, remainders, state, alpha, table, earlier, order, bool(working.radii.any()), penalty, costs, seed
+    )
 
 
 @jit_reordering
@@ -236,7 +238,7 @@ def turn_directions(weights: Floats, directions: Floats, ball_radii: Floats) -> 
     pair = np.uintp(0)
     for i in range(np.uintp(len(weights))):
         for j in range(i + np.uintp(1), np.uintp(len(weights))):
-            _turn(weights, directions, ball_radii[pair], i, j, pair)
+            _turn(weights, directions, ball_radii[pair], np.uintp(i), np.uintp(j), pair)
             pair += np.uintp(1)
 
 
