@@ -28,17 +28,19 @@ class SVCPredictor:
     def classes_and_scores(self, kernel: Floats) -> tuple[Ints, Floats]:
         """What ``predict`` and ``decision_function`` give, which together take LIBSVM nearly as long as its fit."""
         (coef, intercept), ends = self._pair_functions(), self.svc.n_support_.cumsum()
-        n_classes, on_support = len(ends), kernel[:, self.svc.support_]
-        pairs = np.zeros((len(kernel), n_classes, n_classes))
+        rule = DecisionRule.one_against_one(len(ends))
+        values = np.append(intercept, 0.0)[:, None].repeat(len(kernel), axis=1)
         for own, rows in enumerate(map(slice, ends - self.svc.n_support_, ends)):
-            pairs[:, own, np.arange(n_classes) != own] = on_support[:, rows] @ coef[:, rows].T
-        pairs[:, *np.triu_indices(n_classes, 1)] += intercept
-        later = np.sign(np.arange(n_classes) - np.arange(n_classes)[:, None])
-        leads = later * (pairs + pairs.transpose(0, 2, 1))
-        # A pair that ties votes for its later class in `predict`, and for its earlier one in `decision_function`.
-        votes, score_votes = (np.where(leads == 0, later == tie, leads > 0).sum(axis=2) for tie in (-1, 1))
-        total = leads.sum(axis=2)
-        return votes.argmax(axis=1), total / 2 if n_classes == 2 else score_votes + total / (3 * (abs(total) + 1))
+            pairs = np.append(rule.plus[:own, own], rule.plus[own, own + 1 :])
+            values[pairs] += coef[:, rows] @ kernel[:, self.svc.support_[rows]].T
+        votes, scores = np.empty((2, len(kernel), len(ends)))
+        for own in range(len(ends)):
+            leads = values[rule.plus[own]] - values[rule.minus[own]]
+            wins, ties, total = (leads > 0).sum(axis=0), leads == 0, leads.sum(axis=0)
+            # A pair that ties votes for its later class in `predict`, and for its earlier one in `decision_function`.
+            votes[:, own], won = wins + ties[:own].sum(axis=0), wins + ties[own + 1 :].sum(axis=0)
+            scores[:, own] = total / 2 if len(ends) == 2 else won + total / (3 * (abs(total) + 1))
+        return votes.argmax(axis=1), scores
 
     def expansion(self, gram: Gram) -> KernelExpansion:
         (dual_coef, intercept), n_classes = self._pair_functions(), len(self.svc.classes_)
