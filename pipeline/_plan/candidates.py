@@ -33,9 +33,6 @@ class Candidate:
     labels: Mapping[str, Any]
 
 
-_ONLY = Candidate(selected={}, labels={})
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Template:
     """The methods of configurations that differ only in ``seed``. Its labels and methods have the first one's seed.
@@ -133,7 +130,7 @@ class MethodGrid:
         selected, labels = {**axes, **trial}, {**axes, "arguments": label} if trial else dict(axes)
         if len(self._by_kernel) > 1 and variant.kernels:
             selected[KERNELS] = labels["kernel"] = variant.kernels.name
-        return Candidate(selected=selected, labels=labels) if selected else _ONLY, variant.with_settings(settings)
+        return Candidate(selected=selected, labels=labels), variant.with_settings(settings)
 
     def _make_variant(self, method: SweepMethod, arguments: str | None, kappa: float | None) -> SweepMethod:
         """The method with the arguments of that label, and with that width in its kernels."""

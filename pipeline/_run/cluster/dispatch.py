@@ -34,12 +34,11 @@ Answered = list[tuple[Job, Answer]]
 
 @dataclass(frozen=True, kw_only=True)
 class _Assignment:
-    """What a task was given to do, when, and how many ``seconds`` that should take. A delivery has no jobs."""
+    """What a task was given to do, and when it should ``end`` by the monotonic clock. A delivery has no jobs."""
 
     worker: str
-    time: float
     jobs: Sequence[Job] = ()
-    seconds: float = 0.0
+    end: float = 0.0
 
 
 class Dispatcher:
@@ -116,7 +115,7 @@ class Dispatcher:
             self._held.append(worker)
         else:
             self._delivering[worker] = size
-            self._submit(receive, payloads, _Assignment(worker=worker, time=time.monotonic()))
+            self._submit(receive, payloads, _Assignment(worker=worker))
 
     def _free_held_threads(self) -> None:
         while self._held:
@@ -124,7 +123,7 @@ class Dispatcher:
 
     def _submit_batch(self, worker: str) -> None:
         now = time.monotonic()
-        under_way = sum(left for other in self._open.values() if (left := other.time + other.seconds - now) > 0)
+        under_way = sum(other.end - now for other in self._open.values() if other.end > now)
         reserved = self._backlog.take(self._roster.slots, under_way)
         jobs = reserved.jobs
         suspects = (at for at, job in enumerate(jobs) if self._losses[job.key] >= _TRIES_IN_COMPANY)
@@ -141,7 +140,7 @@ class Dispatcher:
             host_threads=self._roster.listed.host_threads,
             seconds=reserved.deadline,
         )
-        self._submit(run_batch, batch, _Assignment(worker=worker, time=now, jobs=jobs, seconds=reserved.seconds))
+        self._submit(run_batch, batch, _Assignment(worker=worker, jobs=jobs, end=now + reserved.seconds))
 
     def _submit(self, function: Callable[[Any], Any], argument: object, assignment: _Assignment) -> None:
         self._open[self._scheduler.submit(function, argument, assignment.worker, self._done.put)] = assignment
