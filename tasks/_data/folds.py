@@ -156,7 +156,7 @@ def _assign_rows(labels: Ints, groups: Ints, folds: int, rng: np.random.Generato
         fold_of[random.permutation(len(labels))] = np.sort(dealt)
         return fold_of
     for label in dict.fromkeys(labels.tolist()):
-        count = np.count_nonzero(rows := labels == label)
+        count = int(np.count_nonzero(rows := labels == label))
         fold_of[rows] = random.permutation(np.sort(dealt[start : start + count]))
         start += count
     return fold_of
