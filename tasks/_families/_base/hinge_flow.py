@@ -61,7 +61,7 @@ def _flow(values: Floats, choices: Ints, owners: Ints, weights: Floats, classes:
     (count, width), change, placed = values.shape, np.zeros(classes), np.zeros(values.size)
     best, values, choices = np.arange(0, values.size, width) + values.argmax(axis=1), values.ravel(), choices.ravel()
     placed[best] = weights
-    excess = np.bincount(choices[best], weights, classes) - np.bincount(owners, weights, classes)
+    excess: Any = np.bincount(choices[best], weights, classes) - np.bincount(owners, weights, classes)
     for _ in range(_MOST_ROUNDS * width):
         filled = np.flatnonzero(placed > negligible)
         sources = np.empty(1 + len(filled) + count + classes, dtype=np.intp)
@@ -133,7 +133,7 @@ def _balance(
 
 
 @jit
-def _merge(costs: Floats, links: Ints, one: int, other: int) -> int:
+def _merge(costs: Floats, links: Ints, one: Any, other: Any) -> Any:
     """Merge two pairing heaps, in which a move links to its first child and its next sibling, and return the root."""
     if costs[other] < costs[one]:
         one, other = other, one
@@ -143,7 +143,7 @@ def _merge(costs: Floats, links: Ints, one: int, other: int) -> int:
 
 
 @jit
-def _pop(costs: Floats, links: Ints, root: Any) -> int:
+def _pop(costs: Floats, links: Ints, root: Any) -> Any:
     """Drop the root, and return the next. These heaps take Numba a second less to compile than ``heapq``'s."""
     child, pairs, root = links[root, 0], np.intp(0), np.intp(0)  # a plain 0 would have ``_merge`` compiled twice
     while child:
