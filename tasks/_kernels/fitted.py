@@ -68,7 +68,6 @@ class FittedKernels:
         self._bases: dict[int | None, eigen.Eigenbasis] = {}
         self._components: dict[tuple[float, int | None, bool], Components] = {}
         self._truncated: dict[tuple[float, int | None], Truncated] = {}
-        self._variance_shares: dict[tuple[float, bool], float] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(FittedKernels(self._kernels, self._train))
@@ -98,17 +97,6 @@ class FittedKernels:
             return Components(self.gram, self._projection(None, r_a, count, exact=exact))
 
         return cached(self, (r_a, count, exact), make, self._components)
-
-    def variance_share(self, r_a: float, *, exact: bool) -> float:
-        """The share of the mean kernel's trace that is not due to the examples' mean in feature space.
-
-        It takes that mean from the leading ``components``, which hold nearly all of it, and so needs no whole matrix.
-        """
-        if (r_a, exact) not in self._variance_shares:
-            mean = self.components(r_a, exact=exact).train.mean(axis=0)
-            mean_diagonal = self.gram.diagonal(self.gram.uniform).mean()
-            self._variance_shares[r_a, exact] = float(1 - mean @ mean / mean_diagonal) if mean_diagonal > 0 else 1.0
-        return self._variance_shares[r_a, exact]
 
     def truncated(self, r_a: float, count: int | None = None) -> Truncated:
         """Each kernel cut to its leading components, for the MKL family. The arguments are as in ``components``."""

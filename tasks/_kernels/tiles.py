@@ -63,7 +63,7 @@ class KernelSum:
         self._terms, self._raw, self._kernels = terms, raw, {member.raw.space: member.raw for member in terms}
         self.train = Side({space: kernel.prepared_train for space, kernel in self._kernels.items()}, np.arange(order))
         self._others: list[Member] = []
-        by_space: dict[Hashable, list[Member]] = defaultdict(list)
+        by_space: dict[Hashable, list[Any]] = defaultdict(list)
         for member in terms:
             is_plain_rbf = isinstance(member.raw, RBF) and (raw or member.scaled_only)
             (by_space[member.raw.space] if is_plain_rbf else self._others).append(member)
