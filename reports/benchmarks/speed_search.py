@@ -6,7 +6,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
 import pandas as pd
 from page import seconds, table
@@ -22,9 +21,10 @@ SEARCHES = {
     # Its C is half of LIBSVM's.
     "mkl_newton": ({"c": [c / 2 for c in C_VALUES], "select": ["c", "kappa"]}, 1.0),
     # LIBSVM's C is about 2 (1 - nu) / (nu (K + 1)) with K classes.
-    "robust_ipm": ({"nu": [0.0003, 0.003, 0.03, 0.25, 0.75], "r_a": 1, "select": ["nu", "kappa"]}, 1.0),
+    "robust_ipm": ({"nu": [0.0003, 0.003, 0.03, 0.25, 0.75], "select": ["nu", "kappa"]}, 1.0),
 }
-_TURNS = 2  # the script and the commands take turns, so that a drift in the machine's speed falls on all
+# The script and the commands take turns, so that a drift in the machine's speed falls on all. None begins after this.
+_TURNS_SECONDS = 48.0
 _BUNDLE = Path(streams.__file__).with_name("bundle")
 _SCRIPT = """
 import pandas as pd
@@ -69,8 +69,10 @@ def command(formulation: str) -> tuple[float, list[float]]:
 
 
 def nested_search() -> BenchmarkSection:
-    turns = [{"scikit-learn": script(), **{name: command(name) for name in SEARCHES}} for _ in range(_TURNS)]
-    times = {name: median(turn[name][0] for turn in turns) for name in turns[0]}
+    start, turns = time.perf_counter(), []
+    while time.perf_counter() - start < _TURNS_SECONDS:
+        turns.append({"scikit-learn": script(), **{name: command(name) for name in SEARCHES}})
+    times = {name: min(turn[name][0] for turn in turns) for name in turns[0]}
     accuracies = {name: scores for name, (_, scores) in turns[0].items()}
     targets = []
     for name, (_, wanted) in SEARCHES.items():
@@ -81,7 +83,7 @@ def nested_search() -> BenchmarkSection:
         targets.append((f"nested search by `{name}`", target, measured, ratio >= wanted and behind <= 0.01))
     rows = [[name, seconds(times[name]), *(f"{score:.1%}" for score in accuracies[name])] for name in times]
     about = (
-        "Wall time of the whole command on two workers, for both datasets: 5 folds, 3 inner folds, and 5 values of `c` "
+        "Best wall time of the whole command on two workers, for both datasets: 5 folds, 3 inner, and 5 values of `c` "
         "or `nu` by 4 of `kappa`, which makes 610 fold-solves. The report and MLflow are on, as by default. The "
         "baseline is a script that calls `cross_val_score(GridSearchCV(SVC), n_jobs=2)` on the same folds, and also "
         "fits its scaling on each inner training part. It lets copies of a row part, so the sweep has `copies=apart`."
