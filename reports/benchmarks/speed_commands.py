@@ -77,7 +77,7 @@ def commands() -> BenchmarkSection:
         script = min(_python(["-c", SCRIPT], first)[0] for _ in range(3))
         new_store = min(_command("run", folder) for folder in (first, second))
         again, plan = (min(_command(name, first) for _ in range(2)) for name in ("run", "plan"))
-        old_store = min(_command("run", folder, "another") for folder in (first, second))
+        old_store = _command("run", first, "another")
     targets, rows = [], []
     for store, taken in (("a new", new_store), ("an existing", old_store)):
         work, ratio = f"nine tiny solves, with the report and {store} MLflow store", taken / script
@@ -89,7 +89,7 @@ def commands() -> BenchmarkSection:
         rows.append([work, seconds(taken), f"0.1.0, {seconds(before)}"])
     return BenchmarkSection(
         targets,
-        f"## Whole commands\n\nThe least wall time of two or three runs of `marginbench run {' '.join(SWEEP)}`, each "
+        f"## Whole commands\n\nThe least wall time of up to three runs of `marginbench run {' '.join(SWEEP)}`, each "
         "in a new folder unless there is nothing to solve. The script imports scikit-learn and cross-validates `SVC` "
         "in three folds of iris.\n\n" + table(["work", "time", "against"], rows),
     )
