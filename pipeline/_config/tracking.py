@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from sqlalchemy.engine import make_url
-from sqlalchemy.exc import ArgumentError
-
 from marginbench.tasks._common.checks import flag, optional, text
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.secrets import redact
 
 _ALLOWED = "use sqlite:///FILE, postgresql://HOST/NAME, or an MLflow server's http(s)://HOST:PORT"
+# SQLAlchemy is slow to import, and a URI such as this needs none of its quoting.
+_PLAIN_SQLITE = re.compile(r"sqlite:///([\w./-]+)", re.ASCII)
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,12 +53,12 @@ def resolve_uri(uri: str | None) -> str:
         if scheme == "sqlite":
             return _absolute(uri)
         if scheme == "postgresql":
-            make_url(uri)
+            _url(uri)
         elif not is_server(uri):
             raise InputError("marginbench does not publish to this kind of store")
         elif not urlsplit(uri).hostname or urlsplit(uri).port == 0:
             raise InputError("it names no server")
-    except (ValueError, ArgumentError) as error:
+    except ValueError as error:
         # The parsers' own messages quote parts of the URI, which may be parts of the password.
         reason = error if isinstance(error, InputError) else "it is malformed"
         raise InputError(f"{source} {redact(uri)!r} cannot be used: {reason}; {_ALLOWED}") from None
@@ -72,7 +71,9 @@ def is_server(uri: str) -> bool:
 
 def sqlite_path(uri: str) -> Path | None:
     """The file of a SQLite store, and None for any other store."""
-    return Path(make_url(uri).database or "") if _scheme(uri) == "sqlite" else None
+    if plain := _PLAIN_SQLITE.fullmatch(uri):
+        return Path(plain[1])
+    return Path(_url(uri).database or "") if _scheme(uri) == "sqlite" else None
 
 
 def artifact_folder(path: Path) -> Path:
@@ -82,7 +83,18 @@ def artifact_folder(path: Path) -> Path:
 
 def with_path(uri: str, path: Path) -> str:
     """A SQLite URI with another file."""
-    return make_url(uri).set(database=path.as_posix()).render_as_string()
+    if _PLAIN_SQLITE.fullmatch(uri) and _PLAIN_SQLITE.fullmatch(plain := f"sqlite:///{path.as_posix()}"):
+        return plain
+    return _url(uri).set(database=path.as_posix()).render_as_string()
+
+
+def _url(uri: str) -> Any:
+    import sqlalchemy
+
+    try:
+        return sqlalchemy.make_url(uri)
+    except sqlalchemy.exc.ArgumentError:
+        raise ValueError from None
 
 
 def _scheme(uri: str) -> str:
@@ -90,10 +102,9 @@ def _scheme(uri: str) -> str:
 
 
 def _absolute(uri: str) -> str:
-    url = make_url(uri)
-    if url.host or url.database in (None, "", ":memory:"):
+    if not _PLAIN_SQLITE.fullmatch(uri) and ((url := _url(uri)).host or url.database in (None, "", ":memory:")):
         raise InputError("it names no file (mind the three slashes)")
-    path = Path(os.path.abspath(os.path.expanduser(url.database)))
+    path = Path(os.path.abspath(os.path.expanduser(sqlite_path(uri) or "")))
     if path.is_dir():
         raise InputError(f"{path} is a folder")
     return with_path(uri, path)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 
 import marginbench
@@ -45,13 +46,16 @@ class Stamp:
         return _states(artifact_folder(self._store).rglob("*") if self._store else ())
 
     def _digest(self) -> str:
-        packages = {Path(package.__file__ or "").parent for package in (marginbench, marginbench.tasks)}
-        paths = [path for package in packages for path in package.rglob("*") if "__pycache__" not in path.parts]
-        if self._store:
-            paths += [self._store, Path(f"{self._store}-wal"), *self._folder.glob("model.*")]
-        states = self.outputs() | self.artifacts() | _states(paths)
+        paths = [self._store, Path(f"{self._store}-wal"), *self._folder.glob("model.*")] if self._store else []
+        states = self.outputs() | self.artifacts() | _states(paths) | _code_states()
         with closing(Ledger(self._folder)) as ledger:
             return digest(ledger.fingerprint(), repr(self._tracking), sorted(states))
+
+
+@cache
+def _code_states() -> FileStates:
+    folders = {Path(package.__file__ or "").parent for package in (marginbench, marginbench.tasks)}
+    return _states(path for folder in folders for path in folder.rglob("*") if "__pycache__" not in path.parts)
 
 
 def _states(paths: Iterable[Path]) -> FileStates:

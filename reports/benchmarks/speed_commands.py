@@ -54,6 +54,16 @@ def _command(name: str, folder: str | Path, output: str = "sweep") -> float:
     return _python(["-m", "marginbench", name, *SWEEP, f"output={output}"], folder)[0]
 
 
+def _in_turns(name: str, folder_of_release: str, folder: str) -> tuple[float, float]:
+    """The release's time for a command and this code's. They take turns, so that a drift in speed falls on both."""
+    before, now = [], []
+    for _ in range(2):
+        with released():
+            before.append(_command(name, folder_of_release))
+        now.append(_command(name, folder))
+    return min(before), min(now)
+
+
 def first_fits() -> BenchmarkSection:
     times = []
     for code in (released(), nullcontext()):
@@ -71,12 +81,12 @@ def first_fits() -> BenchmarkSection:
 
 def commands() -> BenchmarkSection:
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        with released(), tempfile.TemporaryDirectory() as folder:
-            _command("run", folder)
-            again_before, plan_before = (min(_command(name, folder) for _ in range(2)) for name in ("run", "plan"))
         script = min(_python(["-c", SCRIPT], first)[0] for _ in range(3))
         new_store = min(_command("run", folder) for folder in (first, second))
-        again, plan = (min(_command(name, first) for _ in range(2)) for name in ("run", "plan"))
+        with tempfile.TemporaryDirectory() as folder:
+            with released():
+                _command("run", folder)
+            (again_before, again), (plan_before, plan) = (_in_turns(name, folder, first) for name in ("run", "plan"))
         old_store = _command("run", first, "another")
     targets, rows = [], []
     for store, taken in (("a new", new_store), ("an existing", old_store)):

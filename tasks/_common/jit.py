@@ -25,8 +25,6 @@ PartT = TypeVar("PartT")
 
 # Below about this many arithmetic operations, starting threads costs more than it saves. The value is empirical.
 _THREADED_WORK = 5e6
-# By the solver's id, since a user's solver need not be hashable.
-_LOADERS: dict[int, Callable[[], None]] = {}
 
 
 class _CompileClock(event.Listener):
@@ -77,7 +75,8 @@ def jit_reordering(function: FunctionT) -> FunctionT:
 
 
 def _compiled(function: FunctionT, liberties: set[str]) -> FunctionT:
-    compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath=liberties, no_cfunc_wrapper=True)(function)
+    options: Any = {"nogil": True, "error_model": "numpy", "fastmath": liberties, "no_cfunc_wrapper": True}
+    compiled = numba.njit(**options)(function)
     # If no folder is writable, or this Numba is not the one we know, each process compiles for itself.
     with suppress(RuntimeError, AttributeError):
         compiled.compile = partial(_compile, compiled, compiled.compile)
@@ -111,21 +110,6 @@ def observe_compiling(observer: Callable[[bool], AbstractContextManager[None]]) 
     """Have each loop loaded or compiled within ``observer(is_new)``, in place of the line in the log."""
     global _observer
     _observer = observer
-
-
-def loads_loops_of(solver: Callable[..., Any]) -> Callable[[Callable[[], None]], None]:
-    """Declare the function that runs all of a solver's compiled loops once, of which few problems need all."""
-
-    def declare(load: Callable[[], None]) -> None:
-        _LOADERS[id(solver)] = cache(load)
-
-    return declare
-
-
-def load_loops_of(solver: object) -> None:
-    """Run the function that was declared for this solver, if any, and if it has not run yet."""
-    if load := _LOADERS.get(id(solver)):
-        load()
 
 
 def thread_parts(count: int, work: float | np.integer) -> list[slice]:

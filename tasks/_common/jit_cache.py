@@ -38,7 +38,7 @@ class SharedCache(FunctionCache):
         self._lock_path = Path(cache.cache_path, f"{cache._impl.filename_base}.lock")
 
     def has(self, sig: object, target_context: Any) -> bool:
-        return self._cache_file.has(self._index_key(sig, target_context.codegen()))  # type: ignore[attr-defined]
+        return self._cache_file.has(self._index_key(sig, target_context.codegen()))
 
     def lock(self) -> ExitStack:
         """Wait while another process compiles this function, so that its code can be loaded.
@@ -54,7 +54,7 @@ class SharedCache(FunctionCache):
         with suppress(Exception):  # a damaged pickle can raise anything
             # Numba's own method imports all that it can compile, for a third of a second. Loading needs only this.
             rtsys.initialize(target_context)
-            return self._load_overload(sig, target_context)  # type: ignore[attr-defined]
+            return self._load_overload(sig, target_context)
         return None
 
     def save_overload(self, sig: object, data: object) -> None:
@@ -72,7 +72,7 @@ class _VariantFiles:
         self._folder, self._name, self._source_stamp = folder, name, source_stamp
 
     def has(self, key: object) -> bool:
-        return os.path.exists(self._files(key)._index_path)  # type: ignore[attr-defined]
+        return os.path.exists(self._files(key)._index_path)
 
     def load(self, key: object) -> object:
         match self._files(key).load(key):

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -120,7 +121,7 @@ class Child:
         _kill_group_on_close(reading, self._process.pid)
         os.close(reading)
         self._watched = psutil.Process(self._process.pid)
-        self._messages: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._commands: queue.SimpleQueue[Run | None] = queue.SimpleQueue()
         # Either pipe can block, and a child that neither reads nor writes must still meet its time limit.
         for pump in (self._listen, self._send):

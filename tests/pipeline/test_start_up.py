@@ -7,8 +7,8 @@ import pytest
 
 from marginbench._outputs.mlflow.publisher import Publisher
 
-HEAVY = {"bokeh", "cvxpy", "dask", "distributed", "matplotlib", "mlflow", "numba", "numpy", "scipy.stats", "sklearn"}
 NUMERICAL = {"numba", "numpy"}
+HEAVY = NUMERICAL | {"bokeh", "cvxpy", "dask", "matplotlib", "mlflow", "scipy.stats", "sklearn", "sqlalchemy"}
 
 
 def heavy_imports(code):
@@ -21,9 +21,9 @@ def heavy_imports(code):
     ("module", "allowed"),
     [
         ("_cli", set()),
-        ("_run.cluster.task", {"dask", "distributed", "numpy"}),
+        ("_run.cluster.task", {"dask", "numpy"}),
         ("tasks._worker.runner", NUMERICAL),
-        ("_outputs.mlflow.background", {"mlflow", *NUMERICAL}),
+        ("_outputs.mlflow.background", {"mlflow", "sqlalchemy", *NUMERICAL}),
     ],
 )
 def test_each_process_imports_only_what_it_uses(module, allowed):
@@ -34,7 +34,7 @@ def test_each_process_imports_only_what_it_uses(module, allowed):
 def test_planning_and_a_run_with_nothing_new_import_no_more(lab, running):
     sweep = lab.sweep(formulations=["robust_ipm", "mkl_newton", "svc"], cluster=running)
     assert lab("run", sweep).status == 0
-    commands = [["plan", sweep], ["run", sweep], ["status", "out"], ["list"]]
+    commands = [["plan", sweep, "tracking.enabled=true"], ["run", sweep], ["status", "out"], ["list"]]
     assert heavy_imports(f"from marginbench._cli import main; assert not any(map(main, {commands}))") <= NUMERICAL
 
 

@@ -1,9 +1,11 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from sqlalchemy import make_url
 
-from marginbench._config.tracking import Tracking, resolve_uri, sqlite_path
+from marginbench._config.tracking import Tracking, resolve_uri, sqlite_path, with_path
 from marginbench.tasks._common.errors import InputError
 
 
@@ -18,6 +20,12 @@ def test_the_key_wins_over_the_environment_and_that_over_the_default(tmp_path, m
     assert (sqlite_path(explicit), explicit[-10:]) == (tmp_path / "stores" / "a.db", "?timeout=5")
     assert resolve_uri(explicit) == explicit
     assert list(tmp_path.rglob("*")) == [folder]
+
+
+@pytest.mark.parametrize("name", ["/a-b/c_1.db", "/a b/c.db", "/100%41/é.db"])
+def test_sqlalchemy_finds_the_same_file(name):
+    uri = with_path("sqlite:///mlflow.db", Path(name))
+    assert sqlite_path(uri) == Path(make_url(uri).database) == Path(name)
 
 
 @pytest.mark.parametrize("uri", ["postgresql+psycopg://ada:x@localhost/runs", "https://localhost/mlflow"])
