@@ -39,7 +39,7 @@ from marginbench.tasks._worst_case.expansion import DecisionRule, KernelExpansio
 # components as have this many values, and at least these.
 _MOST_WHOLE_KERNEL_ROWS, _COMPONENT_VALUES, _FEWEST_COMPONENTS = 100_000, 1e8, 100
 # Up to this many rows the whole matrix costs no more than the rows that one solve needs, and other solves share it.
-_MOST_STORED_ROWS = 2000
+_MOST_STORED_ROWS = 1500
 
 
 class RobustFamily(CertifiedFamily[AnyRobustProblem]):

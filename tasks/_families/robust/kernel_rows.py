@@ -41,16 +41,10 @@ class KernelRows:
     def add_product(self, examples: Ints, coef: Floats, out: Floats) -> None:
         """Add ``(K[:, examples] @ coef).T`` to ``out``, where most of ``coef`` is zero."""
         if (places := self._kept_places(examples)) is None:
-            out += self.product(examples, coef).T
+            out += self.gram.product(self.gram.uniform, spread_rows(coef, examples, self.gram.order)).T
             return
         strips, work = slices(self.gram.order, _STRIP), np.count_nonzero(coef) * self.gram.order
         in_threads(lambda strip: _add_rows(self._kept, places, coef, strip.start, strip.stop, out), strips, work=work)
-
-    def product(self, examples: Ints, coef: Floats) -> Floats:
-        """``K[:, examples] @ coef``."""
-        if (places := self._kept_places(examples)) is None:
-            return self.gram.product(self.gram.uniform, spread_rows(coef, examples, self.gram.order))
-        return (spread_rows(coef, places, self._count).T @ self._kept[: self._count]).T
 
     def _kept_places(self, examples: Ints) -> Ints | None:
         """Where those examples' rows are kept, computing any that are new; None if there is no room for them."""

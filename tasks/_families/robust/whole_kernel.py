@@ -47,15 +47,16 @@ class WholeKernelProblem:
         """Components that span the sums of the ``support`` by ``alpha``, as it is and as the certificate repairs it."""
         gram, repaired = self.kernels.gram, feasible_alpha(self.on(alpha[:, :0]), alpha)
         # The two are nearly the same, and their difference keeps the digits that tell them apart.
-        sums = np.hstack(
-            [signed_multipliers(self.labels[support], each[support]) for each in (alpha, repaired - alpha)]
-        )
-        sums /= np.where(sums.any(axis=0), np.linalg.norm(sums, axis=0), 1)
-        sums -= sums.mean(axis=0)
+        parts = [signed_multipliers(self.labels[support], each[support]) for each in (alpha, repaired - alpha)]
+        table = np.hstack([*parts, np.ones((len(support), 1))])
         if isinstance(self.examples, KernelRows):
-            products = self.examples.product(support, sums)
+            self.examples.add_product(support, table, products := np.zeros((table.shape[1], gram.order)))
         else:
-            products = gram.product(gram.uniform, spread_rows(sums, support, gram.order))
+            products = gram.product(gram.uniform, spread_rows(table, support, gram.order)).T
+        # Each sum is taken about the support's mean, by the last column, and is scaled to coefficients of length 1.
+        lengths = np.linalg.norm(table[:, :-1], axis=0)
+        to_sums = np.vstack([np.eye(len(lengths)), -table[:, :-1].mean(axis=0)]) / np.where(lengths, lengths, 1)
+        sums, products = table @ to_sums, products.T @ to_sums
         inner = sums.T @ (products[support] - products[support].mean(axis=0))
         values, vectors = np.linalg.eigh((inner + inner.T) / 2)
         kept = values > _LEAST_EIGENVALUE * max(values[-1], 0)

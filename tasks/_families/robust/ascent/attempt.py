@@ -17,6 +17,9 @@ from marginbench.tasks._kernels.gram import spread_rows
 
 # The ascent may spend this share of the next method's cost, and more as it nears tol, up to the second. Empirical.
 _FIRST_BUDGET_SHARE, _LAST_BUDGET_SHARE = 0.4, 1.5
+# It has stalled if this many rounds have not halved the gap, as when tol is below rounding. On the whole kernel an
+# eigendecomposition comes next, so there it has a round for every so many examples, up to the last value.
+_STALL_ROUNDS, _EXAMPLES_PER_STALL_ROUND, _MOST_STALL_ROUNDS = 30, 20, 300
 
 
 def ascent_attempt(problem: AnyRobustProblem, start: RobustSolution | None, tol: float, rival_cost: float) -> Attempt:
@@ -30,12 +33,16 @@ def ascent_attempt(problem: AnyRobustProblem, start: RobustSolution | None, tol:
     ascent = CoordinateAscent(
         _space(problem), problem.labels.astype(np.intp), problem.radii.astype(float), costs, earlier
     )
-    least_gap = 1.0
+    patience = _STALL_ROUNDS
+    if not isinstance(problem, RobustProblem):
+        patience = min(max(len(costs) // _EXAMPLES_PER_STALL_ROUND, _STALL_ROUNDS), _MOST_STALL_ROUNDS)
+    least_gaps = [1.0]
     for iterate in ascent.rounds():
         yield CandidateAnswer(iterate.gap, partial(_solution, problem, iterate))
-        least_gap = max(min(least_gap, iterate.gap), tol)
-        progress = np.log(least_gap) / np.log(tol) if least_gap < 1 else 0.0
-        if iterate.cost > rival_cost * np.interp(progress, (0, 1), (_FIRST_BUDGET_SHARE, _LAST_BUDGET_SHARE)):
+        least_gaps.append(least := min(least_gaps[-1], iterate.gap))
+        progress = math.log(max(least, tol)) / math.log(tol) if tol < 1 else 1.0
+        budget = rival_cost * (_FIRST_BUDGET_SHARE + progress * (_LAST_BUDGET_SHARE - _FIRST_BUDGET_SHARE))
+        if iterate.cost > budget or (len(least_gaps) > patience and least >= least_gaps[-patience] / 2):
             return
 
 

@@ -6,6 +6,7 @@ objective is |W|^2 / 2 + sum(cost * slack).
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -15,6 +16,7 @@ from marginbench.tasks._families.robust.ascent.spaces import ExampleSpace, Frame
 from marginbench.tasks._families.robust.ascent.steps import (
     AscentState,
     Remainders,
+    RoundLimits,
     WorkingConstraints,
     ascend,
     review_constraints,
@@ -27,9 +29,9 @@ from marginbench.tasks._families.robust.ascent.steps import (
 # the second value after a round that left the imbalance most of the gap, and did not halve it.
 _PENALTY, _URGENCY_GROWTH = 0.03, 3.0
 # The examples of the first round. After it the support vectors at most double, so that few others ever take a step.
-_FIRST_EXAMPLES = 512
-# The ascent has stalled if this many rounds have not halved the gap, as when tol is below rounding.
-_STALL_ROUNDS = 30
+_FIRST_EXAMPLES = 256
+# A round ends when the violation has fallen to this share of its first value.
+_ROUND_GOAL = 0.1
 # How often the directions are updated in a review.
 _TURNS = 3
 # The limit on a pair's coupling r / t, which is infinite where its classes have fused.
@@ -86,27 +88,24 @@ class CoordinateAscent:
         self, space: ExampleSpace, labels: Ints, radii: Floats, costs: Floats, start: tuple[Floats, Floats] | None
     ) -> None:
         self._space, self._labels, self._radii, self._costs = space, labels, radii, costs
-        count, classes = len(labels), labels.max() + 1
+        size, classes = len(labels), labels.max() + 1
         self._random, self._eye, self._has_radii = np.random.default_rng(0), np.eye(classes), radii.any()
         self._pairs = np.nonzero(np.arange(classes)[:, None] < np.arange(classes))
         self._incidence = self._eye[:, self._pairs[0]] - self._eye[:, self._pairs[1]]
-        self._alpha, self._signed = np.zeros((2, count, classes))
-        self._in_support, self._queue = np.zeros(count, dtype=bool), self._random.permutation(count)
+        self._alpha, self._signed = np.zeros((2, size, classes))
+        self._in_support, self._queue = np.zeros(size, dtype=bool), self._random.permutation(size)
         self._start, self._violation, self._cost, self._urgency = start, 0.0, 0.0, 1.0
         if start is not None:
-            self._store(np.arange(count), np.clip(start[0], 0, costs[:, None]) * (1 - self._eye[labels]))
+            self._store(np.arange(size), np.clip(start[0], 0, costs[:, None]) * (1 - self._eye[labels]))
         if not self._in_support.any():  # the origin is the mean of the support, and must be somewhere
             self._in_support[self._queue[:_FIRST_EXAMPLES]] = True
 
     def rounds(self) -> Iterator[AscentIterate]:
-        """Yield the start and each round's iterate, until it stalls. The caller stops when one is good enough."""
-        least_gaps, review = [np.inf], self._review(None, np.flatnonzero(self._in_support))
-        while np.isfinite((iterate := review.iterate).gap):
-            yield iterate
-            least_gaps.append(min(iterate.gap, least_gaps[-1]))
-            if len(least_gaps) > _STALL_ROUNDS and least_gaps[-1] >= least_gaps[-_STALL_ROUNDS] / 2:
-                return
-            review = self._review(review, self._ascend(review, number=len(least_gaps) - 2))
+        """Yield the start and each round's iterate, for as long as the caller reads them and they are finite."""
+        review, numbers = self._review(None, np.flatnonzero(self._in_support)), count()
+        while np.isfinite(review.iterate.gap):
+            yield review.iterate
+            review = self._review(review, self._ascend(review, next(numbers)))
 
     def _store(self, examples: Ints, alpha: Floats) -> None:
         """Set those examples' multipliers."""
@@ -194,8 +193,8 @@ class CoordinateAscent:
         slots, rivals = np.divmod(places, len(self._eye))
         remainders, coordinates = self._space.remainders(examples), review.frame.coordinates.take(examples, axis=0)
         labels, radii, inside = self._labels[examples], self._radii[examples], np.vecdot(coordinates, coordinates)
-        mix, outside = self._eye[:0], np.maximum(review.frame.squares[examples] - inside, 0)[slots]
-        if self._has_radii and len(remainders.block):
+        mix, outside = self._eye, np.maximum(review.frame.squares[examples] - inside, 0)[slots]
+        if self._has_radii and remainders.width:
             couplings = np.fmin(review.state.ball_radii / review.distances[self._pairs], _MOST_COUPLING)
             mix = np.linalg.inv(self._eye + (self._incidence * couplings) @ self._incidence.T).astype(float)
             outside *= ((mix.diagonal()[:, None] + mix.diagonal()) / 2 - mix)[labels[slots], rivals]
@@ -211,9 +210,9 @@ class CoordinateAscent:
         )
         visit_cost, step_cost = _costs(remainders, coordinates.shape[1])
         review_cost = _REVIEW_OVERHEAD + self._alpha.size * _VISIT_COST + len(self._alpha) * _REVIEW_STEPS * step_cost
-        costs = visit_cost, step_cost, min((_FIRST_BUDGET + number) * review_cost, _MOST_BUDGET)
+        limits = RoundLimits(_ROUND_GOAL, min((_FIRST_BUDGET + number) * review_cost, _MOST_BUDGET), visit_cost, step_cost)
         values = alpha.take(places)
-        spent, self._violation = ascend(working, remainders, review.state, values, penalty, costs, number)
+        spent, self._violation = ascend(working, remainders, review.state, values, penalty, limits, number)
         alpha.put(places, values)
         self._store(examples, alpha)
         self._cost += spent + review_cost

@@ -117,7 +117,7 @@ class SparseSpace(_SpanSpace):
         coordinates, leans, ones = self._coordinates[examples], self._leans[examples, None], np.ones((count, 1))
         held = -np.hstack([coordinates, leans, ones]), np.hstack([coordinates, ones, leans])
         ends = np.repeat(rows.indptr[1:], extra)
-        columns = np.insert(rows.indices.astype(np.intp), ends, np.tile(rows.shape[1] + np.arange(extra), count))
+        columns = np.insert(rows.indices.astype(np.uint32), ends, np.tile(rows.shape[1] + np.arange(extra), count))
         values = np.array([np.insert(rows.data, ends, each.ravel()) for each in held], np.float32)
         starts = rows.indptr + extra * np.arange(count + 1)
         return Remainders(rows.shape[1] + extra, starts=starts, columns=columns, values=values)

@@ -15,8 +15,6 @@ from marginbench.tasks._common.types import Bools, Floats, Ints
 Singles = NDArray[np.float32]
 
 # The values below are empirical. The *violation* is the root mean square error of the margins that should move.
-# A round ends when the violation has fallen to this share of its first value.
-_ROUND_GOAL = 0.15
 # On a kernel a step costs far more than a look at its margin, so it is skipped below this share of the violation.
 _LEAST_KERNEL_STEP = 0.7
 # A constraint whose multiplier rests at a bound is set aside when its margin is this many violations from 1.
@@ -42,7 +40,7 @@ class Remainders(NamedTuple):
     width: int = 0
     block: Singles = np.zeros((0, 0), np.float32)
     starts: Ints = np.zeros(0, np.intp)
-    columns: Ints = np.zeros(0, np.intp)
+    columns: NDArray[np.uint32] = np.zeros(0, np.uint32)
     values: Singles = np.zeros((2, 0), np.float32)
 
 
@@ -52,7 +50,7 @@ class WorkingConstraints(NamedTuple):
     Attributes:
         curvatures: The dual's along each constraint's multiplier, or a little more.
         labels, radii, costs, coordinates: Each example's.
-        mix: The (K, K) matrix that takes the classes' sums of ``block``'s remainders to their weights; empty for I.
+        mix: The (K, K) matrix that takes the classes' sums of the remainders to their weights.
     """
 
     examples: Ints
@@ -85,19 +83,27 @@ class AscentState(NamedTuple):
     intercept: Floats
 
 
+class RoundLimits(NamedTuple):
+    """A round ends when the violation is ``goal_share`` of its first value, or visits and steps have cost ``budget``."""
+
+    goal_share: float
+    budget: float
+    visit_cost: float
+    step_cost: float
+
+
 def ascend(
     working: WorkingConstraints,
     remainders: Remainders,
     state: AscentState,
     alpha: Floats,
     penalty: float,
-    costs: tuple[float, float, float],
+    limits: RoundLimits,
     seed: int,
 ) -> tuple[float, float]:
     """Visit the constraints in random order, epoch after epoch, and maximise over each multiplier in turn.
 
-    It changes ``state`` and ``alpha``. ``costs`` are those of a visit and of a step, and the most to spend. It returns
-    what it spent, and the last violation.
+    It changes ``state`` and ``alpha``, and returns what it spent and the last violation.
     """
     # Each class's sum of the remainders, for this round's changes alone, so that its rounding shrinks as they do.
     table, old_table = np.zeros((2, len(state.weights), remainders.width), np.float32)
@@ -106,7 +112,7 @@ def ascend(
         np.arange(len(alpha), dtype=np.uintp),
     )
     return _epochs(
-        working, remainders, state, alpha, table, earlier, order, bool(working.radii.any()), penalty, costs, seed
+        working, remainders, state, alpha, table, earlier, order, bool(working.radii.any()), penalty, limits, seed
     )
 
 
@@ -121,14 +127,14 @@ def _epochs(
     order: NDArray[np.uintp],
     has_radii: bool,
     penalty: float,
-    work_costs: tuple[float, float, float],
+    limits: RoundLimits,
     seed: int,
 ) -> tuple[float, float]:
     """``earlier`` has room for the variables as they were after the epoch before."""
     examples, rivals, curvatures, labels, radii, costs, coordinates, mix = working
     width, block, starts, columns, values = remainders
     variables, weights, directions, ball_radii, imbalance, intercept = state
-    (old_alpha, old_variables, old_table), (visit_cost, step_cost, budget) = earlier, work_costs
+    (old_alpha, old_variables, old_table), (goal_share, budget, visit_cost, step_cost) = earlier, limits
     classes, span = len(weights), np.uintp(weights.shape[1])
     spent, violation, goal, epochs, streak, calmest = 0.0, 0.0, -1.0, 0, 0, np.inf
     while violation > goal and spent < budget:
@@ -167,14 +173,16 @@ def _epochs(
                     error, lead = intercept[i] - intercept[j] + penalty * (imbalance[i] - imbalance[j]), np.float32(0)
                     for s in range(span):
                         error += (weights[i, s] - weights[j, s]) * (coordinates[p, s] - radius * directions[pair, s])
-                    if len(mix):
+                    if len(block) and not has_radii:
+                        lead = table[i, p] - table[j, p]
+                    elif len(block):
                         for u in range(np.uintp(classes)):
                             lead += (mix[i, u] - mix[j, u]) * table[u, p]
-                    elif len(block):
-                        lead = table[i, p] - table[j, p]
                     elif width:
-                        for k in range(np.uintp(starts[p]), np.uintp(starts[p + np.uintp(1)])):
-                            lead += values[0, k] * (table[i, np.uintp(columns[k])] - table[j, np.uintp(columns[k])])
+                        for u in range(np.uintp(classes)):
+                            factor = mix[i, u] - mix[j, u]
+                            for k in range(np.uintp(starts[p]), np.uintp(starts[p + np.uintp(factor != 0)])):
+                                lead += factor * values[0, k] * table[u, columns[k]]
                     error += lead - 1
                     new, order[kept] = old, c
                     kept += ((old > 0) | (error <= limit)) & ((old < cost) | (error >= -limit)) | (old != old_alpha[c])
@@ -206,8 +214,8 @@ def _epochs(
                 elif width:
                     for k in range(np.uintp(starts[p]), np.uintp(starts[p + np.uintp(1)])):
                         value = factor * values[1, k]
-                        table[i, np.uintp(columns[k])] += value
-                        table[j, np.uintp(columns[k])] -= value
+                        table[i, columns[k]] += value
+                        table[j, columns[k]] -= value
 
         for u in range(np.uintp(classes)):
             intercept[u] += _INTERCEPT_STEP / (1 + epochs / _INTERCEPT_EPOCHS) * penalty * imbalance[u]
@@ -216,7 +224,7 @@ def _epochs(
         # The momentum also starts again when the steps turn against it.
         streak = streak + 1 if progress >= 0 and squared_errors <= _MOST_ERROR_GROWTH * calmest else 0
         calmest = calmest if streak > 1 and calmest < squared_errors else squared_errors
-        goal, epochs = goal if epochs else _ROUND_GOAL * violation, epochs + 1
+        goal, epochs = goal if epochs else goal_share * violation, epochs + 1
     return spent, violation
 
 

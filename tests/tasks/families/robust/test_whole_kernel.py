@@ -13,7 +13,7 @@ from marginbench import InputError, RobustSVC
 from marginbench.tasks._common import memory
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._families.robust import family, tuned
-from marginbench.tasks._families.robust.ascent import rounds, spaces
+from marginbench.tasks._families.robust.ascent import attempt, rounds, spaces
 from marginbench.tasks._families.robust.certificate import certify
 from marginbench.tasks._families.robust.kernel_rows import KernelRows
 from marginbench.tasks._families.robust.problem import RobustModel, RobustMultipliers
@@ -92,7 +92,8 @@ def test_a_rough_answer_has_the_bounds_that_it_has_on_all_the_components(seed):
 def test_a_stalled_ascent_hands_over_to_components(monkeypatch):
     problem = random_problem(0)
     expected = family.ROBUST.certify(problem, tuned.robust_ipm(problem, tol=1e-6), 1e-6).objective
-    monkeypatch.setattr(rounds, "_STALL_ROUNDS", 1)
+    monkeypatch.setattr(attempt, "_STALL_ROUNDS", 1)
+    monkeypatch.setattr(attempt, "_MOST_STALL_ROUNDS", 1)
     solution = tuned.robust_ipm(problem, tol=1e-6)
     assert solution.attempts == 3
     assert family.ROBUST.certify(problem, solution, 1e-6).objective == pytest.approx(expected, rel=2e-6)
