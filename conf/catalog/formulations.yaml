@@ -141,5 +141,5 @@ svc:
   family: baseline
   _target_: sklearn.svm.SVC
   axes: []
-  revision: 1
+  revision: 2
   colour: 3

@@ -20,7 +20,7 @@ datasets:
 per_dataset:
   blobs: {scaler: range, c: [1], nu: [0.05], radius: [0, 0.03], class_weight: null}
   wrong_labels: {label_noise: 0.3, c: [1000], class_weight: null}
-formulations: [robust_ipm, mkl_newton]
+formulations: [robust_ipm, {name: whole_kernel, formulation: robust_ipm}, mkl_newton]
 holdout: 0.2
 tol: [null, 1.0e-6]
 c: [0.001, 0.01, 0.1, 1, 10, 100, 1000, 10000]
@@ -30,6 +30,8 @@ per_formulation:
   robust_ipm:
     n_components: 30
     kernels: [rbf, linear, {name: near_singular, type: rbf, kappa: 100000}]
+  whole_kernel:
+    kernels: [rbf, {name: narrow, type: rbf, widths: [0.0625]}, {name: near_singular, type: rbf, kappa: 100000}]
   mkl_newton:
     kernels:
       - rbf_bank

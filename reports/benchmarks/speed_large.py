@@ -62,11 +62,11 @@ def one_fit(make: Callable[[], Any], split: Callable[[], Split]) -> Measured:
 
 def hard_cases() -> BenchmarkSection:
     tight, loose = (measure(one_fit, partial(RobustSVC, tol=tol), blobs) for tol in (1e-6, 1e-4))
-    ratio, work = tight.seconds / loose.seconds, "`RobustSVC()` on 100 classes against the same at `tol=1e-4`"
+    ratio, work = tight.seconds / loose.seconds, "`RobustSVC(tol=1e-6)` on 100 classes against the same at `tol=1e-4`"
     met = ratio <= 3 and tight.peak_mb < 1000 and tight.status == "solved"
     targets = [(work, "at most 3x the time, under 1 GB", f"{ratio:.1f}x, {tight.peak_mb / 1e3:.2f} GB", met)]
     rows = [
-        _row("800 rows of 100 blobs", "`RobustSVC()`", tight),
+        _row("800 rows of 100 blobs", "`RobustSVC(tol=1e-6)`", tight),
         _row("", "`RobustSVC(tol=1e-4)`", loose),
     ]
     ratios = []
@@ -87,14 +87,14 @@ def hard_cases() -> BenchmarkSection:
 
 
 def million() -> BenchmarkSection:
-    make = partial(RobustSVC, radius=0.05, n_components=100)
+    make = partial(RobustSVC, radius=0.05, nu=0.05, n_components=100, tol=1e-6)
     small, large = (measure(one_fit, make, partial(synthetic_rows, rows)) for rows in (100_000, 1_000_000))
     ratio = large.seconds / small.seconds
     met = ratio <= 12 and large.peak_mb < 4000 and large.status == "solved"
     measured = f"{ratio:.1f}x, {large.peak_mb / 1e3:.2f} GB"
     rows = [_row("100,000 rows", "`RobustSVC`", small), _row("1,000,000 rows", "`RobustSVC`", large)]
     about = (
-        "Whole fits of `RobustSVC(radius=0.05, n_components=100)` on synthetic data of 10 classes, to a gap of 1e-6."
+        "Whole fits of `RobustSVC(radius=0.05, nu=0.05, n_components=100, tol=1e-6)` on synthetic data of 10 classes."
     )
     return BenchmarkSection(
         [("`RobustSVC`: 1,000,000 rows against 100,000", "at most 12x the time, under 4 GB", measured, met)],

@@ -210,7 +210,9 @@ class CoordinateAscent:
         )
         visit_cost, step_cost = _costs(remainders, coordinates.shape[1])
         review_cost = _REVIEW_OVERHEAD + self._alpha.size * _VISIT_COST + len(self._alpha) * _REVIEW_STEPS * step_cost
-        limits = RoundLimits(_ROUND_GOAL, min((_FIRST_BUDGET + number) * review_cost, _MOST_BUDGET), visit_cost, step_cost)
+        limits = RoundLimits(
+            _ROUND_GOAL, min((_FIRST_BUDGET + number) * review_cost, _MOST_BUDGET), visit_cost, step_cost
+        )
         values = alpha.take(places)
         spent, self._violation = ascend(working, remainders, review.state, values, penalty, limits, number)
         alpha.put(places, values)

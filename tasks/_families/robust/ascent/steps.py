@@ -84,7 +84,7 @@ class AscentState(NamedTuple):
 
 
 class RoundLimits(NamedTuple):
-    """A round ends when the violation is ``goal_share`` of its first value, or visits and steps have cost ``budget``."""
+    """A round ends when the violation is ``goal_share`` of its first value, or when it has spent ``budget``."""
 
     goal_share: float
     budget: float
