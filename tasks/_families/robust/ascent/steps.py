@@ -107,13 +107,9 @@ def ascend(
     """
     # Each class's sum of the remainders, for this round's changes alone, so that its rounding shrinks as they do.
     table, old_table = np.zeros((2, len(state.weights), remainders.width), np.float32)
-    earlier, order = (
-        (np.zeros(len(alpha)), np.zeros(len(state.values)), old_table),
-        np.arange(len(alpha), dtype=np.uintp),
-    )
-    return _epochs(
-        working, remainders, state, alpha, table, earlier, order, bool(working.radii.any()), penalty, limits, seed
-    )
+    earlier = np.zeros(len(alpha)), np.zeros(len(state.values)), old_table
+    order, has_radii = np.arange(len(alpha), dtype=np.uintp), bool(working.radii.any())
+    return _epochs(working, remainders, state, alpha, table, earlier, order, has_radii, penalty, limits, seed)
 
 
 @jit_reordering
@@ -151,7 +147,7 @@ def _epochs(
         if has_radii:
             _add_pair_vectors(weights, directions, ball_radii, 1.0)
 
-        seed = shuffle(order, seed)
+        seed = shuffle(order, seed)  # with momentum, any fixed order diverges, even among one example's constraints
         least = _LEAST_KERNEL_STEP * violation if len(block) else 0.0
         limit = _SHRINKING_WIDTH * violation if epochs else np.inf
         squared_errors, movable, kept, steps, progress = 0.0, 0, 0, 0, 0.0
