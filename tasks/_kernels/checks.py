@@ -9,6 +9,7 @@ from scipy import linalg
 
 from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._common.factorisations import cholesky_in_place
 from marginbench.tasks._common.jit import in_threads
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._kernels.pairwise import slices
@@ -118,9 +119,8 @@ def _factors_in_single_precision(symmetric: Floats, size: float) -> bool:
         np.divide(symmetric[rows, rows.start :], size, out=part)
         part += _NEGLIGIBLE
     work.flat[:: len(work) + 1] += _ROUNDING / 2
-    # The transpose is in Fortran's order, so LAPACK works in place. An overflow leaves NaN, and no report of failure.
-    factor, failed = linalg.lapack.spotrf(work.T, lower=True, clean=False, overwrite_a=True)
-    return not failed and bool(np.isfinite(factor.diagonal()).all())
+    # An overflow leaves NaN, and no report of failure.
+    return cholesky_in_place(work.T) and bool(np.isfinite(work.diagonal()).all())
 
 
 def _check_semidefinite(name: str, symmetric: Floats, size: float) -> None:
@@ -128,11 +128,10 @@ def _check_semidefinite(name: str, symmetric: Floats, size: float) -> None:
     slack = _ROUNDING * size + np.finfo(float).tiny
     work = symmetric.copy()
     work.flat[:: len(work) + 1] += slack
-    try:  # Cholesky succeeds just if no eigenvalue is below -slack, and is far quicker than finding the least
-        linalg.cholesky(work.T, overwrite_a=True, check_finite=False)
-    except linalg.LinAlgError:
+    # Cholesky succeeds just if no eigenvalue is below -slack, and is far quicker than finding the least.
+    if not cholesky_in_place(work.T):
         least = linalg.eigvalsh(symmetric, subset_by_index=(0, 0))[0]
         raise InputError(
             f"kernel {name!r} is not positive semidefinite: it has the eigenvalue {least:.4g}, and rounding explains "
             f"at most {-slack:.2g}; clip its negative eigenvalues or add {-least:.4g} to its diagonal"
-        ) from None
+        )

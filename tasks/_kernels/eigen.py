@@ -8,6 +8,7 @@ from scipy import linalg
 from scipy.linalg import blas
 
 from marginbench.tasks._common import memory
+from marginbench.tasks._common.factorisations import eigh_in_place
 from marginbench.tasks._common.stopwatch import cached
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._kernels.gram import Gram
@@ -117,7 +118,7 @@ class Eigenbasis:
         if not coordinates.size:
             return np.empty(0), np.empty((0, 0))
         products = blas.dsyrk(1.0, self._about_mean(coordinates), trans=True, lower=True)
-        return self._above_rounding(*linalg.eigh(products, overwrite_a=True, check_finite=False, driver="evd"))
+        return self._above_rounding(*eigh_in_place(products))
 
     def projection(self, train: Floats, coef: Floats, r_a: float, count: int | None, **source: Any) -> Projection:
         """As many as are asked for of the components ``train``, which are the kernel times ``coef``."""
@@ -133,7 +134,7 @@ class Eigenbasis:
         memory.require(3 * memory.FLOAT_BYTES * self.order**2, f"finding all components of {self.order:,} examples")
         matrix = self.gram.matrix(self.weights)
         matrix = centred(matrix) if self._center else matrix
-        return self._above_rounding(*linalg.eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd"))
+        return self._above_rounding(*eigh_in_place(matrix.T))
 
     def _from_eigenpairs(self, values: Floats, vectors: Floats, r_a: float, count: int | None) -> Projection:
         roots = np.sqrt(values[: kept_count(values, self.trace, r_a, count)])

@@ -4,10 +4,10 @@ from itertools import combinations
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_solve
-from scipy.linalg.lapack import dpotrf
 from scipy.sparse.linalg import LinearOperator, cg
 
 from marginbench.tasks._common import memory
+from marginbench.tasks._common.factorisations import cholesky_in_place
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families.robust.interior_point.cones import NesterovToddScaling
 from marginbench.tasks._families.robust.interior_point.constraints import MarginConstraints
@@ -85,9 +85,8 @@ class PairBlockHessian:
         for ridge in _RIDGES:
             matrix = self._assembled()
             matrix.ravel()[:: len(matrix) + 1] *= 1 + ridge
-            factor, failed = dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)  # .T is in Fortran's order
-            if not failed:
-                return factor
+            if cholesky_in_place(matrix.T):
+                return matrix.T
         raise LinAlgError("the Newton system is not positive definite")
 
     def _assembled(self) -> Floats:

@@ -117,7 +117,7 @@ def test_a_slow_ascent_hands_over(blobs):
 def test_a_hundred_classes_need_no_large_matrix(blobs, monkeypatch, radius):
     problem = blobs(examples=400, classes=100, dimension=60, spread=0.7)
     problem = replace(problem, features=problem.features / 10, radii=np.full(400, radius))
-    monkeypatch.delattr(linear_solver, "dpotrf")
+    monkeypatch.delattr(linear_solver, "cholesky_in_place")
     solution = robust_ipm(problem, tol=1e-6)
     assert solution.attempts == 1 and objective(problem, solution, 1e-6) > 0
 
@@ -170,19 +170,19 @@ def test_many_components_are_solved_without_the_memory_to_factorise(path_only, s
     problem = shipped("digits", rows=120, kappa=20, radius=radius, nu=nu)
     expected = objective(problem, robust_ipm(problem, tol=1e-6), 1e-6)
     monkeypatch.setattr(memory, "_limit", 8 * (9 * problem.features.shape[1]) ** 2)
-    monkeypatch.delattr(linear_solver, "dpotrf")
+    monkeypatch.delattr(linear_solver, "cholesky_in_place")
     assert objective(problem, robust_ipm(problem, tol=1e-4), 1e-4) == pytest.approx(expected, rel=1e-4)
 
 
 def test_conjugate_gradients_hand_over_to_cholesky(path_only, shipped, monkeypatch):
     problem, made = shipped("yeast", rows=200, kappa=0.5, count=150, nu=0.001, radius=0.02), []
-    for name in ("cg", "dpotrf"):
+    for name in ("cg", "cholesky_in_place"):
         call = getattr(linear_solver, name)
         monkeypatch.setattr(
             linear_solver, name, lambda *a, call=call, name=name, **k: made.append(name) or call(*a, **k)
         )
     assert objective(problem, robust_ipm(problem, tol=1e-6), 1e-6) > 0
-    assert (made[0], made[-1]) == ("cg", "dpotrf")
+    assert (made[0], made[-1]) == ("cg", "cholesky_in_place")
 
 
 def test_a_huge_radius_has_no_hard_margin_on_many_components(shipped):

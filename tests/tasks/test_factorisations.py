@@ -1,0 +1,44 @@
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+from marginbench.tasks._common import factorisations
+from marginbench.tasks._common.factorisations import cholesky_in_place, eigh_in_place
+
+
+@pytest.fixture(params=[0, 1000], ids=["in a thread", "directly"])
+def matrix(request, monkeypatch):
+    monkeypatch.setattr(factorisations, "_LEAST_WAITED_ORDER", request.param)
+    rows = np.random.default_rng(0).normal(size=(30, 40))
+    return rows @ rows.T
+
+
+def test_eigenpairs_come_from_the_lower_triangle(matrix):
+    values, vectors = eigh_in_place(np.asfortranarray(np.tril(matrix)))
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(matrix))
+    np.testing.assert_allclose(vectors * values @ vectors.T, matrix, atol=1e-10)
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_only_a_definite_matrix_has_a_factor(matrix, kind):
+    factor = np.asfortranarray(np.tril(matrix), kind)
+    assert cholesky_in_place(factor)
+    np.testing.assert_allclose(factor, np.linalg.cholesky(matrix), atol=1e-4)
+    assert not cholesky_in_place(np.asfortranarray(matrix - 10 * np.eye(30), kind))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="it sends a signal")
+def test_ctrl_c_is_heard_before_the_factorisation_ends():
+    matrix = np.asfortranarray(np.random.default_rng(0).normal(size=(2000, 2000)))
+    before = set(threading.enumerate())
+    timer = threading.Timer(0.05, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        timer.start()
+        eigh_in_place(matrix)
+    timer.join()
+    (still_working,) = set(threading.enumerate()) - before
+    still_working.join()
