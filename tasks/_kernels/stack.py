@@ -107,7 +107,7 @@ class DenseStack(KernelStack):
         def fill(part: slice) -> None:
             _gather(self.matrices, weights, indices, offsets, part.start, np.empty(len(rows)), out[part])
 
-        in_threads(fill, slices(len(rows), _TILE), work=out.size * np.count_nonzero(weights))
+        in_threads(fill, slices(len(rows), _TILE), work=out.size * (2 + np.count_nonzero(weights)))
 
     def subset(self, rows: Ints) -> "DenseStack":
         matrices = np.empty((len(self), len(rows), len(rows)))
@@ -128,7 +128,7 @@ class DenseStack(KernelStack):
             k, batches = used[layer], (columns[:count], rows, factors)
             _add_batches(self.matrices[k], weights[k], *batches, strip.start, strip.stop, out[layer])
 
-        in_threads(add, list(product(range(len(used)), slices(order, _STRIP))), work=len(used) * order * count)
+        in_threads(add, list(product(range(len(used)), slices(order, _STRIP))), work=len(used) * order * count * _BATCH)
         return out
 
 

@@ -107,7 +107,7 @@ def _take_rounds(
     idle: int,
 ) -> tuple[float, int, int, int]:
     """Take rounds for as long as one call may last. Return the error, and the new values of the last three."""
-    alpha, gradient, upper, _, curvatures, imbalance, mean_scores, ridge, penalty, _ = point
+    alpha, gradient, upper, _, curvatures, imbalance, mean_scores, penalty, _ = point
     n_classes, m, work = np.uintp(alpha.shape[0]), np.uintp(alpha.shape[1]), 0
     while True:
         error = 0.0
@@ -144,7 +144,7 @@ def _take_rounds(
                     prices.known[u, i] = alpha[u, i]
                     imbalance[u] += move
                     mean_scores[u] += penalty * move
-                    gradient[u, i] += move * (ridge + curvatures[i] * (upper[u, i] > 0))
+                    gradient[u, i] += move * curvatures[i] * (upper[u, i] > 0)
                     for j in range(m):
                         gradient[u, j] += move * matrix[i, j]
 
@@ -152,7 +152,7 @@ def _take_rounds(
 @jit_reordering
 def _add_moves(point: DualQuadratic, matrix: Floats, face: _Face, prices: _Prices, accuracy: float, size: int) -> int:
     """Bring ``face.reduced`` up to date, add moves of the examples with the worst violations, and return the size."""
-    alpha, gradient, upper, labels, curvatures, _, mean_scores, ridge, penalty, _ = point
+    alpha, gradient, upper, labels, curvatures, _, mean_scores, penalty, _ = point
     examples, raised, lowered, factor, reduced, column = face
     for a in range(size):
         i, u, v = examples[a], raised[a], lowered[a]
@@ -178,8 +178,8 @@ def _add_moves(point: DualQuadratic, matrix: Floats, face: _Face, prices: _Price
             for a in range(size + 1):
                 overlap = (raised[a] == u) + (lowered[a] == v) - (raised[a] == v) - (lowered[a] == u)
                 column[a] = overlap * (matrix[i, examples[a]] + penalty)
-                if examples[a] == i:
-                    column[a] += overlap * ridge + curvatures[i] * (v == label or u == raised[a] == label)
+                if examples[a] == i and (v == label or u == raised[a] == label):
+                    column[a] += curvatures[i]
             _solve_transposed(factor, column, size)
             square, descent = column[size], (gradient[v, i] + mean_scores[v]) - (gradient[u, i] + mean_scores[u])
             for a in range(size):

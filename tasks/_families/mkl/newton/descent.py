@@ -21,8 +21,6 @@ Singles = NDArray[np.float32]
 _PLAIN_EPOCHS = 2
 # The share of their usual step that the multipliers take. After a single epoch, the full step can make them cycle.
 _MULTIPLIER_STEP = 0.5
-# Applying a step costs far more than finding it, so skip one that gains less than this share of the last epoch's mean.
-_MIN_GAIN_SHARE = 0.5
 # The work of finding one example's step, and of reading one sparse feature for one class.
 _STEP_WORK, _FEATURE_WORK = 1000, 8
 
@@ -56,16 +54,16 @@ class CoordinateDescent:
         self._change = np.zeros((n_classes, width), np.float32)
         self._last_state, self._last_change = self._state.copy(), self._change.copy()
         # The gradient without the terms that a visit adds at their present values.
-        stiffness = point.ridge + point.curvatures * (point.upper > 0)
+        stiffness = point.curvatures * (point.upper > 0)
         base = (point.gradient - stiffness * point.alpha - point.mean_scores[:, None]).T.copy()
-        diagonal = kernel.diagonal[examples] + (point.penalty + point.ridge)
+        diagonal = kernel.diagonal[examples] + point.penalty
         self._arguments = (
             *(matrix, *rows, row_means, diagonal),
-            *(base, point.labels, point.upper.max(axis=0), point.curvatures, point.ridge, point.penalty),
+            *(base, point.labels, point.upper.max(axis=0), point.curvatures, point.penalty),
             *(self._state, self._last_state, self._change, np.empty(n_classes, np.uintp), *np.empty((4, n_classes))),
         )
         self.epochs = 0
-        self._order, self._seed, self._streak, self._min_gain = np.arange(size, dtype=np.uintp), 1, 0, 0.0
+        self._order, self._seed, self._streak = np.arange(size, dtype=np.uintp), 1, 0
 
     def run(self, accuracy: float, epochs: int) -> float:
         """Move the point until its error is within ``accuracy``, for at most so many epochs, and return the error."""
@@ -78,11 +76,10 @@ class CoordinateDescent:
             _extrapolate(state, self._last_state, momentum)
             _extrapolate(self._change, self._last_change, momentum)
             self.epochs += 1
-            self._seed, totals = shuffle(order, self._seed), (0.0,) * 6
+            self._seed, totals = shuffle(order, self._seed), (0.0,) * 5
             for part in parts:
-                totals = _visit(*self._arguments, part, self._min_gain, *totals)
-            own_sum, gap, own_gap, own_violation, gain, agreement = totals
-            self._min_gain = _MIN_GAIN_SHARE * gain / len(order)
+                totals = _visit(*self._arguments, part, *totals)
+            own_sum, gap, own_gap, own_violation, agreement = totals
             self._streak = self._streak + 1 if agreement >= 0 else 0
             mean_scores += _MULTIPLIER_STEP * point.penalty * imbalance
             # The error as ``selection.py`` defines it, but as it was met on the way, and with the classes' imbalance.
@@ -114,7 +111,6 @@ def _visit(
     labels: Ints,
     costs: Floats,
     curvatures: Floats,
-    ridge: float,
     penalty: float,
     alpha: Floats,
     last_alpha: Floats,
@@ -125,7 +121,6 @@ def _visit(
     steps: Floats,
     upper: Floats,
     order: NDArray[np.uintp],
-    min_gain: float,
     *totals: float,
 ) -> tuple[float, ...]:
     """Minimise over each of those examples' entries in turn, and return the ``totals`` with theirs added.
@@ -134,7 +129,7 @@ def _visit(
     vectors, and two sums for each class make up for the centring, which would make the features dense.
     Unsigned indices cannot wrap around, which lets the loops use SIMD.
     """
-    own_sum, wrong_gap, own_gap, own_violation, total_gain, agreement = totals
+    own_sum, wrong_gap, own_gap, own_violation, agreement = totals
     size, n_classes, dense = np.uintp(base.shape[0]), np.uintp(base.shape[1]), matrix.shape[0] > 0
     imbalance, mean_scores, moved, moments = alpha[-4], alpha[-3], alpha[-2], alpha[-1]
     for i in order:
@@ -147,7 +142,7 @@ def _visit(
                 for k in range(starts[i], starts[i + np.uintp(1)]):
                     product += values[k] * change[u, columns[k]]
                 value = product - row_means[i] * moved[u] - moments[u]
-            bound, stiffness = (costs[i], ridge + curvatures[i]) if u == label else (0.0, ridge)
+            bound, stiffness = (costs[i], curvatures[i]) if u == label else (0.0, 0.0)
             gradient[u] = value = value + base[i, u] + mean_scores[u] + stiffness * alpha[i, u]
             greatest, least = max(greatest, value), min(least, value if alpha[i, u] < bound else np.inf)
             outside |= alpha[i, u] > bound
@@ -168,13 +163,9 @@ def _visit(
             target[count] = alpha[i, u] - (gradient[u] - least) * steps[count]
             count += np.uintp((alpha[i, u] != 0) | (gradient[u] >= least) | (u == label) | outside)
         _project(count, target, steps, upper)
-        gain = 0.0
-        for j in range(count):
-            gain += (target[j] - alpha[i, classes[j]]) ** 2 / steps[j]
-        total_gain += gain
 
         # Take the step. Each changed entry adds the example's row to its class's row of ``change``.
-        for j in range(count if gain > min_gain or outside else np.uintp(0)):
+        for j in range(count):
             u = classes[j]
             move = target[j] - alpha[i, u]
             if move == 0:
@@ -191,7 +182,7 @@ def _visit(
                     change[u, columns[k]] += factor * values[k]
                 moved[u] += factor
                 moments[u] += factor * row_means[i]
-    return own_sum, wrong_gap, own_gap, own_violation, total_gain, agreement
+    return own_sum, wrong_gap, own_gap, own_violation, agreement
 
 
 @jit

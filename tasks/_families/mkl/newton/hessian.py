@@ -14,30 +14,34 @@ from marginbench.tasks._kernels.pairwise import slices
 
 # Up to this many unknowns, factoring is cheap enough to prefer to conjugate gradients, which are inexact.
 _CHEAP_UNKNOWNS = 250
-# Where the loss's curvature is this many times the kernel's variance, as at a small C, moves between wrong classes are
-# far cheaper than any other. H is then ill-conditioned.
-_STIFF_CURVATURE = 3
 # This share of the diagonal makes a singular kernel definite.
 _RIDGE_SHARE = 1e-9
 # A rough Hessian is enough for a Newton step, and takes this many iterations of conjugate gradients.
-_ITERATIONS = 3
+_ITERATIONS = 4
 # Eigenvalues below this share of the largest come from moves that are linearly dependent, in single precision.
 _LEAST_EIGENVALUE_SHARE = 5e-5
 # The columns of the kernel that one thread multiplies at a time.
 _STRIP = 512
+# BLAS does this many multiply-adds in the time of one unit of work, for deciding whether threads pay.
+_BLAS_SPEEDUP = 16
 
 
 def inverse_form(
-    point: DualQuadratic, kernel: CentredKernel, examples: Ints, vectors: Floats, ill_conditioned: bool, budget: float
+    point: DualQuadratic, kernel: CentredKernel, examples: Ints, vectors: Floats, exact: bool, budget: float
 ) -> Floats:
-    """That form of ``vectors``, shape (p, K, m). ``point`` is the quadratic on ``examples``, which must all be free."""
+    """That form of ``vectors``, shape (p, K, m). ``point`` is the quadratic on ``examples``, which must all be free.
+
+    If it should be ``exact``, H is factored wherever that is possible at all.
+    """
     loose = (point.alpha < point.upper).astype(np.float64)
     vectors = _within_examples(vectors, loose)
     vectors += cancelling_move(loose, vectors.sum(axis=2))
-    hard = ill_conditioned or point.curvatures.min() > _STIFF_CURVATURE * kernel.variance
     unknowns, root = point.unknowns(), None
     # Factoring holds about three matrices at once.
-    if unknowns <= (MAX_UNKNOWNS if hard else _CHEAP_UNKNOWNS) and 3 * vectors.itemsize * unknowns**2 <= budget:
+    if (
+        unknowns <= (MAX_UNKNOWNS if exact else _CHEAP_UNKNOWNS)
+        and 3 * vectors.itemsize * unknowns**2 <= budget
+    ):
         root = _factored_root(point, kernel.matrix(examples, np.float64), vectors)
     if root is None:
         root = _rough_root(point, kernel.matrix(examples, np.float32, point.penalty), vectors)
@@ -60,7 +64,7 @@ def _factored_root(point: DualQuadratic, matrix: Floats, vectors: Floats) -> Flo
     lowered, units = pivots[examples], np.eye(len(slack))
     signs = units[raised] - units[lowered]
     matrix += PENALTY_FACTOR * point.penalty  # which stands in for the constraints on the class sums
-    matrix.flat[:: len(matrix) + 1] += point.ridge + _RIDGE_SHARE * matrix.trace() / len(matrix)
+    matrix.flat[:: len(matrix) + 1] += _RIDGE_SHARE * matrix.trace() / len(matrix)
     reduced = matrix.take(examples, axis=0).take(examples, axis=1)
     reduced *= signs @ signs.T
     if point.curvatures.any():
@@ -75,7 +79,7 @@ def _factored_root(point: DualQuadratic, matrix: Floats, vectors: Floats) -> Flo
 def _rough_root(point: DualQuadratic, matrix: np.ndarray, vectors: Floats) -> Floats:
     """About a root of the form, by conjugate gradients in single precision. ``matrix`` is in units of the penalty."""
     loose = (point.alpha < point.upper).astype(np.float32)
-    stiffness = ((point.ridge + point.curvatures * (point.upper > 0)) / point.penalty).astype(np.float32)
+    stiffness = (point.curvatures * (point.upper > 0) / point.penalty).astype(np.float32)
 
     def multiply(directions: np.ndarray) -> np.ndarray:
         tables, rows = directions.reshape(vectors.shape), directions.reshape(-1, len(matrix))
@@ -84,7 +88,7 @@ def _rough_root(point: DualQuadratic, matrix: np.ndarray, vectors: Floats) -> Fl
         def add(strip: slice) -> None:
             products.reshape(rows.shape)[:, strip] += rows @ matrix[strip].T
 
-        in_threads(add, slices(len(matrix), _STRIP), work=matrix.size * len(rows) / 50)
+        in_threads(add, slices(len(matrix), _STRIP), work=matrix.size * len(rows) / _BLAS_SPEEDUP)
         return _within_examples(products, loose).reshape(directions.shape)
 
     size = np.abs(vectors).max() + TINY

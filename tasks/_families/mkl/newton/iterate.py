@@ -52,7 +52,7 @@ class MKLIterate(MKLDualPoint):
     Attributes:
         products: ``K_k @ alpha`` for each kernel, shape (p, K, n).
         normal: The gradient of the weights' norm, which is normal to the unit ball.
-        value: The SVM's dual objective with its proximal term: J(beta), which the weights minimise.
+        value: The SVM's dual objective: J(beta), which the weights minimise.
         model_scale: The multiple of the model that has the least primal objective.
         objective: That primal objective, P.
         weights_gap: The part of the relative gap that only other weights can close.
@@ -84,17 +84,9 @@ class MKLIterate(MKLDualPoint):
 
 
 def evaluate(
-    loss: DualLoss,
-    order: float,
-    weights: Floats,
-    alpha: Floats,
-    intercept: Floats,
-    products: Floats,
-    scores: Floats,
-    *,
-    proximal_term: float,
+    loss: DualLoss, order: float, weights: Floats, alpha: Floats, intercept: Floats, products: Floats
 ) -> MKLIterate:
-    """The iterate for an SVM's solution, with ``weights`` of unit norm of that ``order``, and these ``scores``."""
+    """The iterate for an SVM's solution, with ``weights`` of unit norm of that ``order``."""
     squares = np.maximum(_inner_products(products, alpha), 0)
     correct = loss.correct_entries(alpha)
     gain = loss.gain(correct)
@@ -102,7 +94,7 @@ def evaluate(
     svm_square = float(weights @ squares)
     dual_square = norm(squares, dual_order(order))
     primal_square = norm(weights * np.sqrt(squares), 2 / (1 + 1 / order)) ** 2
-    scale, total_loss = loss.at_best_scale(scores, primal_square)
+    scale, total_loss = loss.at_best_scale(weighted_scores(weights, products) + intercept[:, None], primal_square)
     objective = primal_square * scale**2 / 2 + total_loss
     balanced = np.abs(alpha.sum(axis=1)).max() <= BALANCE_TOLERANCE * correct.sum()
     return MKLIterate(
@@ -113,7 +105,7 @@ def evaluate(
         squares=squares,
         gain=gain,
         normal=weights ** (order - 1),
-        value=gain - svm_square / 2 - proximal_term,
+        value=gain - svm_square / 2,
         model_scale=scale,
         objective=objective,
         bound=gain - dual_square / 2 if balanced else -math.inf,

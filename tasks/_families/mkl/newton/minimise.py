@@ -50,7 +50,6 @@ class WorkingSetSolver:
 
     def reconsider(self, point: DualQuadratic) -> None:
         """Give descent another turn, as other weights may suit it, unless the active-set method costs no more."""
-        self._patience = _PATIENCE
         self.ill_conditioned &= point.unknowns() ** 3 <= self._descent_work
 
     def minimise(self, point: DualQuadratic, examples: Ints, accuracy: float) -> bool:
@@ -70,15 +69,20 @@ class WorkingSetSolver:
             elif spent > epochs:
                 # The epochs that are still needed at the last run's rate.
                 needed = epochs * math.log(error / goal) / math.log(previous / error) if error < previous else math.inf
-                cheaper = point.unknowns() ** 3 < min(needed, _REACH * spent) * descent.epoch_work
+                cheaper = point.unknowns() < self._largest_face(min(needed, _REACH * spent) * descent.epoch_work)
                 if (cheaper and needed > _FIRST_EPOCHS) or (spent >= self._patience and needed > spent):
                     break
             epochs = max(spent, _FIRST_EPOCHS)
         self.ill_conditioned, self._descent_work = True, spent * descent.epoch_work
+        point.balance()  # or the other method's larger penalty would throw the multipliers off
         return False
 
+    def _largest_face(self, work: float) -> int:
+        """The most unknowns that the active-set method can take on for that work, in half of the budget."""
+        return min(int(work ** (1 / 3)), MAX_UNKNOWNS, int((self._budget / 2 / FLOAT_BYTES) ** 0.5)) + 1
+
     def _pivot(self, point: DualQuadratic, examples: Ints, goal: float) -> bool:
-        reach = min(int((_REACH * self._descent_work) ** (1 / 3)), MAX_UNKNOWNS, self.largest_matrix())
+        reach = self._largest_face(_REACH * self._descent_work)
         method = ActiveSet(point, self._kernel.matrix(examples, np.float64), min(reach, point.alpha.size))
         while method.run(goal):
             if point.balance():

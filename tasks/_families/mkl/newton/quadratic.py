@@ -15,9 +15,9 @@ _BALANCING_MOVES = 4
 class DualQuadratic(NamedTuple):
     """Minus the SVM's dual objective about ``alpha``, to be minimised over ``alpha <= upper``.
 
-    Its Hessian is the centred kernel for each class, plus ``ridge`` on the diagonal, plus ``curvatures`` at the own
-    entries. The classes' balance is enforced by an augmented Lagrangian. The methods that minimise it move ``alpha``,
-    ``imbalance`` and ``mean_scores`` in place.
+    Its Hessian is the centred kernel for each class, plus the loss's ``curvatures`` at the own entries. The classes'
+    balance is enforced by an augmented Lagrangian. The methods that minimise it move ``alpha``, ``imbalance`` and
+    ``mean_scores`` in place.
 
     Attributes:
         alpha, gradient, upper: Shape (K, m), for m examples.
@@ -34,7 +34,6 @@ class DualQuadratic(NamedTuple):
     curvatures: Floats
     imbalance: Floats
     mean_scores: Floats
-    ridge: float
     penalty: float
     own_sum_outside: float = 0.0
 
@@ -50,7 +49,7 @@ class DualQuadratic(NamedTuple):
         tables = self.alpha, self.gradient, self.upper, self.labels, self.curvatures
         alpha, gradient, upper, labels, curvatures = (table.take(examples, axis=-1) for table in tables)
         outside = max(self.own_sum() - float(np.abs(alpha).sum()) / 2, 0.0)
-        shared = self.imbalance, self.mean_scores, self.ridge, self.penalty
+        shared = self.imbalance, self.mean_scores, self.penalty
         return DualQuadratic(alpha, gradient, upper, labels, curvatures, *shared, outside)
 
     def balance(self) -> bool:

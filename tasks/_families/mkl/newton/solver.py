@@ -48,15 +48,16 @@ def mkl_newton(
     while best.gap > _STOPPING_SHARE_OF_TOL * tol and not best.stalled and not best.out_of_iterations:
         previous = iterate
         # Reduce the larger part of the gap: the SVM's by solving it again, or the weights' by a Newton step.
-        if iterate.svm_gap > iterate.weights_gap or control.smoothing_raised:
-            svm.recentre(iterate, control.smoothing)
+        if iterate.svm_gap > iterate.weights_gap:
             iterate = svm.solve(iterate.weights, control.svm_accuracy(iterate))
-            control.adapt_to_recentring(previous, iterate)
+            control.adapt_to_gap(previous.svm_gap, iterate.svm_gap)
         else:
             kernels = candidate_kernels(iterate)
-            target = newton_target(iterate, kernels, svm.hessian(kernels), control.damping, problem.norm)
+            hessian = svm.hessian(kernels, exact=control.cautious)
+            target = newton_target(iterate, kernels, hessian, control.damping, problem.norm)
             iterate, step = line_search(svm, iterate, target, control.svm_accuracy(iterate))
-            control.adapt_to_step(previous, iterate, step)
+            control.adapt_to_gap(previous.weights_gap, iterate.weights_gap)
+            control.adapt_to_step(step)
         best.record(iterate)
     return best.solution(tol)
 

@@ -10,7 +10,7 @@ from marginbench.tasks._families.mkl.newton.hessian import inverse_form
 from marginbench.tasks._families.mkl.newton.iterate import MKLIterate, evaluate, weighted_scores
 from marginbench.tasks._families.mkl.newton.losses import dual_loss
 from marginbench.tasks._families.mkl.newton.minimise import WorkingSetSolver
-from marginbench.tasks._families.mkl.newton.numerics import TINY, normalise
+from marginbench.tasks._families.mkl.newton.numerics import normalise
 from marginbench.tasks._families.mkl.newton.quadratic import DualQuadratic
 from marginbench.tasks._families.mkl.newton.selection import WorkingSetChoice, check_optimality, choose_working_set
 from marginbench.tasks._families.mkl.problem import MKLProblem, MKLSolution
@@ -40,11 +40,7 @@ _SMALL_C_PENALTY = 0.1
 
 
 class WeightedSVM:
-    """Maximises ``gain(alpha) - tr(alpha K alpha') / 2 - ridge * |alpha - centre|^2 / 2``.
-
-    K is the weighted sum of the kernels. Each solve starts from the one before. The last term is the proximal term:
-    it starts at zero, and ``recentre`` sets it. It makes the maximiser unique, and so J smooth.
-    """
+    """Maximises ``gain(alpha) - tr(alpha K alpha') / 2`` for the kernels' weighted sum K, each time from the last."""
 
     def __init__(self, problem: MKLProblem) -> None:
         self.problem = problem
@@ -59,8 +55,7 @@ class WeightedSVM:
         self._upper = np.zeros(shape)
         self._upper.put(self._loss.own_indices, self._loss.upper())
         self._least_penalty = _SMALL_C_PENALTY / (self._upper.max() * n_examples**0.5)
-        self._alpha, self._centre, self._ridge = np.zeros(shape), np.zeros(shape), 0.0
-        self._products = np.zeros((n_kernels, *shape))
+        self._alpha, self._products = np.zeros(shape), np.zeros((n_kernels, *shape))
         # The next solve starts from the scores at the kernel's centre, not from the intercept. With uncentred kernels
         # the intercept changes much with the weights, and those scores little.
         self._mean_scores = np.zeros(problem.n_classes)
@@ -91,29 +86,15 @@ class WeightedSVM:
         self._mean_scores = self._kernel.at_centre(scores) / max(overshoot, 1) + model.intercept
         return weights
 
-    def recentre(self, iterate: MKLIterate, smoothing: float) -> None:
-        """Centre the proximal term on ``iterate``, with ``ridge * |alpha|^2 = smoothing * sum_i alpha[i, y_i]``."""
-        self._centre = alpha = iterate.alpha
-        self._ridge = float(smoothing * np.abs(alpha).sum() / 2 / max(np.vdot(alpha, alpha), TINY))
-
     def solve(self, weights: Floats, accuracy: float) -> MKLIterate:
         """The maximiser for ``weights``, to a relative gap of about ``accuracy``."""
         self._kernel.set_weights(weights)
         scores = self._pass_over_working_sets(weights, accuracy)
         intercept = self._mean_scores - self._kernel.at_centre(scores)
-        return evaluate(
-            self._loss,
-            self.problem.norm,
-            weights,
-            self._alpha,
-            intercept,
-            self._products,
-            scores + intercept[:, None],
-            proximal_term=self._ridge * float(np.square(self._alpha - self._centre).sum()) / 2 if self._ridge else 0.0,
-        )
+        return evaluate(self._loss, self.problem.norm, weights, self._alpha, intercept, self._products)
 
-    def hessian(self, kernels: Ints) -> Floats:
-        """J's Hessian at the latest solution, in the rows and columns of those ``kernels``."""
+    def hessian(self, kernels: Ints, *, exact: bool = False) -> Floats:
+        """J's Hessian at the latest solution, in the rows and columns of those ``kernels``. It may be rough."""
         examples = free = self._free
         if not len(free):
             return np.zeros((len(kernels), len(kernels)))
@@ -121,7 +102,7 @@ class WeightedSVM:
         if len(free) > (most := self._solver.largest_matrix()):
             examples = np.sort(np.random.default_rng(0).permutation(free)[:most])
         point, vectors = self._point.on(examples), self._products.take(examples, axis=2)[kernels]
-        form = inverse_form(point, self._kernel, examples, vectors, self._solver.ill_conditioned, self._budget)
+        form = inverse_form(point, self._kernel, examples, vectors, exact or self._solver.ill_conditioned, self._budget)
         return form * (len(free) / len(examples))
 
     def _pass_over_working_sets(self, weights: Floats, accuracy: float) -> Floats:
@@ -170,11 +151,9 @@ class WeightedSVM:
         gradient -= imbalance[:, None] * kernel.row_means
         slopes, curvatures = loss.model(loss.correct_entries(alpha), gradient, accuracy)
         gradient.ravel()[loss.own_indices] -= slopes
-        if self._ridge:
-            gradient += self._ridge * (alpha - self._centre)
-        penalty = float(_PENALTY_SHARE * (kernel.variance + self._ridge + curvatures.min()) + self._least_penalty)
+        penalty = float(_PENALTY_SHARE * (kernel.variance + curvatures.min()) + self._least_penalty)
         tables = alpha, gradient, self._upper, loss.labels, curvatures
-        return DualQuadratic(*tables, imbalance, self._mean_scores, self._ridge, penalty)
+        return DualQuadratic(*tables, imbalance, self._mean_scores, penalty)
 
     def _move_to(self, alpha: Floats) -> None:
         """Bring each kernel's product up to date. If few entries have changed, only they are multiplied."""
