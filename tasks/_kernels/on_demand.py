@@ -18,9 +18,9 @@ from marginbench.tasks._kernels.stack import DenseStack, KernelStack
 # A subset is used only once, so it is stored only if it is this many times smaller than other kernels may be.
 _SUBSET_WEIGHT = 8
 # Beyond this many bytes, stored kernels are out of the processor's cache. Reading a value then takes about as long as
-# computing it, from up to this many features for each kernel.
+# computing it, from up to this many features.
 _CACHED_BYTES = 2e7
-_FEATURES_PER_KERNEL = 32
+_MAX_FEATURES = 64
 
 
 class GramStack(KernelStack):
@@ -47,7 +47,7 @@ class GramStack(KernelStack):
         """Whether one solve is quicker if it computes the rows that it needs, and not all of the matrices first."""
         count, order, _ = self.shape
         features = self.gram.members[0].raw.train
-        narrow = isinstance(features, np.ndarray) and features.shape[1] <= _FEATURES_PER_KERNEL * count
+        narrow = isinstance(features, np.ndarray) and features.shape[1] <= _MAX_FEATURES
         return narrow and memory.FLOAT_BYTES * count * order**2 > _CACHED_BYTES
 
     @property

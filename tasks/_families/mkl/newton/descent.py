@@ -16,9 +16,9 @@ from marginbench.tasks._families.mkl.newton.quadratic import DualQuadratic
 
 Singles = NDArray[np.float32]
 
-# Nesterov's momentum grows from zero after this many epochs in a row that agree with it. It saves most of the epochs
-# of an ill-conditioned problem.
-_PLAIN_EPOCHS = 2
+# Nesterov's momentum grows from zero after this many epochs in a row that agree with it, up to the limit. It saves
+# most of the epochs of an ill-conditioned problem. Without the limit, the random order's noise would build up.
+_PLAIN_EPOCHS, _MAX_MOMENTUM = 2, 0.95
 # The share of their usual step that the multipliers take. After a single epoch, the full step can make them cycle.
 _MULTIPLIER_STEP = 0.5
 # The work of finding one example's step, and of reading one sparse feature for one class.
@@ -68,11 +68,11 @@ class CoordinateDescent:
     def run(self, accuracy: float, epochs: int) -> float:
         """Move the point until its error is within ``accuracy``, for at most so many epochs, and return the error."""
         point, order, state = self._point, self._order, self._state
-        imbalance, mean_scores = state[-4:-2]
+        imbalance, mean_scores, last_mean_scores = state[-4], state[-3], self._last_state[-3]
         parts = np.array_split(order, 1 + self.epoch_work // CALL_WORK)
         for _ in range(epochs):
             # Go on in the direction of the last epoch. An example that so leaves its bounds returns with its own step.
-            momentum = max(self._streak - _PLAIN_EPOCHS, 0) / (self._streak + _PLAIN_EPOCHS)
+            momentum = min(max(self._streak - _PLAIN_EPOCHS, 0) / (self._streak + _PLAIN_EPOCHS), _MAX_MOMENTUM)
             _extrapolate(state, self._last_state, momentum)
             _extrapolate(self._change, self._last_change, momentum)
             self.epochs += 1
@@ -81,7 +81,10 @@ class CoordinateDescent:
                 totals = _visit(*self._arguments, part, *totals)
             own_sum, gap, own_gap, own_violation, agreement = totals
             self._streak = self._streak + 1 if agreement >= 0 else 0
-            mean_scores += _MULTIPLIER_STEP * point.penalty * imbalance
+            # The multipliers' step enters the last state too, so it gets no momentum, with which it can diverge.
+            shift = _MULTIPLIER_STEP * point.penalty * imbalance
+            mean_scores += shift
+            last_mean_scores += shift
             # The error as ``selection.py`` defines it, but as it was met on the way, and with the classes' imbalance.
             own_sum = max(own_sum + point.own_sum_outside, TINY)
             error = (gap + sum(map(abs, imbalance.tolist()))) / own_sum + min(own_gap / own_sum, 2 * own_violation)

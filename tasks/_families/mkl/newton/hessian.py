@@ -12,8 +12,6 @@ from marginbench.tasks._families.mkl.newton.numerics import TINY
 from marginbench.tasks._families.mkl.newton.quadratic import DualQuadratic, cancelling_move
 from marginbench.tasks._kernels.pairwise import slices
 
-# Up to this many unknowns, factoring is cheap enough to prefer to conjugate gradients, which are inexact.
-_CHEAP_UNKNOWNS = 250
 # This share of the diagonal makes a singular kernel definite.
 _RIDGE_SHARE = 1e-9
 # A rough Hessian is enough for a Newton step, and takes this many iterations of conjugate gradients.
@@ -38,10 +36,7 @@ def inverse_form(
     vectors += cancelling_move(loose, vectors.sum(axis=2))
     unknowns, root = point.unknowns(), None
     # Factoring holds about three matrices at once.
-    if (
-        unknowns <= (MAX_UNKNOWNS if exact else _CHEAP_UNKNOWNS)
-        and 3 * vectors.itemsize * unknowns**2 <= budget
-    ):
+    if exact and unknowns <= MAX_UNKNOWNS and 3 * vectors.itemsize * unknowns**2 <= budget:
         root = _factored_root(point, kernel.matrix(examples, np.float64), vectors)
     if root is None:
         root = _rough_root(point, kernel.matrix(examples, np.float32, point.penalty), vectors)

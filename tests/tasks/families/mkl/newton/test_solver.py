@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 from marginbench.tasks._common.errors import InputError, TooLargeError
 from marginbench.tasks._families.mkl.certificate import certify
 from marginbench.tasks._families.mkl.conic.conjugate import conjugate_dual
-from marginbench.tasks._families.mkl.newton import hessian, minimise, sampling
+from marginbench.tasks._families.mkl.newton import minimise, sampling
 from marginbench.tasks._families.mkl.newton.solver import mkl_newton
 from marginbench.tasks._families.mkl.newton.svm import WeightedSVM
 from marginbench.tasks._kernels.stack import DenseStack
@@ -95,13 +95,11 @@ def test_the_trace_falls_to_the_certified_gap(data, bank, problem, solve):
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
 @pytest.mark.parametrize(("exact", "slack"), [(True, 1e-3), (False, 0.3)])
-def test_the_hessian_matches_finite_differences(data, bank, problem, monkeypatch, exact, slack, loss):
+def test_the_hessian_matches_finite_differences(data, bank, problem, exact, slack, loss):
     features, labels = data("wine", 60)
-    if not exact:
-        monkeypatch.setattr(hessian, "_factored_root", lambda *_: None)
     svm, weights = WeightedSVM(problem(bank(features, 3), labels, loss=loss)), np.array([0.5, 0.3, 0.2])
     iterate = svm.solve(weights, 1e-12)
-    found = svm.hessian(np.arange(3))
+    found = svm.hessian(np.arange(3), exact=exact)
     differences = [(iterate.squares - svm.solve(weights + step, 1e-12).squares) / 2e-6 for step in 1e-6 * np.eye(3)]
     np.testing.assert_allclose(found, differences, rtol=slack)
 
