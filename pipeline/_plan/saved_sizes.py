@@ -43,9 +43,9 @@ def _model_bytes(configuration: Configuration, method: SweepMethod) -> tuple[int
     column = FLOAT_BYTES * shape.n_train
     if method.kernels is None:
         return (size := _PICKLE_BYTES + column * shape.n_features), size
-    # Each kernel keeps the training rows, their diagonal and their means. Then come the coefficients of each class.
+    # The kernels share the training rows, and each keeps their diagonal and means. Then come the coefficients.
     kernels = len(method.kernels.members)
-    whole = _PICKLE_BYTES + column * (kernels * (shape.n_features + 2) + 2 * shape.n_classes)
+    whole = _PICKLE_BYTES + column * (shape.n_features + 2 * kernels + 2 * shape.n_classes)
     r_a, count = method.truncation
     if method.family.compacts or (r_a >= 1 and count is None):
         return whole, whole
