@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from marginbench.tasks._common.types import Bools, Floats
-from marginbench.tasks._worst_case.contests import Contests, Margins
+from marginbench.tasks._common.types import Floats
+from marginbench.tasks._worst_case.contests import Contests
 from marginbench.tasks._worst_case.groups.base import Effort
-from marginbench.tasks._worst_case.quadratic import BallMinimum
+from marginbench.tasks._worst_case.quadratic import narrow_down
 
 # Each effort is spent only on the contests that the one before it left open.
 FIRST_ORDER = Effort(order=1)
@@ -20,34 +20,25 @@ _SHRINKAGE = 0.995
 _WIDENING = 1e-6
 
 
-def proved(contests: Contests, effort: Effort) -> Bools:
-    """Which of the claims hold, as far as this effort can show."""
-    if contests.balls.points.shape[1] > MOST_FEATURES:
-        effort = Effort(order=1, rounds=effort.rounds)
-    result = np.zeros(len(contests), dtype=bool)
-    for rows, points, radius, margins in contests.blocks():
-        result[rows] = _positive_throughout(margins, points, radius, effort)
-    return result
+def cleared_radii(contests: Contests, *efforts: Effort, enough: float = 1.0) -> Floats:
+    """For each contest, a radius up to its own within which its claim holds. It stops at ``enough`` times its own.
 
-
-def _positive_throughout(margins: Margins, points: Floats, radius: Floats, effort: Effort) -> Bools:
-    """Bound each margin below by a quadratic. Where that is not positive, go on with only the part where it is not.
-
-    That part lies in a smaller ball, the *suspect* one, on which the next quadratic is closer to the margin.
+    Each margin is bounded below by a quadratic. The points where that is not positive lie in a smaller ball, the
+    *suspect* one, on which the next quadratic is closer to the margin. Each effort goes on where the last one stopped.
     """
-    result, unsettled = np.zeros(len(points), dtype=bool), np.arange(len(points))
-    suspect_centre, suspect_radius = np.zeros(points.shape), radius
-    for rounds_left in reversed(range(effort.rounds)):
-        quadratic = margins.lower_quadratic(points + suspect_centre, suspect_radius, effort)
-        minimum = BallMinimum(quadratic.moved_to(suspect_centre), radius)
-        result[unsettled] = positive = minimum.bound > 0
-        if positive.all() or not rounds_left:
-            break
-        centre, smaller = minimum.ball_with_nonpositive_part()
-        rounded = (points + centre) - points  # far from the origin, a float cannot hold every small move
-        centre, smaller = rounded, smaller + _WIDENING * radius + np.linalg.norm(rounded - centre, axis=1)
-        if not (again := ~positive & (smaller < _SHRINKAGE * suspect_radius)).any():
-            break
-        margins, points, radius, unsettled = margins.take(again), points[again], radius[again], unsettled[again]
-        suspect_centre, suspect_radius = centre[again], smaller[again]
-    return result
+    radius, cleared = contests.radius[contests.examples], np.zeros(len(contests))
+    centres, suspect = np.zeros((len(contests), contests.points.shape[1])), radius.copy()
+    for effort in efforts:
+        if contests.points.shape[1] > MOST_FEATURES:
+            effort = Effort(order=1, rounds=effort.rounds)
+        going = cleared < enough * radius
+        for _ in range(effort.rounds):
+            for rows, points, block in contests.blocks(np.flatnonzero(going)):
+                quadratic = block.lower_quadratic(points + centres[rows], suspect[rows], effort).moved_to(centres[rows])
+                reach, centre, smaller = narrow_down(quadratic, radius[rows], centres[rows], suspect[rows])
+                cleared[rows] = np.maximum(cleared[rows], reach)
+                rounded = (points + centre) - points  # far from the origin, a float cannot hold every small move
+                smaller += _WIDENING * radius[rows] + np.linalg.norm(rounded - centre, axis=1)
+                going[rows] = again = (reach < enough * radius[rows]) & (smaller < _SHRINKAGE * suspect[rows])
+                centres[rows[again]], suspect[rows[again]] = rounded[again], smaller[again]
+    return cleared

@@ -11,6 +11,7 @@ import numpy as np
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._kernels.gram import Gram
 from marginbench.tasks._kernels.member import Member
+from marginbench.tasks._kernels.pairwise import slices
 from marginbench.tasks._kernels.raw import RBF, SmoothKernel
 from marginbench.tasks._worst_case.groups.base import KernelGroup, Terms
 from marginbench.tasks._worst_case.groups.cosine import CosineGroup
@@ -92,15 +93,16 @@ class GroupExpansion:
         blocks = (self.group.values(points[rows], self.train) for rows in self._row_blocks(len(points)))
         return np.concatenate([self._by_kernel(values, self._coef).sum(axis=0) for values in blocks])
 
-    def terms(self, winners: Ints, losers: Ints, slack: Floats) -> Terms:
-        """Its part of each winner's lead over its loser, on only the training examples that any of them uses."""
+    def terms(self, winners: Ints, losers: Ints, points: Floats, radius: Floats) -> Terms:
+        """Its part of each winner's lead over its loser in a ball, on the training examples that any of them uses."""
         coef = self._coef[:, self._rule.plus[winners, losers]] - self._coef[:, self._rule.minus[winners, losers]]
-        used = self._used(coef)
+        used, rounding = self._used(coef), self.group.rounding(points[:, self.group.columns], radius)
         return Terms(
             train=self.train[used],
             coef=self._scales * np.ascontiguousarray(coef[:, :, used]),
             squared_norms=self.squared_norms[:, winners, losers],
-            slack=slack,
+            slack=rounding * self.norm_sizes[:, winners, losers],
+            allowance=(rounding * self.lead_sizes[:, winners, losers]).sum(axis=0),
         )
 
     def _used(self, coef: Floats) -> np.ndarray | slice:
@@ -133,8 +135,7 @@ class GroupExpansion:
         return square[0], square[1]
 
     def _row_blocks(self, count: int) -> list[slice]:
-        step = max(_LEAST_BLOCK_ROWS, BLOCK_NUMBERS // (len(self._scales) * len(self.train)))
-        return [slice(start, start + step) for start in range(0, count, step)]
+        return slices(count, max(_LEAST_BLOCK_ROWS, BLOCK_NUMBERS // (len(self._scales) * len(self.train))))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

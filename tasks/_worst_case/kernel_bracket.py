@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from marginbench.tasks._common.types import Bools, Floats, Ints
-from marginbench.tasks._worst_case.bound import FIRST_ORDER, LOCAL, SECOND_ORDER, proved
-from marginbench.tasks._worst_case.contests import Balls, Contests
+from marginbench.tasks._worst_case.bound import FIRST_ORDER, LOCAL, SECOND_ORDER, cleared_radii
+from marginbench.tasks._worst_case.contests import Contests
 from marginbench.tasks._worst_case.expansion import KernelExpansion
 from marginbench.tasks._worst_case.gradient_attack import QUICK_STEPS, THOROUGH_STEPS, descend
 from marginbench.tasks._worst_case.groups.base import Effort
@@ -25,19 +25,15 @@ def certify_and_attack(
 
     The model's own predictions decide the second, also for the points that were certified. So a false proof can show.
     """
-    balls = Balls(model=model, points=points, functions=model.functions(points), radius=np.full(len(points), radius))
-    every = balls.against_rivals(np.arange(len(points)), classes)
-    attack, rivals = _Attack(points, judge), len(model.rule.needed) - 1
-
-    likeliest = np.zeros(len(every), dtype=bool)
-    likeliest[every.safety.reshape(-1, rivals).argmin(axis=1) + rivals * np.arange(len(points))] = True
-    unproved = ~(every.safety > 1)
+    every = Contests.against_rivals(model, points, classes, np.full(len(points), radius))
+    attack, unproved = _Attack(points, judge), ~(every.safety > 1)
+    likeliest = np.isin(np.arange(len(every)), every.lowest(every.safety))
 
     def open_contests(among: Bools | bool = True) -> Ints:
         return np.flatnonzero(among & unproved & attack.survived[every.examples])
 
     def prove(effort: Effort, rows: Ints) -> None:
-        unproved[rows] = ~proved(every.take(rows), effort)
+        unproved[rows] = cleared_radii(every.take(rows), effort) < radius
 
     attack.run(every.take(likeliest), QUICK_STEPS)
     prove(FIRST_ORDER, open_contests())

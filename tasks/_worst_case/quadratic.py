@@ -1,7 +1,6 @@
-"""Batches of quadratics, and a proven lower bound on each within a ball: the dual of a trust-region problem."""
+"""Batches of quadratics, and where in a ball each is proved positive, by the dual of a trust-region problem."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,8 +11,10 @@ from marginbench.tasks._common.types import Floats, Ints
 _NEWTON_STEPS, _NEWTON_TOLERANCE = 12, 1e-6
 # An eigendecomposition is exact for a nearby quadratic. This share of its size, for each dimension, covers the change.
 _ROUNDING = 64 * float(np.finfo(float).eps)
-# Multipliers above the best one, in units of slope / radius. They give weaker bounds, but can give smaller balls.
-_LARGER_MULTIPLIERS = np.array([0.0, 0.2, 0.5, 1.0, 2.0, 4.0])[:, None]
+# The multipliers that are tried, in units of slope / (2 radius). For the ball they are added to the best one, which
+# gives weaker bounds, but can give a smaller suspect ball. On a plane, these space that ball's centres evenly.
+_LARGER_MULTIPLIERS = 1 / np.linspace(1, 0.08, 12)[:, None, None] - 1
+_SUSPECT_MULTIPLIERS = np.array([0.0, 0.2, 0.6, 2.0])[:, None]
 _TINY = 1e-150  # keeps a curvature above 0, and its square too
 
 
@@ -57,60 +58,55 @@ class Quadratic:
         return product if self.matrix is None else product + (self.matrix @ points[..., None])[..., 0]
 
 
-class BallMinimum:
-    """What Lagrangian duality proves of each quadratic q within ``radius`` of the origin.
+def narrow_down(
+    quadratic: Quadratic, radius: Floats, centres: Floats, suspect_radius: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Where each quadratic q can be at most 0, among the points of a *suspect* ball within ``radius`` of the origin.
 
-    Take any multiplier m >= 0 for which q(x) + m |x|^2 is strictly convex. In the ball, q(x) is at least
-    q(x) + m (|x|^2 - radius^2), whose least value has a closed form. So the bound holds however m was found.
+    Take any multipliers m, l >= 0 for which the Lagrangian q(x) + m |x|^2 + l (|x - centre|^2 - suspect_radius^2) is
+    strictly convex, so that its least value has a closed form. At those points it is at most m |x|^2. So the results
+    hold however the multipliers were found.
+
+    Returns:
+        A radius within which there is no such point; and the centre and the radius of a ball that holds them all.
     """
+    linear, diagonal, matrix = quadratic.linear, quadratic.diagonal, quadratic.matrix
+    slope, vectors = np.linalg.norm(linear, axis=1), None
+    curvature = np.abs(diagonal).max(axis=1) + (0 if matrix is None else np.linalg.norm(matrix, axis=(1, 2)))
+    size = np.abs(quadratic.constant) + radius * (slope + radius * curvature)
+    finite = np.isfinite(size)  # a quadratic that overflowed proves nothing
+    constant = np.where(finite, quadratic.constant - _ROUNDING * linear.shape[1] * size, -np.inf)
+    if matrix is not None:
+        whole = matrix + diagonal[:, :, None] * np.eye(linear.shape[1])
+        diagonal, vectors = np.linalg.eigh(np.where(finite[:, None, None], whole, 0.0))
+        linear, centres = ((vector[:, None] @ vectors)[:, 0] for vector in (linear, centres))
+    inner = _SUSPECT_MULTIPLIERS * slope / (2 * radius)
+    constant = constant + inner * ((centres**2).sum(axis=1) - suspect_radius**2)
+    values, slopes = diagonal + inner[..., None], linear / 2 - inner[..., None] * centres
+    outer = _best_multiplier(values, slopes, radius) + _LARGER_MULTIPLIERS * np.linalg.norm(slopes, axis=-1) / radius
+    lowest = -slopes / (values + outer[..., None])
+    least = constant + (1 + _ROUNDING) * np.einsum("...i,...i", slopes, lowest)
+    cleared = np.sqrt(np.fmax(least / ((1 + _ROUNDING) * outer), 0).max(axis=(0, 1)))
+    # Around its lowest point, the Lagrangian rises at least as fast as its smallest eigenvalue says.
+    squares = np.maximum((1 + _ROUNDING) * outer * radius**2 - least, 0) / (values.min(axis=-1) + outer)
+    best = *np.unravel_index(squares.reshape(-1, len(radius)).argmin(axis=0), squares.shape[:2]), np.arange(len(radius))
+    centres = lowest[best] if vectors is None else (vectors @ lowest[best][:, :, None])[:, :, 0]
+    return np.minimum(cleared, radius), centres, np.sqrt(squares[best])
 
-    def __init__(self, quadratic: Quadratic, radius: Floats) -> None:
-        linear, diagonal, matrix = quadratic.linear, quadratic.diagonal, quadratic.matrix
-        slope = np.linalg.norm(linear, axis=1)
-        curvature = np.abs(diagonal).max(axis=1) + (0 if matrix is None else np.linalg.norm(matrix, axis=(1, 2)))
-        size = np.abs(quadratic.constant) + radius * (slope + radius * curvature)
-        finite = np.isfinite(size)  # a quadratic that overflowed proves nothing
-        self._constant = np.where(finite, quadratic.constant - _ROUNDING * linear.shape[1] * size, -np.inf)
-        self._radius, self._unit = radius, slope / radius / 2
-        self._vectors, self._values, self._half_slopes = None, diagonal, linear / 2
-        if matrix is not None:
-            whole = matrix + diagonal[:, :, None] * np.eye(linear.shape[1])
-            self._values, self._vectors = np.linalg.eigh(np.where(finite[:, None, None], whole, 0.0))
-            self._half_slopes = (self._half_slopes[:, None] @ self._vectors)[:, 0]
 
-    @cached_property
-    def bound(self) -> Floats:
-        """No point of the ball has a lower value. It is -inf or NaN where the quadratic overflowed."""
-        return self._dual(self._multiplier)
+def _best_multiplier(values: Floats, slopes: Floats, radius: Floats) -> Floats:
+    """The m that puts the lowest point x(m) of (values + m) . x^2 + 2 slopes . x on the sphere, or the least allowed.
 
-    def ball_with_nonpositive_part(self) -> tuple[Floats, Floats]:
-        """The centre and radius of a ball that holds every point of this one where the quadratic is at most 0."""
-        multipliers = self._multiplier + _LARGER_MULTIPLIERS * self._unit
-        # Around its lowest point, the Lagrangian rises at least as fast as its smallest eigenvalue says.
-        radii = np.sqrt(np.maximum(-self._dual(multipliers), 0) / (self._values.min(axis=1) + multipliers))
-        best = radii.argmin(axis=0), np.arange(radii.shape[1])
-        centres = -self._half_slopes / (self._values + multipliers[best][:, None])
-        return centres if self._vectors is None else (self._vectors @ centres[:, :, None])[:, :, 0], radii[best]
-
-    def _dual(self, multipliers: Floats) -> Floats:
-        descent = (self._half_slopes**2 / (self._values + multipliers[..., None])).sum(axis=-1)
-        return self._constant - (1 + _ROUNDING) * (descent + multipliers * self._radius**2)
-
-    @cached_property
-    def _multiplier(self) -> Floats:
-        """The m that puts the Lagrangian's lowest point x(m) on the sphere, or else the least that is allowed.
-
-        1 / |x(m)| is concave and nearly linear, so Newton's method rises to that m from any start below it.
-        """
-        values, slopes, radius = self._values, self._half_slopes, self._radius
-        multiplier = np.maximum((np.abs(slopes) / radius[:, None] - values).max(axis=1), 0)
-        multiplier += _ROUNDING * np.abs(values).max(axis=1) + _TINY
-        for _ in range(_NEWTON_STEPS):
-            shifted = values + multiplier[:, None]
-            squares = (slopes / shifted) ** 2
-            squared_length = squares.sum(axis=1)
-            excess = np.sqrt(squared_length) / radius - 1
-            if not (outside := excess > _NEWTON_TOLERANCE).any():
-                break
-            multiplier += np.where(outside, excess * squared_length / (squares / shifted).sum(axis=1), 0)
-        return multiplier
+    1 / |x(m)| is concave and nearly linear, so Newton's method rises to that m from any start below it.
+    """
+    multiplier = np.maximum((np.abs(slopes) / radius[:, None] - values).max(axis=-1), 0)
+    multiplier += _ROUNDING * np.abs(values).max(axis=-1) + _TINY
+    for _ in range(_NEWTON_STEPS):
+        shifted = values + multiplier[..., None]
+        squares = (slopes / shifted) ** 2
+        squared_length = squares.sum(axis=-1)
+        excess = np.sqrt(squared_length) / radius - 1
+        if not (outside := excess > _NEWTON_TOLERANCE).any():
+            break
+        multiplier += np.where(outside, excess * squared_length / (squares / shifted).sum(axis=-1), 0)
+    return multiplier

@@ -1,61 +1,64 @@
 """For each example, the largest radius within which the bound can prove that its prediction stays."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from marginbench.tasks._common.types import Bools, Floats, Ints
-from marginbench.tasks._worst_case.bound import FIRST_ORDER, LOCAL, SECOND_ORDER, proved
-from marginbench.tasks._worst_case.contests import Balls
+from marginbench.tasks._common.blas_threads import numpy_on_one_thread
+from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._kernels.pairwise import slices
+from marginbench.tasks._worst_case.bound import FIRST_ORDER, LOCAL, SECOND_ORDER, cleared_radii
+from marginbench.tasks._worst_case.contests import Contests
 from marginbench.tasks._worst_case.expansion import KernelExpansion
+from marginbench.tasks._worst_case.gradient_attack import nearest_rivals
 from marginbench.tasks._worst_case.moves import inner_radius
 
-# The norm bound's radius is searched for from 2^-400 to 2^400, whose squares still fit in a float. Each step halves
-# that range of exponents, and this many leave a relative error of about 1e-13.
-_LARGEST_EXPONENT, _NORM_STEPS = 400.0, 52
-# The second-order bound's radius is searched for up to 2^_DOUBLINGS times the norm bound's, to about one part in 3,000.
-_DOUBLINGS, _HALVINGS = 20, 11
+# Radii are searched for between these, whose squares still fit in a float. Beyond them they count as 0 and infinite.
+_LEAST, _MOST = 2.0**-400, 2.0**400
+# A trial passes once this share of its radius is proved. The search ends within this share of a radius that failed,
+# which has to be below the square of the first.
+_PASS, _CLOSE = 0.9975, 0.993
+# The most that the second trial differs from the first by. It grows, so that a poor start costs few trials.
+_STRIDE = 1.3
+# How far from a trial that failed towards what it did prove to try next. The bound is tighter on the smaller ball.
+_RETREAT = 0.3
+_MOST_NUMBERS = 2**22  # in the moves that are kept at one time, one for each point and rival
 
 
-def _largest_radius(holds: Callable[[Floats], Bools], count: int) -> Floats:
-    """For each of ``count`` examples, the largest radius that passes a cheap test, which all smaller ones pass."""
-    low, high = np.full(count, -_LARGEST_EXPONENT), np.full(count, _LARGEST_EXPONENT)
-    with np.errstate(all="ignore"):
-        never, always = ~holds(np.exp2(low)), holds(np.exp2(high))
-        for _ in range(_NORM_STEPS):
-            middle = (low + high) / 2
-            within = holds(np.exp2(middle))
-            low, high = np.where(within, middle, low), np.where(within, high, middle)
-    return np.select([never, always], [0.0, np.inf], np.exp2(low))
-
-
+@numpy_on_one_thread  # its products are too small for more
+@np.errstate(all="ignore")  # a value that overflows proves nothing
 def certified_radii(model: KernelExpansion, points: Floats, classes: Ints) -> Floats:
     """A radius for each point within which its class beats all others.
 
-    Each result passed the bound for its own whole ball, so it holds even where the bound fails at a smaller radius.
+    The search is for the rival that an attack finds nearest. The others then mostly take one proof, of that radius.
     """
-    balls = Balls(model=model, points=points, functions=model.functions(points), radius=np.zeros(len(points)))
-    everyone = np.arange(len(points))
+    radii = np.empty(len(points))
+    for rows in slices(len(points), 1 + _MOST_NUMBERS // (points.shape[1] * len(model.rule.needed))):
+        contests = Contests.against_rivals(model, points[rows], classes[rows], np.full(len(radii[rows]), _LEAST))
+        by_norm = np.minimum(contests.safety * _LEAST, _MOST)  # roughly the norm bound's radius
+        nearest, estimate, found = nearest_rivals(contests, by_norm)
+        high = np.where(by_norm[contests.lowest(by_norm)] > _LEAST, np.minimum(found, _MOST), 0)
+        radii[rows] = _search(contests.take(nearest), np.where(high < _MOST, high, np.minimum(estimate, _MOST)), high)
+        high, others = np.minimum(radii[rows], _MOST), np.delete(np.arange(len(contests)), nearest)
+        radii[rows] = np.minimum(radii[rows], _search(contests.take(others), high, high))
+    return inner_radius(points, radii)
 
-    def holds(rows: Ints, radius: Floats, *, by_norm_alone: bool = False) -> Bools:
-        chosen = replace(balls, points=points[rows], functions=balls.functions[rows], radius=radius)
-        contests = chosen.against_rivals(np.arange(len(rows)), classes[rows])
-        contests = contests.take(~(contests.safety > 1))
-        for effort in () if by_norm_alone else (FIRST_ORDER, SECOND_ORDER, LOCAL):
-            contests = contests.take(~proved(contests, effort))
-        return np.bincount(contests.examples, minlength=len(rows)) == 0
 
-    low = _largest_radius(lambda radius: holds(everyone, radius, by_norm_alone=True), len(points))
-    searched = np.flatnonzero((low > 0) & np.isfinite(low))
-    with np.errstate(all="ignore"):
-        growing = searched
-        for _ in range(_DOUBLINGS):
-            if not len(growing):
-                break
-            growing = growing[holds(growing, 2 * low[growing])]
-            low[growing] *= 2
-        for halving in range(1, _HALVINGS + 1) if len(searched) else ():
-            trial = low[searched] * 2 ** (0.5**halving)
-            low[searched] = np.where(holds(searched, trial), trial, low[searched])
-        return inner_radius(points, low)
+def _search(contests: Contests, trial: Floats, high: Floats) -> Floats:
+    """For each example, about the largest radius up to ``high`` at which all its contests, equally many, are proved."""
+    cleared = np.where(replace(contests, radius=np.full(len(high), _MOST)).safety > 1, np.inf, 0)
+    searching, stride = high > 0, _STRIDE
+    while True:
+        contests, radius = replace(contests, radius=trial), trial[contests.examples]
+        cleared = np.where(contests.safety > 1, np.maximum(cleared, radius), cleared)
+        for efforts in ([FIRST_ORDER], [SECOND_ORDER, LOCAL]):
+            rows = np.flatnonzero(searching[contests.examples] & (cleared < _PASS * radius))
+            cleared[rows] = np.maximum(cleared[rows], cleared_radii(contests.take(rows), *efforts, enough=_PASS))
+        proved = cleared.reshape(len(high), -1).min(axis=1, initial=np.inf)
+        passed, low = proved >= _PASS * trial, np.maximum(proved, _LEAST)
+        high = np.where(passed | ~searching, high, trial)
+        if not (searching := searching & (low < _CLOSE * high)).any():
+            return proved
+        middle, lower = np.sqrt(low * high), high * np.maximum((low / high) ** _RETREAT, 1 / stride)
+        trial = np.minimum(np.where(passed, np.minimum(middle, low * stride), np.maximum(middle, lower)), high)
+        stride = min(stride**1.5, _MOST)

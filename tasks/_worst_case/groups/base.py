@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -36,15 +36,14 @@ class Terms:
         coef: Shape (p, B, n).
         squared_norms: Of each kernel's part of each sum, in that kernel's feature space, shape (p, B).
         slack: The most that rounding can have taken from such a squared norm.
+        allowance: What a lower quadratic of each sum must leave for rounding. It may be infinite.
     """
 
     train: Floats
     coef: Floats
     squared_norms: Floats
     slack: Floats
-
-    def take(self, rows: np.ndarray) -> Self:
-        return replace(self, **{name: vars(self)[name][:, rows] for name in ("coef", "squared_norms", "slack")})
+    allowance: Floats
 
 
 class KernelGroup(ABC):
@@ -93,6 +92,10 @@ class KernelGroup(ABC):
         """A quadratic in the move from point b that sum b does not go below, for any move up to ``radius[b]``."""
 
 
-def second_moments(weights: Floats, vectors: Floats) -> Floats:
-    """``sum_i weights[k, b, i] * v v'`` for v = ``vectors[b, i]``, shape (p, B, d, d). All b may share the vectors."""
-    return np.array([(vectors * row_weights[:, :, None]).transpose(0, 2, 1) @ vectors for row_weights in weights])
+def second_moments(weights: Floats, train: Floats, centres: Floats) -> Floats:
+    """``sum_i weights[k, b, i] * u u'`` for u = ``train[i] - centres[b]``, shape (p, B, d, d)."""
+    columns, moments = np.ascontiguousarray(train.T), np.empty((len(weights), *centres.shape, train.shape[1]))
+    for b, used in enumerate(weights.any(axis=0)):  # one b at a time stays in the processor's cache
+        offsets = columns.compress(used, axis=1) - centres[b, :, None]
+        moments[:, b] = (weights[:, b, None].compress(used, axis=2) * offsets) @ offsets.T
+    return moments

@@ -27,7 +27,7 @@ class PolynomialGroup(KernelGroup):
         value, gradient = self.evaluate(terms, points)
         if effort.order == 2 and degree >= 2:
             weights = comb(degree, 2) * terms.coef * (points @ terms.train.T + raw.offset) ** (degree - 2)
-            (matrix,) = second_moments(weights, terms.train)
+            (matrix,) = second_moments(weights, terms.train, np.zeros(points.shape))
         # How far the orders that are not kept can move the point in feature space.
         rest = sum(comb(degree, m) * lengths ** (degree - m) * radius**m for m in range(effort.order + 1, degree + 1))
         constant = value - rest * np.sqrt(terms.squared_norms[0] + terms.slack[0])

@@ -4,16 +4,16 @@ The symbols are those of ``docs/worst-case.md``: the point x moves by delta, u_i
 c_i = coef_i exp(-gamma |u_i|^2).
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.special import gammainc
 
 from marginbench.tasks._common.types import Floats, Ints
-from marginbench.tasks._kernels.exponentials import MIN_RBF_EXPONENT
+from marginbench.tasks._kernels.exponentials import MIN_RBF_EXPONENT, RBFBank
 from marginbench.tasks._kernels.member import Member
+from marginbench.tasks._kernels.pairwise import NormedRows, slices
 from marginbench.tasks._worst_case.groups.base import Effort, KernelGroup, Terms, second_moments
 from marginbench.tasks._worst_case.moves import unit_rows
 from marginbench.tasks._worst_case.quadratic import Quadratic
@@ -21,9 +21,9 @@ from marginbench.tasks._worst_case.quadratic import Quadratic
 # A kernel is narrow if kappa is below the mean squared distance between rows divided by this. Only then is most of its
 # norm far from any one point, so that the costlier bounds that look only nearby can pay.
 _NARROW = 3.0
-# Eta in the local bound, whose proof needs at most 0.6. Other values certified no more on the shipped datasets.
-_DISCOUNT = 0.38
-_BLOCK_ROWS = 128  # of a training kernel at a time
+# Eta in the local bound, which is the most that its proof allows. Smaller values certified less.
+_DISCOUNT = 0.4
+_STRIP_ROWS = 32  # of a training kernel at a time, which then stay in the processor's cache
 
 
 class RBFGroup(KernelGroup):
@@ -32,14 +32,12 @@ class RBFGroup(KernelGroup):
     def __init__(self, members: Sequence[Member]) -> None:
         super().__init__(members)
         self._gamma = np.array([1 / raw.kappa for raw in self.raw])[:, None]
-        self._mean = self.raw[0].mean
-        squares = ((self.train - self._mean) ** 2).sum(axis=1)
-        self._narrow = np.flatnonzero(self._gamma[:, 0] * 2 * squares.mean() > _NARROW)
+        self._narrow = np.flatnonzero(self._gamma[:, 0] * 2 * self.raw[0].prepared_train.norms.mean() > _NARROW)
         # Further from the training examples than this, every value is exactly the kernel's floor.
         self.most_rounding = self._rounding(2 * self.raw[0].reach + np.sqrt(-MIN_RBF_EXPONENT / self._gamma))
 
     def values(self, points: Floats, train: Floats) -> Floats:
-        return _kernel_values(self._gamma, _squared_distances(points - self._mean, train - self._mean))
+        return _kernel_values(self._gamma, self.raw[0].pairwise(points, train))
 
     def rounding(self, points: Floats, radius: Floats) -> Floats:
         return self._rounding(self.raw[0].spans(points, 2 * radius))
@@ -52,12 +50,13 @@ class RBFGroup(KernelGroup):
 
     def lower_quadratic(self, terms: Terms, points: Floats, radius: Floats, effort: Effort) -> Quadratic:
         around, narrow = self._around(terms, points), self._narrow
-        bounds, probe = _by_orders(around, radius, effort, narrow)
+        bounds = _by_orders(around, radius, effort, narrow)
         # The local bound is never swapped for the term-by-term one, which can be higher at the probe and yet far lower
         # elsewhere in the ball.
         if len(narrow) and not effort.local:
             # Either bound is valid for any kernel. Take the higher one where the sum is likely to be least.
             others = _term_by_term(around, radius, effort.order, narrow)
+            probe = -radius[:, None] * unit_rows(bounds.linear.sum(axis=0))
             kernels, rows = np.nonzero(others.at(probe) > bounds.at(probe)[narrow])
             for name, array in vars(bounds).items():
                 if array is not None:
@@ -69,102 +68,88 @@ class RBFGroup(KernelGroup):
         return self.members[0].relative_rounding * (1 + self._gamma * spans**2)
 
     def _around(self, terms: Terms, points: Floats) -> "_Neighbourhood":
-        return _Neighbourhood(terms, self._gamma, points - self._mean, terms.train - self._mean)
+        return _Neighbourhood(terms, self._gamma, self.raw[0].prepared(points), self.raw[0].prepared(terms.train))
 
 
-@dataclass(eq=False)
 class _Neighbourhood:
-    """The training examples as each point sees them. Both are given less their mean, which saves digits."""
+    """The training examples as each point sees them. Both are given about their mean, which saves digits."""
 
-    terms: Terms
-    gamma: Floats
-    points: Floats
-    train: Floats
-
-    def __post_init__(self) -> None:
-        self.distances = _squared_distances(self.points, self.train)  # |u_i|^2, shape (B, n)
-        self.weighted = _kernel_values(self.gamma, self.distances)  # c_i, shape (p, B, n)
-        self.weighted *= self.terms.coef
-
-    @cached_property
-    def offsets(self) -> Floats:
-        """u_i, shape (B, n, d)."""
-        return self.train - self.points[:, None]
+    def __init__(self, terms: Terms, gamma: Floats, points: NormedRows, train: NormedRows) -> None:
+        self.terms, self.gamma, self.points, self.train = terms, gamma, points.rows, train
+        self.distances = points.distances(train)  # |u_i|^2, shape (B, n)
+        self.weighted = _kernel_values(gamma, self.distances)  # c_i, shape (p, B, n)
+        self.weighted *= terms.coef
 
     def first_moments(self, weights: Floats) -> Floats:
         """The sum over i of ``weights[..., b, i] * u_i``."""
-        return weights @ self.train - weights.sum(axis=-1, keepdims=True) * self.points
+        return weights @ self.train.rows - weights.sum(axis=-1, keepdims=True) * self.points
 
 
-def _by_orders(around: _Neighbourhood, radius: Floats, effort: Effort, narrow: Ints) -> tuple[Quadratic, Floats]:
-    """For each kernel: its series in delta up to the effort's order, less a bound on the rest by Cauchy-Schwarz.
-
-    It also gives the *probe*: the move down the slope of all the kernels together, where their sum is likely least.
-    """
+def _by_orders(around: _Neighbourhood, radius: Floats, effort: Effort, narrow: Ints) -> Quadratic:
+    """For each kernel: its series in delta up to the effort's order, less a bound on the rest by Cauchy-Schwarz."""
     gamma, squared_radius, terms = around.gamma, radius**2, around.terms
     value, slope = around.weighted.sum(axis=2), 2 * gamma[:, None] * around.first_moments(around.weighted)
     slope_norm = np.linalg.norm(slope, axis=2)
-    # N_m, the squared norm of each kept order in feature space, and the most that orders 1 and up reach in the ball.
+    # N_m, the squared norm of each kept order in feature space, and the most that orders 1 and up take away.
     kept_norms, reach, matrix = [value**2, slope_norm**2 / (2 * gamma)], slope_norm * radius, None
     if effort.order == 2:
-        matrix = 2 * gamma[:, None, None] ** 2 * second_moments(around.weighted, around.offsets)
-        matrix_norm = np.linalg.norm(matrix, axis=(2, 3))
-        kept_norms.append(matrix_norm**2 / (2 * gamma**2))
-        reach = reach + matrix_norm * squared_radius
+        matrix = 2 * gamma[:, None, None] ** 2 * second_moments(around.weighted, around.train.rows, around.points)
+        kept_norms.append((matrix**2).sum(axis=(2, 3)) / (2 * gamma**2))
+        reach = reach - np.minimum(np.linalg.eigvalsh(np.nan_to_num(matrix))[..., 0], 0) * squared_radius
     left = np.maximum(terms.squared_norms + terms.slack - sum(kept_norms), 0)
-    rest = np.sqrt(left * gammainc(len(kept_norms), 2 * gamma * squared_radius))  # a tail of Poisson's distribution
+    tail, shorter = (gammainc(len(kept_norms) + more, 2 * gamma * squared_radius) for more in (0, 1))  # Poisson's tails
+    # The rest on the sphere, and the share of it that is gone at the centre.
+    rest, fading = np.sqrt(left * tail), np.fmin(len(kept_norms) / 2 * (1 - shorter / tail), 1)
     # The series has the factor exp(-gamma |delta|^2). Take it on the sphere, and allow for its rise further in.
     factor, chord = np.exp(-gamma * squared_radius), -np.expm1(-gamma * squared_radius) / squared_radius
-    inward = value * np.where(value > 0, gamma * factor, chord) - chord * reach
-    linear, bend = factor[:, :, None] * slope, None if matrix is None else factor[:, :, None, None] * matrix
-    probe = -radius[:, None] * unit_rows(linear.sum(axis=0))
+    tangent, gap = gamma * factor, np.maximum(chord - gamma * factor, gamma * factor / 2)
+    inward = value * np.where(value > 0, tangent, chord) - (tangent + (gap - tangent / 2) ** 2 / (2 * gap)) * reach
+    bend = None if matrix is None else factor[:, :, None, None] * matrix
     if effort.local and matrix is not None and bend is not None and len(narrow):
         form = _rest_form(around, radius, narrow, slope[narrow], matrix[narrow])
-        rest[narrow], lowered = _local_rest(form, rest[narrow], probe)
-        bend[narrow] -= lowered
-    return _with_inward_term(factor * value - rest, linear, bend, inward, radius), probe
+        # sqrt(y) <= level / 2 + y / (2 level) for any level > 0. This one suits the directions where the form is large.
+        level = radius * np.linalg.norm(form, axis=(2, 3)) / np.sqrt(np.trace(form, axis1=2, axis2=3))
+        lower = np.nonzero((level > 0) & (level < rest[narrow]))
+        chosen = narrow[lower[0]], lower[1]
+        rest[chosen], fading[chosen] = level[lower] / 2, 1
+        bend[chosen] -= form[lower] / (2 * level[lower][:, None, None])
+    inward += fading * rest / squared_radius
+    return _with_inward_term(factor * value - rest, factor[:, :, None] * slope, bend, inward, radius)
 
 
 def _rest_form(around: _Neighbourhood, radius: Floats, kernels: Ints, slope: Floats, matrix: Floats) -> Floats:
-    """For these kernels, the matrices M for which orders 3 and up come to at most sqrt(delta' M delta) in the ball.
+    """For these kernels, the matrices M for which orders 3 and up come to at most sqrt(delta' M delta) on the sphere.
 
     ``slope`` and ``matrix`` are their orders 1 and 2.
     """
-    gamma = around.gamma[kernels]
+    gamma, alike = around.gamma[kernels], defaultdict(list)
     weights = around.terms.coef[kernels] * _kernel_values((1 - _DISCOUNT) * gamma, around.distances)
-    moments = np.array([_moments_under_kernel(weights[k], around, _DISCOUNT * gamma[k]) for k in range(len(kernels))])
-    slack = around.terms.slack[kernels] * around.distances.max(axis=1)
-    moments += slack[:, :, None, None] * np.eye(slope.shape[2])
+    moments = (around.terms.slack[kernels] * around.distances.max(axis=1))[:, :, None, None] * np.eye(slope.shape[2])
+    # The cost is in the square of the training examples, so only contests that use the same ones go together.
+    supports = around.terms.coef[kernels].any(axis=0)
+    for row in np.flatnonzero(supports.any(axis=1)):
+        alike[supports[row].tobytes()].append(row)
+    for rows in alike.values():
+        used = np.flatnonzero(supports[rows[0]])
+        train = around.train[used]
+        vectors = weights[:, rows, None].take(used, axis=3) * (train.rows.T.copy() - around.points[rows, :, None])
+        moments[:, rows] += _moments_under_kernels(vectors, train, _DISCOUNT * gamma)
     gammas, scaled = gamma[:, :, None, None], 2 * gamma * radius**2 / _DISCOUNT
     kept = slope[..., None] * slope[..., None, :] + 2 * _DISCOUNT / gammas * matrix @ matrix
     reach = 4 / 3 * np.exp((1 - _DISCOUNT) * scaled) * gammainc(4, scaled) / scaled**2
     return reach[:, :, None, None] * (4 * gammas**2 * moments - kept)
 
 
-def _moments_under_kernel(weights: Floats, around: _Neighbourhood, gamma: Floats) -> Floats:
-    """The sum over i and j of weights_i weights_j exp(-gamma |x_i - x_j|^2) u_i u_j', shape (B, d, d)."""
-    train, vectors = around.train, (weights[:, :, None] * around.offsets).transpose(0, 2, 1).copy()
-    rows, half = vectors.reshape(-1, len(train)), np.zeros((*vectors.shape[:2], train.shape[1]))
-    for start in range(0, len(train), _BLOCK_ROWS):
-        stop = start + _BLOCK_ROWS
-        (lower,) = _kernel_values(gamma[None], _squared_distances(train[:stop], train[start:stop]))
-        lower[start:] /= 2  # adding the transpose counts this block on the diagonal twice
-        half += (rows[:, :stop] @ lower).reshape(*vectors.shape[:2], -1) @ vectors[:, :, start:stop].transpose(0, 2, 1)
-    return half + half.transpose(0, 2, 1)
-
-
-def _local_rest(form: Floats, rest: Floats, probe: Floats) -> tuple[Floats, Floats]:
-    """A constant and a matrix whose quadratic bounds the rest: by ``form`` where that looks lower, else by ``rest``.
-
-    It uses sqrt(y) <= t / 2 + y / (2 t), which holds for any t > 0 and is exact at y = t^2.
-    """
-    at_probe = np.einsum("bi,kbij,bj->kb", probe, form, probe)
-    on_average = np.trace(form, axis1=2, axis2=3) * (probe**2).mean(axis=1)
-    # The average keeps t away from 0, which would make the bound steep in every other direction.
-    level = np.sqrt(0.9 * at_probe + 0.1 * on_average)
-    lower = (level > 0) & (level < rest)
-    matrix = np.where(lower[:, :, None, None], form / (2 * np.where(lower, level, 1)[:, :, None, None]), 0)
-    return np.where(lower, level / 2, rest), matrix
+def _moments_under_kernels(vectors: Floats, train: NormedRows, gamma: Floats) -> Floats:
+    """The sum over i and j of exp(-gamma[k] |x_i - x_j|^2) v_i v_j' for v_i = ``vectors[k, b, :, i]``."""
+    stacked = vectors.reshape(len(vectors), -1, len(train.norms))
+    products = np.empty(stacked.shape)
+    for strip in slices(len(train.norms), _STRIP_ROWS):
+        lower = _kernel_values(gamma, train[strip].distances(train[: strip.stop]))
+        lower[:, :, strip] /= 2  # adding the transpose counts this block on the diagonal twice
+        products[:, :, strip] = stacked[:, :, : strip.stop] @ lower.swapaxes(1, 2)
+    half = products.reshape(vectors.shape) @ vectors.swapaxes(2, 3)
+    return half + half.swapaxes(2, 3)
 
 
 def _term_by_term(around: _Neighbourhood, radius: Floats, order: int, kernels: Ints) -> Quadratic:
@@ -188,8 +173,9 @@ def _term_by_term(around: _Neighbourhood, radius: Floats, order: int, kernels: I
     else:
         # The parabola that is tangent at y = 0 and meets the term at one end. The third derivative's sign says which.
         end = np.where(coef > 0, highest, lowest)
-        bends = (coef * _kernel_values(gamma, middle + end) - values - slopes * end) / end**2
-        matrix = 4 * second_moments(bends, around.offsets)
+        at_end = coef * np.exp(np.maximum(-gamma[:, :, None] * (middle + end), MIN_RBF_EXPONENT))
+        bends = (at_end - values - slopes * end) / end**2
+        matrix = 4 * second_moments(bends, around.train.rows, around.points)
         cross_term = 4 * radius * np.linalg.norm(around.first_moments(bends), axis=2)
         inward = -slopes.sum(axis=2) + np.minimum(bends.sum(axis=2), 0) * radius**2 - cross_term
     return _with_inward_term(values.sum(axis=2), -2 * around.first_moments(slopes), matrix, inward, radius)
@@ -202,16 +188,9 @@ def _with_inward_term(
     return Quadratic(constant=constant + inward * radius**2, linear=linear, diagonal=-inward[:, :, None], matrix=matrix)
 
 
-def _squared_distances(left: Floats, right: Floats) -> Floats:
-    distances = -2 * left @ right.T
-    distances += np.einsum("ij,ij->i", left, left)[:, None]
-    distances += np.einsum("ij,ij->i", right, right)
-    return np.maximum(distances, 0, out=distances)
-
-
 def _kernel_values(gamma: Floats, distances: Floats) -> Floats:
     """exp(-gamma * distances) for each row of ``gamma``, with the kernels' own floor, shape (p, B, n)."""
-    exponents = -gamma[:, :, None] * distances
-    if distances.size and gamma.max() * distances.max() > -MIN_RBF_EXPONENT:
-        np.maximum(exponents, MIN_RBF_EXPONENT, out=exponents)
-    return np.exp(exponents, out=exponents)
+    values = np.empty((len(gamma), *distances.shape))
+    values[0] = distances
+    RBFBank((1 / gamma[:, 0]).tolist(), np.ones(len(gamma))).write(values, np.arange(len(gamma)), slice(0, None))
+    return values

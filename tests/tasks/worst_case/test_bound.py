@@ -1,15 +1,17 @@
 """Each step of the bound, on random models, against the kernels' own values throughout the ball."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._kernels.gram import Gram
 from marginbench.tasks._kernels.spec import NORMALIZATIONS, parse_kernels
-from marginbench.tasks._worst_case.bound import FIRST_ORDER, LOCAL, MOST_FEATURES, SECOND_ORDER, proved
-from marginbench.tasks._worst_case.contests import Balls
+from marginbench.tasks._worst_case.bound import FIRST_ORDER, LOCAL, MOST_FEATURES, SECOND_ORDER, cleared_radii
+from marginbench.tasks._worst_case.contests import Contests
 from marginbench.tasks._worst_case.expansion import DecisionRule, KernelExpansion
-from marginbench.tasks._worst_case.quadratic import BallMinimum, Quadratic
+from marginbench.tasks._worst_case.quadratic import Quadratic, narrow_down
 from marginbench.tasks._worst_case.radius import certified_radii
 
 EFFORTS = (FIRST_ORDER, SECOND_ORDER, LOCAL)
@@ -22,6 +24,10 @@ KERNELS = {
     "quintic": {"type": "poly", "degree": 5},
     "mixed": {"kernels": [{"type": "rbf", "widths": [0.1, 1], "columns": [0]}, "poly", "linear", "rbf"]},
 }
+
+
+def proved(contests, effort):
+    return cleared_radii(contests, effort) >= contests.radius[contests.examples]
 
 
 class RandomModel:
@@ -48,9 +54,7 @@ class RandomModel:
         )
 
     def contests(self, points, radius, needed=0.0):
-        model = self.expansion(needed)
-        balls = Balls(model=model, points=points, functions=model.functions(points), radius=radius)
-        return balls.against_rivals(np.arange(len(points)), np.zeros(len(points), dtype=int))
+        return Contests.against_rivals(self.expansion(needed), points, np.zeros(len(points), dtype=int), radius)
 
 
 @pytest.mark.parametrize("center", [False, True])
@@ -60,12 +64,11 @@ def test_an_expansion_has_the_kernels_values_and_their_gradient(normalize, cente
     model = RandomModel({**KERNELS["mixed"], "normalize": normalize, "center": center}, 4, rng, rows=40)
     points = rng.uniform(-1, 1, (5, 4))
     contests = model.contests(points, np.full(5, 0.1))
-    ((rows, centres, _, margins),) = contests.blocks()
-    value, gradient = margins.evaluate(centres)
+    value, gradient = contests.evaluate(points)
     slopes = [(model.lead(points + shift) - model.lead(points - shift)) / (2 * step) for shift in step * np.eye(4)]
-    np.testing.assert_allclose(contests.at_centre, model.lead(points), atol=1e-7)
-    np.testing.assert_allclose(value, model.lead(points)[rows], atol=1e-7)
-    np.testing.assert_allclose(gradient, np.column_stack(slopes)[rows], atol=1e-6)
+    np.testing.assert_allclose(contests.functions @ [1, -1], model.lead(points), atol=1e-7)
+    np.testing.assert_allclose(value, model.lead(points), atol=1e-7)
+    np.testing.assert_allclose(gradient, np.column_stack(slopes), atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the local bound overflows on the largest balls, and is not used
@@ -77,12 +80,29 @@ def test_each_lower_quadratic_stays_below_the_lead_throughout_the_ball(name, dim
         model = RandomModel({**KERNELS[name], "normalize": normalize, "center": rng.random() < 0.5}, dimensions, rng)
         points = np.vstack([model.train[:2], rng.uniform(-1.2, 1.2, (4, dimensions))])
         contests, unit = model.contests(points, 10 ** rng.uniform(-2, 0.3, 6)), moves(dimensions, rng, 300)
-        for rows, centres, radius, margins in contests.blocks():
-            steps = unit[:, None] * radius[:, None]
-            leads = model.lead((centres + steps).reshape(-1, dimensions)).reshape(steps.shape[:2])
-            assert (contests.at_centre[rows] - contests.norm_loss[rows] <= leads).all()
-            for effort in EFFORTS:
-                assert (margins.lower_quadratic(centres, radius, effort).at(steps) <= leads).all(), (normalize, effort)
+        steps = unit[:, None] * contests.radius[:, None]
+        leads = model.lead((points + steps).reshape(-1, dimensions)).reshape(steps.shape[:2])
+        lost = replace(contests, functions=contests.functions - leads.min(axis=0)[:, None] * [1, 0])
+        assert (lost.safety <= 1).all()
+        for effort in EFFORTS:
+            assert (contests.lower_quadratic(points, contests.radius, effort).at(steps) <= leads).all(), (
+                normalize,
+                effort,
+            )
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dimensions", [1, 2, 3])
+@pytest.mark.parametrize("name", KERNELS)
+def test_no_point_within_a_cleared_radius_is_lost_however_large_the_ball(name, dimensions, moves):
+    rng = np.random.default_rng([dimensions, list(KERNELS).index(name), 2])
+    model, points = RandomModel(KERNELS[name], dimensions, rng, rows=40), rng.uniform(-1.2, 1.2, (24, dimensions))
+    needed, radius = np.quantile(model.lead(points), 0.3), 10 ** rng.uniform(-1.5, 0, 24)
+    cleared = cleared_radii(model.contests(points, radius, needed), *EFFORTS)
+    steps = moves(dimensions, rng, 200)[:, None] * cleared[:, None]
+    leads = model.lead((points + steps).reshape(-1, dimensions)).reshape(steps.shape[:2])
+    assert (leads > needed)[:, cleared > 0].all()
+    assert (cleared <= radius).all() and cleared.any()
 
 
 @pytest.mark.parametrize("dimensions", [1, 2, 3])
@@ -128,7 +148,7 @@ def test_the_radius_of_a_linear_model_is_the_distance_to_its_boundary():
 
 @pytest.mark.parametrize("kind", ["random", "no slope along the lowest curvature", "flat", "diagonal"])
 @pytest.mark.parametrize("dimensions", [1, 2, 3])
-def test_the_dual_bound_is_a_quadratics_least_value_in_the_ball(dimensions, kind, moves):
+def test_the_dual_finds_where_in_the_ball_a_quadratic_is_positive(dimensions, kind, moves):
     rng = np.random.default_rng(dimensions)
     matrix, linear = rng.normal(size=(40, dimensions, dimensions)), rng.normal(size=(40, dimensions))
     matrix, radius = (kind != "flat") * (matrix + matrix.transpose(0, 2, 1)), rng.uniform(0.2, 1, 40)
@@ -138,15 +158,20 @@ def test_the_dual_bound_is_a_quadratics_least_value_in_the_ball(dimensions, kind
     diagonal, matrix = (rng.normal(size=linear.shape), None) if kind == "diagonal" else (0 * linear, matrix)
     quadratic = Quadratic(constant=rng.random(40), linear=linear, diagonal=diagonal, matrix=matrix)
     points = moves(dimensions, rng)[:, None] * radius[:, None]
-    values, minimum = quadratic.at(points), BallMinimum(quadratic, radius)
-    assert (minimum.bound <= values.min(axis=0)).all()
-    np.testing.assert_allclose(minimum.bound, values.min(axis=0), atol=0.05)
-    centre, smaller = minimum.ball_with_nonpositive_part()
-    assert (values <= 0).any() and (np.linalg.norm(points - centre, axis=2) <= smaller + 1e-9)[values <= 0].all()
+    suspect_centre, suspect_radius = 0.3 * radius[:, None] * moves(dimensions, rng)[0], rng.uniform(0.5, 1, 40) * radius
+    suspect_centre[:20], suspect_radius[:20] = 0, radius[:20]
+    suspect = np.linalg.norm(points - suspect_centre, axis=2) <= suspect_radius * (1 + 1e-12)
+    values = quadratic.at(points)
+    lost = suspect & (values <= 0)
+    cleared, centre, smaller = narrow_down(quadratic, radius, suspect_centre, suspect_radius)
+    assert lost.any() and (np.linalg.norm(points, axis=2) > cleared)[lost].all()
+    assert (np.linalg.norm(points - centre, axis=2) <= smaller + 1e-9)[lost].all()
+    just_positive = replace(quadratic, constant=quadratic.constant - values.min(axis=0) + 0.05)
+    assert (narrow_down(just_positive, radius, suspect_centre, suspect_radius)[0] == radius).all()
 
 
 def test_a_quadratic_that_overflowed_proves_nothing():
     huge = np.array([[np.inf], [np.nan], [1e200]])
     quadratic = Quadratic(constant=np.ones(3), linear=huge, diagonal=np.zeros((3, 1)), matrix=huge[:, :, None])
     with np.errstate(all="ignore"):
-        assert not (BallMinimum(quadratic, np.ones(3)).bound > 0).any()
+        assert not narrow_down(quadratic, np.ones(3), np.zeros((3, 1)), np.ones(3))[0].any()

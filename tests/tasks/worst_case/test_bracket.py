@@ -117,7 +117,7 @@ def test_an_attack_by_queries_is_marked_and_comes_close_on_a_smooth_model(target
 
 
 def test_a_false_proof_is_an_error(target, monkeypatch):
-    monkeypatch.setattr(kernel_bracket, "proved", lambda contests, effort: np.ones(len(contests), dtype=bool))
+    monkeypatch.setattr(kernel_bracket, "cleared_radii", lambda contests, effort: np.full(len(contests), np.inf))
     monkeypatch.setattr(kernel_bracket, "QUICK_STEPS", ())
     with pytest.raises(FalseCertificateError, match="the bound is wrong"):
         bracket(replace(target, classify=lambda examples, labels: labels + 1), 0.4, seed=0)

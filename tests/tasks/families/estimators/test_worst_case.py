@@ -26,6 +26,45 @@ def test_no_prediction_changes_inside_a_certified_radius_and_most_do_a_little_ou
     assert stays(1.5).mean() < 0.5
 
 
+def lost_to_an_attack(model, rows, radii, rng):
+    """Which rows change class under descent by finite differences, against each rival in turn, within their radii."""
+    own, dimensions = model.predict(rows), rows.shape[1]
+    lost, everyone, probes = (
+        np.zeros(len(rows), dtype=bool),
+        np.arange(len(rows)),
+        np.eye(dimensions + 1, dimensions, -1),
+    )
+    for shift in range(1, len(model.classes_)):
+        move = 0.01 * rng.normal(size=rows.shape)
+        for length in np.geomspace(2, 0.1, 10):
+            points = rows + radii[:, None] * move + 1e-5 * probes[:, None]
+            scores = model.decision_function(points.reshape(-1, dimensions)).reshape(*points.shape[:2], -1)
+            leads = scores[:, everyone, own] - scores[:, everyone, (own + shift) % len(model.classes_)]
+            slopes = (leads[1:] - leads[0]).T
+            move -= length * slopes / np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-30)
+            move /= np.maximum(np.linalg.norm(move, axis=1, keepdims=True), 1)
+            lost |= model.predict(rows + radii[:, None] * move) != own
+    return lost
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_attack_on_any_rival_fails_within_the_radius_and_mostly_succeeds_just_beyond(seed, make):
+    rng, kernel = np.random.default_rng(seed), ["rbf", "rbf_bank", {"type": "rbf", "widths": [0.2]}][seed]
+    y = np.arange(140) % 4
+    X = rng.normal(size=(4, 5 + 2 * seed))[y] + rng.normal(size=(140, 5 + 2 * seed))
+    model, rows = make(kernel).fit(X[:120], y[:120]), X[120:]
+    radii = model.certified_radius(rows)
+    assert not lost_to_an_attack(model, rows, radii, rng).any()
+    assert lost_to_an_attack(model, rows, (1.02 if kernel == "rbf" else 1.5) * radii, rng).mean() > 0.5
+
+
+def test_a_radius_does_not_depend_on_the_other_rows(make, iris, monkeypatch):
+    model, rows = make("rbf_bank").fit(*iris), iris[0][::30]
+    together = model.certified_radius(rows)
+    monkeypatch.setattr("marginbench.tasks._worst_case.radius._MOST_NUMBERS", 1)
+    np.testing.assert_allclose(model.certified_radius(rows), together, rtol=1e-6)
+
+
 def test_on_precomputed_kernels_the_radius_of_mkl_is_in_feature_space(iris):
     X, y = iris
     by_matrix = MKLClassifier(kernels="precomputed", tol=1e-6).fit(X @ X.T, y).certified_radius(X @ X.T)
