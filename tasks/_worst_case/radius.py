@@ -17,7 +17,7 @@ from marginbench.tasks._worst_case.moves import inner_radius
 _LEAST, _MOST = 2.0**-400, 2.0**400
 # A trial passes once this share of its radius is proved. The search ends within this share of a radius that failed,
 # which has to be below the square of the first.
-_PASS, _CLOSE = 0.9975, 0.993
+_PASS, _CLOSE = 0.998, 0.995
 # The most that the second trial differs from the first by. It grows, so that a poor start costs few trials.
 _STRIDE = 1.3
 # How far from a trial that failed towards what it did prove to try next. The bound is tighter on the smaller ball.

@@ -20,6 +20,7 @@ COUNTS = {
     ("glass", 0.3): [(0, 12, 12), (27, 28, 29), (0, 9, 11)],
     ("vehicle", 0.1): [(83, 149, 149), (145, 167, 167), (0, 178, 179)],
 }
+PAPER = {"nu": 0.05, "r_a": 0.99}  # the robust model that the prototype fitted
 
 
 def split(name):
@@ -31,7 +32,11 @@ def split(name):
 
 @pytest.mark.parametrize(("name", "radius"), COUNTS)
 def test_the_bracket_lies_within_the_prototypes(name, radius, target_of):
-    models = [("robust_ipm", "rbf", {}), ("robust_ipm", "rbf", {"radius": radius}), ("mkl_newton", "rbf_bank", {})]
+    models = [
+        ("robust_ipm", "rbf", PAPER),
+        ("robust_ipm", "rbf", {**PAPER, "radius": radius}),
+        ("mkl_newton", "rbf_bank", {}),
+    ]
     for (formulation, kernels, settings), (by_norm, low, high) in zip(models, COUNTS[name, radius], strict=True):
         target = target_of(formulation, kernels, *split(name), **settings)
         found = bracket(target, radius, seed=0)
@@ -44,7 +49,7 @@ def test_the_bracket_lies_within_the_prototypes(name, radius, target_of):
 @pytest.mark.parametrize(("name", "radius"), [("iris", 0.3), ("glass", 0.1)])
 def test_the_estimators_radii_give_such_counts_too(name, radius):
     train, (X, y) = split(name)
-    estimators = [RobustSVC(radius=0), RobustSVC(radius=radius), MKLClassifier()]
+    estimators = [RobustSVC(radius=0, tol=1e-6, **PAPER), RobustSVC(radius=radius, tol=1e-6, **PAPER), MKLClassifier()]
     for estimator, (_, low, high) in zip(estimators, COUNTS[name, radius], strict=True):
         correct = estimator.fit(*train).predict(X) == y
         assert low <= (estimator.certified_radius(X[correct]) >= radius).sum() <= high
