@@ -50,7 +50,7 @@ def radii() -> BenchmarkSection:
                 f"{work}, against the release",
                 f"{target}x faster, and no radius below {LEAST_SHARE:.0%}",
                 f"{speedup:.1f}x, {shares.min():.1%}",
-                speedup >= target and shares.min() >= LEAST_SHARE,
+                bool(speedup >= target and shares.min() >= LEAST_SHARE),
             )
         )
         times = seconds(before.seconds), seconds(now.seconds)

@@ -95,7 +95,7 @@ class KernelGroup(ABC):
 def second_moments(weights: Floats, train: Floats, centres: Floats) -> Floats:
     """``sum_i weights[k, b, i] * u u'`` for u = ``train[i] - centres[b]``, shape (p, B, d, d)."""
     columns, moments = np.ascontiguousarray(train.T), np.empty((len(weights), *centres.shape, train.shape[1]))
-    for b, used in enumerate(weights.any(axis=0)):  # one b at a time stays in the processor's cache
+    for b, used in enumerate(np.asarray(weights.any(axis=0))):  # one b at a time stays in the processor's cache
         offsets = columns.compress(used, axis=1) - centres[b, :, None]
         moments[:, b] = (weights[:, b, None].compress(used, axis=2) * offsets) @ offsets.T
     return moments

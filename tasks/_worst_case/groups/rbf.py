@@ -126,7 +126,7 @@ def _rest_form(around: _Neighbourhood, radius: Floats, kernels: Ints, slope: Flo
     weights = around.terms.coef[kernels] * _kernel_values((1 - _DISCOUNT) * gamma, around.distances)
     moments = (around.terms.slack[kernels] * around.distances.max(axis=1))[:, :, None, None] * np.eye(slope.shape[2])
     # The cost is in the square of the training examples, so only contests that use the same ones go together.
-    supports = around.terms.coef[kernels].any(axis=0)
+    supports = np.asarray(around.terms.coef[kernels].any(axis=0))
     for row in np.flatnonzero(supports.any(axis=1)):
         alike[supports[row].tobytes()].append(row)
     for rows in alike.values():
@@ -192,5 +192,5 @@ def _kernel_values(gamma: Floats, distances: Floats) -> Floats:
     """exp(-gamma * distances) for each row of ``gamma``, with the kernels' own floor, shape (p, B, n)."""
     values = np.empty((len(gamma), *distances.shape))
     values[0] = distances
-    RBFBank((1 / gamma[:, 0]).tolist(), np.ones(len(gamma))).write(values, np.arange(len(gamma)), slice(0, None))
+    RBFBank((1 / gamma[:, 0]).tolist(), [1.0] * len(gamma)).write(values, np.arange(len(gamma)), slice(0, None))
     return values
