@@ -15,14 +15,18 @@ from statistics import median
 import pandas as pd
 import speed_cases as cases
 from page import installed, provenance, seconds, table, verdict
+from speed_commands import commands, first_fits
 from speed_conic import mkl, robust, smooth_losses
-from speed_fits import fits
+from speed_fits import fits, two_cores
 from speed_large import hard_cases, million, mkl_large, sparse_sweep
-from speed_runs import BenchmarkSection, cell, measure
+from speed_mkl import one_kernel, sparse_rows, unchecked_matrices
+from speed_radii import radii
+from speed_runs import HERE, BenchmarkSection, cell, measure
+from speed_search import nested_search
+from speed_tables import many_tables
 
 from marginbench.tasks._worker.variables import ONE_THREAD
 
-HERE = Path(__file__).resolve().parent
 FIRST_FIT = """
 import time; start = time.perf_counter()
 import numpy as np, marginbench
@@ -131,7 +135,7 @@ def reliability() -> BenchmarkSection:
     return BenchmarkSection(
         [("solves that end `solved`", "99.5%, none falsely", measured, solved.mean() >= 0.995 and not false)],
         "## Reliability\n\nThe sweep [reliability.yaml](benchmarks/reliability.yaml): every shipped dataset, cut to "
-        "400 rows, with C from 1e-3 to 1e4, nu from 0.001 to 0.99, radii from 0 to one that fuses every pair, and "
+        "400 rows, on components and on the whole kernel, with C from 1e-3 to 1e4, nu from 0.001 to 0.99, radii from 0 to one that fuses every pair, and "
         "near-singular kernels; with and without class weights; and on 100 classes, and with 30% wrong labels. "
         "A claim is false if another solve of the same problem beats it by more than "
         "`tol`.\n\n" + table(["solver", "loss", "tol", *counts.columns], lines),
@@ -141,7 +145,9 @@ def reliability() -> BenchmarkSection:
 SECTIONS = {
     f.__name__: f
     for f in (
-        *(fits, robust, mkl, smooth_losses, peers, hard_cases, sparse_sweep, million, mkl_large),
+        *(many_tables, fits, one_kernel, sparse_rows, unchecked_matrices, two_cores, radii),
+        *(nested_search, first_fits, commands),
+        *(robust, mkl, smooth_losses, peers, hard_cases, sparse_sweep, million, mkl_large),
         *(components, paths, start_up, reliability),
     )
 }
