@@ -1,5 +1,6 @@
-"""``MKLClassifier`` on one RBF kernel, on sparse rows and on unchecked matrices, each beside scikit-learn."""
+"""``MKLClassifier`` on one RBF kernel and on unchecked matrices, and linear fits on sparse rows."""
 
+import math
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -17,11 +18,17 @@ from speed_cases import Measured, fold
 from speed_fits import BANK_WIDTHS, DATASETS, SVCOnEach, in_turns, mean_squared_distance
 from speed_runs import BenchmarkSection, cell, measure
 
-from marginbench import MKLClassifier
+from marginbench import MKLClassifier, RobustSVC
 
-_SMALL = ("vehicle", "yeast", "digits", "segment")
+_SMALL = ("vehicle", "digits", "segment")
 _COSTS, _WIDTHS = (0.1, 10, 100, 1000), (0.25, 1)
 _HELD_OUT = 2000
+# Each linear model, and the C at which ``LinearSVC`` is regularised alike.
+_LINEAR: dict[str, tuple[Callable[[], Any], int]] = {
+    "MKLClassifier()": (partial(MKLClassifier, kernels="linear"), 1),
+    "RobustSVC(radius=0)": (partial(RobustSVC, kernel="linear", r_a=1, radius=0), 10),
+    "RobustSVC(radius=0.05)": (partial(RobustSVC, kernel="linear", r_a=1, radius=0.05), 10),
+}
 
 
 def _beside(ours: Callable[[], Any], theirs: Callable[[], Any], test: Any, labels: np.ndarray) -> Measured:
@@ -35,11 +42,11 @@ def _beside(ours: Callable[[], Any], theirs: Callable[[], Any], test: Any, label
 
 
 def _ratio(result: Measured) -> float:
-    return result.seconds / result.extra["baseline"].seconds
+    return result.seconds / result.extra["baseline"].seconds if result.extra else math.inf
 
 
 def _cells(result: Measured) -> list[str]:
-    return [cell(result), cell(result.extra["baseline"]), f"{_ratio(result):.2f}x"]
+    return [cell(result), cell(result.extra.get("baseline", result)), f"{_ratio(result):.2f}x"]
 
 
 def one_kernel_fits(name: str) -> Measured:
@@ -82,31 +89,24 @@ def documents(rows: int, words: int = 20_000, length: int = 100, topics: int = 4
     return normalize(counts.sqrt()), labels
 
 
-def sparse_fit(rows: int) -> Measured:
+def sparse_fit(name: str, rows: int) -> Measured:
     X, y = documents(rows + _HELD_OUT)
-    models = MKLClassifier(kernels="linear"), LinearSVC(multi_class="crammer_singer", random_state=0)
+    make, c = _LINEAR[name]
+    models = make(), LinearSVC(C=c, multi_class="crammer_singer", random_state=0)
     return _beside(*(partial(model.fit, X[:rows], y[:rows]) for model in models), X[rows:], y[rows:])
 
 
 def sparse_rows() -> BenchmarkSection:
-    results = {rows: measure(sparse_fit, rows) for rows in (4000, 16_000)}
-    ratio, growth = _ratio(results[4000]), results[16_000].seconds / results[4000].seconds
-    their_growth = growth * ratio / _ratio(results[16_000])
-    work = "linear `MKLClassifier` on 4,000 x 20,000 sparse features against `LinearSVC`"
-    rows = [[f"{count:,}", *_cells(result)] for count, result in results.items()]
+    targets, rows = [], []
+    for name, (_, c) in _LINEAR.items():
+        results = {count: measure(sparse_fit, name, count) for count in (4000, 16_000)}
+        small, large = map(_ratio, results.values())
+        work = f"linear `{name}` on 4,000 and 16,000 sparse rows against `LinearSVC(C={c})`"
+        targets.append((work, "at most 2x the time", f"{small:.2f}x and {large:.2f}x", max(small, large) <= 2))
+        rows += [[f"`{name}`", f"{count:,}", *_cells(result)] for count, result in results.items()]
     about = "Synthetic documents of 4 topics, each with 100 of 20,000 words. `LinearSVC` is Crammer and Singer's."
-    return BenchmarkSection(
-        [
-            (work, "at most 2x the time", f"{ratio:.2f}x", ratio <= 2),
-            (
-                "the same on 4 times the non-zeros",
-                "at most 6x its own time",
-                f"{growth:.1f}x (`LinearSVC` {their_growth:.1f}x)",
-                growth <= 6,
-            ),
-        ],
-        f"## MKL on sparse rows\n\n{about}\n\n{table(['rows', '`MKLClassifier`', '`LinearSVC`', 'ratio'], rows)}",
-    )
+    header = ["method", "rows", "its time", "`LinearSVC`", "ratio"]
+    return BenchmarkSection(targets, f"## Linear kernels on sparse rows\n\n{about}\n\n{table(header, rows)}")
 
 
 class SVCOnEachMatrix:

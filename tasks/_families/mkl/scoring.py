@@ -13,7 +13,7 @@ def pair_distances(problem: MKLProblem, model: MKLModel) -> Floats:
     """
     weights = model.kernel_weights.sum(keepdims=True) if len(problem.kernels) == 1 else model.kernel_weights
     coef = np.asarray(model.dual_coef, dtype=np.float64)
-    scores = np.einsum("k,kiu->iu", weights, problem.kernels.products(coef))
+    scores = problem.kernels.weighted_product(weights, coef)
     # Subtracting before multiplying keeps the digits of a small distance between long vectors.
     squares = [np.einsum("iu,iu->u", coef - coef[:, [j]], scores - scores[:, [j]]) for j in range(problem.n_classes)]
     return np.sqrt(np.maximum(squares, 0))
