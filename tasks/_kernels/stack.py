@@ -120,8 +120,8 @@ class DenseStack(KernelStack):
         used, (order, width) = np.flatnonzero(weights).tolist(), coef.shape
         out, n_batches = np.zeros((len(used), width, order)), np.count_nonzero(coef) // _BATCH + width
         columns, rows = np.zeros(n_batches, np.uintp), np.zeros((n_batches, _BATCH), np.uintp)
-        factors, places = np.zeros((n_batches, _BATCH)), np.zeros((2, width), np.intp)
-        count = _batch(np.ascontiguousarray(coef.T, dtype=np.float64), *places, columns, rows, factors)
+        factors, (open_batch, filled) = np.zeros((n_batches, _BATCH)), np.zeros((2, width), np.intp)
+        count = _batch(np.ascontiguousarray(coef.T, dtype=np.float64), open_batch, filled, columns, rows, factors)
 
         def add(task: tuple[int, slice]) -> None:
             layer, strip = task

@@ -75,11 +75,11 @@ class ActiveSet:
         self._point = point._replace(gradient=gradient, penalty=PENALTY_FACTOR * point.penalty)
         # An odd width keeps a column's values apart in the processor's cache.
         factor = np.empty((capacity, capacity | 1))
-        self._face = _Face(*np.empty((3, capacity), np.uintp), factor, *np.empty((2, capacity)))
+        examples, raised, lowered = np.empty((3, capacity), np.uintp)
+        self._face = _Face(examples, raised, lowered, factor, np.empty(capacity), np.empty(capacity))
         size, joined = len(matrix), np.empty(gradient.shape, bool)
-        self._prices = _Prices(
-            np.empty(size), *np.empty((2, size), np.uintp), joined, point.alpha.copy(), np.zeros(size)
-        )
+        entering, pivots = np.empty((2, size), np.uintp)
+        self._prices = _Prices(np.empty(size), entering, pivots, joined, point.alpha.copy(), np.zeros(size))
         self._matrix, self._size, self.full = matrix, 0, False
 
     def run(self, accuracy: float) -> bool:
@@ -224,7 +224,7 @@ def _take_steps(alpha: Floats, upper: Floats, face: _Face, pivot_moves: Floats, 
         i, loosest, total = blocked, blocked_class, 0.0
         alpha[blocked_class, i] = upper[blocked_class, i]
         for u in range(np.uintp(alpha.shape[0])):
-            loosest = u if upper[u, i] - alpha[u, i] > upper[loosest, i] - alpha[loosest, i] else loosest
+            loosest = np.uintp(u) if upper[u, i] - alpha[u, i] > upper[loosest, i] - alpha[loosest, i] else loosest
         for u in range(np.uintp(alpha.shape[0])):
             total += alpha[u, i] * (u != loosest)
         alpha[loosest, i] = min(-total, upper[loosest, i])

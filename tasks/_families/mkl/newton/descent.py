@@ -4,6 +4,8 @@ It keeps the change of the gradient in single precision, which halves what a ste
 alpha stays in double precision, and each pass starts from an exact gradient.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -57,7 +59,7 @@ class CoordinateDescent:
         stiffness = point.curvatures * (point.upper > 0)
         base = (point.gradient - stiffness * point.alpha - point.mean_scores[:, None]).T.copy()
         diagonal = kernel.diagonal[examples] + point.penalty
-        self._arguments = (
+        self._arguments: tuple[Any, ...] = (
             *(matrix, *rows, row_means, diagonal),
             *(base, point.labels, point.upper.max(axis=0), point.curvatures, point.penalty),
             *(self._state, self._last_state, self._change, np.empty(n_classes, np.uintp), *np.empty((4, n_classes))),
@@ -78,7 +80,8 @@ class CoordinateDescent:
             self.epochs += 1
             self._seed, totals = shuffle(order, self._seed), (0.0,) * 5
             for part in parts:
-                totals = _visit(*self._arguments, part, *totals)
+                arguments: tuple[Any, ...] = (*self._arguments, part, *totals)
+                totals = _visit(*arguments)
             own_sum, gap, own_gap, own_violation, agreement = totals
             self._streak = self._streak + 1 if agreement >= 0 else 0
             # The multipliers' step enters the last state too, so it gets no momentum, with which it can diverge.
@@ -125,7 +128,7 @@ def _visit(
     upper: Floats,
     order: NDArray[np.uintp],
     *totals: float,
-) -> tuple[float, ...]:
+) -> tuple[float, float, float, float, float]:
     """Minimise over each of those examples' entries in turn, and return the ``totals`` with theirs added.
 
     With a ``matrix``, ``change`` is that of the gradient. With features in CSR format it is that of the classes' weight
@@ -211,7 +214,7 @@ def _project(count: np.uintp, target: Floats, steps: Floats, upper: Floats) -> N
     for j in range(count):
         value = target[j] - level * steps[j]
         if upper[j] - value > most_slack:
-            most_slack, loosest = upper[j] - value, j
+            most_slack, loosest = upper[j] - value, np.uintp(j)
         target[j] = min(value, upper[j])
     target[loosest] = 0.0
     for j in range(count):

@@ -46,7 +46,7 @@ class DualQuadratic(NamedTuple):
 
     def on(self, examples: Ints) -> "DualQuadratic":
         """The quadratic on that working set, with the other examples fixed."""
-        tables = self.alpha, self.gradient, self.upper, self.labels, self.curvatures
+        tables: list[np.ndarray] = [self.alpha, self.gradient, self.upper, self.labels, self.curvatures]
         alpha, gradient, upper, labels, curvatures = (table.take(examples, axis=-1) for table in tables)
         outside = max(self.own_sum() - float(np.abs(alpha).sum()) / 2, 0.0)
         shared = self.imbalance, self.mean_scores, self.penalty

@@ -67,7 +67,7 @@ def choose_working_set(check: OptimalityCheck, previous: Ints, most: int, seed: 
     violations, known = check.violations, check.free.copy()
     known[previous] = True
     wanted = violations >= min(-_NEAR_VIOLATION, violations.max())
-    n_known = np.count_nonzero(wanted & known)
+    n_known = int(np.count_nonzero(wanted & known))
     size = n_known + max(_ALLOWANCE, n_known)
     if np.count_nonzero(wanted) <= min(size, most):
         return WorkingSetChoice(np.flatnonzero(wanted), growing=False, trimmed=False)

@@ -27,7 +27,7 @@ _MAX_PASSES = 500
 _PROGRESS_RATIO = 0.9
 _MAX_IDLE_PASSES, _MAX_IDLE_PASSES_TRIMMED = 8, 24
 # A working set is solved to this share of the accuracy, which leaves the rest for the examples outside it.
-_WORKING_SET_SHARE_OF_ACCURACY = 0.7
+_WORKING_SET_SHARE_OF_ACCURACY = 0.4
 # A pass need not reduce the error below the first share while violating examples are left out, since its optimum will
 # move. It cannot be trusted to go below the second, in single precision.
 _ROUGH_ERROR_RATIO, _LEAST_ERROR_RATIO = 0.1, 1e-5
