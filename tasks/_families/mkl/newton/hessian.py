@@ -15,7 +15,8 @@ from marginbench.tasks._kernels.pairwise import slices
 # This share of the diagonal makes a singular kernel definite.
 _RIDGE_SHARE = 1e-9
 # A rough Hessian is enough for a Newton step, and takes this many iterations of conjugate gradients.
-_ITERATIONS = 4
+# It takes more where it stands in for an exact one.
+_ITERATIONS, _CAREFUL_ITERATIONS = 4, 20
 # Eigenvalues below this share of the largest come from moves that are linearly dependent, in single precision.
 _LEAST_EIGENVALUE_SHARE = 5e-5
 # The columns of the kernel that one thread multiplies at a time.
@@ -39,7 +40,8 @@ def inverse_form(
     if exact and unknowns <= MAX_UNKNOWNS and 3 * vectors.itemsize * unknowns**2 <= budget:
         root = _factored_root(point, kernel.matrix(examples, np.float64), vectors)
     if root is None:
-        root = _rough_root(point, kernel.matrix(examples, np.float32, point.penalty), vectors)
+        iterations = _CAREFUL_ITERATIONS if exact else _ITERATIONS
+        root = _rough_root(point, kernel.matrix(examples, np.float32, point.penalty), vectors, iterations)
     return root.T @ root
 
 
@@ -71,7 +73,7 @@ def _factored_root(point: DualQuadratic, matrix: Floats, vectors: Floats) -> Flo
     return None if failed else lapack.dtrtrs(factor, along.T, lower=1)[0]
 
 
-def _rough_root(point: DualQuadratic, matrix: np.ndarray, vectors: Floats) -> Floats:
+def _rough_root(point: DualQuadratic, matrix: np.ndarray, vectors: Floats, iterations: int) -> Floats:
     """About a root of the form, by conjugate gradients in single precision. ``matrix`` is in units of the penalty."""
     loose = (point.alpha < point.upper).astype(np.float32)
     stiffness = (point.curvatures * (point.upper > 0) / point.penalty).astype(np.float32)
@@ -90,7 +92,7 @@ def _rough_root(point: DualQuadratic, matrix: np.ndarray, vectors: Floats) -> Fl
     first = (vectors / size).astype(np.float32).reshape(len(vectors), -1)
     residuals, directions, moves = first.copy(), first.copy(), np.zeros_like(first)
     squares = np.vecdot(residuals, residuals)
-    for _ in range(_ITERATIONS):
+    for _ in range(iterations):
         products = multiply(directions)
         steps = _ratios(squares, np.vecdot(directions, products))
         moves += steps * directions
