@@ -135,7 +135,8 @@ def reliability() -> BenchmarkSection:
     return BenchmarkSection(
         [("solves that end `solved`", "99.5%, none falsely", measured, solved.mean() >= 0.995 and not false)],
         "## Reliability\n\nThe sweep [reliability.yaml](benchmarks/reliability.yaml): every shipped dataset, cut to "
-        "400 rows, on components and on the whole kernel, with C from 1e-3 to 1e4, nu from 0.001 to 0.99, radii from 0 to one that fuses every pair, and "
+        "400 rows, on components and on the whole kernel, "
+        "with C from 1e-3 to 1e4, nu from 0.001 to 0.99, radii from 0 to one that fuses every pair, and "
         "near-singular kernels; with and without class weights; and on 100 classes, and with 30% wrong labels. "
         "A claim is false if another solve of the same problem beats it by more than "
         "`tol`.\n\n" + table(["solver", "loss", "tol", *counts.columns], lines),
