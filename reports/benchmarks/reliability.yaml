@@ -35,6 +35,7 @@ per_formulation:
   mkl_newton:
     kernels:
       - rbf_bank
+      - rbf
       - {name: near_singular, kernels: [linear, linear, {type: rbf, kappa: 100000}]}
 class_weight: [null, balanced]
 loss: [hinge, squared_hinge, logistic]

@@ -117,14 +117,18 @@ def start_up() -> BenchmarkSection:
     )
 
 
-def reliability() -> BenchmarkSection:
+def _rows_of(sweep: str) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "marginbench", "run", str(HERE / "reliability.yaml"), f"output='{folder}'"]
+        command = [sys.executable, "-m", "marginbench", "run", str(HERE / sweep), f"output='{folder}'"]
         subprocess.run(command, stdout=sys.stderr, check=False)
-        rows = pd.read_csv(Path(folder, "results.csv"))
+        return pd.read_csv(Path(folder, "results.csv"))
+
+
+def reliability() -> BenchmarkSection:
+    rows = pd.concat(map(_rows_of, ("reliability.yaml", "reliability_routes.yaml")), ignore_index=True)
     # Every objective is some model's, so none can be below the optimum.
     best = rows.groupby("problem")["objective"].transform("min")
-    solved = rows["status"] == "solved"
+    solved = rows["status"].isin(["solved", "infeasible"])
     false = int((solved & (rows["objective"] - best > rows["tol"] * rows["objective"])).sum())
     counts = pd.crosstab([rows["formulation"], rows["loss"].fillna("hinge"), rows["tol"]], rows["status"])
     lines = [
@@ -133,11 +137,19 @@ def reliability() -> BenchmarkSection:
     ]
     measured = f"{solved.mean():.2%} of {len(rows):,}, {false} false"
     return BenchmarkSection(
-        [("solves that end `solved`", "99.5%, none falsely", measured, solved.mean() >= 0.995 and not false)],
+        [
+            (
+                "solves that end `solved`, or prove a hard margin `infeasible`",
+                "99.5%, none falsely",
+                measured,
+                solved.mean() >= 0.995 and not false,
+            )
+        ],
         "## Reliability\n\nThe sweep [reliability.yaml](benchmarks/reliability.yaml): every shipped dataset, cut to "
         "400 rows, on components and on the whole kernel, "
         "with C from 1e-3 to 1e4, nu from 0.001 to 0.99, radii from 0 to one that fuses every pair, and "
         "near-singular kernels; with and without class weights; and on 100 classes, and with 30% wrong labels. "
+        "[reliability_routes.yaml](benchmarks/reliability_routes.yaml) adds 1,600 rows, sparse rows and hard margins. "
         "A claim is false if another solve of the same problem beats it by more than "
         "`tol`.\n\n" + table(["solver", "loss", "tol", *counts.columns], lines),
     )

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import yaml
+from documents import documents
 from page import seconds, table
-from scipy import sparse
 from sklearn.datasets import dump_svmlight_file, make_blobs
-from sklearn.preprocessing import minmax_scale, normalize
+from sklearn.preprocessing import minmax_scale
 from speed_cases import Measured, fold
 from speed_fits import BANK_WIDTHS, SVCOnEach
 from speed_runs import BenchmarkSection, cell, measure
@@ -122,7 +122,7 @@ def mkl_large() -> BenchmarkSection:
 def sparse_sweep() -> BenchmarkSection:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        _write_documents(folder / "words.svm")
+        dump_svmlight_file(*documents(20_000, 50_000), str(folder / "words.svm"), zero_based=False)
         (folder / "sweep.yaml").write_text(yaml.safe_dump({**_SPARSE_SWEEP, "output": str(folder / "out")}))
         driver_mb = float(subprocess.check_output([sys.executable, "-c", _DRIVER, folder / "sweep.yaml"]).split()[-1])
         results = pd.read_csv(folder / "out" / "results.csv")
@@ -166,16 +166,6 @@ from marginbench.tasks._worker import host
 marginbench.run(sys.argv[1])
 print(host.peak())
 """
-
-
-def _write_documents(path: Path, rows: int = 20_000, words: int = 50_000, length: int = 100, topics: int = 4) -> None:
-    """Words follow Zipf's law, and a tenth of a document's come from its topic's own order of them."""
-    random, labels = np.random.default_rng(0), np.arange(rows) % topics
-    ranks = (words ** random.random((rows, length))).astype(int) - 1
-    orders = np.array([random.permutation(words) for _ in range(topics)])
-    columns = np.where(random.random(ranks.shape) < 0.1, orders[labels[:, None], ranks], words - 1 - ranks)
-    counts = sparse.csr_matrix((np.ones(columns.size), (np.repeat(np.arange(rows), length), columns.ravel())))
-    dump_svmlight_file(normalize(counts.sqrt()), labels, str(path), zero_based=False)
 
 
 def _row(data: str, method: str, result: Measured) -> list[str]:

@@ -8,11 +8,10 @@ from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
+from documents import documents
 from page import table
-from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import euclidean_distances
-from sklearn.preprocessing import normalize
 from sklearn.svm import SVC, LinearSVC
 from speed_cases import Measured, fold
 from speed_fits import BANK_WIDTHS, DATASETS, SVCOnEach, in_turns, mean_squared_distance
@@ -77,16 +76,6 @@ def one_kernel() -> BenchmarkSection:
         [(work, "at most 2x the time", f"{ratio:.2f}x", ratio <= 2)],
         f"## MKL on one kernel\n\n{about}\n\n{table(['width', 'C', *_SMALL], rows)}",
     )
-
-
-def documents(rows: int, words: int = 20_000, length: int = 100, topics: int = 4) -> tuple[Any, np.ndarray]:
-    """Words follow Zipf's law, and a tenth of a document's come from its topic's own order of them."""
-    random, labels = np.random.default_rng(0), np.arange(rows) % topics
-    ranks = (words ** random.random((rows, length))).astype(int) - 1
-    orders = np.array([random.permutation(words) for _ in range(topics)])
-    columns = np.where(random.random(ranks.shape) < 0.1, orders[labels[:, None], ranks], words - 1 - ranks)
-    counts = sparse.csr_matrix((np.ones(columns.size), (np.repeat(np.arange(rows), length), columns.ravel())))
-    return normalize(counts.sqrt()), labels
 
 
 def sparse_fit(name: str, rows: int) -> Measured:

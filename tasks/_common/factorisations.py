@@ -6,7 +6,7 @@ Each reads only the lower triangle of a matrix in Fortran's order, which is the 
 """
 
 import ctypes
-from concurrent.futures import ThreadPoolExecutor
+from threading import Thread
 
 import numpy as np
 from numba.extending import get_cython_function_address
@@ -40,13 +40,12 @@ def _call(routine: str, matrix: np.ndarray, *arguments: bytes | int | np.ndarray
     address = get_cython_function_address("scipy.linalg.cython_lapack", routine)
     function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(arrays))(address)
 
-    def call() -> int:
+    def call() -> None:
         function(*(array.ctypes.data for array in arrays))
-        return int(arrays[-1])
 
     if len(matrix) < _LEAST_WAITED_ORDER:
-        return call()
-    pool = ThreadPoolExecutor(1)
-    future = pool.submit(call)
-    pool.shutdown(wait=False)
-    return future.result()
+        call()
+    else:
+        (thread := Thread(target=call)).start()  # not a daemon, since BLAS can hang if Python exits beneath it
+        thread.join()
+    return int(arrays[-1])

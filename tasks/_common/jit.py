@@ -112,12 +112,6 @@ def observe_compiling(observer: Callable[[bool], AbstractContextManager[None]]) 
     _observer = observer
 
 
-def thread_parts(count: int, work: float | np.integer) -> list[slice]:
-    """Slices of ``count`` equal tasks, one for each thread that ``in_threads`` would use for so much ``work``."""
-    threads = _threads(count, work)
-    return [slice(count * part // threads, count * (part + 1) // threads) for part in range(threads)]
-
-
 def _threads(parts: int, work: float | np.integer) -> int:
     if work < _THREADED_WORK:
         return 1

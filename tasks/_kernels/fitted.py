@@ -35,8 +35,8 @@ class Components:
     support: Ints | None = None
 
     def __init__(self, gram: Gram, projection: eigen.Projection) -> None:
-        self._gram, self.support = gram, projection.support
-        self.count = projection.train.shape[1]
+        self._gram, self.count = gram, projection.train.shape[1]
+        self.support = projection.support if self.count else None
         self.train = projection.train if self.count else np.zeros((gram.order, 1))
         self.coef = projection.coef if self.count else np.zeros((gram.order, 1))
         self.r_t = projection.r_t

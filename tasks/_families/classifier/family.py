@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from marginbench.tasks._common import memory
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import InputError
@@ -165,7 +166,10 @@ class BaselineFamily(ClassifierFamily):
 
     def evaluate(self, built: BuiltProblem[ClassifierProblem], predictor: SVCPredictor, test: HeldOutSet) -> Evaluation:
         kernels, examples = predictor.kernels, test.examples
-        kernel = cached(kernels, examples, lambda: kernels.mean_cross(examples), _TEST_KERNELS.setdefault(kernels, {}))
+        shared = _TEST_KERNELS.setdefault(kernels, {})
+        kernel = cached(kernels, examples, lambda: kernels.mean_cross(examples), shared)
+        if not memory.may_store(kernel.nbytes):
+            shared.clear()
         predicted, scores = predictor.classes_and_scores(kernel)
         return Evaluation(built=built, predictor=predictor, test=test, predicted=predicted, scores=scores)
 

@@ -4,6 +4,7 @@ It shares no code with the solvers. docs/robust.md defines P, D and the matrix G
 G = 0, which proves that a hard-margin problem has no solution.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,17 @@ from marginbench.tasks._families.robust.problem import RobustModel, RobustMultip
 RAY_TOLERANCE = 1e-7
 
 
-def certify(problem: RobustProblem, solution: RobustSolution, tol: float) -> Certificate:
-    """Judge a solution. One of the wrong type or shape raises InputError; one with NaN or infinity is an ``error``."""
+# From the signed multipliers, the squared norm of their part of G, where the features are only components.
+WholeSquare = Callable[[Floats], float]
+
+
+def certify(
+    problem: RobustProblem, solution: RobustSolution, tol: float, whole: WholeSquare | None = None
+) -> Certificate:
+    """Judge a solution. One of the wrong type or shape raises InputError; one with NaN or infinity is an ``error``.
+
+    With ``whole``, the bound holds for the whole kernel, whatever the features leave out of it.
+    """
     try:
         model = None if solution.model is None else _checked_model(problem, solution.model)
         multipliers = None if solution.multipliers is None else _checked_multipliers(problem, solution.multipliers)
@@ -28,11 +38,11 @@ def certify(problem: RobustProblem, solution: RobustSolution, tol: float) -> Cer
         return Certificate(status=Status.ERROR, message=str(error))
     with np.errstate(over="ignore", invalid="ignore"):
         if model is None:
-            return _judge_ray(problem, multipliers)
+            return _judge_ray(problem, multipliers, whole)
         objective = primal_objective(problem, model)
         if objective is None:
             return Certificate(status=Status.INACCURATE, message="the model does not separate the classes, and nu is 1")
-        bound = None if multipliers is None else _dual_bound(problem, multipliers)
+        bound = None if multipliers is None else _dual_bound(problem, multipliers, whole)
     if not np.isfinite([objective, bound or 0.0]).all():
         return Certificate(status=Status.ERROR, message="the solver's values are so large that the objective overflows")
     return Certificate.from_bounds(objective, bound, tol)
@@ -59,9 +69,9 @@ def primal_objective(problem: RobustProblem, model: RobustModel) -> float | None
     return float(regulariser + (1 - problem.nu) * (problem.sample_weight @ np.maximum(1 - margins, 0)).sum())
 
 
-def _dual_bound(problem: RobustProblem, multipliers: RobustMultipliers) -> float:
+def _dual_bound(problem: RobustProblem, multipliers: RobustMultipliers, whole: WholeSquare | None) -> float:
     """The dual bound D = sum(alpha) - |G|^2 / (2 nu (K + 1))."""
-    alpha_sum, gradient_norm = _repaired_terms(problem, multipliers)
+    alpha_sum, gradient_norm = _repaired_terms(problem, multipliers, whole)
     return alpha_sum - gradient_norm**2 / (2 * problem.nu * (problem.n_classes + 1))
 
 
@@ -79,7 +89,9 @@ def signed_multipliers(labels: Ints, alpha: Floats) -> Floats:
     return np.eye(alpha.shape[1])[labels] * alpha.sum(axis=1, keepdims=True) - alpha
 
 
-def _repaired_terms(problem: RobustProblem, multipliers: RobustMultipliers) -> tuple[float, float]:
+def _repaired_terms(
+    problem: RobustProblem, multipliers: RobustMultipliers, whole: WholeSquare | None
+) -> tuple[float, float]:
     """sum(alpha) and |G| of the multipliers after they are repaired, since only feasible ones give a bound."""
     alpha, eye = feasible_alpha(problem, multipliers.alpha), np.eye(problem.n_classes)
 
@@ -91,12 +103,14 @@ def _repaired_terms(problem: RobustProblem, multipliers: RobustMultipliers) -> t
     shrinkage = np.divide(max_norms, norms, out=np.ones_like(norms), where=norms > max_norms)
     vectors = multipliers.pair_vectors * shrinkage[:, None]
 
-    gradient = signed_multipliers(problem.labels, alpha).T @ problem.features
-    gradient += (eye[first] - eye[second]).T @ vectors
-    return float(alpha.sum()), float(np.linalg.norm(gradient))
+    signed = signed_multipliers(problem.labels, alpha)
+    sums = signed.T @ problem.features
+    gradient = sums + (eye[first] - eye[second]).T @ vectors
+    left_out = abs(whole(signed) - np.vdot(sums, sums)) if whole else 0.0  # if negative, it shows the rounding
+    return float(alpha.sum()), float(np.sqrt(np.vdot(gradient, gradient) + left_out))
 
 
-def _judge_ray(problem: RobustProblem, ray: RobustMultipliers | None) -> Certificate:
+def _judge_ray(problem: RobustProblem, ray: RobustMultipliers | None, whole: WholeSquare | None) -> Certificate:
     """Judge a solver's claim that the problem has no solution.
 
     Every hard-margin model W has sum(alpha) <= |G| |W|. So if sum(alpha) > 0 and G = 0, there is no such model.
@@ -110,7 +124,7 @@ def _judge_ray(problem: RobustProblem, ray: RobustMultipliers | None) -> Certifi
     # Only the direction counts, and at a tiny scale |G|^2 would underflow to a false proof.
     scale = ray.alpha.max() if ray.alpha.max() > 0 else 1.0
     scaled_ray = RobustMultipliers(alpha=ray.alpha / scale, pair_vectors=ray.pair_vectors / scale)
-    alpha_sum, gradient_norm = _repaired_terms(problem, scaled_ray)
+    alpha_sum, gradient_norm = _repaired_terms(problem, scaled_ray, whole)
     spread = np.linalg.norm(problem.features - problem.features.mean(axis=0), axis=1).max()
     rounding = np.finfo(float).eps * problem.n_classes * np.linalg.norm(problem.features, axis=1).max()
     # The first test refuses multipliers of which the repair has left next to nothing.

@@ -30,6 +30,7 @@ from marginbench.tasks._families.robust.whole_kernel import (
     as_stated,
 )
 from marginbench.tasks._kernels.fitted import Components
+from marginbench.tasks._kernels.gram import Gram
 from marginbench.tasks._kernels.on_demand import GramStack
 from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._worst_case.bracket import AttackTarget
@@ -66,7 +67,8 @@ class RobustFamily(CertifiedFamily[AnyRobustProblem]):
     measures = (FUSED_PAIRS, TIED, NEVER_PREDICTED)
 
     def certify(self, problem: AnyRobustProblem, solution: RobustSolution, tol: float) -> Certificate:
-        return certificate.certify(as_stated(problem, solution.model), solution, tol)
+        whole = problem.square if isinstance(problem, WholeKernelProblem) else None
+        return certificate.certify(as_stated(problem, solution.model), solution, tol, whole)
 
     def canonical(
         self, problem: AnyRobustProblem, model: RobustModel, objective: float, tol: float
@@ -91,7 +93,8 @@ class RobustFamily(CertifiedFamily[AnyRobustProblem]):
         }
         if (components := _components(method, training)) is None:
             whole = WholeKernelProblem(kernels=training.kernels, examples=_whole_kernel(training), **shared)
-            return BuiltProblem(method=method, training=training, problem=whole, basis=Untruncated())
+            basis = whole.examples if isinstance(whole.examples, Components) else Untruncated()
+            return BuiltProblem(method=method, training=training, problem=whole, basis=basis)
         # Components that were fitted on the clean examples have yet to see the noisy ones.
         from_clean = method[axis.COMPONENTS_FROM] == "clean"
         features = components.transform(training.examples) if from_clean else components.train
@@ -160,25 +163,26 @@ def _components(method: Method, training: TrainingSet) -> Components | None:
     (r_a, count), exact = method.truncation, method[axis.EIGEN_SOLVER] == "exact"
     gram, from_clean = training.kernels.gram, method[axis.COMPONENTS_FROM] == "clean"
     if r_a == 1 and count is None and method.formulation.whole_kernel and not from_clean:
-        if all(member.raw.is_linear and not member.cosine for member in gram.members):
-            features = [member.raw.train for member in gram.members]
-            if not isinstance(features[0], np.ndarray) or sum(each.shape[1] for each in features) >= gram.order:
-                return None
-        elif exact or gram.order <= _MOST_WHOLE_KERNEL_ROWS:
+        if exact or gram.order <= _MOST_WHOLE_KERNEL_ROWS or _is_linear(gram):
             return None
-        else:
-            count = max(int(_COMPONENT_VALUES / gram.order), _FEWEST_COMPONENTS)
+        count = max(int(_COMPONENT_VALUES / gram.order), _FEWEST_COMPONENTS)
     return training.kernels.components(r_a, count, exact=exact)
 
 
-def _whole_kernel(training: TrainingSet) -> KernelRows | sparse.csr_array:
+def _whole_kernel(training: TrainingSet) -> KernelRows | sparse.csr_array | Components:
     gram = training.kernels.gram
     if (stack := GramStack.of(gram)) and (rows := stack.sparse_features(gram.uniform)) is not None:
         return rows
+    if _is_linear(gram) and sum(member.raw.train.shape[1] for member in gram.members) < gram.order:
+        return training.kernels.components(1.0)
     # A scaling sweep keeps the kernel out of the solve's time at every size that it can.
     wanted = gram.order <= _MOST_STORED_ROWS or training.timed
     stored = wanted and memory.may_store(memory.FLOAT_BYTES * gram.order**2)
     return KernelRows(gram, training.kernels.truncated(1.0).mean_train() if stored else None)
+
+
+def _is_linear(gram: Gram) -> bool:
+    return all(member.spec.type == "linear" and not member.cosine for member in gram.members)
 
 
 ROBUST = RobustFamily()

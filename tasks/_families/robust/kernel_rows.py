@@ -50,6 +50,8 @@ class KernelRows:
         """Where those examples' rows are kept, computing any that are new; None if there is no room for them."""
         new = examples[self._places[examples] < 0]
         if (count := self._count + len(new)) > len(self._kept):
+            self._kept = np.empty((0, self.gram.order))  # later requests would seldom fit either
+            self._places[:], self._count = -1, 0
             return None
         if len(new):
             self.gram.block(self.gram.uniform, new, slice(None), out=self._kept[self._count : count])

@@ -78,7 +78,9 @@ def _check_problem(problem: AnyRobustProblem) -> None:
 
 
 def _width(problem: AnyRobustProblem) -> int:
-    return problem.features.shape[1] if isinstance(problem, RobustProblem) else 0
+    if isinstance(problem, RobustProblem):
+        return problem.features.shape[1]
+    return problem.examples.count if isinstance(problem.examples, Components) else 0
 
 
 def _bytes(problem: AnyRobustProblem, floats_per_constraint: int) -> int:
@@ -98,12 +100,16 @@ def _if_usable(earlier: RobustSolution | None, problem: AnyRobustProblem) -> Rob
 def _attempts(problem: AnyRobustProblem, start: RobustSolution | None, tol: float) -> Iterator[Attempt]:
     """From the quickest method to the most reliable."""
     if isinstance(problem, WholeKernelProblem):
-        yield ascent_attempt(problem, start, tol, np.inf)
+        if not isinstance(problem.examples, Components):
+            yield ascent_attempt(problem, start, tol, np.inf)
+            start = None
         try:
-            components = problem.kernels.components(1.0)
+            components = (
+                problem.examples if isinstance(problem.examples, Components) else problem.kernels.components(1.0)
+            )
         except TooLargeError:
             return
-        for attempt in _attempts(problem.on(components.train), None, tol):
+        for attempt in _attempts(problem.on(components.train), start, tol):
             yield (_on_whole_kernel(each, components) for each in attempt)
         return
     path_fits = _bytes(problem, _PATH_FLOATS_PER_CONSTRAINT) <= memory.limit()
@@ -127,6 +133,7 @@ def _certified_answer(problem: AnyRobustProblem, iterate: CandidateAnswer, tol: 
         answer = replace(iterate.solution(), model=None)
     else:
         return None
+    # What components leave out of a whole kernel is for the final verdict, since no further iterate could mend it.
     status = certify(as_stated(problem, answer.model), answer, tol).status
     return answer if status in (Status.SOLVED, Status.INFEASIBLE) else None
 

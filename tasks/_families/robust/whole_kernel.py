@@ -2,7 +2,7 @@
 
 A model and its multipliers are sums of the examples in feature space, at most 2K of them. On components that span
 those sums, the objective and the dual bound have the same values as on the whole kernel. So a solution is stated on
-such components, and is then certified and scored like any other.
+such components, and is scored like any other. The certificate adds to G whatever they leave out of it.
 """
 
 from dataclasses import dataclass, replace
@@ -27,11 +27,12 @@ class WholeKernelProblem:
     """A ``RobustProblem`` whose examples are the points of the mean kernel's feature space.
 
     Attributes:
-        examples: Their kernel; or for linear kernels on sparse features, rows that have it about some origin.
+        examples: Their kernel; or for linear kernels, sparse rows that have it about some origin, or all its components
+            if those are few.
     """
 
     kernels: FittedKernels
-    examples: KernelRows | sparse.csr_array
+    examples: KernelRows | sparse.csr_array | Components
     labels: Ints
     n_classes: int
     nu: float
@@ -49,14 +50,10 @@ class WholeKernelProblem:
         # The two are nearly the same, and their difference keeps the digits that tell them apart.
         parts = [signed_multipliers(self.labels[support], each[support]) for each in (alpha, repaired - alpha)]
         table = np.hstack([*parts, np.ones((len(support), 1))])
-        if isinstance(self.examples, KernelRows):
-            self.examples.add_product(support, table, products := np.zeros((table.shape[1], gram.order)))
-        else:
-            products = gram.product(gram.uniform, spread_rows(table, support, gram.order)).T
         # Each sum is taken about the support's mean, by the last column, and is scaled to coefficients of length 1.
         lengths = np.linalg.norm(table[:, :-1], axis=0)
         to_sums = np.vstack([np.eye(len(lengths)), -table[:, :-1].mean(axis=0)]) / np.where(lengths, lengths, 1)
-        sums, products = table @ to_sums, products.T @ to_sums
+        sums, products = table @ to_sums, self._product(support, table) @ to_sums
         inner = sums.T @ (products[support] - products[support].mean(axis=0))
         values, vectors = np.linalg.eigh((inner + inner.T) / 2)
         kept = values > _LEAST_EIGENVALUE * max(values[-1], 0)
@@ -65,6 +62,20 @@ class WholeKernelProblem:
             train=products @ to_basis, coef=sums @ to_basis, offset=np.zeros(kept.sum()), r_t=1.0, support=support
         )
         return Components(gram, projection)
+
+    def square(self, signed_alpha: Floats) -> float:
+        """The squared norm, on the kernel itself, of the examples' sums by balanced multipliers."""
+        support = np.flatnonzero(signed_alpha.any(axis=1))
+        products = self._product(support, signed_alpha[support])
+        return float(np.vdot(signed_alpha[support], (products - products.mean(axis=0))[support]))
+
+    def _product(self, rows: Ints, coef: Floats) -> Floats:
+        """Those columns of the kernel times ``coef``."""
+        gram = self.kernels.gram
+        if not isinstance(self.examples, KernelRows):
+            return gram.product(gram.uniform, spread_rows(coef, rows, gram.order))
+        self.examples.add_product(rows, coef, products := np.zeros((coef.shape[1], gram.order)))
+        return products.T
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

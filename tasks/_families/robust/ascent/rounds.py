@@ -32,6 +32,8 @@ _PENALTY, _URGENCY_GROWTH = 0.03, 3.0
 _FIRST_EXAMPLES = 256
 # A round ends when the violation has fallen to this share of its first value.
 _ROUND_GOAL = 0.1
+# The margin that an enlarged model has to spare, so that the certificate's rounding leaves it no loss.
+_SPARE_MARGIN = 1e-9
 # How often the directions are updated in a review.
 _TURNS = 3
 # The limit on a pair's coupling r / t, which is infinite where its classes have fused.
@@ -95,10 +97,9 @@ class CoordinateAscent:
         self._alpha, self._signed = np.zeros((2, size, classes))
         self._in_support, self._queue = np.zeros(size, dtype=bool), self._random.permutation(size)
         self._start, self._violation, self._cost, self._urgency = start, 0.0, 0.0, 1.0
-        if start is not None:
+        self._store(self._queue[:_FIRST_EXAMPLES], self._alpha[:_FIRST_EXAMPLES])
+        if start is not None and start[0].any():
             self._store(np.arange(size), np.clip(start[0], 0, costs[:, None]) * (1 - self._eye[labels]))
-        if not self._in_support.any():  # the origin is the mean of the support, and must be somewhere
-            self._in_support[self._queue[:_FIRST_EXAMPLES]] = True
 
     def rounds(self) -> Iterator[AscentIterate]:
         """Yield the start and each round's iterate, for as long as the caller reads them and they are finite."""
@@ -112,6 +113,8 @@ class CoordinateAscent:
         totals, signed = alpha @ np.ones(len(self._eye)), -alpha
         signed[np.arange(len(examples)), self._labels[examples]] = totals
         self._alpha[examples], self._signed[examples], self._in_support[examples] = alpha, signed, totals > 0
+        if not self._in_support.any():  # the origin is the mean of the support, and must be somewhere
+            self._in_support[examples] = True
 
     def _review(self, last: _Review | None, changed: Ints) -> _Review:
         """Move to the multipliers' frame, find every constraint's margin, and estimate the gap."""
@@ -132,9 +135,11 @@ class CoordinateAscent:
         loss, least_margin = review_constraints(examples, model, self._violation, movable, wanted)
         regulariser = np.vdot(weights, weights) / 2
         objective, bound = regulariser + loss, alpha.sum() - regulariser - intercept @ imbalance
-        if np.isinf(self._costs[0]) and least_margin > 0:  # the certificate scales a hard margin to 1
-            objective = regulariser / least_margin**2
-        # It also removes the imbalance from the multipliers, which costs about as much as it removes.
+        # At huge costs a margin just short of 1 outweighs all else, and the model is better enlarged until none is.
+        enlargement = (1 + _SPARE_MARGIN) / least_margin if least_margin > 0 else np.inf
+        enlargement = enlargement if enlargement**2 * regulariser < objective else 1.0
+        objective = objective if enlargement == 1 else enlargement**2 * regulariser
+        # The certificate removes the imbalance from the multipliers, which costs about as much as it removes.
         repair = np.abs(imbalance).sum() / 2
         stuck = last is not None and 2 * repair > max(objective - bound + repair, last.repair)
         self._urgency = _URGENCY_GROWTH * self._urgency if stuck else max(self._urgency / _URGENCY_GROWTH, 1)
@@ -144,8 +149,8 @@ class CoordinateAscent:
         iterate = AscentIterate(
             support=support,
             axes=frame.axes,
-            weights=weights.copy(),
-            intercept=intercept,
+            weights=enlargement * weights,
+            intercept=enlargement * intercept,
             alpha=alpha,
             pair_vectors=-state.ball_radii[:, None] * state.directions,
             gap=abs(float(1 - (bound - repair) / objective)),

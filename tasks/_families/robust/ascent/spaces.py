@@ -4,6 +4,7 @@ Dense features are their own coordinates. With sparse features or a kernel, the 
 the classes' *sums* v, which add up the examples by their signed multipliers. The best weights lie in that span.
 """
 
+import math
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -129,15 +130,14 @@ class SparseSpace(_SpanSpace):
 class KernelSpace(_SpanSpace):
     """The feature space of a mean kernel."""
 
-    most_examples = _MOST_KERNEL_EXAMPLES
-
     def __init__(self, kernel: KernelRows, classes: int) -> None:
         super().__init__(kernel.gram.diagonal(kernel.gram.uniform), classes)
+        # The block takes at most half as much memory as the kernel's rows may.
+        self.most_examples = min(_MOST_KERNEL_EXAMPLES, math.isqrt(int(memory.storable()) // memory.FLOAT_BYTES))
         self._kernel, self._block = kernel, np.empty(min(kernel.gram.order, self.most_examples) ** 2, np.float32)
 
     def remainders(self, examples: Ints) -> Remainders:
         count, coordinates = len(examples), self._coordinates.take(examples, axis=0).astype(np.float32).T
-        memory.require(self._block.itemsize * count**2, f"the kernel on {count:,} support vectors")
         block = self._block[: count**2].reshape(count, count)
         if count:
             self._kernel.fill_centred(examples, self._leans[examples], block)

@@ -65,7 +65,7 @@ class MarginConstraints:
 
     def cone_sums(self, values: Floats) -> Floats:
         """The sum of the values of each cone's constraints."""
-        return np.bincount(self._cones, values, len(self.first) + 1)[:-1]
+        return np.bincount(self._cones, values, len(self.first) + 1)[:-1].astype(float)
 
     def rival_sums(self, values: Floats, rows: Floats) -> Floats:
         """At [i, j], the sum of class i's ``rows``, each times the value of its constraint against class j."""

@@ -94,7 +94,9 @@ class PairBlockHessian:
         constraints, roots = self._constraints, self._constraints.table(np.sqrt(self._curvatures))
         members, design = constraints.members, constraints.design
         last, width, weights = len(members) - 1, design.shape[1], np.arange(design.shape[1] - 1)
-        cones = {pair: k for k, pair in enumerate(zip(constraints.first, constraints.second, strict=True))}
+        cones = {
+            pair: k for k, pair in enumerate(zip(constraints.first.tolist(), constraints.second.tolist(), strict=True))
+        }
         matrix = np.zeros((last, width, last, width))
         # The step is centred over the classes afterwards, so in these unknowns the regulariser's Hessian is I - 11'/K.
         matrix[:, weights, :, weights] = np.eye(last) - 1 / len(members)

@@ -127,9 +127,9 @@ def test_a_fit_starts_no_more_threads_than_its_quota_unless_told_to(tree, monkey
     tree("0::/", {"cpu.max": "150000 100000"})
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 32)
     monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
-    assert len(jit.thread_parts(100, work=1e9)) == 2
+    assert jit._threads(100, work=1e9) == 2
     monkeypatch.setenv("NUMBA_NUM_THREADS", "32")
-    assert len(jit.thread_parts(100, work=1e9)) == 32
+    assert jit._threads(100, work=1e9) == 32
 
 
 def test_a_solve_gets_the_least_of_its_shares_of_the_host_the_cgroup_and_the_worker(tree):

@@ -96,13 +96,14 @@ def test_fused_classes_are_exactly_equal(either_method, blobs):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_ascent_alone_reaches_the_interior_point_optimum(blobs, monkeypatch, seed):
     rng = np.random.default_rng(seed)
-    radii, weights = rng.choice([0, 0.3, 1]) * rng.random(60), rng.uniform(0.2, 3, 60)
+    radii, weights = rng.choice([0, 0.3, 3]) * rng.random(60), rng.uniform(0.2, 3, 60)
     problem = blobs(seed, examples=60, classes=rng.integers(2, 7), nu=0.5, radius=radii, sample_weight=weights)
     monkeypatch.setattr(tuned, "path_cost", lambda _: np.inf)
     alone = robust_ipm(problem, tol=1e-6)
     monkeypatch.setattr(tuned, "path_cost", lambda _: -1)
     path = robust_ipm(problem, tol=1e-6)
-    assert (alone.attempts, path.attempts) == (1, 2)
+    assert path.attempts == 2
+    assert alone.attempts == 1 or radii.max() > 1  # it can be slow where all the classes fuse
     assert objective(problem, alone, 1e-6) == pytest.approx(objective(problem, path, 1e-6), rel=2e-6)
 
 

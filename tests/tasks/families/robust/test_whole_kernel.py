@@ -6,18 +6,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.datasets import make_blobs
+from sklearn.datasets import load_digits, make_blobs
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 
 from marginbench import InputError, RobustSVC
 from marginbench.tasks._common import memory
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._families.robust import family, tuned
-from marginbench.tasks._families.robust.ascent import attempt, rounds, spaces
+from marginbench.tasks._families.robust.ascent import attempt, rounds
 from marginbench.tasks._families.robust.certificate import certify
 from marginbench.tasks._families.robust.kernel_rows import KernelRows
 from marginbench.tasks._families.robust.problem import RobustModel, RobustMultipliers
-from marginbench.tasks._families.robust.whole_kernel import WholeKernelProblem
+from marginbench.tasks._families.robust.whole_kernel import WholeKernelProblem, projected
 from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.spec import parse_kernels
 
@@ -107,8 +108,7 @@ def clouds():
 @pytest.mark.parametrize("radius", [0, 0.5])
 def test_neither_the_kernel_nor_the_support_has_to_fit_in_memory(clouds, monkeypatch, radius):
     expected = RobustSVC(radius=radius, tol=1e-5).fit(*clouds).objective_
-    monkeypatch.setattr(memory, "STORED_BYTES", 8 * 600 * 280)
-    monkeypatch.setattr(spaces.KernelSpace, "most_examples", 100)
+    monkeypatch.setattr(memory, "_limit", 400_000)  # room for 20 of the kernel's rows, and for a block of 111
     monkeypatch.delattr(FittedKernels, "components")
     assert RobustSVC(radius=radius).fit(*clouds).objective_ == pytest.approx(expected, rel=1e-3)
 
@@ -157,3 +157,32 @@ def test_sparse_rows_take_memory_in_proportion_to_their_non_zeros():
 def test_by_default_the_loss_weighs_the_same_for_any_number_of_classes(classes):
     model = RobustSVC().fit(*make_blobs(50, centers=classes, random_state=0))
     assert (1 - model.nu_) / (model.nu_ * (classes + 1)) == pytest.approx(10)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_optimum_on_too_few_components_is_not_certified(seed):
+    problem = replace(random_problem(seed), radii=np.zeros(len(random_problem(seed).labels)), nu=0.003)
+    few = problem.kernels.components(1.0, 2)
+    solution = tuned.robust_ipm(problem.on(few.train), tol=1e-6)
+    assert family.ROBUST.certify(problem, projected(solution, few), 1e-3).status == "inaccurate"
+
+
+def test_a_column_that_rounds_the_others_away_is_not_solved(clouds):
+    X, y = clouds
+    with pytest.warns(ConvergenceWarning, match="Scale the features"):
+        RobustSVC(kernel="linear").fit(np.column_stack([X, 1e9 * np.random.default_rng(0).random(len(y))]), y)
+
+
+def test_separable_classes_at_a_huge_cost_need_no_components(monkeypatch):
+    X, y = load_digits(return_X_y=True)
+    monkeypatch.delattr(FittedKernels, "components")
+    assert RobustSVC(kernel="poly").fit(X[:500], y[:500]).score(X[500:], y[500:]) > 0.9
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("rows", [2, 3, 40])
+@pytest.mark.parametrize("spread", [0, 1])
+def test_few_or_identical_rows_are_solved_quietly(rows, spread):
+    for seed in range(5):
+        X = spread * np.random.default_rng(seed).normal(size=(rows, 3))
+        assert RobustSVC().fit(X, np.arange(rows) % 10 == 0).status_ == "solved"
