@@ -1,7 +1,7 @@
 # As reliability.yaml, for what its tables do not reach: a kernel computed row by row, sparse rows, and hard margins.
 datasets:
   - {name: satimage, rows: 2000}
-  - {name: documents, _target_: documents.documents, rows: 500, words: 2000, length: 30}
+  - {name: documents, _target_: documents.documents, arguments: {rows: 500, words: 2000, length: 30}}
   - wine
 per_dataset:
   documents: {kernels: linear, feature_scaling: none}

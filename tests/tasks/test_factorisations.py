@@ -32,13 +32,19 @@ def test_only_a_definite_matrix_has_a_factor(matrix, kind):
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="it sends a signal")
-def test_ctrl_c_is_heard_before_the_factorisation_ends():
-    matrix = np.asfortranarray(np.random.default_rng(0).normal(size=(2000, 2000)))
-    before = set(threading.enumerate())
-    timer = threading.Timer(0.05, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+def test_ctrl_c_is_heard_before_the_factorisation_ends(monkeypatch):
+    ended, main = threading.Event(), threading.get_ident()
+
+    def interrupted(target):
+        def run():
+            threading.Timer(0.02, signal.pthread_kill, (main, signal.SIGINT)).start()
+            target()
+            ended.set()
+
+        return threading.Thread(target=run)
+
+    monkeypatch.setattr(factorisations, "Thread", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        timer.start()
-        eigh_in_place(matrix)
-    timer.join()
-    (still_working,) = set(threading.enumerate()) - before
-    still_working.join()
+        eigh_in_place(np.asfortranarray(np.random.default_rng(0).normal(size=(2000, 2000))))
+    assert not ended.is_set()
+    assert ended.wait(60)
