@@ -32,7 +32,9 @@ def test_only_a_definite_matrix_has_a_factor(matrix, kind):
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="it sends a signal")
-def test_ctrl_c_is_heard_before_the_factorisation_ends(monkeypatch):
+def test_ctrl_c_is_heard_before_the_factorisation_ends(monkeypatch, request):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # another test may have left its own
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     ended, main = threading.Event(), threading.get_ident()
 
     def interrupted(target):
