@@ -181,8 +181,9 @@ def main() -> None:
         "[formulations](../docs/formulations.md), which run through CVXPY. A target that is a bare factor, such "
         "as 400x, is how many times as fast ours should be.",
         table(["work", "target", "measured", ""], targets),
-        "Times are CPU time on one thread, the median where a solve is short enough to repeat. A solve's time leaves "
-        "out kernels, CVXPY's building and the certificate, and both sides of a pair reach the same certified gap. "
+        "Unless a section says otherwise, times are CPU time on one thread, the median where the work is short enough "
+        "to repeat. A *solve's* time, unlike a *fit's*, leaves out kernels, CVXPY's building and the certificate, and "
+        "both sides of a pair reach the same certified gap. "
         "Accuracy stands in brackets: on up to 2,000 held-out rows, or on training rows where the whole dataset "
         "trains. The solvers' exponents are in [complexity.md](complexity.md), beside the published ones.",
         *filter(None, (section.text for section in sections)),

@@ -91,7 +91,7 @@ def commands() -> BenchmarkSection:
     targets, rows = [], []
     for store, taken in (("a new", new_store), ("an existing", old_store)):
         work, ratio = f"nine tiny solves, with the report and {store} MLflow store", taken / script
-        targets.append((f"{work}, against a script with `SVC`", "at most 4 times as long", f"{ratio:.1f}", ratio <= 4))
+        targets.append((f"{work}, against a script with `SVC`", "at most 4x the time", f"{ratio:.1f}x", ratio <= 4))
         rows.append([work, seconds(taken), f"the script, {seconds(script)}"])
     for work, taken, before, goal in (("nothing to solve", again, again_before, 3), ("`plan`", plan, plan_before, 2)):
         ratio = before / taken
@@ -101,5 +101,6 @@ def commands() -> BenchmarkSection:
         targets,
         f"## Whole commands\n\nThe least wall time of up to three runs of `marginbench run {' '.join(SWEEP)}`, each "
         "in a new folder unless there is nothing to solve. The script imports scikit-learn and cross-validates `SVC` "
-        "in three folds of iris.\n\n" + table(["work", "time", "against"], rows),
+        "in three folds of iris. Nearly all of the sweep's time goes on importing libraries in its six processes, "
+        "on drawing, and on MLflow's setting up of a new store.\n\n" + table(["work", "time", "against"], rows),
     )

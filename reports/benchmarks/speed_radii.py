@@ -47,14 +47,14 @@ def radii() -> BenchmarkSection:
         shares = now.extra["radii"][positive] / before.extra["radii"][positive]
         targets.append(
             (
-                f"{work}, against the release",
-                f"{target}x faster, and no radius below {LEAST_SHARE:.0%}",
+                f"{work}, against 0.1.0",
+                f"{target}x, and no radius below {LEAST_SHARE:.0%} of its",
                 f"{speedup:.1f}x, {shares.min():.1%}",
                 bool(speedup >= target and shares.min() >= LEAST_SHARE),
             )
         )
         times = seconds(before.seconds), seconds(now.seconds)
         rows.append([work, f"{training_rows:,}", count, *times, f"{shares.min():.1%} to {shares.max():.1%}"])
-    header = ["work", "training rows", "rows certified", "release, each row", "now", "radii, of the release's"]
-    text = "## Certified radii\n\nBoth sides certify the same held-out rows, with a model that the release fitted.\n\n"
+    header = ["work", "training rows", "rows certified", "0.1.0, each row", "now", "radii, of 0.1.0's"]
+    text = "## Certified radii\n\nBoth sides certify the same held-out rows, with a model that 0.1.0 fitted.\n\n"
     return BenchmarkSection(targets, text + table(header, rows))

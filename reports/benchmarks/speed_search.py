@@ -78,9 +78,11 @@ def nested_search() -> BenchmarkSection:
     for name, (_, wanted) in SEARCHES.items():
         ratio = times["scikit-learn"] / times[name]
         behind = max(theirs - ours for theirs, ours in zip(accuracies["scikit-learn"], accuracies[name], strict=True))
-        target = f"{wanted:g}x as fast as `GridSearchCV`, within a point of its accuracy"
+        target = f"{wanted:g}x, within a point of its accuracy"
         measured = f"{ratio:.2f}x, at most {100 * max(behind, 0):.1f} points behind"
-        targets.append((f"nested search by `{name}`", target, measured, ratio >= wanted and behind <= 0.01))
+        targets.append(
+            (f"nested search by `{name}` against `GridSearchCV`", target, measured, ratio >= wanted and behind <= 0.01)
+        )
     rows = [[name, seconds(times[name]), *(f"{score:.1%}" for score in accuracies[name])] for name in times]
     about = (
         "Best wall time of the whole command on two workers, for both datasets: 5 folds, 3 inner, and 5 values of `c` "
