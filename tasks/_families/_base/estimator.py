@@ -319,9 +319,11 @@ class KernelClassifier(ClassifierMixin, BaseEstimator):
         if certificate.status is Status.INFEASIBLE:
             raise InputError(
                 "the hard-margin problem (nu=1) is infeasible: no model separates the classes at this radius; "
-                "use nu < 1, a smaller radius or a larger r_a"
+                "use nu < 1, a smaller radius or a more flexible kernel"
             )
         if solution.model is None or certificate.status is Status.ERROR:
+            if certificate.status is Status.INACCURATE and not monitor.exhausted:
+                raise InputError(f"{name} found no model: {certified.message}. Scale the features, or use nu < 1.")
             cause = _no_model_in_time(monitor) if monitor.exhausted else f"{name} found no model"
             raise MarginbenchError(f"{cause}: {certified.message}")
         if certificate.status is not Status.SOLVED:

@@ -18,18 +18,19 @@ from marginbench.tasks._families.robust.problem import RobustModel, RobustMultip
 # A ray is accepted if it shows that no model has a margin above this share of the examples' spread. Rounding keeps G
 # from being exactly 0, so some tolerance is needed. This one is a little above the root of the machine precision.
 RAY_TOLERANCE = 1e-7
+# A kernel's values hold half the digits of features. So on a whole kernel, this share of the radius is allowed too.
+_WHOLE_RAY_TOLERANCE = 1e-3
 
-
-# From the signed multipliers, the squared norm of their part of G, where the features are only components.
-WholeSquare = Callable[[Floats], float]
+# From the signed multipliers and their sums of the features: what G's squared norm may have outside the features.
+LeftOut = Callable[[Floats, Floats], float]
 
 
 def certify(
-    problem: RobustProblem, solution: RobustSolution, tol: float, whole: WholeSquare | None = None
+    problem: RobustProblem, solution: RobustSolution, tol: float, left_out: LeftOut | None = None
 ) -> Certificate:
     """Judge a solution. One of the wrong type or shape raises InputError; one with NaN or infinity is an ``error``.
 
-    With ``whole``, the bound holds for the whole kernel, whatever the features leave out of it.
+    With ``left_out``, the bound holds for the whole kernel, whatever the features leave out of it.
     """
     try:
         model = None if solution.model is None else _checked_model(problem, solution.model)
@@ -38,11 +39,11 @@ def certify(
         return Certificate(status=Status.ERROR, message=str(error))
     with np.errstate(over="ignore", invalid="ignore"):
         if model is None:
-            return _judge_ray(problem, multipliers, whole)
+            return _judge_ray(problem, multipliers, left_out)
         objective = primal_objective(problem, model)
         if objective is None:
             return Certificate(status=Status.INACCURATE, message="the model does not separate the classes, and nu is 1")
-        bound = None if multipliers is None else _dual_bound(problem, multipliers, whole)
+        bound = None if multipliers is None else _dual_bound(problem, multipliers, left_out)
     if not np.isfinite([objective, bound or 0.0]).all():
         return Certificate(status=Status.ERROR, message="the solver's values are so large that the objective overflows")
     return Certificate.from_bounds(objective, bound, tol)
@@ -69,9 +70,9 @@ def primal_objective(problem: RobustProblem, model: RobustModel) -> float | None
     return float(regulariser + (1 - problem.nu) * (problem.sample_weight @ np.maximum(1 - margins, 0)).sum())
 
 
-def _dual_bound(problem: RobustProblem, multipliers: RobustMultipliers, whole: WholeSquare | None) -> float:
+def _dual_bound(problem: RobustProblem, multipliers: RobustMultipliers, left_out: LeftOut | None) -> float:
     """The dual bound D = sum(alpha) - |G|^2 / (2 nu (K + 1))."""
-    alpha_sum, gradient_norm = _repaired_terms(problem, multipliers, whole)
+    alpha_sum, gradient_norm = _repaired_terms(problem, multipliers, left_out)
     return alpha_sum - gradient_norm**2 / (2 * problem.nu * (problem.n_classes + 1))
 
 
@@ -90,7 +91,7 @@ def signed_multipliers(labels: Ints, alpha: Floats) -> Floats:
 
 
 def _repaired_terms(
-    problem: RobustProblem, multipliers: RobustMultipliers, whole: WholeSquare | None
+    problem: RobustProblem, multipliers: RobustMultipliers, left_out: LeftOut | None
 ) -> tuple[float, float]:
     """sum(alpha) and |G| of the multipliers after they are repaired, since only feasible ones give a bound."""
     alpha, eye = feasible_alpha(problem, multipliers.alpha), np.eye(problem.n_classes)
@@ -106,11 +107,10 @@ def _repaired_terms(
     signed = signed_multipliers(problem.labels, alpha)
     sums = signed.T @ problem.features
     gradient = sums + (eye[first] - eye[second]).T @ vectors
-    left_out = abs(whole(signed) - np.vdot(sums, sums)) if whole else 0.0  # if negative, it shows the rounding
-    return float(alpha.sum()), float(np.sqrt(np.vdot(gradient, gradient) + left_out))
+    return float(alpha.sum()), float(np.sqrt(np.vdot(gradient, gradient) + (left_out(signed, sums) if left_out else 0)))
 
 
-def _judge_ray(problem: RobustProblem, ray: RobustMultipliers | None, whole: WholeSquare | None) -> Certificate:
+def _judge_ray(problem: RobustProblem, ray: RobustMultipliers | None, left_out: LeftOut | None) -> Certificate:
     """Judge a solver's claim that the problem has no solution.
 
     Every hard-margin model W has sum(alpha) <= |G| |W|. So if sum(alpha) > 0 and G = 0, there is no such model.
@@ -124,11 +124,12 @@ def _judge_ray(problem: RobustProblem, ray: RobustMultipliers | None, whole: Who
     # Only the direction counts, and at a tiny scale |G|^2 would underflow to a false proof.
     scale = ray.alpha.max() if ray.alpha.max() > 0 else 1.0
     scaled_ray = RobustMultipliers(alpha=ray.alpha / scale, pair_vectors=ray.pair_vectors / scale)
-    alpha_sum, gradient_norm = _repaired_terms(problem, scaled_ray, whole)
+    alpha_sum, gradient_norm = _repaired_terms(problem, scaled_ray, left_out)
     spread = np.linalg.norm(problem.features - problem.features.mean(axis=0), axis=1).max()
     rounding = np.finfo(float).eps * problem.n_classes * np.linalg.norm(problem.features, axis=1).max()
+    thinnest = RAY_TOLERANCE * spread + rounding + (_WHOLE_RAY_TOLERANCE * problem.radii.min() if left_out else 0)
     # The first test refuses multipliers of which the repair has left next to nothing.
-    if alpha_sum > RAY_TOLERANCE and gradient_norm <= (RAY_TOLERANCE * spread + rounding) * alpha_sum:
+    if alpha_sum > RAY_TOLERANCE and gradient_norm <= thinnest * alpha_sum:
         message = "the classes are not separable at this radius; use nu < 1 for a soft margin"
         return Certificate(status=Status.INFEASIBLE, message=message)
     return Certificate(

@@ -67,8 +67,8 @@ class RobustFamily(CertifiedFamily[AnyRobustProblem]):
     measures = (FUSED_PAIRS, TIED, NEVER_PREDICTED)
 
     def certify(self, problem: AnyRobustProblem, solution: RobustSolution, tol: float) -> Certificate:
-        whole = problem.square if isinstance(problem, WholeKernelProblem) else None
-        return certificate.certify(as_stated(problem, solution.model), solution, tol, whole)
+        left_out = problem.left_out if isinstance(problem, WholeKernelProblem) else None
+        return certificate.certify(as_stated(problem, solution.model), solution, tol, left_out)
 
     def canonical(
         self, problem: AnyRobustProblem, model: RobustModel, objective: float, tol: float

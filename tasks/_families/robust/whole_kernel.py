@@ -63,11 +63,15 @@ class WholeKernelProblem:
         )
         return Components(gram, projection)
 
-    def square(self, signed_alpha: Floats) -> float:
-        """The squared norm, on the kernel itself, of the examples' sums by balanced multipliers."""
+    def left_out(self, signed_alpha: Floats, stated: Floats) -> float:
+        """How much the examples' sums by balanced multipliers may exceed the ``stated`` sums in squared norm."""
         support = np.flatnonzero(signed_alpha.any(axis=1))
         products = self._product(support, signed_alpha[support])
-        return float(np.vdot(signed_alpha[support], (products - products.mean(axis=0))[support]))
+        square = np.vdot(signed_alpha[support], (products - products.mean(axis=0))[support])
+        # The kernel's values may have lost what the sums hold. Their errors are added as independent ones.
+        gram, from_values = self.kernels.gram, isinstance(self.examples, KernelRows)
+        sizes = np.square(signed_alpha).sum(axis=1) @ gram.diagonal(gram.uniform) if from_values else 0
+        return float(abs(square - np.vdot(stated, stated)) + np.finfo(float).eps * sizes)
 
     def _product(self, rows: Ints, coef: Floats) -> Floats:
         """Those columns of the kernel times ``coef``."""

@@ -1,12 +1,13 @@
 """The robust problem on the whole kernel and on sparse rows, against the same problem on all the components."""
 
 import tracemalloc
+import warnings
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.datasets import load_digits, make_blobs
+from sklearn.datasets import load_digits, load_iris, make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 
@@ -171,6 +172,28 @@ def test_a_column_that_rounds_the_others_away_is_not_solved(clouds):
     X, y = clouds
     with pytest.warns(ConvergenceWarning, match="Scale the features"):
         RobustSVC(kernel="linear").fit(np.column_stack([X, 1e9 * np.random.default_rng(0).random(len(y))]), y)
+
+
+@pytest.mark.parametrize("size", 1.7 * 10.0 ** np.arange(3, 13))
+def test_a_constant_column_never_changes_a_certified_verdict(size):
+    """With more columns than rows, the solve has only the kernel's values, and these lose the small columns."""
+    warnings.simplefilter("ignore", ConvergenceWarning)  # pytest restores the filters
+    X, y = np.random.default_rng(0).normal(size=(40, 50)), np.arange(40) % 2
+    wide, expected = np.column_stack([X, np.full(40, size)]), RobustSVC(kernel="linear").fit(X, y).objective_
+    model = RobustSVC(kernel="linear").fit(wide, y)
+    assert (model.status_ == "inaccurate" and size > 1e5) or model.objective_ == pytest.approx(expected, rel=2e-3)
+    try:
+        RobustSVC(kernel="linear", nu=1).fit(wide, y)
+    except InputError as error:
+        assert size > 1e5 and "Scale the features" in str(error)
+
+
+@pytest.mark.parametrize("radius", [0.03, 3])
+@pytest.mark.parametrize("settings", [{"kappa": 100}, {"kappa": 1e4}, {"kernel": "poly"}])
+def test_overlapping_balls_are_infeasible_on_a_kernel_whose_values_barely_differ(settings, radius):
+    X, y = load_iris(return_X_y=True)
+    with pytest.raises(InputError, match="infeasible"):
+        RobustSVC(nu=1, radius=radius, **settings).fit(X + 100, y)
 
 
 def test_separable_classes_at_a_huge_cost_need_no_components(monkeypatch):
