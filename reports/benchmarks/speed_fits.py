@@ -124,7 +124,7 @@ def fits() -> BenchmarkSection:
         "## Whole fits",
         "From the scaled features to a certified model, at the default `tol`, on 80% of the rows. The targets are "
         "geometric means of the ratios. `SVC` has the same RBF kernels, and its accuracy on a bank is its best "
-        "kernel's. `LinearSVC` is Crammer and Singer's, run until it converges.",
+        "kernel's. `LinearSVC` is Crammer and Singer's, run until it converges. `RobustSVC` has `radius=0.05`.",
         table(header, rows),
         table(header, [[work, *(f"{ratio:.2f}x" for ratio in ratios)] for work, ratios, _ in bounded]),
     ]
