@@ -18,10 +18,11 @@ from marginbench.tasks._families.robust.problem import RobustModel, RobustMultip
 # A ray is accepted if it shows that no model has a margin above this share of the examples' spread. Rounding keeps G
 # from being exactly 0, so some tolerance is needed. This one is a little above the root of the machine precision.
 RAY_TOLERANCE = 1e-7
-# A kernel's values hold half the digits of features. So on a whole kernel, this share of the radius is allowed too.
+# A length found from a kernel's values is the root of a rounded square, so it has only half the digits. On the whole
+# kernel, the margin that a ray may leave is therefore larger by this share of the least radius.
 _WHOLE_RAY_TOLERANCE = 1e-3
 
-# From the signed multipliers and their sums of the features: what G's squared norm may have outside the features.
+# The part of |G|^2 that a kernel's components miss. ``WholeKernelProblem.left_out`` describes the arguments.
 LeftOut = Callable[[Floats, Floats], float]
 
 

@@ -64,14 +64,19 @@ class WholeKernelProblem:
         return Components(gram, projection)
 
     def left_out(self, signed_alpha: Floats, stated: Floats) -> float:
-        """How much the examples' sums by balanced multipliers may exceed the ``stated`` sums in squared norm."""
+        """The part of the certificate's |G|^2 that the components miss, with an allowance for rounding.
+
+        ``signed_alpha`` weighs the examples into one sum for each class, and ``stated`` is those sums on the
+        components. Their squared norm is compared with that of the same sums on the kernel itself.
+        """
         support = np.flatnonzero(signed_alpha.any(axis=1))
         products = self._product(support, signed_alpha[support])
         square = np.vdot(signed_alpha[support], (products - products.mean(axis=0))[support])
-        # The kernel's values may have lost what the sums hold. Their errors are added as independent ones.
+        # Rounded kernel values can hide a part from both norms. Value (p, q) is off by about eps * sqrt(K_pp K_qq),
+        # and the errors are taken as independent. Products through a linear kernel's features lose no such part.
         gram, from_values = self.kernels.gram, isinstance(self.examples, KernelRows)
-        sizes = np.square(signed_alpha).sum(axis=1) @ gram.diagonal(gram.uniform) if from_values else 0
-        return float(abs(square - np.vdot(stated, stated)) + np.finfo(float).eps * sizes)
+        error_scale = np.square(signed_alpha).sum(axis=1) @ gram.diagonal(gram.uniform) if from_values else 0
+        return float(abs(square - np.vdot(stated, stated)) + np.finfo(float).eps * error_scale)
 
     def _product(self, rows: Ints, coef: Floats) -> Floats:
         """Those columns of the kernel times ``coef``."""
