@@ -16,6 +16,10 @@ metric: accuracy
 equivalence: null
 select: []
 inner_folds: 3
+search:
+  budget: null
+  sampler: random
+  fixed: []
 refit: false
 save: []
 

@@ -47,6 +47,7 @@ class Rival:
         summary: The method's row of the summary.
         p_value: With Holm's correction over the leader's rivals. ``difference.p_value()`` has none.
         equivalent: Whether the difference is shown to be below the sweep's ``equivalence``, likewise corrected.
+        sign: The metric's.
     """
 
     summary: Mapping[Any, Any]
@@ -54,20 +55,21 @@ class Rival:
     n_folds: int
     p_value: float
     equivalent: bool
+    sign: int
 
     @property
     def advantage(self) -> float:
         """How far this method is ahead of the leader, rounded so that ties are 0. -inf if they share no fold."""
-        return round(self.difference.value, TIE_DECIMALS) if self.n_folds else -np.inf
+        return round(self.sign * self.difference.value, TIE_DECIMALS) if self.n_folds else -np.inf
 
     @property
     def significantly_worse(self) -> bool:
-        return self.p_value < ALPHA and self.difference.value < 0
+        return self.p_value < ALPHA and self.sign * self.difference.value < 0
 
     @property
     def verdict(self) -> Verdict:
         """The verdict on the leader's lead over this rival alone, as one of many claims."""
-        return verdict(-self.difference.value, self.p_value, equivalent=self.equivalent)
+        return verdict(-self.sign * self.difference.value, self.p_value, equivalent=self.equivalent)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -146,6 +148,13 @@ def with_proofs(summary: pd.DataFrame) -> pd.DataFrame:
     return summary.assign(rivals_at_most=rivals, proved_safest=proved)
 
 
+def clear_lead(summary: Mapping[Any, Any], metric: Measure) -> float:
+    """How far the worse end of a row's interval is ahead of its ``largest_class_score``."""
+    return metric.sign * (
+        summary[f"{metric.name}_{'low' if metric.sign > 0 else 'high'}"] - summary["largest_class_score"]
+    )
+
+
 def has_unlike_attacks(summary: pd.DataFrame, metric: Measure) -> bool:
     """Whether the rows' scores come from several kinds of attack. A weaker one leaves a higher attacked accuracy."""
     return metric is ATTACKED_ACCURACY and summary["attack"].nunique() > 1
@@ -193,13 +202,13 @@ def shares_kernels(summary: pd.DataFrame) -> bool:
 
 
 def best_first(summary: pd.DataFrame, metric: Measure) -> pd.DataFrame:
-    """A summary from ``with_conditions`` by dataset and condition, each group with its highest mean first.
+    """A summary from ``with_conditions`` by dataset and condition, each group with its best mean first.
 
     A mean over only the folds that finished may be biased, so it comes after the complete ones. So does a mean that is
     only a bound. Ties keep the grid's order. The new column ``comparison`` numbers the groups, and ``is_best`` marks
     the first of each and any that tie with it.
     """
-    scores = summary[metric.name].round(TIE_DECIMALS)
+    scores = metric.sign * summary[metric.name].round(TIE_DECIMALS)
     ranked = scores.notna() & ~label_aware(summary)
     group = group_numbers(summary, COMPARISON_LABELS)
     order = pd.DataFrame({"group": group, "ranked": ranked, "complete": summary["complete"], "score": scores})
@@ -229,9 +238,10 @@ def paired_comparisons(
                 n_folds=pair.n_folds,
                 p_value=float(p_value),
                 equivalent=pair.is_within(equivalence, claims=len(rivals)),
+                sign=metric.sign,
             )
             for rival, pair, p_value in zip(rivals, pairs, p_values, strict=True)
         ]
         others.sort(key=lambda other: -other.advantage)
-        cost = cost_of_picking([pair for pair in pairs if pair.n_folds == len(leading)])
+        cost = cost_of_picking([pair for pair in pairs if pair.n_folds == len(leading)], metric.sign)
         yield PairedComparison(leader=leader, others=others, metric=metric, corrected_score=leader[metric.name] - cost)

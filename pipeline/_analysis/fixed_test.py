@@ -12,7 +12,7 @@ from marginbench._analysis.fold_scores import FoldScores
 from marginbench._analysis.statistics import Difference, Discordance, Estimate, student_allowance, wilson_interval
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._declarations.class_totals import class_totals, slopes, stacked
-from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY, ROC_AUC, Measure
+from marginbench.tasks._declarations.measures import ATTACKED_ACCURACY, CERTIFIED_ACCURACY, LOSSES, ROC_AUC, Measure
 from marginbench.tasks._worker.row_outcomes import INFLUENCE_STEPS, RowOutcomes
 
 _BLOCKS = 10  # of rows, which stand in for folds where the winner's score is corrected
@@ -20,9 +20,12 @@ _row_outcomes = lru_cache(maxsize=64)(RowOutcomes.from_text)  # each is read for
 
 
 def fixed_test_interval(scores: FoldScores) -> tuple[float, float]:
-    """Wilson's interval, for as many rows of equal weight as would give the score's variance."""
+    """Wilson's interval, for as many rows of equal weight as would give the score's variance. For a loss, Student's."""
     if (groups := scores.n_test_groups.mean()) == 1:
         return np.nan, np.nan
+    if (metric := scores.metric) in LOSSES:
+        low, high = _mean_of_rows(_contributions(scores, None), scores.values, scores).interval()
+        return float(np.maximum(low, metric.least)), float(np.minimum(high, metric.most))
     least, variance = scores.metric.least, _greatest_variance(scores)
     if all(scores.row_outcomes):
         contributions = _contributions(scores, scores.stacked_totals.mean(axis=0) if scores.metric.pooled else None)
@@ -42,7 +45,7 @@ def row_difference(first: FoldScores, second: FoldScores) -> tuple[Difference, F
     """The first's score less the second's on the same repeats, and that difference on each block of the rows."""
     value, step = first.score - second.score, first.step(first.classes_unlike(second))
     variance = _variance_of_mean(first.values - second.values)
-    if first.n_test_groups.mean() == 1:
+    if first.n_test_groups.mean() == 1 or (first.metric in LOSSES and not _have_the_same_rows(first, second)):
         return Estimate(value=value), None
     if not _have_the_same_rows(first, second):
         return Discordance.of(value, variance + _greatest_variance(first) + _greatest_variance(second), step), None
@@ -54,7 +57,18 @@ def row_difference(first: FoldScores, second: FoldScores) -> tuple[Difference, F
     # The typical size of a row's difference. One row of the smallest class is added, in case no row differs.
     weight = (variance + step**2) / (abs(units).sum() + step)
     blocks = np.bincount(np.arange(len(units)) % _BLOCKS, units).astype(float)
+    if first.metric in LOSSES:
+        return _mean_of_rows(rows, first.values - second.values, first), len(blocks) * blocks
     return Discordance.of(value, variance, weight), len(blocks) * blocks
+
+
+def _mean_of_rows(contributions: Floats, repeats: Floats, scores: FoldScores) -> Estimate:
+    """A loss, or a difference of two, from what each row adds to it and from its value in each repeat."""
+    units = _by_group(contributions - contributions.mean(), scores)
+    if (count := len(units)) < 2:
+        return Estimate(value=float(repeats.mean()))
+    variance = float(units @ units) * count / (count - 1) + _variance_of_mean(repeats)
+    return Estimate(value=float(repeats.mean()), error=np.sqrt(variance), freedom=count - 1)
 
 
 def _have_the_same_rows(first: FoldScores, second: FoldScores) -> bool:
@@ -70,6 +84,8 @@ def _contributions(scores: FoldScores, at: Floats | None) -> Floats:
 
 
 def _contributions_in_repeat(rows: RowOutcomes, metric: Measure, at: Floats | None) -> Floats:
+    if metric in LOSSES and rows.losses is not None:
+        return rows.losses[LOSSES.index(metric)] / len(rows.true)
     if metric is ROC_AUC:
         return rows.area_influence / (INFLUENCE_STEPS * len(rows.true))
     if metric.pooled and at is not None:

@@ -24,6 +24,7 @@ class FoldScores:
 
     Attributes:
         ids: Equal for the same fold of the same repeat, in any sweep.
+        n_train: From ``whole_training_rows``.
         n_test_groups: NaN in a dataset without groups, and where they were not recorded.
         totals: Each fold's class totals, if the metric is pooled from them.
         row_outcomes: On a fixed test set, each repeat's ``RowOutcomes`` as text, or None where it recorded none.
@@ -43,7 +44,7 @@ class FoldScores:
     def of(cls, rows: Rows, metric: Measure, chosen: Bools) -> Self:
         """The scores in the ``chosen`` rows of the results, in their order."""
         names = ["repeat", "fold", "split", "n_train", "n_test", "n_test_groups", "row_outcomes", metric.name]
-        folds = rows.loc[chosen, names]
+        folds = rows.loc[chosen, [*names, "train_share"]]
         totals = np.empty(len(folds), dtype=object)
         if metric.pooled:
             each = (fold for _, part in fold_totals(rows, chosen) for fold in part)
@@ -52,7 +53,7 @@ class FoldScores:
             metric=metric,
             ids=(folds["repeat"].to_numpy(dtype=int) << _FOLD_BITS) + folds["fold"].to_numpy(dtype=int),
             values=folds[metric.name].to_numpy(dtype=float),
-            n_train=folds["n_train"].to_numpy(dtype=float),
+            n_train=whole_training_rows(folds),
             n_test=folds["n_test"].to_numpy(dtype=float),
             n_test_groups=folds["n_test_groups"].to_numpy(dtype=float),
             on_fixed_test=(folds["split"] == FIXED_TEST).to_numpy(dtype=bool),
@@ -106,6 +107,14 @@ class ScoreTable:
 
     def __getitem__(self, configuration: str) -> FoldScores:
         return self._all.take(np.asarray(self._positions.get(configuration, ()), dtype=int))
+
+
+def whole_training_rows(rows: Rows) -> Floats:
+    """Each fold's training rows before ``train_share`` is taken of them.
+
+    The tests allow for overlap by the ratio of test rows to these. Samples of them overlap less, and need no more.
+    """
+    return rows["n_train"].to_numpy(dtype=float) / rows["train_share"].fillna(1).to_numpy(dtype=float)
 
 
 def fold_totals(rows: Rows, chosen: Bools) -> Iterator[tuple[pd.Index, Floats]]:

@@ -20,7 +20,7 @@ COMPARISON_LABELS = (*(name for name in DATA_LABELS if name != "scaler"), "condi
 SOLVER_LABELS = ("formulation", "solver")
 SCALING_LABELS = ("axis", "size", "base")
 # These often differ between formulations, so they are named only when they vary within one.
-_FOLLOW_THE_FORMULATION = ("tol", "select", "selected_by", "arguments")
+_FOLLOW_THE_FORMULATION = ("tol", "select", "sampler", "selected_by", "arguments")
 
 
 def groups(frame: pd.DataFrame, names: Sequence[str]) -> Groups:

@@ -96,10 +96,11 @@ def paired_in_order(first: FoldScores, second: FoldScores) -> PairedScores:
     return PairedScores(difference=estimate, n_folds=n_folds, parts=parts, share=share, unseen=unseen)
 
 
-def cost_of_picking(rivals: list[PairedScores]) -> float:
+def cost_of_picking(rivals: list[PairedScores], sign: int = 1) -> float:
     """How far the leader's score falls if each fold is scored by the method that does best on the other rows.
 
-    ``rivals`` are the other methods' scores less the leader's, on all its folds. It is NaN if it cannot be known.
+    ``rivals`` are the other methods' scores less the leader's, on all its folds, and ``sign`` is the metric's. The
+    result is NaN if it cannot be known, and below 0 where a loss rises.
     """
     known = [rival.parts for rival in rivals if rival.parts is not None and len(rival.parts) > 1]
     if not rivals or len(known) < len(rivals):
@@ -107,5 +108,5 @@ def cost_of_picking(rivals: list[PairedScores]) -> float:
     parts = np.array([np.zeros_like(known[0]), *known])
     # Repeats and holdouts test a fold's rows again, so its whole share of the data is taken out of the mean.
     share = max(rivals[0].share, 1 / parts.shape[1])
-    elsewhere = (parts.mean(axis=1, keepdims=True) - share * parts).round(TIE_DECIMALS)
+    elsewhere = sign * (parts.mean(axis=1, keepdims=True) - share * parts).round(TIE_DECIMALS)
     return -float(np.average(parts, axis=0, weights=elsewhere == elsewhere.max(axis=0)).mean())

@@ -89,12 +89,12 @@ def rank_comparisons(summary: pd.DataFrame, metric: Measure = ACCURACY) -> Itera
 
 
 def ranking_scores(summary: pd.DataFrame, metric: Measure) -> pd.DataFrame:
-    """One condition's scores above the metric's worst value, with datasets down and methods across.
+    """How much better one condition's scores are than the metric's worst, with datasets down and methods across.
 
     A fold that gave no model has that worst value. A method that has not finished on a dataset, or that cannot give
     the metric there, has NaN. Datasets that hold the same table share the line of the first, with their mean.
     """
-    above_worst = (summary[metric.name] - metric.least).mask(summary["models"] == 0, 0)
+    above_worst = (metric.sign * (summary[metric.name] - metric.worst)).mask(summary["models"] == 0, 0)
     score = above_worst * summary["models"] / summary["planned"].astype(float)
     finished = score.where(summary["recorded"] >= summary["planned"])
     table = summary["dataset"].groupby(summary["dataset_content"]).transform("first").fillna(summary["dataset"])

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from marginbench._analysis.fixed_test import fixed_test_interval
-from marginbench._analysis.fold_scores import ScoreTable, fold_steps, fold_totals
+from marginbench._analysis.fold_scores import ScoreTable, fold_steps, fold_totals, whole_training_rows
 from marginbench._analysis.frames import once_per_sweep
 from marginbench._analysis.labels import group_numbers
 from marginbench._analysis.statistics import corrected_margin, fresh_folds
@@ -15,7 +16,7 @@ from marginbench.tasks._common.garbage import collecting_seldom
 from marginbench.tasks._common.types import Bools, Floats, Ints
 from marginbench.tasks._declarations import class_totals
 from marginbench.tasks._declarations.class_totals import AREA, CORRECT, CURVES, PREDICTED, TRUE
-from marginbench.tasks._declarations.measures import WORST_CASE, Aggregate, Measure
+from marginbench.tasks._declarations.measures import BRIER, LOG_LOSS, WORST_CASE, Aggregate, Measure
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._worker.records import MEASURES, METRICS, joined_reasons
 from marginbench.tasks._worst_case.bracket import weakness
@@ -64,7 +65,8 @@ def summarize_for_metric(results: Results) -> pd.DataFrame:
 def summarize_for(results: Results, metric: Measure) -> pd.DataFrame:
     """The summary in which a fold that lacks ``metric`` counts as missing, unless all its others lack it too.
 
-    The new column ``largest_class_score`` is what always answering the largest class scores by that metric.
+    The new column ``largest_class_score`` is what always answering the largest class scores by that metric, or by a
+    loss what always giving the classes' shares as probabilities does.
     """
     summary = summarize(results)
     scored = pd.Series(
@@ -74,7 +76,7 @@ def summarize_for(results: Results, metric: Measure) -> pd.DataFrame:
     return summary.assign(
         models=summary["models"].mask(short, scored),
         complete=summary["complete"] & ~short,
-        largest_class_score=_pooled_scores(results)[f"{metric.name}_largest" if metric.pooled else LARGEST_SHARE],
+        largest_class_score=_pooled_scores(results).get(f"{metric.name}_largest", summary[LARGEST_SHARE]),
     )
 
 
@@ -125,7 +127,8 @@ def _aggregates(results: Results, has_model: Bools, places: Ints) -> pd.DataFram
     def by_configuration(column: pd.Series, statistic: str) -> pd.Series:
         return column.groupby(configuration).agg(statistic).reindex(range(length))
 
-    n_test, n_train = (by_configuration(values(name), "mean") for name in ("n_test", "n_train"))
+    n_test = by_configuration(values("n_test"), "mean")
+    n_train = by_configuration(pd.Series(np.append(whole_training_rows(rows)[has_model], np.nan)), "mean")
     columns = {}
     for measure in _AGGREGATED:
         column = values(name := measure.name)
@@ -138,7 +141,7 @@ def _aggregates(results: Results, has_model: Bools, places: Ints) -> pd.DataFram
             if measure.pooled:
                 score, std, steps = (pooled[name + suffix] for suffix in ("", "_std", "_steps"))
             margin = corrected_margin(std, by_configuration(column, "count"), n_test / n_train, steps)
-            low, high = (np.clip(score + sign * margin, measure.least, 1) for sign in (-1, 1))
+            low, high = (np.clip(score + sign * margin, measure.least, measure.most) for sign in (-1, 1))
             columns |= {name: score, f"{name}_std": std, f"{name}_low": low, f"{name}_high": high}
     return _with_fixed_test_intervals(pd.DataFrame(columns), results, places)
 
@@ -182,8 +185,17 @@ def _pooled_scores(results: Results) -> pd.DataFrame:
         for name, score in _POOLED.items():
             added[name][index] = class_totals.slopes(score, sums[places[index]], totals)
     tested, constant = sums[:, TRUE], _always_the_largest(sums[:, TRUE])
-    columns = {LARGEST_SHARE: tested.max(axis=1) / np.where(tested.any(axis=1), tested.sum(axis=1), np.nan)}
-    sizes = rows.loc[has_model, ["n_test", "n_train"]].astype(float).assign(count=1).groupby(places[has_model]).sum()
+    shares = tested / np.where(tested.any(axis=1), tested.sum(axis=1), np.nan)[:, None]
+    classes = results.configurations["dataset"].map(
+        lambda name: len(results.datasets.get(name, {}).get("class_names", ()))
+    )
+    columns = {
+        LARGEST_SHARE: shares.max(axis=1),
+        f"{LOG_LOSS.name}_largest": special.entr(shares).sum(axis=1),
+        f"{BRIER.name}_largest": (1 - (shares**2).sum(axis=1)) / np.where(classes == 2, 2, 1),
+    }
+    sizes = rows[["n_test"]].astype(float).assign(n_train=whole_training_rows(rows), count=1)
+    sizes = sizes[has_model].groupby(places[has_model]).sum()
     n_test, n_train, count = sizes.reindex(range(len(sums))).to_numpy(dtype=float).T
     average_fold, fresh = np.nan_to_num(tested / count[:, None]), fresh_folds(count, n_test / n_train)
     for name, score in _POOLED.items():

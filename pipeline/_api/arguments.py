@@ -15,6 +15,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError
 
 from marginbench._config.hydra_calls import explaining_errors
+from marginbench._config.spaces import is_distribution
 from marginbench._plan.live_objects import name_for
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.nested import set_at, texts, value_at, with_texts
@@ -82,6 +83,8 @@ def _not_plain(value: Any, place: str) -> InputError:
     )
     if _IS_DATASET.fullmatch(place):
         remedy = 'Give data by a function that returns (X, y), as in {"name": "mine", "_target_": lambda: (X, y)}'
+    elif is_distribution(value):
+        remedy = 'In place of a distribution give a range, as in {"low": 0.01, "high": 100, "log": True}, and a search'
     else:
         remedy = 'Write an object as {"_target_": ItsClass, "an_argument": 1}, or as {"_target_": lambda: the_object}'
     return InputError(f"{place} is {what}, and a config holds only text, numbers, lists and dicts. {remedy}")

@@ -163,7 +163,7 @@ def _conclude(planned: int, tally: Tally, results: Results, terminal: Terminal) 
     counts = status_counts(tally.statuses)
     terminal.say(f"{tally.statuses.total():,} fold-solves ({tally.ran:,} run now): {counts}")
     if tally.inner:
-        terminal.say(f"{tally.inner:,} of them are inner solves of select, which have no row in results.csv.")
+        terminal.say(f"{tally.inner:,} of them are inner solves, which have no row in results.csv.")
     if tally.kept:
         terminal.say(f"{tally.kept:,} were solved again for what they lack and failed; their earlier results stand.")
     if tally.unchosen:
@@ -172,7 +172,7 @@ def _conclude(planned: int, tally: Tally, results: Results, terminal: Terminal) 
         terminal.say(
             f"The tables also hold {earlier:,} fold-solves of earlier runs; keep_earlier=false leaves them out."
         )
-    paths = [folder / name for name in ("results.csv", "summary.csv", "exponents.csv")]
+    paths = [folder / name for name in ("results.csv", "summary.csv", "trials.csv", "exponents.csv")]
     tables = [path.name for path in paths if path.exists()]
     terminal.say(f"Results are in {folder}: {', '.join(tables)}")
     if model.description(folder):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from marginbench._analysis.trials import trials_of
 from marginbench._outputs.annotations import annotated_summary
 from marginbench._outputs.cells import status_counts
 from marginbench._outputs.tables import exponent_tables, exported_rows
@@ -31,8 +32,8 @@ class Sweep:
     ----------
     folder : Path
         The sweep's folder.
-    results, summary, exponents : DataFrame
-        The tables of results.csv, summary.csv and exponents.csv. What those hold as JSON is here a dict or a list.
+    results, summary, trials, exponents : DataFrame
+        The tables of the CSV files with those names. What those hold as JSON is here a dict or a list.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -57,6 +58,10 @@ class Sweep:
     @cached_property
     def summary(self) -> pd.DataFrame:
         return annotated_summary(self._results)
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        return trials_of(self._results).drop(columns="candidate")
 
     @cached_property
     def exponents(self) -> pd.DataFrame:
@@ -101,7 +106,8 @@ class Sweep:
         -------
         predictions : DataFrame
             ``key``; ``row``, the position in the dataset from 0; ``true`` and ``predicted``, as the names of classes;
-            and ``score_NAME`` for each class. A score is empty if the model has none, or never saw that class.
+            ``score_NAME`` for each class, which is empty if the model has none or never saw that class;
+            ``is_probability``, whether those scores are probabilities; and ``probability_NAME`` if any model has those.
         """
         if keys is None:
             wanted = [key for key in self._rows.index if self._file(key, PREDICTIONS)]
@@ -177,7 +183,11 @@ class Sweep:
         names = np.array(self._dataset(key)["class_names"], dtype=object)
         scores = np.full((len(stored.rows), len(names)), np.nan) if stored.scores is None else stored.scores
         columns = {"key": key, "row": stored.rows, "true": names[stored.true], "predicted": names[stored.predicted]}
-        return pd.DataFrame({**columns, **{f"score_{names[at]}": scores[:, at] for at in np.argsort(names)}})
+        columns |= {f"score_{names[at]}": scores[:, at] for at in np.argsort(names)}
+        columns["is_probability"] = pd.array([stored.is_probability] * len(scores), dtype="boolean")
+        if (probabilities := stored.probabilities) is not None:
+            columns |= {f"probability_{names[at]}": probabilities[:, at] for at in np.argsort(names)}
+        return pd.DataFrame(columns)
 
 
 def _presentation(dataset: Mapping[str, Any]) -> object:

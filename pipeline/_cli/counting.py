@@ -51,9 +51,13 @@ def _fold_solves(configuration: Configuration, outcomes: selection.Outcomes) -> 
         if not configuration.selects:
             yield entry(configuration.job(fold))
             continue
-        yield from (inner := dict(map(entry, selection.inner_jobs(configuration, [fold])))).items()
+        search = selection.FoldSearch(configuration, fold)
+        yield from (inner := dict(map(entry, jobs := search.replay(outcomes)))).items()
+        # What a search proposes later is not known yet. Those that began alike will go on alike.
+        later = [(jobs[-1].key, at) for at in range(search.solves_to_propose)]
+        yield from zip(later, later, strict=True)
         if any(inner.values()):  # the fold's own key is not known until its inner solves have run
             yield (configuration.id, fold), configuration.job(fold).solve
         else:
-            outer = selection.outer_solve(configuration, fold, outcomes)
+            outer = search.outer_solve(outcomes)
             yield entry(outer.job) if outer.job else (outer.key, None)

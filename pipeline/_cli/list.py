@@ -1,4 +1,4 @@
-"""``marginbench list``: the shipped experiments, datasets, kernels and formulations."""
+"""``marginbench list``: the shipped experiments, datasets, kernels, formulations and baselines."""
 
 import argparse
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ def main(arguments: Sequence[str]) -> int:
     argparse.ArgumentParser(prog="marginbench list", description=__doc__.partition(": ")[2]).parse_args(arguments)
     console = Terminal().console
     sections = {"experiments": {name: about_experiment(name) for name in group_options("experiment")}}
-    for kind in ("datasets", "kernels", "formulations"):
+    for kind in ("datasets", "kernels", "formulations", "baselines"):
         sections[kind] = {name: entry["about"] for name, entry in catalog(kind).items()}
     for title, entries in sections.items():
         table = Table(box=None, show_header=False)

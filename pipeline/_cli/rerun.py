@@ -14,8 +14,11 @@ from typing import Any
 
 from marginbench._api.destinations import recorded_settings
 from marginbench._outputs.terminal import Terminal
-from marginbench._plan.configuration import Configuration
+from marginbench._plan.candidates import Candidate
+from marginbench._plan.configuration import choice_of
 from marginbench._plan.plan import make_plan
+from marginbench._run.resuming import Outcome
+from marginbench._run.selection import FoldSearch
 from marginbench._store.ledger import Ledger
 from marginbench._store.recorded import located
 from marginbench.tasks._common.errors import InputError
@@ -46,14 +49,20 @@ def main(arguments: Sequence[str]) -> int:
         raise InputError("the recorded config no longer leads to this fold-solve; run the sweep again first")
     fold = Fold(repeat=place.repeat, index=place.fold)
     where = f"{terminal.name(configuration.labels)}, repeat {place.repeat}, fold {place.fold}"
-    recorded = place.key
-    if inner and inner["position"] < len(configuration.candidates):
-        job, recorded = configuration.inner_jobs(fold, inner["position"])[inner["inner_fold"]], inner["key"]
+    recorded, search = place.key, FoldSearch(configuration, fold)
+    with closing(Ledger(given.folder)) as ledger:
+        records = ledger.latest() if configuration.template.search else ()
+        search.replay({key: Outcome.of(record, plan.settings) for key, record in records})
+    if inner and inner["position"] < len(search.trials):
+        job, recorded = (
+            configuration.inner_jobs(fold, search.trials[inner["position"]])[inner["inner_fold"]],
+            inner["key"],
+        )
         where += f", inner fold {inner['inner_fold']} of the candidate {inner['candidate']}"
-    elif (candidate := _chosen_candidate(configuration, place.selected, plan.settings.secrets)) is not None:
+    elif (candidate := _chosen_candidate(search.trials, place.selected, plan.settings.secrets)) is not None:
         job = configuration.job(fold, candidate)
     else:  # no candidate could be chosen, so the cause lies in the inner solves
-        job = configuration.inner_jobs(fold, 0)[0]
+        job = configuration.inner_jobs(fold, search.trials[0])[0]
         recorded = job.key
     hide = plan.settings.secrets.hide
     terminal.say(hide(where))
@@ -73,7 +82,7 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _chosen_candidate(configuration: Configuration, stored: Mapping[str, Any], secrets: Secrets) -> int | None:
-    choices = [json.loads(json.dumps(configuration.stored_choice(at))) for at in range(len(configuration.candidates))]
+def _chosen_candidate(trials: Sequence[Candidate], stored: Mapping[str, Any], secrets: Secrets) -> Candidate | None:
+    choices = [json.loads(json.dumps(choice_of(candidate))) for candidate in trials]
     choices, stored = with_texts(choices, secrets.hide), with_texts(stored, secrets.hide)
-    return choices.index(stored) if stored in choices else None
+    return trials[choices.index(stored)] if stored in choices else None

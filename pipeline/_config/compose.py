@@ -15,8 +15,10 @@ from marginbench._config.defaults import BLOCKS, GROUPS, check_keys, defaults, g
 from marginbench._config.hydra_calls import SEARCH_PATH
 from marginbench._config.overrides import apply_override, multirun_jobs, parse_override
 from marginbench._config.yaml_files import ConfigFile, read_config
+from marginbench.tasks._common.checks import listed
 from marginbench.tasks._common.errors import InputError, unknown
 from marginbench.tasks._common.nested import Place, merged, places, value_at, without
+from marginbench.tasks._families.registry import AXES
 
 _ABOUT = """\
 run    runs a sweep, or resumes or extends the one in its output folder
@@ -38,6 +40,7 @@ class Composed:
         in_file: The places that the file, or a config that it includes, sets.
         overridden: The places that an override sets, with those above them.
         replaced: The same without overrides of an entry of a list, such as ``datasets.0.test``. Paths go by these.
+        given: The keys that any source sets. A recorded config names every key, so it does not count.
         runtime: What ``${hydra:...}`` reads.
         written: How each interpolation was written.
     """
@@ -49,6 +52,7 @@ class Composed:
     in_file: Collection[Place] = ()
     overridden: Collection[Place] = ()
     replaced: Collection[Place] = ()
+    given: Collection[str] = ()
     runtime: Mapping[str, Any] = field(default_factory=dict)
     written: Mapping[Place, str] = field(default_factory=dict)
 
@@ -142,7 +146,7 @@ class _SweepFile:
             folders, choices, settings = self._sorted(texts)
             if (chosen := (*folders, *choices)) not in shared:
                 shared[chosen] = self._before_overrides(folders, choices, settings)
-            data, in_file, options = shared[chosen]
+            data, in_file, given, options = shared[chosen]
             overridden, replaced = set[Place](), set[Place]()
             for override in settings:
                 data, changed = apply_override(data, override)
@@ -159,6 +163,7 @@ class _SweepFile:
                 in_file=in_file,
                 overridden=overridden,
                 replaced=replaced,
+                given=given | {place[0] for place in overridden},
                 runtime={"runtime": {"choices": groups, "cwd": str(Path.cwd())}, "job": job},
             )
 
@@ -195,8 +200,8 @@ class _SweepFile:
 
     def _before_overrides(
         self, folders: Sequence[Path], choices: Sequence[str], settings: Sequence[Override]
-    ) -> tuple[dict[str, Any], set[Place], dict[str, str]]:
-        """The config but for the ``settings``, the places that the file sets, and each group's option."""
+    ) -> tuple[dict[str, Any], set[Place], set[str], dict[str, str]]:
+        """The config but for the ``settings``, its ``in_file`` and ``given``, and each group's option."""
         from_file = {key: value for key, value in self._content.items() if key != "defaults"}
         check_keys(from_file, defaults())
         # Hydra is slow on long lists, so it gets the file's keys only if they must be merged with included configs.
@@ -211,13 +216,23 @@ class _SweepFile:
         whole, options = hydra_calls.compose_configs(content, folders, choices, experiment)
         _check_included(whole)
         below = merged(implied() if self._is_recorded else defaults(), whole)
-        return merged(below, from_file), set(places(from_file)), options
+        given = set() if self._is_recorded else {*whole, *from_file}
+        return merged(below, from_file), set(places(from_file)), given, options
 
 
 def _resolved(sweep: Composed) -> Composed:
     data, written = hydra_calls.resolve(sweep.data, sweep.runtime)
-    # A key that a later source sets for all cancels the settings for one dataset or formulation.
-    data = without(data, lambda place: place[0] in BLOCKS and sweep.last_source(*place[2:]) > sweep.last_source(*place))
+    keys = defaults()
+
+    def is_cancelled(place: Place) -> bool:
+        """A key that a later source sets for all cancels the settings for one dataset or formulation."""
+        is_value = place[0] in BLOCKS and not isinstance(value_at(keys, place[2:]), Mapping)
+        return is_value and sweep.last_source(*place[2:]) > sweep.last_source(*place)
+
+    data = without(data, is_cancelled)
+    # A search must leave these alone, and their values do not show that they were set.
+    fixed = [name for name in sweep.given if name in AXES and AXES[name].selectable and data[name] == keys[name]]
+    data["search"]["fixed"] = list(dict.fromkeys(map(str, [*listed(data["search"]["fixed"]), *sorted(fixed)])))
     _make_paths_absolute(data, sweep.folder, sweep.replaced)
     return replace(sweep, data=data, written=written)
 

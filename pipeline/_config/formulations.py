@@ -1,9 +1,10 @@
-"""An entry of the config's ``formulations``: one of ours by name, or a user's by ``_target_``."""
+"""An entry of the config's ``formulations``: one of ours or a baseline by name, or a user's by ``_target_``."""
 
 from dataclasses import replace
 from typing import Any
 
-from marginbench._config.argument_grids import argument_grid
+from marginbench._config.argument_grids import GRID, all_values, argument_spaces
+from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.checks import listed, one_of, text
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._declarations.axes import Stage
@@ -13,9 +14,10 @@ from marginbench.tasks._families.registry import DEFAULT_FAMILY, FAMILIES
 
 def parse_formulation(entry: Any) -> Formulation:
     if not isinstance(entry, dict):
-        return shipped_formulation(text("a formulation", entry))
+        entry = {"name": text("a formulation", entry)}
     if "_target_" not in entry:
-        return _renamed(entry)
+        name = text("a formulation", entry.get("formulation", entry.get("name", "?")))
+        return _baseline(name, entry) if name in catalog("baselines") else _renamed(entry)
     arguments = dict(entry)
     target = text("a formulation's _target_", arguments.pop("_target_"))
     name = text("a formulation's name", arguments.pop("name", target.rpartition(".")[2]))
@@ -28,6 +30,27 @@ def parse_formulation(entry: Any) -> Formulation:
     formulation = Formulation(name=name, family=family.name, target=target, axes=axes, arguments=arguments)
     _check_grid(formulation)
     return formulation
+
+
+def with_shipped_space(formulation: Formulation) -> Formulation:
+    """A baseline with its catalogue's space under ``_grid_``, but for the arguments that its entry gives."""
+    if not formulation.baseline:
+        return formulation
+    arguments = formulation.arguments
+    shipped = {
+        name: v for name, v in catalog("baselines")[formulation.baseline]["space"].items() if name not in arguments
+    }
+    return replace(
+        formulation, arguments={**arguments, GRID: [shipped | own for own in listed(arguments.get(GRID, {}))]}
+    )
+
+
+def _baseline(name: str, entry: dict[str, Any]) -> Formulation:
+    """A standard classifier, with any further arguments of the entry."""
+    varied = all_values(argument_spaces(entry))
+    shipped = {key: v for key, v in catalog("baselines")[name].items() if key not in ("about", "space", *varied)}
+    own = {key: value for key, value in entry.items() if key != "formulation"}
+    return replace(parse_formulation({"name": name, **shipped, **own}), baseline=name)
 
 
 def _renamed(entry: dict[str, Any]) -> Formulation:
@@ -48,7 +71,7 @@ def _check_grid(formulation: Formulation) -> None:
         {axis.name for axis in family.axes_of(formulation)} | {"kernels"} if family is not DEFAULT_FAMILY else set()
     )
     try:
-        if taken := sorted(sweep_keys & argument_grid(formulation.arguments).keys()):
+        if taken := sorted(sweep_keys & all_values(argument_spaces(formulation.arguments)).keys()):
             raise InputError(f"{taken[0]} is a key of the sweep, so list its values there or under per_formulation")
     except InputError as error:
         raise InputError(f"formulation {formulation.name!r}: {error}") from None

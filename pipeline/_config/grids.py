@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from marginbench._config.argument_grids import argument_grid
+from marginbench._config.argument_grids import ArgumentSpace, all_values, argument_spaces
 from marginbench._config.defaults import BLOCKS, check_keys, defaults
-from marginbench._config.formulations import parse_formulation
+from marginbench._config.formulations import parse_formulation, with_shipped_space
+from marginbench._config.spaces import Range, Search, is_range, parse_range, parse_search
 from marginbench.tasks._common.checks import Check, each, listed, number, one_of, optional, whole
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.nested import merged
 from marginbench.tasks._data.folds import Split
 from marginbench.tasks._data.settings import VALUE_CHECKS
 from marginbench.tasks._data.spec import DatasetSpec, parse_dataset
+from marginbench.tasks._declarations.axes import KAPPA, PROBABILITIES, TRAIN_SHARE, WIDTH, Axis
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Formulation
 from marginbench.tasks._families.registry import AXES, FAMILIES
@@ -22,7 +25,7 @@ from marginbench.tasks._kernels.spec import KernelSet, parse_kernels
 _LEAST_SIZES = {"examples": 2, "classes": 2, "kernels": 1}
 _SYNTHETIC_CLASSES = 3  # what sizes.base.classes is if it is null and the rows are drawn
 # The keys that may also be set for one dataset or formulation.
-_GRID_KEYS = (*AXES, "kernels", "folds", "holdout", "repeats", "select", "inner_folds", "sizes")
+_GRID_KEYS = (*AXES, "kernels", "folds", "holdout", "repeats", "select", "inner_folds", "search", "sizes")
 KERNELS = "kernels"
 _SELECTABLE = (*(axis.name for axis in AXES.values() if axis.selectable), KERNELS)
 
@@ -33,7 +36,8 @@ class Grid:
 
     Attributes:
         axes: The values of every axis, by name, whether or not the formulation uses it.
-        arguments: The values of each argument under the formulation's ``_grid_``, by name.
+        argument_spaces: What the formulation's ``_grid_`` lists.
+        select: What is chosen by inner cross-validation, if it has several values. A ``search`` adds to the config's.
         kernels: None means the family's default.
         kernel_names: What to call a set of kernels in the results, where its own name stands for another too.
         sizes: The sizes on each scaling axis that has any.
@@ -44,16 +48,22 @@ class Grid:
     dataset: DatasetSpec
     formulation: Formulation
     axes: Mapping[str, tuple[Any, ...]]
-    arguments: Mapping[str, Sequence[Any]]
+    argument_spaces: Sequence[ArgumentSpace]
     kernels: tuple[KernelSet, ...] | None
     split: Split
     repeats: int
     select: tuple[str, ...]
     inner_folds: int
+    search: Search | None
     sizes: Mapping[str, tuple[int, ...]]
     base: Mapping[str, int]
     all_classes: bool = False
     kernel_names: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def arguments(self) -> Mapping[str, Sequence[Any]]:
+        """The values of each argument in any of its spaces, by name."""
+        return all_values(self.argument_spaces)
 
     @property
     def family(self) -> Family[Any]:
@@ -90,15 +100,35 @@ def parse_grids(data: Mapping[str, Any]) -> list[Grid]:
     for block in BLOCKS:
         for name, settings in data[block].items():
             check_keys({name: settings}, {name: grid_defaults}, f"{block}.")
-    arguments = [name for formulation in formulations for name in argument_grid(formulation.arguments)]
+    arguments = [name for formulation in formulations for name in _argument_names(formulation)]
     selectable = one_of(*dict.fromkeys([*_SELECTABLE, *arguments]))
     grids = []
     for dataset in datasets:
         for formulation in formulations:
-            keys = merged(data, data["per_dataset"].get(dataset.name, {}))
-            keys = merged(keys, data["per_formulation"].get(formulation.name, {}))
-            grids.append(_grid(dataset, formulation, keys, selectable))
+            keys, fixed = data, set(each("search.fixed", data["search"]["fixed"], one_of(*AXES), may_be_empty=True))
+            for block, name in (("per_dataset", dataset.name), ("per_formulation", formulation.name)):
+                special = data[block].get(name, {})
+                keys = merged(keys, special) | {axis: special[axis] for axis in special.keys() & AXES}  # ranges whole
+                fixed |= {key for key, value in special.items() if value is not None}
+            if keys["search"]["budget"] is None:
+                grids.append(_grid(dataset, formulation, keys, selectable))
+            else:
+                fixed |= {key for key, default in grid_defaults.items() if keys[key] != default}
+                keys = {**keys, **_family_space(formulation, fixed)}
+                grids.append(_grid(dataset, with_shipped_space(formulation), keys, selectable))
     return grids
+
+
+def _argument_names(formulation: Formulation) -> list[str]:
+    return list(all_values(argument_spaces(with_shipped_space(formulation).arguments)))
+
+
+def _family_space(formulation: Formulation, fixed: set[str]) -> dict[str, Any]:
+    """The keys of its family's space that the formulation uses, and that the config has not ``fixed``."""
+    family = FAMILIES[formulation.family]
+    free = {KERNELS, *(axis.name for axis in family.axes_of(formulation))} - fixed
+    free -= {WIDTH.name} if KAPPA.name in fixed else set()
+    return {key: value for key, value in family.space.items() if key in free}
 
 
 def with_label_blind_rules(grid: Grid) -> Grid:
@@ -134,20 +164,44 @@ def _grid(dataset: DatasetSpec, formulation: Formulation, data: Mapping[str, Any
         if values := each(f"sizes.{axis}", data["sizes"][axis], whole(least), may_be_empty=True):
             sizes[axis] = values
     select = each("select", data["select"] or [], selectable, may_be_empty=True)
-    if select and sizes:
-        raise InputError("select cannot be combined with sizes: an exponent is measured at fixed settings")
+    axes = {name: _axis_values(axis, data[name]) for name, axis in AXES.items()}
+    spaces, search = argument_spaces(formulation.arguments), parse_search(data["search"])
+    arguments = all_values(spaces)
+    ranged = [name for name, values in (*axes.items(), *arguments.items()) if any(isinstance(v, Range) for v in values)]
+    if sizes:
+        unfixed = {"select": select, "search": search, TRAIN_SHARE.name: axes[TRAIN_SHARE.name] != (1,)}
+        for key in filter(unfixed.get, unfixed):
+            raise InputError(f"{key} cannot be combined with sizes: an exponent is measured at fixed settings")
+        axes[PROBABILITIES.name] = (None,)  # nothing is scored
+    used = {axis.name for axis in FAMILIES[formulation.family].axes_of(formulation)} | arguments.keys()
+    for name in (name for name in ranged if name in used and not search):
+        raise InputError(
+            f"{name} of {formulation.name} is a range, which needs a search; set search.budget, such as to 20"
+        )
     holdout = optional(number(above=0, below=1))("holdout", data["holdout"])
     return Grid(
         dataset=dataset,
         formulation=formulation,
-        axes={name: each(name, data[name], axis.check_config) for name, axis in AXES.items()},
-        arguments=argument_grid(formulation.arguments),
+        axes=axes,
+        argument_spaces=spaces,
         kernels=None if kernels is None else tuple(kernels),
         split=Split(folds=whole(2)("folds", data["folds"]), holdout=holdout),
         repeats=whole(1)("repeats", data["repeats"]),
-        select=tuple(sorted(select)),
+        select=tuple(sorted({*select, *ranged, *arguments} if search else select)),
+        search=search,
         inner_folds=whole(2)("inner_folds", data["inner_folds"]),
         sizes=sizes,
         base={axis: base[axis] for axis in _LEAST_SIZES},
         all_classes=classes_unset and dataset.synthetic is None,
     )
+
+
+def _axis_values(axis: Axis[Any], given: Any) -> tuple[Any, ...]:
+    if not any(map(is_range, listed(given))):
+        return each(axis.name, given, axis.check_config)
+    if not (axis.selectable and axis.type is float):
+        allowed = ", ".join(other.name for other in AXES.values() if other.selectable and other.type is float)
+        raise InputError(f"{axis.name} takes a value or a list, and no range; these axes take one: {allowed}")
+    if isinstance(given, list):
+        raise InputError(f"{axis.name} has a range inside a list; give the range alone")
+    return (parse_range(axis.name, given, axis.check),)

@@ -31,7 +31,7 @@ _PRIMARY = "the sweep file"  # its name among the configs, and so in Hydra's mes
 # solve nothing, and another sweeper would get no score to optimise.
 _IN_PLACE_OF = {
     "launcher": "the solves already run in parallel, with cluster.workers=N on this machine or with cluster=slurm",
-    "sweeper": "list the values to try, as in c=[0.1,1,10], and add select=[c] to choose among them",
+    "sweeper": "set search.budget=20 for a search, or list the values to try, as in c=[0.1,1,10] select=[c]",
 }
 # Interpolations that would give something else when the recorded config is run.
 _OF_THIS_RUN = re.compile(r"(?<!\\)\$\{\s*(?:hydra|now|output|study_output|relative_to)\b[^{}]*\}")

@@ -29,7 +29,7 @@ def without_misdirected_settings(sweep: Composed) -> tuple[dict[str, Any], Cavea
         "per_formulation": [entry.name for entry in formulations if entry.name != entry.catalog_name],
     }
     taken = {(block, name) for block in BLOCKS for name in users[block] if name in catalog(BLOCKS[block])}
-    data = without(sweep.data, lambda place: place[:2] in taken and sweep.last_source(*place) == 0)
+    data = without(sweep.data, lambda place: len(place) > 2 and place[:2] in taken and sweep.last_source(*place) == 0)
     return data, [
         f"The experiment's {block}.{name} is for the shipped {name}, and is not applied to yours."
         for block, name in sorted(taken)

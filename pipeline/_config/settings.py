@@ -14,6 +14,7 @@ from marginbench._config.recording import recorded_config
 from marginbench._config.tracking import Tracking, parse_tracking
 from marginbench.tasks._common.checks import each, flag, one_of, positive, text
 from marginbench.tasks._common.errors import InputError, unknown
+from marginbench.tasks._common.nested import value_at
 from marginbench.tasks._common.secrets import Secrets, secrets_of
 from marginbench.tasks._declarations.measures import Measure
 from marginbench.tasks._worker.job import SAVED_KINDS
@@ -21,6 +22,7 @@ from marginbench.tasks._worker.records import parse_equivalence, parse_metric
 from marginbench.tasks._worker.supervisor import Limits
 
 _FOLDER_NAME_LENGTH = 60
+_FOR_ANY_DATA = "compare"  # the experiment that names no datasets, and so has a folder for each list of them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +67,9 @@ def parse_settings(sweep: Composed) -> Settings:
     parse_equivalence(data["equivalence"])
     if data["study"] is not None:
         one_of(*studies())("study", data["study"])
-    name = sweep.name or "-".join(dict.fromkeys(grid.dataset.name for grid in (*first, *others)))
+    name, datasets = sweep.name, "-".join(dict.fromkeys(grid.dataset.name for grid in (*first, *others)))
+    is_for_any_data = name == _FOR_ANY_DATA == value_at(sweep.runtime, ("runtime", "choices", "experiment"))
+    name = datasets if name is None else f"{name}-{datasets}" if is_for_any_data else name
     folder = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)[:_FOLDER_NAME_LENGTH]
     output = Path(data["output"] or Path.cwd() / "sweeps" / folder)
     tracking = parse_tracking(data["tracking"])

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from marginbench._analysis.comparisons import PairedComparison
+from marginbench._analysis.comparisons import PairedComparison, clear_lead
 from marginbench._analysis.labels import data_name
 from marginbench._analysis.pairing import Verdict
 from marginbench._analysis.statistics import POWER, TIE_DECIMALS
 from marginbench._outputs import cells
 from marginbench._outputs.text_table import Bold, Table
 from marginbench.tasks._common.wording import listing
-from marginbench.tasks._declarations.measures import WORST_CASE, Measure
+from marginbench.tasks._declarations.measures import LOSSES, WORST_CASE, Measure
 
 _MOST_NAMED = 3
 _MEANINGS = {
@@ -58,9 +58,9 @@ def _line(comparison: PairedComparison) -> dict[str, str]:
     if not others:
         return line
     runner_up, verdict, least = others[0], comparison.verdict, comparison.detectable_lead
-    lead = cells.score(-runner_up.difference.value, metric)
+    lead = cells.score(-metric.sign * runner_up.difference.value, metric)
     if verdict in (Verdict.UNCLEAR, Verdict.TIE):
-        line["could find"] = "none" if least >= 1 - metric.least else cells.score(least, metric)
+        line["could find"] = "none" if least >= metric.most - metric.least else cells.score(least, metric)
     return line | {
         # A lead that rounds to 0 without being a tie is shown as <0.1.
         "lead": f"<{lead[:-1]}1" if lead and float(lead) == 0 and runner_up.advantage < 0 else lead,
@@ -72,16 +72,17 @@ def _line(comparison: PairedComparison) -> dict[str, str]:
 
 
 def largest_class_findings(comparisons: Sequence[PairedComparison], metric: Measure) -> Iterator[str]:
-    """Sentences on where the largest class scores as much as the best method, or as the low end of its interval."""
+    """Sentences on where the largest class scores as much as the best method, or as the worse end of its interval."""
     places: dict[str, list[str]] = {"does not beat": [], "does not clearly beat": []}
     for leader in (comparison.leader for comparison in comparisons):
-        score, low, floor = (leader[name] for name in (metric.name, f"{metric.name}_low", "largest_class_score"))
-        if (below := round(score - floor, TIE_DECIMALS) <= 0) or low <= floor:
+        score, floor = leader[metric.name], leader["largest_class_score"]
+        if (below := round(metric.sign * (score - floor), TIE_DECIMALS) <= 0) or clear_lead(leader, metric) <= 0:
             shown = " against ".join(cells.score(value, metric) + cells.unit(metric) for value in (score, floor))
             places["does not beat" if below else "does not clearly beat"].append(f"{data_name(leader)} ({shown})")
+    trivial = "giving the classes' shares" if metric in LOSSES else "answering the largest class"
     for words, where in places.items():
         if where:
-            yield f"The best method {words} always answering the largest class on {listing(where, _MOST_NAMED)}."
+            yield f"The best method {words} always {trivial} on {listing(where, _MOST_NAMED)}."
 
 
 def leader_findings(comparisons: Sequence[PairedComparison], metric: Measure) -> Iterator[str]:

@@ -8,7 +8,7 @@ from enum import StrEnum
 import pandas as pd
 
 from marginbench._analysis.comparisons import comparable
-from marginbench._analysis.diagnostics import collapses, distinct_models, failed_inner_solves, grid_edges
+from marginbench._analysis.diagnostics import collapses, distinct_models, failed_inner_solves
 from marginbench._analysis.exponents import series_names
 from marginbench._analysis.frames import records
 from marginbench._analysis.labels import (
@@ -23,6 +23,7 @@ from marginbench._analysis.labels import (
 )
 from marginbench._analysis.setups import METHOD, latest_setup, setups_of, unlike
 from marginbench._analysis.summary import FAILURES, summarize, summarize_for
+from marginbench._analysis.trials import grid_edges, unequal_budgets
 from marginbench._outputs import cells
 from marginbench._outputs.annotations import LOOSE, solve_exponents, timing_note
 from marginbench._outputs.shortening import shortened
@@ -30,7 +31,7 @@ from marginbench._store.columns import FIXED_TEST
 from marginbench._store.results import Results
 from marginbench.tasks._common.wording import counted, listing
 from marginbench.tasks._data.imbalance import imbalance
-from marginbench.tasks._declarations.measures import ACCURACY, WORST_CASE, Measure
+from marginbench.tasks._declarations.measures import ACCURACY, LOSSES, WORST_CASE, Measure
 from marginbench.tasks._families._base.collapse import Collapse
 from marginbench.tasks._families.registry import FAMILIES
 from marginbench.tasks._worker.records import reason_in
@@ -164,8 +165,8 @@ def _unscored_worst_cases(results: Results) -> Iterator[str]:
 
 
 def single_columns(results: Results) -> tuple[Measure, dict[str, tuple[str, float]]]:
-    """The sweep's metric, or accuracy in place of a worst case, and each dataset's best column with that score."""
-    metric = ACCURACY if results.metric in WORST_CASE else results.metric
+    """The sweep's metric, or accuracy for a worst case or a loss, and each dataset's best column with that score."""
+    metric = ACCURACY if results.metric in (*WORST_CASE, *LOSSES) else results.metric
     return metric, {
         dataset: (column["name"], column["scores"][metric.name])
         for dataset, about in results.datasets.items()
@@ -194,9 +195,10 @@ def _telling_columns(results: Results) -> Iterator[str]:
 def _single_fits(results: Results) -> Iterator[str]:
     """Methods that may depend on the seed, and were fitted only once for a fixed test set."""
     models = distinct_models(results)
-    # Our own solvers draw nothing at random, so only noise or a user's classifier can make another fit differ.
+    # Our own solvers draw nothing at random, so only the sweep's draws or a user's classifier can change a fit.
     on_kernels = [name for name, family in FAMILIES.items() if family.default_kernels]
-    may_vary = ~models["family"].isin(on_kernels) | (models["noise"] > 0)
+    is_drawn = (models["noise"] > 0) | (models["train_share"] < 1) | models["sampler"].notna()
+    may_vary = ~models["family"].isin(on_kernels) | is_drawn
     if len(once := models[may_vary & (models["split"] == FIXED_TEST) & (models["planned"] == 1)]):
         yield (
             f"On {listing(once['dataset'].unique())}, intervals and verdicts are of the one model that each method "
@@ -230,14 +232,25 @@ def _misleading_accuracy(results: Results) -> Iterator[str]:
             yield f"Accuracy can mislead on {name}: {cause}. See metric=balanced_accuracy."
 
 
+def _unequal_budgets(results: Results) -> Iterator[str]:
+    if len(unequal := unequal_budgets(results)):
+        counts = (f"{listing(part['formulation'].unique())}: {count:,.0f}" for count, part in unequal.groupby("budget"))
+        yield (
+            f"Budgets differ, which favours the methods that tried more candidates on each fold ({'; '.join(counts)}). "
+            "search.budget gives each the same, unless its space has fewer."
+        )
+
+
 def _edges(results: Results) -> Iterator[str]:
     places = defaultdict(list)
     for edge in grid_edges(results):
-        choice = f"{edge['name']}={text(edge['value'])}, the {'largest' if edge['end'] > 0 else 'smallest'} value"
+        relation, where = (" near ", "range") if edge["is_range"] else ("=", "grid")
+        end = "largest" if edge["end"] > 0 else "smallest"
+        choice = f"{edge['name']}{relation}{text(edge['value'])}, the {end} value in its {where}"
         places[edge["formulation"], choice].append("{dataset} ({count} of {folds} folds)".format(**edge))
     for (formulation, choice), datasets in places.items():
         yield (
-            f"{formulation} keeps choosing {choice} in its grid, on {listing(datasets)}. A better one may lie beyond "
+            f"{formulation} keeps choosing {choice}, on {listing(datasets)}. A better one may lie beyond "
             "that edge, if the method takes any."
         )
 
@@ -280,6 +293,7 @@ _FINDERS: dict[Callable[[Results], Iterable[str]], Topic] = {
     _empty_metric: Topic.SCORES,
     _chosen_by_another_metric: Topic.SCORES,
     _misleading_accuracy: Topic.SCORES,
+    _unequal_budgets: Topic.SCORES,
     _edges: Topic.GRID_EDGES,
     _loose_exponents: Topic.EXPONENTS,
     _times: Topic.TIMING,

@@ -12,7 +12,7 @@ from marginbench._analysis.labels import chosen_text, label_aware, text
 from marginbench._analysis.statistics import Difference
 from marginbench._analysis.summary import STATUSES
 from marginbench.tasks._common.wording import listing
-from marginbench.tasks._declarations.measures import ACCURACY, ATTACKED_ACCURACY, Measure
+from marginbench.tasks._declarations.measures import ACCURACY, ATTACKED_ACCURACY, LOSSES, Measure
 from marginbench.tasks._families.registry import label_blind_defaults
 from marginbench.tasks._worst_case.bracket import WEAK_ATTACKS
 
@@ -128,7 +128,7 @@ def score_interval(low: float, high: float, metric: Measure) -> str:
 
 def difference_bounds(difference: Difference, metric: Measure = ACCURACY) -> tuple[float, float]:
     """The 95% interval of a difference in the metric, cut to the differences that two scores can have."""
-    widest = 1 - metric.least
+    widest = metric.most - metric.least
     low, high = np.clip(difference.interval(), -widest, widest)
     return float(low), float(high)
 
@@ -136,7 +136,11 @@ def difference_bounds(difference: Difference, metric: Measure = ACCURACY) -> tup
 def largest_class(summary: Mapping[Any, Any], metric: Measure) -> str:
     """``80.0``: that class's share in %. ``80.0 (33.3)`` if always answering it scores otherwise by the metric."""
     share = percent(summary["largest_class_share"])
-    return f"{share} ({score(summary['largest_class_score'], metric)})" if share and metric.pooled else share
+    return (
+        f"{share} ({score(summary['largest_class_score'], metric)})"
+        if share and (metric.pooled or metric in LOSSES)
+        else share
+    )
 
 
 def largest_class_by(summary: pd.DataFrame, column: str, metric: Measure) -> dict[str, str]:
@@ -145,11 +149,10 @@ def largest_class_by(summary: pd.DataFrame, column: str, metric: Measure) -> dic
 
 
 def largest_class_legend(metric: Measure) -> str:
-    meaning = (
-        f"and in brackets the {metric.title} of always answering it"
-        if metric.pooled
-        else "which is what always answering it scores"
-    )
+    meaning = "which is what always answering it scores"
+    if metric.pooled or metric in LOSSES:
+        trivial = "answering it" if metric.pooled else "giving the classes' shares"
+        meaning = f"and in brackets the {metric.title} of always {trivial}"
     return f'"{LARGEST_CLASS}" is its share of the test rows in %, {meaning}.'
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from marginbench._analysis.trials import PARAMETER, trials_of
 from marginbench._outputs.annotations import annotated_exponents, annotated_summary
 from marginbench._outputs.csv_text import write_rows
 from marginbench._store.columns import COLUMNS, STRUCTURED
@@ -18,10 +19,16 @@ _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def write_tables(results: Results) -> None:
-    """Write results.csv and summary.csv, and exponents.csv and other_exponents.csv where sizes were varied."""
+    """Write results.csv and summary.csv, and the tables of trials and of exponents if there are any."""
     _write_parts(map(_with_json, results.table.parts(_EXPORTED)), results.folder / "results.csv")
     write_csv(annotated_summary(results), results.folder / "summary.csv")
-    for name, table in zip(("exponents.csv", "other_exponents.csv"), exponent_tables(results), strict=True):
+    trials = trials_of(results).drop(columns="candidate")
+    for name in (name for name in trials if name.startswith(PARAMETER)):
+        trials[name] = pd.Series(
+            [_as_json(v) if isinstance(v, list | dict | None) else v for v in trials[name]], dtype=object
+        )
+    names = ("trials.csv", "exponents.csv", "other_exponents.csv")
+    for name, table in zip(names, (trials, *exponent_tables(results)), strict=True):
         if table.empty:
             remove_output(results.folder / name)
         else:

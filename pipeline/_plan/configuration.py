@@ -1,14 +1,17 @@
 """A configuration: one row of the summary, and the few fold-solves behind it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
+from marginbench._config.spaces import Range
 from marginbench._plan.candidates import Candidate, Template
+from marginbench._plan.samplers import GridSampler, OptunaSampler, Point, Sampler
 from marginbench._store.choices import stored_choice
 from marginbench._store.columns import SELECTED_BY
 from marginbench._store.entries import Entry
+from marginbench.tasks._declarations.axes import SEED
 from marginbench.tasks._declarations.keys import digest
 from marginbench.tasks._declarations.measures import ACCURACY, WORST_CASE, Measure
 from marginbench.tasks._families.registry import without_implied
@@ -62,12 +65,8 @@ class Configuration:
         return fold_values[name] if name in fold_values else self.template.labels.get(name)
 
     @property
-    def candidates(self) -> Sequence[Candidate]:
-        return self.template.candidates
-
-    @property
     def selects(self) -> bool:
-        return len(self.template.candidates) > 1
+        return bool(self.template.listed)
 
     @property
     def timed(self) -> bool:
@@ -75,42 +74,50 @@ class Configuration:
         return self.protocol.size is not None
 
     @cached_property
-    def methods(self) -> Sequence[SweepMethod]:
-        """Each candidate's method, with this configuration's seed."""
-        return tuple(method.on_fold(self.protocol.settings) for method in self.template.methods)
+    def candidates(self) -> Sequence[Candidate]:
+        """The template's, with this configuration's seed."""
+        return tuple(candidate.on_fold(self.protocol.settings) for candidate in self.template.candidates)
 
-    @cached_property
-    def inner_methods(self) -> Sequence[SweepMethod]:
-        if self.template.inner_methods is self.template.methods:
-            return self.methods
-        return tuple(method.on_fold(self.protocol.settings) for method in self.template.inner_methods)
+    @property
+    def budget(self) -> int:
+        """How many candidates each fold tries."""
+        return self.template.search.budget if self.template.search else len(self.template.candidates)
 
-    def job(self, fold: Fold, candidate: int = 0) -> Job:
-        method = self.methods[candidate]
+    def sampler(self, fold: Fold) -> Sampler[Candidate]:
+        """A new one for that fold. Each fold has its own draws, so that the spread over folds shows their luck."""
+        if (search := self.template.search) is None:
+            return GridSampler(self.candidates)
+        # Not from the whole protocol, so that the points of a curve against noise or train_share try the same values.
+        seed = int(digest(self.protocol.dataset, self.protocol[SEED], fold.repeat, fold.index)[:7], 16)
+        return OptunaSampler(self.template.spaces, self._candidate_at, search, seed)
+
+    def _candidate_at(self, point: Point) -> Candidate:
+        return self.template.make(point).on_fold(self.protocol.settings)
+
+    def job(self, fold: Fold, candidate: Candidate | None = None) -> Job:
+        method = (candidate or self.candidates[0]).method
         return Job(protocol=self.protocol, fold=fold, method=method, data=self.data, save=self.save)
 
-    def inner_jobs(self, fold: Fold, candidate: int) -> list[Job]:
-        method, data, attacks = self.inner_methods[candidate], self.data, self.metric in WORST_CASE
+    def inner_jobs(self, fold: Fold, candidate: Candidate) -> list[Job]:
+        """The solves that score a candidate for that fold. None of them sees the fold's test rows."""
+        method, data, attacks = candidate.inner_method, self.data, self.metric in WORST_CASE
         return [
             Job(protocol=self.protocol, fold=inner, method=method, data=data, worst_case=attacks)
             for inner in _inner_folds(fold, self.inner_folds)
         ]
 
-    def stored_choice(self, candidate: int) -> dict[str, Any]:
-        """What the ledger keeps of a fold for which this candidate was chosen."""
-        chosen = self.candidates[candidate]
-        return stored_choice(chosen.selected, chosen.labels, kernel_names(self.template.methods[candidate]))
-
     @property
     def content(self) -> str:
         """A hash of what it computes on a fold, whatever its parts are called."""
-        template = self.template
-        methods = list(template.methods)
-        if self.selects and template.inner_methods is not template.methods:
-            methods += template.inner_methods  # so that a folder keeps no choice that was scored by another rule
+        template, first = self.template, self.template.candidates[0]
+        methods = template.methods
+        if self.selects and first.inner_method is not first.method:
+            # So that a folder keeps no choice that was scored by another rule.
+            methods += [candidate.inner_method for candidate in template.candidates]
         identities, inner_folds = [method.identity for method in methods], self.selects and self.inner_folds
         metric = [self.metric.name] if self.selects and self.metric is not ACCURACY else []  # accuracy is implied
-        return digest(self.protocol.identity, identities, inner_folds, *metric)
+        search = [asdict(template.search), template.labels["select"]] if template.search else []
+        return digest(self.protocol.identity, identities, inner_folds, *metric, *search)
 
     def entry(self) -> Entry:
         """As the ledger stores it."""
@@ -120,8 +127,11 @@ class Configuration:
             content=self.content,
             keys=_FoldKeys(self),
             entries=self.entries,
-            kernel_names=kernel_names(self.template.methods[0]) if self.label("kernel") is not None else (),
-            candidates=self.template.listed,
+            kernel_names=kernel_names(self.template.candidates[0].method) if self.label("kernel") is not None else (),
+            candidates={
+                name: [asdict(value) if isinstance(value, Range) else value for value in values]
+                for name, values in self.template.listed.items()
+            },
         )
 
 
@@ -139,7 +149,7 @@ class _FoldKeys(Mapping[tuple[int, int], str | None]):
 
     def __getitem__(self, place: tuple[int, int]) -> str | None:
         configuration, fold = self.configuration, Fold(repeat=place[0], index=place[1])
-        last, method = configuration.folds[-1], configuration.template.methods[0]
+        last, method = configuration.folds[-1], configuration.template.candidates[0].method
         if not (0 <= fold.repeat <= last.repeat and 0 <= place[1] <= (last.index or 0)):
             raise KeyError(place)
         return None if configuration.selects else fold.key(configuration.protocol, method.identity)
@@ -153,6 +163,11 @@ def _inner_folds(fold: Fold, count: int) -> Sequence[Fold]:
 def id_of(labels: Mapping[str, Any]) -> str:
     """The id of the configuration with these labels."""
     return digest(without_implied(labels))
+
+
+def choice_of(candidate: Candidate) -> dict[str, Any]:
+    """What the ledger keeps of a fold for which this candidate was chosen."""
+    return stored_choice(candidate.selected, candidate.labels, kernel_names(candidate.method))
 
 
 def kernel_names(method: SweepMethod) -> list[str]:

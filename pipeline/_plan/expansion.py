@@ -1,16 +1,17 @@
 """Which axes a formulation uses and the values that they take: all that is needed to count a grid."""
 
-import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from marginbench._config.argument_grids import ArgumentSpace, all_values, arguments_label
 from marginbench._config.grids import KERNELS, Grid
+from marginbench._config.spaces import combinations, range_in, size_of, varies
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.scalers import Scaler
-from marginbench.tasks._declarations.axes import FEATURE_SCALING, KAPPA, SCALER, SCALER_FOR_OWN_DATA
+from marginbench.tasks._declarations.axes import FEATURE_SCALING, KAPPA, SCALER, SCALER_FOR_OWN_DATA, WIDTH
 from marginbench.tasks._families.registry import AXES, FOLD_AXES, FOLLOWED_AXES, learns_kernel_weights
 from marginbench.tasks._kernels.spec import BANK, KernelSet, bank
 from marginbench.tasks._worker.job import Size
@@ -57,14 +58,18 @@ def kernel_choices(grid: Grid) -> list[list[KernelsAtSize]]:
     return [points] if KERNELS in grid.select else [[point] for point in points]
 
 
-def argument_candidates(grid: Grid) -> AxisValues:
-    """The arguments under ``_grid_`` to choose by inner cross-validation, each with its values as they were listed."""
-    return {name: grid.arguments[name] for name in grid.select if len(grid.arguments.get(name, ())) > 1}
-
-
-def combinations(values: AxisValues) -> Iterator[dict[str, Any]]:
-    """Every way to give each axis one of its values. The last axis varies fastest."""
-    return (dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*values.values()))
+def argument_rows(grid: Grid) -> Iterator[tuple[dict[str, Any], list[ArgumentSpace]]]:
+    """For each configuration that the ``_grid_`` makes: its own arguments, and the spaces of those that it chooses."""
+    rows: dict[str | None, tuple[dict[str, Any], list[ArgumentSpace]]] = {}
+    for space in grid.argument_spaces:
+        chosen = {name: space[name] for name in grid.select if name in space}
+        for own in combinations({name: values for name, values in space.items() if name not in chosen}):
+            rows.setdefault(arguments_label(own), (own, []))[1].append(chosen)
+    for own, spaces in rows.values():
+        everywhere = {name: values for name, values in all_values(spaces).items() if all(name in s for s in spaces)}
+        single = {name: values[0] for name, values in everywhere.items() if not varies(values)}
+        left = [{name: values for name, values in space.items() if name not in single} for space in spaces]
+        yield {**own, **single}, list({repr(space): space for space in left}.values())
 
 
 def fold_axes(grid: Grid) -> AxisValues:
@@ -89,7 +94,7 @@ def method_axes(grid: Grid, kernels: KernelSet | None, fold_values: Mapping[str,
         for axis in family.axes_of(grid.formulation)
     }
     if kernels is not None and not kernels.has_kappa:
-        values.pop(KAPPA.name, None)
+        values = {name: listed for name, listed in values.items() if name not in (KAPPA.name, WIDTH.name)}
     always_set = {name: True for name, listed in values.items() if None not in listed}
     return without_overridden(values, always_set)
 
@@ -105,7 +110,7 @@ def without_overridden(values: Mapping[str, Any], settings: Mapping[str, Any]) -
 
 def candidates(grid: Grid, values: AxisValues) -> AxisValues:
     """The axes to choose by inner cross-validation, each with its candidates from the smallest."""
-    several = [name for name in grid.select if len(values.get(name, ())) > 1]
+    several = [name for name in grid.select if varies(values.get(name, ()))]
     return {name: sorted(values[name], key=lambda value: (value is not None, value)) for name in several}
 
 
@@ -115,6 +120,12 @@ def with_distinct_effects(
     """The values of an axis, less each that poses the same problem as an earlier one. The kernels must be bound."""
     if (effect := AXES[name].effect) is None:
         return list(values)
+    if span := range_in(values):
+        return (
+            list(values)
+            if len(with_distinct_effects(name, (span.low, span.high), fold_values, kernels)) > 1
+            else [span.low]
+        )
     first: dict[Hashable, Any] = {}
     for value in values:
         first.setdefault(effect(value, fold_values, kernels), value)
@@ -141,17 +152,22 @@ def check_count(grids: Sequence[Grid]) -> None:
     """Refuse too large a sweep by arithmetic, before any data is read or any configuration is made."""
     total = 0
     for grid in grids:
+        arguments = [_rows_and_candidates(grid, space) for space in grid.argument_spaces]
+        if grid.search:  # it makes one configuration of them all
+            arguments = [(1, sum(count for _, count in arguments))]
         for points in kernel_choices(grid):
-            for point in points:
-                for protocols, values in distinct_method_axes(grid, point.kernels):
-                    methods = _count(values) * _count(grid.arguments)
-                    choices = _count(candidates(grid, values)) * _count(argument_candidates(grid))
-                    outer = methods // choices if point is points[0] else 0
-                    solves = methods * grid.inner_folds + outer if choices * len(points) > 1 else methods
-                    total += protocols * grid.repeats * fold_count(grid) * solves
+            for cases in zip(*(distinct_method_axes(grid, point.kernels) for point in points), strict=True):
+                rows, counts = zip(*(_rows_and_candidates(grid, values) for _, values in cases), strict=True)
+                folds = cases[0][0] * max(rows) * grid.repeats * fold_count(grid)
+                for argument_rows, argument_count in arguments:
+                    count = sum(counts) * argument_count
+                    trials = min(count, grid.search.budget) if grid.search else count
+                    total += folds * argument_rows * (1 + trials * grid.inner_folds if count > 1 else 1)
     if total > MAX_FOLD_SOLVES:
         raise InputError(f"this grid has {total:,} fold-solves, and the limit is {MAX_FOLD_SOLVES:,}; split the sweep")
 
 
-def _count(values: AxisValues) -> int:
-    return math.prod(map(len, values.values()))
+def _rows_and_candidates(grid: Grid, space: AxisValues) -> tuple[Any, Any]:
+    """How many configurations these settings make, and how many candidates each has."""
+    chosen = {name: values for name, values in space.items() if name in grid.select}
+    return size_of({name: values for name, values in space.items() if name not in chosen}), size_of(chosen)

@@ -1,6 +1,7 @@
 """A grid expanded into its configurations."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -10,19 +11,21 @@ import numpy as np
 from marginbench._config.argument_grids import arguments_label, value_label, with_values
 from marginbench._config.grids import Grid
 from marginbench._config.settings import Settings
+from marginbench._config.spaces import combinations
 from marginbench._plan import expansion
-from marginbench._plan.candidates import MethodGrid, Template, Variants
+from marginbench._plan.candidates import MethodGrid, Template
 from marginbench._plan.configuration import Configuration, Shape, kernel_names
 from marginbench._plan.expansion import KernelsAtSize
 from marginbench._plan.inputs import Source
-from marginbench._plan.user_code import UserCode, variants_of
+from marginbench._plan.user_code import UserCode, variant_with, variants_of
 from marginbench._store.columns import FIXED_TEST
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.secrets import Secrets
 from marginbench.tasks._data.folds import Split
 from marginbench.tasks._data.sampling import TEST_ROWS
-from marginbench.tasks._declarations.axes import SCALER, SEED
+from marginbench.tasks._declarations.axes import SCALER, SEED, TRAIN_SHARE
 from marginbench.tasks._declarations.keys import digest
+from marginbench.tasks._families._base.formulation import Formulation
 from marginbench.tasks._worker.job import Fold, Protocol, SweepMethod
 
 
@@ -30,13 +33,7 @@ def configurations_of(grid: Grid, source: Source, code: UserCode, settings: Sett
     grid = replace(grid, axes={**grid.axes, SCALER.name: expansion.scalers(grid, source.dataset)})
     # A wider `_grid_` must not look like an edit, so the entry itself is known by its other arguments and their code.
     formulation = code.with_revision(replace(grid.formulation, arguments=with_values(grid.formulation.arguments, {})))
-    sampled = {point.size.classes for point in expansion.kernels_at_sizes(grid) if point.size}
-    variants = {
-        arguments_label(values): grid.family.on_dataset(
-            code.with_revision(variant), source.dataset, sampled, source.rows is None
-        )
-        for values, variant in variants_of(grid)
-    }
+    variant = _variants(grid, source, code)
     grid_entries = code.of_values(grid.arguments) | _hidden_values(grid, settings.secrets)
     for points in expansion.kernel_choices(grid):
         by_kernel = []
@@ -46,7 +43,24 @@ def configurations_of(grid: Grid, source: Source, code: UserCode, settings: Sett
             by_kernel.append(
                 SweepMethod(formulation=formulation, kernels=kernels, kernel_code=kernel_code, settings={})
             )
-        yield from _configurations_at(grid, points[0], source, by_kernel, variants, settings, grid_entries)
+        yield from _configurations_at(grid, points[0], source, by_kernel, variant, settings, grid_entries)
+
+
+def _variants(grid: Grid, source: Source, code: UserCode) -> Callable[[Mapping[str, Any]], Formulation]:
+    """Gives the formulation as it runs on this dataset, with some values for the arguments under its ``_grid_``."""
+    sampled = {point.size.classes for point in expansion.kernels_at_sizes(grid) if point.size}
+    on_dataset = partial(grid.family.on_dataset, dataset=source.dataset, sampled=sampled, drawn=source.rows is None)
+    checked = {arguments_label(values): on_dataset(code.with_revision(found)) for values, found in variants_of(grid)}
+
+    def variant(values: Mapping[str, Any]) -> Formulation:
+        if (label := arguments_label(values)) in checked:
+            return checked[label]
+        drawn = code.with_revision(variant_with(grid.formulation, values))
+        with suppress(Exception, SystemExit):  # a worker meets the same error, and then only that trial fails
+            return on_dataset(drawn)
+        return drawn
+
+    return variant
 
 
 def _hidden_values(grid: Grid, secrets: Secrets) -> dict[str, str]:
@@ -66,13 +80,13 @@ def _configurations_at(
     point: KernelsAtSize,
     source: Source,
     by_kernel: Sequence[SweepMethod],
-    variants: Variants,
+    variant: Callable[[Mapping[str, Any]], Formulation],
     settings: Settings,
     grid_entries: dict[str, str],
 ) -> Iterator[Configuration]:
     """The configurations at one size. ``by_kernel`` has their method without settings, for each of their kernels."""
     labels = _common_labels(grid, point, chooses_kernel=len(by_kernel) > 1)
-    methods, make_protocol = MethodGrid(grid, by_kernel, variants, settings.metric), _protocols(grid, point, source)
+    methods, make_protocol = MethodGrid(grid, by_kernel, variant, settings.metric), _protocols(grid, point, source)
     make_configuration = partial(
         Configuration,
         folds=_folds(grid.repeats, expansion.fold_count(grid)),
@@ -80,15 +94,17 @@ def _configurations_at(
         inner_folds=grid.inner_folds,
         save=frozenset() if point.size else settings.save,  # a scaling sweep's few test rows show nothing
         data=source.payload_name,
-        shape=_shape(grid, point, source, by_kernel),
         entries=_entries(grid, point, source, by_kernel) | grid_entries,
     )
+    shapes = {share: _shape(grid, point, source, by_kernel, share) for share in grid.axes[TRAIN_SHARE.name]}
     templates: dict[Hashable, list[Template]] = {}
-    for fold_values in expansion.combinations(expansion.fold_axes(grid)):
+    for fold_values in combinations(expansion.fold_axes(grid)):
         if (case := tuple(value for name, value in fold_values.items() if name != SEED.name)) not in templates:
             templates[case] = list(methods.templates(fold_values, labels))
-        protocol = make_protocol(settings=fold_values)
-        yield from (make_configuration(template=template, protocol=protocol) for template in templates[case])
+        protocol, shape = make_protocol(settings=fold_values), shapes[fold_values[TRAIN_SHARE.name]]
+        yield from (
+            make_configuration(template=template, protocol=protocol, shape=shape) for template in templates[case]
+        )
 
 
 @cache
@@ -140,12 +156,12 @@ def _common_labels(grid: Grid, point: KernelsAtSize, *, chooses_kernel: bool) ->
     return {**labels, "split": FIXED_TEST if grid.dataset.test else split}
 
 
-def _shape(grid: Grid, point: KernelsAtSize, source: Source, by_kernel: Sequence[SweepMethod]) -> Shape:
+def _shape(grid: Grid, point: KernelsAtSize, source: Source, by_kernel: Sequence[SweepMethod], share: float) -> Shape:
     dataset, size = source.dataset, point.size
     rows = len(dataset.labels)
     n_train = int(np.round(rows - (dataset.n_test or rows * (grid.split.holdout or 1 / grid.split.folds))))
     return Shape(
-        n_train=size.examples if size else n_train,
+        n_train=size.examples if size else round(share * n_train),
         n_test=TEST_ROWS if size else rows - n_train,
         n_features=dataset.features.shape[1] + sum(len(words) - 1 for words in dataset.categories.values()),
         n_classes=size.classes if size else len(dataset.class_names),

@@ -18,13 +18,13 @@ from marginbench.tasks._data.answers import UnsettledError
 from marginbench.tasks._data.content import content_digest
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.file_layout import FileLayout
-from marginbench.tasks._data.folds import check_split, inner_rows, split_rows
+from marginbench.tasks._data.folds import check_split, inner_rows, share_of_rows, split_rows
 from marginbench.tasks._data.preparation import check_noise
 from marginbench.tasks._data.raw import RawFeatures
 from marginbench.tasks._data.sampling import check_sized, most_examples
 from marginbench.tasks._data.spec import DatasetSpec
 from marginbench.tasks._data.synthetic import synthetic
-from marginbench.tasks._declarations.axes import FEATURE_SCALING, NOISE
+from marginbench.tasks._declarations.axes import FEATURE_SCALING, NOISE, PROBABILITIES, TRAIN_SHARE
 from marginbench.tasks._declarations.keys import digest
 from marginbench.tasks._kernels.binding import bind
 from marginbench.tasks._kernels.spec import KernelSet
@@ -72,6 +72,9 @@ class Source:
         if self.rows is None:
             return None
         splits_training_rows = grid.select or self.dataset.groups is not None  # as a user's search by groups does
+        splits_training_rows = (
+            splits_training_rows or any(grid.axes[PROBABILITIES.name]) or min(grid.axes[TRAIN_SHARE.name]) < 1
+        )
         return self.dataset.digest if grid.sizes else self._tied_digest if splits_training_rows else self.digest
 
     @cached_property
@@ -201,6 +204,7 @@ def _check_rows(grid: Grid, dataset: Dataset, *, drawn: bool) -> Iterator[str]:
         yield "with sizes, each size and repeat draws its own rows and classes instead"
     if grid.select:
         smallest = min((train for train, _ in split_rows(dataset, grid.split, seed=0, repeat=0)), key=len)
+        smallest = share_of_rows(dataset, smallest, min(grid.axes[TRAIN_SHARE.name]), seed=0, repeat=0, fold=0)
         inner_rows(dataset, smallest, grid.inner_folds, seed=0, repeat=0)
     if grid.family.default_kernels is None and not dataset.features.shape[1]:
         raise InputError(f"{grid.formulation.name!r} needs features, and dataset {grid.dataset.name!r} has none")

@@ -19,11 +19,12 @@ from weakref import WeakSet
 
 import psutil
 
-from marginbench._config.argument_grids import with_values
+from marginbench._config.argument_grids import GRID, with_values
 from marginbench._config.grids import Grid
+from marginbench._config.spaces import EXAMPLE_RANGE, combinations, covering, is_distribution
 from marginbench._plan import live_objects
 from marginbench._plan.changed_modules import changed_variables
-from marginbench._plan.expansion import combinations, kernels_at_sizes
+from marginbench._plan.expansion import kernels_at_sizes
 from marginbench._plan.fingerprints import References, references_of
 from marginbench.tasks._common.catalog import catalog, locate
 from marginbench.tasks._common.errors import InputError
@@ -101,8 +102,9 @@ def read_user_code(folders: Sequence[Path], grids: Sequence[Grid]) -> UserCode:
         else:
             hashes[target] = _declared_hash(found) or _installed_hash(target, found)
         for_workers.update(references)
-    for grid in {grid.formulation.name: grid for grid in grids if not grid.formulation.shipped}.values():
+    for grid in {(grid.formulation.name, grid.search): grid for grid in grids if not grid.formulation.shipped}.values():
         with blaming(grid.formulation):
+            _refuse_distributions(grid)
             for _, formulation in variants_of(grid):
                 grid.family.check_target(formulation)
     for_datasets = _dataset_references(grids)
@@ -135,9 +137,27 @@ def library_versions(packages: frozenset[str]) -> Mapping[str, str]:
 
 
 def variants_of(grid: Grid) -> Iterator[tuple[dict[str, Any], Formulation]]:
-    """Each combination of the values under the formulation's ``_grid_``, with the formulation that has them."""
-    for values in combinations(grid.arguments):
-        yield values, replace(grid.formulation, arguments=with_values(grid.formulation.arguments, values))
+    """Each combination of the values under ``_grid_`` with its formulation. Of a search, a few that span its spaces."""
+    for space in grid.argument_spaces:
+        for values in (covering if grid.search else combinations)(space):
+            yield values, variant_with(grid.formulation, values)
+
+
+def variant_with(formulation: Formulation, values: Mapping[str, Any]) -> Formulation:
+    return replace(formulation, arguments=with_values(formulation.arguments, values))
+
+
+def _refuse_distributions(grid: Grid) -> None:
+    """Refuse one of SciPy's or Optuna's under ``_grid_``, where it would be passed on as one value."""
+    for name, values in grid.arguments.items():
+        for made in (
+            locate(str(value["_target_"])) for value in values if isinstance(value, Mapping) and "_target_" in value
+        ):
+            if is_distribution(made):
+                raise InputError(
+                    f"{name} under {GRID} is a distribution. Give a range, as in {name}: {EXAMPLE_RANGE}, and set "
+                    "search.budget"
+                )
 
 
 @contextmanager

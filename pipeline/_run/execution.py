@@ -16,6 +16,7 @@ from marginbench._run import refit, selection
 from marginbench._run.cluster.backlog import Backlog
 from marginbench._run.cluster.connection import Cluster
 from marginbench._run.resuming import FAILED, Outcome, is_due, kept_outcomes
+from marginbench._run.searches import Searches, Work
 from marginbench._run.tracker import ProgressTracker
 from marginbench._store import model, saved
 from marginbench._store.ledger import Ledger
@@ -32,8 +33,6 @@ if typing.TYPE_CHECKING:
 # the driver's time.
 _LEAST_COMMIT_SECONDS, MOST_COMMIT_SECONDS = 0.2, 3.0
 _COMMIT_SHARE = 0.05
-
-Work = tuple[Configuration, Job]
 
 
 class Display(typing.Protocol):
@@ -79,7 +78,7 @@ def execute(plan: Plan, ledger: Ledger, cluster: Cluster, display: Display, befo
     refit.update_layout(plan)
     run = _Execution(plan, ledger, cluster, display)
     configurations, tally = plan.configurations, run.tally
-    run.stage("choosing", ((each, job) for each in configurations for job in selection.inner_jobs(each, each.folds)))
+    run.search((each, fold) for each in configurations if each.selects for fold in each.folds)
     untimed = [configuration for configuration in configurations if not configuration.timed]
     run.stage("solving", run.outer_work(untimed))
     if plan.settings.refit and tally.models:
@@ -97,9 +96,15 @@ class _Execution:
         self._plan, self._ledger, self._cluster, self._display = plan, ledger, cluster, display
         self._folder = plan.settings.output
         self._outcomes = kept_outcomes(ledger.latest(), plan.settings, cache(cluster.default_memory))
-        self._tracker = ProgressTracker(self._folder, plan.configurations)
+        self._searches = Searches(self._outcomes)
+        self._chosen: dict[tuple[Configuration, Fold], str] = {}  # the key of each fold that selects
+        self._tracker = ProgressTracker(self._folder, plan.configurations, self._searches.unproposed)
         self._times = self._tracker.pace.times
         self.tally = Tally()
+
+    def search(self, folds: Iterable[tuple[Configuration, Fold]]) -> None:
+        """Give an outcome to every inner solve of these folds."""
+        self.stage("choosing", (work for place in folds for work in self._searches.begin(*place)))
 
     def outer_work(self, configurations: Sequence[Configuration]) -> Iterator[Work]:
         """The solves that follow from what inner cross-validation chose for each fold. The choices are recorded."""
@@ -110,7 +115,8 @@ class _Execution:
                 if not configuration.selects:
                     yield configuration, configuration.job(fold)
                     continue
-                solve = selection.outer_solve(configuration, fold, self._outcomes)
+                solve = self._searches.by_fold.pop((configuration, fold)).outer_solve(self._outcomes)
+                self._chosen[configuration, fold] = solve.key
                 choices.append(solve.choice)
                 if solve.job is None:
                     unchosen.append((solve.key, {STATUS.name: solve.status, HAS_MODEL.name: False}))
@@ -121,21 +127,30 @@ class _Execution:
         self._ledger.choose(choices)
 
     def stage(self, title: str, work: Iterable[Work]) -> None:
-        """Give each job an outcome."""
-        due, total = self._sort_out(work)
+        """Give an outcome to each job, and to those that searches go on to propose."""
+        keys, unproposed = set[str](), self._searches.unproposed
+        due = self._sort_out(work, keys)
         self._tracker.write(now=True)
         if not due:
             return
-        timed, done = due[0].timed, total - len(due)
+        timed, done, total = due[0].timed, len(keys) - len(due), len(keys) + (later := unproposed.total())
+        if not later:
+            keys.clear()  # to save memory
         backlog = Backlog(sharing_solves(due), self._times, shuffle=timed)
         del due  # or every job would stay in memory after it has been answered
         dispatcher = self._dispatcher(backlog, exclusive=timed and self._cluster.settings.time_alone)
         with self._display.progress(title, total=total, done=done) as advance, closing(dispatcher.answers()) as answers:
-            self._record(answers, advance)
 
-    def _sort_out(self, work: Iterable[Work]) -> tuple[list[Job], int]:
-        """Tally the jobs whose outcomes stand, and return the others with the number of all."""
-        keys: set[str] = set()
+            def after(jobs: Sequence[Job]) -> None:
+                proposed = [work for job in jobs for work in self._searches.after(job)] if later else []
+                due = self._sort_out(proposed, keys)
+                backlog.add(sharing_solves(due))
+                advance(len(jobs) + len(proposed) - len(due))
+
+            self._record(answers, after)
+
+    def _sort_out(self, work: Iterable[Work], keys: set[str]) -> list[Job]:
+        """Tally the jobs whose outcomes stand, and return the others. ``keys`` has those seen so far, and grows."""
         missing = []
         for configuration, job in work:
             earlier = self._outcomes.get(key := job.key)
@@ -149,14 +164,22 @@ class _Execution:
             elif earlier is not None:
                 self.tally.count(job, earlier)
             self._tracker.expect(configuration, job, earlier, due=due)
-        return missing, len(keys)
+        return missing
 
     def refit_best(self, configurations: Sequence[Configuration]) -> None:
         """Fit the best configuration on all rows, unless the folder has that model already."""
-        if (best := selection.best_configuration(configurations, self._outcomes)) is None:
+        keys = {
+            each: [self._chosen.get((each, fold)) or each.job(fold).key for fold in each.folds]
+            for each in configurations
+        }
+        if (best := selection.best_configuration(keys, self._outcomes)) is None:
             self._fail_refit(f"no configuration has {self._plan.settings.metric.name} to choose by")
             return
-        candidate = selection.best_candidate(best, best.folds, self._outcomes)
+        if best.template.search:  # its folds tried different candidates, so all the rows get a search of their own
+            self.search([place := (best, refit.ALL_ROWS)])
+            candidate = self._searches.by_fold[place].outer_solve(self._outcomes).candidate
+        else:
+            candidate = selection.best_on_all_folds(best, self._outcomes)
         job = best.job(refit.ALL_ROWS, candidate)
         if refit.is_saved(self._plan, job):
             return
@@ -168,7 +191,7 @@ class _Execution:
         if answer.refitted is None:
             self._fail_refit(hide(f"{answer.status}: {answer.message}"))
         else:
-            refit.save(self._plan, best, best.candidates[candidate], job, answer.refitted)
+            refit.save(self._plan, best, candidate, job, answer.refitted)
 
     def _fail_refit(self, cause: str) -> None:
         model.withdraw(self._folder)
@@ -181,19 +204,19 @@ class _Execution:
         self._cluster.check_memory(self._plan.settings.limits.memory, alone=exclusive)
         return Dispatcher(self._cluster, self._plan, backlog, self._display.say, exclusive=exclusive)
 
-    def _record(self, answers: Iterable["Answered"], advance: Callable[[int], None]) -> None:
+    def _record(self, answers: Iterable["Answered"], after: Callable[[Sequence[Job]], None]) -> None:
+        """Commit the answers as they come, and tell ``after`` of their rows."""
         uncommitted: list[tuple[str, Record]] = []
         next_commit = 0.0
         try:
             for answered in answers:
-                ran = self.tally.ran
                 for job, answer in answered:
                     uncommitted += self._accept(job, answer)
                 if uncommitted and (start := time.monotonic()) > next_commit:
                     self._ledger.record(uncommitted)
                     wait = max((time.monotonic() - start) / _COMMIT_SHARE, _LEAST_COMMIT_SECONDS)
                     uncommitted, next_commit = [], time.monotonic() + min(wait, MOST_COMMIT_SECONDS)
-                advance(self.tally.ran - ran)
+                after([row for job, _ in answered for row in job.rows()])
                 self._tracker.write()
         finally:
             self._ledger.record(uncommitted)

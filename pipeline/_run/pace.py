@@ -80,11 +80,12 @@ class Pace:
         self._left[configuration] -= 1
         self._worked += seconds
 
-    def seconds_left(self) -> float | None:
-        """By the clock, with as many solves at a time as so far. None until one has ended."""
+    def seconds_left(self, further: Counter[Configuration] | None = None) -> float | None:
+        """By the clock, with any ``further`` solves, and as many at a time as so far. None until one has ended."""
         if not self._worked:
             return None
-        work = sum(count * self.times.of_configuration(configuration) for configuration, count in (+self._left).items())
+        left = self._left + (further or Counter())
+        work = sum(count * self.times.of_configuration(configuration) for configuration, count in left.items())
         return work * (time.monotonic() - self._began) / self._worked
 
 
@@ -98,6 +99,6 @@ def _guess(configuration: Configuration) -> float:
     shape = configuration.shape
     unknowns = shape.n_train * shape.n_classes
     solving = _SECONDS_PER_UNKNOWN * unknowns
-    if configuration.template.methods[0].get(SOLVER) is not None:
+    if configuration.template.candidates[0].method.get(SOLVER) is not None:
         solving = _CONIC_SECONDS * unknowns**_CONIC_EXPONENT * max(shape.n_kernels, 1)
     return _OVERHEAD_SECONDS + _SECONDS_PER_KERNEL_VALUE * shape.n_kernels * shape.n_train**2 + solving

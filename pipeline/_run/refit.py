@@ -29,9 +29,10 @@ def is_outdated(plan: Plan, earlier: Mapping[str, Mapping[str, Any]]) -> bool:
     """
     if (about := model.description(plan.settings.output)) is None:
         return False
-    if planned := next((found for found in plan.configurations if found.id == about["configuration"]), None):
-        return about["key"] not in (_key(planned.job(ALL_ROWS, at)) for at in range(len(planned.candidates)))
-    # The model's configuration is an earlier run's, so there is no key to compare. Its dataset may be in this plan.
+    planned = next((found for found in plan.configurations if found.id == about["configuration"]), None)
+    if planned and not planned.template.search:
+        return about["key"] not in (_key(planned.job(ALL_ROWS, candidate)) for candidate in planned.candidates)
+    # An earlier run's configuration, or one that searches, has no key to compare. Its dataset may be in this plan.
     name = about["settings"].get("dataset")
     return name in earlier and name in plan.datasets and names_in(earlier[name]) != names_in(plan.datasets[name])
 

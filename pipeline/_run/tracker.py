@@ -1,7 +1,9 @@
 """Keeping the folder's record of progress up to date while a sweep runs."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from marginbench._analysis.summary import FAILURES
@@ -18,8 +20,11 @@ _WRITING_SHARE = 0.02  # the most of the driver's time that they may take
 
 
 class ProgressTracker:
-    def __init__(self, folder: Path, configurations: Sequence[Configuration]) -> None:
-        self.pace = Pace(configurations)
+    def __init__(
+        self, folder: Path, configurations: Sequence[Configuration], unproposed: Counter[Configuration]
+    ) -> None:
+        """``unproposed`` counts the inner solves that searches will propose, and is kept up to date by them."""
+        self.pace, self._unproposed = Pace(configurations), unproposed
         self._folder, self._progress, self._next_write = folder, RunProgress(), 0.0
 
     def expect(self, configuration: Configuration, job: Job, earlier: Outcome | None, *, due: bool) -> None:
@@ -44,8 +49,11 @@ class ProgressTracker:
     def write(self, *, now: bool = False) -> None:
         if now or time.monotonic() > self._next_write:
             start = time.monotonic()
-            self._progress.seconds_left = self.pace.seconds_left()
-            write_progress(self._folder, self._progress)
+            left, seconds = (
+                self._progress.inner_left + self._unproposed.total(),
+                self.pace.seconds_left(self._unproposed),
+            )
+            write_progress(self._folder, replace(self._progress, inner_left=left, seconds_left=seconds))
             self._next_write = start + max(_LEAST_SECONDS, (time.monotonic() - start) / _WRITING_SHARE)
 
     def _count_inner(self, status: Status) -> None:

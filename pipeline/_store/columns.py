@@ -22,6 +22,7 @@ _PARTS: dict[str, type] = {
     "family": str,
     "split": str,  # "10 folds", "holdout 0.2" or FIXED_TEST
     "select": str,  # the candidates of inner cross-validation, "c=0.1|1|10 nu=0.05|0.5"; rows hold the chosen values
+    "sampler": str,  # what draws them, in a search
     SELECTED_BY: str,  # the metric that chose among them
     "arguments": str,  # the values of a user's arguments under `_grid_`, "criterion=gini max_depth=3"
     "axis": str,  # in a scaling sweep, the size that varies: examples, classes or kernels

@@ -8,7 +8,7 @@ from pathlib import Path
 from marginbench._store.files import is_inside
 from marginbench.tasks._common.errors import InputError
 
-TABLES = ("results.csv", "summary.csv", "exponents.csv", "other_exponents.csv")
+TABLES = ("results.csv", "summary.csv", "trials.csv", "exponents.csv", "other_exponents.csv")
 # What marginbench reads or writes in a sweep's folder. Anything else there is the user's.
 _ENTRIES = (
     *("ledger.sqlite", "ledger.sqlite-*", "ledger.backup.sqlite", "ledger.backup.sqlite-*"),

@@ -20,6 +20,7 @@ class Entry:
         entries: The content of each named part (dataset, kernel, formulation), to notice an edit under the same name.
         keys: Each (repeat, fold)'s key; None until inner cross-validation has chosen. They are stored in ``cells``.
         candidates: The values that ``select`` chooses among, by the name of the axis or argument, or "kernels".
+            A range is a mapping of its fields.
     """
 
     id: str

@@ -29,7 +29,7 @@ from marginbench._store.reading import Reading
 from marginbench._store.results import Results
 from marginbench._store.schema import BACKUP, FILE, PLAN_TABLES, UNANSWERED, dump, insert, last_id, sealed, verified
 from marginbench.tasks._common.errors import InputError, MarginbenchError
-from marginbench.tasks._declarations.measures import INNER_FAILURES
+from marginbench.tasks._declarations.measures import INNER_FAILURES, TRIALS
 from marginbench.tasks._worker.records import InnerFailure
 
 _LEAST_BACKUP_SECONDS = 60  # between two backups
@@ -187,8 +187,8 @@ class Ledger:
 
     def _cell(self, choice: Choice) -> schema.Row:
         tuning = dict(choice.tuning)
-        if failures := tuning.get(INNER_FAILURES.name):
-            tuning[INNER_FAILURES.name] = [without_secrets(failure, self._hide) for failure in failures]
+        for name in tuning.keys() & {INNER_FAILURES.name, TRIALS.name}:
+            tuning[name] = [without_secrets(each, self._hide) for each in tuning[name]]
         selected = self._dump({**choice.selected, TUNING: tuning} if tuning else choice.selected)
         note = choice.note and self._hide(choice.note)
         return choice.configuration, choice.repeat, choice.fold, choice.key, selected, note

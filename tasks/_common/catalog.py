@@ -18,7 +18,7 @@ UNIMPORTABLE: dict[str, Callable[[], Any]] = {}
 
 @cache
 def catalog(kind: str) -> dict[str, Any]:
-    """The entries of ``datasets``, ``kernels`` or ``formulations``, by name. Do not change them."""
+    """The entries of ``datasets``, ``kernels``, ``formulations`` or ``baselines``, by name. Do not change them."""
     return yaml.safe_load((files("marginbench.conf") / "catalog" / f"{kind}.yaml").read_text(encoding="utf-8"))
 
 

@@ -46,7 +46,7 @@ def number(
 
     def check(key: str, value: Any) -> float:
         if not _is_finite(value) or not all(test(value, bound) for test, bound in tests):
-            raise InputError(f"{key} must be a finite number {wanted}, not {shown(value)}")
+            raise InputError(f"{key} must be a finite number{wanted and ' '}{wanted}, not {shown(value)}")
         return float(value) + 0.0  # adding zero turns -0.0 into 0.0
 
     return check

@@ -55,9 +55,9 @@ def merged(below: Any, above: Any) -> Any:
 
 
 def without(node: Mapping[Any, Any], is_dropped: Callable[[Place], bool], above: Place = ()) -> dict[Any, Any]:
-    """Nested mappings without the values at some places. The mappings themselves stay, even if they end up empty."""
+    """Nested mappings without the values at some places. A mapping may end up empty."""
     return {
         key: without(item, is_dropped, (*above, key)) if isinstance(item, Mapping) else item
         for key, item in node.items()
-        if isinstance(item, Mapping) or not is_dropped((*above, key))
+        if not is_dropped((*above, key))
     }

@@ -46,6 +46,22 @@ def inner_rows(dataset: Dataset, train: Ints, folds: int, *, seed: int, repeat: 
     return _folds(dataset, train, folds, "inner folds", seed, repeat)
 
 
+def share_of_rows(dataset: Dataset, train: Ints, share: float, *, seed: int, repeat: int, fold: int) -> Ints:
+    """That share of the distinct training rows, stratified, or of the groups. More are kept if a class needs them.
+
+    A larger share holds every smaller one. Each fold draws its own, so the folds' spread shows the luck of the draw.
+    """
+    if share == 1:
+        return train
+    labels, groups = dataset.labels[train], dataset.groups_of(train)
+    _, first, units = np.unique(train if groups is None else groups, return_index=True, return_inverse=True)
+    rng = stream("train share", seed, repeat, fold)
+    order = stratified_order(labels[first], rng) if dataset.groups is None else rng.permutation(len(first))
+    ranks = np.argsort(order)[units]
+    first_of_class = [ranks[labels == label].min() for label in np.unique(labels)]
+    return train[(ranks < round(share * len(order))) | np.isin(ranks, first_of_class)]
+
+
 def check_split(dataset: Dataset, split: Split) -> list[str]:
     """What the user should know about splitting this dataset. Raises InputError if it cannot be split."""
     pairs = split_rows(dataset, split, seed=0, repeat=0)

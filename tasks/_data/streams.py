@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import numpy as np
 
 # A purpose's position seeds its stream, so add new ones at the end.
-Purpose = Literal["folds", "inner folds", "noise", "rows", "synthetic", "attack", "label noise"]
+Purpose = Literal["folds", "inner folds", "noise", "rows", "synthetic", "attack", "label noise", "train share"]
 Seed = int | Sequence[int]
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Generic, TypeVar, get_args
 
-from marginbench.tasks._common.checks import Check, number, one_of, or_infinity, or_word, positive, text, whole
+from marginbench.tasks._common.checks import Check, flag, number, one_of, or_infinity, or_word, positive, text, whole
 from marginbench.tasks._data.preparation import FeatureScaling, NoiseKind, NoiseOn
 from marginbench.tasks._data.scalers import Scaler
 from marginbench.tasks._declarations.conic_solvers import check_solver
@@ -37,7 +37,7 @@ class Axis(Generic[T]):
 
     Attributes:
         type: The column's type.
-        stage: Every family has the fold's axes, ``scaler`` and ``attack_radius``, and others only if it lists them.
+        stage: Every family has the fold's axes and ``COMMON_AXES``, and others only if it lists them.
         default: One of three things. (1) A plain value, which for an axis of type ``str`` is any text. (2) The name
             of a fold axis, whose value it then takes. (3) Null or another word, which is looked up in the family's
             ``defaults``. If they lack it, it is the ``implied`` value, or else None. The last two are *automatic*.
@@ -179,6 +179,15 @@ NOISE_KIND: Axis[Any] = Axis(
 LABEL_NOISE = Axis(
     name="label_noise", type=float, stage=Stage.FOLD, check=number(at_least=0, below=1), default=0, curve="label noise"
 )
+TRAIN_SHARE = Axis(
+    name="train_share",
+    type=float,
+    stage=Stage.FOLD,
+    check=number(above=0, at_most=1),
+    default=1,
+    curve="share of the training rows",
+    logarithmic=True,
+)
 
 # It belongs to a method and not to the fold, so that `select` can choose it. It sets the task because noise and
 # attacks are measured in its units.
@@ -282,11 +291,31 @@ KAPPA = Axis(
     curve="kappa",
     logarithmic=True,
 )
+# A factor on the widths of those same kernels. Unlike `kappa`, one range of it suits any data.
+WIDTH = Axis(
+    name="width",
+    type=float,
+    stage=Stage.KERNELS,
+    check=positive,
+    default=None,
+    selectable=True,
+    curve="width",
+    logarithmic=True,
+)
 
 SOLVER = Axis(
     name="solver", type=str, stage=Stage.SOLVER, check=_installed_solver, default="clarabel", warm_up=_unchanged
 )
 TOL = Axis(name="tol", type=float, stage=Stage.SOLVER, check=number(above=0, below=1), default=None)
+# It is set only for methods that have no probabilities of their own. False is the same as null.
+PROBABILITIES = Axis(
+    name="probabilities",
+    type=bool,
+    stage=Stage.SOLVER,
+    check=lambda key, value: flag(key, value) or None,
+    default=None,
+    warm_up=bool,
+)
 
 TIES = Axis(
     name="ties",
@@ -296,7 +325,6 @@ TIES = Axis(
     default="lowest",
     label_aware=("correct", "wrong"),
 )
-# Every family has it.
 ATTACK_RADIUS = Axis(
     name="attack_radius",
     type=float,
@@ -306,3 +334,5 @@ ATTACK_RADIUS = Axis(
     sets_task=True,
     warm_up=lambda radius: 0.5 if radius else 0.0,  # large enough to need the attack and the bound
 )
+
+COMMON_AXES: tuple[Axis[Any], ...] = (SCALER, PROBABILITIES, ATTACK_RADIUS)

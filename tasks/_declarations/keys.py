@@ -21,8 +21,8 @@ _PLACED: dict[Stage, dict[str, object]] = {
     Stage.SOLVER: {"solver": None, "tol": 1e-3},
     Stage.SCORING: {"ties": "lowest"},
 }
-# The axes that keys and ids hold at any value. `kappa` reaches a key through the kernels.
-ALWAYS_WRITTEN = frozenset({"noise", "seed", "feature_scaling", "noise_on", "kappa"}.union(*_PLACED.values()))
+# The axes that keys and ids hold at any value. `kappa` and `width` reach a key through the kernels.
+ALWAYS_WRITTEN = frozenset({"noise", "seed", "feature_scaling", "noise_on", "kappa", "width"}.union(*_PLACED.values()))
 # Those of them that a formulation did not always have, and that its id leaves out at their implied values.
 _GAINED = {"mkl_newton": ("loss",)}
 

@@ -71,13 +71,13 @@ class Measure:
         compute: Takes that value, and returns the measure or None. By default, its attribute called ``name``.
         aggregate: None keeps it out of the summary and MLflow.
         better: Whether a higher or a lower value is better. ``is_worse`` judges a change by it.
-        title: If it can be a sweep's ``metric``, what a sentence calls it. Higher must then be better. The summary and
-            MLflow also get its standard deviation and 95% interval, as ``NAME_std``, ``NAME_low`` and ``NAME_high``.
-        least: A metric's worst value, which a fold without a model scores. The best is 1.
+        title: If it can be a sweep's ``metric``, what a sentence calls it. The summary and MLflow also get its
+            standard deviation and 95% interval, as ``NAME_std``, ``NAME_low`` and ``NAME_high``.
+        least, most: The ends of a metric's range.
         pooled: If the metric weighs classes, its function in ``class_totals``. The folds' score is then that of their
             summed totals, and no mean.
         percent: Whether the report and the terminal show it in %.
-        needs: What it rests on that a family may lack, "scores" or "bound". A plan can then warn of it.
+        needs: What it rests on that a family may lack, for a plan to warn of: "scores", "probabilities" or "bound".
         reason: Takes the same value as ``compute`` where that gave None, and says why, for the column ``why_empty``.
         logged: Whether its aggregate is an MLflow metric.
         exported: Whether it is in ``results.csv``.
@@ -93,6 +93,7 @@ class Measure:
     better: Better | None = None
     title: str | None = None
     least: float = 0.0
+    most: float = 1.0
     pooled: Callable[[Floats], Floats] | None = None
     percent: bool = True
     needs: str | None = None
@@ -116,8 +117,18 @@ class Measure:
             return []
         return [self.name + suffix for suffix in (("", "_std", "_low", "_high") if self.title else ("",))]
 
+    @property
+    def sign(self) -> int:
+        """That of a change for the better, or 0 if neither way is."""
+        return self.better.value if self.better else 0
+
+    @property
+    def worst(self) -> float:
+        """What a fold without a model scores."""
+        return self.least if self.sign > 0 else self.most
+
     def is_worse(self, change: float) -> bool:
-        return self.better is not None and self.better.value * change < 0
+        return self.sign * change < 0
 
 
 MEAN, LARGEST = Aggregate.MEAN, Aggregate.LARGEST
@@ -126,11 +137,27 @@ HIGHER, LOWER = Better.HIGHER, Better.LOWER
 
 def _metric(name: str, title: str, of: Source, compute: Callable[[Any], Any], **fields: Any) -> Measure:
     """A score on the test examples, which a sweep can go by."""
-    return Measure(name=name, title=title, type=float, of=of, compute=compute, aggregate=MEAN, better=HIGHER, **fields)
+    fields = {"better": HIGHER, **fields}
+    return Measure(name=name, title=title, type=float, of=of, compute=compute, aggregate=MEAN, **fields)
 
 
 def _by_class(name: str, title: str, pooled: Callable[[Floats], Floats], **fields: Any) -> Measure:
     return _metric(name, title, "confusion", lambda confusion: pooled(confusion.totals), pooled=pooled, **fields)
+
+
+def _loss(name: str, title: str, position: int, **fields: Any) -> Measure:
+    """The mean of the line at that position in ``Predictions.losses``."""
+    return _metric(
+        name,
+        title,
+        "predictions",
+        lambda predictions: None if predictions.losses is None else predictions.losses[position].mean(),
+        better=LOWER,
+        needs="probabilities",
+        reason=lambda predictions: predictions.no_probabilities,
+        percent=False,
+        **fields,
+    )
 
 
 def _share(examples: Bools | None) -> float | None:
@@ -190,6 +217,10 @@ ROC_AUC = _metric(
     percent=False,
     heading="AUC",
 )
+LOG_LOSS = _loss("log_loss", "log loss", 0, most=-float(np.log(np.finfo(float).eps)), heading="log loss")
+BRIER = _loss("brier", "Brier score", 1, most=2.0, heading="Brier")
+LOSSES = (LOG_LOSS, BRIER)
+RELIABILITY = Measure(name="reliability", type=list, of="predictions", exported=False)
 CLASS_AREAS = Measure(name="class_areas", type=list, of="predictions", exported=False)
 ROW_OUTCOMES = Measure(
     name="row_outcomes", type=str, of="row_outcomes", compute=lambda outcomes: outcomes.to_text(), exported=False
@@ -293,6 +324,8 @@ NONZEROS = Measure(name="nonzeros", type=int, of="solution")
 TRACE = Measure(name="trace", type=list, of="solution", compute=_thinned_trace, exported=False)
 
 # The inner solves of `select`. They are stored with the fold's choice, since other folds may share its record.
+BUDGET = Measure(name="budget", type=int, of="tuning", aggregate=MEAN)
+TRIALS = Measure(name="trials", type=list, of="tuning", exported=False)
 INNER_ID = Measure(name="inner_id", type=str, of="tuning", exported=False)
 INNER_SOLVES = Measure(name="inner_solves", type=int, of="tuning", exported=False)
 INNER_FAILURES = Measure(name="inner_failures", type=list, of="tuning", exported=False)

@@ -93,7 +93,7 @@ def with_implied(labels: Mapping[str, Any], selected: Collection[str] = ()) -> d
 
 
 def _is_used(axis: Axis[Any], labels: Mapping[str, Any]) -> bool:
-    if axis.stage is Stage.FOLD or axis in (axes.SCALER, axes.ATTACK_RADIUS):
+    if axis.stage is Stage.FOLD or axis in axes.COMMON_AXES:
         return True
     if (family := FAMILIES.get(labels.get("family", ""))) is None:
         return False

@@ -93,10 +93,11 @@ class KernelSet:
         """Whether the axis ``kappa`` applies. An RBF that states its own number keeps it."""
         return any(member.has_kappa for member in self.members)
 
-    def with_kappa(self, kappa: float | str | None) -> "KernelSet":
-        """The set with ``kappa`` in place of ``scale``. A bank's widths become multiples of it."""
+    def with_kappa(self, kappa: float | str | None, factor: float = 1.0) -> "KernelSet":
+        """The set with ``factor`` times ``kappa`` in place of ``scale``. A bank's widths become multiples of that."""
         value = kappa_value(kappa)
-        return replace(self, members=tuple(replace(m, kappa=value) if m.has_kappa else m for m in self.members))
+        members = (replace(m, kappa=value, width=m.width * factor) if m.has_kappa else m for m in self.members)
+        return replace(self, members=tuple(members))
 
     @property
     def needs_features(self) -> bool:

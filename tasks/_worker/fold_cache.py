@@ -10,9 +10,9 @@ import numpy as np
 
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._common.types import Ints
+from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
-from marginbench.tasks._data.folds import inner_rows, split_rows
+from marginbench.tasks._data.folds import inner_rows, share_of_rows, split_rows
 from marginbench.tasks._data.preparation import Prepared, prepare, with_moved_labels
 from marginbench.tasks._data.sampling import sized
 from marginbench.tasks._data.synthetic import synthetic
@@ -25,6 +25,7 @@ from marginbench.tasks._declarations.axes import (
     NOISE_KIND,
     NOISE_ON,
     SEED,
+    TRAIN_SHARE,
     Stage,
 )
 from marginbench.tasks._declarations.keys import digest, named_part
@@ -33,8 +34,9 @@ from marginbench.tasks._families._base.steps import Evaluation, HeldOutSet, Trai
 from marginbench.tasks._families.registry import AXES
 from marginbench.tasks._kernels.fitted import FittedKernels
 from marginbench.tasks._kernels.spec import KernelSet
+from marginbench.tasks._worker import calibration
 from marginbench.tasks._worker.job import DataPayload, Job, Protocol, SweepMethod
-from marginbench.tasks._worker.predictions import Predictions
+from marginbench.tasks._worker.predictions import Predictions, are_probabilities
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,26 +56,40 @@ class FoldData:
 
     def predictions(self, evaluation: Evaluation) -> Predictions:
         """What a model said of the test rows, in the dataset's own numbers for rows and classes."""
-        rows, sampled_from, scores = self.prepared.test.index, self.dataset.sampled_from, None
+        rows, sampled_from = self.prepared.test.index, self.dataset.sampled_from
         assert rows is not None
-        if evaluation.scores is not None:
-            scores = np.full((len(rows), len(self.dataset.class_names)), np.nan)
-            scores[:, self.classes] = evaluation.scores
+        scores = None if evaluation.scores is None else self.for_all_classes(evaluation.scores, np.nan)
+        probabilities, no_probabilities = evaluation.probabilities, evaluation.no_probabilities
+        if probabilities is not None and not are_probabilities(probabilities):
+            probabilities, no_probabilities = None, "predict_proba returned rows that are not probabilities"
         return Predictions(
             rows=rows if sampled_from is None else sampled_from[rows],
             true=self.prepared.test_labels,
             predicted=self.classes[evaluation.predicted],
             scores=scores,
             no_scores=evaluation.no_scores if scores is None else None,
+            probabilities=None if probabilities is None else self.for_all_classes(probabilities, 0.0),
+            no_probabilities=no_probabilities,
+            is_probability=None if scores is None else evaluation.scores is probabilities,
             groups=self.dataset.groups_of(rows),
             positive=names.index(max(names)) if len(names := self.dataset.class_names) == 2 else None,
         )
 
+    def for_all_classes(self, values: Floats, unseen: float | Floats) -> Floats:
+        """A model's columns among those of all the dataset's classes. A class that it never saw gets ``unseen``."""
+        whole = np.full((len(values), len(self.dataset.class_names)), unseen)
+        whole[:, self.classes] = values
+        return whole
+
 
 class FoldCache:
-    """The latest fold, with the dataset that it was cut from, and its latest kernels."""
+    """The latest fold, with the dataset that it was cut from, and its latest kernels.
 
-    def __init__(self) -> None:
+    With ``part``, a fold tests on that one of the ``calibration.PARTS`` of its training rows, and trains on the others.
+    """
+
+    def __init__(self, part: int | None = None) -> None:
+        self._part = part
         self._fold: tuple[Dataset, Prepared] | None = None
         self._kernels: FittedKernels | None = None
         self._fold_key = self._kernels_key = object()
@@ -81,7 +97,7 @@ class FoldCache:
     def fold(self, job: Job, data: DataPayload) -> FoldData:
         self.drop_unused(job)
         method = job.method
-        dataset, prepared = self._fold = self._fold or _prepare(job, data)
+        dataset, prepared = self._fold = self._fold or _prepare(job, data, self._part)
         classes, labels = np.unique(prepared.train_labels, return_inverse=True)
         if len(classes) < 2:
             raise InputError("this training part holds a single class")
@@ -151,7 +167,7 @@ def _seed_from(*parts: object) -> int:
     return int(digest(*parts)[:15], 16)  # 60 bits
 
 
-def _prepare(job: Job, data: DataPayload) -> tuple[Dataset, Prepared]:
+def _prepare(job: Job, data: DataPayload, part: int | None) -> tuple[Dataset, Prepared]:
     protocol, fold, dataset = job.protocol, job.fold, _draw_rows(job.protocol, data.dataset, job.fold.repeat)
     draw = {"seed": protocol[SEED], "repeat": fold.repeat}
     if fold.index is None:  # a refit trains on all but a fixed test set, and is not scored
@@ -159,10 +175,13 @@ def _prepare(job: Job, data: DataPayload) -> tuple[Dataset, Prepared]:
         test = train[:1]
     else:
         train, test = split_rows(dataset, protocol.split, **draw)[fold.index]
+        train = share_of_rows(dataset, train, protocol[TRAIN_SHARE], fold=fold.index, **draw)
     # Before the inner split, since whoever chooses a model has only the labels that were given for training.
     noisy = with_moved_labels(dataset, train, protocol[LABEL_NOISE], **draw)
     if fold.inner is not None:
         train, test = inner_rows(dataset, train, fold.inner.total, **draw)[fold.inner.position]
+    if part is not None:
+        train, test = inner_rows(dataset, train, calibration.PARTS, **draw)[part]
     return dataset, prepare(
         noisy,
         train,

@@ -10,7 +10,14 @@ import numpy as np
 
 from marginbench.tasks._common.types import Floats, Ints
 
-_ARRAYS = ("rows", "true", "predicted", "scores")
+_ARRAYS = ("rows", "true", "predicted", "scores", "probabilities", "is_probability")
+_EPSILON = float(np.finfo(float).eps)  # at which scikit-learn clips a probability for the log loss
+_SUM_TOLERANCE = 1e-4  # enough for single precision
+RELIABILITY_BINS = 10
+
+
+def are_probabilities(rows: Floats) -> bool:
+    return bool((rows >= 0).all() and (abs(rows.sum(axis=1) - 1) < _SUM_TOLERANCE).all())
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -20,7 +27,9 @@ class Predictions:
     Attributes:
         rows: Each test row's position in the dataset.
         scores: Shape (rows, classes), with NaN for a class that the training part lacks. None if the model has none.
-        no_scores: Why it has none.
+        probabilities: Likewise, with 0 for such a class.
+        no_scores, no_probabilities: Why it has none.
+        is_probability: Whether the scores are the probabilities. None if it has none, or a saved file does not say.
         groups: Each row's group, if the dataset has groups.
         positive: In a dataset of two classes, the one whose scores alone give the area under the ROC curve.
     """
@@ -30,6 +39,9 @@ class Predictions:
     predicted: Ints
     scores: Floats | None = None
     no_scores: str | None = None
+    probabilities: Floats | None = None
+    no_probabilities: str = "it has none"
+    is_probability: bool | None = None
     groups: Ints | None = None
     positive: int | None = None
 
@@ -66,8 +78,31 @@ class Predictions:
     def why_no_roc_auc(self) -> str:
         return self.no_scores or "the test rows are all of one class"
 
+    @cached_property
+    def losses(self) -> Floats | None:
+        """Each row's log loss, and below those each row's Brier score, which scikit-learn halves for two classes."""
+        if self.probabilities is None:
+            return None
+        n_classes, of_true = self.probabilities.shape[1], self.probabilities[np.arange(len(self.true)), self.true]
+        squares = ((self.probabilities - (self.true[:, None] == np.arange(n_classes))) ** 2).sum(axis=1)
+        return np.array([-np.log(of_true.clip(_EPSILON, 1 - _EPSILON)), squares / 2 if n_classes == 2 else squares])
+
+    @property
+    def reliability(self) -> list[list[float]] | None:
+        """[bin, rows, the sum of their probabilities, how many came true] for each bin of probability that has rows.
+
+        A row's probability is that of its likeliest class, or of the ``positive`` one if there is one.
+        """
+        if self.probabilities is None:
+            return None
+        claimed = self.probabilities.argmax(axis=1) if self.positive is None else self.positive
+        chances = self.probabilities[np.arange(len(self.true)), claimed]
+        bins = np.minimum(chances * RELIABILITY_BINS, RELIABILITY_BINS - 1).astype(int)
+        rows, sums, hits = (np.bincount(bins, weights).tolist() for weights in (None, chances, self.true == claimed))
+        return [[at, count, round(sums[at], 6), int(hits[at])] for at, count in enumerate(rows) if count]
+
     def to_bytes(self) -> bytes:
-        """An NPZ file. Users keep these, so its arrays may not change."""
+        """An NPZ file. Users keep these, so no array may change its name or meaning."""
         file = io.BytesIO()
         np.savez(file, **{name: array for name in _ARRAYS if (array := getattr(self, name)) is not None})
         return file.getvalue()
@@ -75,7 +110,7 @@ class Predictions:
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         with np.load(io.BytesIO(content)) as arrays:
-            return cls(**arrays)
+            return cls(**{name: array if array.ndim else array.item() for name, array in arrays.items()})
 
 
 def _share_below(scores: Floats, others: Floats) -> Floats:

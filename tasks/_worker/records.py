@@ -39,6 +39,18 @@ class InnerFailure(TypedDict):
     message: str | None
 
 
+class Trial(TypedDict):
+    """One candidate on one fold.
+
+    Its ``score`` is what it was ranked by, or None if no inner fold gave one. ``failed`` counts those that gave none.
+    """
+
+    candidate: Mapping[str, Any]
+    score: float | None
+    seconds: float | None
+    failed: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
     """What the inner solves of ``select`` add to the row of the fold that they chose for.
@@ -47,11 +59,14 @@ class Tuning:
         tune_seconds: The time of all their fits and predictions. None if that of any is not known.
         inner_id: Equal for folds that have the same inner solves, as those of several attack radii do.
         inner_solves: Their number.
+        budget: The number of ``trials``, which are in the order in which they were proposed.
     """
 
     tune_seconds: float | None
     inner_id: str
     inner_solves: int
+    budget: int
+    trials: Sequence[Trial]
     inner_failures: Sequence[InnerFailure] | None
 
 

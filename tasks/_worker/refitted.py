@@ -15,6 +15,7 @@ from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.examples import Examples
 from marginbench.tasks._data.preparation import Encoder, SparseEncoder, encoded
+from marginbench.tasks._worker.calibration import Calibration
 
 if TYPE_CHECKING:  # these are slow to import, and a worker or `marginbench predict` may need neither
     from marginbench.tasks._data.raw import NewRows, RawFeatures
@@ -32,10 +33,13 @@ class FoldModel:
     encoder: Encoder | SparseEncoder
     predictor: "Predictor"
     classes: Ints
+    calibration: Calibration | None = None
 
     def named(self, raw: "RawFeatures", class_names: tuple[str, ...]) -> "Refitted":
         names = np.array(class_names)[self.classes]
-        return Refitted(raw=raw, encoder=self.encoder, predictor=self.predictor, class_names=names)
+        return Refitted(
+            raw=raw, encoder=self.encoder, predictor=self.predictor, class_names=names, calibration=self.calibration
+        )
 
     def of_dataset(self, dataset: Dataset) -> "Refitted":
         from marginbench.tasks._data.raw import RawFeatures  # pandas is slow to import, and only a refit needs it
@@ -51,6 +55,7 @@ class Refitted:
     encoder: Encoder | SparseEncoder
     predictor: "Predictor"
     class_names: NDArray[np.str_]
+    calibration: Calibration | None = None
 
     @property
     def classes_(self) -> NDArray[np.str_]:
@@ -69,8 +74,8 @@ class Refitted:
     @property
     def predict_proba(self) -> Callable[[Any], Floats]:
         """Each row's probability of each of ``classes_``. As in scikit-learn, ``hasattr`` tells if there are any."""
-        if not getattr(self.predictor, "has_probabilities", False):
-            raise AttributeError("this model has no predict_proba, as its classifier has none; see decision_function")
+        if not (self.calibration or getattr(self.predictor, "has_probabilities", False)):
+            raise AttributeError("this model has no predict_proba; see decision_function, or set probabilities=true")
         return self._predict_proba
 
     def _predict_proba(self, rows: Any) -> Floats:
@@ -82,6 +87,8 @@ class Refitted:
 
     def by_class(self, kind: str, examples: Examples) -> Floats:
         """The predictor's ``scores`` or ``probabilities``, with a column for each of ``classes_``."""
+        if kind == "probabilities" and self.calibration:
+            return self.calibration.probabilities(self.predictor, examples)[:, np.argsort(self.class_names)]
         if not hasattr(self.predictor, kind):
             raise InputError(f"this model's family gives no {kind}")
         return getattr(self.predictor, kind)(examples)[:, np.argsort(self.class_names)]

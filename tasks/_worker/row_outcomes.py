@@ -2,28 +2,29 @@
 
 import base64
 import zlib
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from marginbench.tasks._common.types import Ints
+from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worst_case.bracket import Bracket
 
 # Influences are stored as whole numbers, which compress well, in units of one row's share divided by this.
 INFLUENCE_STEPS = 1000
-_STORED = "<i4"
+_WHOLE = ("true", "predicted", "group", "area_influence", "certified", "survived")  # in the order that ledgers hold
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RowOutcomes:
-    """One whole number for each test row. Ledgers hold the fields in this order.
+    """Each field has a value for each test row.
 
     Attributes:
         group: -1 in a dataset without groups.
         area_influence: ``Predictions.area_influences``, in ``INFLUENCE_STEPS``.
         certified, survived: As in ``Bracket``, or zeros where that has None.
+        losses: As in ``Predictions``.
     """
 
     true: Ints
@@ -32,6 +33,7 @@ class RowOutcomes:
     area_influence: Ints
     certified: Ints
     survived: Ints
+    losses: Floats | None = None
 
     @classmethod
     def of(cls, predictions: Predictions) -> Self:
@@ -43,6 +45,7 @@ class RowOutcomes:
             area_influence=np.rint(predictions.area_influences() * len(zeros) * INFLUENCE_STEPS).astype(int),
             certified=zeros,
             survived=zeros,
+            losses=predictions.losses,
         )
 
     def with_worst_case(self, bracket: Bracket) -> Self:
@@ -50,11 +53,13 @@ class RowOutcomes:
         return replace(self, **{name: rows.astype(int) for name, rows in found.items() if rows is not None})
 
     def to_text(self) -> str:
-        columns = np.array([getattr(self, field.name) for field in fields(self)], dtype=_STORED)
-        return base64.b64encode(zlib.compress(columns.tobytes())).decode("ascii")
+        arrays = [np.array([getattr(self, name) for name in _WHOLE], dtype="<i4")]
+        arrays += [] if self.losses is None else [self.losses.astype("<f4")]
+        return " ".join(base64.b64encode(zlib.compress(array.tobytes())).decode("ascii") for array in arrays)
 
     @classmethod
     def from_text(cls, text: str) -> Self:
-        names = [field.name for field in fields(cls)]
-        columns = np.frombuffer(zlib.decompress(base64.b64decode(text)), _STORED).reshape(len(names), -1)
-        return cls(**dict(zip(names, columns, strict=True)))
+        whole, *real = (zlib.decompress(base64.b64decode(part)) for part in text.split())
+        columns = np.frombuffer(whole, "<i4").reshape(len(_WHOLE), -1)
+        losses = np.frombuffer(real[0], "<f4").reshape(-1, columns.shape[1]).astype(float) if real else None
+        return cls(**dict(zip(_WHOLE, columns, strict=True)), losses=losses)

@@ -17,12 +17,13 @@ from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import MarginbenchError
 from marginbench.tasks._common.nested import texts
 from marginbench.tasks._common.stopwatch import Stopwatch
+from marginbench.tasks._declarations.axes import PROBABILITIES
 from marginbench.tasks._declarations.measures import PREDICT_SECONDS
 from marginbench.tasks._families._base.solution import Status
-from marginbench.tasks._worker import host
+from marginbench.tasks._worker import calibration, host
 from marginbench.tasks._worker.answer import Answer, Finished, News, Phase, ScoringFailure
 from marginbench.tasks._worker.conditions import Conditions, release_memory
-from marginbench.tasks._worker.fold_cache import FoldCache
+from marginbench.tasks._worker.fold_cache import FoldCache, FoldData
 from marginbench.tasks._worker.job import MODELS, PREDICTIONS, DataPayload, Job
 from marginbench.tasks._worker.predictions import Predictions
 from marginbench.tasks._worker.records import Record, compute_measures
@@ -175,8 +176,18 @@ def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurem
 
     if fit.predictor is None:
         return so_far.answer()
-    model = FoldModel(encoder=fold.prepared.encoder, predictor=fit.predictor, classes=fold.classes)
-    if job.fold.index is None:
+    model, no_calibration = (
+        FoldModel(encoder=fold.prepared.encoder, predictor=fit.predictor, classes=fold.classes),
+        None,
+    )
+    if job.method.get(PROBABILITIES) and not getattr(fit.predictor, "has_probabilities", False):
+        try:
+            with so_far.fitting.running():
+                model = replace(model, calibration=_calibration(job, data, fold, fit.predictor, announce))
+        except Exception as error:  # the model itself stands
+            no_calibration = f"calibrating failed: {_describe(error)}"
+            so_far.note(message="; ".join(filter(None, (so_far.known.message, no_calibration))))
+    if job.fold.index is None and not inner:
         return so_far.answer(has_model=True, refitted=pickled_by_value(model.of_dataset(fold.dataset)))
 
     methods = (job.method, *job.also_scored)
@@ -184,12 +195,31 @@ def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurem
     for way, method in {how_it_predicts(method): method for method in methods}.items():
         announce(Phase.SCORING)
         so_far.predicting = Stopwatch(after=so_far.fitting)
-        shared[way] = Scored(replace(built, method=method), fit.predictor, fold, so_far.predicting, inner=inner)
+        shared[way] = Scored(
+            replace(built, method=method), model, fold, so_far.predicting, inner=inner, no_calibration=no_calibration
+        )
     rows = [shared[how_it_predicts(method)] for method in methods]
     answer = so_far.answer(has_model=True, scores=[row.measures for row in rows])
     if job.save:
         answer = _with_files(answer, job, model, [row.predictions for row in rows])
     return _with_worst_cases(answer, job, rows, so_far, announce)
+
+
+def _calibration(
+    job: Job, data: DataPayload, fold: FoldData, predictor: Any, announce: Announce
+) -> calibration.Calibration:
+    """The calibration of a fold's model, from the scores on each part of its training rows of a fit on the others."""
+    family, by_scores = job.method.family, calibration.has_scores(predictor, fold.training.examples.take(np.arange(1)))
+    scores, labels = [], []
+    for part in range(calibration.PARTS):
+        announce(Phase.SOLVING)  # each fit has the time limit to itself
+        held_out = FoldCache(part).fold(job, data)
+        if (fit := family.fit(family.build(job.method, held_out.training))).predictor is None:
+            raise MarginbenchError(f"a fit on part of the training rows ended as {fit.status}")
+        found = calibration.scores_of(fit.predictor, held_out.test.examples, len(held_out.classes), by_scores)
+        scores.append(held_out.for_all_classes(found, found.min(axis=1, keepdims=True))[:, fold.classes])
+        labels.append(fold.classes.searchsorted(held_out.prepared.test_labels))
+    return calibration.fit_calibration(np.concatenate(scores), np.concatenate(labels), by_scores=by_scores)
 
 
 def _with_worst_cases(

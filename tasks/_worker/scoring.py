@@ -13,6 +13,7 @@ from marginbench.tasks._families.registry import FAMILIES
 from marginbench.tasks._worker.fold_cache import FoldData
 from marginbench.tasks._worker.job import SweepMethod
 from marginbench.tasks._worker.records import Record, combined, compute_measures
+from marginbench.tasks._worker.refitted import FoldModel
 from marginbench.tasks._worker.row_outcomes import RowOutcomes
 from marginbench.tasks._worst_case.bracket import AttackTarget, Bracket, bracket
 
@@ -21,14 +22,28 @@ class Scored:
     """A model's predictions and their measures. Rows that differ only in ``attack_radius`` share one.
 
     An ``inner`` solve gets every metric, so that ``select`` can later choose by another, and no diagnosis of its model.
+    ``no_calibration`` says why a calibration that was asked for failed.
     """
 
     def __init__(
-        self, built: BuiltProblem[Any], predictor: Any, fold: FoldData, predicting: Stopwatch, *, inner: bool
+        self,
+        built: BuiltProblem[Any],
+        model: FoldModel,
+        fold: FoldData,
+        predicting: Stopwatch,
+        *,
+        inner: bool,
+        no_calibration: str | None,
     ) -> None:
         family = self._family = FAMILIES[built.method.formulation.family]
+        predictor = model.predictor
         with predicting.running():
             evaluation = family.evaluate(built, predictor, fold.test)
+        if model.calibration:
+            probabilities = model.calibration.probabilities(predictor, fold.test.examples)
+            evaluation = replace(evaluation, probabilities=probabilities)
+        elif no_calibration:
+            evaluation = replace(evaluation, no_probabilities=no_calibration)
         self._evaluation = replace(
             evaluation, collapse=None if inner else family.collapse(built, predictor, evaluation)
         )

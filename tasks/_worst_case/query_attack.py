@@ -35,7 +35,7 @@ def survivors(
     train, train_classes = training[0][sample], training[1][sample]
     step = max(1, _BLOCK_NUMBERS // max(_DIRECTIONS * dimensions, len(sample)))
     for start in range(0, len(points), step):
-        search = _Search(np.arange(start, min(start + step, len(points))), points, radius, judge, lead, survived)
+        search = _QuerySearch(np.arange(start, min(start + step, len(points))), points, radius, judge, lead, survived)
         towards = _towards_other_classes(points[search.examples], classes[search.examples], train, train_classes)
         search.try_moves(np.concatenate([within_unit_ball(towards / radius), unit_rows(towards)], axis=1))
         for number in range(_ROUNDS):
@@ -46,7 +46,7 @@ def survivors(
     return survived
 
 
-class _Search:
+class _QuerySearch:
     """The search around a block of examples. Moves are in radii, with shape (examples, moves, d)."""
 
     def __init__(

@@ -13,7 +13,7 @@ from marginbench._config.defaults import defaults
 from marginbench._config.settings import parse_settings
 from marginbench._outputs.terminal import Terminal
 from marginbench._plan.plan import make_plan
-from marginbench._run.selection import inner_jobs
+from marginbench._run.selection import FoldSearch
 from marginbench._store.ledger import Ledger
 from marginbench.tasks._declarations.axes import NORM, NU
 from marginbench.tasks._families._base.solution import Status
@@ -45,6 +45,9 @@ OTHER_VALUES = {
     "attack_radius": 0.4,
     "noise_kind": "gaussian",
     "label_noise": 0.1,
+    "train_share": 0.5,
+    "width": 4,
+    "probabilities": True,
 }
 
 
@@ -93,7 +96,9 @@ def test_plan_and_run_agree_on_a_fold_whose_inner_solves_all_timed_out(lab):
     (lab.folder / "out").mkdir()
     timeout = {"status": "timeout", "limit_seconds": 600}
     with closing(Ledger(lab.folder / "out", create=True)) as ledger:
-        ledger.record((job.key, timeout) for job in inner_jobs(configuration, configuration.folds))
+        ledger.record(
+            (job.key, timeout) for fold in configuration.folds for job in FoldSearch(configuration, fold).replay({})
+        )
     sweep = lab.sweep(**keys)
     assert "(0 run now)" in lab("run", sweep).out
     assert lab.table()["status"].tolist() == ["timeout"] * 2
@@ -124,7 +129,7 @@ def test_the_values_of_a_scoring_axis_share_one_solve_and_score_as_they_would_al
 
 
 def test_a_family_cannot_read_an_axis_that_it_does_not_list(lab):
-    (method,) = plan_of(lab.folder, formulations="qp_compact", norm=2, nu=0.5).configurations[0].methods
+    (method,) = plan_of(lab.folder, formulations="qp_compact", norm=2, nu=0.5).configurations[0].template.methods
     assert method[NORM] == 1  # optional in its family, and this formulation solves with the default
     with pytest.raises(TypeError, match="'mkl' reads the axis 'nu'"):
         method[NU]

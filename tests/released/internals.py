@@ -33,7 +33,7 @@ def planned(*arguments):
     (sweep,) = compose([*arguments, "tracking.enabled=false"])
     configurations = {}
     for configuration in make_plan(parse_settings(sweep)).configurations:
-        places = [(fold, candidate) for fold in configuration.folds for candidate in range(len(configuration.methods))]
+        places = [(fold, candidate) for fold in configuration.folds for candidate in configuration.candidates]
         jobs = [configuration.job(*place) for place in places]
         inner_jobs = [job for place in places if configuration.selects for job in configuration.inner_jobs(*place)]
         configurations[configuration.id] = {
@@ -88,7 +88,7 @@ def declaring(wanted):
     ):
         if wanted.get("labels", 1) == 1:
             families.enter_context(
-                patch.object(FAMILIES["classifier"], "on_dataset", lambda formulation, *_: formulation)
+                patch.object(FAMILIES["classifier"], "on_dataset", lambda formulation, **_: formulation)
             )
         for name in FAMILIES.keys() & wanted.keys():
             families.enter_context(patch.object(FAMILIES[name], "revision", wanted[name]))

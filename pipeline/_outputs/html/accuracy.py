@@ -1,6 +1,6 @@
 """The report's section on the sweep's metric: every configuration, and curves against the settings that were varied."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,13 +41,15 @@ _MOST_TICKS = 6  # with up to this many values of a setting, each has its own ti
 _HOLLOW_NOTE = " A hollow marker is a mean over only some folds."
 
 
-def accuracy_section(summary: pd.DataFrame, palette: Palette, metric: Measure = ACCURACY) -> Section:
+def accuracy_section(
+    summary: pd.DataFrame, palette: Palette, metric: Measure = ACCURACY, further: Iterable[Plot] = ()
+) -> Section:
     names = varying(summary)
     scored = summary[summary[metric.name].notna()]
     ranked = comparable(scored, metric)
     plots = [*_curve_plots(scored, names, palette, metric), *_time_plot(ranked, names, palette, metric)]
     table = [_table(summary, metric)] if len(summary) else []
-    return Section(title=cells.capitalised(metric.title), blocks=[*plots, *table])
+    return Section(title=cells.capitalised(metric.title), blocks=[*plots, *further, *table])
 
 
 def _table(summary: pd.DataFrame, metric: Measure) -> Table:
@@ -188,7 +190,7 @@ def _time_plot(scored: pd.DataFrame, names: list[str], palette: Palette, metric:
         panel.set(xlabel="time of a fit, s", ylabel=cells.title_with_unit(metric))
         log_axis(panel, "x")
     caption = f"Mean {metric.title} against the mean time of a whole fit, a point for each configuration."
-    caption += " Up and to the left is better."
+    caption += f" {'Up' if metric.sign > 0 else 'Down'} and to the left is better."
     caption += "" if shown["complete"].all() else _HOLLOW_NOTE
     caption += f" {cells.UNLIKE}" if shown["timing_note"].notna().any() else ""
     caption += only_first(len(shown), every.sizes[several].sum(), "configurations")

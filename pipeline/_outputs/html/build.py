@@ -18,10 +18,12 @@ from marginbench._outputs.html.figures import Palette, Plot, Section, plotting, 
 from marginbench._outputs.html.latex import as_latex
 from marginbench._outputs.html.paper_tables import paper_section
 from marginbench._outputs.html.provenance import config_text, progress_sentences, provenance_section
+from marginbench._outputs.html.reliability import reliability_plot
 from marginbench._outputs.html.scaling import scaling_section
 from marginbench._outputs.html.significance import best_section, significance_section
 from marginbench._outputs.html.solvers import solvers_section
 from marginbench._outputs.html.speed import speed_section
+from marginbench._outputs.html.tuning import tuning_section
 from marginbench._outputs.html.worst_case import worst_case_section
 from marginbench._outputs.stamps import MANIFEST
 from marginbench._outputs.tables import write_csv
@@ -79,7 +81,8 @@ def _sections(results: Results) -> list[Section]:
         best_section(results, compared, paired),
         paper_section(results, compared, paired),
         significance_section(results, compared, paired, palette),
-        accuracy_section(grid, palette, metric),
+        accuracy_section(grid, palette, metric, reliability_plot(compared, rows, palette)),
+        tuning_section(results, palette),
         worst_case_section(grid, palette),
         speed_section(results, palette),
         scaling_section(results, palette),

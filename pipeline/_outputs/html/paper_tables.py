@@ -82,13 +82,13 @@ def _score_tables(summary: pd.DataFrame, comparisons: Iterable[PairedComparison]
             "On a fixed test set that is only over the repeats, and far less than the error of its rows."
             * bool((rows["split"] == FIXED_TEST).any()),
             _BOUNDS.get(measure, ""),
-            _legend(found, "highest mean", "worse by a paired test"),
+            _legend(found, "highest mean" if measure.sign > 0 else "lowest mean", "worse by a paired test"),
             cells.largest_class_legend(measure) * any(largest.values()),
             cells.legend(rows, measure=measure),
             "A mean over only some folds is never bold beside one over all."
             * bool((~rows["complete"] & has_mean).any()),
             "A word in place of a mean says why there is none." * (not has_mean.all()),
-            f"In the ranks, a fold that gave no score counts as {measure.least:g}." * bool(lost.any()),
+            f"In the ranks, a fold that gave no score counts as {measure.worst:.3g}." * bool(lost.any()),
             only_first(_MOST_CONDITIONS, len(every), "conditions").strip(),
         ]
         title = cells.capitalised(cells.title_with_unit(measure))

@@ -18,8 +18,9 @@ from marginbench._outputs.shortening import wrapped
 from marginbench._outputs.text_table import MOST_ROWS, Table, only_first
 from marginbench._store.results import Results
 from marginbench.tasks._common.wording import listing
-from marginbench.tasks._declarations.measures import Measure
+from marginbench.tasks._declarations.measures import LOSSES, Measure
 
+_MCNEMAR = "McNemar's test"
 _MOST_DIAGRAMS = 8
 _MOST_CLAIMS = 3
 _NAME_COLUMNS = 32
@@ -107,9 +108,9 @@ def _paired_table(name: str, paired: Sequence[PairedComparison], metric: Measure
     caption = (
         f"{scope}Each rival's {metric.title} less that of the leader on the same folds"
         f"{', in points' * metric.percent}, by the t-test with Nadeau and Bengio's correction, or on a fixed test set "
-        "by McNemar's test of its rows. The leader's lead is real if every p alone is below 0.05. The verdict on one "
-        "rival goes by p, which has Holm's correction over the rivals; the intervals do not. "
-        "Unclear does not mean equal."
+        f"by {'a t-test' if metric in LOSSES else _MCNEMAR} of its rows. The leader's lead is real if every p "
+        "alone is below 0.05. The verdict on one rival goes by p, which has Holm's correction over the rivals; the "
+        "intervals do not. Unclear does not mean equal."
     )
     summary_rows = pd.DataFrame([row for leader, other in every[:MOST_ROWS] for row in (leader, other.summary)])
     caption = f"{caption} {cells.legend(summary_rows, measure=metric)}".strip()
@@ -152,7 +153,7 @@ def _rank_table(ranked: list[RankComparison], metric: Measure) -> Table:
         )
     ]
     caption = (
-        f"Mean ranks of {metric.title} across datasets. A fold that gave no model scores {metric.least:g}. Each p is "
+        f"Mean ranks of {metric.title} across datasets. A fold that gave no model scores {metric.worst:.3g}. Each p is "
         "of Wilcoxon's test that the first is ahead, alone and then with Holm's correction over its rivals."
     )
     caption += _left_out(ranked) + only_first(MOST_ROWS, len(rows), "rows")

@@ -22,6 +22,7 @@ _ROLES = {
     "svc": "LIBSVM on one RBF kernel",
     "mean_kernel": "mkl_newton with every weight fixed at 1: the mean kernel, with C scaled by 7",
     "logistic": "scikit-learn's LogisticRegression",
+    "knn": "scikit-learn's KNeighborsClassifier, which takes no class weights",
     "forest": "scikit-learn's RandomForestClassifier",
     "boosting": "scikit-learn's HistGradientBoostingClassifier",
 }

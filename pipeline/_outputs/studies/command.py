@@ -24,6 +24,7 @@ def _overrides(config: Mapping[str, Any], shipped: Mapping[str, Any]) -> list[st
     keys = [key for key in config if key in shipped and key not in _IGNORED_KEYS]
     ours, theirs = (dict(_leaves({key: side[key] for key in keys})) for side in (config, shipped))
     changed = {path for path, value in ours.items() if path not in theirs or theirs[path] != value}
+    changed -= {("search", "fixed")} if ours.get(("search", "budget")) is None else set()  # only a search reads it
     # Overriding a key for all datasets or formulations removes what the experiment set for one of them.
     changed |= {path[2:] for path in theirs if path[0] in BLOCKS and path not in ours}
     # So what the config still sets for one of them must be given again.

@@ -1,6 +1,5 @@
 """Picking a study's configurations, which are rows of the summary, and describing how they were run."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import pandas as pd
 from marginbench._analysis.comparisons import comparable, with_conditions
 from marginbench._analysis.labels import chosen_text, data_name, groups
 from marginbench._analysis.summary import summarize_for
+from marginbench._analysis.trials import offered
 from marginbench._outputs import cells
 from marginbench._outputs.text_table import Row
 from marginbench._store.results import Results
@@ -46,16 +46,16 @@ def repeats_text(rows: pd.DataFrame) -> str:
 
 def protocol(results: Results, summary: pd.DataFrame, roles: Mapping[str, str]) -> dict[str, Any]:
     """What ``nested.md.jinja`` shows of a nested cross-validation. ``roles`` says what each formulation is."""
-    methods, candidates = [], results.candidates
+    methods = []
     for alike in groups(summary, ["method", "select"]):
         first = alike.iloc[0]
-        grid = candidates.get(first["configuration"], {})
+        space = offered(results, first["configuration"])
         methods.append(
             {
                 "method": first["method"],
                 "what it is": roles.get(first["formulation"], ""),
-                "combinations": str(math.prod(map(len, grid.values()))),
-                "grid": grid_text(grid),
+                "budget": cells.number(first["budget"], ".0f"),
+                "space": grid_text(space),
                 "fit": cells.seconds(alike["fit_seconds"].mean()),
                 "tuning": cells.seconds(alike["tune_seconds"].mean()),
             }

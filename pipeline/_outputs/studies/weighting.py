@@ -3,6 +3,7 @@
 import pandas as pd
 
 from marginbench._analysis.labels import DATA_LABELS, groups, settings, varying
+from marginbench._analysis.trials import offered
 from marginbench._outputs import cells
 from marginbench._outputs.studies.configurations import competing, grid_text
 from marginbench._outputs.studies.paired import pair_up, with_leads
@@ -71,5 +72,5 @@ def lead_cells(lead: Row) -> dict[str, str]:
 
 def searches(results: Results, summary: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """The configurations that chose by inner cross-validation, by their grid in words."""
-    grids = summary["configuration"].map(results.candidates).map(grid_text, na_action="ignore")
+    grids = summary["configuration"].map(lambda id_: grid_text(offered(results, id_)) or None)
     return {str(grid): alike for grid, alike in summary.groupby(grids.to_numpy(), sort=False)}

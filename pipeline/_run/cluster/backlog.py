@@ -82,6 +82,10 @@ class Backlog:
             jobs.append(waiting.popleft())
         return Reservation(jobs=jobs, seconds=min(seconds, deadline), deadline=deadline)
 
+    def add(self, jobs: Iterable[Job]) -> None:
+        """New jobs go last, so that searches advance together and none is left to run its rounds alone."""
+        self._jobs.extend(jobs)
+
     def put_back(self, jobs: Sequence[Job]) -> None:
         self._jobs.extendleft(reversed(jobs))
 

@@ -72,6 +72,7 @@ class Dispatcher:
                     self._fill()  # first, so that workers do not wait while the ledger is written
                 finally:
                     yield answered
+                self._fill()  # with whatever the answers have led to
                 if not self._backlog and not any(assignment.jobs for assignment in self._open.values()):
                     return
                 try:

@@ -11,7 +11,7 @@ import numpy as np
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.clock import cpu_seconds
 from marginbench.tasks._common.errors import InputError
-from marginbench.tasks._declarations.axes import TOL, Stage
+from marginbench.tasks._declarations.axes import COMMON_AXES, TOL, Stage
 from marginbench.tasks._families._base.family import Family
 from marginbench.tasks._families._base.formulation import Formulation
 from marginbench.tasks._families._base.solution import Certificate, Solution, Status
@@ -64,7 +64,8 @@ class CertifiedFamily(Family[ProblemT]):
         """
         method = built.method
         formulation = method.formulation
-        options = {axis.name: method[axis] for axis in self.axes_of(formulation) if axis.stage is Stage.SOLVER}
+        own_axes = (axis for axis in self.axes_of(formulation) if axis not in COMMON_AXES)
+        options = {axis.name: method[axis] for axis in own_axes if axis.stage is Stage.SOLVER}
         if warm_start is not None and "warm_start" in inspect.signature(_solver(formulation)).parameters:
             options["warm_start"] = warm_start
         return self.solve_problem(formulation, built.problem, **options, **extra)

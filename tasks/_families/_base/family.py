@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import Any, Generic
 
 from marginbench.tasks._data.dataset import Dataset
-from marginbench.tasks._declarations.axes import ATTACK_RADIUS, SCALER, Axis, Stage
+from marginbench.tasks._declarations.axes import COMMON_AXES, Axis, Stage
 from marginbench.tasks._declarations.measures import Measure
 from marginbench.tasks._families._base.collapse import Collapse, one_class_on_test, one_class_on_training
 from marginbench.tasks._families._base.formulation import Formulation, Method
@@ -14,6 +14,8 @@ from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, Fi
 from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._worst_case.bracket import AttackTarget
 
+# The widths that a search gives one RBF kernel, as multiples of the mean squared distance between training rows.
+WIDTHS = {"low": 0.05, "high": 20, "log": True}
 SVM_COLLAPSE_ADVICE = (
     "The intercepts outweigh the kernels, since C is too small or the kernels are too narrow or too wide for the data; "
     "raise c (an estimator's C), try other kernels, or set class_weight=balanced."
@@ -26,11 +28,12 @@ class Family(ABC, Generic[ProblemT]):
     Attributes:
         name: As catalogue entries and the column ``family`` spell it.
         revision: Raise it when a change to the family alters the results of all its formulations, users' too.
-        axes: The axes that all its formulations use, besides the fold's, ``scaler`` and ``attack_radius``. The last
-            varies fastest in a grid.
+        axes: The axes that all its formulations use, besides the fold's and ``COMMON_AXES``. The last varies
+            fastest in a grid.
         optional_axes: The axes that a formulation uses only if its entry lists them.
         default_user_axes: The optional axes of a user's formulation whose entry lists none.
         defaults: The value of each axis that the config leaves null, by the name of the axis.
+        space: What a search tries where the config sets nothing, as the config would give it.
         default_kernels: The catalogue's kernel to use if the sweep names none. None means that it uses no kernels.
         learns_kernel_weights: Whether it weights several kernels itself. Other families take their mean.
         has_certificate: Whether its solves are judged by a duality gap, as those of a ``CertifiedFamily`` are.
@@ -45,6 +48,7 @@ class Family(ABC, Generic[ProblemT]):
     optional_axes: tuple[Axis[Any], ...] = ()
     default_user_axes: tuple[Axis[Any], ...] = ()
     defaults: Mapping[str, Any] = MappingProxyType({})
+    space: Mapping[str, Any] = MappingProxyType({})
     default_kernels: str | None = None
     learns_kernel_weights = False
     has_certificate = False
@@ -80,7 +84,7 @@ class Family(ABC, Generic[ProblemT]):
 
     def never_evaluated(self, formulation: Formulation) -> Collection[str]:
         """The values of ``Measure.needs`` that it is known, before any solve, not to give."""
-        return () if self.default_kernels else ("bound",)
+        return ("probabilities",) if self.default_kernels else ("probabilities", "bound")
 
     def collapse(self, built: BuiltProblem[ProblemT], predictor: Any, tested: Evaluation | None) -> Collapse | None:
         """How the model fails to tell classes apart, if it does. An estimator is not ``tested``."""
@@ -126,7 +130,8 @@ class Family(ABC, Generic[ProblemT]):
     def axes_of(self, formulation: Formulation) -> tuple[Axis[Any], ...]:
         """The axes that a formulation uses, besides those of the fold."""
         optional = {axis.name: axis for axis in self.optional_axes}
-        return (SCALER, *self.axes, *(optional[name] for name in formulation.axes), ATTACK_RADIUS)
+        first, *last = COMMON_AXES
+        return (first, *self.axes, *(optional[name] for name in formulation.axes), *last)
 
     def fixed_axes(self, formulation: Formulation) -> list[Axis[Any]]:
         """The optional axes of the problem that a formulation cannot vary. It solves with their defaults."""

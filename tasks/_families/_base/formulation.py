@@ -24,6 +24,7 @@ class Formulation:
         mean_kernel: It solves for one kernel, and so is given the unweighted mean of several.
         whole_kernel: It can solve on the whole kernel, and so is given no components when nothing is truncated.
         catalog_name: If it is one of ours, its entry in the catalogue. A sweep may give it another ``name``.
+        baseline: If it is a standard classifier, its entry in their catalogue. It runs as a user's does.
         function: The solver itself, if an estimator was given it. It may have no dotted name, so ``target`` is empty.
         labels: What a user's classifier calls each class of the dataset, by the class's name. If this is empty, it
             gets the training set's own numbers.
@@ -39,6 +40,7 @@ class Formulation:
     mean_kernel: bool = False
     whole_kernel: bool = False
     catalog_name: str = ""
+    baseline: str = ""
     function: Callable[..., Any] | None = None
     labels: Mapping[str, int] = field(default_factory=dict)
     bounded: bool = False
@@ -52,7 +54,7 @@ def shipped_formulation(name: str, family: str | None = None) -> Formulation:
     """The catalogue's formulation of that name, which must be of ``family`` if one is given."""
     entries = {key: entry for key, entry in catalog("formulations").items() if family in (None, entry["family"])}
     if name not in entries:
-        raise unknown("formulation", name, entries)
+        raise unknown("formulation", name, [*entries, *(() if family else catalog("baselines"))])
     entry = entries[name]
     return Formulation(
         name=name,

@@ -119,8 +119,8 @@ class Evaluation:
     """What a model does on a fold's test examples. What the family cannot give is None.
 
     Attributes:
-        scores: Each class's score, shape (m, K).
-        no_scores: Why there are none.
+        scores, probabilities: Each class's, shape (m, K).
+        no_scores, no_probabilities: Why there are none.
         collapse: How the model fails to tell classes apart, if it does. The runner fills it in.
     """
 
@@ -130,6 +130,8 @@ class Evaluation:
     predicted: Ints
     scores: Floats | None = None
     no_scores: str = "its family gives no scores"
+    probabilities: Floats | None = None
+    no_probabilities: str = "it needs probabilities=true"
     collapse: str | None = None
 
     @property

@@ -21,8 +21,8 @@ from marginbench.tasks._common.stopwatch import Stopwatch, cached
 from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.examples import Examples
-from marginbench.tasks._declarations.axes import CLASS_WEIGHT, KAPPA, N_COMPONENTS, R_A, Axis, C
-from marginbench.tasks._families._base.family import SVM_COLLAPSE_ADVICE, Family
+from marginbench.tasks._declarations.axes import CLASS_WEIGHT, KAPPA, N_COMPONENTS, R_A, WIDTH, Axis, C
+from marginbench.tasks._families._base.family import SVM_COLLAPSE_ADVICE, WIDTHS, Family
 from marginbench.tasks._families._base.formulation import Formulation, Method
 from marginbench.tasks._families._base.solution import Status
 from marginbench.tasks._families._base.steps import BuiltProblem, Evaluation, Fit, HeldOutSet, TrainingSet
@@ -82,14 +82,12 @@ class ClassifierFamily(Family[ClassifierProblem]):
 
     def evaluate(self, built: BuiltProblem[ClassifierProblem], predictor: Any, test: HeldOutSet) -> Evaluation:
         evaluation = super().evaluate(built, predictor, test)
-        try:
-            with Stopwatch().running():  # scores serve the measures, so they are no part of the time to predict
-                return replace(evaluation, scores=predictor.scores(test.examples))
-        except Exception as error:  # a classifier needs only `predict`, so its accuracy stands whatever this raises
-            cause = (
-                str(error) if isinstance(error, InputError) else f"its scores raised {type(error).__name__}: {error}"
-            )
-            return replace(evaluation, no_scores=cause.partition("\n")[0][:_REASON_CHARACTERS])
+        found = _attempt("scores", predictor, test.examples)
+        if "scores" in found and predictor.scores_are_probabilities:
+            found["probabilities"] = found["scores"]
+        elif predictor.has_probabilities:
+            found |= _attempt("probabilities", predictor, test.examples)
+        return replace(evaluation, **found)
 
     def check_target(self, formulation: Formulation) -> None:
         target = locate(formulation.target)
@@ -102,9 +100,12 @@ class ClassifierFamily(Family[ClassifierProblem]):
 
     def never_evaluated(self, formulation: Formulation) -> Collection[str]:
         classifier = instantiate(_entry(formulation))
-        has_scores = any(hasattr(classifier, name) for name in SCORING_METHODS)
-        unbounded = super().never_evaluated(formulation) if our_estimator(classifier) is None else ()
-        return (*unbounded, *([] if has_scores else ["scores"]))
+        has = {
+            "scores": any(hasattr(classifier, name) for name in SCORING_METHODS),
+            "probabilities": hasattr(classifier, "predict_proba"),
+            "bound": our_estimator(classifier) is not None,
+        }
+        return [name for name in has if not has[name]]
 
     def on_dataset(
         self, formulation: Formulation, dataset: Dataset, sampled: Collection[int], drawn: bool
@@ -140,8 +141,9 @@ class BaselineFamily(ClassifierFamily):
     """A scikit-learn SVM on the unweighted mean of the kernels."""
 
     name = "baseline"
-    axes = (KAPPA, R_A, N_COMPONENTS, C, CLASS_WEIGHT)
+    axes = (KAPPA, WIDTH, R_A, N_COMPONENTS, C, CLASS_WEIGHT)
     defaults = MappingProxyType({R_A.name: 1.0})
+    space = MappingProxyType({"kernels": "rbf", C.name: {"low": 0.1, "high": 1000, "log": True}, WIDTH.name: WIDTHS})
     default_kernels = BANK
     takes_user_code = False
 
@@ -177,8 +179,21 @@ class BaselineFamily(ClassifierFamily):
         expansion = evaluation.predictor.expansion(evaluation.built.training.kernels.gram)
         return replace(super().attack_target(evaluation), expansion=expansion)
 
+    def never_evaluated(self, formulation: Formulation) -> Collection[str]:
+        return Family.never_evaluated(self, formulation)
+
     def collapse_advice(self, settings: Mapping[str, Any]) -> str:
         return SVM_COLLAPSE_ADVICE
+
+
+def _attempt(kind: str, predictor: Any, examples: Examples) -> dict[str, Any]:
+    """The field of an ``Evaluation`` with the ``scores`` or the ``probabilities``, or with why there are none."""
+    try:
+        with Stopwatch().running():  # they serve the measures, so they are no part of the time to predict
+            return {kind: getattr(predictor, kind)(examples)}
+    except Exception as error:  # a classifier needs only `predict`, so its accuracy stands whatever this raises
+        cause = str(error) if isinstance(error, InputError) else f"its {kind} raised {type(error).__name__}: {error}"
+        return {f"no_{kind}": cause.partition("\n")[0][:_REASON_CHARACTERS]}
 
 
 def _entry(formulation: Formulation) -> dict[str, Any]:

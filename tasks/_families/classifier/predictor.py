@@ -39,6 +39,10 @@ class ClassifierPredictor:
     def has_probabilities(self) -> bool:
         return hasattr(self.classifier, "predict_proba")
 
+    @property
+    def scores_are_probabilities(self) -> bool:
+        return self._scoring_method() == "predict_proba"
+
     def probabilities(self, examples: Examples) -> Floats:
         """Each class's probability, shape (m, K). One value for two classes is that of the classifier's second."""
         return self._by_class("predict_proba", self.inputs(examples), lambda second: [1 - second, second])

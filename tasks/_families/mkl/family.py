@@ -40,9 +40,12 @@ class MKLFamily(CertifiedFamily[MKLProblem]):
     name = "mkl"
     title = "MKL"
     revision = 2
-    axes = (axis.KAPPA, axis.R_A, axis.N_COMPONENTS, axis.C, axis.CLASS_WEIGHT, axis.TOL)
+    axes = (axis.KAPPA, axis.WIDTH, axis.R_A, axis.N_COMPONENTS, axis.C, axis.CLASS_WEIGHT, axis.TOL)
     optional_axes = (axis.LOSS, axis.NORM, axis.SOLVER)
     defaults = MappingProxyType({axis.R_A.name: 1.0, axis.TOL.name: 1e-3})
+    space = MappingProxyType(
+        {axis.C.name: {"low": 0.03, "high": 300, "log": True}, axis.NORM.name: {"low": 1, "high": 4, "log": True}}
+    )
     default_kernels = BANK
     learns_kernel_weights = True
     measures = (KERNEL_WEIGHTS,)

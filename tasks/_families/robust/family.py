@@ -12,6 +12,7 @@ from marginbench.tasks._common import memory
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._declarations import axes as axis
 from marginbench.tasks._families._base.certified import CertifiedFamily
+from marginbench.tasks._families._base.family import WIDTHS
 from marginbench.tasks._families._base.formulation import Formulation, Method
 from marginbench.tasks._families._base.margins import with_norm_bound
 from marginbench.tasks._families._base.solution import Certificate
@@ -50,6 +51,7 @@ class RobustFamily(CertifiedFamily[AnyRobustProblem]):
     revision = 3
     axes = (
         axis.KAPPA,
+        axis.WIDTH,
         axis.R_A,
         axis.N_COMPONENTS,
         axis.EIGEN_SOLVER,
@@ -62,6 +64,7 @@ class RobustFamily(CertifiedFamily[AnyRobustProblem]):
     optional_axes = (axis.RADIUS, axis.SOLVER)
     default_user_axes = (axis.RADIUS,)
     defaults = MappingProxyType({axis.R_A.name: 0.99, axis.TOL.name: 1e-4})
+    space = MappingProxyType({axis.NU.name: {"low": 0.0002, "high": 0.7, "log": True}, axis.WIDTH.name: WIDTHS})
     default_kernels = "rbf"
     compacts = True
     measures = (FUSED_PAIRS, TIED, NEVER_PREDICTED)

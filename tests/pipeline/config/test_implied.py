@@ -27,6 +27,7 @@ metric: accuracy
 equivalence: null
 select: []
 inner_folds: 3
+search: {budget: null, sampler: random, fixed: []}
 refit: false
 save: []
 sizes: {examples: [], classes: [], kernels: [], base: {examples: 100, classes: 3, kernels: 3}}

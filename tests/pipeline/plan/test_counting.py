@@ -36,7 +36,7 @@ def plan():
 def test_shared_hashes_are_those_of_a_method_made_afresh(plan):
     assert len({configuration.template for configuration in plan.configurations}) == len(plan.configurations) / 2
     for configuration in plan.configurations:
-        for method in (*configuration.methods, *configuration.inner_methods):
+        for method in (method for each in configuration.candidates for method in (each.method, each.inner_method)):
             assert configuration.protocol.settings.items() <= method.settings.items()
             for name in ("identity", "solve_identity", "problem_identity"):
                 assert getattr(method, name) == getattr(replace(method), name)
@@ -53,22 +53,22 @@ def test_the_counts_are_those_of_the_keys(plan, share):
         random.Random(0),
         [(configuration, fold) for configuration in plan.configurations for fold in configuration.folds],
     )
+    searches = {place: selection.FoldSearch(*place) for place in places}
+    inner_jobs = {place: search.replay({}) if place[0].selects else [] for place, search in searches.items()}
     keys = dict.fromkeys(
-        job.key
-        for configuration, fold in places
-        for job in (configuration.job(fold), *selection.inner_jobs(configuration, [fold]))
+        job.key for configuration, fold in places for job in (configuration.job(fold), *inner_jobs[configuration, fold])
     )
     records = [{"status": "solved", "accuracy": 0.5}, {"status": "solved", "accuracy": 0.6}, {"status": "infeasible"}]
     done = [(key, rng.choice(records)) for key in keys if rng.random() < share]
     outcomes, solves = kept_outcomes(done, plan.settings, float), {}
     for configuration, fold in places:
-        solves |= (inner := {job.key: job.solve for job in selection.inner_jobs(configuration, [fold])})
+        solves |= (inner := {job.key: job.solve for job in inner_jobs[configuration, fold]})
         if not inner:
             solves[configuration.job(fold).key] = configuration.job(fold).solve
         elif not all(key in outcomes for key in inner):
             solves[f"{configuration.id} {fold}"] = configuration.job(fold).solve
         else:
-            outer = selection.outer_solve(configuration, fold, outcomes)
+            outer = searches[configuration, fold].outer_solve(outcomes)
             solves[outer.key] = outer.job and outer.job.solve
     to_run = [solve for key, solve in solves.items() if solve and key not in outcomes]
     counted = count(plan.configurations, outcomes)[["configurations", "total", "to_run", "planned"]].sum()

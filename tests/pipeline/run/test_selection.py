@@ -108,8 +108,8 @@ def test_a_refitted_model_has_a_row_by_its_own_rule_when_the_grid_has_none(lab, 
 
 def test_every_rule_for_ties_is_selected_by_the_same_inner_solves():
     found = plan("formulations=robust_ipm", "select=nu", "nu=[0.1,0.5]", "ties=[lowest,correct,wrong]").configurations
-    assert len({tuple(job.key for job in each.inner_jobs(each.folds[0], 1)) for each in found}) == 1
-    assert len({each.job(each.folds[0], 1).key for each in found}) == 3
+    assert len({tuple(job.key for job in each.inner_jobs(each.folds[0], each.candidates[1])) for each in found}) == 1
+    assert len({each.job(each.folds[0], each.candidates[1]).key for each in found}) == 3
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
 from marginbench._plan.expansion import check_count
 from marginbench._plan.plan import make_plan
-from marginbench._run.selection import inner_jobs
+from marginbench._run.selection import FoldSearch
 from marginbench.tasks._data.folds import inner_rows
 
 LOGISTIC = {"name": "logistic", "_target_": "sklearn.linear_model.LogisticRegression"}
@@ -120,7 +120,9 @@ def test_the_limit_counts_what_the_plan_holds(lab, monkeypatch, select):
     entry = {**LOGISTIC, "_grid_": {"C": [1, 2, 3], "tol": [0.1, 0.01]}}
     keys = {"kernels": ["rbf", "linear"], "c": [1, 2], "class_weight": [None, "balanced"], "select": select}
     plan = plan_of(lab, formulations=["svc", entry], **keys)
-    count = sum(len(each.folds) + len(list(inner_jobs(each, each.folds))) for each in plan.configurations)
+    count = sum(
+        1 + each.selects * len(FoldSearch(each, fold).replay({})) for each in plan.configurations for fold in each.folds
+    )
     monkeypatch.setattr("marginbench._plan.expansion.MAX_FOLD_SOLVES", 1)
     with pytest.raises(marginbench.InputError, match=f"has {count} fold-solves"):
         check_count(plan.settings.grids)

@@ -130,7 +130,7 @@ def test_a_rows_times_do_not_depend_on_the_grid(work):
 def test_an_inner_solve_has_the_same_metrics_and_times_alone_and_in_a_search(work):
     plan = plan_of(["svc"], kernels=["rbf"], c=[1, 10], kappa=[1, 4], select=["c", "kappa"])
     (configuration,) = plan.configurations
-    jobs = [configuration.inner_jobs(configuration.folds[0], candidate)[0] for candidate in range(4)]
+    jobs = [configuration.inner_jobs(configuration.folds[0], candidate)[0] for candidate in configuration.candidates]
     data = pickle.loads(plan.payloads[configuration.data])
 
     def found(solver, job):

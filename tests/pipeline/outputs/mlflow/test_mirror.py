@@ -65,7 +65,13 @@ def test_a_configuration_becomes_a_child_run(sweep, view, publish):
 
     run = view.children()["a"]
     assert (run.info.run_name, run.info.status) == ("silp_unfolded/scs wine noise=0.3", "FINISHED")
-    by_default = {"attack_radius": "0.3", "label_noise": "0", "noise_kind": "sphere", "scaler": "range"}
+    by_default = {
+        "attack_radius": "0.3",
+        "label_noise": "0",
+        "noise_kind": "sphere",
+        "scaler": "range",
+        "train_share": "1",
+    }
     assert run.data.params == {**silp, "c": "1", "noise": "0.3", "dataset": "wine", "seed": "0", **by_default}
     expected = {
         "accuracy": 0.8,

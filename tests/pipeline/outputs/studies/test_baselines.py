@@ -11,9 +11,9 @@ def test_every_method_has_as_many_candidates_on_every_real_dataset(plan_of):
     plan = plan_of("experiment=baselines")
     assert set(plan.datasets) == set(catalog("datasets")) - {"synthetic"}
     assert len(plan.configurations) == len(plan.datasets) * len(defaults("baselines")["formulations"])
-    assert {
-        (len({own.identity for own in each.methods}), each.labels["class_weight"]) for each in plan.configurations
-    } == {(12, "balanced")}
+    for each in plan.configurations:
+        assert len({own.method.identity for own in each.sampler(each.folds[0]).propose([])}) == 20
+        assert each.label("class_weight") == (None if each.label("formulation") == "knn" else "balanced")
 
 
 def test_the_page_names_whoever_wins(results_of, page_of):
@@ -24,7 +24,11 @@ def test_the_page_names_whoever_wins(results_of, page_of):
         return {"confusion": confusion, "balanced_accuracy": score, "accuracy": 1 - score}
 
     page, rows = page_of(results_of(SMALL, outcome))
-    assert (rows[0]["dataset"], rows[0]["forest"], rows[0]["robust_ipm"]) == ("iris", "95.0 (0.0)", "60.0 (0.0)")
+    assert (rows[0]["dataset"], rows[0]["forest"], rows[0]["robust_ipm kernel=rbf"]) == (
+        "iris",
+        "95.0 (0.0)",
+        "60.0 (0.0)",
+    )
     assert "by balanced accuracy on 2 datasets, best first: forest 1.00," in page
-    assert "by accuracy on 2 datasets, best first: robust_ipm 1.00," in page
+    assert "by accuracy on 2 datasets, best first: robust_ipm kernel=rbf 1.00," in page
     assert "of 2 comparisons: forest in 2." in page

@@ -1,0 +1,164 @@
+"""The trials of inner cross-validation: their table, the methods' budgets, and choices at the edge of a space."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from marginbench._analysis.comparisons import competitors
+from marginbench._analysis.frames import once_per_sweep
+from marginbench._analysis.labels import COMPARISON_LABELS, groups, varying
+from marginbench._analysis.summary import once_for_all_attacks, summarize_for_metric
+from marginbench._config.spaces import Range, is_range
+from marginbench._store.results import Results
+from marginbench._store.row_table import rows_where
+from marginbench.tasks._common.errors import InputError
+from marginbench.tasks._families.registry import AXES, FAMILIES
+from marginbench.tasks._worker.records import METRICS
+
+PARAMETER = "param_"  # before a setting's name in a column's, as in scikit-learn's `cv_results_`
+_OF_A_TRIAL = {"trial": int, "chosen": bool, "score": float, "seconds": float, "failed": int}
+_EDGE = 0.1  # the share of a range, at each end, that counts as its edge
+_TREND_ERRORS = 2  # standard errors by which scores must rise towards the edge of a range
+
+
+@once_per_sweep
+def trials_of(results: Results) -> pd.DataFrame:
+    """A row for each candidate of each fold that has a row in the results, as docs/tuning.md describes it."""
+    rows, configurations = results.table, results.configurations
+    tuned = rows_where(rows, "trials", bool)
+    found = []
+    for part in rows.parts(["configuration", "repeat", "fold", "selected", "trials"], tuned):
+        lines = []
+        for *place, selected, trials in part.itertuples(index=False):
+            candidates = [repr(trial["candidate"]) for trial in trials]  # as text, since 1 equals 1.0 and True
+            chosen = candidates.index(repr(selected)) if repr(selected) in candidates else None
+            lines += [
+                (*place, at, at == chosen, trial["score"], trial["seconds"], trial["failed"], trial["candidate"])
+                for at, trial in enumerate(trials)
+            ]
+        found.append(pd.DataFrame(lines, columns=["configuration", "repeat", "fold", *_OF_A_TRIAL, "candidate"]))
+    trials = pd.concat(found, ignore_index=True).astype({"configuration": object, **_OF_A_TRIAL})
+    settings = pd.DataFrame(list(trials["candidate"]), dtype=object).add_prefix(PARAMETER)
+    names = [name for name in varying(configurations) if name not in ("select", "selected_by")]
+    labels = configurations[["configuration", "dataset", "formulation", *names, "selected_by"]]
+    return pd.concat([labels.merge(trials, on="configuration", how="right"), settings], axis=1)
+
+
+def offered(results: Results, configuration: str) -> dict[str, list[Any]]:
+    """The values and ranges that a configuration chooses among, by the name of the setting."""
+    return {
+        name: [
+            Range(**value) if is_range(value) and value.keys() == {"low", "high", "log"} else value for value in values
+        ]
+        for name, values in results.candidates.get(configuration, {}).items()
+    }
+
+
+def budgets(results: Results) -> pd.DataFrame:
+    """The ``competitors`` that have run, where ``budget`` is 1 for those that choose nothing, and empty if unknown."""
+    summary = competitors(results).query("models > 0")
+    return summary.assign(budget=summary["budget"].mask(summary["select"].isna(), 1))
+
+
+def unequal_budgets(results: Results) -> pd.DataFrame:
+    """The rows of ``budgets`` that are compared with a method whose budget is another."""
+    summary = budgets(results).dropna(subset="budget")
+    return summary[summary.groupby(list(COMPARISON_LABELS), dropna=False)["budget"].transform("nunique") > 1]
+
+
+def grid_edges(results: Results) -> Iterator[dict[str, Any]]:
+    """Each end of a setting's values that folds keep choosing, where a better value may lie beyond.
+
+    A ``formulation`` chose that ``value`` of ``name``, or one near it if it ``is_range``, in ``count`` of the ``folds``
+    of a ``dataset``. ``end`` is 1 at the top.
+    """
+    rows = results.table
+    counted = once_for_all_attacks(summarize_for_metric(results), results.metric)["configuration"]
+    has_choice = rows_where(rows, "selected", lambda choice: isinstance(choice, dict) and bool(choice))
+    columns = ["configuration", "dataset", "formulation", "family", "select", "selected_by", "selected", "trials"]
+    chosen = rows.loc[has_choice & rows["configuration"].isin(counted), columns]
+    for alike in groups(chosen, ["dataset", "formulation"]):
+        spaces = [offered(results, id_) for id_ in alike.drop_duplicates("select")["configuration"]]
+        for space, part in zip(spaces, groups(alike, ["select"]), strict=True):
+            first = part.iloc[0][["formulation", "dataset", "family"]].to_dict()
+            for name, values in space.items():
+                folds = [fold for fold in part.to_dict("records") if name in fold["selected"]]
+                for end, value in _open_ends(name, values, first["family"]):
+                    # No warning is needed if the sweep also has a space with these values, and more beyond them.
+                    wider = (other[name] for other in spaces if _holds(other.get(name, ()), values))
+                    if any(end * number > end * value for other in wider for number in _ends(other)):
+                        continue
+                    span = next((each for each in values if isinstance(each, Range) and value in _ends([each])), None)
+                    count = _near(span, end, name, folds) if span else sum(_wins(value, name, fold) for fold in folds)
+                    if count >= max(2, len(folds) // 2 + 1 if span or len(values) > 2 else len(folds)):
+                        edge = {"name": name, "value": value, "is_range": bool(span), "end": end}
+                        yield {**first, **edge, "count": count, "folds": len(folds)}
+
+
+def _ends(values: Sequence[Any]) -> list[float]:
+    """The values that are numbers, and the ends of those that are ranges."""
+    flat = (each for value in values for each in ((value.low, value.high) if isinstance(value, Range) else (value,)))
+    return [value for value in flat if type(value) in (int, float)]
+
+
+def _holds(wider: Sequence[Any], values: Sequence[Any]) -> bool:
+    spans = [span for span in wider if isinstance(span, Range)]
+    return all(end in wider or any(span.low <= end <= span.high for span in spans) for end in _ends(values))
+
+
+def _open_ends(name: str, values: Sequence[Any], family_name: str) -> Iterator[tuple[int, float]]:
+    """-1 with the smallest value, and 1 with the largest, where one beyond it is possible."""
+    numbers, family = _ends(values), FAMILIES.get(family_name)
+    is_axis = family and name in (axis.name for axis in (*family.axes, *family.optional_axes))
+    is_count = any(isinstance(value, Range) and value.is_whole for value in values)
+    for end, value in ((-1, min(numbers)), (1, max(numbers))) if len(numbers) > 1 else ():
+        if is_axis and np.isfinite(value):
+            with suppress(InputError):  # nothing lies beyond the end of an axis's range, such as a radius of 0
+                AXES[name].check(name, float(np.nextafter(value, end * np.inf)))
+                yield end, value
+        # An argument seldom goes below 0, nor a count below 1, and null usually stands for no limit.
+        elif np.isfinite(value) and value != 0 and not (None in values if end > 0 else is_count and value == 1):
+            yield end, value
+
+
+def _scored(name: str, fold: Mapping[Any, Any]) -> list[tuple[Mapping[str, Any], float]]:
+    """The candidates of a fold's trials that give the setting a number, each with a score of which higher is better."""
+    trials = (trial for trial in fold["trials"] or () if trial["score"] is not None)
+    return [
+        (trial["candidate"], METRICS[fold["selected_by"]].sign * trial["score"])
+        for trial in trials
+        if _ends([trial["candidate"].get(name)])
+    ]
+
+
+def _wins(value: float, name: str, fold: Mapping[Any, Any]) -> bool:
+    """Whether the fold chose the value, and not by a tie with the nearest trial that differs in nothing else."""
+    choice = fold["selected"]
+    if not _ends([choice[name]]) or not np.isclose(choice[name], value, rtol=1e-11, atol=0):
+        return False
+    alike = [
+        (abs(its[name] - value), score) for its, score in _scored(name, fold) if {**its, name: 0} == {**choice, name: 0}
+    ]
+    return len(alike) < 2 or len({score for _, score in sorted(alike)[:2]}) > 1
+
+
+def _near(span: Range, end: int, name: str, folds: Sequence[Mapping[Any, Any]]) -> int:
+    """How many folds chose a value near that end. None count unless the trials' scores rise towards it."""
+    trend = variance = 0.0
+    for fold in folds:
+        pairs = pd.DataFrame([(its[name], score) for its, score in _scored(name, fold)], dtype=float)
+        if len(pairs) > 1:  # the sum behind Spearman's correlation, and its variance if the setting has no effect
+            values, scores = (pairs.rank().to_numpy() - (len(pairs) + 1) / 2).T
+            trend, variance = (
+                trend + values @ scores,
+                variance + (values @ values) * (scores @ scores) / (len(pairs) - 1),
+            )
+    if end * trend <= _TREND_ERRORS * np.sqrt(variance):
+        return 0
+    scale = np.log if span.log else np.asarray
+    low, high = scale([span.low, span.high])
+    inside = [value for value in _ends([fold["selected"][name] for fold in folds]) if span.low <= value <= span.high]
+    return int((abs(scale(inside) - (high if end > 0 else low)) <= _EDGE * (high - low)).sum())
