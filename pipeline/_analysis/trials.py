@@ -146,19 +146,18 @@ def _wins(value: float, name: str, fold: Mapping[Any, Any]) -> bool:
 
 
 def _near(span: Range, end: int, name: str, folds: Sequence[Mapping[Any, Any]]) -> int:
-    """How many folds chose a value near that end. None count unless the trials' scores rise towards it."""
-    trend = variance = 0.0
+    """How many folds chose a value near that end, or the nearest that they tried. 0 unless scores rise towards it."""
+    scale = np.log if span.log else float
+    edge = scale(span.high if end > 0 else span.low) - end * _EDGE * (scale(span.high) - scale(span.low))
+    count, trend, variance = 0, 0.0, 0.0
     for fold in folds:
-        pairs = pd.DataFrame([(its[name], score) for its, score in _scored(name, fold)], dtype=float)
-        if len(pairs) > 1:  # the sum behind Spearman's correlation, and its variance if the setting has no effect
-            values, scores = (pairs.rank().to_numpy() - (len(pairs) + 1) / 2).T
-            trend, variance = (
-                trend + values @ scores,
-                variance + (values @ values) * (scores @ scores) / (len(pairs) - 1),
-            )
-    if end * trend <= _TREND_ERRORS * np.sqrt(variance):
-        return 0
-    scale = np.log if span.log else np.asarray
-    low, high = scale([span.low, span.high])
-    inside = [value for value in _ends([fold["selected"][name] for fold in folds]) if span.low <= value <= span.high]
-    return int((abs(scale(inside) - (high if end > 0 else low)) <= _EDGE * (high - low)).sum())
+        pairs = [(its[name], score) for its, score in _scored(name, fold) if span.low <= its[name] <= span.high]
+        if len(pairs) < 2:
+            continue
+        # The sum behind Spearman's correlation, and its variance if the setting has no effect.
+        values, scores = (pd.DataFrame(pairs).rank().to_numpy() - (len(pairs) + 1) / 2).T
+        trend += values @ scores
+        variance += (values @ values) * (scores @ scores) / (len(pairs) - 1)
+        if (choice := fold["selected"][name]) in (tried := [value for value, _ in pairs]):
+            count += end * scale(choice) >= min(end * edge, max(end * scale(value) for value in tried))
+    return count if end * trend > _TREND_ERRORS * np.sqrt(variance) else 0

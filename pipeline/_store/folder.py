@@ -19,7 +19,7 @@ from marginbench.tasks._families.registry import declared_revisions
 from marginbench.tasks._worker.host import cpu_name
 from marginbench.tasks._worker.software import NUMERICAL_LIBRARIES, installed_software, installed_versions
 
-_PACKAGES = ("marginbench", *NUMERICAL_LIBRARIES, "dask", "distributed", "mlflow", "hydra-core", "pandas")
+_PACKAGES = ("marginbench", *NUMERICAL_LIBRARIES, "dask", "distributed", "mlflow", "hydra-core", "pandas", "optuna")
 _HEADER = "# The config of the latest run in this folder. `marginbench run` on this file resumes it.\n"
 
 

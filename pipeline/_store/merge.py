@@ -254,7 +254,10 @@ def _meanings_of(entry: Entry, row: Row) -> dict[tuple[str, str], object]:
     return {
         **{("revision", part): number for part, number in json.loads(row[3]).items()},
         **{("name", name): content for name, content in entry.entries.items()},
-        ("name", f"a setting of {entry.id} that no column shows, such as inner_folds or the metric"): entry.content,
+        (
+            "name",
+            f"a setting of {entry.id} that no column shows, such as inner_folds, the budget or the metric",
+        ): entry.content,
     }
 
 

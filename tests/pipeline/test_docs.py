@@ -85,7 +85,7 @@ def test_the_guide_leads_from_a_csv_file_to_a_table(lab, running, monkeypatch):
             assert lab(*arguments, *here).status == 0, arguments
     assert (lab.folder / "diagnoses.csv").read_text().startswith("patient,predicted,")
     table = (lab.folder / "table.tex").read_text()
-    assert len(re.findall(r"^[\w\\]+( & 0\.\d{3}){3} ", table, re.M)) == 5
+    assert len(re.findall(r"^[\w\\]+( & \d+\.\d{3}){3} ", table, re.M)) == 5
     assert "Is the difference real?" in (lab.folder / "sweeps/visits/report.html").read_text(encoding="utf-8")
     assert all((lab.folder / "sweeps/visits/tables" / name).is_file() for name in ("accuracy.tex", "paired.tex"))
     assert "mean rank" in (lab.folder / "sweeps/visits/tables/paper_balanced_accuracy.tex").read_text(encoding="utf-8")

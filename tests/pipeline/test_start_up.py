@@ -8,7 +8,7 @@ import pytest
 from marginbench._outputs.mlflow.publisher import Publisher
 
 NUMERICAL = {"numba", "numpy"}
-HEAVY = NUMERICAL | {"bokeh", "cvxpy", "dask", "matplotlib", "mlflow", "scipy.stats", "sklearn", "sqlalchemy"}
+HEAVY = NUMERICAL | {"bokeh", "cvxpy", "dask", "matplotlib", "mlflow", "optuna", "scipy.stats", "sklearn", "sqlalchemy"}
 
 
 def heavy_imports(code):

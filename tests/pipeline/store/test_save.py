@@ -46,7 +46,8 @@ def test_predictions_and_models_give_the_rows_measures(lab, running, names):
     assert lab("run", lab.sweep(datasets=[{"path": "mine.csv", "rows": 70}], cluster=running, **keys)).status == 0
     sweep = marginbench.load("out")
     everything = sweep.predictions()
-    assert list(everything) == ["key", "row", "true", "predicted", *(f"score_{name}" for name in sorted(names))]
+    scored, likely = ([f"{kind}_{name}" for name in sorted(names)] for kind in ("score", "probability"))
+    assert list(everything) == ["key", "row", "true", "predicted", *scored, "is_probability", *likely]
     assert len(everything) == 70 * len(sweep.summary)
     for row in sweep.results.itertuples():
         own, model = everything[everything["key"] == row.key], sweep.model(row.key)
@@ -62,7 +63,7 @@ def test_predictions_and_models_give_the_rows_measures(lab, running, names):
         assert row.matthews_corrcoef == pytest.approx(metrics.matthews_corrcoef(true, predicted))
         areas = [metrics.roc_auc_score(true == name, own[f"score_{name}"].fillna(0)) for name in true.unique()]
         assert row.roc_auc == pytest.approx(np.mean(areas))
-    assert everything.isna().any(axis=None) == ("rare" in names)
+    assert everything.drop(columns=likely).isna().any(axis=None) == ("rare" in names)
 
 
 @pytest.mark.slow
