@@ -21,7 +21,7 @@ from marginbench.tasks._worker.records import METRICS
 PARAMETER = "param_"  # before a setting's name in a column's, as in scikit-learn's `cv_results_`
 _OF_A_TRIAL = {"trial": int, "chosen": bool, "score": float, "seconds": float, "failed": int}
 _EDGE = 0.1  # the share of a range, at each end, that counts as its edge
-_TREND_ERRORS = 2  # standard errors by which scores must rise towards the edge of a range
+_TREND_ERRORS = 2  # standard errors by which scores must rise towards an edge, in a search
 
 
 @once_per_sweep
@@ -41,7 +41,11 @@ def trials_of(results: Results) -> pd.DataFrame:
             ]
         found.append(pd.DataFrame(lines, columns=["configuration", "repeat", "fold", *_OF_A_TRIAL, "candidate"]))
     trials = pd.concat(found, ignore_index=True).astype({"configuration": object, **_OF_A_TRIAL})
-    settings = pd.DataFrame(list(trials["candidate"]), dtype=object).add_prefix(PARAMETER)
+    candidates, settings = trials["candidate"].tolist(), pd.DataFrame(index=trials.index)
+    for name in dict.fromkeys(name for candidate in candidates for name in candidate):
+        kinds = {type(candidate[name]) for candidate in candidates if name in candidate}
+        kind = float if kinds == {float} else "Int64" if kinds == {int} else object  # 1 and 1.0 stay apart
+        settings[PARAMETER + name] = pd.Series([candidate.get(name, np.nan) for candidate in candidates], dtype=kind)
     names = [name for name in varying(configurations) if name not in ("select", "selected_by")]
     labels = configurations[["configuration", "dataset", "formulation", *names, "selected_by"]]
     return pd.concat([labels.merge(trials, on="configuration", how="right"), settings], axis=1)
@@ -78,7 +82,17 @@ def grid_edges(results: Results) -> Iterator[dict[str, Any]]:
     rows = results.table
     counted = once_for_all_attacks(summarize_for_metric(results), results.metric)["configuration"]
     has_choice = rows_where(rows, "selected", lambda choice: isinstance(choice, dict) and bool(choice))
-    columns = ["configuration", "dataset", "formulation", "family", "select", "selected_by", "selected", "trials"]
+    columns = [
+        "configuration",
+        "dataset",
+        "formulation",
+        "family",
+        "select",
+        "sampler",
+        "selected_by",
+        "selected",
+        "trials",
+    ]
     chosen = rows.loc[has_choice & rows["configuration"].isin(counted), columns]
     for alike in groups(chosen, ["dataset", "formulation"]):
         spaces = [offered(results, id_) for id_ in alike.drop_duplicates("select")["configuration"]]
@@ -92,8 +106,10 @@ def grid_edges(results: Results) -> Iterator[dict[str, Any]]:
                     if any(end * number > end * value for other in wider for number in _ends(other)):
                         continue
                     span = next((each for each in values if isinstance(each, Range) and value in _ends([each])), None)
-                    count = _near(span, end, name, folds) if span else sum(_wins(value, name, fold) for fold in folds)
-                    if count >= max(2, len(folds) // 2 + 1 if span or len(values) > 2 else len(folds)):
+                    count = sum(_is_near(span, end, name, fold) if span else _wins(value, name, fold) for fold in folds)
+                    needed = max(2, len(folds) // 2 + 1 if span or len(values) > 2 else len(folds))
+                    # Drawn candidates differ in every setting at once, so only their trend shows an effect of one.
+                    if count >= needed and (not folds[0]["sampler"] or end * _trend(name, folds) > _TREND_ERRORS):
                         edge = {"name": name, "value": value, "is_range": bool(span), "end": end}
                         yield {**first, **edge, "count": count, "folds": len(folds)}
 
@@ -145,19 +161,20 @@ def _wins(value: float, name: str, fold: Mapping[Any, Any]) -> bool:
     return len(alike) < 2 or len({score for _, score in sorted(alike)[:2]}) > 1
 
 
-def _near(span: Range, end: int, name: str, folds: Sequence[Mapping[Any, Any]]) -> int:
-    """How many folds chose a value near that end, or the nearest that they tried. 0 unless scores rise towards it."""
-    scale = np.log if span.log else float
+def _is_near(span: Range, end: int, name: str, fold: Mapping[Any, Any]) -> bool:
+    """Whether the fold chose a value near that end of the range, or the nearest that it tried."""
+    scale, choice = np.log if span.log else float, fold["selected"][name]
     edge = scale(span.high if end > 0 else span.low) - end * _EDGE * (scale(span.high) - scale(span.low))
-    count, trend, variance = 0, 0.0, 0.0
+    tried = [its[name] for its, _ in _scored(name, fold) if span.low <= its[name] <= span.high]
+    return choice in tried and end * scale(choice) >= min(end * edge, max(end * scale(value) for value in tried))
+
+
+def _trend(name: str, folds: Sequence[Mapping[Any, Any]]) -> float:
+    """Spearman's correlation of a setting with the score within the folds, in its standard errors without an effect."""
+    total = variance = 0.0
     for fold in folds:
-        pairs = [(its[name], score) for its, score in _scored(name, fold) if span.low <= its[name] <= span.high]
-        if len(pairs) < 2:
-            continue
-        # The sum behind Spearman's correlation, and its variance if the setting has no effect.
-        values, scores = (pd.DataFrame(pairs).rank().to_numpy() - (len(pairs) + 1) / 2).T
-        trend += values @ scores
-        variance += (values @ values) * (scores @ scores) / (len(pairs) - 1)
-        if (choice := fold["selected"][name]) in (tried := [value for value, _ in pairs]):
-            count += end * scale(choice) >= min(end * edge, max(end * scale(value) for value in tried))
-    return count if end * trend > _TREND_ERRORS * np.sqrt(variance) else 0
+        if len(pairs := [(its[name], score) for its, score in _scored(name, fold)]) > 1:
+            values, scores = (pd.DataFrame(pairs).rank().to_numpy() - (len(pairs) + 1) / 2).T
+            total += values @ scores
+            variance += (values @ values) * (scores @ scores) / (len(pairs) - 1)
+    return total / np.sqrt(variance) if variance else 0.0

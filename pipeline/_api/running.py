@@ -167,7 +167,7 @@ def _conclude(planned: int, tally: Tally, results: Results, terminal: Terminal) 
     if tally.kept:
         terminal.say(f"{tally.kept:,} were solved again for what they lack and failed; their earlier results stand.")
     if tally.unchosen:
-        terminal.say(f"In {tally.unchosen:,} folds select had nothing to choose by; `message` in results.csv says why.")
+        terminal.say(f"In {tally.unchosen:,} folds there was nothing to choose by; `message` in results.csv says why.")
     if earlier := len(results.table) - planned:
         terminal.say(
             f"The tables also hold {earlier:,} fold-solves of earlier runs; keep_earlier=false leaves them out."

@@ -9,7 +9,7 @@ from typing import Any
 from marginbench._config.argument_grids import ArgumentSpace, all_values, argument_spaces
 from marginbench._config.defaults import BLOCKS, check_keys, defaults
 from marginbench._config.formulations import parse_formulation, with_shipped_space
-from marginbench._config.spaces import Range, Search, is_range, parse_range, parse_search
+from marginbench._config.spaces import RANDOM, Range, Search, is_range, parse_range, parse_search
 from marginbench.tasks._common.checks import Check, each, listed, number, one_of, optional, whole
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.nested import merged
@@ -116,6 +116,8 @@ def parse_grids(data: Mapping[str, Any]) -> list[Grid]:
                 fixed |= {key for key, default in grid_defaults.items() if keys[key] != default}
                 keys = {**keys, **_family_space(formulation, fixed)}
                 grids.append(_grid(dataset, with_shipped_space(formulation), keys, selectable))
+    if data["search"]["sampler"] != RANDOM and not any(grid.search for grid in grids):
+        raise InputError(f"search.sampler={data['search']['sampler']} needs a budget, such as search.budget=20")
     return grids
 
 

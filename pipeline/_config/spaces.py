@@ -46,8 +46,6 @@ class Search:
 def parse_search(data: Mapping[str, Any]) -> Search | None:
     budget = optional(whole(1))("search.budget", data["budget"])
     sampler = one_of(*SAMPLERS)("search.sampler", data["sampler"])
-    if budget is None and sampler != RANDOM:
-        raise InputError(f"search.sampler={sampler} needs a budget, such as search.budget=20")
     return None if budget is None else Search(budget=budget, sampler=sampler)
 
 

@@ -119,7 +119,7 @@ def _inner_failures(results: Results) -> Iterator[str]:
         )
         yield (
             f"{method(failed.iloc[0])} had {counted(len(failed), 'inner solve')} with nothing to choose by, on "
-            f"{datasets} ({cells.outcomes(failed['status'].value_counts())}). select counted those as the worst, to "
+            f"{datasets} ({cells.outcomes(failed['status'].value_counts())}). Those counted as the worst, to "
             f"the cost of {candidates or 'their candidates'}.{_cause(failed['message'])}"
         )
 

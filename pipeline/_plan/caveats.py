@@ -94,7 +94,7 @@ def _on_grid(grid: Grid) -> Iterator[str]:
         for node, argument in list_arguments({"_target_": formulation.target, **formulation.arguments}):
             parameter = (parameters_of(locate(node["_target_"])) or {}).get(argument)
             if argument not in grid.arguments and parameter and type(parameter.default) in (int, float):
-                yield f"{name} gets the list under {argument} as one value. {grid_advice(argument, node[argument])}"
+                yield f"{name} gets what is under {argument} as one value. {grid_advice(argument, node[argument])}"
 
 
 def _on_repeated_problems(templates: Sequence[Template]) -> Iterator[str]:

@@ -204,8 +204,12 @@ def _check_rows(grid: Grid, dataset: Dataset, *, drawn: bool) -> Iterator[str]:
         yield "with sizes, each size and repeat draws its own rows and classes instead"
     if grid.select:
         smallest = min((train for train, _ in split_rows(dataset, grid.split, seed=0, repeat=0)), key=len)
-        smallest = share_of_rows(dataset, smallest, min(grid.axes[TRAIN_SHARE.name]), seed=0, repeat=0, fold=0)
-        inner_rows(dataset, smallest, grid.inner_folds, seed=0, repeat=0)
+        share = min(grid.axes[TRAIN_SHARE.name])
+        smallest = share_of_rows(dataset, smallest, share, seed=0, repeat=0, fold=0)
+        try:
+            inner_rows(dataset, smallest, grid.inner_folds, seed=0, repeat=0)
+        except InputError as error:
+            raise InputError(f"{error}. A larger train_share leaves more") if share < 1 else error from None
     if grid.family.default_kernels is None and not dataset.features.shape[1]:
         raise InputError(f"{grid.formulation.name!r} needs features, and dataset {grid.dataset.name!r} has none")
 

@@ -117,7 +117,7 @@ def _distinct(configurations: Iterable[Configuration], remedy: str) -> list[Conf
         if earlier is not configuration and earlier.content != configuration.content:
             raise InputError(
                 f"{earlier.label('formulation')} on {earlier.label('dataset')} is asked for twice with settings that "
-                f"no column tells apart, such as inner_folds, search.budget or metric; make them equal, or {remedy}"
+                f"no label tells apart, such as inner_folds, search.budget or metric; make them equal, or {remedy}"
             )
         if len(configuration.folds) > len(earlier.folds):
             by_id[configuration.id] = configuration

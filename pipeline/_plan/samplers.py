@@ -17,9 +17,8 @@ Spaces = Sequence[Mapping[Any, Sequence[Any]]]
 Point = Mapping[Any, Any]
 
 _RANDOM_TRIALS = 10  # with which TPE starts, as is Optuna's default. They need no scores, so they run side by side.
-_DIGITS = (
-    3  # of a range's width, to which a drawn number is rounded: it is then easy to quote, and alike on any machine
-)
+# A drawn number is rounded to these, or finer in a narrow range. It is then easy to quote, and alike on any machine.
+_DIGITS = 3
 _MOST_DRAWS = 1000  # for one trial, after which a point that has been tried is accepted again
 
 
@@ -98,5 +97,5 @@ def identity_of(point: Point) -> Hashable:
 
 
 def _rounded(value: float, span: Range) -> float:
-    extent = min(span.high - span.low, value) if span.log else span.high - span.low
+    extent = min((span.high - span.low) / 10, value if span.log else math.inf)
     return min(max(round(value, _DIGITS - 1 - math.floor(math.log10(extent))), span.low), span.high)

@@ -142,10 +142,10 @@ class _Execution:
         with self._display.progress(title, total=total, done=done) as advance, closing(dispatcher.answers()) as answers:
 
             def after(jobs: Sequence[Job]) -> None:
-                proposed = [work for job in jobs for work in self._searches.after(job)] if later else []
-                due = self._sort_out(proposed, keys)
+                seen = len(keys)
+                due = self._sort_out([work for job in jobs if later for work in self._searches.after(job)], keys)
                 backlog.add(sharing_solves(due))
-                advance(len(jobs) + len(proposed) - len(due))
+                advance(len(jobs) + len(keys) - seen - len(due))
 
             self._record(answers, after)
 

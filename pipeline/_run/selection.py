@@ -11,7 +11,7 @@ from marginbench._plan.configuration import Configuration, choice_of
 from marginbench._plan.samplers import Sampler
 from marginbench._run.resuming import Outcome, is_due
 from marginbench._store.choices import Choice
-from marginbench._store.inner_solves import NO_WORST_CASE
+from marginbench._store.inner_solves import NO_SCORE, NO_WORST_CASE
 from marginbench.tasks._declarations.axes import ATTACK_RADIUS, TRAIN_SHARE
 from marginbench.tasks._declarations.class_totals import stacked
 from marginbench.tasks._declarations.keys import digest
@@ -102,7 +102,7 @@ class FoldSearch:
 
 def _note(inner: Sequence[Outcome], metric: Measure, *, chosen: bool) -> str | None:
     """What went wrong in a fold's inner solves, for its row's ``message``."""
-    if not chosen and (reasons := [outcome.no_score for outcome in inner if outcome.no_score]):
+    if (reasons := [outcome.no_score for outcome in inner if outcome.no_score]) and not chosen:
         return f"no inner solve gave {metric.name}: {reasons[0]}"
     if failed := [outcome for outcome in inner if not outcome.has_model]:
         return (
@@ -110,7 +110,7 @@ def _note(inner: Sequence[Outcome], metric: Measure, *, chosen: bool) -> str | N
         )
     if stopped := [outcome.scoring_failure for outcome in inner if outcome.scoring_failure]:
         return f"{len(stopped)} of {len(inner)} inner solves gave no worst case, first {stopped[0]}"
-    return None
+    return f"{len(reasons)} of {len(inner)} inner solves gave no {metric.name}: {reasons[0]}" if reasons else None
 
 
 def _tuning(
@@ -129,11 +129,11 @@ def _tuning(
                 candidate=arguments_label(candidate.selected) or "",
                 position=position,
                 inner_fold=inner_fold,
-                status=NO_WORST_CASE if outcome.has_model else outcome.status.value,
+                status=_failure(outcome),
                 message=outcome.no_score or outcome.scoring_failure if outcome.has_model else outcome.message,
             )
             for inner_fold, outcome in enumerate(inner)
-            if not outcome.has_model or outcome.scoring_failure
+            if not outcome.has_model or outcome.scoring_failure or outcome.no_score
         ]
     every = [key for its_keys in keys for key in its_keys]
     return Tuning(
@@ -144,6 +144,12 @@ def _tuning(
         trials=trials,
         inner_failures=failures or None,
     )
+
+
+def _failure(outcome: Outcome) -> str:
+    if not outcome.has_model:
+        return outcome.status.value
+    return NO_WORST_CASE if outcome.scoring_failure else NO_SCORE
 
 
 def _total(seconds: Sequence[float | None]) -> float | None:

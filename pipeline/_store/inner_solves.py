@@ -8,6 +8,7 @@ import pandas as pd
 from marginbench._store.row_table import Rows, parts_of, rows_where
 
 NO_WORST_CASE = "gave no worst case"  # the status of one whose attack met a limit or an error
+NO_SCORE = "gave no score"  # of any other whose model lacks the metric
 _FIELDS = ["key", "candidate", "inner_fold", "status", "message"]
 
 

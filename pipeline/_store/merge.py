@@ -256,7 +256,7 @@ def _meanings_of(entry: Entry, row: Row) -> dict[tuple[str, str], object]:
         **{("name", name): content for name, content in entry.entries.items()},
         (
             "name",
-            f"a setting of {entry.id} that no column shows, such as inner_folds, the budget or the metric",
+            f"a setting of {entry.id} that its labels do not show, such as inner_folds, the budget or the metric",
         ): entry.content,
     }
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from marginbench.tasks._common.catalog import locate
 from marginbench.tasks._common.clock import cpu_seconds
-from marginbench.tasks._common.errors import MarginbenchError
+from marginbench.tasks._common.errors import InputError, MarginbenchError
 from marginbench.tasks._common.nested import texts
 from marginbench.tasks._common.stopwatch import Stopwatch
 from marginbench.tasks._declarations.axes import PROBABILITIES
@@ -213,12 +213,24 @@ def _calibration(
     scores, labels = [], []
     for part in range(calibration.PARTS):
         announce(Phase.SOLVING)  # each fit has the time limit to itself
-        held_out = FoldCache(part).fold(job, data)
+        try:
+            held_out = FoldCache(part).fold(job, data)
+        except InputError:  # as when the part holds all the rows of one of two classes
+            continue
         if (fit := family.fit(family.build(job.method, held_out.training))).predictor is None:
             raise MarginbenchError(f"a fit on part of the training rows ended as {fit.status}")
         found = calibration.scores_of(fit.predictor, held_out.test.examples, len(held_out.classes), by_scores)
         scores.append(held_out.for_all_classes(found, found.min(axis=1, keepdims=True))[:, fold.classes])
         labels.append(fold.classes.searchsorted(held_out.prepared.test_labels))
+    if not scores:
+        raise MarginbenchError(
+            f"too few training rows or groups for {calibration.PARTS} parts; raise train_share or folds"
+        )
+    # Rows that no fit could score still count towards the classes' shares, with scores that say nothing.
+    n_classes = len(fold.classes)
+    left = np.bincount(fold.training.labels) - np.bincount(np.concatenate(labels), minlength=n_classes)
+    scores.append(np.zeros((left.sum(), n_classes)))
+    labels.append(np.arange(n_classes).repeat(left))
     return calibration.fit_calibration(np.concatenate(scores), np.concatenate(labels), by_scores=by_scores)
 
 

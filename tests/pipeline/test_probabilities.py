@@ -127,3 +127,21 @@ def test_on_a_fixed_test_set_a_loss_has_students_interval_and_test(lab, running)
     interval = stats.ttest_1samp(bayes, 0).confidence_interval()
     assert done.summary.loc[0, ["log_loss_low", "log_loss_high"]].tolist() == pytest.approx(list(interval), rel=1e-5)
     assert done.compare("bayes", "logistic")["p"][0] == pytest.approx(stats.ttest_rel(bayes, logistic).pvalue, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_a_tiny_class_is_calibrated_and_an_inner_solve_without_the_metric_is_listed(lab, running):
+    frame = pd.read_csv(write("mine.csv", 40, 0))
+    frame.assign(label=["rare"] * 4 + ["usual"] * 36).to_csv("mine.csv", index=False)
+    (lab.folder / "patchy.py").write_text(
+        "from sklearn.dummy import DummyClassifier\n\nclass Patchy(DummyClassifier):\n"
+        "    def predict_proba(self, X):\n        return super().predict_proba(X) * (1 + len(X) % 2)\n"
+    )
+    patchy = {"_target_": "patchy.Patchy", "_grid_": {"random_state": [0, 1]}}
+    keys = {"datasets": "mine.csv", "formulations": ["svc", patchy], "probabilities": True, "metric": "brier"}
+    ran = lab("run", lab.sweep(**keys, search={"budget": 2}, cluster=running))
+    done = marginbench.load("out")
+    assert done.trials["failed"].tolist() == [0] * 4 + [2] * 4  # two of the three inner folds have 7 rows
+    assert done.trials["score"][:4].max() < 0.15
+    assert "Patchy had 8 inner solves with nothing to choose by, on mine (8 gave no score)" in ran.out
+    assert "4 of 6 inner solves gave no brier: predict_proba returned rows" in done.results["message"].iloc[-1]

@@ -14,7 +14,7 @@ from marginbench._outputs.annotations import collapse_symptoms
 from marginbench._outputs.html.figures import Section
 from marginbench._outputs.shortening import shortened
 from marginbench._outputs.text_table import MOST_ROWS, Table, only_first
-from marginbench._store.inner_solves import NO_WORST_CASE
+from marginbench._store.inner_solves import NO_SCORE, NO_WORST_CASE
 from marginbench._store.results import Results
 
 _MOST_SHOWN = 2000
@@ -47,7 +47,7 @@ def failure_table(results: Results) -> pd.DataFrame:
 
     Those of inner solves have an ``inner_fold`` and a ``candidate``.
     """
-    statuses = [*reversed(FAILURES), NO_WORST_CASE, "inaccurate"]
+    statuses = [*reversed(FAILURES), NO_SCORE, NO_WORST_CASE, "inaccurate"]
     labels = ["dataset", "formulation", *dict.fromkeys(["solver", *varying(results.configurations)])]
     columns = ["key", "status", *labels, "repeat", "fold", "message", "traceback"]
     failed = results.table.loc[results.table["status"].isin(statuses), columns]

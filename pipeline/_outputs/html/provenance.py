@@ -29,7 +29,7 @@ def progress_sentences(results: Results) -> list[str]:
     ran = f"All {planned:,}" if recorded >= planned else f"The sweep is unfinished. {recorded:,} of {planned:,}"
     lines = [f"{ran} fold-solves have an outcome: {cells.outcomes(counts)}."]
     if len(inner := failed_inner_solves(results)["status"]):
-        lines.append(f"Of the inner solves of select, {cells.outcomes(inner.value_counts())}.")
+        lines.append(f"Of the inner solves, {cells.outcomes(inner.value_counts())}.")
     if not summary["models"].any():
         causes = " The causes are under Failures." if counts[list(FAILURES)].any() else ""
         lines.append(f"No fold-solve gave a model.{causes}")

@@ -139,7 +139,7 @@ def outcome_table(results: Results) -> Table:
         "classifier, which has no certificate, any fit that gave a model."
     )
     if selecting:
-        caption += " The same goes for the inner solves of select, whose lines show only the outcomes without a model."
+        caption += " The same goes for the inner solves, whose lines show only the outcomes without a model."
     return Table(name="outcomes", caption=caption, rows=lines, words=("method",))
 
 

@@ -24,6 +24,7 @@ from marginbench._outputs.html.figures import (
 from marginbench._outputs.shortening import shortened
 from marginbench._outputs.text_table import MOST_ROWS, Table, only_first
 from marginbench._store.results import Results
+from marginbench.tasks._common.wording import counted
 from marginbench.tasks._declarations.measures import Measure
 from marginbench.tasks._worker.records import METRICS
 
@@ -39,7 +40,9 @@ def tuning_section(results: Results, palette: Palette) -> Section:
         return section
     section.blocks.append(_budget_table(summary))
     if summary["budget"].nunique(dropna=False) == 1 and len(summary) > 1 and summary["budget"].notna().all():
-        section.findings.append(f"Every method tried {summary['budget'].iloc[0]:,.0f} candidates on each fold.")
+        section.findings.append(
+            f"Every method tried {counted(int(summary['budget'].iloc[0]), 'candidate')} on each fold."
+        )
     named = summary[["configuration", "data", "condition", "method"]]
     trials = named.merge(trials_of(results).dropna(subset="score"), on="configuration")
     if len(trials):

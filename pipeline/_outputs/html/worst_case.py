@@ -44,7 +44,8 @@ def _leaders(scored: pd.DataFrame) -> Iterator[str]:
     names = varying(scored)
     bounded = scored[(scored[_RADIUS] > 0) & scored["complete"] & scored[_LOW].notna()]
     for part in groups(bounded, ["dataset"])[:_MOST_FINDINGS]:
-        rivals = groups(part[part[_RADIUS] == part[_RADIUS].max()], DATA_LABELS)[0]
+        attacked = part[part[_RADIUS] == part[_RADIUS].max()]
+        rivals = groups(attacked.sort_values("train_share", ascending=False, kind="stable"), DATA_LABELS)[0]
         row = rivals.loc[rivals[_LOW].round(TIE_DECIMALS).idxmax()]
         where = dataset_title(row, [name for name in names if name in DATA_LABELS and name != _RADIUS])
         yield (

@@ -57,12 +57,13 @@ def last_step(classifier: Any) -> tuple[str, Any]:
 
 
 def refuse_lists_of_candidates(entry: Mapping[str, Any]) -> None:
-    """Refuse a list that scikit-learn would refuse in every fit, as it would ``C: [0.1, 10]``."""
+    """Refuse a list or a mapping that scikit-learn would refuse in every fit, as it would ``C: [0.1, 10]``."""
     for node, name in list_arguments(entry):
         made, (step, _, parameter) = instantiate(node), name.rpartition("__")
         owner = made.get_params().get(step) if step and hasattr(made, "get_params") else made
         if _is_refused(owner, parameter):
-            raise InputError(f"{name} takes one value, not a list. {grid_advice(name, node[name])}")
+            value_kind = "a list" if isinstance(node[name], list) else "that mapping"
+            raise InputError(f"{name} takes one value, not {value_kind}. {grid_advice(name, node[name])}")
 
 
 def _is_refused(estimator: Any, name: str) -> bool:

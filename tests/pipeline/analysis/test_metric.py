@@ -3,12 +3,14 @@
 import io
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from rich.console import Console
 
 from marginbench._analysis.comparisons import paired_comparisons, with_conditions
 from marginbench._analysis.ranks import rank_comparisons
 from marginbench._analysis.summary import summarize
+from marginbench._analysis.trials import grid_edges
 from marginbench._outputs.caveats import Topic, caveats
 from marginbench._outputs.compare import compare
 from marginbench._outputs.console import print_results
@@ -160,3 +162,19 @@ def test_a_mean_over_the_few_folds_that_have_the_metric_is_marked_and_does_not_l
     assert "empty in folds of part, on a, b: no value is recorded, so a run with metric=roc_auc" in text
     write_report(results)
     assert "**whole**" in (results.folder / "tables/best.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("effect", "least", "most"), [(0, 0, 2), (1, 38, 40)])
+def test_in_a_search_a_listed_value_is_an_edge_only_if_it_has_an_effect(results_of, effect, least, most):
+    rng, named = np.random.default_rng(0), 0
+    for _ in range(40):
+        rows = []
+        for fold in range(5):
+            drawn = [{"degree": int(rng.integers(2, 5)), "C": rng.random()} for _ in range(12)]
+            trials = [{"candidate": each, "score": rng.random() - effect * each["degree"]} for each in drawn]
+            best = max(trials, key=lambda trial: trial["score"])["candidate"]
+            labels = {"family": "classifier", "select": "a space", "sampler": "random", "selected_by": "accuracy"}
+            rows.append({**labels, "fold": fold, "selected": best, "trials": trials})
+        named += len(list(grid_edges(results_of(rows, candidates={"degree": [2, 3, 4]}))))
+    assert least <= named <= most

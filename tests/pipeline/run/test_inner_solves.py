@@ -64,7 +64,7 @@ def test_failed_candidates_are_reported_alike_everywhere_after_a_resume_and_a_me
     assert lab("merge", "out", "--into", "merged").status == 0
     for folder in ("out", "merged"):
         top, (outer, inner), failures = reported(lab.folder / folder)
-        assert "Of the inner solves of select, 2 ended in an error, 2 crashed, 2 timed out." in top
+        assert "Of the inner solves, 2 ended in an error, 2 crashed, 2 timed out." in top
         assert "moody had 6 inner solves with nothing to choose by" in top
         assert (outer["solved, %"], inner["planned"], inner["solved, %"], inner["timeout"]) == (
             "100.0",

@@ -101,6 +101,12 @@ def test_every_shipped_method_has_a_space_and_what_the_user_sets_leaves_it(lab):
     assert "svc has nothing to search" in " ".join(plan_of(lab, "kernels=linear", "c=2", **keys).caveats)
 
 
+def test_one_method_can_stay_out_of_a_search(lab):
+    keys = {"formulations": ["svc", "knn"], "search": {"budget": 5, "sampler": "tpe"}}
+    plan = plan_of(lab, "per_formulation.svc.search.budget=null", **keys)
+    assert [each.budget for each in plan.configurations] == [1, 5]
+
+
 def test_a_range_for_one_formulation_is_replaced_and_cancelled_whole(lab):
     keys = {"formulations": "svc", "kernels": "linear", "search": {"budget": 3}, "c": LOG}
     keys["per_formulation"] = {"svc": {"c": {"low": 1, "high": 2}}}
@@ -156,6 +162,8 @@ def test_the_limit_and_the_plan_count_the_budget(lab, monkeypatch, sampler):
             {"formulations": [{**MINE, "_grid_": {"C": {"_target_": "scipy.stats.loguniform", "a": 1, "b": 9}}}]},
             "a range",
         ),
+        ({"formulations": [{"name": "logistic", "C": LOG}]}, "To search a range, write `_grid_: {C: {low"),
+        ({"formulations": [{"name": "logistic", "_grid_": {"C": {"min": 1, "max": 2}}}]}, "{low: LOW, high: HIGH}"),
         ({"formulations": ["forrest"]}, "did you mean 'forest'"),
         ({"formulations": [{"name": "forest", "trees": 5}]}, "trees"),
     ],
@@ -183,6 +191,7 @@ def test_trials_score_as_in_scikit_learn_and_a_larger_budget_solves_only_the_new
     changed = (before.results["key"] != after.results["key"]).sum()
     assert f"({2 * 2 * 3 + changed} run now)" in ran.out
     assert after.trials.query("trial < 4")["score"].tolist() == before.trials["score"].tolist()
+    assert after.trials.dtypes[["param_C", "param_degree"]].tolist() == [float, "Int64"]
     assert after.summary["budget"].tolist() == [6]
     pd.testing.assert_frame_equal(lab.table("trials")[TRIAL], after.trials[TRIAL], check_dtype=False)
     plan = plan_of(lab, **keys, search={"budget": 6})
@@ -211,7 +220,7 @@ def test_tpe_chooses_alike_on_any_workers_and_after_a_kill(lab, running, own_clu
     wait(lambda: len(lab.fits()) > 2 * 3 * 11)  # past the first round
     driver.send_signal(signal.SIGKILL)
     driver.wait()
-    assert "stopped" in lab("status", "out").out
+    assert f"stopped\n{12 + 6 * 14 * 3} fold-solves" in lab("status", "out").out  # both radii share a search
     assert lab("run", sweep).status == 0
     (alone := own_cluster()).worker()
     assert lab("run", sweep, "output=alone", f"cluster.address='{alone.address}'").status == 0
