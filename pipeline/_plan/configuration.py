@@ -101,8 +101,10 @@ class Configuration:
     def inner_jobs(self, fold: Fold, candidate: Candidate) -> list[Job]:
         """The solves that score a candidate for that fold. None of them sees the fold's test rows."""
         method, data, attacks = candidate.inner_method, self.data, self.metric in WORST_CASE
+        # A grid's solves get every metric, to choose again by another. A search's get the costly ones only at need.
+        scores = attacks or bool(self.metric.needs) or not self.template.search
         return [
-            Job(protocol=self.protocol, fold=inner, method=method, data=data, worst_case=attacks)
+            Job(protocol=self.protocol, fold=inner, method=method, data=data, worst_case=attacks, scores=scores)
             for inner in _inner_folds(fold, self.inner_folds)
         ]
 

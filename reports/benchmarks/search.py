@@ -1,6 +1,6 @@
 """Measures our search against RandomizedSearchCV and an Optuna loop, and writes reports/search.md.
 
-It takes about 20 minutes, and needs two cores to itself.
+It takes about 35 minutes, and needs two cores to itself.
 """
 
 import json
@@ -10,7 +10,9 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -26,7 +28,7 @@ from marginbench.tasks._common.types import Floats
 from marginbench.tasks._data import streams
 
 TABLES = ["digits", "segment", "yeast", "vehicle", "ecoli", "glass"]  # the slowest first, which suits the scripts best
-BUDGET, FOLDS, INNER_FOLDS = 20, 4, 3
+BUDGET, FOLDS, INNER_FOLDS, SEEDS = 20, 4, 3, 2
 CLASSIFIERS = {
     "RandomForestClassifier": ("sklearn.ensemble", catalog("baselines")["forest"]["space"]),
     "SVC": (
@@ -49,11 +51,11 @@ class TimedSearch:
     fit_seconds: float = np.nan
 
 
-def ours(classifier: str, tables: Sequence[str], sampler: str) -> TimedSearch:
+def ours(classifier: str, tables: Sequence[str], sampler: str, seed: int) -> TimedSearch:
     module, space = CLASSIFIERS[classifier]
     keys = {"datasets": tables, "formulations": [{"_target_": f"{module}.{classifier}", "_grid_": space}]}
     keys |= {"search": {"budget": BUDGET, "sampler": sampler}, "folds": FOLDS, "inner_folds": INNER_FOLDS}
-    keys |= {"copies": "apart", "cluster": {"workers": 2}, "output": "out"}
+    keys |= {"seed": seed, "copies": "apart", "cluster": {"workers": 2}, "output": "out"}
     with TemporaryDirectory() as folder:
         taken, _ = _timed(["-m", "marginbench", "run", "task.yaml"], keys, folder)
         sweep = marginbench.load(Path(folder, "out"))
@@ -61,9 +63,9 @@ def ours(classifier: str, tables: Sequence[str], sampler: str) -> TimedSearch:
         return TimedSearch(seconds=taken, accuracy=accuracy, fit_seconds=sweep.trials["seconds"].mean() / INNER_FOLDS)
 
 
-def theirs(classifier: str, tables: Sequence[str], peer: str) -> TimedSearch:
+def theirs(classifier: str, tables: Sequence[str], peer: str, seed: int) -> TimedSearch:
     module, space = CLASSIFIERS[classifier]
-    seed, inner_seed = (int(streams.stream(purpose, 0, 0).integers(2**32)) for purpose in ("folds", "inner folds"))
+    seed, inner_seed = (int(streams.stream(purpose, seed, 0).integers(2**32)) for purpose in ("folds", "inner folds"))
     task = {"peer": peer, "target": f"{module}.{classifier}", "space": space, "budget": BUDGET, "seed": seed}
     task |= {"paths": [str(_BUNDLE / f"{name}.csv.gz") for name in tables], "inner_seed": inner_seed}
     task |= {"folds": FOLDS, "inner_folds": INNER_FOLDS}
@@ -123,11 +125,23 @@ Pairs = dict[tuple[str, str], tuple[TimedSearch, TimedSearch]]  # ours and the p
 
 
 def measure(tables: Sequence[str]) -> Pairs:
-    return {
-        (classifier, sampler): (ours(classifier, tables, sampler), theirs(classifier, tables, peer))
-        for classifier in CLASSIFIERS
-        for sampler, peer in PEERS.items()
-    }
+    """The sides take turns to go first, so that a drift in the machine's speed falls on both."""
+    pairs = {}
+    for classifier, (sampler, peer) in product(CLASSIFIERS, PEERS.items()):
+        runs: dict[str, list[TimedSearch]] = {sampler: [], peer: []}
+        for seed in range(SEEDS):
+            for name, side in [(sampler, ours), (peer, theirs)][:: -1 if seed % 2 else 1]:
+                runs[name].append(side(classifier, tables, name, seed))
+        pairs[classifier, sampler] = _joined(runs[sampler]), _joined(runs[peer])
+    return pairs
+
+
+def _joined(runs: Sequence[TimedSearch]) -> TimedSearch:
+    return TimedSearch(
+        seconds=fmean(run.seconds for run in runs),
+        accuracy=np.hstack([run.accuracy for run in runs]),
+        fit_seconds=fmean(run.fit_seconds for run in runs),
+    )
 
 
 def time_rows(pairs: Pairs, scope: str) -> Iterator[list[str]]:
@@ -159,13 +173,13 @@ def page(together: Pairs, alone: Pairs, busy: Mapping[str, float]) -> str:
         "the tables among the cores. They let copies of a row part, so the sweep has `copies=apart`.",
         "## Test accuracy",
         table(["classifier", "search", *TABLES, "our lead, points", "target: no lower"], score_rows(together)),
-        f"Accuracy in %, ours and then the script's. The lead is the mean over all {FOLDS * len(TABLES)} outer\n"
-        "folds, with Student's 95% interval. The two sides draw different candidates from the same distributions,\n"
-        "so the true lead should be 0.",
+        f"Accuracy in %, ours and then the script's. The lead is the mean over all {SEEDS * FOLDS * len(TABLES)} outer\n"
+        f"folds of {SEEDS} seeds, with Student's 95% interval. The two sides draw different candidates from the same\n"
+        "distributions, so the true lead should be 0.",
         "## Wall time",
         table(header, [*time_rows(together, f"all {len(TABLES)}"), *time_rows(alone, TABLES[-1])]),
-        "Each time is one run of the whole command. Ours also starts a cluster, keeps every fold-solve in the ledger\n"
-        'with all its measures, draws the report and publishes to a new MLflow store. "A fit" is the mean CPU time\n'
+        "Each time is the whole command's, as a mean over the seeds. Ours also starts a cluster, keeps every solve\n"
+        'in the ledger, draws the report and publishes to a new MLflow store. "A fit" is the mean CPU time\n'
         f"of an inner fit and its predictions, and the target holds where that is {seconds(SLOW_FIT_SECONDS)} or more.",
         "## Busy workers",
         table(["sampler", "workers busy"], [[f"`{name}`", f"{share:.0%}"] for name, share in busy.items()]),

@@ -65,7 +65,9 @@ def main(task: dict[str, Any]) -> None:
         rows = pd.read_csv(path)
         X, y = rows.iloc[:, :-1].to_numpy(float), pd.factorize(rows.iloc[:, -1])[0]
         folds += [(X, y, train, test) for train, test in outer.split(X, y)]
-    scores = Parallel(n_jobs=2)(delayed(outer_fold)(*fold, task, seed) for seed, fold in enumerate(folds))
+    scores = Parallel(n_jobs=2)(
+        delayed(outer_fold)(*fold, task, seed) for seed, fold in enumerate(folds, task["seed"] // 2)
+    )
     print(json.dumps(np.reshape(scores, (len(task["paths"]), -1)).tolist()))
 
 

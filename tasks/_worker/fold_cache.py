@@ -117,7 +117,7 @@ class FoldCache:
         )
         renumbered = np.full(len(dataset.class_names), -1)
         renumbered[classes] = np.arange(len(classes))
-        test = HeldOutSet(examples=prepared.test, labels=renumbered[prepared.test_labels])
+        test = HeldOutSet(examples=prepared.test, labels=renumbered[prepared.test_labels], wants_scores=job.scores)
         return FoldData(
             dataset=dataset,
             prepared=prepared,

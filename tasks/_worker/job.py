@@ -204,6 +204,7 @@ class Job:
         also_scored: Methods that differ from ``method`` only in scoring. Each gets a row from the same solve.
         save: What to send back besides the measures, of ``SAVED_KINDS``. It is no part of the key.
         worst_case: Whether to score that too. Inner folds need it only to choose by it. It is no part of the key.
+        scores: Likewise for the measures of scores and probabilities, which cost a classifier a second prediction.
     """
 
     protocol: Protocol
@@ -213,6 +214,7 @@ class Job:
     also_scored: tuple[SweepMethod, ...] = ()
     save: frozenset[str] = frozenset()
     worst_case: bool = True
+    scores: bool = True
 
     @property
     def key(self) -> str:

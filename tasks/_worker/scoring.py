@@ -21,7 +21,7 @@ from marginbench.tasks._worst_case.bracket import AttackTarget, Bracket, bracket
 class Scored:
     """A model's predictions and their measures. Rows that differ only in ``attack_radius`` share one.
 
-    An ``inner`` solve gets every metric, so that ``select`` can later choose by another, and no diagnosis of its model.
+    An ``inner`` solve gets only the metrics, and no diagnosis of its model.
     ``no_calibration`` says why a calibration that was asked for failed.
     """
 
@@ -53,7 +53,8 @@ class Scored:
         self.measures = combined(
             compute_measures(family, evaluation=self._evaluation, metrics_only=inner),
             compute_measures(family, predicting=predicting),
-            compute_measures(family, predictions=predictions, confusion=confusion, row_outcomes=self._row_outcomes),
+            compute_measures(family, predictions=predictions if fold.test.wants_scores else None),
+            compute_measures(family, confusion=confusion, row_outcomes=self._row_outcomes),
         )
 
     def with_worst_case(self, radius: float, seed: int) -> Record:

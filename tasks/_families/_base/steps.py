@@ -108,10 +108,14 @@ class Fit:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class HeldOutSet:
-    """A fold's test examples. ``labels`` are numbered as in the training set, with -1 for a class that it lacks."""
+    """A fold's test examples. ``labels`` are numbered as in the training set, with -1 for a class that it lacks.
+
+    Without ``wants_scores``, a family may leave the scores out of its evaluation.
+    """
 
     examples: Examples
     labels: Ints
+    wants_scores: bool = True
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -82,6 +82,8 @@ class ClassifierFamily(Family[ClassifierProblem]):
 
     def evaluate(self, built: BuiltProblem[ClassifierProblem], predictor: Any, test: HeldOutSet) -> Evaluation:
         evaluation = super().evaluate(built, predictor, test)
+        if not test.wants_scores:
+            return evaluation
         found = _attempt("scores", predictor, test.examples)
         if "scores" in found and predictor.scores_are_probabilities:
             found["probabilities"] = found["scores"]

@@ -289,3 +289,14 @@ def test_an_edge_is_named_only_where_the_value_had_an_effect(lab, running):
         True,
         False,
     )
+
+
+@pytest.mark.slow
+def test_a_search_gets_scores_once_its_metric_needs_them(lab, running):
+    sweep = lab.sweep(formulations=["logistic"], search={"budget": 3}, cluster=running)
+    assert lab("run", sweep).status == 0
+    assert "choosing" not in lab("run", sweep, "metric=f1_macro").out
+    assert "choosing" in lab("run", sweep, "metric=roc_auc").out
+    assert lab("run", sweep, "metric=roc_auc", "output=fresh").status == 0
+    assert lab.table("trials")["score"].tolist() == lab.table("trials", "fresh")["score"].tolist()
+    assert "choosing" not in lab("run", sweep, "metric=log_loss").out
