@@ -10,6 +10,7 @@ from marginbench._analysis.trials import PARAMETER, trials_of
 from marginbench._outputs.annotations import annotated_exponents, annotated_summary
 from marginbench._outputs.csv_text import write_rows
 from marginbench._store.columns import COLUMNS, STRUCTURED
+from marginbench._store.contents import check_trials_file
 from marginbench._store.outputs import remove_output, writing_output
 from marginbench._store.results import PART_ROWS, Results
 from marginbench.tasks._worker.records import MEASURES
@@ -20,6 +21,7 @@ _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 def write_tables(results: Results) -> None:
     """Write results.csv and summary.csv, and the tables of trials and of exponents if there are any."""
+    check_trials_file(results.folder)
     _write_parts(map(_with_json, results.table.parts(_EXPORTED)), results.folder / "results.csv")
     write_csv(annotated_summary(results), results.folder / "summary.csv")
     trials = trials_of(results).drop(columns="candidate")

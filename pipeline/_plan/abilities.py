@@ -37,11 +37,8 @@ def metric_caveats(grids: Sequence[Grid], configurations: Sequence[Configuration
     if not (needs := metric.needs):
         return []
     by_name = {grid.formulation.name: grid for grid in grids if not grid.sizes}
-    lacking, calibrates = (
-        {name for name, grid in by_name.items() if all(_lacks(grid, needs))},
-        needs == PROBABILITIES.name,
-    )
-    caveats = {}
+    lacking = {name for name, grid in by_name.items() if all(_lacks(grid, needs))}
+    calibrates, caveats = needs == PROBABILITIES.name, {}
     for configuration in configurations if lacking else ():
         if (name := configuration.label("formulation")) in lacking and not (calibrates and configuration.label(needs)):
             if configuration.selects:
@@ -51,10 +48,8 @@ def metric_caveats(grids: Sequence[Grid], configurations: Sequence[Configuration
                     f"{name} has no {needs}, so its settings cannot be chosen by {metric.name}; "
                     f"take another metric, or {remedy}"
                 )
-            caveats[name] = (
-                f"{name} has no {needs}, so its {metric.name} is empty." + " Set probabilities=true." * calibrates
-            )
-    return list(caveats.values())
+            caveats[name] = f"{name} has no {needs}, so its {metric.name} is empty."
+    return [caveat + " Set probabilities=true." * calibrates for caveat in caveats.values()]
 
 
 def _lacks(grid: Grid, needed: str) -> list[bool]:

@@ -71,10 +71,8 @@ class Source:
         """What the keys of a grid hold of the rows. Copies are left out where they change none of its splits."""
         if self.rows is None:
             return None
-        splits_training_rows = grid.select or self.dataset.groups is not None  # as a user's search by groups does
-        splits_training_rows = (
-            splits_training_rows or any(grid.axes[PROBABILITIES.name]) or min(grid.axes[TRAIN_SHARE.name]) < 1
-        )
+        takes_parts = grid.select or any(grid.axes[PROBABILITIES.name]) or min(grid.axes[TRAIN_SHARE.name]) < 1
+        splits_training_rows = takes_parts or self.dataset.groups is not None  # as a user's search by groups does
         return self.dataset.digest if grid.sizes else self._tied_digest if splits_training_rows else self.digest
 
     @cached_property

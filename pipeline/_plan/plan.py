@@ -15,6 +15,7 @@ from marginbench._plan.grid_configurations import configurations_of
 from marginbench._plan.inputs import read_sources, with_aliases, with_reachable_sizes
 from marginbench._plan.user_code import library_versions, read_user_code
 from marginbench._store import saved
+from marginbench._store.contents import check_trials_file
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.load import load_dataset
@@ -73,6 +74,7 @@ def make_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset] = load_
 
 def _checked_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset]) -> Plan:
     check_count(settings.grids)
+    check_trials_file(settings.output)
     code = read_user_code(settings.code_folders, settings.grids)
     grids, caveats = [], list(settings.caveats)
     for grid, unusable in map(abilities.without_unusable_axes, settings.grids):

@@ -46,11 +46,8 @@ class Searches:
     def _continue(self, search: FoldSearch) -> Iterator[Work]:
         while search.solves_to_propose and not self._awaited[search]:
             is_first, jobs = not search.trials, search.next_round(self._outcomes)
-            if (
-                is_first
-                and search.solves_to_propose
-                and (start := digest([job.key for job in jobs])) not in self._starts
-            ):
+            start = digest([job.key for job in jobs]) if is_first and search.solves_to_propose else None
+            if start and start not in self._starts:
                 self._starts.add(start)
                 self._counted.add(search)
                 self.unproposed[search.configuration] += search.solves_to_propose

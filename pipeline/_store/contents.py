@@ -1,7 +1,9 @@
 """Which entries of a sweep's folder are marginbench's own."""
 
 import os
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -34,6 +36,14 @@ def check_links(folder: Path) -> None:
                 f"{path} is a link to {os.readlink(path)}, and marginbench follows no link out of a sweep's folder. "
                 "Remove the link, or put what it points to in its place"
             )
+
+
+def check_trials_file(folder: Path) -> None:
+    """Refuse a trials.csv that is not ours. Data may well have that name, and we would replace it."""
+    if (path := folder / "trials.csv").is_file():
+        with suppress(OSError), path.open("rb") as file:  # a spreadsheet may hold ours, or have saved it in its own way
+            if not re.match(rb"\W*configuration\W+dataset\W+formulation", file.read(100)):
+                raise InputError(f"{path} is not a sweep's table of trials, which has that name; move or rename it")
 
 
 def _matching(folder: Path, pattern: str) -> Iterable[Path]:

@@ -173,9 +173,9 @@ def page(together: Pairs, alone: Pairs, busy: Mapping[str, float]) -> str:
         "the tables among the cores. They let copies of a row part, so the sweep has `copies=apart`.",
         "## Test accuracy",
         table(["classifier", "search", *TABLES, "our lead, points", "target: no lower"], score_rows(together)),
-        f"Accuracy in %, ours and then the script's. The lead is the mean over all {SEEDS * FOLDS * len(TABLES)} outer\n"
-        f"folds of {SEEDS} seeds, with Student's 95% interval. The two sides draw different candidates from the same\n"
-        "distributions, so the true lead should be 0.",
+        f"Accuracy in %, ours and then the script's. The lead is the mean over all {SEEDS * FOLDS * len(TABLES)}\n"
+        f"outer folds of {SEEDS} seeds, with Student's 95% interval. The two sides draw different candidates from\n"
+        "the same distributions, so the true lead should be 0.",
         "## Wall time",
         table(header, [*time_rows(together, f"all {len(TABLES)}"), *time_rows(alone, TABLES[-1])]),
         "Each time is the whole command's, as a mean over the seeds. Ours also starts a cluster, keeps every solve\n"

@@ -300,3 +300,11 @@ def test_a_search_gets_scores_once_its_metric_needs_them(lab, running):
     assert lab("run", sweep, "metric=roc_auc", "output=fresh").status == 0
     assert lab.table("trials")["score"].tolist() == lab.table("trials", "fresh")["score"].tolist()
     assert "choosing" not in lab("run", sweep, "metric=log_loss").out
+
+
+def test_a_users_own_trials_file_is_never_replaced(lab, running):
+    assert lab("run", lab.sweep(formulations=[lab.counting()], cluster=running)).status == 0
+    (own := lab.folder / "out/trials.csv").write_text("dose,outcome\n1,good\n")
+    for command in (["run", "sweep.yaml"], ["report", "out"]):
+        assert "move or rename it" in lab(*command).err
+    assert (own.read_text(), len(marginbench.load("out").results)) == ("dose,outcome\n1,good\n", 2)
