@@ -47,7 +47,7 @@ class Rival:
         summary: The method's row of the summary.
         p_value: With Holm's correction over the leader's rivals. ``difference.p_value()`` has none.
         equivalent: Whether the difference is shown to be below the sweep's ``equivalence``, likewise corrected.
-        sign: The metric's.
+        sign: 1 if a higher score is better, and -1 if a lower one is.
     """
 
     summary: Mapping[Any, Any]
@@ -150,9 +150,8 @@ def with_proofs(summary: pd.DataFrame) -> pd.DataFrame:
 
 def clear_lead(summary: Mapping[Any, Any], metric: Measure) -> float:
     """How far the worse end of a row's interval is ahead of its ``largest_class_score``."""
-    return metric.sign * (
-        summary[f"{metric.name}_{'low' if metric.sign > 0 else 'high'}"] - summary["largest_class_score"]
-    )
+    worse_end = summary[metric.name + ("_low" if metric.sign > 0 else "_high")]
+    return metric.sign * (worse_end - summary["largest_class_score"])
 
 
 def has_unlike_attacks(summary: pd.DataFrame, metric: Measure) -> bool:

@@ -99,8 +99,8 @@ def paired_in_order(first: FoldScores, second: FoldScores) -> PairedScores:
 def cost_of_picking(rivals: list[PairedScores], sign: int = 1) -> float:
     """How far the leader's score falls if each fold is scored by the method that does best on the other rows.
 
-    ``rivals`` are the other methods' scores less the leader's, on all its folds, and ``sign`` is the metric's. The
-    result is NaN if it cannot be known, and below 0 where a loss rises.
+    ``rivals`` are the other methods' scores less the leader's, on all its folds, and ``sign`` is -1 if a lower
+    score is better. The result is NaN if it cannot be known, and below 0 where a loss rises.
     """
     known = [rival.parts for rival in rivals if rival.parts is not None and len(rival.parts) > 1]
     if not rivals or len(known) < len(rivals):

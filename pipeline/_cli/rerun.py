@@ -54,10 +54,8 @@ def main(arguments: Sequence[str]) -> int:
         records = ledger.latest() if configuration.template.search else ()
         search.replay({key: Outcome.of(record, plan.settings) for key, record in records})
     if inner and inner["position"] < len(search.trials):
-        job, recorded = (
-            configuration.inner_jobs(fold, search.trials[inner["position"]])[inner["inner_fold"]],
-            inner["key"],
-        )
+        job = configuration.inner_jobs(fold, search.trials[inner["position"]])[inner["inner_fold"]]
+        recorded = inner["key"]
         where += f", inner fold {inner['inner_fold']} of the candidate {inner['candidate']}"
     elif (candidate := _chosen_candidate(search.trials, place.selected, plan.settings.secrets)) is not None:
         job = configuration.job(fold, candidate)

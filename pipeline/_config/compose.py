@@ -230,7 +230,7 @@ def _resolved(sweep: Composed) -> Composed:
         return is_value and sweep.last_source(*place[2:]) > sweep.last_source(*place)
 
     data = without(data, is_cancelled)
-    # A search must leave these alone, and their values do not show that they were set.
+    # An axis that was set to its default looks unset, so it is listed here to keep a search from varying it.
     fixed = [name for name in sweep.given if name in AXES and AXES[name].selectable and data[name] == keys[name]]
     data["search"]["fixed"] = list(dict.fromkeys(map(str, [*listed(data["search"]["fixed"]), *sorted(fixed)])))
     _make_paths_absolute(data, sweep.folder, sweep.replaced)

@@ -60,7 +60,7 @@ def _line(comparison: PairedComparison) -> dict[str, str]:
     runner_up, verdict, least = others[0], comparison.verdict, comparison.detectable_lead
     lead = cells.score(-metric.sign * runner_up.difference.value, metric)
     if verdict in (Verdict.UNCLEAR, Verdict.TIE):
-        line["could find"] = "none" if least >= metric.most - metric.least else cells.score(least, metric)
+        line["could find"] = "none" if least >= metric.span else cells.score(least, metric)
     return line | {
         # A lead that rounds to 0 without being a tie is shown as <0.1.
         "lead": f"<{lead[:-1]}1" if lead and float(lead) == 0 and runner_up.advantage < 0 else lead,

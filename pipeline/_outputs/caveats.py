@@ -7,8 +7,9 @@ from enum import StrEnum
 
 import pandas as pd
 
-from marginbench._analysis.comparisons import comparable
+from marginbench._analysis.comparisons import clear_lead, comparable
 from marginbench._analysis.diagnostics import collapses, distinct_models, failed_inner_solves
+from marginbench._analysis.edges import grid_edges
 from marginbench._analysis.exponents import series_names
 from marginbench._analysis.frames import records
 from marginbench._analysis.labels import (
@@ -23,7 +24,7 @@ from marginbench._analysis.labels import (
 )
 from marginbench._analysis.setups import METHOD, latest_setup, setups_of, unlike
 from marginbench._analysis.summary import FAILURES, summarize, summarize_for
-from marginbench._analysis.trials import grid_edges, unequal_budgets
+from marginbench._analysis.trials import is_tuned, unequal_budgets
 from marginbench._outputs import cells
 from marginbench._outputs.annotations import LOOSE, solve_exponents, timing_note
 from marginbench._outputs.shortening import shortened
@@ -182,8 +183,8 @@ def _telling_columns(results: Results) -> Iterator[str]:
     rivals = summary[summary["dataset"].isin(columns) & summary["complete"] & ~is_noisy]
     for leader in records(rivals.sort_values(metric.name, ascending=False).drop_duplicates("dataset").sort_index()):
         name, score = columns[leader["dataset"]]
-        best, low, floor = (leader[key] for key in (metric.name, f"{metric.name}_low", "largest_class_score"))
-        if low > floor and score - floor >= _MATCHING_SHARE * (best - floor):
+        best, floor = leader[metric.name], leader["largest_class_score"]
+        if clear_lead(leader, metric) > 0 and score - floor >= _MATCHING_SHARE * (best - floor):
             shown = " against ".join(cells.score(value, metric) + cells.unit(metric) for value in (score, best))
             yield (
                 f"On {leader['dataset']}, the column {name!r} alone matches the best method ({metric.title} {shown}). "
@@ -233,7 +234,7 @@ def _misleading_accuracy(results: Results) -> Iterator[str]:
 
 
 def _unequal_budgets(results: Results) -> Iterator[str]:
-    if len(unequal := unequal_budgets(results)):
+    if is_tuned(results) and len(unequal := unequal_budgets(results)):
         counts = (f"{listing(part['formulation'].unique())}: {count:,.0f}" for count, part in unequal.groupby("budget"))
         yield (
             f"Budgets differ, which favours the methods that tried more candidates on each fold ({'; '.join(counts)}). "

@@ -128,7 +128,7 @@ def score_interval(low: float, high: float, metric: Measure) -> str:
 
 def difference_bounds(difference: Difference, metric: Measure = ACCURACY) -> tuple[float, float]:
     """The 95% interval of a difference in the metric, cut to the differences that two scores can have."""
-    widest = metric.most - metric.least
+    widest = metric.span
     low, high = np.clip(difference.interval(), -widest, widest)
     return float(low), float(high)
 

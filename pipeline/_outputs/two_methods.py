@@ -64,6 +64,6 @@ def _lines(both: pd.DataFrame, results: Results) -> Iterator[Mapping[str, Any]]:
             "high": high,
             "p": difference.p_value(),
             "verdict": verdict(abs(difference.value), difference.p_value(), equivalent=equivalent).value,
-            "could_find": np.inf if least >= metric.most - metric.least else least,
+            "could_find": np.inf if least >= metric.span else least,
             "note": note,
         }

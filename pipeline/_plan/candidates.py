@@ -63,6 +63,11 @@ class Template:
     make: Callable[[Point], Candidate]
 
     @property
+    def first_method(self) -> SweepMethod:
+        """Its only method, or one that stands for all in what they share."""
+        return self.candidates[0].method
+
+    @property
     def methods(self) -> list[SweepMethod]:
         return [candidate.method for candidate in self.candidates]
 
@@ -83,7 +88,7 @@ class MethodGrid:
     ) -> None:
         self._grid, self._by_kernel, self._variant, self._metric = grid, by_kernel, variant, metric
         self._argument_rows = list(expansion.argument_rows(grid))
-        self._unset: dict[tuple[Any, ...], SweepMethod] = {}
+        self._without_settings: dict[tuple[Any, ...], SweepMethod] = {}
 
     def templates(self, fold_values: Mapping[str, Any], common_labels: Mapping[str, Any]) -> Iterator[Template]:
         """That of each configuration with these fold axes."""
@@ -154,11 +159,13 @@ class MethodGrid:
         tuned = {key: value for key, value in point.items() if isinstance(key, str)}
         settings, label = {**settings, **axes}, arguments_label(arguments := {**arguments, **tuned})
         kappa, width = settings.get(KAPPA.name), settings.get(WIDTH.name)
-        if (case := (point[_KERNEL], label, kappa, width)) not in self._unset:  # so that each is hashed only once
+        if (
+            case := (point[_KERNEL], label, kappa, width)
+        ) not in self._without_settings:  # so that each is hashed only once
             method = self._by_kernel[point[_KERNEL]]
             kernels = method.kernels and method.kernels.with_kappa(kappa, width or 1.0)
-            self._unset[case] = replace(method, formulation=self._variant(arguments), kernels=kernels)
-        method = self._unset[case].with_settings(settings)
+            self._without_settings[case] = replace(method, formulation=self._variant(arguments), kernels=kernels)
+        method = self._without_settings[case].with_settings(settings)
         selected, labels = {**axes, **tuned}, {**axes, "arguments": label} if tuned else dict(axes)
         if len(self._by_kernel) > 1 and method.kernels:
             selected[KERNELS] = labels["kernel"] = method.kernels.name
@@ -168,9 +175,8 @@ class MethodGrid:
 
 def _used(values: Sequence[Any], by_kernel: Sequence[Sequence[Any]]) -> Sequence[Any]:
     """Those of an axis's values that any kernel has. Where a range has no effect, its kernel has only its low end."""
-    return [value for value in values if any(value in its for its in by_kernel)] or [
-        each for its in by_kernel for each in its
-    ][:1]
+    kept = [value for its_values in by_kernel for value in its_values]
+    return [value for value in values if value in kept] or kept[:1]
 
 
 def _distinct(points: Iterator[Point]) -> list[Point]:

@@ -44,14 +44,14 @@ def plan_caveats(
                 f"model's. select and refit go by {name}={default}."
             )
     yield from _on_repeated_problems(templates)
-    on_several = [template.candidates[0].method for template in scored if shapes[template].n_kernels > 1]
+    on_several = [template.first_method for template in scored if shapes[template].n_kernels > 1]
     on_several = [] if any(grid.search for grid in grids) else on_several  # there svc has one kernel
     if on_several and all(
         learns_kernel_weights(method.formulation) and (method.get(NORM) or 1) < _EVEN_NORM for method in on_several
     ):
         yield "Learned kernel weights often lose to the plain mean; add svc or qp_unfolded to formulations to see."
     metric = settings.metric
-    if metric in WORST_CASE and scored and not any(template.candidates[0].method.attack_radius for template in scored):
+    if metric in WORST_CASE and scored and not any(template.first_method.attack_radius for template in scored):
         yield f"attack_radius is 0, so {metric.name} says no more than accuracy; set attack_radius, such as to 0.1."
     if settings.save and len(scored) < len(templates):
         yield "save keeps nothing of the solves that measure exponents."
@@ -108,9 +108,7 @@ def _on_repeated_problems(templates: Sequence[Template]) -> Iterator[str]:
             if (value := labels.get(name)) is None:
                 continue
             others = frozenset(label for label in labels.items() if label[0] != name)
-            earlier = first.setdefault(
-                (others, axis.effect(value, labels, template.candidates[0].method.kernels)), value
-            )
+            earlier = first.setdefault((others, axis.effect(value, labels, template.first_method.kernels)), value)
             if earlier != value:
                 yield (
                     f"{name}={earlier} and {name}={value} pose the same problem in some configurations, such as "

@@ -129,7 +129,7 @@ class Configuration:
             content=self.content,
             keys=_FoldKeys(self),
             entries=self.entries,
-            kernel_names=kernel_names(self.template.candidates[0].method) if self.label("kernel") is not None else (),
+            kernel_names=kernel_names(self.template.first_method) if self.label("kernel") is not None else (),
             candidates={
                 name: [asdict(value) if isinstance(value, Range) else value for value in values]
                 for name, values in self.template.listed.items()
@@ -151,7 +151,7 @@ class _FoldKeys(Mapping[tuple[int, int], str | None]):
 
     def __getitem__(self, place: tuple[int, int]) -> str | None:
         configuration, fold = self.configuration, Fold(repeat=place[0], index=place[1])
-        last, method = configuration.folds[-1], configuration.template.candidates[0].method
+        last, method = configuration.folds[-1], configuration.template.first_method
         if not (0 <= fold.repeat <= last.repeat and 0 <= place[1] <= (last.index or 0)):
             raise KeyError(place)
         return None if configuration.selects else fold.key(configuration.protocol, method.identity)

@@ -121,11 +121,8 @@ def with_distinct_effects(
     if (effect := AXES[name].effect) is None:
         return list(values)
     if span := range_in(values):
-        return (
-            list(values)
-            if len(with_distinct_effects(name, (span.low, span.high), fold_values, kernels)) > 1
-            else [span.low]
-        )
+        at_low, at_high = (effect(end, fold_values, kernels) for end in (span.low, span.high))
+        return [span.low] if at_low == at_high else [span]
     first: dict[Hashable, Any] = {}
     for value in values:
         first.setdefault(effect(value, fold_values, kernels), value)
@@ -159,10 +156,10 @@ def check_count(grids: Sequence[Grid]) -> None:
             for cases in zip(*(distinct_method_axes(grid, point.kernels) for point in points), strict=True):
                 rows, counts = zip(*(_rows_and_candidates(grid, values) for _, values in cases), strict=True)
                 folds = cases[0][0] * max(rows) * grid.repeats * fold_count(grid)
-                for argument_rows, argument_count in arguments:
+                for row_count, argument_count in arguments:
                     count = sum(counts) * argument_count
                     trials = min(count, grid.search.budget) if grid.search else count
-                    total += folds * argument_rows * (1 + trials * grid.inner_folds if count > 1 else 1)
+                    total += folds * row_count * (1 + trials * grid.inner_folds if count > 1 else 1)
     if total > MAX_FOLD_SOLVES:
         raise InputError(f"this grid has {total:,} fold-solves, and the limit is {MAX_FOLD_SOLVES:,}; split the sweep")
 

@@ -17,7 +17,7 @@ Spaces = Sequence[Mapping[Any, Sequence[Any]]]
 Point = Mapping[Any, Any]
 
 _RANDOM_TRIALS = 10  # with which TPE starts, as is Optuna's default. They need no scores, so they run side by side.
-# A drawn number is rounded to these, or finer in a narrow range. It is then easy to quote, and alike on any machine.
+# A drawn number keeps this many digits, or more in a narrow range. It is then easy to quote, and alike on any machine.
 _DIGITS = 3
 _MOST_DRAWS = 1000  # for one trial, after which a point that has been tried is accepted again
 

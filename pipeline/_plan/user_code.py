@@ -150,14 +150,12 @@ def variant_with(formulation: Formulation, values: Mapping[str, Any]) -> Formula
 def _refuse_distributions(grid: Grid) -> None:
     """Refuse one of SciPy's or Optuna's under ``_grid_``, where it would be passed on as one value."""
     for name, values in grid.arguments.items():
-        for made in (
-            locate(str(value["_target_"])) for value in values if isinstance(value, Mapping) and "_target_" in value
-        ):
-            if is_distribution(made):
-                raise InputError(
-                    f"{name} under {GRID} is a distribution. Give a range, as in {name}: {EXAMPLE_RANGE}, and set "
-                    "search.budget"
-                )
+        targets = [value["_target_"] for value in values if isinstance(value, Mapping) and "_target_" in value]
+        if any(is_distribution(locate(str(target))) for target in targets):
+            raise InputError(
+                f"{name} under {GRID} is a distribution. Give a range, as in {name}: {EXAMPLE_RANGE}, and set "
+                "search.budget"
+            )
 
 
 @contextmanager

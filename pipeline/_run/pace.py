@@ -99,6 +99,6 @@ def _guess(configuration: Configuration) -> float:
     shape = configuration.shape
     unknowns = shape.n_train * shape.n_classes
     solving = _SECONDS_PER_UNKNOWN * unknowns
-    if configuration.template.candidates[0].method.get(SOLVER) is not None:
+    if configuration.template.first_method.get(SOLVER) is not None:
         solving = _CONIC_SECONDS * unknowns**_CONIC_EXPONENT * max(shape.n_kernels, 1)
     return _OVERHEAD_SECONDS + _SECONDS_PER_KERNEL_VALUE * shape.n_kernels * shape.n_train**2 + solving

@@ -140,7 +140,6 @@ def _tuning(
         tune_seconds=_total([trial["seconds"] for trial in trials]),
         inner_id=digest(every),
         inner_solves=len(every),
-        budget=len(trials),
         trials=trials,
         inner_failures=failures or None,
     )

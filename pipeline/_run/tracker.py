@@ -49,10 +49,8 @@ class ProgressTracker:
     def write(self, *, now: bool = False) -> None:
         if now or time.monotonic() > self._next_write:
             start = time.monotonic()
-            left, seconds = (
-                self._progress.inner_left + self._unproposed.total(),
-                self.pace.seconds_left(self._unproposed),
-            )
+            left = self._progress.inner_left + self._unproposed.total()
+            seconds = self.pace.seconds_left(self._unproposed)
             write_progress(self._folder, replace(self._progress, inner_left=left, seconds_left=seconds))
             self._next_write = start + max(_LEAST_SECONDS, (time.monotonic() - start) / _WRITING_SHARE)
 

@@ -44,6 +44,7 @@ Source = Literal[
     "tuning",
 ]
 LARGEST_INTEGER = 2**63 - 1  # that a column of the results can hold
+LEAST_PROBABILITY = float(np.finfo(float).eps)  # at which scikit-learn clips one for the log loss
 _TRACE_POINTS = 40  # enough to draw a convergence curve, and few enough to keep a record small
 
 
@@ -119,13 +120,18 @@ class Measure:
 
     @property
     def sign(self) -> int:
-        """That of a change for the better, or 0 if neither way is."""
+        """1 if higher is better, -1 if lower is, and 0 if neither is."""
         return self.better.value if self.better else 0
 
     @property
     def worst(self) -> float:
         """What a fold without a model scores."""
         return self.least if self.sign > 0 else self.most
+
+    @property
+    def span(self) -> float:
+        """The largest difference that two scores can have."""
+        return self.most - self.least
 
     def is_worse(self, change: float) -> bool:
         return self.sign * change < 0
@@ -146,7 +152,7 @@ def _by_class(name: str, title: str, pooled: Callable[[Floats], Floats], **field
 
 
 def _loss(name: str, title: str, position: int, **fields: Any) -> Measure:
-    """The mean of the line at that position in ``Predictions.losses``."""
+    """A metric of probabilities: the test rows' mean of ``Predictions.losses[position]``."""
     return _metric(
         name,
         title,
@@ -217,7 +223,7 @@ ROC_AUC = _metric(
     percent=False,
     heading="AUC",
 )
-LOG_LOSS = _loss("log_loss", "log loss", 0, most=-float(np.log(np.finfo(float).eps)), heading="log loss")
+LOG_LOSS = _loss("log_loss", "log loss", 0, most=-float(np.log(LEAST_PROBABILITY)), heading="log loss")
 BRIER = _loss("brier", "Brier score", 1, most=2.0, heading="Brier")
 LOSSES = (LOG_LOSS, BRIER)
 RELIABILITY = Measure(name="reliability", type=list, of="predictions", exported=False)
@@ -324,7 +330,7 @@ NONZEROS = Measure(name="nonzeros", type=int, of="solution")
 TRACE = Measure(name="trace", type=list, of="solution", compute=_thinned_trace, exported=False)
 
 # The inner solves of `select`. They are stored with the fold's choice, since other folds may share its record.
-BUDGET = Measure(name="budget", type=int, of="tuning", aggregate=MEAN)
+BUDGET = Measure(name="budget", type=int, of="tuning", compute=lambda tuning: len(tuning.trials), aggregate=MEAN)
 TRIALS = Measure(name="trials", type=list, of="tuning", exported=False)
 INNER_ID = Measure(name="inner_id", type=str, of="tuning", exported=False)
 INNER_SOLVES = Measure(name="inner_solves", type=int, of="tuning", exported=False)

@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 
 from marginbench.tasks._common.types import Floats, Ints
+from marginbench.tasks._declarations.measures import LEAST_PROBABILITY
 
 _ARRAYS = ("rows", "true", "predicted", "scores", "probabilities", "is_probability")
-_EPSILON = float(np.finfo(float).eps)  # at which scikit-learn clips a probability for the log loss
 _SUM_TOLERANCE = 1e-4  # enough for single precision
 RELIABILITY_BINS = 10
 
@@ -85,7 +85,8 @@ class Predictions:
             return None
         n_classes, of_true = self.probabilities.shape[1], self.probabilities[np.arange(len(self.true)), self.true]
         squares = ((self.probabilities - (self.true[:, None] == np.arange(n_classes))) ** 2).sum(axis=1)
-        return np.array([-np.log(of_true.clip(_EPSILON, 1 - _EPSILON)), squares / 2 if n_classes == 2 else squares])
+        log_losses = -np.log(of_true.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
+        return np.array([log_losses, squares / 2 if n_classes == 2 else squares])
 
     @property
     def reliability(self) -> list[list[float]] | None:

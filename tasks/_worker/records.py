@@ -59,13 +59,12 @@ class Tuning:
         tune_seconds: The time of all their fits and predictions. None if that of any is not known.
         inner_id: Equal for folds that have the same inner solves, as those of several attack radii do.
         inner_solves: Their number.
-        budget: The number of ``trials``, which are in the order in which they were proposed.
+        trials: In the order in which they were proposed.
     """
 
     tune_seconds: float | None
     inner_id: str
     inner_solves: int
-    budget: int
     trials: Sequence[Trial]
     inner_failures: Sequence[InnerFailure] | None
 

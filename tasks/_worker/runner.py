@@ -176,10 +176,8 @@ def _fold_solve(job: Job, data: DataPayload, cache: FoldCache, so_far: _Measurem
 
     if fit.predictor is None:
         return so_far.answer()
-    model, no_calibration = (
-        FoldModel(encoder=fold.prepared.encoder, predictor=fit.predictor, classes=fold.classes),
-        None,
-    )
+    model = FoldModel(encoder=fold.prepared.encoder, predictor=fit.predictor, classes=fold.classes)
+    no_calibration = None
     if job.method.get(PROBABILITIES) and not getattr(fit.predictor, "has_probabilities", False):
         try:
             with so_far.fitting.running():

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from marginbench._analysis.labels import chosen_text, data_name, groups
-from marginbench._analysis.trials import PARAMETER, budgets, offered, trials_of
+from marginbench._analysis.trials import PARAMETER, budgets, is_tuned, offered, trials_of
 from marginbench._config.spaces import Range
 from marginbench._outputs import cells
 from marginbench._outputs.html.figures import (
@@ -30,13 +30,13 @@ from marginbench.tasks._worker.records import METRICS
 
 _MOST_SETTINGS = 24  # panels, which is enough for all the methods of experiment=compare and one more
 _MOST_POINTS = 400  # in a panel
-_DECADES = 100  # listed values that span this factor are drawn on a log scale
+_LOG_SCALE_FACTOR = 100  # listed values that span this factor are drawn on a log scale
 _TICK_COLUMNS = 12
 
 
 def tuning_section(results: Results, palette: Palette) -> Section:
-    section, summary = Section(title="Tuning"), budgets(results)
-    if summary["select"].isna().all():
+    section = Section(title="Tuning")
+    if not is_tuned(results) or (summary := budgets(results))["select"].isna().all():
         return section
     section.blocks.append(_budget_table(summary))
     if summary["budget"].nunique(dropna=False) == 1 and len(summary) > 1 and summary["budget"].notna().all():
@@ -140,5 +140,5 @@ def _draw_trials(
             panel.plot(x[own], y[own], **look, markersize=3, alpha=0.6, markeredgewidth=0)
     panel.plot(x[chosen], y[chosen], "ko", markerfacecolor="none", markeredgewidth=0.7)
     panel.set(xlabel=shortened(name, 3 * _TICK_COLUMNS))
-    if is_numeric and len(x) and x.min() > 0 and (spans[0].log if spans else x.max() >= _DECADES * x.min()):
+    if is_numeric and len(x) and x.min() > 0 and (spans[0].log if spans else x.max() >= _LOG_SCALE_FACTOR * x.min()):
         log_axis(panel, "x")

@@ -8,9 +8,9 @@ import pytest
 from rich.console import Console
 
 from marginbench._analysis.comparisons import paired_comparisons, with_conditions
+from marginbench._analysis.edges import grid_edges
 from marginbench._analysis.ranks import rank_comparisons
 from marginbench._analysis.summary import summarize
-from marginbench._analysis.trials import grid_edges
 from marginbench._outputs.caveats import Topic, caveats
 from marginbench._outputs.compare import compare
 from marginbench._outputs.console import print_results
