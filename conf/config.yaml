@@ -27,7 +27,9 @@ sizes:
   examples: []
   classes: []
   kernels: []
-  base: {examples: 100, classes: null, kernels: 3}
+  features: []
+  seconds: 300
+  base: {examples: 100, classes: null, kernels: 3, features: null}
 rough: false
 
 per_dataset: {}

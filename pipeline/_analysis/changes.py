@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from marginbench._analysis.exponents import series_ids, too_small
+from marginbench._analysis.exponents import TIMED_STATUSES, series_ids, too_small
 from marginbench._analysis.fold_scores import FoldScores
 from marginbench._analysis.labels import groups, method, varying
+from marginbench._analysis.large_end import large_end
 from marginbench._analysis.pairing import paired_in_order
 from marginbench._analysis.power_law import PowerLaw
 from marginbench._analysis.statistics import ALPHA, holm, trimmed_mean
@@ -126,7 +127,7 @@ def find_changes(pairs: pd.DataFrame, metric: Measure) -> list[Change]:
         scored = scored.drop_duplicates([name for name in _ROW_LABELS if name != ATTACK_RADIUS.name])
     kinds = [
         *(_time_changes(timed[timed[measure] + timed[f"{measure}_before"] > 0], measure) for measure in _TIMES),
-        _exponent_changes(timed[timed["status"].isin(("solved", "uncertified"))]),
+        _exponent_changes(timed[timed["status"].isin(TIMED_STATUSES)]),
         _score_changes(scored, metric),
     ]
     return [*_status_changes(pairs), *(change for tests in kinds for change in _significant(list(tests)))]
@@ -200,12 +201,12 @@ def _time_change(
 
 
 def _exponent_changes(pairs: pd.DataFrame) -> Iterator[Change]:
-    """A test of each scaling series for a change in its exponent.
+    """A test of each scaling series for a change in its slope, at the large end of the sizes that both ran.
 
     The change is fitted as the slope of the paired time ratios, in which the difficulty of each problem cancels.
     """
     pairs = pairs[pairs["series"].notna()]
-    names = ["dataset", "axis", *(name for name in varying(pairs) if name not in ("axis", "size", "kernel", "base"))]
+    names = ["dataset", "axis", *(name for name in varying(pairs) if name not in ("axis", "size", "base"))]
     for _, series in pairs.groupby("series", sort=False):
         short, short_before = (
             too_small(series["size"], series[f"solve_seconds{side}"], series[f"clock_tick{side}"])
@@ -214,12 +215,12 @@ def _exponent_changes(pairs: pd.DataFrame) -> Iterator[Change]:
         used = series[~short & ~short_before]
         if used["size"].nunique() < _LEAST_SIZES:
             continue
-        sizes = used["size"].to_numpy(dtype=float)
-        before = PowerLaw(sizes, used["solve_seconds_before"]).exponent.value
-        change = PowerLaw(sizes, used["solve_seconds"] / used["solve_seconds_before"]).exponent
+        line = large_end(used["size"], used["solve_seconds_before"]).line
+        used, before, sizes = used[used["size"] >= line.sizes[0]], line.slope, line.sizes
+        change = PowerLaw(used["size"], used["solve_seconds"] / used["solve_seconds_before"]).by_points
         yield Change(
             kind="exponent",
-            subject=method(used.iloc[0], names),
+            subject=f"{method(used.iloc[0], names)}, sizes {sizes[0]:.0f} to {sizes[-1]:.0f}",
             before=before,
             after=before + change.value,
             size=change.value,

@@ -13,7 +13,7 @@ import scipy  # which imports its slow module stats on first use
 
 from marginbench._analysis.frames import once_per_sweep
 from marginbench._analysis.labels import group_numbers, names_by, text
-from marginbench._analysis.power_law import PowerLaw, half_fits
+from marginbench._analysis.large_end import LargeEnd, Trend, large_end
 from marginbench._analysis.setups import SETUP, Setups, setups_of
 from marginbench._analysis.statistics import ALPHA, holm
 from marginbench._store.columns import LABELS
@@ -21,35 +21,40 @@ from marginbench._store.results import DTYPES, Results
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.types import Bools
 from marginbench.tasks._declarations.measures import RISE_MB
-from marginbench.tasks._families.registry import CERTIFIED_FAMILIES, without_implied
+from marginbench.tasks._families.registry import CERTIFIED_FAMILIES, FAMILIES, without_implied
 from marginbench.tasks._worker.records import MEASURES
 
 # The measures that get an exponent, each with its label in a figure.
 COSTS = {name: measure.cost for name, measure in MEASURES.items() if measure.cost}
-SERIES_LABELS = tuple(name for name in LABELS if name not in ("size", "kernel"))
+SERIES_LABELS = tuple(name for name in LABELS if name != "size")
 AT_A_LIMIT = ("timeout", "out_of_memory")
+TIMED_STATUSES = ("solved", "uncertified")  # solve times are comparable only at the same gap
 
 # The exponents of solve time that the literature gives, by formulation and scaling axis.
 PUBLISHED = {name: entry["published"] for name, entry in catalog("formulations").items() if "published" in entry}
 
 # A clock rounds each time up or down to a tick. At this many ticks, that moves the mean logarithm by under 0.005.
 _LEAST_TICKS = 5
-# Rules of thumb for the remarks on a fit. They never change an exponent.
-_LEAST_SPAN = 8  # a fit is rough if its largest size is less than this many times its smallest
-_LEAST_SIZES = 5  # or if it has fewer sizes than this
-_FLAT_EXPONENT = 0.3  # below this, the cost hardly grows
-_LEAST_BEND = 0.3  # the line bends if the slopes of its two halves differ by more
-_OVERHEAD_FACTOR = 2  # overhead dominates if the smallest size costs this many times what the larger half predicts
-WIDE_MARGIN = 0.25  # an interval that reaches further to each side cannot tell an exponent of 2 from one of 2.5
 
 _FIRST = ("formulation", "axis", "exponent", "ci_low", "ci_high", "points", "published", "solver", "dataset", "measure")
-_FIT = ("r_squared", "sizes", "smallest", "largest", "tail_exponent", "standard_error", "freedom", "rough", "remarks")
+_FIT = (
+    "r_squared",
+    "sizes",
+    "smallest",
+    "largest",
+    "tail_exponent",
+    "standard_error",
+    "freedom",
+    "rough",
+    "trend",
+    "remarks",
+)
 _COLUMNS = (*_FIRST, *_FIT, *(name for name in SERIES_LABELS if name not in _FIRST), "series", "timing_method")
 _TYPES = {
     **dict.fromkeys(_COLUMNS, "float64"),
     **{name: DTYPES[LABELS[name]] for name in SERIES_LABELS},
     **dict.fromkeys(("points", "sizes", "smallest", "largest"), "Int64"),
-    **dict.fromkeys(("measure", "remarks", "series", "timing_method"), "object"),
+    **dict.fromkeys(("measure", "trend", "remarks", "series", "timing_method"), "object"),
     "rough": "bool",
 }
 
@@ -71,23 +76,17 @@ class Remarks:
         left_out: By status or ``LeftOut``, and then by size: the fold-solves left out, and those planned.
         setups: Those of the fitted points.
         uncertified: Whether some times are of solves whose gap is unknown, in a family that has a certificate.
-        narrow: Whether the sizes are too few or too close.
-        flat: Whether the cost hardly grows.
-        bend: The slopes of the line's two halves, if they differ.
-        overhead: Whether fixed overhead explains that bend.
+        end: The fit, if there are two sizes for one.
     """
 
     left_out: dict[str | LeftOut, dict[int, tuple[int, int]]]
     setups: Setups
     uncertified: bool
-    narrow: bool = False
-    flat: bool = False
-    bend: tuple[float, float] | None = None
-    overhead: bool = False
+    end: LargeEnd | None
 
 
 def series_ids(configurations: pd.DataFrame) -> pd.Series:
-    """For each configuration, an id shared by those equal in all labels but size and kernel.
+    """For each configuration, an id shared by those equal in all labels but size.
 
     It is the same in every sweep, and None outside a scaling series.
     """
@@ -99,6 +98,9 @@ def series_ids(configurations: pd.DataFrame) -> pd.Series:
 
 def _series_id(labels: Mapping[Any, Any]) -> str:
     given = without_implied({name: value for name, value in labels.items() if pd.notna(value)})
+    family = FAMILIES.get(labels["family"])
+    if labels["axis"] == "kernels" or (family and given.get("kernel") == family.default_kernels):
+        given.pop("kernel", None)  # as any implied label
     return hashlib.sha256(repr(sorted((name, text(value)) for name, value in given.items())).encode()).hexdigest()[:12]
 
 
@@ -129,14 +131,13 @@ def too_small(sizes: pd.Series, values: pd.Series, clock_ticks: pd.Series | None
 
 
 def fitted_rows(rows: pd.DataFrame, measure: str) -> pd.DataFrame:
-    """The rows of one series that are used in its fit."""
+    """The rows of one series that can be fitted."""
     return rows.drop(index=[label for part in _left_out(rows, measure).values() for label in part.index])
 
 
 def _left_out(rows: pd.DataFrame, measure: str) -> dict[str | LeftOut, pd.DataFrame]:
     """The rows of one series that its fit cannot use, by cause. A row can have several causes."""
-    # Solve times are comparable only at the same gap, so they leave out inaccurate solves.
-    statuses = ("solved", "uncertified") if measure == "solve_seconds" else ("solved", "uncertified", "inaccurate")
+    statuses = TIMED_STATUSES if measure in ("solve_seconds", "fit_seconds") else (*TIMED_STATUSES, "inaccurate")
     is_usable, is_memory = rows["status"].isin(statuses), measure == RISE_MB.name
     usable = rows[is_usable]
     no_peak = ~usable["exact_peak"].fillna(True) & is_memory
@@ -155,8 +156,8 @@ def _left_out(rows: pd.DataFrame, measure: str) -> dict[str | LeftOut, pd.DataFr
 def fit_exponents(results: Results) -> pd.DataFrame:
     """A row for each series and measure. Every series has one for ``solve_seconds``, even with nothing to fit.
 
-    ``points`` counts the fold-solves in the fit and ``sizes`` their distinct sizes, from ``smallest`` to ``largest``.
-    ``tail_exponent`` is the slope over the larger half. The column ``remarks`` holds ``Remarks``.
+    ``points`` counts the fold-solves at the large end and ``sizes`` their sizes, from ``smallest`` to ``largest``.
+    A slope that has not settled is ``rough``, and its interval has only one end. ``remarks`` holds ``Remarks``.
     """
     recorded, fits = series_rows(results), []
     for series, planned in results.configurations.groupby(series_ids(results.configurations), sort=False):
@@ -169,38 +170,35 @@ def fit_exponents(results: Results) -> pd.DataFrame:
 
 
 def _fit(rows: pd.DataFrame, planned: pd.DataFrame, measure: str, *, rough: bool) -> dict[str, Any]:
-    used, labels, is_solve_time = fitted_rows(rows, measure), planned.iloc[0], measure == "solve_seconds"
-    sizes, values = used["size"].to_numpy(dtype=float), used[measure].to_numpy(dtype=float)
-    distinct = np.unique(sizes)
+    usable, labels, is_solve_time = fitted_rows(rows, measure), planned.iloc[0], measure == "solve_seconds"
+    end = large_end(usable["size"], usable[measure]) if usable["size"].nunique() > 1 else None
+    used = usable[usable["size"] >= end.line.sizes[0]] if end else usable
     remarks = Remarks(
         left_out=_count_left_out(rows, planned, measure),
         setups=setups_of(used),
         uncertified=is_solve_time and labels["family"] in CERTIFIED_FAMILIES and "uncertified" in set(used["status"]),
+        end=end,
     )
-    fit: dict[str, Any] = {"points": len(used), "sizes": len(distinct), "rough": True, "remarks": remarks}
+    fit: dict[str, Any] = {"points": len(used), "sizes": used["size"].nunique(), "rough": True, "remarks": remarks}
     fit["timing_method"] = ", ".join(map(text, sorted(used["timing_method"].dropna().unique())))
     fit["published"] = PUBLISHED.get(labels["formulation"], {}).get(labels["axis"]) if is_solve_time else None
-    if len(distinct) < 2:
+    if end is None:
         return fit
-    line, smallest, largest = PowerLaw(sizes, values), distinct[0], distinct[-1]
-    lower, upper = half_fits(sizes, values) if len(distinct) > 2 else (line, line)
-    slope, halves = line.exponent, (lower.exponent.value, upper.exponent.value)
-    remarks.narrow = largest / smallest < _LEAST_SPAN or len(distinct) < _LEAST_SIZES
-    remarks.flat = slope.value < _FLAT_EXPONENT
-    if line.bend_p_value() < ALPHA and np.ptp(halves) > _LEAST_BEND:
-        excess = np.log(values[sizes == smallest]).mean() - upper.log_value(smallest).value
-        remarks.bend, remarks.overhead = halves, excess > np.log(_OVERHEAD_FACTOR)
+    trend = Trend.UNCLEAR if rough and end.trend is Trend.SETTLED else end.trend
+    low, high = end.interval
     return fit | {
-        "exponent": slope.value,
-        "ci_low": slope.value - slope.margin,
-        "ci_high": slope.value + slope.margin,
-        "standard_error": slope.error,
-        "freedom": slope.freedom,
-        "r_squared": line.r_squared,
-        "smallest": int(smallest),
-        "largest": int(largest),
-        "tail_exponent": halves[1],
-        "rough": rough or remarks.narrow,
+        "exponent": end.slope.value,
+        # Overhead and terms of lower order can only lower a slope. So unless it is seen to fall, it is a lower bound.
+        "ci_low": np.nan if trend is Trend.FALLING else low,
+        "ci_high": high if trend in (Trend.SETTLED, Trend.FALLING) else np.nan,
+        "trend": str(trend),
+        "rough": trend is not Trend.SETTLED,
+        "standard_error": end.slope.error,
+        "freedom": end.slope.freedom,
+        "r_squared": end.line.r_squared,
+        "smallest": int(end.line.sizes[0]),
+        "largest": int(end.line.sizes[-1]),
+        "tail_exponent": end.line.half_slopes[1],
     }
 
 

@@ -1,4 +1,4 @@
-"""The time and memory of fold-solves not yet run, from the exponents of those that were."""
+"""The time and memory of fold-solves not yet run, as ranges, from the exponents of those that were."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,34 +8,52 @@ import pandas as pd
 
 from marginbench._analysis.exponents import fit_exponents
 from marginbench._analysis.labels import group_numbers, groups, method
+from marginbench._analysis.large_end import LargeEnd
 from marginbench._store.results import Results
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.memory import FLOAT_BYTES, STORED_BYTES
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families.registry import FAMILIES
 
-_AXES = {"examples": "n_train", "classes": "n_classes", "kernels": "n_kernels"}
-_SIZES = list(_AXES.values())
-_TIMES = ["solve_seconds", "build_seconds", "prepare_seconds"]
+_AXES = {"examples": "n_train", "classes": "n_classes", "kernels": "n_kernels", "features": "n_features"}
+_SIZES = [*_AXES.values(), "n_test"]
+_FITTING = ["solve_seconds", "build_seconds", "prepare_seconds", "certify_seconds"]
+_COSTS = [*_FITTING, "score_seconds", "peak_mb", "rise_mb"]
+_PREDICTED = ["seconds_low", "seconds_high", "attack_low", "attack_high", "peak_low", "peak_high", "beyond"]
+# Distances are in log size, summed over the axes.
 _SAME_SIZE = np.log(1.05)  # sizes this close need no exponent: the folds of a dataset differ by a row or two
-_OTHER_DATASET = np.log(2)  # added to the distance in log size, to prefer measurements of the same dataset
+_NEAR = np.log(1.7)  # measurements this much further than the nearest count too, since the largest sizes have few
+# The factors by which a time may be off either way, whatever the size. They are judgements.
+_DRIFT = 1.25  # for the machine's load, and for the few problems that were measured
+_OTHER_DATASET = 2.0  # for data that is easier or harder. It adds to the distance too
+_STEEPEST = 3.0  # the most that is allowed for a slope that overhead still hides: that of a dense factorisation
+_CREEP = 0.2  # how much higher any slope may be beyond the sizes that were measured
+# The least and the most exponent of an attack in each of _SIZES. It works on the kernel values of each test row.
+_ATTACK_SLOPES = np.array([[0.5, 0, 0.5, 0, 0.5], [1, 1.5, 1, 1, 1]])
 
 
 def forecast(results: Results, planned: pd.DataFrame) -> pd.DataFrame:
-    """``planned`` with ``seconds``, the CPU time of all a row's fold-solves, and ``peak_mb``, the memory of one.
+    """``planned`` with the ``_low`` and ``_high`` ends of three ranges, and with how far they extrapolate.
 
-    ``planned`` has the LABELS, ``n_train``, ``n_classes``, ``n_kernels`` and ``planned``. Each row is scaled from the
-    nearest size measured for its formulation and solver. It is NaN where that needs an exponent that is not known.
+    ``seconds`` is the CPU time of a row's ``planned`` fits, ``attack`` that of its ``attacks``, and ``peak`` the MB of
+    one solve. ``beyond`` is the largest factor by which a size exceeds the nearest measurement's. ``planned`` also has
+    the LABELS, the fields of ``Shape``, and ``train_least``, the training rows of its smallest solves.
+    A range is NaN where it needs a measurement or an exponent that is not known.
     """
-    columns = ["dataset", "formulation", "family", "solver", *_SIZES, *_TIMES, "peak_mb", "rise_mb"]
-    measured = _by_method(results.table.loc[results.table["has_model"], columns])
+    rows = results.table.loc[
+        results.table["has_model"], ["dataset", "formulation", "family", "solver", *_SIZES, *_COSTS]
+    ]
     exponents = _by_method(fit_exponents(results).dropna(subset="exponent"))
-    costs = {name: _CostModel(rows, exponents.get(name)) for name, rows in measured.items()}
-    cases = group_numbers(planned, ["formulation", "solver", "dataset", *_SIZES]).to_numpy(dtype=int)
+    costs = {name: _CostModel(measured, exponents.get(name)) for name, measured in _by_method(rows).items()}
+    cases = group_numbers(planned, ["formulation", "solver", "dataset", "train_least", *_SIZES]).to_numpy(dtype=int)
     distinct = planned.iloc[np.unique(cases, return_index=True)[1]].to_dict("records")
-    predictions = [costs[method(row)].predict(row) if method(row) in costs else [np.nan, np.nan] for row in distinct]
-    seconds, peak_mb = np.reshape(predictions, (-1, 2))[cases].T
-    return planned.assign(seconds=seconds * planned["planned"].to_numpy(dtype=float), peak_mb=peak_mb)
+    each = np.full((len(distinct), len(_PREDICTED)), np.nan)
+    for place, row in enumerate(distinct):
+        if method(row) in costs:
+            each[place] = costs[method(row)].predict(row)
+    each, counts = each[cases], planned[["planned", "planned", "attacks", "attacks"]].to_numpy(dtype=float)
+    each[:, :4] = np.where(counts > 0, counts * each[:, :4], 0)
+    return planned.assign(**dict(zip(_PREDICTED, each.T, strict=True)))
 
 
 def _by_method(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -46,57 +64,85 @@ class _CostModel:
     """The measured costs and the exponents of one formulation on one solver."""
 
     def __init__(self, rows: pd.DataFrame, exponents: pd.DataFrame | None) -> None:
-        numbers = rows[[*_SIZES, *_TIMES, "peak_mb", "rise_mb"]].astype(float)
-        numbers = numbers.fillna({"n_kernels": 1, "build_seconds": 0, "prepare_seconds": 0, "rise_mb": 0})
-        by_size = numbers.assign(dataset=rows["dataset"]).groupby(["dataset", *_SIZES])
+        numbers = (
+            rows[[*_SIZES, *_COSTS]].astype(float).fillna({**dict.fromkeys([*_FITTING, "rise_mb"], 0), "n_kernels": 1})
+        )
+        by_size = numbers.assign(dataset=rows["dataset"]).groupby(["dataset", *_SIZES], dropna=False)
         self._measured = by_size.mean().reset_index()
         entry = catalog("formulations").get(rows["formulation"].iloc[0], {})
         family = FAMILIES.get(rows["family"].iloc[0])
-        one_kernel = not (family and family.learns_kernel_weights) or entry.get("mean_kernel", False)
-        self._one_kernel, self._no_kernel = one_kernel, not (family and family.default_kernels)
-        self._slopes = {name: _slopes(exponents, name, one_kernel=one_kernel) for name in (*_TIMES, "rise_mb")}
-        for name in _TIMES:  # a step too short to have an exponent of its own is taken to grow as the solve does
-            slopes = self._slopes[name]
-            self._slopes[name] = np.where(np.isnan(slopes), self._slopes["solve_seconds"], slopes)
+        self._one_kernel = not (family and family.learns_kernel_weights) or entry.get("mean_kernel", False)
+        self._no_kernel = not (family and family.default_kernels)
+        self._slopes = {"score_seconds": _ATTACK_SLOPES}
+        for name in (*_FITTING, "rise_mb"):
+            self._slopes[name] = self._slopes_of(name, exponents)
+
+    def _slopes_of(self, measure: str, exponents: pd.DataFrame | None) -> Floats:
+        """The least and the most exponent of a measure in each of _SIZES."""
+        slopes = dict.fromkeys(_AXES, (np.nan, np.nan))
+        if (
+            measure in _FITTING[1:]
+        ):  # a step too short to have an exponent of its own is taken to grow as the solve does
+            slopes = dict(zip(_AXES, self._slopes["solve_seconds"].T, strict=False))
+        # The solver may see only the mean kernel, or only kernel values. Preparation makes those in linear time.
+        is_preparing = measure == "prepare_seconds"
+        slopes["features"] = 0, float(is_preparing or self._no_kernel)
+        if self._one_kernel:
+            slopes["kernels"] = (float(is_preparing),) * 2
+        for axis, fits in () if exponents is None else exponents[exponents["measure"] == measure].groupby("axis"):
+            slopes[str(axis)] = tuple(np.median([_slope_range(remarks.end) for remarks in fits["remarks"]], axis=0))
+        return np.array([*slopes.values(), (0, 0)]).T
 
     def predict(self, row: Mapping[Any, Any]) -> list[float]:
-        """The seconds and the peak memory in MB of one fold-solve, scaled from the nearest measured size."""
-        # A classifier has no kernels.
-        sizes = np.array([1 if pd.isna(row[name]) else max(row[name], 1) for name in _SIZES], dtype=float)
-        steps = np.log(sizes / self._measured[_SIZES].to_numpy(dtype=float))
-        distance = np.abs(steps).sum(axis=1) + _OTHER_DATASET * (self._measured["dataset"] != row["dataset"]).to_numpy()
-        distance[np.isnan(self._growth("solve_seconds", steps))] = np.inf
-        if not np.isfinite(distance).any():
-            return [np.nan, np.nan]
-        nearest = int(np.nanargmin(distance))
-        reference, step = self._measured.iloc[nearest], steps[nearest]
-        seconds = sum(reference[name] * self._growth(name, step) for name in _TIMES)
-        extra_rise = reference["rise_mb"] * (self._growth("rise_mb", step) - 1)
-        return [seconds, reference["peak_mb"] + extra_rise + self._kernels_mb(row) - self._kernels_mb(reference)]
+        """The values of _PREDICTED for one fold-solve."""
+        most = np.array([max(row[name], 1) for name in _SIZES], dtype=float)  # a classifier has no kernels
+        sizes = np.array([[row["train_least"], *most[1:]], most])
+        # Of shape (2, measured, sizes). Stored rows may lack their number of features.
+        steps = np.nan_to_num(np.log(sizes[:, None] / self._measured[_SIZES].to_numpy(dtype=float).clip(min=1)))
+        scaled = {name: self._measured[name].to_numpy() * self._growth(name, steps) for name in self._slopes}
+        is_other = (self._measured["dataset"] != row["dataset"]).to_numpy()
+        distance = np.abs(steps[1, :, :-1]).sum(axis=1) + np.log(_OTHER_DATASET) * is_other
+        doubt = (_DRIFT * _OTHER_DATASET**is_other) ** np.array([[-1], [1]])
+        seconds, nearest = _from_nearest(sum(scaled[name] for name in _FITTING) * doubt, distance)
+        attack, _ = _from_nearest(scaled["score_seconds"] * doubt, distance + np.abs(steps[1, :, -1]))
+        fixed = self._measured["peak_mb"] - self._measured["rise_mb"] - self._kernels_mb(self._measured)
+        peak, _ = _from_nearest(scaled["rise_mb"] + fixed.to_numpy() + self._kernels_mb(row), distance)
+        return [
+            *seconds,
+            *attack,
+            *peak,
+            np.exp(steps[1, nearest, :-1].max()) if np.isfinite(seconds).all() else np.nan,
+        ]
 
-    def _kernels_mb(self, sizes: Any) -> float:
+    def _kernels_mb(self, sizes: Any) -> Any:
         """The memory of the kernel matrices. They are computed before the solve, so ``rise_mb`` leaves them out."""
         matrices = 0 if self._no_kernel else 1 if self._one_kernel else sizes["n_kernels"]
-        return min(FLOAT_BYTES * matrices * sizes["n_train"] ** 2, STORED_BYTES) / 1e6
+        return np.minimum(FLOAT_BYTES * matrices * sizes["n_train"] ** 2, STORED_BYTES) / 1e6
 
     def _growth(self, measure: str, steps: Floats) -> Floats:
-        """The factor by which a measure grows over (..., axes) steps in log size."""
-        overall, tail = self._slopes[measure]
-        slopes = np.where(steps > 0, tail, overall)
+        """The least and the most factor by which a measure grows from each measured size."""
+        low, high = self._slopes[measure]
+        # Overhead flattens a line towards smaller sizes.
+        slopes = np.array([np.where(steps[0] > 0, low, high), np.where(steps[1] > 0, high, low / 2)])
         slopes = np.where(np.isnan(slopes) & (np.abs(steps) < _SAME_SIZE), 0, slopes)
         return np.exp((slopes * steps).sum(axis=-1))
 
 
-def _slopes(exponents: pd.DataFrame | None, measure: str, *, one_kernel: bool) -> Floats:
-    """The exponents of a measure, of shape (2, axes): over all sizes, and over the larger half alone.
+def _from_nearest(ranges: Floats, distance: Floats) -> tuple[Floats, int]:
+    """The mean of the known (2, measured) ranges that come from the nearest measurements, and the nearest's place."""
+    distance = np.where(np.isnan(ranges).any(axis=0), np.inf, distance)
+    if np.isinf(least := distance.min()):
+        return np.full(2, np.nan), 0
+    return ranges[:, distance <= least + min(_NEAR, least)].mean(axis=1), int(distance.argmin())
 
-    The second row is for scaling up, because fixed overhead at small sizes makes the first too low.
-    """
-    slopes = np.full((2, len(_AXES)), np.nan)
-    if exponents is not None:
-        fits = exponents[exponents["measure"] == measure].groupby("axis")[["exponent", "tail_exponent"]].median()
-        slopes = np.maximum(fits.reindex(list(_AXES)).to_numpy(dtype=float).T, 0)
-    if one_kernel and np.isnan(slopes[0, -1]):
-        # The solver sees only the mean kernel, so only preparation grows with the number of kernels, and linearly.
-        slopes[:, -1] = measure == "prepare_seconds"
-    return slopes
+
+def _slope_range(end: LargeEnd) -> tuple[float, float]:
+    """The least and the most that the slope may be beyond the largest size."""
+    error, (lower, upper) = np.nan_to_num(end.slope.error, nan=1), end.line.half_slopes
+    # One standard error, since the other allowances add to it. A line that bends goes on bending.
+    ends = [
+        end.slope.value,
+        end.slope.value + end.shortfall,
+        *([upper, 2 * upper - lower] if "bend" in end.doubts else []),
+    ]
+    return max(min(ends) - error, 0), max(max(ends) + error + _CREEP, _STEEPEST * ("flat" in end.doubts))

@@ -1,10 +1,9 @@
-"""A straight line through log value against log size, with an interval that allows for unequal variances."""
+"""A straight line through log value against log size, with two ways to tell the error of its slope."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from marginbench._analysis.statistics import Estimate
-from marginbench.tasks._common.types import Floats
 
 # The line passes through a point of leverage 1 whatever its noise, so no error can be estimated.
 _FULL_LEVERAGE = 1 - 1e-9
@@ -15,54 +14,71 @@ _EQUAL_VALUES = 1e-6
 class PowerLaw:
     """The least-squares fit of value = constant * size^exponent on log scales. It needs two distinct sizes.
 
-    Standard errors are the HC2 sandwich estimate, with Bell and McCaffrey's degrees of freedom. The textbook error
-    assumes equal variances and would be too small: short solves are noisier than long ones, and they lie at the end of
-    the line, where they have the most leverage.
+    Each size counts once, by its mean log value, however many repeats it has. Otherwise the cheap sizes, which can be
+    repeated most often, would decide the slope.
+
+    Attributes:
+        sizes: The distinct sizes, from the smallest.
+        means: The mean log value at each.
+        fitted: The line's log value at each.
     """
 
     def __init__(self, sizes: ArrayLike, values: ArrayLike) -> None:
-        self._x, self._y = np.log(np.asarray(sizes, dtype=float)), np.log(np.asarray(values, dtype=float))
-        self._design = np.vander(self._x, 2)
-        self._pseudoinverse = np.linalg.pinv(self._design)
-        self._residuals = self._y - self._design @ (self._pseudoinverse @ self._y)
-        self._leverage = np.einsum("ij,ji->i", self._design, self._pseudoinverse)
+        self.sizes, self._place, self._repeats = np.unique(
+            np.asarray(sizes, dtype=float), return_inverse=True, return_counts=True
+        )
+        self._x, self._y = np.log(self.sizes), np.log(np.asarray(values, dtype=float))
+        self.means = np.bincount(self._place, self._y) / self._repeats
+        self.slope, intercept = map(float, np.polyfit(self._x, self.means, 1))
+        self.fitted = self.slope * self._x + intercept
 
     @property
-    def exponent(self) -> Estimate:
-        return self._estimate(self._pseudoinverse[0])
+    def by_points(self) -> Estimate:
+        """The slope with the HC2 sandwich error, and Bell and McCaffrey's degrees of freedom.
+
+        The textbook error assumes equal variances and would be too small: short solves are noisier than long ones,
+        and they lie at the end of the line, where they have the most leverage.
+        """
+        root = self._repeats[self._place] ** -0.5  # of each point's weight
+        design = np.vander(self._x[self._place], 2) * root[:, None]
+        pseudoinverse = np.linalg.pinv(design)
+        leverage, weights = np.einsum("ij,ji->i", design, pseudoinverse), pseudoinverse[0]
+        if leverage.max() > _FULL_LEVERAGE:
+            return Estimate(value=self.slope)
+        scale = weights**2 / (1 - leverage)
+        # With D = diag(scale) and H the hat matrix, the freedom is tr(D(I - H))^2 / tr((D(I - H))^2).
+        projected = (pseudoinverse * scale) @ design
+        freedom = (weights @ weights) ** 2 / (scale**2 @ (1 - 2 * leverage) + np.trace(projected @ projected))
+        error = np.sqrt(scale @ (root * (self._y - self.fitted[self._place])) ** 2)
+        return Estimate(value=self.slope, error=float(error), freedom=float(freedom))
+
+    @property
+    def by_sizes(self) -> Estimate:
+        """The slope with the error that the sizes' means show, which holds where each size has an offset of its own."""
+        if not (freedom := len(self.sizes) - 2):
+            return Estimate(value=self.slope)
+        variance = np.var(self.means - self.fitted) / np.var(self._x) / freedom
+        return Estimate(value=self.slope, error=float(np.sqrt(variance)), freedom=freedom)
 
     @property
     def r_squared(self) -> float:
         """The share of the variance that the line explains; NaN if the values are all equal, apart from rounding."""
-        return float(1 - self._residuals.var() / self._y.var()) if np.ptp(self._y) > _EQUAL_VALUES else np.nan
+        unexplained = np.mean((self._y - self.fitted[self._place]) ** 2)
+        return float(1 - unexplained / self._y.var()) if np.ptp(self._y) > _EQUAL_VALUES else np.nan
 
-    def log_value(self, size: float) -> Estimate:
-        """The logarithm of the fitted value at a size."""
-        return self._estimate(np.log(size) * self._pseudoinverse[0] + self._pseudoinverse[1])
+    @property
+    def half_slopes(self) -> tuple[float, float]:
+        """The slopes over the smaller and the larger half of the sizes. The halves share a middle size, or two."""
+        count = len(self.sizes) // 2 + 1
+        lower, upper = (
+            np.polyfit(self._x[half], self.means[half], 1)[0] for half in (slice(count), slice(-count, None))
+        )
+        return float(lower), float(upper)
 
-    def bend_p_value(self) -> float:
-        """The t-test of a quadratic term; NaN where there are too few points for one."""
-        freedom = len(self._x) - 3
-        if len(np.unique(self._x)) < 3 or freedom < 1:
-            return np.nan
-        coefficients, covariance = np.polyfit(self._x - self._x.mean(), self._y, 2, cov=True)
-        return Estimate(value=coefficients[0], error=np.sqrt(covariance[0, 0]), freedom=freedom).p_value()
-
-    def _estimate(self, weights: Floats) -> Estimate:
-        """The estimate ``weights @ log(values)``, with its standard error."""
-        value = float(weights @ self._y)
-        if self._leverage.max() > _FULL_LEVERAGE:
-            return Estimate(value=value)
-        scale = weights**2 / (1 - self._leverage)
-        # With D = diag(scale) and H the hat matrix, the freedom is tr(D(I - H))^2 / tr((D(I - H))^2).
-        projected = (self._pseudoinverse * scale) @ self._design
-        square_trace = scale**2 @ (1 - 2 * self._leverage) + np.trace(projected @ projected)
-        freedom = (weights @ weights) ** 2 / square_trace
-        return Estimate(value=value, error=float(np.sqrt(scale @ self._residuals**2)), freedom=float(freedom))
-
-
-def half_fits(sizes: Floats, values: Floats) -> tuple[PowerLaw, PowerLaw]:
-    """The lines through the smaller and the larger half of three or more sizes, which share a middle one."""
-    middle = np.median(np.unique(sizes))
-    lower, upper = sizes <= middle, sizes >= middle
-    return PowerLaw(sizes[lower], values[lower]), PowerLaw(sizes[upper], values[upper])
+    @property
+    def curvature(self) -> Estimate:
+        """The quadratic term of a parabola through the points; its error is NaN where there are too few for one."""
+        if len(self.sizes) < 3 or (freedom := len(self._y) - 3) < 1:
+            return Estimate(value=0.0)
+        coefficients, covariance = np.polyfit((self._x - self._x.mean())[self._place], self._y, 2, cov=True)
+        return Estimate(value=coefficients[0], error=np.sqrt(covariance[0, 0]), freedom=freedom)

@@ -95,9 +95,8 @@ def _run(plan: Plan, cluster: Cluster, terminal: Terminal, unpublished: _Unpubli
         tally = _execute(plan, ledger, cluster, terminal, publisher)
         if tracking:
             unpublished[folder, tracking] = settings
-        planned = sum(len(configuration.folds) for configuration in plan.configurations)
         del plan
-        _conclude(planned, tally, write_outputs(folder, terminal, keep_current=True), terminal)
+        _conclude(tally, write_outputs(folder, terminal, keep_current=True), terminal)
         if tracking and publisher and publish_all:
             del unpublished[folder, tracking]
             _finish_publishing(publisher, settings, terminal)
@@ -158,7 +157,7 @@ def _execute(plan: Plan, ledger: Ledger, cluster: Cluster, terminal: Terminal, p
         raise
 
 
-def _conclude(planned: int, tally: Tally, results: Results, terminal: Terminal) -> None:
+def _conclude(tally: Tally, results: Results, terminal: Terminal) -> None:
     folder = results.folder
     counts = status_counts(tally.statuses)
     terminal.say(f"{tally.statuses.total():,} fold-solves ({tally.ran:,} run now): {counts}")
@@ -168,7 +167,7 @@ def _conclude(planned: int, tally: Tally, results: Results, terminal: Terminal) 
         terminal.say(f"{tally.kept:,} were solved again for what they lack and failed; their earlier results stand.")
     if tally.unchosen:
         terminal.say(f"In {tally.unchosen:,} folds there was nothing to choose by; `message` in results.csv says why.")
-    if earlier := len(results.table) - planned:
+    if earlier := len(results.table) - tally.planned:
         terminal.say(
             f"The tables also hold {earlier:,} fold-solves of earlier runs; keep_earlier=false leaves them out."
         )

@@ -10,18 +10,19 @@ from marginbench._plan.configuration import Configuration
 from marginbench._run import selection
 from marginbench._run.resuming import is_due
 from marginbench._store.results import configurations_frame
+from marginbench.tasks._declarations.measures import WORST_CASE
 from marginbench.tasks._worker.job import Job
 
-_COUNTS = ("configurations", "total", "to_run")
+_COUNTS = ("configurations", "total", "to_run", "attacks")
 
 
 def count(configurations: Sequence[Configuration], outcomes: selection.Outcomes) -> pd.DataFrame:
     """A row for each template, with its labels and shape.
 
-    It counts its ``configurations``, their ``total`` of fold-solves, those ``to_run``, and the solves ``planned``,
-    which are fewer where rows differ only in scoring.
+    It counts its ``configurations``, their ``total`` of fold-solves, those ``to_run``, the ``attacks`` among these, and
+    the solves ``planned``, which are fewer where rows differ only in scoring. ``train_least`` is an inner fold's rows.
     """
-    shapes = {configuration.template: configuration.shape for configuration in configurations}
+    shapes = {configuration.template: _shape(configuration) for configuration in configurations}
     counts: dict[Template, Counter[str]] = {template: Counter() for template in shapes}
     by_protocol = defaultdict(list)  # only those with one protocol can share keys, so few keys are held at once
     for configuration in configurations:
@@ -34,11 +35,21 @@ def count(configurations: Sequence[Configuration], outcomes: selection.Outcomes)
             due = [solve for solve in new.values() if solve]
             planned = len(set(due) - solves)
             counts[configuration.template].update(configurations=1, total=len(new), to_run=len(due), planned=planned)
+            if configuration.template.first_method.attack_radius:
+                is_chosen_by = configuration.metric in WORST_CASE  # only then are inner solves attacked
+                counts[configuration.template]["attacks"] += min(
+                    len(due), len(due if is_chosen_by else configuration.folds)
+                )
             keys.update(new)
             solves.update(due)
     labels = configurations_frame({**template.labels, "planned": counts[template]["planned"]} for template in counts)
-    numbers = [{**vars(shapes[template]), **{name: counts[template][name] for name in _COUNTS}} for template in counts]
+    numbers = [{**shapes[template], **{name: counts[template][name] for name in _COUNTS}} for template in counts]
     return pd.concat([labels, pd.DataFrame(numbers)], axis=1)
+
+
+def _shape(configuration: Configuration) -> dict[str, float]:
+    share = 1 - configuration.selects / configuration.inner_folds
+    return {**vars(configuration.shape), "train_least": share * configuration.shape.n_train}
 
 
 def _fold_solves(configuration: Configuration, outcomes: selection.Outcomes) -> Iterator[tuple[Hashable, Hashable]]:

@@ -1,11 +1,12 @@
 """``marginbench plan``: count what would run and predict its cost. Nothing is solved or written."""
 
 import argparse
-from collections.abc import Sequence
-from contextlib import closing
-from functools import cache
+from collections.abc import Iterator, Sequence
+from contextlib import closing, nullcontext
+from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from marginbench._analysis.forecast import forecast
@@ -23,14 +24,20 @@ from marginbench._plan.plan import Plan, make_plans
 from marginbench._plan.saved_sizes import saved_sizes
 from marginbench._run import selection
 from marginbench._run.cluster.memory import expected_memory, memory_warnings
+from marginbench._run.ladders import Ladders
 from marginbench._run.resuming import kept_outcomes
 from marginbench._store.ledger import Ledger, read_results
 from marginbench._store.schema import FILE
 from marginbench._store.superseded import upgrade_notice
-from marginbench.tasks._common.wording import duration
+from marginbench.tasks._common.types import Floats
+from marginbench.tasks._common.wording import duration, listing
 from marginbench.tasks._data.load import load_dataset
 
 _LONGEST_SECONDS = 1e12  # a wild forecast is cut to this, which timedelta can still hold
+_FAR = 1.1  # a factor in size from which a forecast is said to extrapolate
+# The least and the most CPU seconds that the command takes: to start and write its report, for each fold-solve, and
+# for each MLflow run. They are half and twice what two local workers need.
+_COMMAND_SECONDS, _SOLVE_SECONDS, _RUN_SECONDS = np.outer([10, 0.004, 0.023], [0.5, 2])
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -48,52 +55,76 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
-    folder = plan.settings.output
+    settings, folder = plan.settings, plan.settings.output
     outcomes: selection.Outcomes = {}
-    results = read_results(measured) if measured else None
-    if (folder / FILE).is_file():
-        with closing(Ledger(folder)) as ledger:
-            if notice := upgrade_notice(
-                ledger, map(Configuration.entry, plan.configurations), plan.settings.keep_earlier
-            ):
+    results, memory = read_results(measured) if measured else None, partial(expected_memory, settings.cluster)
+    with closing(Ledger(folder)) if (folder / FILE).is_file() else nullcontext() as ledger:
+        ladders = Ladders(plan.configurations, settings, ledger, memory)
+        if ledger:
+            if notice := upgrade_notice(ledger, map(Configuration.entry, plan.configurations), settings.keep_earlier):
                 terminal.say(notice)
-            for sentence in changed_default(plan.settings, plan.configurations, ledger.contents()):
+            for sentence in changed_default(settings, plan.configurations, ledger.contents()):
                 terminal.say(sentence)
-            outcomes = kept_outcomes(ledger.latest(), plan.settings, lambda: expected_memory(plan.settings.cluster))
+            outcomes = kept_outcomes(ledger.latest(), settings, memory)
             if results is None:
                 measured, results = folder, ledger.results()
-    table = count(plan.configurations, outcomes)
-    table = forecast(results, table) if results else table.assign(seconds=None, peak_mb=None)
-    header = ["formulation", "configurations", "fold-solves", "to run", *(["CPU time", "peak MB"] if measured else [])]
-    rows = [_line(str(name), part)[: len(header)] for name, part in table.groupby("formulation", sort=False)]
-    print_table(terminal.console, f"Plan for {folder}", header, rows)
-    total, missing = table["total"].sum(), table["to_run"].sum()
-    terminal.say(
-        f"\n{total:,} fold-solves in {len(plan.configurations):,} configurations: "
-        f"{total - missing:,} done, {missing:,} to run"
-    )
-    settings = plan.settings
+    if known := [configuration for configuration in plan.configurations if not configuration.auto_seconds]:
+        table = count(known, outcomes)
+        _print_counts(table := forecast(results, table) if results else table, folder, terminal)
+    if ladders:
+        ladders.begin()
+        terminal.say(
+            f"{len(ladders):,} series with auto sizes choose their fold-solves as they run, within "
+            f"{duration(ladders.budget)} of CPU time, of which {duration(ladders.seconds_left)} is left."
+        )
     alone = settings.cluster.time_alone and all(configuration.timed for configuration in plan.configurations)
     warnings = memory_warnings(settings.cluster, settings.limits.memory, alone=alone)
     for sentence in (*saved_sizes(plan.configurations), *warnings):
         terminal.say(sentence)
-    if results is None:
+    if known and results is None:
         terminal.say("To predict time and memory, add --measured FOLDER with a sweep that measured exponents.")
-    elif missing:
-        terminal.say(f"Predicted from {measured}: {_duration(table)} of CPU time, to be shared among the workers.")
+    elif known and results and table["to_run"].any():
+        for sentence in _prediction(table, measured, ladders.seconds_left, is_tracked=settings.tracking is not None):
+            terminal.say(sentence)
         for caveat in caveats(results, Topic.TIMING):
             terminal.say(caveat.text)
 
 
-def _line(formulation: str, table: pd.DataFrame) -> list[str]:
-    counts = [f"{table[name].sum():,}" for name in ("configurations", "total", "to_run")]
-    peak = table["peak_mb"].astype(float).max()
-    return [formulation, *counts, _duration(table), "unknown" if pd.isna(peak) else f"{peak:,.0f}"]
+def _print_counts(table: pd.DataFrame, folder: Path, terminal: Terminal) -> None:
+    header, rows = ["formulation", "configurations", "fold-solves", "to run"], []
+    for name, part in table.groupby("formulation", sort=False):
+        counts = [f"{part[column].sum():,}" for column in ("configurations", "total", "to_run")]
+        if "beyond" in part:
+            peak = "unknown" if part["peak_high"].isna().all() else f"{part['peak_high'].max():,.0f}"
+            counts += [_time_range(part), peak]
+        rows.append([str(name), *counts])
+    print_table(terminal.console, f"Plan for {folder}", header + ["CPU time", "most MB"] * ("beyond" in table), rows)
+    configurations, total, missing = (table[column].sum() for column in ("configurations", "total", "to_run"))
+    terminal.say(
+        f"\n{total:,} fold-solves in {configurations:,} configurations: {total - missing:,} done, {missing:,} to run"
+    )
 
 
-def _duration(table: pd.DataFrame) -> str:
-    seconds = table["seconds"][table["planned"] > 0].astype(float)
-    if len(seconds) and seconds.isna().all():
-        return "unknown"
-    text = duration(min(seconds.sum(), _LONGEST_SECONDS))
-    return f"over {text}" if seconds.isna().any() else text
+def _prediction(table: pd.DataFrame, measured: Path | None, budget: float, *, is_tracked: bool) -> Iterator[str]:
+    runs = table.loc[table["to_run"] > 0, "configurations"].sum() * is_tracked
+    own = _COMMAND_SECONDS + _SOLVE_SECONDS * table["total"].sum() + _RUN_SECONDS * runs
+    yield (
+        f"Predicted from {measured}: {_time_range(table, own + budget)} of CPU time. The workers share it, but for "
+        f"the command's own {duration(own[0])} to {duration(own[1])}."
+    )
+    due = table[table["to_run"] > 0]
+    if (beyond := due["beyond"].max()) >= _FAR:
+        name = due.at[due["beyond"].idxmax(), "formulation"]
+        yield f"That extrapolates to {beyond:,.1f} times a measured size, for {name}."
+    for column, part in (("seconds_high", "fit at this size"), ("attack_high", "attack")):
+        if len(names := due.loc[due[column].isna(), "formulation"].unique()):
+            yield f"It leaves out the {part} of {listing(names)}, which {measured} has no measurement to scale to."
+
+
+def _time_range(table: pd.DataFrame, further: Floats | float = 0.0) -> str:
+    """``2 s to 5 s``, or ``over 2 s`` if a part is not known."""
+    ends = [table[[f"seconds_{end}", f"attack_{end}"]] for end in ("low", "high")]
+    low, high = np.minimum(np.array([np.nansum(end) for end in ends]) + further, _LONGEST_SECONDS)
+    if ends[1].isna().any(axis=None):
+        return f"over {duration(low)}" if low else "unknown"
+    return f"{duration(low)} to {duration(high)}" if high else duration(0)

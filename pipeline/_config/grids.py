@@ -9,6 +9,7 @@ from typing import Any
 from marginbench._config.argument_grids import ArgumentSpace, all_values, argument_spaces
 from marginbench._config.defaults import BLOCKS, check_keys, defaults
 from marginbench._config.formulations import parse_formulation, with_shipped_space
+from marginbench._config.sizes import SCALING_AXES, Sizes, parse_sizes
 from marginbench._config.spaces import RANDOM, Range, Search, is_range, parse_range, parse_search
 from marginbench.tasks._common.checks import Check, each, listed, number, one_of, optional, whole
 from marginbench.tasks._common.errors import InputError
@@ -22,8 +23,6 @@ from marginbench.tasks._families._base.formulation import Formulation
 from marginbench.tasks._families.registry import AXES, FAMILIES
 from marginbench.tasks._kernels.spec import KernelSet, parse_kernels
 
-_LEAST_SIZES = {"examples": 2, "classes": 2, "kernels": 1}
-_SYNTHETIC_CLASSES = 3  # what sizes.base.classes is if it is null and the rows are drawn
 # The keys that may also be set for one dataset or formulation.
 _GRID_KEYS = (*AXES, "kernels", "folds", "holdout", "repeats", "select", "inner_folds", "search", "sizes")
 KERNELS = "kernels"
@@ -40,9 +39,7 @@ class Grid:
         select: What is chosen by inner cross-validation, if it has several values. A ``search`` adds to the config's.
         kernels: None means the family's default.
         kernel_names: What to call a set of kernels in the results, where its own name stands for another too.
-        sizes: The sizes on each scaling axis that has any.
-        base: The size at which each scaling axis stays while another varies.
-        all_classes: Whether the base's classes are to become the dataset's own number, once that has been read.
+        sizes: None unless it is a scaling sweep's.
     """
 
     dataset: DatasetSpec
@@ -55,9 +52,7 @@ class Grid:
     select: tuple[str, ...]
     inner_folds: int
     search: Search | None
-    sizes: Mapping[str, tuple[int, ...]]
-    base: Mapping[str, int]
-    all_classes: bool = False
+    sizes: Sizes | None
     kernel_names: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -79,7 +74,7 @@ class Grid:
 def parse_datasets(data: Mapping[str, Any]) -> list[DatasetSpec]:
     entries = data["datasets"]
     if entries is None:
-        if not any(data["sizes"][axis] for axis in _LEAST_SIZES):
+        if not any(data["sizes"][axis] for axis in SCALING_AXES):
             raise InputError("the sweep names no datasets; add some, as in datasets=[iris,mine.csv]")
         entries = "synthetic"
     folder = Path(data["relative_to"]["datasets"])
@@ -158,13 +153,7 @@ def _grid(dataset: DatasetSpec, formulation: Formulation, data: Mapping[str, Any
     if data["kernels"] is not None:
         folder = Path(data["relative_to"]["kernels"])
         kernels = _distinct("kernels", [parse_kernels(entry, folder=folder) for entry in listed(data["kernels"])])
-    sizes, base = {}, dict(data["sizes"]["base"])
-    if classes_unset := base["classes"] is None:
-        base["classes"] = _SYNTHETIC_CLASSES
-    for axis, least in _LEAST_SIZES.items():
-        base[axis] = whole(least)(f"sizes.base.{axis}", base[axis])
-        if values := each(f"sizes.{axis}", data["sizes"][axis], whole(least), may_be_empty=True):
-            sizes[axis] = values
+    sizes = parse_sizes(data["sizes"])
     select = each("select", data["select"] or [], selectable, may_be_empty=True)
     axes = {name: _axis_values(axis, data[name]) for name, axis in AXES.items()}
     spaces, search = argument_spaces(formulation.arguments), parse_search(data["search"])
@@ -193,8 +182,6 @@ def _grid(dataset: DatasetSpec, formulation: Formulation, data: Mapping[str, Any
         search=search,
         inner_folds=whole(2)("inner_folds", data["inner_folds"]),
         sizes=sizes,
-        base={axis: base[axis] for axis in _LEAST_SIZES},
-        all_classes=classes_unset and dataset.synthetic is None,
     )
 
 

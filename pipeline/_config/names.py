@@ -97,7 +97,7 @@ def _new_kernel_names(grid: Grid, rivals: Sequence[Grid], owner: str) -> dict[st
 
 def _kernel_meanings(grid: Grid) -> dict[str, list[KernelSpec]]:
     """The kernels that each of the grid's names stands for."""
-    scales_kernels = "kernels" in grid.sizes and learns_kernel_weights(grid.formulation)
+    scales_kernels = grid.sizes and "kernels" in grid.sizes.values and learns_kernel_weights(grid.formulation)
     sets = (parse_kernels(BANK), *grid.kernel_sets) if scales_kernels else grid.kernel_sets
     return {grid.kernel_names.get(kernels.name, kernels.name): kernel_meaning(kernels) for kernels in sets}
 

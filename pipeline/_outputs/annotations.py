@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from marginbench._analysis.diagnostics import collapses
-from marginbench._analysis.exponents import COSTS, WIDE_MARGIN, LeftOut, Remarks, fit_exponents, series_names
+from marginbench._analysis.exponents import COSTS, LeftOut, Remarks, fit_exponents, series_names
 from marginbench._analysis.frames import once_per_sweep, records
 from marginbench._analysis.labels import method
+from marginbench._analysis.large_end import LEAST_SIZES, LEAST_SPAN, WIDE_MARGIN, Trend
 from marginbench._analysis.setups import Setups, latest_setup, setups_by_configuration, setups_of, unlike
 from marginbench._analysis.summary import summarize, summarize_for_metric
 from marginbench._outputs import cells
@@ -18,7 +19,8 @@ from marginbench._store.results import Results
 from marginbench.tasks._common.wording import listing
 from marginbench.tasks._families._base.collapse import Collapse
 
-LOOSE = f"rough, with a note, or with a 95% interval wider than ±{WIDE_MARGIN}"  # what `is_loose` means
+FIGURES = "Each is the slope at the largest sizes ± its 95% margin, or a bound if that slope has not settled."
+_LEAST_BOUND = 0.1  # a lower one says nothing
 _LEFT_OUT: dict[str | LeftOut, str] = {
     "timeout": "timed out",
     "out_of_memory": "out of memory",
@@ -84,34 +86,50 @@ def timing_note(setups: Setups, latest: Setups) -> str:
 
 @once_per_sweep
 def annotated_exponents(results: Results) -> pd.DataFrame:
-    """``fit_exponents`` with its remarks as the text ``notes``, which is "" when there is nothing to say."""
+    """``fit_exponents`` with the ``figure`` to quote, and with its remarks as ``notes``, which may be ""."""
     exponents = fit_exponents(results)
-    latest = latest_setup(results.table) if len(exponents) else {}
-    notes = pd.Series(["; ".join(_remarks(fit, latest)) for fit in records(exponents)], dtype=object)
+    latest, fits = latest_setup(results.table) if len(exponents) else {}, list(records(exponents))
+    exponents.insert(2, "figure", pd.Series(list(map(_figure, fits)), dtype=object))
+    notes = pd.Series(["; ".join(_remarks(fit, latest)) for fit in fits], dtype=object)
     return exponents.rename(columns={"remarks": "notes"}).assign(notes=notes)
 
 
 def solve_exponents(results: Results) -> pd.DataFrame:
-    """The ``annotated_exponents`` of solve time. ``is_loose`` marks those that should not be quoted as they stand."""
-    exponents = annotated_exponents(results).query("measure == 'solve_seconds'")
-    is_narrow = exponents["ci_high"] - exponents["exponent"] <= WIDE_MARGIN
-    return exponents.assign(is_loose=(exponents["notes"] != "") | ~is_narrow)
+    """The ``annotated_exponents`` of solve time, each with the ``fit_figure`` of the whole fit's time."""
+    exponents = annotated_exponents(results)
+    whole = exponents.query("measure == 'fit_seconds'").set_index("series")["figure"]
+    solving = exponents.query("measure == 'solve_seconds'")
+    return solving.assign(
+        fit_figure=solving["series"].map(whole).astype(object).where(solving["series"].isin(whole.index), "")
+    )
+
+
+def _figure(fit: Mapping[Any, Any]) -> str:
+    """``2.03 ± 0.08``, or a bound such as ``at least 1.4, still rising``, which is rounded outwards."""
+    if not fit["rough"]:
+        return f"{fit['exponent']:.2f} ± {fit['ci_high'] - fit['exponent']:.2f}"
+    if fit["trend"] == Trend.FALLING:
+        return f"at most {np.ceil(10 * fit['ci_high']) / 10:z.1f}, still falling"
+    if not fit["ci_low"] >= _LEAST_BOUND:
+        return "none"
+    state = "still rising" if fit["trend"] == Trend.RISING else "not settled"
+    return f"at least {np.floor(round(10 * fit['ci_low'], 6)) / 10:.1f}, {state}"
 
 
 def _remarks(fit: Mapping[Any, Any], latest: Setups) -> Iterator[str]:
     remarks: Remarks = fit["remarks"]
-    if np.isnan(fit["exponent"]):
+    if (end := remarks.end) is None:
         yield "no exponent: fewer than two sizes to fit"
-    elif remarks.narrow:
-        yield f"rough: {fit['sizes']} sizes over a factor of {fit['largest'] / fit['smallest']:.3g}"
     elif fit["rough"]:
-        yield "rough"
-    if remarks.flat:
-        yield "fixed overhead dominates, or the cost does not grow with this size"
-    if remarks.bend:
-        yield "the line bends, from slope {:.1f} to {:.1f}".format(*remarks.bend)
-    if remarks.overhead:
-        yield "fixed overhead dominates the small sizes"
+        lower, upper = end.line.half_slopes
+        doubts = {
+            "few": f"under {LEAST_SIZES} sizes, or under a factor of {LEAST_SPAN}",
+            "bend": f"the line bends, from slope {lower:.1f} to {upper:.1f}",
+            "overhead": "fixed overhead still counts",
+            "flat": "the cost has hardly grown",
+            "wide": f"no interval within ±{WIDE_MARGIN}",
+        }
+        yield from [doubts[name] for name in end.doubts] or ["the config has rough: true"]
     for cause, counts in remarks.left_out.items():
         sizes = listing(f"{size} ({count} of {planned})" for size, (count, planned) in counts.items())
         yield f"{_LEFT_OUT.get(cause, cause)} at size {sizes}, left out"
@@ -119,30 +137,27 @@ def _remarks(fit: Mapping[Any, Any], latest: Setups) -> Iterator[str]:
         yield note
     if remarks.uncertified:
         yield "uncertified: the solver gave no multipliers, so its gaps may differ between sizes"
-    if np.isnan(fit["standard_error"]) and not np.isnan(fit["exponent"]):
-        yield "too few points for an interval"
 
 
-def exponent_table(exponents: pd.DataFrame, name: str = "exponents", digits: int = 2) -> Table:
-    """A table of these rows of ``annotated_exponents``, with ``digits`` decimals in its intervals."""
-    names = series_names(exponents)
-    only_solving = (exponents["measure"] == "solve_seconds").all()
+def exponent_table(exponents: pd.DataFrame, name: str = "exponents") -> Table:
+    """A table of these rows of ``solve_exponents``, or of ``annotated_exponents`` for other measures."""
+    names, only_solving = series_names(exponents), "fit_figure" in exponents
     rows = [
         {
             "method": method(row, names),
             "axis": row["axis"],
             "measure": "" if only_solving else COSTS[row["measure"]].partition(",")[0],
-            "exponent": cells.number(row["exponent"]),
-            "95% interval": cells.interval(row["ci_low"], row["ci_high"], f".{digits}f"),
-            "published": cells.number(row["published"], ".1f"),
+            "exponent": row["figure"],
             "sizes": cells.interval(row["smallest"], row["largest"], "d"),
+            "whole fit": row.get("fit_figure", ""),
+            "published": cells.number(row["published"], ".1f"),
             "points": str(row["points"]),
-            "R2": cells.number(row["r_squared"], ".3f"),
             "notes": row["notes"],
         }
         for row in exponents.head(MOST_ROWS).to_dict("records")
     ]
-    caption = "Exponents of solve time." if only_solving else "Exponents of building, preparation and memory."
+    caption = "Exponents of solve time, and of the whole fit's. " if only_solving else "Exponents of the other costs. "
+    caption += FIGURES
     if exponents["published"].notna().any():
         caption += " The published ones came with neither their data nor their solver, so ours may differ."
     caption += only_first(MOST_ROWS, len(exponents), f"rows of {name}.csv")

@@ -26,7 +26,7 @@ from marginbench._analysis.setups import METHOD, latest_setup, setups_of, unlike
 from marginbench._analysis.summary import FAILURES, summarize, summarize_for
 from marginbench._analysis.trials import is_tuned, unequal_budgets
 from marginbench._outputs import cells
-from marginbench._outputs.annotations import LOOSE, solve_exponents, timing_note
+from marginbench._outputs.annotations import solve_exponents, timing_note
 from marginbench._outputs.shortening import shortened
 from marginbench._store.columns import FIXED_TEST
 from marginbench._store.results import Results
@@ -256,12 +256,15 @@ def _edges(results: Results) -> Iterator[str]:
         )
 
 
-def _loose_exponents(results: Results) -> Iterator[str]:
+def _unsettled_exponents(results: Results) -> Iterator[str]:
     exponents = solve_exponents(results)
-    if len(loose := exponents[exponents["is_loose"]]):
+    if len(unsettled := exponents[exponents["rough"]]):
         names = series_names(exponents)
-        which = listing((f"{method(row, names)} in {row['axis']}" for row in records(loose)), _MOST_NAMED)
-        yield f"Do not quote exponents that are missing, {LOOSE}: {len(loose):,} of {len(exponents):,} ({which})."
+        which = listing((f"{method(row, names)} in {row['axis']}" for row in records(unsettled)), _MOST_NAMED)
+        yield (
+            f"{len(unsettled):,} of {len(exponents):,} exponents have not settled, and are bounds at best ({which}). "
+            "Try auto sizes with more sizes.seconds."
+        )
 
 
 def _times(results: Results) -> Iterator[str]:
@@ -296,7 +299,7 @@ _FINDERS: dict[Callable[[Results], Iterable[str]], Topic] = {
     _misleading_accuracy: Topic.SCORES,
     _unequal_budgets: Topic.SCORES,
     _edges: Topic.GRID_EDGES,
-    _loose_exponents: Topic.EXPONENTS,
+    _unsettled_exponents: Topic.EXPONENTS,
     _times: Topic.TIMING,
     _untimed: Topic.UNTIMED,
 }

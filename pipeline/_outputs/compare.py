@@ -64,7 +64,7 @@ def _description(change: Change, metric: Measure) -> str:
     if change.kind == "status":
         return f"{change.before} -> {change.after} in {counted(int(change.size), 'fold-solve')}"
     if change.kind == "exponent":
-        return f"{change.before:.2f} -> {change.after:.2f}"
+        return f"slope {change.before:.2f} -> {change.after:.2f}"
     if change.kind in _TIMES:
         medians = f"{cells.seconds(change.before)} -> {cells.seconds(change.after)}"
         return f"{np.exp(abs(change.size)):.2f}x {'slower' if change.worse else 'faster'} (median {medians})"

@@ -136,15 +136,14 @@ def _print_by_dataset(
 
 
 def _print_exponents(exponents: pd.DataFrame, console: Console) -> None:
-    lines = exponent_table(exponents, digits=1).rows[:_MOST_ROWS]
+    lines = exponent_table(exponents).rows[:_MOST_ROWS]
     # One number for all of a row's notes: a list of them would squeeze the names at 80 columns.
     distinct = dict.fromkeys(line["notes"] for line in lines if line["notes"])
     footnotes = {note: str(number) for number, note in enumerate(distinct, 1)}
-    columns = ["method", "axis", "exponent", "95% interval", "published", "points"]
+    every = ["method", "axis", "exponent", "sizes", "whole fit", "published"]
+    columns = [name for name in every if any(line[name] for line in lines)]
     rows = [[*(line[name] for name in columns), footnotes.get(line["notes"], "")] for line in lines]
-    rough = " (rough)" if exponents["rough"].all() else ""
-    header = ["formulation", "axis", "exponent", "95% CI", "published", "points", "note"]
-    print_table(console, f"Scaling exponents of solve time{rough}", header, rows, left=2)
+    print_table(console, "Scaling exponents of solve time", [*columns, "note" * bool(footnotes)], rows, left=2)
     notes = Table.grid(padding=(0, 1))
     for note, number in footnotes.items():
         notes.add_row(f"{number:>2}.", Text(note, overflow="fold"))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from marginbench._analysis.trials import PARAMETER, trials_of
-from marginbench._outputs.annotations import annotated_exponents, annotated_summary
+from marginbench._outputs.annotations import annotated_exponents, annotated_summary, solve_exponents
 from marginbench._outputs.csv_text import write_rows
 from marginbench._store.columns import COLUMNS, STRUCTURED
 from marginbench._store.contents import check_trials_file
@@ -48,9 +48,7 @@ def _with_json(rows: pd.DataFrame) -> pd.DataFrame:
 
 def exponent_tables(results: Results) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The exponents of solve time, and those of the other costs."""
-    exponents = annotated_exponents(results)
-    solving = exponents["measure"] == "solve_seconds"
-    return exponents[solving], exponents[~solving]
+    return solve_exponents(results), annotated_exponents(results).query("measure != 'solve_seconds'")
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

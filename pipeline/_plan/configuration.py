@@ -34,6 +34,8 @@ class Configuration:
     """One row of the summary. A plan may hold 100,000, so each field is shared with others.
 
     Attributes:
+        folds: With ``auto`` sizes, the least size has one and the others none, until the run chooses them.
+        auto_seconds: The budget of its series, if that has ``auto`` sizes.
         metric: What inner cross-validation chooses by.
         save: What its fold-solves send back besides their measures.
         data: The name of its dataset's payload.
@@ -49,6 +51,7 @@ class Configuration:
     data: str
     shape: Shape
     entries: Mapping[str, str]
+    auto_seconds: float = 0.0
 
     @cached_property
     def id(self) -> str:

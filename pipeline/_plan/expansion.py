@@ -38,16 +38,17 @@ def kernels_at_sizes(grid: Grid) -> Iterator[KernelsAtSize]:
 
     default = grid.family.default_kernels
     given = tuple(map(named, grid.kernel_sets)) or (None,)
-    if not grid.sizes:
+    if (sizes := grid.sizes) is None:
         yield from (KernelsAtSize(kernels=kernels) for kernels in given)
-    for axis, values in grid.sizes.items():
+        return
+    for axis, values in sizes.values.items():
         if axis == "kernels" and not learns_kernel_weights(grid.formulation):
             continue
         banked = axis == "kernels" or (grid.kernels is None and default == BANK)
-        fixed = [name for name in grid.base if name != axis and (banked or name != "kernels")]
-        base = " ".join(f"{name}={grid.base[name]}" for name in fixed)
+        fixed = [name for name in sizes.base if name != axis and (banked or name != "kernels")]
+        base = " ".join(f"{name}={sizes.base[name]}" for name in fixed)
         for value in values:
-            size = Size(axis=axis, **{**grid.base, axis: value})
+            size = Size(axis=axis, **{**sizes.base, axis: value})
             sets = (named(KernelSet(BANK, bank(size.kernels).members)),) if banked else given
             yield from (KernelsAtSize(kernels=kernels, size=size, base=base) for kernels in sets)
 

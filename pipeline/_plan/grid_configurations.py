@@ -23,6 +23,7 @@ from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._common.secrets import Secrets
 from marginbench.tasks._data.folds import Split
 from marginbench.tasks._data.sampling import TEST_ROWS
+from marginbench.tasks._data.synthetic import FEATURES
 from marginbench.tasks._declarations.axes import SCALER, SEED, TRAIN_SHARE
 from marginbench.tasks._declarations.keys import digest
 from marginbench.tasks._families._base.formulation import Formulation
@@ -87,9 +88,13 @@ def _configurations_at(
     """The configurations at one size. ``by_kernel`` has their method without settings, for each of their kernels."""
     labels = _common_labels(grid, point, chooses_kernel=len(by_kernel) > 1)
     methods, make_protocol = MethodGrid(grid, by_kernel, variant, settings.metric), _protocols(grid, point, source)
+    repeats, auto_seconds = grid.repeats, 0.0
+    if (size := point.size) and grid.sizes and size.axis in grid.sizes.auto:
+        repeats, auto_seconds = int(labels["size"] == grid.sizes.values[size.axis][0]), grid.sizes.seconds
     make_configuration = partial(
         Configuration,
-        folds=_folds(grid.repeats, expansion.fold_count(grid)),
+        folds=_folds(repeats, expansion.fold_count(grid)),
+        auto_seconds=auto_seconds,
         metric=settings.metric,
         inner_folds=grid.inner_folds,
         save=frozenset() if point.size else settings.save,  # a scaling sweep's few test rows show nothing
@@ -160,10 +165,11 @@ def _shape(grid: Grid, point: KernelsAtSize, source: Source, by_kernel: Sequence
     dataset, size = source.dataset, point.size
     rows = len(dataset.labels)
     n_train = int(np.round(rows - (dataset.n_test or rows * (grid.split.holdout or 1 / grid.split.folds))))
+    n_features = dataset.features.shape[1] + sum(len(words) - 1 for words in dataset.categories.values())
     return Shape(
         n_train=size.examples if size else round(share * n_train),
         n_test=TEST_ROWS if size else rows - n_train,
-        n_features=dataset.features.shape[1] + sum(len(words) - 1 for words in dataset.categories.values()),
+        n_features=(size.features or (n_features if source.rows else FEATURES)) if size else n_features,
         n_classes=size.classes if size else len(dataset.class_names),
         n_kernels=max(len(kernel_names(method)) for method in by_kernel),
     )

@@ -21,7 +21,7 @@ from marginbench.tasks._data.file_layout import FileLayout
 from marginbench.tasks._data.folds import check_split, inner_rows, share_of_rows, split_rows
 from marginbench.tasks._data.preparation import check_noise
 from marginbench.tasks._data.raw import RawFeatures
-from marginbench.tasks._data.sampling import check_sized, most_examples
+from marginbench.tasks._data.sampling import check_sized
 from marginbench.tasks._data.spec import DatasetSpec
 from marginbench.tasks._data.synthetic import synthetic
 from marginbench.tasks._declarations.axes import FEATURE_SCALING, NOISE, PROBABILITIES, TRAIN_SHARE
@@ -154,17 +154,13 @@ def _source(grids: Sequence[Grid], dataset: Dataset) -> Source:
     matrices: dict[str, Floats] = {}
     for asked in grids:
         grid = with_reachable_sizes(asked, dataset)
-        for axis, sizes in asked.sizes.items():
-            if beyond := [f"{size:,}" for size in sizes if size not in grid.sizes[axis]]:
-                cause = "the dataset is too small, or has too many classes for an example of each"
-                notes.append(f"sizes.{axis} leaves out {' and '.join(beyond)}: {cause}")
-        used, classes = grid.base["classes"], len(dataset.class_names)
-        if grid.sizes.keys() - {"classes"} and spec.synthetic is None and used < classes:
-            notes.append(f"sizes.base.classes is {used}, so each problem has only {used} of the {classes} classes")
+        notes += _notes_on_sizes(asked, grid, dataset)
         notes += _check_rows(grid, dataset, drawn=spec.synthetic is not None)
         for point in kernels_at_sizes(grid):
             if (size := point.size) is not None:
-                check_sized(dataset if spec.synthetic is None else None, examples=size.examples, classes=size.classes)
+                check_sized(
+                    _rows_of(grid, dataset), examples=size.examples, classes=size.classes, features=size.features
+                )
             if (kernels := point.kernels) is None:
                 continue
             _check_kernels(grid, kernels)
@@ -175,22 +171,50 @@ def _source(grids: Sequence[Grid], dataset: Dataset) -> Source:
     return Source(spec=spec, dataset=dataset, notes=list(dict.fromkeys(notes)), bound=bound, matrices=matrices)
 
 
+def _rows_of(grid: Grid, dataset: Dataset) -> Dataset | None:
+    return dataset if grid.dataset.synthetic is None else None
+
+
 def with_reachable_sizes(grid: Grid, dataset: Dataset) -> Grid:
     """The grid on all the dataset's classes, unless it names a number, and without the sizes that cannot be filled.
 
-    An axis keeps those sizes, to be refused later, if fewer than two others would remain.
+    Listed sizes stay, to be refused later, if the rows are drawn or fewer than two others would remain.
     """
-    if grid.dataset.synthetic is not None:
+    if (sizes := grid.sizes) is None:
         return grid
-    if grid.all_classes:
-        grid = replace(grid, base={**grid.base, "classes": len(dataset.class_names)})
+    rows, values = _rows_of(grid, dataset), {}
+    base = {**sizes.base, "classes": len(rows.class_names)} if rows and sizes.all_classes else sizes.base
 
-    def reachable(axis: str, size: int) -> bool:
-        point = {**grid.base, axis: size}
-        return point["classes"] <= point["examples"] <= most_examples(dataset, point["classes"])
+    def is_reachable(axis: str, size: int) -> bool:
+        point = {name: value for name, value in {**base, axis: size}.items() if name != "kernels"}
+        try:
+            check_sized(rows, **point)
+        except InputError:
+            return False
+        # With hardly more examples than classes, a problem gets easier as it grows.
+        return axis not in sizes.auto or axis in ("kernels", "features") or point["examples"] >= 2 * point["classes"]
 
-    kept = {axis: tuple(size for size in sizes if reachable(axis, size)) for axis, sizes in grid.sizes.items()}
-    return replace(grid, sizes={axis: sizes if len(sizes) >= 2 else grid.sizes[axis] for axis, sizes in kept.items()})
+    for axis, asked in sizes.values.items():
+        kept = tuple(size for size in asked if is_reachable(axis, size))
+        if axis in sizes.auto:
+            values[axis] = kept if len(kept) >= 2 else ()
+        else:
+            values[axis] = kept if rows and len(kept) >= 2 else asked
+    return replace(grid, sizes=replace(sizes, values=values, base=base))
+
+
+def _notes_on_sizes(asked: Grid, grid: Grid, dataset: Dataset) -> Iterator[str]:
+    if asked.sizes is None or (sizes := grid.sizes) is None:
+        return
+    cause = "the dataset is too small, or has too many classes for an example of each"
+    for axis, values in asked.sizes.values.items():
+        if not sizes.values[axis]:
+            yield f"sizes.{axis} is left out: at this sizes.base, the data cannot fill two sizes"
+        elif axis not in sizes.auto and (beyond := [f"{size:,}" for size in values if size not in sizes.values[axis]]):
+            yield f"sizes.{axis} leaves out {' and '.join(beyond)}: {cause}"
+    used, classes = sizes.base["classes"], len(dataset.class_names)
+    if sizes.values.keys() - {"classes"} and grid.dataset.synthetic is None and used < classes:
+        yield f"sizes.base.classes is {used}, so each problem has only {used} of the {classes} classes"
 
 
 def _check_rows(grid: Grid, dataset: Dataset, *, drawn: bool) -> Iterator[str]:
@@ -220,5 +244,8 @@ def _check_kernels(grid: Grid, kernels: KernelSet) -> None:
         raise InputError(
             f"the precomputed kernel {kernels.name!r} needs all of a dataset's rows, not a sample or a draw"
         )
+    varies_features = grid.sizes and "features" in (*grid.sizes.values, *grid.sizes.base)
+    if varies_features and any(member.columns or member.view for member in kernels.members):
+        raise InputError(f"kernel {kernels.name!r} names its columns, so sizes cannot set the number of features")
     for _, values in distinct_method_axes(grid, kernels):
         grid.family.check_kernels(grid.formulation, kernels, values)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -87,7 +87,10 @@ def _checked_plan(settings: Settings, load: Callable[[DatasetSpec], Dataset]) ->
     grids = [with_reachable_sizes(grid, sources[grid.dataset.name].dataset) for grid in grids]
     asked = (found for grid in grids for found in configurations_of(grid, sources[grid.dataset.name], code, settings))
     if not (configurations := _distinct(asked, remedy="run the experiment in `also` with an `output` of its own")):
-        raise InputError("nothing would run: only formulations that learn kernel weights have the axis sizes.kernels")
+        raise InputError(
+            "nothing would run: only formulations that learn kernel weights have the axis sizes.kernels, and auto "
+            "needs data that can fill two sizes"
+        )
     untimed = [configuration for configuration in configurations if not configuration.timed]
     if settings.refit and len(names := {configuration.label("dataset") for configuration in untimed}) != 1:
         raise InputError(f"refit needs a sweep over exactly one dataset, without sizes; this one has {len(names)}")
@@ -121,8 +124,10 @@ def _distinct(configurations: Iterable[Configuration], remedy: str) -> list[Conf
                 f"{earlier.label('formulation')} on {earlier.label('dataset')} is asked for twice with settings that "
                 f"no label tells apart, such as inner_folds, search.budget or metric; make them equal, or {remedy}"
             )
-        if len(configuration.folds) > len(earlier.folds):
-            by_id[configuration.id] = configuration
+        if earlier is not configuration:
+            seconds = max(earlier.auto_seconds, configuration.auto_seconds)
+            fuller = configuration if len(configuration.folds) > len(earlier.folds) else earlier
+            by_id[configuration.id] = replace(fuller, auto_seconds=seconds)
     return list(by_id.values())
 
 

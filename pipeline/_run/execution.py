@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import zip_longest
+from math import ceil
 from typing import Any
 
 from marginbench._plan.configuration import Configuration
@@ -15,6 +16,7 @@ from marginbench._plan.plan import Plan
 from marginbench._run import refit, selection
 from marginbench._run.cluster.backlog import Backlog
 from marginbench._run.cluster.connection import Cluster
+from marginbench._run.ladders import Ladders
 from marginbench._run.resuming import FAILED, Outcome, is_due, kept_outcomes
 from marginbench._run.searches import Searches, Work
 from marginbench._run.tracker import ProgressTracker
@@ -51,6 +53,7 @@ class Display(typing.Protocol):
 class Tally:
     """The statuses of all the solves that a plan needed, how many gave a model, and how many ran this time.
 
+    ``planned`` counts the folds that the plan has in the tables, with those that ``auto`` sizes chose.
     ``inner`` counts those of ``select``'s inner folds.
     ``kept`` counts those that ran again for what they lacked and failed, so that the earlier result stands.
     ``unchosen`` counts the folds that ended in an error because ``select`` had nothing to choose by.
@@ -59,6 +62,7 @@ class Tally:
     statuses: Counter[Status] = field(default_factory=Counter)
     models: int = 0
     ran: int = 0
+    planned: int = 0
     inner: int = 0
     kept: int = 0
     unchosen: int = 0
@@ -78,6 +82,7 @@ def execute(plan: Plan, ledger: Ledger, cluster: Cluster, display: Display, befo
     refit.update_layout(plan)
     run = _Execution(plan, ledger, cluster, display)
     configurations, tally = plan.configurations, run.tally
+    tally.planned = sum(len(each.folds) for each in configurations if not each.auto_seconds)
     run.search((each, fold) for each in configurations if each.selects for fold in each.folds)
     untimed = [configuration for configuration in configurations if not configuration.timed]
     run.stage("solving", run.outer_work(untimed))
@@ -85,7 +90,10 @@ def execute(plan: Plan, ledger: Ledger, cluster: Cluster, display: Display, befo
         run.refit_best(untimed)
     if timed := [configuration for configuration in configurations if configuration.timed]:
         before_timing()
-        run.stage("timing", run.outer_work(timed))
+        run.stage(
+            "timing", run.outer_work([configuration for configuration in timed if not configuration.auto_seconds])
+        )
+        run.climb()
     return tally
 
 
@@ -95,11 +103,13 @@ class _Execution:
     def __init__(self, plan: Plan, ledger: Ledger, cluster: Cluster, display: Display) -> None:
         self._plan, self._ledger, self._cluster, self._display = plan, ledger, cluster, display
         self._folder = plan.settings.output
-        self._outcomes = kept_outcomes(ledger.latest(), plan.settings, cache(cluster.default_memory))
+        self._outcomes = kept_outcomes(ledger.latest(), plan.settings, memory := cache(cluster.default_memory))
+        self._ladders = Ladders(plan.configurations, plan.settings, ledger, memory)
         self._searches = Searches(self._outcomes)
         self._chosen: dict[tuple[Configuration, Fold], str] = {}  # the key of each fold that selects
         self._tracker = ProgressTracker(self._folder, plan.configurations, self._searches.unproposed)
         self._times = self._tracker.pace.times
+        self._tracker.pace.budget_seconds = self._ladders.budget
         self.tally = Tally()
 
     def search(self, folds: Iterable[tuple[Configuration, Fold]]) -> None:
@@ -148,6 +158,34 @@ class _Execution:
                 advance(len(jobs) + len(keys) - seen - len(due))
 
             self._record(answers, after)
+
+    def climb(self) -> None:
+        """Run the series with ``auto`` sizes. Each choice of theirs is added to the ledger's plan before it runs."""
+        if not (ladders := self._ladders):
+            return
+        ladders.outcomes |= self._outcomes  # with this run's, where listed sizes are among theirs
+        self._plan, self._outcomes = replace(self._plan, settings=ladders.settings), ladders.outcomes
+        keys, pace = set[str](), self._tracker.pace
+
+        def due(rungs: Sequence[Configuration]) -> list[Job]:
+            if rungs:
+                self._ledger.extend([rung.entry() for rung in rungs])
+            pace.budget_seconds = ladders.seconds_left
+            return sharing_solves(self._sort_out(((rung, rung.job(f)) for rung in rungs for f in rung.folds), keys))
+
+        if backlog := Backlog(due(ladders.begin()), self._times, shuffle=True):
+            dispatcher = self._dispatcher(backlog, exclusive=self._cluster.settings.time_alone)
+            total, title = ceil(ladders.budget), "timing, in seconds of budget"
+            progress = self._display.progress(title, total=total, done=total - ceil(pace.budget_seconds))
+            with progress as advance, closing(dispatcher.answers()) as answers:
+
+                def after(jobs: Sequence[Job]) -> None:
+                    before = ceil(pace.budget_seconds)
+                    backlog.add(due(ladders.after(job.key for job in jobs)))
+                    advance(before - ceil(pace.budget_seconds))
+
+                self._record(answers, after)
+        self.tally.planned += ladders.fold_solves
 
     def _sort_out(self, work: Iterable[Work], keys: set[str]) -> list[Job]:
         """Tally the jobs whose outcomes stand, and return the others. ``keys`` has those seen so far, and grows."""

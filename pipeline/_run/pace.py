@@ -59,12 +59,15 @@ class SolveTimes:
 
 
 class Pace:
-    """The solves that a run has left, and the time that they will take."""
+    """The solves that a run has left, and the time that they will take.
+
+    ``budget_seconds`` is what the series with ``auto`` sizes have left. It stands for all their solves.
+    """
 
     def __init__(self, configurations: Sequence[Configuration]) -> None:
         self.times = SolveTimes()
         self._left = Counter({configuration: len(configuration.folds) for configuration in configurations})
-        self._began = self._worked = 0.0
+        self._began = self._worked = self.budget_seconds = 0.0
 
     def add(self, configurations: Iterable[Configuration]) -> None:
         """Expect one more solve of each. At first, one is expected for every fold."""
@@ -85,8 +88,12 @@ class Pace:
         if not self._worked:
             return None
         left = self._left + (further or Counter())
-        work = sum(count * self.times.of_configuration(configuration) for configuration, count in left.items())
-        return work * (time.monotonic() - self._began) / self._worked
+        work = sum(
+            count * self.times.of_configuration(configuration)
+            for configuration, count in left.items()
+            if not configuration.auto_seconds
+        )
+        return (work + self.budget_seconds) * (time.monotonic() - self._began) / self._worked
 
 
 def _groups(configuration: Configuration) -> tuple[Hashable, ...]:

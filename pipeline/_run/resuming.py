@@ -53,6 +53,7 @@ class Outcome:
     positions: str
     message: str | None
     seconds: float
+    solve_seconds: float | None
     work_seconds: float | None
     limit_seconds: float
     limit_mb: float
@@ -81,6 +82,7 @@ class Outcome:
             positions=sys.intern(record.get(saved.POSITIONS, "")),
             message=record.get(measures.MESSAGE.name),
             seconds=record.get(measures.WALL_SECONDS.name, 0.0),
+            solve_seconds=record.get(measures.SOLVE_SECONDS.name),
             work_seconds=_work_seconds(record),
             limit_seconds=_shared(record.get(measures.LIMIT_SECONDS.name, 0.0)),
             limit_mb=_shared(record.get(measures.LIMIT_MB.name, 0.0)),

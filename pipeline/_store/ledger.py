@@ -147,26 +147,9 @@ class Ledger:
             db.executemany(
                 f"""DELETE FROM cells WHERE configuration = ?1 AND repeat IN
                 (SELECT repeat FROM cells WHERE configuration = ?1 AND repeat > ?2 AND {UNANSWERED})""",
-                [(entry.id, max(repeat for repeat, _ in entry.keys)) for entry in entries],
+                [(entry.id, max((repeat for repeat, _ in entry.keys), default=-1)) for entry in entries],
             )
-            # An update, so that a configuration keeps its place in the tables.
-            insert(
-                db,
-                "configurations",
-                (entry.row(run, environment.get("revisions", {}), self._hide) for entry in entries),
-                """ON CONFLICT (id) DO UPDATE SET run = excluded.run, content = excluded.content,
-                revisions = excluded.revisions, description = excluded.description, checksum = excluded.checksum""",
-            )
-            in_table_order = sorted(entries, key=lambda entry: entry.id)  # so that each page is written once
-            cells = ((entry.id, *fold, key, None, None) for entry in in_table_order for fold, key in entry.keys.items())
-            # A choice stays. A stored key that differs is wrong, and its fold would never get a row.
-            insert(
-                db,
-                "cells",
-                cells,
-                """ON CONFLICT (configuration, repeat, fold) DO UPDATE SET key = excluded.key,
-                checksum = excluded.checksum WHERE excluded.key NOT NULL AND excluded.key IS NOT key""",
-            )
+            self._insert(db, entries, run, environment.get("revisions", {}))
             # What an earlier run planned and never began is no longer wanted.
             db.execute(
                 f"""DELETE FROM configurations WHERE run != ?
@@ -174,7 +157,34 @@ class Ledger:
                 (run,),
             )
             db.execute("DELETE FROM cells WHERE configuration NOT IN (SELECT id FROM configurations)")
+            db.execute("DELETE FROM configurations WHERE id NOT IN (SELECT configuration FROM cells)")
         return replaced
+
+    def extend(self, entries: Sequence[Entry]) -> None:
+        """Add to the latest run's plan the sizes and repeats that it has chosen since."""
+        with self.writing() as db:
+            run, environment = db.execute("SELECT id, environment FROM runs ORDER BY id DESC").fetchone()
+            self._insert(db, entries, run, json.loads(environment).get("revisions", {}))
+
+    def _insert(self, db: sqlite3.Connection, entries: Sequence[Entry], run: int, revisions: Mapping[str, int]) -> None:
+        # An update, so that a configuration keeps its place in the tables.
+        insert(
+            db,
+            "configurations",
+            (entry.row(run, revisions, self._hide) for entry in entries),
+            """ON CONFLICT (id) DO UPDATE SET run = excluded.run, content = excluded.content,
+            revisions = excluded.revisions, description = excluded.description, checksum = excluded.checksum""",
+        )
+        in_table_order = sorted(entries, key=lambda entry: entry.id)  # so that each page is written once
+        cells = ((entry.id, *fold, key, None, None) for entry in in_table_order for fold, key in entry.keys.items())
+        # A choice stays. A stored key that differs is wrong, and its fold would never get a row.
+        insert(
+            db,
+            "cells",
+            cells,
+            """ON CONFLICT (configuration, repeat, fold) DO UPDATE SET key = excluded.key,
+            checksum = excluded.checksum WHERE excluded.key NOT NULL AND excluded.key IS NOT key""",
+        )
 
     def choose(self, choices: Iterable[Choice]) -> None:
         """Record what inner cross-validation chose for those folds."""

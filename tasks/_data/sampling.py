@@ -9,7 +9,7 @@ from marginbench.tasks._common.types import Floats, Ints
 from marginbench.tasks._data.content import content_digest
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.streams import Seed, stream
-from marginbench.tasks._data.synthetic import check_synthetic, synthetic
+from marginbench.tasks._data.synthetic import FEATURES, check_synthetic, synthetic
 
 # The test rows of a problem of an exact size. Few suffice, since such problems measure time and not accuracy.
 TEST_ROWS = 20
@@ -47,13 +47,17 @@ def subsample(dataset: Dataset, count: int) -> Dataset:
     return replace(sample, sample_of=content_digest(dataset), notes=(*dataset.notes, note))
 
 
-def sized(dataset: Dataset | None, *, examples: int, classes: int, seed: Seed) -> Dataset:
-    """Exactly ``examples`` training rows of ``classes`` classes, then a few test rows; synthetic without a dataset."""
-    check_sized(dataset, examples=examples, classes=classes)
+def sized(dataset: Dataset | None, *, examples: int, classes: int, features: int | None = None, seed: Seed) -> Dataset:
+    """Exactly ``examples`` training rows of ``classes`` classes, then a few test rows; synthetic without a dataset.
+
+    Of a dataset, it has that many ``features`` at random, or all.
+    """
+    check_sized(dataset, examples=examples, classes=classes, features=features)
     # Each size has its own draw, because an exponent's interval takes its points to be independent.
     rng = stream("rows", seed, examples, classes)
     if dataset is None:
-        drawn = synthetic(examples=examples + TEST_ROWS, classes=classes, seed=int(rng.integers(2**63)))
+        own_seed = int(rng.integers(2**63))
+        drawn = synthetic(examples=examples + TEST_ROWS, classes=classes, features=features or FEATURES, seed=own_seed)
         return replace(drawn, n_test=TEST_ROWS)
     counts = np.bincount(dataset.labels)
     # Choose at random among the classes that have enough rows for an equal share, and then take the largest others.
@@ -63,10 +67,19 @@ def sized(dataset: Dataset | None, *, examples: int, classes: int, seed: Seed) -
         chosen = np.argsort(-counts, kind="stable")[:classes]
     pool = np.flatnonzero(np.isin(dataset.labels, chosen))
     rows = pool[stratified_order(dataset.labels[pool], rng)[: examples + TEST_ROWS]]
-    return replace(take_rows(dataset, rows), groups=None, tied=None, n_test=len(rows) - examples)
+    sample = replace(take_rows(dataset, rows), groups=None, tied=None, n_test=len(rows) - examples)
+    if features is None:
+        return sample
+    columns = np.sort(rng.permutation(sample.features.shape[1])[:features]).tolist()
+    return replace(
+        sample,
+        features=sample.features[:, columns],
+        feature_names=tuple(sample.feature_names[column] for column in columns),
+        categories={new: sample.categories[old] for new, old in enumerate(columns) if old in sample.categories},
+    )
 
 
-def check_sized(dataset: Dataset | None, *, examples: int, classes: int) -> None:
+def check_sized(dataset: Dataset | None, *, examples: int, classes: int, features: int | None = None) -> None:
     """Raise InputError if ``sized`` cannot make this size."""
     if classes < 2 or examples < classes:
         raise InputError(
@@ -74,22 +87,18 @@ def check_sized(dataset: Dataset | None, *, examples: int, classes: int) -> None
             "ask for more examples, or for fewer classes, as by sizes.base.classes"
         )
     if dataset is None:
-        check_synthetic(examples=examples + TEST_ROWS, classes=classes)
+        check_synthetic(examples=examples + TEST_ROWS, classes=classes, features=features or FEATURES)
         return
+    if (features or 0) > (own := dataset.features.shape[1]):
+        raise InputError(f"dataset {dataset.name!r} has {own:,} features, and the sizes ask for {features:,}")
     counts = np.bincount(dataset.labels)
     if classes > len(counts):
         raise InputError(f"dataset {dataset.name!r} has {len(counts)} classes, and the sizes ask for {classes}")
-    if examples > (most := most_examples(dataset, classes)):
+    if examples > (most := np.sort(counts)[-classes:].sum() - 1):  # one row is left to test on
         raise InputError(
             f"dataset {dataset.name!r} can give at most {most:,} training examples of {classes} classes, "
             f"and the sizes ask for {examples:,}"
         )
-
-
-def most_examples(dataset: Dataset, classes: int) -> int:
-    """The most training rows of this many classes that leave one to test on. It is 0 if there are too few classes."""
-    counts = np.sort(np.bincount(dataset.labels))
-    return int(counts[-classes:].sum()) - 1 if classes <= len(counts) else 0
 
 
 def take_rows(dataset: Dataset, rows: Ints) -> Dataset:

@@ -292,6 +292,9 @@ N_TEST_GROUPS = Measure(
     exported=False,
 )
 N_CLASSES = Measure(name="n_classes", type=int, of="training")
+N_FEATURES = Measure(
+    name="n_features", type=int, of="training", compute=lambda training: training.examples.features.shape[1]
+)
 N_KERNELS = Measure(
     name="n_kernels",
     type=int,
@@ -337,7 +340,7 @@ INNER_SOLVES = Measure(name="inner_solves", type=int, of="tuning", exported=Fals
 INNER_FAILURES = Measure(name="inner_failures", type=list, of="tuning", exported=False)
 
 # Time and memory. All times but the wall's are CPU time. The first three compare methods, and no cache lowers them.
-FIT_SECONDS = Measure(name="fit_seconds", type=float, of="answer", aggregate=MEAN, better=LOWER)
+FIT_SECONDS = Measure(name="fit_seconds", type=float, of="answer", aggregate=MEAN, better=LOWER, cost="fit time, s")
 TUNE_SECONDS = Measure(name="tune_seconds", type=float, of="tuning", aggregate=MEAN, better=LOWER)
 PREDICT_SECONDS = Measure(
     name="predict_seconds",
@@ -354,7 +357,9 @@ BUILD_SECONDS = Measure(
 PREPARE_SECONDS = Measure(
     name="prepare_seconds", type=float, of="answer", aggregate=MEAN, better=LOWER, cost="preparation time, s"
 )
-CERTIFY_SECONDS = Measure(name="certify_seconds", type=float, of="certified", aggregate=MEAN, better=LOWER)
+CERTIFY_SECONDS = Measure(
+    name="certify_seconds", type=float, of="certified", aggregate=MEAN, better=LOWER, cost="certifying time, s"
+)
 SCORE_SECONDS = Measure(
     name="score_seconds",
     type=float,

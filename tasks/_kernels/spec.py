@@ -122,6 +122,7 @@ class KernelSet:
         ]
 
 
+@cache  # each grid with auto sizes asks for dozens
 def bank(count: int) -> KernelSet:
     """``rbf_bank`` with ``count`` widths."""
     return parse_kernels({"type": BANK, "widths": count})

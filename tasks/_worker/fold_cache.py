@@ -4,7 +4,7 @@ The driver sends the solves of one fold together, so keeping only the latest is 
 a solve is charged for never holds another fold's kernels.
 """
 
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -154,9 +154,9 @@ def _kernels_key(method: SweepMethod) -> object:
 
 
 def _draw_rows(protocol: Protocol, dataset: Dataset | None, repeat: int) -> Dataset:
-    if protocol.size is not None:
-        seed = _seed_from(protocol[SEED], repeat, astuple(protocol.size))
-        return sized(dataset, examples=protocol.size.examples, classes=protocol.size.classes, seed=seed)
+    if (size := protocol.size) is not None:
+        seed = _seed_from(protocol[SEED], repeat, list(size.given.values()))
+        return sized(dataset, examples=size.examples, classes=size.classes, features=size.features, seed=seed)
     if dataset is not None:
         return dataset
     assert protocol.synthetic is not None

@@ -35,12 +35,21 @@ class DataPayload:
 
 @dataclass(frozen=True, kw_only=True)
 class Size:
-    """A point of a scaling sweep. ``axis`` is the size that varies, and each such axis draws its own problems."""
+    """A point of a scaling sweep. ``axis`` is the size that varies, and each such axis draws its own problems.
+
+    Without ``features``, the data keeps its own.
+    """
 
     axis: str
     examples: int
     classes: int
     kernels: int
+    features: int | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """What keys and seeds hold of it."""
+        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -69,7 +78,7 @@ class Protocol:
 
     @cached_property
     def identity(self) -> str:
-        size, split = self.size and vars(self.size), vars(self.split)
+        size, split = self.size and self.size.given, vars(self.split)
         rows = {"dataset": self.dataset, "synthetic": self.synthetic, "size": size, "split": split}
         return digest(rows | without_implied(self.settings), preparation.REVISION)
 

@@ -14,7 +14,7 @@ from marginbench._analysis.ranks import ranking_scores, shared_scores
 from marginbench._analysis.statistics import mean_ranks
 from marginbench._analysis.summary import summarize_for
 from marginbench._outputs import cells
-from marginbench._outputs.annotations import LOOSE, solve_exponents
+from marginbench._outputs.annotations import FIGURES, solve_exponents
 from marginbench._outputs.html.figures import Section
 from marginbench._outputs.text_table import Bold, Table, only_first
 from marginbench._store.columns import FIXED_TEST
@@ -115,30 +115,28 @@ def _exponent_tables(exponents: pd.DataFrame) -> Iterator[Table]:
         found: _Cells = {}
         for line in groups(fits, ["data"]):
             found |= _exponent_cells(line)
-        fitted = fits.dropna(subset="exponent")
-        unlike = (fitted.groupby("data")[["smallest", "largest"]].nunique() > 1).any(axis=None)
+        unlike = (fits.groupby("data")[["smallest", "largest"]].nunique() > 1).any(axis=None)
         notes = [
-            "The slope of log time against log size ± half its 95% interval.",
-            _legend(found, "lowest", "higher by Welch's test"),
-            f"? marks one that is {LOOSE}; see exponents.csv." * bool(fitted["is_loose"].any()),
+            FIGURES,
+            _legend(found, "lowest settled one", "higher by Welch's test"),
+            "? marks one with a note in exponents.csv." * any("?" in cell for cell in found.values()),
             "The methods of a row were fitted over different sizes, which exponents.csv gives." * bool(unlike),
             only_first(_MOST_CONDITIONS, len(every), "conditions").strip(),
         ]
-        scores = -fits.groupby(["data", "method"])["exponent"].mean().unstack()
+        scores = -fits["exponent"].mask(fits["rough"]).groupby([fits["data"], fits["method"]]).mean().unstack()
         condition = settings(fits.iloc[0].to_dict(), conditions)
         yield _table("exponents", "Exponents of solve time", condition, "dataset: axis", found, scores, notes)
 
 
 def _exponent_cells(line: pd.DataFrame) -> _Cells:
     """The cells of the methods that were fitted along one axis of one dataset."""
-    found = {(row["data"], row["method"]): "none" for row in line.to_dict("records")}
-    if (fitted := line.dropna(subset="exponent").sort_values("exponent", kind="stable")).empty:
+    found = {(row["data"], row["method"]): row["figure"] for row in line.to_dict("records")}
+    if (settled := line[~line["rough"]].sort_values("exponent", kind="stable")).empty:
         return found
-    for row, is_close in zip(fitted.to_dict("records"), close_to_lowest(fitted), strict=True):
-        margin = cells.number(row["ci_high"] - row["exponent"])
-        cell = cells.number(row["exponent"], "z.2f") + (margin and f" ± {margin}") + "?" * row["is_loose"]
-        if len(fitted) > 1:
-            cell = Bold(cell) if row["exponent"] == fitted["exponent"].min() else cell + _CLOSE * bool(is_close)
+    for row, is_close in zip(settled.to_dict("records"), close_to_lowest(settled), strict=True):
+        cell = row["figure"] + "?" * bool(row["notes"])
+        if len(settled) > 1:
+            cell = Bold(cell) if row["exponent"] == settled["exponent"].min() else cell + _CLOSE * bool(is_close)
         found[row["data"], row["method"]] = cell
     return found
 

@@ -11,8 +11,8 @@ from matplotlib.transforms import ScaledTranslation
 
 from marginbench._analysis.exponents import AT_A_LIMIT, COSTS, fitted_rows, series_names, series_rows
 from marginbench._analysis.labels import method
-from marginbench._analysis.power_law import PowerLaw
-from marginbench._outputs.annotations import annotated_exponents, exponent_table
+from marginbench._analysis.large_end import large_end
+from marginbench._outputs.annotations import exponent_table
 from marginbench._outputs.html.figures import (
     MOST_PANELS,
     Palette,
@@ -22,42 +22,38 @@ from marginbench._outputs.html.figures import (
     log_axis,
     only_first_lines,
 )
+from marginbench._outputs.tables import exponent_tables
 from marginbench._store.results import Results
 from marginbench.tasks._common.wording import counted
 
 _MOST_POINTS = 200
-_LOG_BAND_LIMIT = 50  # keeps exp() of a very wide confidence band finite
 # The outline of an upward arrow, as a marker.
 _ARROW = [(0, 1), (0.6, 0.1), (0.15, 0.1), (0.15, -1), (-0.15, -1), (-0.15, 0.1), (-0.6, 0.1), (0, 1)]
 
 
 def scaling_section(results: Results, palette: Palette) -> Section:
-    exponents = annotated_exponents(results)
-    solving = exponents["measure"] == "solve_seconds"
-    section = Section(title="Scaling", findings=list(_findings(exponents[solving])))
-    for name, measure, chosen in (("exponents", "solve_seconds", solving), ("other_exponents", "rise_mb", ~solving)):
-        if plot := scaling_plot(results, exponents, palette, measure):
+    solving, others = exponent_tables(results)
+    section = Section(title="Scaling", findings=list(_findings(solving)))
+    for name, measure, fits in (("exponents", "solve_seconds", solving), ("other_exponents", "rise_mb", others)):
+        if plot := scaling_plot(results, fits, palette, measure):
             section.blocks.append(plot)
-        if chosen.any():
-            section.blocks.append(exponent_table(exponents[chosen], name))
+        if len(fits):
+            section.blocks.append(exponent_table(fits, name))
     return section
 
 
 def _findings(exponents: pd.DataFrame) -> Iterator[str]:
-    fitted = exponents.dropna(subset="exponent")
-    if fitted.empty:
+    if (settled := exponents[~exponents["rough"]]).empty:
         return
     names, parts = series_names(exponents), []
-    for axis, fits in fitted.groupby("axis", sort=False):
+    for axis, fits in settled.groupby("axis", sort=False):
         ends = fits.sort_values("exponent").iloc[[0, -1]].drop_duplicates("series").to_dict("records")
         parts.append(" to ".join(f"{row['exponent']:.1f} ({method(row, names)})" for row in ends) + f" in {axis}")
-    rough = " These are rough." if fitted["rough"].all() else " Some are rough." if fitted["rough"].any() else ""
-    yield f"Solve time grows with exponent {'; '.join(parts)}.{rough}"
-    if len(known := fitted.dropna(subset=["published", "ci_low"])):
+    where = "Where the slope has settled, solve" if len(settled) < len(exponents) else "Solve"
+    yield f"{where} time grows with exponent {'; '.join(parts)}."
+    if len(known := settled.dropna(subset="published")):
         inside = known["published"].between(known["ci_low"], known["ci_high"]).sum()
-        cases = counted(len(known), "case")
-        proviso = ", but a rough exponent neither confirms nor refutes one" if known["rough"].any() else ""
-        yield f"The published exponent is inside our 95% interval in {inside} of {cases}{proviso}."
+        yield f"The published exponent is inside our 95% interval in {inside} of {counted(len(known), 'settled case')}."
 
 
 def scaling_plot(
@@ -87,8 +83,8 @@ def scaling_plot(
         if panel.dataLim.y1 > 0:
             log_axis(panel, "y")
     caption = (
-        f"{COSTS[measure].partition(',')[0].capitalize()} against size, with the fitted line and its 95% band. Hollow "
-        "points are left out of the fit. At the top edge, an arrow marks a size that timed out or ran out of memory, "
+        f"{COSTS[measure].partition(',')[0].capitalize()} against size, with the line through the largest sizes. "
+        "Hollow points cannot be fitted. At the top edge, an arrow marks a size that timed out or ran out of memory, "
         "and a cross one that failed otherwise."
     )
     caption += only_first_lines(len(every), fits)
@@ -115,15 +111,8 @@ def _draw_series(panel: Axes, rows: pd.DataFrame, measure: str, look: Mapping[st
                 thinned["size"].to_numpy(dtype=float), thinned[measure].to_numpy(), **points, markerfacecolor=face
             )
     if used["size"].nunique() > 1:
-        line = PowerLaw(used["size"].to_numpy(dtype=float), used[measure])
-        sizes = np.geomspace(used["size"].min(), used["size"].max(), 12)
-        middle, margin = np.array([(at.value, at.margin) for at in map(line.log_value, sizes)]).T
-        panel.plot(sizes, np.exp(middle), **{**look, "marker": "none"})
-        # Restore the data limits after drawing the band, or a wide one would squeeze the points together.
-        low, high = np.exp(np.clip([middle - margin, middle + margin], -_LOG_BAND_LIMIT, _LOG_BAND_LIMIT))
-        limits = panel.dataLim.frozen()
-        panel.fill_between(sizes, low, high, color=look["color"], alpha=0.15, linewidth=0)
-        panel.dataLim = limits
+        line = large_end(used["size"], used[measure]).line
+        panel.plot(line.sizes, np.exp(line.fitted), **{**look, "marker": "none"})
     for statuses, marker in ((AT_A_LIMIT, _ARROW), (("crashed", "error"), "x")):
         _mark_sizes(panel, rows.loc[rows["status"].isin(statuses), "size"], marker, look["color"])
 

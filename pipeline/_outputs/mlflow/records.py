@@ -34,6 +34,9 @@ NAME_WIDTH = 64  # leaves room for a metric and two parameters beside the name, 
 _NAME_LENGTH, _DATASET_NAME_LENGTH, _KEY_PART_LENGTH, _TEXT_LENGTH = 250, 500, 180, 5000  # within MLflow's limits
 _METRICS = [*(name for measure in MEASURES.values() for name in measure.metrics), LARGEST_SHARE]
 _FOLD_COLUMNS = ("repeat", "fold", "status", "message", "has_model", "accuracy", "kernel_weights", "selected")
+# The endings of an exponent's keys, with their columns.
+_SETTLED = {"": "exponent", "_ci_low": "ci_low", "_ci_high": "ci_high"}
+_BOUNDS = {"_at_least": "ci_low", "_at_most": "ci_high"}
 
 Row = Mapping[str, Any]
 
@@ -243,11 +246,14 @@ def _scaling(results: Results) -> tuple[dict[str, float], dict[str, dict[int, fl
     for fit in exponents.to_dict("records"):
         measure, name = fit["measure"], method(fit, naming)
         series, axis = key_part(re.sub("[/=]", ".", name)), fit["axis"]
-        key, details = f"exponent_{measure}/{series}/{axis}", ["ci_low", "ci_high"]
+        key, details = f"exponent_{measure}/{series}/{axis}", ["smallest", "largest"]
         if measure == "solve_seconds":
             key, details = f"exponent/{series}/{axis}", [*details, "points", "r_squared", "published"]
-            tags[key] = f"{name}: {fit['notes']}" if fit["notes"] else name
-        metrics |= {key: fit["exponent"], **{f"{key}_{detail}": fit[detail] for detail in details}}
+            tags[key] = f"{name}: {'; '.join(filter(None, (fit['figure'], fit['notes'])))}"
+        # A metric stands alone in a table or a chart, so a bound has keys of its own.
+        figures = _BOUNDS if fit["rough"] else _SETTLED
+        metrics |= {key + end: fit[column] for end, column in figures.items()}
+        metrics |= {f"{key}_{detail}": fit[detail] for detail in details}
         medians = fitted_rows(recorded[fit["series"]], measure).groupby("size")[measure].median()
         costs[f"cost/{series}/by_{axis}/{measure}"] = _finite({int(size): cost for size, cost in medians.items()})
     return _finite(metrics), costs, tags

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from math import nan
+from operator import itemgetter
 from typing import Any
 
 import pandas as pd
@@ -9,10 +10,11 @@ import pandas as pd
 from marginbench._analysis.exponents import PUBLISHED, series_names
 from marginbench._analysis.labels import groups, method, settings, text
 from marginbench._outputs import cells
-from marginbench._outputs.annotations import annotated_exponents, exponent_table
+from marginbench._outputs.annotations import exponent_table
 from marginbench._outputs.html.figures import Palette, Plot
 from marginbench._outputs.html.scaling import scaling_plot
-from marginbench._outputs.text_table import Row, side_by_side
+from marginbench._outputs.tables import exponent_tables
+from marginbench._outputs.text_table import side_by_side
 from marginbench._store.results import Results
 from marginbench.tasks._common.wording import listing
 
@@ -20,20 +22,20 @@ _SETTINGS = ("dataset", "c", "nu", "radius", "n_components", "r_a", "tol")
 
 
 def content(results: Results) -> dict[str, Any]:
-    exponents = annotated_exponents(results)
-    solving = exponents[exponents["measure"] == "solve_seconds"]
+    solving, others = exponent_tables(results)
     if solving.empty:
         return {}
     names = series_names(solving)
     solving = solving.assign(method=[method(row, names) for row in solving.to_dict("records")])
-    known = solving.dropna(subset=["published", "ci_low"])
+    known = solving[~solving["rough"]].dropna(subset="published")
     return {
         "solvers": [_against_the_slides(fits) for fits in groups(known, ["solver"])],
-        "noted": solving["notes"] != "",
+        "unsettled": solving["rough"],
         "main_rows": _main_rows(solving),
         "plots": _plots(results, solving),
-        "full_tables": {fits["measure"].iloc[0]: exponent_table(fits) for fits in groups(exponents, ["measure"])},
-        "size_rows": _size_rows(results.configurations, names),
+        "full_table": exponent_table(solving),
+        "other_rows": _other_rows(others, names),
+        "setting_rows": _setting_rows(results.configurations),
     }
 
 
@@ -51,16 +53,18 @@ def _against_the_slides(fits: pd.DataFrame) -> dict[str, Any]:
 
 
 def _main_rows(solving: pd.DataFrame) -> list[dict[str, str]]:
-    def cell(fit: Row) -> str:
-        margin = cells.number(fit["ci_high"] - fit["exponent"])
-        return (cells.number(fit["exponent"]) or "none") + (margin and f" ({margin})") + "*" * bool(fit["notes"])
-
     slides = {
         name: " ".join(cells.number(exponents.get(axis, nan), ".1f") or "-" for axis in solving["axis"].unique())
         for name, exponents in PUBLISHED.items()
     }
     solving = solving.assign(slides=solving["formulation"].map(slides))
-    return side_by_side(solving, cell, ["method"], ["slides"], by="axis")
+    return side_by_side(solving, itemgetter("figure"), ["method"], ["slides"], by="axis")
+
+
+def _other_rows(others: pd.DataFrame, names: list[str]) -> list[dict[str, str]]:
+    fits = others[others["measure"].isin(("build_seconds", "rise_mb"))]
+    fits = fits.assign(method=[method(row, names) for row in fits.to_dict("records")])
+    return side_by_side(fits, itemgetter("figure"), ["method", "axis"], [], by="measure")
 
 
 def _plots(results: Results, solving: pd.DataFrame) -> list[Plot]:
@@ -71,12 +75,12 @@ def _plots(results: Results, solving: pd.DataFrame) -> list[Plot]:
     return [replace(plot, name=name) for name, fits in parts.items() if (plot := scaling_plot(results, fits, palette))]
 
 
-def _size_rows(configurations: pd.DataFrame, names: list[str]) -> list[dict[str, str]]:
-    """A row for each set of sizes and settings, with the formulations that ran on it."""
+def _setting_rows(configurations: pd.DataFrame) -> list[dict[str, str]]:
+    """A row for each axis and set of settings, with the formulations that ran on it."""
     formulations: dict[tuple[str, ...], dict[str, None]] = {}
-    for series in groups(configurations[configurations["axis"].notna()], ["formulation", "axis", *names]):
-        first, sizes = series.iloc[0].to_dict(), listing(sorted(series["size"].unique()), most=20)
-        setup = first["axis"], sizes, text(first["base"]), str(first["planned"]), settings(first, _SETTINGS)
-        formulations.setdefault(setup, {})[first["formulation"]] = None
-    header = ("formulations", "axis", "sizes", "held fixed", "repeats", "settings")
+    for row in configurations[configurations["axis"].notna()].to_dict("records"):
+        formulations.setdefault((row["axis"], text(row["base"]), settings(row, _SETTINGS)), {})[row["formulation"]] = (
+            None
+        )
+    header = ("formulations", "axis", "held fixed", "settings")
     return [dict(zip(header, (listing(ran, most=20), *setup), strict=True)) for setup, ran in formulations.items()]

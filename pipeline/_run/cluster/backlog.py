@@ -3,7 +3,7 @@
 import random
 import time
 from collections import deque
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from marginbench._run.pace import SolveTimes
@@ -44,14 +44,13 @@ class Reservation:
 class Backlog:
     """The waiting jobs, in the order of their predicted ``times``, or in a random one."""
 
-    def __init__(self, jobs: Iterable[Job], times: SolveTimes, *, shuffle: bool = False) -> None:
-        self._jobs = deque(jobs)
+    def __init__(self, jobs: Sequence[Job], times: SolveTimes, *, shuffle: bool = False) -> None:
+        self._jobs = deque[Job]()
         self._times, self._shuffled = times, shuffle
         self._misjudged, self._next_sort = False, 0.0
         self._random = random.Random(0)
-        if shuffle:  # so that a machine's drift cannot follow the sizes
-            self._jobs = deque(self._random.sample(list(self._jobs), len(self._jobs)))
-        else:
+        self.add(jobs)
+        if not shuffle:
             self._sort()
 
     def __len__(self) -> int:
@@ -82,9 +81,11 @@ class Backlog:
             jobs.append(waiting.popleft())
         return Reservation(jobs=jobs, seconds=min(seconds, deadline), deadline=deadline)
 
-    def add(self, jobs: Iterable[Job]) -> None:
+    def add(self, jobs: Sequence[Job]) -> None:
         """New jobs go last, so that searches advance together and none is left to run its rounds alone."""
         self._jobs.extend(jobs)
+        if self._shuffled and jobs:  # so that a machine's drift cannot follow the sizes
+            self._jobs = deque(self._random.sample(list(self._jobs), len(self._jobs)))
 
     def put_back(self, jobs: Sequence[Job]) -> None:
         self._jobs.extendleft(reversed(jobs))

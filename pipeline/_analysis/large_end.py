@@ -1,0 +1,97 @@
+"""The slope of log cost against log size at the largest sizes, and whether it has settled there."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+import scipy  # which imports its slow module optimize on first use
+from numpy.typing import ArrayLike
+
+from marginbench._analysis.power_law import PowerLaw
+from marginbench._analysis.statistics import ALPHA, Estimate
+from marginbench.tasks._common.types import Floats
+
+# The large end is the sizes within the widest of these factors of the largest at which overhead does not count.
+LEAST_SPAN, MOST_SPAN, LEAST_SIZES = 3, 8, 5
+# The limits below are judgements of what a quoted exponent can bear, not derived values.
+_MOST_SHORTFALL = 0.05  # how far fixed overhead may lower a settled slope
+_MOST_BEND = 0.3  # how far the slopes of the two halves may differ, if that is significant
+_LEAST_GROWTH = 8  # a cost that has grown less since the smallest size may be mostly overhead, and yet look straight
+WIDE_MARGIN = 0.25  # an interval that reaches further to each side cannot tell an exponent of 2 from one of 2.5
+_STEEPEST = 10  # of the fit that finds the overhead
+
+
+class Trend(StrEnum):
+    """What the slope does at the large end."""
+
+    SETTLED = "settled"
+    RISING = "rising"
+    FALLING = "falling"
+    UNCLEAR = "unclear"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LargeEnd:
+    """The line through a series' largest sizes.
+
+    Attributes:
+        slope: With the wider of the line's two intervals.
+        shortfall: How far fixed overhead lowers it.
+        doubts: Why it has not settled, by the names of ``large_end``.
+    """
+
+    line: PowerLaw
+    slope: Estimate
+    shortfall: float
+    doubts: tuple[str, ...]
+    trend: Trend
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The slope's 95% interval, with room above for what overhead takes from it."""
+        low, high = self.slope.interval()
+        return low, high + self.shortfall
+
+
+def large_end(sizes: ArrayLike, costs: ArrayLike) -> LargeEnd:
+    """The fit to positive costs at two or more distinct sizes."""
+    sizes, costs = np.asarray(sizes, dtype=float), np.asarray(costs, dtype=float)
+    whole = PowerLaw(sizes, costs)
+    spans, shortfalls = whole.sizes[-1] / whole.sizes[:-1], _shortfalls(whole)
+    is_enough = (spans >= LEAST_SPAN) & (np.arange(len(spans)) <= len(whole.sizes) - LEAST_SIZES)
+    narrowest = max(is_enough.sum() - 1, 0)
+    start = min([narrowest, *np.flatnonzero((spans <= MOST_SPAN) & (shortfalls <= _MOST_SHORTFALL))])
+    line = PowerLaw(sizes[covered := sizes >= whole.sizes[start]], costs[covered])
+    slope = line.by_points if line.by_points.margin > line.by_sizes.margin else line.by_sizes
+    lower, upper = line.half_slopes
+    is_doubted = {
+        "few": not is_enough[start],
+        "bend": abs(upper - lower) > _MOST_BEND and line.curvature.p_value() < ALPHA,
+        "overhead": shortfalls[start] > _MOST_SHORTFALL,
+        "flat": line.fitted[-1] - whole.means.min() < np.log(_LEAST_GROWTH),
+        "wide": not slope.margin <= WIDE_MARGIN,
+    }
+    trend = Trend.UNCLEAR if any(is_doubted.values()) else Trend.SETTLED
+    if is_doubted["bend"]:
+        trend = Trend.RISING if upper > lower else Trend.FALLING
+    elif (is_doubted["overhead"] or is_doubted["flat"]) and whole.curvature.value > whole.curvature.margin:
+        trend = Trend.RISING
+    doubts = tuple(filter(is_doubted.get, is_doubted))
+    return LargeEnd(line=line, slope=slope, shortfall=float(shortfalls[start]), doubts=doubts, trend=trend)
+
+
+def _shortfalls(whole: PowerLaw) -> Floats:
+    """For each size but the largest, how far overhead lowers the slope from there on, by a fit of a + b size^e."""
+    if len(whole.sizes) < 3:
+        return np.zeros(1)
+    steps, least = np.log(whole.sizes / whole.sizes[-1]), whole.means.min()
+
+    def curve(overhead: float, at_largest: float, exponent: float) -> Floats:
+        """The log cost over the least. ``overhead`` is a share of that least cost."""
+        return np.log(overhead + np.exp(at_largest + exponent * steps))
+
+    start = 0.5, whole.means[-1] - least, np.clip(whole.half_slopes[1], 0, _STEEPEST)
+    limits = (0, -np.inf, 0), (np.inf, np.inf, _STEEPEST)
+    best = scipy.optimize.least_squares(lambda guess: least + curve(*guess) - whole.means, start, bounds=limits).x
+    fitted = curve(*best)
+    return best[2] - (fitted[:-1] - fitted[-1]) / steps[:-1]

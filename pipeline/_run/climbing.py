@@ -1,0 +1,93 @@
+"""Choosing the next solves of a series with ``auto`` sizes, from the times of those so far and the budget left.
+
+The choice depends on nothing else, so a resumed run goes on where it stopped, and a larger budget extends it.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from marginbench._analysis.large_end import LEAST_SIZES, MOST_SPAN, Trend, large_end
+
+MOST_REPEATS = 20  # at one size. By then its own offset matters more than the noise of its mean
+_SOLVE_CHARGE = 0.01  # the seconds that a solve costs beside its wall time: sending it, and collecting garbage
+_STEEPEST = 3  # a larger size is priced as if the cost were cubic
+_LONGEST_STRIDE = 3  # rungs, which doubles the size
+# The most of the time left that one solve at a new largest size may take. It always climbs while that is cheap, since
+# a slope can rest for a while among quick solves. It pays more while the slope moves, or there is none yet.
+_CHEAP_SHARE, _DEAR_SHARE = 1 / 10, 1 / 3
+_ROUND_SHARE = 1 / 3  # of the time left, for one round of repeats
+_LAST_SHARE = 0.03  # of the budget, which is not worth another round
+_MOST_UNTIMED = 3  # largest sizes in a row that gave no time, after which it climbs no further
+
+
+class Timing(NamedTuple):
+    """One solve: its wall time, its solve time if that can be fitted, and whether a larger one would fail too."""
+
+    seconds: float
+    solve_seconds: float | None
+    is_ceiling: bool = False
+
+
+Timings = Mapping[int, Sequence[Timing]]  # by size
+
+
+def spent(timings: Timings) -> float:
+    return sum(timing.seconds + _SOLVE_CHARGE for at_size in timings.values() for timing in at_size)
+
+
+def next_round(rungs: Sequence[int], timings: Timings, budget: float) -> Counter[int]:
+    """How many more solves to run at which of the ``rungs``, the sizes on offer. It is empty once the series is done.
+
+    The least rung must have been tried.
+    """
+    if (left := budget - spent(timings)) < _LAST_SHARE * budget:
+        return Counter()
+    failed = [size for size, at_size in timings.items() if any(timing.is_ceiling for timing in at_size)]
+    rungs = [size for size in rungs if size < min(failed, default=np.inf)]
+    if not (tried := [size for size in rungs if size in timings]):
+        return Counter()
+    points = [(size, timing.solve_seconds) for size in tried for timing in timings[size] if timing.solve_seconds]
+    timed = sorted({size for size, _ in points})
+    log_costs = [np.log(spent({size: timings[size]}) / len(timings[size])) for size in tried]
+    beyond = np.maximum(np.log(rungs) - np.log(tried[-1]), 0)
+    price = dict(
+        zip(rungs, np.exp(np.interp(np.log(rungs), np.log(tried), log_costs) + _STEEPEST * beyond), strict=True)
+    )
+
+    above = [size for size in rungs if size > tried[-1]][:_LONGEST_STRIDE]
+    if sum(size > max(timed, default=0) for size in tried) >= _MOST_UNTIMED:
+        above = []
+    if cheap := [size for size in above if price[size] <= _CHEAP_SHARE * left]:
+        return Counter(cheap[-1:])
+    # The sizes between, which the strides passed over.
+    gaps = [size for size in rungs if timed and size not in timings and timed[-1] / MOST_SPAN <= size < tried[-1]]
+    if affordable := [
+        size for size, total in zip(gaps, np.cumsum([price[s] for s in gaps]), strict=True) if total <= left
+    ]:
+        return Counter(affordable)
+    end = large_end(*zip(*points, strict=True)) if len(timed) > 1 else None
+    is_moving = end is None or end.trend in (Trend.RISING, Trend.FALLING) or len(timed) < LEAST_SIZES
+    if above and is_moving and price[above[0]] <= _DEAR_SHARE * left:
+        return Counter(above[:1])
+    if end is None:
+        return Counter()
+    sizes = end.line.sizes.astype(int).tolist()
+    added = _repeats(sizes, [len(timings[size]) for size in sizes], [price[size] for size in sizes], left)
+    return +Counter(dict(zip(sizes, added, strict=True)))
+
+
+def _repeats(sizes: Sequence[int], counts: Sequence[int], prices: Sequence[float], left: float) -> list[int]:
+    """How many solves to add at each size, taking in turn the one that narrows the interval most for its price."""
+    leverage = (np.log(sizes) - np.log(sizes).mean()) ** 2
+    # The slope's error rests on the ends of the line, and the estimate of that error on all sizes alike.
+    worth, now, planned = (leverage + leverage.mean()) / prices, np.array(counts), 0.0
+    while planned < _ROUND_SHARE * left:
+        gains = worth / (now * (now + 1)) * (now < MOST_REPEATS) * (planned + np.array(prices) <= left)
+        if not gains.any():
+            break
+        now[best := gains.argmax()] += 1
+        planned += prices[best]
+    return (now - counts).tolist()
