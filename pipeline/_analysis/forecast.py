@@ -15,8 +15,8 @@ from marginbench.tasks._common.memory import FLOAT_BYTES, STORED_BYTES
 from marginbench.tasks._common.types import Floats
 from marginbench.tasks._families.registry import FAMILIES
 
-_AXES = {"examples": "n_train", "classes": "n_classes", "kernels": "n_kernels", "features": "n_features"}
-_SIZES = [*_AXES.values(), "n_test"]
+SIZE_COLUMNS = {"examples": "n_train", "classes": "n_classes", "kernels": "n_kernels", "features": "n_features"}
+_SIZES = [*SIZE_COLUMNS.values(), "n_test"]
 _FITTING = ["solve_seconds", "build_seconds", "prepare_seconds", "certify_seconds"]
 _COSTS = [*_FITTING, "score_seconds", "peak_mb", "rise_mb"]
 _PREDICTED = ["seconds_low", "seconds_high", "attack_low", "attack_high", "peak_low", "peak_high", "beyond"]
@@ -26,7 +26,8 @@ _NEAR = np.log(1.7)  # measurements this much further than the nearest count too
 # The factors by which a time may be off either way, whatever the size. They are judgements.
 _DRIFT = 1.25  # for the machine's load, and for the few problems that were measured
 _OTHER_DATASET = 2.0  # for data that is easier or harder. It adds to the distance too
-_STEEPEST = 3.0  # the most that is allowed for a slope that overhead still hides: that of a dense factorisation
+# The most that is allowed for a slope that overhead still hides. Kernel matrices grow so.
+_HIDDEN = {"examples": 2, "classes": 2, "kernels": 1, "features": 1}
 _CREEP = 0.2  # how much higher any slope may be beyond the sizes that were measured
 # The least and the most exponent of an attack in each of _SIZES. It works on the kernel values of each test row.
 _ATTACK_SLOPES = np.array([[0.5, 0, 0.5, 0, 0.5], [1, 1.5, 1, 1, 1]])
@@ -79,18 +80,20 @@ class _CostModel:
 
     def _slopes_of(self, measure: str, exponents: pd.DataFrame | None) -> Floats:
         """The least and the most exponent of a measure in each of _SIZES."""
-        slopes = dict.fromkeys(_AXES, (np.nan, np.nan))
+        slopes = dict.fromkeys(SIZE_COLUMNS, (np.nan, np.nan))
         if (
             measure in _FITTING[1:]
         ):  # a step too short to have an exponent of its own is taken to grow as the solve does
-            slopes = dict(zip(_AXES, self._slopes["solve_seconds"].T, strict=False))
+            slopes = dict(zip(SIZE_COLUMNS, self._slopes["solve_seconds"].T, strict=False))
         # The solver may see only the mean kernel, or only kernel values. Preparation makes those in linear time.
         is_preparing = measure == "prepare_seconds"
         slopes["features"] = 0, float(is_preparing or self._no_kernel)
         if self._one_kernel:
             slopes["kernels"] = (float(is_preparing),) * 2
         for axis, fits in () if exponents is None else exponents[exponents["measure"] == measure].groupby("axis"):
-            slopes[str(axis)] = tuple(np.median([_slope_range(remarks.end) for remarks in fits["remarks"]], axis=0))
+            slopes[str(axis)] = tuple(
+                np.median([_slope_range(remarks.end, str(axis)) for remarks in fits["remarks"]], axis=0)
+            )
         return np.array([*slopes.values(), (0, 0)]).T
 
     def predict(self, row: Mapping[Any, Any]) -> list[float]:
@@ -136,7 +139,7 @@ def _from_nearest(ranges: Floats, distance: Floats) -> tuple[Floats, int]:
     return ranges[:, distance <= least + min(_NEAR, least)].mean(axis=1), int(distance.argmin())
 
 
-def _slope_range(end: LargeEnd) -> tuple[float, float]:
+def _slope_range(end: LargeEnd, axis: str) -> tuple[float, float]:
     """The least and the most that the slope may be beyond the largest size."""
     error, (lower, upper) = np.nan_to_num(end.slope.error, nan=1), end.line.half_slopes
     # One standard error, since the other allowances add to it. A line that bends goes on bending.
@@ -145,4 +148,4 @@ def _slope_range(end: LargeEnd) -> tuple[float, float]:
         end.slope.value + end.shortfall,
         *([upper, 2 * upper - lower] if "bend" in end.doubts else []),
     ]
-    return max(min(ends) - error, 0), max(max(ends) + error + _CREEP, _STEEPEST * ("flat" in end.doubts))
+    return max(min(ends) - error, 0), max(max(ends) + error + _CREEP, _HIDDEN[axis] * ("flat" in end.doubts))

@@ -18,6 +18,7 @@ _MOST_SHORTFALL = 0.05  # how far fixed overhead may lower a settled slope
 _MOST_BEND = 0.3  # how far the slopes of the two halves may differ, if that is significant
 _LEAST_GROWTH = 8  # a cost that has grown less since the smallest size may be mostly overhead, and yet look straight
 WIDE_MARGIN = 0.25  # an interval that reaches further to each side cannot tell an exponent of 2 from one of 2.5
+_ROUNDING = 1e-9
 _STEEPEST = 10  # of the fit that finds the overhead
 
 
@@ -74,7 +75,7 @@ def large_end(sizes: ArrayLike, costs: ArrayLike) -> LargeEnd:
     trend = Trend.UNCLEAR if any(is_doubted.values()) else Trend.SETTLED
     if is_doubted["bend"]:
         trend = Trend.RISING if upper > lower else Trend.FALLING
-    elif (is_doubted["overhead"] or is_doubted["flat"]) and whole.curvature.value > whole.curvature.margin:
+    elif (is_doubted["overhead"] or is_doubted["flat"]) and whole.curvature.interval()[0] > _ROUNDING:
         trend = Trend.RISING
     doubts = tuple(filter(is_doubted.get, is_doubted))
     return LargeEnd(line=line, slope=slope, shortfall=float(shortfalls[start]), doubts=doubts, trend=trend)

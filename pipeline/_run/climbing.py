@@ -17,8 +17,8 @@ _STEEPEST = 3  # a larger size is priced as if the cost were cubic
 _LONGEST_STRIDE = 3  # rungs, which doubles the size
 # The most of the time left that one solve at a new largest size may take. It always climbs while that is cheap, since
 # a slope can rest for a while among quick solves. It pays more while the slope moves, or there is none yet.
-_CHEAP_SHARE, _DEAR_SHARE = 1 / 10, 1 / 3
-_ROUND_SHARE = 1 / 3  # of the time left, for one round of repeats
+_CHEAP_SHARE, _DEAR_SHARE = 1 / 6, 1 / 2
+_ROUND_SHARE = 1 / 4  # of the time left, for one round of repeats
 _LAST_SHARE = 0.03  # of the budget, which is not worth another round
 _MOST_UNTIMED = 3  # largest sizes in a row that gave no time, after which it climbs no further
 

@@ -4,8 +4,9 @@ import pytest
 from scipy import stats
 
 from marginbench._analysis.exponents import close_to_lowest, series_ids
+from marginbench._analysis.large_end import large_end
 from marginbench._analysis.power_law import PowerLaw
-from marginbench._outputs.annotations import annotated_exponents
+from marginbench._outputs.annotations import annotated_exponents, solve_exponents
 
 
 def square(size):
@@ -24,14 +25,29 @@ def only(results):
 def test_the_interval_covers_the_true_slope(repeats, spread):
     rng = np.random.default_rng(1)
     sizes, spread = np.repeat([20, 40, 80, 160, 320], repeats), np.repeat(spread, repeats)
-    slopes = [PowerLaw(sizes, sizes**2.4 * rng.lognormal(0, spread)).exponent for _ in range(1500)]
+    slopes = [PowerLaw(sizes, sizes**2.4 * rng.lognormal(0, spread)).by_points for _ in range(1500)]
     assert 0.92 <= np.mean([abs(slope.value - 2.4) <= slope.margin for slope in slopes]) <= 0.985
+
+
+def test_the_interval_holds_where_each_size_has_an_offset_of_its_own():
+    rng, sizes, repeats = np.random.default_rng(1), np.array([20, 40, 80, 160, 320]), [20, 10, 5, 3, 2]
+    costs = [np.repeat(sizes**2.4 * rng.lognormal(0, 0.1, 5), repeats) * rng.lognormal(0, 0.03, 40) for _ in range(100)]
+    ends = [large_end(np.repeat(sizes, repeats), cost) for cost in costs]
+    assert np.mean([end.interval[0] <= 2.4 <= end.interval[1] for end in ends]) >= 0.9
+    assert np.mean([abs(end.slope.value - 2.4) <= end.line.by_points.margin for end in ends]) < 0.8
+
+
+def test_each_size_counts_once_and_the_error_of_the_means_is_the_textbooks():
+    sizes, means = np.array([10, 20, 40, 90]), np.array([0.1, 1.6, 2.7, 4.5])
+    slope = PowerLaw(np.repeat(sizes, [9, 1, 2, 1]), np.exp(np.repeat(means, [9, 1, 2, 1]))).by_sizes
+    expected = stats.linregress(np.log(sizes), means)
+    assert (slope.value, slope.error, slope.freedom) == pytest.approx((expected.slope, expected.stderr, 2))
 
 
 def test_error_and_freedom_worked_example():
     # At two sizes HC2 is Welch's error, and with equal counts the freedom is that of the two-sample t-test.
     small, large = np.array([0.0, 0.1, 0.5]), np.array([2.0, 2.9, 2.6])
-    slope = PowerLaw(np.exp([0, 0, 0, 1, 1, 1]), np.exp([*small, *large])).exponent
+    slope = PowerLaw(np.exp([0, 0, 0, 1, 1, 1]), np.exp([*small, *large])).by_points
     assert slope.value == pytest.approx(2.3)
     assert slope.error == pytest.approx(np.sqrt((0.07 + 0.21) / 3))
     assert slope.freedom == pytest.approx(4)
@@ -99,29 +115,64 @@ def test_nothing_is_dropped_or_mixed_silently(results_of, series, change, note):
     assert note in row["notes"]
 
 
-def test_overhead_and_bends_are_named(results_of, series):
-    row = only(results_of(series(lambda size: 0.05 + square(size))))
-    assert "bends" in row["notes"]
-    assert "overhead dominates the small sizes" in row["notes"]
-    assert row["exponent"] < row["tail_exponent"] < 2
-    assert "overhead dominates" in only(results_of(series(lambda size: 0.05)))["notes"]
-    flattening = only(results_of(series(lambda size: min(size, 80) ** 2 * size)))["notes"]
-    assert flattening == "the line bends, from slope 3.0 to 1.0"
+@pytest.mark.parametrize(
+    ("seconds", "figure", "note"),
+    [
+        (lambda size: 0.05 + square(size), "at least 0.5, still rising", "fixed overhead still counts"),
+        (lambda size: size + 1e-4 * size**3, "at least 1.2, still rising", "the line bends, from slope 1.3 to 2.4"),
+        (lambda size: min(size, 80) ** 2 * size, "at most 3.0, still falling", "the line bends, from slope 3.0 to 1.0"),
+        (lambda size: size**0.56, "at least 0.5, not settled", "the cost has hardly grown"),
+        (lambda size: 0.05, "none", "the cost has hardly grown"),
+    ],
+)
+def test_a_slope_that_has_not_settled_is_a_bound(results_of, series, seconds, figure, note):
+    row = only(results_of(series(seconds)))
+    assert (row["figure"], row["rough"]) == (figure, True)
+    assert note in row["notes"]
+    assert np.isnan([row["ci_low"], row["ci_high"]]).sum() == 1
+
+
+def test_the_figure_is_that_of_the_large_end(results_of, series):
+    sizes = [round(10 * 2 ** (step / 2)) for step in range(20)]
+    row = only(results_of(series(lambda size: 0.05 + square(size), sizes=sizes)))
+    assert (row["figure"], row["smallest"], row["largest"], row["points"]) == ("2.00 ± 0.00", 1280, 7241, 18)
+    assert row["exponent"] < 2 < row["ci_high"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_bound_on_a_sum_of_powers_is_below_its_highest(seed):
+    rng, sizes = np.random.default_rng(seed), np.repeat([20, 35, 60, 100, 180, 320], 3)
+    for _ in range(20):
+        powers, weights = rng.uniform(0, 3, 3), rng.lognormal(0, 2, 3)
+        end = large_end(sizes, (weights * (sizes[:, None] / 100) ** powers).sum(axis=1))
+        assert end.trend != "falling" and end.interval[0] <= powers.max()
 
 
 def test_noise_alone_rarely_looks_like_a_bend(results_of, series):
     rng = np.random.default_rng(2)
     rows = [row for seed in range(60) for row in series(lambda size: square(size) * rng.lognormal(0, 0.3), seed=seed)]
-    assert (annotated_exponents(results_of(rows))["notes"] != "").mean() <= 0.1
+    assert annotated_exponents(results_of(rows))["trend"].isin(["rising", "falling"]).mean() <= 0.1
 
 
 @pytest.mark.parametrize(
-    ("sizes", "config"), [((20, 40, 80, 160), {}), ((20, 30, 40, 50, 60), {}), ((10, 20, 40, 80, 160), {"rough": True})]
+    ("sizes", "config"), [((20, 40, 80, 160), {}), ((20, 30, 40, 50, 58), {}), ((10, 20, 40, 80, 160), {"rough": True})]
 )
-def test_rough(results_of, series, sizes, config):
+def test_too_few_sizes_or_the_key_rough_give_a_bound(results_of, series, sizes, config):
     row = only(results_of(series(square, sizes=sizes), config=config))
-    assert row["rough"]
-    assert row["notes"].startswith("rough")
+    assert (row["rough"], row["figure"]) == (True, "at least 2.0, not settled")
+
+
+def test_each_kernel_has_a_series_of_its_own(results_of, series):
+    rows = [*series(square, kernel="rbf_bank"), *series(float, kernel="linear")]
+    table = annotated_exponents(results_of(rows)).set_index("kernel")
+    assert table["exponent"].to_dict() == pytest.approx({"rbf_bank": 2, "linear": 1})
+    assert table.loc["rbf_bank", "series"] == only(results_of(series(square)))["series"]  # the family's default
+
+
+def test_the_whole_fit_stands_beside_the_solve(results_of, series):
+    rows = [{**row, "fit_seconds": square(row["size"])} for row in series(lambda size: size / 1e4)]
+    (row,) = solve_exponents(results_of(rows)).itertuples()
+    assert (row.figure, row.fit_figure) == ("1.00 ± 0.00", "2.00 ± 0.00")
 
 
 def test_too_little_to_fit_still_has_a_row(results_of, series):
@@ -138,7 +189,7 @@ def test_classifiers_get_exponents(results_of, series):
     assert (row["exponent"], row["notes"]) == (pytest.approx(2), "")
 
 
-def test_series_ignore_kernel_and_selected_values(results_of, series):
+def test_series_ignore_the_size_of_a_bank_and_selected_values(results_of, series):
     banks = [{**row, "kernel": f"bank{row['size']}"} for row in series(square, axis="kernels")]
     chosen = [{**row, "c": row["size"], "selected": {"c": row["size"]}} for row in series(square, select="c=1|10")]
     results = results_of([*banks, *chosen, *series(square, solver="scs"), {}])
