@@ -15,6 +15,7 @@ formulations:
 solver: [scs, clarabel]
 radius: 0.1
 sizes: {examples: auto, classes: auto, kernels: auto, seconds: 28}
+repeats: 3  # for sizes that are listed instead
 per_formulation:
   # At 100 examples, the tuned solvers' fixed cost would hide their growth on the other axes.
   mkl_newton:

@@ -62,23 +62,35 @@ def large_end(sizes: ArrayLike, costs: ArrayLike) -> LargeEnd:
     is_enough = (spans >= LEAST_SPAN) & (np.arange(len(spans)) <= len(whole.sizes) - LEAST_SIZES)
     narrowest = max(is_enough.sum() - 1, 0)
     start = min([narrowest, *np.flatnonzero((spans <= MOST_SPAN) & (shortfalls <= _MOST_SHORTFALL))])
-    line = PowerLaw(sizes[covered := sizes >= whole.sizes[start]], costs[covered])
+
+    def line_from(place: int) -> PowerLaw:
+        return PowerLaw(sizes[covered := sizes >= whole.sizes[place]], costs[covered])
+
+    # No sum of powers bends down. So the solver has changed its method, and only the sizes after that count.
+    if _bend(line := line_from(start)) < 0:
+        line = line_from(start := narrowest)
     slope = line.by_points if line.by_points.margin > line.by_sizes.margin else line.by_sizes
-    lower, upper = line.half_slopes
+    bend = _bend(line)
     is_doubted = {
         "few": not is_enough[start],
-        "bend": abs(upper - lower) > _MOST_BEND and line.curvature.p_value() < ALPHA,
+        "bend": bend != 0,
         "overhead": shortfalls[start] > _MOST_SHORTFALL,
         "flat": line.fitted[-1] - whole.means.min() < np.log(_LEAST_GROWTH),
         "wide": not slope.margin <= WIDE_MARGIN,
     }
     trend = Trend.UNCLEAR if any(is_doubted.values()) else Trend.SETTLED
     if is_doubted["bend"]:
-        trend = Trend.RISING if upper > lower else Trend.FALLING
+        trend = Trend.RISING if bend > 0 else Trend.FALLING
     elif (is_doubted["overhead"] or is_doubted["flat"]) and whole.curvature.interval()[0] > _ROUNDING:
         trend = Trend.RISING
     doubts = tuple(filter(is_doubted.get, is_doubted))
     return LargeEnd(line=line, slope=slope, shortfall=float(shortfalls[start]), doubts=doubts, trend=trend)
+
+
+def _bend(line: PowerLaw) -> float:
+    """How much steeper the larger half is than the smaller, if that is large and significant; else 0."""
+    lower, upper = line.half_slopes
+    return upper - lower if abs(upper - lower) > _MOST_BEND and line.curvature.p_value() < ALPHA else 0.0
 
 
 def _shortfalls(whole: PowerLaw) -> Floats:

@@ -140,9 +140,12 @@ def _print_exponents(exponents: pd.DataFrame, console: Console) -> None:
     # One number for all of a row's notes: a list of them would squeeze the names at 80 columns.
     distinct = dict.fromkeys(line["notes"] for line in lines if line["notes"])
     footnotes = {note: str(number) for number, note in enumerate(distinct, 1)}
-    every = ["method", "axis", "exponent", "sizes", "whole fit", "published"]
-    columns = [name for name in every if any(line[name] for line in lines)]
-    rows = [[*(line[name] for name in columns), footnotes.get(line["notes"], "")] for line in lines]
+    columns = [name for name in ("method", "axis", "exponent", "whole fit", "published") if any(x[name] for x in lines)]
+    # Two lines for each, which also leaves the names room.
+    lines = [{**line, "axis": f"{line['axis']}\n{line['sizes']}"} for line in lines]
+    rows = [
+        [*(line[name].replace(", ", ",\n") for name in columns), footnotes.get(line["notes"], "")] for line in lines
+    ]
     print_table(console, "Scaling exponents of solve time", [*columns, "note" * bool(footnotes)], rows, left=2)
     notes = Table.grid(padding=(0, 1))
     for note, number in footnotes.items():

@@ -30,6 +30,8 @@ from marginbench.tasks._kernels.binding import bind
 from marginbench.tasks._kernels.spec import KernelSet
 from marginbench.tasks._worker.job import DataPayload
 
+_LEAST_PER_CLASS = 3  # for auto sizes. With hardly more examples than classes, a problem gets easier as it grows
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Source:
@@ -191,8 +193,11 @@ def with_reachable_sizes(grid: Grid, dataset: Dataset) -> Grid:
             check_sized(rows, **point)
         except InputError:
             return False
-        # With hardly more examples than classes, a problem gets easier as it grows.
-        return axis not in sizes.auto or axis in ("kernels", "features") or point["examples"] >= 2 * point["classes"]
+        return (
+            axis not in sizes.auto
+            or axis in ("kernels", "features")
+            or point["examples"] >= _LEAST_PER_CLASS * point["classes"]
+        )
 
     for axis, asked in sizes.values.items():
         kept = tuple(size for size in asked if is_reachable(axis, size))

@@ -86,9 +86,11 @@ def forecasts(measured: Results) -> pd.DataFrame:
         own = {name: deepcopy(config["per_formulation"].get(name, {})) for name in series["formulation"]}
         for row in series.itertuples():
             own[row.formulation].setdefault("sizes", {})[row.axis] = [int(row.size)]
-        config |= {"formulations": list(own), "per_formulation": own, "sizes": {}, "solver": solver or None}
+        config |= {"formulations": list(own), "per_formulation": own, "sizes": {}, "solver": solver or "clarabel"}
         file = measured.folder.with_name(f"{measured.folder.name}-beyond-{solver or 'tuned'}.yaml")
-        file.write_text(yaml.safe_dump({**config, "study": None}), encoding="utf-8")
+        file.write_text(
+            yaml.safe_dump({**config, "datasets": "synthetic", "repeats": 1, "study": None}), encoding="utf-8"
+        )
         truths.append(run(file.with_suffix(""), str(file)).rows.fillna({"solver": ""}))
     solved = pd.concat(truths).set_index([*SERIES, "size"])
     return planned.set_index([*SERIES, "size"]).assign(truth=solved[COSTS].sum(axis=1))
@@ -177,9 +179,9 @@ figure is a bound.
 
 ## Forecasts
 
-Each series of the first run is forecast at {REACH} times its largest size. The truth is the time to prepare, build, solve
-and certify one new problem there. That leaves out the series that would have under two examples for each class, and
-those whose range starts above {MOST_SECONDS} s.
+Each series of the first run is forecast at {REACH} times its largest size. The truth is the time to prepare, build,
+solve and certify one new problem there. That leaves out the series that would have under two examples for each class,
+and those whose range starts above {MOST_SECONDS} s.
 
 {provenance("python reports/benchmarks/exponents.py", ())}
 """

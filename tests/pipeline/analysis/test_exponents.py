@@ -139,6 +139,12 @@ def test_the_figure_is_that_of_the_large_end(results_of, series):
     assert row["exponent"] < 2 < row["ci_high"]
 
 
+def test_after_a_change_of_method_only_the_larger_sizes_count(results_of, series):
+    sizes = (40, 50, 63, 79, 100, 130, 160, 200, 250, 320)
+    row = only(results_of(series(lambda size: square(size) * (1 if size < 60 else 3), sizes=sizes)))
+    assert (row["figure"], row["smallest"]) == ("2.00 ± 0.00", 100)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_bound_on_a_sum_of_powers_is_below_its_highest(seed):
     rng, sizes = np.random.default_rng(seed), np.repeat([20, 35, 60, 100, 180, 320], 3)

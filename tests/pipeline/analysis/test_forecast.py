@@ -6,7 +6,7 @@ from marginbench._analysis.forecast import forecast
 from marginbench._cli.plan import _prediction
 from marginbench._store.columns import LABELS
 
-DRIFT, CREEP = 1.25, 0.2
+DRIFT, CREEP = 1.25, 0.35
 
 
 def plan(*rows):

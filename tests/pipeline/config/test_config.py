@@ -108,7 +108,8 @@ def test_the_default_sweep_runs_only_when_nothing_is_named(lab):
     assert len(control) == 3 * 2 * 2
     assert sum(len(c.folds) for c in default if c.protocol.size is None) == (3 * 2 * 2 * 2 * 3 + len(control)) * 10
     timed = {(c.labels["formulation"], c.labels["axis"]) for c in default if c.protocol.size}
-    assert len(timed) == 11
+    assert {name for name, _ in timed} == {"qp_unfolded", "qcqp_unfolded", "silp_unfolded"}
+    assert sum({c.template.labels["formulation"]: c.auto_seconds for c in default}.values()) <= 30
     assert {c.labels["dataset"] for c in plan("datasets=wine").configurations} == {"wine"}
 
 
@@ -199,7 +200,7 @@ def test_narrowing_an_experiment_leaves_its_other_settings_unused(lab):
     narrowed = plan("experiment=complexity", "formulations=[mkl_newton]", "sizes.classes=[]")
     assert list(narrowed.settings.config["per_formulation"]) == ["mkl_newton"]
     assert {c.labels["axis"] for c in narrowed.configurations} == {"examples", "kernels"}
-    assert min(c.protocol.size.examples for c in narrowed.configurations) >= 500
+    assert {c.protocol.size.examples for c in narrowed.configurations if c.labels["axis"] == "kernels"} == {1000}
 
 
 def test_a_module_that_exits_on_import_is_named(lab):

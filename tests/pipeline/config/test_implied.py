@@ -30,7 +30,9 @@ inner_folds: 3
 search: {budget: null, sampler: random, fixed: []}
 refit: false
 save: []
-sizes: {examples: [], classes: [], kernels: [], base: {examples: 100, classes: 3, kernels: 3}}
+sizes:
+  {examples: [], classes: [], kernels: [], features: [], seconds: 300,
+  base: {examples: 100, classes: 3, kernels: 3, features: null}}
 rough: false
 per_dataset: {}
 per_formulation: {}

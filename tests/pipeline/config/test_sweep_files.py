@@ -55,7 +55,7 @@ def data(*arguments):
         ("defaults: [base]\nfolds: 8", ["+size=small"], {"folds": 4}),
         ("defaults: [base, {size: small}]", ["folds=6"], {"folds": 6}),
         ("defaults: [{experiment: rough}, base]", [], {"repeats": 2, "folds": 3}),
-        ("defaults: [{override /experiment: rough}]", ["experiment=default"], {"repeats": 1, "also": "rough"}),
+        ("defaults: [{override /experiment: rough}]", ["experiment=default"], {"repeats": 1, "also": "exponents"}),
         ("defaults: [config, {experiment: rough}]", [], {"repeats": 2}),
         ("defaults: [base]\nexperiment: rough", [], {"repeats": 2, "folds": 3}),
         ("hydra: {searchpath: [file://../conf]}\ndefaults: [{data: flowers}]", [], {"c": 7}),

@@ -128,7 +128,7 @@ def test_auto_offers_what_the_data_can_fill(lab):
         "features": [2, 3, 4],
     }
     drawn = offered(lab, datasets=None, sizes={**every, "kernels": "auto"})
-    most = {"examples": 5_000_000 * 0.8, "classes": 50, "kernels": 1000, "features": 100_000}
+    most = {"examples": 5_000_000 * 0.8, "classes": 32, "kernels": 1000, "features": 100_000}
     assert {axis: sizes[-1] for axis, sizes in drawn.items()} == most
 
 

@@ -301,12 +301,12 @@ def test_folds_whose_worst_case_was_not_scored_are_named(scored, tmp_path, failu
     assert words in caveat.text
 
 
-def test_only_loose_exponents_are_named(sweep, tmp_path):
+def test_only_unsettled_exponents_are_named(sweep, tmp_path):
     results = sweep(tmp_path, datasets=(), sizes=(10, 20, 40, 80, 160, 320))
     assert distrust(results) == []
     noisy = results.rows.assign(solve_seconds=results.rows["solve_seconds"] * np.tile([1, 9], 6))
     (sentence,) = distrust(replace(results, table=RowTable([noisy])))
-    assert sentence.startswith("Do not quote exponents")
+    assert sentence.startswith("1 of 1 exponents have not settled")
     assert "qcqp_unfolded/scs in examples" in sentence
 
 

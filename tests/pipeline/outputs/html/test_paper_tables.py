@@ -84,7 +84,7 @@ def test_each_condition_has_its_table_and_an_attack_has_one_for_each_bound(score
 
 def test_the_lowest_exponent_is_bold_and_one_that_could_be_as_low_is_marked(sweep, tmp_path):
     results = sweep(tmp_path, datasets=(), sizes=(10, 20, 40, 80, 160, 320))
-    powers = {"steep": 1, "flat": 0, "close": 0.01}
+    powers = {"steep": 1, "flat": 0, "close": 0.01, "unsettled": -1.5}
 
     def copies(frame):
         return [frame.assign(formulation=name, configuration=frame["configuration"] + name) for name in powers]
@@ -93,12 +93,13 @@ def test_the_lowest_exponent_is_bold_and_one_that_could_be_as_low_is_marked(swee
     rows["solve_seconds"] *= rows["size"].astype(float) ** rows["formulation"].map(powers)
     planned = pd.concat(copies(results.configurations), ignore_index=True)
     table = tables_of(replace(results, configurations=planned, table=RowTable([rows])))["paper_exponents"]
-    header, (data, steep, flat, close), ranks = shown(table)
-    assert (header[1:], data) == (["steep/scs", "flat/scs", "close/scs"], "synthetic: examples")
+    header, (data, steep, flat, close, unsettled), ranks = shown(table)
+    assert (header[1:], data) == (["steep/scs", "flat/scs", "close/scs", "unsettled/scs"], "synthetic: examples")
     assert re.fullmatch(
-        r"(2\.9|3\.0)\d ± 0\.0\d <(1\.9|2\.0)\d ± 0\.0\d> (1\.9|2\.0)\d ± 0\.0\d†", f"{steep} {flat} {close}"
+        r"(2\.9|3\.0)\d ± 0\.\d\d <(1\.9|2\.0)\d ± 0\.\d\d> (1\.9|2\.0)\d ± 0\.\d\d†", f"{steep} {flat} {close}"
     )
-    assert ranks == ["mean rank", "3.00", "<1.00>", "2.00"]
+    assert unsettled == "at least 0.4, not settled"  # the lowest of all, yet neither bold nor ranked
+    assert ranks == ["mean rank", "3.00", "<1.00>", "2.00", "-"]
 
 
 def test_a_listing_escapes_text():

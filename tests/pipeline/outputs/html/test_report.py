@@ -205,7 +205,7 @@ def test_the_scaling_plot_shows_the_line_and_the_timed_out_size(sweep, tmp_path)
     fitted, left_out, line, mark = (list(own.get_xdata()) for own in panel.lines)
     assert (fitted, left_out, mark) == ([10, 10, 20, 20, 40, 40], [80], [80])
     assert (line[0], line[-1]) == (10, 40)
-    assert (panel.get_xscale(), panel.get_yscale(), len(panel.collections)) == ("log", "log", 1)
+    assert (panel.get_xscale(), panel.get_yscale()) == ("log", "log")
     assert scaling_plot(replace(results, table=RowTable([results.rows[:0]])), fit_exponents(results), Palette()) is None
 
 

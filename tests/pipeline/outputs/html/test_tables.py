@@ -34,8 +34,8 @@ def test_the_files_and_their_columns(sweep, edited, tmp_path):
     assert (len(rows), rows[0]["gap"], rows[-1]["size"]) == (26, "-1e-09", "40")
     assert len(read(tmp_path / "summary.csv")) == 7
     (exponent,) = read(tmp_path / "exponents.csv")
-    assert list(exponent)[:7] == ["formulation", "axis", "exponent", "ci_low", "ci_high", "points", "published"]
-    assert [row["measure"] for row in read(tmp_path / "other_exponents.csv")] == ["build_seconds"]
+    assert list(exponent)[:6] == ["formulation", "axis", "figure", "exponent", "ci_low", "ci_high"]
+    assert [row["measure"] for row in read(tmp_path / "other_exponents.csv")] == ["fit_seconds", "build_seconds"]
     write_tables(sweep(tmp_path, recorded=0))
     assert {path.name for path in tmp_path.iterdir()} == {"results.csv", "summary.csv"}
 
@@ -67,9 +67,9 @@ def test_the_console_is_compact(sweep, tmp_path, width):
     results = sweep(tmp_path, datasets=("iris", "wine", "glass"), noises=(0, 0.3), sizes=(10, 20, 40))
     lines = printed(results, width).splitlines()
     assert lines[2].split() == ["formulation", "noise", "r_a", "iris", "wine", "glass", "time"]
-    assert (lines.index("What to distrust"), lines.index("Best by accuracy")) == (19, 22)
-    assert re.fullmatch(r"glass noise=0.3 +mkl_newton +(8[67]\.\d +){2}[678]\.\d +real", lines[30].strip())
-    assert "(rough)" in lines[13]
+    assert (lines.index("What to distrust"), lines.index("Best by accuracy")) == (20, 23)
+    assert re.fullmatch(r"glass noise=0.3 +mkl_newton +(8[67]\.\d +){2}[678]\.\d +real", lines[31].strip())
+    assert "none" in lines[16] and lines[17].split() == ["10", "to", "40"]  # three sizes bound nothing
 
 
 def test_the_console_marks_partial_means_and_prints_no_markup(sweep, tmp_path):
@@ -88,10 +88,10 @@ def test_names_stay_whole_at_80_columns_however_many_the_notes(sweep, edited, tm
     statuses = ("timeout", "error", "crashed", "infeasible", "inaccurate", "out_of_memory")
     failures = {2 * place: {"status": status} for place, status in enumerate(statuses)}
     results = sweep(tmp_path, datasets=(), sizes=range(10, 19), failures=failures)
-    results = edited(results, solver="clarabel")
+    results = edited(results, solver="clarabel", fit_seconds=results.rows["solve_seconds"])
     lines = printed(results, 80).splitlines()
     assert lines[4].split()[:2] == ["qcqp_unfolded/clarabel", "examples"]
-    assert lines[5].startswith(" 1. rough")
+    assert lines[6].startswith(" 1. under 5 sizes")
     assert "out of memory at size 15" in " ".join(" ".join(lines).split())
 
 

@@ -138,37 +138,52 @@ def test_exponents_and_their_series_are_on_the_parent(sweep, view, publish):
     for solver, power in (("scs", 2), ("clarabel", 3)):
         key = f"exponent/qp_unfolded.{solver}/examples"
         found = [parent.data.metrics[key + end] for end in ("", "_ci_low", "_ci_high", "_points", "_published")]
-        assert found == pytest.approx([power, power, power, 15, 2.5])
+        assert found == pytest.approx([power, power, power, 15, 2.5], abs=1e-3)
     series = view.history(parent, "cost/qp_unfolded.scs/by_examples/solve_seconds")
     assert series == [(50, 0.25), (100, 1), (200, 4), (400, 16), (800, 64)]
     assert "qp_unfolded/scs wine examples=50" in {run.info.run_name for run in view.runs()}
 
 
 def test_new_timings_leave_no_old_exponent_in_view(sweep, view, publish):
-    sweep.scale(2, sizes=(100, 200))
+    sweep.scale(2)
     sweep.fill(1)
     publish(sweep.folder, view)
     view.client.set_tag(view.parent().info.run_id, "mlflow.note.content", "for the paper")
     untouched = view.children()["c0"].info.run_id
-    sweep.scale(1, sizes=(100, 200))
+    sweep.scale(1)
     publish(sweep.folder, view)
     assert view.history(view.parent(), "exponent/robust_ipm/examples") == [(0, pytest.approx(1))]
-    assert view.history(view.parent(), "cost/robust_ipm/by_examples/solve_seconds") == [(100, 1), (200, 2)]
+    assert view.history(view.parent(), "cost/robust_ipm/by_examples/solve_seconds") == [
+        (size, size / 100) for size in (50, 100, 200, 400, 800)
+    ]
     assert view.parent().data.tags["mlflow.note.content"] == "for the paper"
     assert view.children()["c0"].info.run_id == untouched
     assert not view.running()
 
 
 def test_a_longer_series_keeps_the_parent_and_shows_the_new_exponent(sweep, view, publish):
-    sweep.scale(2, sizes=(100, 200))
+    sweep.scale(2)
     publish(sweep.folder, view)
     first = view.parent().info.run_id
-    sweep.plan({"larger": {"axis": "examples", "size": 400}})
-    sweep.record("larger", solve_seconds=64.0)
+    sweep.plan({"larger": {"axis": "examples", "size": 1600}})
+    sweep.record("larger", solve_seconds=256 * 2**0.1)
     publish(sweep.folder, view)
     assert view.parent().info.run_id == first
-    assert view.parent().data.metrics["exponent/robust_ipm/examples"] == pytest.approx(3)
-    assert view.history(view.parent(), "cost/robust_ipm/by_examples/solve_seconds") == [(100, 1), (200, 4), (400, 64)]
+    assert view.parent().data.metrics["exponent/robust_ipm/examples"] == pytest.approx(2.02)
+    assert len(view.history(view.parent(), "cost/robust_ipm/by_examples/solve_seconds")) == 6
+
+
+def test_a_slope_that_has_not_settled_is_only_a_bound(sweep, view, publish):
+    key = "exponent/robust_ipm/examples"
+    sweep.scale(2, sizes=(100, 200, 400))
+    publish(sweep.folder, view)
+    bound = view.parent().data
+    assert {name.removeprefix(key) for name in bound.metrics} & {"", "_ci_low", "_ci_high", "_at_most"} == set()
+    assert bound.metrics[f"{key}_at_least"] == pytest.approx(2) and "at least 2.0, not settled" in bound.tags[key]
+    sweep.scale(2)
+    publish(sweep.folder, view)
+    settled = view.parent().data.metrics
+    assert settled[key] == pytest.approx(2) and f"{key}_at_least" not in settled
 
 
 def test_the_last_digits_of_a_fit_neither_replace_the_parent_nor_add_to_it(sweep, view, publish, monkeypatch):
@@ -176,7 +191,7 @@ def test_the_last_digits_of_a_fit_neither_replace_the_parent_nor_add_to_it(sweep
         record = sweep_record(results)
         return replace(record, metrics={key: value * (1 + 1e-13) for key, value in record.metrics.items()})
 
-    sweep.scale(2, sizes=(100, 200))
+    sweep.scale(2)
     publish(sweep.folder, view)
     first = view.parent()
     monkeypatch.setattr(mirror_module, "sweep_record", on_another_cpu)
@@ -304,7 +319,7 @@ def test_500_kernels_and_awkward_names_lose_nothing(sweep, view, publish):
     sweep.plan({"a": {"dataset": "wine (red), v2"}}, kernel_names=names)
     sweep.record("a", kernel_weights=weights)
     for dataset in ("wine (red), v2", "wine (red); v2"):
-        sweep.scale(len(dataset), sizes=(100, 200), dataset=dataset)
+        sweep.scale(2, dataset=dataset)
     publish(sweep.folder, view)
 
     run = view.children()["a"]

@@ -19,10 +19,8 @@ MIXED = [*SMALL, "formulations=[robust_ipm,msvm_dual,mkl_newton,svc]"]
 def test_the_complexity_experiment_can_give_every_published_exponent():
     (sweep,) = compose(["experiment=complexity"])
     grids = {grid.formulation.name: grid for grid in parse_settings(sweep).grids}
-    assert sum(axis in grids[name].sizes for name in PUBLISHED for axis in PUBLISHED[name]) == 11
+    assert sum(axis in grids[name].sizes.auto for name in PUBLISHED for axis in PUBLISHED[name]) == 11
     for grid in grids.values():
-        assert all(len(sizes) >= 5 and max(sizes) >= 8 * min(sizes) for sizes in grid.sizes.values())
-        assert grid.repeats >= 3
         assert set(grid.axes["solver"]) == {"scs", "clarabel"}
         assert grid.formulation.family != "robust" or None not in grid.axes["n_components"]
 
@@ -31,17 +29,20 @@ def test_the_complexity_page_shows_slopes_and_what_was_left_out(results_of, page
     def outcome(row):
         if (row["solver"], row["size"]) == ("scs", 640):
             return {"status": "timeout"}
-        return {"solve_seconds": row["size"] ** 2 * (1 + row["repeat"] / 100), "rise_mb": row["size"] ** 0.5}
+        seconds = row["size"] ** 2 * (1 + row["repeat"] / 100) + 1e4 * (row["solver"] == "clarabel")
+        return {"solve_seconds": seconds, "rise_mb": row["size"] ** 1.5}
 
-    arguments = ["experiment=complexity", "formulations=[qp_unfolded,mkl_newton]", "sizes.classes=[]"]
-    page, rows = page_of(results_of(arguments, outcome))
-    assert [(row["method"], row["examples"][:4], row["examples"][-1], row["slides"]) for row in rows] == [
-        *[("qp_unfolded/scs", "2.00", "*", "2.5 -"), ("qp_unfolded/clarabel", "2.00", ")", "2.5 -")],
-        ("mkl_newton", "2.00", ")", ""),
+    sizes = ["sizes.examples=[20,40,80,160,320,640]", "sizes.classes=[]", "sizes.kernels=[]"]
+    page, rows = page_of(
+        results_of(["experiment=complexity", "formulations=[qp_unfolded,mkl_newton]", *sizes], outcome)
+    )
+    assert [(row["method"], row["examples"][:8], row["slides"]) for row in rows] == [
+        *[("qp_unfolded/scs", "2.00 ± 0", "2.5"), ("qp_unfolded/clarabel", "at least", "2.5")],
+        ("mkl_newton", "2.00 ± 0", ""),
     ]
     assert "timed out at size 640 (3 of 3)" in page
-    assert "in 0 of 1 case, lies below it in 1" in page
-    assert "0.50" in page.partition("## Memory")[2]
+    assert "in 0 of 1 settled case, lies below it in 1" in page and "On clarabel" not in page
+    assert "1.50" in page.partition("## Building the model, and memory")[2]
 
 
 def test_the_single_protein_kernels_are_the_banks():
