@@ -125,7 +125,7 @@ def test_the_new_family_axes_and_measure_are_in_mlflow(extended):
     assert (ridge.params["family"], ridge.params["penalty"]) == ("ridge", "0.1")
     assert ridge.metrics["worst_recall"] == pytest.approx(summary["worst_recall"])
     assert runs["svc iris svc_tol=10"].params["svc_tol"] == "10"
-    assert "exponent/ridge_dual/examples" in runs["sweep out"].metrics
+    assert "exponent/ridge_dual/examples_points" in runs["sweep out"].metrics
 
 
 def test_the_new_axis_reaches_the_solver_and_the_key(extended):

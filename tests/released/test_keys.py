@@ -29,7 +29,7 @@ def test_the_shipped_experiments_have_the_released_keys(internals, expected):
     single = "{name:mkl_single,family:mkl,_target_:marginbench.tasks._mkl.newton.mkl_newton}"
     as_released = {
         **{name: [f"experiment={name}", f"formulations=[mkl_newton,svc,{single}]"] for name in ("mfeat", "protein")},
-        "default": ["experiment=default", "radius=noise"],
+        "default": ["experiment=default", "radius=noise", "also=rough"],
         "complexity": [str(HERE / "keys_complexity.yaml")],
         "mkl_accuracy": [str(HERE / "keys_mkl_accuracy.yaml")],
     }

@@ -43,10 +43,17 @@ def assert_released_tables(folder, release):
     for name in TABLES:
         released, current = (read_table(root / "sweep" / name) for root in (release, folder))
         if name == "other_exponents.csv":
+            current = current[current["measure"].isin(released["measure"])].reset_index(drop=True)
             # The release fitted an exponent to five rises of one page each, which are too small to measure.
             unmeasured = released.eval("formulation == 'centroids' and measure == 'rise_mb'")
             assert current.loc[unmeasured, "exponent"].isna().tolist() == [True]
             released, current = released[~unmeasured], current[~unmeasured]
+        if "exponents" in name:  # the same slopes, but four sizes are too few for more than a cautious bound
+            assert current["rough"].all() and (current["ci_low"].isna() | current["ci_high"].isna()).all()
+            assert not (current["ci_low"] > released["ci_low"] + 1e-9).any()
+            released = released.drop(
+                columns=["ci_low", "ci_high", "tail_exponent", "standard_error", "freedom", "notes"], errors="ignore"
+            )
         kept = current[released.columns]
         if "loss" in kept:  # a run fills in the loss that the release's mkl_newton always had
             filled = kept["formulation"].eq("mkl_newton") & kept["loss"].eq("hinge")

@@ -43,7 +43,7 @@ def test_findings(full_report):
     assert order == sorted(order)
     assert "2 methods that ran the same 30 MKL problems at tol 0.001, the fastest to solve all is mkl_newton" in lines
     assert "exponent 2.0 (qcqp_unfolded/scs) in examples" in lines
-    assert "inside our 95% interval in 0 of 1 case." in lines
+    assert "inside our 95% interval in 0 of 1 settled case." in lines
 
 
 @pytest.mark.slow
@@ -172,7 +172,7 @@ def test_empty_and_unfinished_sweeps(sweep, tmp_path):
     lines = findings(write_report(sweep(tmp_path, sizes=(1, 2), recorded=1)))
     assert "unfinished. 1 of 24" in lines
     assert " [1/5]</td>" in lines
-    assert re.search("Do not quote exponents that are missing.*: 1 of 1 ", lines)
+    assert re.search("1 of 1 exponents have not settled", lines)
 
 
 def test_a_sweep_where_all_failed_lists_every_failure(sweep, tmp_path, monkeypatch):
@@ -190,7 +190,7 @@ def test_stale_files_go_and_the_user_s_stay(sweep, tmp_path):
     settings = dict(matplotlib.rcParams)
     write_report(sweep(tmp_path, datasets=(), sizes=(10, 20, 40)))
     assert (tmp_path / "figures/scaling_solve_seconds.pdf").exists()
-    assert "a rough exponent neither confirms nor refutes" in findings(tmp_path / "report.html")
+    assert "published exponent" not in findings(tmp_path / "report.html")
     (tmp_path / "figures/mine.pdf").touch()
     write_report(sweep(tmp_path, datasets=()))
     assert [path.name for path in (tmp_path / "figures").iterdir()] == ["mine.pdf"]
