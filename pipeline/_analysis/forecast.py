@@ -42,9 +42,8 @@ def forecast(results: Results, planned: pd.DataFrame) -> pd.DataFrame:
     the LABELS, the fields of ``Shape``, and ``train_least``, the training rows of its smallest solves.
     A range is NaN where it needs a measurement or an exponent that is not known.
     """
-    rows = results.table.loc[
-        results.table["has_model"], ["dataset", "formulation", "family", "solver", *_SIZES, *_COSTS]
-    ]
+    columns = ["dataset", "formulation", "family", "solver", *_SIZES, *_COSTS]
+    rows = results.table.loc[results.table["has_model"], columns]
     exponents = _by_method(fit_exponents(results).dropna(subset="exponent"))
     costs = {name: _CostModel(measured, exponents.get(name)) for name, measured in _by_method(rows).items()}
     cases = group_numbers(planned, ["formulation", "solver", "dataset", "train_least", *_SIZES]).to_numpy(dtype=int)
@@ -66,9 +65,8 @@ class _CostModel:
     """The measured costs and the exponents of one formulation on one solver."""
 
     def __init__(self, rows: pd.DataFrame, exponents: pd.DataFrame | None) -> None:
-        numbers = (
-            rows[[*_SIZES, *_COSTS]].astype(float).fillna({**dict.fromkeys([*_FITTING, "rise_mb"], 0), "n_kernels": 1})
-        )
+        lacking = {**dict.fromkeys([*_FITTING, "rise_mb"], 0), "n_kernels": 1}
+        numbers = rows[[*_SIZES, *_COSTS]].astype(float).fillna(lacking)
         by_size = numbers.assign(dataset=rows["dataset"]).groupby(["dataset", *_SIZES], dropna=False)
         self._measured = by_size.mean().reset_index()
         entry = catalog("formulations").get(rows["formulation"].iloc[0], {})
@@ -82,9 +80,7 @@ class _CostModel:
     def _slopes_of(self, measure: str, exponents: pd.DataFrame | None) -> Floats:
         """The least and the most exponent of a measure in each of _SIZES."""
         slopes = dict.fromkeys(SIZE_COLUMNS, (np.nan, np.nan))
-        if (
-            measure in _FITTING[1:]
-        ):  # a step too short to have an exponent of its own is taken to grow as the solve does
+        if measure in _FITTING[1:]:  # a step too short for an exponent of its own grows as the solve does
             slopes = dict(zip(SIZE_COLUMNS, self._slopes["solve_seconds"].T, strict=False))
         # The solver may see only the mean kernel, or only kernel values. Preparation makes those in linear time.
         is_preparing = measure == "prepare_seconds"
@@ -92,9 +88,8 @@ class _CostModel:
         if self._one_kernel:
             slopes["kernels"] = (float(is_preparing),) * 2
         for axis, fits in () if exponents is None else exponents[exponents["measure"] == measure].groupby("axis"):
-            slopes[str(axis)] = tuple(
-                np.median([_slope_range(remarks.end, str(axis)) for remarks in fits["remarks"]], axis=0)
-            )
+            ranges = [_slope_range(remarks.end, str(axis)) for remarks in fits["remarks"]]
+            slopes[str(axis)] = tuple(np.median(ranges, axis=0))
         return np.array([*slopes.values(), (0, 0)]).T
 
     def predict(self, row: Mapping[Any, Any]) -> list[float]:
@@ -111,12 +106,8 @@ class _CostModel:
         attack, _ = _from_nearest(scaled["score_seconds"] * doubt, distance + np.abs(steps[1, :, -1]))
         fixed = self._measured["peak_mb"] - self._measured["rise_mb"] - self._kernels_mb(self._measured)
         peak, _ = _from_nearest(scaled["rise_mb"] + fixed.to_numpy() + self._kernels_mb(row), distance)
-        return [
-            *seconds,
-            *attack,
-            *peak,
-            np.exp(steps[1, nearest, :-1].max()) if np.isfinite(seconds).all() else np.nan,
-        ]
+        beyond = np.exp(steps[1, nearest, :-1].max()) if np.isfinite(seconds).all() else np.nan
+        return [*seconds, *attack, *peak, beyond]
 
     def _kernels_mb(self, sizes: Any) -> Any:
         """The memory of the kernel matrices. They are computed before the solve, so ``rise_mb`` leaves them out."""
@@ -142,12 +133,9 @@ def _from_nearest(ranges: Floats, distance: Floats) -> tuple[Floats, int]:
 
 def _slope_range(end: LargeEnd, axis: str) -> tuple[float, float]:
     """The least and the most that the slope may be beyond the largest size."""
-    error, (lower, upper) = np.nan_to_num(end.slope.error, nan=1), end.line.half_slopes
-    # One standard error, since the other allowances add to it. A line that bends goes on bending.
-    ends = [
-        end.slope.value,
-        end.slope.value + end.shortfall,
-        *([upper, 2 * upper - lower] if "bend" in end.doubts else []),
-    ]
+    error = np.nan_to_num(end.slope.error, nan=1)  # one standard error, since the other allowances add to it
+    ends, (lower, upper) = [end.slope.value, end.slope.value + end.shortfall], end.line.half_slopes
+    if "bend" in end.doubts:  # it may bend as much again
+        ends += [upper, 2 * upper - lower]
     high = min(max(ends) + error, max(end.slope.value, _STEEPEST)) + _CREEP
     return max(min(ends) - error, 0), max(high, _HIDDEN[axis] * ("flat" in end.doubts))

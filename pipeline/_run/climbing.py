@@ -51,11 +51,7 @@ def next_round(rungs: Sequence[int], timings: Timings, budget: float) -> Counter
         return Counter()
     points = [(size, timing.solve_seconds) for size in tried for timing in timings[size] if timing.solve_seconds]
     timed = sorted({size for size, _ in points})
-    log_costs = [np.log(spent({size: timings[size]}) / len(timings[size])) for size in tried]
-    beyond = np.maximum(np.log(rungs) - np.log(tried[-1]), 0)
-    price = dict(
-        zip(rungs, np.exp(np.interp(np.log(rungs), np.log(tried), log_costs) + _STEEPEST * beyond), strict=True)
-    )
+    price = _prices(rungs, {size: timings[size] for size in tried})
 
     above = [size for size in rungs if size > tried[-1]][:_LONGEST_STRIDE]
     if sum(size > max(timed, default=0) for size in tried) >= _MOST_UNTIMED:
@@ -64,10 +60,8 @@ def next_round(rungs: Sequence[int], timings: Timings, budget: float) -> Counter
         return Counter(cheap[-1:])
     # The sizes between, which the strides passed over.
     gaps = [size for size in rungs if timed and size not in timings and timed[-1] / MOST_SPAN <= size < tried[-1]]
-    if affordable := [
-        size for size, total in zip(gaps, np.cumsum([price[s] for s in gaps]), strict=True) if total <= left
-    ]:
-        return Counter(affordable)
+    if count := np.sum(np.cumsum([price[size] for size in gaps]) <= left):
+        return Counter(gaps[:count])
     end = large_end(*zip(*points, strict=True)) if len(timed) > 1 else None
     is_moving = end is None or end.trend in (Trend.RISING, Trend.FALLING) or len(timed) < LEAST_SIZES
     if above and is_moving and price[above[0]] <= _DEAR_SHARE * left:
@@ -77,6 +71,14 @@ def next_round(rungs: Sequence[int], timings: Timings, budget: float) -> Counter
     sizes = end.line.sizes.astype(int).tolist()
     added = _repeats(sizes, [len(timings[size]) for size in sizes], [price[size] for size in sizes], left)
     return +Counter(dict(zip(sizes, added, strict=True)))
+
+
+def _prices(rungs: Sequence[int], timings: Timings) -> dict[int, float]:
+    """The seconds that one more solve should take at each rung. ``timings`` begins with the least size."""
+    steps, tried = np.log(rungs), np.log(list(timings))
+    costs = [spent({size: at_size}) / len(at_size) for size, at_size in timings.items()]
+    prices = np.exp(np.interp(steps, tried, np.log(costs)) + _STEEPEST * np.maximum(steps - tried[-1], 0))
+    return dict(zip(rungs, prices, strict=True))
 
 
 def _repeats(sizes: Sequence[int], counts: Sequence[int], prices: Sequence[float], left: float) -> list[int]:
