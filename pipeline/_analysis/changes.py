@@ -216,7 +216,7 @@ def _exponent_changes(pairs: pd.DataFrame) -> Iterator[Change]:
         if used["size"].nunique() < _LEAST_SIZES:
             continue
         line = large_end(used["size"], used["solve_seconds_before"]).line
-        used, before, sizes = used[used["size"] >= line.sizes[0]], line.slope, line.sizes
+        used, before, sizes = used[used["size"] >= line.sizes[0]], line.exponent, line.sizes
         change = PowerLaw(used["size"], used["solve_seconds"] / used["solve_seconds_before"]).by_points
         yield Change(
             kind="exponent",

@@ -29,7 +29,7 @@ _OTHER_DATASET = 2.0  # for data that is easier or harder. It adds to the distan
 # The most that is allowed for a slope that overhead still hides. Kernel matrices grow so.
 _HIDDEN = {"examples": 2, "classes": 2, "kernels": 1, "features": 1}
 _CREEP = 0.35  # how much higher any slope may be beyond the sizes that were measured, as when data leaves a cache
-_STEEPEST = 4  # what a bend or an error may raise a slope to
+_MOST_SLOPE = 4  # what a bend or an error may raise a slope to
 # The least and the most exponent of an attack in each of _SIZES. It works on the kernel values of each test row.
 _ATTACK_SLOPES = np.array([[0.5, 0, 0.5, 0, 0.5], [1, 1.5, 1, 1, 1]])
 
@@ -42,7 +42,7 @@ def forecast(results: Results, planned: pd.DataFrame) -> pd.DataFrame:
     the LABELS, the fields of ``Shape``, and ``train_least``, the training rows of its smallest solves.
     A range is NaN where it needs a measurement or an exponent that is not known.
     """
-    columns = ["dataset", "formulation", "family", "solver", *_SIZES, *_COSTS]
+    columns = ["dataset", "formulation", "family", "solver", "attack_radius", *_SIZES, *_COSTS]
     rows = results.table.loc[results.table["has_model"], columns]
     exponents = _by_method(fit_exponents(results).dropna(subset="exponent"))
     costs = {name: _CostModel(measured, exponents.get(name)) for name, measured in _by_method(rows).items()}
@@ -67,8 +67,11 @@ class _CostModel:
     def __init__(self, rows: pd.DataFrame, exponents: pd.DataFrame | None) -> None:
         lacking = {**dict.fromkeys([*_FITTING, "rise_mb"], 0), "n_kernels": 1}
         numbers = rows[[*_SIZES, *_COSTS]].astype(float).fillna(lacking)
+        numbers["score_seconds"] = numbers["score_seconds"].where(rows["attack_radius"] > 0)
+        numbers["log_time"] = np.log(numbers[_FITTING].sum(axis=1).where(lambda time: time > 0))
         by_size = numbers.assign(dataset=rows["dataset"]).groupby(["dataset", *_SIZES], dropna=False)
         self._measured = by_size.mean().reset_index()
+        self._drift = np.fmax(_DRIFT, np.exp(np.sqrt(by_size["log_time"].var().mean())))  # or the repeats' spread
         entry = catalog("formulations").get(rows["formulation"].iloc[0], {})
         family = FAMILIES.get(rows["family"].iloc[0])
         self._one_kernel = not (family and family.learns_kernel_weights) or entry.get("mean_kernel", False)
@@ -101,7 +104,7 @@ class _CostModel:
         scaled = {name: self._measured[name].to_numpy() * self._growth(name, steps) for name in self._slopes}
         is_other = (self._measured["dataset"] != row["dataset"]).to_numpy()
         distance = np.abs(steps[1, :, :-1]).sum(axis=1) + np.log(_OTHER_DATASET) * is_other
-        doubt = (_DRIFT * _OTHER_DATASET**is_other) ** np.array([[-1], [1]])
+        doubt = (self._drift * _OTHER_DATASET**is_other) ** np.array([[-1], [1]])
         seconds, nearest = _from_nearest(sum(scaled[name] for name in _FITTING) * doubt, distance)
         attack, _ = _from_nearest(scaled["score_seconds"] * doubt, distance + np.abs(steps[1, :, -1]))
         fixed = self._measured["peak_mb"] - self._measured["rise_mb"] - self._kernels_mb(self._measured)
@@ -137,5 +140,5 @@ def _slope_range(end: LargeEnd, axis: str) -> tuple[float, float]:
     ends, (lower, upper) = [end.slope.value, end.slope.value + end.shortfall], end.line.half_slopes
     if "bend" in end.doubts:  # it may bend as much again
         ends += [upper, 2 * upper - lower]
-    high = min(max(ends) + error, max(end.slope.value, _STEEPEST)) + _CREEP
+    high = min(max(ends) + error, max(end.slope.value, _MOST_SLOPE)) + _CREEP
     return max(min(ends) - error, 0), max(high, _HIDDEN[axis] * ("flat" in end.doubts))

@@ -17,9 +17,11 @@ LEAST_SPAN, MOST_SPAN, LEAST_SIZES = 3, 8, 5
 _MOST_SHORTFALL = 0.05  # how far fixed overhead may lower a settled slope
 _MOST_BEND = 0.3  # how far the slopes of the two halves may differ, if that is significant
 _LEAST_GROWTH = 8  # a cost that has grown less since the smallest size may be mostly overhead, and yet look straight
+_LEAST_SLOPE = 0.3  # and so may one that has stopped growing
+_JUMP_SHARE = 0.5  # fewer sizes give a wider interval. If theirs is under this share, the others hold a jump
 WIDE_MARGIN = 0.25  # an interval that reaches further to each side cannot tell an exponent of 2 from one of 2.5
 _ROUNDING = 1e-9
-_STEEPEST = 10  # of the fit that finds the overhead
+_MOST_EXPONENT = 10  # of the fit that finds the overhead
 
 
 class Trend(StrEnum):
@@ -38,7 +40,7 @@ class LargeEnd:
     Attributes:
         slope: With the wider of the line's two intervals.
         shortfall: How far fixed overhead lowers it.
-        doubts: Why it has not settled, by the names of ``large_end``.
+        doubts: Why it has not settled: ``few`` sizes, a ``bend``, ``overhead``, a ``flat`` cost, a ``wide`` interval.
     """
 
     line: PowerLaw
@@ -49,9 +51,13 @@ class LargeEnd:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The slope's 95% interval, with room above for what overhead takes from it."""
+        """The slope's 95% interval, with room above for what overhead takes from it.
+
+        Unless it has settled, it also holds both halves' slopes. A jump in the cost distorts only one of those.
+        """
         low, high = self.slope.interval()
-        return low, high + self.shortfall
+        halves = () if self.trend is Trend.SETTLED else self.line.half_slopes
+        return np.min([low, *halves]), np.max([high + self.shortfall, *halves])
 
 
 def large_end(sizes: ArrayLike, costs: ArrayLike) -> LargeEnd:
@@ -66,16 +72,17 @@ def large_end(sizes: ArrayLike, costs: ArrayLike) -> LargeEnd:
     def line_from(place: int) -> PowerLaw:
         return PowerLaw(sizes[covered := sizes >= whole.sizes[place]], costs[covered])
 
-    # No sum of powers bends down. So the solver has changed its method, and only the sizes after that count.
-    if _bend(line := line_from(start)) < 0:
-        line = line_from(start := narrowest)
-    slope = line.by_points if line.by_points.margin > line.by_sizes.margin else line.by_sizes
-    bend = _bend(line)
+    # No sum of powers bends down or jumps. There the solver has changed its method, and only later sizes count.
+    line, narrow = line_from(start), line_from(narrowest)
+    if _bend(line) < 0 or narrow.slope.margin < _JUMP_SHARE * line.slope.margin - _ROUNDING:
+        line, start = narrow, narrowest
+    slope, bend = line.slope, _bend(line)
+    growth = line.fitted[-1] - whole.means.min()
     is_doubted = {
         "few": not is_enough[start],
         "bend": bend != 0,
         "overhead": shortfalls[start] > _MOST_SHORTFALL,
-        "flat": line.fitted[-1] - whole.means.min() < np.log(_LEAST_GROWTH),
+        "flat": growth < np.log(_LEAST_GROWTH) or slope.value < _LEAST_SLOPE,
         "wide": not slope.margin <= WIDE_MARGIN,
     }
     trend = Trend.UNCLEAR if any(is_doubted.values()) else Trend.SETTLED
@@ -103,8 +110,8 @@ def _shortfalls(whole: PowerLaw) -> Floats:
         """The log cost over the least. ``overhead`` is a share of that least cost."""
         return np.log(overhead + np.exp(at_largest + exponent * steps))
 
-    start = 0.5, whole.means[-1] - least, np.clip(whole.half_slopes[1], 0, _STEEPEST)
-    limits = (0, -np.inf, 0), (np.inf, np.inf, _STEEPEST)
+    start = 0.5, whole.means[-1] - least, np.clip(whole.half_slopes[1], 0, _MOST_EXPONENT)
+    limits = (0, -np.inf, 0), (np.inf, np.inf, _MOST_EXPONENT)
     best = scipy.optimize.least_squares(lambda guess: least + curve(*guess) - whole.means, start, bounds=limits).x
     fitted = curve(*best)
     return best[2] - (fitted[:-1] - fitted[-1]) / steps[:-1]

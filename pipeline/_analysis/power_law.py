@@ -29,8 +29,8 @@ class PowerLaw:
         )
         self._x, self._y = np.log(self.sizes), np.log(np.asarray(values, dtype=float))
         self.means = np.bincount(self._place, self._y) / self._repeats
-        self.slope, intercept = map(float, np.polyfit(self._x, self.means, 1))
-        self.fitted = self.slope * self._x + intercept
+        self.exponent, intercept = map(float, np.polyfit(self._x, self.means, 1))
+        self.fitted = self.exponent * self._x + intercept
 
     @property
     def by_points(self) -> Estimate:
@@ -44,21 +44,26 @@ class PowerLaw:
         pseudoinverse = np.linalg.pinv(design)
         leverage, weights = np.einsum("ij,ji->i", design, pseudoinverse), pseudoinverse[0]
         if leverage.max() > _FULL_LEVERAGE:
-            return Estimate(value=self.slope)
+            return Estimate(value=self.exponent)
         scale = weights**2 / (1 - leverage)
         # With D = diag(scale) and H the hat matrix, the freedom is tr(D(I - H))^2 / tr((D(I - H))^2).
         projected = (pseudoinverse * scale) @ design
         freedom = (weights @ weights) ** 2 / (scale**2 @ (1 - 2 * leverage) + np.trace(projected @ projected))
         error = np.sqrt(scale @ (root * (self._y - self.fitted[self._place])) ** 2)
-        return Estimate(value=self.slope, error=float(error), freedom=float(freedom))
+        return Estimate(value=self.exponent, error=float(error), freedom=float(freedom))
 
     @property
     def by_sizes(self) -> Estimate:
         """The slope with the error that the sizes' means show, which holds where each size has an offset of its own."""
         if not (freedom := len(self.sizes) - 2):
-            return Estimate(value=self.slope)
+            return Estimate(value=self.exponent)
         variance = np.var(self.means - self.fitted) / np.var(self._x) / freedom
-        return Estimate(value=self.slope, error=float(np.sqrt(variance)), freedom=freedom)
+        return Estimate(value=self.exponent, error=float(np.sqrt(variance)), freedom=freedom)
+
+    @property
+    def slope(self) -> Estimate:
+        """The one of ``by_points`` and ``by_sizes`` whose interval is wider."""
+        return by_points if (by_points := self.by_points).margin > self.by_sizes.margin else self.by_sizes
 
     @property
     def r_squared(self) -> float:
@@ -68,11 +73,11 @@ class PowerLaw:
 
     @property
     def half_slopes(self) -> tuple[float, float]:
-        """The slopes over the smaller and the larger half of the sizes. The halves share a middle size, or two."""
-        count = len(self.sizes) // 2 + 1
-        lower, upper = (
-            np.polyfit(self._x[half], self.means[half], 1)[0] for half in (slice(count), slice(-count, None))
-        )
+        """The slopes over the smaller and the larger half of the sizes, which share a middle one."""
+        if not (middle := (len(self.sizes) - 1) // 2):
+            return self.exponent, self.exponent
+        halves = slice(middle + 1), slice(middle, None)
+        lower, upper = (np.polyfit(self._x[half], self.means[half], 1)[0] for half in halves)
         return float(lower), float(upper)
 
     @property

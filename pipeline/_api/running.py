@@ -168,9 +168,8 @@ def _conclude(tally: Tally, results: Results, terminal: Terminal) -> None:
     if tally.unchosen:
         terminal.say(f"In {tally.unchosen:,} folds there was nothing to choose by; `message` in results.csv says why.")
     if earlier := len(results.table) - tally.planned:
-        terminal.say(
-            f"The tables also hold {earlier:,} fold-solves of earlier runs; keep_earlier=false leaves them out."
-        )
+        remedy = "; keep_earlier=false leaves them out" * results.config["keep_earlier"]
+        terminal.say(f"The tables also hold {earlier:,} fold-solves of earlier runs{remedy}.")
     paths = [folder / name for name in ("results.csv", "summary.csv", "trials.csv", "exponents.csv")]
     tables = [path.name for path in paths if path.exists()]
     terminal.say(f"Results are in {folder}: {', '.join(tables)}")

@@ -15,6 +15,7 @@ from marginbench._cli.counting import count
 from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
 from marginbench._outputs.caveats import Topic, caveats
+from marginbench._outputs.cells import interval
 from marginbench._outputs.column_roles import print_column_roles
 from marginbench._outputs.console import print_table
 from marginbench._outputs.terminal import Terminal
@@ -34,6 +35,7 @@ from marginbench.tasks._common.wording import duration, listing
 from marginbench.tasks._data.load import load_dataset
 
 _LONGEST_SECONDS = 1e12  # a wild forecast is cut to this, which timedelta can still hold
+_VAGUE = 30  # the factor between a range's ends beyond which it says little
 _FAR = 1.1  # a factor in size from which a forecast is said to extrapolate
 # The least and the most CPU seconds that the command takes: to start and write its report, for each fold-solve, and
 # for each MLflow run. They are half and twice what two local workers need.
@@ -75,7 +77,7 @@ def _show(plan: Plan, measured: Path | None, terminal: Terminal) -> None:
         ladders.begin()
         terminal.say(
             f"{len(ladders):,} series with auto sizes choose their fold-solves as they run, within "
-            f"{duration(ladders.budget)} of CPU time, of which {duration(ladders.seconds_left)} is left."
+            f"{duration(ladders.budget)}, of which {duration(ladders.seconds_left)} is left."
         )
     alone = settings.cluster.time_alone and all(configuration.timed for configuration in plan.configurations)
     warnings = memory_warnings(settings.cluster, settings.limits.memory, alone=alone)
@@ -95,10 +97,10 @@ def _print_counts(table: pd.DataFrame, folder: Path, terminal: Terminal) -> None
     for name, part in table.groupby("formulation", sort=False):
         counts = [f"{part[column].sum():,}" for column in ("configurations", "total", "to_run")]
         if "beyond" in part:
-            peak = "unknown" if part["peak_high"].isna().all() else f"{part['peak_high'].max():,.0f}"
+            peak = interval(part["peak_low"].max(), part["peak_high"].max(), ",.0f") or "unknown"
             counts += [_time_range(part), peak]
         rows.append([str(name), *counts])
-    print_table(terminal.console, f"Plan for {folder}", header + ["CPU time", "most MB"] * ("beyond" in table), rows)
+    print_table(terminal.console, f"Plan for {folder}", header + ["CPU time", "peak MB"] * ("beyond" in table), rows)
     configurations, total, missing = (table[column].sum() for column in ("configurations", "total", "to_run"))
     terminal.say(
         f"\n{total:,} fold-solves in {configurations:,} configurations: {total - missing:,} done, {missing:,} to run"
@@ -116,9 +118,13 @@ def _prediction(table: pd.DataFrame, measured: Path | None, budget: float, *, is
     if (beyond := due["beyond"].max()) >= _FAR:
         name = due.at[due["beyond"].idxmax(), "formulation"]
         yield f"That extrapolates to {beyond:,.1f} times a measured size, for {name}."
-    for column, part in (("seconds_high", "fit at this size"), ("attack_high", "attack")):
-        if len(names := due.loc[due[column].isna(), "formulation"].unique()):
-            yield f"It leaves out the {part} of {listing(names)}, which {measured} has no measurement to scale to."
+    for which, advice in (
+        (due["seconds_high"].isna(), "Not counted: the fits of {}. Measure them with auto on each size that differs."),
+        (due["attack_high"].isna(), "Not counted: the attack on {}. Measure it with an attack_radius."),
+        (due["seconds_high"] > _VAGUE * due["seconds_low"], "The range for {} says little. Measure at nearer sizes."),
+    ):
+        if which.any():
+            yield advice.format(listing(due.loc[which, "formulation"].unique()))
 
 
 def _time_range(table: pd.DataFrame, further: Floats | float = 0.0) -> str:

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from marginbench.tasks._common.checks import each, optional, positive, whole
+from marginbench.tasks._common.checks import each, number, optional, whole
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.formats import limits
 
 AUTO = "auto"
+_MOST_SECONDS = 10**8  # three years
 _SYNTHETIC_CLASSES = 3  # what sizes.base.classes is if it is null and the rows are drawn
 # Each scaling axis with its least size, and the least and the most that `auto` offers.
 SCALING_AXES = {
@@ -56,7 +57,7 @@ def parse_sizes(given: Mapping[str, Any]) -> Sizes | None:
     sizes = Sizes(
         values=values,
         auto=frozenset(auto),
-        seconds=positive("sizes.seconds", given["seconds"]),
+        seconds=number(above=0, below=_MOST_SECONDS)("sizes.seconds", given["seconds"]),
         base={axis: size for axis, size in {**base, "classes": base["classes"] or _SYNTHETIC_CLASSES}.items() if size},
         all_classes=base["classes"] is None,
     )

@@ -20,6 +20,7 @@ from marginbench.tasks._common.wording import listing
 from marginbench.tasks._families._base.collapse import Collapse
 
 FIGURES = "Each is the slope at the largest sizes ± its 95% margin, or a bound if that slope has not settled."
+NO_FIGURE = "none"
 _LEAST_BOUND = 0.1  # a lower one says nothing
 _LEFT_OUT: dict[str | LeftOut, str] = {
     "timeout": "timed out",
@@ -99,21 +100,20 @@ def solve_exponents(results: Results) -> pd.DataFrame:
     exponents = annotated_exponents(results)
     whole = exponents.query("measure == 'fit_seconds'").set_index("series")["figure"]
     solving = exponents.query("measure == 'solve_seconds'")
-    return solving.assign(
-        fit_figure=solving["series"].map(whole).astype(object).where(solving["series"].isin(whole.index), "")
-    )
+    solving.insert(3, "fit_figure", [whole.get(series, "") for series in solving["series"]])
+    return solving
 
 
 def _figure(fit: Mapping[Any, Any]) -> str:
-    """``2.03 ± 0.08``, or a bound such as ``at least 1.4, still rising``, which is rounded outwards."""
+    """``2.03 ± 0.08``, or a bound such as ``at least 1.4, still rising``. Both are rounded outwards."""
     if not fit["rough"]:
-        return f"{fit['exponent']:.2f} ± {fit['ci_high'] - fit['exponent']:.2f}"
+        return f"{fit['exponent']:.2f} ± {max(np.ceil(100 * (fit['ci_high'] - fit['exponent'])), 1) / 100:.2f}"
     if fit["trend"] == Trend.FALLING:
-        return f"at most {np.ceil(10 * fit['ci_high']) / 10:z.1f}, still falling"
+        return f"at most {np.ceil(round(10 * fit['ci_high'], 3)) / 10:z.1f}, still falling"
     if not fit["ci_low"] >= _LEAST_BOUND:
-        return "none"
+        return NO_FIGURE
     state = "still rising" if fit["trend"] == Trend.RISING else "not settled"
-    return f"at least {np.floor(round(10 * fit['ci_low'], 6)) / 10:.1f}, {state}"
+    return f"at least {np.floor(round(10 * fit['ci_low'], 3)) / 10:.1f}, {state}"
 
 
 def _remarks(fit: Mapping[Any, Any], latest: Setups) -> Iterator[str]:

@@ -263,7 +263,7 @@ def _unsettled_exponents(results: Results) -> Iterator[str]:
         which = listing((f"{method(row, names)} in {row['axis']}" for row in records(unsettled)), _MOST_NAMED)
         yield (
             f"{len(unsettled):,} of {len(exponents):,} exponents have not settled, and are bounds at best ({which}). "
-            "Try auto sizes with more sizes.seconds."
+            "They need auto sizes with more sizes.seconds, or more data if they have used it all."
         )
 
 

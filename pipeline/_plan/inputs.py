@@ -187,10 +187,12 @@ def with_reachable_sizes(grid: Grid, dataset: Dataset) -> Grid:
     rows, values = _rows_of(grid, dataset), {}
     base = {**sizes.base, "classes": len(rows.class_names)} if rows and sizes.all_classes else sizes.base
 
+    def point_at(axis: str, size: int) -> dict[str, int]:
+        return {name: value for name, value in {**base, axis: size}.items() if name != "kernels"}
+
     def is_reachable(axis: str, size: int) -> bool:
-        point = {name: value for name, value in {**base, axis: size}.items() if name != "kernels"}
         try:
-            check_sized(rows, **point)
+            check_sized(rows, **(point := point_at(axis, size)))
         except InputError:
             return False
         return (
@@ -202,6 +204,7 @@ def with_reachable_sizes(grid: Grid, dataset: Dataset) -> Grid:
     for axis, asked in sizes.values.items():
         kept = tuple(size for size in asked if is_reachable(axis, size))
         if axis in sizes.auto:
+            check_sized(rows, **point_at(axis, (kept or asked)[0]))  # to say why, if none can be filled
             values[axis] = kept if len(kept) >= 2 else ()
         else:
             values[axis] = kept if rows and len(kept) >= 2 else asked
@@ -214,7 +217,7 @@ def _notes_on_sizes(asked: Grid, grid: Grid, dataset: Dataset) -> Iterator[str]:
     cause = "the dataset is too small, or has too many classes for an example of each"
     for axis, values in asked.sizes.values.items():
         if not sizes.values[axis]:
-            yield f"sizes.{axis} is left out: at this sizes.base, the data cannot fill two sizes"
+            yield f"sizes.{axis} is left out: auto finds fewer than two sizes that the data can fill"
         elif axis not in sizes.auto and (beyond := [f"{size:,}" for size in values if size not in sizes.values[axis]]):
             yield f"sizes.{axis} leaves out {' and '.join(beyond)}: {cause}"
     used, classes = sizes.base["classes"], len(dataset.class_names)

@@ -9,18 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marginbench._analysis.large_end import LEAST_SIZES, MOST_SPAN, Trend, large_end
+from marginbench._analysis.large_end import MOST_SPAN, WIDE_MARGIN, large_end
 
 MOST_REPEATS = 20  # at one size. By then its own offset matters more than the noise of its mean
 _SOLVE_CHARGE = 0.01  # the seconds that a solve costs beside its wall time: sending it, and collecting garbage
-_STEEPEST = 3  # a larger size is priced as if the cost were cubic
+_PRICE_EXPONENT = 3  # a larger size is priced as if the cost were cubic
 _LONGEST_STRIDE = 3  # rungs, which doubles the size
 # The most of the time left that one solve at a new largest size may take. It always climbs while that is cheap, since
-# a slope can rest for a while among quick solves. It pays more while the slope moves, or there is none yet.
-_CHEAP_SHARE, _DEAR_SHARE = 1 / 6, 1 / 2
+# a slope can rest for a while among quick solves. It pays more while repeats alone would not settle the slope.
+_CHEAP_SHARE, DEAR_SHARE = 1 / 6, 1 / 2
 _ROUND_SHARE = 1 / 4  # of the time left, for one round of repeats
 _LAST_SHARE = 0.03  # of the budget, which is not worth another round
-_MOST_UNTIMED = 3  # largest sizes in a row that gave no time, after which it climbs no further
+# How many sizes in a row may give no time before it climbs no further. More at the start, for a method that needs rows.
+_MOST_UNTIMED, _MOST_UNTIMED_AT_FIRST = 3, 7
 
 
 class Timing(NamedTuple):
@@ -46,7 +47,7 @@ def next_round(rungs: Sequence[int], timings: Timings, budget: float) -> Counter
     if (left := budget - spent(timings)) < _LAST_SHARE * budget:
         return Counter()
     failed = [size for size, at_size in timings.items() if any(timing.is_ceiling for timing in at_size)]
-    rungs = [size for size in rungs if size < min(failed, default=np.inf)]
+    rungs = [size for size in rungs if size < min(failed, default=np.inf) or size in timings.keys() - failed]
     if not (tried := [size for size in rungs if size in timings]):
         return Counter()
     points = [(size, timing.solve_seconds) for size in tried for timing in timings[size] if timing.solve_seconds]
@@ -54,7 +55,9 @@ def next_round(rungs: Sequence[int], timings: Timings, budget: float) -> Counter
     price = _prices(rungs, {size: timings[size] for size in tried})
 
     above = [size for size in rungs if size > tried[-1]][:_LONGEST_STRIDE]
-    if sum(size > max(timed, default=0) for size in tried) >= _MOST_UNTIMED:
+    if failed or sum(size > max(timed, default=0) for size in tried) >= (
+        _MOST_UNTIMED if timed else _MOST_UNTIMED_AT_FIRST
+    ):
         above = []
     if cheap := [size for size in above if price[size] <= _CHEAP_SHARE * left]:
         return Counter(cheap[-1:])
@@ -63,8 +66,8 @@ def next_round(rungs: Sequence[int], timings: Timings, budget: float) -> Counter
     if count := np.sum(np.cumsum([price[size] for size in gaps]) <= left):
         return Counter(gaps[:count])
     end = large_end(*zip(*points, strict=True)) if len(timed) > 1 else None
-    is_moving = end is None or end.trend in (Trend.RISING, Trend.FALLING) or len(timed) < LEAST_SIZES
-    if above and is_moving and price[above[0]] <= _DEAR_SHARE * left:
+    is_only_noisy = end is not None and end.doubts == ("wide",) and end.line.by_points.margin > WIDE_MARGIN
+    if above and (end is None or end.doubts) and not is_only_noisy and price[above[0]] <= DEAR_SHARE * left:
         return Counter(above[:1])
     if end is None:
         return Counter()
@@ -77,7 +80,7 @@ def _prices(rungs: Sequence[int], timings: Timings) -> dict[int, float]:
     """The seconds that one more solve should take at each rung. ``timings`` begins with the least size."""
     steps, tried = np.log(rungs), np.log(list(timings))
     costs = [spent({size: at_size}) / len(at_size) for size, at_size in timings.items()]
-    prices = np.exp(np.interp(steps, tried, np.log(costs)) + _STEEPEST * np.maximum(steps - tried[-1], 0))
+    prices = np.exp(np.interp(steps, tried, np.log(costs)) + _PRICE_EXPONENT * np.maximum(steps - tried[-1], 0))
     return dict(zip(rungs, prices, strict=True))
 
 

@@ -68,7 +68,7 @@ class Ladders:
     """The series of one plan that have ``auto`` sizes.
 
     Attributes:
-        settings: The plan's, with no solve allowed more time than a whole series.
+        settings: The plan's, with a time limit that leaves a series the rest of its budget if a solve hangs.
         outcomes: Those that stand under these settings. The run adds to them.
         budget: The seconds of all the series together.
     """
@@ -86,7 +86,8 @@ class Ladders:
         records = ledger.latest if ledger and series else tuple
         recorded = {key for key, _ in records()}
         self._ladders = [_Ladder(rungs, recorded) for rungs in series.values()]
-        seconds = min(settings.limits.seconds, max((ladder.budget for ladder in self._ladders), default=0))
+        largest = max((ladder.budget for ladder in self._ladders), default=0)
+        seconds = min(settings.limits.seconds, climbing.DEAR_SHARE * largest)
         self.settings = replace(settings, limits=replace(settings.limits, seconds=seconds))
         self.outcomes = kept_outcomes(records(), self.settings, default_memory)
         self.budget = sum(ladder.budget for ladder in self._ladders)

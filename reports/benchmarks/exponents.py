@@ -56,7 +56,8 @@ def stand_ins() -> pd.DataFrame:
 def fits_of(results: Results) -> pd.DataFrame:
     """The exponents of solve time, each with both ends of its interval even if it has not settled."""
     fits = fit_exponents(results).query("measure == 'solve_seconds'").fillna({"solver": ""})
-    low, high = np.array([remarks.end.interval for remarks in fits["remarks"]]).T
+    ends = [remarks.end for remarks in fits["remarks"]]
+    low, high = np.array([np.add(end.slope.interval(), (0, end.shortfall)) for end in ends]).T
     return fits.assign(low=low, high=high, margin=high - fits["exponent"]).set_index(SERIES)
 
 

@@ -60,7 +60,7 @@ def page(measured: pd.DataFrame, rounds: int) -> str:
     for name, rows in measured.groupby("method"):
         by_size = rows.groupby("size")[ways]
         times, spread = by_size.min(), by_size.median() / by_size.min() - 1
-        exponents = {way: PowerLaw(times.index, times[way]).slope for way in ways}
+        exponents = {way: PowerLaw(times.index, times[way]).exponent for way in ways}
         for way in OTHER_WAYS:
             excess = (times[way] / times[PLAIN] - 1).pipe(lambda shares: shares[shares.abs().idxmax()])
             met = abs(excess) <= TIME_TOLERANCE and abs(exponents[way] - exponents[PLAIN]) <= EXPONENT_TOLERANCE

@@ -8,13 +8,13 @@ from dataclasses import replace
 import pandas as pd
 
 from marginbench._analysis.comparisons import PairedComparison, comparable, paired_comparisons, with_conditions
-from marginbench._analysis.exponents import close_to_lowest, series_names
+from marginbench._analysis.exponents import COSTS, close_to_lowest, series_names
 from marginbench._analysis.labels import DATA_LABELS, groups, method, settings, text
 from marginbench._analysis.ranks import ranking_scores, shared_scores
 from marginbench._analysis.statistics import mean_ranks
 from marginbench._analysis.summary import summarize_for
 from marginbench._outputs import cells
-from marginbench._outputs.annotations import FIGURES, solve_exponents
+from marginbench._outputs.annotations import FIGURES, NO_FIGURE, annotated_exponents
 from marginbench._outputs.html.figures import Section
 from marginbench._outputs.text_table import Bold, Table, only_first
 from marginbench._store.columns import FIXED_TEST
@@ -42,7 +42,9 @@ def paper_section(results: Results, compared: pd.DataFrame, comparisons: Sequenc
             summary = _attacked(comparable(summarize_for(results, bound), bound), bound)
             shown = summary[summary["condition"].isin(_conditions(summary, bound)[:_MOST_CONDITIONS])]
             tables += _score_tables(summary, paired_comparisons(shown, results.table, bound), bound)
-    tables += _exponent_tables(solve_exponents(results))
+    exponents = annotated_exponents(results)
+    for measure, name in (("solve_seconds", "exponents"), ("fit_seconds", "fit_exponents")):
+        tables += _exponent_tables(exponents[exponents["measure"] == measure], name)
     return Section(title="Tables for a paper", blocks=list(_with_distinct_names(tables)))
 
 
@@ -101,7 +103,7 @@ def _score_tables(summary: pd.DataFrame, comparisons: Iterable[PairedComparison]
         yield table
 
 
-def _exponent_tables(exponents: pd.DataFrame) -> Iterator[Table]:
+def _exponent_tables(exponents: pd.DataFrame, table_name: str) -> Iterator[Table]:
     names = series_names(exponents)
     conditions = [name for name in names if name in DATA_LABELS and name != "dataset"]
     of_methods = [name for name in names if name not in (*DATA_LABELS, "base")]
@@ -115,26 +117,29 @@ def _exponent_tables(exponents: pd.DataFrame) -> Iterator[Table]:
         found: _Cells = {}
         for line in groups(fits, ["data"]):
             found |= _exponent_cells(line)
-        unlike = (fits.groupby("data")[["smallest", "largest"]].nunique() > 1).any(axis=None)
         notes = [
-            FIGURES,
+            f"{FIGURES} Those sizes follow it. Bounds are not ranked.",
             _legend(found, "lowest settled one", "higher by Welch's test"),
-            "? marks one with a note in exponents.csv." * any("?" in cell for cell in found.values()),
-            "The methods of a row were fitted over different sizes, which exponents.csv gives." * bool(unlike),
+            "? marks one with a note in the tables of exponents." * any("?" in cell for cell in found.values()),
             only_first(_MOST_CONDITIONS, len(every), "conditions").strip(),
         ]
         scores = -fits["exponent"].mask(fits["rough"]).groupby([fits["data"], fits["method"]]).mean().unstack()
         condition = settings(fits.iloc[0].to_dict(), conditions)
-        yield _table("exponents", "Exponents of solve time", condition, "dataset: axis", found, scores, notes)
+        title = f"Exponents of {COSTS[fits['measure'].iloc[0]].partition(',')[0]}"
+        yield _table(table_name, title, condition, "dataset: axis", found, scores, notes)
 
 
 def _exponent_cells(line: pd.DataFrame) -> _Cells:
     """The cells of the methods that were fitted along one axis of one dataset."""
-    found = {(row["data"], row["method"]): row["figure"] for row in line.to_dict("records")}
+    found = {
+        (row["data"], row["method"]): row["figure"]
+        + f" ({row['smallest']} to {row['largest']})" * (row["figure"] != NO_FIGURE)
+        for row in line.to_dict("records")
+    }
     if (settled := line[~line["rough"]].sort_values("exponent", kind="stable")).empty:
         return found
     for row, is_close in zip(settled.to_dict("records"), close_to_lowest(settled), strict=True):
-        cell = row["figure"] + "?" * bool(row["notes"])
+        cell = found[row["data"], row["method"]] + "?" * bool(row["notes"])
         if len(settled) > 1:
             cell = Bold(cell) if row["exponent"] == settled["exponent"].min() else cell + _CLOSE * bool(is_close)
         found[row["data"], row["method"]] = cell

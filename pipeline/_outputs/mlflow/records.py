@@ -21,7 +21,7 @@ from marginbench._analysis.exponents import fitted_rows, series_names, series_ro
 from marginbench._analysis.labels import SCALING_LABELS, method, setting, text, varying
 from marginbench._analysis.setups import SETUP
 from marginbench._analysis.summary import LARGEST_SHARE
-from marginbench._outputs.annotations import annotated_exponents, annotated_summary
+from marginbench._outputs.annotations import NO_FIGURE, annotated_exponents, annotated_summary
 from marginbench._outputs.cells import choice_text
 from marginbench._store.columns import LABELS
 from marginbench._store.results import Results
@@ -251,7 +251,7 @@ def _scaling(results: Results) -> tuple[dict[str, float], dict[str, dict[int, fl
             key, details = f"exponent/{series}/{axis}", [*details, "points", "r_squared", "published"]
             tags[key] = f"{name}: {'; '.join(filter(None, (fit['figure'], fit['notes'])))}"
         # A metric stands alone in a table or a chart, so a bound has keys of its own.
-        figures = _BOUNDS if fit["rough"] else _SETTLED
+        figures = {} if fit["figure"] == NO_FIGURE else _BOUNDS if fit["rough"] else _SETTLED
         metrics |= {key + end: fit[column] for end, column in figures.items()}
         metrics |= {f"{key}_{detail}": fit[detail] for detail in details}
         medians = fitted_rows(recorded[fit["series"]], measure).groupby("size")[measure].median()

@@ -135,14 +135,26 @@ def test_a_slope_that_has_not_settled_is_a_bound(results_of, series, seconds, fi
 def test_the_figure_is_that_of_the_large_end(results_of, series):
     sizes = [round(10 * 2 ** (step / 2)) for step in range(20)]
     row = only(results_of(series(lambda size: 0.05 + square(size), sizes=sizes)))
-    assert (row["figure"], row["smallest"], row["largest"], row["points"]) == ("2.00 ± 0.00", 1280, 7241, 18)
+    assert (row["figure"], row["smallest"], row["largest"], row["points"]) == ("2.00 ± 0.01", 1280, 7241, 18)
     assert row["exponent"] < 2 < row["ci_high"]
 
 
 def test_after_a_change_of_method_only_the_larger_sizes_count(results_of, series):
     sizes = (40, 50, 63, 79, 100, 130, 160, 200, 250, 320)
     row = only(results_of(series(lambda size: square(size) * (1 if size < 60 else 3), sizes=sizes)))
-    assert (row["figure"], row["smallest"]) == ("2.00 ± 0.00", 100)
+    assert (row["figure"], row["smallest"]) == ("2.00 ± 0.01", 100)
+
+
+@pytest.mark.parametrize("jump_at", [50, 63, 79, 100, 130, 160, 200, 250, 320])
+def test_a_jump_in_the_cost_makes_no_figure_false(results_of, series, jump_at):
+    sizes = (40, 50, 63, 79, 100, 130, 160, 200, 250, 320)
+    row = only(results_of(series(lambda size: square(size) * (1 if size < jump_at else 5), sizes=sizes)))
+    assert not row["ci_low"] > 2 + 1e-9 and not row["ci_high"] < 2 - 1e-9
+
+
+def test_a_cost_that_has_stopped_growing_has_no_figure(results_of, series):
+    row = only(results_of(series(lambda size: square(min(size, 40)), sizes=[5 * 2**step for step in range(10)])))
+    assert (row["figure"], row["notes"]) == ("none", "the cost has hardly grown")
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -178,7 +190,7 @@ def test_each_kernel_has_a_series_of_its_own(results_of, series):
 def test_the_whole_fit_stands_beside_the_solve(results_of, series):
     rows = [{**row, "fit_seconds": square(row["size"])} for row in series(lambda size: size / 1e4)]
     (row,) = solve_exponents(results_of(rows)).itertuples()
-    assert (row.figure, row.fit_figure) == ("1.00 ± 0.00", "2.00 ± 0.00")
+    assert (row.figure, row.fit_figure) == ("1.00 ± 0.01", "2.00 ± 0.01")
 
 
 def test_too_little_to_fit_still_has_a_row(results_of, series):

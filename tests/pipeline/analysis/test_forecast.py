@@ -56,6 +56,12 @@ def test_the_same_size_needs_no_exponent_and_other_data_widens_the_range(results
     assert list(predicted["peak_high"]) == pytest.approx([300, np.nan, 300], nan_ok=True, abs=0.01)
 
 
+def test_the_range_is_as_wide_as_the_repeats_vary(results_of):
+    results = results_of([{"solve_seconds": seconds, "repeat": at} for at, seconds in enumerate([1, 4, 1, 4])])
+    ((low, high),) = ends(forecast(results, plan({})))
+    assert low < 1.2 and high > 4
+
+
 def test_a_classifier_has_no_kernels_and_may_grow_with_the_features(results_of, series):
     labels = {"formulation": "knn", "family": "classifier", "status": "uncertified", "n_kernels": None, "n_features": 4}
     planned = plan(*({"formulation": "knn", "n_train": 320, "n_kernels": 0, "n_features": count} for count in (4, 40)))
@@ -86,7 +92,7 @@ def test_a_solver_of_the_mean_kernel_does_not_depend_on_their_number(results_of)
 def test_the_attack_and_the_command_count_and_what_is_missing_is_named(results_of):
     rows = [
         {"solve_seconds": 10, "score_seconds": 100, "attack_radius": 0.1},
-        {"formulation": "svc", "solve_seconds": 1},
+        {"formulation": "svc", "solve_seconds": 1, "score_seconds": 0, "attack_radius": 0},
     ]
     planned = plan({"attacks": 2, "n_test": 40}, {"formulation": "svc", "attacks": 1})
     predicted = forecast(results_of(rows), planned)
@@ -94,4 +100,4 @@ def test_the_attack_and_the_command_count_and_what_is_missing_is_named(results_o
     (whole,) = _prediction(predicted[:1], "old", 0, is_tracked=False)
     assert "0:05:33 to 0:17:13 of CPU time" in whole  # 8 + 320 + 5, and 12.5 + 1000 + 20
     partly, missing = _prediction(predicted, "old", 0, is_tracked=False)
-    assert "over 0:05:34" in partly and "leaves out the attack of svc" in missing
+    assert "over 0:05:34" in partly and "Not counted: the attack on svc" in missing

@@ -97,14 +97,20 @@ def test_a_limit_is_met_once_and_the_rest_goes_below_it():
     timing = stand_in(np.random.default_rng(2))
     timings = climbed(lambda size: Timing(1.0, None, True) if size >= 2000 else timing(size), 300)
     beyond = [size for size in timings if size >= 2000]
-    assert [len(timings[size]) for size in beyond] == [1] * len(beyond) and 1 <= len(beyond) <= 3
-    assert end_of(timings).line.sizes[-1] == max(size for size in RUNGS if size < 2000)
+    assert [len(timings[size]) for size in beyond] == [1]
+    assert end_of(timings).line.sizes[-1] >= 1000 and end_of(timings).trend is Trend.SETTLED
+
+
+def test_after_a_crash_at_a_middle_size_the_repeats_go_to_the_large_end():
+    timing = stand_in(np.random.default_rng(2))
+    timings = climbed(lambda size: Timing(0.1, None, True) if size == 1585 else timing(size), 300)
+    assert len(timings[1585]) == 1 and len(timings[max(timings)]) > 1 and max(timings) > 1585
 
 
 def test_sizes_that_give_no_time_end_the_climb_only_if_they_go_on():
     timing, failure = stand_in(np.random.default_rng(3)), Timing(0.001, None)
-    assert sum(map(len, climbed(lambda size: failure, 300).values())) == 3
-    late = climbed(lambda size: failure if size < 100 else timing(size), 300)
+    assert sum(map(len, climbed(lambda size: failure, 300).values())) == 7
+    late = climbed(lambda size: failure if size < 400 else timing(size), 300)
     assert end_of(late).slope.value == pytest.approx(2, abs=0.1)
 
 
@@ -139,6 +145,8 @@ def test_auto_offers_what_the_data_can_fill(lab):
         ({"sizes": {"examples": [20, "auto"]}}, "sizes.examples must be auto or a list of whole numbers"),
         ({"sizes": {"examples": "auto", "seconds": 0}}, "sizes.seconds must be"),
         ({"sizes": {"classes": "auto", "base": {"examples": 5}}}, "auto needs data that can fill two sizes"),
+        ({"sizes": {"examples": "auto", "seconds": 1e300}}, "sizes.seconds must be"),
+        ({"sizes": {"examples": "auto", "base": {"features": 50}}}, "has 4 features, and the sizes ask for 50"),
         ({"sizes": {"features": [2, 9]}}, "has 4 features, and the sizes ask for 9"),
         ({"sizes": {"features": [2, 3]}, "kernels": [{"type": "rbf", "columns": [0, 3]}]}, "names its columns"),
     ],
@@ -180,7 +188,7 @@ def burning(lab, running):
 @pytest.mark.slow
 def test_a_kill_resumes_and_a_larger_budget_extends(lab, burning, wait):
     sweep = burning({"examples": "auto", "seconds": 2})
-    assert "within 2 s of CPU time, of which 2 s is left" in " ".join(lab("plan", sweep).out.split())
+    assert "within 2 s, of which 2 s is left" in " ".join(lab("plan", sweep).out.split())
     driver = lab.start("run", sweep)
     wait(lambda: len(lab.fits()) > 14)
     driver.send_signal(signal.SIGKILL)
@@ -204,11 +212,12 @@ def test_a_kill_resumes_and_a_larger_budget_extends(lab, burning, wait):
 
 
 @pytest.mark.slow
-def test_a_solve_that_hangs_costs_one_budget_and_is_not_tried_again(lab, burning):
+def test_a_solve_that_hangs_costs_half_a_budget_and_is_not_tried_again(lab, burning):
     sweep = burning({"examples": "auto", "seconds": 1}, hangs_from=100)
     lab("run", sweep)
     (stopped,) = lab.table().query("status != 'solved' and status != 'uncertified'").itertuples()
-    assert (stopped.status, stopped.limit_seconds) == ("timeout", 1)
+    assert (stopped.status, stopped.limit_seconds) == ("timeout", 0.5)
+    assert {40, 50} < set(lab.table()["size"])  # the rest went to the sizes below
     assert "(0 run now)" in lab("run", sweep).out
 
 

@@ -96,9 +96,10 @@ def test_the_lowest_exponent_is_bold_and_one_that_could_be_as_low_is_marked(swee
     header, (data, steep, flat, close, unsettled), ranks = shown(table)
     assert (header[1:], data) == (["steep/scs", "flat/scs", "close/scs", "unsettled/scs"], "synthetic: examples")
     assert re.fullmatch(
-        r"(2\.9|3\.0)\d ± 0\.\d\d <(1\.9|2\.0)\d ± 0\.\d\d> (1\.9|2\.0)\d ± 0\.\d\d†", f"{steep} {flat} {close}"
+        r"(2\.9|3\.0)\d ± 0\.\d\d <(1\.9|2\.0)\d ± 0\.\d\d> (1\.9|2\.0)\d ± 0\.\d\d†",
+        f"{steep} {flat} {close}".replace(" (20 to 320)", ""),
     )
-    assert unsettled == "at least 0.4, not settled"  # the lowest of all, yet neither bold nor ranked
+    assert unsettled == "at least 0.4, not settled (20 to 320)"  # the lowest of all, yet neither bold nor ranked
     assert ranks == ["mean rank", "3.00", "<1.00>", "2.00", "-"]
 
 

@@ -68,7 +68,7 @@ def test_files(full_report):
         tables = {path.stem for path in full_report.parent.glob(f"tables/*.{suffix}")}
         assert tables >= {"accuracy", "paired", "ranks", "speed", "outcomes", "exponents", "best"}
         assert {name for name in tables if name.startswith("paper")} == {
-            *("paper_accuracy_noise_0", "paper_accuracy_noise_0.3", "paper_exponents")
+            *("paper_accuracy_noise_0", "paper_accuracy_noise_0.3", "paper_exponents", "paper_fit_exponents")
         }
     assert (full_report.parent / "tables/accuracy.md").read_text(encoding="utf-8").count(r"\[4/5\]") == 3
     assert "marks a mean over only" in (full_report.parent / "tables/paired.md").read_text(encoding="utf-8")

@@ -34,7 +34,7 @@ def test_the_files_and_their_columns(sweep, edited, tmp_path):
     assert (len(rows), rows[0]["gap"], rows[-1]["size"]) == (26, "-1e-09", "40")
     assert len(read(tmp_path / "summary.csv")) == 7
     (exponent,) = read(tmp_path / "exponents.csv")
-    assert list(exponent)[:6] == ["formulation", "axis", "figure", "exponent", "ci_low", "ci_high"]
+    assert list(exponent)[:7] == ["formulation", "axis", "figure", "fit_figure", "exponent", "ci_low", "ci_high"]
     assert [row["measure"] for row in read(tmp_path / "other_exponents.csv")] == ["fit_seconds", "build_seconds"]
     write_tables(sweep(tmp_path, recorded=0))
     assert {path.name for path in tmp_path.iterdir()} == {"results.csv", "summary.csv"}

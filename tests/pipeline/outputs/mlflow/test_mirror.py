@@ -175,6 +175,9 @@ def test_a_longer_series_keeps_the_parent_and_shows_the_new_exponent(sweep, view
 
 def test_a_slope_that_has_not_settled_is_only_a_bound(sweep, view, publish):
     key = "exponent/robust_ipm/examples"
+    sweep.scale(0.05, sizes=(100, 200, 400))
+    publish(sweep.folder, view)
+    assert f"{key}_at_least" not in view.parent().data.metrics  # its figure is `none`
     sweep.scale(2, sizes=(100, 200, 400))
     publish(sweep.folder, view)
     bound = view.parent().data
