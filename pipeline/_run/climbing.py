@@ -63,7 +63,7 @@ def next_round(rungs: Sequence[int], timings: Timings, budget: float) -> Counter
         return Counter(cheap[-1:])
     # The sizes between, which the strides passed over.
     gaps = [size for size in rungs if timed and size not in timings and timed[-1] / MOST_SPAN <= size < tried[-1]]
-    if count := np.sum(np.cumsum([price[size] for size in gaps]) <= left):
+    if count := int(np.sum(np.cumsum([price[size] for size in gaps]) <= left)):
         return Counter(gaps[:count])
     end = large_end(*zip(*points, strict=True)) if len(timed) > 1 else None
     is_only_noisy = end is not None and end.doubts == ("wide",) and end.line.by_points.margin > WIDE_MARGIN
