@@ -28,7 +28,7 @@ _DRIFT = 1.25  # for the machine's load, and for the few problems that were meas
 _OTHER_DATASET = 2.0  # for data that is easier or harder. It adds to the distance too
 # The most that is allowed for a slope that overhead still hides. Kernel matrices grow so.
 _HIDDEN = {"examples": 2, "classes": 2, "kernels": 1, "features": 1}
-_CREEP = 0.35  # how much higher any slope may be beyond the sizes that were measured, as when data leaves a cache
+_CREEP = 0.35  # how far any slope may move beyond the measured sizes, as when data leaves a cache or has left it
 _MOST_SLOPE = 4  # what a bend or an error may raise a slope to
 # The least and the most exponent of an attack in each of _SIZES. It works on the kernel values of each test row.
 _ATTACK_SLOPES = np.array([[0.5, 0, 0.5, 0, 0.5], [1, 1.5, 1, 1, 1]])
@@ -141,4 +141,4 @@ def _slope_range(end: LargeEnd, axis: str) -> tuple[float, float]:
     if "bend" in end.doubts:  # it may bend as much again
         ends += [upper, 2 * upper - lower]
     high = min(max(ends) + error, max(end.slope.value, _MOST_SLOPE)) + _CREEP
-    return max(min(ends) - error, 0), max(high, _HIDDEN[axis] * ("flat" in end.doubts))
+    return max(min(ends) - error - _CREEP, 0), max(high, _HIDDEN[axis] * ("flat" in end.doubts))

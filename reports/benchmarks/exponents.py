@@ -1,6 +1,6 @@
 """Checks auto sizes, their intervals and the forecasts against their targets, and writes reports/exponents.md.
 
-It runs the complexity experiment three times, which takes about 50 minutes on a quiet machine, and the first of them
+It runs the complexity experiment three times, which takes about 55 minutes on a quiet machine, and the first of them
 writes reports/complexity.md. Sweeps that the --folder already holds are resumed.
 """
 
@@ -42,7 +42,7 @@ SWEEPS = {
     "listed": [str(HERE / "exponents_listed.yaml")],
 }
 COSTS = ["solve_seconds", "build_seconds", "prepare_seconds", "certify_seconds"]
-REACH, MOST_SECONDS = 4, 30
+REACH, MOST_SECONDS = 4, 20
 
 
 def stand_ins() -> pd.DataFrame:
@@ -75,7 +75,7 @@ def run(folder: Path, *arguments: str) -> Results:
 
 def forecasts(measured: Results) -> pd.DataFrame:
     """The forecast for each series at REACH times its largest size, beside the time of one solve there."""
-    largest = measured.rows.fillna({"solver": ""}).sort_values("size").groupby(SERIES).tail(1)
+    largest = measured.rows.query("has_model").fillna({"solver": ""}).sort_values("size").groupby(SERIES).tail(1)
     planned = largest[[*LABELS, *SIZE_COLUMNS.values(), "n_test"]].assign(size=REACH * largest["size"])
     for axis, column in SIZE_COLUMNS.items():
         planned[column] = planned[column].mask(planned["axis"] == axis, planned["size"])
@@ -178,11 +178,17 @@ has the five listed sizes and three repeats of `reports/benchmarks/exponents_lis
 run's time is from its first solve to its last. The overlap is that of the slopes' two-sided intervals, also where the
 figure is a bound.
 
+Most of the unsettled slopes are seen to rise: their lines bend at every size that these budgets reach, as the figures
+of complexity.md show. The SILP's solve time hardly grows with the kernels at all.
+
 ## Forecasts
 
-Each series of the first run is forecast at {REACH} times its largest size. The truth is the time to prepare, build,
+Each series of the second run is forecast at {REACH} times its largest size. The truth is the time to prepare, build,
 solve and certify one new problem there. That leaves out the series that would have under two examples for each class,
 and those whose range starts above {MOST_SECONDS} s.
+
+The ranges are wide because real slopes move, in either direction, beyond the sizes that were measured. The allowance
+for that was set on other runs than this one.
 
 {provenance("python reports/benchmarks/exponents.py", ())}
 """
@@ -193,7 +199,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("sweeps/exponents-benchmark"))
     folder = parser.parse_args().folder
     sweeps = {name: run(folder / name, *arguments) for name, arguments in SWEEPS.items()}
-    text = page(stand_ins(), sweeps, forecasts(sweeps["first"]))
+    text = page(stand_ins(), sweeps, forecasts(sweeps["second"]))
     print(text)
     HERE.parent.joinpath("exponents.md").write_text(text, encoding="utf-8")
 

@@ -35,8 +35,8 @@ def measured(results_of, series):
 def test_a_larger_sweep_follows_each_step_s_own_exponents(measured):
     predicted = forecast(measured, plan({"n_train": 1280, "planned": 5}, {}).set_axis([7, 3]))
     truth = 5 * (9e-6 * 1280**3 + 3e-3 * 1280 + 3e-5 * 1280**2 + 3e-4 * 1280**2)
-    assert ends(predicted)[0] == pytest.approx([truth / DRIFT, truth * DRIFT * 4**CREEP], rel=1e-3)
-    assert ends(predicted, "peak")[0, 0] == pytest.approx(200 + 1.024e-3 * 1280**2)
+    assert ends(predicted)[0] == pytest.approx([truth / DRIFT / 4**CREEP, truth * DRIFT * 4**CREEP], rel=1e-3)
+    assert ends(predicted, "peak")[0, 0] == pytest.approx(200 + (1e-3 / 4**CREEP + 2.4e-5) * 1280**2)
     assert predicted.loc[7, "beyond"] == pytest.approx(4)
     low, high = ends(predicted)[1]
     assert low < 9e-6 * 90**3 + 0.27 + 3.3e-4 * 90**2 < high < 2 * low

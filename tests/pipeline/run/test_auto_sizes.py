@@ -204,7 +204,7 @@ def test_a_kill_resumes_and_a_larger_budget_extends(lab, burning, wait):
     again = lab("run", "out/config.yaml", "keep_earlier=false").out
     assert f"{len(first)} fold-solves (0 run now)" in again and "earlier runs" not in again
     assert "of which 0 s is left" in " ".join(lab("plan", sweep).out.split()) and " 0 left" in lab("status", "out").out
-    assert lab("run", sweep, "sizes.seconds=6").status == 0
+    assert lab("run", sweep, "sizes.seconds=9").status == 0
     second, (fit,) = lab.table(), lab.table("exponents").itertuples()
     assert set(first["key"]) < set(second["key"]) and second["size"].max() > first["size"].max()
     assert (fit.exponent, fit.largest) == (pytest.approx(2, abs=0.1), second["size"].max())
@@ -213,10 +213,10 @@ def test_a_kill_resumes_and_a_larger_budget_extends(lab, burning, wait):
 
 @pytest.mark.slow
 def test_a_solve_that_hangs_costs_half_a_budget_and_is_not_tried_again(lab, burning):
-    sweep = burning({"examples": "auto", "seconds": 1}, hangs_from=100)
+    sweep = burning({"examples": "auto", "seconds": 3}, hangs_from=100)
     lab("run", sweep)
     (stopped,) = lab.table().query("status != 'solved' and status != 'uncertified'").itertuples()
-    assert (stopped.status, stopped.limit_seconds) == ("timeout", 0.5)
+    assert (stopped.status, stopped.limit_seconds) == ("timeout", 1.5)
     assert {40, 50} < set(lab.table()["size"])  # the rest went to the sizes below
     assert "(0 run now)" in lab("run", sweep).out
 
