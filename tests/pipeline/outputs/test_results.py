@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -187,7 +188,9 @@ def test_known_exponents_come_back_and_predict_a_larger_sweep(lab, running):
     assert exponents["exponent"].to_dict() == pytest.approx({"n1": 1, "n2": 2, "n3": 3}, abs=0.1)
     assert set(exponents["points"]) == {15}
     line = next(line for line in lab("plan", sweep, "sizes.examples=[1600]").out.splitlines() if line.startswith("n2"))
-    assert 90 < pd.Timedelta(line.split()[4]).total_seconds() < 160  # 3 repeats of 0.4 s * 10^2
+    ends = re.search(r" ([\d.]+ s|[\d:]+) to ([\d.]+ s|[\d:]+) ", line).groups()
+    low, high = (pd.Timedelta(end).total_seconds() for end in ends)
+    assert 20 < low < 120 < high < 720  # 3 repeats of 0.4 s * 10^2
 
 
 @pytest.mark.slow
