@@ -26,6 +26,7 @@ from marginbench.tasks._worker.records import MEASURES
 
 # The measures that get an exponent, each with its label in a figure.
 COSTS = {name: measure.cost for name, measure in MEASURES.items() if measure.cost}
+COST_NAMES = {name: label.partition(",")[0] for name, label in COSTS.items()}  # without the unit
 SERIES_LABELS = tuple(name for name in LABELS if name != "size")
 AT_A_LIMIT = ("timeout", "out_of_memory")
 TIMED_STATUSES = ("solved", "uncertified")  # solve times are comparable only at the same gap

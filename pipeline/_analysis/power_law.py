@@ -1,5 +1,7 @@
 """A straight line through log value against log size, with two ways to tell the error of its slope."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -60,10 +62,11 @@ class PowerLaw:
         variance = np.var(self.means - self.fitted) / np.var(self._x) / freedom
         return Estimate(value=self.exponent, error=float(np.sqrt(variance)), freedom=freedom)
 
-    @property
+    @cached_property
     def slope(self) -> Estimate:
         """The one of ``by_points`` and ``by_sizes`` whose interval is wider."""
-        return by_points if (by_points := self.by_points).margin > self.by_sizes.margin else self.by_sizes
+        by_points, by_sizes = self.by_points, self.by_sizes
+        return by_points if by_points.margin > by_sizes.margin else by_sizes
 
     @property
     def r_squared(self) -> float:

@@ -37,9 +37,8 @@ def count(configurations: Sequence[Configuration], outcomes: selection.Outcomes)
             counts[configuration.template].update(configurations=1, total=len(new), to_run=len(due), planned=planned)
             if configuration.template.first_method.attack_radius:
                 is_chosen_by = configuration.metric in WORST_CASE  # only then are inner solves attacked
-                counts[configuration.template]["attacks"] += min(
-                    len(due), len(due if is_chosen_by else configuration.folds)
-                )
+                attacks = len(due) if is_chosen_by else min(len(due), len(configuration.folds))
+                counts[configuration.template]["attacks"] += attacks
             keys.update(new)
             solves.update(due)
     labels = configurations_frame({**template.labels, "planned": counts[template]["planned"]} for template in counts)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from marginbench.tasks._common.checks import each, number, optional, whole
+from marginbench.tasks._common.checks import each, listed, number, optional, whole
 from marginbench.tasks._common.errors import InputError
 from marginbench.tasks._data.formats import limits
 
@@ -50,10 +50,10 @@ def parse_sizes(given: Mapping[str, Any]) -> Sizes | None:
         if given[axis] == AUTO:
             auto.add(axis)
             values[axis] = tuple(size for size in _RUNGS if first <= size <= last)
-        elif isinstance(given[axis], str) or AUTO in (given[axis] if isinstance(given[axis], list) else ()):
+        elif isinstance(given[axis], str) or AUTO in listed(given[axis]):
             raise InputError(f"sizes.{axis} must be {AUTO} or a list of whole numbers, not {given[axis]!r}")
-        elif listed := each(f"sizes.{axis}", given[axis], whole(least), may_be_empty=True):
-            values[axis] = listed
+        elif own := each(f"sizes.{axis}", given[axis], whole(least), may_be_empty=True):
+            values[axis] = own
     sizes = Sizes(
         values=values,
         auto=frozenset(auto),

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from marginbench._analysis.diagnostics import collapses
-from marginbench._analysis.exponents import COSTS, LeftOut, Remarks, fit_exponents, series_names
+from marginbench._analysis.exponents import COST_NAMES, LeftOut, Remarks, fit_exponents, series_names
 from marginbench._analysis.frames import once_per_sweep, records
 from marginbench._analysis.labels import method
 from marginbench._analysis.large_end import LEAST_SIZES, LEAST_SPAN, WIDE_MARGIN, Trend
@@ -146,7 +146,7 @@ def exponent_table(exponents: pd.DataFrame, name: str = "exponents") -> Table:
         {
             "method": method(row, names),
             "axis": row["axis"],
-            "measure": "" if only_solving else COSTS[row["measure"]].partition(",")[0],
+            "measure": "" if only_solving else COST_NAMES[row["measure"]],
             "exponent": row["figure"],
             "sizes": cells.interval(row["smallest"], row["largest"], "d"),
             "whole fit": row.get("fit_figure", ""),

@@ -54,11 +54,9 @@ def next_round(rungs: Sequence[int], timings: Timings, budget: float) -> Counter
     timed = sorted({size for size, _ in points})
     price = _prices(rungs, {size: timings[size] for size in tried})
 
-    above = [size for size in rungs if size > tried[-1]][:_LONGEST_STRIDE]
-    if failed or sum(size > max(timed, default=0) for size in tried) >= (
-        _MOST_UNTIMED if timed else _MOST_UNTIMED_AT_FIRST
-    ):
-        above = []
+    untimed = sum(size > max(timed, default=0) for size in tried)
+    may_climb = not failed and untimed < (_MOST_UNTIMED if timed else _MOST_UNTIMED_AT_FIRST)
+    above = [size for size in rungs if size > tried[-1]][:_LONGEST_STRIDE] if may_climb else []
     if cheap := [size for size in above if price[size] <= _CHEAP_SHARE * left]:
         return Counter(cheap[-1:])
     # The sizes between, which the strides passed over.

@@ -83,7 +83,7 @@ class Ladders:
         series = defaultdict(list)
         for rung in (configuration for configuration in configurations if configuration.auto_seconds):
             series[id_of({**rung.labels, "size": None})].append(rung)
-        records = ledger.latest if ledger and series else tuple
+        records = ledger.latest if ledger and series else tuple  # a plan without auto sizes reads no records
         recorded = {key for key, _ in records()}
         self._ladders = [_Ladder(rungs, recorded) for rungs in series.values()]
         largest = max((ladder.budget for ladder in self._ladders), default=0)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pandas as pd
 
 from marginbench._analysis.comparisons import PairedComparison, comparable, paired_comparisons, with_conditions
-from marginbench._analysis.exponents import COSTS, close_to_lowest, series_names
+from marginbench._analysis.exponents import COST_NAMES, close_to_lowest, series_names
 from marginbench._analysis.labels import DATA_LABELS, groups, method, settings, text
 from marginbench._analysis.ranks import ranking_scores, shared_scores
 from marginbench._analysis.statistics import mean_ranks
@@ -125,7 +125,7 @@ def _exponent_tables(exponents: pd.DataFrame, table_name: str) -> Iterator[Table
         ]
         scores = -fits["exponent"].mask(fits["rough"]).groupby([fits["data"], fits["method"]]).mean().unstack()
         condition = settings(fits.iloc[0].to_dict(), conditions)
-        title = f"Exponents of {COSTS[fits['measure'].iloc[0]].partition(',')[0]}"
+        title = f"Exponents of {COST_NAMES[fits['measure'].iloc[0]]}"
         yield _table(table_name, title, condition, "dataset: axis", found, scores, notes)
 
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
-from marginbench._analysis.exponents import AT_A_LIMIT, COSTS, fitted_rows, series_names, series_rows
+from marginbench._analysis.exponents import AT_A_LIMIT, COST_NAMES, COSTS, fitted_rows, series_names, series_rows
 from marginbench._analysis.labels import method
 from marginbench._analysis.large_end import large_end
 from marginbench._outputs.annotations import exponent_table
@@ -83,7 +83,7 @@ def scaling_plot(
         if panel.dataLim.y1 > 0:
             log_axis(panel, "y")
     caption = (
-        f"{COSTS[measure].partition(',')[0].capitalize()} against size, with the line through the largest sizes. "
+        f"{COST_NAMES[measure].capitalize()} against size, with the line through the largest sizes. "
         "Hollow points cannot be fitted. At the top edge, an arrow marks a size that timed out or ran out of memory, "
         "and a cross one that failed otherwise."
     )

@@ -79,8 +79,7 @@ def _setting_rows(configurations: pd.DataFrame) -> list[dict[str, str]]:
     """A row for each axis and set of settings, with the formulations that ran on it."""
     formulations: dict[tuple[str, ...], dict[str, None]] = {}
     for row in configurations[configurations["axis"].notna()].to_dict("records"):
-        formulations.setdefault((row["axis"], text(row["base"]), settings(row, _SETTINGS)), {})[row["formulation"]] = (
-            None
-        )
+        setup = row["axis"], text(row["base"]), settings(row, _SETTINGS)
+        formulations.setdefault(setup, {})[row["formulation"]] = None
     header = ("formulations", "axis", "held fixed", "settings")
     return [dict(zip(header, (listing(ran, most=20), *setup), strict=True)) for setup, ran in formulations.items()]
