@@ -8,7 +8,7 @@ import pandas as pd
 
 from marginbench._analysis.exponents import fit_exponents
 from marginbench._analysis.labels import group_numbers, groups, method
-from marginbench._analysis.large_end import LargeEnd
+from marginbench._analysis.large_end import LEAST_SLOPE, LargeEnd
 from marginbench._store.results import Results
 from marginbench.tasks._common.catalog import catalog
 from marginbench.tasks._common.memory import FLOAT_BYTES, STORED_BYTES
@@ -137,8 +137,10 @@ def _from_nearest(ranges: Floats, distance: Floats) -> tuple[Floats, int]:
 def _slope_range(end: LargeEnd, axis: str) -> tuple[float, float]:
     """The least and the most that the slope may be beyond the largest size."""
     error = np.nan_to_num(end.slope.error, nan=1)  # one standard error, since the other allowances add to it
-    ends, (lower, upper) = [end.slope.value, end.slope.value + end.shortfall], end.line.half_slopes
+    slope, (lower, upper) = end.slope.value, end.line.half_slopes
+    grows = slope >= LEAST_SLOPE  # the shape of a cost that does not is noise, and must not be carried further
+    ends = [slope, slope + grows * end.shortfall]
     if "bend" in end.doubts:  # it may bend as much again
-        ends += [upper, 2 * upper - lower]
-    high = min(max(ends) + error, max(end.slope.value, _MOST_SLOPE)) + _CREEP
+        ends += [upper, upper + grows * (upper - lower)]
+    high = min(max(ends) + error, max(slope, _MOST_SLOPE)) + _CREEP
     return max(min(ends) - error - _CREEP, 0), max(high, _HIDDEN[axis] * ("flat" in end.doubts))

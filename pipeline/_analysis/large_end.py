@@ -17,7 +17,7 @@ LEAST_SPAN, MOST_SPAN, LEAST_SIZES = 3, 8, 5
 _MOST_SHORTFALL = 0.05  # how far fixed overhead may lower a settled slope
 _MOST_BEND = 0.3  # how far the slopes of the two halves may differ, if that is significant
 _LEAST_GROWTH = 8  # a cost that has grown less since the smallest size may be mostly overhead, and yet look straight
-_LEAST_SLOPE = 0.3  # and so may one that has stopped growing
+LEAST_SLOPE = 0.3  # and so may one that has stopped growing
 _JUMP_SHARE = 0.5  # fewer sizes give a wider interval. If theirs is under this share, the others hold a jump
 WIDE_MARGIN = 0.25  # an interval that reaches further to each side cannot tell an exponent of 2 from one of 2.5
 _ROUNDING = 1e-9
@@ -82,7 +82,7 @@ def large_end(sizes: ArrayLike, costs: ArrayLike) -> LargeEnd:
         "few": not is_enough[start],
         "bend": bend != 0,
         "overhead": shortfalls[start] > _MOST_SHORTFALL,
-        "flat": growth < np.log(_LEAST_GROWTH) or slope.value < _LEAST_SLOPE,
+        "flat": growth < np.log(_LEAST_GROWTH) or slope.value < LEAST_SLOPE,
         "wide": not slope.margin <= WIDE_MARGIN,
     }
     trend = Trend.UNCLEAR if any(is_doubted.values()) else Trend.SETTLED

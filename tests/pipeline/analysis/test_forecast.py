@@ -83,6 +83,16 @@ def test_the_range_holds_the_truth_whatever_the_overhead(results_of, series, see
     assert low < seconds(5000) < high
 
 
+@pytest.mark.parametrize("milliseconds", [(3, 3, 3, 3, 3), (3, 3, 3, 3, 4), (9, 4, 3, 4, 9), (3, 4, 3, 2, 4)])
+def test_the_shape_of_a_step_that_is_all_overhead_does_not_widen_the_range(results_of, series, milliseconds):
+    rows = series(lambda size: 0.4 * (size / 320) ** 2)
+    by_size = dict(zip(sorted({row["size"] for row in rows}), milliseconds, strict=True))
+    for row in rows:
+        row["prepare_seconds"] = by_size[row["size"]] / 1000
+    ((_, high),) = ends(forecast(results_of(rows), plan({"n_train": 3200})))
+    assert high == pytest.approx(DRIFT * 40 * 10**CREEP, rel=0.02)
+
+
 def test_a_solver_of_the_mean_kernel_does_not_depend_on_their_number(results_of):
     results = results_of([{"formulation": "qp_unfolded", "solve_seconds": 2, "prepare_seconds": 1}])
     predicted = forecast(results, plan({"formulation": "qp_unfolded", "n_kernels": 30}))

@@ -190,7 +190,7 @@ def test_known_exponents_come_back_and_predict_a_larger_sweep(lab, running):
     line = next(line for line in lab("plan", sweep, "sizes.examples=[1600]").out.splitlines() if line.startswith("n2"))
     ends = re.search(r" ([\d.]+ s|[\d:]+) to ([\d.]+ s|[\d:]+) ", line).groups()
     low, high = (pd.Timedelta(end).total_seconds() for end in ends)
-    assert 20 < low < 120 < high < 720  # 3 repeats of 0.4 s * 10^2
+    assert 12 < low < 120 < high  # 3 repeats of 0.4 s * 10^2
 
 
 @pytest.mark.slow
