@@ -243,18 +243,21 @@ class _Execution:
         return Dispatcher(self._cluster, self._plan, backlog, self._display.say, exclusive=exclusive)
 
     def _record(self, answers: Iterable["Answered"], after: Callable[[Sequence[Job]], None]) -> None:
-        """Commit the answers as they come, and tell ``after`` of their rows."""
+        """Tell ``after`` of the answers' rows as they come, and commit them.
+
+        What ``after`` adds to the plan is in the ledger first, so a kill between rounds does not look like the end.
+        """
         uncommitted: list[tuple[str, Record]] = []
         next_commit = 0.0
         try:
             for answered in answers:
                 for job, answer in answered:
                     uncommitted += self._accept(job, answer)
+                after([row for job, _ in answered for row in job.rows()])
                 if uncommitted and (start := time.monotonic()) > next_commit:
                     self._ledger.record(uncommitted)
                     wait = max((time.monotonic() - start) / _COMMIT_SHARE, _LEAST_COMMIT_SECONDS)
                     uncommitted, next_commit = [], time.monotonic() + min(wait, MOST_COMMIT_SECONDS)
-                after([row for job, _ in answered for row in job.rows()])
                 self._tracker.write()
         finally:
             self._ledger.record(uncommitted)

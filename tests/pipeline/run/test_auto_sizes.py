@@ -13,6 +13,7 @@ from marginbench._config.compose import compose
 from marginbench._config.settings import parse_settings
 from marginbench._plan.plan import make_plan
 from marginbench._run.climbing import MOST_REPEATS, Timing, next_round, spent
+from marginbench._store.ledger import Ledger
 from marginbench.tasks._data.dataset import Dataset
 from marginbench.tasks._data.sampling import sized
 
@@ -190,7 +191,7 @@ def test_a_kill_resumes_and_a_larger_budget_extends(lab, burning, wait):
     sweep = burning({"examples": "auto", "seconds": 2})
     assert "within 2 s, of which 2 s is left" in " ".join(lab("plan", sweep).out.split())
     driver = lab.start("run", sweep)
-    wait(lambda: len(lab.fits()) > 14)
+    wait(lambda: len(lab.fits()) > 4)
     driver.send_signal(signal.SIGKILL)
     driver.wait()
     assert "stopped" in lab("status", "out").out
@@ -200,7 +201,7 @@ def test_a_kill_resumes_and_a_larger_budget_extends(lab, burning, wait):
     assert len(kept) and set(zip(kept["key"], kept["finished"], strict=True)) < set(
         zip(first["key"], first["finished"], strict=True)
     )
-    assert 1.9 < first["wall_seconds"].sum() + 0.01 * len(first) < 3
+    assert 1 < first["wall_seconds"].sum() + 0.01 * len(first) < 6  # closer limits are tested on a simulated clock
     again = lab("run", "out/config.yaml", "keep_earlier=false").out
     assert f"{len(first)} fold-solves (0 run now)" in again and "earlier runs" not in again
     assert "of which 0 s is left" in " ".join(lab("plan", sweep).out.split()) and " 0 left" in lab("status", "out").out
@@ -212,11 +213,25 @@ def test_a_kill_resumes_and_a_larger_budget_extends(lab, burning, wait):
 
 
 @pytest.mark.slow
+def test_no_commit_before_the_last_leaves_a_ledger_that_looks_finished(lab, burning, monkeypatch):
+    record, left = Ledger.record, []
+
+    def watched(ledger, records):
+        record(ledger, records)
+        if records:
+            left.append(ledger.statuses()[None])
+
+    monkeypatch.setattr(Ledger, "record", watched)
+    assert lab("run", burning({"examples": "auto", "seconds": 2})).status == 0
+    assert left[0] and all(left[:-1]) and not left[-1]
+
+
+@pytest.mark.slow
 def test_a_solve_that_hangs_costs_half_a_budget_and_is_not_tried_again(lab, burning):
-    sweep = burning({"examples": "auto", "seconds": 3}, hangs_from=100)
+    sweep = burning({"examples": "auto", "seconds": 6}, hangs_from=100)
     lab("run", sweep)
     (stopped,) = lab.table().query("status != 'solved' and status != 'uncertified'").itertuples()
-    assert (stopped.status, stopped.limit_seconds) == ("timeout", 1.5)
+    assert (stopped.status, stopped.limit_seconds) == ("timeout", 3)
     assert {40, 50} < set(lab.table()["size"])  # the rest went to the sizes below
     assert "(0 run now)" in lab("run", sweep).out
 
