@@ -55,20 +55,20 @@ def next_round(rungs: Sequence[int], timings: Timings, budget: float) -> Counter
     price = _prices(rungs, {size: timings[size] for size in tried})
 
     untimed = sum(size > max(timed, default=0) for size in tried)
-    may_climb = not failed and untimed < (_MOST_UNTIMED if timed else _MOST_UNTIMED_AT_FIRST)
+    may_climb = untimed < (_MOST_UNTIMED if timed else _MOST_UNTIMED_AT_FIRST)
     above = [size for size in rungs if size > tried[-1]][:_LONGEST_STRIDE] if may_climb else []
-    if cheap := [size for size in above if price[size] <= _CHEAP_SHARE * left]:
+    if not failed and (cheap := [size for size in above if price[size] <= _CHEAP_SHARE * left]):
         return Counter(cheap[-1:])
     # The sizes between, which the strides passed over.
     gaps = [size for size in rungs if timed and size not in timings and timed[-1] / MOST_SPAN <= size < tried[-1]]
     if count := int(np.sum(np.cumsum([price[size] for size in gaps]) <= left)):
         return Counter(gaps[:count])
-    end = large_end(*zip(*points, strict=True)) if len(timed) > 1 else None
-    is_only_noisy = end is not None and end.doubts == ("wide",) and end.line.by_points.margin > WIDE_MARGIN
-    if above and (end is None or end.doubts) and not is_only_noisy and price[above[0]] <= DEAR_SHARE * left:
+    if len(timed) < 2:  # nothing else can use the time, and one slow start says little about the next price
+        return Counter(above[:1] if price[tried[-1]] <= left else ())
+    end = large_end(*zip(*points, strict=True))
+    is_only_noisy = end.doubts == ("wide",) and end.line.by_points.margin > WIDE_MARGIN
+    if above and end.doubts and not is_only_noisy and price[above[0]] <= DEAR_SHARE * left:
         return Counter(above[:1])
-    if end is None:
-        return Counter()
     sizes = end.line.sizes.astype(int).tolist()
     added = _repeats(sizes, [len(timings[size]) for size in sizes], [price[size] for size in sizes], left)
     return +Counter(dict(zip(sizes, added, strict=True)))

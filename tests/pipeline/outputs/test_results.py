@@ -181,7 +181,7 @@ def test_the_best_configuration_is_refitted_and_predicts_from_raw_rows(lab, runn
 def test_known_exponents_come_back_and_predict_a_larger_sweep(lab, running):
     burners = [{"name": f"n{power}", "_target_": "specimens.Burner", "power": power} for power in (1, 2, 3)]
     sweep = lab.sweep(
-        datasets=None, formulations=burners, sizes={"examples": [20, 34, 57, 95, 160]}, repeats=3, cluster=running
+        datasets=None, formulations=burners, sizes={"examples": [40, 57, 80, 113, 160]}, repeats=3, cluster=running
     )
     assert lab("run", sweep).status == 0
     exponents = lab.table("exponents").set_index("formulation")
