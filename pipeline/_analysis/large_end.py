@@ -38,7 +38,6 @@ class LargeEnd:
     """The line through a series' largest sizes.
 
     Attributes:
-        slope: With the wider of the line's two intervals.
         shortfall: How far fixed overhead lowers it.
         doubts: Why it has not settled: ``few`` sizes, a ``bend``, ``overhead``, a ``flat`` cost, a ``wide`` interval.
     """
@@ -83,12 +82,13 @@ def large_end(sizes: ArrayLike, costs: ArrayLike) -> LargeEnd:
         "bend": bend != 0,
         "overhead": shortfalls[start] > _MOST_SHORTFALL,
         "flat": growth < np.log(_LEAST_GROWTH) or slope.value < LEAST_SLOPE,
-        "wide": not slope.margin <= WIDE_MARGIN,
+        "wide": not slope.margin + min(shortfalls[start], _MOST_SHORTFALL) <= WIDE_MARGIN,
     }
     trend = Trend.UNCLEAR if any(is_doubted.values()) else Trend.SETTLED
+    is_rising = whole.curvature.interval()[0] > _ROUNDING and line.curvature.value > 0
     if is_doubted["bend"]:
         trend = Trend.RISING if bend > 0 else Trend.FALLING
-    elif (is_doubted["overhead"] or is_doubted["flat"]) and whole.curvature.interval()[0] > _ROUNDING:
+    elif (is_doubted["overhead"] or is_doubted["flat"]) and is_rising:
         trend = Trend.RISING
     doubts = tuple(filter(is_doubted.get, is_doubted))
     return LargeEnd(line=line, slope=slope, shortfall=float(shortfalls[start]), doubts=doubts, trend=trend)

@@ -1,11 +1,12 @@
 """A straight line through log value against log size, with two ways to tell the error of its slope."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from marginbench._analysis.statistics import Estimate
+from marginbench._analysis.statistics import ALPHA, Estimate
 
 # The line passes through a point of leverage 1 whatever its noise, so no error can be estimated.
 _FULL_LEVERAGE = 1 - 1e-9
@@ -64,9 +65,24 @@ class PowerLaw:
 
     @cached_property
     def slope(self) -> Estimate:
-        """The one of ``by_points`` and ``by_sizes`` whose interval is wider."""
+        """The one of ``by_points`` and ``by_sizes`` whose interval is wider, widened by the part due to a jump."""
         by_points, by_sizes = self.by_points, self.by_sizes
-        return by_points if by_points.margin > by_sizes.margin else by_sizes
+        slope = by_points if by_points.margin > by_sizes.margin else by_sizes
+        return replace(slope, error=slope.error + abs(self._due_to_jump()) / replace(slope, error=1).margin)
+
+    def _due_to_jump(self) -> float:
+        """What the likeliest step between two sizes adds to the slope, if it is significant among all; else 0."""
+        if (freedom := len(self.sizes) - 3) < 1:
+            return 0.0
+        steps = np.tri(len(self.sizes), k=-1)[:, :-1]  # a column for each place, with 1 at the sizes after it
+        tilts, levels = np.polyfit(self._x, steps, 1)
+        shapes = steps - np.outer(self._x, tilts) - levels  # what a straight line leaves of each step
+        norms, residuals = np.linalg.norm(shapes, axis=0), self.means - self.fitted
+        heights = residuals @ shapes / norms**2
+        best = np.abs(heights * norms).argmax()
+        error = np.linalg.norm(residuals - heights[best] * shapes[:, best]) / np.sqrt(freedom) / norms[best]
+        p_value = Estimate(value=heights[best], error=error, freedom=freedom).p_value()
+        return float(heights[best] * tilts[best]) if p_value * len(heights) < ALPHA else 0.0
 
     @property
     def r_squared(self) -> float:

@@ -13,6 +13,7 @@ from marginbench._run.climbing import Timing, next_round, spent
 SIZES = parse_sizes({**defaults()["sizes"], "examples": "auto"})
 RUNGS = SIZES.values["examples"]
 MOST_OVERHEAD = 0.05
+JUMP_SECONDS = 5
 
 
 def climb(seconds: Callable[[int], float], budget: float) -> tuple[LargeEnd, float]:
@@ -26,8 +27,10 @@ def climb(seconds: Callable[[int], float], budget: float) -> tuple[LargeEnd, flo
     return large_end(*zip(*points, strict=True)), spent(timings) / budget
 
 
-def trial(seed: int, *, budget: float, noise: float, offset: float = 0.0, drift: float = 0.0) -> dict[str, float]:
-    """One stand-in that costs a + b n^e. Its log time has noise, an offset for each size, and a drift."""
+def trial(
+    seed: int, *, budget: float, noise: float, offset: float = 0.0, drift: float = 0.0, jump: float = 0.0
+) -> dict[str, float]:
+    """One stand-in that costs a + b n^e. Its log time has noise, an offset for each size, a drift and a jump."""
     rng = np.random.default_rng(seed)
     exponent, overhead = rng.uniform(1, 3), rng.uniform(0, MOST_OVERHEAD)
     at_one_second = 10 ** rng.uniform(2, 4)
@@ -37,7 +40,8 @@ def trial(seed: int, *, budget: float, noise: float, offset: float = 0.0, drift:
     def seconds(size: int) -> float:
         nonlocal clock
         load = drift * np.sin(phase + 2 * np.pi * clock / budget)
-        time = (overhead + (size / at_one_second) ** exponent) * rng.lognormal(offsets[size] + load, noise)
+        work = (size / at_one_second) ** exponent
+        time = (overhead + work) * (1 + jump * (work > JUMP_SECONDS)) * rng.lognormal(offsets[size] + load, noise)
         clock += time
         return time
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import yaml
-from exponent_trials import MOST_OVERHEAD, SIZES, trial
+from exponent_trials import JUMP_SECONDS, MOST_OVERHEAD, SIZES, trial
 from page import provenance, seconds, table, verdict
 
 from marginbench._analysis.exponents import fit_exponents
@@ -33,6 +33,8 @@ CONDITIONS = {
     "noise of 25%": {"noise": 0.25},
     "noise of 10%, and 5% for each size": {"noise": 0.1, "offset": 0.05},
     "noise of 10%, and a drift of ±15%": {"noise": 0.1, "drift": 0.15},
+    "noise of 10%, and a jump of 30%": {"noise": 0.1, "jump": 0.3},
+    "noise of 10%, and a jump of 100%": {"noise": 0.1, "jump": 1.0},
     "noise of 10%, in 60 s": {"noise": 0.1, "budget": 60},
     "noise of 10%, in 10 s": {"noise": 0.1, "budget": 10},
 }
@@ -167,7 +169,8 @@ def page(rates: pd.DataFrame, sweeps: dict[str, Results], ahead: pd.DataFrame) -
 Each costs a + b nᵉ seconds on a simulated clock, and goes through the product's own choice of sizes and its fit. e is
 drawn from 1 to 3, and a from 0 to {seconds(MOST_OVERHEAD)}. b nᵉ reaches a second between 100 and 10,000 examples.
 Each line is {TRIALS:,} runs, with the default budget of {SIZES.seconds:g} s unless stated. Noise and offsets are
-standard deviations of log time, and the drift is one wave over the budget. The target goes by the first line.
+standard deviations of log time, and the drift is one wave over the budget. A jump is at the size where b nᵉ passes
+{JUMP_SECONDS} s. The target goes by the first line.
 
 {table(header, shares)}
 

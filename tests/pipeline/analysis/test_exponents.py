@@ -146,10 +146,25 @@ def test_after_a_change_of_method_only_the_larger_sizes_count(results_of, series
 
 
 @pytest.mark.parametrize("jump_at", [50, 63, 79, 100, 130, 160, 200, 250, 320])
-def test_a_jump_in_the_cost_makes_no_figure_false(results_of, series, jump_at):
+@pytest.mark.parametrize("factor", [0.7, 1.15, 1.5, 5])
+def test_a_jump_in_the_cost_makes_no_figure_false(results_of, series, jump_at, factor):
     sizes = (40, 50, 63, 79, 100, 130, 160, 200, 250, 320)
-    row = only(results_of(series(lambda size: square(size) * (1 if size < jump_at else 5), sizes=sizes)))
+    row = only(results_of(series(lambda size: square(size) * (1 if size < jump_at else factor), sizes=sizes)))
     assert not row["ci_low"] > 2 + 1e-9 and not row["ci_high"] < 2 - 1e-9
+
+
+def test_a_slope_that_falls_at_the_large_end_is_not_said_to_rise():
+    sizes = [32, 63, 130, 250, 500, 1000, 1300, 1600, 2000, 2500, 3200]
+    end = large_end(sizes, [10, 10, 10, 10, 10, 11, 13, 48, 42, 70, 66])
+    lower, upper = end.line.half_slopes
+    assert upper < lower and end.trend == "unclear"
+
+
+def test_no_settled_interval_reaches_further_than_the_limit():
+    rng, sizes = np.random.default_rng(0), np.geomspace(100, 800, 10)
+    ends = [large_end(sizes, (500 + sizes**2) * rng.lognormal(0, 0.2, 10)) for _ in range(60)]
+    reaches = [end.interval[1] - end.slope.value for end in ends if end.trend == "settled"]
+    assert 0.2 < max(reaches) <= 0.25
 
 
 def test_a_cost_that_has_stopped_growing_has_no_figure(results_of, series):
