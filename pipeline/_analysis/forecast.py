@@ -138,7 +138,7 @@ def _slope_range(end: LargeEnd, axis: str) -> tuple[float, float]:
     """The least and the most that the slope may be beyond the largest size."""
     error = np.nan_to_num(end.slope.error, nan=1)  # one standard error, since the other allowances add to it
     slope, (lower, upper) = end.slope.value, end.line.half_slopes
-    grows = slope >= LEAST_SLOPE  # the shape of a cost that does not is noise, and must not be carried further
+    grows = slope >= LEAST_SLOPE  # if the cost hardly grows, its shortfall and its bend are only noise
     ends = [slope, slope + grows * end.shortfall]
     if "bend" in end.doubts:  # it may bend as much again
         ends += [upper, upper + grows * (upper - lower)]

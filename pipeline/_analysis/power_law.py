@@ -68,7 +68,8 @@ class PowerLaw:
         """The one of ``by_points`` and ``by_sizes`` whose interval is wider, widened by the part due to a jump."""
         by_points, by_sizes = self.by_points, self.by_sizes
         slope = by_points if by_points.margin > by_sizes.margin else by_sizes
-        return replace(slope, error=slope.error + abs(self._due_to_jump()) / replace(slope, error=1).margin)
+        margin_per_error = replace(slope, error=1).margin
+        return replace(slope, error=slope.error + abs(self._due_to_jump()) / margin_per_error)
 
     def _due_to_jump(self) -> float:
         """What the likeliest step between two sizes adds to the slope, if it is significant among all; else 0."""
